@@ -1,0 +1,1 @@
+"""The private connection that an agent opens to the master."""

@@ -1,0 +1,1 @@
+"""What the shells of the master and the agent share: HTTP, event streams and large answers."""
