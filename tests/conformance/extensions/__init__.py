@@ -1,0 +1,1 @@
+"""Black-box tests of what Runrig adds to the v1 APIs."""

@@ -1,0 +1,1 @@
+"""Real clusters for tests, and clients that share no code with Runrig."""
