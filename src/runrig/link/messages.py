@@ -59,6 +59,12 @@ class ExecutorExited(_Message, frozen=True):
     wait_status: int | None = None
 
 
+class FrameworkEnded(_Message, frozen=True):
+    """Answers every `ShutdownFramework`, once no process is left. It frees the resources."""
+
+    framework_id: str
+
+
 class ExecutorMessage(_Message, frozen=True):
     """Goes either way, between a scheduler and its executor."""
 
@@ -168,7 +174,14 @@ class Reactivate(_Message, frozen=True):
 
 
 ToMaster = (
-    Register | StatusUpdate | OperationUpdate | ExecutorExited | ExecutorMessage | Pong | Unregister
+    Register
+    | StatusUpdate
+    | OperationUpdate
+    | ExecutorExited
+    | FrameworkEnded
+    | ExecutorMessage
+    | Pong
+    | Unregister
 )
 ToAgent = (
     Registered
