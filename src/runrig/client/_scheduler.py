@@ -1,0 +1,298 @@
+"""A framework's side of the scheduler API."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from msgspec.structs import replace
+
+from runrig.client._address import master_address
+from runrig.client._builders import nanoseconds
+from runrig.client._errors import Refused, Unreachable
+from runrig.client._subscription import OnDisconnect, Subscription
+from runrig.client._transport import Transport
+from runrig.wire import mesos
+from runrig.wire.scheduler import Call, Event, OfferConstraints
+
+_IDEMPOTENT = frozenset(
+    {
+        "ACKNOWLEDGE",
+        "ACKNOWLEDGE_OPERATION_STATUS",
+        "KILL",
+        "RECONCILE",
+        "RECONCILE_OPERATIONS",
+        "SUPPRESS",
+        "UNSUPPRESS",
+    }
+)
+
+
+class Scheduler:
+    """A framework's connection to the master, which reading `events()` makes and keeps up.
+
+    A call made while there is no subscription raises Unreachable, unless its method says otherwise.
+    """
+
+    def __init__(
+        self,
+        framework: mesos.FrameworkInfo,
+        master: str | None = None,
+        *,
+        suppressed_roles: Iterable[str] = (),
+        offer_constraints: OfferConstraints | None = None,
+        acknowledge: bool = True,
+        protobuf: bool = False,
+        timeout: float = 30.0,
+        reconnect_timeout: float | None = None,
+        heartbeat_timeout: float | None = None,
+    ) -> None:
+        self._framework = framework
+        self._suppressed = frozenset(suppressed_roles)
+        self._constraints = offer_constraints
+        self._settings_lock = threading.RLock()  # The three above change in the master's order.
+        self._subscribed_with: Call.Subscribe | None = None
+        self._acknowledges = acknowledge
+        self._being_handled = threading.local()
+        self._transport = Transport(
+            master_address(master), "/api/v1/scheduler", protobuf=protobuf, timeout=timeout
+        )
+        self._subscription = Subscription(
+            self._transport,
+            Event,
+            self._subscribe_call,
+            reconnect_timeout=reconnect_timeout,
+            heartbeat_timeout=heartbeat_timeout,
+        )
+
+    @property
+    def framework(self) -> mesos.FrameworkInfo:
+        """With its id, once the master has given one."""
+        return self._framework
+
+    def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
+        """Events until `close` or `teardown`. Each new connection begins with SUBSCRIBED.
+
+        `on_disconnect` is called between two events when a subscription is lost: all offers are
+        then void. An update is acknowledged when the next event is asked for. An ERROR event is
+        raised as Refused.
+        """
+        self._acknowledge_handled()
+        while event := self._subscription.next_event(on_disconnect):
+            if event.error:
+                self.close()
+                raise Refused(event.error.message)
+            if event.subscribed:
+                self._on_subscribed(event.subscribed)
+            elif self._acknowledges and (update := event.update or event.update_operation_status):
+                self._being_handled.status = update.status
+            yield event
+            self._acknowledge_handled()
+
+    def close(self) -> None:
+        """Disconnect. The framework and its tasks last for its `failover_timeout`."""
+        self._transport.close()
+
+    def teardown(self) -> None:
+        """Remove the framework, kill its tasks, and close."""
+        with self._settings_lock:  # Or the reader would subscribe again when the stream ends.
+            self._send(Call(type="TEARDOWN"))
+            self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._acknowledge_handled()
+        finally:
+            self.close()
+
+    # Offers
+
+    def accept(
+        self,
+        offers: mesos.Offer | Iterable[mesos.Offer],
+        operations: Iterable[mesos.Offer.Operation],
+        *,
+        refuse_seconds: float | None = None,
+    ) -> None:
+        """What is left over is not offered again for `refuse_seconds`, by default 5."""
+        accept = Call.Accept(_ids(offers), tuple(operations), _filters(refuse_seconds))
+        self._send(Call(type="ACCEPT", accept=accept))
+
+    def launch(
+        self,
+        offers: mesos.Offer | Iterable[mesos.Offer],
+        tasks: Iterable[mesos.TaskInfo],
+        *,
+        refuse_seconds: float | None = None,
+    ) -> None:
+        launch = mesos.Offer.Operation.Launch(tuple(tasks))
+        operations = [mesos.Offer.Operation("LAUNCH", launch=launch)] if launch.task_infos else []
+        self.accept(offers, operations, refuse_seconds=refuse_seconds)
+
+    def decline(
+        self, offers: mesos.Offer | Iterable[mesos.Offer], *, refuse_seconds: float | None = None
+    ) -> None:
+        """Never raises Unreachable, since a disconnection gives the offers back as well."""
+        decline = Call.Decline(_ids(offers), _filters(refuse_seconds))
+        with contextlib.suppress(Unreachable):
+            self._send(Call(type="DECLINE", decline=decline))
+
+    def accept_inverse_offers(
+        self, offers: Iterable[mesos.InverseOffer], *, refuse_seconds: float | None = None
+    ) -> None:
+        body = Call.AcceptInverseOffers(_ids(offers), _filters(refuse_seconds))
+        self._send(Call(type="ACCEPT_INVERSE_OFFERS", accept_inverse_offers=body))
+
+    def decline_inverse_offers(
+        self, offers: Iterable[mesos.InverseOffer], *, refuse_seconds: float | None = None
+    ) -> None:
+        body = Call.DeclineInverseOffers(_ids(offers), _filters(refuse_seconds))
+        self._send(Call(type="DECLINE_INVERSE_OFFERS", decline_inverse_offers=body))
+
+    def suppress(self, *roles: str) -> None:
+        """Stop offers to these roles, or to all. While disconnected, from the next SUBSCRIBE."""
+        self._set_suppressed(True, roles, Call(type="SUPPRESS", suppress=Call.Suppress(roles)))
+
+    def unsuppress(self, *roles: str) -> None:
+        """Undo `suppress`, and keep the filters. Works while disconnected."""
+        call = Call(type="UNSUPPRESS", unsuppress=Call.Unsuppress(roles))
+        self._set_suppressed(False, roles, call)
+
+    def revive(self, *roles: str) -> None:
+        """Undo `suppress`, and clear the filters. Works while disconnected."""
+        self._set_suppressed(False, roles, Call(type="REVIVE", revive=Call.Revive(roles)))
+
+    def clear_filters(self, *roles: str, agent_ids: Iterable[mesos.AgentID] = ()) -> None:
+        body = Call.ClearFilter(roles, tuple(agent_ids))
+        self._send(Call(type="CLEAR_FILTER", clear_filter=body))
+
+    def update_framework(
+        self,
+        framework: mesos.FrameworkInfo | None = None,
+        *,
+        offer_constraints: OfferConstraints | None = None,
+    ) -> None:
+        """Change what is given and keep the rest. `OfferConstraints()` removes all constraints."""
+        with self._settings_lock:
+            framework = replace(framework or self._framework, id=self._framework.id)
+            suppressed = self._suppressed & _roles(framework)
+            constraints = offer_constraints or _for_roles(self._constraints, _roles(framework))
+            body = Call.UpdateFramework(framework, tuple(sorted(suppressed)), constraints)
+            self._send(Call(type="UPDATE_FRAMEWORK", update_framework=body))
+            self._framework, self._suppressed = framework, suppressed
+            self._constraints = constraints
+
+    # Tasks, executors and operations
+
+    def kill(
+        self,
+        task_id: mesos.TaskID,
+        *,
+        agent_id: mesos.AgentID | None = None,
+        grace_seconds: float | None = None,
+    ) -> None:
+        policy = None
+        if grace_seconds is not None:
+            policy = mesos.KillPolicy(mesos.DurationInfo(nanoseconds(grace_seconds)))
+        self._send(Call(type="KILL", kill=Call.Kill(task_id, agent_id, policy)))
+
+    def acknowledge(self, status: mesos.TaskStatus | mesos.OperationStatus) -> None:
+        """For `acknowledge=False`. Never raises Unreachable, since the update then comes again."""
+        if call := _acknowledgement(status):
+            with contextlib.suppress(Unreachable):
+                self._send(call)
+
+    def reconcile(self, tasks: Iterable[mesos.TaskInfo | mesos.TaskStatus] = ()) -> None:
+        """Ask for an update about each of these tasks, or about all that the master knows."""
+        body = Call.Reconcile(tuple(Call.Reconcile.Task(t.task_id, t.agent_id) for t in tasks))
+        self._send(Call(type="RECONCILE", reconcile=body))
+
+    def reconcile_operations(
+        self, operations: Iterable[Call.ReconcileOperations.Operation] = ()
+    ) -> None:
+        body = Call.ReconcileOperations(tuple(operations))
+        self._send(Call(type="RECONCILE_OPERATIONS", reconcile_operations=body))
+
+    def message(self, agent_id: mesos.AgentID, executor_id: mesos.ExecutorID, data: bytes) -> None:
+        self._send(Call(type="MESSAGE", message=Call.Message(agent_id, executor_id, data)))
+
+    def shutdown(self, agent_id: mesos.AgentID, executor_id: mesos.ExecutorID) -> None:
+        self._send(Call(type="SHUTDOWN", shutdown=Call.Shutdown(executor_id, agent_id)))
+
+    def _send(self, call: Call) -> None:
+        call = replace(call, framework_id=self._framework.id)
+        self._subscription.send(call, idempotent=call.type in _IDEMPOTENT)
+
+    def _set_suppressed(self, suppressed: bool, roles: tuple[str, ...], call: Call) -> None:
+        with self._settings_lock:
+            own = _roles(self._framework)
+            if foreign := set(roles) - own:  # The master would drop the call, and still say 202.
+                raise ValueError(f"the framework does not have the role {min(foreign)!r}")
+            with contextlib.suppress(Unreachable):
+                self._send(call)
+            named = frozenset(roles) or own
+            self._suppressed = self._suppressed | named if suppressed else self._suppressed - named
+
+    def _subscribe_call(self) -> Call:
+        with self._settings_lock:
+            self._subscribed_with = self._settings()
+            return Call(self._framework.id, "SUBSCRIBE", self._subscribed_with)
+
+    def _settings(self) -> Call.Subscribe:
+        return Call.Subscribe(self._framework, tuple(sorted(self._suppressed)), self._constraints)
+
+    def _on_subscribed(self, subscribed: Event.Subscribed) -> None:
+        with self._settings_lock:
+            changed_meanwhile = self._settings() != self._subscribed_with
+            self._framework = replace(self._framework, id=subscribed.framework_id)
+            self._subscription.confirm(subscribed.heartbeat_interval_seconds)
+            if changed_meanwhile:
+                with contextlib.suppress(Unreachable):
+                    self.update_framework()
+
+    def _acknowledge_handled(self) -> None:
+        """Only the thread that was given an update knows that it is done with it."""
+        if status := vars(self._being_handled).pop("status", None):
+            self.acknowledge(status)
+
+
+def _acknowledgement(status: mesos.TaskStatus | mesos.OperationStatus) -> Call | None:
+    """None for a status that the master made up, as in reconciliation."""
+    if isinstance(status, mesos.TaskStatus):
+        if status.uuid and status.agent_id:
+            task = Call.Acknowledge(status.agent_id, status.task_id, status.uuid)
+            return Call(type="ACKNOWLEDGE", acknowledge=task)
+    elif status.uuid and status.operation_id:
+        operation = Call.AcknowledgeOperationStatus(
+            status.uuid.value, status.operation_id, status.agent_id, status.resource_provider_id
+        )
+        return Call(type="ACKNOWLEDGE_OPERATION_STATUS", acknowledge_operation_status=operation)
+    return None
+
+
+def _roles(framework: mesos.FrameworkInfo) -> frozenset[str]:
+    if any(capability.type == "MULTI_ROLE" for capability in framework.capabilities):
+        return frozenset(framework.roles)
+    return frozenset({framework.role or "*"})
+
+
+def _for_roles(
+    constraints: OfferConstraints | None, roles: frozenset[str]
+) -> OfferConstraints | None:
+    if not (constraints and (by_role := constraints.role_constraints)):
+        return None
+    return OfferConstraints({role: by_role[role] for role in by_role.keys() & roles})
+
+
+def _ids(
+    offers: mesos.Offer | Iterable[mesos.Offer | mesos.InverseOffer],
+) -> tuple[mesos.OfferID, ...]:
+    return (offers.id,) if isinstance(offers, mesos.Offer) else tuple(o.id for o in offers)
+
+
+def _filters(refuse_seconds: float | None) -> mesos.Filters | None:
+    return None if refuse_seconds is None else mesos.Filters(refuse_seconds)

@@ -1,0 +1,143 @@
+"""An event stream that outlives its connections."""
+
+import logging
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from runrig.client._errors import Refused, Unreachable
+from runrig.client._transport import Transport
+from runrig.wire import recordio
+from runrig.wire._schema import WireMessage
+from runrig.wire.codec import WireError
+
+MISSED_HEARTBEATS = 5
+MAX_BACKOFF_SECONDS = 5.0
+_FIRST_BACKOFF_SECONDS = 0.05
+
+OnDisconnect = Callable[[Unreachable], object]
+_Event = TypeVar("_Event", bound=WireMessage)
+_log = logging.getLogger("runrig.client")
+
+
+class Stream:
+    """The records of one answer to SUBSCRIBE."""
+
+    def __init__(self, transport: Transport, call: WireMessage) -> None:
+        self._transport = transport
+        self.connection, self._response = transport.open(call)
+        stream_id = self._response.getheader("Mesos-Stream-Id")
+        self.headers = {"Mesos-Stream-Id": stream_id} if stream_id else {}
+        self._reader = recordio.Reader()
+        self._records: deque[bytes] = deque()
+        self._abandoned: Unreachable | None = None
+
+    def read(self) -> bytes:
+        try:
+            while not (self._records or self._abandoned):
+                if not (data := self.connection.read_some(self._response)):
+                    raise Unreachable(f"{self.connection.address} ended the subscription")
+                self._records.extend(self._reader.feed(data))
+        except WireError as error:
+            raise Unreachable(f"{self.connection.address} sent no event stream: {error}") from None
+        except Unreachable:
+            if not self._abandoned:
+                raise
+        if self._abandoned:
+            raise Unreachable(self._abandoned.message, status=self._abandoned.status)
+        return self._records.popleft()
+
+    def abandon(self, cause: Unreachable) -> None:
+        """From any thread: make the reader give this stream up, with what it has yet to read."""
+        self._abandoned = cause
+        self.connection.close()
+        self._transport.release(self.connection)
+
+
+class Subscription(Generic[_Event]):
+    """Subscribes with what `subscribe_call` returns, as often as it takes."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        event_type: type[_Event],
+        subscribe_call: Callable[[], WireMessage],
+        *,
+        reconnect_timeout: float | None,
+        heartbeat_timeout: float | None,
+        max_backoff: float = MAX_BACKOFF_SECONDS,
+    ) -> None:
+        self._opened: Stream | None = None
+        self._confirmed: Stream | None = None  # The same, from its SUBSCRIBED on.
+        self._transport = transport
+        self._event_type = event_type
+        self._subscribe_call = subscribe_call
+        self._reconnect_timeout = math.inf if reconnect_timeout is None else reconnect_timeout
+        self._heartbeat_timeout = heartbeat_timeout
+        self._max_backoff = max_backoff
+        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._subscribed_at = 0.0
+
+    def confirm(self, heartbeat_interval: float | None) -> None:
+        """The event just read was SUBSCRIBED."""
+        assert self._opened
+        silence = MISSED_HEARTBEATS * heartbeat_interval if heartbeat_interval else None
+        self._opened.connection.set_timeout(self._heartbeat_timeout or silence)
+        self._subscribed_at = time.monotonic()
+        self._confirmed = self._opened
+
+    def next_event(self, on_disconnect: OnDisconnect | None) -> _Event | None:
+        """None once the client is closed. Raises Unreachable after `reconnect_timeout`."""
+        deadline: float | None = None
+        while not self._transport.closed.is_set():
+            try:
+                self._opened = self._opened or Stream(self._transport, self._subscribe_call())
+                return self._transport.decode(self._event_type, self._opened.read())
+            except Unreachable as error:
+                was_subscribed = self._forget_stream(error)
+                if self._transport.closed.is_set():
+                    break
+                if was_subscribed and on_disconnect:
+                    on_disconnect(error)
+                level = logging.DEBUG if deadline else logging.WARNING
+                deadline = deadline or time.monotonic() + self._reconnect_timeout
+                if time.monotonic() >= deadline:
+                    raise
+                _log.log(level, "Not subscribed, and trying again: %s", error)
+                self._back_off(deadline)
+        return None
+
+    def send(self, call: WireMessage, *, idempotent: bool) -> None:
+        """Make a call that only a subscriber may make."""
+        if (stream := self._confirmed) is None:
+            raise Unreachable("not subscribed")
+        try:
+            self._transport.call(call, idempotent=idempotent, headers=stream.headers)
+        except Unreachable as error:
+            # A new subscription settles what became of offers, suppression and updates.
+            stream.abandon(error)
+            raise
+        except Refused as error:
+            if stream.connection.has_ended():
+                raise Unreachable(f"the subscription has ended: {error}") from None
+            raise
+
+    def _forget_stream(self, cause: Unreachable) -> bool:
+        was_subscribed = self._confirmed is not None
+        if self._opened:
+            self._opened.abandon(cause)
+        self._confirmed = self._opened = None
+        self._transport.close_idle()
+        # A server that accepts subscriptions only to drop them is not to be asked at full speed.
+        if was_subscribed and time.monotonic() - self._subscribed_at > self._backoff:
+            self._backoff = _FIRST_BACKOFF_SECONDS
+        return was_subscribed
+
+    def _back_off(self, deadline: float) -> None:
+        """The jitter keeps all clients of a master that restarts from returning at once."""
+        pause = random.uniform(self._backoff / 2, self._backoff)
+        self._transport.closed.wait(min(pause, deadline - time.monotonic()))
+        self._backoff = min(2 * self._backoff, self._max_backoff)
