@@ -1,0 +1,83 @@
+"""Which agents are worth another look, so that the allocator's work follows change."""
+
+from collections import OrderedDict
+
+from runrig.allocation.bidder import Bidder
+from runrig.allocation.eligibility import Eligibility
+from runrig.allocation.ledger import AgentLedger
+
+
+class Agenda:
+    """An agent is looked at when it changes. One that nobody wanted is set aside, and swept again
+    when a bidder wakes: when it comes to want more, or quota comes to allow it more.
+    """
+
+    def __init__(self, eligibility: Eligibility) -> None:
+        self._eligibility = eligibility
+        self._changed: OrderedDict[AgentLedger, None] = OrderedDict()
+        self._unwanted: OrderedDict[AgentLedger, None] = OrderedDict()
+        self._scraps: dict[AgentLedger, None] = {}  # Below the master's minimum offer size.
+        # With names, a bidder is awake only while quota leaves it room for one of them.
+        self._woken: OrderedDict[Bidder, set[str] | None] = OrderedDict()
+        self._left_to_sweep = 0
+        self._room_grew = False
+
+    def __bool__(self) -> bool:
+        return bool(
+            self._changed or self._woken or (self._room_grew and self._eligibility.held_back)
+        )
+
+    def agent_changed(self, agent: AgentLedger) -> None:
+        if agent.open and agent not in self._changed:
+            self._unwanted.pop(agent, None)
+            self._scraps.pop(agent, None)
+            self._changed[agent] = None
+
+    def room_grew(self) -> None:
+        self._room_grew = True
+
+    def set_aside(self, agent: AgentLedger, *, scraps: bool) -> None:
+        (self._scraps if scraps else self._unwanted)[agent] = None
+
+    def drop_agent(self, agent: AgentLedger) -> None:
+        for agents in (self._changed, self._unwanted, self._scraps):
+            agents.pop(agent, None)
+
+    def wake(self, bidder: Bidder, names: set[str] | None = None) -> None:
+        if bidder.preferences.minimum is not None:
+            self._unwanted.update(self._scraps)
+            self._scraps.clear()
+        earlier = self._woken.get(bidder, set())
+        self._woken[bidder] = None if names is None or earlier is None else names | earlier
+        self._left_to_sweep = len(self._unwanted)
+
+    def drop_bidder(self, bidder: Bidder) -> None:
+        self._woken.pop(bidder, None)
+        self._eligibility.held_back.pop(bidder, None)
+
+    def next_agent(self) -> AgentLedger | None:
+        if self._changed:
+            return self._changed.popitem(last=False)[0]
+        if self._room_grew:
+            self._room_grew = False
+            self._wake_held_back()
+        if self._left_to_sweep and self._unwanted and self._anyone_awake():
+            self._left_to_sweep -= 1
+            return self._unwanted.popitem(last=False)[0]
+        self._woken.clear()
+        return None
+
+    def _wake_held_back(self) -> None:
+        held_back = self._eligibility.held_back
+        for bidder, names in list(held_back.items()):
+            if self._eligibility.has_room(bidder, names):
+                self.wake(bidder, held_back.pop(bidder))
+
+    def _anyone_awake(self) -> bool:
+        while self._woken:
+            bidder, names = next(iter(self._woken.items()))
+            if names is None or self._eligibility.has_room(bidder, names):
+                return True
+            del self._woken[bidder]
+            self._eligibility.held_back.setdefault(bidder, set()).update(names)
+        return False
