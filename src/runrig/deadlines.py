@@ -42,7 +42,7 @@ class Deadlines(Generic[_Key]):
         return math.inf
 
     def pop_due(self, now: float) -> Iterator[_Key]:
-        while self.earliest() <= now:
+        while self._live and self.earliest() <= now:
             key = heapq.heappop(self._heap)[2]
             del self._live[key]
             yield key

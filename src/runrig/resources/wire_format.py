@@ -30,7 +30,10 @@ class Format(enum.IntFlag):
 
 def from_wire(messages: Messages) -> Resources:
     """Validate and add up. `allocation_info` is left to the caller."""
-    return _parse_cached(messages) if len(messages) <= _LARGEST_CACHED else _parse(messages)
+    try:
+        return _parse_cached(messages) if len(messages) <= _LARGEST_CACHED else _parse(messages)
+    except TypeError:  # Only disk.volume.source can hold a map, which has no hash. It is refused.
+        return _parse(messages)
 
 
 @functools.lru_cache(_CACHED_VALUES)
@@ -128,6 +131,8 @@ def _check_disk(
         raise ResourceError("only the scalar resource 'disk' may have the field disk")
     if disk.source and disk.source.type not in ("PATH", "MOUNT"):
         raise ResourceError(f"disk.source.type {disk.source.type} is not supported")
+    if disk.volume and disk.volume.source:
+        raise ResourceError("disk.volume.source is not supported")
     if disk.persistence:
         if not reservations:
             raise ResourceError("a persistent volume must be made of reserved disk")

@@ -65,11 +65,11 @@ class _Connection(asyncio.Protocol):
         self._headers: dict[bytes, bytes] = {}
         self._body = bytearray()
         self._in_head = True
-        self._head_bytes = 0
+        self._head_bytes = 0  # Of a head, or of the framing and trailers after a chunk.
         self._requests: deque[tuple[Request, bool]] = deque()
         self._keep_alive = True
         self._answering: asyncio.Future[None] | Stream | None = None
-        self._refused = self._writing_paused = self._reading_paused = False
+        self._refused = self._subscribed = self._writing_paused = self._reading_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -83,7 +83,7 @@ class _Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         # A client may stop sending and still wait for its answer. A subscriber that does has left.
         self._keep_alive = False
-        return isinstance(self._answering, asyncio.Future)
+        return bool(self._answering) and not self._subscribed
 
     def pause_writing(self) -> None:
         self._writing_paused = True
@@ -110,25 +110,32 @@ class _Connection(asyncio.Protocol):
         self._serve()
 
     def _parse(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._continue_after_upgrade(data[upgrade.args[0] :])
-        if self._in_head and self._head_bytes > MAX_HEAD_BYTES:
+        while data and not self._refused:
+            self._head_bytes += len(data)
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._restart_after_upgrade() + data[upgrade.args[0] :]
+        if self._head_bytes > MAX_HEAD_BYTES:
             self._refuse(Refusal(_HEAD_TOO_LARGE, 431))
 
-    def _continue_after_upgrade(self, rest: bytes) -> None:
-        """The parser skips the body of such a request, and Java's client asks for HTTP/2 in all."""
+    def _restart_after_upgrade(self) -> bytes:
+        """The parser skips the body of such a request, and Java's client asks for HTTP/2 in all.
+
+        So return the request's head without its Upgrade, to be parsed again.
+        """
         request = self._requests[-1][0]
         self._parser = httptools.HttpRequestParser(self)
         if request.method == b"CONNECT":
             self._refuse(Refusal("CONNECT is not supported", 405))
-        elif request.method != b"GET":
-            self._requests.pop()
-            fields = [b"%b: %b" % item for item in request.headers.items() if item[0] != b"upgrade"]
-            lines = [b"%b %b HTTP/1.1" % (request.method, request.target), *fields, b"", rest]
-            self._parse(b"\r\n".join(lines))
+        if request.method in (b"CONNECT", b"GET"):
+            return b""
+        self._requests.pop()
+        fields = [b"%b: %b" % item for item in request.headers.items() if item[0] != b"upgrade"]
+        return b"\r\n".join(
+            [b"%b %b HTTP/1.1" % (request.method, request.target), *fields, b"\r\n"]
+        )
 
     # Called by the parser
 
@@ -136,7 +143,8 @@ class _Connection(asyncio.Protocol):
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+        if self._in_head:  # Not a trailer.
+            self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         headers = self._headers
@@ -145,12 +153,14 @@ class _Connection(asyncio.Protocol):
             size = len(self._target) + sum(map(len, (*headers, *headers.values())))
             if size > MAX_HEAD_BYTES:
                 raise Refusal(_HEAD_TOO_LARGE, 431)
+        self._head_bytes = 0
         if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise Refusal(_BODY_TOO_LARGE, 413)
         if b"expect" in headers and not self._answering:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, piece: bytes) -> None:
+        self._head_bytes = 0
         self._body += piece
         if len(self._body) > MAX_BODY_BYTES:
             raise Refusal(_BODY_TOO_LARGE, 413)
@@ -191,9 +201,9 @@ class _Connection(asyncio.Protocol):
 
     def _send(self, request: Request, reply: Reply) -> None:
         if isinstance(reply, Response):
-            self._write(reply.head if request.method == b"HEAD" else reply.head + reply.body)
-            if not self._keep_alive:
-                self.transport.close()
+            self._write_last(reply.head if request.method == b"HEAD" else reply.head + reply.body)
+        elif isinstance(reply, Sliced) and request.method == b"HEAD":
+            self._write_last(head(200, reply.content_type, reply.headers))
         elif isinstance(reply, Upgrade):
             self._write(head(101, None, {"Connection": "upgrade", "Upgrade": reply.name}))
             self._server.connections.discard(self)
@@ -209,7 +219,7 @@ class _Connection(asyncio.Protocol):
         if self._writing_paused:
             stream.pause_writing()
         if isinstance(reply, Streaming):
-            self._keep_alive = False
+            self._keep_alive, self._subscribed = False, True
             reply.on_open(stream)
         else:
             stream.send_lazily(data and chunk(data) for data in reply.slices)
@@ -226,16 +236,24 @@ class _Connection(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.write(data)
 
+    def _write_last(self, data: bytes) -> None:
+        """Write the end of an answer."""
+        if not self.transport.is_closing():
+            self.transport.write(data)
+        if not self._keep_alive:
+            self.transport.close()
+
     def _refuse(self, refusal: Refusal) -> None:
         """Answer and hang up, but go on reading so that a client in mid-send sees the answer."""
-        self._refused = True
+        self._refused, self._head_bytes = True, 0
         self._requests.clear()
         self._body.clear()
-        if self._answering:
+        if self._answering or self.transport.is_closing():
             self.transport.abort()
             return
         response = Response.text(refusal.status, str(refusal), {"Connection": "close"})
-        self._write(response.head + response.body)
+        self.transport.write(response.head + response.body)
+        self.transport.write_eof()
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
 
 

@@ -49,12 +49,13 @@ class SqliteStore:
     def _prepare(self, format_version: int) -> None:
         database = self._database
         (found,) = database.execute("PRAGMA user_version").fetchone()
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         if found > format_version:
             raise StoreError(
                 f"{self._path} has format {found}, from a newer release; "
                 f"this one reads format {format_version}"
             )
-        if not found and database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        if tables != ([("records",)] if found else []):
             raise StoreError(f"{self._path} is not a Runrig store")
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")

@@ -142,5 +142,6 @@ def _field(field: Field) -> FieldDescriptorProto:
         described.type_name = f".{full_name(field.type)}"
     if field.default:
         value = field.default.value
-        described.default_value = str(value).lower() if isinstance(value, bool) else str(value)
+        text = value if isinstance(value, str) else str(value).lower().removesuffix(".0")
+        described.default_value = text
     return described

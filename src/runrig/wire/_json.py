@@ -14,6 +14,7 @@ from runrig.wire._schema import WireMessage
 MAX_NESTING = 100  # The same as protobuf's.
 
 _encode = msgspec.json.Encoder().encode
+_decode_untyped = msgspec.json.Decoder(float_hook=float).decode  # 1e999 is infinite, not an error.
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _NESTING_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
@@ -34,9 +35,7 @@ def decode(message: Any, data: bytes) -> Any:
         try:
             return _decoder(message).decode(data)
         except msgspec.ValidationError:
-            return msgspec.convert(
-                _tidied(msgspec.json.decode(data), message), message, strict=False
-            )
+            return msgspec.convert(_tidied(_decode_untyped(data), message), message, strict=False)
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError as error:

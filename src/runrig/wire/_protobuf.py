@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError, Message
 
 from runrig.wire import _descriptors
 from runrig.wire._fields import EnumType, fields_of
+from runrig.wire._json import MAX_NESTING
 from runrig.wire._schema import WireMessage
 
 
@@ -39,7 +40,10 @@ def decode(message: type[WireMessage], data: bytes) -> dict[str, Any]:
     try:
         parsed.MergeFromString(data)
     except DecodeError:
-        raise ValueError(f"this is not a protobuf {_descriptors.full_name(message)}") from None
+        name = _descriptors.full_name(message)
+        raise ValueError(
+            f"this is not a protobuf {name}, or is nested more than {MAX_NESTING} deep"
+        ) from None
     return _plain(parsed, message)
 
 
