@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from runrig.flags import units
-from runrig.wire import codec
-from runrig.wire._schema import WireMessage
+
+if TYPE_CHECKING:
+    from runrig.wire._schema import WireMessage
 
 T_co = TypeVar("T_co", covariant=True)
-_Message = TypeVar("_Message", bound=WireMessage)
+_Message = TypeVar("_Message", bound="WireMessage")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def choice(*options: str) -> Parser[str]:
 
 
 def json_message(message: type[_Message]) -> Parser[_Message]:
+    from runrig.wire import codec  # Slow to import, and commands that are not servers need none.
+
     def parse(text: str) -> _Message:
         # As in Mesos, a bare path needs no file:// here.
         document = read_value(Path(text)) if text.startswith("/") else text

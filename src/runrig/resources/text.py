@@ -1,5 +1,6 @@
 """Resources and attributes as people write them: `cpus:4;mem(dev):1024;ports:[31000-32000]`."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -103,6 +104,8 @@ def _entries(text: str, example: str) -> Iterator[tuple[str, str]]:
 
 def _attribute(name: str, value: str) -> mesos.Attribute:
     if _SCALAR.fullmatch(value):
+        if math.isinf(float(value)):
+            raise ResourceError(f"{name!r} is too large; write a smaller number")
         return mesos.Attribute(name, "SCALAR", scalar=mesos.Value.Scalar(float(value)))
     if not set(value) & set("[]{}"):
         return mesos.Attribute(name, "TEXT", text=mesos.Value.Text(value))

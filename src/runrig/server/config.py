@@ -16,6 +16,9 @@ from runrig.wire import mesos
 class ServerConfig:
     work_dir: Path = required_flag(parsers.PATH, "Where the server keeps its state.")
     ip: str = flag("127.0.0.1", parsers.IP_ADDRESS, "The address to listen on.")
+    ip_discovery_command: str | None = flag(
+        None, parsers.TEXT, "A shell command that prints the address to listen on, instead of --ip."
+    )
     port: int = flag(0, parsers.PORT, "The port to listen on; 0 takes a free one.")
     advertise_ip: str | None = flag(
         None, parsers.IP_ADDRESS, "The address that others are told to use, if not --ip."
@@ -39,7 +42,7 @@ class ServerConfig:
     logging_level: str = flag(
         "INFO", parsers.choice("INFO", "WARNING", "ERROR"), "Log nothing below this level."
     )
-    quiet: bool = flag(False, parsers.BOOLEAN, "Write no log to stderr.")
+    quiet: bool = flag(False, parsers.BOOLEAN, "Log only errors to stderr.")
 
     def __post_init__(self) -> None:
         if self.domain and not self.domain.fault_domain:

@@ -1,0 +1,5 @@
+import sys
+
+from runrig.cli import main
+
+sys.exit(main())

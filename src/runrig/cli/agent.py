@@ -1,0 +1,23 @@
+"""`runrig agent`"""
+
+import asyncio
+
+from runrig.agent.config import AgentConfig
+from runrig.agent.server import serve_agent
+from runrig.cli import servers
+from runrig.flags import mesos
+from runrig.server import process
+
+
+def main(arguments: list[str]) -> int:
+    config = servers.set_up("agent", AgentConfig, mesos.AGENT, arguments)
+    process.run_until_signalled(_serve(config))
+    return 0
+
+
+async def _serve(config: AgentConfig) -> None:
+    async with serve_agent(config) as agent:
+        if not config.on_loopback:
+            servers.say_who_is_trusted(config)
+        process.started()
+        await asyncio.shield(agent.stopped)

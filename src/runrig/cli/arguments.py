@@ -1,0 +1,57 @@
+"""What the subcommands share: reading options, and ending with one line."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+from runrig.spelling import suggestion
+
+T = TypeVar("T")
+
+
+class CommandError(Exception):
+    """Ends the command with this line on stderr, and by default its usual code for an error."""
+
+    def __init__(self, message: str, exit_code: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """In option names `-` equals `_`, and a mistake raises CommandError."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known = {option.replace("_", "-"): option for option in self._option_string_actions}
+        namespace, unknown = super().parse_known_args(_respelled(args, known), namespace)
+        if options := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
+            names = [option[2:] for option in known.values() if option.startswith("--")]
+            self.error(f"unknown option {options[0]!r}; {suggestion(options[0][2:], names)}")
+        return namespace, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(message)
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """An argparse `type` that shows the text of the ValueError that `parse` raises."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text!r} is invalid: {error}") from None
+
+    return convert
+
+
+def _respelled(words: Iterable[str], known: dict[str, str]) -> list[str]:
+    result: list[str] = []
+    for word in (rest := iter(words)):
+        if word == "--":
+            return [*result, word, *rest]
+        name, equals, value = word.partition("=")
+        result.append(known.get(name.replace("_", "-"), name) + equals + value)
+    return result

@@ -1,0 +1,42 @@
+"""`runrig emulate`"""
+
+from dataclasses import dataclass
+
+from runrig import logs
+from runrig.cli import servers
+from runrig.flags import flag, parsers, required_flag
+from runrig.flags.catalog import Catalog
+from runrig.flags.fields import flags_of
+from runrig.flags.resources import ATTRIBUTES, RESOURCES
+from runrig.resources.text import DeclaredResources, parse_resources
+from runrig.server import process
+from runrig.simulation.emulator import emulate
+from runrig.wire import mesos
+
+_DESCRIPTION = (
+    "Pose as many agents, each with its own connection. No process is started: a task whose"
+    " command is 'sleep S' runs for S seconds."
+)
+_DEFAULT_RESOURCES = parse_resources("cpus:32;mem:131072;disk:1000000;ports:[31000-32000]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Config:
+    master: str = required_flag(parsers.TEXT, "The master's HOST:PORT.")
+    count: int = flag(1, parsers.integer(1, 10**6), "How many agents.")
+    resources: DeclaredResources = flag(_DEFAULT_RESOURCES, RESOURCES, "What each agent has.")
+    attributes: tuple[mesos.Attribute, ...] = flag((), ATTRIBUTES, "Each agent's attributes.")
+
+
+def main(arguments: list[str]) -> int:
+    catalog = Catalog(flags_of(_Config), {})
+    servers.exit_if_asked_about("emulate", _DESCRIPTION, catalog, arguments)
+    values, warnings = catalog.resolve(catalog.from_command_line(arguments))
+    config = _Config(**values)
+    logs.configure("emulate", "WARNING")
+    for warning in warnings:
+        logs.notices.warning("%s", warning)
+    process.run_until_signalled(
+        emulate(config.master, config.count, config.resources.resources(), config.attributes)
+    )
+    return 0

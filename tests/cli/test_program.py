@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+
+from runrig import __version__
+from runrig.cli.commands import COMMANDS
+from tests.cli.program import refusal, runrig
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_is_listed_and_has_help(command):
+    assert f"\n  {command} " in runrig("--help").stdout
+    result = runrig(command, "--help")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith(f"usage: runrig {command}")
+
+
+def test_a_servers_help_has_forms_and_defaults():
+    text = " ".join(runrig("master", "--help").stdout.split())
+    assert "--port=N The port to listen on; 0 takes a free one. Default: 5050" in text
+    assert "--[no-]root_submissions" in text
+
+
+@pytest.mark.parametrize("command", [(), ("master",)])
+def test_version(command):
+    assert runrig(*command, "--version").stdout == f"runrig {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [("mastr", "did you mean master?"), ("submit", "submit needs a job queue")],
+)
+def test_what_is_no_command(command, expected):
+    assert expected in refusal(command)
+
+
+@pytest.mark.parametrize("option", [["--master=a:b"], ["--master", "a:b"]])
+def test_master_may_precede_the_command(option):
+    assert refusal(*option, "emulate") == refusal("emulate", *option)
+
+
+def test_the_program_imports_no_server_or_schema_before_a_command_is_chosen():
+    script = "import sys, runrig.cli; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"asyncio", "msgspec", "http.client"} & set(modules)
