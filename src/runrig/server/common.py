@@ -1,0 +1,221 @@
+"""The endpoints and operator calls that the master and the agent both have."""
+
+import asyncio
+import logging
+import os
+import stat
+import time
+import urllib.parse
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from runrig.errors import Refusal
+from runrig.flags.units import parse_duration
+from runrig.server.calls import required
+from runrig.server.documents import Document, Rows, v0_reply, v1_reply
+from runrig.server.files import Files, Locate
+from runrig.server.messages import OK, Reply, Request, Response, Sliced
+from runrig.server.routes import Router
+from runrig.wire import MESOS_VERSION, mesos
+from runrig.wire._schema import WireMessage
+from runrig.wire.codec import MediaType
+
+CALLS = frozenset(
+    {
+        "GET_HEALTH",
+        "GET_FLAGS",
+        "GET_VERSION",
+        "GET_METRICS",
+        "GET_LOGGING_LEVEL",
+        "SET_LOGGING_LEVEL",
+        "LIST_FILES",
+        "READ_FILE",
+    }
+)
+
+
+class CommonEndpoints:
+    """`response` is the server's v1 Response class. Make it on the running loop, and close it."""
+
+    def __init__(
+        self,
+        response: type[WireMessage],
+        flags: dict[str, str],
+        metrics: Callable[[], dict[str, float]],
+        locate: Locate = lambda _: None,
+    ) -> None:
+        self._response = response
+        self._flags = flags
+        self._own_metrics = metrics
+        self._files = Files(locate)
+        self._verbosity = _Verbosity()
+        self._pauses = _PauseMeter()
+
+    def close(self) -> None:
+        self._verbosity.restore()
+        self._pauses.close()
+
+    def add_routes(self, router: Router) -> None:
+        router.add("/health", lambda _: OK)
+        router.add("/version", lambda request: v0_reply(request, {"version": MESOS_VERSION}))
+        router.add("/flags", lambda request: v0_reply(request, {"flags": self._flags}))
+        router.add("/metrics/snapshot", lambda request: v0_reply(request, self._metrics()))
+        router.add("/logging/toggle", self._toggle_logging)
+        router.add("/files/browse", self._browse)
+        router.add("/files/read", self._read)
+        router.add("/files/download", self._download)
+
+    def answer(self, call: Any, media_type: MediaType) -> Reply | Awaitable[Reply]:
+        """Answer a master's or an agent's Call, whose type is one of `CALLS`."""
+        if call.type == "SET_LOGGING_LEVEL":
+            wanted = required(call.set_logging_level, "set_logging_level")
+            self._verbosity.set(wanted.level, wanted.duration.nanoseconds / 1e9)
+            return OK
+        if call.type in ("LIST_FILES", "READ_FILE"):
+            return self._answer_from_disk(call, media_type)
+        return self._reply(call.type, self._body(call.type), media_type)
+
+    def _body(self, kind: str) -> Document:
+        match kind:
+            case "GET_HEALTH":
+                return {"healthy": True}
+            case "GET_FLAGS":
+                return {"flags": [mesos.Flag(*flag) for flag in self._flags.items()]}
+            case "GET_VERSION":
+                return {"version_info": mesos.VersionInfo(MESOS_VERSION)}
+            case "GET_METRICS":
+                metrics = list(self._metrics().items())
+                return {"metrics": Rows(metrics, lambda metric: mesos.Metric(*metric))}
+        assert kind == "GET_LOGGING_LEVEL"
+        return {"level": self._verbosity.level}
+
+    async def _answer_from_disk(self, call: Any, media_type: MediaType) -> Reply:
+        if call.type == "LIST_FILES":
+            path = required(call.list_files, "list_files").path
+            infos = await asyncio.to_thread(self._files.browse, path)
+            return self._reply(call.type, {"file_infos": Rows(infos)}, media_type)
+        part = required(call.read_file, "read_file")
+        size, data = await asyncio.to_thread(self._files.read, part.path, part.offset, part.length)
+        return self._reply(call.type, {"size": size, "data": data}, media_type)
+
+    def _reply(self, kind: str, body: Document, media_type: MediaType) -> Reply:
+        return v1_reply(self._response, {"type": kind, kind.lower(): body}, media_type)
+
+    def _metrics(self) -> dict[str, float]:
+        page = os.sysconf("SC_PAGE_SIZE")
+        loads = zip((1, 5, 15), os.getloadavg(), strict=True)
+        return {
+            **self._own_metrics(),
+            **{f"system/load_{minutes}min": load for minutes, load in loads},
+            "system/cpus_total": float(os.sysconf("SC_NPROCESSORS_ONLN")),
+            "system/mem_free_bytes": float(page * os.sysconf("SC_AVPHYS_PAGES")),
+            "system/mem_total_bytes": float(page * os.sysconf("SC_PHYS_PAGES")),
+            "event_loop/worst_pause_secs": self._pauses.worst,
+        }
+
+    def _toggle_logging(self, request: Request) -> Reply:
+        query = request.query
+        if query.keys() & {"level", "duration"}:
+            try:
+                seconds = parse_duration(_parameter(query, "duration"))
+            except ValueError as error:
+                raise Refusal(f"duration: {error}") from None
+            self._verbosity.set(_integer("level", _parameter(query, "level"), 0), seconds)
+        return Response.text(200, str(self._verbosity.level))
+
+    async def _browse(self, request: Request) -> Reply:
+        infos = await asyncio.to_thread(self._files.browse, _parameter(request.query, "path"))
+        return v0_reply(request, Rows(infos, _v0_file))
+
+    async def _read(self, request: Request) -> Reply:
+        """An offset of -1 asks for the size, and a length of -1 for as much as may be read."""
+        query = request.query
+        path = _parameter(query, "path")
+        offset, length = (_integer(key, query.get(key, "-1"), -1) for key in ("offset", "length"))
+        part = (0, 0) if offset < 0 else (offset, None if length < 0 else length)
+        size, data = await asyncio.to_thread(self._files.read, path, *part)
+        offset = size if offset < 0 else min(offset, size)
+        return v0_reply(request, {"data": data.decode(errors="replace"), "offset": offset})
+
+    async def _download(self, request: Request) -> Reply:
+        path = _parameter(request.query, "path")
+        slices = await asyncio.to_thread(self._files.download, path)
+        name = urllib.parse.quote(os.path.basename(path), safe="")
+        disposition = f"attachment; filename*=UTF-8''{name}"
+        return Sliced(slices, "application/octet-stream", {"Content-Disposition": disposition})
+
+
+def _parameter(query: dict[str, str], name: str) -> str:
+    if not query.get(name):
+        raise Refusal(f"The query needs {name}=VALUE")
+    return query[name]
+
+
+def _integer(name: str, text: str, lowest: int) -> int:
+    try:
+        if (number := int(text)) >= lowest:
+            return number
+    except ValueError:
+        pass
+    raise Refusal(f"{name} must be a whole number from {lowest} up, not {text[:40]!r}")
+
+
+def _v0_file(info: mesos.FileInfo) -> Document:
+    assert info.mtime and info.mode is not None
+    return {
+        "path": info.path,
+        "nlink": info.nlink,
+        "size": info.size,
+        "mtime": float(info.mtime.nanoseconds // 10**9),
+        "mode": stat.filemode(info.mode),
+        "uid": info.uid,
+        "gid": info.gid,
+    }
+
+
+class _Verbosity:
+    """Any level above 0 turns on debug messages, for a time."""
+
+    def __init__(self) -> None:
+        self.level = 0
+        self._logger = logging.getLogger("runrig")
+        self._usual = self._logger.level
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def set(self, level: int, seconds: float) -> None:
+        if level >= 2**32:
+            raise Refusal(f"level must be below {2**32}")
+        self.restore()
+        if level:
+            self.level = level
+            self._logger.setLevel(logging.DEBUG)
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self.restore)
+
+    def restore(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+            self._logger.setLevel(self._usual)
+        self.level, self._expiry = 0, None
+
+
+class _PauseMeter:
+    """How late a timer has ever been. It is set more often while the process is busy."""
+
+    _BUSY_SECONDS, _IDLE_SECONDS = 0.01, 0.1
+
+    def __init__(self) -> None:
+        self.worst = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._set(self._IDLE_SECONDS)
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _set(self, seconds: float) -> None:
+        started = (time.monotonic(), time.process_time())
+        self._timer = self._loop.call_later(seconds, self._ring, seconds, *started)
+
+    def _ring(self, seconds: float, started: float, cpu_before: float) -> None:
+        self.worst = max(self.worst, time.monotonic() - started - seconds)
+        busy = time.process_time() - cpu_before > seconds / 10
+        self._set(self._BUSY_SECONDS if busy else self._IDLE_SECONDS)
