@@ -95,7 +95,7 @@ class Scheduler:
 
     def teardown(self) -> None:
         """Remove the framework, kill its tasks, and close."""
-        with self._settings_lock:  # Or the reader would subscribe again when the stream ends.
+        with self._subscription.ending:
             self._send(Call(type="TEARDOWN"))
             self.close()
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -70,6 +71,8 @@ class Subscription(Generic[_Event]):
         heartbeat_timeout: float | None,
         max_backoff: float = MAX_BACKOFF_SECONDS,
     ) -> None:
+        # Held from a call that ends the stream until the client is closed: that end is no loss.
+        self.ending = threading.RLock()
         self._opened: Stream | None = None
         self._confirmed: Stream | None = None  # The same, from its SUBSCRIBED on.
         self._transport = transport
@@ -97,7 +100,8 @@ class Subscription(Generic[_Event]):
                 self._opened = self._opened or Stream(self._transport, self._subscribe_call())
                 return self._transport.decode(self._event_type, self._opened.read())
             except Unreachable as error:
-                was_subscribed = self._forget_stream(error)
+                with self.ending:
+                    was_subscribed = self._forget_stream(error)
                 if self._transport.closed.is_set():
                     break
                 if was_subscribed and on_disconnect:

@@ -1,0 +1,195 @@
+"""`runrig role`: weights, guarantees and limits."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from runrig.cli.accounts import account_document
+from runrig.cli.amounts import Amounts, amounts_text, from_scalars, parse_amount
+from runrig.cli.arguments import ArgumentParser, CommandError, checked
+from runrig.cli.operating import (
+    add_json_option,
+    add_master_option,
+    connected,
+    print_json,
+    say,
+    warn,
+)
+from runrig.cli.role.file import read_role_file
+from runrig.cli.role.settings import (
+    NO_PREEMPTION,
+    Change,
+    Settings,
+    apply_changes,
+    changes_between,
+    omissions,
+    parse_role,
+    parse_weight,
+    read_settings,
+)
+from runrig.cli.tables import table
+from runrig.client import Operator
+
+Roles = Mapping[str, Settings]
+
+
+@dataclass(frozen=True)
+class _Edit:
+    """One part of --guarantee or --limit. No amount removes the name, and no name removes all."""
+
+    name: str | None
+    amount: float | None
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    options.action(options)
+    return 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="runrig role", description="Share the cluster among roles.")
+    parser.set_defaults(dry_run=False, force=False)
+    actions = parser.add_subparsers(required=True, metavar="{list,set,remove,apply}")
+
+    def action(
+        name: str, run: Callable[[argparse.Namespace], None], summary: str
+    ) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary)
+        added.set_defaults(action=run)
+        return added
+
+    listing = action("list", _list, "show each role's weight, quota and consumption")
+    setting = action("set", _set, "change what is named, and keep the rest")
+    setting.add_argument("role", type=checked(parse_role))
+    setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
+    for option in ("--guarantee", "--limit"):
+        setting.add_argument(
+            option,
+            type=checked(_parse_edits),
+            action="extend",
+            metavar="AMOUNTS",
+            help="such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
+        )
+    for option in ("--preemptible", "--grace"):
+        setting.add_argument(option, nargs="?", const="", help=argparse.SUPPRESS)
+    removing = action("remove", _remove, "give roles weight 1 and no quota again")
+    removing.add_argument("roles", nargs="+", metavar="role")
+    applying = action("apply", _apply, "make the roles that a TOML file names as it says")
+    applying.add_argument("file", type=Path)
+    applying.add_argument("--dry-run", action="store_true", help="only print the changes")
+    for each in (setting, applying):
+        each.add_argument(
+            "--force",
+            action="store_true",
+            help="allow guarantees beyond the cluster's size, and limits below what is consumed",
+        )
+    add_master_option(parser, listing, setting, removing, applying)
+    add_json_option(listing, setting, removing, applying)
+    return parser
+
+
+def _list(options: argparse.Namespace) -> None:
+    with connected(options) as operator:
+        roles = [role for _, role in sorted(operator.accounts().items())]
+    if options.json:
+        print_json({"roles": [account_document(role) for role in roles]})
+        return
+    rows = [
+        [
+            role.name,
+            *Settings.of(role).texts().values(),
+            amounts_text(from_scalars(role.consumed)),
+        ]
+        for role in roles
+    ]
+    print(table(["ROLE", "WEIGHT", "GUARANTEE", "LIMIT", "CONSUMED"], rows))
+
+
+def _set(options: argparse.Namespace) -> None:
+    for unsupported in ("preemptible", "grace"):
+        if getattr(options, unsupported) is not None:
+            raise CommandError(f"--{unsupported} is {NO_PREEMPTION}")
+    if not (options.weight or options.guarantee or options.limit):
+        raise CommandError("say what to set, with --weight, --guarantee or --limit")
+
+    def wanted(present: Roles) -> Roles:
+        old = present.get(options.role, Settings())
+        guarantee = _edited(old.guarantee, options.guarantee or [])
+        guarantee = {name: amount for name, amount in guarantee.items() if amount}
+        limit = _edited(old.limit, options.limit or [])
+        return {options.role: Settings(options.weight or old.weight, guarantee, limit)}
+
+    _change(options, wanted)
+
+
+def _remove(options: argparse.Namespace) -> None:
+    def wanted(present: Roles) -> Roles:
+        if unknown := [role for role in options.roles if role not in present]:
+            raise CommandError(f"there is no role {unknown[0]!r}; see `runrig role list`")
+        return dict.fromkeys(options.roles, Settings())
+
+    _change(options, wanted)
+
+
+def _apply(options: argparse.Namespace) -> None:
+    roles = read_role_file(options.file)
+    _change(options, lambda _: roles)
+
+
+def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> None:
+    with connected(options) as operator:
+        present = read_settings(operator)
+        changes = changes_between(present, wanted(present))
+        for name in _unknown_resources(operator, changes):
+            warn(f"no agent has a resource named {name!r}")
+        if not options.dry_run:
+            apply_changes(operator, changes, force=options.force)
+    for omission in omissions(present | {c.role: c.after for c in changes}, changes):
+        warn(omission)
+    if options.json:
+        print_json({"changes": [asdict(c) for c in changes], "applied": not options.dry_run})
+        return
+    for line in [line for change in changes for line in change.lines()] or ["No changes."]:
+        say(line)
+    if options.dry_run and changes:
+        say("Dry run: nothing was changed.")
+
+
+def _unknown_resources(operator: Operator, changes: list[Change]) -> list[str]:
+    """A limit on `gpu` or `memory` would otherwise bind nothing, unnoticed."""
+    names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
+    if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
+        return []
+    agents = operator.agents().agents
+    return sorted(unusual - {r.name for agent in agents for r in agent.total_resources})
+
+
+def _parse_edits(text: str) -> list[_Edit]:
+    if text == "none":
+        return [_Edit(None, None)]
+    edits: list[_Edit] = []
+    for part in text.split(","):
+        name, _, amount = (word.strip() for word in part.partition("="))
+        if not (name and amount):
+            raise ValueError("write NAME=AMOUNT with commas between, such as cpus=64,mem=256G")
+        if any(edit.name == name for edit in edits):
+            raise ValueError(f"{name} is given twice")
+        try:
+            edits.append(_Edit(name, None if amount == "none" else parse_amount(name, amount)))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return edits
+
+
+def _edited(amounts: Amounts, edits: list[_Edit]) -> Amounts:
+    amounts = dict(amounts)
+    for edit in edits:
+        if edit.name is None:
+            amounts.clear()
+        elif edit.amount is None:
+            amounts.pop(edit.name, None)
+        else:
+            amounts[edit.name] = edit.amount
+    return amounts

@@ -1,0 +1,50 @@
+"""The file that `role apply` reads."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from runrig.cli.amounts import Amounts, amount_text, parse_amount
+from runrig.cli.arguments import CommandError
+from runrig.cli.role.settings import NO_PREEMPTION, Settings, parse_role, parse_weight
+from runrig.cli.toml_file import Key, TomlFile
+
+_Parsed = TypeVar("_Parsed")
+
+
+def read_role_file(path: Path) -> dict[str, Settings]:
+    file = TomlFile(path)
+    file.table((), known=["roles"])
+    if not (roles := file.table(("roles",))):
+        raise CommandError(f"{path} names no role; begin one with a line such as [roles.vision]")
+    return {role: _settings(file, ("roles", role)) for role in roles}
+
+
+def _settings(file: TomlFile, key: Key) -> Settings:
+    _parsed(file, key, parse_role, key[-1])
+    for unsupported in ("preemptible", "grace"):
+        if unsupported in file.table(key):
+            raise file.mistake((*key, unsupported), NO_PREEMPTION)
+    table = file.table(key, known=["weight", "guarantee", "limit"])
+    weight = _parsed(file, (*key, "weight"), parse_weight, table.get("weight", 1))
+    guarantee, limit = _amounts(file, (*key, "guarantee")), _amounts(file, (*key, "limit"))
+    for name, most in limit.items():
+        if guarantee.get(name, 0) > most:
+            problem = f"is above the limit of {amount_text(name, most, exact=True)}"
+            raise file.mistake((*key, "guarantee", name), problem)
+    return Settings(weight, {name: amount for name, amount in guarantee.items() if amount}, limit)
+
+
+def _amounts(file: TomlFile, key: Key) -> Amounts:
+    return {
+        name: _parsed(file, (*key, name), partial(parse_amount, name), value)
+        for name, value in file.table(key).items()
+    }
+
+
+def _parsed(file: TomlFile, key: Key, parse: Callable[[str], _Parsed], value: object) -> _Parsed:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise file.mistake(key, f"{value!r} will not do: {error}") from None
