@@ -22,7 +22,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/dev.installed
 	@set -e; for workload in $(WORKLOADS); do $(BIN)/python -m benchmarks $$workload; done
