@@ -1,0 +1,63 @@
+"""The agent's flags."""
+
+import json
+from dataclasses import dataclass
+
+import msgspec
+
+from runrig.agent.dialer import parse_master
+from runrig.flags import Parser, flag, parsers, required_flag
+from runrig.flags.resources import ATTRIBUTES, RESOURCES, ROLE
+from runrig.resources.text import DeclaredResources
+from runrig.server.config import ServerConfig
+from runrig.wire import mesos
+
+
+def _master(text: str) -> str:
+    parse_master(text)
+    return text
+
+
+def _variables(text: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, str])
+    except ValueError:
+        raise ValueError('write a JSON object of strings, such as {"LANG": "C.UTF-8"}') from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(ServerConfig):
+    master: str = required_flag(Parser("HOST:PORT", _master), "The master to join.")
+    port: int = flag(5051, parsers.PORT, "The port to listen on; 0 takes a free one.")
+    resources: DeclaredResources = flag(
+        DeclaredResources(),
+        RESOURCES,
+        "What tasks may use. Of cpus, mem, disk and ports, those left out are detected.",
+    )
+    attributes: tuple[mesos.Attribute, ...] = flag(
+        (), ATTRIBUTES, "Facts about the machine, which offers carry."
+    )
+    default_role: str = flag("*", ROLE, "The role for which resources that name none are reserved.")
+    reconfiguration_policy: str = flag(
+        "additive",
+        parsers.choice("equal", "additive", "any"),
+        "What may differ from the last run: nothing; more resources and other attributes; or "
+        "fewer resources too, by joining as a new agent.",
+    )
+    switch_user: bool = flag(
+        True, parsers.BOOLEAN, "Run each task as its user; otherwise all as the agent's user."
+    )
+    executor_environment_variables: dict[str, str] | None = flag(
+        None, Parser("JSON", _variables, json.dumps), "Variables for every task and executor."
+    )
+    executor_registration_timeout: float = flag(
+        60.0, parsers.POSITIVE_DURATION, "How long an executor may go without a subscription."
+    )
+    executor_shutdown_grace_period: float = flag(
+        5.0,
+        parsers.DURATION,
+        "How long an executor has to exit, by default, and any task has when the agent stops.",
+    )
+    max_completed_executors_per_framework: int = flag(
+        150, parsers.integer(0, 2**31), "How many ended tasks and executors to list."
+    )

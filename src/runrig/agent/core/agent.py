@@ -1,0 +1,298 @@
+"""The agent as a function from an event and the time to effects."""
+
+import logging
+from collections import deque
+from random import Random
+
+from msgspec.structs import replace
+
+from runrig.agent.core import events, records
+from runrig.agent.core.command import capped_policy
+from runrig.agent.core.container import Container, seconds
+from runrig.agent.core.context import Context, Settings
+from runrig.agent.core.effects import Effect, HangUp, Stopped
+from runrig.agent.core.executor import Executor
+from runrig.agent.core.executor_calls import check_call
+from runrig.agent.core.framework import Framework, Obstacle
+from runrig.agent.core.operations import Operations
+from runrig.agent.core.statuses import Ending, drained, lost_or
+from runrig.agent.core.task import Task
+from runrig.errors import Refusal
+from runrig.link import messages
+from runrig.resources import Kind, to_wire
+from runrig.wire import mesos
+from runrig.wire.executor import Call
+
+MAX_COMPLETED_FRAMEWORKS = 50
+MAX_WAITING_MESSAGES = 100_000
+
+_log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, settings: Settings, memory: records.Memory, random: Random) -> None:
+        self.context = Context(settings, memory.agent_id, random)
+        self.operations = Operations(self.context, memory, self._is_in_use, self._hang_up)
+        self.frameworks: dict[str, Framework] = {}
+        self.completed_frameworks: dict[str, Framework] = {}
+        self.running: dict[str, Container] = {}
+        self.master: mesos.MasterInfo | None = None
+        self.drain: tuple[mesos.DrainConfig, float] | None = None  # With its Unix time.
+        self._waiting: deque[messages.ToAgent] = deque()  # Behind an operation.
+        self._must_register = False
+        self._stop_reason: str | None = None
+        self._must_unregister = self._stopped = False
+
+    @property
+    def info(self) -> mesos.AgentInfo:
+        agent_id = self.context.agent_id
+        return replace(self.context.settings.info, id=mesos.AgentID(agent_id) if agent_id else None)
+
+    def handle(self, event: events.Event, now: float, unix_time: float) -> list[Effect]:
+        """Deadlines go by `now`, which never runs backwards. `Tick` is due at `next_deadline`."""
+        context = self.context
+        context.timers.now, context.unix_time = now, unix_time
+        self._react(event)
+        self._catch_up()
+        context.timers.run_due()
+        effects, context.effects = context.effects, []
+        return effects
+
+    def next_deadline(self) -> float:
+        return self.context.timers.earliest()
+
+    def admit(self, call: Call) -> str:
+        """The container of the executor that makes a valid call. Changes nothing."""
+        check_call(call)
+        framework_id, executor_id = call.framework_id.value, call.executor_id.value
+        if (framework := self.frameworks.get(framework_id)) is None:
+            raise Refusal(f"framework_id {framework_id!r} has nothing on this agent")
+        if (executor := framework.executors.get(executor_id)) is None:
+            raise Refusal(f"executor_id {executor_id!r} is not running on this agent")
+        executor.admit(call)
+        return executor.id
+
+    def _react(self, event: events.Event) -> None:
+        match event:
+            case events.Tick():
+                pass
+            case events.ProcessStarted(container_id, pid):
+                self.running[container_id].on_started(pid)
+            case events.ProcessEnded() | events.ProcessNotStarted():
+                self._end_container(event)
+            case events.ExecutorCalled(container_id, call):
+                if isinstance(executor := self.running.get(container_id), Executor):
+                    executor.on_call(call)
+            case events.ExecutorDisconnected(container_id):
+                if isinstance(executor := self.running.get(container_id), Executor):
+                    executor.on_disconnected()
+            case events.Done(then, failure):
+                then(failure)
+            case events.LinkOpened():
+                self._must_register = True
+            case events.LinkClosed():
+                self._lose_link()
+            case events.Stop(for_good):
+                self._must_unregister |= for_good
+                self._stop("The agent was stopped", for_good)
+            case _ if len(self._waiting) + len(self.operations.queue) < MAX_WAITING_MESSAGES:
+                self._waiting.append(event)
+            case _:
+                self._hang_up()
+
+    def _catch_up(self) -> None:
+        waiting, operations = self._waiting, self.operations
+        while waiting and not (type(waiting[0]) is messages.Launch and operations.ahead_of_disk):
+            self._obey(waiting.popleft())
+        if operations.queue:
+            return
+        if self._must_register and self._stop_reason is None:
+            self._register()
+        if self._stop_reason is not None and not (self.running or self._stopped):
+            self._stopped = True
+            if self._must_unregister:
+                self.context.send(messages.Unregister())
+            self.context.emit(Stopped(self._stop_reason))
+
+    def _obey(self, message: messages.ToAgent) -> None:
+        match message:
+            case messages.Acknowledge(framework_id, task_id, uuid):
+                if framework := self.frameworks.get(framework_id):
+                    framework.acknowledge(task_id, uuid)
+                    self._retire_if_idle(framework)
+            case messages.Launch():
+                self._launch(message)
+            case messages.Kill():
+                self._kill(message)
+            case messages.ExecutorMessage(framework_id, executor_id, data):
+                framework = self.frameworks.get(framework_id)
+                if framework and executor_id in framework.executors:
+                    framework.executors[executor_id].deliver(data)
+            case messages.ShutdownExecutor(framework_id, executor_id):
+                if framework := self.frameworks.get(framework_id):
+                    framework.shut_down_executor(executor_id)
+            case messages.ShutdownFramework(framework_id):
+                self._shut_down_framework(framework_id)
+            case messages.UpdateFramework(info):
+                self._update_framework(info)
+            case messages.ApplyOperation() if self._stop_reason is None:
+                self.operations.submit(message)
+            case messages.AcknowledgeOperation(uuid):
+                self.operations.forget([uuid])
+            case messages.Registered():
+                self._on_registered(message)
+            case messages.Drain(config):
+                self._drain(config)
+            case messages.Reactivate():
+                self.drain = None
+            case messages.Shutdown(reason):
+                self._stop(reason, for_good=True)
+
+    # The link
+
+    def _register(self) -> None:
+        self._must_register = False
+        self.context.news = []
+        frameworks = self.frameworks.values()
+        register = messages.Register(
+            self.info,
+            self.context.settings.ip,
+            to_wire(self.operations.total),
+            frameworks=tuple(framework.info for framework in frameworks),
+            executors=tuple(e.info for f in frameworks for e in f.executors.values()),
+            tasks=tuple(task.record() for task in self._tasks()),
+            operations=tuple(self.operations.feedback.unacknowledged.values()),
+        )
+        self.context.emit(register)
+
+    def _on_registered(self, message: messages.Registered) -> None:
+        context = self.context
+        _log.info("Registered with the master as %s", message.agent_id)
+        if message.agent_id != context.agent_id and self._stop_reason is None:
+            context.agent_id = message.agent_id
+            context.store({records.ID_KEY: message.agent_id.encode()})
+        self.master, self.drain = message.master, None
+        news, context.news, context.registered = context.news or [], None, True
+        for framework in self.frameworks.values():
+            framework.repeat_updates()
+        self.operations.feedback.repeat()
+        context.effects += news
+
+    def _lose_link(self) -> None:
+        self.context.registered, self.context.news, self._must_register = False, None, False
+        # The master decided these on what it then knew. `Register` will tell it what was done.
+        self.operations.drop_waiting()
+        self._waiting.clear()
+
+    def _hang_up(self) -> None:
+        if self.context.registered:
+            self._lose_link()
+            self.context.emit(HangUp())
+
+    # Tasks
+
+    def _tasks(self) -> list[Task]:
+        return [task for owner in self.frameworks.values() for task in owner.tasks.values()]
+
+    def _is_in_use(self, volume: Kind) -> bool:
+        held = (kind for container in self.running.values() for kind in container.volumes)
+        return any((kind.role, kind.volume_id) == (volume.role, volume.volume_id) for kind in held)
+
+    def _launch(self, launch: messages.Launch) -> None:
+        framework = self._framework(launch.framework)
+        if framework.shutting_down:
+            for info in launch.tasks:
+                self._disown(framework.id, info.task_id, "The framework is being shut down")
+            for executor_id in set(launch.new_executors) - framework.executors.keys():
+                self.context.send(messages.ExecutorExited(framework.id, executor_id))
+            return
+        for container in framework.launch(launch, self._obstacle()):
+            self.running[container.id] = container
+        self._retire_if_idle(framework)
+
+    def _obstacle(self) -> Obstacle | None:
+        if self._stop_reason is not None:
+            return "REASON_AGENT_DISCONNECTED", "The agent is stopping"
+        return ("REASON_AGENT_DRAINING", "The agent is draining") if self.drain else None
+
+    def _kill(self, kill: messages.Kill) -> None:
+        framework = self.frameworks.get(kill.framework_id)
+        if framework and (task := framework.tasks.get(kill.task_id)):
+            task.kill(kill.kill_policy)
+        else:
+            task_id = mesos.TaskID(kill.task_id)
+            self._disown(kill.framework_id, task_id, "The agent does not have this task")
+
+    def _disown(self, framework_id: str, task_id: mesos.TaskID, message: str) -> None:
+        """With no uuid, since nobody might be there to acknowledge it."""
+        status = mesos.TaskStatus(
+            task_id,
+            "TASK_LOST",
+            message,
+            "SOURCE_AGENT",
+            "REASON_TASK_UNKNOWN",
+            agent_id=self.info.id,
+            timestamp=self.context.unix_time,
+        )
+        self.context.send(messages.StatusUpdate(framework_id, status, status.state))
+
+    def _end_container(self, event: events.ProcessEnded | events.ProcessNotStarted) -> None:
+        container = self.running.pop(event.container_id)
+        if isinstance(event, events.ProcessEnded):
+            container.on_ended(event.wait_status)
+        else:
+            container.on_not_started(event.cause)
+        container.framework.tidy_up(container)
+        self._retire_if_idle(container.framework)
+
+    def _drain(self, config: mesos.DrainConfig) -> None:
+        self.drain = (config, self.context.unix_time)
+        longest = seconds(config.max_grace_period) if config.max_grace_period else None
+        for task in self._tasks():
+            task.kill(capped_policy(task, longest), drained(task.framework.info, config))
+
+    def _stop(self, reason: str, for_good: bool) -> None:
+        self._stop_reason = self._stop_reason or reason
+        if for_good:
+            self.context.store({records.ID_KEY: None})
+            self.operations.forget(list(self.operations.feedback.unacknowledged))
+        for task in self._tasks():
+            state = lost_or(task.framework.info, "TASK_GONE")
+            task.expect(Ending(state, "REASON_AGENT_DISCONNECTED", reason))
+        for container in self.running.values():
+            container.shut_down(self.context.settings.executor_shutdown_grace_period)
+
+    # Frameworks
+
+    def _framework(self, info: mesos.FrameworkInfo) -> Framework:
+        assert info.id
+        key = info.id.value
+        if key not in self.frameworks:
+            earlier = self.completed_frameworks.pop(key, None)
+            self.frameworks[key] = earlier or Framework(self.context, info)
+        self.frameworks[key].info = info
+        return self.frameworks[key]
+
+    def _update_framework(self, info: mesos.FrameworkInfo) -> None:
+        if info.id and (framework := self.frameworks.get(info.id.value)):
+            framework.info = info
+            framework.repeat_updates()
+        self.operations.feedback.repeat()
+
+    def _shut_down_framework(self, framework_id: str) -> None:
+        self.operations.forget(self.operations.feedback.of_framework(framework_id))
+        if framework := self.frameworks.get(framework_id):
+            framework.shut_down()
+            self._retire_if_idle(framework)
+        else:
+            self.context.tell(messages.FrameworkEnded(framework_id))
+
+    def _retire_if_idle(self, framework: Framework) -> None:
+        if not framework.idle:
+            return
+        if framework.shutting_down:
+            framework.shutting_down = False
+            self.context.tell(messages.FrameworkEnded(framework.id))
+        self.completed_frameworks[framework.id] = self.frameworks.pop(framework.id)
+        if len(self.completed_frameworks) > MAX_COMPLETED_FRAMEWORKS:
+            del self.completed_frameworks[next(iter(self.completed_frameworks))]

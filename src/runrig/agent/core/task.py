@@ -1,0 +1,113 @@
+"""A task, from its launch until its last update is acknowledged."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from runrig.agent.core.placement import volumes_in
+from runrig.agent.core.statuses import Ending
+from runrig.agent.core.updates import UpdateStream
+from runrig.wire import mesos
+
+if TYPE_CHECKING:
+    from runrig.agent.core.container import Container
+    from runrig.agent.core.framework import Framework
+
+
+class Task:
+    def __init__(self, framework: Framework, info: mesos.TaskInfo) -> None:
+        self.id = info.task_id.value
+        self.info = info
+        self.framework = framework
+        self.volumes = volumes_in(info.resources)
+        self.container: Container | None = None
+        self.ending: Ending | None = None  # Set once it is being killed.
+        self.updates = UpdateStream(framework.id, framework.context.timers, framework.send)
+        self._history: dict[mesos.TaskState, mesos.TaskStatus] = {}
+
+    @property
+    def state(self) -> mesos.TaskState:
+        return self.updates.latest_state
+
+    @property
+    def ended(self) -> bool:
+        return self.updates.ended
+
+    def kill(
+        self,
+        policy: mesos.KillPolicy | None = None,
+        ending: Ending = Ending(),  # noqa: B008 (a tuple)
+    ) -> None:
+        if self.container and not self.ended:
+            self.expect(ending)
+            self.container.kill(self, policy)
+
+    def expect(self, ending: Ending) -> None:
+        """The first reason that is given for a kill stands."""
+        if not (self.ending and self.ending.reason):
+            self.ending = ending
+
+    def report(
+        self,
+        state: mesos.TaskState,
+        reason: mesos.TaskStatusReason | None = None,
+        message: str | None = None,
+        source: mesos.TaskStatusSource = "SOURCE_AGENT",
+    ) -> None:
+        context = self.framework.context
+        uuid = context.new_uuid().bytes
+        self.forward(mesos.TaskStatus(self.info.task_id, state, message, source, reason, uuid=uuid))
+
+    def forward(self, status: mesos.TaskStatus) -> None:
+        """Complete a status and deliver it."""
+        context, container = self.framework.context, self.container
+        status = replace(
+            self._with_cause_of_kill(status),
+            agent_id=self.info.agent_id,
+            executor_id=container.info.executor_id if container else None,
+            timestamp=status.timestamp or context.unix_time,
+            container_status=container.status_with(status.container_status) if container else None,
+        )
+        self._history.pop(status.state, None)
+        self._history[status.state] = status
+        self.updates.add(status)
+        if self.ended:
+            context.counts[status.state] += 1
+            if container:
+                container.release(self)
+
+    def record(self) -> mesos.Task:
+        info, latest = self.info, self.updates.oldest or self._latest_status()
+        return mesos.Task(
+            info.name,
+            info.task_id,
+            mesos.FrameworkID(self.framework.id),
+            info.agent_id,
+            self.state,
+            executor_id=info.executor.executor_id if info.executor else None,
+            resources=info.resources,
+            statuses=tuple(self._history.values()),
+            status_update_state=latest.state if latest else None,
+            status_update_uuid=latest.uuid if latest else None,
+            labels=info.labels,
+            discovery=info.discovery,
+            kill_policy=info.kill_policy,
+            user=info.command.user if info.command else None,
+            limits=info.limits,
+        )
+
+    def _latest_status(self) -> mesos.TaskStatus | None:
+        return self._history.get(self.state)
+
+    def _with_cause_of_kill(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
+        ending = self.ending
+        if not ending or status.state not in ("TASK_KILLING", "TASK_KILLED"):
+            return status
+        return replace(
+            status,
+            state=ending.state if status.state == "TASK_KILLED" else status.state,
+            reason=ending.reason or status.reason,
+            message=ending.message or status.message,
+        )
