@@ -32,6 +32,12 @@ def is_large_enough(resources: Resources, minimum: tuple[Quantities, ...]) -> bo
     return bool(resources) and not minimum
 
 
+def _adds_a_volume(bidder: Bidder, agent: AgentLedger, resources: Resources) -> bool:
+    """A volume that is back from a resize is of use beside the offer that was made without it."""
+    has_volume = any(kind.volume_id and not kind.shared for kind in resources)
+    return has_volume and any(offer.bidder is bidder for offer in agent.offers)
+
+
 def may_use(bidder: Bidder, kind: Kind) -> bool:
     preferences = bidder.preferences
     return not kind.role or (
@@ -55,7 +61,8 @@ class Eligibility:
         if self._roles.quotas:
             resources = self._within_quota(bidder, resources)
         minimum = bidder.preferences.minimum
-        if not is_large_enough(resources, self._policy.minimum if minimum is None else minimum):
+        minimum = self._policy.minimum if minimum is None else minimum
+        if not (is_large_enough(resources, minimum) or _adds_a_volume(bidder, agent, resources)):
             return None
         for refused in bidder.filters.get(agent, ()):
             if refused.resources.contains(resources):

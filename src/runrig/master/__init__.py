@@ -1,0 +1,1 @@
+"""The master: a synchronous `core`, and the HTTP `api` and `server` around it."""

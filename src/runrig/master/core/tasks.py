@@ -1,0 +1,193 @@
+"""Tasks and executors, from their launch until they are forgotten."""
+
+from msgspec.structs import replace
+
+from runrig.link import messages
+from runrig.master.core.cluster import Cluster
+from runrig.master.core.records import Agent, Executor, Framework, Task, time_info
+from runrig.resources import NOTHING
+from runrig.wire import master, mesos
+from runrig.wire.scheduler import Call, Event
+from runrig.wire.states import TERMINAL_TASK_STATES
+
+_STATUSES_KEPT = 10
+# Frameworks that are not PARTITION_AWARE know all of these as TASK_LOST.
+_NEWER_STATES = frozenset(
+    {"TASK_DROPPED", "TASK_UNREACHABLE", "TASK_GONE", "TASK_GONE_BY_OPERATOR", "TASK_UNKNOWN"}
+)
+
+
+def state_for(framework: Framework, state: mesos.TaskState) -> mesos.TaskState:
+    aware = "PARTITION_AWARE" in framework.capabilities
+    return state if aware or state not in _NEWER_STATES else "TASK_LOST"
+
+
+def master_status(
+    now: float,
+    task: mesos.Task | mesos.TaskInfo | Call.Reconcile.Task,
+    state: mesos.TaskState,
+    reason: mesos.TaskStatusReason,
+    message: str,
+) -> mesos.TaskStatus:
+    """It has no uuid, because it is not to be acknowledged."""
+    return mesos.TaskStatus(
+        task.task_id,
+        state,
+        message=message,
+        source="SOURCE_MASTER",
+        reason=reason,
+        agent_id=task.agent_id,
+        timestamp=now,
+    )
+
+
+def add(cluster: Cluster, task: Task) -> None:
+    message, framework, agent = task.message, task.framework, task.agent
+    agent.tasks[framework.id, message.task_id.value] = task
+    framework.tasks.setdefault(message.task_id.value, task)
+    cluster.allocator.allocate(framework.id, task.role, agent.ledger, task.resources)
+    cluster.task_states[message.state] += 1
+    cluster.workload_changed(agent)
+    if cluster.watched:
+        added = master.Event.TaskAdded(message)
+        cluster.outbox.operator_events.append(master.Event(type="TASK_ADDED", task_added=added))
+
+
+def receive_update(cluster: Cluster, agent: Agent, update: messages.StatusUpdate) -> None:
+    status = update.status
+    task = agent.tasks.get((update.framework_id, status.task_id.value))
+    if not status.uuid:  # The agent does not have the task, and will say no more of it.
+        if task:
+            end(
+                cluster,
+                task,
+                status.state,
+                status.reason or "REASON_TASK_UNKNOWN",
+                status.message or "",
+            )
+        return
+    if task:
+        before = task.message
+        record(cluster, task, status, update.latest_state)
+        if before.status_update_uuid == status.uuid and before.state != task.message.state:
+            return  # It was repeated only to free the resources.
+    framework = cluster.frameworks.get(update.framework_id)
+    if framework and framework.tasks.get(status.task_id.value) is task:
+        cluster.outbox.tell_status(framework, status)
+    else:  # It is for nobody, or would be taken for news of another task.
+        _pass_on_acknowledgement(cluster, agent, update.framework_id, status.task_id, status.uuid)
+
+
+def record(cluster: Cluster, task: Task, status: mesos.TaskStatus, latest: mesos.TaskState) -> None:
+    old = task.message
+    state = old.state if old.state in TERMINAL_TASK_STATES else latest
+    statuses = old.statuses
+    if statuses and statuses[-1].state == status.state:
+        statuses = statuses[:-1]
+    task.message = replace(
+        old,
+        state=state,
+        statuses=(
+            *statuses[1 - _STATUSES_KEPT :],
+            replace(status, data=None) if status.data else status,
+        ),
+        status_update_state=status.state,
+        status_update_uuid=status.uuid,
+    )
+    if state != old.state:
+        cluster.task_states[old.state] -= 1
+        cluster.task_states[state] += 1
+        if state in TERMINAL_TASK_STATES:
+            free(cluster, task)
+    if cluster.watched and (state != old.state or status.uuid != old.status_update_uuid):
+        updated = master.Event.TaskUpdated(old.framework_id, status, state)
+        cluster.outbox.operator_events.append(
+            master.Event(type="TASK_UPDATED", task_updated=updated)
+        )
+
+
+def free(cluster: Cluster, task: Task) -> None:
+    cluster.allocator.release(task.framework.id, task.role, task.agent.ledger, task.resources)
+    task.resources = NOTHING
+
+
+def acknowledge(cluster: Cluster, framework: Framework, call: Call.Acknowledge) -> None:
+    agent = cluster.agents.get(call.agent_id.value)
+    if agent and agent.link is not None:  # Otherwise the update will come again.
+        _pass_on_acknowledgement(cluster, agent, framework.id, call.task_id, call.uuid)
+
+
+def _pass_on_acknowledgement(
+    cluster: Cluster, agent: Agent, framework_id: str, task_id: mesos.TaskID, uuid: bytes
+) -> None:
+    cluster.outbox.order(agent, messages.Acknowledge(framework_id, task_id.value, uuid))
+    if task := agent.tasks.get((framework_id, task_id.value)):
+        message = task.message
+        if (
+            message.status_update_uuid == uuid
+            and message.status_update_state in TERMINAL_TASK_STATES
+        ):
+            _forget(cluster, task)
+            task.framework.completed_tasks.append(message)
+
+
+def end(
+    cluster: Cluster, task: Task, state: mesos.TaskState, reason: mesos.TaskStatusReason, text: str
+) -> None:
+    """Give a task up, because its agent will not report on it."""
+    framework, message = task.framework, task.message
+    status = master_status(cluster.now, message, state_for(framework, state), reason, text)
+    status = replace(status, executor_id=message.executor_id)
+    if message.state in TERMINAL_TASK_STATES:  # Its outcome is known, so that is not lost.
+        status = replace(status, state=message.state)
+    elif state == "TASK_UNREACHABLE":
+        status = replace(status, unreachable_time=time_info(cluster.now))
+    if not task.is_disowned:
+        cluster.outbox.tell_status(framework, status)
+    record(cluster, task, status, status.state)
+    if status.unreachable_time and not task.is_disowned:
+        framework.unreachable_tasks[message.task_id.value] = task.message
+        if len(framework.unreachable_tasks) > cluster.config.max_unreachable_tasks_per_framework:
+            framework.unreachable_tasks.popitem(last=False)
+    else:
+        framework.completed_tasks.append(task.message)
+    _forget(cluster, task)
+
+
+def _forget(cluster: Cluster, task: Task) -> None:
+    task_id = task.message.task_id.value
+    free(cluster, task)
+    if task.message.state not in TERMINAL_TASK_STATES:
+        cluster.task_states[task.message.state] -= 1
+    if not task.is_disowned:
+        del task.framework.tasks[task_id]
+    del task.agent.tasks[task.framework.id, task_id]
+    cluster.workload_changed(task.agent)
+
+
+def kill(cluster: Cluster, task: Task, policy: mesos.KillPolicy | None) -> None:
+    task.kill = messages.Kill(task.framework.id, task.message.task_id.value, policy)
+    cluster.outbox.order(task.agent, task.kill)
+
+
+def add_executor(cluster: Cluster, executor: Executor) -> None:
+    framework, agent = executor.framework, executor.agent
+    agent.executors[framework.id, executor.info.executor_id.value] = executor
+    framework.executors[executor] = None
+    cluster.allocator.allocate(framework.id, executor.role, agent.ledger, executor.resources)
+    cluster.workload_changed(agent)
+
+
+def forget_executor(cluster: Cluster, executor: Executor) -> None:
+    framework, agent = executor.framework, executor.agent
+    del agent.executors[framework.id, executor.info.executor_id.value]
+    del framework.executors[executor]
+    cluster.allocator.release(framework.id, executor.role, agent.ledger, executor.resources)
+    cluster.workload_changed(agent)
+
+
+def executor_exited(cluster: Cluster, agent: Agent, exited: messages.ExecutorExited) -> None:
+    if executor := agent.executors.get((exited.framework_id, exited.executor_id)):
+        forget_executor(cluster, executor)
+        failure = Event.Failure(agent.info.id, executor.info.executor_id, exited.wait_status)
+        cluster.outbox.tell(executor.framework, Event(type="FAILURE", failure=failure))
