@@ -19,6 +19,14 @@ def test_servers_end_cleanly_on_a_signal(cluster, number):
         assert "Traceback" not in server.log.read_text()
 
 
+def test_an_agent_leaves_the_cluster_on_sigusr1(cluster):
+    master = cluster.start_master()
+    agent = cluster.start_agent()
+    agent.process.send_signal(signal.SIGUSR1)
+    assert agent.process.wait(DEADLINE) == 0
+    settles(lambda: master.get("/slaves")["slaves"], [])
+
+
 def test_a_master_listens_on_loopback_and_says_whom_it_trusts(tmp_path):
     def few_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 500))

@@ -1,6 +1,7 @@
 """`runrig agent`"""
 
 import asyncio
+import signal
 
 from runrig.agent.config import AgentConfig
 from runrig.agent.server import serve_agent
@@ -19,5 +20,6 @@ async def _serve(config: AgentConfig) -> None:
     async with serve_agent(config) as agent:
         if not config.on_loopback:
             servers.say_who_is_trusted(config)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.leave)
         process.started()
         await asyncio.shield(agent.stopped)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runrig.agent.config import MASTER, AgentConfig
+from runrig.agent.config import AgentConfig
 from runrig.agent.server import serve_agent
 from runrig.cli import servers
 from runrig.errors import StartupError
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     )
     if master.require_agent_domain and not master.domain:
         raise StartupError("--require_agent_domain would keep the agent out; add --domain")
-    servers.start_log("local", master, warnings)
+    servers.start_log("master", master, warnings)
     process.run_until_signalled(_serve(master, agent_values))
     return 0
 
@@ -70,8 +70,8 @@ async def _serve(config: MasterConfig, agent_values: dict[str, Any]) -> None:
         joined = asyncio.Event()
         _hold_requests(master.http, joined)
         address = f"{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{master.port}"
-        async with serve_agent(AgentConfig(master=MASTER.parse(address), **agent_values)) as agent:
-            registered = asyncio.ensure_future(agent.registered.wait())
+        async with serve_agent(AgentConfig(master=address, **agent_values)) as agent:
+            registered: asyncio.Future[Any] = asyncio.ensure_future(agent.registered.wait())
             await asyncio.wait([registered, agent.stopped], return_when=asyncio.FIRST_COMPLETED)
             if registered.done():
                 joined.set()

@@ -72,8 +72,8 @@ def with_discovered_ip(values: dict[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def start_log(command: str, config: ServerConfig, warnings: list[str]) -> None:
-    logs.configure(command, config.logging_level, quiet=config.quiet, directory=config.log_dir)
+def start_log(server: str, config: ServerConfig, warnings: list[str]) -> None:
+    logs.configure(server, config.logging_level, quiet=config.quiet, directory=config.log_dir)
     for warning in warnings:
         logs.notices.warning("%s", warning)
 

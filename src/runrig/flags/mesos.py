@@ -105,8 +105,8 @@ AGENT = {
     # Executors, sandboxes and recovery
     **_refused("""
         runtime_dir=/var/run/mesos systemd_enable_support=true|false
-        recover=reconnect recovery_timeout=15mins reconfiguration_policy=additive|equal strict=true
-        executor_environment_variables executor_reregistration_timeout=2secs
+        recover=reconnect recovery_timeout=15mins strict=true
+        executor_reregistration_timeout=2secs
         gc_delay=1weeks gc_disk_headroom=0.1 gc_non_executor_container_sandboxes=false
         disk_watch_interval=1mins container_disk_watch_interval=15secs
         enforce_container_disk_quota=false container_logger

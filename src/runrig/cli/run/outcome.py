@@ -12,7 +12,7 @@ SIGNALLED = 128
 
 def exit_code(status: mesos.TaskStatus) -> int:
     """Raises CommandError unless the command ended by itself."""
-    message = status.message or ""
+    message = (status.message or "").removesuffix(" (core dumped)")
     if status.state == "TASK_FINISHED":
         return 0
     if status.reason == "REASON_MAX_COMPLETION_TIME_REACHED":
@@ -20,6 +20,6 @@ def exit_code(status: mesos.TaskStatus) -> int:
     if exited := re.fullmatch(r"Command exited with status (\d+)", message):
         return int(exited[1])
     for number in signal.valid_signals():
-        if message == f"Command terminated with signal {signal.strsignal(number)}":
+        if message == f"Command terminated with signal {signal.strsignal(number) or number}":
             return SIGNALLED + number
     raise CommandError(f"the task ended as {status.state}: {message}")

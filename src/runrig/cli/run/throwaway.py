@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from runrig import logs
-from runrig.agent.config import MASTER, AgentConfig
+from runrig.agent.config import AgentConfig
 from runrig.agent.server import serve_agent
 from runrig.cli.arguments import CommandError
 from runrig.cli.run import interruptions
@@ -38,7 +38,7 @@ async def _run(job: Job) -> int:
         async with serve_master(master_config) as master:
             address = f"{master_config.ip}:{master.port}"
             agent_config = AgentConfig(
-                master=MASTER.parse(address),
+                master=address,
                 port=0,
                 work_dir=Path(private, "agent"),
                 switch_user=False,
