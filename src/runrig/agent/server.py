@@ -106,4 +106,4 @@ def _recover(
         executor_shutdown_grace_period=config.executor_shutdown_grace_period,
         max_completed_executors=config.max_completed_executors_per_framework,
     )
-    return Agent(settings, memory, Random())
+    return Agent(settings, memory, Random().getrandbits)

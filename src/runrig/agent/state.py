@@ -12,6 +12,7 @@ from runrig.agent.core.framework import Framework
 from runrig.agent.core.task import Task
 from runrig.resources import Format, Resources, from_wire, to_wire
 from runrig.resources.summary import by_reservation, summarise, summarise_attributes, unreserved
+from runrig.server import v0_models
 from runrig.server.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
@@ -176,40 +177,17 @@ def _v0_executor(container: Container) -> Document:
         "resources": summarise(allocated_to(container)),
         **_present(role=_role(info.resources or (everything[0].resources if everything else ()))),
         **_present(labels=info.labels and info.labels.labels),
-        "tasks": Rows([task for task in tasks if task.task_id.value in running], _v0_task),
-        "queued_tasks": Rows([task for task in tasks if task.task_id.value in queued], _v0_task),
-        "completed_tasks": Rows([*container.completed_tasks, *ended], _v0_task),
+        "tasks": Rows([task for task in tasks if task.task_id.value in running], v0_models.task),
+        "queued_tasks": Rows(
+            [task for task in tasks if task.task_id.value in queued], v0_models.task
+        ),
+        "completed_tasks": Rows([*container.completed_tasks, *ended], v0_models.task),
     }
 
 
 def _role(resources: tuple[mesos.Resource, ...]) -> str | None:
     stamp = resources[0].allocation_info if resources else None
     return stamp.role if stamp else None
-
-
-def _v0_task(task: mesos.Task) -> Document:
-    return {
-        "id": task.task_id.value,
-        "name": task.name,
-        "framework_id": task.framework_id.value,
-        "executor_id": task.executor_id.value if task.executor_id else "",
-        "slave_id": task.agent_id.value,
-        "state": task.state,
-        "resources": summarise(from_wire(task.resources)),
-        "statuses": list(map(_v0_status, task.statuses)),
-        **_present(role=_role(task.resources), user=task.user, discovery=task.discovery),
-        **_present(labels=task.labels and task.labels.labels),
-    }
-
-
-def _v0_status(status: mesos.TaskStatus) -> Document:
-    return _present(
-        state=status.state,
-        timestamp=status.timestamp,
-        container_status=status.container_status,
-        healthy=status.healthy,
-        labels=status.labels and status.labels.labels,
-    )
 
 
 # Metrics

@@ -9,9 +9,8 @@ import urllib.parse
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from runrig.errors import Refusal
+from runrig.errors import Refusal, required
 from runrig.flags.units import parse_duration
-from runrig.server.calls import required
 from runrig.server.documents import Document, Rows, v0_reply, v1_reply
 from runrig.server.files import Files, Locate
 from runrig.server.messages import OK, Reply, Request, Response, Sliced

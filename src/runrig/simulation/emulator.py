@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runrig.agent.alarm import Alarm
 from runrig.agent.core.feedback import Feedback, outcome_of
-from runrig.agent.core.statuses import Ending, drained, lost_or
+from runrig.agent.core.statuses import KILLED, Ending, drained, lost_or
 from runrig.agent.core.timers import Timers
 from runrig.agent.core.updates import UpdateStream
 from runrig.agent.dialer import Dialer, parse_master
@@ -211,7 +211,7 @@ class _Agent:
                 self._on_registered(agent_id)
             case messages.Kill(framework_id, task_id):
                 if task := self._tasks.get((framework_id, task_id)):
-                    task.end(Ending())
+                    task.end(KILLED)
             case messages.ShutdownFramework(framework_id):
                 self._shut_down_framework(framework_id)
             case messages.UpdateFramework(info) if info.id and info.id.value in self._frameworks:

@@ -2,14 +2,13 @@
 
 import logging
 from collections import deque
-from random import Random
 
 from msgspec.structs import replace
 
 from runrig.agent.core import events, records
 from runrig.agent.core.command import capped_policy
 from runrig.agent.core.container import Container, seconds
-from runrig.agent.core.context import Context, Settings
+from runrig.agent.core.context import Context, RandomBits, Settings
 from runrig.agent.core.effects import Effect, HangUp, Stopped
 from runrig.agent.core.executor import Executor
 from runrig.agent.core.executor_calls import check_call
@@ -30,8 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, settings: Settings, memory: records.Memory, random: Random) -> None:
-        self.context = Context(settings, memory.agent_id, random)
+    def __init__(self, settings: Settings, memory: records.Memory, random_bits: RandomBits) -> None:
+        self.context = Context(settings, memory.agent_id, random_bits)
         self.operations = Operations(self.context, memory, self._is_in_use, self._hang_up)
         self.frameworks: dict[str, Framework] = {}
         self.completed_frameworks: dict[str, Framework] = {}
@@ -146,7 +145,8 @@ class Agent:
             case messages.Reactivate():
                 self.drain = None
             case messages.Shutdown(reason):
-                self._stop(reason, for_good=True)
+                _log.warning("The master has shut this agent down: %s", reason)
+                self._stop(f"The agent was shut down: {reason}", for_good=True)
 
     # The link
 

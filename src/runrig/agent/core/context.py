@@ -3,14 +3,16 @@
 import logging
 import uuid
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from random import Random
 
 from runrig.agent.core.effects import Commit, Effect
 from runrig.agent.core.timers import Timers
 from runrig.link import messages
 from runrig.store import Writes
 from runrig.wire import mesos
+
+RandomBits = Callable[[int], int]
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ class Settings:
 
 
 class Context:
-    def __init__(self, settings: Settings, agent_id: str | None, random: Random) -> None:
+    def __init__(self, settings: Settings, agent_id: str | None, random_bits: RandomBits) -> None:
         self.settings = settings
         self.agent_id = agent_id or ""
         self.timers = Timers()
@@ -38,10 +40,10 @@ class Context:
         self.registered = False
         # From `Register` to `Registered`, what has happened since the former.
         self.news: list[messages.ToMaster] | None = None
-        self._random = random
+        self._random_bits = random_bits
 
     def new_uuid(self) -> uuid.UUID:
-        return uuid.UUID(int=self._random.getrandbits(128), version=4)
+        return uuid.UUID(int=self._random_bits(128), version=4)
 
     def emit(self, effect: Effect) -> None:
         self.effects.append(effect)

@@ -13,6 +13,9 @@ class Ending(NamedTuple):
     message: str | None = None
 
 
+KILLED = Ending()
+
+
 def is_capable(framework: mesos.FrameworkInfo, capability: str) -> bool:
     return any(entry.type == capability for entry in framework.capabilities)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from runrig.agent.core.placement import volumes_in
-from runrig.agent.core.statuses import Ending
+from runrig.agent.core.statuses import KILLED, Ending
 from runrig.agent.core.updates import UpdateStream
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
     from runrig.agent.core.container import Container
     from runrig.agent.core.framework import Framework
+
+_log = logging.getLogger(__name__)
 
 
 class Task:
@@ -35,11 +38,7 @@ class Task:
     def ended(self) -> bool:
         return self.updates.ended
 
-    def kill(
-        self,
-        policy: mesos.KillPolicy | None = None,
-        ending: Ending = Ending(),  # noqa: B008 (a tuple)
-    ) -> None:
+    def kill(self, policy: mesos.KillPolicy | None = None, ending: Ending = KILLED) -> None:
         if self.container and not self.ended:
             self.expect(ending)
             self.container.kill(self, policy)
@@ -70,6 +69,7 @@ class Task:
             timestamp=status.timestamp or context.unix_time,
             container_status=container.status_with(status.container_status) if container else None,
         )
+        _log.debug("Task %r of framework %s is in %s", self.id, self.framework.id, status.state)
         self._history.pop(status.state, None)
         self._history[status.state] = status
         self.updates.add(status)
@@ -79,7 +79,7 @@ class Task:
                 container.release(self)
 
     def record(self) -> mesos.Task:
-        info, latest = self.info, self.updates.oldest or self._latest_status()
+        info, latest = self.info, self.updates.oldest or self._history.get(self.state)
         return mesos.Task(
             info.name,
             info.task_id,
@@ -97,9 +97,6 @@ class Task:
             user=info.command.user if info.command else None,
             limits=info.limits,
         )
-
-    def _latest_status(self) -> mesos.TaskStatus | None:
-        return self._history.get(self.state)
 
     def _with_cause_of_kill(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
         ending = self.ending

@@ -1,0 +1,44 @@
+"""Usage: crash.py STEP MOMENT COMMAND FLAGS...
+
+Runs `runrig COMMAND FLAGS...`, which kills itself before or after one step of an operation.
+"""
+
+import os
+import runpy
+import signal
+import sys
+
+from runrig.agent.dialer import Dialer
+from runrig.agent.volumes import Directories
+from runrig.link.messages import OperationUpdate
+from runrig.store import SqliteStore
+
+STEPS = {
+    "resize": (Directories, "resize", lambda *_: True),
+    "erase": (Directories, "erase", lambda *_: True),
+    "commit": (
+        SqliteStore,
+        "commit",
+        lambda _, writes: "total" in writes and "declared" not in writes,
+    ),
+    "report": (Dialer, "_flush", lambda it: OperationUpdate in map(type, it._outbox)),
+}
+
+
+def arm(step, moment):
+    owner, name, is_the_step = STEPS[step]
+    original = getattr(owner, name)
+
+    def fatal(*arguments):
+        if not is_the_step(*arguments):
+            return original(*arguments)
+        if moment == "after":
+            original(*arguments)
+        return os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(owner, name, fatal)
+
+
+if __name__ == "__main__":
+    arm(sys.argv.pop(1), sys.argv.pop(1))
+    runpy.run_module("runrig", run_name="__main__")
