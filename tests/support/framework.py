@@ -164,9 +164,12 @@ class Framework:
         assert not found, f"unexpected offer: {found}"
         assert not self.stream.ended, "the subscription ended"
 
-    def _answer(self, kind, offer, refuse, **body):
+    def forget(self, offer):
         for offer_id in offer.ids:
             self._held.pop(offer_id["value"], None)
+
+    def _answer(self, kind, offer, refuse, **body):
+        self.forget(offer)
         self.send(kind, offer_ids=offer.ids, filters={"refuse_seconds": refuse}, **body)
 
     def accept(self, offer, *operations, refuse=0):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from runrig.resources.amounts import ResourceError, scalar_text, to_thousandths
 from runrig.resources.bag import Resources
 from runrig.resources.kind import Kind
-from runrig.resources.names import id_problem
 from runrig.resources.wire_format import Messages, from_wire
 from runrig.wire import mesos
 
@@ -107,9 +106,7 @@ def _check_new_volumes(volumes: Resources, count: int, total: Resources) -> None
         raise ResourceError("volumes has an empty volume, or one volume twice")
     taken = {(kind.role, kind.volume_id) for kind in total}
     for kind in volumes:
-        if problem := id_problem(kind.volume_id or "", "disk.persistence.id") or mount_problem(
-            kind
-        ):
+        if problem := mount_problem(kind):
             raise ResourceError(problem)
         if kind.disk and kind.disk.volume and kind.disk.volume.mode == "RO":
             raise ResourceError(f"{kind} cannot be created read-only")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runrig.resources.amounts import Items, Ranges, ResourceError, to_thousandths
 from runrig.resources.bag import Resources
 from runrig.resources.kind import Kind, Reservations
-from runrig.resources.names import is_within, role_problem
+from runrig.resources.names import id_problem, is_within, role_problem
 from runrig.wire import mesos
 
 Messages = tuple[mesos.Resource, ...]
@@ -134,6 +134,8 @@ def _check_disk(
     if disk.volume and disk.volume.source:
         raise ResourceError("disk.volume.source is not supported")
     if disk.persistence:
+        if problem := id_problem(disk.persistence.id, "disk.persistence.id"):
+            raise ResourceError(problem)
         if not reservations:
             raise ResourceError("a persistent volume must be made of reserved disk")
     elif disk.volume or not disk.source:

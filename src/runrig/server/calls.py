@@ -11,7 +11,6 @@ from runrig.wire._schema import WireMessage
 from runrig.wire.codec import JSON, PROTOBUF, MediaType
 
 _Call = TypeVar("_Call", bound=WireMessage)
-_Body = TypeVar("_Body")
 _MEDIA_TYPES = {JSON.encode(): JSON, PROTOBUF.encode(): PROTOBUF}
 
 
@@ -25,13 +24,6 @@ def read_call(request: Request, message: type[_Call]) -> _Call:
         return codec.decode(message, request.body, media_type)
     except codec.WireError as error:
         raise Refusal(f"The call is malformed: {error}") from None
-
-
-def required(body: _Body | None, field: str) -> _Body:
-    """A field that the schema lets be absent, but that this call needs."""
-    if body is None:
-        raise Refusal(f"The call needs the field {field!r}")
-    return body
 
 
 def answer_type(request: Request) -> MediaType:

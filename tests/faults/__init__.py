@@ -1,0 +1,1 @@
+"""Faults that users of other cluster managers have reported, and bad input."""
