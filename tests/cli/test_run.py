@@ -132,3 +132,14 @@ def test_it_runs_with_no_stdout_at_all():
 )
 def test_our_own_errors_give_125(arguments, expected):
     assert expected in refusal("run", *arguments.split(), exit_code=125)
+
+
+def test_an_empty_program_name_is_refused():
+    assert "is empty" in refusal(*RUN, "--", "", exit_code=125)
+
+
+def test_a_temporary_directory_that_the_apis_cannot_name_is_refused(tmp_path):
+    (directory := tmp_path / "\udcff").mkdir()
+    env = {"TMPDIR": str(directory)}
+    assert "change TMPDIR" in refusal(*RUN, "--", "true", env=env, exit_code=125)
+    directory.rmdir()

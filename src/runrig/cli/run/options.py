@@ -33,6 +33,8 @@ def job_from(arguments: list[str]) -> Job:
     if not (command or "--help" in arguments or "-h" in arguments):
         raise CommandError("put the command after --, as in: runrig run --local -- echo hello")
     options = _parser().parse_args(arguments[:split])
+    if not command[0]:
+        raise CommandError("the program's name, after --, is empty")
     if not options.local:
         raise CommandError("without --local this needs a job queue, which this release lacks")
     return Job(

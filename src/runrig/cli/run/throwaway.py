@@ -24,6 +24,8 @@ def run(job: Job) -> int:
     _fill_closed_standard_streams()
     logs.configure("run", "ERROR")
     try:
+        if not tempfile.gettempdir().isprintable():
+            raise CommandError("the temporary directory's name is not UTF-8 text; change TMPDIR")
         return process.run(_run(job))
     except (ClientError, OSError) as error:
         raise CommandError(f"the throwaway cluster failed: {error}") from None
