@@ -28,12 +28,14 @@ class Rows:
     items: Sequence[Any]
     render: Callable[[Any], Any] | None = None
     nested: bool = False
+    render_json: Callable[[Any], Any] | None = None  # If JSON differs from protobuf.
 
-    def slices(self) -> Iterator[Sequence[Any]]:
+    def slices(self, *, json: bool) -> Iterator[Sequence[Any]]:
         size = 1 if self.nested else _ROWS_PER_SLICE
+        render = (self.render_json if json else None) or self.render
         for start in range(0, len(self.items), size):
             items = self.items[start : start + size]
-            yield list(map(self.render, items)) if self.render else items
+            yield list(map(render, items)) if render else items
 
 
 def v0_reply(request: Request, document: Document | Rows) -> Reply:
@@ -92,7 +94,7 @@ def _holds_rows(value: Any) -> bool:
 def _json_pieces(value: Any) -> Iterator[bytes]:
     if isinstance(value, Rows):
         yield b"["
-        for number, rows in enumerate(value.slices()):
+        for number, rows in enumerate(value.slices(json=True)):
             yield b"," if number else b""
             yield from _json_pieces(rows[0]) if value.nested else [_json.encode(rows)[1:-1]]
         yield b"]"
@@ -117,7 +119,7 @@ def _protobuf_pieces(
     pieces = [_protobuf.encode(message, small)]
     for key, value in document.items():
         if isinstance(value, Rows):
-            for rows in value.slices():
+            for rows in value.slices(json=False):
                 pieces.append(_protobuf.encode(message, {key: rows}))
                 yield b""
         elif key not in small:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import astuple, replace
+
 from runrig.master.api.accounts import RoleView, role_views
 from runrig.master.core import maintenance
 from runrig.master.core.cluster import Cluster
@@ -62,9 +64,19 @@ def _frameworks(cluster: Cluster) -> Document:
 def _agents(cluster: Cluster) -> Document:
     views = [AgentView.of(cluster, agent) for agent in cluster.agents.values()]
     return {
-        "agents": Rows(views, AgentView.message),
+        "agents": Rows(views, AgentView.message, render_json=_agent_in_json),
         "recovered_agents": Rows(list(cluster.expected_agents.values())),
     }
+
+
+class _AgentInfoInJson(mesos.AgentInfo, frozen=True):
+    """Mesos's JSON has this field of the v0 message, although the v1 schema does not."""
+
+    checkpoint: bool = False
+
+
+def _agent_in_json(view: AgentView) -> Response.GetAgents.Agent:
+    return replace(view.message(), agent_info=_AgentInfoInJson(*astuple(view.info), True))
 
 
 def _operations(cluster: Cluster) -> Document:

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator
 
+from msgspec.structs import asdict, replace
+
 from runrig.allocation.filters import refusal_seconds
 from runrig.allocation.ledger import Offer
 from runrig.errors import Refusal
@@ -11,8 +13,9 @@ from runrig.master.core.cluster import Cluster
 from runrig.master.core.outbox import offer_message
 from runrig.master.core.records import Agent, Framework
 from runrig.master.core.task_validation import check_stamps, unsupported
-from runrig.resources import Resources
+from runrig.resources import Format, Resources
 from runrig.resources.conversions import RESIZES, Conversion
+from runrig.resources.wire_format import restyle
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event
 
@@ -128,8 +131,21 @@ def _perform(
         raise Refusal(
             f"{operation.type} needs {conversion.before}, but what is left of the offer is {left}"
         )
-    operations.apply(cluster, agent, operation, conversion, framework)
+    operations.apply(cluster, agent, _stamped(operation, role), conversion, framework)
     return left - conversion.before if operation.type in RESIZES else conversion.applied_to(left)
+
+
+def _stamped(operation: Operation, role: str) -> Operation:
+    """With every resource in the refined format, and with `allocation_info`."""
+    field = str(operation.type).lower()
+    body = getattr(operation, field)
+    changes: dict[str, object] = {}
+    for name, value in asdict(body).items():
+        if isinstance(value, tuple):
+            changes[name] = restyle(value, Format.REFINED, role)
+        elif isinstance(value, mesos.Resource):
+            (changes[name],) = restyle((value,), Format.REFINED, role)
+    return replace(operation, **{field: replace(body, **changes)})
 
 
 def _check_rights(

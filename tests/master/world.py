@@ -1,0 +1,362 @@
+"""The master's core under a hand-driven clock, with model agents and frameworks around it."""
+
+import itertools
+import json
+from collections import deque
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runrig.link import messages
+from runrig.master.config import MasterConfig
+from runrig.master.core import agents, frameworks, operator_calls, scheduler_calls, turns
+from runrig.master.core.cluster import Cluster
+from runrig.master.core.outbox import Batch, Outbox
+from runrig.resources import from_wire, to_wire
+from runrig.resources.conversions import RESIZES, conversion_of
+from runrig.resources.text import parse_attributes, parse_resources
+from runrig.wire import codec, master, mesos, scheduler
+from runrig.wire.states import TERMINAL_TASK_STATES
+from tests.support.builders import ident, launch, scalars, tagged
+
+EVERYTHING = ("MULTI_ROLE", "RESERVATION_REFINEMENT", "SHARED_RESOURCES", "PARTITION_AWARE")
+
+
+def decode(message, document):
+    return codec.decode(message, json.dumps(document).encode())
+
+
+def plain(message):
+    return json.loads(codec.encode(message))
+
+
+class World:
+    """Keyword arguments are the master's flags."""
+
+    def __init__(self, **flags):
+        self.config = MasterConfig(work_dir=Path("unused"), **flags)
+        self.disk, self.disk_failure = {}, None
+        self.agents, self.frameworks = [], []
+        self.serials = itertools.count(1)
+        self.on_offers = lambda offers: None
+        self.cluster = None
+        self.restart()
+
+    @property
+    def ledger(self):
+        return self.cluster.allocator.ledger
+
+    def restart(self):
+        now = self.cluster.now if self.cluster else 1_000_000.0
+        self.cluster = Cluster(
+            self.config, mesos.MasterInfo(f"M{next(self.serials)}", 0, 5050), now
+        )
+        self.links, self.streams = {}, {}
+        for agent in self.agents:
+            agent.link = None
+            agent.inbox.clear()
+        for framework in self.frameworks:
+            framework.stream = None
+            framework.offers.clear()
+        turns.recover(self.cluster, self.disk)
+
+    def agent(self, resources="cpus:4;mem:1024", attributes=""):
+        self.agents.append(agent := ModelAgent(self, resources, attributes))
+        agent.connect()
+        self.settle()
+        return agent
+
+    def framework(self, *roles, capabilities=(), suppressed=False, **info):
+        self.frameworks.append(framework := ModelFramework(self, roles, capabilities, info))
+        framework.subscribe(suppressed_roles=roles if suppressed else [])
+        self.settle()
+        return framework
+
+    def operate(self, kind, **body):
+        """Returns a list that comes to hold the answer: None, or a Refusal."""
+        call, answers = decode(master.Call, tagged(kind, **body)), []
+        on_agent = kind in operator_calls.ON_AN_AGENT
+        change = operator_calls.change_agent if on_agent else operator_calls.change_registry
+        change(self.cluster, call, answers.append)
+        self.settle()
+        return answers
+
+    def advance(self, seconds):
+        end = self.cluster.now + seconds
+        self.settle()
+        while (due := turns.next_deadline(self.cluster)) <= end:
+            self.cluster.now = max(self.cluster.now, due)
+            self.settle()
+        self.cluster.now = end
+
+    def settle(self):
+        """Run until nothing more can happen at this moment."""
+        for _ in range(10_000):
+            before = set(self.cluster.allocator.offers)
+            turns.take_turn(self.cluster)
+            self.on_offers(
+                [o for o in self.cluster.allocator.offers.values() if o.id not in before]
+            )
+            busy = self._deliver()
+            for agent in self.agents:
+                while agent.inbox and not agent.paused:
+                    agent.obey(agent.inbox.popleft())
+                    busy = True
+            if not busy and turns.next_deadline(self.cluster) > self.cluster.now:
+                return
+        raise AssertionError("the master never comes to rest")
+
+    def _deliver(self):
+        outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
+        for link, orders in outbox.orders.items():
+            if link in self.links:
+                self.links[link].inbox.extend(orders)
+        for link in outbox.closed_links:
+            if link in self.links:
+                self.links[link].inbox.append(None)
+        for stream, events in outbox.events.items():
+            for event in events if stream in self.streams else ():
+                for one in map(event.render, event.items) if isinstance(event, Batch) else [event]:
+                    self.streams[stream].receive(one)
+        for stream in outbox.closed_streams:
+            if stream in self.streams and self.streams[stream].stream == stream:
+                self.streams[stream].disconnect()
+        for commit in outbox.commits:
+            if not self.disk_failure:
+                self.disk = {k: v for k, v in (self.disk | commit.writes).items() if v is not None}
+            commit.done(self.disk_failure)
+        return outbox != Outbox()
+
+
+class ModelAgent:
+    """It runs a task until told to `finish` it. While `paused` its orders wait in `inbox`."""
+
+    def __init__(self, world, resources, attributes):
+        self.world, self.link, self.paused = world, None, False
+        self.total = parse_resources(resources).resources("*")
+        name = f"host{next(world.serials)}"
+        self.info = mesos.AgentInfo(name, 5051, to_wire(self.total), parse_attributes(attributes))
+        self.inbox, self.obeyed = deque(), []
+        self.frameworks, self.tasks, self.executors, self.operations = {}, {}, {}, {}
+        self.updates = {}
+        self.refuses_resizes = self.ignores_kills = False
+
+    @property
+    def id(self):
+        return self.info.id.value
+
+    def connect(self):
+        self.disconnect()
+        self.link = next(self.world.serials)
+        self.world.links[self.link] = self
+        held = (self.frameworks, self.executors, self.tasks, self.operations)
+        truth = [tuple(part.values()) for part in held]
+        self.send(messages.Register(self.info, "127.0.0.1", to_wire(self.total), *truth))
+
+    def disconnect(self):
+        if self.link:
+            del self.world.links[self.link]
+            agents.link_closed(self.world.cluster, self.link)
+        self.link = None
+        self.inbox.clear()
+
+    def crash(self):
+        self.disconnect()
+        self.tasks, self.executors, self.updates = {}, {}, {}
+
+    def send(self, message):
+        if self.link:
+            agents.receive(self.world.cluster, self.link, [message])
+
+    def running(self):
+        return [key for key, task in self.tasks.items() if task.state not in TERMINAL_TASK_STATES]
+
+    def finish(self, key, state="TASK_FINISHED", **fields):
+        self.tasks[key] = task = replace(self.tasks[key], state=state)
+        uuid = next(self.world.serials).to_bytes(16)
+        status = mesos.TaskStatus(task.task_id, state, agent_id=self.info.id, uuid=uuid, **fields)
+        self.updates.setdefault(key, deque()).append(status)
+        self._repeat(key)
+
+    def exit_executor(self, key):
+        for task_key in self.running():
+            if (task_key[0], self.tasks[task_key].executor_id) == (
+                key[0],
+                mesos.ExecutorID(key[1]),
+            ):
+                self.finish(task_key, "TASK_FAILED")
+        del self.executors[key]
+        self.send(messages.ExecutorExited(*key, 0))
+
+    def _repeat(self, key):
+        if self.updates.get(key):
+            self.send(messages.StatusUpdate(key[0], self.updates[key][0], self.tasks[key].state))
+
+    def obey(self, order):
+        self.obeyed.append(order)
+        match order:
+            case None:
+                self.disconnect()
+            case messages.Registered() | messages.UpdateFramework():
+                if isinstance(order, messages.Registered):
+                    self.info = replace(self.info, id=mesos.AgentID(order.agent_id))
+                for key in list(self.updates):
+                    self._repeat(key)
+                for uuid, operation in list(self.operations.items()):
+                    self.send(messages.OperationUpdate(uuid, operation.latest_status))
+            case messages.Ping():
+                self.send(messages.Pong())
+            case messages.Launch():
+                self._launch(order)
+            case messages.Kill(framework_id=framework_id, task_id=task_id):
+                if (framework_id, task_id) in self.running() and not self.ignores_kills:
+                    self.finish((framework_id, task_id), "TASK_KILLED")
+            case messages.Drain():
+                for key in self.running():
+                    self.finish(key, "TASK_KILLED", reason="REASON_AGENT_DRAINING")
+            case messages.Acknowledge():
+                self._acknowledge((order.framework_id, order.task_id), order.uuid)
+            case messages.ShutdownFramework(framework_id=framework_id):
+                for held in (self.tasks, self.executors, self.updates):
+                    for key in [key for key in held if key[0] == framework_id]:
+                        del held[key]
+                self.send(messages.FrameworkEnded(framework_id))
+            case messages.ApplyOperation():
+                self._apply(order)
+            case messages.AcknowledgeOperation():
+                self.operations.pop(order.uuid, None)
+            case messages.Shutdown():
+                self.crash()
+                self.info = replace(self.info, id=None)
+
+    def _launch(self, order):
+        framework_id = order.framework.id
+        self.frameworks[framework_id.value] = order.framework
+        for info in order.tasks:
+            executor_id = info.executor and info.executor.executor_id
+            if executor_id and executor_id.value in order.new_executors:
+                self.executors[framework_id.value, executor_id.value] = info.executor
+            key = (framework_id.value, info.task_id.value)
+            self.tasks[key] = mesos.Task(
+                info.name,
+                info.task_id,
+                framework_id,
+                self.info.id,
+                "TASK_STAGING",
+                executor_id,
+                info.resources,
+            )
+            crossed = executor_id and (key[0], executor_id.value) not in self.executors
+            self.finish(key, "TASK_DROPPED" if crossed else "TASK_RUNNING")
+
+    def _acknowledge(self, key, uuid):
+        if (waiting := self.updates.get(key)) and waiting[0].uuid == uuid:
+            if waiting.popleft().state in TERMINAL_TASK_STATES:
+                del self.tasks[key], self.updates[key]
+            self._repeat(key)
+
+    def _apply(self, order):
+        info = order.operation
+        refused = self.refuses_resizes and info.type in RESIZES
+        if not refused:
+            self.total = conversion_of(info, self.total).applied_to(self.total)
+        uuid = mesos.UUID(next(self.world.serials).to_bytes(16)) if info.id else None
+        state = "OPERATION_FAILED" if refused else "OPERATION_FINISHED"
+        status = mesos.OperationStatus(state, info.id, uuid=uuid, agent_id=self.info.id)
+        if info.id:
+            owner = mesos.FrameworkID(order.framework_id)
+            self.operations[order.uuid] = mesos.Operation(
+                info, status, mesos.UUID(order.uuid), owner
+            )
+        self.send(messages.OperationUpdate(order.uuid, status))
+
+
+class ModelFramework:
+    """It acknowledges everything, and holds `offers` until told to answer them."""
+
+    def __init__(self, world, roles, capabilities, info):
+        self.world, self.stream = world, None
+        kinds = [{"type": kind} for kind in (*EVERYTHING, *capabilities)]
+        defaults = {"user": "u", "name": "n", "failover_timeout": 1e6, "checkpoint": True}
+        self.info = defaults | {"roles": list(roles), "capabilities": kinds} | info
+        self.offers, self.events, self.statuses = {}, [], {}
+
+    @property
+    def id(self):
+        return self.info["id"]["value"]
+
+    def subscribe(self, **body):
+        self.stream = f"stream{next(self.world.serials)}"
+        self.world.streams[self.stream] = self
+        self.offers.clear()
+        call = decode(scheduler.Call.Subscribe, {"framework_info": self.info} | body)
+        frameworks.subscribe(self.world.cluster, self.stream, call)
+
+    def disconnect(self):
+        if self.stream:
+            del self.world.streams[self.stream]
+            frameworks.stream_closed(self.world.cluster, self.stream)
+        self.stream = None
+        self.offers.clear()
+
+    def receive(self, event):
+        self.events.append(event)
+        if event.subscribed:
+            self.info["id"] = ident(event.subscribed.framework_id.value)
+        elif event.offers:
+            self.offers |= {offer.id.value: offer for offer in event.offers.offers}
+        elif event.rescind:
+            self.offers.pop(event.rescind.offer_id.value, None)
+        elif event.update:
+            status = self.statuses[event.update.status.task_id.value] = event.update.status
+            if status.uuid:
+                fields = plain(status)
+                self._acknowledge("ACKNOWLEDGE", fields, "task_id", fields["uuid"])
+        elif (update := event.update_operation_status) and update.status.uuid:
+            fields = plain(update.status)
+            self._acknowledge(
+                "ACKNOWLEDGE_OPERATION_STATUS", fields, "operation_id", fields["uuid"]["value"]
+            )
+
+    def _acknowledge(self, kind, status, subject, uuid):
+        if self.world.cluster.streams.get(self.stream):
+            self.send(kind, agent_id=status["agent_id"], uuid=uuid, **{subject: status[subject]})
+
+    def send(self, kind, **body):
+        """Make a call, and leave the world to be settled later."""
+        call = decode(scheduler.Call, tagged(kind, **body) | {"framework_id": self.info["id"]})
+        cluster = self.world.cluster
+        scheduler_calls.perform(cluster, scheduler_calls.caller(cluster, call, self.stream), call)
+
+    def call(self, kind, **body):
+        self.send(kind, **body)
+        self.world.settle()
+
+    def answer(self, offers, *operations, refuse=0):
+        ids = [ident(offer.id.value) for offer in offers]
+        for offer in offers:
+            self.offers.pop(offer.id.value, None)
+        filters = {"refuse_seconds": refuse}
+        self.call("ACCEPT", offer_ids=ids, operations=list(operations), filters=filters)
+
+    def held(self, agent=None):
+        return [o for o in self.offers.values() if agent is None or o.agent_id.value == agent.id]
+
+    def amount(self, name, agent=None):
+        return sum(from_wire(o.resources).scalars.get(name, 0) for o in self.held(agent)) / 1000
+
+    def task(self, offer, resources, **fields):
+        name = f"task{next(self.world.serials)}"
+        command = {} if "executor" in fields else {"command": {"value": "work"}}
+        placed = {"name": name, "task_id": ident(name), "agent_id": ident(offer.agent_id.value)}
+        return placed | {"resources": resources} | command | fields
+
+    def launch(self, count=1, agent=None, cpus=1, mem=64, refuse=0, **fields):
+        """Launch on the offers of one agent, and return the tasks' ids."""
+        first = self.held(agent)[0]
+        offers = [offer for offer in self.held() if offer.agent_id == first.agent_id]
+        tasks = [self.task(first, scalars(cpus=cpus, mem=mem), **fields) for _ in range(count)]
+        self.answer(offers, launch(*tasks), refuse=refuse)
+        names = [task["name"] for task in tasks]
+        assert all(self.statuses[name].state == "TASK_RUNNING" for name in names), self.statuses
+        return names
