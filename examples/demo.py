@@ -3,24 +3,23 @@
 import contextlib
 import getpass
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from runrig.client import Operator, Scheduler, Unreachable, command_task, scalars, totals
+from runrig.client import Operator, Scheduler, command_task, scalars, totals
 from runrig.wire.mesos import FrameworkInfo, Offer, TaskStatus
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 CPUS = 4
 WEIGHTS = {"vision": 3, "speech": 1}
-TASKS_EACH = 9
-COMMAND = "sleep 0.6"
+TASKS_EACH = 6
+COMMAND = "sleep 1"
 PATIENCE_SECONDS = 60
 
 
@@ -60,52 +59,40 @@ class Team:
 
 @contextlib.contextmanager
 def local_cluster() -> Iterator[str]:
-    """The master's address, once its agent has joined."""
-    with tempfile.TemporaryDirectory(prefix="runrig-demo-") as folder, socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))  # Keeps a free port from everyone but the master.
-        port = holder.getsockname()[1]
-        flags = [f"--port={port}", f"--work_dir={folder}", f"--resources=cpus:{CPUS};mem:1024"]
+    """The master's address, which `runrig local` prints once its agent has joined."""
+    with tempfile.TemporaryDirectory(prefix="runrig-demo-") as folder:
+        flags = ["--port=0", f"--work_dir={folder}", f"--resources=cpus:{CPUS};mem:1024"]
+        command = [sys.executable, "-m", "runrig", "local", *flags]
         log = Path(folder, "log")
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "runrig", "local", *flags], stdout=output, stderr=output
-            )
-        try:
-            if not wait_for_agent(f"127.0.0.1:{port}", process):
-                sys.exit(f"The cluster did not start:\n{log.read_text()}")
-            yield f"127.0.0.1:{port}"
-        finally:
-            process.terminate()
-            process.wait()
+        with (
+            log.open("w") as errors,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+        ):
+            try:
+                if not (address := process.stdout and process.stdout.readline().strip()):
+                    sys.exit(f"The cluster did not start:\n{log.read_text()}")
+                yield address
+            finally:
+                process.terminate()
 
 
-def wait_for_agent(master: str, process: subprocess.Popen[bytes]) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    with Operator(master) as operator:
-        while process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(Unreachable):
-                if operator.agents().agents:
-                    return True
-            time.sleep(0.05)
-    return False
-
-
-def report_shares(operator: Operator, teams: list[Team]) -> None:
-    """Print who holds the CPUs whenever that has changed and held for a moment."""
+def report_shares(operator: Operator, teams: list[Team], runs: list[Future[None]]) -> None:
+    """Print who holds the CPUs whenever the agent is full in a new way."""
     started = time.monotonic()
-    previous = shown = [0] * len(teams)
-    while any(len(team.ended) < TASKS_EACH for team in teams):
+    shown = [0] * len(teams)
+    while not all(run.done() for run in runs):
         if (elapsed := time.monotonic() - started) > PATIENCE_SECONDS:
             sys.exit("The tasks did not end in time.")
-        accounts = operator.accounts()
-        held = [accounts[team.role].allocated or {} for team in teams]
-        cpus = [round(each["cpus"].value) if "cpus" in each else 0 for each in held]
-        if cpus == previous != shown and any(cpus):
+        held = {
+            name: round(role.allocated["cpus"].value)
+            for name, role in operator.accounts().items()
+            if role.allocated
+        }
+        cpus = [held.get(team.role, 0) for team in teams]
+        if sum(cpus) == CPUS and cpus != shown:
             bars = (f"{t.role} {'#' * n:.<{CPUS}} {n}" for t, n in zip(teams, cpus, strict=True))
             print(f"  {elapsed:4.1f} s   CPUs allocated:   {'   '.join(bars)}", flush=True)
             shown = cpus
-        previous = cpus
         time.sleep(0.1)
 
 
@@ -115,15 +102,18 @@ def share(operator: Operator, master: str) -> list[Team]:
     assert agent_id
     operator.deactivate_agent(agent_id)  # So that neither has a head start.
     teams = [Team(role, master) for role in WEIGHTS]
+    runs = []
     with ThreadPoolExecutor() as threads, contextlib.ExitStack() as schedulers:
         for team in teams:
             schedulers.enter_context(team.scheduler)
-            threads.submit(team.run)
+            runs.append(threads.submit(team.run))
             team.subscribed.wait(PATIENCE_SECONDS)
             weight = WEIGHTS[team.role]
             print(f"Framework {team.role}, weight {weight}: {TASKS_EACH} tasks of `{COMMAND}`.")
         operator.reactivate_agent(agent_id)
-        report_shares(operator, teams)
+        report_shares(operator, teams, runs)
+    for run in runs:
+        run.result()  # Raises what the thread raised.
     return teams
 
 

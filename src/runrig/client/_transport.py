@@ -52,13 +52,15 @@ class Transport:
         self, call: WireMessage, headers: Mapping[str, str] | None = None
     ) -> tuple[Connection, http.client.HTTPResponse]:
         """A successful answer with its body unread. The caller must `release` the connection."""
-        try:
-            return self._ask_leader(
-                codec.encode(call, self._media_type), {**self._headers, **(headers or {})}
-            )
-        except Unreachable:
-            self._leader = self._given
-            raise
+        body, headers = codec.encode(call, self._media_type), {**self._headers, **(headers or {})}
+        if (leader := self._leader) != self._given:
+            try:
+                return self._post_following_redirects(leader, body, headers)
+            except Unreachable as error:
+                self._leader = self._given
+                if error.outcome_unknown:
+                    raise
+        return self._post_following_redirects(self._given, body, headers)
 
     def decode(self, message: type[_Message], data: bytes) -> _Message:
         try:
@@ -89,10 +91,9 @@ class Transport:
     def _call_once(self, call: WireMessage, headers: Mapping[str, str] | None) -> bytes:
         return self._finish(*self.open(call, headers))
 
-    def _ask_leader(
-        self, body: bytes, headers: Mapping[str, str]
+    def _post_following_redirects(
+        self, address: Address, body: bytes, headers: Mapping[str, str]
     ) -> tuple[Connection, http.client.HTTPResponse]:
-        address = self._leader
         for _ in range(MAX_REDIRECTS + 1):
             connection = self._acquire(address)
             try:

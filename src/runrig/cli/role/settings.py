@@ -59,8 +59,8 @@ def parse_weight(text: str) -> float:
         weight = float(text)
     except ValueError:
         weight = math.nan
-    if not 0 < weight < math.inf:
-        raise ValueError("write a number above 0")
+    if not 1e-9 <= weight <= 1e9:  # What the master takes.
+        raise ValueError("write a number above 0, from 1e-9 to 1e9")
     return weight
 
 

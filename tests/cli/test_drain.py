@@ -1,0 +1,61 @@
+"""`runrig drain` and `runrig undrain`."""
+
+import pytest
+
+from tests.cli.operating import Shell
+from tests.support.waiting import settles
+
+
+@pytest.fixture
+def shell(cluster):
+    return Shell(cluster.start())
+
+
+def states(shell):
+    return [agent["state"] for agent in shell.json("status")["agents"]]
+
+
+def test_tasks_run_on_and_nothing_starts_until_undrain(cluster, shell, job):
+    framework, host = cluster.framework(), cluster.agent.hostname
+    task = framework.start(job.command)
+    assert "run on" in shell.ok("drain", host)
+    assert states(shell) == ["draining"]
+    job.finish()
+    framework.status(task, "TASK_FINISHED")
+    settles(lambda: states(shell), ["drained"])
+    assert framework.held() == []
+    assert shell.ok("drain", host) == f"{host}: drained\n"
+
+    assert shell.ok("undrain", host) == f"{host}: back in service\n"
+    framework.offer(cpus=4)
+    assert shell.ok("undrain", host) == f"{host}: was not drained\n"
+
+
+def test_kill_ends_the_tasks_of_an_agent_that_is_draining(cluster, shell):
+    framework = cluster.framework()
+    task = framework.start()
+    shell.ok("drain", cluster.agent.id)
+    assert "being killed" in shell.ok("drain", "--kill", cluster.agent.id)
+    assert framework.status(task, "TASK_KILLED")["reason"] == "REASON_AGENT_DRAINING"
+    settles(lambda: states(shell), ["drained"])
+    shell.ok("undrain", cluster.agent.id)
+    assert states(shell) == ["active"]
+
+
+def test_a_host_means_all_its_agents_and_a_mistake_drains_none(cluster, shell):
+    host = cluster.agent.hostname
+    cluster.start_agent(hostname=host)
+    cluster.start_agent()
+    assert "'typo'" in shell.fails("drain", host, "typo")
+    assert "--deadline is not supported" in shell.fails("drain", host, "--deadline", "1h")
+    assert states(shell) == ["active"] * 3
+    shell.ok("drain", host.upper(), cluster.agent.id)
+    assert states(shell) == ["drained", "drained", "active"]
+
+
+def test_an_agent_stays_drained_through_restarts(cluster, shell):
+    shell.ok("drain", cluster.agent.hostname)
+    cluster.agent.kill()
+    cluster.master.restart()
+    cluster.agent.start()
+    settles(lambda: states(shell), ["drained"])

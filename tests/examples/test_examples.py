@@ -1,0 +1,98 @@
+"""The examples, run as their docstrings say."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.support.proxy import Proxy
+from tests.support.transport import HOST
+from tests.support.waiting import DEADLINE, eventually
+from tests.support.workloads import running
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@contextlib.contextmanager
+def started(name, *arguments, **environment):
+    with subprocess.Popen(
+        [sys.executable, "-u", EXAMPLES / name, *arguments],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def on(cluster):
+    return {"RUNRIG_MASTER": f"{HOST}:{cluster.master.port}"}
+
+
+def outcome(process):
+    lines = process.communicate(timeout=2 * DEADLINE)[0].splitlines()
+    return process.returncode, lines
+
+
+def test_the_framework_is_under_50_lines():
+    assert len((EXAMPLES / "framework.py").read_text().splitlines()) < 50
+
+
+def test_the_framework_runs_more_commands_than_fit_at_once(cluster, tmp_path):
+    cluster.start("cpus:1;mem:256")
+    commands = [f"touch {tmp_path}/{index}" for index in range(4)]
+    with started("framework.py", *commands, "false", **on(cluster)) as process:
+        code, lines = outcome(process)
+    assert code == 1
+    assert sorted(lines) == [*(f"task-{n} TASK_FINISHED" for n in range(4)), "task-4 TASK_FAILED"]
+    assert len(list(tmp_path.iterdir())) == 4
+    assert cluster.frameworks() == {}
+
+
+def test_the_framework_suppresses_when_idle_and_survives_the_master(cluster, job):
+    with (
+        Proxy(cluster.start().master.port) as proxy,
+        started("framework.py", job.command, RUNRIG_MASTER=proxy.address) as process,
+    ):
+        assert job.alive()
+        eventually(lambda: b'"SUPPRESS"' in proxy.sent)
+        cluster.master.restart()
+        eventually(lambda: b'"suppressed_roles":["*"]' in proxy.sent)
+        job.finish()
+        assert outcome(process) == (0, ["task-0 TASK_FINISHED"])
+
+
+def test_the_custom_executor_serves_all_tasks_from_one_process(cluster):
+    cluster.start()
+    with started("executor_framework.py", "2026", "97", "x", **on(cluster)) as process:
+        code, lines = outcome(process)
+    assert (code, lines[:2]) == (1, ["2026 = 2 x 1013", "97 = 97"])
+    assert lines[2].startswith("x failed: invalid literal")
+    (framework,) = eventually(lambda: cluster.agent.get("/state")["completed_frameworks"])
+    assert len(framework["completed_executors"]) == 1
+
+
+def test_the_demo_shows_both_frameworks_on_the_agent_and_cleans_up(tmp_path):
+    with started("demo.py", TMPDIR=str(tmp_path)) as process:
+        code, lines = outcome(process)
+    assert code == 0
+    assert any("vision #" in line and "speech #" in line for line in lines), lines
+    assert lines[-1].startswith("12 of 12 tasks finished")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_demo_leaves_nothing_behind(tmp_path):
+    with started("demo.py", TMPDIR=str(tmp_path)) as process:
+        next(line for line in process.stdout if "CPUs allocated" in line)
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGTERM)
+        assert outcome(process)[0] == 130
+    assert descendants
+    eventually(lambda: not any(running(each.pid) for each in descendants))
+    assert list(tmp_path.iterdir()) == []
