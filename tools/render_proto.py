@@ -38,7 +38,8 @@ def _file(file: FileDescriptorProto) -> Iterator[str]:
     yield f"package {file.package};"
     if file.dependency:
         yield ""
-    yield from (f'import "{path}";' for path in file.dependency)
+    for index, path in enumerate(file.dependency):
+        yield f'import {"public " * (index in file.public_dependency)}"{path}";'
     scope = f".{file.package}"
     for enum in file.enum_type:
         yield from ["", *_enum(enum, scope)]

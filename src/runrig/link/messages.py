@@ -18,6 +18,15 @@ class _Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag=Tr
     pass
 
 
+class Standing(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """What preemption needs to know of a task, beyond its `Task` message."""
+
+    framework_id: str
+    task_id: str
+    priority: int = 0
+    gang_id: str | None = None
+
+
 class Register(_Message, frozen=True):
     """The first message on a connection. `info.id` is set if the agent has been given one."""
 
@@ -29,6 +38,7 @@ class Register(_Message, frozen=True):
     # Each task until its last update is acknowledged. `state` is the latest that the agent knows.
     tasks: tuple[mesos.Task, ...] = ()
     operations: tuple[mesos.Operation, ...] = ()  # Those whose outcome is not yet acknowledged.
+    standings: tuple[Standing, ...] = ()  # Of the tasks that have a priority or a gang_id.
 
 
 class StatusUpdate(_Message, frozen=True):
@@ -124,6 +134,25 @@ class Kill(_Message, frozen=True):
     kill_policy: mesos.KillPolicy | None = None
 
 
+class Notice(_Message, frozen=True):
+    """Send the task its `notice_signal`, if it has one. However often asked, only once."""
+
+    framework_id: str
+    task_id: str
+
+
+class Preempt(_Message, frozen=True):
+    """Kill the task, and destroy its container if it outlasts its kill policy or `max_grace`.
+
+    It ends as TASK_KILLED with REASON_CONTAINER_PREEMPTED and this message, unless it finishes.
+    """
+
+    framework_id: str
+    task_id: str
+    message: str
+    max_grace: float
+
+
 class Acknowledge(_Message, frozen=True):
     framework_id: str
     task_id: str
@@ -190,6 +219,8 @@ ToAgent = (
     | Ping
     | Launch
     | Kill
+    | Notice
+    | Preempt
     | Acknowledge
     | ShutdownExecutor
     | ShutdownFramework

@@ -18,6 +18,7 @@ from runrig.flags.parsers import (
     integer,
 )
 from runrig.flags.resources import QUANTITY_OPTIONS, ROLES, WEIGHTS
+from runrig.preemption.config import PreemptionConfig
 from runrig.resources import Quantities
 from runrig.server.config import ServerConfig
 
@@ -25,7 +26,7 @@ _NOWHERE = Path(os.devnull)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MasterConfig(ServerConfig):
+class MasterConfig(ServerConfig, PreemptionConfig):
     work_dir: Path = flag(
         _NOWHERE, PATH, "Where the registry is kept. Required, unless --registry=in_memory."
     )

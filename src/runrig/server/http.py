@@ -49,6 +49,8 @@ class HttpServer:
             raise StartupError(
                 f"cannot listen on {ip}:{port} ({cause}); change --ip or --port"
             ) from None
+        if not self._listener.sockets:  # The loop passes over a socket that it cannot make.
+            raise StartupError(f"cannot open a socket for {ip}:{port}; raise `ulimit -n`")
         return int(self._listener.sockets[0].getsockname()[1])
 
     def close(self) -> None:

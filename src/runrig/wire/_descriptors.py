@@ -13,6 +13,7 @@ from google.protobuf.descriptor_pb2 import (
 )
 
 from runrig.wire import (
+    _constraints,
     agent,
     allocator,
     executor,
@@ -29,6 +30,7 @@ from runrig.wire._schema import WireMessage
 # Each module's package and file, after those that it imports.
 _FILES = {
     google: ("google.protobuf", "google/protobuf/duration.proto"),
+    _constraints: ("mesos.v1.scheduler", "mesos/v1/scheduler/constraints.proto"),
     mesos: ("mesos.v1", "mesos/v1/mesos.proto"),
 } | {
     module: (f"mesos.v1.{name}", f"mesos/v1/{name}/{name}.proto")
@@ -69,13 +71,16 @@ def _file(module: ModuleType) -> FileDescriptorProto:
     package, path = _FILES[module]
     used: set[ModuleType] = set()
     messages = [_message(m, used) for m in _messages_in(module) if _home(m) is module]
+    imports = sorted(_FILES[other][1] for other in used - {module})
     return FileDescriptorProto(
         name=path,
         package=package,
         syntax="proto2",
         message_type=messages,
         enum_type=_enums_under(module, ""),
-        dependency=sorted(_FILES[other][1] for other in used - {module}),
+        dependency=imports,
+        # Whoever imports scheduler.proto finds there all that Mesos's has.
+        public_dependency=[imports.index(_FILES[_constraints][1])] if module is scheduler else [],
     )
 
 

@@ -50,9 +50,11 @@ CallType = Annotated[
         "DRAIN_AGENT",
         "DEACTIVATE_AGENT",
         "REACTIVATE_AGENT",
+        "GET_PREEMPTION",
+        "EXPLAIN",
         "GET_ACCOUNTS",
     ],
-    Enum("Call.Type", GET_ACCOUNTS=1002),
+    Enum("Call.Type", GET_PREEMPTION=1000),
 ]
 ResponseType = Annotated[
     Literal[
@@ -76,9 +78,11 @@ ResponseType = Annotated[
         "GET_MAINTENANCE_SCHEDULE",
         "GET_QUOTA",
         "GET_OPERATIONS",
+        "GET_PREEMPTION",
+        "EXPLAIN",
         "GET_ACCOUNTS",
     ],
-    Enum("Response.Type", GET_ACCOUNTS=1002),
+    Enum("Response.Type", GET_PREEMPTION=1000),
 ]
 EventType = Annotated[
     Literal[
@@ -94,6 +98,26 @@ EventType = Annotated[
         "HEARTBEAT",
     ],
     Enum("Event.Type"),
+]
+ReasonType = Annotated[
+    Literal[
+        "UNKNOWN",
+        "DISCONNECTED",
+        "SUPPRESSED",
+        "AGENT_UNAVAILABLE",
+        "CONSTRAINTS",
+        "TOO_BIG",
+        "TOO_SMALL",
+        "RESERVED_ELSEWHERE",
+        "AT_LIMIT",
+        "HELD_FOR_GUARANTEE",
+        "FILTERED",
+        "EARMARKED",
+        "OFFERED",
+        "TAKEN_BY_COVERED_TASKS",
+        "WAITING_ITS_TURN",
+    ],
+    Enum("Response.Explain.Reason.Type"),
 ]
 
 
@@ -158,6 +182,7 @@ class Call(WireMessage, frozen=True):
         agent_id: Annotated[mesos.AgentID, 1]
         max_grace_period: Annotated[Duration | None, 2] = None
         mark_gone: Annotated[bool | None, 3, Default(False)] = None
+        deadline: Annotated[mesos.DurationInfo | None, 1000] = None
 
     class DeactivateAgent(WireMessage, frozen=True):
         agent_id: Annotated[mesos.AgentID, 1]
@@ -180,6 +205,10 @@ class Call(WireMessage, frozen=True):
 
     class MarkAgentGone(WireMessage, frozen=True):
         agent_id: Annotated[mesos.AgentID, 1]
+
+    class Explain(WireMessage, frozen=True):
+        framework_id: Annotated[mesos.FrameworkID, 1]
+        request: Annotated[mesos.Request, 2]
 
     type: Annotated[CallType | None, 1] = None
     get_metrics: Annotated[Call.GetMetrics | None, 2] = None
@@ -204,6 +233,7 @@ class Call(WireMessage, frozen=True):
     mark_agent_gone: Annotated[Call.MarkAgentGone | None, 17] = None
     set_quota: Annotated[Call.SetQuota | None, 14] = None
     remove_quota: Annotated[Call.RemoveQuota | None, 15] = None
+    explain: Annotated[Call.Explain | None, 1001] = None
 
 
 class Response(WireMessage, frozen=True):
@@ -318,6 +348,28 @@ class Response(WireMessage, frozen=True):
     class GetQuota(WireMessage, frozen=True):
         status: Annotated[quota.QuotaStatus, 1]
 
+    class GetPreemption(WireMessage, frozen=True):
+        class Role(WireMessage, frozen=True):
+            name: Annotated[str, 1]
+            demand: Annotated[dict[str, mesos.Value.Scalar] | None, 2] = None
+            ideal_share: Annotated[dict[str, mesos.Value.Scalar] | None, 3] = None
+            debt: Annotated[dict[str, mesos.Value.Scalar] | None, 4] = None
+
+        victims: Annotated[tuple[scheduler.Victim, ...], 1] = ()
+        roles: Annotated[tuple[Response.GetPreemption.Role, ...], 2] = ()
+
+    class Explain(WireMessage, frozen=True):
+        class Reason(WireMessage, frozen=True):
+            type: Annotated[ReasonType | None, 1] = None
+            agents: Annotated[UInt32 | None, 2] = None
+            message: Annotated[str | None, 3] = None
+            roles: Annotated[tuple[str, ...], 4] = ()
+            framework_ids: Annotated[tuple[mesos.FrameworkID, ...], 5] = ()
+            until: Annotated[mesos.TimeInfo | None, 6] = None
+            largest: Annotated[tuple[mesos.Resource, ...], 7] = ()
+
+        reasons: Annotated[tuple[Response.Explain.Reason, ...], 1] = ()
+
     class GetAccounts(WireMessage, frozen=True):
         class Role(WireMessage, frozen=True):
             name: Annotated[str, 1]
@@ -351,6 +403,8 @@ class Response(WireMessage, frozen=True):
     get_maintenance_status: Annotated[Response.GetMaintenanceStatus | None, 17] = None
     get_maintenance_schedule: Annotated[Response.GetMaintenanceSchedule | None, 18] = None
     get_quota: Annotated[Response.GetQuota | None, 19] = None
+    get_preemption: Annotated[Response.GetPreemption | None, 1000] = None
+    explain: Annotated[Response.Explain | None, 1001] = None
     get_accounts: Annotated[Response.GetAccounts | None, 1002] = None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from runrig.wire import mesos
-from runrig.wire._schema import WireMessage
+from runrig.wire._schema import Default, WireMessage
 
 
 class QuotaInfo(WireMessage, frozen=True):
@@ -24,6 +24,9 @@ class QuotaConfig(WireMessage, frozen=True):
     role: Annotated[str, 1]
     guarantees: Annotated[dict[str, mesos.Value.Scalar] | None, 2] = None
     limits: Annotated[dict[str, mesos.Value.Scalar] | None, 3] = None
+    preemptible: Annotated[bool | None, 1000, Default(True)] = None
+    grace_seconds: Annotated[float | None, 1001] = None
+    min_run_seconds: Annotated[float | None, 1002] = None
 
 
 class QuotaStatus(WireMessage, frozen=True):

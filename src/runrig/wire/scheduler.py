@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 from runrig.wire import mesos
-from runrig.wire._schema import Enum, Int32, OneOf, UInt32, WireMessage
+from runrig.wire._constraints import AttributeConstraint as AttributeConstraint
+from runrig.wire._schema import Enum, Int32, UInt32, WireMessage
 
 EventType = Annotated[
     Literal[
@@ -21,14 +22,11 @@ EventType = Annotated[
         "INVERSE_OFFERS",
         "RESCIND_INVERSE_OFFER",
         "UPDATE_OPERATION_STATUS",
+        "PREEMPTION",
     ],
-    Enum("Event.Type"),
+    Enum("Event.Type", PREEMPTION=1000),
 ]
 ResponseType = Annotated[Literal["UNKNOWN", "RECONCILE_OPERATIONS"], Enum("Response.Type")]
-PseudoattributeType = Annotated[
-    Literal["UNKNOWN", "HOSTNAME", "REGION", "ZONE"],
-    Enum("AttributeConstraint.Selector.PseudoattributeType"),
-]
 CallType = Annotated[
     Literal[
         "UNKNOWN",
@@ -56,7 +54,23 @@ CallType = Annotated[
 ]
 
 
+class Victim(WireMessage, frozen=True):
+    task_id: Annotated[mesos.TaskID, 1]
+    agent_id: Annotated[mesos.AgentID, 2]
+    role: Annotated[str | None, 3] = None
+    resources: Annotated[tuple[mesos.Resource, ...], 4] = ()
+    seconds_left: Annotated[float | None, 5] = None
+    reason: Annotated[str | None, 6] = None
+    framework_id: Annotated[mesos.FrameworkID | None, 7] = None
+
+
 class Event(WireMessage, frozen=True):
+    class Preemption(WireMessage, frozen=True):
+        strict: Annotated[tuple[Victim, ...], 1] = ()
+        negotiable: Annotated[tuple[Victim, ...], 2] = ()
+        needed: Annotated[tuple[mesos.Request, ...], 3] = ()
+        valid_seconds: Annotated[float | None, 4] = None
+
     class Subscribed(WireMessage, frozen=True):
         framework_id: Annotated[mesos.FrameworkID, 1]
         heartbeat_interval_seconds: Annotated[float | None, 2] = None
@@ -104,6 +118,7 @@ class Event(WireMessage, frozen=True):
     message: Annotated[Event.Message | None, 6] = None
     failure: Annotated[Event.Failure | None, 7] = None
     error: Annotated[Event.Error | None, 8] = None
+    preemption: Annotated[Event.Preemption | None, 1000] = None
 
 
 class Response(WireMessage, frozen=True):
@@ -112,51 +127,6 @@ class Response(WireMessage, frozen=True):
 
     type: Annotated[ResponseType | None, 1] = None
     reconcile_operations: Annotated[Response.ReconcileOperations | None, 2] = None
-
-
-class AttributeConstraint(WireMessage, frozen=True):
-    class Selector(WireMessage, frozen=True):
-        pseudoattribute_type: Annotated[PseudoattributeType | None, 1, OneOf("selector")] = None
-        attribute_name: Annotated[str | None, 2, OneOf("selector")] = None
-
-    class Predicate(WireMessage, frozen=True):
-        class Exists(WireMessage, frozen=True):
-            pass
-
-        class NotExists(WireMessage, frozen=True):
-            pass
-
-        class TextEquals(WireMessage, frozen=True):
-            value: Annotated[str, 1]
-
-        class TextNotEquals(WireMessage, frozen=True):
-            value: Annotated[str, 1]
-
-        class TextMatches(WireMessage, frozen=True):
-            regex: Annotated[str, 1]
-
-        class TextNotMatches(WireMessage, frozen=True):
-            regex: Annotated[str, 1]
-
-        exists: Annotated[AttributeConstraint.Predicate.Exists | None, 1, OneOf("predicate")] = None
-        not_exists: Annotated[
-            AttributeConstraint.Predicate.NotExists | None, 2, OneOf("predicate")
-        ] = None
-        text_equals: Annotated[
-            AttributeConstraint.Predicate.TextEquals | None, 3, OneOf("predicate")
-        ] = None
-        text_not_equals: Annotated[
-            AttributeConstraint.Predicate.TextNotEquals | None, 4, OneOf("predicate")
-        ] = None
-        text_matches: Annotated[
-            AttributeConstraint.Predicate.TextMatches | None, 5, OneOf("predicate")
-        ] = None
-        text_not_matches: Annotated[
-            AttributeConstraint.Predicate.TextNotMatches | None, 6, OneOf("predicate")
-        ] = None
-
-    selector: Annotated[AttributeConstraint.Selector, 1]
-    predicate: Annotated[AttributeConstraint.Predicate, 2]
 
 
 class OfferConstraints(WireMessage, frozen=True):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from runrig.wire._schema import Default, Enum, WireMessage
+from runrig.wire import _constraints
+from runrig.wire._schema import Default, Enum, Int32, UInt32, WireMessage
 from runrig.wire.mesos._common import (
     URL,
     UUID,
@@ -49,8 +50,10 @@ FrameworkCapabilityType = Annotated[
         "MULTI_ROLE",
         "RESERVATION_REFINEMENT",
         "REGION_AWARE",
+        "PREEMPTION_AWARE",
+        "DEMAND_DRIVEN",
     ],
-    Enum("FrameworkInfo.Capability.Type"),
+    Enum("FrameworkInfo.Capability.Type", PREEMPTION_AWARE=1000),
 ]
 OperationType = Annotated[
     Literal[
@@ -102,6 +105,12 @@ class OfferFilters(WireMessage, frozen=True):
 class Request(WireMessage, frozen=True):
     agent_id: Annotated[AgentID | None, 1] = None
     resources: Annotated[tuple[Resource, ...], 2] = ()
+    count: Annotated[UInt32 | None, 1000, Default(1)] = None
+    role: Annotated[str | None, 1001] = None
+    gang: Annotated[bool | None, 1002] = None
+    distinct_agents: Annotated[bool | None, 1003] = None
+    constraints: Annotated[tuple[_constraints.AttributeConstraint, ...], 1004] = ()
+    priority: Annotated[Int32 | None, 1005] = None
 
 
 class Offer(WireMessage, frozen=True):

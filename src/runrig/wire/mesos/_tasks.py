@@ -175,6 +175,9 @@ class TaskInfo(WireMessage, frozen=True):
     discovery: Annotated[DiscoveryInfo | None, 11] = None
     max_completion_time: Annotated[DurationInfo | None, 14] = None
     limits: Annotated[dict[str, Value.Scalar] | None, 15] = None
+    priority: Annotated[Int32 | None, 1000] = None
+    notice_signal: Annotated[UInt32 | None, 1001] = None
+    gang_id: Annotated[str | None, 1002] = None
 
 
 class TaskGroupInfo(WireMessage, frozen=True):
