@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-import json
 import logging
+import marshal
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from runrig.agent import supervisor
 from runrig.agent.core import events
@@ -42,7 +43,7 @@ class Processes:
         order = {
             "id": effect.container_id,
             "directory": effect.sandbox.directory,
-            "account": account,
+            "account": tuple(account) if account else None,
             "program": effect.program,
             "arguments": effect.arguments,
             "environment": effect.environment,
@@ -91,20 +92,22 @@ class Processes:
             self._writer = writer
             writer.write(b"".join(self._unsent))
             self._unsent.clear()
-            while (line := await reader.readline()).endswith(b"\n"):
-                self._on_report(json.loads(line))
+            with contextlib.suppress(asyncio.IncompleteReadError):
+                while True:
+                    length = int.from_bytes(await reader.readexactly(4))
+                    self._on_report(marshal.loads(await reader.readexactly(length)))
         finally:
             self._writer = None
             writer.close()
 
-    def _send(self, order: supervisor.Message) -> None:
-        line = json.dumps(order).encode() + b"\n"
+    def _send(self, order: dict[str, Any]) -> None:
+        frame = supervisor.frame(order)
         if self._writer and not self._writer.is_closing():
-            self._writer.write(line)
+            self._writer.write(frame)
         else:
-            self._unsent.append(line)
+            self._unsent.append(frame)
 
-    def _on_report(self, report: supervisor.Message) -> None:
+    def _on_report(self, report: dict[str, Any]) -> None:
         container_id = report["id"]
         if "pid" in report:
             self._pids[container_id] = report["pid"]

@@ -1,52 +1,60 @@
 """The program that starts, signals and reaps an agent's processes.
 
-It runs under `python -I -S` and imports nothing from Runrig, because forking a small process is
-many times quicker. Its standard input is a socket to the agent, with a JSON object on each line.
-When that closes, it kills everything and exits.
+A fork costs in proportion to the memory that a process has, and to how much of it both halves then
+touch. So this runs under `python -I -S`, imports little and keeps to plain system calls. Its
+standard input is a socket to the agent. When that closes, it kills everything and exits.
 
 Each container's first process is made a subreaper, so whatever it starts stays beneath it, however
 it detaches itself. When it ends, the rest falls to the supervisor. So any child that the supervisor
 did not start is a stray from a container that has ended.
 """
 
-import contextlib
+from __future__ import annotations
+
 import ctypes
-import json
+import marshal
 import os
 import select
 import signal
-import socket
 import time
 import warnings  # noqa: F401 (else `os.execvpe` imports it in every child)
-from collections.abc import Callable
-from typing import Any, NoReturn
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    Message = dict[str, Any]
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE_SECONDS = 2.0  # With a process that SIGKILL does not end.
 _prctl = ctypes.CDLL(None).prctl
 
-Message = dict[str, Any]
+
+def frame(message: Message) -> bytes:
+    data = marshal.dumps(message)
+    return len(data).to_bytes(4) + data
 
 
-def children(pid: int) -> list[int]:
-    found: list[int] = []
-    with contextlib.suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as file:
-                found += map(int, file.read().split())
-    return found
+def _children(pid: int, thread: int | str) -> list[int]:
+    with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", 0) as file:
+        return list(map(int, file.readall().split()))
+    return []
 
 
 def family(pid: int) -> list[int]:
     """A process and its descendants."""
     members = [pid]
     for member in members:
-        members += children(member)
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{member}/task"):
+                members += _children(member, thread)
     return members
 
 
 def send_signal(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 
 
@@ -55,12 +63,10 @@ def _become_subreaper() -> None:
 
 
 def _become_task(order: Message, report: int) -> NoReturn:
-    doing = f"enter {order['directory']}"
+    doing, program = "enter the sandbox", order["program"]
     try:
         os.setsid()
         _become_subreaper()
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
-            signal.signal(number, signal.SIG_DFL)
         os.chdir(order["directory"])
         if order["account"]:
             uid, gid, groups = order["account"]
@@ -72,10 +78,12 @@ def _become_task(order: Message, report: int) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for target, name in ((1, "stdout"), (2, "stderr")):
             os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), target)
-        doing = f"run {order['program'][:200]!r}"
-        os.execvpe(order["program"], order["arguments"], order["environment"])
+        doing = ""
+        execute = os.execve if "/" in program else os.execvpe
+        execute(program, order["arguments"], order["environment"])
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
+        doing = doing or f"run {program[:200]!r}"
         os.write(report, f"Cannot {doing}: {cause}".encode(errors="replace"))
     finally:
         os._exit(127)
@@ -93,8 +101,7 @@ class _Container:
 
 class _Supervisor:
     def __init__(self) -> None:
-        self._agent = socket.socket(fileno=0)
-        self._input = b""
+        self._input = bytearray()
         self._output: list[Message] = []
         self._containers: dict[str, _Container] = {}
         self._running: dict[int, _Container] = {}
@@ -108,8 +115,10 @@ class _Supervisor:
         _become_subreaper()
         wakeups, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._watch(wakeups, lambda: os.read(wakeups, 4096))
+        # Tasks would inherit a signal that is ignored, as Python has the last two, but no handler.
+        for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, lambda *_: None)
+        self._watch(wakeups, lambda: os.read(wakeups, 256))
         self._watch(0, self._read_orders)
         while self._connected or self._containers:
             for descriptor, _ in self._poll.poll(100 if self._ending else None):
@@ -129,7 +138,7 @@ class _Supervisor:
 
     def _read_orders(self) -> None:
         try:
-            data = self._agent.recv(2**20)
+            data = os.read(0, 2**16)
         except OSError:
             data = b""
         if not data:
@@ -137,8 +146,10 @@ class _Supervisor:
             self._unwatch(0)
             for container in self._containers.values():
                 self._kill(container)
-        *lines, self._input = (self._input + data).split(b"\n")
-        for order in map(json.loads, lines):
+        self._input += data
+        while len(self._input) >= (end := 4 + int.from_bytes(self._input[:4])):
+            order = marshal.loads(self._input[4:end])
+            del self._input[:end]
             if "program" in order:
                 self._start(order)
             elif target := self._containers.get(order["id"]):
@@ -146,9 +157,11 @@ class _Supervisor:
 
     def _flush(self) -> None:
         if self._output:
-            with contextlib.suppress(OSError):
-                self._agent.sendall("".join(json.dumps(m) + "\n" for m in self._output).encode())
+            data = b"".join(map(frame, self._output))
             self._output.clear()
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(0, data) :]
 
     def _start(self, order: Message) -> None:
         try:
@@ -177,7 +190,7 @@ class _Supervisor:
             return
         container.in_grace = set(family(container.pid))
         for pid in container.in_grace:
-            with contextlib.suppress(ProcessLookupError):
+            with suppress(ProcessLookupError):
                 if os.getpgid(pid) != container.pid:
                     send_signal(pid, signal.SIGTERM)
         send_signal(-container.pid, signal.SIGTERM)
@@ -188,7 +201,7 @@ class _Supervisor:
             send_signal(container.pid, signal.SIGKILL)
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
+        with suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 pid, wait_status, _ = reaped
                 self._strays.pop(pid, None)
@@ -203,7 +216,7 @@ class _Supervisor:
     def _clear_up(self) -> None:
         """Kill the strays, and report a container's end once they are gone."""
         now = time.monotonic()
-        orphans = set(children(os.getpid())) - self._running.keys()
+        orphans = set(_children(os.getpid(), os.getpid())) - self._running.keys()
         spared = set().union(*(container.in_grace for container in self._containers.values()))
         for pid in orphans - spared - self._strays.keys():
             self._strays[pid] = now
