@@ -73,6 +73,16 @@ def test_a_child_keeps_its_grace_when_its_shell_dies_first(framework, job, tmp_p
     assert (tmp_path / "saved").exists()
 
 
+def test_a_drain_sends_the_notice_signal_before_it_kills(cluster, framework, job, tmp_path):
+    traps = f"trap '' TERM; trap 'touch {tmp_path}/saved; exit' USR1"
+    policy = {"grace_period": duration(FOREVER)}
+    task = framework.start(f"{traps}; {job.command}", notice_signal=10, kill_policy=policy)
+    assert job.alive()
+    assert cluster.operate("DRAIN_AGENT") == 200
+    framework.status(task, "TASK_KILLED")
+    assert (tmp_path / "saved").exists()
+
+
 def test_sigterm_to_the_agent_ends_every_process_and_tells_the_framework(cluster, framework, jobs):
     task = start_with_daemon(framework, jobs)
     supervisor = supervisor_of(cluster.agent)
@@ -157,7 +167,8 @@ def test_the_commands_variables_come_between_the_agents_and_its_identity(cluster
 
 
 def test_another_users_task_runs_as_that_user_only_under_root(cluster, framework):
-    task = framework.launch({"value": "id -un; touch file", "user": "nobody"})
+    other = "root" if os.geteuid() else "nobody"
+    task = framework.launch({"value": "id -un; touch file", "user": other})
     if os.geteuid():
         assert "--no-switch_user" in framework.status(task, "TASK_FAILED")["message"]
         return

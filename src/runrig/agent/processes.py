@@ -14,7 +14,7 @@ from typing import Any
 
 from runrig.agent import supervisor
 from runrig.agent.core import events
-from runrig.agent.core.effects import SignalProcess, StartProcess
+from runrig.agent.core.effects import SignalGroup, SignalProcess, StartProcess
 from runrig.agent.leftovers import end_leftovers
 from runrig.agent.users import Account
 from runrig.errors import StartupError
@@ -52,6 +52,9 @@ class Processes:
 
     def signal(self, effect: SignalProcess) -> None:
         self._send({"id": effect.container_id, "force": effect.force})
+
+    def signal_group(self, effect: SignalGroup) -> None:
+        self._send({"id": effect.container_id, "signal": effect.number})
 
     async def run(self) -> None:
         """Keep a supervisor running. Once this is cancelled, so is all that it started."""

@@ -99,6 +99,8 @@ class Shell:
                 self._start(effect)
             case effects.SignalProcess():
                 self._processes.signal(effect)
+            case effects.SignalGroup():
+                self._processes.signal_group(effect)
             case effects.SendToExecutor(container_id, event):
                 self.executor_api.send(container_id, event)
             case effects.CloseExecutorStream(container_id):

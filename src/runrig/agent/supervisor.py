@@ -150,10 +150,21 @@ class _Supervisor:
         while len(self._input) >= (end := 4 + int.from_bytes(self._input[:4])):
             order = marshal.loads(self._input[4:end])
             del self._input[:end]
-            if "program" in order:
-                self._start(order)
-            elif target := self._containers.get(order["id"]):
-                self._kill(target) if order["force"] else self._terminate(target)
+            self._obey(order)
+
+    def _obey(self, order: Message) -> None:
+        if "program" in order:
+            self._start(order)
+        elif (container := self._containers.get(order["id"])) is None:
+            return
+        elif order.get("force"):
+            self._kill(container)
+        elif self._running.get(container.pid) is not container:
+            return
+        elif "signal" in order:
+            send_signal(-container.pid, order["signal"])
+        else:
+            self._terminate(container)
 
     def _flush(self) -> None:
         if self._output:
@@ -186,8 +197,6 @@ class _Supervisor:
 
     def _terminate(self, container: _Container) -> None:
         """Each process gets the signal once, and the group's newest do not miss it."""
-        if self._running.get(container.pid) is not container:
-            return
         container.in_grace = set(family(container.pid))
         for pid in container.in_grace:
             with suppress(ProcessLookupError):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runrig.agent.alarm import Alarm
 from runrig.agent.core.feedback import Feedback, outcome_of
-from runrig.agent.core.statuses import KILLED, Ending, drained, lost_or
+from runrig.agent.core.statuses import KILLED, Ending, drained, lost_or, preempted, standings
 from runrig.agent.core.timers import Timers
 from runrig.agent.core.updates import UpdateStream
 from runrig.agent.dialer import Dialer, parse_master
@@ -188,6 +188,7 @@ class _Agent:
             frameworks=tuple(self._frameworks.values()),
             tasks=tuple([task.record() for task in self._tasks.values()]),
             operations=tuple(self._feedback.unacknowledged.values()),
+            standings=standings((key[0], task.info) for key, task in self._tasks.items()),
         )
         self.dialer.send(register)
 
@@ -212,6 +213,9 @@ class _Agent:
             case messages.Kill(framework_id, task_id):
                 if task := self._tasks.get((framework_id, task_id)):
                     task.end(KILLED)
+            case messages.Preempt(framework_id, task_id, text):
+                if task := self._tasks.get((framework_id, task_id)):
+                    task.end(preempted(text))
             case messages.ShutdownFramework(framework_id):
                 self._shut_down_framework(framework_id)
             case messages.UpdateFramework(info) if info.id and info.id.value in self._frameworks:

@@ -6,15 +6,15 @@ from collections import deque
 from msgspec.structs import replace
 
 from runrig.agent.core import events, records
-from runrig.agent.core.command import capped_policy
-from runrig.agent.core.container import Container, seconds
+from runrig.agent.core.container import Container
 from runrig.agent.core.context import Context, RandomBits, Settings
 from runrig.agent.core.effects import Effect, HangUp, Stopped
 from runrig.agent.core.executor import Executor
 from runrig.agent.core.executor_calls import check_call
 from runrig.agent.core.framework import Framework, Obstacle
+from runrig.agent.core.grace import capped_policy, seconds
 from runrig.agent.core.operations import Operations
-from runrig.agent.core.statuses import Ending, drained, lost_or
+from runrig.agent.core.statuses import Ending, drained, lost_or, standings
 from runrig.agent.core.task import Task
 from runrig.errors import Refusal
 from runrig.link import messages
@@ -123,6 +123,12 @@ class Agent:
                 self._launch(message)
             case messages.Kill():
                 self._kill(message)
+            case messages.Notice(framework_id, task_id):
+                if task := self._task(framework_id, task_id):
+                    task.give_notice()
+            case messages.Preempt(framework_id, task_id, text, max_grace):
+                if (task := self._task(framework_id, task_id)) and task.container:
+                    task.container.preempt(task, text, max_grace)
             case messages.ExecutorMessage(framework_id, executor_id, data):
                 framework = self.frameworks.get(framework_id)
                 if framework and executor_id in framework.executors:
@@ -162,6 +168,7 @@ class Agent:
             executors=tuple(e.info for f in frameworks for e in f.executors.values()),
             tasks=tuple(task.record() for task in self._tasks()),
             operations=tuple(self.operations.feedback.unacknowledged.values()),
+            standings=standings((task.framework.id, task.info) for task in self._tasks()),
         )
         self.context.emit(register)
 
@@ -194,6 +201,10 @@ class Agent:
     def _tasks(self) -> list[Task]:
         return [task for owner in self.frameworks.values() for task in owner.tasks.values()]
 
+    def _task(self, framework_id: str, task_id: str) -> Task | None:
+        framework = self.frameworks.get(framework_id)
+        return framework.tasks.get(task_id) if framework else None
+
     def _is_in_use(self, volume: Kind) -> bool:
         held = (kind for container in self.running.values() for kind in container.volumes)
         return any((kind.role, kind.volume_id) == (volume.role, volume.volume_id) for kind in held)
@@ -216,8 +227,7 @@ class Agent:
         return ("REASON_AGENT_DRAINING", "The agent is draining") if self.drain else None
 
     def _kill(self, kill: messages.Kill) -> None:
-        framework = self.frameworks.get(kill.framework_id)
-        if framework and (task := framework.tasks.get(kill.task_id)):
+        if task := self._task(kill.framework_id, kill.task_id):
             task.kill(kill.kill_policy)
         else:
             task_id = mesos.TaskID(kill.task_id)
@@ -249,6 +259,7 @@ class Agent:
         self.drain = (config, self.context.unix_time)
         longest = seconds(config.max_grace_period) if config.max_grace_period else None
         for task in self._tasks():
+            task.give_notice()
             task.kill(capped_policy(task, longest), drained(task.framework.info, config))
 
     def _stop(self, reason: str, for_good: bool) -> None:

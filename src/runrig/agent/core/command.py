@@ -5,29 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from runrig.agent.core.container import Container, describe_end, seconds
+from runrig.agent.core.container import Container, describe_end
 from runrig.agent.core.effects import SignalProcess
+from runrig.agent.core.grace import capped_policy, grace_of, seconds
 from runrig.agent.core.statuses import Ending, is_capable
 from runrig.agent.core.task import Task
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
     from runrig.agent.core.framework import Framework
-
-DEFAULT_GRACE_SECONDS = 3.0
-
-
-def grace_of(*policies: mesos.KillPolicy | None) -> float:
-    """That of the first policy that has one."""
-    given = (seconds(policy.grace_period) for policy in policies if policy and policy.grace_period)
-    return next(given, DEFAULT_GRACE_SECONDS)
-
-
-def capped_policy(task: Task, longest_grace: float | None) -> mesos.KillPolicy | None:
-    if longest_grace is None:
-        return None
-    grace = min(grace_of(task.info.kill_policy), longest_grace)
-    return mesos.KillPolicy(mesos.DurationInfo(min(round(grace * 1e9), 2**63 - 1)))
 
 
 class Command(Container):

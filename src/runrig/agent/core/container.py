@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runrig.agent.core.effects import Sandbox, SignalProcess, StartProcess, UnlinkVolumes
+from runrig.agent.core.grace import capped_policy, seconds
 from runrig.agent.core.placement import volumes_in
+from runrig.agent.core.statuses import preempted
 from runrig.agent.core.task import Task
 from runrig.flags.units import duration_text
 from runrig.resources import Kind
@@ -28,10 +30,6 @@ _RECOVERY_VARIABLES = {
     "MESOS_RECOVERY_TIMEOUT": "15mins",
     "MESOS_SUBSCRIPTION_BACKOFF_MAX": "2secs",
 }
-
-
-def seconds(duration: mesos.DurationInfo) -> float:
-    return max(duration.nanoseconds, 0) / 1e9
 
 
 def describe_end(wait_status: int | None) -> str:
@@ -91,6 +89,9 @@ class Container(abc.ABC):
     def shutdown_grace(self) -> float:
         own = self.info.shutdown_grace_period
         return seconds(own) if own else self.context.settings.executor_shutdown_grace_period
+
+    def preempt(self, task: Task, message: str, longest_grace: float) -> None:
+        task.kill(capped_policy(task, longest_grace), preempted(message))
 
     def on_started(self, pid: int) -> None:
         self.pid = pid

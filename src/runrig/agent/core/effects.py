@@ -41,6 +41,14 @@ class SignalProcess:
 
 
 @dataclass(frozen=True, slots=True)
+class SignalGroup:
+    """Send a signal to the process group of the container's first process."""
+
+    container_id: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
 class SendToExecutor:
     container_id: str
     event: executor.Event
@@ -94,6 +102,7 @@ Effect = (
     | HangUp
     | StartProcess
     | SignalProcess
+    | SignalGroup
     | SendToExecutor
     | CloseExecutorStream
     | LinkVolumes

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runrig.agent.core.container import Container, describe_end
 from runrig.agent.core.effects import CloseExecutorStream, LinkVolumes, SendToExecutor
 from runrig.agent.core.executor_calls import as_seen_by
+from runrig.agent.core.grace import grace_of
 from runrig.agent.core.statuses import Ending, lost_or
 from runrig.agent.core.task import Task
 from runrig.errors import Refusal
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 HEARTBEAT_SECONDS = 15.0
 _REMEMBERED_UUIDS = 1000
+_SECONDS_TO_REPORT = 1.0  # For an executor that has just killed a task at the end of its grace.
 
 
 class Executor(Container):
@@ -37,6 +39,7 @@ class Executor(Container):
         self._linking: set[Task] = set()
         self._kills: dict[Task, Event] = {}
         self._seen_uuids: deque[tuple[mesos.TaskID, bytes]] = deque(maxlen=_REMEMBERED_UUIDS)
+        self._preempted: dict[Task, float] = {}  # By when each must have ended.
         self._deadline = math.inf
         self._timed_out: Ending | None = None
         self._start({})
@@ -64,6 +67,13 @@ class Executor(Container):
         task.report("TASK_KILLED", "REASON_TASK_KILLED_DURING_LAUNCH", message)
         self._end_if_never_used()
 
+    def preempt(self, task: Task, message: str, longest_grace: float) -> None:
+        super().preempt(task, message, longest_grace)
+        if not task.ended:
+            grace = min(grace_of(task.info.kill_policy) + _SECONDS_TO_REPORT, longest_grace)
+            self._preempted.setdefault(task, self.context.timers.now + grace)
+            self._watch_preempted()
+
     def shut_down(self, longest_grace: float | None = None) -> None:
         grace = self.shutdown_grace if self.has_subscribed else 0
         if not self.terminating:
@@ -77,6 +87,8 @@ class Executor(Container):
         super().release(task)
         self.queued.pop(task.id, None)
         self._kills.pop(task, None)
+        if self._preempted.pop(task, None) is not None:
+            self._watch_preempted()
 
     def admit(self, call: Call) -> None:
         if call.type != "SUBSCRIBE" and not self.has_subscribed:
@@ -174,6 +186,15 @@ class Executor(Container):
             message = f"The executor did not subscribe within {limit}"
             ending = Ending("TASK_FAILED", "REASON_EXECUTOR_REGISTRATION_TIMEOUT", message)
         self._timed_out = ending
+        self._destroy_after(0)
+
+    def _watch_preempted(self) -> None:
+        if self._preempted:
+            self.context.timers.at(min(self._preempted.values()), self._lose_patience)
+        else:
+            self.context.timers.cancel(self._lose_patience)
+
+    def _lose_patience(self) -> None:
         self._destroy_after(0)
 
     def _destroy_after(self, grace: float) -> None:

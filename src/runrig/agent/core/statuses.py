@@ -1,7 +1,9 @@
-"""What a task's status says, in the cases where that depends on its framework."""
+"""What real and emulated agents both report about tasks."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from runrig.link.messages import Standing
 from runrig.wire import mesos
 
 
@@ -23,6 +25,19 @@ def is_capable(framework: mesos.FrameworkInfo, capability: str) -> bool:
 def lost_or(framework: mesos.FrameworkInfo, state: mesos.TaskState) -> mesos.TaskState:
     """Older frameworks know only TASK_LOST."""
     return state if is_capable(framework, "PARTITION_AWARE") else "TASK_LOST"
+
+
+def preempted(message: str) -> Ending:
+    return Ending("TASK_KILLED", "REASON_CONTAINER_PREEMPTED", message)
+
+
+def standings(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[Standing, ...]:
+    """Each task comes with its framework's id."""
+    return tuple(
+        Standing(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
+        for framework_id, info in tasks
+        if info.priority or info.gang_id
+    )
 
 
 def drained(framework: mesos.FrameworkInfo, config: mesos.DrainConfig) -> Ending:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runrig.agent.core.effects import SignalGroup
 from runrig.agent.core.placement import volumes_in
 from runrig.agent.core.statuses import KILLED, Ending
 from runrig.agent.core.updates import UpdateStream
 from runrig.wire import mesos
+from runrig.wire.states import TERMINAL_TASK_STATES
 
 if TYPE_CHECKING:
     from runrig.agent.core.container import Container
@@ -29,6 +31,7 @@ class Task:
         self.ending: Ending | None = None  # Set once it is being killed.
         self.updates = UpdateStream(framework.id, framework.context.timers, framework.send)
         self._history: dict[mesos.TaskState, mesos.TaskStatus] = {}
+        self._notice_asked = self._notice_sent = False
 
     @property
     def state(self) -> mesos.TaskState:
@@ -42,6 +45,15 @@ class Task:
         if self.container and not self.ended:
             self.expect(ending)
             self.container.kill(self, policy)
+
+    def give_notice(self) -> None:
+        """Send its `notice_signal` once, as soon as it runs."""
+        self._notice_asked = True
+        number, container = self.info.notice_signal, self.container
+        runs = self.state in ("TASK_RUNNING", "TASK_KILLING")
+        if number and container and runs and not self._notice_sent:
+            self._notice_sent = True
+            container.context.emit(SignalGroup(container.id, number))
 
     def expect(self, ending: Ending) -> None:
         """The first reason that is given for a kill stands."""
@@ -73,6 +85,8 @@ class Task:
         self._history.pop(status.state, None)
         self._history[status.state] = status
         self.updates.add(status)
+        if self._notice_asked:
+            self.give_notice()
         if self.ended:
             context.counts[status.state] += 1
             if container:
@@ -100,7 +114,13 @@ class Task:
 
     def _with_cause_of_kill(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
         ending = self.ending
-        if not ending or status.state not in ("TASK_KILLING", "TASK_KILLED"):
+        if not ending:
+            return status
+        # A preempted task must not be taken for one that failed, whatever its executor says.
+        unfinished = status.state in TERMINAL_TASK_STATES - {"TASK_FINISHED"}
+        if unfinished and ending.reason == "REASON_CONTAINER_PREEMPTED":
+            status = replace(status, state="TASK_KILLED")
+        if status.state not in ("TASK_KILLING", "TASK_KILLED"):
             return status
         return replace(
             status,
