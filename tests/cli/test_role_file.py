@@ -14,10 +14,16 @@ guarantee = { cpus = 64, mem = "256G" }
 
 [roles."vision/dev".limit]
 gpus = 0
+
+[roles.batch]
+preemptible = false
+grace = "1m30s"
+min_run = "0s"
 """
 ROLES = {
     "vision": Settings(2, {"cpus": 64, "mem": 262144}),
     "vision/dev": Settings(limit={"gpus": 0}),
+    "batch": Settings(preemptible=False, grace=90, min_run=0),
 }
 SAVED = {
     "plain": lambda text: text.encode(),
@@ -51,8 +57,10 @@ def test_the_result_is_the_same_however_the_file_was_saved(read, save):
         ("weight = 2", "weight = true", 3, "above 0"),
         ("weight = 2", "weight = [\n2,\n]", 3, "above 0"),
         ("weight = 2", "weight 2", 3, "not valid TOML"),
-        ("weight = 2", "preemptible = false", 3, "preemptible: not supported"),
-        ("weight = 2", 'grace = "30s"', 3, "grace: not supported"),
+        ("weight = 2", 'preemptible = "no"', 3, "true or false"),
+        ("weight = 2", "grace = 30", 3, "with its unit"),
+        ("weight = 2", 'min_run = "-1s"', 3, "with its unit"),
+        ("weight = 2", 'min-run = "1s"', 3, "did you mean min_run?"),
         ("weight = 2", "limit = { cpus = 8 }", 4, "above the limit of 8"),
         ("weight = 2", "limit = 8", 3, "must be a table"),
         ('"256G"', "256", 4, "with its unit"),

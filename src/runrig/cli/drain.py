@@ -1,11 +1,11 @@
 """`runrig drain`: take agents out of service."""
 
-import argparse
-
-from runrig.cli.arguments import ArgumentParser, CommandError
+from runrig.cli.arguments import ArgumentParser, checked
 from runrig.cli.hosts import Agent, agents_named, id_of
 from runrig.cli.operating import add_master_option, connected, say
 from runrig.client import Operator
+from runrig.flags.units import duration_text, parse_duration
+from runrig.wire import mesos
 
 
 def main(arguments: list[str]) -> int:
@@ -14,17 +14,20 @@ def main(arguments: list[str]) -> int:
         "Start nothing more on these agents. `runrig status` shows them as drained once their"
         " tasks have ended.",
     )
-    parser.add_argument("--kill", action="store_true", help="kill their tasks now")
-    parser.add_argument("--deadline", nargs="?", const="", help=argparse.SUPPRESS)
+    ending = parser.add_mutually_exclusive_group()
+    ending.add_argument(
+        "--deadline",
+        type=checked(parse_duration),
+        metavar="TIME",
+        help="give their tasks notice now, and kill what remains after this long",
+    )
+    ending.add_argument(
+        "--kill", action="store_const", const=0, dest="deadline", help="kill their tasks now"
+    )
     options = parser.parse_args(arguments)
-    if options.deadline is not None:
-        raise CommandError(
-            "--deadline is not supported, since this release has no preemption;"
-            " drain without it, and again with --kill when the time has come"
-        )
     with connected(options) as operator:
         for agent in chosen_agents(operator, options.hosts):
-            say(f"{agent.agent_info.hostname}: {_drain(operator, agent, kill=options.kill)}")
+            say(f"{agent.agent_info.hostname}: {_drain(operator, agent, options.deadline)}")
     return 0
 
 
@@ -41,13 +44,29 @@ def chosen_agents(operator: Operator, hosts: list[str]) -> list[Agent]:
     return list({id_of(a): a for host in hosts for a in agents_named(agents, host)}.values())
 
 
-def _drain(operator: Operator, agent: Agent, *, kill: bool) -> str:
-    if kill and not agent.drain_info:
-        operator.drain_agent(id_of(agent))
+def _drain(operator: Operator, agent: Agent, deadline: float | None) -> str:
+    if deadline is not None:
+        _set_deadline(operator, agent, deadline)
     elif not agent.deactivated:
         operator.deactivate_agent(id_of(agent))
     if not agent.allocated_resources:
         return "drained"
-    if kill or agent.drain_info:
+    if deadline:
+        return f"draining; its tasks have notice, and are killed in {duration_text(deadline)}"
+    if deadline == 0:
         return "draining; its tasks are being killed"
-    return "draining; its tasks run on until they end, or until --kill"
+    if agent.drain_info:
+        return "draining; the earlier --deadline or --kill stands"
+    return "draining; its tasks run on until they end, or until --deadline or --kill"
+
+
+def _set_deadline(operator: Operator, agent: Agent, seconds: float) -> None:
+    """The call replaces an earlier drain, whose other settings are to stay."""
+    earlier = agent.drain_info.config if agent.drain_info else mesos.DrainConfig()
+    cap = earlier.max_grace_period
+    operator.drain_agent(
+        id_of(agent),
+        deadline_seconds=seconds or None,
+        max_grace_seconds=cap.nanoseconds / 1e9 if cap else None,
+        mark_gone=bool(earlier.mark_gone),
+    )

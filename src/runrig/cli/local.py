@@ -31,6 +31,7 @@ _WORK_DIR = Flag(None, PATH, "Where both keep their state. Default: $XDG_STATE_H
 def main(arguments: list[str]) -> int:
     flags = flags_of(AgentConfig) | flags_of(MasterConfig) | {"work_dir": _WORK_DIR}
     del flags["master"]
+    flags["preemption"] = flags["preemption"]._replace(default="on")
     catalog = Catalog(flags, mesos.AGENT | mesos.MASTER)
     servers.exit_if_asked_about("local", _DESCRIPTION, catalog, arguments)
     given = catalog.from_command_line(arguments)
@@ -41,6 +42,7 @@ def main(arguments: list[str]) -> int:
     values = servers.with_discovered_ip(values)
 
     work_dir = values.get("work_dir") or _default_work_dir()
+    values.setdefault("preemption", flags["preemption"].default)
     master = MasterConfig(**_own(MasterConfig, values, work_dir=work_dir / "master"))
     agent_values = _own(
         AgentConfig, values, work_dir=work_dir / "agent", port=0, advertise_port=None

@@ -36,6 +36,9 @@ def command_task(
     *,
     resources: Iterable[mesos.Resource],
     name: str | None = None,
+    priority: int | None = None,
+    notice_signal: int | None = None,
+    gang_id: str | None = None,
 ) -> mesos.TaskInfo:
     """A task for the offer's agent. A shell reads a string; none reads a list of arguments."""
     if not command:
@@ -45,7 +48,14 @@ def command_task(
     else:
         info = mesos.CommandInfo(shell=False, value=command[0], arguments=tuple(command))
     return mesos.TaskInfo(
-        name or task_id, mesos.TaskID(task_id), offer.agent_id, tuple(resources), command=info
+        name or task_id,
+        mesos.TaskID(task_id),
+        offer.agent_id,
+        tuple(resources),
+        command=info,
+        priority=priority,
+        notice_signal=None if notice_signal is None else int(notice_signal),  # Or it is an enum.
+        gang_id=gang_id,
     )
 
 

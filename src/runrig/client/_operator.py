@@ -45,7 +45,7 @@ class Operator:
         """Any call but SUBSCRIBE. The response is empty if the call has no answer."""
         if call.type == "SUBSCRIBE":
             raise ValueError("to subscribe, iterate over events()")
-        reads = (call.type or "").startswith(("GET_", "LIST_", "READ_"))
+        reads = (call.type or "").startswith(("GET_", "LIST_", "READ_", "EXPLAIN"))
         body = self._transport.call(call, idempotent=reads)
         return self._transport.decode(Response, body) if body else Response()
 
@@ -87,6 +87,19 @@ class Operator:
     def teardown(self, framework_id: mesos.FrameworkID) -> None:
         """Remove a framework and kill its tasks."""
         self.call(Call("TEARDOWN", teardown=Call.Teardown(framework_id)))
+
+    # Demand and preemption
+
+    def explain(
+        self, framework_id: mesos.FrameworkID, request: mesos.Request
+    ) -> tuple[Response.Explain.Reason, ...]:
+        """Why the framework is not being offered this, with a count of agents for each reason."""
+        answer = self.call(Call("EXPLAIN", explain=Call.Explain(framework_id, request))).explain
+        return _present(answer).reasons
+
+    def preemption(self) -> Response.GetPreemption:
+        """The tasks that are asked for, and each role's demand, ideal share and debt."""
+        return _present(self.call(Call("GET_PREEMPTION")).get_preemption)
 
     # Roles
 
@@ -172,14 +185,18 @@ class Operator:
         self,
         agent_id: mesos.AgentID,
         *,
+        deadline_seconds: float | None = None,
         max_grace_seconds: float | None = None,
         mark_gone: bool = False,
     ) -> None:
-        """Deactivate an agent and kill its tasks."""
-        grace = None
+        """Deactivate an agent and kill its tasks: at once, or after notice and a deadline."""
+        grace = deadline = None
+        if deadline_seconds is not None:
+            deadline = mesos.DurationInfo(nanoseconds(deadline_seconds))
         if max_grace_seconds is not None:
             grace = Duration(*divmod(nanoseconds(max_grace_seconds), 10**9))
-        self.call(Call("DRAIN_AGENT", drain_agent=Call.DrainAgent(agent_id, grace, mark_gone)))
+        body = Call.DrainAgent(agent_id, grace, mark_gone, deadline)
+        self.call(Call("DRAIN_AGENT", drain_agent=body))
 
     def deactivate_agent(self, agent_id: mesos.AgentID) -> None:
         """Stop offering an agent. Its tasks run on."""

@@ -2,13 +2,16 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Self
 
 from msgspec.structs import replace
 
 from runrig.client._address import master_address
+from runrig.client._ask import Ask
 from runrig.client._builders import nanoseconds
+from runrig.client._demand import Demand
 from runrig.client._errors import Refused, Unreachable
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import Transport
@@ -52,6 +55,8 @@ class Scheduler:
         self._constraints = offer_constraints
         self._settings_lock = threading.RLock()  # The three above change in the master's order.
         self._subscribed_with: Call.Subscribe | None = None
+        self._demand = Demand(self._send)
+        self._ask: Ask | None = None
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = Transport(
@@ -70,6 +75,16 @@ class Scheduler:
         """With its id, once the master has given one."""
         return self._framework
 
+    @property
+    def ask(self) -> Event.Preemption | None:
+        """What the master is asking back now, with its times counted down to this moment.
+
+        None if that is nothing, if the latest PREEMPTION event that `events()` has read is older
+        than its `valid_seconds`, or if the subscription that brought it is lost.
+        """
+        ask = self._ask if self._subscription.is_up else None
+        return ask.at(time.monotonic()) if ask else None
+
     def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
         """Events until `close` or `teardown`. Each new connection begins with SUBSCRIBED.
 
@@ -84,6 +99,8 @@ class Scheduler:
                 raise Refused(event.error.message)
             if event.subscribed:
                 self._on_subscribed(event.subscribed)
+            elif event.preemption:
+                self._ask = Ask(event.preemption, time.monotonic())
             elif self._acknowledges and (update := event.update or event.update_operation_status):
                 self._being_handled.status = update.status
             yield event
@@ -111,6 +128,13 @@ class Scheduler:
 
     # Offers
 
+    def request(self, requests: Iterable[mesos.Request]) -> None:
+        """State the whole unmet demand, in place of the last. Works while disconnected.
+
+        Each new subscription gets it again, unless a launch or a change of roles has come since.
+        """
+        self._demand.state(tuple(requests))
+
     def accept(
         self,
         offers: mesos.Offer | Iterable[mesos.Offer],
@@ -120,7 +144,9 @@ class Scheduler:
     ) -> None:
         """What is left over is not offered again for `refuse_seconds`, by default 5."""
         accept = Call.Accept(_ids(offers), tuple(operations), _filters(refuse_seconds))
-        self._send(Call(type="ACCEPT", accept=accept))
+        launches = any(each.launch or each.launch_group for each in accept.operations)
+        with self._demand.launching() if launches else contextlib.nullcontext():
+            self._send(Call(type="ACCEPT", accept=accept))
 
     def launch(
         self,
@@ -183,6 +209,8 @@ class Scheduler:
             constraints = offer_constraints or _for_roles(self._constraints, _roles(framework))
             body = Call.UpdateFramework(framework, tuple(sorted(suppressed)), constraints)
             self._send(Call(type="UPDATE_FRAMEWORK", update_framework=body))
+            if _roles(framework) != _roles(self._framework):
+                self._demand.forget()
             self._framework, self._suppressed = framework, suppressed
             self._constraints = constraints
 
@@ -246,6 +274,7 @@ class Scheduler:
         return Call.Subscribe(self._framework, tuple(sorted(self._suppressed)), self._constraints)
 
     def _on_subscribed(self, subscribed: Event.Subscribed) -> None:
+        self._ask = None
         with self._settings_lock:
             changed_meanwhile = self._settings() != self._subscribed_with
             self._framework = replace(self._framework, id=subscribed.framework_id)
@@ -253,6 +282,11 @@ class Scheduler:
             if changed_meanwhile:
                 with contextlib.suppress(Unreachable):
                     self.update_framework()
+        try:
+            self._demand.restate()
+        except Refused:  # It was stated while there was no master to say so.
+            self.close()
+            raise
 
     def _acknowledge_handled(self) -> None:
         """Only the thread that was given an update knows that it is done with it."""

@@ -84,6 +84,11 @@ class Subscription(Generic[_Event]):
         self._backoff = _FIRST_BACKOFF_SECONDS
         self._subscribed_at = 0.0
 
+    @property
+    def is_up(self) -> bool:
+        """False from the moment that either side hangs up, even if the reader has yet to see it."""
+        return (stream := self._confirmed) is not None and not stream.connection.has_ended()
+
     def confirm(self, heartbeat_interval: float | None) -> None:
         """The event just read was SUBSCRIBED."""
         assert self._opened

@@ -70,7 +70,8 @@ AGENT = {
     **_BOTH,
     **_ignored(
         """
-        launcher_dir image_provisioner_backend appc_simple_discovery_uri_prefix appc_store_dir
+        launcher_dir runtime_dir fetcher_cache_dir
+        image_provisioner_backend appc_simple_discovery_uri_prefix appc_store_dir
         docker_mesos_image registration_backoff_factor authentication_backoff_factor
         authentication_timeout_min authentication_timeout_max
         executor_reregistration_retry_interval http_heartbeat_interval cgroups_destroy_timeout
@@ -104,13 +105,13 @@ AGENT = {
     """),
     # Executors, sandboxes and recovery
     **_refused("""
-        runtime_dir=/var/run/mesos systemd_enable_support=true|false
+        systemd_enable_support=true|false
         recover=reconnect recovery_timeout=15mins strict=true
         executor_reregistration_timeout=2secs
         gc_delay=1weeks gc_disk_headroom=0.1 gc_non_executor_container_sandboxes=false
         disk_watch_interval=1mins container_disk_watch_interval=15secs
         enforce_container_disk_quota=false container_logger
-        fetcher_cache_dir=/tmp/mesos/fetch fetcher_cache_size=2GB fetcher_stall_timeout=1mins
+        fetcher_cache_size=2GB fetcher_stall_timeout=1mins
         hadoop_home= frameworks_home= http_executor_domain_sockets=false domain_socket_location
         resource_estimator resource_provider_config_dir qos_controller disk_profile_adaptor
     """),

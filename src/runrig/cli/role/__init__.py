@@ -1,8 +1,9 @@
-"""`runrig role`: weights, guarantees and limits."""
+"""`runrig role`: weights, guarantees, limits and preemption."""
 
 import argparse
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from runrig.cli.accounts import account_document
@@ -18,7 +19,7 @@ from runrig.cli.operating import (
 )
 from runrig.cli.role.file import read_role_file
 from runrig.cli.role.settings import (
-    NO_PREEMPTION,
+    INHERITED,
     Change,
     Settings,
     apply_changes,
@@ -30,6 +31,7 @@ from runrig.cli.role.settings import (
 )
 from runrig.cli.tables import table
 from runrig.client import Operator
+from runrig.wire.quota import QuotaConfig
 
 Roles = Mapping[str, Settings]
 
@@ -60,7 +62,7 @@ def _parser() -> ArgumentParser:
         added.set_defaults(action=run)
         return added
 
-    listing = action("list", _list, "show each role's weight, quota and consumption")
+    listing = action("list", _list, "show each role's settings and consumption")
     setting = action("set", _set, "change what is named, and keep the rest")
     setting.add_argument("role", type=checked(parse_role))
     setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
@@ -72,9 +74,19 @@ def _parser() -> ArgumentParser:
             metavar="AMOUNTS",
             help="such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
         )
-    for option in ("--preemptible", "--grace"):
-        setting.add_argument(option, nargs="?", const="", help=argparse.SUPPRESS)
-    removing = action("remove", _remove, "give roles weight 1 and no quota again")
+    for name, form, meaning in (
+        ("preemptible", "true|false", "false spares its tasks, and lends it nothing"),
+        ("grace", "TIME", "from the first ask for one of its tasks to the kill"),
+        ("min_run", "TIME", "its younger tasks are spared"),
+    ):
+        setting.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=checked(partial(_parse_inheritable, name)),
+            default=argparse.SUPPRESS,
+            metavar=f"{form}|inherit",
+            help=meaning,
+        )
+    removing = action("remove", _remove, "return every setting of these roles to its default")
     removing.add_argument("roles", nargs="+", metavar="role")
     applying = action("apply", _apply, "make the roles that a TOML file names as it says")
     applying.add_argument("file", type=Path)
@@ -93,33 +105,37 @@ def _parser() -> ArgumentParser:
 def _list(options: argparse.Namespace) -> None:
     with connected(options) as operator:
         roles = [role for _, role in sorted(operator.accounts().items())]
+        quota = operator.quota()
+    settings = {
+        r.name: Settings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
+    }
     if options.json:
-        print_json({"roles": [account_document(role) for role in roles]})
+        documents = [account_document(role) | settings[role.name].inheritable() for role in roles]
+        print_json({"roles": documents})
         return
     rows = [
         [
             role.name,
-            *Settings.of(role).texts().values(),
+            *settings[role.name].texts().values(),
             amounts_text(from_scalars(role.consumed)),
         ]
         for role in roles
     ]
-    print(table(["ROLE", "WEIGHT", "GUARANTEE", "LIMIT", "CONSUMED"], rows))
+    print(table(["ROLE", *map(str.upper, Settings().texts()), "CONSUMED"], rows))
 
 
 def _set(options: argparse.Namespace) -> None:
-    for unsupported in ("preemptible", "grace"):
-        if getattr(options, unsupported) is not None:
-            raise CommandError(f"--{unsupported} is {NO_PREEMPTION}")
-    if not (options.weight or options.guarantee or options.limit):
-        raise CommandError("say what to set, with --weight, --guarantee or --limit")
+    inheritable = {name: getattr(options, name) for name in INHERITED if name in options}
+    if not (options.weight or options.guarantee or options.limit or inheritable):
+        raise CommandError("say what to set, such as --weight, --guarantee or --limit; see --help")
 
     def wanted(present: Roles) -> Roles:
         old = present.get(options.role, Settings())
         guarantee = _edited(old.guarantee, options.guarantee or [])
         guarantee = {name: amount for name, amount in guarantee.items() if amount}
         limit = _edited(old.limit, options.limit or [])
-        return {options.role: Settings(options.weight or old.weight, guarantee, limit)}
+        new = replace(old, weight=options.weight or old.weight, guarantee=guarantee, limit=limit)
+        return {options.role: replace(new, **inheritable)}
 
     _change(options, wanted)
 
@@ -164,6 +180,13 @@ def _unknown_resources(operator: Operator, changes: list[Change]) -> list[str]:
         return []
     agents = operator.agents().agents
     return sorted(unusual - {r.name for agent in agents for r in agent.total_resources})
+
+
+def _parse_inheritable(name: str, text: str) -> object:
+    try:
+        return None if text == "inherit" else INHERITED[name].parse(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or inherit") from None
 
 
 def _parse_edits(text: str) -> list[_Edit]:

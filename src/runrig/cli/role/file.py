@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from runrig.cli.amounts import Amounts, amount_text, parse_amount
 from runrig.cli.arguments import CommandError
-from runrig.cli.role.settings import NO_PREEMPTION, Settings, parse_role, parse_weight
+from runrig.cli.role.settings import INHERITED, Settings, parse_role, parse_weight
 from runrig.cli.toml_file import Key, TomlFile
 
 _Parsed = TypeVar("_Parsed")
@@ -23,17 +23,20 @@ def read_role_file(path: Path) -> dict[str, Settings]:
 
 def _settings(file: TomlFile, key: Key) -> Settings:
     _parsed(file, key, parse_role, key[-1])
-    for unsupported in ("preemptible", "grace"):
-        if unsupported in file.table(key):
-            raise file.mistake((*key, unsupported), NO_PREEMPTION)
-    table = file.table(key, known=["weight", "guarantee", "limit"])
+    table = file.table(key, known=["weight", "guarantee", "limit", *INHERITED])
     weight = _parsed(file, (*key, "weight"), parse_weight, table.get("weight", 1))
     guarantee, limit = _amounts(file, (*key, "guarantee")), _amounts(file, (*key, "limit"))
     for name, most in limit.items():
         if guarantee.get(name, 0) > most:
             problem = f"is above the limit of {amount_text(name, most, exact=True)}"
             raise file.mistake((*key, "guarantee", name), problem)
-    return Settings(weight, {name: amount for name, amount in guarantee.items() if amount}, limit)
+    guarantee = {name: amount for name, amount in guarantee.items() if amount}
+    inheritable = {
+        name: _parsed(file, (*key, name), parser.parse, table[name])
+        for name, parser in INHERITED.items()
+        if name in table
+    }
+    return Settings(weight, guarantee, limit, **inheritable)
 
 
 def _amounts(file: TomlFile, key: Key) -> Amounts:
@@ -45,6 +48,6 @@ def _amounts(file: TomlFile, key: Key) -> Amounts:
 
 def _parsed(file: TomlFile, key: Key, parse: Callable[[str], _Parsed], value: object) -> _Parsed:
     try:
-        return parse(str(value))
+        return parse(str(value).lower() if isinstance(value, bool) else str(value))
     except ValueError as error:
         raise file.mistake(key, f"{value!r} will not do: {error}") from None

@@ -1,17 +1,18 @@
-"""A role's weight and quota: reading them, and changing several roles' all or none."""
+"""A role's weight, quota and preemption: reading them, and changing several roles' all or none."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from runrig.cli.amounts import Amounts, amounts_text, from_scalars, to_scalars, usual_order
 from runrig.client import ClientError, Operator, Refused
+from runrig.flags.parsers import BOOLEAN, DURATION, Parser
 from runrig.resources.names import role_problem
-from runrig.wire.master import Response
 from runrig.wire.quota import QuotaConfig
 
-NO_PREEMPTION = "not supported, since this release has no preemption"
+# The settings that a role takes from its parent, and at the top from the master, while None.
+INHERITED: dict[str, Parser[Any]] = {"preemptible": BOOLEAN, "grace": DURATION, "min_run": DURATION}
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,33 @@ class Settings:
     weight: float = 1.0
     guarantee: Amounts = field(default_factory=dict)
     limit: Amounts = field(default_factory=dict)
+    preemptible: bool | None = None
+    grace: float | None = None
+    min_run: float | None = None
 
     @classmethod
-    def of(cls, role: Response.GetAccounts.Role) -> Self:
-        return cls(role.weight, from_scalars(role.guarantees), from_scalars(role.limits))
+    def of(cls, weight: float, quota: QuotaConfig) -> Self:
+        guarantee, limit = from_scalars(quota.guarantees), from_scalars(quota.limits)
+        return cls(
+            weight, guarantee, limit, quota.preemptible, quota.grace_seconds, quota.min_run_seconds
+        )
 
     def quota(self, role: str) -> QuotaConfig:
-        return QuotaConfig(role, to_scalars(self.guarantee), to_scalars(self.limit))
+        guarantees, limits = to_scalars(self.guarantee), to_scalars(self.limit)
+        return QuotaConfig(role, guarantees, limits, self.preemptible, self.grace, self.min_run)
+
+    def inheritable(self) -> dict[str, bool | float | None]:
+        return {name: getattr(self, name) for name in INHERITED}
 
     def texts(self) -> dict[str, str]:
         return {
             "weight": f"{self.weight:.15g}",
             "guarantee": amounts_text(self.guarantee, exact=True),
             "limit": amounts_text(self.limit, exact=True),
+            **{
+                name: "" if value is None else INHERITED[name].show(value)
+                for name, value in self.inheritable().items()
+            },
         }
 
 
@@ -45,7 +60,8 @@ class Change:
         before = self.before.texts()
         for setting, after in self.after.texts().items():
             if after != before[setting]:
-                yield f"{self.role}: {setting} {before[setting] or 'none'} -> {after or 'none'}"
+                unset = "inherited" if setting in INHERITED else "none"
+                yield f"{self.role}: {setting} {before[setting] or unset} -> {after or unset}"
 
 
 def parse_role(text: str) -> str:
@@ -66,7 +82,12 @@ def parse_weight(text: str) -> float:
 
 def read_settings(operator: Operator) -> dict[str, Settings]:
     """For every role that the master knows."""
-    return {name: Settings.of(role) for name, role in operator.accounts().items()}
+    weights = {name: role.weight for name, role in operator.accounts().items()}
+    quota = operator.quota()
+    return {
+        name: Settings.of(weights.get(name, 1.0), quota.get(name, QuotaConfig(name)))
+        for name in weights.keys() | quota.keys()
+    }
 
 
 def changes_between(
