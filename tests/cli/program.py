@@ -12,7 +12,7 @@ from tests.support.waiting import DEADLINE
 
 
 def _environment(changes):
-    return os.environ | {"RUNRIG_ETC_DIR": "/nonexistent"} | (changes or {})
+    return os.environ | (changes or {})
 
 
 def runrig(*arguments, env=None, text=True, **options):

@@ -6,6 +6,7 @@ import pytest
 from runrig import __version__
 from runrig.cli.commands import COMMANDS
 from tests.cli.program import refusal, runrig
+from tests.support.waiting import DEADLINE
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -40,7 +41,24 @@ def test_master_may_precede_the_command(option):
     assert refusal(*option, "emulate") == refusal("emulate", *option)
 
 
+@pytest.mark.parametrize("module", ["argparse", "msgspec", "uvloop"])
+@pytest.mark.parametrize("command", ["master --port=0 --registry=in_memory", "run --local -- true"])
+def test_ctrl_c_during_an_import_leaves_no_traceback(command, module):
+    script = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, details):
+    if event == "import" and details[0] == "{module}":
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+import runrig.__main__
+"""
+    argv = [sys.executable, "-c", script, *command.split()]
+    result = subprocess.run(argv, capture_output=True, text=True, timeout=DEADLINE)
+    assert (result.returncode, result.stderr) == (130, "")
+
+
 def test_the_program_imports_no_server_or_schema_before_a_command_is_chosen():
-    script = "import sys, runrig.cli; print(*sys.modules)"
+    script = "import sys, runrig.cli.dispatch; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"asyncio", "msgspec", "http.client"} & set(modules)

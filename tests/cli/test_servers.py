@@ -27,6 +27,23 @@ def test_an_agent_leaves_the_cluster_on_sigusr1(cluster):
     settles(lambda: master.get("/slaves")["slaves"], [])
 
 
+def test_an_agent_starts_with_the_flags_of_an_unprivileged_mesos_agent(cluster, tmp_path):
+    cluster.start_master()
+    agent = cluster.start_agent(
+        containerizers="mesos",
+        launcher="posix",
+        systemd_enable_support=False,
+        isolation="posix/cpu,posix/mem,filesystem/posix",
+        launcher_dir=tmp_path,
+        http_command_executor=True,
+        runtime_dir=tmp_path / "run",
+        fetcher_cache_dir=tmp_path / "fetch",
+        registration_backoff_factor="10ms",
+    )
+    for flag in ("runtime_dir", "fetcher_cache_dir"):
+        assert f"--{flag} has no effect" in agent.log.read_text()
+
+
 def test_a_master_listens_on_loopback_and_says_whom_it_trusts(tmp_path):
     def few_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 500))
@@ -66,6 +83,19 @@ def test_local_answers_once_its_agent_has_joined_and_takes_both_servers_flags(cl
         helpers = psutil.Process(local.pid).children(recursive=True)
     assert local.returncode == 0
     assert not any(helper.is_running() for helper in helpers)
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "mode"),
+    [
+        ((), {}, "on"),
+        (["--preemption=off"], {}, "off"),
+        ((), {"MESOS_PREEMPTION": "observe"}, "observe"),
+    ],
+)
+def test_local_preempts_unless_told_otherwise(tmp_path, flags, environment, mode):
+    with started("local", "--port=0", f"--work_dir={tmp_path}", *flags, env=environment) as local:
+        assert get(local.stdout.readline().strip(), "/flags")["flags"]["preemption"] == mode
 
 
 def test_local_keeps_its_agent_in_the_users_state_directory(tmp_path):

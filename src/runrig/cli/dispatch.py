@@ -1,0 +1,80 @@
+"""Choosing a subcommand. This imports little, so that every subcommand starts quickly."""
+
+import importlib
+import os
+import sys
+
+from runrig import __version__
+from runrig.cli.arguments import CommandError
+from runrig.cli.commands import COMMANDS, JOB_QUEUE_COMMANDS
+from runrig.cli.loading import loading
+from runrig.errors import StartupError
+from runrig.spelling import suggestion
+
+_BROKEN_PIPE = 141
+
+
+def dispatch() -> int:
+    name, *arguments = _command_first(sys.argv[1:]) or [""]
+    try:
+        exit_code = _run(name, arguments) if name in COMMANDS else _without_command(name)
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
+        return _BROKEN_PIPE
+    return exit_code
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """`--master` may come before the command's name, as in a shell alias."""
+    if not words or words[0].partition("=")[0] != "--master":
+        return words
+    name_at = 1 if "=" in words[0] else 2
+    return [*words[name_at : name_at + 1], *words[:name_at], *words[name_at + 1 :]]
+
+
+def _run(name: str, arguments: list[str]) -> int:
+    command = COMMANDS[name]
+    with loading():
+        module = importlib.import_module(f"runrig.cli.{command.module}")
+    try:
+        exit_code: int = module.main(arguments)
+    except (CommandError, StartupError) as error:
+        print(f"runrig {name}: {error}", file=sys.stderr)
+        chosen = error.exit_code if isinstance(error, CommandError) else None
+        return command.error_exit_code if chosen is None else chosen
+    return exit_code
+
+
+def _without_command(word: str) -> int:
+    if word in ("--help", "-h", "help"):
+        print(_usage())
+        return 0
+    if word == "--version":
+        print(f"runrig {__version__}")
+        return 0
+    print(f"runrig: {_why_not_a_command(word)}" if word else _usage(), file=sys.stderr)
+    return 2
+
+
+def _why_not_a_command(word: str) -> str:
+    if word in JOB_QUEUE_COMMANDS:
+        return f"{word} needs a job queue, which this release lacks; try runrig run --local -- CMD"
+    if word == "simulate":
+        return "simulate is not supported in this release"
+    return f"unknown command {word!r}; {suggestion(word, COMMANDS, prefix='')}"
+
+
+def _usage() -> str:
+    lines = [f"  {name:<9}{command.summary}" for name, command in COMMANDS.items()]
+    return "\n".join(
+        [
+            "usage: runrig COMMAND [--help] ...",
+            "       runrig --version",
+            "",
+            "A fair-share cluster manager that runs Apache Mesos frameworks unchanged.",
+            "",
+            *lines,
+        ]
+    )
