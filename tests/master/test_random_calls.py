@@ -4,15 +4,12 @@ import contextlib
 import random
 from collections import Counter
 
-import pytest
-
 from runrig.allocation import audit
-from runrig.allocation.choice import Contest
 from runrig.allocation.ledger import unshared
 from runrig.errors import Refusal
 from runrig.resources import Resources, from_wire, to_wire
 from runrig.wire.states import TERMINAL_TASK_STATES
-from tests.master.world import World, plain
+from tests.master.world import World, plain, want
 from tests.support.builders import ident, launch, quota, reserved, scalar, tagged, volume
 
 ROLES = ["a", "a/x", "a/y", "a/x/deep", "b", "*"]
@@ -26,7 +23,14 @@ AGENTS = [
 class Play:
     def __init__(self, seed):
         self.random, self.seen = random.Random(seed), Counter()
-        self.world = World(offer_hold=20.0, agent_ping_timeout=5.0, agent_reregister_timeout=60.0)
+        self.world = World(
+            preemption=["off", "on", "on", "observe"][seed % 4],
+            preemption_balance=seed % 8 == 1,
+            preemption_grace=3.0,
+            offer_hold=20.0,
+            agent_ping_timeout=5.0,
+            agent_reregister_timeout=60.0,
+        )
         self.world.on_offers = self.check_new_offers
         for resources in AGENTS:
             self.world.agent(resources)
@@ -40,6 +44,8 @@ class Play:
             self.end_work: 5,
             self.steer_offers: 3,
             self.operate: 3,
+            self.resize_slowly: 1,
+            self.request: 3,
             self.change_shares: 2,
             self.disturb_agent: 2,
             self.disturb_framework: 1,
@@ -54,7 +60,9 @@ class Play:
         return self.random.choice([f for f in self.world.frameworks if f.stream and where(f)])
 
     def add_framework(self):
-        self.world.framework(*self.random.sample(ROLES, self.random.randint(1, 2)))
+        capabilities = ["PREEMPTION_AWARE", "DEMAND_DRIVEN"][: self.random.choice([0, 1, 1, 2])]
+        roles = self.random.sample(ROLES, self.random.randint(1, 2))
+        self.world.framework(*roles, capabilities=capabilities)
 
     def part_of(self, resources):
         """Some of them, and now and then more than there is."""
@@ -110,6 +118,11 @@ class Play:
                 "resources": [scalar("mem", 8)],
             }
             fields = {"executor": executor} if self.chance(0.3) else {}
+            if self.chance(0.3):
+                fields |= {
+                    "priority": self.random.randint(-1, 1),
+                    "gang_id": self.random.choice("gh"),
+                }
             operations.append(launch(framework.task(first, self.part_of(resources), **fields)))
         framework.answer(offers, *operations, refuse=self.random.choice([0, 0, 5]))
 
@@ -147,6 +160,39 @@ class Play:
         self.world.operate(
             kind + suffix.get(kind, ""), agent_id=ident(agent.id), **operation[kind.lower()]
         )
+
+    def resize_slowly(self):
+        places = [
+            (agent, kind)
+            for agent in self.world.agents
+            if agent.link
+            for kind in agent.total
+            if kind.size
+        ]
+        agent, kind = self.random.choice(places)
+        (made,) = map(plain, to_wire(Resources({kind: kind.size})))
+        agent.paused = True
+        self.world.operate(
+            "SHRINK_VOLUME", agent_id=ident(agent.id), volume=made, subtract={"value": 1}
+        )
+
+    def request(self):
+        framework, pick = self.framework(), self.random.choice
+        requests = [
+            want(
+                pick([0.5, 1, 3]),
+                pick([16, 200]),
+                count=pick([1, 1, 2, 5]),
+                role=pick(framework.info["roles"]),
+            )
+            | {
+                "gang": self.chance(0.3),
+                "distinct_agents": self.chance(0.2),
+                "priority": pick([0, 0, 1]),
+            }
+            for _ in range(self.random.randint(0, 3))
+        ]
+        framework.request(*requests)
 
     def change_shares(self):
         role = self.random.choice(ROLES)
@@ -255,13 +301,10 @@ class Play:
 
     def check_nobody_eager_waits(self):
         """Looks at every agent, as the allocator must not have to."""
-        allocator = self.world.cluster.allocator
-        allocator._contenders.refresh()
+        contest = self.world.cluster.allocator.contest
         for agent in self.world.ledger.agents.values():
             if agent.open and agent.available and not self.world.cluster.agents_at_start:
-                contest = Contest(
-                    self.world.ledger.roles, allocator._contenders, allocator._eligibility, agent
-                )
+                contest.open(agent)
                 assert contest.first_eager() is None
 
     def check_agents_agree(self):
@@ -287,10 +330,9 @@ def play(seed, steps=300):
     game.heal()
     game.check()
     game.check_agents_agree()
-    return game.seen
+    return game.seen + Counter(preempted=len(game.world.preempted()))
 
 
-@pytest.mark.parametrize("first_seed", range(0, 20, 5))
-def test_the_books_stay_right(first_seed):
-    seen = sum((play(seed) for seed in range(first_seed, first_seed + 5)), Counter())
-    assert seen.keys() >= {"tasks", "resizes", "shared", "offer under a limit"}
+def test_the_books_stay_right():
+    seen = sum(map(play, range(16)), Counter())
+    assert seen.keys() >= {"tasks", "resizes", "shared", "offer under a limit", "preempted"}

@@ -17,7 +17,7 @@ from runrig.resources.conversions import RESIZES, conversion_of
 from runrig.resources.text import parse_attributes, parse_resources
 from runrig.wire import codec, master, mesos, scheduler
 from runrig.wire.states import TERMINAL_TASK_STATES
-from tests.support.builders import ident, launch, scalars, tagged
+from tests.support.builders import ident, launch, quota, scalars, tagged
 
 EVERYTHING = ("MULTI_ROLE", "RESERVATION_REFINEMENT", "SHARED_RESOURCES", "PARTITION_AWARE")
 
@@ -39,6 +39,7 @@ class World:
         self.agents, self.frameworks = [], []
         self.serials = itertools.count(1)
         self.on_offers = lambda offers: None
+        self.on_turn = lambda: None
         self.cluster = None
         self.restart()
 
@@ -81,6 +82,13 @@ class World:
         self.settle()
         return answers
 
+    def quota(self, role, guarantees=None, limits=None, **settings):
+        config = quota(role, guarantees, limits) | settings
+        assert self.operate("UPDATE_QUOTA", quota_configs=[config], force=True) == [None]
+
+    def preempted(self):
+        return [task for agent in self.agents for task, _ in agent.preempted]
+
     def advance(self, seconds):
         end = self.cluster.now + seconds
         self.settle()
@@ -94,6 +102,7 @@ class World:
         for _ in range(10_000):
             before = set(self.cluster.allocator.offers)
             turns.take_turn(self.cluster)
+            self.on_turn()
             self.on_offers(
                 [o for o in self.cluster.allocator.offers.values() if o.id not in before]
             )
@@ -138,7 +147,7 @@ class ModelAgent:
         self.info = mesos.AgentInfo(name, 5051, to_wire(self.total), parse_attributes(attributes))
         self.inbox, self.obeyed = deque(), []
         self.frameworks, self.tasks, self.executors, self.operations = {}, {}, {}, {}
-        self.updates = {}
+        self.updates, self.standings, self.preempted = {}, {}, []
         self.refuses_resizes = self.ignores_kills = False
 
     @property
@@ -149,7 +158,7 @@ class ModelAgent:
         self.disconnect()
         self.link = next(self.world.serials)
         self.world.links[self.link] = self
-        held = (self.frameworks, self.executors, self.tasks, self.operations)
+        held = (self.frameworks, self.executors, self.tasks, self.operations, self.standings)
         truth = [tuple(part.values()) for part in held]
         self.send(messages.Register(self.info, "127.0.0.1", to_wire(self.total), *truth))
 
@@ -211,6 +220,16 @@ class ModelAgent:
             case messages.Kill(framework_id=framework_id, task_id=task_id):
                 if (framework_id, task_id) in self.running() and not self.ignores_kills:
                     self.finish((framework_id, task_id), "TASK_KILLED")
+            case messages.Preempt(framework_id=framework_id, task_id=task_id):
+                if (framework_id, task_id) in self.running():
+                    self.preempted.append((task_id, self.world.cluster.now))
+                    reason = "REASON_CONTAINER_PREEMPTED"
+                    self.finish(
+                        (framework_id, task_id), "TASK_KILLED", reason=reason, message=order.message
+                    )
+            case messages.ShutdownExecutor(framework_id=framework_id, executor_id=executor_id):
+                if (framework_id, executor_id) in self.executors:
+                    self.exit_executor((framework_id, executor_id))
             case messages.Drain():
                 for key in self.running():
                     self.finish(key, "TASK_KILLED", reason="REASON_AGENT_DRAINING")
@@ -246,6 +265,7 @@ class ModelAgent:
                 executor_id,
                 info.resources,
             )
+            self.standings[key] = messages.Standing(*key, info.priority or 0, info.gang_id)
             crossed = executor_id and (key[0], executor_id.value) not in self.executors
             self.finish(key, "TASK_DROPPED" if crossed else "TASK_RUNNING")
 
@@ -339,6 +359,17 @@ class ModelFramework:
         filters = {"refuse_seconds": refuse}
         self.call("ACCEPT", offer_ids=ids, operations=list(operations), filters=filters)
 
+    def request(self, *requests):
+        self.call("REQUEST", requests=list(requests))
+
+    def asks(self):
+        return [event.preemption for event in self.events if event.preemption]
+
+    def victims(self):
+        """Those of the latest ask, by task id."""
+        latest = self.asks()[-1]
+        return {victim.task_id.value: victim for victim in (*latest.strict, *latest.negotiable)}
+
     def held(self, agent=None):
         return [o for o in self.offers.values() if agent is None or o.agent_id.value == agent.id]
 
@@ -360,3 +391,8 @@ class ModelFramework:
         names = [task["name"] for task in tasks]
         assert all(self.statuses[name].state == "TASK_RUNNING" for name in names), self.statuses
         return names
+
+
+def want(cpus=1, mem=64, **fields):
+    """A Request."""
+    return {"resources": scalars(cpus=cpus, mem=mem)} | fields

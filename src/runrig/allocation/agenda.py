@@ -1,10 +1,14 @@
 """Which agents are worth another look, so that the allocator's work follows change."""
 
+import itertools
 from collections import OrderedDict
+from collections.abc import Iterator
 
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.eligibility import Eligibility
 from runrig.allocation.ledger import AgentLedger
+
+_FEW = 8
 
 
 class Agenda:
@@ -20,7 +24,8 @@ class Agenda:
         # With names, a bidder is awake only while quota leaves it room for one of them.
         self._woken: OrderedDict[Bidder, set[str] | None] = OrderedDict()
         self._left_to_sweep = 0
-        self._room_grew = False
+        self._room_grew = self._sweeping = False
+        self.version = 0  # Moves on whenever anyone might have come to fit anywhere.
 
     def __bool__(self) -> bool:
         return bool(
@@ -28,13 +33,26 @@ class Agenda:
         )
 
     def agent_changed(self, agent: AgentLedger) -> None:
+        self.version += 1
         if agent.open and agent not in self._changed:
             self._unwanted.pop(agent, None)
             self._scraps.pop(agent, None)
             self._changed[agent] = None
 
     def room_grew(self) -> None:
+        self.version += 1
         self._room_grew = True
+
+    def freed(self, agent: AgentLedger) -> None:
+        self.agent_changed(agent)
+        self._room_grew = True
+
+    def with_anything_free(self) -> Iterator[AgentLedger]:
+        return itertools.chain(self._changed, self._unwanted, self._scraps)
+
+    def only_candidates(self) -> list[Bidder] | None:
+        """If the latest agent came from a sweep for a few bidders, those."""
+        return list(self._woken) if self._sweeping and len(self._woken) <= _FEW else None
 
     def set_aside(self, agent: AgentLedger, *, scraps: bool) -> None:
         (self._scraps if scraps else self._unwanted)[agent] = None
@@ -44,7 +62,9 @@ class Agenda:
             agents.pop(agent, None)
 
     def wake(self, bidder: Bidder, names: set[str] | None = None) -> None:
-        if bidder.preferences.minimum is not None:
+        if not self._eligibility.might_fit_now(bidder):
+            return
+        if self._eligibility.takes_scraps(bidder):
             self._unwanted.update(self._scraps)
             self._scraps.clear()
         earlier = self._woken.get(bidder, set())
@@ -56,6 +76,7 @@ class Agenda:
         self._eligibility.held_back.pop(bidder, None)
 
     def next_agent(self) -> AgentLedger | None:
+        self._sweeping = not self._changed
         if self._changed:
             return self._changed.popitem(last=False)[0]
         if self._room_grew:

@@ -18,6 +18,8 @@ def check(ledger: Ledger) -> None:
         assert role.headroom == _headroom(role), f"the headroom of {role.name} is off"
     top_level = ledger.roles.root.children.values()
     assert ledger.roles.root.headroom_below == quantities.total(*(r.headroom for r in top_level))
+    assert ledger.roles.unlent == quantities.total(*(role.unlent for role in roles))
+    _check_demand(ledger, bidders)
     assert set(ledger.roles.with_headroom) == {role for role in top_level if role.headroom}
 
 
@@ -54,6 +56,23 @@ def _check_accounts(ledger: Ledger, node: Node, bidders: list[Bidder]) -> None:
     if isinstance(node, Role):
         assert node.reserved == quantities.total(*reserved), f"reserved is off in {node.name}"
         assert node.consumed == quantities.total(*consumed), f"consumed is off in {node.name}"
+
+
+def _check_demand(ledger: Ledger, bidders: list[Bidder]) -> None:
+    earmarks = {earmark for agent in ledger.agents.values() for earmark in agent.earmarks}
+    for earmark in earmarks:
+        assert earmark.request.earmark is earmark and not earmark.request.bidder.suppressed
+        assert earmark.count == sum(earmark.units.values())
+        assert earmark.count <= earmark.request.count - earmark.request.offered
+        assert all(agent.open and earmark in agent.earmarks for agent in earmark.units)
+    for role in ledger.roles.by_name.values():
+        beneath = [e for e in earmarks if role in e.request.bidder.role.lineage]
+        units = [e.request.need.resources.scalars for e in beneath for _ in range(e.count)]
+        assert role.earmarked == quantities.total(*units), f"earmarked is off in {role.name}"
+        assert role.presumed == sum(role in bidder.role.lineage for bidder in ledger.presumed)
+    for bidder in bidders:
+        for request in bidder.demand.requests:
+            assert request.offered == sum(offer.units.get(request, 0) for offer in bidder.offers)
 
 
 def _headroom(role: Role) -> Quantities:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from runrig.allocation.constraints import Constraints
+from runrig.allocation.demand import Demand
 from runrig.allocation.roles import Node, Role
 from runrig.allocation.turned_down import NOTHING_TURNED_DOWN
 from runrig.resources import Quantities, Resources
@@ -23,6 +24,7 @@ class Preferences:
     shared_volumes: bool = False
     refined_reservations: bool = False
     other_regions: bool = False
+    demand_driven: bool = False
     constraints: Constraints | None = None
     minimum: tuple[Quantities, ...] | None = None  # Replaces the master's minimum offer size.
 
@@ -30,6 +32,7 @@ class Preferences:
 class Bidder(Node):
     __slots__ = (
         "allocated_on",
+        "demand",
         "filters",
         "framework_id",
         "hoarding",
@@ -47,7 +50,8 @@ class Bidder(Node):
         self.role = role
         self.preferences = Preferences()
         self.subscribed = False  # Otherwise it lasts only as long as its tasks do.
-        self.suppressed = False
+        self.suppressed = True
+        self.demand = Demand()
         self.turned_down = NOTHING_TURNED_DOWN
         self.hoarding = False  # It let an offer lapse, and has answered none since.
         self.filters: dict[AgentLedger, list[Filter]] = {}

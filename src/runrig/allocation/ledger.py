@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from runrig.allocation.bidder import Bidder
+from runrig.allocation.demand import Request
 from runrig.allocation.roles import Node, Role, RoleTree
 from runrig.resources import NOTHING, Kind, Quantities, Resources, quantities
 from runrig.resources.conversions import Conversion
 from runrig.wire import mesos
+
+if TYPE_CHECKING:
+    from runrig.allocation.earmarks import Earmark
 
 _Change = Callable[[Quantities, Quantities], None]
 
@@ -24,6 +29,7 @@ class AgentLedger:
     __slots__ = (
         "allocated",
         "available",
+        "earmarks",
         "id",
         "idle_turn_at",
         "info",
@@ -41,6 +47,7 @@ class AgentLedger:
         self.total = self.available = self.withheld = self.shared = NOTHING
         self.offers: dict[Offer, None] = {}
         self.allocated: dict[Bidder, Resources] = {}
+        self.earmarks: dict[Earmark, None] = {}
         self.open = False  # Whether its resources may be offered.
         self.idle_turn_at = -math.inf
         self.last_offer_was_idle = False
@@ -53,10 +60,19 @@ class Offer:
     agent: AgentLedger
     resources: Resources
     made_at: float
+    units: Mapping[Request, int] = field(default_factory=dict)  # The requests that it serves.
+    earmarked: bool = False
 
 
 def unshared(resources: Resources) -> Resources:
     return resources if resources.plain else resources.where(lambda kind: not kind.shared)
+
+
+def pooled(one: Resources, other: Resources) -> Resources:
+    """Two offers as one, in which a shared volume appears once."""
+    return one + (
+        other if other.plain else other.where(lambda kind: not (kind.shared and kind in one))
+    )
 
 
 class Ledger:
@@ -68,6 +84,26 @@ class Ledger:
         self.bidders: dict[str, dict[str, Bidder]] = {}  # By framework id, then by role.
         self.changed: dict[Node, None] = {}  # Nodes whose rank, and whose ancestors', is stale.
         self.capacity_changed = False
+        self.totals: dict[Resources, int] = {}  # How many agents are of each make.
+        self.layout = 0  # Moves on whenever what could ever be offered to whom may have changed.
+        # Unsuppressed bidders: those with requests, and those taken to want all their guarantee.
+        self.requesting: dict[Bidder, None] = {}
+        self.presumed: dict[Bidder, None] = {}
+
+    def note_wishes(self, bidder: Bidder) -> None:
+        if bidder.demand.requests and not bidder.suppressed:
+            self.requesting[bidder] = None
+        else:
+            self.requesting.pop(bidder, None)
+        presumed = not (
+            bidder.suppressed or bidder.demand.stated or bidder.preferences.demand_driven
+        )
+        if presumed != (bidder in self.presumed):
+            if presumed:
+                self.presumed[bidder] = None
+            else:
+                del self.presumed[bidder]
+            self.roles.count_presumed(bidder.role, 1 if presumed else -1)
 
     def bidder(self, framework_id: str, role: str) -> Bidder:
         bidders = self.bidders.setdefault(framework_id, {})
@@ -92,6 +128,11 @@ class Ledger:
         self.roles.add_capacity(total)
         self.roles.remove_capacity(agent.total)
         self.capacity_changed |= total.scalars != agent.total.scalars
+        self.layout += 1
+        if agent.total and (others := self.totals.pop(agent.total) - 1):
+            self.totals[agent.total] = others
+        if total:
+            self.totals[total] = self.totals.get(total, 0) + 1
         agent.total = total
 
     def offer(self, offer: Offer) -> None:

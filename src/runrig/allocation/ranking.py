@@ -11,6 +11,7 @@ from runrig.allocation.bidder import Bidder
 from runrig.allocation.ledger import Ledger
 from runrig.allocation.roles import Node, Rank
 from runrig.allocation.turned_down import TurnedDown
+from runrig.resources import Resources
 
 
 def precedence(bidder: Bidder) -> list[Rank]:
@@ -108,6 +109,10 @@ class Contenders:
         bidder.turned_down = turned_down
         if contending:
             self.add(bidder)
+
+    def turn_down(self, bidder: Bidder, resources: Resources, *, hoarding: bool = False) -> None:
+        bidder.hoarding = hoarding
+        self.remember(bidder, bidder.turned_down.plus(resources.scalars))
 
     def note_offer(self, bidder: Bidder) -> None:
         """Among equal shares, it now goes last."""

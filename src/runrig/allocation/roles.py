@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 class Quota(NamedTuple):
     guarantees: Quantities
     limits: Quantities
+    # Where these are None, the parent's hold.
+    preemptible: bool | None = None
+    grace_seconds: float | None = None
+    min_run_seconds: float | None = None
 
 
 NO_QUOTA = Quota({}, {})
@@ -55,6 +59,7 @@ class Role(Node):
     __slots__ = (
         "allocated_of_reserved",
         "children",
+        "earmarked",
         "frameworks",
         "guarantees",
         "headroom",
@@ -63,8 +68,12 @@ class Role(Node):
         "lineage",
         "name",
         "offered_of_reserved",
+        "presumed",
+        "quota",
         "reserved",
+        "unlent",
         "users",
+        "wanted",
     )
 
     def __init__(self, name: str, parent: Role | None, serial: int) -> None:
@@ -75,12 +84,27 @@ class Role(Node):
         # The role's own frameworks compete with its sub-roles as if they were one more.
         self.frameworks = Node(self, serial + 1)
         self.users = 0  # Bidders and settings that keep the role in the tree.
-        self.guarantees, self.limits = NO_QUOTA
+        self.quota = NO_QUOTA
+        self.guarantees, self.limits = NO_QUOTA[:2]
         self.reserved: Quantities = {}
         self.offered_of_reserved: Quantities = {}
         self.allocated_of_reserved: Quantities = {}
         self.headroom: Quantities = {}  # What must stay available for guarantees here or below.
         self.headroom_below: Quantities = {}
+        self.earmarked: Quantities = {}  # For the root, only what is not claimed under a guarantee.
+        # Of the headroom that is the role's own, what is asked for and so not lent.
+        self.unlent: Quantities = {}
+        self.wanted: Quantities = {}  # By covered requests.
+        self.presumed = 0  # Bidders, here or below, that are taken to want it all.
+
+    @property
+    def preemptible(self) -> bool:
+        return next(
+            (r.quota.preemptible for r in self.lineage if r.quota.preemptible is not None), True
+        )
+
+    def own_headroom(self, name: str) -> int:
+        return self.headroom.get(name, 0) - self.headroom_below.get(name, 0)
 
     def owns(self, kind: Kind) -> bool:
         """Whether `kind` is reserved for this role or one beneath it."""
@@ -118,6 +142,8 @@ class RoleTree:
         self.quotas: dict[str, Quota] = {}
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
+        self.lending = False
+        self.unlent: Quantities = {}
 
     def acquire(self, name: str) -> Role:
         role = self._find_or_add(name)
@@ -138,7 +164,8 @@ class RoleTree:
 
     def set_quota(self, name: str, quota: Quota) -> None:
         role = self.by_name[name] if name in self.quotas else self.acquire(name)
-        role.guarantees, role.limits = self.quotas[name] = quota
+        role.quota = self.quotas[name] = quota
+        role.guarantees, role.limits = quota[:2]
         self.update_headroom(role)
         if quota == NO_QUOTA:
             del self.quotas[name]
@@ -179,19 +206,51 @@ class RoleTree:
                     self.with_headroom[role] = None
                 else:
                     self.with_headroom.pop(role, None)
+            if role.unlent or role.wanted or role.presumed:
+                self._update_unlent(role)
 
-    def beyond_headroom(self, taker: Role) -> Quantities:
+    def count_presumed(self, changed: Role, change: int) -> None:
+        for role in changed.lineage[:-1]:
+            role.presumed += change
+            self._update_unlent(role)
+
+    def set_wanted(self, role: Role, wanted: Quantities) -> None:
+        role.wanted = wanted
+        self._update_unlent(role)
+
+    def _update_unlent(self, role: Role) -> None:
+        unlent = quantities.excess(role.headroom, role.headroom_below)
+        if not role.presumed:
+            unlent = {
+                name: min(n, role.wanted[name]) for name, n in unlent.items() if name in role.wanted
+            }
+        quantities.subtract(self.unlent, role.unlent)
+        quantities.add(self.unlent, unlent)
+        role.unlent = unlent
+
+    def available(self, name: str) -> int:
+        """Neither offered nor allocated, whoever it is reserved for."""
+        root = self.root
+        return self.capacity.get(name, 0) - root.offered.get(name, 0) - root.allocated.get(name, 0)
+
+    def held_from(self, taker: Role) -> Quantities:
+        """What must stay available for guarantees. A role that cannot be preempted borrows none."""
+        return self.unlent if self.lending and taker.preemptible else self.root.headroom_below
+
+    def beyond_headroom(self, taker: Role, *, after_earmarks: bool = True) -> Quantities:
         """The unreserved amounts that `taker` may have without eating into another's guarantee.
 
-        Names that no unmet guarantee mentions are left out.
+        Names that nothing is held back of are left out.
         """
-        allowed = {}
-        for name, headroom in self.root.headroom_below.items():
-            own = taker.headroom.get(name, 0) - taker.headroom_below.get(name, 0)
-            for ancestor in taker.lineage[1:-1]:
-                own += ancestor.headroom.get(name, 0) - ancestor.headroom_below.get(name, 0)
-            available = self.capacity.get(name, 0) - self.root.consumed_or_offered(name)
-            allowed[name] = own + max(0, available - headroom)
+        root, lineage, allowed = self.root, taker.lineage[:-1], {}
+        borrows = (kept := self.held_from(taker)) is self.unlent
+        for name, held in kept.items():
+            guaranteed = sum([role.own_headroom(name) for role in lineage])
+            own = sum([role.unlent.get(name, 0) for role in lineage]) if borrows else guaranteed
+            surplus = self.capacity.get(name, 0) - root.consumed_or_offered(name) - held
+            if after_earmarks:
+                surplus -= root.earmarked.get(name, 0)
+            allowed[name] = max(guaranteed, own + max(0, surplus))
         return allowed
 
     def _find_or_add(self, name: str) -> Role:

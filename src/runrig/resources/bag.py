@@ -88,6 +88,10 @@ class Resources:
             for kind, amount in self._amounts.items()
         )
 
+    def amount(self, scalar: Kind) -> int:
+        amount: int = self._amounts.get(scalar, 0)
+        return amount
+
     def items(self) -> ItemsView[Kind, Any]:
         return self._amounts.items()
 

@@ -4,9 +4,11 @@ A document is dicts and lists, with `Rows` for what grows with the cluster. It i
 from values that never change, so it stays a consistent picture however slowly it is read.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from runrig.errors import Refusal
 from runrig.server.messages import Reply, Request, Response, Sliced
@@ -16,6 +18,7 @@ from runrig.wire._schema import WireMessage
 from runrig.wire.codec import JSON, MediaType
 
 Document = dict[str, Any]
+_Item = TypeVar("_Item")
 
 _ROWS_PER_SLICE = 250
 _BYTES_PER_SLICE = 128 * 2**10
@@ -38,8 +41,15 @@ class Rows:
             yield list(map(render, items)) if render else items
 
 
-def v0_reply(request: Request, document: Document | Rows) -> Reply:
+async def in_turns(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[list[_Item]]:
+    """Lets others be served between the parts."""
+    iterator = iter(items)
+    while part := list(itertools.islice(iterator, size)):
+        yield part
+        await asyncio.sleep(0)
 
+
+def v0_reply(request: Request, document: Document | Rows) -> Reply:
     if b"jsonp" in request.target and "jsonp" in request.query:
         raise Refusal("jsonp is not supported, because it lets any web page read the answer")
     return _reply(_gathered(_json_pieces(document)), JSON)

@@ -12,6 +12,7 @@ _TASK_STATES = (
     *sorted(TERMINAL_TASK_STATES),
 )
 _COUNTERS = (
+    "tasks_preempted",
     "slave_registrations",
     "slave_reregistrations",
     "slave_removals",

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Generator, Iterator
 
-from runrig.errors import Refusal
-from runrig.master.api import reads
+from runrig.errors import Refusal, required
+from runrig.master.api import explain, reads
 from runrig.master.core import operator_calls
 from runrig.master.core.frameworks import HEARTBEAT_SECONDS
 from runrig.master.runtime import Runtime, Subscriber
@@ -35,7 +35,13 @@ class OperatorApi:
         if read := reads.BY_CALL.get(call.type):
             document = {"type": call.type, call.type.lower(): read(self._runtime.enter())}
             return v1_reply(Response, document, media_type)
+        if call.type == "EXPLAIN":
+            return self._explain(required(call.explain, "explain"), media_type)
         return self.change(call)
+
+    async def _explain(self, call: Call.Explain, media_type: MediaType) -> Reply:
+        answer = await explain.explain(self._runtime.enter(), call)
+        return v1_reply(Response, {"type": "EXPLAIN", "explain": answer}, media_type)
 
     async def change(self, call: Call) -> Reply:
         if call.type in operator_calls.ON_AN_AGENT:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
+from runrig.allocation.roles import Quota
+from runrig.master.api import explain
 from runrig.master.api.accounts import RoleView, role_views
 from runrig.master.core import maintenance
 from runrig.master.core.cluster import Cluster
@@ -76,7 +78,9 @@ class _AgentInfoInJson(mesos.AgentInfo, frozen=True):
 
 
 def _agent_in_json(view: AgentView) -> Response.GetAgents.Agent:
-    return replace(view.message(), agent_info=_AgentInfoInJson(*astuple(view.info), True))
+    return replace(
+        view.message(), agent_info=_AgentInfoInJson(**asdict(view.info), checkpoint=True)
+    )
 
 
 def _operations(cluster: Cluster) -> Document:
@@ -112,7 +116,17 @@ def quota_status(cluster: Cluster) -> QuotaStatus:
     quotas = cluster.allocator.ledger.roles.quotas.items()
     return QuotaStatus(
         tuple(QuotaInfo(role, guarantee=_scalars(quota.guarantees)) for role, quota in quotas),
-        tuple(QuotaConfig(role, *map(quantities.to_scalars, quota)) for role, quota in quotas),
+        tuple(_quota_config(role, quota) for role, quota in quotas),
+    )
+
+
+def _quota_config(role: str, quota: Quota) -> QuotaConfig:
+    guarantees, limits = (
+        quantities.to_scalars(quota.guarantees),
+        quantities.to_scalars(quota.limits),
+    )
+    return QuotaConfig(
+        role, guarantees, limits, quota.preemptible, quota.grace_seconds, quota.min_run_seconds
     )
 
 
@@ -137,6 +151,7 @@ BY_CALL: dict[str, Callable[[Cluster], Document]] = {
     "GET_AGENTS": _agents,
     "GET_OPERATIONS": _operations,
     "GET_MASTER": _master,
+    "GET_PREEMPTION": explain.preemption,
     "GET_ROLES": lambda cluster: {"roles": Rows(role_views(cluster), _role)},
     "GET_ACCOUNTS": lambda cluster: {"roles": Rows(role_views(cluster), _accounts)},
     "GET_WEIGHTS": lambda cluster: {"weight_infos": Rows(weights(cluster))},

@@ -1,13 +1,10 @@
 """The documents of the v0 endpoints that describe the cluster."""
 
-import asyncio
 import heapq
 import itertools
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
 
 from runrig.errors import Refusal
 from runrig.master.api import v0_models
@@ -15,11 +12,9 @@ from runrig.master.api.reads import task_lists
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.views import AgentView, FrameworkView
 from runrig.server import v0_models as shared_models
-from runrig.server.documents import Document, Rows
+from runrig.server.documents import Document, Rows, in_turns
 from runrig.wire import MESOS_VERSION, mesos
 
-_Item = TypeVar("_Item")
-_ITEMS_PER_TURN = 5000
 _DEFAULT_TASK_LIMIT = 100
 _SUMMARY_STATES = tuple(
     f"TASK_{state}"
@@ -100,7 +95,7 @@ async def summary(cluster: Cluster) -> Document:
     # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
     states: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     partners: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    async for part in _in_turns(itertools.chain(*task_lists(cluster).values())):
+    async for part in in_turns(itertools.chain(*task_lists(cluster).values())):
         for task in part:
             ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
             for end, (_, other) in zip(ends, ends[::-1], strict=True):
@@ -135,7 +130,7 @@ async def tasks(cluster: Cluster, query: dict[str, str]) -> Document:
     newest_first = query.get("order") != "asc"
     framework_id, task_id = query.get("framework_id"), query.get("task_id")
     runs = []
-    async for part in _in_turns(itertools.chain(*task_lists(cluster).values())):
+    async for part in in_turns(itertools.chain(*task_lists(cluster).values())):
         wanted = [
             t
             for t in part
@@ -145,7 +140,7 @@ async def tasks(cluster: Cluster, query: dict[str, str]) -> Document:
     merged = heapq.merge(*runs, key=_started_at, reverse=newest_first)
     page = itertools.islice(merged, offset, None if limit < 0 else offset + limit)
     return {
-        "tasks": Rows([task async for part in _in_turns(page) for task in part], shared_models.task)
+        "tasks": Rows([task async for part in in_turns(page) for task in part], shared_models.task)
     }
 
 
@@ -158,11 +153,3 @@ def _integer(query: dict[str, str], name: str, default: int) -> int:
         return min(int(query.get(name, default)), 2**31)
     except ValueError:
         raise Refusal(f"{name} must be a whole number, not {query[name][:40]!r}") from None
-
-
-async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[list[_Item]]:
-    """Lets others be served between the parts."""
-    iterator = iter(items)
-    while part := list(itertools.islice(iterator, _ITEMS_PER_TURN)):
-        yield part
-        await asyncio.sleep(0)

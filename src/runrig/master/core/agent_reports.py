@@ -28,6 +28,7 @@ class Report(NamedTuple):
     tasks: dict[tuple[str, str], Holding]
     executors: dict[tuple[str, str], Holding]
     operations: dict[bytes, mesos.Operation]
+    standings: dict[tuple[str, str], messages.Standing]
 
 
 def read(register: messages.Register) -> Report:
@@ -52,6 +53,7 @@ def read(register: messages.Register) -> Report:
             if e.framework_id
         },
         {operation.uuid.value: operation for operation in register.operations},
+        {(s.framework_id, s.task_id): s for s in register.standings},
     )
     left = total
     for (framework_id, name), (_, role, resources) in (
@@ -91,11 +93,11 @@ def adopt(cluster: Cluster, agent: Agent, report: Report) -> None:
     cluster.allocator.convert(agent.ledger, Conversion(agent.ledger.total, report.total))
 
     leaving: dict[str, Resources] = {}
-    for (framework_id, _), holding in (*report.tasks.items(), *report.executors.items()):
+    for (framework_id, _), holding in (*report.executors.items(), *report.tasks.items()):
         if (framework := cluster.frameworks.get(framework_id)) is None:
             leaving[framework_id] = leaving.get(framework_id, NOTHING) + holding.resources
         elif isinstance(holding.message, mesos.Task):
-            _adopt_task(cluster, agent, framework, holding.message, holding)
+            _adopt_task(cluster, agent, framework, holding.message, holding, report)
         else:  # An executor without resources has no stamp, but its tasks do.
             info = holding.message
             role = holding.role or earlier_roles.get((framework_id, info.executor_id.value))
@@ -134,7 +136,12 @@ def _drop_what_is_missing(cluster: Cluster, agent: Agent, report: Report) -> Non
 
 
 def _adopt_task(
-    cluster: Cluster, agent: Agent, framework: Framework, message: mesos.Task, holding: Holding
+    cluster: Cluster,
+    agent: Agent,
+    framework: Framework,
+    message: mesos.Task,
+    holding: Holding,
+    report: Report,
 ) -> None:
     task_id = message.task_id.value
     if task := agent.tasks.get((framework.id, task_id)):
@@ -143,15 +150,22 @@ def _adopt_task(
         cluster.task_states[task.message.state] -= 1
         cluster.task_states[message.state] += 1
         task.message, task.resources = replace(task.message, state=message.state), holding.resources
-        cluster.allocator.allocate(framework.id, task.role, agent.ledger, task.resources)
+        tasks.allocate(cluster, task)
         if task.kill:
             cluster.outbox.order(agent, task.kill)
         return
-    task = Task(message, framework, agent, holding.role or "*", holding.resources)
+    began = message.statuses[0].timestamp if message.statuses else None
+    started_at = began if began and 0 < began < cluster.now else cluster.now
+    task = Task(message, framework, agent, holding.role or "*", holding.resources, started_at)
+    if standing := report.standings.get((framework.id, task_id)):
+        task.priority, task.gang_id = standing.priority, standing.gang_id
     tasks.add(cluster, task)
     if task.is_disowned:
         tasks.kill(cluster, task, None)
-    elif framework.unreachable_tasks.pop(task_id, None) or not framework.recovered:
+        return
+    framework.unreachable_tasks.pop(task_id, None)
+    was_given_up = agent.id not in cluster.expected_agents
+    if was_given_up and task.resources:  # If it has ended, its own update is about to follow.
         status = latest_status(
             cluster.now, message, "REASON_AGENT_REREGISTERED", "Its agent has returned"
         )

@@ -9,6 +9,7 @@ from runrig.errors import Refusal
 from runrig.link import messages
 from runrig.master.core import (
     agent_reports,
+    drains,
     frameworks,
     inverse_offers,
     operations,
@@ -156,15 +157,14 @@ def _admit(
     agent.reregistered_at = cluster.now if register.info.id else None
     agent.unavailability = cluster.maintenance.windows.get(machine_of(info.hostname, register.ip))
     cluster.links[link] = cluster.agents_by_url[url] = agent
-    cluster.expected_agents.pop(agent_id, None)
     cluster.unreachable_agents.pop(agent_id, None)
     cluster.counters["slave_reregistrations" if register.info.id else "slave_registrations"] += 1
 
     silence = config.agent_ping_timeout * config.max_agent_ping_timeouts + config.agent_ping_timeout
     cluster.outbox.order(agent, messages.Registered(agent_id, cluster.info, silence))
     agent_reports.adopt(cluster, agent, report)
-    if (hold := cluster.holds.get(agent_id)) and hold.drain:
-        cluster.outbox.order(agent, messages.Drain(hold.drain))
+    cluster.expected_agents.pop(agent_id, None)
+    drains.tell_agent(cluster, agent)
     cluster.update_openness(agent)
     cluster.workload_changed(agent)
     if agent.unavailability:

@@ -17,6 +17,7 @@ from runrig.errors import Refusal
 from runrig.master.config import MasterConfig
 from runrig.master.core.outbox import Commit, Outbox
 from runrig.master.core.records import Agent, Answer, Framework, Hold
+from runrig.preemption.preemptor import Preemptor
 from runrig.store import Writes
 from runrig.wire import allocator, maintenance, master, mesos
 from runrig.wire.scheduler import Event
@@ -50,6 +51,8 @@ class Cluster:
         self.outbox = Outbox()
         self.timers: Deadlines[Timer] = Deadlines()
         self.allocator = Allocator(_policy(config, info), f"{info.id}-O")
+        self.preemptor = Preemptor(self.allocator, config)
+        self.asked: list[Framework] = []  # Those whose latest PREEMPTION had victims.
         self.serials: Counter[str] = Counter()
         self.counters: Counter[str] = Counter()
         self.task_states: Counter[str] = (
@@ -70,6 +73,7 @@ class Cluster:
         self.unreachable_agents: OrderedDict[str, float] = OrderedDict()
         self.gone_agents: OrderedDict[str, float] = OrderedDict()
         self.holds: dict[str, Hold] = {}
+        self.drain_deadlines: dict[str, float] = {}  # Those still to come, by agent id.
         self.maybe_drained: dict[Agent, None] = {}
         self.maintenance = Maintenance()
 

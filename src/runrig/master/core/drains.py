@@ -2,10 +2,11 @@
 
 from runrig.errors import Refusal
 from runrig.link import messages
-from runrig.master.core import agent_removal, registry
+from runrig.master.core import agent_removal, asks, registry
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.frameworks import RETRY_SECONDS
 from runrig.master.core.records import Agent, Answer, Hold
+from runrig.master.core.task_validation import check_duration
 from runrig.wire import mesos
 from runrig.wire.master import Call
 
@@ -23,14 +24,17 @@ def drain(cluster: Cluster, call: Call.DrainAgent, answer: Answer) -> None:
         if nanoseconds < 0:
             raise Refusal("drain_agent.max_grace_period must not be negative")
         grace = mesos.DurationInfo(min(nanoseconds, _LONGEST_GRACE_NANOSECONDS))
-    hold = Hold(mesos.DrainConfig(grace, bool(call.mark_gone)), cluster.now)
+    check_duration(call.deadline, "drain_agent.deadline")
+    deadline = cluster.now + call.deadline.nanoseconds / 1e9 if call.deadline else None
+    hold = Hold(mesos.DrainConfig(grace, bool(call.mark_gone)), cluster.now, deadline)
     _set_hold(cluster, call.agent_id.value, hold, answer)
 
 
 def reactivate(cluster: Cluster, agent_id: str, answer: Answer) -> None:
     if (hold := cluster.holds.get(agent_id)) is None:
         raise Refusal(f"agent_id: no deactivated agent has the id {agent_id!r}")
-    if hold.drain and (agent := cluster.agents.get(agent_id)) and not agent.is_empty:
+    is_killing = hold.drain and agent_id not in cluster.drain_deadlines
+    if is_killing and (agent := cluster.agents.get(agent_id)) and not agent.is_empty:
         raise Refusal(
             "The agent is still DRAINING: not all of its tasks have ended and been acknowledged"
         )
@@ -46,16 +50,42 @@ def _set_hold(cluster: Cluster, agent_id: str, hold: Hold | None, answer: Answer
             cluster.holds[agent_id] = hold
         else:
             cluster.holds.pop(agent_id, None)
+        watch_deadline(cluster, agent_id)
         if agent := cluster.agents.get(agent_id):
             cluster.update_openness(agent)
             cluster.workload_changed(agent)
             if hold is None:
                 cluster.outbox.order(agent, messages.Reactivate())
-            elif hold.drain:
-                cluster.outbox.order(agent, messages.Drain(hold.drain))
+            tell_agent(cluster, agent)
 
     writes = registry.HOLDS.put(agent_id, hold) if hold else registry.HOLDS.delete(agent_id)
     cluster.commit(writes, apply, answer)
+
+
+def watch_deadline(cluster: Cluster, agent_id: str) -> None:
+    hold = cluster.holds.get(agent_id)
+    if hold and hold.deadline and hold.deadline > cluster.now:
+        cluster.drain_deadlines[agent_id] = hold.deadline
+        cluster.timers.set((_deadline_reached, agent_id), hold.deadline)
+    elif cluster.drain_deadlines.pop(agent_id, None):
+        cluster.timers.cancel((_deadline_reached, agent_id))
+    else:
+        return
+    cluster.timers.set((asks.announce, None), cluster.now)
+
+
+def _deadline_reached(cluster: Cluster, agent_id: str) -> None:
+    watch_deadline(cluster, agent_id)
+    if agent := cluster.agents.get(agent_id):
+        tell_agent(cluster, agent)
+
+
+def tell_agent(cluster: Cluster, agent: Agent) -> None:
+    if agent.id in cluster.drain_deadlines:
+        for task in agent.tasks.values():
+            asks.give_notice(cluster, task)
+    elif (hold := cluster.holds.get(agent.id)) and hold.drain:
+        cluster.outbox.order(agent, messages.Drain(hold.drain))
 
 
 def remove_drained(cluster: Cluster) -> None:

@@ -40,6 +40,7 @@ def checked_roles(
             shared_volumes="SHARED_RESOURCES" in capabilities,
             refined_reservations="RESERVATION_REFINEMENT" in capabilities,
             other_regions="REGION_AWARE" in capabilities,
+            demand_driven="DEMAND_DRIVEN" in capabilities,
             constraints=compiled.get(role),
             minimum=minimums.get(role),
         )

@@ -9,7 +9,7 @@ from runrig.allocation.bidder import Preferences
 from runrig.allocation.ledger import unshared
 from runrig.errors import Refusal
 from runrig.link import messages
-from runrig.master.core import inverse_offers, operations, registry, tasks
+from runrig.master.core import asks, inverse_offers, operations, registry, tasks
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.framework_validation import checked_roles
 from runrig.master.core.records import Agent, Answer, Framework, capabilities_of, roles_of
@@ -72,7 +72,7 @@ def _to_store(cluster: Cluster, info: mesos.FrameworkInfo) -> registry.StoredFra
                 "Framework %s keeps its user and checkpoint, which cannot change", known.id
             )
         info = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
-        return registry.StoredFramework(info, known.registered_at)
+        return registry.StoredFramework(info, known.registered_at, known.has_requested)
     return registry.StoredFramework(info, cluster.now)
 
 
@@ -95,8 +95,9 @@ def _connect(
         framework.stream, cluster.streams[stream] = stream, framework
     subscribed = Event.Subscribed(stored.info.id, HEARTBEAT_SECONDS, cluster.info)
     cluster.outbox.tell(framework, Event(type="SUBSCRIBED", subscribed=subscribed))
-    cluster.outbox.tell(framework, Event(type="HEARTBEAT"))
     _configure(cluster, framework, stored.info, call, roles)
+    asks.announce_to(cluster, framework)
+    cluster.outbox.tell(framework, Event(type="HEARTBEAT"))
     _announce(cluster, framework, added=not known)
     _log.info("Framework %s (%r) subscribed", framework.id, framework.info.name)
     if not framework.stream:  # It hung up while the registry was being written.
@@ -111,6 +112,7 @@ def _add(cluster: Cluster, stored: registry.StoredFramework) -> Framework:
         stored.registered_at,
         deque(maxlen=cluster.config.max_completed_tasks_per_framework),
         capabilities_of(stored.info),
+        has_requested=stored.has_requested,
     )
     return framework
 
@@ -139,7 +141,7 @@ def update(
             _configure(cluster, framework, info, call, roles)
             _announce(cluster, framework)
 
-    stored = registry.StoredFramework(info, framework.registered_at)
+    stored = registry.StoredFramework(info, framework.registered_at, framework.has_requested)
     cluster.commit(registry.FRAMEWORKS.put(framework.id, stored), apply, answer)
 
 
@@ -158,6 +160,10 @@ def _configure(
     framework.constraints = call.offer_constraints
     allocator.set_roles(framework.id, roles)
     for role, bidder in allocator.subscribed(framework.id).items():
+        if framework.has_requested and (
+            isinstance(call, Call.Subscribe) or not bidder.demand.stated
+        ):
+            allocator.set_demand(bidder, [], cluster.now)
         if role in suppressed or not framework.stream:
             allocator.suppress(bidder)
         elif bidder.suppressed:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from runrig.allocation.ledger import unshared
+from runrig.allocation.ledger import Offer, unshared
 from runrig.errors import Refusal
 from runrig.link import messages
 from runrig.master.core import task_validation, tasks
@@ -35,12 +35,19 @@ class Launcher:
     """Takes tasks in order while they fit in `left`, the unused part of the accepted offers."""
 
     def __init__(
-        self, cluster: Cluster, framework: Framework, agent: Agent, role: str, left: Resources
+        self,
+        cluster: Cluster,
+        framework: Framework,
+        agent: Agent,
+        offers: list[Offer],
+        left: Resources,
     ) -> None:
         self._cluster = cluster
         self._framework = framework
         self._agent = agent
-        self._role = role
+        self._offers = offers
+        self._bidder = offers[0].bidder
+        self._role = self._bidder.role.name
         self.left = left
         self._new_executors: list[str] = []
 
@@ -78,12 +85,27 @@ class Launcher:
             self._new_executors.append(executor.info.executor_id.value)
         else:
             self._take(resources)
+        cluster, priority = self._cluster, info.priority
+        if self._bidder.demand.requests:
+            request = cluster.allocator.launched(
+                self._bidder, agent.ledger, asked, self._offers, cluster.now
+            )
+            if request and priority is None:
+                priority = request.need.priority or None
+        self._bidder.demand.backoff.reset()
         info = replace(
             info,
+            priority=priority,
             resources=to_wire(asked, Format.REFINED, role),
             executor=executor.info if executor else None,
         )
-        tasks.add(self._cluster, Task(self._task_message(info), framework, agent, role, resources))
+        message = self._task_message(info)
+        tasks.add(
+            cluster,
+            Task(
+                message, framework, agent, role, resources, cluster.now, priority or 0, info.gang_id
+            ),
+        )
         return info
 
     def _executor(self, info: mesos.ExecutorInfo) -> Executor:

@@ -1,12 +1,13 @@
 """Sending offers, and acting on the answers to them."""
 
+import functools
 import logging
 from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
 from runrig.allocation.filters import refusal_seconds
-from runrig.allocation.ledger import Offer
+from runrig.allocation.ledger import Offer, pooled
 from runrig.errors import Refusal
 from runrig.master.core import launches, operations
 from runrig.master.core.cluster import Cluster
@@ -61,10 +62,10 @@ def accept(cluster: Cluster, framework: Framework, call: Call.Accept) -> None:
             _refuse(cluster, framework, operation, problem, "REASON_INVALID_OFFERS")
         return
     bidder, agent = offers[0].bidder, cluster.agents[offers[0].agent.id]
-    left = offered = _pooled(offers)
+    left = offered = functools.reduce(pooled, [offer.resources for offer in offers])
     for operation in call.operations:
         try:
-            left = _perform(cluster, framework, agent, bidder.role.name, operation, left)
+            left = _perform(cluster, framework, agent, offers, operation, left)
         except Refusal as refusal:
             _refuse(cluster, framework, operation, str(refusal))
     allocator.revise(bidder)
@@ -99,18 +100,11 @@ def _offers_problem(offers: list[Offer], ids: tuple[mesos.OfferID, ...]) -> str 
     return None
 
 
-def _pooled(offers: list[Offer]) -> Resources:
-    pool = offers[0].resources
-    for offer in offers[1:]:
-        pool += offer.resources.where(lambda kind: not (kind.shared and kind in pool))  # noqa: B023
-    return pool
-
-
 def _perform(
     cluster: Cluster,
     framework: Framework,
     agent: Agent,
-    role: str,
+    offers: list[Offer],
     operation: Operation,
     left: Resources,
 ) -> Resources:
@@ -120,12 +114,13 @@ def _perform(
     if operation.type == "LAUNCH" and operation.launch:
         if operation.id:
             raise Refusal("A LAUNCH must have no id; its tasks' statuses are its feedback")
-        launcher = launches.Launcher(cluster, framework, agent, role, left)
+        launcher = launches.Launcher(cluster, framework, agent, offers, left)
         launcher.launch(operation.launch.task_infos)
         return launcher.left
     if operation.id and operation.id.value in framework.operations:
         raise Refusal(f"The operation id {operation.id.value!r} is in use until it is acknowledged")
     conversion = operations.checked_conversion(cluster, agent, operation)
+    role = offers[0].bidder.role.name
     _check_rights(framework, role, operation, conversion)
     if not left.contains(conversion.before):
         raise Refusal(

@@ -3,17 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from runrig.allocation.ledger import Offer
 from runrig.link import messages
 from runrig.master.core.records import Agent, Framework
-from runrig.resources import Format, to_wire
+from runrig.resources import Format, Resources, to_wire
+from runrig.resources.wire_format import Messages
 from runrig.store import Writes
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Event
+
+_Stamp = TypeVar("_Stamp", str, mesos.Resource.AllocationInfo)
 
 
 @dataclass(slots=True)
@@ -79,8 +82,7 @@ def status_event(framework: Framework, status: mesos.TaskStatus) -> Event:
 
 
 def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Offer:
-    stamp = _visible(framework, mesos.Resource.AllocationInfo(offer.bidder.role.name))
-    form = Format.REFINED if "RESERVATION_REFINEMENT" in framework.capabilities else Format.LEGACY
+    role = offer.bidder.role.name
     executors = agent.executors.values()
     assert framework.info.id and agent.info.id
     return mesos.Offer(
@@ -90,16 +92,19 @@ def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Off
         agent.info.hostname,
         url=agent.url,
         domain=agent.info.domain,
-        resources=to_wire(offer.resources, form, stamp.role if stamp else None),
+        resources=resources_for(framework, offer.resources, role),
         attributes=agent.info.attributes,
         executor_ids=tuple([e.info.executor_id for e in executors if e.framework is framework]),
         unavailability=agent.unavailability,
-        allocation_info=stamp,
+        allocation_info=_visible(framework, mesos.Resource.AllocationInfo(role)),
     )
 
 
-def _visible(
-    framework: Framework, stamp: mesos.Resource.AllocationInfo | None
-) -> mesos.Resource.AllocationInfo | None:
+def resources_for(framework: Framework, resources: Resources, role: str | None) -> Messages:
+    form = Format.REFINED if "RESERVATION_REFINEMENT" in framework.capabilities else Format.LEGACY
+    return to_wire(resources, form, _visible(framework, role))
+
+
+def _visible(framework: Framework, stamp: _Stamp | None) -> _Stamp | None:
     """Libraries compare `allocation_info`, so nothing matches for one that never sets it."""
     return stamp if "MULTI_ROLE" in framework.capabilities else None

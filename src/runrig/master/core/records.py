@@ -11,6 +11,7 @@ import msgspec
 from runrig.allocation.ledger import AgentLedger
 from runrig.errors import Refusal
 from runrig.link import messages
+from runrig.preemption.workload import Part
 from runrig.resources import Resources
 from runrig.resources.conversions import Conversion
 from runrig.wire import mesos, scheduler
@@ -43,6 +44,7 @@ class Framework:
     constraints: scheduler.OfferConstraints | None = None
     stream: str | None = None  # Its Mesos-Stream-Id, while it is connected.
     recovered: bool = True  # It has not subscribed to this master yet.
+    has_requested: bool = False
     reregistered_at: float | None = None
     removed_at: float | None = None
     tasks: dict[str, Task] = field(default_factory=dict)
@@ -88,7 +90,11 @@ class Task:
     agent: Agent
     role: str
     resources: Resources
-    kill: messages.Kill | None = None  # Sent again if the agent reconnects.
+    started_at: float
+    priority: int = 0
+    gang_id: str | None = None
+    part: Part | None = None  # Its place in preemption's index.
+    kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.
 
     @property
     def is_disowned(self) -> bool:
@@ -103,6 +109,7 @@ class Executor:
     agent: Agent
     role: str
     resources: Resources
+    part: Part | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -119,3 +126,4 @@ class Hold(msgspec.Struct, frozen=True, omit_defaults=True):
 
     drain: mesos.DrainConfig | None = None
     since: float | None = None
+    deadline: float | None = None  # Until then its tasks run on.

@@ -61,6 +61,7 @@ class History(Table[float]):
 class StoredFramework(msgspec.Struct, frozen=True):
     info: mesos.FrameworkInfo
     registered_at: float
+    has_requested: bool = False
 
 
 class StoredQuota(msgspec.Struct, frozen=True):
@@ -68,6 +69,9 @@ class StoredQuota(msgspec.Struct, frozen=True):
 
     guarantees: dict[str, int]
     limits: dict[str, int]
+    preemptible: bool | None = None
+    grace_seconds: float | None = None
+    min_run_seconds: float | None = None
 
 
 class StoredMaintenance(msgspec.Struct, frozen=True):

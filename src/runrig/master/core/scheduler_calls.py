@@ -5,7 +5,7 @@ import logging
 from runrig.allocation.bidder import Bidder
 from runrig.errors import Refusal, required
 from runrig.link import messages
-from runrig.master.core import inverse_offers, offers, operations, reconciliation, tasks
+from runrig.master.core import demand, inverse_offers, offers, operations, reconciliation, tasks
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.records import Framework
 from runrig.master.core.task_validation import check_duration
@@ -76,7 +76,7 @@ def perform(cluster: Cluster, framework: Framework, call: Call) -> None:
                 messages.ShutdownExecutor(framework.id, shutdown.executor_id.value),
             )
         case "REQUEST":
-            required(call.request, "request")  # Mesos's allocator takes no notice of it either.
+            demand.restate(cluster, framework, (call.request or Call.Request()).requests)
         case _:
             raise Refusal("The call needs a known type")
 

@@ -17,6 +17,7 @@ from runrig.wire import mesos
 from runrig.wire.quota import QuotaConfig, QuotaRequest
 
 _WEIGHTS = (1e-9, 1e9)
+_LONGEST_SECONDS = 1e9
 
 
 def update_weights(cluster: Cluster, infos: Iterable[mesos.WeightInfo], answer: Answer) -> None:
@@ -62,7 +63,13 @@ def update_quota(
             limits = quantities.from_scalars(config.limits, f"role {config.role!r}: limits")
         except ResourceError as error:
             raise Refusal(str(error)) from None
-        changes[config.role] = Quota(quantities.excess(guarantees, {}), limits)
+        for field in ("grace_seconds", "min_run_seconds"):
+            if not 0 <= (getattr(config, field) or 0) <= _LONGEST_SECONDS:
+                raise Refusal(
+                    f"role {config.role!r}: {field} must be from 0 to {_LONGEST_SECONDS:.0e}"
+                )
+        settings = (config.preemptible, config.grace_seconds, config.min_run_seconds)
+        changes[config.role] = Quota(quantities.excess(guarantees, {}), limits, *settings)
     _change_quota(cluster, changes, answer, check_capacity=not force, check_consumption=not force)
 
 
@@ -160,7 +167,7 @@ def _check_tree(quotas: Mapping[str, Quota]) -> Quantities:
         if parent and not quantities.covers(own, amounts):
             raise Refusal(
                 f"The sub-roles of {parent!r} would be guaranteed {quantities.to_text(amounts)}, "
-                f"but it only {quantities.to_text(own)}; guarantee {parent!r} at least as much"
+                f"but it has only {quantities.to_text(own)}; raise its guarantee"
             )
     return given[""]
 
@@ -183,13 +190,13 @@ def _is_past_a_limit(offer: Offer) -> bool:
 
 def _eats_headroom(cluster: Cluster, offer: Offer) -> bool:
     """Whether guarantees lack room, and rescinding the offer would give them some."""
-    roles = cluster.allocator.ledger.roles
+    roles, role = cluster.allocator.ledger.roles, offer.bidder.role
+    held = roles.held_from(role)
     for name in unreserved(offer.resources).scalars:
         available = roles.capacity[name] - roles.root.consumed_or_offered(name)
-        lineage = offer.bidder.role.lineage
         is_covered = any(
-            role.consumed_or_offered(name) <= role.guarantees.get(name, 0) for role in lineage
+            r.consumed_or_offered(name) <= r.guarantees.get(name, 0) for r in role.lineage
         )
-        if available < roles.root.headroom_below.get(name, 0) and not is_covered:
+        if available < held.get(name, 0) and not is_covered:
             return True
     return False

@@ -9,6 +9,7 @@ from runrig.resources.names import id_problem
 from runrig.resources.wire_format import Messages
 from runrig.wire import mesos
 
+_LAST_SIGNAL = 64
 _PLAIN_CONTAINERS = (
     None,
     mesos.ContainerInfo("MESOS"),
@@ -32,6 +33,8 @@ def check_task(task: mesos.TaskInfo, role: str) -> Resources:
     check_duration(task.max_completion_time, "max_completion_time")
     for name, limit in (task.limits or {}).items():
         _check_limit(name, limit.value, resources)
+    if task.notice_signal is not None and not 1 <= task.notice_signal <= _LAST_SIGNAL:
+        raise Refusal(f"notice_signal must be the number of a signal, from 1 to {_LAST_SIGNAL}")
     if task.container not in _PLAIN_CONTAINERS:
         raise unsupported("container (images, volumes, networks and the like)")
     if task.command and (task.health_check or task.check):  # A custom executor runs its own.

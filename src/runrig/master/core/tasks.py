@@ -45,12 +45,33 @@ def add(cluster: Cluster, task: Task) -> None:
     message, framework, agent = task.message, task.framework, task.agent
     agent.tasks[framework.id, message.task_id.value] = task
     framework.tasks.setdefault(message.task_id.value, task)
-    cluster.allocator.allocate(framework.id, task.role, agent.ledger, task.resources)
+    allocate(cluster, task)
     cluster.task_states[message.state] += 1
     cluster.workload_changed(agent)
     if cluster.watched:
         added = master.Event.TaskAdded(message)
         cluster.outbox.operator_events.append(master.Event(type="TASK_ADDED", task_added=added))
+
+
+def allocate(cluster: Cluster, task: Task) -> None:
+    message, framework, agent = task.message, task.framework, task.agent
+    cluster.allocator.allocate(framework.id, task.role, agent.ledger, task.resources)
+    if task.resources and cluster.preemptor.tracks_work:
+        executor = message.executor_id and agent.executors.get(
+            (framework.id, message.executor_id.value)
+        )
+        task.part = cluster.preemptor.workload.add_task(
+            cluster.allocator.ledger.bidder(framework.id, task.role),
+            message.task_id.value,
+            agent.ledger,
+            task.resources,
+            task.started_at,
+            priority=task.priority,
+            gang_id=task.gang_id,
+            executor=executor.part if executor else None,
+        )
+        if isinstance(task.kill, messages.Preempt):
+            cluster.preemptor.workload.mark_leaving(task.part)
 
 
 def receive_update(cluster: Cluster, agent: Agent, update: messages.StatusUpdate) -> None:
@@ -69,7 +90,8 @@ def receive_update(cluster: Cluster, agent: Agent, update: messages.StatusUpdate
     if task:
         before = task.message
         record(cluster, task, status, update.latest_state)
-        if before.status_update_uuid == status.uuid and before.state != task.message.state:
+        has_just_ended = before.state != task.message.state and not task.resources
+        if has_just_ended and before.status_update_uuid == status.uuid:
             return  # It was repeated only to free the resources.
     framework = cluster.frameworks.get(update.framework_id)
     if framework and framework.tasks.get(status.task_id.value) is task:
@@ -107,6 +129,9 @@ def record(cluster: Cluster, task: Task, status: mesos.TaskStatus, latest: mesos
 
 
 def free(cluster: Cluster, task: Task) -> None:
+    if task.part:
+        cluster.preemptor.workload.remove(task.part)
+        task.part = None
     cluster.allocator.release(task.framework.id, task.role, task.agent.ledger, task.resources)
     task.resources = NOTHING
 
@@ -166,8 +191,12 @@ def _forget(cluster: Cluster, task: Task) -> None:
 
 
 def kill(cluster: Cluster, task: Task, policy: mesos.KillPolicy | None) -> None:
-    task.kill = messages.Kill(task.framework.id, task.message.task_id.value, policy)
-    cluster.outbox.order(task.agent, task.kill)
+    order = messages.Kill(task.framework.id, task.message.task_id.value, policy)
+    cluster.outbox.order(task.agent, order)
+    if task.part and task.kill is None:
+        cluster.preemptor.expect_end(task.part, cluster.now)
+    if not isinstance(task.kill, messages.Preempt):
+        task.kill = order
 
 
 def add_executor(cluster: Cluster, executor: Executor) -> None:
@@ -175,10 +204,17 @@ def add_executor(cluster: Cluster, executor: Executor) -> None:
     agent.executors[framework.id, executor.info.executor_id.value] = executor
     framework.executors[executor] = None
     cluster.allocator.allocate(framework.id, executor.role, agent.ledger, executor.resources)
+    if executor.resources and cluster.preemptor.tracks_work:
+        bidder = cluster.allocator.ledger.bidder(framework.id, executor.role)
+        executor.part = cluster.preemptor.workload.add_executor(
+            bidder, executor.info.executor_id.value, agent.ledger, executor.resources, cluster.now
+        )
     cluster.workload_changed(agent)
 
 
 def forget_executor(cluster: Cluster, executor: Executor) -> None:
+    if executor.part:
+        cluster.preemptor.workload.remove(executor.part)
     framework, agent = executor.framework, executor.agent
     del agent.executors[framework.id, executor.info.executor_id.value]
     del framework.executors[executor]

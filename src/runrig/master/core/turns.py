@@ -1,11 +1,13 @@
 """Starting the core from its registry, and what it does between events."""
 
-import math
 from collections.abc import Mapping
+
+from msgspec.structs import astuple
 
 from runrig.allocation.roles import Quota
 from runrig.master.core import (
     agent_removal,
+    asks,
     drains,
     frameworks,
     inverse_offers,
@@ -24,10 +26,12 @@ def recover(cluster: Cluster, records: Mapping[str, bytes]) -> None:
     for role, weight in {**cluster.config.weights, **registry.WEIGHTS.read(records)}.items():
         cluster.allocator.set_weight(role, weight)
     for role, quota in registry.QUOTAS.read(records).items():
-        cluster.allocator.set_quota(role, Quota(quota.guarantees, quota.limits))
+        cluster.allocator.set_quota(role, Quota(*astuple(quota)))
     for plan in registry.MAINTENANCE.read(records).values():
         maintenance.adopt(cluster, plan)
     cluster.holds = registry.HOLDS.read(records)
+    for agent_id in cluster.holds:
+        drains.watch_deadline(cluster, agent_id)
     cluster.gone_agents = registry.GONE_AGENTS.read_in_order(records)
     cluster.unreachable_agents = registry.UNREACHABLE_AGENTS.read_in_order(records)
     cluster.removed_frameworks = registry.REMOVED_FRAMEWORKS.read_in_order(records)
@@ -52,15 +56,23 @@ def take_turn(cluster: Cluster) -> None:
             break
     if cluster.maybe_drained:
         drains.remove_drained(cluster)
+    cluster.preemptor.set_paused(bool(cluster.expected_agents))
     if _may_offer(cluster):
         offers.send(cluster)
+        if cluster.preemptor.next_deadline() <= cluster.now:
+            asks.run_round(cluster)
     if cluster.maintenance.agents_to_ask_about:
         inverse_offers.send(cluster)
 
 
 def next_deadline(cluster: Cluster) -> float:
-    offers_due = cluster.allocator.next_deadline() if _may_offer(cluster) else math.inf
-    return min(cluster.timers.earliest(), offers_due)
+    if not _may_offer(cluster):
+        return cluster.timers.earliest()
+    return min(
+        cluster.timers.earliest(),
+        cluster.allocator.next_deadline(),
+        cluster.preemptor.next_deadline(),
+    )
 
 
 def _may_offer(cluster: Cluster) -> bool:

@@ -1,0 +1,143 @@
+"""A round's scratch paper: what would be free once all that it has decided so far has happened."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from runrig.allocation import fitting
+from runrig.allocation.bidder import Bidder
+from runrig.allocation.demand import Request
+from runrig.allocation.ledger import AgentLedger, Offer, unshared
+from runrig.allocation.roles import Role
+from runrig.preemption.view import View
+from runrig.preemption.workload import Work
+from runrig.resources import NOTHING, Quantities, Resources, quantities
+
+Source = Offer | Work  # What can be made to give up its resources.
+
+
+@dataclass(slots=True)
+class Room:
+    view: View
+    free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Where it is not `available`.
+    beneath_limit: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
+    taken: dict[Source, Request] = field(default_factory=dict)  # And for whom.
+    given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
+    gained: dict[Role, Quantities] = field(default_factory=dict)
+    _debts: dict[Role, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, view: View) -> "Room":
+        """What is on its way out counts as free."""
+        room = cls(view)
+        for part, until in view.workload.leaving.items():
+            if view.changes_at(until):
+                bidder = part.work.bidder
+                room._credit(bidder, part.agent, part.resources)
+                quantities.add(room.given_up.setdefault(bidder.role, {}), part.resources.scalars)
+        return room
+
+    def copy(self) -> "Room":
+        beneath_limit, given_up, gained = (
+            {role: dict(amounts) for role, amounts in sums.items()}
+            for sums in (self.beneath_limit, self.given_up, self.gained)
+        )
+        return Room(self.view, dict(self.free), beneath_limit, dict(self.taken), given_up, gained)
+
+    def on(self, agent: AgentLedger) -> Resources:
+        if (free := self.free.get(agent)) is None:
+            return agent.available + agent.shared + agent.withheld
+        return free
+
+    def under(self, role: Role) -> Quantities:
+        if (left := self.beneath_limit.get(role)) is None:
+            left = {
+                name: limit - role.consumed_or_offered(name) for name, limit in role.limits.items()
+            }
+            self.beneath_limit[role] = left
+        return left
+
+    def debt(self, role: Role) -> float:
+        """What the role's own frameworks still owe, as a share of the cluster."""
+        if (debt := self._debts.get(role)) is None:
+            owed = quantities.excess(self.view.standing_of(role).debt, self.given_up.get(role, {}))
+            debt = self._debts[role] = self.view.share_of(owed)
+        return debt
+
+    def is_leaving(self, work: Work) -> bool:
+        leaving, now = self.view.workload.leaving, self.view.now
+        return bool(leaving) and all(leaving.get(part, now) > now for part in work.parts)
+
+    def yields(self, source: Source) -> dict[AgentLedger, Resources]:
+        """What taking it would add to the room."""
+        if isinstance(source, Offer):
+            return {source.agent: unshared(source.resources)}
+        leaving, now = self.view.workload.leaving, self.view.now
+        found: dict[AgentLedger, Resources] = {}
+        for part in source.parts:
+            if leaving.get(part, now) <= now:
+                found[part.agent] = found.get(part.agent, NOTHING) + unshared(part.resources)
+        return found
+
+    def take(self, sources: Iterable[Source], request: Request) -> None:
+        for source in sources:
+            self.taken[source] = request
+            for agent, resources in self.yields(source).items():
+                self._credit(source.bidder, agent, resources)
+            if isinstance(source, Work):
+                quantities.add(self.given_up.setdefault(source.bidder.role, {}), source.scalars)
+                self._debts.pop(source.bidder.role, None)
+
+    def spare_if_unneeded(self, work: Work) -> bool:
+        parts = self.yields(work)
+        if not all(self.on(agent).contains(resources) for agent, resources in parts.items()):
+            return False
+        total = Resources.sum(parts.values())
+        for role in work.bidder.role.lineage:
+            claimed_under = role.limits and any(role in gainer.lineage for gainer in self.gained)
+            for name, amount in against_limit(role, total).items() if claimed_under else ():
+                if amount > self.under(role)[name]:
+                    return False
+        del self.taken[work]
+        for agent, resources in parts.items():
+            self._debit(work.bidder, agent, resources)
+        return True
+
+    def use(self, request: Request, agent: AgentLedger, units: int) -> None:
+        resources = fitting.part_for(self.on(agent), request, units)
+        self._debit(request.bidder, agent, resources)
+        quantities.add(self.gained.setdefault(request.bidder.role, {}), resources.scalars)
+
+    def units_under_limits(self, request: Request, agent: AgentLedger, units: int) -> int:
+        """How many of `units`, which fit on the agent, the limits leave room for."""
+        while units and self.shortfalls(request, fitting.part_for(self.on(agent), request, units)):
+            units = units // 2 if units > 64 else units - 1
+        return units
+
+    def shortfalls(self, request: Request, resources: Resources) -> dict[Role, Quantities]:
+        """By how much each limit would be passed."""
+        found = {}
+        for role in request.bidder.role.lineage:
+            if role.limits and (
+                short := quantities.excess(against_limit(role, resources), self.under(role))
+            ):
+                found[role] = short
+        return found
+
+    def _credit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
+        self.free[agent] = self.on(agent) + unshared(resources)
+        self._count(bidder, resources, 1)
+
+    def _debit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
+        self.free[agent] = self.on(agent) - unshared(resources)
+        self._count(bidder, resources, -1)
+
+    def _count(self, bidder: Bidder, resources: Resources, sign: int) -> None:
+        for role in bidder.role.lineage:
+            for name, amount in against_limit(role, resources).items() if role.limits else ():
+                self.under(role)[name] += sign * amount
+
+
+def against_limit(role: Role, resources: Resources) -> Quantities:
+    """A role's own reservations count against its limit whether they are used or not."""
+    counted = resources if resources.plain else resources.where(lambda kind: not role.owns(kind))
+    return {name: amount for name, amount in counted.scalars.items() if name in role.limits}

@@ -1,0 +1,218 @@
+"""Choosing what must go so that a request really fits, on one agent and under every limit."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from runrig.allocation import fitting
+from runrig.allocation.demand import Request
+from runrig.allocation.ledger import AgentLedger, Offer
+from runrig.allocation.roles import Role
+from runrig.preemption.room import Room, Source, against_limit
+from runrig.preemption.workload import Work
+from runrig.resources import NOTHING, Quantities, Resources, quantities
+
+_AGENTS_COMPARED = 3  # From each way of finding them.
+
+
+class Clearing(NamedTuple):
+    agent: AgentLedger
+    sources: list[Source]
+
+    @property
+    def victims(self) -> list[Work]:
+        return [source for source in self.sources if isinstance(source, Work)]
+
+
+class Search:
+    """For one request. `allowed(source, chosen)` says what else it may take."""
+
+    def __init__(
+        self,
+        room: Room,
+        request: Request,
+        asked: Collection[Work],
+        allowed: Callable[[Source, list[Source]], bool],
+        *,
+        tasks_too: bool = True,
+    ) -> None:
+        self._room = room
+        self._view = room.view
+        self._request = request
+        self._asked = asked
+        self._allowed = allowed
+        self._tasks_too = tasks_too
+        scalars = request.need.resources.scalars
+        self._loose = self._view.loose.having(scalars)
+        self._current: AgentLedger | None = None
+        self._reclaimable: Iterator[AgentLedger] | None = None
+
+    def best(self, admits: Callable[[AgentLedger], bool]) -> Clearing | None:
+        """The cheapest room for one more unit, among a few likely agents."""
+        need = self._request.need
+        if need.agent_id is not None:
+            agent = self._view.ledger.agents.get(need.agent_id)
+            return self.on(agent, 1) if agent and admits(agent) else None
+        found = []
+        for agent in self._without_victims():
+            if admits(agent) and (clearing := self.on(agent, 1, tasks_too=False)):
+                self._current = agent
+                return clearing
+            if admits(agent) and self._tasks_too and self._is_limited():
+                found = [self.on(agent, 1)]  # There is room here, and the victims may be anywhere.
+                break
+        if not self._tasks_too:
+            return None
+        for agent in filter(admits, dict.fromkeys(self._likely_agents())):
+            found.append(self.on(agent, 1))
+        if not any(found):
+            self._reclaimable = self._reclaimable or self._view.reclaimable.having(
+                need.resources.scalars
+            )
+            clearings = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
+            found = list(itertools.islice(filter(None, clearings), 1))
+        best = min(filter(None, found), key=self._cost, default=None)
+        self._current = best.agent if best else None
+        return best
+
+    def on(self, agent: AgentLedger, units: int, *, tasks_too: bool = True) -> Clearing | None:
+        request, room = self._request, self._room
+        if fitting.units_in(agent.total, request) < units:
+            return None
+        tasks_too = tasks_too and self._tasks_too
+        free = room.on(agent)
+        chosen: dict[Source, dict[AgentLedger, Resources]] = {}
+        if fitting.units_in(free, request) < units:
+            for source in self._sources_on(agent, tasks_too):
+                if self._may_add(source, chosen):
+                    chosen[source] = room.yields(source)
+                    free += chosen[source].get(agent, NOTHING)
+                    if fitting.units_in(free, request) >= units:
+                        break
+            else:
+                return None
+        short = room.shortfalls(request, fitting.part_for(free, request, units))
+        for source in self._sources_under(short, tasks_too) if not _relieved(short, chosen) else ():
+            if source not in chosen and self._may_add(source, chosen):
+                chosen[source] = room.yields(source)
+                free += chosen[source].get(agent, NOTHING)
+                if _relieved(short, chosen):
+                    break
+        if not _relieved(short, chosen):
+            return None
+        for source in reversed(list(chosen)):  # The dearest is the first to be spared.
+            parts = chosen.pop(source)
+            less = free - parts.get(agent, NOTHING)
+            if (
+                fitting.units_in(less, request) >= units
+                and _relieved(short, chosen)
+                and not is_run_by(source, chosen)
+            ):
+                free = less
+            else:
+                chosen[source] = parts
+        return Clearing(agent, list(chosen))
+
+    def order(self, work: Work) -> tuple[bool, bool, bool, float, int, float, int]:
+        """Sorts the cheapest victim first."""
+        return (
+            work.tasks is not None,
+            work not in self._asked,
+            not next(iter(work.parts)).dying,
+            -self._room.debt(work.bidder.role),
+            work.priority,
+            self._view.lost(work),
+            -work.serial,
+        )
+
+    def _cost(self, clearing: Clearing) -> tuple[object, ...]:
+        orders = [self.order(work) for work in clearing.victims]
+        dearest = max((order[1:5] for order in orders), default=())
+        return dearest, sum(order[5] for order in orders), len(orders)
+
+    def _is_limited(self) -> bool:
+        return bool(self._room.shortfalls(self._request, self._request.need.resources))
+
+    def _without_victims(self) -> Iterator[AgentLedger]:
+        scalars = self._request.need.resources.scalars
+        if self._current:
+            yield self._current
+        # Earlier victims may have left more than was needed.
+        yield from [
+            a for a, free in self._room.free.items() if quantities.covers(free.scalars, scalars)
+        ]
+        yield from self._loose
+
+    def _likely_agents(self) -> Iterator[AgentLedger]:
+        view, scalars = self._view, self._request.need.resources.scalars
+        if self._current:
+            yield self._current
+        if scalars:
+            scarcest = max(
+                scalars, key=lambda name: scalars[name] / max(1, view.roles.available(name))
+            )
+            yield from view.loose.richest(scarcest, _AGENTS_COMPARED)
+        victims = (work for work in self._victims_under(self._binding()) if self._may_add(work, {}))
+        for work in itertools.islice(victims, _AGENTS_COMPARED):
+            yield from itertools.islice((part.agent for part in work.parts), _AGENTS_COMPARED)
+
+    def _binding(self) -> Role | None:
+        """The deepest role whose limit stands in the way."""
+        return next(iter(self._room.shortfalls(self._request, self._request.need.resources)), None)
+
+    def _victims_under(self, top: Role | None) -> Iterator[Work]:
+        roles = [role for role in self._view.workload.by_role if top is None or top in role.lineage]
+        for role in sorted(roles, key=self._room.debt, reverse=True):
+            yield from self._view.victims_in(role)
+
+    def _sources_on(self, agent: AgentLedger, tasks_too: bool) -> Iterator[Source]:
+        yield from agent.offers
+        if tasks_too:
+            works = dict.fromkeys(
+                [part.work for part in self._view.workload.by_agent.get(agent, ())]
+            )
+            victims = sorted(filter(self._view.may_preempt, works), key=self.order)
+            if binding := self._binding():
+                victims.sort(
+                    key=lambda work: (
+                        work.tasks is not None,
+                        binding not in work.bidder.role.lineage,
+                    )
+                )
+            yield from victims
+
+    def _sources_under(self, short: dict[Role, Quantities], tasks_too: bool) -> Iterator[Source]:
+        for role in short:
+            offers = self._view.allocator.offers.values()
+            yield from [offer for offer in offers if role in offer.bidder.role.lineage]
+            if tasks_too:
+                yield from sorted(self._victims_under(role), key=self.order)
+
+    def _may_add(self, source: Source, chosen: Collection[Source]) -> bool:
+        room = self._room
+        if source in room.taken or not self._allowed(source, list(chosen)):
+            return False
+        if isinstance(source, Offer):
+            return True
+        tasks = [part.work for part in source.tasks or ()]  # An executor goes only after them.
+        return not room.is_leaving(source) and all(
+            w in chosen or w in room.taken or room.is_leaving(w) for w in tasks
+        )
+
+
+def is_run_by(source: Source, others: Collection[Source]) -> bool:
+    """Whether it is a task whose executor is among `others`."""
+    return isinstance(source, Work) and any(
+        part.executor in others for part in source.parts if part.executor
+    )
+
+
+def _relieved(
+    short: dict[Role, Quantities], chosen: dict[Source, dict[AgentLedger, Resources]]
+) -> bool:
+    for role, amounts in short.items():
+        under = [parts for source, parts in chosen.items() if role in source.bidder.role.lineage]
+        freed = [against_limit(role, resources) for parts in under for resources in parts.values()]
+        if not quantities.covers(quantities.total(*freed), amounts):
+            return False
+    return True
