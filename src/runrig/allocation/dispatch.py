@@ -91,8 +91,9 @@ class Dispatcher:
                 wins += 1
         self.agenda.drop_agent(agent)
         if overdue or agent.available:
-            usable = overdue or is_large_enough(agent.available + agent.shared, self.policy.minimum)
-            self.agenda.set_aside(agent, scraps=not usable)
+            may_add_a_volume = agent.offers and not agent.available.plain
+            usable = is_large_enough(agent.available + agent.shared, self.policy.minimum)
+            self.agenda.set_aside(agent, scraps=not (usable or overdue or may_add_a_volume))
         return wins
 
     def _may_have_a_taker(self, agent: AgentLedger) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from runrig.allocation import fitting
@@ -224,16 +224,39 @@ class _Planner:
 
         return allowed
 
+    def _spare(self, works: Iterable[Work]) -> bool:
+        """Those not yet asked are spared first. Return whether any was."""
+        room, spared = self._room, False
+        for work in sorted(works, key=lambda work: (work.tasks is None, work in self._asked)):
+            spared |= not is_run_by(work, room.taken) and room.spare_if_unneeded(work)
+        return spared
+
+    def _use_leftovers(self, request: Request, placed: Counter[AgentLedger]) -> None:
+        """Move units to room that other victims leave, if that spares one."""
+        room = self._room
+        for target in room.with_leftovers_for(request):
+            for origin in [agent for agent in reversed(placed) if agent is not target]:
+                units = min(placed[origin], fitting.units_in(room.on(target), request))
+                if not (units and self._admits(request, target)):
+                    break
+                parts = self._view.workload.by_agent.get(origin, ())
+                works = dict.fromkeys(part.work for part in parts if part.work in room.taken)
+                if works and origin.total.plain and target.total.plain:
+                    room.move(request, origin, target, units)
+                    if self._spare(works):
+                        placed.update({origin: -units, target: units})
+                    else:
+                        room.move(request, target, origin, units)
+
     def _result(self) -> Plan:
         room, plan = self._room, Plan()
-        works = [source for source in reversed(room.taken) if isinstance(source, Work)]
-        # One claim's victim may leave enough for another's. Those not yet asked are spared first.
-        for work in sorted(works, key=lambda work: (work.tasks is None, work in self._asked)):
-            if is_run_by(work, room.taken) or not room.spare_if_unneeded(work):
-                plan.victims[work] = room.taken[work]
+        self._spare(source for source in reversed(room.taken) if isinstance(source, Work))
+        for request, placed in self._placed.items():
+            self._use_leftovers(request, placed)
+        plan.victims = {s: request for s, request in room.taken.items() if isinstance(s, Work)}
         plan.offers = [s for s in room.taken if isinstance(s, Offer) and s not in self._kept_offers]
         plan.earmarks = {
-            request: Mark(dict(units), True) for request, units in self._placed.items()
+            request: Mark(dict(+units), True) for request, units in self._placed.items()
         }
         plan.surplus = room.free
         return plan

@@ -48,6 +48,11 @@ class Room:
             return agent.available + agent.shared + agent.withheld
         return free
 
+    def with_leftovers_for(self, request: Request) -> list[AgentLedger]:
+        """Where what has been taken is more than was needed."""
+        scalars = request.need.resources.scalars
+        return [a for a, free in self.free.items() if quantities.covers(free.scalars, scalars)]
+
     def under(self, role: Role) -> Quantities:
         if (left := self.beneath_limit.get(role)) is None:
             left = {
@@ -106,6 +111,12 @@ class Room:
         resources = fitting.part_for(self.on(agent), request, units)
         self._debit(request.bidder, agent, resources)
         quantities.add(self.gained.setdefault(request.bidder.role, {}), resources.scalars)
+
+    def move(self, request: Request, origin: AgentLedger, target: AgentLedger, units: int) -> None:
+        """For plain resources, which count alike against limits wherever they are."""
+        resources = fitting.part_for(self.on(target), request, units)
+        self.free[target] = self.on(target) - resources
+        self.free[origin] = self.on(origin) + resources
 
     def units_under_limits(self, request: Request, agent: AgentLedger, units: int) -> int:
         """How many of `units`, which fit on the agent, the limits leave room for."""

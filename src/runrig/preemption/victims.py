@@ -134,14 +134,8 @@ class Search:
         return bool(self._room.shortfalls(self._request, self._request.need.resources))
 
     def _without_victims(self) -> Iterator[AgentLedger]:
-        scalars = self._request.need.resources.scalars
-        if self._current:
-            yield self._current
-        # Earlier victims may have left more than was needed.
-        yield from [
-            a for a, free in self._room.free.items() if quantities.covers(free.scalars, scalars)
-        ]
-        yield from self._loose
+        current = [self._current] if self._current else []
+        return itertools.chain(current, self._room.with_leftovers_for(self._request), self._loose)
 
     def _likely_agents(self) -> Iterator[AgentLedger]:
         view, scalars = self._view, self._request.need.resources.scalars

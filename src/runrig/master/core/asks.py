@@ -38,15 +38,18 @@ class Asked(NamedTuple):
 
 
 def run_round(cluster: Cluster) -> None:
+    had_asks = bool(cluster.preemptor.asks)
     outcome = cluster.preemptor.run_round(cluster.now)
     for offer in outcome.rescinded:
         cluster.tell_rescinded(offer)
     for work in outcome.newly_asked:
         for task in _tasks_of(cluster, work):
             give_notice(cluster, task)
-    for work, ask in outcome.due.items():
-        _preempt(cluster, work, ask)
-    announce(cluster)
+    # Executors last, so that their tasks end as preempted.
+    for work in sorted(outcome.due, key=lambda work: work.tasks is not None):
+        _preempt(cluster, work, outcome.due[work])
+    if had_asks or cluster.preemptor.asks:
+        announce(cluster)
 
 
 def give_notice(cluster: Cluster, task: Task) -> None:
