@@ -4,14 +4,14 @@ A role's guarantee, less what its children are given, is filled with reservation
 and requests by falling priority. What does not fit is tried against the parent's.
 """
 
-import bisect
+import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from runrig.allocation.demand import Request
 from runrig.allocation.roles import Role
-from runrig.preemption.workload import Work, Workload, age_order
+from runrig.preemption.workload import Bucket, Work, Workload, age_order
 from runrig.resources import Quantities, quantities
 from runrig.resources.summary import unreserved
 
@@ -19,7 +19,9 @@ from runrig.resources.summary import unreserved
 @dataclass(slots=True)
 class _Unplaced:
     reserved: Quantities = field(default_factory=dict)
-    work: dict[int, list[Work]] = field(default_factory=dict)  # By priority, oldest first.
+    # By priority: whole buckets, and what is left of those that a guarantee has reached into.
+    buckets: dict[int, list[Bucket]] = field(default_factory=dict)
+    work: dict[int, list[Work]] = field(default_factory=dict)
     requests: list[tuple[Request, int]] = field(default_factory=list)
 
 
@@ -29,23 +31,27 @@ class Coverage:
     def __init__(self, workload: Workload, requests_of: Callable[[Role], list[Request]]) -> None:
         self._workload = workload
         self._requests_of = requests_of
-        self._uncovered: dict[Role, set[Work]] = {}
+        self._filled: set[Role] = set()
+        self._uncovered: set[Bucket | Work] = set()
         self._units: dict[Request, int] = {}
         self._charges: list[tuple[Role, Request, int, Quantities]] = []
 
     def is_covered(self, work: Work) -> bool:
-        top = work.bidder.role.lineage[-2]
-        return bool(top.guarantees) and work not in self._uncovered_under(top)
+        uncovered = self._uncovered
+        return (
+            self._prepare(work.bidder.role)
+            and work.bucket not in uncovered
+            and work not in uncovered
+        )
 
-    def uncovered_in(self, role: Role, bucket: dict[Work, None]) -> list[Work]:
-        top = role.lineage[-2]
-        if not top.guarantees:
-            return list(bucket)
-        return list(filter(self._uncovered_under(top).__contains__, bucket))
+    def uncovered_in(self, role: Role, bucket: Bucket) -> Iterator[Work]:
+        """Youngest first."""
+        if not self._prepare(role) or bucket in self._uncovered:
+            return reversed(bucket.works)
+        return filter(self._uncovered.__contains__, reversed(bucket.works))
 
     def units(self, request: Request) -> int:
-        if (top := request.bidder.role.lineage[-2]).guarantees:
-            self._uncovered_under(top)
+        self._prepare(request.bidder.role)
         return self._units.get(request, 0)
 
     def wanted(self) -> dict[Role, Quantities]:
@@ -61,48 +67,60 @@ class Coverage:
                 quantities.add(wanted.setdefault(role, {}), amounts)
         return wanted
 
-    def _uncovered_under(self, top: Role) -> set[Work]:
-        if (uncovered := self._uncovered.get(top)) is None:
-            uncovered = self._uncovered[top] = set().union(*self._fill(top).work.values())
-        return uncovered
+    def _prepare(self, role: Role) -> bool:
+        """Return whether any guarantee bears on the role."""
+        top = role.lineage[-2]
+        if top.guarantees and top not in self._filled:
+            self._filled.add(top)
+            left = self._fill(top)
+            self._uncovered.update(*left.buckets.values(), *left.work.values())
+        return bool(top.guarantees)
 
     def _fill(self, role: Role) -> _Unplaced:
-        left = _Unplaced(
-            dict(role.reserved), {p: list(b) for p, b in self._workload.buckets(role).items()}
-        )
-        left.requests = [(request, request.count) for request in self._requests_of(role)]
-        pool, mixed = dict(role.guarantees), set()
-        for child in role.children.values():
-            below = self._fill(child)
-            left.reserved = quantities.total(
-                quantities.excess(left.reserved, child.reserved), below.reserved
-            )
-            left.requests += below.requests
-            for priority, works in below.work.items():
-                mixed.add(priority)
-                left.work.setdefault(priority, []).extend(works)
-            for name, amount in child.guarantees.items():
-                pool[name] -= amount
+        left, pool = self._gather(role)
         if not pool:
             return left
-        for priority in mixed:
-            left.work[priority].sort(key=age_order)
         left.reserved, pool = (
             quantities.excess(left.reserved, pool),
             {name: max(0, room - left.reserved.get(name, 0)) for name, room in pool.items()},
         )
         requests = sorted(
             left.requests, key=lambda entry: (-entry[0].need.priority, entry[0].made_at)
-        )[::-1]
+        )
+        requests.reverse()
         left.requests = []
-        for priority in sorted({*left.work, *(r.need.priority for r, _ in requests)}, reverse=True):
-            if priority in left.work:
-                left.work[priority] = _fill_with_work(pool, left.work[priority])
+        priorities = {
+            *left.buckets,
+            *left.work,
+            *(request.need.priority for request, _ in requests),
+        }
+        for priority in sorted(priorities, reverse=True):
+            buckets, works = left.buckets.get(priority, []), left.work.get(priority, [])
+            left.buckets[priority], left.work[priority] = _fill_with_work(pool, buckets, works)
             while requests and requests[-1][0].need.priority == priority:
                 request, count = requests.pop()
                 if rest := count - self._fill_with_request(role, pool, request, count):
                     left.requests.append((request, rest))
         return left
+
+    def _gather(self, role: Role) -> tuple[_Unplaced, Quantities]:
+        """The role's own, and what its children's guarantees leave. Also the guarantee for that."""
+        buckets = {priority: [bucket] for priority, bucket in self._workload.buckets(role).items()}
+        requests = [(request, request.count) for request in self._requests_of(role)]
+        left, pool = _Unplaced(role.reserved, buckets, {}, requests), dict(role.guarantees)
+        for child in role.children.values():
+            below = self._fill(child)
+            left.reserved = quantities.total(
+                quantities.excess(left.reserved, child.reserved), below.reserved
+            )
+            left.requests += below.requests
+            for priority, whole in below.buckets.items():
+                left.buckets.setdefault(priority, []).extend(whole)
+            for priority, works in below.work.items():
+                left.work.setdefault(priority, []).extend(works)
+            for name, amount in child.guarantees.items():
+                pool[name] -= amount
+        return left, pool
 
     def _fill_with_request(self, role: Role, pool: Quantities, request: Request, count: int) -> int:
         resources = request.need.resources
@@ -114,35 +132,60 @@ class Coverage:
             return 0
         self._units[request] = self._units.get(request, 0) + units
         self._charges.append((role, request, units, charge))
-        for name, amount in charge.items():
-            pool[name] -= amount * units
+        _take(pool, charge, units)
         return units
 
 
-def _fill_with_work(pool: Quantities, works: list[Work]) -> list[Work]:
-    """Take from `pool` for each that fits, in order, and return the others."""
-    columns = {name: [work.charge.get(name, 0) for work in works] for name in pool}
-    # Running sums find the oldest that all fit, which are most, without a step for each.
-    sums = {name: [0, *itertools.accumulate(column)] for name, column in columns.items()}
-    fitting = min(bisect.bisect_right(sums[name], room) - 1 for name, room in pool.items())
-    for name in pool:
-        pool[name] -= sums[name][fitting]
-    if any(map(all, columns.values())):  # Each uses something that the guarantee names.
-        uncovered = []
-    else:
-        uncovered = [work for work in works[:fitting] if pool.keys().isdisjoint(work.scalars)]
-    rest = works[fitting:]
-    if rest and any(min(column[fitting:]) > pool[name] for name, column in columns.items()):
-        return uncovered + rest
-    for work in rest:
-        charge = work.charge
-        for name, room in pool.items():
-            if charge.get(name, 0) > room:
-                uncovered.append(work)
-                break
+def _fill_with_work(
+    pool: Quantities, buckets: list[Bucket], works: list[Work]
+) -> tuple[list[Bucket], list[Work]]:
+    """Take from `pool` for each that fits, oldest first, and return the others.
+
+    A bucket's sums settle most of it, so only work near the guarantee's edge is looked at.
+    """
+    hopeless = [bucket for bucket in buckets if not _fits(pool, bucket.least)]
+    buckets = [bucket for bucket in buckets if _fits(pool, bucket.least)]
+    if works or not all(pool.keys() & bucket.least for bucket in buckets):
+        candidates = heapq.merge(
+            *(b.works for b in buckets), sorted(works, key=age_order), key=age_order
+        )
+        return hopeless, _fill_one_by_one(pool, candidates, {})
+    total = quantities.total(*(bucket.charge for bucket in buckets))
+    least = {name: min((b.least.get(name, 0) for b in buckets), default=0) for name in pool}
+    if any(total.get(name, 0) > 2 * room for name, room in pool.items()):
+        return hopeless, _fill_one_by_one(
+            pool, heapq.merge(*(b.works for b in buckets), key=age_order), least
+        )
+    _take(pool, total, 1)
+    youngest_first, edge = (
+        heapq.merge(*(reversed(b.works) for b in buckets), key=age_order, reverse=True),
+        [],
+    )
+    while min(pool.values()) < 0:
+        edge.append(work := next(youngest_first))
+        _take(pool, work.charge, -1)
+    return hopeless, _fill_one_by_one(pool, reversed(edge), least)
+
+
+def _fill_one_by_one(pool: Quantities, works: Iterable[Work], least: Quantities) -> list[Work]:
+    uncovered, remaining = [], iter(works)
+    for work in remaining:
+        if _fits(pool, work.charge) and not pool.keys().isdisjoint(work.scalars):
+            _take(pool, work.charge, 1)
+        elif _fits(pool, least):
+            uncovered.append(work)
         else:
-            if pool.keys().isdisjoint(work.scalars):
-                uncovered.append(work)
-            for name in pool:
-                pool[name] -= charge.get(name, 0)
+            return list(itertools.chain(uncovered, [work], remaining))
     return uncovered
+
+
+def _fits(pool: Quantities, charge: Quantities) -> bool:
+    for name, room in pool.items():  # noqa: SIM110 (hot; a generator takes twice as long)
+        if charge.get(name, 0) > room:
+            return False
+    return True
+
+
+def _take(pool: Quantities, charge: Quantities, times: int) -> None:
+    for name in pool:
+        pool[name] -= charge.get(name, 0) * times

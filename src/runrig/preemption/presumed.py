@@ -108,7 +108,7 @@ def best_request(
     allowed = allowed_for(request_for(None, on_loan))
     agents = (
         a
-        for a in _lenders(view, bidder)
+        for a in _lenders(room, bidder)
         if a.open and a not in room.free and view.allocator.eligibility.suits(a, bidder)
     )
     options = (
@@ -126,11 +126,9 @@ def best_request(
     return request_for(*best) if best else None
 
 
-def _lenders(view: View, bidder: Bidder) -> Iterable[AgentLedger]:
+def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
     """Agents with others' offers, then those with the victims of the largest debtors."""
-    roles = sorted(
-        view.workload.by_role, key=lambda role: -view.share_of(view.standing_of(role).debt)
-    )
+    view, roles = room.view, room.by_debt()
     offered = (
         offer.agent for offer in view.allocator.offers.values() if offer.bidder is not bidder
     )
@@ -150,8 +148,7 @@ def _recoverable(
     on_loan: Quantities,
     allowed: Callable[[Source, list[Source]], bool],
 ) -> Quantities:
-    works = dict.fromkeys(part.work for part in room.view.workload.by_agent.get(agent, ()))
-    sources: list[Source] = [*agent.offers, *filter(room.view.may_preempt, works)]
+    sources: list[Source] = [*agent.offers, *room.view.victims_on(agent)]
     parts = [room.yields(s).get(agent) for s in sources if s not in room.taken and allowed(s, [])]
     lent = Resources.sum(filter(None, parts))
     there = lent + room.on(agent)

@@ -41,7 +41,15 @@ class Room:
             {role: dict(amounts) for role, amounts in sums.items()}
             for sums in (self.beneath_limit, self.given_up, self.gained)
         )
-        return Room(self.view, dict(self.free), beneath_limit, dict(self.taken), given_up, gained)
+        return Room(
+            self.view,
+            dict(self.free),
+            beneath_limit,
+            dict(self.taken),
+            given_up,
+            gained,
+            dict(self._debts),
+        )
 
     def on(self, agent: AgentLedger) -> Resources:
         if (free := self.free.get(agent)) is None:
@@ -61,12 +69,18 @@ class Room:
             self.beneath_limit[role] = left
         return left
 
-    def debt(self, role: Role) -> float:
-        """What the role's own frameworks still owe, as a share of the cluster."""
-        if (debt := self._debts.get(role)) is None:
-            owed = quantities.excess(self.view.standing_of(role).debt, self.given_up.get(role, {}))
-            debt = self._debts[role] = self.view.share_of(owed)
-        return debt
+    def debts(self) -> dict[Role, float]:
+        """What the own frameworks of each role with work still owe, as a share of the cluster."""
+        if not self._debts:
+            self._debts = {role: self._owed(role) for role in self.view.workload.by_role}
+        return self._debts
+
+    def by_debt(self) -> list[Role]:
+        return sorted(debts := self.debts(), key=debts.__getitem__, reverse=True)
+
+    def _owed(self, role: Role) -> float:
+        debt = self.view.standing_of(role).debt
+        return self.view.share_of(quantities.excess(debt, self.given_up.get(role, {})))
 
     def is_leaving(self, work: Work) -> bool:
         leaving, now = self.view.workload.leaving, self.view.now
@@ -90,7 +104,7 @@ class Room:
                 self._credit(source.bidder, agent, resources)
             if isinstance(source, Work):
                 quantities.add(self.given_up.setdefault(source.bidder.role, {}), source.scalars)
-                self._debts.pop(source.bidder.role, None)
+                self.debts()[source.bidder.role] = self._owed(source.bidder.role)
 
     def spare_if_unneeded(self, work: Work) -> bool:
         parts = self.yields(work)

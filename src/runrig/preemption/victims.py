@@ -1,5 +1,6 @@
 """Choosing what must go so that a request really fits, on one agent and under every limit."""
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from runrig.preemption.workload import Work
 from runrig.resources import NOTHING, Quantities, Resources, quantities
 
 _AGENTS_COMPARED = 3  # From each way of finding them.
+_AGENTS_TRIED = 100  # Before all are indexed, which is slow.
 
 
 class Clearing(NamedTuple):
@@ -119,7 +121,7 @@ class Search:
             work.tasks is not None,
             work not in self._asked,
             not next(iter(work.parts)).dying,
-            -self._room.debt(work.bidder.role),
+            -self._room.debts()[work.bidder.role],
             work.priority,
             self._view.lost(work),
             -work.serial,
@@ -138,34 +140,35 @@ class Search:
         return itertools.chain(current, self._room.with_leftovers_for(self._request), self._loose)
 
     def _likely_agents(self) -> Iterator[AgentLedger]:
+        """The last one used, those with most free, and those of the cheapest victims."""
         view, scalars = self._view, self._request.need.resources.scalars
+        could_do = functools.partial(view.could_free, need=scalars)
         if self._current:
             yield self._current
         if scalars:
             scarcest = max(
                 scalars, key=lambda name: scalars[name] / max(1, view.roles.available(name))
             )
-            yield from view.loose.richest(scarcest, _AGENTS_COMPARED)
+            yield from filter(could_do, view.loose.richest(scarcest, _AGENTS_COMPARED))
         victims = (work for work in self._victims_under(self._binding()) if self._may_add(work, {}))
-        for work in itertools.islice(victims, _AGENTS_COMPARED):
-            yield from itertools.islice((part.agent for part in work.parts), _AGENTS_COMPARED)
+        agents = itertools.islice(
+            (part.agent for work in victims for part in work.parts), _AGENTS_TRIED
+        )
+        yield from itertools.islice(filter(could_do, agents), _AGENTS_COMPARED)
 
     def _binding(self) -> Role | None:
         """The deepest role whose limit stands in the way."""
         return next(iter(self._room.shortfalls(self._request, self._request.need.resources)), None)
 
     def _victims_under(self, top: Role | None) -> Iterator[Work]:
-        roles = [role for role in self._view.workload.by_role if top is None or top in role.lineage]
-        for role in sorted(roles, key=self._room.debt, reverse=True):
-            yield from self._view.victims_in(role)
+        for role in self._room.by_debt():
+            if top is None or top in role.lineage:
+                yield from self._view.victims_in(role)
 
     def _sources_on(self, agent: AgentLedger, tasks_too: bool) -> Iterator[Source]:
         yield from agent.offers
         if tasks_too:
-            works = dict.fromkeys(
-                [part.work for part in self._view.workload.by_agent.get(agent, ())]
-            )
-            victims = sorted(filter(self._view.may_preempt, works), key=self.order)
+            victims = sorted(self._view.victims_on(agent), key=self.order)
             if binding := self._binding():
                 victims.sort(
                     key=lambda work: (

@@ -1,8 +1,9 @@
 """The cluster as one round sees it. It changes nothing, and works things out when asked."""
 
 import bisect
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -37,15 +38,16 @@ class AgentIndex:
 
     def having(self, need: Quantities) -> Iterator[AgentLedger]:
         """Those with most of the scarcest resource come first."""
-        agents = min(map(self._with_at_least, need.items()), key=len, default=list(self._amounts))
+        agents: Iterable[AgentLedger] = self._amounts
+        if need:
+            count, name = min(
+                (bisect.bisect_right(self._by(name)[0], -n), name) for name, n in need.items()
+            )
+            agents = itertools.islice(self._by(name)[1], count)
         return (agent for agent in agents if quantities.covers(self._amounts[agent], need))
 
     def richest(self, name: str, count: int) -> list[AgentLedger]:
         return self._by(name)[1][:count]
-
-    def _with_at_least(self, least: tuple[str, int]) -> list[AgentLedger]:
-        negated, agents = self._by(least[0])
-        return agents[: bisect.bisect_right(negated, -least[1])]
 
     def _by(self, name: str) -> tuple[list[int], list[AgentLedger]]:
         if name not in self._sorted:
@@ -67,7 +69,7 @@ class View:
         self.next_change = math.inf  # When the clock alone will alter something that was looked at.
         self.coverage = Coverage(workload, lambda role: self.requests.get(role, []))
         self._sparing: dict[Role, float] = {}
-        self._victims: dict[Role, list[Work]] = {}
+        self._victims: dict[AgentLedger, list[Work]] = {}
 
     def changes_at(self, when: float) -> bool:
         """Whether `when` is still to come. If so, there will be a round then."""
@@ -94,9 +96,7 @@ class View:
     def lost(self, work: Work) -> float:
         return (self.now - work.started_at) * self.share_of(work.scalars)
 
-    def may_preempt(self, work: Work) -> bool:
-        if self.coverage.is_covered(work):
-            return False
+    def _is_old_enough(self, work: Work) -> bool:
         return not self.changes_at(work.started_at + self._spared_for(work.bidder.role))
 
     def _spared_for(self, role: Role) -> float:
@@ -112,13 +112,22 @@ class View:
         if self._spared_for(role) == math.inf:
             return
         buckets = self.workload.buckets(role)
-        if role not in self._victims:
-            self._victims[role] = [
-                work
-                for priority in sorted(buckets)
-                for work in self.coverage.uncovered_in(role, buckets[priority])[::-1]
-            ]
-        yield from filter(self.may_preempt, self._victims[role])
+        for priority in sorted(buckets):
+            yield from filter(
+                self._is_old_enough, self.coverage.uncovered_in(role, buckets[priority])
+            )
+
+    def victims_on(self, agent: AgentLedger) -> list[Work]:
+        if (victims := self._victims.get(agent)) is None:
+            works = dict.fromkeys([part.work for part in self.workload.by_agent.get(agent, ())])
+            uncovered = itertools.filterfalse(self.coverage.is_covered, works)
+            victims = self._victims[agent] = list(filter(self._is_old_enough, uncovered))
+        return victims
+
+    def could_free(self, agent: AgentLedger, need: Quantities) -> bool:
+        """Whether it might have that much, if all that may be preempted there were."""
+        parts = [self._loose_amounts.get(agent, {}), *(w.scalars for w in self.victims_on(agent))]
+        return quantities.covers(quantities.total(*parts), need)
 
     @cached_property
     def loose(self) -> AgentIndex:
