@@ -19,6 +19,7 @@ COMMANDS = {
     "undrain": Command("undrain", "Put agents back into service"),
     "master": Command("master", "Run a master"),
     "agent": Command("agent", "Run an agent"),
+    "simulate": Command("simulate", "Try a policy on a trace of past jobs"),
     "emulate": Command("emulate", "Pose as many agents, to test a master"),
 }
 

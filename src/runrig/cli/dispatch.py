@@ -61,8 +61,6 @@ def _without_command(word: str) -> int:
 def _why_not_a_command(word: str) -> str:
     if word in JOB_QUEUE_COMMANDS:
         return f"{word} needs a job queue, which this release lacks; try runrig run --local -- CMD"
-    if word == "simulate":
-        return "simulate is not supported in this release"
     return f"unknown command {word!r}; {suggestion(word, COMMANDS, prefix='')}"
 
 
