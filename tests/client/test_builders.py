@@ -1,7 +1,9 @@
+import signal
+
 import pytest
 
 from runrig.client import command_task, scalars, totals
-from runrig.wire import mesos
+from runrig.wire import codec, mesos
 
 OFFER = mesos.Offer(mesos.OfferID("o"), mesos.FrameworkID("f"), mesos.AgentID("a"), "host")
 
@@ -26,6 +28,15 @@ def test_totals_tell_reservations_apart_in_both_formats():
     resources = [cpus(1), cpus(2, role="*"), cpus(4, role="dev"), cpus(8, reservations=stack)]
     found = [totals(resources, reserved_for=role)["cpus"] for role in (None, "*", "dev", "other")]
     assert found == [15, 3, 12, 0]
+
+
+@pytest.mark.parametrize("media_type", [codec.JSON, codec.PROTOBUF])
+def test_a_task_carries_what_preemption_needs(media_type):
+    task = command_task(
+        OFFER, "t", "true", resources=(), priority=-1, notice_signal=signal.SIGINT, gang_id="g"
+    )
+    sent = codec.decode(mesos.TaskInfo, codec.encode(task, media_type), media_type)
+    assert (sent.priority, sent.notice_signal, sent.gang_id) == (-1, 2, "g")
 
 
 def test_only_a_string_is_read_by_a_shell():

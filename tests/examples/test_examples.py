@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.lending import demanding, request, start
 from tests.support.proxy import Proxy
 from tests.support.transport import HOST
-from tests.support.waiting import DEADLINE, eventually
+from tests.support.waiting import DEADLINE, eventually, settles
 from tests.support.workloads import running
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -76,6 +77,44 @@ def test_the_custom_executor_serves_all_tasks_from_one_process(cluster):
     assert lines[2].startswith("x failed: invalid literal")
     (framework,) = eventually(lambda: cluster.agent.get("/state")["completed_frameworks"])
     assert len(framework["completed_executors"]) == 1
+
+
+def test_the_preemptible_framework_finishes_more_jobs_than_fit_at_once(cluster, tmp_path):
+    cluster.start("cpus:2;mem:256")
+    with started("preemptible_framework.py", tmp_path, "1", "2", "3", **on(cluster)) as process:
+        code, lines = outcome(process)
+    assert (code, sorted(lines)) == (0, [f"job-{n} TASK_FINISHED" for n in range(3)])
+    assert cluster.frameworks() == {}
+
+
+def test_the_preemptible_framework_checkpoints_releases_another_task_and_resumes(cluster, tmp_path):
+    def attempts(job):
+        """What each attempt has printed, oldest first."""
+        paths = cluster.agent.work_dir.glob(f"**/{job}-*/runs/latest/stdout")
+        return [path.read_text() for path in sorted(paths, key=lambda path: path.stat().st_mtime)]
+
+    def owner_starts():
+        owner.send("REQUEST", requests=[request()])
+        return owner.start(cpus=1)
+
+    start(cluster, resources="cpus:2;mem:256", owner=1)
+    owner = demanding(cluster, "owner")
+    in_the_way = owner_starts()  # So that the short job starts last, and is the one asked for.
+    with started("preemptible_framework.py", tmp_path, "90000", "50000", **on(cluster)) as process:
+        settles(lambda: attempts("job-0"), ["starting at step 0\n"])
+        owner.kill(in_the_way)
+        settles(lambda: attempts("job-1"), ["starting at step 0\n"])
+
+        claimant = owner_starts()
+        assert process.stdout.readline() == "job-0 TASK_KILLED\n"
+        eventually((tmp_path / "job-1").exists)  # Saved on the notice alone.
+        saved = int((tmp_path / "job-0").read_text())
+        assert saved > 0
+
+        owner.kill(claimant)
+        settles(lambda: attempts("job-0")[1:], [f"starting at step {saved}\n"])
+        (spared,) = [state for task, state in cluster.tasks().items() if task.startswith("job-1")]
+        assert (spared, len(attempts("job-1"))) == ("TASK_RUNNING", 1)
 
 
 def test_the_demo_shows_both_frameworks_on_the_agent_and_cleans_up(tmp_path):

@@ -121,7 +121,7 @@ class Subscription(Generic[_Event]):
 
     def send(self, call: WireMessage, *, idempotent: bool) -> None:
         """Make a call that only a subscriber may make."""
-        if (stream := self._confirmed) is None:
+        if (stream := self._confirmed) is None or stream.connection.closed:
             raise Unreachable("not subscribed")
         try:
             self._transport.call(call, idempotent=idempotent, headers=stream.headers)
