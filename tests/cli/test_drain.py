@@ -1,9 +1,12 @@
 """`runrig drain` and `runrig undrain`."""
 
+import time
+
 import pytest
 
 from tests.cli.operating import Shell
-from tests.support.waiting import settles
+from tests.support.builders import duration
+from tests.support.waiting import FOREVER, eventually, settles
 
 
 @pytest.fixture
@@ -42,12 +45,46 @@ def test_kill_ends_the_tasks_of_an_agent_that_is_draining(cluster, shell):
     assert states(shell) == ["active"]
 
 
+def test_what_remains_at_the_deadline_is_killed(cluster, shell):
+    framework = cluster.framework()
+    task = framework.start()
+    began = time.monotonic()
+    assert "killed in 2secs" in shell.ok("drain", cluster.agent.id, "--deadline", "2s")
+    assert framework.status(task, "TASK_KILLED")["reason"] == "REASON_AGENT_DRAINING"
+    assert time.monotonic() - began >= 2
+    settles(lambda: states(shell), ["drained"])
+
+
+def test_undrain_before_the_deadline_spares_the_tasks(cluster, shell, job):
+    framework = cluster.framework()
+    task = framework.start(job.command)
+    shell.ok("drain", cluster.agent.id, "--deadline", "1h")
+    assert "stands" in shell.ok("drain", cluster.agent.id)
+    assert states(shell) == ["draining"]
+    assert cluster.master.ok("GET_PREEMPTION")["victims"]
+    assert "back in service" in shell.ok("undrain", cluster.agent.id)
+    eventually(lambda: not cluster.master.ok("GET_PREEMPTION").get("victims"))
+    framework.run("true")
+    job.finish()
+    framework.status(task, "TASK_FINISHED")
+
+
+def test_kill_overtakes_a_deadline_and_keeps_the_rest_of_that_drain(cluster, shell):
+    framework = cluster.framework()
+    task = framework.start()
+    assert cluster.operate("DRAIN_AGENT", deadline=duration(FOREVER), mark_gone=True) == 200
+    shell.ok("drain", cluster.agent.id, "--kill")
+    framework.status(task, "TASK_KILLED")
+    settles(lambda: states(shell), [])
+
+
 def test_a_host_means_all_its_agents_and_a_mistake_drains_none(cluster, shell):
     host = cluster.agent.hostname
     cluster.start_agent(hostname=host)
     cluster.start_agent()
     assert "'typo'" in shell.fails("drain", host, "typo")
-    assert "--deadline is not supported" in shell.fails("drain", host, "--deadline", "1h")
+    assert "with its unit" in shell.fails("drain", host, "--deadline", "60")
+    assert "not allowed with" in shell.fails("drain", host, "--deadline", "1h", "--kill")
     assert states(shell) == ["active"] * 3
     shell.ok("drain", host.upper(), cluster.agent.id)
     assert states(shell) == ["drained", "drained", "active"]

@@ -56,13 +56,29 @@ def test_set_changes_only_what_is_named(cluster, shell):
 
 
 def test_list_shows_settings_and_consumption(cluster, shell):
-    shell.ok("role", "set", "dev", "--weight", "1.5", "--limit", "cpus=2,mem=1.5G")
+    shell.ok("role", "set", "dev", "--weight", "1.5", "--limit", "cpus=2,mem=1.5G", "--grace=90s")
     cluster.framework().start(cpus=1, mem=128)
     rows = shell.rows("role", "list")
-    assert rows[0] == ["ROLE", "WEIGHT", "GUARANTEE", "LIMIT", "CONSUMED"]
-    assert ["dev", "1.5", "-", "cpus=2,mem=1.5G", "cpus=1,mem=128M"] in rows
+    assert " ".join(rows[0]) == "ROLE WEIGHT GUARANTEE LIMIT PREEMPTIBLE GRACE MIN_RUN CONSUMED"
+    assert ["dev", "1.5", "-", "cpus=2,mem=1.5G", "-", "90secs", "-", "cpus=1,mem=128M"] in rows
     (role,) = [role for role in shell.json("role", "list")["roles"] if role["name"] == "dev"]
     assert (role["limit"], role["allocated"]) == ({"cpus": 2, "mem": 1536}, {"cpus": 1, "mem": 128})
+    assert (role["preemptible"], role["grace"], role["min_run"]) == (None, 90, None)
+
+
+def test_preemption_settings_are_kept_until_they_are_inherited_again(cluster, shell):
+    assert shell.ok("role", "set", "a", "--preemptible=false", "--grace=0s", "--min_run=5m") == (
+        "a: preemptible inherited -> false\na: grace inherited -> 0ns\n"
+        "a: min_run inherited -> 5mins\n"
+    )
+    shell.ok("role", "set", "a", "--limit=cpus=3", "--weight=2")
+    cluster.master.restart()
+    own = {"preemptible": False, "grace_seconds": 0, "min_run_seconds": 300}
+    assert stored(cluster) == ({"a": 2}, [quota("a", limits={"cpus": 3}) | own])
+    shell.ok("role", "set", "a", "--preemptible=true", "--grace=inherit", "--limit=none")
+    assert stored(cluster)[1] == [{"role": "a", "preemptible": True, "min_run_seconds": 300}]
+    shell.ok("role", "remove", "a")
+    assert stored(cluster) == ({}, [])
 
 
 def test_remove_resets_all_the_roles_or_none(cluster, shell, file):
@@ -142,8 +158,9 @@ def test_bad_options_are_refused_by_name(cluster, shell):
         ("--limit=cpus=-1",): "from 0",
         ("--limit=cpus:4",): "NAME=AMOUNT",
         ("--limit=cpus=1,cpus=2",): "twice",
-        ("--preemptible=false",): "--preemptible is not supported",
-        ("--grace", "30s"): "--grace is not supported",
+        ("--preemptible=no",): "true or false, or inherit",
+        ("--grace", "30"): "with its unit",
+        ("--min-run=-1s",): "with its unit",
     }
     for options, cause in cases.items():
         assert cause in shell.fails("role", "set", "a", *options), options
