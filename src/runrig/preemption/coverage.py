@@ -146,25 +146,33 @@ def _fill_with_work(
     hopeless = [bucket for bucket in buckets if not _fits(pool, bucket.least)]
     buckets = [bucket for bucket in buckets if _fits(pool, bucket.least)]
     if works or not all(pool.keys() & bucket.least for bucket in buckets):
-        candidates = heapq.merge(
-            *(b.works for b in buckets), sorted(works, key=age_order), key=age_order
-        )
+        candidates = heapq.merge(_merged(buckets), sorted(works, key=age_order), key=age_order)
         return hopeless, _fill_one_by_one(pool, candidates, {})
     total = quantities.total(*(bucket.charge for bucket in buckets))
+    if _fits(pool, total):
+        _take(pool, total, 1)
+        return hopeless, []
     least = {name: min((b.least.get(name, 0) for b in buckets), default=0) for name in pool}
     if any(total.get(name, 0) > 2 * room for name, room in pool.items()):
-        return hopeless, _fill_one_by_one(
-            pool, heapq.merge(*(b.works for b in buckets), key=age_order), least
-        )
+        return hopeless, _fill_one_by_one(pool, _merged(buckets), least)
     _take(pool, total, 1)
     youngest_first, edge = (
-        heapq.merge(*(reversed(b.works) for b in buckets), key=age_order, reverse=True),
+        _merged(buckets, youngest_first=True),
         [],
     )
     while min(pool.values()) < 0:
         edge.append(work := next(youngest_first))
         _take(pool, work.charge, -1)
     return hopeless, _fill_one_by_one(pool, reversed(edge), least)
+
+
+def _merged(buckets: list[Bucket], *, youngest_first: bool = False) -> Iterator[Work]:
+    runs = [reversed(bucket.works) if youngest_first else iter(bucket.works) for bucket in buckets]
+    return (
+        runs[0]
+        if len(runs) == 1
+        else iter(heapq.merge(*runs, key=age_order, reverse=youngest_first))
+    )
 
 
 def _fill_one_by_one(pool: Quantities, works: Iterable[Work], least: Quantities) -> list[Work]:

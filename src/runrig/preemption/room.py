@@ -58,8 +58,10 @@ class Room:
 
     def with_leftovers_for(self, request: Request) -> list[AgentLedger]:
         """Where what has been taken is more than was needed."""
-        scalars = request.need.resources.scalars
-        return [a for a, free in self.free.items() if quantities.covers(free.scalars, scalars)]
+        agents = list(self.free.items())
+        for name, amount in request.need.resources.scalars.items():
+            agents = [entry for entry in agents if entry[1].scalars.get(name, 0) >= amount]
+        return [agent for agent, _ in agents]
 
     def under(self, role: Role) -> Quantities:
         if (left := self.beneath_limit.get(role)) is None:

@@ -15,9 +15,10 @@ from runrig.preemption.config import PreemptionConfig
 from runrig.preemption.coverage import Coverage
 from runrig.preemption.ideal import Queue, ideal_shares
 from runrig.preemption.workload import Work, Workload
-from runrig.resources import Quantities, quantities
+from runrig.resources import NOTHING, Quantities, quantities
 
 _OWN_FRAMEWORKS = "/."  # No role's name ends so.
+_FEW_AGENTS = 50  # Quicker to look at than to sort all by another resource.
 
 
 @dataclass(slots=True)
@@ -39,11 +40,13 @@ class AgentIndex:
     def having(self, need: Quantities) -> Iterator[AgentLedger]:
         """Those with most of the scarcest resource come first."""
         agents: Iterable[AgentLedger] = self._amounts
-        if need:
-            count, name = min(
-                (bisect.bisect_right(self._by(name)[0], -n), name) for name, n in need.items()
-            )
-            agents = itertools.islice(self._by(name)[1], count)
+        fewest = len(self._amounts) + 1
+        for name, amount in need.items():
+            negated, richest_first = self._by(name)
+            if (count := bisect.bisect_right(negated, -amount)) < fewest:
+                agents, fewest = itertools.islice(richest_first, count), count
+            if fewest < _FEW_AGENTS:
+                break
         return (agent for agent in agents if quantities.covers(self._amounts[agent], need))
 
     def richest(self, name: str, count: int) -> list[AgentLedger]:
@@ -152,7 +155,7 @@ class View:
             if not agent.open:
                 continue
             amounts[agent] = agent.available.scalars
-            if agent.offers or agent.withheld or agent.shared:
+            if agent.offers or agent.withheld is not NOTHING or agent.shared is not NOTHING:
                 others = [
                     agent.withheld,
                     agent.shared,
@@ -169,13 +172,16 @@ class View:
     @cached_property
     def standings(self) -> dict[str, Standing]:
         """By role. A role that has sub-roles has a second entry for its own frameworks."""
-        standings: dict[str, Standing] = {}
+        standings = {name: Standing() for name in self.roles.by_name}
         top = list(self.roles.root.children.values())
         pending, consumed = (
             self._pending(),
             {role: role.consumed for role in self.roles.by_name.values()},
         )
+        in_play = quantities.total(self.roles.root.consumed, *pending.values())
         for name, capacity in self.roles.capacity.items():
+            if name not in in_play:
+                continue
             queues = [self._queue(role, name, consumed, pending, standings) for role in top]
             config = self.config
             shares = ideal_shares(
@@ -244,8 +250,6 @@ class View:
         queue.pending = min(
             queue.pending, max(0, queue.limit - min(queue.consumed, queue.guarantee))
         )
-        if role.name not in standings:
-            standings[role.name] = Standing()
         if queue.pending:
             standings[role.name].demand[name] = int(queue.pending)
         return queue
