@@ -8,6 +8,8 @@ from runrig.store.interface import Store, StoreError, Writes
 
 Done = Callable[[StoreError | None], None]
 
+_GATHER_SECONDS = 0.005
+
 
 class Committer:
     """Whatever is submitted during one commit shares the next. Callbacks keep their order."""
@@ -45,5 +47,7 @@ class Committer:
                     failure = error
                 for done in waiting:  # Each on its own, so that one's fault spares the others.
                     loop.call_soon(done, failure)
+                if self._waiting:  # Others are at it too, so let more of them share the next.
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             self._worker = None
