@@ -49,6 +49,13 @@ def unearmarked(free: Resources, agent: AgentLedger, framework_id: str | None) -
     return free
 
 
+def unclaimed(free: Resources, agent: AgentLedger) -> Resources:
+    for earmark in agent.earmarks:
+        if earmark.is_claim:
+            free = earmark.leaves_of(free, agent)
+    return free
+
+
 class Earmarks:
     """Keeps the agents' lists and the roles' sums in step with the earmarks."""
 

@@ -7,7 +7,7 @@ from runrig.allocation import fitting
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.constraints import region_of
 from runrig.allocation.demand import Request
-from runrig.allocation.earmarks import unearmarked
+from runrig.allocation.earmarks import unclaimed, unearmarked
 from runrig.allocation.ledger import AgentLedger, Ledger
 from runrig.allocation.roles import Role
 from runrig.resources import Quantities, Resources
@@ -54,6 +54,24 @@ def _adds_a_volume(bidder: Bidder, agent: AgentLedger, resources: Resources) -> 
     return has_volume and any(offer.bidder is bidder for offer in agent.offers)
 
 
+def _units_guaranteed(request: Request) -> int:
+    """How many fit in what is unmet of its role's guarantees. A gang fits whole or not at all."""
+    lineage = request.bidder.role.lineage[:-1]
+    fits = [
+        sum(role.own_headroom(name) for role in lineage) // amount
+        for name, amount in request.need.resources.scalars.items()
+        if any(name in role.guarantees for role in lineage)
+    ]
+    units = min(fits, default=0)
+    return 0 if request.need.gang and units < request.unserved else units
+
+
+def _is_owed_some(bidder: Bidder, free: Resources) -> bool:
+    return any(
+        role.own_headroom(name) for role in bidder.role.lineage[:-1] for name in free.scalars
+    )
+
+
 def filter_on(bidder: Bidder, agent: AgentLedger, resources: Resources) -> Barrier | None:
     ends = [f.until for f in bidder.filters.get(agent, ()) if f.resources.contains(resources)]
     return Barrier("FILTERED", until=max(ends)) if ends else None
@@ -80,7 +98,10 @@ class Eligibility:
 
     def usable(self, bidder: Bidder, agent: AgentLedger, free: Resources) -> Resources:
         if agent.earmarks:
-            free = unearmarked(free, agent, bidder.framework_id)
+            is_owed = _is_owed_some(bidder, free)  # If so, quota keeps it to what it is owed.
+            free = (
+                unclaimed(free, agent) if is_owed else unearmarked(free, agent, bidder.framework_id)
+            )
         resources = free if free.plain else free.where(lambda kind: fitting.may_use(bidder, kind))
         return self.within_quota(bidder, resources)[0] if self._roles.quotas else resources
 
@@ -94,7 +115,10 @@ class Eligibility:
         if not self.admits(agent, request):
             return UNSUITED
         if agent.earmarks:
-            free = unearmarked(free, agent, bidder.framework_id)
+            if guaranteed := _units_guaranteed(request):  # Gathering must not take its headroom.
+                free, most = unclaimed(free, agent), min(most, guaranteed)
+            else:
+                free = unearmarked(free, agent, bidder.framework_id)
             if not (units := fitting.units_in(free, request)):
                 return _EARMARKED
         resources = fitting.part_for(free, request, units := min(units, most))
