@@ -85,4 +85,5 @@ def _draw_waits(axes: Axes, groups: Groups, unit: int) -> None:
     axes.set_yscale("symlog", linthresh=10)
     axes.set_yticks(list(_WAIT_TICKS), list(_WAIT_TICKS.values()))
     axes.set(ylabel="Each job's wait, by when it was submitted", ylim=(-1, 2 * longest))
+    axes.minorticks_off()
     axes.grid(axis="y", alpha=0.3)

@@ -52,6 +52,7 @@ def report(trace: Trace, outcome: Outcome) -> dict[str, Any]:
         "jobs_read": trace.jobs_read,
         "jobs_skipped": {reason.value: skipped[reason] for reason in Skip if skipped[reason]},
         **_figures(outcome.finished, capacity),
+        "utilisation_during_arrivals": _utilisation_during_arrivals(outcome),
         "cpus": outcome.cpus,
         "span_s": round(outcome.span, 3),
         "unreadable_lines": list(trace.unreadable),
@@ -60,7 +61,7 @@ def report(trace: Trace, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def percentile(ascending: Sequence[float], percent: int) -> float:
+def _percentile(ascending: Sequence[float], percent: int) -> float:
     """By nearest rank, so it is always one of the values."""
     return ascending[math.ceil(len(ascending) * percent / 100) - 1]
 
@@ -76,11 +77,23 @@ def _figures(histories: list[History], capacity: float) -> dict[str, Any]:
         "jobs_finished": len(histories),
         "cpu_seconds": round(useful, 3),
         "utilisation": useful / capacity if capacity else 0.0,
-        "wait_p50_s": percentile(waits, 50) if waits else None,
-        "wait_p99_s": percentile(waits, 99) if waits else None,
+        "wait_p50_s": _percentile(waits, 50) if waits else None,
+        "wait_p99_s": _percentile(waits, 99) if waits else None,
+        "wait_max_s": max(waits, default=None),
         "preemptions": len(losses),
         "work_lost": lost / (useful + lost) if lost else 0.0,
     }
+
+
+def _utilisation_during_arrivals(outcome: Outcome) -> float | None:
+    """One long job can stretch the whole span so far that it hides what a policy does."""
+    if not (until := max((each.submitted for each in outcome.finished), default=0)):
+        return None
+    useful = math.fsum(
+        each.job.processors * max(0, min(each.runs[-1].end, until) - each.runs[-1].start)
+        for each in outcome.finished
+    )
+    return useful / (outcome.cpus * until)
 
 
 def _order(role: str) -> tuple[bool, int, str]:

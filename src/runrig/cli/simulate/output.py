@@ -33,13 +33,14 @@ def report_text(report: dict[str, Any]) -> str:
     if report["guaranteed"]["jobs_finished"]:
         groups["(guaranteed work)"] = report["guaranteed"]
     groups["(all work)"] = report
-    skipped = report["jobs_skipped"]
+    skipped, early = report["jobs_skipped"], report["utilisation_during_arrivals"]
     return "\n".join(
         [
             table(_HEADER, [_row(name, figures) for name, figures in groups.items()]),
             "",
             f"Utilisation: {report['utilisation']:.1%} of {report['cpus']:,.15g} CPUs"
-            f" over {_time_text(report['span_s'])}",
+            f" over {_time_text(report['span_s'])}"
+            + ("" if early is None else f", and {early:.1%} until the last submission"),
             f"Jobs: {report['jobs_read']:,} read, {report['jobs_finished']:,} finished,"
             f" {sum(skipped.values()):,} skipped",
             *(f"  {reason}: {count:,}" for reason, count in skipped.items()),
