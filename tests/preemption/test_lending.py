@@ -152,3 +152,12 @@ def test_that_a_framework_has_requested_outlives_the_master():
     world.settle()
     owner.answer(owner.held(), refuse=3600)
     assert world.framework("guest").amount("cpus") == 4
+
+
+def test_what_a_limit_forbids_beside_covered_tasks_keeps_nothing_from_being_lent():
+    world = lending()
+    world.quota("owner", {"cpus": 4}, {"mem": 150})
+    owner, _ = borrower(world, 1, role="owner")
+    owner.request(want(count=3))
+    world.advance(2)
+    assert (owner.amount("cpus"), world.framework("guest").amount("cpus")) == (1, 2)

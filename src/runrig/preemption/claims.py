@@ -1,21 +1,22 @@
 """Planning the claims of covered demand. This is a pure function of the view and what stands."""
 
-import functools
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from runrig.allocation import fitting
 from runrig.allocation.demand import Request
-from runrig.allocation.ledger import AgentLedger, Offer, pooled
+from runrig.allocation.ledger import AgentLedger, Offer
 from runrig.allocation.ranking import precedence
 from runrig.preemption import balance, presumed
+from runrig.preemption.holdings import Holdings
 from runrig.preemption.plan import Mark, Plan, Units
 from runrig.preemption.room import Room, Source
-from runrig.preemption.victims import Clearing, Search, is_run_by
+from runrig.preemption.sparing import spare_unneeded
+from runrig.preemption.victims import Clearing, Search
 from runrig.preemption.view import View
 from runrig.preemption.workload import Work
-from runrig.resources import NOTHING
+from runrig.resources import quantities
 
 _NEW_UNITS_PER_ROUND = 1000  # Bounds a round's pause. A gang is planned whole, whatever its size.
 
@@ -38,7 +39,7 @@ def plan_claims(view: View, standing: Mapping[Request, Units], asked: Collection
         claims += [
             _Claim(request, units, True) for request, units in balance.within_ideal(view, requests)
         ]
-    hopefuls = presumed.hopefuls(view)
+    hopefuls = presumed.hopefuls(view, standing)
     if not claims and not hopefuls:
         return Plan()
     return _Planner(view, standing, asked).plan(claims, hopefuls)
@@ -52,96 +53,38 @@ class _Planner:
         self._standing = {request: dict(units) for request, units in standing.items()}
         self._asked = asked
         self._room = Room.of(view)
-        self._placed: dict[Request, Counter[AgentLedger]] = {}
-        self._held: dict[Request, Counter[AgentLedger]] = {}  # In free resources or its own offers.
-        self._kept_offers: set[Offer] = set()
-        self._newly_asked = 0.0
+        self._holdings = Holdings(self._room)
+        self._placed: defaultdict[Request, Counter[AgentLedger]] = defaultdict(Counter)
+        self._newly_asked = 0.0  # As a share of the cluster.
         self._new_units = 0
         self._hopeless: set[object] = set()
 
     def plan(self, claims: list[_Claim], hopefuls: list[presumed.Hopeful]) -> Plan:
-        view = self._view
+        for count in (self._holdings.count_offered, self._holdings.count_free):
+            for claim in claims:
+                claim.missing -= count(claim.request, claim.missing) if claim.missing else 0
         for claim in claims:
-            self._count_what_holds_it(claim)
-        kept, fresh = presumed.requests_for(hopefuls, self._standing)
-        for claim in (*claims, *(_Claim(request, 1) for request in kept)):
-            self._keep_standing(claim)
+            if claim.missing and (earlier := self._standing.get(claim.request)):
+                self._keep_standing(claim, earlier)
+        hopefuls = [self._keep_presumed(hopeful) for hopeful in hopefuls]
         for claim in claims:
-            if claim.missing and not view.changes_at(claim.request.backoff.until):
+            if claim.missing and not self._view.changes_at(claim.request.backoff.until):
                 self._find_room(claim)
-        for hopeful in fresh:
-            request = presumed.best_request(self._room, hopeful, self._is_allowed_for)
-            if request:
+        for hopeful in hopefuls:
+            if request := presumed.best_request(self._room, hopeful, self._presumed_agents()):
                 self._find_room(_Claim(request, 1))
+        spare_unneeded(self._room, self._placed, self._asked)
+        for request, agent, units in self._holdings.give_way():
+            self._placed[request][agent] += units
         return self._result()
 
-    # What needs no claim
-
-    def _count_what_holds_it(self, claim: _Claim) -> None:
+    def _keep_standing(self, claim: _Claim, earlier: Units) -> None:
+        """Place it where it was. What is placed is taken off `earlier`."""
         request = claim.request
-        held = self._held.setdefault(request, Counter())
-        if claim.for_balance and self._view.coverage.units(request):
-            return  # Its covered units have had what there is.
-        claim.missing -= min(claim.missing, request.offered)
-        if request.offered:
-            self._kept_offers.update(
-                offer for offer in request.bidder.offers if request in offer.units
-            )
-        if not claim.missing:
-            return
-        room = self._room.copy() if request.need.gang else self._room
-        found: Counter[AgentLedger] = Counter()
-        kept = []
-        for agent, offers, units in self._places_that_hold(room, request):
-            room.take(offers, request)
-            kept += offers
-            if units := room.units_under_limits(
-                request, agent, min(units, claim.missing - found.total())
-            ):
-                room.use(request, agent, units)
-                found[agent] = units
-            if found.total() == claim.missing:
-                break
-        if found.total() == claim.missing or not request.need.gang:
-            self._room = room
-            self._kept_offers.update(kept)
-            claim.missing -= found.total()
-            held += found
-
-    def _places_that_hold(
-        self, room: Room, request: Request
-    ) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
-        bidder, view = request.bidder, self._view
-        own: dict[AgentLedger, list[Offer]] = {}
-        for offer in () if bidder.preferences.demand_driven else bidder.offers:
-            if not offer.units:
-                own.setdefault(offer.agent, []).append(offer)
-        agents = view.loose.having(request.need.resources.scalars)
-        for agent in dict.fromkeys([*own, *agents]) if own else agents:
-            offers = [offer for offer in own.get(agent, ()) if offer not in room.taken]
-            offered = functools.reduce(
-                pooled, [offer.resources for offer in own.get(agent, ())], NOTHING
-            )
-            there_now = (
-                offered if agent.earmarks else pooled(offered, agent.available + agent.shared)
-            )
-            unclaimed = functools.reduce(
-                pooled, [offer.resources for offer in offers], room.on(agent)
-            )
-            units = min(fitting.units_in(there_now, request), fitting.units_in(unclaimed, request))
-            if units and view.allocator.eligibility.admits(agent, request):
-                yield agent, offers, units
-
-    # Claims
-
-    def _keep_standing(self, claim: _Claim) -> None:
-        request = claim.request
-        if not (claim.missing and (earlier := self._standing.get(request))):
-            return
         before = self._checkpoint() if request.need.gang else None
         search = self._search(claim)
         for agent, count in list(earlier.items()):
-            units = min(count, claim.missing) if self._admits(request, agent) else 0
+            units = min(count, claim.missing) if self._room.admits(request, agent) else 0
             while units and not (
                 (clearing := search.on(agent, units)) and self._commit(claim, clearing, units)
             ):
@@ -150,113 +93,94 @@ class _Planner:
         if before and claim.missing:
             self._roll_back(claim, before)
 
+    def _keep_presumed(self, hopeful: presumed.Hopeful) -> presumed.Hopeful:
+        """Return it with what is on loan beyond the claims that stand."""
+        on_loan = hopeful.on_loan
+        for request, agent in presumed.renewed(self._room, hopeful, self._standing, self._asked):
+            self._keep_standing(claim := _Claim(request, 1), {agent: 1})
+            if not claim.missing:
+                on_loan = quantities.excess(on_loan, request.need.resources.scalars)
+        return hopeful._replace(on_loan=on_loan)
+
+    def _presumed_agents(self) -> set[AgentLedger]:
+        return {a for request, units in self._placed.items() if request.implied for a in units}
+
     def _find_room(self, claim: _Claim) -> None:
         request, need = claim.request, claim.request.need
         likeness = (request.bidder, need, claim.missing if need.gang else 0, claim.for_balance)
         if likeness in self._hopeless:
             return
         if self._new_units >= _NEW_UNITS_PER_ROUND:
-            self._view.changes_at(self._view.now + self._view.config.preemption_interval)
+            self._continue_next_round()
             return
         before = self._checkpoint() if need.gang else None
+        is_first_gang = need.gang and not self._newly_asked
         search = self._search(claim)
         while claim.missing and (need.gang or self._new_units < _NEW_UNITS_PER_ROUND):
-            clearing = search.best(lambda agent: self._admits(request, agent))
-            if not (
-                clearing
-                and self._commit(claim, clearing, 1, is_first=bool(before and not before[1]))
-            ):
+            clearing = search.best(lambda agent: self._room.admits(request, agent))
+            if not (clearing and self._commit(claim, clearing, 1, unlimited=is_first_gang)):
                 self._hopeless.add(likeness)
                 break
             self._new_units += 1
         if before and claim.missing:
             self._roll_back(claim, before)
+        elif claim.missing and self._new_units >= _NEW_UNITS_PER_ROUND:
+            self._continue_next_round()
 
     def _commit(
-        self, claim: _Claim, clearing: Clearing, units: int, *, is_first: bool = False
+        self, claim: _Claim, clearing: Clearing, units: int, *, unlimited: bool = False
     ) -> bool:
-        """The first claim of a round may ask for more than the round's limit."""
-        view, request, room = self._view, claim.request, self._room
+        """Return False if that would ask for more than one round may."""
+        view, request, room, agent = self._view, claim.request, self._room, clearing.agent
         more = sum(
             view.share_of(work.scalars) for work in clearing.victims if work not in self._asked
         )
         past_limit = self._newly_asked + more > view.config.preemption_round_limit + 1e-9
-        if more and past_limit and self._newly_asked and not is_first:
-            view.changes_at(view.now + view.config.preemption_interval)
+        if more and past_limit and self._newly_asked and not unlimited:
+            self._continue_next_round()
             return False
         self._newly_asked += more
         room.take(clearing.sources, request)
-        if not request.need.distinct_agents:  # A large victim may make room for further units.
-            spare = min(claim.missing, fitting.units_in(room.on(clearing.agent), request))
-            units = max(
-                units,
-                room.units_under_limits(request, clearing.agent, spare if request.need.gang else 0),
-            )
-        room.use(request, clearing.agent, units)
-        self._placed.setdefault(request, Counter())[clearing.agent] += units
+        if request.need.gang:  # A large victim may make room for further units.
+            fit = min(claim.missing, fitting.units_in(room.on(agent), request))
+            units = max(units, room.units_under_limits(request, agent, fit))
+        room.use(request, agent, units)
+        self._placed[request][agent] += units
         claim.missing -= units
         return True
+
+    def _continue_next_round(self) -> None:
+        self._view.changes_at(self._view.now + self._view.config.preemption_interval)
 
     def _checkpoint(self) -> tuple[Room, float]:
         return self._room.copy(), self._newly_asked
 
     def _roll_back(self, claim: _Claim, before: tuple[Room, float]) -> None:
-        self._room, self._newly_asked = before
+        room, self._newly_asked = before
+        self._room.restore(room)
         claim.missing += self._placed.pop(claim.request, Counter()).total()
 
-    def _admits(self, request: Request, agent: AgentLedger) -> bool:
-        used = (self._placed.get(request, ()), self._held.get(request, ()))
-        if request.need.distinct_agents and any(agent in agents for agents in used):
-            return False
-        return self._view.allocator.eligibility.admits(agent, request)
-
     def _search(self, claim: _Claim) -> Search:
-        allowed = self._is_allowed_for(claim.request)
-        if claim.for_balance:
-            allowed = balance.restricted(self._room, allowed)
-        return Search(self._room, claim.request, self._asked, allowed)
+        request = claim.request
 
-    def _is_allowed_for(self, request: Request) -> Callable[[Source, list[Source]], bool]:
         def allowed(source: Source, _: list[Source]) -> bool:
-            if isinstance(source, Offer) and (source.earmarked or source in self._kept_offers):
-                return False
-            return not request.implied or presumed.is_on_loan(source, request.bidder)
+            if request.implied:
+                return presumed.is_on_loan(source, request.bidder)
+            return not presumed.is_won_back(source)
 
-        return allowed
-
-    def _spare(self, works: Iterable[Work]) -> bool:
-        """Those not yet asked are spared first. Return whether any was."""
-        room, spared = self._room, False
-        for work in sorted(works, key=lambda work: (work.tasks is None, work in self._asked)):
-            spared |= not is_run_by(work, room.taken) and room.spare_if_unneeded(work)
-        return spared
-
-    def _use_leftovers(self, request: Request, placed: Counter[AgentLedger]) -> None:
-        """Move units to room that other victims leave, if that spares one."""
-        room = self._room
-        for target in room.with_leftovers_for(request):
-            for origin in [agent for agent in reversed(placed) if agent is not target]:
-                units = min(placed[origin], fitting.units_in(room.on(target), request))
-                if not (units and self._admits(request, target)):
-                    break
-                parts = self._view.workload.by_agent.get(origin, ())
-                works = dict.fromkeys(part.work for part in parts if part.work in room.taken)
-                if works and origin.total.plain and target.total.plain:
-                    room.move(request, origin, target, units)
-                    if self._spare(works):
-                        placed.update({origin: -units, target: units})
-                    else:
-                        room.move(request, target, origin, units)
+        return Search(
+            self._room,
+            request,
+            self._asked,
+            balance.restricted(self._room, allowed) if claim.for_balance else allowed,
+        )
 
     def _result(self) -> Plan:
-        room, plan = self._room, Plan()
-        self._spare(source for source in reversed(room.taken) if isinstance(source, Work))
-        for request, placed in self._placed.items():
-            self._use_leftovers(request, placed)
-        plan.victims = {s: request for s, request in room.taken.items() if isinstance(s, Work)}
-        plan.offers = [s for s in room.taken if isinstance(s, Offer) and s not in self._kept_offers]
-        plan.earmarks = {
-            request: Mark(dict(+units), True) for request, units in self._placed.items()
-        }
-        plan.surplus = room.free
-        return plan
+        taken, kept = self._room.taken, self._holdings.kept_offers()
+        return Plan(
+            earmarks={r: Mark(dict(+units), True) for r, units in self._placed.items()},
+            victims={s: request for s, request in taken.items() if isinstance(s, Work)},
+            offers=[s for s in taken if isinstance(s, Offer) and s not in kept],
+            surplus=self._room.free,
+            in_offers=self._holdings.in_offers(),
+        )

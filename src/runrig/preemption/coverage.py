@@ -6,8 +6,9 @@ and requests by falling priority. What does not fit is tried against the parent'
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from runrig.allocation.demand import Request
 from runrig.allocation.roles import Role
@@ -25,6 +26,13 @@ class _Unplaced:
     requests: list[tuple[Request, int]] = field(default_factory=list)
 
 
+class _Charge(NamedTuple):
+    guarantor: Role
+    request: Request
+    units: int
+    each: Quantities
+
+
 class Coverage:
     """Worked out for one top-level role at a time, and only when asked."""
 
@@ -34,7 +42,7 @@ class Coverage:
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
         self._units: dict[Request, int] = {}
-        self._charges: list[tuple[Role, Request, int, Quantities]] = []
+        self._charges: list[_Charge] = []
 
     def is_covered(self, work: Work) -> bool:
         uncovered = self._uncovered
@@ -54,13 +62,14 @@ class Coverage:
         self._prepare(request.bidder.role)
         return self._units.get(request, 0)
 
-    def wanted(self) -> dict[Role, Quantities]:
+    def wanted(self, in_offers: Mapping[Request, int]) -> dict[Role, Quantities]:
         """The covered demand that is neither offered nor claimed, by its guarantor."""
         wanted: dict[Role, Quantities] = {}
         with_room: dict[Request, int] = {}
         for role, request, units, charge in self._charges:
             claimed = request.earmark.count if request.earmark and request.earmark.is_claim else 0
-            served = with_room.get(request, request.offered + claimed)
+            offered = max(request.offered, in_offers.get(request, 0))
+            served = with_room.get(request, offered + claimed)
             with_room[request] = max(0, served - units)
             if units > served and charge:
                 amounts = {name: amount * (units - served) for name, amount in charge.items()}
@@ -72,9 +81,30 @@ class Coverage:
         top = role.lineage[-2]
         if top.guarantees and top not in self._filled:
             self._filled.add(top)
+            first = len(self._charges)
             left = self._fill(top)
             self._uncovered.update(*left.buckets.values(), *left.work.values())
+            self._charges[first:] = self._within_limits(self._charges[first:], left)
         return bool(top.guarantees)
+
+    def _within_limits(self, charges: list[_Charge], uncovered: _Unplaced) -> list[_Charge]:
+        """What a limit would forbid even with all uncovered work gone is no demand."""
+        rooms: dict[Role, Quantities] = {}
+        allowed = []
+        for charge in charges:
+            request, units = charge.request, charge.units
+            limited = [role for role in request.bidder.role.lineage if role.limits]
+            for role in limited:
+                if role not in rooms:
+                    rooms[role] = _room_under_limits(role, uncovered)
+                units = _units_in(rooms[role], _against_limits(request, role), units)
+            if request.need.gang and units < charge.units:
+                units = 0
+            for role in limited:
+                _take(rooms[role], _against_limits(request, role), units)
+            self._units[request] -= charge.units - units
+            allowed.append(charge._replace(units=units))
+        return allowed
 
     def _fill(self, role: Role) -> _Unplaced:
         left, pool = self._gather(role)
@@ -127,13 +157,36 @@ class Coverage:
         if pool.keys().isdisjoint(resources.scalars):
             return 0
         charge = {name: n for name, n in unreserved(resources).scalars.items() if name in pool}
-        units = min([count, *(pool[name] // amount for name, amount in charge.items())])
+        units = _units_in(pool, charge, count)
         if not units or (request.need.gang and units < count):
             return 0
         self._units[request] = self._units.get(request, 0) + units
-        self._charges.append((role, request, units, charge))
+        self._charges.append(_Charge(role, request, units, charge))
         _take(pool, charge, units)
         return units
+
+
+def _room_under_limits(role: Role, uncovered: _Unplaced) -> Quantities:
+    """With only covered work left."""
+    buckets = [
+        bucket.charge
+        for bucket in itertools.chain(*uncovered.buckets.values())
+        if role in next(iter(bucket.works)).bidder.role.lineage
+    ]
+    works = itertools.chain(*uncovered.work.values())
+    going = quantities.total(*buckets, *(w.charge for w in works if role in w.bidder.role.lineage))
+    staying = quantities.excess(role.consumed, going)
+    return {name: max(0, limit - staying.get(name, 0)) for name, limit in role.limits.items()}
+
+
+def _against_limits(request: Request, role: Role) -> Quantities:
+    """Reservations count against a limit already, and may be what meets the request."""
+    scalars = unreserved(request.need.resources).scalars
+    return {name: n for name, n in scalars.items() if name not in role.reserved}
+
+
+def _units_in(pool: Quantities, charge: Quantities, most: int) -> int:
+    return min([most, *(pool[name] // amount for name, amount in charge.items() if name in pool)])
 
 
 def _fill_with_work(
@@ -156,10 +209,7 @@ def _fill_with_work(
     if any(total.get(name, 0) > 2 * room for name, room in pool.items()):
         return hopeless, _fill_one_by_one(pool, _merged(buckets), least)
     _take(pool, total, 1)
-    youngest_first, edge = (
-        _merged(buckets, youngest_first=True),
-        [],
-    )
+    youngest_first, edge = _merged(buckets, youngest_first=True), []
     while min(pool.values()) < 0:
         edge.append(work := next(youngest_first))
         _take(pool, work.charge, -1)

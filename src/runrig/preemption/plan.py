@@ -24,3 +24,4 @@ class Plan:
     victims: dict[Work, Request] = field(default_factory=dict)  # And for whom each must go.
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
+    in_offers: dict[Request, int] = field(default_factory=dict)  # Units that its own offers hold.

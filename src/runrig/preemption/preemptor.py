@@ -13,7 +13,7 @@ from runrig.preemption.config import PreemptionConfig
 from runrig.preemption.plan import Plan, Units
 from runrig.preemption.view import View
 from runrig.preemption.workload import Part, Work, Workload
-from runrig.resources import Resources
+from runrig.resources import Quantities, Resources
 
 
 @dataclass(slots=True)
@@ -93,7 +93,7 @@ class Preemptor:
 
         outcome = Outcome(plan.offers)
         self._carry_out(plan)
-        self._hold_wanted(view if acting else None)
+        self._hold_wanted(view.coverage.wanted(claims.in_offers) if acting else {})
         self._ask(claims, now, outcome if acting else None)
         self._last_round, self._planned_version = now, allocator.agenda.version
         deadlines = [ask.deadline for ask in self.asks.values() if ask.deadline > now]
@@ -112,16 +112,16 @@ class Preemptor:
             if earmark.request not in plan.earmarks:
                 allocator.set_earmark(earmark.request, {})
         for offer in plan.offers:
+            offer.earmarked = False  # Its request has not let it go, and must not back off.
             allocator.withdraw(offer)
             if not offer.units:
                 allocator.contenders.turn_down(offer.bidder, offer.resources, hoarding=True)
         for request, mark in plan.earmarks.items():
             allocator.set_earmark(request, mark.units, is_claim=mark.is_claim)
 
-    def _hold_wanted(self, view: View | None) -> None:
+    def _hold_wanted(self, wanted: dict[Role, Quantities]) -> None:
         """Covered demand that has no room yet keeps its guarantee from being lent."""
         roles = self._allocator.ledger.roles
-        wanted = view.coverage.wanted() if view else {}
         for role in dict.fromkeys([*self._wanting, *wanted]):
             if role.wanted != wanted.get(role, {}):
                 roles.set_wanted(role, wanted.get(role, {}))

@@ -4,7 +4,7 @@ Such a claim is by amount, on one more agent each round.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from runrig.allocation.bidder import Bidder
@@ -12,9 +12,11 @@ from runrig.allocation.demand import Need, Request
 from runrig.allocation.ledger import AgentLedger, Offer
 from runrig.allocation.ranking import precedence
 from runrig.allocation.roles import Role
+from runrig.preemption.plan import Units
 from runrig.preemption.room import Room, Source
 from runrig.preemption.view import View
-from runrig.resources import Kind, Quantities, Resources, quantities
+from runrig.preemption.workload import Work
+from runrig.resources import NOTHING, Kind, Quantities, Resources, quantities
 from runrig.resources.summary import unreserved
 
 _AGENTS_COMPARED = 8
@@ -25,15 +27,19 @@ class Hopeful(NamedTuple):
     on_loan: Quantities
 
 
-def hopefuls(view: View) -> list[Hopeful]:
-    """For each unmet guarantee, the first bidder in fair order, and how much of it is not free."""
+def hopefuls(view: View, standing: Iterable[Request]) -> list[Hopeful]:
+    """For each unmet guarantee, who claims it, and how much of it is not free.
+
+    One whose claim stands goes on with it, however fair order has changed since.
+    """
     if not view.roles.with_headroom:
         return []
     bidders = [b for b in view.ledger.presumed if b.role.lineage[-2] in view.roles.with_headroom]
+    claiming = {request.bidder for request in standing if request.implied}
     spoken_for: set[Role] = set()
     counted_free: Quantities = {}
     found = []
-    for bidder in sorted(bidders, key=precedence):
+    for bidder in sorted(bidders, key=lambda b: (b not in claiming, precedence(b))):
         if view.changes_at(bidder.demand.backoff.until):
             continue
         guarantors = [role for role in bidder.role.lineage[:-1] if role not in spoken_for]
@@ -63,26 +69,36 @@ def _free_for(view: View, bidder: Bidder, enough: Quantities) -> Quantities:
     return free
 
 
-def requests_for(
-    all_hopefuls: list[Hopeful], standing: Iterable[Request]
-) -> tuple[list[Request], list[Hopeful]]:
-    """The standing requests that are still needed, and what is on loan beyond them."""
-    kept, fresh = [], []
-    for bidder, on_loan in all_hopefuls:
-        for request in standing:
-            scalars = request.need.resources.scalars
-            if request.implied and request.bidder is bidder and quantities.covers(on_loan, scalars):
-                kept.append(request)
-                on_loan = quantities.excess(on_loan, scalars)
-        if on_loan:
-            fresh.append(Hopeful(bidder, on_loan))
-    return kept, fresh
+def renewed(
+    room: Room, hopeful: Hopeful, standing: Mapping[Request, Units], asked: Collection[Work]
+) -> Iterator[tuple[Request, AgentLedger]]:
+    """Its standing claims, cut to what is still on loan, or grown by what is now free there."""
+    bidder, left = hopeful
+    kept = []
+    for request, units in standing.items():
+        for agent in units if request.implied and request.bidder is bidder else ():
+            kept.append((request, agent, _least(request.need.resources.scalars, left)))
+            left = quantities.excess(left, kept[-1][2])
+    for request, agent, amounts in kept:
+        going = [w for w in room.view.victims_on(agent) if w in asked and w not in room.taken]
+        there = _plain_amounts(room.on(agent) + _yielded(room, going, agent))
+        more = _least(quantities.excess(there, amounts), left)
+        left, amounts = quantities.excess(left, more), quantities.total(amounts, more)
+        if amounts == request.need.resources.scalars:
+            yield request, agent
+        elif amounts:
+            yield _request(room.view, bidder, agent, amounts), agent
+
+
+def is_won_back(source: Source) -> bool:
+    """Whether it is the offer that a claim by amount has led to."""
+    return isinstance(source, Offer) and any(request.implied for request in source.units)
 
 
 def is_on_loan(source: Source, claimant: Bidder) -> bool:
     """Its own role's holdings count toward the guarantee already, and others' may be their due."""
     lineage = source.bidder.role.lineage
-    if claimant.role in lineage:
+    if claimant.role in lineage or is_won_back(source):
         return False
     return not isinstance(source, Offer) or not any(
         role.guarantees
@@ -92,30 +108,17 @@ def is_on_loan(source: Source, claimant: Bidder) -> bool:
     )
 
 
-def best_request(
-    room: Room,
-    hopeful: Hopeful,
-    allowed_for: Callable[[Request], Callable[[Source, list[Source]], bool]],
-) -> Request | None:
+def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger]) -> Request | None:
     """A request for as much of what is on loan as one agent can give back."""
     view, (bidder, on_loan) = room.view, hopeful
-
-    def request_for(agent: AgentLedger | None, amounts: Quantities) -> Request:
-        resources = Resources({Kind.of(name): amount for name, amount in amounts.items()})
-        need = Need(resources, agent_id=agent.id if agent else None)
-        return Request(bidder, need, 1, view.now, view.now, bidder.demand.backoff, implied=True)
-
-    allowed = allowed_for(request_for(None, on_loan))
+    if not on_loan:
+        return None
     agents = (
         a
         for a in _lenders(room, bidder)
-        if a.open and a not in room.free and view.allocator.eligibility.suits(a, bidder)
+        if a.open and a not in claimed and view.allocator.eligibility.suits(a, bidder)
     )
-    options = (
-        (agent, amounts)
-        for agent in agents
-        if (amounts := _recoverable(room, agent, on_loan, allowed))
-    )
+    options = ((a, amounts) for a in agents if (amounts := _recoverable(room, a, hopeful)))
     best = max(
         itertools.islice(options, _AGENTS_COMPARED),
         key=lambda option: view.share_of(option[1]),
@@ -123,7 +126,12 @@ def best_request(
     )
     if best and not quantities.covers(best[1], on_loan):
         view.changes_at(view.now + view.config.preemption_interval)
-    return request_for(*best) if best else None
+    return _request(view, bidder, *best) if best else None
+
+
+def _request(view: View, bidder: Bidder, agent: AgentLedger, amounts: Quantities) -> Request:
+    need = Need(Resources({Kind.of(name): n for name, n in amounts.items()}), agent_id=agent.id)
+    return Request(bidder, need, 1, view.now, view.now, bidder.demand.backoff, implied=True)
 
 
 def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
@@ -142,18 +150,23 @@ def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
             yield agent
 
 
-def _recoverable(
-    room: Room,
-    agent: AgentLedger,
-    on_loan: Quantities,
-    allowed: Callable[[Source, list[Source]], bool],
-) -> Quantities:
+def _recoverable(room: Room, agent: AgentLedger, hopeful: Hopeful) -> Quantities:
     sources: list[Source] = [*agent.offers, *room.view.victims_on(agent)]
-    parts = [room.yields(s).get(agent) for s in sources if s not in room.taken and allowed(s, [])]
-    lent = Resources.sum(filter(None, parts))
-    there = lent + room.on(agent)
-    if not any(lent.amount(Kind.of(name)) for name in on_loan):
+    sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.bidder)]
+    lent = _yielded(room, sources, agent)
+    if not _least(_plain_amounts(lent), hopeful.on_loan):
         return {}
-    return {
-        name: part for name, n in on_loan.items() if (part := min(n, there.amount(Kind.of(name))))
-    }
+    return _least(_plain_amounts(lent + room.on(agent)), hopeful.on_loan)
+
+
+def _yielded(room: Room, sources: Iterable[Source], agent: AgentLedger) -> Resources:
+    return Resources.sum(room.yields(source).get(agent, NOTHING) for source in sources)
+
+
+def _plain_amounts(resources: Resources) -> Quantities:
+    """What a claim by amount can name."""
+    return {name: resources.amount(Kind.of(name)) for name in resources.scalars}
+
+
+def _least(one: Quantities, other: Quantities) -> Quantities:
+    return {name: least for name, n in one.items() if (least := min(n, other.get(name, 0)))}

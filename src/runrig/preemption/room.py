@@ -1,7 +1,7 @@
 """A round's scratch paper: what would be free once all that it has decided so far has happened."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from runrig.allocation import fitting
 from runrig.allocation.bidder import Bidder
@@ -23,6 +23,7 @@ class Room:
     taken: dict[Source, Request] = field(default_factory=dict)  # And for whom.
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
     gained: dict[Role, Quantities] = field(default_factory=dict)
+    apart: set[tuple[Request, AgentLedger]] = field(default_factory=set)  # With distinct agents.
     _debts: dict[Role, float] = field(default_factory=dict)
 
     @classmethod
@@ -48,8 +49,18 @@ class Room:
             dict(self.taken),
             given_up,
             gained,
+            set(self.apart),
             dict(self._debts),
         )
+
+    def restore(self, copy: "Room") -> None:
+        for each in fields(self):
+            setattr(self, each.name, getattr(copy, each.name))
+
+    def admits(self, request: Request, agent: AgentLedger) -> bool:
+        """Whether a further unit may go there."""
+        eligibility = self.view.allocator.eligibility
+        return (request, agent) not in self.apart and eligibility.admits(agent, request)
 
     def on(self, agent: AgentLedger) -> Resources:
         if (free := self.free.get(agent)) is None:
@@ -109,30 +120,39 @@ class Room:
                 self.debts()[source.bidder.role] = self._owed(source.bidder.role)
 
     def spare_if_unneeded(self, work: Work) -> bool:
-        parts = self.yields(work)
+        if spared := self.withdraw_if_unneeded(work.bidder, self.yields(work)):
+            del self.taken[work]
+        return spared
+
+    def withdraw_if_unneeded(self, holder: Bidder, parts: dict[AgentLedger, Resources]) -> bool:
+        """Leave these with their holder, unless a claim counts on them, there or under a limit."""
         if not all(self.on(agent).contains(resources) for agent, resources in parts.items()):
             return False
         total = Resources.sum(parts.values())
-        for role in work.bidder.role.lineage:
+        for role in holder.role.lineage:
             claimed_under = role.limits and any(role in gainer.lineage for gainer in self.gained)
             for name, amount in against_limit(role, total).items() if claimed_under else ():
                 if amount > self.under(role)[name]:
                     return False
-        del self.taken[work]
         for agent, resources in parts.items():
-            self._debit(work.bidder, agent, resources)
+            self._debit(holder, agent, resources)
         return True
 
-    def use(self, request: Request, agent: AgentLedger, units: int) -> None:
+    def use(self, request: Request, agent: AgentLedger, units: int) -> Resources:
         resources = fitting.part_for(self.on(agent), request, units)
         self._debit(request.bidder, agent, resources)
         quantities.add(self.gained.setdefault(request.bidder.role, {}), resources.scalars)
+        if request.need.distinct_agents:
+            self.apart.add((request, agent))
+        return resources
 
     def move(self, request: Request, origin: AgentLedger, target: AgentLedger, units: int) -> None:
         """For plain resources, which count alike against limits wherever they are."""
         resources = fitting.part_for(self.on(target), request, units)
         self.free[target] = self.on(target) - resources
         self.free[origin] = self.on(origin) + resources
+        if request.need.distinct_agents:
+            self.apart ^= {(request, origin), (request, target)}
 
     def units_under_limits(self, request: Request, agent: AgentLedger, units: int) -> int:
         """How many of `units`, which fit on the agent, the limits leave room for."""
