@@ -14,7 +14,7 @@ from pathlib import Path
 
 import counter
 
-from runrig.client import Scheduler, Unreachable, command_task, scalars, totals
+from runrig.client import Operator, Scheduler, Unreachable, command_task, scalars, totals
 from runrig.wire.mesos import FrameworkInfo, Offer, Request, TaskID, TaskInfo, TaskStatus
 from runrig.wire.scheduler import Event
 from runrig.wire.states import TERMINAL_TASK_STATES
@@ -127,7 +127,13 @@ def main(folder: Path, lengths: list[int]) -> int:
     )
     with Scheduler(info) as scheduler:
         batch = Batch(scheduler, jobs)
-        batch.run()
+        try:
+            batch.run()
+        except KeyboardInterrupt:  # The jobs save their places, so the next run resumes.
+            if scheduler.framework.id:
+                with Operator() as operator:
+                    operator.teardown(scheduler.framework.id)
+            return 130
     return int(batch.failed)
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.lending import demanding, request, start
 from tests.support.proxy import Proxy
@@ -24,6 +25,7 @@ def started(name, *arguments, **environment):
         [sys.executable, "-u", EXAMPLES / name, *arguments],
         env=os.environ | environment,
         stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Even under `make &`.
         text=True,
     ) as process:
         try:
@@ -51,7 +53,10 @@ def test_the_framework_runs_more_commands_than_fit_at_once(cluster, tmp_path):
     with started("framework.py", *commands, "false", **on(cluster)) as process:
         code, lines = outcome(process)
     assert code == 1
-    assert sorted(lines) == [*(f"task-{n} TASK_FINISHED" for n in range(4)), "task-4 TASK_FAILED"]
+    assert sorted(lines) == [
+        *(f"task-{n} TASK_FINISHED" for n in range(4)),
+        "task-4 TASK_FAILED: Command exited with status 1",
+    ]
     assert len(list(tmp_path.iterdir())) == 4
     assert cluster.frameworks() == {}
 
@@ -67,6 +72,24 @@ def test_the_framework_suppresses_when_idle_and_survives_the_master(cluster, job
         eventually(lambda: b'"suppressed_roles":["*"]' in proxy.sent)
         job.finish()
         assert outcome(process) == (0, ["task-0 TASK_FINISHED"])
+
+
+@pytest.mark.parametrize(
+    "command", [("framework.py", "sleep 1000"), ("preemptible_framework.py", "{tmp}", "90000")]
+)
+def test_ctrl_c_ends_a_frameworks_tasks(cluster, tmp_path, command):
+    cluster.start()
+    with started(*(word.format(tmp=tmp_path) for word in command), **on(cluster)) as process:
+        eventually(lambda: "TASK_RUNNING" in cluster.tasks().values())
+        process.send_signal(signal.SIGINT)
+        assert outcome(process) == (130, [])
+    assert cluster.frameworks() == {}
+
+
+def test_the_framework_refuses_an_empty_command(cluster):
+    with started("framework.py", "", **on(cluster.start())) as process:
+        assert outcome(process) == (1, [])
+    assert cluster.frameworks() == {}
 
 
 def test_the_custom_executor_serves_all_tasks_from_one_process(cluster):
