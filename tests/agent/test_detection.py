@@ -58,3 +58,11 @@ def test_a_slightly_smaller_machine_keeps_its_figure(tmp_path, monkeypatch, mach
     monkeypatch.setattr(detection, "usable_memory", lambda: machine << 20)
     earlier = parse_resources("mem:7168").resources()
     assert complete("cpus:1", tmp_path, earlier).scalars["mem"] == offered * 1000
+
+
+def test_a_name_that_is_nearly_a_usual_one_is_warned_about(tmp_path, caplog):
+    complete("cpu:4;Memory:512;gpus:1;gpu:1;licences:2", tmp_path)
+    assert caplog.messages == [
+        "--resources names 'Memory'; did you mean 'mem'?",
+        "--resources names 'cpu'; did you mean 'cpus'?",
+    ]

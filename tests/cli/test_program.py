@@ -5,7 +5,7 @@ import pytest
 
 from runrig import __version__
 from runrig.cli.commands import COMMANDS
-from tests.cli.program import refusal, runrig
+from tests.cli.program import refusal, runrig, started
 from tests.support.waiting import DEADLINE
 
 
@@ -15,6 +15,16 @@ def test_every_command_is_listed_and_has_help(command):
     result = runrig(command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"usage: runrig {command}")
+
+
+def test_help_may_precede_the_command():
+    assert runrig("help", "role", "set").stdout.startswith("usage: runrig role set")
+
+
+def test_a_full_disk_under_stdout_is_one_line():
+    with open("/dev/full", "w") as full, started("master", "--help", stdout=full) as process:
+        assert process.stderr.read() == "runrig master: cannot write (No space left on device)\n"
+        assert process.wait(DEADLINE) == 2
 
 
 def test_a_servers_help_has_forms_and_defaults():

@@ -145,7 +145,7 @@ def test_doubtful_quota_is_applied_with_a_warning(shell):
     result = shell.run("role", "set", "b", "--guarantee", "cpus=1,mem=64M", "--limit", "gpu=1")
     assert result.returncode == 0
     assert "the guarantee of a omits mem, which that of b names" in result.stderr
-    assert "no agent has a resource named 'gpu'" in result.stderr
+    assert "no agent has a scalar resource named 'gpu'" in result.stderr
     assert shell.run("role", "set", "a", "--weight", "2").stderr == ""
 
 
@@ -166,3 +166,8 @@ def test_bad_options_are_refused_by_name(cluster, shell):
         assert cause in shell.fails("role", "set", "a", *options), options
     assert "a space" in shell.fails("role", "set", "a b", "--weight=2")
     assert stored(cluster) == ({}, [])
+
+
+def test_a_limit_on_ports_is_warned_about(shell):
+    result = shell.run("role", "set", "eng", "--limit=ports=10")
+    assert "no agent has a scalar resource named 'ports'" in result.stderr

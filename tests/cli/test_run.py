@@ -143,3 +143,17 @@ def test_a_temporary_directory_that_the_apis_cannot_name_is_refused(tmp_path):
     env = {"TMPDIR": str(directory)}
     assert "change TMPDIR" in refusal(*RUN, "--", "true", env=env, exit_code=125)
     directory.rmdir()
+
+
+def test_without_dashes_the_commands_h_is_no_call_for_help():
+    assert "put the command after --" in refusal(*RUN, "df", "-h", exit_code=125)
+    assert runrig(*RUN, "--cpus", "2", "-h").stdout.startswith("usage: runrig run")
+
+
+def test_a_command_in_one_word_is_told_that_there_is_no_shell():
+    assert "use sh -c" in refusal(*RUN, "--", "echo hello", exit_code=127)
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_directory(tmp_path):
+    result = runrig(*RUN, "--cwd=~", "--", "pwd", env={"HOME": str(tmp_path)})
+    assert result.stdout == f"{tmp_path.resolve()}\n"

@@ -80,9 +80,9 @@ def test_local_answers_once_its_agent_has_joined_and_takes_both_servers_flags(cl
         assert state["cluster"] == "mine"
         assert [agent["resources"]["cpus"] for agent in state["slaves"]] == [7]
         assert local.stdout.readline() == f"127.0.0.1:{port}\n"
-        helpers = psutil.Process(local.pid).children(recursive=True)
+        children = psutil.Process(local.pid).children(recursive=True)
     assert local.returncode == 0
-    assert not any(helper.is_running() for helper in helpers)
+    assert not any(child.is_running() for child in children)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,18 @@ def test_local_keeps_its_agent_in_the_users_state_directory(tmp_path):
 )
 def test_local_refuses_what_would_leave_it_without_an_agent(tmp_path, flag, expected):
     assert expected in refusal("local", "--port=0", "--quiet", f"--work_dir={tmp_path}", flag)
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_directory(tmp_path):
+    env = {"HOME": str(tmp_path / "home")}
+    with started("local", "--port=0", "--work_dir=~/state", env=env, cwd=tmp_path) as local:
+        assert local.stdout.readline()
+    assert (tmp_path / "home" / "state" / "agent").is_dir()
+
+
+def test_both_servers_list_the_same_capabilities_of_an_agent(cluster):
+    [listed] = cluster.start().master.get("/slaves")["slaves"]
+    assert listed["capabilities"] == cluster.agent.get("/state")["capabilities"]
 
 
 def test_emulate_poses_as_many_agents(cluster):

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runrig.agent.config import AgentConfig
 from runrig.flags import units
 from runrig.flags.fields import flags_of
 from runrig.master.config import MasterConfig
@@ -67,3 +68,17 @@ def test_any_text_is_parsed_or_refused_as_a_value_error(name, text):
         assert str(error)
     else:
         assert shown.isprintable()
+
+
+VARIABLES = flags_of(AgentConfig)["executor_environment_variables"].parser
+
+
+def test_executor_variables_may_be_a_bare_path(tmp_path):
+    (path := tmp_path / "variables.json").write_bytes(b'\xef\xbb\xbf{"A": "b"}\r\n')
+    assert VARIABLES.parse(str(path)) == {"A": "b"}
+
+
+@pytest.mark.parametrize("text", ['{"": "x"}', '{"A=B": "x"}', r'{"A": "\u0000"}'])
+def test_executor_variables_with_which_no_task_could_start(text):
+    with pytest.raises(ValueError, match="is empty, has an '=', or has a NUL"):
+        VARIABLES.parse(text)

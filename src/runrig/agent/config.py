@@ -19,10 +19,15 @@ def _master(text: str) -> str:
 
 
 def _variables(text: str) -> dict[str, str]:
+    document = parsers.json_document(text)
     try:
-        return msgspec.json.decode(text, type=dict[str, str])
+        variables = msgspec.json.decode(document, type=dict[str, str])
     except ValueError:
         raise ValueError('write a JSON object of strings, such as {"LANG": "C.UTF-8"}') from None
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} is empty, has an '=', or has a NUL in it or in its value")
+    return variables
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,18 +5,27 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from runrig import logs
 from runrig.resources import Resources, from_wire
 from runrig.resources.text import DeclaredResources
 from runrig.wire import mesos
 
 _DEFAULT_PORTS = mesos.Value.Ranges((mesos.Value.Range(31000, 32000),))
 _DRIFT = 0.02  # A new kernel, or a file system such as ZFS, moves the totals a little.
+_USUAL_NAMES = {
+    "cpus": ("cpus", "cpu", "cores"),
+    "mem": ("mem", "memory", "ram"),
+    "disk": ("disk", "disks"),
+    "gpus": ("gpus", "gpu"),
+    "ports": ("ports", "port"),
+}
 
 
 def complete(
     declared: DeclaredResources, default_role: str, work_dir: Path, earlier: Resources
 ) -> Resources:
     """`earlier` is what the agent had when it last ran."""
+    _warn_of_near_names(declared)
     detectors: dict[str, Callable[[], float]] = {
         "cpus": usable_cpus,
         "mem": lambda: _less_headroom(usable_memory() >> 20, 1024),
@@ -32,6 +41,14 @@ def complete(
     if "ports" not in declared.names:
         found.append(mesos.Resource("ports", "RANGES", ranges=_DEFAULT_PORTS, role=default_role))
     return declared.resources(default_role) + from_wire(tuple(found))
+
+
+def _warn_of_near_names(declared: DeclaredResources) -> None:
+    """Any name is a valid resource, so `cpu:4` would go unnoticed."""
+    for name in sorted(declared.names):
+        for usual, near in _USUAL_NAMES.items():
+            if name.lower() in near and usual not in declared.names:
+                logs.notices.warning("--resources names %r; did you mean %r?", name, usual)
 
 
 def usable_cpus(root: Path = Path("/")) -> float:

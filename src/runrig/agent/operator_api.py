@@ -56,7 +56,7 @@ class OperatorApi:
         if call.type == "GET_CONTAINERS":
             return self._get_containers(media_type)
         if call.type in (None, "UNKNOWN"):
-            raise Refusal("The call has no known type")
+            raise Refusal("The call has no type that an agent knows; is it meant for the master?")
         raise Refusal(f"{call.type} is not supported", 501)
 
     def _metrics(self) -> dict[str, float]:

@@ -1,6 +1,8 @@
 """Choosing a subcommand. This imports little, so that every subcommand starts quickly."""
 
+import errno
 import importlib
+import io
 import os
 import sys
 
@@ -12,22 +14,38 @@ from runrig.errors import StartupError
 from runrig.spelling import suggestion
 
 _BROKEN_PIPE = 141
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def dispatch() -> int:
     name, *arguments = _command_first(sys.argv[1:]) or [""]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a letter of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         exit_code = _run(name, arguments) if name in COMMANDS else _without_command(name)
         if sys.stdout:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
+        _discard_stdout()
         return _BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _discard_stdout()
+        print(f"runrig {name}: cannot write ({error.strerror})", file=sys.stderr)
+        return 2
     return exit_code
 
 
+def _discard_stdout() -> None:
+    """Python flushes once more at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def _command_first(words: list[str]) -> list[str]:
-    """`--master` may come before the command's name, as in a shell alias."""
+    """`help` may come before the command's name, and so may `--master`, as in a shell alias."""
+    if len(words) > 1 and words[0] == "help":
+        return [*words[1:], "--help"]
     if not words or words[0].partition("=")[0] != "--master":
         return words
     name_at = 1 if "=" in words[0] else 2

@@ -16,7 +16,9 @@ class Address(NamedTuple):
 
 
 def master_address(master: str | None) -> Address:
-    return parse_address(master or os.environ.get("RUNRIG_MASTER") or DEFAULT_MASTER, 5050)
+    if master is None:  # An empty one, as from `--master=$UNSET`, is not to mean another cluster.
+        master = os.environ.get("RUNRIG_MASTER") or DEFAULT_MASTER
+    return parse_address(master, 5050)
 
 
 def parse_address(text: str, default_port: int) -> Address:

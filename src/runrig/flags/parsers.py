@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ def _text(text: str) -> str:
 def _path(text: str) -> Path:
     if not text or not text.isprintable():
         raise ValueError("write a path, in one line of UTF-8 text")
-    return Path(text).absolute()
+    return Path(os.path.expanduser(text)).absolute()  # Shells leave the ~ in --work_dir=~/x.
 
 
 def _ip_address(text: str) -> str:
@@ -91,11 +92,14 @@ def json_message(message: type[_Message]) -> Parser[_Message]:
     from runrig.wire import codec  # Slow to import, and commands that are not servers need none.
 
     def parse(text: str) -> _Message:
-        # As in Mesos, a bare path needs no file:// here.
-        document = read_value(Path(text)) if text.startswith("/") else text
-        return codec.decode(message, document.encode())
+        return codec.decode(message, json_document(text).encode())
 
     return Parser("JSON", parse, lambda value: codec.encode(value).decode())
+
+
+def json_document(text: str) -> str:
+    """As in Mesos, a bare path needs no file:// here."""
+    return read_value(Path(text)) if text.startswith("/") else text
 
 
 def split_list(text: str, separator: str = ",") -> list[str]:

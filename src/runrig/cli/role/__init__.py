@@ -25,12 +25,13 @@ from runrig.cli.role.settings import (
     apply_changes,
     changes_between,
     omissions,
-    parse_role,
     parse_weight,
     read_settings,
 )
 from runrig.cli.tables import table
 from runrig.client import Operator
+from runrig.flags.parsers import TEXT
+from runrig.flags.resources import ROLE
 from runrig.wire.quota import QuotaConfig
 
 Roles = Mapping[str, Settings]
@@ -64,7 +65,7 @@ def _parser() -> ArgumentParser:
 
     listing = action("list", _list, "show each role's settings and consumption")
     setting = action("set", _set, "change what is named, and keep the rest")
-    setting.add_argument("role", type=checked(parse_role))
+    setting.add_argument("role", type=checked(ROLE.parse))
     setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
     for option in ("--guarantee", "--limit"):
         setting.add_argument(
@@ -159,7 +160,7 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
         present = read_settings(operator)
         changes = changes_between(present, wanted(present))
         for name in _unknown_resources(operator, changes):
-            warn(f"no agent has a resource named {name!r}")
+            warn(f"no agent has a scalar resource named {name!r}")
         if not options.dry_run:
             apply_changes(operator, changes, force=options.force)
     for omission in omissions(present | {c.role: c.after for c in changes}, changes):
@@ -174,12 +175,12 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
 
 
 def _unknown_resources(operator: Operator, changes: list[Change]) -> list[str]:
-    """A limit on `gpu` or `memory` would otherwise bind nothing, unnoticed."""
+    """A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed."""
     names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
     if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
         return []
     agents = operator.agents().agents
-    return sorted(unusual - {r.name for agent in agents for r in agent.total_resources})
+    return sorted(unusual - {r.name for a in agents for r in a.total_resources if r.scalar})
 
 
 def _parse_inheritable(name: str, text: str) -> object:
@@ -193,7 +194,7 @@ def _parse_edits(text: str) -> list[_Edit]:
     if text == "none":
         return [_Edit(None, None)]
     edits: list[_Edit] = []
-    for part in text.split(","):
+    for part in TEXT.parse(text).split(","):
         name, _, amount = (word.strip() for word in part.partition("="))
         if not (name and amount):
             raise ValueError("write NAME=AMOUNT with commas between, such as cpus=64,mem=256G")

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from runrig.cli.amounts import Amounts, amount_text, parse_amount
 from runrig.cli.arguments import CommandError
-from runrig.cli.role.settings import INHERITED, Settings, parse_role, parse_weight
+from runrig.cli.role.settings import INHERITED, Settings, parse_weight
 from runrig.cli.toml_file import Key, TomlFile
+from runrig.flags.resources import ROLE
 
 _Parsed = TypeVar("_Parsed")
 
@@ -22,7 +23,7 @@ def read_role_file(path: Path) -> dict[str, Settings]:
 
 
 def _settings(file: TomlFile, key: Key) -> Settings:
-    _parsed(file, key, parse_role, key[-1])
+    _parsed(file, key, ROLE.parse, key[-1])
     table = file.table(key, known=["weight", "guarantee", "limit", *INHERITED])
     weight = _parsed(file, (*key, "weight"), parse_weight, table.get("weight", 1))
     guarantee, limit = _amounts(file, (*key, "guarantee")), _amounts(file, (*key, "limit"))

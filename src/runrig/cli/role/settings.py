@@ -8,7 +8,6 @@ from typing import Any, Self
 from runrig.cli.amounts import Amounts, amounts_text, from_scalars, to_scalars, usual_order
 from runrig.client import ClientError, Operator, Refused
 from runrig.flags.parsers import BOOLEAN, DURATION, Parser
-from runrig.resources.names import role_problem
 from runrig.wire.quota import QuotaConfig
 
 # The settings that a role takes from its parent, and at the top from the master, while None.
@@ -62,12 +61,6 @@ class Change:
             if after != before[setting]:
                 unset = "inherited" if setting in INHERITED else "none"
                 yield f"{self.role}: {setting} {before[setting] or unset} -> {after or unset}"
-
-
-def parse_role(text: str) -> str:
-    if problem := role_problem(text):
-        raise ValueError(problem)
-    return text
 
 
 def parse_weight(text: str) -> float:

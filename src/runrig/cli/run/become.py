@@ -8,6 +8,7 @@ import sys
 
 SOCKET_NAME = "handover"
 OUR_ERROR, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
+_SHELL_HINT = "; no shell reads the command, so write its words apart, or use sh -c"
 
 
 def _become(private: str) -> int:
@@ -34,12 +35,13 @@ def _become(private: str) -> int:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
-        _complain("cannot run", command[0], error)
+        _complain("cannot run", command[0], error, _SHELL_HINT if b" " in command[0] else "")
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
 
 
-def _complain(problem: str, subject: bytes, error: OSError) -> None:
-    print(f"runrig run: {problem} {os.fsdecode(subject)!r} ({error.strerror})", file=sys.stderr)
+def _complain(problem: str, subject: bytes, error: OSError, hint: str = "") -> None:
+    line = f"runrig run: {problem} {os.fsdecode(subject)!r} ({error.strerror}){hint}"
+    print(line, file=sys.stderr)
 
 
 if __name__ == "__main__":

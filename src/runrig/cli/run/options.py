@@ -30,9 +30,9 @@ class Job:
 def job_from(arguments: list[str]) -> Job:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     command = arguments[split + 1 :]
-    if not (command or "--help" in arguments or "-h" in arguments):
-        raise CommandError("put the command after --, as in: runrig run --local -- echo hello")
     options = _parser().parse_args(arguments[:split])
+    if options.misplaced or not command:
+        raise CommandError("put the command after --, as in: runrig run --local -- echo hello")
     if not command[0]:
         raise CommandError("the program's name, after --, is empty")
     if not options.local:
@@ -76,6 +76,7 @@ def _parser() -> ArgumentParser:
         default=os.environ.get("RUNRIG_ROLE") or "default",
         help="default: $RUNRIG_ROLE, else 'default'",
     )
+    add("misplaced", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)  # The -h of `df -h` too.
     for name in _UNSUPPORTED.split():
         add(f"--{name}", action=_Unsupported, nargs="?", help=argparse.SUPPRESS)
     return parser
@@ -101,7 +102,7 @@ def _variable(text: str) -> tuple[str, str]:
 
 def _directory(text: str) -> Path:
     try:
-        directory = Path(text).resolve()
+        directory = Path(os.path.expanduser(text)).resolve()
         os.stat(os.path.join(directory, "."))
     except (OSError, RuntimeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error

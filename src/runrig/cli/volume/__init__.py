@@ -13,8 +13,10 @@ from runrig.cli.tables import table
 from runrig.cli.volume import changes
 from runrig.cli.volume.placement import Disk, size_text, volumes_on
 from runrig.client import Operator
+from runrig.flags.parsers import TEXT
+from runrig.flags.resources import ROLE
 from runrig.resources import from_wire
-from runrig.resources.names import id_problem, role_problem
+from runrig.resources.names import id_problem
 from runrig.wire import mesos
 
 Action = Callable[[Operator, argparse.Namespace], None]
@@ -179,15 +181,15 @@ def _listed(volume: Disk) -> _Listed:
 
 
 def _parse_name(text: str) -> str:
-    if problem := id_problem(text, "a volume's name"):
+    if problem := id_problem(TEXT.parse(text), "a volume's name"):
         raise ValueError(problem)
     return text
 
 
 def _parse_role(text: str) -> str:
-    if problem := role_problem(text) or (text == "*" and "a volume needs a role other than '*'"):
-        raise ValueError(problem)
-    return text
+    if text == "*":
+        raise ValueError("a volume needs a role other than '*'")
+    return ROLE.parse(text)
 
 
 def _parse_size(text: str) -> float:
