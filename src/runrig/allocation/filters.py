@@ -36,7 +36,14 @@ class Filters:
         self._bidders: dict[AgentLedger, dict[Bidder, None]] = {}
 
     def add(self, added: Filter) -> None:
-        added.bidder.filters.setdefault(added.agent, []).append(added)
+        """It replaces those that it makes needless, or every ACCEPT would leave one behind."""
+        kept = [added]
+        for earlier in added.bidder.filters.get(added.agent, ()):
+            if earlier.until <= added.until and added.resources.contains(earlier.resources):
+                self._expiries.cancel(earlier)
+            else:
+                kept.append(earlier)
+        added.bidder.filters[added.agent] = kept
         self._bidders.setdefault(added.agent, {})[added.bidder] = None
         self._expiries.set(added, added.until)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, ItemsView, Iterable, Iterator
 from typing import Any
 
-from runrig.resources.amounts import ResourceError, scalar_text
+from runrig.resources.amounts import Ranges, ResourceError, scalar_text
 from runrig.resources.kind import Kind
 from runrig.resources.quantities import Quantities
 
@@ -25,9 +25,17 @@ class Resources:
     @classmethod
     def sum(cls, parts: Iterable[Resources]) -> Resources:
         amounts: dict[Kind, Any] = {}
+        spans: dict[Kind, list[tuple[int, int]]] = {}  # Merging these one by one is quadratic.
         for part in parts:
             for kind, amount in part._amounts.items():
-                amounts[kind] = amounts[kind] + amount if kind in amounts else amount
+                if kind not in amounts:
+                    amounts[kind] = amount
+                elif kind.type == "RANGES":
+                    spans.setdefault(kind, []).extend(amount.spans)
+                else:
+                    amounts[kind] += amount
+        for kind, more in spans.items():
+            amounts[kind] += Ranges.of(more)
         return cls(amounts)
 
     def __add__(self, other: Resources) -> Resources:

@@ -26,6 +26,7 @@ def snapshot(cluster: Cluster, watchers: int) -> dict[str, float]:
     frameworks, agents = cluster.frameworks.values(), cluster.agents.values()
     subscribed = sum(framework.stream is not None for framework in frameworks)
     connected = sum(agent.link is not None for agent in agents)
+    active = sum(map(cluster.is_active, agents))
     own: dict[str, float] = {
         "elected": 1,
         "uptime_secs": cluster.now - cluster.started_at,
@@ -35,12 +36,16 @@ def snapshot(cluster: Cluster, watchers: int) -> dict[str, float]:
         **dict.fromkeys(
             ("frameworks_inactive", "frameworks_disconnected"), len(frameworks) - subscribed
         ),
-        **dict.fromkeys(("slaves_active", "slaves_connected"), connected),
-        **dict.fromkeys(("slaves_inactive", "slaves_disconnected"), len(agents) - connected),
+        "slaves_active": active,
+        "slaves_inactive": len(agents) - active,
+        "slaves_connected": connected,
+        "slaves_disconnected": len(agents) - connected,
         "slaves_unreachable": len(cluster.unreachable_agents),
         **{name: cluster.counters[name] for name in _COUNTERS},
         **{f"tasks_{state[5:].lower()}": cluster.task_states[state] for state in _TASK_STATES},
-        "tasks_unreachable": sum(len(framework.unreachable_tasks) for framework in frameworks),
+        "tasks_unreachable": sum(
+            t.state == "TASK_UNREACHABLE" for f in frameworks for t in f.unreachable_tasks.values()
+        ),
     }
     roles = cluster.allocator.ledger.roles
     allocator = _role_metrics(cluster)

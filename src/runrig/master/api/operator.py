@@ -27,7 +27,7 @@ class OperatorApi:
     def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
         call, media_type = read_call(request, Call), answer_type(request)
         if call.type is None or call.type == "UNKNOWN":
-            raise Refusal("The call needs a known type")
+            raise Refusal("The call needs a known type", 501 if call.type else 400)
         if call.type in common.CALLS:
             return self._shared.answer(call, media_type)
         if call.type == "SUBSCRIBE":

@@ -21,7 +21,7 @@ class SchedulerApi:
         call = read_call(request, Call)
         if call.type == "SUBSCRIBE":
             return self._subscribe(request, call)
-        if call.type in (None, "UNKNOWN"):
+        if call.type is None:
             raise Refusal("The call needs a known type")
         cluster = self._runtime.enter()
         stream = request.headers.get(b"mesos-stream-id", b"").decode("latin-1")

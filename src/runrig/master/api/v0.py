@@ -12,7 +12,7 @@ from runrig.master.core.cluster import Cluster
 from runrig.master.runtime import Runtime
 from runrig.server.documents import Rows, v0_reply
 from runrig.server.messages import Handler, Reply, Request, Response
-from runrig.server.routes import POST, READ, Router, path_parts
+from runrig.server.routes import POST, Router, path_parts
 from runrig.wire import _json, mesos
 from runrig.wire.maintenance import Schedule
 from runrig.wire.master import Call
@@ -56,7 +56,7 @@ class Endpoints:
             ),
         }
         for path, (read, changes) in both.items():
-            handlers = dict.fromkeys(READ, self._reader(read))
+            handlers = dict.fromkeys(("GET", "HEAD"), self._reader(read))
             handlers |= {method: self._changer(call_of) for method, call_of in changes.items()}
             router.add(path, _by_method(handlers), tuple(handlers))
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from runrig.allocation.ledger import Offer
 from runrig.master.api.accounts import RoleView
 from runrig.master.core.cluster import Cluster
-from runrig.master.core.records import Agent, Executor, Framework, roles_of
-from runrig.master.core.views import AGENT_CAPABILITIES, AgentView, FrameworkView
+from runrig.master.core.records import Executor, Framework, roles_of
+from runrig.master.core.views import AGENT_CAPABILITIES, AgentView, FrameworkView, OfferView
 from runrig.resources import Format, Resources, quantities, to_wire
 from runrig.resources.summary import by_reservation, summarise, summarise_attributes, unreserved
 from runrig.server import v0_models
@@ -37,7 +36,7 @@ def agent(view: AgentView) -> Document:
             role: summarise(part) for role, part in by_reservation(view.total).items()
         },
         unreserved_resources=summarise(unreserved(view.total)),
-        active=view.connected,
+        active=view.active,
         deactivated=view.hold is not None,
         version=MESOS_VERSION,
         capabilities=AGENT_CAPABILITIES,
@@ -111,16 +110,16 @@ def _allocated(view: FrameworkView) -> Resources:
 
 
 def _offered(view: FrameworkView) -> Resources:
-    return Resources.sum(offer.resources for _, offer in view.offers)
+    return Resources.sum(entry.offer.resources for entry in view.offers)
 
 
-def _offer(entry: tuple[Agent, Offer]) -> Document:
-    agent, offer = entry
+def _offer(view: OfferView) -> Document:
+    offer = view.offer
     return {
         "id": offer.id,
         "framework_id": offer.bidder.framework_id,
         "allocation_info": {"role": offer.bidder.role.name},
-        "slave_id": agent.id,
+        "slave_id": view.agent.id,
         "resources": summarise(offer.resources),
     }
 

@@ -36,7 +36,7 @@ _SUMMARY_STATES = tuple(
 def state(cluster: Cluster, flags: dict[str, str]) -> Document:
     info = cluster.info
     views = [AgentView.of(cluster, agent) for agent in cluster.agents.values()]
-    connected = sum(view.connected for view in views)
+    active = sum(view.active for view in views)
     leader = {"id": info.id, "pid": info.pid, "port": info.port, "hostname": info.hostname}
     domain = {"domain": info.domain} if info.domain else {}
     return {
@@ -48,8 +48,8 @@ def state(cluster: Cluster, flags: dict[str, str]) -> Document:
         **_identity(cluster),
         **domain,
         "capabilities": [capability.type for capability in info.capabilities],
-        "activated_slaves": connected,
-        "deactivated_slaves": len(views) - connected,
+        "activated_slaves": active,
+        "deactivated_slaves": len(views) - active,
         "unreachable_slaves": len(cluster.unreachable_agents),
         "leader": info.pid,
         "leader_info": leader | domain,
@@ -95,8 +95,9 @@ async def summary(cluster: Cluster) -> Document:
     # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
     states: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     partners: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    present = set(cluster.frameworks)
     async for part in in_turns(itertools.chain(*task_lists(cluster).values())):
-        for task in part:
+        for task in [task for task in part if task.framework_id.value in present]:
             ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
             for end, (_, other) in zip(ends, ends[::-1], strict=True):
                 states[end][task.state] += 1
@@ -145,7 +146,7 @@ async def tasks(cluster: Cluster, query: dict[str, str]) -> Document:
 
 
 def _started_at(task: mesos.Task) -> float:
-    return (task.statuses[0].timestamp or 0) if task.statuses else math.inf
+    return (task.statuses[0].timestamp or 0) if task.statuses else -math.inf
 
 
 def _integer(query: dict[str, str], name: str, default: int) -> int:

@@ -3,8 +3,6 @@
 import logging
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from runrig.errors import Refusal
 from runrig.link import messages
 from runrig.master.core import frameworks, inverse_offers, operations, registry, tasks
@@ -97,7 +95,8 @@ def removal_writes(cluster: Cluster, agent_ids: list[str], cause: Cause) -> regi
 
 def apply_removal(cluster: Cluster, agent_ids: list[str], cause: Cause) -> None:
     for agent_id in agent_ids:
-        if not is_known(cluster, agent_id):
+        is_repeat = cause is UNREACHABLE and agent_id in cluster.unreachable_agents
+        if is_repeat or not is_known(cluster, agent_id):
             continue
         _log.warning("Agent %s is removed: %s", agent_id, cause.text)
         if agent := cluster.agents.get(agent_id):
@@ -144,16 +143,9 @@ def _dismantle(cluster: Cluster, agent: Agent, cause: Cause) -> None:
 
 
 def _end_unreachable_tasks(cluster: Cluster, agent_id: str, cause: Cause) -> None:
-    for framework in cluster.frameworks.values():
-        state = tasks.state_for(framework, cause.task_state)
-        for task in [
-            t for t in framework.unreachable_tasks.values() if t.agent_id.value == agent_id
-        ]:
-            del framework.unreachable_tasks[task.task_id.value]
-            status = tasks.master_status(
-                cluster.now, task, state, cause.reason, f"Its agent was removed: {cause.text}"
-            )
-            framework.completed_tasks.append(
-                replace(task, state=state, statuses=(*task.statuses, status))
-            )
-            cluster.outbox.tell_status(framework, status)
+    text = f"Its agent was removed: {cause.text}"
+    for framework, task_id in list(cluster.unreachable_tasks.get(agent_id, ())):
+        status = tasks.end_unreachable(
+            cluster, framework, task_id, cause.task_state, cause.reason, text
+        )
+        cluster.outbox.tell_status(framework, status)

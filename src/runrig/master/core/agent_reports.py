@@ -116,12 +116,17 @@ def adopt(cluster: Cluster, agent: Agent, report: Report) -> None:
 
 
 def _drop_what_is_missing(cluster: Cluster, agent: Agent, report: Report) -> None:
+    reason: mesos.TaskStatusReason = "REASON_AGENT_RESTARTED"
+    text = "Its agent came back without it"
     for key, task in list(agent.tasks.items()):
         if key not in report.tasks:
             state: mesos.TaskState = "TASK_GONE" if task.message.statuses else "TASK_DROPPED"
-            tasks.end(
-                cluster, task, state, "REASON_AGENT_RESTARTED", "Its agent came back without it"
-            )
+            tasks.end(cluster, task, state, reason, text)
+    for framework, task_id in list(cluster.unreachable_tasks.get(agent.id, ())):
+        if (framework.id, task_id) not in report.tasks:
+            status = tasks.end_unreachable(cluster, framework, task_id, "TASK_GONE", reason, text)
+            if status.state != "TASK_LOST":  # That was said when the agent fell silent.
+                cluster.outbox.tell_status(framework, status)
     for key in [key for key in agent.executors if key not in report.executors]:
         tasks.executor_exited(cluster, agent, messages.ExecutorExited(*key))
     for uuid, operation in list(agent.operations.items()):
@@ -163,7 +168,8 @@ def _adopt_task(
     if task.is_disowned:
         tasks.kill(cluster, task, None)
         return
-    framework.unreachable_tasks.pop(task_id, None)
+    if task_id in framework.unreachable_tasks:
+        tasks.pop_unreachable(cluster, framework, task_id)
     was_given_up = agent.id not in cluster.expected_agents
     if was_given_up and task.resources:  # If it has ended, its own update is about to follow.
         status = latest_status(

@@ -71,6 +71,8 @@ class Cluster:
         self.expected_agents: dict[str, mesos.AgentInfo] = {}  # Admitted before the restart.
         self.agents_at_start = 0
         self.unreachable_agents: OrderedDict[str, float] = OrderedDict()
+        # By agent id: the framework and the id of each task that became unreachable with it.
+        self.unreachable_tasks: dict[str, dict[tuple[Framework, str], None]] = {}
         self.gone_agents: OrderedDict[str, float] = OrderedDict()
         self.holds: dict[str, Hold] = {}
         self.drain_deadlines: dict[str, float] = {}  # Those still to come, by agent id.
@@ -110,9 +112,12 @@ class Cluster:
         for offer in list(agent.ledger.offers):
             self.rescind(offer)
 
+    def is_active(self, agent: Agent) -> bool:
+        return agent.link is not None and agent.id not in self.holds
+
     def update_openness(self, agent: Agent) -> None:
         """Offer the agent's resources if nothing stands against it."""
-        is_open = agent.link is not None and agent.id not in self.holds
+        is_open = self.is_active(agent)
         if not is_open:
             self.rescind_all_on(agent)
         elif most := self.config.max_executors_per_agent:

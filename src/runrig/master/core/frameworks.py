@@ -51,7 +51,14 @@ def subscribe(cluster: Cluster, stream: str, call: Call.Subscribe) -> None:
         else:
             _connect(cluster, stream, stored, call, roles)
 
-    cluster.commit(registry.FRAMEWORKS.put(framework_id, stored), admit, answer)
+    def written(refusal: Refusal | None) -> None:
+        if known:
+            known.subscribing -= 1
+        answer(refusal)
+
+    if known := cluster.frameworks.get(framework_id):
+        known.subscribing += 1
+    cluster.commit(registry.FRAMEWORKS.put(framework_id, stored), admit, written)
 
 
 def _removed(framework_id: str) -> Refusal:
@@ -212,11 +219,17 @@ def _await_return(cluster: Cluster, framework: Framework) -> None:
 
 
 def _failover_expired(cluster: Cluster, framework: Framework) -> None:
+    def postpone() -> None:
+        cluster.timers.set((_failover_expired, framework), cluster.now + RETRY_SECONDS)
+
     def retry(refusal: Refusal | None) -> None:
         if refusal and not framework.stream:
-            cluster.timers.set((_failover_expired, framework), cluster.now + RETRY_SECONDS)
+            postpone()
 
-    remove(cluster, framework, retry)
+    if framework.subscribing:  # It came back in time, and only the disk is late.
+        postpone()
+    else:
+        remove(cluster, framework, retry)
 
 
 def remove(cluster: Cluster, framework: Framework, answer: Answer) -> None:
@@ -241,22 +254,18 @@ def _remove(cluster: Cluster, framework: Framework) -> None:
     for executor in list(framework.executors):
         held[executor.agent] += executor.resources
         tasks.forget_executor(cluster, executor)
+    ending: tuple[mesos.TaskState, mesos.TaskStatusReason, str]
+    ending = "TASK_KILLED", "REASON_FRAMEWORK_REMOVED", "Its framework was removed"
     for agent in held:
         for task in [task for task in agent.tasks.values() if task.framework is framework]:
             held[agent] += task.resources
-            tasks.end(
-                cluster,
-                task,
-                "TASK_KILLED",
-                "REASON_FRAMEWORK_REMOVED",
-                "Its framework was removed",
-            )
+            tasks.end(cluster, task, *ending)
+    for task_id in list(framework.unreachable_tasks):
+        tasks.end_unreachable(cluster, framework, task_id, *ending)
     for operation in list(framework.operations.values()):
         operations.disown(cluster, operation)
     for agent, resources in held.items():
         shut_down_on(cluster, agent, framework.id, resources)
-    framework.completed_tasks.extend(framework.unreachable_tasks.values())
-    framework.unreachable_tasks.clear()
     framework.operations.clear()
     cluster.allocator.set_roles(framework.id, {})
     del cluster.frameworks[framework.id]

@@ -27,6 +27,8 @@ def checked_conversion(
         if kind.role and cluster.config.roles is not None and kind.role not in cluster.config.roles:
             raise Refusal(f"RESERVE: the role {kind.role!r} is not in the master's --roles")
     for kind in conversion.before if operation.type == "DESTROY" else ():
+        if kind not in agent.ledger.total:
+            raise Refusal(f"DESTROY: the agent has no volume {kind.volume_id!r} like {kind}")
         if any(
             kind in held for held in (*agent.ledger.allocated.values(), *agent.leaving.values())
         ):

@@ -26,6 +26,8 @@ def change_agent(cluster: Cluster, call: Call, answer: Answer) -> None:
     body = required(getattr(call, field), field)
     match body:
         case Call.ReserveResources(source=source, resources=resources):
+            if any(resource.allocation_info for resource in resources):
+                raise Refusal("resources: an operator's reservation must have no allocation_info")
             operation = Operation("RESERVE", reserve=Operation.Reserve(source, resources))
         case Call.UnreserveResources(resources=resources):
             operation = Operation("UNRESERVE", unreserve=Operation.Unreserve(resources))

@@ -94,16 +94,19 @@ def _fate_on(
 def reconcile_operations(
     cluster: Cluster, framework: Framework, asked: Sequence[Call.ReconcileOperations.Operation]
 ) -> None:
-    everything = [
+    everything = (
         Call.ReconcileOperations.Operation(mesos.OperationID(name)) for name in framework.operations
-    ]
+    )
     for entry in asked or everything:
         if operation := framework.operations.get(entry.operation_id.value):
             status = replace(operation.message.latest_status, uuid=None)
         else:
             fate, text = _fate_on(cluster, entry.agent_id)
-            state = _OPERATION_STATES.get(fate, "OPERATION_UNKNOWN")
+            state = _OPERATION_STATES.get(fate) if entry.agent_id else None
             status = mesos.OperationStatus(
-                state, entry.operation_id, f"Reconciliation: {text}", agent_id=entry.agent_id
+                state or "OPERATION_UNKNOWN",
+                entry.operation_id,
+                f"Reconciliation: {text}",
+                agent_id=entry.agent_id,
             )
         cluster.outbox.tell_operation_status(framework, status)

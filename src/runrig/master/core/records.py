@@ -45,6 +45,7 @@ class Framework:
     stream: str | None = None  # Its Mesos-Stream-Id, while it is connected.
     recovered: bool = True  # It has not subscribed to this master yet.
     has_requested: bool = False
+    subscribing: int = 0  # How many of its subscriptions are on their way to the disk.
     reregistered_at: float | None = None
     removed_at: float | None = None
     tasks: dict[str, Task] = field(default_factory=dict)

@@ -57,6 +57,7 @@ def perform(cluster: Cluster, framework: Framework, call: Call) -> None:
         case "ACKNOWLEDGE_OPERATION_STATUS":
             status = required(call.acknowledge_operation_status, "acknowledge_operation_status")
             _check_uuid(status.uuid, "acknowledge_operation_status.uuid")
+            required(status.agent_id, "acknowledge_operation_status.agent_id")
             operations.acknowledge(cluster, framework, status)
         case "ACCEPT_INVERSE_OFFERS":
             accepted = required(call.accept_inverse_offers, "accept_inverse_offers")
@@ -78,7 +79,7 @@ def perform(cluster: Cluster, framework: Framework, call: Call) -> None:
         case "REQUEST":
             demand.restate(cluster, framework, (call.request or Call.Request()).requests)
         case _:
-            raise Refusal("The call needs a known type")
+            raise Refusal("The call needs a known type", 501)
 
 
 def _check_uuid(uuid: bytes, field: str) -> None:

@@ -11,7 +11,6 @@ from runrig.master.core.cluster import Cluster
 from runrig.master.core.framework_validation import check_role
 from runrig.master.core.records import Answer
 from runrig.resources import Quantities, ResourceError, from_wire, quantities
-from runrig.resources.names import is_within
 from runrig.resources.summary import unreserved
 from runrig.wire import mesos
 from runrig.wire.quota import QuotaConfig, QuotaRequest
@@ -35,14 +34,14 @@ def update_weights(cluster: Cluster, infos: Iterable[mesos.WeightInfo], answer: 
 
     def apply() -> None:
         roles = cluster.allocator.ledger.roles
-        changed = [role for role, weight in weights.items() if weight != roles.weights.get(role, 1)]
+        changed = {role for role, weight in weights.items() if weight != roles.weights.get(role, 1)}
         for role, weight in weights.items():
             cluster.allocator.set_weight(role, weight)
         # As in Mesos, offers are made afresh so that the new weights show at once.
         bidders = (
             b for by_role in cluster.allocator.ledger.bidders.values() for b in by_role.values()
         )
-        if any(is_within(bidder.role.name, role) for bidder in bidders for role in changed):
+        if any(role.name in changed for bidder in bidders for role in bidder.role.lineage):
             for offer in list(cluster.allocator.offers.values()):
                 cluster.rescind(offer)
 
@@ -89,6 +88,8 @@ def set_quota(cluster: Cluster, request: QuotaRequest, answer: Answer) -> None:
     limits = {
         resource.name: resources.scalars.get(resource.name, 0) for resource in request.guarantee
     }
+    if len(limits) < len(request.guarantee):
+        raise Refusal("guarantee names a resource twice")
     changes = {role: Quota(resources.scalars, limits)}
     _change_quota(cluster, changes, answer, check_capacity=not request.force, capacity_status=409)
 

@@ -48,13 +48,16 @@ def check_executor(executor: mesos.ExecutorInfo, framework_id: str, role: str) -
         raise Refusal(problem)
     if executor.framework_id and executor.framework_id.value != framework_id:
         raise Refusal(f"executor.framework_id must be {framework_id!r}")
-    if executor.type == "DEFAULT" or not executor.command:
+    if executor.type not in (None, "CUSTOM") or not executor.command:
         raise Refusal("A task's executor must be CUSTOM, and have a command")
     _check_command(executor.command, "executor.command")
     check_duration(executor.shutdown_grace_period, "executor.shutdown_grace_period")
     if executor.container not in _PLAIN_CONTAINERS:
         raise unsupported("executor.container (images, volumes, networks and the like)")
-    return checked_resources(executor.resources, role, "executor.resources")
+    resources = checked_resources(executor.resources, role, "executor.resources")
+    if not resources.plain and any(kind.shared for kind in resources):
+        raise Refusal("executor.resources has a shared volume, which only a task may use")
+    return resources
 
 
 def unsupported(feature: str) -> Refusal:

@@ -171,12 +171,48 @@ def end(
         cluster.outbox.tell_status(framework, status)
     record(cluster, task, status, status.state)
     if status.unreachable_time and not task.is_disowned:
-        framework.unreachable_tasks[message.task_id.value] = task.message
-        if len(framework.unreachable_tasks) > cluster.config.max_unreachable_tasks_per_framework:
-            framework.unreachable_tasks.popitem(last=False)
+        _add_unreachable(cluster, framework, task.message)
     else:
         framework.completed_tasks.append(task.message)
     _forget(cluster, task)
+
+
+def _add_unreachable(cluster: Cluster, framework: Framework, task: mesos.Task) -> None:
+    task_id = task.task_id.value
+    framework.unreachable_tasks[task_id] = task
+    cluster.unreachable_tasks.setdefault(task.agent_id.value, {})[framework, task_id] = None
+    if len(framework.unreachable_tasks) > cluster.config.max_unreachable_tasks_per_framework:
+        pop_unreachable(cluster, framework, next(iter(framework.unreachable_tasks)))
+
+
+def pop_unreachable(cluster: Cluster, framework: Framework, task_id: str) -> mesos.Task:
+    task = framework.unreachable_tasks.pop(task_id)
+    on_its_agent = cluster.unreachable_tasks[task.agent_id.value]
+    del on_its_agent[framework, task_id]
+    if not on_its_agent:
+        del cluster.unreachable_tasks[task.agent_id.value]
+    return task
+
+
+def end_unreachable(
+    cluster: Cluster,
+    framework: Framework,
+    task_id: str,
+    state: mesos.TaskState,
+    reason: mesos.TaskStatusReason,
+    text: str,
+) -> mesos.TaskStatus:
+    """Return its last status, which the framework has not been told."""
+    task = pop_unreachable(cluster, framework, task_id)
+    status = master_status(cluster.now, task, state_for(framework, state), reason, text)
+    status = replace(status, executor_id=task.executor_id)
+    if task.state not in TERMINAL_TASK_STATES:
+        task = replace(task, state=status.state, statuses=(*task.statuses, status))
+        cluster.task_states[status.state] += 1
+        updated = master.Event.TaskUpdated(task.framework_id, status, status.state)
+        cluster.announce(lambda: master.Event(type="TASK_UPDATED", task_updated=updated))
+    framework.completed_tasks.append(task)
+    return status
 
 
 def _forget(cluster: Cluster, task: Task) -> None:

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.ledger import Offer
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.outbox import offer_message
 from runrig.master.core.records import Agent, Framework, Hold, time_info
-from runrig.resources import NOTHING, Format, Resources, to_wire
+from runrig.resources import Format, Resources, to_wire
 from runrig.wire import MESOS_VERSION, mesos, scheduler
 from runrig.wire.master import Response
 
@@ -26,7 +28,7 @@ _AGENT_CAPABILITIES = tuple(map(mesos.AgentInfo.Capability, AGENT_CAPABILITIES))
 class AgentView(NamedTuple):
     agent: Agent  # For what does not change.
     info: mesos.AgentInfo
-    connected: bool
+    active: bool
     hold: Hold | None
     empty: bool
     reregistered_at: float | None
@@ -40,7 +42,7 @@ class AgentView(NamedTuple):
         return cls(
             agent,
             agent.info,
-            agent.link is not None,
+            cluster.is_active(agent),
             cluster.holds.get(agent.id),
             agent.is_empty,
             agent.reregistered_at,
@@ -59,7 +61,7 @@ class AgentView(NamedTuple):
         drain_start = self.hold.since if self.hold else None
         return Response.GetAgents.Agent(
             self.info,
-            self.connected,
+            self.active,
             MESOS_VERSION,
             deactivated=self.hold is not None,
             pid=self.agent.pid,
@@ -74,6 +76,23 @@ class AgentView(NamedTuple):
         )
 
 
+class OfferView(NamedTuple):
+    agent: Agent  # For what does not change.
+    offer: Offer
+    executors: tuple[tuple[str, str], ...]
+    unavailability: mesos.Unavailability | None
+
+    @classmethod
+    def of(cls, cluster: Cluster, offer: Offer) -> "OfferView":
+        agent = cluster.agents[offer.agent.id]
+        return cls(agent, offer, tuple(agent.executors), agent.unavailability)
+
+    def message(self, framework: Framework) -> mesos.Offer:
+        own = [mesos.ExecutorID(name) for owner, name in self.executors if owner == framework.id]
+        message = offer_message(framework, self.agent, self.offer)
+        return replace(message, executor_ids=tuple(own), unavailability=self.unavailability)
+
+
 class FrameworkView(NamedTuple):
     framework: Framework  # For what does not change.
     info: mesos.FrameworkInfo
@@ -83,7 +102,7 @@ class FrameworkView(NamedTuple):
     removed_at: float | None
     constraints: scheduler.OfferConstraints
     allocated: dict[Bidder, list[Resources]]
-    offers: list[tuple[Agent, Offer]]
+    offers: list[OfferView]
     inverse_offers: tuple[mesos.InverseOffer, ...]
 
     @classmethod
@@ -98,7 +117,7 @@ class FrameworkView(NamedTuple):
             framework.removed_at,
             framework.constraints or scheduler.OfferConstraints(),
             {bidder: list(bidder.allocated_on.values()) for bidder in bidders},
-            [(cluster.agents[o.agent.id], o) for bidder in bidders for o in bidder.offers],
+            [OfferView.of(cluster, o) for bidder in bidders for o in bidder.offers],
             tuple(framework.inverse_offers.values()),
         )
 
@@ -112,16 +131,17 @@ class FrameworkView(NamedTuple):
             registered_time=time_info(framework.registered_at),
             reregistered_time=time_info(self.reregistered_at) if self.reregistered_at else None,
             unregistered_time=time_info(self.removed_at) if self.removed_at else None,
-            offers=tuple([offer_message(framework, *entry) for entry in self.offers]),
+            offers=tuple([view.message(framework) for view in self.offers]),
             inverse_offers=self.inverse_offers,
             allocated_resources=_by_role([(b, Resources.sum(parts)) for b, parts in allocated]),
-            offered_resources=_by_role([(o.bidder, o.resources) for _, o in self.offers]),
+            offered_resources=_by_role([(v.offer.bidder, v.offer.resources) for v in self.offers]),
             offer_constraints=self.constraints,
         )
 
 
 def _by_role(parts: list[tuple[Bidder, Resources]]) -> tuple[mesos.Resource, ...]:
-    sums: dict[str, Resources] = {}
+    held: dict[str, list[Resources]] = {}
     for bidder, resources in parts:
-        sums[bidder.role.name] = sums.get(bidder.role.name, NOTHING) + resources
+        held.setdefault(bidder.role.name, []).append(resources)
+    sums = {role: many[0] if len(many) == 1 else Resources.sum(many) for role, many in held.items()}
     return tuple([m for role, part in sums.items() for m in to_wire(part, Format.ENDPOINT, role)])
