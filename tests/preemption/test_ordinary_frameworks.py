@@ -114,3 +114,29 @@ def test_a_presumed_claim_that_needs_less_keeps_the_rest_of_its_victims(released
     guest.call("KILL", task_id=ident(tasks[released][0]))
     world.advance(2)
     assert len(deadlines(world)) == 2 and deadlines(world).items() < first.items()
+
+
+@pytest.mark.parametrize("mode", ["off", "on"])
+def test_an_old_offer_stays_if_a_guarantee_would_keep_its_room_from_the_requester(mode):
+    world = lending(preemption=mode)
+    owner = world.framework("owner")
+    held = set(owner.offers)
+    driven(world, "guest", want())
+    world.advance(25)
+    assert set(owner.offers) == held
+
+
+def test_an_old_offer_that_holds_a_covered_request_is_not_lent():
+    world = lending()
+    owner = driven(world, "owner", want(4))
+    guest = driven(world, "guest", want())
+    world.advance(25)
+    assert (owner.amount("cpus"), [e for e in guest.events if e.offers]) == (4, [])
+
+
+def test_an_old_offer_of_a_guarantee_that_nobody_asks_for_is_lent():
+    world = lending()
+    ordinary(world, "owner")
+    guest = driven(world, "guest", want())
+    world.advance(6)
+    assert guest.amount("cpus") == 1

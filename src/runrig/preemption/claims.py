@@ -27,6 +27,11 @@ class _Claim:
     missing: int
     for_balance: bool = False
 
+    @property
+    def may_be_split(self) -> bool:
+        """Whether it is a gang that could find room for only a part."""
+        return self.request.need.gang and self.missing > 1
+
 
 def plan_claims(view: View, standing: Mapping[Request, Units], asked: Collection[Work]) -> Plan:
     """`standing` is the last round's claims as they are now, and `asked` its victims."""
@@ -81,7 +86,7 @@ class _Planner:
     def _keep_standing(self, claim: _Claim, earlier: Units) -> None:
         """Place it where it was. What is placed is taken off `earlier`."""
         request = claim.request
-        before = self._checkpoint() if request.need.gang else None
+        before = self._checkpoint() if claim.may_be_split else None
         search = self._search(claim)
         for agent, count in list(earlier.items()):
             units = min(count, claim.missing) if self._room.admits(request, agent) else 0
@@ -113,7 +118,7 @@ class _Planner:
         if self._new_units >= _NEW_UNITS_PER_ROUND:
             self._continue_next_round()
             return
-        before = self._checkpoint() if need.gang else None
+        before = self._checkpoint() if claim.may_be_split else None
         is_first_gang = need.gang and not self._newly_asked
         search = self._search(claim)
         while claim.missing and (need.gang or self._new_units < _NEW_UNITS_PER_ROUND):
@@ -182,5 +187,6 @@ class _Planner:
             victims={s: request for s, request in taken.items() if isinstance(s, Work)},
             offers=[s for s in taken if isinstance(s, Offer) and s not in kept],
             surplus=self._room.free,
+            kept_offers=kept,
             in_offers=self._holdings.in_offers(),
         )

@@ -38,7 +38,8 @@ class Holdings:
 
     def count_free(self, request: Request, wanted: int) -> int:
         """How many of `wanted` further units fit in what is free, or in its other offers."""
-        if request.need.gang and Holdings(self._room.copy())._find(request, wanted) < wanted:
+        is_gang = request.need.gang and wanted > 1
+        if is_gang and Holdings(self._room.copy())._find(request, wanted) < wanted:
             return 0
         return self._find(request, wanted)
 

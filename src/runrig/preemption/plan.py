@@ -25,3 +25,4 @@ class Plan:
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     in_offers: dict[Request, int] = field(default_factory=dict)  # Units that its own offers hold.
+    kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.

@@ -7,7 +7,7 @@ from runrig.allocation.allocator import Allocator
 from runrig.allocation.demand import Request
 from runrig.allocation.ledger import AgentLedger, Offer
 from runrig.allocation.roles import Role
-from runrig.preemption import waiting
+from runrig.preemption import stale_offers, starvation
 from runrig.preemption.claims import plan_claims
 from runrig.preemption.config import PreemptionConfig
 from runrig.preemption.plan import Plan, Units
@@ -88,8 +88,8 @@ class Preemptor:
         acting = self.config.preemption == "on"
         plan = claims if acting else Plan()
         self._observed = {} if acting else {r: mark.units for r, mark in claims.earmarks.items()}
-        waiting.add_past_stale_offers(view, plan)
-        waiting.add_for_starving(view, plan)
+        stale_offers.add_earmarks(view, plan)
+        starvation.add_earmark(view, plan)
 
         outcome = Outcome(plan.offers)
         self._carry_out(plan)

@@ -62,8 +62,11 @@ def _free_for(view: View, bidder: Bidder, enough: Quantities) -> Quantities:
     if not any(view.roles.available(name) for name in enough):
         return free
     for agent in view.allocator.agenda.with_anything_free():
-        if not agent.earmarks and view.allocator.eligibility.suits(agent, bidder):
-            quantities.add(free, unreserved(agent.available).scalars)
+        if view.allocator.eligibility.suits(agent, bidder):
+            unclaimed = agent.available
+            for earmark in agent.earmarks:
+                unclaimed = earmark.leaves_of(unclaimed, agent) if earmark.is_claim else unclaimed
+            quantities.add(free, unreserved(unclaimed).scalars)
             if quantities.covers(free, enough):
                 break
     return free

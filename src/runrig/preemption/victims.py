@@ -26,6 +26,40 @@ class Clearing(NamedTuple):
         return [source for source in self.sources if isinstance(source, Work)]
 
 
+class _Choice:
+    """Sources that might go, cheapest first, and what would then be free on one agent."""
+
+    def __init__(self, room: Room, agent: AgentLedger) -> None:
+        self._room = room
+        self._agent = agent
+        self.free = room.on(agent)
+        self.sources: dict[Source, dict[AgentLedger, Resources]] = {}
+
+    def add(self, source: Source) -> None:
+        parts = self.sources[source] = self._room.yields(source)
+        self.free += parts.get(self._agent, NOTHING)
+
+    def spare_while(self, is_enough: Callable[[], bool]) -> None:
+        """The dearest is the first to be spared."""
+        for source in reversed(list(self.sources)):
+            with_it, parts = self.free, self.sources.pop(source)
+            self.free -= parts.get(self._agent, NOTHING)
+            if not is_enough() or is_run_by(source, self.sources):
+                self.free, self.sources[source] = with_it, parts
+
+    def relieves(self, shortfalls: dict[Role, Quantities]) -> bool:
+        for role, amounts in shortfalls.items():
+            freed = [
+                against_limit(role, resources)
+                for source, parts in self.sources.items()
+                if role in source.bidder.role.lineage
+                for resources in parts.values()
+            ]
+            if not quantities.covers(quantities.total(*freed), amounts):
+                return False
+        return True
+
+
 class Search:
     """For one request. `allowed(source, chosen)` says what else it may take."""
 
@@ -51,69 +85,61 @@ class Search:
 
     def best(self, admits: Callable[[AgentLedger], bool]) -> Clearing | None:
         """The cheapest room for one more unit, among a few likely agents."""
-        need = self._request.need
-        if need.agent_id is not None:
-            agent = self._view.ledger.agents.get(need.agent_id)
+        if (agent_id := self._request.need.agent_id) is not None:
+            agent = self._view.ledger.agents.get(agent_id)
             return self.on(agent, 1) if agent and admits(agent) else None
-        found = []
-        for agent in self._without_victims():
-            if admits(agent) and (clearing := self.on(agent, 1, tasks_too=False)):
+        agents: list[AgentLedger] = []
+        for agent in filter(admits, self._without_victims()):
+            if clearing := self.on(agent, 1, tasks_too=False):
                 self._current = agent
                 return clearing
-            if admits(agent) and self._tasks_too and self._is_limited():
-                found = [self.on(agent, 1)]  # There is room here, and the victims may be anywhere.
+            if self._tasks_too and self._binding():
+                agents = [agent]  # There is room here, and the victims may be anywhere.
                 break
         if not self._tasks_too:
             return None
-        for agent in filter(admits, dict.fromkeys(self._likely_agents())):
-            found.append(self.on(agent, 1))
-        if not any(found):
-            self._reclaimable = self._reclaimable or self._view.reclaimable.having(
-                need.resources.scalars
-            )
-            clearings = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
-            found = list(itertools.islice(filter(None, clearings), 1))
-        best = min(filter(None, found), key=self._cost, default=None)
+        agents += filter(admits, dict.fromkeys(self._likely_agents()))
+        found = filter(None, [self.on(agent, 1) for agent in agents])
+        best = min(found, key=self._cost, default=None) or self._anywhere(admits)
         self._current = best.agent if best else None
         return best
 
     def on(self, agent: AgentLedger, units: int, *, tasks_too: bool = True) -> Clearing | None:
-        request, room = self._request, self._room
+        """What must go for so many units to fit there, and under every limit."""
+        request, tasks_too = self._request, tasks_too and self._tasks_too
         if fitting.units_in(agent.total, request) < units:
             return None
-        tasks_too = tasks_too and self._tasks_too
-        free = room.on(agent)
-        chosen: dict[Source, dict[AgentLedger, Resources]] = {}
-        if fitting.units_in(free, request) < units:
-            for source in self._sources_on(agent, tasks_too):
-                if self._may_add(source, chosen):
-                    chosen[source] = room.yields(source)
-                    free += chosen[source].get(agent, NOTHING)
-                    if fitting.units_in(free, request) >= units:
-                        break
-            else:
-                return None
-        short = room.shortfalls(request, fitting.part_for(free, request, units))
-        for source in self._sources_under(short, tasks_too) if not _relieved(short, chosen) else ():
-            if source not in chosen and self._may_add(source, chosen):
-                chosen[source] = room.yields(source)
-                free += chosen[source].get(agent, NOTHING)
-                if _relieved(short, chosen):
-                    break
-        if not _relieved(short, chosen):
+        choice = _Choice(self._room, agent)
+
+        def fits() -> bool:
+            return fitting.units_in(choice.free, request) >= units
+
+        if not self._add_until(fits, choice, self._sources_on(agent, tasks_too)):
             return None
-        for source in reversed(list(chosen)):  # The dearest is the first to be spared.
-            parts = chosen.pop(source)
-            less = free - parts.get(agent, NOTHING)
-            if (
-                fitting.units_in(less, request) >= units
-                and _relieved(short, chosen)
-                and not is_run_by(source, chosen)
-            ):
-                free = less
-            else:
-                chosen[source] = parts
-        return Clearing(agent, list(chosen))
+        short = self._room.shortfalls(request, fitting.part_for(choice.free, request, units))
+        relieved = functools.partial(choice.relieves, short)
+        if not self._add_until(relieved, choice, self._sources_under(short, tasks_too)):
+            return None
+        choice.spare_while(lambda: fits() and relieved())
+        return Clearing(agent, list(choice.sources))
+
+    def _add_until(
+        self, is_enough: Callable[[], bool], choice: _Choice, sources: Iterator[Source]
+    ) -> bool:
+        if is_enough():
+            return True
+        for source in sources:
+            if source not in choice.sources and self._may_add(source, choice.sources):
+                choice.add(source)
+                if is_enough():
+                    return True
+        return False
+
+    def _anywhere(self, admits: Callable[[AgentLedger], bool]) -> Clearing | None:
+        if self._reclaimable is None:
+            self._reclaimable = self._view.reclaimable.having(self._request.need.resources.scalars)
+        clearings = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
+        return next(filter(None, clearings), None)
 
     def order(self, work: Work) -> tuple[bool, bool, bool, float, int, float, int]:
         """Sorts the cheapest victim first."""
@@ -131,9 +157,6 @@ class Search:
         orders = [self.order(work) for work in clearing.victims]
         dearest = max((order[1:5] for order in orders), default=())
         return dearest, sum(order[5] for order in orders), len(orders)
-
-    def _is_limited(self) -> bool:
-        return bool(self._room.shortfalls(self._request, self._request.need.resources))
 
     def _without_victims(self) -> Iterator[AgentLedger]:
         current = [self._current] if self._current else []
@@ -202,14 +225,3 @@ def is_run_by(source: Source, others: Collection[Source]) -> bool:
     return isinstance(source, Work) and any(
         part.executor in others for part in source.parts if part.executor
     )
-
-
-def _relieved(
-    short: dict[Role, Quantities], chosen: dict[Source, dict[AgentLedger, Resources]]
-) -> bool:
-    for role, amounts in short.items():
-        under = [parts for source, parts in chosen.items() if role in source.bidder.role.lineage]
-        freed = [against_limit(role, resources) for parts in under for resources in parts.values()]
-        if not quantities.covers(quantities.total(*freed), amounts):
-            return False
-    return True

@@ -1,4 +1,4 @@
-"""Earmarks without victims, in every mode: past hoarded offers, and for a request that starves."""
+"""In every mode, a request that starves gets an earmark without victims."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,82 +6,14 @@ from collections.abc import Iterator
 from runrig.allocation import fitting
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.demand import Request
-from runrig.allocation.eligibility import filter_on
-from runrig.allocation.ledger import AgentLedger, Offer, pooled
+from runrig.allocation.ledger import AgentLedger, pooled
 from runrig.allocation.ranking import has_lower_share, precedence
 from runrig.preemption.plan import Mark, Plan, Units
-from runrig.preemption.room import Room, Source
-from runrig.preemption.victims import Search
 from runrig.preemption.view import View
 from runrig.resources import Resources, quantities
 
-STALE_PART_OF_HOLD = 1 / 6
-_UNITS_PER_ROUND = 1000
 
-
-def add_past_stale_offers(view: View, plan: Plan) -> None:
-    """A demand-driven request does not wait long for another framework's unanswered offer."""
-    allocator = view.allocator
-    bidders = [
-        b for b in view.ledger.requesting if b.preferences.demand_driven and b.demand.waiting()
-    ]
-    stale_before = view.now - allocator.policy.offer_hold * STALE_PART_OF_HOLD
-    if not bidders or view.changes_at(allocator.book.oldest_made_at() + view.now - stale_before):
-        return
-    younger = (offer.made_at for offer in allocator.offers.values() if offer.made_at > stale_before)
-    view.changes_at(next(younger, stale_before) + view.now - stale_before)
-    room = Room(view)
-    for bidder in sorted(bidders, key=precedence):
-        for request in bidder.demand.waiting():
-            if (
-                request not in plan.earmarks
-                and not request.earmark
-                and not view.changes_at(request.backoff.until)
-            ):
-                room = _pass_stale_offers(room, request, stale_before, plan)
-
-
-def _pass_stale_offers(before: Room, request: Request, stale_before: float, plan: Plan) -> Room:
-    view, bidder, need = before.view, request.bidder, request.need
-    room, units = before.copy(), Counter[AgentLedger]()
-    claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
-
-    def is_stale(source: Source, _: list[Source]) -> bool:
-        if not isinstance(source, Offer) or source.bidder.framework_id == bidder.framework_id:
-            return False
-        return source.made_at <= stale_before and not source.earmarked
-
-    def admits(agent: AgentLedger) -> bool:
-        if agent in claimed or agent.earmarks or (need.distinct_agents and agent in units):
-            return False
-        return view.allocator.eligibility.admits(agent, request) and not filter_on(
-            bidder, agent, need.resources
-        )
-
-    search = Search(room, request, (), is_stale, tasks_too=False)
-    wanted = request.unserved if need.gang else min(request.unserved, _UNITS_PER_ROUND)
-    allowed = view.roles.beyond_headroom(bidder.role)
-    while units.total() < wanted and (clearing := search.best(admits)):
-        for offer in clearing.sources:
-            freed = room.yields(offer).values()
-            allowed |= {
-                name: n + sum(r.scalars.get(name, 0) for r in freed) for name, n in allowed.items()
-            }
-        allowed = {name: n - need.resources.scalars.get(name, 0) for name, n in allowed.items()}
-        if min(allowed.values(), default=0) < 0:
-            break
-        room.take(clearing.sources, request)
-        room.use(request, clearing.agent, 1)
-        units[clearing.agent] += 1
-    offers = [s for s in room.taken if isinstance(s, Offer) and s not in before.taken]
-    if not offers or (need.gang and units.total() < wanted):
-        return before
-    plan.earmarks[request] = Mark(dict(units), False)
-    plan.offers += [offer for offer in offers if offer not in plan.offers]
-    return room
-
-
-def add_for_starving(view: View, plan: Plan) -> None:
+def add_earmark(view: View, plan: Plan) -> None:
     """The oldest request that fair order would serve, but that has long found no room."""
     for earmark in view.allocator.earmarks:
         request = earmark.request
@@ -174,10 +106,8 @@ def _is_in_hand(request: Request) -> bool:
 
 def _best_place(view: View, plan: Plan, request: Request) -> Units | None:
     """Where most of the room is there already. Units move later, if room comes free elsewhere."""
-    scalars, claimed = (
-        request.need.resources.scalars,
-        {a for mark in plan.earmarks.values() for a in mark.units},
-    )
+    scalars = request.need.resources.scalars
+    claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
     agents = [
         a
         for a in view.ledger.agents.values()
@@ -216,7 +146,7 @@ def _gather(plan: Plan, request: Request, units: Units) -> None:
             if (
                 helps
                 and offer.bidder.framework_id != request.bidder.framework_id
-                and not offer.earmarked
+                and not (offer.earmarked or offer in plan.kept_offers)
             ):
                 free = more
                 if offer not in plan.offers:
