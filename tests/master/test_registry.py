@@ -2,8 +2,10 @@
 
 import pytest
 
+from runrig.master.core import frameworks
 from runrig.store import StoreError
-from tests.master.world import World
+from runrig.wire.scheduler import Call
+from tests.master.world import World, decode
 from tests.support.builders import ident, quota, reserved, scalar
 
 CHANGES = {
@@ -77,3 +79,21 @@ def test_a_damaged_record_is_named(world):
     world.disk["weights/a"] = b"heavy"
     with pytest.raises(StoreError, match="'weights/a' is damaged"):
         world.restart()
+
+
+def test_a_fault_while_applying_a_change_still_answers_its_caller(world):
+    answers = []
+    world.cluster.commit({}, lambda: 1 / 0, answers.append)
+    with pytest.raises(ZeroDivisionError):
+        world.settle()
+    assert [refusal.status for refusal in answers] == [500]
+
+
+def test_an_update_takes_effect_although_the_stream_closes_while_it_is_written(world):
+    (framework,) = world.frameworks
+    record, answers = world.cluster.frameworks[framework.id], []
+    call = decode(Call.UpdateFramework, {"framework_info": framework.info | {"name": "new"}})
+    frameworks.update(world.cluster, record, call, answers.append)
+    framework.disconnect()
+    world.settle()
+    assert (answers, record.info.name) == ([None], "new")

@@ -10,22 +10,13 @@ from runrig.agent.core.container import Container
 from runrig.agent.core.executor import Executor
 from runrig.agent.core.framework import Framework
 from runrig.agent.core.task import Task
+from runrig.link.messages import AGENT_CAPABILITIES
 from runrig.resources import Format, Resources, from_wire, to_wire
 from runrig.resources.summary import by_reservation, summarise, summarise_attributes, unreserved
 from runrig.server import v0_models
 from runrig.server.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
-
-CAPABILITIES = (
-    "MULTI_ROLE",
-    "HIERARCHICAL_ROLE",
-    "RESERVATION_REFINEMENT",
-    "RESIZE_VOLUME",
-    "AGENT_OPERATION_FEEDBACK",
-    "AGENT_DRAINING",
-    "TASK_RESOURCE_LIMITS",
-)
 
 
 def allocated_to(container: Container) -> Resources:
@@ -117,7 +108,7 @@ def v0_state(agent: Agent) -> Document:
         "id": agent.context.agent_id,
         "pid": f"slave(1)@{agent.context.settings.ip}:{info.port}",
         "hostname": info.hostname,
-        "capabilities": CAPABILITIES,
+        "capabilities": AGENT_CAPABILITIES,
         "resources": summarise(total),
         "reserved_resources": {role: summarise(part) for role, part in reserved.items()},
         "unreserved_resources": summarise(unreserved(total)),

@@ -12,6 +12,16 @@ import msgspec
 from runrig.wire import mesos
 
 VERSION = 1
+# What every agent of this version can do, in Mesos's terms.
+AGENT_CAPABILITIES: tuple[mesos.AgentCapabilityType, ...] = (
+    "MULTI_ROLE",
+    "HIERARCHICAL_ROLE",
+    "RESERVATION_REFINEMENT",
+    "RESIZE_VOLUME",
+    "AGENT_OPERATION_FEEDBACK",
+    "AGENT_DRAINING",
+    "TASK_RESOURCE_LIMITS",
+)
 
 
 class _Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag=True):

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from runrig.link.messages import AGENT_CAPABILITIES
 from runrig.master.api.accounts import RoleView
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.records import Executor, Framework, roles_of
-from runrig.master.core.views import AGENT_CAPABILITIES, AgentView, FrameworkView, OfferView
+from runrig.master.core.views import AgentView, FrameworkView, OfferView
 from runrig.resources import Format, Resources, quantities, to_wire
 from runrig.resources.summary import by_reservation, summarise, summarise_attributes, unreserved
 from runrig.server import v0_models

@@ -87,12 +87,16 @@ class Cluster:
         """Apply a change only once it is on disk, so that a failed write changes nothing."""
 
         def done(failure: str | None) -> None:
-            if failure is None:
-                apply()
-                answer(None)
-            else:
+            if failure is not None:
                 _log.error("Refusing a change: %s", failure)
                 answer(Refusal(f"The change was not made: {failure}", 503))
+                return
+            try:
+                apply()
+            except Exception:  # Our mistake, but its caller holds up every later change.
+                answer(Refusal("The master failed to apply the change; its log has the cause", 500))
+                raise
+            answer(None)
 
         self.outbox.commits.append(Commit(writes, done))
 

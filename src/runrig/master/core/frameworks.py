@@ -144,7 +144,8 @@ def update(
     roles, stream = checked_roles(cluster.config, call), framework.stream
 
     def apply() -> None:
-        if framework.stream == stream:  # Otherwise a later SUBSCRIBE will say it all again.
+        # A later SUBSCRIBE has said it all again.
+        if framework.stream in (stream, None) and not framework.removed_at:
             _configure(cluster, framework, info, call, roles)
             _announce(cluster, framework)
 

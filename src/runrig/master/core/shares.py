@@ -168,7 +168,7 @@ def _check_tree(quotas: Mapping[str, Quota]) -> Quantities:
         if parent and not quantities.covers(own, amounts):
             raise Refusal(
                 f"The sub-roles of {parent!r} would be guaranteed {quantities.to_text(amounts)}, "
-                f"but it has only {quantities.to_text(own)}; raise its guarantee"
+                f"but it is guaranteed {quantities.to_text(own)}; raise that first"
             )
     return given[""]
 

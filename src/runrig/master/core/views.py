@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.ledger import Offer
+from runrig.link.messages import AGENT_CAPABILITIES
 from runrig.master.core.cluster import Cluster
 from runrig.master.core.outbox import offer_message
 from runrig.master.core.records import Agent, Framework, Hold, time_info
@@ -13,15 +14,6 @@ from runrig.resources import Format, Resources, to_wire
 from runrig.wire import MESOS_VERSION, mesos, scheduler
 from runrig.wire.master import Response
 
-AGENT_CAPABILITIES: tuple[mesos.AgentCapabilityType, ...] = (
-    "MULTI_ROLE",
-    "HIERARCHICAL_ROLE",
-    "RESERVATION_REFINEMENT",
-    "RESIZE_VOLUME",
-    "AGENT_OPERATION_FEEDBACK",
-    "AGENT_DRAINING",
-    "TASK_RESOURCE_LIMITS",
-)
 _AGENT_CAPABILITIES = tuple(map(mesos.AgentInfo.Capability, AGENT_CAPABILITIES))
 
 
