@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runrig.allocation.bidder import Bidder
 from runrig.allocation.demand import Need, Request
+from runrig.allocation.earmarks import unclaimed
 from runrig.allocation.ledger import AgentLedger, Offer
 from runrig.allocation.ranking import precedence
 from runrig.allocation.roles import Role
@@ -63,10 +64,7 @@ def _free_for(view: View, bidder: Bidder, enough: Quantities) -> Quantities:
         return free
     for agent in view.allocator.agenda.with_anything_free():
         if view.allocator.eligibility.suits(agent, bidder):
-            unclaimed = agent.available
-            for earmark in agent.earmarks:
-                unclaimed = earmark.leaves_of(unclaimed, agent) if earmark.is_claim else unclaimed
-            quantities.add(free, unreserved(unclaimed).scalars)
+            quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
             if quantities.covers(free, enough):
                 break
     return free

@@ -159,8 +159,10 @@ class Search:
         return dearest, sum(order[5] for order in orders), len(orders)
 
     def _without_victims(self) -> Iterator[AgentLedger]:
-        current = [self._current] if self._current else []
-        return itertools.chain(current, self._room.with_leftovers_for(self._request), self._loose)
+        if self._current:
+            yield self._current
+        yield from self._room.with_leftovers_for(self._request)
+        yield from itertools.chain(self._loose)  # Closing this generator must not close that one.
 
     def _likely_agents(self) -> Iterator[AgentLedger]:
         """The last one used, those with most free, and those of the cheapest victims."""
