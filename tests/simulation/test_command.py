@@ -2,14 +2,12 @@
 
 import json
 import random
-import sys
 from pathlib import Path
 
 import numpy
 import pytest
 
 from runrig.cli import simulate
-from runrig.cli.arguments import CommandError
 from runrig.cli.role.file import read_role_file
 from runrig.simulation.chart import mean_use
 from runrig.simulation.report import History, Run
@@ -130,13 +128,6 @@ def test_the_chart_shows_mean_use_with_preempted_runs():
         History(Job(2, "a", "a", 0, 10, 1), 0, runs=[Run(5, 15)]),
     ]
     assert list(mean_use(histories, numpy.linspace(0, 40, 5))) == [2.5, 2.5, 2, 0]
-
-
-def test_a_missing_matplotlib_is_named_before_the_replay(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(CommandError, match="pip install matplotlib"):
-        simulate.main(["a.swf", *CLUSTER, "--plot=a.png"])
-    assert tuple(capsys.readouterr()) == ("", "")
 
 
 @pytest.mark.parametrize(

@@ -187,6 +187,18 @@ class Eligibility:
         for name, amount in need.resources.scalars.items() if need.resources.plain else ():
             if amount * units > available(name):
                 return False
+        return self._spares_headroom(request, units)
+
+    def _spares_headroom(self, request: Request, units: int) -> bool:
+        """Saves looking at every agent that stands idle for a guarantee."""
+        root, bidder = self._roles.root, request.bidder
+        if root.headroom_below and not root.reserved:
+            scalars = request.need.resources.scalars
+            for name, allowed in self._roles.beyond_headroom(bidder.role).items():
+                if scalars.get(name, 0) * units > allowed:
+                    if bidder.rankings:
+                        self.held_back.setdefault(bidder, set()).add(name)
+                    return False
         return True
 
     def takes_scraps(self, bidder: Bidder) -> bool:

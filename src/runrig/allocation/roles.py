@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from runrig.errors import Refusal
 from runrig.resources import Kind, Quantities, Resources, quantities
 from runrig.resources.names import is_within
 
@@ -22,6 +24,22 @@ class Quota(NamedTuple):
 
 
 NO_QUOTA = Quota({}, {})
+
+
+def guaranteed_in_all(quotas: Mapping[str, Quota]) -> Quantities:
+    """The sum of the top-level guarantees. Refuses children that outgrow their parent."""
+    given: dict[str, Quantities] = {"": {}}
+    for role, quota in quotas.items():
+        quantities.add(given.setdefault(role.rpartition("/")[0], {}), quota.guarantees)
+    for parent, amounts in given.items():
+        own = quotas.get(parent, NO_QUOTA).guarantees
+        if parent and not quantities.covers(own, amounts):
+            raise Refusal(
+                f"The sub-roles of {parent!r} would be guaranteed {quantities.to_text(amounts)}, "
+                f"but it is guaranteed {quantities.to_text(own)}; raise that first"
+            )
+    return given[""]
+
 
 # The weighted dominant share, when the node last had an offer, and a serial that settles ties.
 Rank = tuple[float, int, int, "Node"]

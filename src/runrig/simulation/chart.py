@@ -1,4 +1,4 @@
-"""A picture of a replay: CPUs in use, and waits. It needs the extra `plot`."""
+"""A picture of a replay: CPUs in use, and waits."""
 
 from collections import Counter
 from pathlib import Path

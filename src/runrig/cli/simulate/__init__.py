@@ -1,6 +1,5 @@
 """`runrig simulate`"""
 
-import importlib.util
 import os
 from pathlib import Path
 
@@ -58,8 +57,6 @@ def _check_plot(path: Path) -> None:
         raise CommandError(f"--plot needs a name that ends in {' or '.join(_CHART_SUFFIXES)}")
     if not os.access(path.parent, os.W_OK):
         raise CommandError(f"--plot: {path.parent} is not a directory that you can write to")
-    if not importlib.util.find_spec("matplotlib"):
-        raise CommandError("--plot needs matplotlib, the extra `plot`: pip install matplotlib")
 
 
 def _plot(outcome: Outcome, title: str, path: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runrig.allocation.eligibility import Policy
-from runrig.allocation.roles import NO_QUOTA, Quota
+from runrig.allocation.roles import NO_QUOTA, Quota, guaranteed_in_all
 from runrig.cli.amounts import Amounts, amount_text
 from runrig.cli.arguments import CommandError
 from runrig.cli.operating import warn
@@ -11,7 +11,8 @@ from runrig.cli.role.file import read_role_file
 from runrig.cli.role.settings import Settings, changes_between, omissions
 from runrig.cli.simulate.options import Options
 from runrig.cli.tables import printable
-from runrig.resources import Quantities, quantities, to_thousandths
+from runrig.errors import Refusal
+from runrig.resources import Quantities, to_thousandths
 from runrig.resources.names import is_within
 from runrig.simulation.scenario import Scenario
 from runrig.simulation.traces import Trace
@@ -58,19 +59,16 @@ def _quantities(amounts: Amounts) -> Quantities:
 
 
 def _check_guarantees(scenario: Scenario) -> None:
-    given: dict[str, Quantities] = {"": {}}
-    for role, quota in scenario.quotas.items():
-        quantities.add(given.setdefault(role.rpartition("/")[0], {}), quota.guarantees)
-    for name, amount in given.pop("").items():
+    try:
+        guaranteed = guaranteed_in_all(scenario.quotas)
+    except Refusal as refusal:
+        raise CommandError(printable(f"--roles: {refusal}")) from None
+    for name, amount in guaranteed.items():
         if 0 < (total := scenario.total(name)) < amount:
             warn(
                 f"the guarantees of {name} add up to {amount_text(name, amount / 1000)}, but the"
                 f" cluster has {amount_text(name, total / 1000)}; a master would need --force"
             )
-    for parent, amounts in given.items():
-        if not quantities.covers(scenario.quotas.get(parent, NO_QUOTA).guarantees, amounts):
-            problem = f"the sub-roles of {parent!r} are guaranteed more than it is"
-            raise CommandError(printable(f"--roles: {problem}; guarantee it at least as much"))
 
 
 def _warn_of_names(scenario: Scenario, roles: Mapping[str, Settings]) -> None:

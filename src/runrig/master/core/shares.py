@@ -1,10 +1,10 @@
 """Weights and quota: how an operator divides the cluster."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from runrig.allocation.ledger import Offer
-from runrig.allocation.roles import NO_QUOTA, Quota, Role
+from runrig.allocation.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
 from runrig.errors import Refusal
 from runrig.master.core import registry
 from runrig.master.core.cluster import Cluster
@@ -119,9 +119,9 @@ def _change_quota(
         writes |= (
             registry.QUOTAS.delete(name) if quota == NO_QUOTA else registry.QUOTAS.put(name, stored)
         )
-    guaranteed = _check_tree(roles.quotas | changes)
+    guaranteed = guaranteed_in_all(roles.quotas | changes)
     # What was forced earlier does not stand in the way of a change that asks for no more.
-    raised = quantities.excess(guaranteed, _check_tree(roles.quotas))
+    raised = quantities.excess(guaranteed, guaranteed_in_all(roles.quotas))
     if check_capacity and not raised.keys().isdisjoint(
         quantities.excess(guaranteed, roles.capacity)
     ):
@@ -156,21 +156,6 @@ def _check_consumption(role: Role, limits: Quantities) -> None:
             f"Role {role.name!r} already consumes {quantities.to_text(over)}, which is above the "
             "limits; use force to allow that"
         )
-
-
-def _check_tree(quotas: Mapping[str, Quota]) -> Quantities:
-    """Return the sum of the top-level guarantees."""
-    given: dict[str, Quantities] = {"": {}}
-    for role, quota in quotas.items():
-        quantities.add(given.setdefault(role.rpartition("/")[0], {}), quota.guarantees)
-    for parent, amounts in given.items():
-        own = quotas.get(parent, NO_QUOTA).guarantees
-        if parent and not quantities.covers(own, amounts):
-            raise Refusal(
-                f"The sub-roles of {parent!r} would be guaranteed {quantities.to_text(amounts)}, "
-                f"but it is guaranteed {quantities.to_text(own)}; raise that first"
-            )
-    return given[""]
 
 
 def _rescind_offers_in_the_way(cluster: Cluster) -> None:
