@@ -5,7 +5,7 @@ import math
 from runrig.link import messages
 from runrig.resources import from_wire
 from tests.master.world import want
-from tests.preemption.scenes import GRACE, borrower, driven, lending
+from tests.preemption.scenes import GRACE, borrower, driven, lending, run
 from tests.support.builders import duration, ident
 
 
@@ -109,3 +109,13 @@ def test_a_cluster_in_which_nothing_changes_runs_no_rounds():
     driven(world, "owner")
     world.advance(60)
     assert world.cluster.preemptor.next_deadline() == math.inf
+
+
+def test_a_task_that_joins_a_gang_which_is_asked_for_gets_its_notice():
+    world = lending(2)
+    first, second = world.agents
+    guest, _ = borrower(world, agent=first, gang_id="g")
+    driven(world, "owner", want(agent_id=ident(first.id)))
+    world.advance(2)
+    (late,) = run(guest, agent=second, gang_id="g")
+    assert [o.task_id for o in second.obeyed if isinstance(o, messages.Notice)] == [late]

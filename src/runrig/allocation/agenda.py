@@ -23,13 +23,17 @@ class Agenda:
         self._scraps: dict[AgentLedger, None] = {}  # Below the master's minimum offer size.
         # With names, a bidder is awake only while quota leaves it room for one of them.
         self._woken: OrderedDict[Bidder, set[str] | None] = OrderedDict()
+        self._waking: dict[Bidder, set[str] | None] = {}
         self._left_to_sweep = 0
         self._room_grew = self._sweeping = False
         self.version = 0  # Moves on whenever anyone might have come to fit anywhere.
 
     def __bool__(self) -> bool:
         return bool(
-            self._changed or self._woken or (self._room_grew and self._eligibility.held_back)
+            self._changed
+            or self._waking
+            or self._woken
+            or (self._room_grew and self._eligibility.held_back)
         )
 
     def agent_changed(self, agent: AgentLedger) -> None:
@@ -62,16 +66,21 @@ class Agenda:
             agents.pop(agent, None)
 
     def wake(self, bidder: Bidder, names: set[str] | None = None) -> None:
-        if not self._eligibility.might_fit_now(bidder):
-            return
-        if self._eligibility.takes_scraps(bidder):
-            self._unwanted.update(self._scraps)
-            self._scraps.clear()
-        earlier = self._woken.get(bidder, set())
-        self._woken[bidder] = None if names is None or earlier is None else names | earlier
-        self._left_to_sweep = len(self._unwanted)
+        _add_names(self._waking, bidder, names)
+
+    def _admit_waking(self) -> None:
+        """Once for all that a bidder has done since, because its demand may be long."""
+        for bidder, names in self._waking.items():
+            if self._eligibility.might_fit_now(bidder):
+                if self._eligibility.takes_scraps(bidder):
+                    self._unwanted.update(self._scraps)
+                    self._scraps.clear()
+                _add_names(self._woken, bidder, names)
+                self._left_to_sweep = len(self._unwanted)
+        self._waking.clear()
 
     def drop_bidder(self, bidder: Bidder) -> None:
+        self._waking.pop(bidder, None)
         self._woken.pop(bidder, None)
         self._eligibility.held_back.pop(bidder, None)
 
@@ -82,6 +91,7 @@ class Agenda:
         if self._room_grew:
             self._room_grew = False
             self._wake_held_back()
+        self._admit_waking()
         if self._left_to_sweep and self._unwanted and self._anyone_awake():
             self._left_to_sweep -= 1
             return self._unwanted.popitem(last=False)[0]
@@ -102,3 +112,10 @@ class Agenda:
             del self._woken[bidder]
             self._eligibility.held_back.setdefault(bidder, set()).update(names)
         return False
+
+
+def _add_names(
+    awake: dict[Bidder, set[str] | None], bidder: Bidder, names: set[str] | None
+) -> None:
+    earlier = awake.get(bidder, set())
+    awake[bidder] = None if names is None or earlier is None else names | earlier

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from runrig.allocation.bidder import Bidder, Preferences
-from runrig.allocation.demand import Need, Request
+from runrig.allocation.demand import NEVER_CHECKED, Need, Request
 from runrig.allocation.dispatch import Dispatcher
 from runrig.allocation.earmarks import Earmark
 from runrig.allocation.filters import Filter
@@ -183,7 +183,7 @@ class Allocator(Dispatcher):
         if served and request not in served:
             request = next((other for other in matching if other in served), request)
         request.count = max(0, request.count - count)
-        request.waiting_since, request.possible_at = now, (-1, False)
+        request.waiting_since, request.possible_at = now, NEVER_CHECKED
         request.backoff.reset()
         if request.need.distinct_agents:
             request.launched_on.add(agent)

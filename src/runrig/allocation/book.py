@@ -89,12 +89,14 @@ class Book:
         """A bidder that wants nothing is out of the rankings, and costs nothing."""
         bidder.demand.changed()
         wants = not bidder.suppressed and (
-            not bidder.preferences.demand_driven or bidder.demand.waiting()
+            not bidder.preferences.demand_driven or bidder.demand.has_unserved()
         )
         if wants and bidder not in self._contenders.members:
             self._contenders.add(bidder)
             self._agenda.wake(bidder)
-        elif not wants and bidder in self._contenders.members:
+        elif wants:
+            self._contenders.note_needs(bidder)
+        elif bidder in self._contenders.members:
             self._contenders.remove(bidder)
             self._agenda.drop_bidder(bidder)
 

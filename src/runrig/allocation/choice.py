@@ -14,6 +14,7 @@ from runrig.allocation.ledger import AgentLedger
 from runrig.allocation.ranking import Contenders, Ranking, has_lower_share, precedence
 from runrig.allocation.roles import Role, RoleTree
 from runrig.resources import NOTHING, Resources
+from runrig.resources.quantities import covers
 from runrig.resources.summary import unreserved
 
 Placement = dict[
@@ -56,8 +57,10 @@ class Contest:
         roles, free = self._roles, self._free
         common = unreserved(free).scalars
         rankings = self._contenders.rankings.values()
-        eager = [ranking for ranking in rankings if not ranking.turned_down.includes(common)]
-        if roles.with_headroom:
+        eager = [
+            r for r in rankings if covers(common, r.least) and not r.turned_down.includes(common)
+        ]
+        if eager and roles.with_headroom:
             served = [
                 r
                 for r in roles.with_headroom

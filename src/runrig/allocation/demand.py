@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import deque
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from runrig.allocation.constraints import Constraints
-from runrig.resources import Resources
+from runrig.resources import Quantities, Resources, quantities
 
 if TYPE_CHECKING:
     from runrig.allocation.bidder import Bidder
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 FIRST_BACKOFF_SECONDS = 5.0
 LONGEST_BACKOFF_SECONDS = 300.0
+NEVER_CHECKED = (-1, False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +68,8 @@ class Request:
     offered_on: set[AgentLedger] = field(default_factory=set)
     launched_on: set[AgentLedger] = field(default_factory=set)
     no_room_at: int = -1  # The agenda's version when the gang last failed to fit.
-    possible_at: tuple[int, bool] = (
-        -1,
-        False,
-    )  # The ledger's layout, and whether it could fit then.
+    possible_at: tuple[int, bool] = NEVER_CHECKED  # The ledger's layout, and whether it could fit.
+    peer: int = 0  # Equal for those of a bidder's requests that differ only in their count.
 
     @property
     def unserved(self) -> int:
@@ -77,10 +77,11 @@ class Request:
 
 
 class Demand:
-    __slots__ = ("_waiting", "backoff", "requests", "stated")
+    __slots__ = ("_waiting", "backoff", "least", "requests", "stated")
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
+        self.least: Quantities = {}  # No request needs less.
         self.stated = False  # Whether the framework has ever sent REQUEST.
         self.backoff = Backoff()  # That of its implied requests.
         self._waiting: list[Request] | None = None
@@ -93,11 +94,15 @@ class Demand:
         for request in self.requests:
             earlier.setdefault(_likeness(request.need, request.count), deque()).append(request)
         self.requests = []
-        for need, count in wanted:
+        peers: dict[Need, int] = {}
+        for index, (need, count) in enumerate(wanted):
             same = earlier.get(_likeness(need, count))
             request = same.popleft() if same else Request(bidder, need, count, now, now)
             request.count = count
+            request.peer = index if need.distinct_agents else peers.setdefault(need, index)
             self.requests.append(request)
+        sizes = [request.need.resources.scalars for request in self.requests]
+        self.least = functools.reduce(quantities.common, sizes) if sizes else {}
         self.stated = True
         self.changed()
         return [request for left in earlier.values() for request in left]
@@ -105,16 +110,16 @@ class Demand:
     def changed(self) -> None:
         self._waiting = None
 
+    def has_unserved(self) -> bool:
+        return any(request.unserved for request in reversed(self.requests))
+
     def waiting(self) -> list[Request]:
         """Unserved requests by falling priority, less any that fits only if an earlier one does."""
         if self._waiting is None:
-            first: dict[object, Request] = {}
+            first: dict[tuple[int, int], Request] = {}
             for request in self.requests:
                 if count := request.unserved:
-                    need = request.need
-                    first.setdefault(
-                        request if need.distinct_agents else _likeness(need, count), request
-                    )
+                    first.setdefault((request.peer, count if request.need.gang else 0), request)
             self._waiting = sorted(first.values(), key=lambda request: -request.need.priority)
         return self._waiting
 

@@ -15,6 +15,7 @@ from runrig.deadlines import Deadlines
 from runrig.resources import Resources
 
 _STEPS_PER_PASS = 500  # Agents looked at and offers made. Then others get a turn.
+_REQUESTS_PER_STEP = 50  # An offer to a bidder with a long demand is that much more work.
 
 
 class Dispatcher:
@@ -78,8 +79,8 @@ class Dispatcher:
         decisions.rescinded.append(offer)
 
     def _share_out(self, agent: AgentLedger, now: float, decisions: Decisions) -> int:
-        """Return how many times somebody won."""
-        wins, not_overdue = 0, self.book.not_overdue
+        """Return how many steps the offers took."""
+        steps, not_overdue = 0, self.book.not_overdue
         if self.earmarks:
             self._delivery.look_at(agent, now, decisions)
         overdue = [offer for offer in agent.offers if offer not in not_overdue]
@@ -88,13 +89,13 @@ class Dispatcher:
         if agent.available and self._may_have_a_taker(agent):
             while agent.available and (choice := self._choose(agent, now)):
                 self._offer(agent, choice, now, decisions)
-                wins += 1
+                steps += 1 + len(choice.bidder.demand.requests) // _REQUESTS_PER_STEP
         self.agenda.drop_agent(agent)
         if overdue or agent.available:
             may_add_a_volume = agent.offers and not agent.available.plain
             usable = is_large_enough(agent.available + agent.shared, self.policy.minimum)
             self.agenda.set_aside(agent, scraps=not (usable or overdue or may_add_a_volume))
-        return wins
+        return steps
 
     def _may_have_a_taker(self, agent: AgentLedger) -> bool:
         """All but those who have woken since have passed over an unchanged agent already."""

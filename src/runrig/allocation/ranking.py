@@ -11,7 +11,7 @@ from runrig.allocation.bidder import Bidder
 from runrig.allocation.ledger import Ledger
 from runrig.allocation.roles import Node, Rank
 from runrig.allocation.turned_down import TurnedDown
-from runrig.resources import Resources
+from runrig.resources import Quantities, Resources, quantities
 
 
 def precedence(bidder: Bidder) -> list[Rank]:
@@ -27,13 +27,18 @@ def has_lower_share(one: Bidder, other: Bidder) -> bool:
     return False
 
 
+def _least(bidder: Bidder) -> Quantities:
+    return bidder.demand.least if bidder.preferences.demand_driven else {}
+
+
 class Ranking:
     """Some bidders and their ancestors, with each node's children in order of rank."""
 
-    __slots__ = ("children", "turned_down")
+    __slots__ = ("children", "least", "turned_down")
 
-    def __init__(self, turned_down: TurnedDown) -> None:
+    def __init__(self, turned_down: TurnedDown, least: Quantities) -> None:
         self.turned_down = turned_down
+        self.least = least  # None of them can use less.
         self.children: dict[Node, list[Rank]] = {}
 
     def add(self, bidder: Bidder) -> None:
@@ -87,9 +92,10 @@ class Contenders:
     def add(self, bidder: Bidder) -> None:
         memory = bidder.turned_down
         if memory.key not in self.rankings:
-            self.rankings[memory.key] = Ranking(memory)
+            self.rankings[memory.key] = Ranking(memory, _least(bidder))
         self.rankings[memory.key].add(bidder)
         self.members[bidder] = None
+        self.note_needs(bidder)
         if memory:
             self.waiting[bidder] = None
 
@@ -100,6 +106,10 @@ class Contenders:
             del self.rankings[bidder.turned_down.key]
         del self.members[bidder]
         self.waiting.pop(bidder, None)
+
+    def note_needs(self, member: Bidder) -> None:
+        ranking = self.rankings[member.turned_down.key]
+        ranking.least = quantities.common(ranking.least, _least(member))
 
     def remember(self, bidder: Bidder, turned_down: TurnedDown) -> None:
         if turned_down is bidder.turned_down:

@@ -18,7 +18,9 @@ from runrig.preemption.view import View
 from runrig.preemption.workload import Work
 from runrig.resources import quantities
 
-_NEW_UNITS_PER_ROUND = 1000  # Bounds a round's pause. A gang is planned whole, whatever its size.
+# These bound a round's pause. A gang is planned whole, whatever its size.
+_NEW_UNITS_PER_ROUND = 500
+_MOST_PLACES = 2000  # A place is one request's earmark on one agent. Every round checks each again.
 
 
 @dataclass(slots=True)
@@ -61,7 +63,9 @@ class _Planner:
         self._holdings = Holdings(self._room)
         self._placed: defaultdict[Request, Counter[AgentLedger]] = defaultdict(Counter)
         self._newly_asked = 0.0  # As a share of the cluster.
-        self._new_units = 0
+        self._units_left = min(
+            _NEW_UNITS_PER_ROUND, _MOST_PLACES - sum(map(len, standing.values()))
+        )
         self._hopeless: set[object] = set()
 
     def plan(self, claims: list[_Claim], hopefuls: list[presumed.Hopeful]) -> Plan:
@@ -115,21 +119,21 @@ class _Planner:
         likeness = (request.bidder, need, claim.missing if need.gang else 0, claim.for_balance)
         if likeness in self._hopeless:
             return
-        if self._new_units >= _NEW_UNITS_PER_ROUND:
+        if self._units_left <= 0:
             self._continue_next_round()
             return
         before = self._checkpoint() if claim.may_be_split else None
         is_first_gang = need.gang and not self._newly_asked
         search = self._search(claim)
-        while claim.missing and (need.gang or self._new_units < _NEW_UNITS_PER_ROUND):
+        while claim.missing and (need.gang or self._units_left > 0):
             clearing = search.best(lambda agent: self._room.admits(request, agent))
             if not (clearing and self._commit(claim, clearing, 1, unlimited=is_first_gang)):
                 self._hopeless.add(likeness)
                 break
-            self._new_units += 1
+            self._units_left -= 1
         if before and claim.missing:
             self._roll_back(claim, before)
-        elif claim.missing and self._new_units >= _NEW_UNITS_PER_ROUND:
+        elif claim.missing and self._units_left <= 0:
             self._continue_next_round()
 
     def _commit(

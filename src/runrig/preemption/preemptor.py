@@ -20,6 +20,7 @@ from runrig.resources import Quantities, Resources
 class Ask:
     deadline: float
     claimant: str  # The role.
+    newest: Part  # A task that joins a gang later shares its deadline, but needs its own notice.
 
 
 @dataclass(slots=True)
@@ -132,8 +133,8 @@ class Preemptor:
         earlier, self.asks, self.surplus = self.asks, {}, plan.surplus
         for work, request in plan.victims.items():
             deadline = earlier[work].deadline if work in earlier else now + self._grace(work)
-            ask = Ask(deadline, request.bidder.role.name)
-            if outcome and work not in earlier:
+            ask = Ask(deadline, request.bidder.role.name, next(reversed(work.parts)))
+            if outcome and (work not in earlier or earlier[work].newest is not ask.newest):
                 outcome.newly_asked.append(work)
             if outcome and deadline <= now:
                 outcome.due[work] = ask

@@ -25,6 +25,7 @@ class Room:
     gained: dict[Role, Quantities] = field(default_factory=dict)
     apart: set[tuple[Request, AgentLedger]] = field(default_factory=set)  # With distinct agents.
     _debts: dict[Role, float] = field(default_factory=dict)
+    _having: dict[str, dict[AgentLedger, None]] = field(default_factory=dict)  # Of those in `free`.
 
     @classmethod
     def of(cls, view: View) -> "Room":
@@ -51,6 +52,7 @@ class Room:
             gained,
             set(self.apart),
             dict(self._debts),
+            {name: dict(agents) for name, agents in self._having.items()},
         )
 
     def restore(self, copy: "Room") -> None:
@@ -69,10 +71,9 @@ class Room:
 
     def with_leftovers_for(self, request: Request) -> list[AgentLedger]:
         """Where what has been taken is more than was needed."""
-        agents = list(self.free.items())
-        for name, amount in request.need.resources.scalars.items():
-            agents = [entry for entry in agents if entry[1].scalars.get(name, 0) >= amount]
-        return [agent for agent, _ in agents]
+        scalars = request.need.resources.scalars
+        agents = min((self._having.get(name, {}) for name in scalars), key=len, default=self.free)
+        return [agent for agent in agents if quantities.covers(self.free[agent].scalars, scalars)]
 
     def under(self, role: Role) -> Quantities:
         if (left := self.beneath_limit.get(role)) is None:
@@ -149,8 +150,8 @@ class Room:
     def move(self, request: Request, origin: AgentLedger, target: AgentLedger, units: int) -> None:
         """For plain resources, which count alike against limits wherever they are."""
         resources = fitting.part_for(self.on(target), request, units)
-        self.free[target] = self.on(target) - resources
-        self.free[origin] = self.on(origin) + resources
+        self._set_free(target, self.on(target) - resources)
+        self._set_free(origin, self.on(origin) + resources)
         if request.need.distinct_agents:
             self.apart ^= {(request, origin), (request, target)}
 
@@ -170,12 +171,20 @@ class Room:
                 found[role] = short
         return found
 
+    def _set_free(self, agent: AgentLedger, resources: Resources) -> None:
+        self.free[agent] = resources
+        for name in agent.total.scalars:
+            if name in resources.scalars:
+                self._having.setdefault(name, {})[agent] = None
+            elif name in self._having:
+                self._having[name].pop(agent, None)
+
     def _credit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
-        self.free[agent] = self.on(agent) + unshared(resources)
+        self._set_free(agent, self.on(agent) + unshared(resources))
         self._count(bidder, resources, 1)
 
     def _debit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
-        self.free[agent] = self.on(agent) - unshared(resources)
+        self._set_free(agent, self.on(agent) - unshared(resources))
         self._count(bidder, resources, -1)
 
     def _count(self, bidder: Bidder, resources: Resources, sign: int) -> None:

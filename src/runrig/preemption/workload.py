@@ -171,10 +171,7 @@ class Workload:
 
 def _count(bucket: Bucket, charge: Quantities) -> None:
     quantities.add(bucket.charge, charge)
-    if not quantities.covers(charge, bucket.least):
-        bucket.least = {
-            name: min(n, charge[name]) for name, n in bucket.least.items() if name in charge
-        }
+    bucket.least = quantities.common(bucket.least, charge)
 
 
 def age_order(work: Work) -> tuple[float, int]:

@@ -35,6 +35,13 @@ def excess(whole: Quantities, part: Quantities) -> Quantities:
     }
 
 
+def common(one: Quantities, other: Quantities) -> Quantities:
+    """The most that both cover."""
+    if covers(other, one):
+        return one
+    return {name: min(amount, other[name]) for name, amount in one.items() if name in other}
+
+
 def covers(whole: Quantities, part: Quantities) -> bool:
     for name, amount in part.items():  # noqa: SIM110 (hot; a generator takes twice as long)
         if whole.get(name, 0) < amount:
