@@ -26,6 +26,7 @@ lint: .venv/dev.installed
 
 bench: .venv/dev.installed
 	@set -e; for workload in $(WORKLOADS); do $(BIN)/python -m benchmarks $$workload; done
+	@$(BIN)/python -m benchmarks.preemption_round
 
 proto: .venv/dev.installed
 	$(BIN)/python -m tools.render_proto
