@@ -216,11 +216,9 @@ class Search:
             return False
         if isinstance(source, Offer):
             return True
-        if room.is_leaving(source):
-            return False
-        return not source.tasks or all(  # An executor goes only after its tasks.
-            part.work in chosen or part.work in room.taken or room.is_leaving(part.work)
-            for part in source.tasks
+        tasks = [part.work for part in source.tasks or ()]  # An executor goes only after them.
+        return not room.is_leaving(source) and all(
+            w in chosen or w in room.taken or room.is_leaving(w) for w in tasks
         )
 
 

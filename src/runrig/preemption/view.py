@@ -129,13 +129,8 @@ class View:
 
     def could_free(self, agent: AgentLedger, need: Quantities) -> bool:
         """Whether it might have that much, if all that may be preempted there were."""
-        loose, victims = self._loose_amounts.get(agent, {}), self.victims_on(agent)
-        for name, missing in need.items():
-            for work in victims:
-                missing -= work.scalars.get(name, 0)
-            if missing > loose.get(name, 0):
-                return False
-        return True
+        parts = [self._loose_amounts.get(agent, {}), *(w.scalars for w in self.victims_on(agent))]
+        return quantities.covers(quantities.total(*parts), need)
 
     @cached_property
     def loose(self) -> AgentIndex:

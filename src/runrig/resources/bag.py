@@ -18,7 +18,7 @@ class Resources:
     def __init__(self, amounts: dict[Kind, Any]) -> None:
         self._amounts = amounts
         self._hash: int | None = None
-        self._plain: bool | None = None
+        self._plain = True
         self._quantities: Quantities | None = None
         self._scalars: Quantities = _NO_QUANTITIES
 
@@ -117,17 +117,16 @@ class Resources:
     @property
     def plain(self) -> bool:
         """Whether nothing is reserved, which also rules out volumes."""
-        if self._plain is None:
-            self._plain = True
-            for kind in self._amounts:
-                if kind.role:
-                    self._plain = False
+        if self._quantities is None:
+            self._summarise()
         return self._plain
 
     def _summarise(self) -> Quantities:
         scalars: Quantities = {}
         counted: Quantities = {}
         for kind, amount in self._amounts.items():
+            if kind.role:
+                self._plain = False
             if kind.type == "SCALAR":
                 # Several holders of one shared volume hold no more than one does.
                 scalars[kind.name] = scalars.get(kind.name, 0) + (
