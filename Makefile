@@ -3,30 +3,43 @@
 PYTHON ?= python3
 # Most tests wait on real processes, so there are more workers than cores.
 WORKERS ?= 6
-WORKLOADS ?= churn wake crowd state register spawn
 export CLIENTS_DIR ?= .clients
 
 BIN := .venv/bin
+BENCH := $(BIN)/python -m benchmarks
 # As a variable, the constraints also bind the environment in which pip builds the package.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip -qq install
 
-.PHONY: demo test lint bench proto clients
+.PHONY: demo test lint bench proto reference clients page
 
 demo: .venv/package.installed
 	@$(BIN)/python examples/demo.py
 
-test: .venv/dev.installed clients
+test: .venv/dev.installed clients page
 	$(BIN)/python -m pytest -q -n $(WORKERS) $(PYTEST_ARGS)
 
-lint: .venv/dev.installed
+lint: .venv/dev.installed web/node_modules/.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	cd web && npm run --silent lint
 
-bench: .venv/dev.installed
-	@set -e; for workload in $(WORKLOADS); do $(BIN)/python -m benchmarks $$workload; done
-	@$(BIN)/python -m benchmarks.preemption_round
+# As root, with the programs that .ci/run installs. It ends with the table of leads over Mesos.
+bench: .venv/dev.installed page
+	@$(INSTALL) hyperqueue
+	$(BENCH).preemption_round
+	$(BENCH).cores
+	$(BENCH) tenfold --timeout 900
+	$(BENCH) page --timeout 900
+	$(BENCH).failover
+	$(BENCH).containers
+	$(BENCH).peers xargs hyperqueue dask runrig
+	$(BENCH).leads
+
+reference: .venv/dev.installed
+	$(BIN)/python -m tools.render_reference
+	$(BIN)/python -m tools.surface
 
 proto: .venv/dev.installed
 	$(BIN)/python -m tools.render_proto
@@ -36,6 +49,14 @@ clients:
 	    bash tests/clients/install.sh "$(CLIENTS_DIR)" $$part || \
 	        echo "The third-party $$part clients cannot be installed here; their tests will be skipped."; \
 	done
+
+page:
+	@$(MAKE) --silent web/node_modules/.installed && cd web && npm run --silent build || \
+	    echo "The web page cannot be built without Node.js and npm; its tests will be skipped."
+
+web/node_modules/.installed: web/package.json
+	@cd web && npm install --silent
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Runrig needs Python 3.11 or later: make PYTHON=...")'

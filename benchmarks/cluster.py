@@ -52,7 +52,7 @@ class Cluster:
         self.doing = "starting"
         self._setup = setup
         self._directory = directory
-        self._port = _free_port()
+        self.port = _free_port()
 
     def scaled(self, count: int, at_least: int = 1) -> int:
         return max(at_least, round(count * self._setup.scale))
@@ -61,13 +61,20 @@ class Cluster:
         return Window(self.supervisor)
 
     async def start_master(self) -> None:
-        flags = self._server_flags("master", self._port)
+        flags = self._server_flags("master", self.port)
         if self._setup.allocation_interval:
             flags.append(f"--allocation_interval={self._setup.allocation_interval}")
         self._start("master", self._setup.master_cmd, flags)
         self.doing = "waiting for the master to answer"
         while not await self._master_is_ready():
             await asyncio.sleep(0.05)
+
+    async def restart_master(self, frameworks: Sequence[Framework]) -> None:
+        """Kill it. Those frameworks stay away, which their tasks outlast for ten minutes."""
+        self.supervisor.kill("master")
+        for framework in frameworks:
+            framework.abandon()
+        await self.start_master()
 
     def start_emulator(self, count: int) -> None:
         self._start("emulator", self._setup.emulator_cmd, [f"--count={count}", *self._join_flags()])
@@ -77,7 +84,7 @@ class Cluster:
         self._start("agent", self._setup.agent_cmd, flags)
 
     async def caller(self) -> Caller:
-        return await connect(self._port, Caller(self.ledger.fault))
+        return await connect(self.port, Caller(self.ledger.fault))
 
     async def fetch(self, caller: Caller, request: bytes) -> Response:
         response = await caller.fetch(request)
@@ -100,7 +107,7 @@ class Cluster:
             prepare(framework)
         for start in range(0, count, SUBSCRIBE_BATCH):
             batch = frameworks[start : start + SUBSCRIBE_BATCH]
-            await asyncio.gather(*(f.subscribe(self._port, suppressed=suppressed) for f in batch))
+            await asyncio.gather(*(f.subscribe(self.port, suppressed=suppressed) for f in batch))
         return frameworks
 
     async def add_agents(self, count: int) -> None:
@@ -159,7 +166,7 @@ class Cluster:
 
     async def _master_is_ready(self) -> bool:
         try:
-            caller = await connect(self._port, Caller(lambda _: None))
+            caller = await connect(self.port, Caller(lambda _: None))
         except OSError:
             return False
         try:
@@ -181,10 +188,10 @@ class Cluster:
         ]
 
     def _join_flags(self) -> list[str]:
-        return [f"--master={LOOPBACK}:{self._port}", f"--resources={AGENT_RESOURCES}"]
+        return [f"--master={LOOPBACK}:{self.port}", f"--resources={AGENT_RESOURCES}"]
 
     def _start(self, name: str, prefix: str, flags: list[str]) -> None:
         work_dir = self._directory / name
-        work_dir.mkdir()
+        work_dir.mkdir(exist_ok=True)
         words = [word.replace("{work_dir}", str(work_dir)) for word in shlex.split(prefix)]
         self.supervisor.start(name, words + flags)

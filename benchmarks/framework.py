@@ -21,6 +21,7 @@ class Framework:
 
     def __init__(self, role: str, ledger: Ledger) -> None:
         self.role = role
+        self.checkpoint = False
         self.held: list[Offer] = []
         self.on_update: Callable[[], None] = lambda: None
         self._on_offers: Callable[[list[Offer]], None] = self.held.extend
@@ -37,13 +38,20 @@ class Framework:
                 "name": self.role,
                 "roles": [self.role],
                 "capabilities": [{"type": "MULTI_ROLE"}],
+                "checkpoint": self.checkpoint,
             },
             "suppressed_roles": [self.role] if suppressed else [],
         }
         request = post(post_head(PATH), {"type": "SUBSCRIBE", "subscribe": subscribe})
         await connect(port, self._caller)
-        await connect(port, EventStream(self._ledger.fault, request, self._on_open, self._on_event))
+        self._stream = EventStream(self._ledger.fault, request, self._on_open, self._on_event)
+        await connect(port, self._stream)
         await self._subscribed.wait()
+
+    def abandon(self) -> None:
+        self._close(self.take_held())
+        self._stream.close()
+        self._caller.close()
 
     @property
     def idle(self) -> bool:

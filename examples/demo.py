@@ -1,137 +1,119 @@
-"""Starts a cluster on this machine, on which two frameworks share one agent by weight."""
+"""One team's sweep borrows a whole machine, and gives half back when its owner comes.
+
+Every step is a `runrig` command, against a real cluster that lasts as long as this program.
+"""
 
 import contextlib
-import getpass
+import json
+import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from runrig.client import Operator, Scheduler, command_task, scalars, totals
-from runrig.wire.mesos import FrameworkInfo, Offer, TaskStatus
-from runrig.wire.states import TERMINAL_TASK_STATES
-
-CPUS = 4
-WEIGHTS = {"vision": 3, "speech": 1}
-TASKS_EACH = 6
-COMMAND = "sleep 1"
+RUNRIG = [sys.executable, "-m", "runrig"]
+CPUS, GUARANTEED = 4, 2
+SWEEP_STEPS, TRAINING_STEPS = 120, 20  # counter.py takes ten a second.
+SMALL = "--cpus 1 --mem 64M"
 PATIENCE_SECONDS = 60
 
 
-class Team:
-    """A framework that takes one CPU from each offer, until all its tasks are launched."""
-
-    def __init__(self, role: str, master: str) -> None:
-        self.role = role
-        self.launched = 0
-        self.ended: list[TaskStatus] = []
-        self.subscribed = threading.Event()
-        info = FrameworkInfo(getpass.getuser(), role, role=role)
-        self.scheduler = Scheduler(info, master, reconnect_timeout=0)
-
-    def run(self) -> None:
-        for event in self.scheduler.events():
-            self.subscribed.set()
-            for offer in event.offers.offers if event.offers else ():
-                self._answer(offer)
-            if event.update and event.update.status.state in TERMINAL_TASK_STATES:
-                self.ended.append(event.update.status)
-                if len(self.ended) == TASKS_EACH:
-                    self.scheduler.teardown()
-
-    def _answer(self, offer: Offer) -> None:
-        free = totals(offer.resources)
-        if self.launched == TASKS_EACH or free["cpus"] < 1 or free["mem"] < 64:
-            self.scheduler.decline(offer)
-            return
-        self.launched += 1
-        if self.launched == TASKS_EACH:
-            self.scheduler.suppress()
-        name, size = f"{self.role}-{self.launched}", scalars(cpus=1, mem=64)
-        task = command_task(offer, name, COMMAND, resources=size)
-        self.scheduler.launch(offer, [task], refuse_seconds=0)
-
-
 @contextlib.contextmanager
-def local_cluster() -> Iterator[str]:
-    """The master's address, which `runrig local` prints once its agent has joined."""
-    with tempfile.TemporaryDirectory(prefix="runrig-demo-") as folder:
-        flags = ["--port=0", f"--work_dir={folder}", f"--resources=cpus:{CPUS};mem:1024"]
-        command = [sys.executable, "-m", "runrig", "local", *flags]
-        log = Path(folder, "log")
+def local_cluster() -> Iterator[None]:
+    """Commands find it by RUNRIG_MASTER, and run in its directory, beside a copy of counter.py."""
+    with tempfile.TemporaryDirectory(prefix="runrig-demo-") as folder, contextlib.chdir(folder):
+        shutil.copy(Path(__file__).with_name("counter.py"), folder)
+        flags = ["--port=0", "--work_dir=cluster", f"--resources=cpus:{CPUS};mem:1024"]
+        flags += ["--preemption_grace=2secs", "--preemption_round_limit=1"]
         with (
-            log.open("w") as errors,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+            open("log", "w") as log,
+            subprocess.Popen(
+                [*RUNRIG, "local", *flags], stdout=subprocess.PIPE, stderr=log, text=True
+            ) as process,
         ):
             try:
                 if not (address := process.stdout and process.stdout.readline().strip()):
-                    sys.exit(f"The cluster did not start:\n{log.read_text()}")
-                yield address
+                    sys.exit(f"The cluster did not start:\n{Path('log').read_text()}")
+                os.environ["RUNRIG_MASTER"] = address
+                os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+                yield
             finally:
                 process.terminate()
 
 
-def report_shares(operator: Operator, teams: list[Team], runs: list[Future[None]]) -> None:
-    """Print who holds the CPUs whenever the agent is full in a new way."""
-    started = time.monotonic()
-    shown = [0] * len(teams)
-    while not all(run.done() for run in runs):
-        if (elapsed := time.monotonic() - started) > PATIENCE_SECONDS:
-            sys.exit("The tasks did not end in time.")
-        held = {
-            name: round(role.allocated["cpus"].value)
-            for name, role in operator.accounts().items()
-            if role.allocated
-        }
-        cpus = [held.get(team.role, 0) for team in teams]
-        if sum(cpus) == CPUS and cpus != shown:
-            bars = (f"{t.role} {'#' * n:.<{CPUS}} {n}" for t, n in zip(teams, cpus, strict=True))
-            print(f"  {elapsed:4.1f} s   CPUs allocated:   {'   '.join(bars)}", flush=True)
-            shown = cpus
+def tell(text: str) -> None:
+    print(f"\n# {text}", flush=True)
+
+
+def show(line: str) -> None:
+    print(f"$ runrig {line}", flush=True)
+    subprocess.run([*RUNRIG, *shlex.split(line)], check=True)
+
+
+def quietly(line: str) -> Any:
+    return json.loads(subprocess.check_output([*RUNRIG, *shlex.split(line), "--json"]))
+
+
+def until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("The cluster did not get there in time.")
         time.sleep(0.1)
 
 
-def share(operator: Operator, master: str) -> list[Team]:
-    operator.update_weights(WEIGHTS)
-    agent_id = operator.agents().agents[0].agent_info.id
-    assert agent_id
-    operator.deactivate_agent(agent_id)  # So that neither has a head start.
-    teams = [Team(role, master) for role in WEIGHTS]
-    runs = []
-    with ThreadPoolExecutor() as threads, contextlib.ExitStack() as schedulers:
-        for team in teams:
-            schedulers.enter_context(team.scheduler)
-            runs.append(threads.submit(team.run))
-            team.subscribed.wait(PATIENCE_SECONDS)
-            weight = WEIGHTS[team.role]
-            print(f"Framework {team.role}, weight {weight}: {TASKS_EACH} tasks of `{COMMAND}`.")
-        operator.reactivate_agent(agent_id)
-        report_shares(operator, teams, runs)
-    for run in runs:
-        run.result()  # Raises what the thread raised.
-    return teams
+def saying(job: str, word: str) -> int:
+    """How many of its tasks have printed this."""
+    return sum(word in task["stdout"] for task in quietly(f"logs {job}")["tasks"])
+
+
+def story() -> None:
+    tell(f"This machine has {CPUS} CPUs. The speech team is guaranteed {GUARANTEED}, but is away.")
+    show(f"role set speech --guarantee cpus={GUARANTEED},mem=256M")
+
+    tell("So the vision team's sweep borrows them all. Its tasks save their place on a notice.")
+    count = f"python3 counter.py sweep{{index}} {SWEEP_STEPS}"
+    show(f"submit --name sweep --role vision --array 1-{CPUS} {SMALL} --notice URG -- {count}")
+    until(lambda: saying("sweep", "starting") == CPUS)
+    show("status sweep")
+
+    tell("Now speech has work, and the sweep is asked to give room back.")
+    count = f"python3 counter.py train{{index}} {TRAINING_STEPS}"
+    show(f"submit --name train --role speech --array 1-{GUARANTEED} {SMALL} -- {count}")
+    until(lambda: saying("sweep", "saved") > 0 or saying("train", "starting") > 0)
+    show("why train")
+    until(lambda: saying("train", "starting") == GUARANTEED)
+    show("status")
+
+    tell("Both finish. The tasks that gave way spent no retry, and went on from their checkpoints.")
+    show("wait train sweep")
+    tasks = quietly("status sweep")["tasks"]
+    if not (gave_way := [task["index"] for task in tasks if len(task["attempts"]) > 1]):
+        sys.exit("No task of the sweep gave way.")
+    show(f"status sweep.{gave_way[0]}")
+    show(f"logs sweep.{gave_way[0]} --attempt 1")
+    show(f"logs sweep.{gave_way[0]}")
+    show("usage")
 
 
 def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up then too.
-    with local_cluster() as master, Operator(master) as operator:
-        print(f"Started a master at {master}, and an agent with {CPUS} CPUs.")
-        teams = share(operator, master)
-    failed = [status for team in teams for status in team.ended if status.state != "TASK_FINISHED"]
-    for status in failed:
-        print(f"{status.task_id.value} ended as {status.state}: {status.message}")
-    finished = sum(len(team.ended) for team in teams) - len(failed)
-    print(f"{finished} of {len(teams) * TASKS_EACH} tasks finished. The cluster has been removed.")
-    return 1 if failed else 0
+    try:
+        with local_cluster():
+            story()
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    except KeyboardInterrupt:
+        return 130
+    tell("The cluster has been removed. `runrig local` starts one to keep.")
+    return 0
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    sys.exit(main())

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from runrig.deadlines import Deadlines
+from runrig._deadlines import Deadlines
 
 
 @pytest.mark.parametrize("seed", range(5))

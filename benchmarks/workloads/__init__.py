@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from benchmarks.cluster import Cluster
 from benchmarks.wire import Json
-from benchmarks.workloads import churn, crowd, register, spawn, state, wake
+from benchmarks.workloads import churn, crowd, page, register, spawn, state, tenfold, wake
 
 Workload = Callable[[Cluster], Awaitable[Json]]
 
@@ -15,4 +15,7 @@ WORKLOADS: dict[str, Workload] = {
     "state": state.run,
     "register": register.run,
     "spawn": spawn.run,
+    "spawn-checkpointed": lambda cluster: spawn.run(cluster, checkpoint=True),
+    "page": page.run,
+    "tenfold": tenfold.run,
 }

@@ -78,10 +78,13 @@ async def agent_pss_mib(cluster: Cluster, sleeping: int) -> float:
     return sum(pss_bytes(process.pid) for process in overhead) / MEBIBYTE
 
 
-async def run(cluster: Cluster) -> Json:
+async def run(cluster: Cluster, checkpoint: bool = False) -> Json:
+    def prepare(framework: Framework) -> None:
+        framework.checkpoint = checkpoint
+
     singles, burst = cluster.scaled(100), cluster.scaled(300)
     sleepers = min(cluster.scaled(50), 300)
-    (framework,) = await cluster.subscribe("spawn", 1)
+    (framework,) = await cluster.subscribe("spawn", 1, prepare=prepare)
     cluster.start_agent()
     runner = Runner(cluster, framework)
     await runner.run(TRUE, 1, 1)  # Warms the caches.

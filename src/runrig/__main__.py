@@ -1,5 +1,5 @@
 import sys
 
-from runrig.cli import main
+from runrig._cli import main
 
 sys.exit(main())

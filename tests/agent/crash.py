@@ -8,10 +8,10 @@ import runpy
 import signal
 import sys
 
-from runrig.agent.dialer import Dialer
-from runrig.agent.volumes import Directories
-from runrig.link.messages import OperationUpdate
-from runrig.store import SqliteStore
+from runrig._agent.dialer import Dialer
+from runrig._agent.volumes import Directories
+from runrig._link.messages import OperationUpdate
+from runrig._store import SqliteStore
 
 STEPS = {
     "resize": (Directories, "resize", lambda *_: True),

@@ -4,13 +4,14 @@ import itertools
 from random import Random
 
 import msgspec
+from msgspec.structs import replace
 
-from runrig.agent.core import effects, events, records
-from runrig.agent.core.agent import Agent
-from runrig.agent.core.context import Settings
-from runrig.link import messages
-from runrig.resources import to_wire
-from runrig.resources.text import parse_resources
+from runrig._agent.core import effects, events, records
+from runrig._agent.core.agent import Agent
+from runrig._agent.core.context import Settings
+from runrig._link import messages
+from runrig._resources import to_wire
+from runrig._resources.text import parse_resources
 from runrig.wire import executor, mesos
 from tests.support import builders
 from tests.support.builders import ident
@@ -57,10 +58,15 @@ def status(task_id, state, **fields):
 class Rig:
     """Effects gather in `effects` until a test takes them."""
 
-    def __init__(self, *capabilities, store=None):
-        self.framework = framework_info(*capabilities)
+    def __init__(
+        self, *capabilities, store=None, reports=(), checkpoint=None, epoch=1e9, strict=True, seed=0
+    ):
+        self.framework = replace(framework_info(*capabilities), checkpoint=checkpoint)
+        self.epoch, self.seed, self.bookkeeping = epoch, seed, []
         self.now, self.effects, self.store = 0.0, [], dict(store or {})
-        memory, writes = records.reconfigure(records.recall(self.store), agent_info(), "additive")
+        memory, writes = records.reconfigure(
+            records.recall(self.store, strict), agent_info(), "additive"
+        )
         self.write(writes)
         settings = Settings(
             info=agent_info(),
@@ -72,13 +78,16 @@ class Rig:
             executor_shutdown_grace_period=5,
             max_completed_executors=3,
         )
-        self.core = Agent(settings, memory, Random(0).getrandbits)
+        self.core = Agent(settings, memory, Random(seed).getrandbits)
+        self.feed(events.Surveyed(tuple(reports)))
         self.first_register = self.connect()
         self.commit()
 
     def feed(self, *happenings):
         for event in happenings:
-            self.effects += self.core.handle(event, self.now, 1e9 + self.now)
+            for effect in self.core.handle(event, self.now, self.epoch + self.now):
+                is_quiet = isinstance(effect, effects.ForgetProcess | effects.UpdateContainer)
+                (self.bookkeeping if is_quiet else self.effects).append(effect)
 
     def wait(self, seconds):
         end = self.now + seconds
@@ -103,9 +112,12 @@ class Rig:
         self.store = {key: value for key, value in merged.items() if value is not None}
 
     def commit(self, failure=None):
-        for commit in self.take(effects.Commit):
+        """Answer those that are under way, and return how many."""
+        commits = self.take(effects.Commit)
+        for commit in commits:
             self.write({} if failure else commit.writes)
             self.feed(events.Done(commit.then, failure))
+        return len(commits)
 
     def launch(self, *tasks, new_executors=()):
         """Return the container that this starts, if any."""

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from runrig.agent.core import effects, events
-from runrig.link import messages
+from runrig._agent.core import effects, events
+from runrig._link import messages
 from runrig.wire import mesos
 from tests.agent.rig import FRAMEWORK_ID, REGISTERED, Rig, grace, task_info
 from tests.support.builders import duration, reserved, scalar, volume
@@ -33,6 +33,31 @@ def test_the_last_status_says_how_the_command_ended(wait_status, state, message)
     rig.feed(events.ProcessEnded(rig.run("t"), wait_status))
     assert [(status.state, status.message) for status in rig.statuses()] == [(state, message)]
     assert rig.is_empty()
+
+
+def start_quietly(rig):
+    container = rig.launch(task_info("t", quiet_start=True))
+    rig.wait(3)
+    rig.feed(events.ProcessStarted(container, 100))
+    rig.wait(0.04)
+    assert rig.states() == []
+    return container
+
+
+def test_a_short_task_with_a_quiet_start_has_one_status():
+    rig = Rig()
+    rig.feed(events.ProcessEnded(start_quietly(rig), 0))
+    assert rig.states() == ["TASK_FINISHED"]
+    assert rig.is_empty()
+
+
+@pytest.mark.parametrize("then", [lambda rig: rig.wait(0.02), lambda rig: rig.feed(kill("t"))])
+def test_a_quiet_start_is_reported_with_its_own_time_if_the_task_lasts_or_is_killed(then):
+    rig = Rig()
+    start_quietly(rig)
+    then(rig)
+    (status,) = rig.statuses()
+    assert (status.state, status.timestamp - rig.epoch) == ("TASK_RUNNING", pytest.approx(3))
 
 
 def test_an_update_is_repeated_at_doubling_intervals_up_to_ten_minutes():
@@ -182,21 +207,12 @@ def test_a_stopping_agent_ends_its_tasks_within_the_shutdown_grace(stop, keeps_i
     assert ("id" in rig.store, bool(rig.take(messages.Unregister))) == (keeps_id, unregisters)
 
 
-@pytest.mark.parametrize(
-    ("place", "named"),
-    [
-        ({"container_path": "data", "mode": "RO"}, "mode RO"),
-        ({"container_path": "/data", "mode": "RW"}, "absolute container_path"),
-        ({"container_path": "../data", "mode": "RW"}, "a place in the sandbox"),
-    ],
-)
-def test_a_volume_that_a_link_cannot_provide_fails_the_task_by_name(place, named):
-    rig, wanted = Rig(), volume(reserved(scalar("disk", 10)))
-    wanted["disk"]["volume"] = place
+def test_a_volume_outside_the_sandbox_fails_the_task_by_name():
+    rig, wanted = Rig(), volume(reserved(scalar("disk", 10)), path="../data")
     assert rig.launch(task_info("t", extra=[wanted])) is None
     (status,) = rig.statuses()
     assert status.state == "TASK_FAILED"
-    assert named in status.message
+    assert "a place in the sandbox" in status.message
 
 
 def test_only_the_latest_ended_tasks_are_remembered():

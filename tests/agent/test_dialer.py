@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 
-import pytest
-
-from runrig.agent.dialer import Dialer, parse_master
-from runrig.link import messages
-from runrig.link.connection import LinkToAgent
+from runrig._agent.dialer import Dialer
+from runrig._agent.leader import Leader
+from runrig._discovery.masters import Masters
+from runrig._link import messages
+from runrig._link.connection import LinkToAgent
+from runrig._link.pacing import Pacer
 from runrig.wire import mesos
 from tests.support.waiting import DEADLINE
 
@@ -17,7 +18,8 @@ MASTER = mesos.MasterInfo("master", 0, 5050)
 class Script:
     """Both ends. Each connection is answered with the next of `answers`."""
 
-    def __init__(self, *answers):
+    def __init__(self, *answers, epochs=()):
+        self.epochs = list(epochs)
         self.answers, self.seen, self.warnings = list(answers), [], []
         self.frames = asyncio.Queue()
 
@@ -35,8 +37,9 @@ class Script:
     async def serve(self, reader, writer):
         with contextlib.closing(writer):
             await reader.readuntil(b"\r\n\r\n")
-            writer.write(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
-            link = LinkToAgent(self.frames.put_nowait, print)
+            epoch = f"Runrig-Epoch: {self.epochs.pop(0)}\r\n" if self.epochs else ""
+            writer.write(f"HTTP/1.1 101 Switching Protocols\r\n{epoch}\r\n".encode())
+            link = LinkToAgent(self.frames.put_nowait, print, Pacer())
             link.connection_made(writer.transport)
             link.data_received(await reader.read(4096))
             link.send(self.answers.pop(0) if self.answers else [])
@@ -46,7 +49,9 @@ class Script:
     async def play(self, frames):
         async with await asyncio.start_server(self.serve, "127.0.0.1", 0) as server:
             port = server.sockets[0].getsockname()[1]
-            self.dialer = Dialer("127.0.0.1", port, self, warn=self.warnings.append)
+            self.dialer = Dialer(
+                Leader(Masters(f"127.0.0.1:{port}")), self, warn=self.warnings.append
+            )
             dialling = asyncio.create_task(self.dialer.run())
             async with asyncio.timeout(DEADLINE):
                 received = [await self.frames.get() for _ in range(frames)]
@@ -76,7 +81,11 @@ def test_a_refusal_is_logged_once_and_tried_again():
     assert "the disk is full" in warning
 
 
-@pytest.mark.parametrize("text", ["", "zk://host:2181/mesos", "host:0", "host:70000", "a b:1"])
-def test_a_bad_address_says_what_to_write(text):
-    with pytest.raises(ValueError, match="write HOST:PORT"):
-        parse_master(text)
+def test_a_deposed_master_is_refused_but_a_rebuilt_cluster_is_not():
+    welcome, order = messages.Registered("agent", MASTER, 0.05), messages.ShutdownFramework("f")
+    answers = [[welcome], [welcome, order], [welcome], [welcome]]
+    script = Script(*answers, epochs=["old/8", "old/7", "old/8", "rebuilt/1"])
+    asyncio.run(script.play(3))
+    assert script.seen[:7] == ["opened", "Registered", "closed"] * 2 + ["opened"]
+    assert script.epochs == []
+    assert "deposed" in script.warnings[1]

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from runrig.errors import Refusal
-from runrig.server import files
+from runrig._acls import ANYONE
+from runrig._errors import Refusal
+from runrig._server import files
 from tests.support.builders import duration, ident
 from tests.support.waiting import settles
 
@@ -21,7 +22,7 @@ def sandbox(tmp_path):
 
 
 def served(sandbox):
-    return files.Files(lambda path: files.Place(sandbox / path, (sandbox,)))
+    return files.Files(lambda path: files.Place(sandbox / path, (sandbox,)), ANYONE)
 
 
 def refusal(action, *arguments):
@@ -35,7 +36,7 @@ def test_links_are_followed_only_while_they_stay_inside(sandbox):
     for name, target in links.items():
         (sandbox / name).symlink_to(target)
     read = served(sandbox).read
-    assert read("near/private", 0, None) == read("absolute/private", 0, None) == (6, b"public")
+    assert read("near/private", 0, None) == read("absolute/private", 0, None) == (b"public", 6, 0)
     assert refusal(read, "out/private", 0, None) == refusal(served(sandbox).browse, "out") == 403
     assert refusal(read, "loop/private", 0, None) == 404
 
@@ -62,8 +63,8 @@ def test_a_fifo_is_refused_and_not_waited_for(sandbox):
 def test_reads_and_downloads_are_bounded(sandbox):
     size = files.MAX_READ_BYTES + 5
     (sandbox / "log").write_bytes(bytes(size))
-    assert served(sandbox).read("log", 0, 2**62) == (size, bytes(files.MAX_READ_BYTES))
-    assert served(sandbox).read("log", 2**62, None) == (size, b"")
+    assert served(sandbox).read("log", 0, 2**62) == (bytes(files.MAX_READ_BYTES), size, 0)
+    assert served(sandbox).read("log", 2**62, None) == (b"", size, 0)
     slices = served(sandbox).download("log")
     os.truncate(sandbox / "log", 2 * size)
     assert sum(map(len, slices)) == size
@@ -99,8 +100,11 @@ def test_bad_queries_and_unsupported_calls_are_refused_by_name(cluster):
     }.items():
         response = agent.request("GET", query)
         assert (response.status, named in response.body) == (400, True), query
-    response = agent.call("WAIT_CONTAINER", container_id=ident("x"))
-    assert (response.status, response.body) == (501, b"WAIT_CONTAINER is not supported\n")
+    response = agent.call("MARK_RESOURCE_PROVIDER_GONE", resource_provider_id=ident("x"))
+    assert (response.status, response.body) == (
+        501,
+        b"MARK_RESOURCE_PROVIDER_GONE is not supported\n",
+    )
     assert agent.ok("GET_RESOURCE_PROVIDERS") == {"resource_providers": []}
 
 

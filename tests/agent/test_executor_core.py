@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig.agent.core import effects, events
-from runrig.agent.core.updates import MAX_WAITING_UPDATES
-from runrig.errors import Refusal
-from runrig.link import messages
+from runrig._agent.core import effects, events
+from runrig._agent.core.updates import MAX_WAITING_UPDATES
+from runrig._errors import Refusal
+from runrig._link import messages
 from runrig.wire import codec, mesos
 from runrig.wire.executor import Call
 from runrig.wire.states import TERMINAL_TASK_STATES

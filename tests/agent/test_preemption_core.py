@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from runrig.agent.core import effects, events
-from runrig.link import messages
+from runrig._agent.core import effects, events
+from runrig._link import messages
 from runrig.wire import mesos
 from tests.agent.rig import FRAMEWORK_ID, Rig, executor_task, grace, status, task_info
 from tests.support.builders import duration

@@ -1,5 +1,6 @@
 """Real tasks: their users and environment, and that none leaves a process behind."""
 
+import contextlib
 import getpass
 import os
 import pwd
@@ -9,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runrig.agent.users import UserError, account_for
+from runrig._agent.users import UserError, account_for
 from tests.support.builders import duration
 from tests.support.waiting import DEADLINE, FOREVER, eventually
 from tests.support.workloads import Job, running
@@ -56,8 +57,24 @@ def test_a_killed_task_that_keeps_forking_leaves_nothing(cluster, framework, tmp
     eventually((tmp_path / "pids").exists)
     framework.kill(task)
     framework.status(task, "TASK_KILLED")
-    assert supervisor_of(cluster.agent).children() == []
     assert not any(map(running, (tmp_path / "pids").read_text().split()))
+    eventually(lambda: supervisor_of(cluster.agent).children() == [])
+
+
+def test_a_task_starts_although_the_children_forked_ahead_of_it_were_killed(cluster, framework):
+    supervisor = supervisor_of(cluster.agent)
+
+    def kill_spares():
+        framework.run("true")
+        spares = supervisor.children()
+        for spare in spares:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                spare.kill()
+        return spares
+
+    spares = eventually(kill_spares)
+    eventually(lambda: not any(running(spare.pid) for spare in spares))
+    assert framework.status(framework.launch("true"), "TASK_FINISHED")
 
 
 def test_a_child_keeps_its_grace_when_its_shell_dies_first(framework, job, tmp_path):
@@ -110,14 +127,6 @@ def test_sigkill_to_the_agent_ends_every_process(cluster, framework, jobs):
     cluster.agent.kill()
     eventually(lambda: not running(supervisor.pid))
     assert not any(job.alive() for job in jobs)
-
-
-def test_sigkill_to_the_supervisor_fails_its_tasks_and_another_takes_over(cluster, framework, jobs):
-    task = start_with_daemon(framework, jobs)
-    supervisor_of(cluster.agent).kill()
-    assert "exit status is lost" in framework.status(task, "TASK_FAILED")["message"]
-    assert not any(job.alive() for job in jobs)
-    framework.run("true", cpus=4)
 
 
 def test_a_restarted_agent_ends_what_outlived_both_it_and_its_supervisor(cluster, framework, jobs):

@@ -7,6 +7,7 @@ import re
 import subprocess
 import urllib.request
 
+from runrig import _login as login
 from tests.support.server import RUNRIG
 from tests.support.waiting import DEADLINE
 
@@ -55,7 +56,10 @@ def started(*arguments, env=None, **options):
 
 def get(address, path):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{address}{path}", timeout=DEADLINE) as response:
+    host, port = address.split(":")
+    token = login.find(host, int(port)).headers
+    request = urllib.request.Request(f"http://{address}{path}", headers=token)
+    with direct.open(request, timeout=DEADLINE) as response:
         return json.load(response)
 
 
@@ -65,7 +69,7 @@ def get_once_listening(process, address, path):
     try:
         return get(address, path)
     except urllib.error.HTTPError as error:
-        assert error.code == 503
+        assert error.code == 503 or (error.code == 401 and "local" in process.args)  # Too early.
     except urllib.error.URLError:
         pass
     return None

@@ -1,10 +1,14 @@
+import json
 import subprocess
 import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from runrig import __version__
-from runrig.cli.commands import COMMANDS
+from runrig._cli.commands import COMMANDS
+from runrig._cli.simulate import faults
 from tests.cli.program import refusal, runrig, started
 from tests.support.waiting import DEADLINE
 
@@ -40,7 +44,7 @@ def test_version(command):
 
 @pytest.mark.parametrize(
     ("command", "expected"),
-    [("mastr", "did you mean master?"), ("submit", "submit needs a job queue")],
+    [("mastr", "did you mean master?"), ("sbatch", "see --help")],
 )
 def test_what_is_no_command(command, expected):
     assert expected in refusal(command)
@@ -55,11 +59,12 @@ def test_master_may_precede_the_command(option):
 @pytest.mark.parametrize("command", ["master --port=0 --registry=in_memory", "run --local -- true"])
 def test_ctrl_c_during_an_import_leaves_no_traceback(command, module):
     script = f"""
-import signal, sys
+import os, signal, sys
+program = os.getpid()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupt(event, details):
     if event == "import" and details[0] == "{module}":
-        signal.raise_signal(signal.SIGINT)
+        os.kill(program, signal.SIGINT)
 sys.addaudithook(interrupt)
 import runrig.__main__
 """
@@ -69,6 +74,16 @@ import runrig.__main__
 
 
 def test_the_program_imports_no_server_or_schema_before_a_command_is_chosen():
-    script = "import sys, runrig.cli.dispatch; print(*sys.modules)"
+    script = "import sys, runrig._cli.dispatch; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"asyncio", "msgspec", "http.client"} & set(modules)
+
+
+def test_the_fault_simulators_progress_stays_out_of_its_document(monkeypatch, capsys):
+    quiet_run = SimpleNamespace(tasks=1, faults=Counter(), violation=None)
+    monkeypatch.setattr(faults, "_results", lambda options: [quiet_run] * options.runs)
+    monkeypatch.setattr(faults.logging, "disable", lambda: None)
+    assert faults.main(["--faults", "--runs=20", "--json"]) == 0
+    output, notes = capsys.readouterr()
+    assert json.loads(output)["runs"] == 20
+    assert "20 of 20 runs" in notes

@@ -11,6 +11,7 @@ import pytest
 from tests.cli.program import refusal, runrig, started
 from tests.support.server import RUNRIG
 from tests.support.waiting import DEADLINE
+from tests.support.workloads import running
 
 RUN = ("run", "--local")
 
@@ -43,14 +44,14 @@ def test_the_two_streams_stay_apart_and_binary_and_the_exit_code_is_the_tasks():
     assert outcome(result) == (3, bytes(range(256)) * 9999, b"\xff\0")
 
 
-def test_arguments_are_not_read_by_a_shell_or_by_runrig_and_need_not_be_utf8():
-    words = [b"$HOME; *", b"", b"--", b"--help", b"--after_any", b"\xff\n"]
+def test_arguments_are_not_read_by_a_shell_or_by_runrig():
+    words = [b"$HOME; *", b"", b"--", b"--help", b"--after_any", "é\n".encode()]
     result = runrig(*RUN, "--", "printf", "%s|", *words, text=False)
     assert result.stdout == b"|".join(words) + b"|"
 
 
 def test_the_task_has_the_whole_environment():
-    options = ("--cpus=0.5", "--env", "GIVEN=a=b", "--env", "odd.name")
+    options = ("--cpus=0.5", "--env", "GIVEN=a=b", "--env", "PATH")
     result = runrig(*RUN, *options, "--", "env", "-0", env={"odd.name": "\udcff\n"}, text=False)
     variables = dict(entry.split(b"=", 1) for entry in result.stdout.split(b"\0")[:-1])
     assert variables[b"odd.name"] == b"\xff\n"
@@ -77,7 +78,7 @@ def test_a_signal_gives_128_plus_its_number(number):
 
 
 def test_the_time_limit_gives_124():
-    assert "--time" in refusal(*RUN, "--time=200ms", "--", "sleep", "999", exit_code=124)
+    assert "time limit" in refusal(*RUN, "--time=200ms", "--", "sleep", "999", exit_code=124)
 
 
 @pytest.mark.parametrize(("program", "exit_code"), [("no-such-program", 127), ("/etc/passwd", 126)])
@@ -109,6 +110,14 @@ def test_a_closed_stdout_ends_the_task(script):
         assert (run.wait(DEADLINE), run.stderr.read()) == (141, "")
 
 
+def test_killing_run_leaves_nothing_behind():
+    with started(*RUN, "--", "sh", "-c", "echo $$; exec sleep 999") as run:
+        pid = int(run.stdout.readline())
+        run.kill()
+        assert run.stderr.read() == ""  # It ends when the servers do.
+    assert not running(pid)
+
+
 def test_it_runs_with_no_stdout_at_all():
     command = ["sh", "-c", '"$@" >&-', "sh", *RUNRIG, *RUN, "--", "sh", "-c", "echo lost; exit 4"]
     assert subprocess.run(command, timeout=DEADLINE).returncode == 4
@@ -117,17 +126,12 @@ def test_it_runs_with_no_stdout_at_all():
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("--local --cpus 99999 -- true", "--cpus 99999 does not fit: this machine has"),
-        ("--local --mem 999T -- true", "M of memory for tasks"),
-        ("--local --mem 512 -- true", "with its unit"),
-        ("--local --cpus nan -- true", "write a number"),
+        ("--local --cpus 99999 -- true", "the largest agent"),
         ("--local --cpu 1 -- true", "did you mean --cpus?"),
-        ("--local --cwd /nonexistent -- true", "change --cwd"),
         ("--local --env NOT_SET -- true", "a variable that is set"),
-        ("--local --role=.. -- true", "role '..'"),
-        ("--local --after_any 1 -- true", "--after-any is not supported"),
+        ("--local --master=a:1 -- true", "not both"),
+        ("--local -- echo \udcff", "is not UTF-8"),
         ("--local ls --color", "put the command after --"),
-        ("-- true", "needs a job queue"),
     ],
 )
 def test_our_own_errors_give_125(arguments, expected):

@@ -40,7 +40,7 @@ def test_an_agent_starts_with_the_flags_of_an_unprivileged_mesos_agent(cluster, 
         fetcher_cache_dir=tmp_path / "fetch",
         registration_backoff_factor="10ms",
     )
-    for flag in ("runtime_dir", "fetcher_cache_dir"):
+    for flag in ("launcher_dir", "http_command_executor"):
         assert f"--{flag} has no effect" in agent.log.read_text()
 
 

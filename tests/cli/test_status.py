@@ -2,14 +2,15 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
 
 import pytest
 
-from runrig.cli.amounts import amount_text
-from runrig.cli.tables import table
+from runrig._cli.amounts import amount_text
+from runrig._cli.tables import table
 from tests.cli.operating import Shell
 from tests.support.builders import reserved, scalar
 from tests.support.server import RUNRIG
@@ -37,6 +38,8 @@ def test_status_shows_agents_and_frameworks(cluster, shell):
             *(r"red\x1b[31m\nline", "dev", "connected", "1", "cpus=1.5,mem=512M"),
             *("cpus=2.5,mem=512M,disk=1G,ports=10", framework.id),
         ],
+        [],
+        ["No", "jobs."],
     ]
     document = shell.json("status")
     assert document["agents"][0]["total"] == {"cpus": 4, "mem": 1024, "disk": 1024, "ports": 10}
@@ -49,9 +52,17 @@ def test_status_shows_an_agent_that_has_not_returned_to_a_new_master(cluster, sh
     assert [agent["state"] for agent in shell.json("status")["agents"]] == ["awaited"]
 
 
+def test_status_shows_a_drains_deadline_and_that_the_agent_is_away_too(cluster, shell):
+    cluster.framework(checkpoint=True).start()
+    shell.ok("drain", "agent1.localhost", "--deadline=2h30m20s")
+    assert re.search(r" draining, 2h(30|29)m left  ", shell.ok("status"))
+    cluster.agent.kill()
+    eventually(lambda: " left, disconnected " in shell.ok("status"))
+
+
 def test_status_and_top_of_an_empty_cluster(cluster):
     cluster.start_master()
-    assert Shell(cluster).ok("status") == "No agents.\n\nNo frameworks.\n"
+    assert Shell(cluster).ok("status") == "No agents.\n\nNo jobs.\n"
     assert Shell(cluster).ok("top").startswith("Agents: 0  Total: nothing\n")
 
 

@@ -6,6 +6,7 @@ from tests.cli.operating import Shell
 from tests.client.stand_in import Answer, StandIn, forwarding
 from tests.support.builders import labels, reserved, scalar, scalars, volume
 from tests.support.resources import amount, volumes
+from tests.support.secure import ALICE, secret_file, start_secure_master
 from tests.support.waiting import eventually
 
 
@@ -171,3 +172,15 @@ def test_bad_requests_are_refused_with_their_cause(cluster, shell):
     for words, cause in cases.items():
         assert cause in shell.fails("volume", *words), words
     assert held(cluster) == ({"db": 100}, 100)
+
+
+def test_under_authentication_a_volume_names_its_maker(cluster, tmp_path):
+    start_secure_master(cluster)
+    cluster.start_agent()
+    secret_file(credential := tmp_path / "credential", " ".join(ALICE))
+    for words in (("create", "db", "100M"), ("grow", "db", "200M")):
+        Shell(cluster).ok("volume", *words, RUNRIG_CREDENTIAL=str(credential))
+    (made,) = [resource for resource in cluster.total() if volumes([resource])]
+    assert (
+        made["disk"]["persistence"]["principal"] == made["reservations"][0]["principal"] == "alice"
+    )

@@ -20,8 +20,8 @@ def redirect(location):
 @pytest.mark.parametrize(
     ("master", "cause"),
     [
-        ("zk://localhost:2181/mesos", "zk:// addresses are not supported"),
-        ("https://localhost:5050", "https:// addresses are not supported"),
+        ("zk:///mesos", "write zk://"),
+        ("ftp://localhost:5050", "ftp:// addresses are not supported"),
         ("user:secret@localhost:5050", "cannot hold a password"),
         *[(text, "write HOST:PORT") for text in ("h:port", "h:70000", ":5050", "a b", "a..b", "[")],
     ],
@@ -89,6 +89,17 @@ def test_errors_carry_the_status_and_the_servers_words(answer, error, status, me
         assert caught.value.status == status
         assert message in caught.value.message
         assert len(server.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "cause"), [(9, "in the middle of an answer"), ("two", "does not speak HTTP")]
+)
+def test_a_broken_answer_leaves_the_outcome_unknown(length, cause):
+    answer = Answer(200, b"{}", {"Content-Length": length})
+    with StandIn(lambda call: answer) as server, Operator(server.address) as operator:
+        with pytest.raises(Unreachable, match=cause) as caught:
+            operator.update_weights({"a": 2})
+        assert caught.value.outcome_unknown
 
 
 def test_calls_share_one_connection_and_replace_it_unnoticed(cluster, proxy):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -140,18 +141,20 @@ def test_the_preemptible_framework_checkpoints_releases_another_task_and_resumes
         assert (spared, len(attempts("job-1"))) == ("TASK_RUNNING", 1)
 
 
-def test_the_demo_shows_both_frameworks_on_the_agent_and_cleans_up(tmp_path):
+def test_in_the_demo_a_sweep_gives_way_and_resumes_from_its_checkpoint(tmp_path):
     with started("demo.py", TMPDIR=str(tmp_path)) as process:
         code, lines = outcome(process)
-    assert code == 0
-    assert any("vision #" in line and "speech #" in line for line in lines), lines
-    assert lines[-1].startswith("12 of 12 tasks finished")
+    text = "\n".join(lines)
+    assert code == 0, text
+    assert "(train): succeeded (2 succeeded)" in text
+    assert "(sweep): succeeded (4 succeeded)" in text
+    assert re.search(r"saved at step ([1-9]\d*)\n.*\nstarting at step \1\n", text), text
     assert list(tmp_path.iterdir()) == []
 
 
 def test_an_interrupted_demo_leaves_nothing_behind(tmp_path):
     with started("demo.py", TMPDIR=str(tmp_path)) as process:
-        next(line for line in process.stdout if "CPUs allocated" in line)
+        next(line for line in process.stdout if "Now speech has work" in line)
         descendants = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGTERM)
         assert outcome(process)[0] == 130

@@ -53,15 +53,13 @@ def test_an_offer_trimmed_to_a_quota_leaves_no_useless_remnant_for_long(cluster)
     assert cluster.framework(roles=["limited"]).offer().amount("cpus") == 1
     worker = cluster.framework(roles=["worker"])
 
-    def usable():
-        return [
-            offer
-            for offer in worker.held()
-            if offer.amount("cpus") >= 1 and offer.amount("mem") >= 512
-            if 31000 in port_set(offer.resources)
-        ]
+    def is_usable(offer):
+        is_large = offer.amount("cpus") >= 1 and offer.amount("mem") >= 512
+        return is_large and 31000 in port_set(offer.resources)
 
-    offers = worker.stream.until(usable, timeout=hold + 2)
+    if not is_usable(remnant := worker.offer()):  # If it were held, it would be taken back too.
+        worker.decline(remnant, refuse=FOREVER)
+    offers = worker.stream.until(lambda: list(filter(is_usable, worker.held())), timeout=hold + 2)
     assert offers, f"only remnants: {worker.held()}"
     worker.run("true", offer=offers[0], cpus=1, mem=512, extra=[ports(31000, 31000)])
 

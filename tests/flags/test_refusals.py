@@ -26,11 +26,13 @@ MASTER = ("master", "--port=0", "--registry=in_memory")
         ("--registry=replicated_log", "--work_dir is required"),
         ("--allocator=mine", "--allocator: a value other than 'hierarchical'"),
         ('--modules={"libraries": [{"modules": [{"name": "m"}]}]}', "module 'm' is not supported"),
-        ("--authenticate_http", "--authenticate_http_readwrite: a value other than 'false'"),
-        ("--authenticate_http_frameworks=true", "not supported in this release"),
-        ("--credentials=", "--credentials: not supported"),
-        ("--acls={}", "--acls: not supported"),
-        ("--firewall_rules={}", "--firewall_rules: not supported"),
+        ("--authenticate_http", "--authenticate_http_readwrite needs --credentials=FILE"),
+        ("--authenticate_http_frameworks=true", "needs --credentials=FILE"),
+        ("--credentials=/nonexistent", "cannot read /nonexistent"),
+        ("--http_authenticators=jwt", "write basic"),
+        ("--tls_cert=/etc/passwd", "need a PEM certificate"),
+        ('--acls={"run_task": []}', "did you mean run_tasks?"),
+        ('--firewall_rules={"paths": []}', "unknown field `paths`"),
     ],
 )
 def test_master(argument, expected):
@@ -43,8 +45,8 @@ def test_master(argument, expected):
         ("--resources=cpus:2,mem:512", "put ';' between resources"),
         ("--attributes=rack", "write as in 'rack:r1;level:3'"),
         ("--isolation=posix/cpu,network/port_mapping", "'network/port_mapping' is not supported"),
-        ("--containerizers=docker,mesos", "'docker' is not supported"),
-        ("--executor_secret_key=/key", "--jwt_secret_key: not supported"),
+        ("--containerizers=rkt,mesos", "'rkt' is not supported"),
+        ("--executor_secret_key=/key", "--jwt_secret_key: cannot read /key"),
         ("--csi_plugin_config_dir=/", "not supported"),
     ],
 )
@@ -60,7 +62,8 @@ def test_an_agent_needs_a_work_dir(cluster):
 
 
 def test_a_refusal_does_not_repeat_a_password():
-    assert "hunter2" not in refusal(*MASTER, "--zk=zk://me:hunter2@/mesos")
+    for argument in ("--zk=zk://me:hunter2@/mesos", "--credentials=me hunter2"):
+        assert "hunter2" not in refusal(*MASTER, argument)
 
 
 def test_a_file_that_is_not_utf8(tmp_path):

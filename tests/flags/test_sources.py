@@ -135,9 +135,9 @@ def test_an_agent_takes_resources_and_attributes_from_a_file_each(serve, etc, cl
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        ({"mesos/zk": "zk:///mesos"}, "etc/mesos/zk): not supported"),
+        ({"mesos/zk": "zk:///mesos"}, "etc/mesos/zk) 'zk:///mesos': write zk://"),
         ({"mesos-master/clustr": "a"}, "mesos-master/clustr); did you mean --cluster?"),
-        ({"mesos-master/?authenticate_agents": ""}, "--authenticate_agents (from "),
+        ({"mesos-master/?cluster": ""}, "--cluster (from "),
         ({"default/mesos": "CLUSTER='open"}, "default/mesos failed as a shell script"),
         ({"default/mesos": "LIBPROCESS_SSL_ENABLED=1"}, "asks for TLS"),
         ({"default/mesos": "MESOS_ACLS=/etc/acls"}, "--acls (from MESOS_ACLS)"),

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig.agent.config import AgentConfig
-from runrig.flags import units
-from runrig.flags.fields import flags_of
-from runrig.master.config import MasterConfig
+from runrig import _units as units
+from runrig._agent.config import AgentConfig
+from runrig._flags.fields import flags_of
+from runrig._master.config import MasterConfig
 
 
 @pytest.mark.parametrize(

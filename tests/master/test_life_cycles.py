@@ -2,16 +2,17 @@
 
 import pytest
 
-from runrig.master.api import metrics, reads
-from runrig.master.core import turns
-from tests.master.world import World
+from runrig._master.api import metrics
+from runrig._master.core import turns
+from tests.master.world import World, plain
 from tests.support.builders import ident, launch, scalars
 
 NOT_PARTITION_AWARE = {"capabilities": [{"type": "MULTI_ROLE"}]}
 
 
 def listed(world, group):
-    return {task.task_id.value: task.state for task in reads.task_lists(world.cluster)[group]}
+    tasks = world.sight.all_task_lists()[group]
+    return {task.task_id.value: task.state for task in tasks}
 
 
 def metric(world, name):
@@ -149,3 +150,31 @@ def test_only_an_operation_whose_agent_is_named_and_awaited_is_recovering(world)
     )
     told = [e.update_operation_status for e in framework.events if e.update_operation_status]
     assert [update.status.state for update in told] == ["OPERATION_RECOVERING", "OPERATION_UNKNOWN"]
+
+
+def test_repeats_are_held_back_only_from_a_framework_that_is_working_up_to_them(world):
+    (agent,), framework = world.agents, world.framework("a")
+    acknowledge, framework._acknowledge = framework._acknowledge, lambda *_: None
+    skipped, answered, later = framework.launch(3, cpus=0.5)
+    status = plain(framework.statuses[answered])
+    acknowledge("ACKNOWLEDGE", status, "task_id", status["uuid"])
+
+    def repeated():
+        framework.statuses.clear()
+        for name in (skipped, later):
+            agent._repeat((framework.id, name))
+        world.settle()
+        return list(framework.statuses)
+
+    assert repeated() == [skipped]
+    world.advance(3)
+    assert repeated() == [skipped, later]
+
+
+def test_an_agent_on_record_returns_although_the_disk_is_full(world):
+    (agent,) = world.agents
+    world.restart()
+    world.disk_failure = "the disk is full"
+    agent.connect()
+    world.agent()
+    assert list(world.cluster.agents) == [agent.id]

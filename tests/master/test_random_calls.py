@@ -4,10 +4,10 @@ import contextlib
 import random
 from collections import Counter
 
-from runrig.allocation import audit
-from runrig.allocation.ledger import unshared
-from runrig.errors import Refusal
-from runrig.resources import Resources, from_wire, to_wire
+from runrig._allocation import audit
+from runrig._allocation.ledger import unshared
+from runrig._errors import Refusal
+from runrig._resources import Resources, from_wire, to_wire
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.master.world import World, plain, want
 from tests.support.builders import ident, launch, quota, reserved, scalar, tagged, volume
@@ -303,7 +303,7 @@ class Play:
         """Looks at every agent, as the allocator must not have to."""
         contest = self.world.cluster.allocator.contest
         for agent in self.world.ledger.agents.values():
-            if agent.open and agent.available and not self.world.cluster.agents_at_start:
+            if agent.open and agent.available and not self.world.cluster.awaits_agents:
                 contest.open(agent)
                 assert contest.first_eager() is None
 

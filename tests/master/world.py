@@ -7,14 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runrig.link import messages
-from runrig.master.config import MasterConfig
-from runrig.master.core import agents, frameworks, operator_calls, scheduler_calls, turns
-from runrig.master.core.cluster import Cluster
-from runrig.master.core.outbox import Batch, Outbox
-from runrig.resources import from_wire, to_wire
-from runrig.resources.conversions import RESIZES, conversion_of
-from runrig.resources.text import parse_attributes, parse_resources
+from runrig._acls import ANYONE
+from runrig._link import messages
+from runrig._master.config import MasterConfig
+from runrig._master.core import agents, frameworks, operator_calls, scheduler_calls, turns
+from runrig._master.core.cluster import Cluster
+from runrig._master.core.outbox import Batch, Outbox
+from runrig._master.sight import ClusterSight
+from runrig._resources import from_wire, to_wire
+from runrig._resources.conversions import RESIZES, conversion_of
+from runrig._resources.text import parse_attributes, parse_resources
 from runrig.wire import codec, master, mesos, scheduler
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.support.builders import ident, launch, quota, scalars, tagged
@@ -35,7 +37,7 @@ class World:
 
     def __init__(self, **flags):
         self.config = MasterConfig(work_dir=Path("unused"), **flags)
-        self.disk, self.disk_failure = {}, None
+        self.disk, self.disk_failure, self.fatal = {}, None, None
         self.agents, self.frameworks = [], []
         self.serials = itertools.count(1)
         self.on_offers = lambda offers: None
@@ -46,6 +48,10 @@ class World:
     @property
     def ledger(self):
         return self.cluster.allocator.ledger
+
+    @property
+    def sight(self):
+        return ClusterSight(self.cluster, ANYONE)
 
     def restart(self):
         now = self.cluster.now if self.cluster else 1_000_000.0
@@ -117,6 +123,7 @@ class World:
 
     def _deliver(self):
         outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
+        self.fatal = self.fatal or outbox.fatal
         for link, orders in outbox.orders.items():
             if link in self.links:
                 self.links[link].inbox.extend(orders)
@@ -131,9 +138,10 @@ class World:
             if stream in self.streams and self.streams[stream].stream == stream:
                 self.streams[stream].disconnect()
         for commit in outbox.commits:
-            if not self.disk_failure:
+            failure = self.disk_failure if commit.writes else None
+            if not failure:
                 self.disk = {k: v for k, v in (self.disk | commit.writes).items() if v is not None}
-            commit.done(self.disk_failure)
+            commit.done(failure)
         return outbox != Outbox()
 
 
@@ -217,6 +225,9 @@ class ModelAgent:
                 self.send(messages.Pong())
             case messages.Launch():
                 self._launch(order)
+            case messages.LaunchGroup(framework, executor, tasks, is_new):
+                new = (executor.executor_id.value,) if is_new else ()
+                self._launch(messages.Launch(framework, tasks, new))
             case messages.Kill(framework_id=framework_id, task_id=task_id):
                 if (framework_id, task_id) in self.running() and not self.ignores_kills:
                     self.finish((framework_id, task_id), "TASK_KILLED")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import http.client
 import socket
 import threading
@@ -10,9 +11,10 @@ import types
 import pytest
 import uvloop
 
-from runrig.server.http import HttpServer
-from runrig.server.messages import Response
-from runrig.server.routes import Router
+from runrig._server.guard import Access
+from runrig._server.http import HttpServer
+from runrig._server.messages import Response
+from runrig._server.routes import Router
 from tests.support.transport import HOST
 from tests.support.transport import Response as Answer
 from tests.support.waiting import DEADLINE
@@ -63,8 +65,8 @@ class Site:
     def __init__(self, loop, cleanup):
         self._loop, self._cleanup = loop, cleanup
         self.server = HttpServer()
-        self.server.handler = router = Router("master")
-        self.add = router.add
+        self.server.handler = router = Router("master", self.server.guard)
+        self.add = functools.partial(router.add, access=Access.WRITE)
         self.add("/echo", lambda request: Response(200, request.body))
         self.port = self.wait_for(self.server.listen(HOST, 0))
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from runrig.server.documents import Rows, v0_reply, v1_reply
-from runrig.server.messages import Sliced
+from runrig._server.documents import Rows, v0_reply, v1_reply
+from runrig._server.messages import Sliced
 from runrig.wire import codec, master, mesos
 from runrig.wire.codec import JSON, PROTOBUF
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from runrig.server.calls import answer_type, read_call
-from runrig.server.messages import Response
-from runrig.server.routes import POST
+from runrig._server.calls import answer_type, read_call
+from runrig._server.messages import Response
+from runrig._server.routes import POST
 from runrig.wire import codec, mesos
 from tests.support.transport import JSON, PROTOBUF
 

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from runrig.server import streams
-from runrig.server.messages import Streaming
-from runrig.server.streams import chunk
+from runrig._server import streams
+from runrig._server.messages import Streaming
+from runrig._server.streams import chunk
 from tests.support.waiting import DEADLINE
 
 MEBIBYTE = 2**20

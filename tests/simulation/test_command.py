@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy
 import pytest
 
-from runrig.cli import simulate
-from runrig.cli.role.file import read_role_file
-from runrig.simulation.chart import mean_use
-from runrig.simulation.report import History, Run
-from runrig.simulation.traces import Job
+from runrig._cli import simulate
+from runrig._cli.role.file import read_role_file
+from runrig._simulation.chart import mean_use
+from runrig._simulation.report import History, Run
+from runrig._simulation.traces import Job
 from tests.cli.program import refusal, runrig
 from tests.simulation.traces import swf, swf_line
 
@@ -134,7 +134,7 @@ def test_the_chart_shows_mean_use_with_preempted_runs():
     ("arguments", "cause"),
     [
         ([], "simulate TRACE --agents N"),
-        (["--faults", "--seed", "1"], "--faults is not supported"),
+        (["--faults", "--runs", "0"], "--runs"),
         (CLUSTER, "name one trace file"),
         (["a.swf", "--agents=2"], "--resources=NAME:AMOUNT;... is required"),
         (["b.swf", *CLUSTER], "b.swf: cannot be read (No such file"),

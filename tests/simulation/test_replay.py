@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runrig.allocation.roles import Quota
-from runrig.preemption.config import PreemptionConfig
-from runrig.resources.text import parse_resources
-from runrig.simulation.replay import replay
-from runrig.simulation.report import report
-from runrig.simulation.scenario import Scenario
-from runrig.simulation.traces import Job, Skip, Trace
+from runrig._allocation.roles import Quota
+from runrig._preemption.config import PreemptionConfig
+from runrig._resources.text import parse_resources
+from runrig._simulation.replay import replay
+from runrig._simulation.report import report
+from runrig._simulation.scenario import Scenario
+from runrig._simulation.traces import Job, Skip, Trace
 
 ON = PreemptionConfig(preemption="on")
 

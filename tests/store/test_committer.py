@@ -4,7 +4,8 @@ import asyncio
 import functools
 import queue
 
-from runrig.store import Committer, StoreError
+from runrig._store import Committer, StoreError
+from runrig._store.interface import Deposed
 from tests.support.waiting import DEADLINE
 
 
@@ -93,3 +94,17 @@ async def test_a_callback_that_raises_spares_the_others():
     await scene.committer.close()
     assert scene.answers == [("bystander", None)]
     assert [type(fault["exception"]) for fault in faults] == [ZeroDivisionError]
+
+
+@on_event_loop
+async def test_nobody_is_told_an_outcome_that_is_unknown():
+    scene = Scene()
+    scene.submit("unknown", a=b"1")
+    await scene.store.next_commit()
+    scene.submit("behind it")
+    scene.store.outcomes.put(Deposed("the session has expired"))
+    await scene.committer.close()
+    scene.submit("later")
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    assert scene.answers == []

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from runrig.store import SqliteStore, StoreError
+from runrig._store import SqliteStore, StoreError
 
 
 @pytest.fixture
@@ -27,17 +27,15 @@ def read(path):
 
 
 def assert_refused_and_untouched(path, cause):
-    before = path.read_bytes()
+    def contents():
+        files = (path, path.with_name(f"{path.name}-wal"))
+        return [file.read_bytes() for file in files if file.exists()]
+
+    before = contents()
     with pytest.raises(StoreError, match=cause) as refusal:
         read(path)
     assert str(path) in str(refusal.value)
-    assert path.read_bytes() == before
-
-
-def test_records_are_written_replaced_and_deleted(path):
-    write(path, {"a": b"1", "b": b"2", "café": b""})
-    write(path, {"a": b"\0\xff", "b": None, "never there": None})
-    assert read(path) == {"a": b"\0\xff", "café": b""}
+    assert contents() == before
 
 
 def test_a_new_store_has_its_format_version_and_is_private(tmp_path):
@@ -49,16 +47,51 @@ def test_a_new_store_has_its_format_version_and_is_private(tmp_path):
         assert database.execute("PRAGMA user_version").fetchone() == (7,)
 
 
-def test_a_commit_outlives_a_crash_and_the_lock_does_not(path):
+def write_and_crash(path, format_version=1):
     script = f"""
 import os, pathlib
-from runrig.store import SqliteStore
-store = SqliteStore(pathlib.Path({str(path)!r}), 1)
+from runrig._store import SqliteStore
+store = SqliteStore(pathlib.Path({str(path)!r}), {format_version})
 store.commit({{"key": b"value"}})
 os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+
+
+def test_a_commit_outlives_a_crash_and_the_lock_does_not(path):
+    write_and_crash(path)
     assert read(path) == {"key": b"value"}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"), [("", b""), ("", b"garbage" * 99), ("-wal", bytes(9999))]
+)
+def test_damage_beside_a_crashs_log_is_refused(path, suffix, content):
+    write_and_crash(path)
+    path.with_name(path.name + suffix).write_bytes(content)
+    assert_refused_and_untouched(path, "is damaged")
+
+
+def test_a_newer_format_in_a_crashs_log_is_refused(path):
+    write_and_crash(path, format_version=2)
+    assert_refused_and_untouched(path, "format 2, from a newer release")
+
+
+def test_a_damaged_page_is_found_before_anything_reads_it(path):
+    write(path, {f"key{n}": bytes(1000) for n in range(100)})
+    with path.open("r+b") as file:
+        file.seek(10 * 4096)
+        file.write(bytes(4096))
+    with pytest.raises(StoreError, match=r"damaged|malformed"):
+        SqliteStore(path, 1)
+
+
+def test_a_snapshot_sees_no_later_commit(path):
+    with closing(SqliteStore(path, 1)) as store:
+        store.commit({"key": b"old"})
+        with closing(SqliteStore(path, 1, snapshot=True)) as snapshot:
+            store.commit({"key": b"new", "later": b""})
+            assert snapshot.load() == {"key": b"old"}
 
 
 def test_a_failed_commit_writes_nothing(path):

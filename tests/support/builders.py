@@ -75,6 +75,19 @@ def launch(*tasks):
     return tagged("LAUNCH", task_infos=list(tasks))
 
 
+def default_executor(framework, name="pod"):
+    return {
+        "type": "DEFAULT",
+        "executor_id": ident(name),
+        "framework_id": ident(framework.id),
+        "resources": scalars(cpus=0.5, mem=64, disk=32),
+    }
+
+
+def launch_group(executor, *tasks):
+    return tagged("LAUNCH_GROUP", executor=executor, task_group={"tasks": list(tasks)})
+
+
 def with_id(operation, name):
     """The operation, asking for feedback."""
     return operation | {"id": ident(name)}

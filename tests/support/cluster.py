@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.builders import ident
+from tests.support.cgroups import remove_cgroups
 from tests.support.framework import Framework
 from tests.support.server import Server
 from tests.support.transport import HOST
@@ -116,6 +117,7 @@ class Cluster:
             server.kill()
         self.cleanup.close()
         eventually(lambda: not self._kill_leftovers())
+        eventually(lambda: all(remove_cgroups(agent.work_dir) for agent in self.agents))
 
     def _kill_leftovers(self):
         """Kill what the servers spawned, and say whether there was any.

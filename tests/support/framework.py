@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tests.support.builders import ROLE, SLEEP, ident, launch, serial, tagged, task_info
 from tests.support.resources import amount, volumes
-from tests.support.transport import SCHEDULER, Stream
+from tests.support.transport import SCHEDULER
 from tests.support.waiting import DEADLINE, FOREVER, QUIET, eventually
 
 CAPABILITIES = ("MULTI_ROLE", "RESERVATION_REFINEMENT")
@@ -83,8 +83,7 @@ class Framework:
         if "id" in self.info:
             call["framework_id"] = self.info["id"]
         self._held = {}
-        self.stream = Stream(self.master.port, SCHEDULER, call)
-        self.master.cluster.cleanup.callback(self.stream.close)
+        self.stream = self.master.open_stream(SCHEDULER, call)
         return self.stream.start(self._observe)
 
     def subscribe(self, **body):

@@ -1,6 +1,7 @@
 """A master or agent as a real process."""
 
 import contextlib
+import copy
 import http.client
 import json
 import os
@@ -10,7 +11,7 @@ import sys
 import urllib.parse
 
 from tests.support.builders import tagged
-from tests.support.transport import HOST, OPERATOR, Response, Stream, send
+from tests.support.transport import HOST, OPERATOR, Response, Stream, basic, send
 from tests.support.waiting import eventually
 
 RUNRIG = (sys.executable, "-m", "runrig")
@@ -22,7 +23,11 @@ def _flag(name, value):
 
 
 class Server:
-    """A master or agent process. Its port and work directory survive restarts."""
+    """A master or agent process. Its port and work directory survive restarts.
+
+    Three of `flags` are not flags: `environment` for the process, and the `auth` (a principal and
+    its secret) and `tls` (a context) with which it is spoken to.
+    """
 
     id = None  # an agent's id, once it has registered
 
@@ -33,6 +38,8 @@ class Server:
         self.work_dir.mkdir()
         self.log = cluster.root / f"{name}.log"
         self.flags = {"ip": HOST, "port": self.port, "work_dir": self.work_dir} | flags
+        self.auth, self.tls = self.flags.pop("auth", None), self.flags.pop("tls", None)
+        self.environment = self.flags.pop("environment", {})
         self.hostname = self.flags["hostname"]
         self.process = None
 
@@ -41,7 +48,9 @@ class Server:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*RUNRIG, self.command, *(_flag(*item) for item in self.flags.items())],
-                env=os.environ | {"CONFORMANCE_CLUSTER": f"{self.cluster.root}/"},
+                env=os.environ
+                | self.environment
+                | {"CONFORMANCE_CLUSTER": f"{self.cluster.root}/"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -56,7 +65,8 @@ class Server:
     def _answers(self):
         assert self.process.poll() is None, f"{self.name} exited while starting"
         try:
-            return self.call("GET_HEALTH").status == 200
+            # An agent may accept no credentials at all, and then it is ready once it says so.
+            return self.call("GET_HEALTH").status in ((200,) if self.auth else (200, 401))
         except (OSError, http.client.HTTPException):
             return False
 
@@ -76,8 +86,18 @@ class Server:
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
 
+    def as_user(self, auth):
+        """The same server, spoken to with other credentials, or with none."""
+        other = copy.copy(self)
+        other.auth = auth
+        return other
+
+    def _signed(self, headers):
+        return {"Authorization": self.auth and basic(self.auth)} | (headers or {})
+
     def request(self, method, path, body=None, headers=None):
-        with contextlib.closing(send(self.port, method, path, body, headers)) as connection:
+        connection = send(self.port, method, path, body, self._signed(headers), self.tls)
+        with contextlib.closing(connection):
             response = connection.getresponse()
             return Response(response.status, response.headers, response.read())
 
@@ -99,6 +119,9 @@ class Server:
         return response.json().get(kind.lower(), {}) if response.body else None
 
     def stream(self, path, body, headers=None, decode=json.loads, on_event=None):
-        stream = Stream(self.port, path, body, headers, decode)
+        return self.open_stream(path, body, headers, decode).start(on_event)
+
+    def open_stream(self, path, body, headers=None, decode=json.loads):
+        stream = Stream(self.port, path, body, self._signed(headers), decode, self.tls)
         self.cluster.cleanup.callback(stream.close)
-        return stream.start(on_event)
+        return stream

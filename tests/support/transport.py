@@ -1,6 +1,8 @@
 """HTTP requests and RecordIO streams, made without any of Runrig's own code."""
 
+import base64
 import contextlib
+import functools
 import http.client
 import json
 import socket
@@ -26,14 +28,23 @@ class Response:
         return json.loads(self.body)
 
 
-def send(port, method, path, body, headers):
+def basic(auth):
+    return "Basic " + base64.b64encode(":".join(auth).encode()).decode()
+
+
+def send(port, method, path, body, headers, tls=None):
     """Send one request. A header given as None is left out."""
     defaults = {"Accept": JSON}
     if body is not None:
         defaults["Content-Type"] = JSON
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
     headers = {k: v for k, v in (defaults | (headers or {})).items() if v is not None}
-    connection = http.client.HTTPConnection(HOST, port, timeout=DEADLINE)
+    kind = (
+        functools.partial(http.client.HTTPSConnection, context=tls)
+        if tls
+        else http.client.HTTPConnection
+    )
+    connection = kind(HOST, port, timeout=DEADLINE)
     try:
         connection.request(method, path, body, headers)
     except OSError:
@@ -45,8 +56,8 @@ def send(port, method, path, body, headers):
 class Stream:
     """A RecordIO response read in a thread. `events` holds all that has arrived."""
 
-    def __init__(self, port, path, body, headers=None, decode=json.loads):
-        self._connection = send(port, "POST", path, body, headers)
+    def __init__(self, port, path, body, headers=None, decode=json.loads, tls=None):
+        self._connection = send(port, "POST", path, body, headers, tls)
         self._socket = self._connection.sock
         self._response = self._connection.getresponse()
         self.status, self.headers = self._response.status, self._response.headers

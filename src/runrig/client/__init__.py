@@ -4,14 +4,16 @@ Messages are the structs of `runrig.wire`. Every client is a context manager, an
 from any thread while one thread reads its `events()`.
 """
 
+from runrig._discovery.errors import ClientError, Refused, Unreachable
+from runrig._login import Credential
 from runrig.client._builders import command_task, scalars, totals
-from runrig.client._errors import ClientError, Refused, Unreachable
 from runrig.client._executor import Executor
 from runrig.client._operator import Operator
 from runrig.client._scheduler import Scheduler
 
 __all__ = [
     "ClientError",
+    "Credential",
     "Executor",
     "Operator",
     "Refused",

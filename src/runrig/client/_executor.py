@@ -3,31 +3,22 @@
 import contextlib
 import logging
 import os
-import re
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from typing import Self
 
-from runrig.client._address import parse_address
-from runrig.client._errors import ClientError, Refused, Unreachable
+from runrig import _login as login
+from runrig._discovery.errors import ClientError, Refused, Unreachable
+from runrig._discovery.masters import Masters
+from runrig._units import parse_duration
 from runrig.client._subscription import MAX_BACKOFF_SECONDS, OnDisconnect, Subscription
 from runrig.client._transport import Transport
 from runrig.wire import mesos
 from runrig.wire.executor import Call, CallType, Event
 
 _RECOVERY_SECONDS = 15 * 60.0
-_SECONDS_IN = {
-    "ns": 1e-9,
-    "us": 1e-6,
-    "ms": 1e-3,
-    "secs": 1,
-    "mins": 60,
-    "hrs": 3600,
-    "days": 86400,
-    "weeks": 604800,
-}
 _log = logging.getLogger("runrig.client")
 
 
@@ -41,7 +32,9 @@ class Executor:
         timeout: float = 30.0,
         heartbeat_timeout: float | None = None,
     ) -> None:
-        agent = parse_address(_variable("MESOS_AGENT_ENDPOINT"), 5051)
+        agent = Masters(
+            _variable("MESOS_AGENT_ENDPOINT"), lambda _host, _port: login.for_executor()
+        )
         self._executor_id = mesos.ExecutorID(_variable("MESOS_EXECUTOR_ID"))
         self._framework_id = mesos.FrameworkID(_variable("MESOS_FRAMEWORK_ID"))
         checkpoints = os.environ.get("MESOS_CHECKPOINT") == "1"
@@ -179,6 +172,7 @@ def _variable(name: str) -> str:
 def _seconds(name: str, default: float) -> float:
     if (text := os.environ.get(name)) is None:
         return default
-    if not (match := re.fullmatch(rf"(\d+(?:\.\d+)?)({'|'.join(_SECONDS_IN)})", text)):
-        raise ClientError(f"{name} is {text!r}, not a duration such as 15mins")
-    return float(match[1]) * _SECONDS_IN[match[2]]
+    try:
+        return parse_duration(text)
+    except ValueError:
+        raise ClientError(f"{name} is {text!r}, not a duration such as 15mins") from None

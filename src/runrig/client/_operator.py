@@ -1,13 +1,15 @@
 """The master's operator API."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from runrig.client._address import master_address
+from runrig import _login as login
+from runrig._discovery.errors import Unreachable
+from runrig._discovery.masters import Masters
 from runrig.client._builders import nanoseconds
-from runrig.client._errors import Unreachable
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import Transport
 from runrig.wire import maintenance, mesos
@@ -25,13 +27,17 @@ class Operator:
         self,
         master: str | None = None,
         *,
+        credential: login.Credential | None = None,
         protobuf: bool = False,
         timeout: float = 30.0,
         reconnect_timeout: float | None = None,
         heartbeat_timeout: float | None = None,
     ) -> None:
         self._transport = Transport(
-            master_address(master), "/api/v1", protobuf=protobuf, timeout=timeout
+            Masters(master, functools.partial(login.find, credential=credential)),
+            "/api/v1",
+            protobuf=protobuf,
+            timeout=timeout,
         )
         self._subscription = Subscription(
             self._transport,

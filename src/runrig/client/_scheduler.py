@@ -1,6 +1,7 @@
 """A framework's side of the scheduler API."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -8,11 +9,12 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from runrig.client._address import master_address
+from runrig import _login as login
+from runrig._discovery.errors import Refused, Unreachable
+from runrig._discovery.masters import Masters
 from runrig.client._ask import Ask
 from runrig.client._builders import nanoseconds
 from runrig.client._demand import Demand
-from runrig.client._errors import Refused, Unreachable
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import Transport
 from runrig.wire import mesos
@@ -45,6 +47,7 @@ class Scheduler:
         suppressed_roles: Iterable[str] = (),
         offer_constraints: OfferConstraints | None = None,
         acknowledge: bool = True,
+        credential: login.Credential | None = None,
         protobuf: bool = False,
         timeout: float = 30.0,
         reconnect_timeout: float | None = None,
@@ -60,7 +63,10 @@ class Scheduler:
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = Transport(
-            master_address(master), "/api/v1/scheduler", protobuf=protobuf, timeout=timeout
+            Masters(master, functools.partial(login.find, credential=credential)),
+            "/api/v1/scheduler",
+            protobuf=protobuf,
+            timeout=timeout,
         )
         self._subscription = Subscription(
             self._transport,
@@ -233,6 +239,14 @@ class Scheduler:
         if call := _acknowledgement(status):
             with contextlib.suppress(Unreachable):
                 self._send(call)
+
+    def acknowledge_all(self, statuses: Iterable[mesos.TaskStatus]) -> None:
+        """As `acknowledge`, in one call. Mesos would read only the first."""
+        calls = filter(None, map(_acknowledgement, statuses))
+        if receipts := [call.acknowledge for call in calls if call.acknowledge]:
+            body = replace(receipts[0], others=tuple(receipts[1:]))
+            with contextlib.suppress(Unreachable):
+                self._send(Call(type="ACKNOWLEDGE", acknowledge=body))
 
     def reconcile(self, tasks: Iterable[mesos.TaskInfo | mesos.TaskStatus] = ()) -> None:
         """Ask for an update about each of these tasks, or about all that the master knows."""

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from runrig.client._errors import Refused, Unreachable
+from runrig._discovery.errors import Refused, Unreachable
 from runrig.client._transport import Transport
 from runrig.wire import recordio
 from runrig.wire._schema import WireMessage
@@ -30,7 +30,7 @@ class Stream:
     def __init__(self, transport: Transport, call: WireMessage) -> None:
         self._transport = transport
         self.connection, self._response = transport.open(call)
-        stream_id = self._response.getheader("Mesos-Stream-Id")
+        stream_id = self._response.headers.get("mesos-stream-id")
         self.headers = {"Mesos-Stream-Id": stream_id} if stream_id else {}
         self._reader = recordio.Reader()
         self._records: deque[bytes] = deque()

@@ -1,14 +1,14 @@
 """Calls to one endpoint: kept-alive connections, redirects, and statuses as exceptions."""
 
 import contextlib
-import http.client
 import threading
 from collections.abc import Mapping
 from typing import TypeVar
 
-from runrig.client._address import Address, parse_address
-from runrig.client._connection import Connection
-from runrig.client._errors import Refused, Unreachable
+from runrig._discovery.address import Address, parse_address
+from runrig._discovery.errors import ClientError, Refused, Unreachable
+from runrig._discovery.masters import ELECTION_SECONDS, Masters
+from runrig.client._connection import Connection, Response
 from runrig.wire import codec
 from runrig.wire._schema import WireMessage
 
@@ -22,15 +22,17 @@ _Message = TypeVar("_Message", bound=WireMessage)
 class Transport:
     """Each call in progress has a connection to itself, so threads do not wait for each other."""
 
-    def __init__(self, address: Address, path: str, *, protobuf: bool, timeout: float) -> None:
+    def __init__(self, masters: Masters, path: str, *, protobuf: bool, timeout: float) -> None:
         self.closed = threading.Event()
-        self._given = self._leader = address
+        self._masters = masters
+        self._leader: Address | None = None  # The last that answered.
         self._path = path
         self._timeout = timeout
         self._media_type = codec.PROTOBUF if protobuf else codec.JSON
         self._headers = {"Content-Type": self._media_type, "Accept": self._media_type}
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
+        self._watching = False
 
     def call(
         self, call: WireMessage, *, idempotent: bool, headers: Mapping[str, str] | None = None
@@ -50,23 +52,26 @@ class Transport:
 
     def open(
         self, call: WireMessage, headers: Mapping[str, str] | None = None
-    ) -> tuple[Connection, http.client.HTTPResponse]:
+    ) -> tuple[Connection, Response]:
         """A successful answer with its body unread. The caller must `release` the connection."""
         body, headers = codec.encode(call, self._media_type), {**self._headers, **(headers or {})}
-        if (leader := self._leader) != self._given:
+        if (leader := self._leader) and leader != self._masters.only:
             try:
                 return self._post_following_redirects(leader, body, headers)
             except Unreachable as error:
-                self._leader = self._given
+                self._leader = None
                 if error.outcome_unknown:
                     raise
-        return self._post_following_redirects(self._given, body, headers)
+        return self._masters.reach(
+            lambda address: self._post_following_redirects(address, body, headers),
+            min(self._timeout, ELECTION_SECONDS),
+        )
 
     def decode(self, message: type[_Message], data: bytes) -> _Message:
         try:
             return codec.decode(message, data, self._media_type)
         except codec.WireError as error:
-            problem = f"{self._leader} does not speak the v1 API: {error}"
+            problem = f"{self._leader or self._masters} does not speak the v1 API: {error}"
             raise Unreachable(problem, outcome_unknown=True) from None
 
     def release(self, connection: Connection) -> None:
@@ -84,16 +89,24 @@ class Transport:
 
     def close(self) -> None:
         self.closed.set()
+        self._masters.close()
         self.close_idle()
         for connection in list(self._busy):
             connection.close()
+
+    def _leave_all_but(self, leader: Address | ClientError) -> None:
+        if isinstance(leader, Address):
+            self._leader = leader
+            for connection in list(self._busy):
+                if connection.address != leader:
+                    connection.close()
 
     def _call_once(self, call: WireMessage, headers: Mapping[str, str] | None) -> bytes:
         return self._finish(*self.open(call, headers))
 
     def _post_following_redirects(
         self, address: Address, body: bytes, headers: Mapping[str, str]
-    ) -> tuple[Connection, http.client.HTTPResponse]:
+    ) -> tuple[Connection, Response]:
         for _ in range(MAX_REDIRECTS + 1):
             connection = self._acquire(address)
             try:
@@ -107,11 +120,13 @@ class Transport:
             text = self._finish(connection, response).decode(errors="replace").strip()
             if response.status != 307:
                 raise _failure(response, text[:_MAX_MESSAGE_CHARACTERS])
+            if not self._masters.only:  # The leader keeps one name, for `_leave_all_but`.
+                raise Unreachable(f"{address} does not lead", status=307)
             address = _redirected(address, response)
-        problem = f"{self._given} has no leader: gave up after {MAX_REDIRECTS} redirects"
+        problem = f"{self._masters} has no leader: gave up after {MAX_REDIRECTS} redirects"
         raise Unreachable(problem, status=307)
 
-    def _finish(self, connection: Connection, response: http.client.HTTPResponse) -> bytes:
+    def _finish(self, connection: Connection, response: Response) -> bytes:
         try:
             return connection.read_all(response)
         finally:
@@ -119,11 +134,14 @@ class Transport:
 
     def _acquire(self, address: Address) -> Connection:
         self._check_open()
+        if not self._watching:
+            self._watching = True
+            self._masters.watch(self._leave_all_but)
         while connection := self._pop_idle():
             if connection.address == address and not connection.has_ended():
                 break
             connection.close()
-        connection = connection or Connection(address, self._timeout)
+        connection = connection or Connection(self._masters, address, self._timeout)
         self._busy.add(connection)
         if self.closed.is_set():  # `close` may have looked at `_busy` just too early.
             self.release(connection)
@@ -140,16 +158,17 @@ class Transport:
         return None
 
 
-def _redirected(origin: Address, response: http.client.HTTPResponse) -> Address:
-    location = response.getheader("Location", "")
+def _redirected(origin: Address, response: Response) -> Address:
+    location = response.headers.get("location", "")
     try:
         return parse_address(location, 80)
     except ValueError as error:
         raise Unreachable(f"cannot follow {origin}'s redirect: {error}", status=307) from None
 
 
-def _failure(response: http.client.HTTPResponse, text: str) -> Refused | Unreachable:
+def _failure(response: Response, text: str) -> Refused | Unreachable:
     message = text or f"{response.status} {response.reason}"
     if response.status >= 500 and response.status != 501:
-        return Unreachable(message, status=response.status, outcome_unknown=True)
+        untouched = response.headers.get("retry-after")  # From a master that does not lead.
+        return Unreachable(message, status=response.status, outcome_unknown=not untouched)
     return Refused(message, status=response.status)

@@ -52,6 +52,9 @@ class AttributeConstraint(WireMessage, frozen=True):
         text_not_matches: Annotated[
             AttributeConstraint.Predicate.TextNotMatches | None, 6, OneOf("predicate")
         ] = None
+        has_value: Annotated[
+            AttributeConstraint.Predicate.TextEquals | None, 1000, OneOf("predicate")
+        ] = None
 
     selector: Annotated[AttributeConstraint.Selector, 1]
     predicate: Annotated[AttributeConstraint.Predicate, 2]

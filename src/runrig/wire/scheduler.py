@@ -178,6 +178,7 @@ class Call(WireMessage, frozen=True):
         agent_id: Annotated[mesos.AgentID, 1]
         task_id: Annotated[mesos.TaskID, 2]
         uuid: Annotated[bytes, 3]
+        others: Annotated[tuple[Call.Acknowledge, ...], 1000] = ()
 
     class AcknowledgeOperationStatus(WireMessage, frozen=True):
         uuid: Annotated[bytes, 3]

@@ -126,6 +126,7 @@ class CommandInfo(WireMessage, frozen=True):
     value: Annotated[str | None, 3] = None
     arguments: Annotated[tuple[str, ...], 7] = ()
     user: Annotated[str | None, 5] = None
+    working_directory: Annotated[str | None, 1000] = None
 
 
 class Environment(WireMessage, frozen=True):
@@ -134,6 +135,7 @@ class Environment(WireMessage, frozen=True):
         type: Annotated[VariableType | None, 3, Default("VALUE")] = None
         value: Annotated[str | None, 2] = None
         secret: Annotated[Secret | None, 4] = None
+        sandbox_directory: Annotated[bool | None, 1000] = None
 
     variables: Annotated[tuple[Environment.Variable, ...], 1] = ()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from runrig.wire._schema import Default, Enum, Int32, UInt32, WireMessage
+from runrig.wire._schema import Default, Enum, Int32, UInt32, UInt64, WireMessage
 from runrig.wire.mesos._common import (
     AgentID,
     DurationInfo,
@@ -178,6 +178,8 @@ class TaskInfo(WireMessage, frozen=True):
     priority: Annotated[Int32 | None, 1000] = None
     notice_signal: Annotated[UInt32 | None, 1001] = None
     gang_id: Annotated[str | None, 1002] = None
+    report_peak_memory: Annotated[bool | None, 1003] = None
+    quiet_start: Annotated[bool | None, 1004] = None
 
 
 class TaskGroupInfo(WireMessage, frozen=True):
@@ -241,6 +243,7 @@ class TaskStatus(WireMessage, frozen=True):
     container_status: Annotated[ContainerStatus | None, 13] = None
     unreachable_time: Annotated[TimeInfo | None, 14] = None
     limitation: Annotated[TaskResourceLimitation | None, 16] = None
+    peak_memory_bytes: Annotated[UInt64 | None, 1000] = None
 
 
 class Port(WireMessage, frozen=True):

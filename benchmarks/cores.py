@@ -1,0 +1,151 @@
+"""The master's core alone, on a virtual clock, at a size that no sockets here would allow.
+
+It is filled, and then tasks end and are replaced. Only the time inside the core is counted.
+"""
+
+import argparse
+import gc
+import json
+import logging
+import random
+import resource
+import subprocess
+import sys
+import time
+
+from runrig._link import messages
+from runrig._master.config import MasterConfig
+from runrig._master.core import agents, frameworks, scheduler_calls, turns
+from runrig._master.core.cluster import Cluster
+from runrig._master.core.outbox import Outbox
+from runrig._resources import from_wire, to_wire
+from runrig._resources.text import parse_resources
+from runrig.wire import mesos
+from runrig.wire.scheduler import Call
+
+AGENTS, FRAMEWORKS, TASKS_PER_AGENT = 50_000, 5_000, 20
+REPLACED, REPLACED_AT_ONCE = 20_000, 50
+AGENT = to_wire(parse_resources(f"cpus:{TASKS_PER_AGENT};mem:131072").resources("*"))
+TASK = to_wire(parse_resources("cpus:1;mem:128").resources("*"))
+COMMAND = mesos.CommandInfo(value="work")
+NO_FILTER = mesos.Filters(0)
+
+
+class Drive:
+    """Agents obey at once. Every framework takes all that it is offered."""
+
+    def __init__(self) -> None:
+        config = MasterConfig(registry="in_memory", agent_ping_timeout=1e6)
+        self.cluster = Cluster(config, mesos.MasterInfo("M", 0, 5050), 1e6)
+        self.cpu_s, self.events, self.serial = 0.0, 0, 0
+        self.running = []
+        self.timed(turns.recover, {})
+
+    def timed(self, function, *arguments) -> None:
+        start = time.process_time()
+        function(self.cluster, *arguments)
+        self.cpu_s += time.process_time() - start
+        self.events += function is not turns.take_turn
+
+    def phase(self, work) -> float:
+        """Microseconds of CPU for each event."""
+        self.cpu_s, self.events = 0.0, 0
+        work()
+        self.settle()
+        return round(1e6 * self.cpu_s / self.events, 1)
+
+    def settle(self) -> None:
+        while True:
+            self.timed(turns.take_turn)
+            outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
+            if outbox == Outbox() and turns.next_deadline(self.cluster) > self.cluster.now:
+                return
+            for commit in outbox.commits:
+                self.timed(lambda _, done=commit.done: done(None))
+            for link, orders in outbox.orders.items():
+                for order in orders:
+                    for task in order.tasks if isinstance(order, messages.Launch) else ():
+                        self.running.append(placed := (link, order.framework.id.value, task))
+                        self.report(*placed, "TASK_RUNNING")
+            for stream, events in outbox.events.items():
+                for event in events:
+                    self.react(self.cluster.streams[stream], event)
+
+    def react(self, framework, event) -> None:
+        if event.update:
+            status = event.update.status
+            receipt = Call.Acknowledge(status.agent_id, status.task_id, status.uuid)
+            call = Call(type="ACKNOWLEDGE", acknowledge=receipt)
+            self.timed(scheduler_calls.perform, framework, call)
+        for offer in event.offers.offers if event.offers else ():
+            count = from_wire(offer.resources).scalars.get("cpus", 0) // 1000
+            launch = mesos.Offer.Operation.Launch(tuple(self.task(offer) for _ in range(count)))
+            operation = mesos.Offer.Operation("LAUNCH", launch=launch)
+            call = Call(type="ACCEPT", accept=Call.Accept((offer.id,), (operation,), NO_FILTER))
+            self.timed(scheduler_calls.perform, framework, call)
+
+    def task(self, offer) -> mesos.TaskInfo:
+        self.serial += 1
+        name = f"task-{self.serial}"
+        return mesos.TaskInfo(name, mesos.TaskID(name), offer.agent_id, TASK, command=COMMAND)
+
+    def report(self, link, framework_id, task, state) -> None:
+        self.serial += 1
+        uuid = self.serial.to_bytes(16)
+        status = mesos.TaskStatus(task.task_id, state, agent_id=task.agent_id, uuid=uuid)
+        self.timed(agents.receive, link, [messages.StatusUpdate(framework_id, status, state)])
+
+    def register(self, count: int) -> None:
+        for link in range(count):
+            info = mesos.AgentInfo(f"host{link}", 5051, AGENT)
+            self.timed(agents.receive, link, [messages.Register(info, "127.0.0.1", AGENT)])
+
+    def subscribe(self, count: int) -> None:
+        """Each in a role of its own, and offered only what has a CPU."""
+        least = mesos.OfferFilters.ResourceQuantities({"cpus": mesos.Value.Scalar(1)})
+        filters = mesos.OfferFilters(mesos.OfferFilters.MinAllocatableResources((least,)))
+        for name in map("role{}".format, range(count)):
+            info = mesos.FrameworkInfo("user", name, role=name, offer_filters={name: filters})
+            self.timed(frameworks.subscribe, name, Call.Subscribe(info))
+
+    def replace(self) -> None:
+        chance, running = random.Random(0), self.running
+        for _ in range(REPLACED // REPLACED_AT_ONCE):
+            for _ in range(REPLACED_AT_ONCE):
+                index = chance.randrange(len(running))
+                running[index], running[-1] = running[-1], running[index]
+                self.report(*running.pop(), "TASK_FINISHED")
+            self.cluster.now += 0.01
+            self.settle()
+
+
+def measure(scale: float) -> dict:
+    gc.disable()  # The server collects only young objects, whatever its size.
+    logging.disable()
+    drive, agent_count = Drive(), round(AGENTS * scale)
+    figures = {
+        "register_us_per_event": drive.phase(lambda: drive.register(agent_count)),
+        "fill_us_per_event": drive.phase(lambda: drive.subscribe(round(FRAMEWORKS * scale))),
+        "replace_us_per_event": drive.phase(drive.replace),
+    }
+    cluster = drive.cluster
+    tasks = sum(len(agent.tasks) for agent in cluster.agents.values())
+    if not tasks == cluster.task_states["TASK_RUNNING"] == agent_count * TASKS_PER_AGENT:
+        sys.exit(f"the core holds {tasks} tasks")
+    sizes = {"agents": len(cluster.agents), "frameworks": len(cluster.frameworks), "tasks": tasks}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    return sizes | figures | {"peak_rss_mib": peak}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cores", description=__doc__)
+    parser.add_argument("--scale", type=float, help="one size; by default a tenth and the whole")
+    if scale := parser.parse_args().scale:
+        print(json.dumps(measure(scale)))
+        return
+    for scale in ("0.1", "1"):
+        subprocess.run([sys.executable, "-m", "benchmarks.cores", "--scale", scale], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The job queue beside Slurm, HyperQueue and Dask: python -m benchmarks.peers PEER..."""

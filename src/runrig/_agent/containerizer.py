@@ -1,0 +1,220 @@
+"""Takes each container from its sandbox through the isolators and the supervisor, and back."""
+
+import asyncio
+import contextlib
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from runrig._agent.config import AgentConfig
+from runrig._agent.core import events
+from runrig._agent.core.effects import StartProcess
+from runrig._agent.core.saved import parent_of
+from runrig._agent.isolators.interface import Launch, LaunchError, Limitation
+from runrig._agent.isolators.pipeline import Pipeline
+from runrig._agent.launches import Launches, order_for
+from runrig._agent.leftovers import end_leftovers
+from runrig._agent.processes import Processes
+from runrig._agent.sandboxes import Sandboxes
+from runrig._agent.supervisor_link import Message
+from runrig._agent.users import UserError, account_for
+from runrig._agent.volumes import VolumeError, VolumeStorage
+
+_End = events.ProcessEnded | events.ProcessNotStarted
+_Stage = enum.Enum("_Stage", "WAITING PREPARING ORDERED RUNNING ENDING DESTROYING")
+_EXPIRED = Limitation(
+    "REASON_AGENT_DISCONNECTED", "Ended because its agent was down for its whole --recovery_timeout"
+)
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class _Container:
+    start: StartProcess
+    launch: Launch
+    parent: "_Container | None"
+    stage: _Stage = _Stage.WAITING  # For its parent.
+    children: dict[str, "_Container"] = dataclasses.field(default_factory=dict)
+    end: _End | None = None
+
+
+class Containerizer:
+    """Every start is answered in the end, and a container's end after those of its children."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        work_dir: Path,
+        sandboxes: Sandboxes,
+        storage: VolumeStorage,
+        pipeline: Pipeline,
+    ) -> None:
+        self.processes = Processes(config, work_dir, self._on_report)
+        self.pipeline = pipeline
+        self.on_event: Callable[[events.Event], None] = lambda event: None
+        self._switch_user = config.switch_user
+        self._sandboxes = sandboxes
+        self._launches = Launches(config, sandboxes, storage)
+        self._containers: dict[str, _Container] = {}
+        self._sweeps: set[asyncio.Task[None]] = set()
+
+    async def recover(self, stored: Mapping[str, StartProcess]) -> list[events.Event]:
+        """What the core is to be told first, a list that grows until `on_event` is set.
+
+        The core knows the `stored` containers, of which parents come first.
+        """
+        reports = {item["id"]: item for item in await self.processes.open(stored.__contains__)}
+        within = {name.partition(".")[0] for name in reports}
+        for name, start in stored.items():
+            if name in reports or (start.kind == "group" and name in within):
+                self._adopt(start)
+        heard: list[events.Event] = []
+        self.on_event = heard.append
+        await self.pipeline.recover(
+            [container.launch for container in self._containers.values()],
+            lambda name, limitation: self.on_event(events.Overstepped(name, limitation)),
+        )
+        for container in list(self._containers.values()):
+            if container.start.kind == "group":
+                self._on_started(container, None)
+        for report in sorted(reports.values(), key=lambda item: item["id"], reverse=True):
+            if not report.get("starting"):
+                self._on_report(report)
+        while any(item.stage is _Stage.DESTROYING for item in self._containers.values()):
+            await asyncio.sleep(0.005)
+        latest = {e.container_id: e for e in heard if isinstance(e, events.ProcessReport)}
+        survey = events.Surveyed(tuple(latest.values()), frozenset(reports.keys() - latest.keys()))
+        heard[:] = [survey, *(event for event in heard if isinstance(event, events.Overstepped))]
+        return heard
+
+    async def close(self) -> None:
+        """Containers that have not ended run on."""
+        await self.processes.close(leave_running=bool(self._containers))
+        await self.pipeline.close()
+
+    def start(self, start: StartProcess) -> None:
+        parent_id = parent_of(start.container_id)
+        parent = self._containers.get(parent_id)
+        try:
+            if parent_id and (parent is None or parent.end):
+                raise LaunchError("Its parent container has ended")
+            account = account_for(start.sandbox.user, self._switch_user)
+            outer = parent.launch if parent else None
+            self._launches.make_sandbox(start, account, outer)
+        except (LaunchError, UserError, VolumeError, OSError) as error:
+            cause = f"Cannot make the sandbox: {error}" if isinstance(error, OSError) else error
+            self.on_event(events.ProcessNotStarted(start.container_id, str(cause)))
+            return
+        container = self._enter(start, self._launches.describe(start, account, outer), parent)
+        if parent is None or parent.stage is _Stage.RUNNING:
+            self._prepare(container)
+
+    def kill(self, container_id: str, force: bool) -> None:
+        container = self._containers.get(container_id)
+        if container and container.stage in (_Stage.WAITING, _Stage.PREPARING):
+            cause = "Killed before it had started"
+            end = events.ProcessNotStarted(container_id, cause, "REASON_TASK_KILLED_DURING_LAUNCH")
+            self._end(container, end)
+        elif container and container.start.kind == "group":
+            self._end(container, events.ProcessEnded(container_id, None))
+        else:
+            self.processes.kill(container_id, force)
+
+    def _enter(self, start: StartProcess, launch: Launch, parent: _Container | None) -> _Container:
+        container = self._containers[launch.id] = _Container(start, launch, parent)
+        if parent:
+            parent.children[launch.id] = container
+        return container
+
+    def _adopt(self, start: StartProcess) -> None:
+        parent, account = self._containers.get(parent_of(start.container_id)), None
+        with contextlib.suppress(UserError):  # Removed since. It is not started again anyway.
+            account = account_for(start.sandbox.user, self._switch_user)
+        launch = self._launches.describe(start, account, parent.launch if parent else None)
+        self._enter(start, launch, parent).stage = _Stage.ORDERED
+        self._sandboxes.adopt(launch.sandbox, start.volumes)
+
+    def _prepare(self, container: _Container) -> None:
+        def prepared(error: LaunchError | None) -> None:
+            name = container.launch.id
+            if container.end:
+                return
+            if error:
+                self._end(container, events.ProcessNotStarted(name, str(error), error.reason))
+            elif container.start.kind == "group":
+                self._on_started(container, None)
+            else:
+                container.stage = _Stage.ORDERED
+                self.processes.start(order_for(container.start, container.launch))
+
+        container.stage = _Stage.PREPARING
+        self.pipeline.prepare(container.launch, prepared)
+
+    def _on_report(self, report: Message) -> None:
+        container = self._containers.get(name := report["id"])
+        if container is None:  # An orphan.
+            is_over = "wait_status" in report
+            self.on_event(_end_in(report) if is_over else events.ProcessStarted(name, None))
+        elif "wait_status" not in report:
+            self._on_started(container, report["pid"])
+        elif report.get("adopted"):
+            container.stage = _Stage.DESTROYING
+            self._sweeps.add(sweep := asyncio.create_task(self._sweep(container, _end_in(report))))
+            sweep.add_done_callback(self._sweeps.discard)
+        else:
+            self._end(container, _end_in(report))
+
+    def _on_started(self, container: _Container, pid: int | None) -> None:
+        if container.stage is _Stage.RUNNING:  # A new supervisor says so again.
+            return
+        container.stage = _Stage.RUNNING
+        self.on_event(events.ProcessStarted(container.launch.id, pid, container.launch.networks))
+        for child in list(container.children.values()):
+            if child.stage is _Stage.WAITING:
+                self._prepare(child)
+
+    async def _sweep(self, container: _Container, end: _End) -> None:
+        """What an adopted container leaves does not fall to the supervisor."""
+        if container.start.kind != "inside":  # That bears its parent's marks.
+            await asyncio.to_thread(end_leftovers, [container.launch.sandbox])
+        self._end(container, end)
+
+    def _end(self, container: _Container, end: _End) -> None:
+        if container.end:
+            return
+        container.end, container.stage = end, _Stage.ENDING
+        for name, child in list(container.children.items()):
+            if child.stage is _Stage.WAITING and isinstance(end, events.ProcessNotStarted):
+                self._end(child, dataclasses.replace(end, container_id=name))
+            else:
+                self.kill(name, force=True)
+        self._destroy_if_alone(container)
+
+    def _destroy_if_alone(self, container: _Container) -> None:
+        if container.stage is _Stage.ENDING and not container.children:
+            container.stage = _Stage.DESTROYING
+            self.pipeline.destroy(container.launch.id, lambda cause: self._leave(container, cause))
+
+    def _leave(self, container: _Container, limitation: Limitation | None) -> None:
+        launch, parent, end = container.launch, container.parent, container.end
+        assert end
+        if isinstance(end, events.ProcessEnded):
+            peak = launch.peak_memory_bytes or end.peak_memory
+            end = events.ProcessEnded(
+                launch.id, end.wait_status, limitation or end.limitation, peak
+            )
+        del self._containers[launch.id]
+        if parent:
+            del parent.children[launch.id]
+        self.on_event(end)
+        if parent:
+            self._destroy_if_alone(parent)
+
+
+def _end_in(report: Message) -> _End:
+    if failure := report.get("failure"):
+        return events.ProcessNotStarted(report["id"], failure)
+    limitation = _EXPIRED if report.get("expired") else None
+    return events.ProcessEnded(
+        report["id"], report["wait_status"], limitation, report.get("peak_memory")
+    )

@@ -1,0 +1,134 @@
+"""What can happen to an agent, besides a message from the master."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runrig._agent.core.saved import Request
+from runrig._agent.isolators.interface import Limitation
+from runrig._link import messages
+from runrig.wire import executor, mesos
+
+Then = Callable[[str | None], None]  # Takes the cause of a failure.
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class LinkOpened:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class LinkClosed:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessStarted:
+    container_id: str
+    pid: int | None  # A group has no process.
+    networks: tuple[mesos.NetworkInfo, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessNotStarted:
+    container_id: str
+    cause: str
+    reason: mesos.TaskStatusReason = "REASON_CONTAINER_LAUNCH_FAILED"
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessEnded:
+    """So has all that it started. The status may be lost if the supervisor was killed."""
+
+    container_id: str
+    wait_status: int | None
+    limitation: Limitation | None = None
+    peak_memory: int | None = None  # In bytes.
+
+
+ProcessReport = ProcessStarted | ProcessNotStarted | ProcessEnded
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed:
+    """The first event: the latest report on each container that has not been forgotten."""
+
+    reports: tuple[ProcessReport, ...] = ()
+    starting: frozenset[str] = frozenset()  # Those whose first report is still to come.
+
+
+@dataclass(frozen=True, slots=True)
+class Overstepped:
+    container_id: str
+    limitation: Limitation
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerRequested:
+    """Its parent runs, and no container of its id does."""
+
+    container_id: str
+    request: Request
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSignalled:
+    container_id: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerRemoved:
+    container_id: str
+
+
+ContainerCall = ContainerRequested | ContainerSignalled | ContainerRemoved
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutorCalled:
+    """A call that `Agent.admit` has let through."""
+
+    container_id: str
+    call: executor.Call
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutorDisconnected:
+    container_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """Answers an effect that has a `then`."""
+
+    then: Then
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """End the tasks. An agent that stops for good gives up its id."""
+
+    for_good: bool = False
+    leave_checkpointed: bool = False
+
+
+Event = (
+    messages.ToAgent
+    | Tick
+    | LinkOpened
+    | LinkClosed
+    | Surveyed
+    | ProcessReport
+    | Overstepped
+    | ContainerCall
+    | ExecutorCalled
+    | ExecutorDisconnected
+    | Done
+    | Stop
+)

@@ -1,0 +1,37 @@
+"""What the agent and the fetcher's worker tell each other, as JSON."""
+
+from dataclasses import dataclass
+
+
+class FetchError(Exception):
+    """The text is for the task's owner."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """Fetch one URI."""
+
+    uri: str
+    name: str  # Of the file, relative to the sandbox.
+    executable: bool
+    extract: bool
+    sandbox: str
+    container_id: str
+    account: tuple[int, int, list[int]] | None
+    stall_seconds: float
+    cluster_certificates: str  # In PEM. They are trusted beside the system's.
+    frameworks_home: str | None
+    hadoop: str
+    download_limit: int
+    disk: int  # The task's, in bytes; 0 if it has none.
+    unpacked: int  # By the task's earlier URIs.
+    cache_file: int | None  # A descriptor.
+    cache_limit: int
+    cached_mode: int | None  # Set if `cache_file` is to be read; otherwise it is to be filled.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    failure: str | None = None
+    unpacked: int = 0
+    cached_mode: int | None = None  # Set if the cache file was filled.

@@ -1,0 +1,161 @@
+"""Choosing an agent's isolators, and saying what it can enforce."""
+
+import logging
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from runrig import _logs as logs
+from runrig._agent.isolators.cgroups import root
+from runrig._agent.isolators.cgroups.cgroup import Cgroup
+from runrig._agent.isolators.cgroups.isolator import Cgroups
+from runrig._agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
+from runrig._agent.isolators.config import IsolationConfig
+from runrig._agent.isolators.device_record import DeviceRecord
+from runrig._agent.isolators.features import CONTROLLERS, WITHOUT_EFFECT, Features, lack
+from runrig._agent.isolators.gpus.discovery import offered_gpus
+from runrig._agent.isolators.gpus.isolator import Gpus
+from runrig._agent.isolators.images.isolator import Images
+from runrig._agent.isolators.interface import Isolator, Launch
+from runrig._agent.isolators.network.isolator import Networks
+from runrig._agent.isolators.pipeline import Pipeline
+from runrig._agent.isolators.runtime.admission import Admission
+from runrig._agent.isolators.runtime.docker import DockerParameters
+from runrig._agent.isolators.runtime.docker_volumes import DockerVolumes
+from runrig._agent.isolators.runtime.namespaces import Namespaces
+from runrig._agent.isolators.runtime.privileges import Privileges
+from runrig._agent.isolators.runtime.runc import Runc
+from runrig._agent.isolators.runtime.volumes import Volumes
+from runrig._agent.isolators.workspaces import Workspaces
+from runrig._container_validation import check_container
+from runrig._errors import Refusal, StartupError
+from runrig._resources import Resources
+
+_DEFAULT_CONTROLLERS = ("cpu", "memory", "pids")
+_REMEDY = "run it as root, or under `systemd-run --user --scope --property=Delegate=yes`"
+_log = logging.getLogger(__name__)
+
+
+def build_pipeline(
+    config: IsolationConfig,
+    work_dir: Path,
+    resources: Resources,
+    sandbox_isolators: Sequence[Isolator],
+) -> Pipeline:
+    """`sandbox_isolators` fill and watch the sandbox. Raises `StartupError`."""
+    _check_flags(config)
+    has_provider = "docker" in (config.image_providers or ())
+    features = Features(config.isolation, {"docker/runtime"} if has_provider else set())
+    gpus = offered_gpus(config, resources.scalars.get("gpus", 0) // 1000)
+    workspaces = Workspaces(work_dir / "workspaces")
+    named = {controller for name, controller in CONTROLLERS.items() if name in features.named}
+    enforced = set(_DEFAULT_CONTROLLERS) if features.is_default else named
+    hides_gpus = features.allows("gpu/nvidia") and any(gpu.path for gpu in gpus)
+    own = _own_cgroup(config, enforced | ({"devices"} if hides_gpus else set()), named)
+    hides_gpus = hides_gpus and own is not None and "devices" in own.paths
+    privileges = Privileges(config, features)
+    cgroups = _cgroups(config, own, enforced, work_dir) if own else None
+    _announce(own, enforced, len(gpus), hides_gpus)
+
+    def runc_cgroup(launch: Launch, name: str) -> str:
+        return (cgroups.place_of(launch) if cgroups else _bare_cgroup(config)).path_for_runc(name)
+
+    return Pipeline(
+        [
+            workspaces,
+            Admission(config),
+            *sandbox_isolators,
+            Images(config, features, workspaces, work_dir),
+            DockerParameters(),
+            Volumes(config, features),
+            DockerVolumes(features, workspaces, work_dir, config.docker_volume_chown),
+            Namespaces(config, features, workspaces),
+            Networks(config, features, workspaces),
+            *([Gpus(gpus, workspaces, hides_gpus)] if gpus else []),
+            privileges,
+            DeviceRecord(workspaces),
+            Runc(features, workspaces, runc_cgroup),
+            *([cgroups] if cgroups else []),  # Last, so that it is the first to destroy.
+        ]
+    )
+
+
+def _check_flags(config: IsolationConfig) -> None:
+    if idle := WITHOUT_EFFECT & (config.isolation or set()):
+        logs.notices.warning("--isolation names what has no effect: %s", ", ".join(sorted(idle)))
+    if "appc" in (config.image_providers or ()):
+        logs.notices.warning("--image_providers names what has no effect: appc")
+    if config.network_cni_config_dir and not config.network_cni_config_dir.is_dir():
+        raise StartupError(f"--network_cni_config_dir={config.network_cni_config_dir} is missing")
+    if config.default_container_info:
+        try:
+            check_container(config.default_container_info, "--default_container_info")
+        except Refusal as refusal:
+            raise StartupError(str(refusal)) from None
+
+
+def _own_cgroup(
+    config: IsolationConfig, wanted: Collection[str], named: Collection[str]
+) -> Cgroup | None:
+    if config.launcher == "posix" and named:
+        raise StartupError("--isolation names cgroups, which --launcher=posix rules out")
+    if config.launcher == "posix" or not (wanted or config.launcher):
+        return None
+    own = root.own_cgroup(config.cgroups_hierarchy, config.cgroups_parent, wanted)
+    if config.cgroups_parent and own is None:
+        raise StartupError(
+            f"--cgroups_parent={config.cgroups_parent} is no cgroup under "
+            f"{config.cgroups_hierarchy} that this agent may use"
+        )
+    if own and not config.cgroups_parent and own.paths.get(UNIFIED, "").endswith(".service"):
+        logs.notices.warning(
+            "Under cgroups v2, systemd cannot restart this unit while it has tasks; "
+            "give them a unit of their own with --cgroups_parent"
+        )
+    has_all = "cgroups/all" in (config.isolation or ())  # Which means all that there are.
+    missing = [] if has_all else [name for name in named if not (own and name in own.paths)]
+    if missing or (own is None and (named or config.launcher)):
+        what = f"the {min(missing)} controller" if missing else "cgroups"
+        raise StartupError(
+            f"--isolation or --launcher asks for {what}, which this agent may not use under "
+            f"{config.cgroups_hierarchy}; {_REMEDY}"
+        )
+    return own
+
+
+def _cgroups(
+    config: IsolationConfig, own: Cgroup, enforced: Collection[str], work_dir: Path
+) -> Cgroups:
+    memory = own.paths.get("memory")
+    counts_swap = UNIFIED in own.paths or os.path.exists(f"{memory}/memory.memsw.limit_in_bytes")
+    if config.cgroups_limit_swap and not (memory and counts_swap):
+        raise StartupError("--cgroups_limit_swap needs a memory cgroup that counts swap")
+    try:
+        root.sweep(own)
+        holder = own.child(root.root_name(config.cgroups_root, work_dir))
+        return Cgroups(config, holder, enforced, work_dir / "meta/cgroups.json")
+    except OSError as error:
+        raise StartupError(f"cannot make a cgroup ({error}); add --launcher=posix") from None
+
+
+def _bare_cgroup(config: IsolationConfig) -> Cgroup:
+    """The agent's own, for runc to use if the agent makes none."""
+    own = own_cgroups(config.cgroups_hierarchy)
+    return root.cgroup_at(own if set(own) == {UNIFIED} else {})
+
+
+def _announce(own: Cgroup | None, enforced: Collection[str], gpus: int, hides_gpus: bool) -> None:
+    working = sorted(name for name in enforced if own and name in own.paths)
+    version = (
+        "no cgroups" if own is None else "cgroups v2" if UNIFIED in own.paths else "cgroups v1"
+    )
+    problem = lack("docker/runtime")
+    parts = [
+        f"{version}, limiting {', '.join(working) or 'nothing'}",
+        f"no images, as {problem}" if problem else "images" + " without root" * bool(os.geteuid()),
+    ]
+    if gpus:
+        parts.append(f"{gpus} GPUs, kept apart by {'cgroup' if hides_gpus else 'variable alone'}")
+    if missing := set(enforced) - set(working):
+        parts.append(f"to limit {', '.join(sorted(missing))}, {_REMEDY}")
+    _log.info("Isolation: %s", "; ".join(parts))

@@ -1,0 +1,1 @@
+"""Limits, statistics and a sure kill, through either version of cgroups."""

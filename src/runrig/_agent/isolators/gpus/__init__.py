@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: finding them, and giving each task its own."""

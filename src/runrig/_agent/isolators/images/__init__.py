@@ -1,0 +1,1 @@
+"""Docker and OCI images: pulled by skopeo, and kept as layers for overlayfs."""

@@ -1,0 +1,1 @@
+"""Containers with networks of their own."""

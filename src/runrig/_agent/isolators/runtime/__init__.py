@@ -1,0 +1,1 @@
+"""From a ContainerInfo to a container that runc runs."""

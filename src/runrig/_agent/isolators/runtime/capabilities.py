@@ -1,0 +1,29 @@
+"""Linux's capabilities, by Mesos's names for them."""
+
+import functools
+import os
+import re
+import typing
+from pathlib import Path
+
+from runrig.wire import mesos
+
+# In the order of their numbers.
+NAMES: tuple[str, ...] = typing.get_args(typing.get_args(mesos.LinuxCapability)[0])[1:]
+_DOCKERS = """
+    AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID
+    SETPCAP SETUID SYS_CHROOT
+"""
+
+
+@functools.cache
+def held() -> frozenset[str]:
+    """Those that the agent can pass on. In a user namespace of its making, that is all."""
+    match = re.search(rb"CapBnd:\s*(\w+)", Path("/proc/self/status").read_bytes())
+    last = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
+    mask = int(match[1], 16) if match and os.geteuid() == 0 else 2 ** (last + 1) - 1
+    return frozenset(name for bit, name in enumerate(NAMES) if mask >> bit & 1)
+
+
+def usual_in_images() -> frozenset[str]:
+    return held() & set(_DOCKERS.split())

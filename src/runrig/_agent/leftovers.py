@@ -1,0 +1,91 @@
+"""Ending the processes that have lost their supervisor."""
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from runrig._agent.supervisor.tree import family, send_signal
+
+_PATIENCE_SECONDS = 5.0
+_log = logging.getLogger(__name__)
+
+
+def sandbox_roots(work_dir: Path) -> list[str]:
+    return [str(root) for root in (work_dir / "slaves", work_dir / "containers") if root.exists()]
+
+
+def end_leftovers(directories: Iterable[str], spared: Collection[int] = ()) -> None:
+    """Kill all that bear the mark of a sandbox in these, with their descendants.
+
+    The `spared` are the first processes of containers, so all of theirs descend from them.
+    """
+    prefixes = tuple(os.fsencode(directory) + b"/" for directory in directories)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    roots = set(_marked(prefixes, spared))
+    while doomed := _frozen(roots):
+        for pid in doomed:
+            send_signal(pid, signal.SIGKILL)
+        if time.monotonic() > deadline:
+            _log.error("Cannot end the processes %s, left by earlier tasks", sorted(doomed))
+            return
+        time.sleep(0.01)
+        roots = {*filter(_is_alive, doomed), *_marked(prefixes, spared)}
+
+
+def _frozen(roots: set[int]) -> set[int]:
+    """Stop the families first, so that none forks out of sight while its elders are killed."""
+    stopped = {os.getpid()}
+    for _ in range(100):
+        if not (found := {pid for root in roots for pid in family(root)} - stopped):
+            break
+        for pid in found:
+            send_signal(pid, signal.SIGSTOP)
+        stopped |= found
+    return stopped - {os.getpid()}
+
+
+def _marked(prefixes: tuple[bytes, ...], spared: Collection[int]) -> list[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    return [pid for pid in pids if _bears_mark(pid, prefixes) and not _descends(pid, spared)]
+
+
+def _bears_mark(pid: int, prefixes: tuple[bytes, ...]) -> bool:
+    """A process that has cleared its environment usually still writes to the sandbox's stderr."""
+    with contextlib.suppress(OSError):
+        environment = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+        sandbox = environment.partition(b"\0MESOS_SANDBOX=")[2].partition(b"\0")[0]
+        if (sandbox + b"/").startswith(prefixes):
+            return True
+        errors = os.readlink(b"/proc/%d/fd/2" % pid)
+        return errors.startswith(prefixes) and errors.endswith(b"/stderr")
+    return False
+
+
+def _descends(pid: int, elders: Collection[int]) -> bool:
+    ancestor, retries = pid, 5
+    while ancestor and ancestor not in elders:
+        if fields := _status_of(ancestor):
+            ancestor = int(fields[1])
+        elif ancestor == pid:
+            return True  # It has gone, so there is nothing to kill.
+        elif retries := retries - 1:  # An ancestor has just gone, so look for the new parent.
+            ancestor = pid
+        else:  # Or /proc hides other users' processes.
+            return False
+    return bool(ancestor)
+
+
+def _is_alive(pid: int) -> bool:
+    return _status_of(pid)[:1] not in ([], [b"Z"])
+
+
+def _status_of(pid: int) -> list[bytes]:
+    """Its state, its parent and so on."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        return []

@@ -1,0 +1,145 @@
+"""Starting an agent, and stopping it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from runrig._agent import detection, systemd
+from runrig._agent.config import AgentConfig
+from runrig._agent.container_api import ContainerApi
+from runrig._agent.container_reads import ContainerReads
+from runrig._agent.containerizer import Containerizer
+from runrig._agent.core import events, records
+from runrig._agent.core.agent import Agent
+from runrig._agent.core.context import Settings
+from runrig._agent.disk.assembly import sandbox_isolators
+from runrig._agent.disk.enforced_volumes import Volumes
+from runrig._agent.isolators.assembly import build_pipeline
+from runrig._agent.isolators.gpus.discovery import detected_gpus
+from runrig._agent.operator_api import OperatorApi
+from runrig._agent.sandboxes import Sandboxes
+from runrig._agent.shell import Shell
+from runrig._agent.supervisor_link import check_platform
+from runrig._errors import StartupError
+from runrig._resources import Kind, from_wire, to_wire
+from runrig._server.guard import Access
+from runrig._server.http import HttpServer
+from runrig._server.prometheus import store_families
+from runrig._server.routes import POST, Router
+from runrig._store import Committer, SqliteStore, Store, StoreError
+from runrig.wire import mesos
+
+STORE = Path("meta/agent.sqlite")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunningAgent:
+    port: int
+    registered: asyncio.Event
+    stopped: asyncio.Future[str]  # With the reason, once it has left or was told to shut down.
+    leave: Callable[[], None]  # End the tasks, and leave the cluster for good.
+
+
+@contextlib.asynccontextmanager
+async def serve_agent(
+    config: AgentConfig, leave_checkpointed: bool = False
+) -> AsyncIterator[RunningAgent]:
+    """On the way out every task is ended, or with `leave_checkpointed` only the others."""
+    check_platform()
+    if leave_checkpointed and config.systemd_enable_support:
+        await systemd.check_kill_mode()
+    work_dir = config.work_dir.resolve()
+    storage = Volumes(work_dir, config.enforce_volume_size)
+    sandboxes = Sandboxes(work_dir, storage)
+    async with contextlib.AsyncExitStack() as stack:
+        http = HttpServer(config.guard)
+        try:
+            store = SqliteStore(work_dir / STORE, records.FORMAT_VERSION)
+            committer = Committer(store)
+            stack.push_async_callback(committer.close)
+            port = await http.listen(config.ip, config.port)
+            stack.callback(http.close)
+            core = _recover(config, work_dir, port, store, storage)
+        except StoreError as error:
+            raise StartupError(f"{error}; check --work_dir") from None
+
+        isolators = sandbox_isolators(config, work_dir, sandboxes, storage)
+        pipeline = build_pipeline(config, work_dir, core.operations.total, isolators)
+        containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
+        stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
+        stack.push_async_callback(containerizer.close)
+        stored = {name: container.order() for name, container in core.context.containers.items()}
+        first_events = await containerizer.recover(stored)
+        await asyncio.to_thread(storage.mount_all, core.operations.total, _volumes_in_use(core))
+
+        router = Router("slave(1)", config.guard)
+        shell = Shell(config, core, committer, sandboxes, storage, containerizer, router)
+        shell.open(first_events, join=config.recover == "reconnect")
+        stack.push_async_callback(shell.close, leave_checkpointed)
+        if config.recover == "cleanup":
+            shell.feed(events.Stop())
+
+        operator_api = OperatorApi(
+            core,
+            config.shown_flags() | {"port": str(port)},
+            lambda path: sandboxes.locate(path, core.context.agent_id),
+            ContainerApi(core, shell.feed, sandboxes, containerizer),
+            ContainerReads(core, pipeline),
+        )
+        stack.callback(operator_api.close)
+        operator_api.exporter.sources.append(lambda: store_families(committer))
+        operator_api.add_routes(router)
+        router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
+        http.handler = router
+        _log.info("The agent is listening on %s:%d with %s", config.ip, port, core.operations.total)
+        yield RunningAgent(
+            port, shell.registered, shell.stopped, lambda: shell.feed(events.Stop(for_good=True))
+        )
+
+
+def _volumes_in_use(core: Agent) -> list[Kind]:
+    return [volume for container in core.running.values() for volume in container.volumes]
+
+
+def _recover(
+    config: AgentConfig, work_dir: Path, port: int, store: Store, storage: Volumes
+) -> Agent:
+    try:
+        memory = records.recall(store.load(), config.strict)
+    except ValueError as error:
+        raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
+    for key, cause in memory.checkpointed.unusable.items():
+        _log.warning("Giving up the record %s: %s", key, cause)
+    earlier = from_wire(memory.declared.resources if memory.declared else ())
+    resources = detection.complete(
+        config.resources, config.default_role, work_dir, earlier, detected_gpus(config)
+    )
+    storage.check_disks(resources)
+    info = mesos.AgentInfo(
+        config.effective_hostname,
+        config.advertised_port(port),
+        to_wire(resources),
+        config.attributes,
+        domain=config.domain,
+    )
+    memory, writes = records.reconfigure(memory, info, config.reconfiguration_policy)
+    store.commit(writes)
+    settings = Settings(
+        info=info,
+        ip=config.advertised_ip,
+        endpoint=f"{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{port}",
+        work_dir=str(work_dir),
+        environment=config.executor_environment_variables or {},
+        executor_registration_timeout=config.executor_registration_timeout,
+        executor_shutdown_grace_period=config.executor_shutdown_grace_period,
+        max_completed_executors=config.max_completed_executors_per_framework,
+        executor_reregistration_timeout=config.executor_reregistration_timeout,
+        recovery_timeout=config.recovery_timeout,
+    )
+    return Agent(settings, memory, Random().getrandbits)

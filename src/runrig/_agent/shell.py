@@ -1,0 +1,182 @@
+"""Feeds the core with events and the time, and carries out its effects."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from runrig._agent.alarm import Alarm
+from runrig._agent.config import AgentConfig
+from runrig._agent.containerizer import Containerizer
+from runrig._agent.core import effects, events
+from runrig._agent.core.agent import Agent
+from runrig._agent.dialer import Dialer
+from runrig._agent.executor_api import ExecutorApi
+from runrig._agent.leader import Leader
+from runrig._agent.probes import NetworkProbes
+from runrig._agent.sandboxes import Sandboxes
+from runrig._agent.tunnel import TunnelEnd
+from runrig._agent.users import UserError, account_for
+from runrig._agent.volumes import VolumeError, VolumeStorage
+from runrig._discovery.masters import Masters
+from runrig._link import messages
+from runrig._resources import Kind
+from runrig._server.routes import Router
+from runrig._store import Committer
+
+_log = logging.getLogger(__name__)
+
+
+class Shell:
+    def __init__(
+        self,
+        config: AgentConfig,
+        core: Agent,
+        committer: Committer,
+        sandboxes: Sandboxes,
+        storage: VolumeStorage,
+        containerizer: Containerizer,
+        router: Router,
+    ) -> None:
+        self.registered = asyncio.Event()
+        self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.executor_api = ExecutorApi(core.admit, self.feed)
+        self._switch_user = config.switch_user
+        self._core = core
+        self._committer = committer
+        self._sandboxes = sandboxes
+        self._storage = storage
+        self._storage_thread = ThreadPoolExecutor(1, "volumes")
+        self._containerizer = containerizer
+        self._probes = NetworkProbes(containerizer.pipeline.find, self.feed)
+        masters = Masters(config.master, config.login, config.zk_session_timeout)
+        self._dialer = Dialer(Leader(masters), self)
+        self._tunnel = TunnelEnd(self._dialer.send, router)
+        self._alarm = Alarm(lambda: self.feed(events.Tick()))
+        self._events: deque[events.Event] = deque()
+        self._finished = asyncio.Event()
+        self._closed = False
+        self._loops: list[asyncio.Task[None]] = []
+
+    def open(self, first_events: list[events.Event], join: bool) -> None:
+        self._containerizer.on_event = self.feed
+        for event in first_events:
+            self.feed(event)
+        self._loops.append(asyncio.create_task(self._containerizer.processes.run()))
+        if join:
+            self._loops.append(asyncio.create_task(self._dialer.run()))
+
+    async def close(self, leave_checkpointed: bool) -> None:
+        """End the tasks, and wait for the disk."""
+        self.feed(events.Stop(leave_checkpointed=leave_checkpointed))
+        try:
+            await self._finished.wait()
+        finally:
+            self._closed = True
+            self._alarm.cancel()
+            self._probes.cancel()
+            for loop in self._loops:
+                loop.cancel()
+            await asyncio.wait(self._loops)
+            await asyncio.to_thread(self._storage_thread.shutdown, cancel_futures=True)
+
+    def feed(self, event: events.Event) -> None:
+        """An event that an effect causes waits until the other effects are done."""
+        if self._closed:
+            return
+        self._events.append(event)
+        if len(self._events) > 1:
+            return
+        while self._events:
+            try:
+                for effect in self._core.handle(self._events[0], time.monotonic(), time.time()):
+                    self._perform(effect)
+            except Exception:
+                _log.exception("Failed to handle %s", type(self._events[0]).__name__)
+            self._events.popleft()
+        self._alarm.ring_by(self._core.next_deadline())
+
+    def link_opened(self) -> None:
+        self.feed(events.LinkOpened())
+
+    def link_received(self, message: messages.ToAgent) -> None:
+        if isinstance(message, messages.OpenChannel | messages.ChannelTraffic):
+            self._tunnel.obey(message)
+            return
+        self.feed(message)
+        if type(message) is messages.Registered:
+            self.registered.set()
+
+    def link_closed(self) -> None:
+        self._tunnel.lose_all()
+        self.feed(events.LinkClosed())
+
+    def _perform(self, effect: effects.Effect) -> None:
+        match effect:
+            case messages.StatusUpdate():  # By far the most common.
+                self._dialer.send(effect)
+            case effects.StartProcess():
+                self._containerizer.start(effect)
+            case effects.ForgetProcess(container_id):
+                self._containerizer.processes.send({"id": container_id, "forget": True})
+            case effects.UpdateContainer(container_id, resources, limits):
+                self._containerizer.pipeline.update(container_id, resources, limits)
+            case effects.SignalProcess(container_id, force):
+                self._containerizer.kill(container_id, force)
+            case effects.SignalGroup(container_id, number):
+                self._containerizer.processes.send({"id": container_id, "signal": number})
+            case effects.ProbeNetwork():
+                self._probes.start(effect)
+            case effects.SendToExecutor(container_id, event):
+                self.executor_api.send(container_id, event)
+            case effects.CloseExecutorStream(container_id):
+                self.executor_api.close(container_id)
+            case effects.LinkVolumes(sandbox, volumes, then):
+                self.feed(events.Done(then, _failure_of(lambda: self._link(sandbox, volumes))))
+            case effects.UnlinkVolumes(sandbox, keep):
+                self._sandboxes.unlink(sandbox.directory, keep)
+            case effects.ChangeStorage():
+                self._change_storage_soon(effect)
+            case effects.Commit(writes, then):
+                self._committer.submit(
+                    writes,
+                    lambda error: self.feed(events.Done(then, str(error) if error else None)),
+                )
+            case effects.HangUp():
+                self._dialer.hang_up()
+            case effects.Stopped(reason):
+                self._finished.set()
+                if not self.stopped.done():
+                    self.stopped.set_result(reason)
+            case _:
+                self._dialer.send(effect)
+
+    def _link(self, sandbox: effects.Sandbox, volumes: tuple[Kind, ...]) -> None:
+        account = account_for(sandbox.user, self._switch_user)
+        self._sandboxes.link(sandbox.directory, volumes, account)
+
+    def _change_storage_soon(self, effect: effects.ChangeStorage) -> None:
+        def change() -> None:
+            for volume in effect.erase:
+                self._storage.erase(volume)
+            for volume in effect.create:
+                self._storage.create(volume)
+            if effect.resize:
+                self._storage.resize(*effect.resize)
+
+        def report(job: asyncio.Future[str | None]) -> None:
+            if not job.cancelled():
+                self.feed(events.Done(effect.then, job.result()))
+
+        loop = asyncio.get_running_loop()
+        loop.run_in_executor(self._storage_thread, _failure_of, change).add_done_callback(report)
+
+
+def _failure_of(work: Callable[[], None]) -> str | None:
+    try:
+        work()
+    except (UserError, VolumeError, OSError) as error:
+        return str(error)
+    return None

@@ -1,0 +1,60 @@
+"""System calls that Python 3.11 or its portable builds, such as conda's, lack or make dear."""
+
+import ctypes
+import os
+import resource
+
+NEW_MOUNTS, NEW_IPC, NEW_USERS, NEW_PIDS, NEW_NETWORK = 1 << 17, 1 << 27, 1 << 28, 1 << 29, 1 << 30
+READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC, REMOUNT = 1, 2, 4, 8, 32
+BIND, RECURSIVE, SLAVE = 1 << 12, 1 << 14, 1 << 19
+RLIMIT_NUMBERS = {name: getattr(resource, name) for name in dir(resource) if "RLIMIT_" in name}
+RLIMIT_NUMBERS["RLIMIT_LOCKS"] = 10
+
+_DETACH_WITHOUT_FOLLOWING = 2 | 8
+_PR_SET_NO_NEW_PRIVS = 38
+_SYS_PIDFD_OPEN = 434
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _check(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def fork() -> int:
+    """For a process with one thread, which needs none of the repairs that `os.fork` makes."""
+    return _check(_libc.fork())
+
+
+def open_pidfd(pid: int) -> int:
+    return _check(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
+
+
+def open_memory_file(name: bytes) -> int:
+    return _check(_libc.memfd_create(name, _MFD_CLOEXEC))
+
+
+def unshare(namespaces: int) -> None:
+    _check(_libc.unshare(namespaces))
+
+
+def enter_namespace(path: str) -> None:
+    with open(path, "rb", 0) as file:
+        _check(_libc.setns(file.fileno(), 0))
+
+
+def mount(source: str, target: str, flags: int, type: str = "", options: str = "") -> None:
+    source_name, target_name, type_name, data = map(os.fsencode, (source, target, type, options))
+    _check(_libc.mount(source_name, target_name, type_name, ctypes.c_ulong(flags), data or None))
+
+
+def detach(path: str) -> None:
+    """Unmount whatever is there."""
+    while _libc.umount2(os.fsencode(path), _DETACH_WITHOUT_FOLLOWING) == 0:
+        pass
+
+
+def forgo_new_privileges() -> None:
+    _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))

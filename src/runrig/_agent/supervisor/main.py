@@ -1,0 +1,147 @@
+"""The supervisor's life. It serves one agent at a time, and exits once it has no agent or work.
+
+It runs in its own directory. Its standard input is a socket to the agent that started it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+
+from runrig._agent.supervisor.containers import Containers
+from runrig._agent.supervisor.journal import FILE, Journal, JournalError
+from runrig._agent.supervisor.poller import Poller
+from runrig._agent.supervisor.protocol import SOCKET, VERSION, frame, take_messages
+from runrig._agent.supervisor.tree import become_subreaper
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _Supervisor:
+    def __init__(self, journal: Journal, listener: socket.socket) -> None:
+        self._journal, self._listener = journal, listener
+        self._poller = Poller()
+        self._output: list[dict[str, Any]] = []
+        self._input = bytearray()
+        self._containers = Containers(journal, self._poller, self._output.append)
+        self._agent: socket.socket | None = None
+        self._alone_since = self._journal_tried_at = 0.0
+        self._patience, self._grace = 900.0, 5.0
+
+    def run(self, agent: socket.socket) -> None:
+        wakeups, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        # Tasks would inherit a signal that is ignored, as Python has the last two, but no handler.
+        for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, lambda *_: None)
+        self._poller.watch(wakeups, lambda: os.read(wakeups, 256))
+        self._containers.attend()
+        self._greet(agent)
+        while self._agent or self._containers.by_name or self._holds_the_only_record():
+            self._flush()
+            wait = self._containers.longest_wait
+            is_idle = self._agent and not self._journal.is_behind
+            self._poller.run_once(wait if is_idle else min(wait or 0.5, 0.5))
+            if not self._agent:
+                self._lose_patience()
+            self._containers.attend()
+            self._mend_journal()
+        self._containers.close()
+        self._journal.sync()
+
+    def _greet(self, agent: socket.socket) -> None:
+        """The next agent waits until all that this one sent has been obeyed."""
+        self._poller.unwatch(self._listener.fileno())
+        self._agent = agent
+        self._input.clear()
+        self._output[:] = [{"version": VERSION, "containers": self._containers.reports()}]
+        self._poller.watch(agent.fileno(), lambda: self._read_orders(agent))
+
+    def _read_orders(self, agent: socket.socket) -> None:
+        try:
+            data = agent.recv(2**16)
+        except OSError:
+            data = b""
+        if not data:
+            self._part_from(agent)
+        self._input += data
+        for order in take_messages(self._input):
+            if "id" in order:
+                self._containers.obey(order)
+            else:
+                self._patience, self._grace = order["patience"], order["grace"]
+
+    def _part_from(self, agent: socket.socket) -> None:
+        self._poller.unwatch(agent.fileno())
+        agent.close()
+        self._agent, self._alone_since = None, time.monotonic()
+        self._poller.watch(self._listener.fileno(), lambda: self._greet(self._listener.accept()[0]))
+        for container in self._containers.by_name.values():
+            if not container.durable:
+                self._containers.kill(container)
+
+    def _lose_patience(self) -> None:
+        overdue = time.monotonic() - self._alone_since - self._patience
+        if overdue < 0:
+            return
+        for container in self._containers.by_name.values():
+            if container.is_running:
+                container.outcome["expired"] = True
+            if overdue < self._grace and self._patience:
+                self._containers.terminate(container)
+            else:
+                self._containers.kill(container)
+
+    def _holds_the_only_record(self) -> bool:
+        is_awaited = time.monotonic() < self._alone_since + self._patience
+        has_news = any(entry.get("durable") for entry in self._journal.entries.values())
+        return self._journal.is_behind and has_news and is_awaited
+
+    def _mend_journal(self) -> None:
+        if self._journal.is_behind and time.monotonic() > self._journal_tried_at + 0.5:
+            self._journal_tried_at = time.monotonic()
+            self._journal.catch_up()
+
+    def _flush(self) -> None:
+        if not self._output:
+            return
+        if self._agent:
+            with suppress(OSError):
+                self._agent.sendall(b"".join(map(frame, self._output)))
+        else:
+            self._journal.sync()  # No agent will make these ends durable.
+        self._output.clear()
+
+
+def _listen() -> socket.socket:
+    with suppress(FileNotFoundError):
+        os.unlink(SOCKET)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(SOCKET)
+    listener.listen()
+    return listener
+
+
+def main() -> None:
+    # Tasks would inherit what the agent's parent ignored, as under nohup.
+    for ignored in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(ignored, signal.SIG_DFL)
+    agent = socket.socket(fileno=os.dup(0))
+    os.dup2(1, 0)  # /dev/null. So that no other descriptor is ever 0.
+    become_subreaper()
+    try:
+        fcntl.lockf(os.open("lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
+        supervisor = _Supervisor(Journal(strict="strict" in sys.argv[2:]), _listen())
+    except JournalError as error:
+        agent.sendall(frame({"version": VERSION, "refusal": f"{os.path.abspath(FILE)} {error}"}))
+    except OSError as error:
+        agent.sendall(frame({"version": VERSION, "refusal": f"cannot use {os.getcwd()}: {error}"}))
+    else:
+        supervisor.run(agent)

@@ -1,0 +1,38 @@
+"""Jobs and times in words."""
+
+from runrig.jobs._client.queue import UNFINISHED, Document
+
+_STATES = ("failed", "running", "waiting", "cancelled", "skipped", "succeeded")
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def title(job: Document, index: int | None = None) -> str:
+    subject = f"job {job['id']}" if index is None else f"task {job['id']}.{index}"
+    return f"{subject} ({job['name']})"
+
+
+def counts_text(job: Document) -> str:
+    counts = job["counts"]
+    return ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state])
+
+
+def ended_count(job: Document) -> int:
+    return sum(count for state, count in job["counts"].items() if state not in UNFINISHED)
+
+
+def summary(job: Document) -> str:
+    counts = f" ({counts_text(job)})" if job["tasks"] > 1 else ""
+    cause = f": {job['cause']}" if job["cause"] else ""
+    return f"{title(job)}: {job['state']}{counts}{cause}"
+
+
+def time_text(seconds: float) -> str:
+    """In the form that --time takes, to its two largest units."""
+    if seconds < 10:
+        return f"{round(max(seconds, 0), 1):g}s"
+    left, parts = round(seconds), list[str]()
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])

@@ -1,0 +1,39 @@
+"""`runrig usage`"""
+
+from runrig._cli.arguments import ArgumentParser
+from runrig._cli.calling import add_json_option, add_master_option, master_of, print_json
+from runrig._cli.jobs.session import queue_at
+from runrig._cli.tables import table
+
+_COLUMNS = {"CPU-HOURS": "cpu_hours", "MEM-GB-HOURS": "mem_gb_hours", "GPU-HOURS": "gpu_hours"}
+
+
+def main(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        prog="runrig usage",
+        description="Show the CPU, memory and GPU hours that jobs were allocated.",
+        examples=["", "--since 7d --by user"],
+    )
+    parser.add_argument("--since", default="30d", metavar="TIME", help="how far back; default: 30d")
+    parser.add_argument("--by", choices=["role", "user"], default="role", help="default: role")
+    add_master_option(parser)
+    add_json_option(parser)
+    options = parser.parse_args(arguments)
+    with queue_at(master_of(options)) as queue:
+        usage = queue.read("/usage", since=options.since, by=options.by)
+    if options.json:
+        print_json(usage)
+    else:
+        rows = [
+            [row["name"], *(_hours_text(row[field]) for field in _COLUMNS.values())]
+            for row in usage["rows"]
+        ]
+        print(table([options.by.upper(), *_COLUMNS], rows))
+    return 0
+
+
+def _hours_text(hours: float) -> str:
+    """A second's use does not show as none."""
+    if hours >= 0.1:
+        return f"{hours:.2f}"
+    return f"{hours:.6f}".rstrip("0").rstrip(".")

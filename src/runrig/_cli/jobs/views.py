@@ -1,0 +1,104 @@
+"""Jobs and tasks as `runrig status` shows them."""
+
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+
+from runrig._cli.amounts import amount_text
+from runrig._cli.jobs.phrases import counts_text, summary, time_text
+from runrig._cli.jobs.session import flag_of
+from runrig._cli.tables import printable, table
+from runrig.jobs._client.queue import Document
+
+_WIDEST_ITEM = 60
+
+
+def jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
+    """`reasons` says, by id, why some of them wait."""
+    rows = [
+        {
+            "JOB": job["id"],
+            "NAME": job["name"],
+            "USER": job["user"],
+            "ROLE": job["role"],
+            "STATE": job["state"],
+            "TASKS": counts_text(job),
+            "TIME": _elapsed(job),
+            "CAUSE": reasons.get(job["id"]) or job["cause"] or "",
+        }
+        for job in jobs
+    ]
+    return _without_empty_columns(rows)
+
+
+def job_heading(job: Document, why: str | None) -> str:
+    details = [shlex.join(job["command"]), "; ".join(_settings(job)), *([why] if why else [])]
+    return "\n  ".join(map(printable, [summary(job), *details]))
+
+
+def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
+    rows = []
+    for task in tasks:
+        attempt = task["attempts"][-1] if task["attempts"] else None
+        rows.append(
+            {
+                "TASK": f"{job['id']}.{task['index']}",
+                "STATE": task["state"],
+                "ITEM": _shortened(task["item"] or ""),
+                "ATTEMPT": str(attempt["number"]) if attempt else "",
+                **_attempt_cells(attempt),
+                "CAUSE": task["cause"] or (attempt and attempt["cause"]) or "",
+            }
+        )
+    return _without_empty_columns(rows)
+
+
+def attempts_table(attempts: Sequence[Document]) -> str:
+    rows = [
+        {"ATTEMPT": str(each["number"]), **_attempt_cells(each), "CAUSE": each["cause"] or ""}
+        for each in attempts
+    ]
+    return _without_empty_columns(rows)
+
+
+def _settings(job: Document) -> Iterator[str]:
+    yield f"user {job['user']}, role {job['role']}"
+    limit = job["time_seconds"] and time_text(job["time_seconds"])
+    sizes = {"cpus": f"{job['cpus']:g}", "mem": amount_text("mem", job["mem_mb"]), "time": limit}
+    others = {name: job[name] for name in ("gpus", "retries", "priority", "parallel", "image")}
+    repeated = [(name, each) for name in ("after", "after_any", "env") for each in job[name]]
+    options = [*sizes.items(), *others.items(), *repeated]
+    yield " ".join(f"{flag_of(name)} {value}" for name, value in options if value)
+    if job["cwd"]:
+        yield f"in {job['cwd']}"
+
+
+def _attempt_cells(attempt: Document | None) -> dict[str, str]:
+    if attempt is None:
+        return dict.fromkeys(("HOST", "PORTS", "HEALTH", "TIME", "PEAK-MEM", "EXIT"), "")
+    is_running, peak = attempt["ended_at"] is None, attempt["peak_memory_mb"]
+    ports = ",".join(f"{name}={port}" for name, port in attempt["ports"].items())
+    health = {True: "healthy", False: "unhealthy", None: ""}[attempt["healthy"]]
+    return {
+        "HOST": attempt["host"],
+        "PORTS": ports if is_running else "",
+        "HEALTH": health if is_running else "",
+        "TIME": _elapsed(attempt),
+        "PEAK-MEM": amount_text("mem", round(peak, 1)) if peak else "",
+        "EXIT": "" if attempt["exit_code"] is None else str(attempt["exit_code"]),
+    }
+
+
+def _elapsed(timed: Document) -> str:
+    if timed["started_at"] is None:
+        return ""
+    return time_text((timed["ended_at"] or time.time()) - timed["started_at"])
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_ITEM else f"...{text[3 - _WIDEST_ITEM :]}"
+
+
+def _without_empty_columns(rows: list[dict[str, str]]) -> str:
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return table(header, [[row[name] for name in header] for row in rows])

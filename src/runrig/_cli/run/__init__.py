@@ -1,0 +1,136 @@
+"""`runrig run`: submit a job and follow it."""
+
+import argparse
+import contextlib
+import os
+import time
+
+from runrig._cli.arguments import ArgumentParser, CommandError
+from runrig._cli.calling import UNREACHABLE, add_master_option, master_of, note
+from runrig._cli.jobs.following import Follower
+from runrig._cli.jobs.phrases import summary, title
+from runrig._cli.jobs.progress import Bar, progress
+from runrig._cli.jobs.session import queue_at
+from runrig._cli.jobs.submitting import add_job_options, given_spec, parse_with_command, uploaded
+from runrig._cli.run.interruptions import Impatience, Interruptions
+from runrig._discovery.errors import ClientError, Unreachable
+from runrig.jobs._client.options import Spec
+from runrig.jobs._client.queue import Document, Queue
+
+OUR_ERROR, SIGNALLED = 125, 128
+
+_SECONDS_BEFORE_EXPLAINING = 5.0
+
+
+def main(arguments: list[str]) -> int:
+    options = parse_with_command(_parser(), arguments)
+    spec = given_spec(options)
+    _fill_closed_standard_streams()
+    if options.tty:
+        from runrig._cli.run.terminal import with_terminal
+
+        spec = with_terminal(spec)
+    try:
+        with contextlib.ExitStack() as stack:
+            master = master_of(options)
+            if options.local:
+                from runrig._cli.run import throwaway
+
+                if master is not None:
+                    raise CommandError("give --local or --master, not both")
+                spec = throwaway.with_whole_environment(spec)
+                master = stack.enter_context(throwaway.cluster(spec))
+            return _run(stack.enter_context(queue_at(master)), spec, options)
+    except CommandError as error:
+        if error.exit_code == UNREACHABLE:
+            error.exit_code = OUR_ERROR
+        raise
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="runrig run",
+        usage="runrig run [--local] [--tty] [OPTIONS] -- CMD [ARG]...",
+        description="Submit a job, print its output, and exit as it does. Ctrl-C cancels it.",
+        examples=[
+            "--local -- echo hello",
+            "--cpus 4 --mem 8G --time 1h30m -- python train.py > train.log",
+            "--gpus 1 --tty -- bash",
+            "--array 1-8 -- sh -c 'echo I am $RUNRIG_INDEX'",
+        ],
+    )
+    parser.add_argument("--local", action="store_true", help="on a throwaway cluster, here")
+    parser.add_argument("--tty", action="store_true", help="with a terminal, joined to this one")
+    add_master_option(parser)
+    add_job_options(parser)
+    return parser
+
+
+def _run(queue: Queue, spec: Spec, options: argparse.Namespace) -> int:
+    spec = uploaded(queue, spec)
+    with Interruptions(queue, by_hanging_up=options.local or options.tty) as interruptions:
+        (job,) = queue.submit([spec])
+        try:
+            interruptions.cancel_for(job["id"])
+            job, attempt = _attach(queue, job) if options.tty else _follow(queue, job)
+        except (Impatience, BrokenPipeError) as error:
+            queue.cancel([job["id"]], 0 if isinstance(error, Impatience) else None)
+            for _ in queue.wait(job["id"]):
+                pass
+            if isinstance(error, BrokenPipeError):
+                raise
+        except Unreachable as error:
+            error.add_note(f"job {job['id']} may go on; see `runrig status {job['id']}`")
+            raise
+    if interruptions.first:
+        return SIGNALLED + interruptions.first
+    return _exit_code(job, attempt)
+
+
+def _attach(queue: Queue, job: Document) -> tuple[Document, Document | None]:
+    from runrig._cli.run.terminal import attach
+
+    return attach(queue, job, _Explainer(queue, Bar(None)))
+
+
+def _follow(queue: Queue, job: Document) -> tuple[Document, Document | None]:
+    """The job as it ended, and the attempt that ended last."""
+    with progress(title(job), job["tasks"], "task") as bar:
+        follower = Follower(queue, job, bar=bar)
+        follower.follow(_Explainer(queue, bar))
+    if follower.unread.exit_code and follower.job["state"] == "succeeded":
+        raise CommandError(f"{title(job)} succeeded, but some of its output could not be read")
+    return follower.job, follower.last_attempt
+
+
+class _Explainer:
+    """Says once why a job is slow to start."""
+
+    def __init__(self, queue: Queue, bar: Bar) -> None:
+        self._queue, self._bar = queue, bar
+        self._due: float | None = time.monotonic() + _SECONDS_BEFORE_EXPLAINING
+
+    def __call__(self, job: Document) -> None:
+        if self._due is None or time.monotonic() < self._due or job["state"] != "waiting":
+            return
+        self._due = None
+        with contextlib.suppress(ClientError):
+            why = self._queue.read("/why", job=job["id"], patience=0)["text"]
+            self._bar.clear()
+            note(f"runrig: {why}")
+
+
+def _exit_code(job: Document, attempt: Document | None) -> int:
+    if job["state"] == "succeeded":
+        return 0
+    speaks_for_itself = attempt and attempt["outcome"] in ("exited", "signalled")
+    if not (job["tasks"] == 1 and job["state"] == "failed" and speaks_for_itself):
+        note(f"runrig run: {summary(job)}")
+    return int(job["exit_code"] or OUR_ERROR)
+
+
+def _fill_closed_standard_streams() -> None:
+    """Or a socket of ours would take the number, and be taken for stdout."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)

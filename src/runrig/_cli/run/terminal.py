@@ -1,0 +1,79 @@
+"""`run --tty`: joining this terminal to the task's."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+
+from runrig._cli.arguments import CommandError
+from runrig._cli.jobs.printing import Printer
+from runrig._cli.jobs.unread import Unread
+from runrig._cli.run.keyboard import RECORDIO, Keyboard, window_size
+from runrig._discovery.errors import ClientError
+from runrig.jobs._client.connection import quoted
+from runrig.jobs._client.options import Spec
+from runrig.jobs._client.queue import UNFINISHED, Document, Queue
+from runrig.jobs._client.sandbox import Sandbox
+
+_PAUSE_SECONDS = 0.5
+_QUIET_SECONDS = 60.0
+
+
+def with_terminal(spec: Spec) -> Spec:
+    if spec.keys() & {"array", "each", "grid", "nodes", "service"}:
+        raise CommandError("--tty needs a job of one task, which is not a service")
+    kind = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
+    return spec | {"tty": window_size() or True, "env": kind | spec.get("env", {})}
+
+
+def attach(
+    queue: Queue, job: Document, each_round: Callable[[Document], None]
+) -> tuple[Document, Document | None]:
+    """Until the job ends. Returns it, and its last attempt."""
+    attempt, cursor, number = None, 0, 0
+    with contextlib.ExitStack() as session:
+        while job["state"] in UNFINISHED:
+            changes = queue.changes(job["id"], cursor, _PAUSE_SECONDS)
+            job, cursor = changes["job"], changes["cursor"]
+            attempts = [each for task in changes["tasks"] for each in task["attempts"]]
+            attempt = attempts[-1] if attempts else attempt
+            each_round(job)
+            if attempt is None or attempt["started_at"] is None:
+                continue
+            if attempt["number"] != number:
+                session.close()
+                number, printer = attempt["number"], Printer(0, prefixed=False)
+                if attempt["ended_at"] is None:
+                    session.enter_context(Keyboard(queue.transport, attempt))
+            if attempt["ended_at"] is None:
+                _show(queue, attempt, printer)
+            else:
+                session.close()
+                with Unread(queue).noted(0, attempt) as sandbox:
+                    printer.catch_up(sandbox)
+    return job, attempt
+
+
+def _show(queue: Queue, attempt: Document, printer: Printer) -> None:
+    """Until the task ends or the connection breaks.
+
+    The stream only says when to read the log, whose offsets let a new connection repeat nothing.
+    """
+    sandbox = Sandbox(queue.transport, attempt, patience=0)
+
+    def on_news(stream: Iterator[bytes]) -> None:
+        for _ in stream:
+            printer.catch_up(sandbox)
+
+    container = {"container_id": {"value": attempt["container_id"]}}
+    call = {"type": "ATTACH_CONTAINER_OUTPUT", "attach_container_output": container}
+    with contextlib.suppress(ClientError):  # The queue will say what became of it.
+        printer.catch_up(sandbox)
+        queue.transport.consume(
+            f"/agents/{quoted(attempt['agent_id'])}/api/v1",
+            on_news,
+            json.dumps(call).encode(),
+            headers={"Accept": RECORDIO, "Message-Accept": "application/json"},
+            wait=_QUIET_SECONDS,
+            patience=0,
+        )

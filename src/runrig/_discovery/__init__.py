@@ -1,0 +1,1 @@
+"""Finding the leading master. Commands import this on every start, so it imports little."""

@@ -1,0 +1,281 @@
+"""What an agent and the master tell each other.
+
+Delivery is in order, but whatever is under way when a connection ends is lost. `Register` repairs
+that: it carries the agent's whole truth, and the master sends again what is still to be done.
+Resources are in the refined format, with `allocation_info`.
+"""
+
+from __future__ import annotations
+
+import msgspec
+
+from runrig.wire import mesos
+
+VERSION = 1
+# What every agent of this version can do, in Mesos's terms.
+AGENT_CAPABILITIES: tuple[mesos.AgentCapabilityType, ...] = (
+    "MULTI_ROLE",
+    "HIERARCHICAL_ROLE",
+    "RESERVATION_REFINEMENT",
+    "RESIZE_VOLUME",
+    "AGENT_OPERATION_FEEDBACK",
+    "AGENT_DRAINING",
+    "TASK_RESOURCE_LIMITS",
+)
+
+
+class _Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag=True):
+    pass
+
+
+class Standing(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """What preemption needs to know of a task, beyond its `Task` message."""
+
+    framework_id: str
+    task_id: str
+    priority: int = 0
+    gang_id: str | None = None
+
+
+class Register(_Message, frozen=True):
+    """The first message on a connection. `info.id` is set if the agent has been given one."""
+
+    info: mesos.AgentInfo
+    ip: str
+    total: tuple[mesos.Resource, ...]  # With dynamic reservations and volumes.
+    frameworks: tuple[mesos.FrameworkInfo, ...] = ()
+    executors: tuple[mesos.ExecutorInfo, ...] = ()  # Those that frameworks gave, still running.
+    # Each task until its last update is acknowledged. `state` is the latest that the agent knows.
+    tasks: tuple[mesos.Task, ...] = ()
+    operations: tuple[mesos.Operation, ...] = ()  # Those whose outcome is not yet acknowledged.
+    standings: tuple[Standing, ...] = ()  # Of the tasks that have a priority or a gang_id.
+
+
+class StatusUpdate(_Message, frozen=True):
+    """A task's oldest unacknowledged status, repeated until `Acknowledge`.
+
+    It is also repeated as soon as the task ends, because `latest_state` frees the resources.
+    """
+
+    framework_id: str
+    status: mesos.TaskStatus
+    latest_state: mesos.TaskState
+
+
+class OperationUpdate(_Message, frozen=True):
+    """An operation's outcome, which is on disk. If it has a `status.uuid`, it is repeated until
+    `AcknowledgeOperation`.
+    """
+
+    uuid: bytes
+    status: mesos.OperationStatus
+
+
+class ExecutorExited(_Message, frozen=True):
+    """Sent for executors that frameworks gave, after the updates of their tasks."""
+
+    framework_id: str
+    executor_id: str
+    wait_status: int | None = None
+
+
+class FrameworkEnded(_Message, frozen=True):
+    """Answers every `ShutdownFramework`, once no process is left. It frees the resources."""
+
+    framework_id: str
+
+
+class ExecutorMessage(_Message, frozen=True):
+    """Goes either way, between a scheduler and its executor."""
+
+    framework_id: str
+    executor_id: str
+    data: bytes
+
+
+class Pong(_Message, frozen=True):
+    pass
+
+
+class Unregister(_Message, frozen=True):
+    """The agent is leaving for good, and will not use its id again."""
+
+
+class Registered(_Message, frozen=True):
+    """The agent now repeats every unacknowledged update."""
+
+    agent_id: str
+    master: mesos.MasterInfo
+    silence_seconds: float  # After this long without a message, the agent dials again.
+
+
+class Refused(_Message, frozen=True):
+    """The master cannot admit the agent now. It keeps its tasks and tries again."""
+
+    reason: str
+
+
+class Shutdown(_Message, frozen=True):
+    """The agent is to end its tasks, give up its id and exit. Its volumes stay."""
+
+    reason: str
+
+
+class Ping(_Message, frozen=True):
+    pass
+
+
+class Launch(_Message, frozen=True):
+    """Validated tasks. A task's `executor`, if any, has its `framework_id`.
+
+    The master counts an executor's resources from the launch that names it in `new_executors`
+    until `ExecutorExited`. If a task needs an executor that is neither named there nor running,
+    the two crossed, and the agent drops the task.
+    """
+
+    framework: mesos.FrameworkInfo
+    tasks: tuple[mesos.TaskInfo, ...]
+    new_executors: tuple[str, ...] = ()
+
+
+class LaunchGroup(_Message, frozen=True):
+    """As `Launch`, for tasks that start together. Each has this `executor`, and one `gang_id`."""
+
+    framework: mesos.FrameworkInfo
+    executor: mesos.ExecutorInfo
+    tasks: tuple[mesos.TaskInfo, ...]
+    is_new_executor: bool = False
+
+
+class Kill(_Message, frozen=True):
+    framework_id: str
+    task_id: str
+    kill_policy: mesos.KillPolicy | None = None
+
+
+class Notice(_Message, frozen=True):
+    """Send the task its `notice_signal`, if it has one. However often asked, only once."""
+
+    framework_id: str
+    task_id: str
+
+
+class Preempt(_Message, frozen=True):
+    """Kill the task, and destroy its container if it outlasts its kill policy or `max_grace`.
+
+    It ends as TASK_KILLED with REASON_CONTAINER_PREEMPTED and this message, unless it finishes.
+    """
+
+    framework_id: str
+    task_id: str
+    message: str
+    max_grace: float
+
+
+class Acknowledge(_Message, frozen=True):
+    framework_id: str
+    task_id: str
+    uuid: bytes
+
+
+class ShutdownExecutor(_Message, frozen=True):
+    framework_id: str
+    executor_id: str
+
+
+class ShutdownFramework(_Message, frozen=True):
+    """End its tasks and executors. None of its updates will be acknowledged or is needed."""
+
+    framework_id: str
+
+
+class UpdateFramework(_Message, frozen=True):
+    """It has changed or subscribed again, so the agent repeats its unacknowledged updates."""
+
+    framework: mesos.FrameworkInfo
+
+
+class ApplyOperation(_Message, frozen=True):
+    """The agent makes it durable before it obeys any later message, then sends `OperationUpdate`.
+
+    The update has a `status.uuid` only if `operation.id` asks for feedback. Except for a resize,
+    the master has already assumed success, so if it fails the agent registers again.
+    """
+
+    uuid: bytes
+    operation: mesos.Offer.Operation
+    framework_id: str | None = None  # None for an operator's.
+
+
+class AcknowledgeOperation(_Message, frozen=True):
+    uuid: bytes  # The operation's, not its status's.
+
+
+class Drain(_Message, frozen=True):
+    """Kill every task, with REASON_AGENT_DRAINING. Sent again after each `Registered`."""
+
+    config: mesos.DrainConfig
+
+
+class Reactivate(_Message, frozen=True):
+    """The drain is over. So it is too when `Registered` arrives."""
+
+
+class OpenChannel(_Message, frozen=True):
+    """Begin an HTTP connection to the agent, whose caller the master has authenticated."""
+
+    number: int
+    principal: str | None = None
+    is_operator: bool = False
+
+
+class ChannelData(_Message, frozen=True):
+    number: int
+    data: bytes
+
+
+class ChannelCredit(_Message, frozen=True):
+    """So many bytes have been taken, and as many more may be sent."""
+
+    number: int
+    size: int
+
+
+class CloseChannel(_Message, frozen=True):
+    number: int
+
+
+ChannelTraffic = ChannelData | ChannelCredit | CloseChannel
+ToMaster = (
+    Register
+    | StatusUpdate
+    | OperationUpdate
+    | ExecutorExited
+    | FrameworkEnded
+    | ExecutorMessage
+    | Pong
+    | Unregister
+    | ChannelTraffic
+)
+ToAgent = (
+    Registered
+    | Refused
+    | Shutdown
+    | Ping
+    | Launch
+    | LaunchGroup
+    | Kill
+    | Notice
+    | Preempt
+    | Acknowledge
+    | ShutdownExecutor
+    | ShutdownFramework
+    | UpdateFramework
+    | ExecutorMessage
+    | ApplyOperation
+    | AcknowledgeOperation
+    | Drain
+    | Reactivate
+    | OpenChannel
+    | ChannelTraffic
+)

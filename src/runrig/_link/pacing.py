@@ -1,0 +1,33 @@
+"""Sharing the event loop's time when thousands of links speak at once."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+_SECONDS_PER_PASS = 0.01
+
+
+class Pacer:
+    """Does work at once until a pass of the loop has had its share, and then in later passes."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._spent = 0.0
+        self._next_pass: asyncio.Handle | None = None
+
+    def run(self, work: Callable[[], None]) -> None:
+        self._waiting.append(work)
+        self._work()
+
+    def _begin_pass(self) -> None:
+        self._next_pass, self._spent = None, 0.0
+        self._work()
+
+    def _work(self) -> None:
+        while self._waiting and self._spent < _SECONDS_PER_PASS:
+            self._next_pass = self._next_pass or self._loop.call_soon(self._begin_pass)
+            began = time.monotonic()
+            self._waiting.popleft()()
+            self._spent += time.monotonic() - began

@@ -1,0 +1,104 @@
+"""Listening to agents, and noticing when they fall silent."""
+
+import logging
+import math
+
+from runrig._link import messages
+from runrig._master.core import (
+    absent_agents,
+    frameworks,
+    operations,
+    tasks,
+)
+from runrig._master.core.agent_removal import (
+    UNREGISTERED,
+    lose_link,
+    remove,
+)
+from runrig._master.core.cluster import Cluster
+from runrig._master.core.records import Agent, Arrival
+from runrig.wire import mesos
+from runrig.wire.scheduler import Event
+
+# How long a task that does not checkpoint outlives its agent's connection.
+RECONNECT_SECONDS = 3.0
+_PING_GRID_SECONDS = 0.05  # Pings that fall due together cost one wake-up.
+
+_log = logging.getLogger(__name__)
+
+
+def receive(cluster: Cluster, link: int, batch: list[messages.ToMaster]) -> None:
+    for message in batch:
+        peer = cluster.links.get(link)
+        if isinstance(peer, Agent):
+            peer.missed_pings = 0
+            _obey(cluster, peer, message)
+        elif peer is not None:
+            peer.backlog.append(message)
+        elif isinstance(message, messages.Register):
+            _queue(cluster, link, message)
+
+
+def _obey(cluster: Cluster, agent: Agent, message: messages.ToMaster) -> None:
+    match message:
+        case messages.StatusUpdate():
+            tasks.receive_update(cluster, agent, message)
+        case messages.OperationUpdate():
+            operations.receive_update(cluster, agent, message)
+        case messages.ExecutorExited():
+            tasks.executor_exited(cluster, agent, message)
+        case messages.FrameworkEnded():
+            frameworks.ended_on(cluster, agent, message.framework_id)
+        case messages.ExecutorMessage():
+            if framework := cluster.frameworks.get(message.framework_id):
+                sender = mesos.AgentID(agent.id), mesos.ExecutorID(message.executor_id)
+                event = Event(type="MESSAGE", message=Event.Message(*sender, message.data))
+                cluster.outbox.tell(framework, event)
+        case messages.ChannelData() | messages.ChannelCredit() | messages.CloseChannel():
+            assert agent.link is not None
+            cluster.outbox.channel_traffic.append((agent.link, message))
+        case messages.Unregister():
+            remove(cluster, [agent.id], UNREGISTERED, lambda _: None)
+        case messages.Register():  # Its picture of itself has changed.
+            assert agent.link is not None
+            link = agent.link
+            lose_link(cluster, agent)
+            _queue(cluster, link, message)
+
+
+def _queue(cluster: Cluster, link: int, register: messages.Register) -> None:
+    cluster.links[link] = arrival = Arrival(link, register)
+    cluster.arrivals.append(arrival)
+    if register.info.id:
+        cluster.arriving_agents[register.info.id.value] += 1
+
+
+def link_closed(cluster: Cluster, link: int) -> None:
+    if isinstance(agent := cluster.links.pop(link, None), Agent):
+        _log.info("Agent %s disconnected", agent.id)
+        lose_link(cluster, agent)
+        cluster.timers.set((give_up_on_tasks, agent), cluster.now + RECONNECT_SECONDS)
+
+
+def give_up_on_tasks(cluster: Cluster, agent: Agent) -> None:
+    """An agent that crashes takes with it the tasks that do not checkpoint."""
+    for task in list(agent.tasks.values()):
+        if not task.framework.info.checkpoint:
+            text = "Its agent disconnected, and its framework does not checkpoint"
+            tasks.end(cluster, task, "TASK_LOST", "REASON_AGENT_DISCONNECTED", text)
+
+
+def schedule_ping(cluster: Cluster, agent: Agent) -> None:
+    due = cluster.now + cluster.config.agent_ping_timeout
+    cluster.timers.set((_ping, agent), math.ceil(due / _PING_GRID_SECONDS) * _PING_GRID_SECONDS)
+
+
+def _ping(cluster: Cluster, agent: Agent) -> None:
+    """Missed pings are counted, not timed, so that a master that was paused blames no one."""
+    if cluster.agents.get(agent.id) is not agent:
+        return
+    if agent.missed_pings >= cluster.config.max_agent_ping_timeouts:
+        absent_agents.give_up_on(cluster, agent.id)
+    agent.missed_pings += 1
+    cluster.outbox.order(agent, messages.Ping())
+    schedule_ping(cluster, agent)

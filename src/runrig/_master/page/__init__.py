@@ -1,0 +1,1 @@
+"""The web page, and the private routes that it reads."""

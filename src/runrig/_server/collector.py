@@ -1,0 +1,69 @@
+"""Keeping the cycle collector's pauses short in a server that holds millions of objects.
+
+Young objects are collected as usual. Few old ones become garbage in cycles, and looking at them
+all stalls every client. So that is done while it is quick, and otherwise at most once an hour, for
+growth that the server's load does not explain.
+"""
+
+import asyncio
+import contextlib
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+_THRESHOLDS = (20_000, 1, 2**30)
+_LOOK_SECONDS = 20.0
+_GROWTH = 1.25
+_QUICK_BLOCKS = 600_000  # About 30 ms.
+_SLOW_EVERY_SECONDS = 3600.0
+
+_loads: list[Callable[[], int]] = []
+
+
+@dataclass
+class Baseline:
+    """A size of the heap that is taken to be free of garbage, and the load that it held."""
+
+    blocks: int
+    load: int
+    collected_at: float
+
+    def is_outgrown(self, blocks: int, load: int, now: float) -> bool:
+        is_quick = blocks < _QUICK_BLOCKS
+        # Only a record load raises it, or a load that comes and goes would hide a leak.
+        if blocks < self.blocks if is_quick else load > self.load:
+            self.blocks, self.load = blocks, load
+        may_collect = is_quick or now - self.collected_at > _SLOW_EVERY_SECONDS
+        return may_collect and blocks > self.blocks * _GROWTH
+
+
+def take_over() -> None:
+    gc.set_threshold(*_THRESHOLDS)
+    _look_later(Baseline(*_reading()))
+
+
+@contextlib.contextmanager
+def allowing_for(load: Callable[[], int]) -> Iterator[None]:
+    """`load` counts the things with which the heap is expected to grow."""
+    _loads.append(load)
+    try:
+        yield
+    finally:
+        _loads.remove(load)
+
+
+def _reading() -> tuple[int, int, float]:
+    return sys.getallocatedblocks(), sum(load() for load in _loads), time.monotonic()
+
+
+def _look_later(baseline: Baseline) -> None:
+    asyncio.get_running_loop().call_later(_LOOK_SECONDS, _look, baseline)
+
+
+def _look(baseline: Baseline) -> None:
+    if baseline.is_outgrown(*_reading()):
+        gc.collect()
+        baseline = Baseline(*_reading())
+    _look_later(baseline)

@@ -1,0 +1,81 @@
+"""The flags that both servers have, and the addresses that follow from them."""
+
+import functools
+import ipaddress
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from runrig._errors import StartupError
+from runrig._flags import flag, parsers, required_flag
+from runrig._flags.fields import flags_of
+from runrig.wire import mesos
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerConfig:
+    work_dir: Path = required_flag(parsers.PATH, "Where the server keeps its state.")
+    ip: str = flag("127.0.0.1", parsers.IP_ADDRESS, "The address to listen on.")
+    ip_discovery_command: str | None = flag(
+        None, parsers.TEXT, "A shell command that prints the address to listen on, instead of --ip."
+    )
+    port: int = flag(0, parsers.PORT, "The port to listen on; 0 takes a free one.")
+    advertise_ip: str | None = flag(
+        None, parsers.IP_ADDRESS, "The address that others are told to use, if not --ip."
+    )
+    advertise_port: int | None = flag(
+        None, parsers.integer(1, 65535), "The port that others are told to use, if not --port."
+    )
+    hostname: str | None = flag(None, parsers.TEXT, "The name that the server goes by.")
+    hostname_lookup: bool = flag(
+        True, parsers.BOOLEAN, "Without --hostname, go by the address's name and not its number."
+    )
+    domain: mesos.DomainInfo | None = flag(
+        None, parsers.json_message(mesos.DomainInfo), "The server's region and zone, as DomainInfo."
+    )
+    log_dir: Path | None = flag(None, parsers.PATH, "Write the log to a file there as well.")
+    logging_level: str = flag(
+        "INFO", parsers.choice("INFO", "WARNING", "ERROR"), "Log nothing below this level."
+    )
+    log_format: str = flag(
+        "text", parsers.choice("text", "json"), "Write each line of the log as text, or as JSON."
+    )
+    quiet: bool = flag(False, parsers.BOOLEAN, "Log only errors to stderr.")
+
+    def __post_init__(self) -> None:
+        if self.domain and not self.domain.fault_domain:
+            raise StartupError("--domain needs a fault_domain, with a region and a zone")
+
+    @property
+    def on_loopback(self) -> bool:
+        return ipaddress.IPv4Address(self.ip).is_loopback
+
+    @functools.cached_property
+    def advertised_ip(self) -> str:
+        if self.advertise_ip or self.ip != "0.0.0.0":
+            return self.advertise_ip or self.ip
+        try:
+            return socket.gethostbyname(socket.gethostname())
+        except OSError:
+            raise StartupError(
+                f"this machine's name, {socket.gethostname()}, has no address; give --advertise_ip"
+            ) from None
+
+    def advertised_port(self, bound_port: int) -> int:
+        return self.advertise_port or bound_port
+
+    @functools.cached_property
+    def effective_hostname(self) -> str:
+        if self.hostname or not self.hostname_lookup:
+            return self.hostname or self.advertised_ip
+        if ipaddress.IPv4Address(self.advertised_ip).is_loopback:  # DNS can take many seconds.
+            return "localhost" if self.advertised_ip == "127.0.0.1" else self.advertised_ip
+        return socket.getfqdn(self.advertised_ip)
+
+    def shown_flags(self) -> dict[str, str]:
+        """What `/flags` shows: each flag that has a value, as it would be written."""
+        return {
+            name: declared.parser.show(value)
+            for name, declared in sorted(flags_of(self).items())
+            if (value := getattr(self, name)) is not None
+        }

@@ -1,0 +1,143 @@
+"""A chunked response that is written no faster than it is read."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+
+# A reader is dropped when this much waits for it...
+MAX_BACKLOG_BYTES = 64 * 2**20
+# ...or when this much does, and it has taken nothing for so long.
+STALLED_BACKLOG_BYTES = 8 * 2**20
+STALLED_SECONDS = 10.0
+# The kernel ends a connection whose peer acknowledges nothing for so long: five heartbeats.
+DEAD_PEER_SECONDS = 75
+
+_BYTES_PER_TURN = 256 * 2**10
+_log = logging.getLogger(__name__)
+
+
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+class Stream:
+    """Takes bytes that `chunk` has framed. `on_close` is called once the response has ended."""
+
+    def __init__(self, transport: asyncio.Transport, on_finish: Callable[[], None]) -> None:
+        self.on_close: Callable[[], None] = lambda: None
+        self._transport = transport
+        self._on_finish = on_finish
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[tuple[bytes | Iterator[bytes], int]] = deque()
+        self._queued_bytes = 0
+        self._promised_bytes = 0
+        self._paused = self._ending = self._closed = False
+        self._next_turn: asyncio.Handle | None = None
+        self._stall_check: asyncio.TimerHandle | None = None
+        if transport.is_closing():
+            self._loop.call_soon(self.connection_lost)
+
+    def send(self, chunks: bytes) -> None:
+        if self._ending or self._transport.is_closing():
+            return
+        if not self._queue and not self._paused:
+            self._transport.write(chunks)
+        elif self._queued_bytes > MAX_BACKLOG_BYTES:
+            self._drop()
+        else:
+            self._queue.append((chunks, len(chunks)))
+            self._queued_bytes += len(chunks)
+
+    def send_lazily(self, slices: Iterator[bytes], about_bytes: int = 0) -> None:
+        """Send what `slices` yields, one slice for each turn of the event loop."""
+        if self._ending or self._transport.is_closing():
+            return
+        if self._queue and self._promised_bytes > 16 * MAX_BACKLOG_BYTES:
+            self._drop()
+            return
+        self._queue.append((slices, about_bytes))
+        self._promised_bytes += about_bytes
+        self._take_turn_soon()
+
+    def end(self) -> None:
+        """Finish the response after all that was sent."""
+        self._ending = True
+        self._take_turn_soon()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def pause_writing(self) -> None:
+        self._paused = True
+        self._watch_for_stall()
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        if self._stall_check:
+            self._stall_check.cancel()
+        self._take_turn_soon()
+
+    def connection_lost(self) -> None:
+        if not self._closed:
+            self._closed = self._ending = True
+            self._queue.clear()
+            if self._stall_check:
+                self._stall_check.cancel()
+            self.on_close()
+
+    def _take_turn_soon(self) -> None:
+        if self._next_turn is None:
+            self._next_turn = self._loop.call_soon(self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._next_turn = None
+        if self._closed or self._transport.is_closing():
+            return
+        if self._queue and not self._paused:
+            try:
+                self._write_some()
+            except Exception:
+                self._transport.abort()  # Half an answer must not look like a whole one.
+                raise
+        if self._queue:
+            if not self._paused:
+                self._take_turn_soon()
+        elif self._ending:
+            self._transport.write(chunk(b""))
+            self.connection_lost()
+            self._on_finish()
+
+    def _write_some(self) -> None:
+        queue = self._queue
+        first, size = queue[0]
+        if not isinstance(first, bytes):
+            if (data := next(first, None)) is None:
+                queue.popleft()
+                self._promised_bytes -= size
+            elif data:
+                self._transport.write(data)
+            return
+        parts, written = [], 0
+        while queue and isinstance(part := queue[0][0], bytes) and written < _BYTES_PER_TURN:
+            parts.append(part)
+            written += queue.popleft()[1]
+        self._queued_bytes -= written
+        self._transport.write(b"".join(parts))
+
+    def _watch_for_stall(self) -> None:
+        unsent = self._transport.get_write_buffer_size()
+        self._stall_check = self._loop.call_later(STALLED_SECONDS, self._check_stall, unsent)
+
+    def _check_stall(self, unsent_before: int) -> None:
+        unsent = self._transport.get_write_buffer_size()
+        backlog = unsent + self._queued_bytes + self._promised_bytes
+        if unsent >= unsent_before and backlog > STALLED_BACKLOG_BYTES:
+            self._drop()
+        else:
+            self._watch_for_stall()
+
+    def _drop(self) -> None:
+        peer = self._transport.get_extra_info("peername")
+        _log.warning("Closing the stream to %s, whose reader has fallen too far behind", peer)
+        self._transport.abort()

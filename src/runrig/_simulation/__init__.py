@@ -1,0 +1,1 @@
+"""Trace replay, emulated agents, and the fault simulator."""

@@ -1,0 +1,96 @@
+"""Virtual time, and the processes that live in it."""
+
+import functools
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from random import Random
+
+Action = Callable[[], object]
+EPOCH = 1_000_000.0
+
+
+class Clock:
+    """It also holds the run's one source of chance, and its story."""
+
+    def __init__(self, seed: int, narrate: Callable[[str], None] | None = None) -> None:
+        self.random = Random(seed)
+        self.now = EPOCH
+        self._narrate = narrate
+        self._agenda: list[tuple[float, int, Action]] = []
+        self._serials = itertools.count()
+
+    def serial(self) -> int:
+        return next(self._serials)
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def tell(self, who: str, *what: object) -> None:
+        if self._narrate:
+            self._narrate(f"{self.now - EPOCH:8.3f} {who}: {' '.join(map(str, what))}")
+
+    def at(self, when: float, action: Action) -> None:
+        heapq.heappush(self._agenda, (max(when, self.now), self.serial(), action))
+
+    def after(self, seconds: float, action: Action) -> None:
+        self.at(self.now + seconds, action)
+
+    def advance(self, seconds: float) -> None:
+        end = self.now + seconds
+        while self._agenda and self._agenda[0][0] <= end:
+            self.now, _, action = heapq.heappop(self._agenda)
+            action()
+        self.now = end
+
+
+class Life:
+    """One run of a program on a host. What it awaits dies with it, and waits while it is paused."""
+
+    def __init__(self, clock: Clock, host: str) -> None:
+        self.clock = clock
+        self.host = host
+        self.is_alive = True
+        self._held: list[Action] | None = None
+
+    def at(self, when: float, action: Action) -> None:
+        self.clock.at(when, functools.partial(self._run, action))
+
+    def after(self, seconds: float, action: Action) -> None:
+        self.at(self.clock.now + seconds, action)
+
+    def pause(self, seconds: float) -> None:
+        if self._held is None:
+            self._held = []
+            self.clock.after(seconds, self._resume)
+
+    def _resume(self) -> None:
+        held, self._held = self._held or [], None
+        for action in held:
+            self._run(action)
+
+    def _run(self, action: Action) -> None:
+        if self._held is not None:
+            self._held.append(action)
+        elif self.is_alive:
+            action()
+
+
+class Alarm:
+    """Rings at the earliest time that it was set for."""
+
+    def __init__(self, life: Life, ring: Action) -> None:
+        self._life = life
+        self._ring = ring
+        self._due = math.inf
+
+    def ring_by(self, when: float) -> None:
+        if when < self._due:
+            self._due = when
+            self._life.at(when, functools.partial(self._check, when))
+
+    def _check(self, when: float) -> None:
+        if when == self._due:
+            self._due = math.inf
+            self._ring()

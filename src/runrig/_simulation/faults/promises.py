@@ -1,0 +1,42 @@
+"""What the cluster has been asked and has answered, as a user would remember it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from runrig.wire import mesos
+
+
+class Setting:
+    """The values that something may have: the last acknowledged, and any tried since."""
+
+    def __init__(self) -> None:
+        self._tried: list[object] = [None]
+        self._acknowledged = 0
+
+    def attempt(self, value: object) -> int:
+        self._tried.append(value)
+        return len(self._tried) - 1
+
+    def acknowledge(self, attempt: int) -> None:
+        self._acknowledged = max(self._acknowledged, attempt)
+
+    @property
+    def possible(self) -> list[object]:
+        return self._tried[self._acknowledged :]
+
+
+@dataclass
+class TaskStory:
+    starts: int = 0
+    outcome: mesos.TaskState | None = None  # If its process ended by itself.
+    is_owed: bool = False  # Its framework must come to hear of that outcome.
+    was_told_to_end: bool = False
+    is_given_up: bool = False  # An operator has marked its agent gone.
+    heard: list[mesos.TaskStatus] = field(default_factory=list)
+
+
+class Promises:
+    def __init__(self) -> None:
+        # By what is set, such as ("weight", role) or ("volume", host, id).
+        self.settings: defaultdict[tuple[str, ...], Setting] = defaultdict(Setting)
+        self.tasks: defaultdict[str, TaskStory] = defaultdict(TaskStory)

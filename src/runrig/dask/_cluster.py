@@ -1,0 +1,231 @@
+"""A Dask scheduler in this process, with a Runrig job for each worker."""
+
+# mypy: allow-untyped-calls
+
+import asyncio
+import ipaddress
+import json
+import logging
+import math
+import os
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+from dask.utils import parse_bytes, parse_timedelta
+from distributed import Scheduler, SpecCluster
+from distributed.core import Status
+from distributed.deploy.cluster import Cluster
+from distributed.deploy.spec import ProcessInterface
+from distributed.security import Security
+from distributed.utils import get_ip, get_ip_interface
+
+from runrig._units import parse_size
+from runrig.client import Operator
+from runrig.dask._settings import NOTICE, SECURITY_VARIABLE
+from runrig.jobs import Client, Job
+from runrig.jobs._client.options import spec_of
+from runrig.wire.master import Call
+
+_RETRIES = 3  # In place of Dask's nanny. Preemption spends none.
+_SET_BY_THE_CLUSTER = {"array", "each", "grid", "nodes", "service", "notice"}
+_TLS_FIELDS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
+
+
+class RunrigCluster(SpecCluster):
+    """Takes dask-jobqueue's arguments, and any option of `runrig submit`, such as `role` or `gpus`.
+
+    `cores` and `memory` are shared among `processes` workers. `worker_options` are those of
+    `distributed.Worker`. Unless the cluster is on loopback, `security` defaults to TLS with a
+    throwaway key, because whoever reaches a Dask scheduler can run code as its user.
+    """
+
+    def __init__(
+        self,
+        n_workers: int = 0,
+        *,
+        cores: int | None = None,
+        memory: str | int | None = None,
+        processes: int = 1,
+        walltime: str | None = None,
+        master: str | None = None,
+        python: str = sys.executable,
+        interface: str | None = None,
+        death_timeout: str | float = 60,
+        scheduler_options: dict[str, Any] | None = None,
+        worker_options: dict[str, Any] | None = None,
+        security: Security | bool | None = None,
+        name: str | None = None,
+        asynchronous: bool = False,
+        loop: Any = None,
+        silence_logs: int | str | bool = logging.WARNING,
+        **job_options: Any,
+    ) -> None:
+        if taken := sorted(job_options.keys() & _SET_BY_THE_CLUSTER):
+            raise ValueError(f"{taken[0]} is not an option of a Dask worker")
+        cpus, mem = _worker_size(cores, memory, processes, job_options)
+        scheduler_options = {"interface": interface} | (scheduler_options or {})
+        host = _scheduler_host(master, scheduler_options)
+        security = _security(security, host)
+        job = {"retries": _RETRIES, "time": _time(walltime), **job_options}
+        job |= {"cpus": cpus, "mem": f"{mem >> 20}M", "notice": NOTICE}
+        job["env"] = _environment(security) | spec_of(job).get("env", {})
+        worker = {
+            "nthreads": math.ceil(cpus),
+            "memory_limit": mem,
+            "death_timeout": parse_timedelta(death_timeout),
+            "interface": interface,
+            **(worker_options or {}),
+        }
+        self._processes = processes
+        self._prefix = name or f"dask-{os.urandom(3).hex()}"
+        self._client = Client(master)
+        shared = {"client": self._client, "python": python, "job": job}
+        template = {"cls": _WorkerJob, "options": shared | worker}
+        defaults = {"dashboard_address": f"{host}:0", "port": 0, "security": security}
+        super().__init__(
+            workers={self._new_worker_name(number): template for number in range(n_workers)},
+            scheduler={"cls": Scheduler, "options": defaults | scheduler_options | {"host": host}},
+            worker=template,
+            security=security,
+            name=self._prefix,
+            asynchronous=asynchronous,
+            loop=loop,
+            silence_logs=silence_logs,
+        )
+
+    def scale(
+        self,
+        n: int = 0,
+        memory: str | None = None,
+        cores: int | None = None,
+        *,
+        jobs: int = 0,
+    ) -> Any:
+        """To at least this many workers, and this much memory and cores."""
+        return super().scale(max(n, jobs * self._processes), memory, cores)
+
+    def adapt(  # type: ignore[override]
+        self, *, minimum_jobs: int | None = None, maximum_jobs: int | None = None, **options: Any
+    ) -> Any:
+        """Follow the load, between `minimum` and `maximum` workers."""
+        for bound, jobs in (("minimum", minimum_jobs), ("maximum", maximum_jobs)):
+            if jobs is not None:
+                options[bound] = jobs * self._processes
+        return super().adapt(**options)
+
+    def _new_worker_name(self, worker_number: int) -> str:
+        return f"{self._prefix}-{worker_number}"
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        """SpecCluster would give up on a worker that has left, but its job waits to run again."""
+        Cluster._update_worker_status(self, op, msg)
+
+    async def _close(self) -> None:
+        await super()._close()
+        self._client.close()
+
+
+class _WorkerJob(ProcessInterface):
+    _cluster: "weakref.ref[RunrigCluster]"  # SpecCluster sets it.
+
+    def __init__(
+        self,
+        scheduler: str,
+        name: str,
+        client: Client,
+        python: str,
+        job: dict[str, Any],
+        **worker: Any,
+    ) -> None:
+        super().__init__()
+        settings = json.dumps({"name": name, **worker})
+        self._command = [python, "-m", "runrig.dask._worker", scheduler, settings]
+        self._name, self._client, self._options = name, client, job
+        self._job: Job | None = None
+
+    async def start(self) -> None:
+        self._job = await asyncio.to_thread(
+            self._client.submit, self._command, name=self._name, **self._options
+        )
+        await super().start()
+
+    async def close(self) -> None:
+        cluster = self._cluster()
+        if cluster and cluster.scheduler and cluster.status == Status.running:
+            await cluster.scheduler.retire_workers(names=[self._name], close_workers=True)
+        if self._job:
+            await _in_a_thread(self._job.cancel)
+        await super().close()
+
+
+async def _in_a_thread(call: Any) -> None:
+    try:
+        done = asyncio.get_running_loop().run_in_executor(None, call)
+    except RuntimeError:  # Python is exiting, which closes open clusters, and starts no threads.
+        call()
+    else:
+        await done
+
+
+def _worker_size(
+    cores: float | None, memory: str | int | None, processes: int, job_options: dict[str, Any]
+) -> tuple[float, int]:
+    """CPUs and bytes, from Dask's words or ours."""
+    if (cores and "cpus" in job_options) or (memory and "mem" in job_options):
+        raise ValueError("give cores or cpus, and memory or mem, but not both")
+    cpus = float(cores or job_options.get("cpus", processes))
+    if "mem" in job_options:
+        size = parse_size(str(job_options["mem"]))
+    else:
+        size = parse_bytes(memory) if memory else math.ceil(cpus) * 2**30
+    return round(cpus / processes, 3), size // processes
+
+
+def _time(walltime: str | None) -> str | None:
+    """Also from the HH:MM:SS that dask-jobqueue's users write."""
+    if walltime and len(parts := walltime.split(":")) == 3:
+        return "{}h{}m{}s".format(*parts)
+    return walltime
+
+
+def _scheduler_host(master: str | None, scheduler_options: dict[str, Any]) -> str:
+    """By default this machine's address towards the master, which is on the agents' network."""
+    if interface := scheduler_options.pop("interface"):
+        return str(scheduler_options.get("host") or get_ip_interface(interface))
+    if host := scheduler_options.get("host"):
+        return str(host)
+    with Operator(master) as operator:
+        leader = operator.call(Call("GET_MASTER")).get_master
+    assert leader and leader.master_info and leader.master_info.address
+    return str(get_ip(leader.master_info.address.ip))
+
+
+def _security(given: Security | bool | None, host: str) -> Security:
+    if given is None:
+        given = not _is_loopback(host)
+    if isinstance(given, bool):
+        return Security.temporary() if given else Security()
+    return given
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _environment(security: Security) -> dict[str, str]:
+    """Keys go in a variable, whose value the queue never shows."""
+    environment = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+    if security.require_encryption:
+        given = {field: getattr(security, field) for field in _TLS_FIELDS}
+        pems = {
+            field: value if "\n" in value else Path(value).read_text()
+            for field, value in given.items()
+            if value
+        }
+        environment[SECURITY_VARIABLE] = json.dumps(pems)
+    return environment

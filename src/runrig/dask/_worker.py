@@ -1,0 +1,62 @@
+"""A job's process: python -m runrig.dask._worker SCHEDULER OPTIONS_AS_JSON"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+from distributed import Worker
+from distributed.comm.addressing import get_address_host
+from distributed.security import Security
+from distributed.utils import get_ip
+
+from runrig.dask._settings import NOTICE, SECURITY_VARIABLE
+
+_RETIRE_PAUSE_SECONDS = 0.5
+
+
+async def _work(scheduler: str, options: dict[str, Any]) -> int:
+    """Only a worker that its scheduler dismissed exits with 0. Any other is to run again."""
+    worker = await _new_worker(scheduler, options)
+    asked, killed = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.Signals[f"SIG{NOTICE}"], asked.set)
+    loop.add_signal_handler(signal.SIGTERM, killed.set)
+    ends = [worker.finished(), _retire(worker, asked), killed.wait()]
+    tasks = [asyncio.ensure_future(end) for end in ends]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    if not (asked.is_set() or killed.is_set()):
+        return 0
+    with contextlib.suppress(OSError):  # Or the scheduler would blame the tasks that run here.
+        await worker.scheduler.unregister(address=worker.address, expected=True, stimulus_id="end")
+    await worker.close(executor_wait=False, reason="runrig-asked-for-it")
+    return os.EX_TEMPFAIL
+
+
+def _new_worker(scheduler: str, options: dict[str, Any]) -> Worker:
+    if keys := os.environ.pop(SECURITY_VARIABLE, None):
+        options["security"] = Security(require_encryption=True, **json.loads(keys))
+    if not options.get("interface"):
+        options.setdefault("host", get_ip(get_address_host(scheduler)))
+    options.setdefault("local_directory", os.environ.get("MESOS_SANDBOX"))
+    return Worker(scheduler, **options)
+
+
+async def _retire(worker: Worker, asked: asyncio.Event) -> None:
+    """Ends once its results are elsewhere. While no other worker can take them, it works on."""
+    await asked.wait()
+    while not await worker.scheduler.retire_workers(workers=[worker.address], remove=False):
+        await asyncio.sleep(_RETIRE_PAUSE_SECONDS)
+
+
+async def _main() -> None:
+    exit_code = await _work(sys.argv[1], json.loads(sys.argv[2]))
+    sys.stdout.flush()
+    os._exit(exit_code)  # Without waiting for threads, whose tasks now run elsewhere.
+
+
+if __name__ == "__main__":
+    asyncio.run(_main())

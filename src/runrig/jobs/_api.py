@@ -1,0 +1,210 @@
+"""The JSON bodies of the routes under /jobs. Times are Unix seconds, and `_mb` sizes are MiB."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+_Cells = Annotated[int, Meta(ge=0, le=65535)]
+State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
+Kind = Literal["single", "array", "gang", "service"]
+Outcome = Literal[
+    "succeeded",
+    "exited",  # With a status other than 0.
+    "signalled",
+    "time_limit",
+    "out_of_memory",
+    "unhealthy",
+    "error",  # It could not start, or its exit status is lost.
+    "cancelled",
+    "preempted",
+    "drained",
+    "lost",
+    "gang_ended",  # Another rank ended it.
+]
+
+FORMAT_VERSION = 1  # Of the queue's records in the master's store.
+MAX_TASKS_IN_A_JOB = 1_000_000
+MAX_JOBS_IN_A_SUBMISSION = 1000
+MAX_PAGE = 1000
+MAX_WAIT_SECONDS = 60.0
+MAX_UPLOAD_BYTES = 256 * 2**20
+MAX_PIECE_BYTES = 8 * 2**20
+UPLOAD_ROOT = "work"  # The one directory at the top of an uploaded archive.
+FIELD_HEADER = "Runrig-Field"  # On a refusal: the job's position and the option, as in `0/mem`.
+
+
+class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a retry can change. Values are written as on the command line."""
+
+    role: str | None = None
+    cpus: float | str | None = None
+    mem: str | int | float | None = None  # A bare number is refused, for want of a unit.
+    gpus: int | str | None = None
+    on: dict[str, str | int | float] | None = None
+    parallel: int | str | None = None
+    time: str | int | float | None = None
+    retries: int | str | None = None
+    priority: int | str | None = None
+    notice: str | int | None = None
+    image: str | None = None
+    mount: tuple[str, ...] | None = None
+    volume: tuple[str, ...] | None = None
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    send: str | None = None  # An upload's id.
+
+
+class Spec(Options, frozen=True, kw_only=True):
+    command: tuple[str, ...] | str  # `sh` reads a string.
+    name: str | None = None
+    array: str | int | None = None  # Such as "1-500", "0-90:10" or "1,4,7-9".
+    each: tuple[str, ...] | None = None
+    grid: dict[str, tuple[str | int | float | bool, ...]] | None = None
+    after: tuple[str | int, ...] = ()
+    after_any: tuple[str | int, ...] = ()
+    nodes: int | str | None = None
+    service: bool = False
+    port: tuple[str, ...] = ()
+    check: str | None = None
+    tty: bool | tuple[_Cells, _Cells] = False  # Rows and columns, if they are known.
+
+
+class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    jobs: tuple[Spec, ...]
+    key: str | None = None  # A repeat with the same key makes no new jobs.
+    user: str | None = None  # Counts only without authentication.
+    directory: str | None = None  # The submitter's.
+    environment: dict[str, str] = {}  # The submitter's PATH and LANG.
+    force: bool = False
+
+
+class Cancellation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    jobs: tuple[str, ...]  # Each is JOB or JOB.INDEX.
+    user: str | None = None
+    grace_seconds: float | None = None  # From SIGTERM to SIGKILL. A second call can shorten it.
+
+
+class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    job: str  # JOB or JOB.INDEX.
+    options: Options = Options()
+    key: str | None = None
+    user: str | None = None
+    force: bool = False
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    number: int  # From 1.
+    task_id: str
+    agent_id: str
+    host: str
+    sandbox: str  # For /agents/AGENT_ID/files/...; it holds `stdout`, `stderr` and `out/`.
+    container_id: str | None
+    launched_at: float
+    started_at: float | None  # None until the command runs.
+    ended_at: float | None
+    outcome: Outcome | None
+    exit_code: int | None  # As a shell's, with 124 for the time limit and 125 for our errors.
+    cause: str | None  # A plain phrase, unless it succeeded.
+    peak_memory_mb: float | None
+    ports: dict[str, int]
+    healthy: bool | None
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    index: int
+    state: State
+    item: str | None  # Its line of `each`, or its combination of `grid`.
+    exit_code: int | None  # These three are the last attempt's, once the task has ended.
+    cause: str | None
+    peak_memory_mb: float | None
+    attempts: tuple[Attempt, ...]  # The latest few, oldest first.
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    user: str
+    role: str
+    state: State
+    kind: Kind
+    command: tuple[str, ...]
+    tasks: int
+    counts: dict[State, int]  # All six.
+    exit_code: int | None  # Once it has ended: 0, or that of the first failure.
+    cause: str | None  # That of the first failure, or why it was skipped.
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    cpus: float
+    mem_mb: float
+    gpus: int
+    priority: int
+    time_seconds: float | None
+    retries: int
+    parallel: int | None
+    image: str | None
+    sent: bool  # Whether it runs in a copy of an upload.
+    cwd: str | None
+    env: tuple[str, ...]  # Names only.
+    after: tuple[str, ...]
+    after_any: tuple[str, ...]
+    peak_memory_mb: float | None  # The largest of any attempt.
+
+
+class Jobs(Struct, frozen=True, kw_only=True):
+    jobs: tuple[Job, ...]
+    total: int  # How many match, on all pages.
+
+
+class Tasks(Struct, frozen=True, kw_only=True):
+    job: Job
+    index: int | None  # Set if the query named one task.
+    tasks: tuple[Task, ...]
+    total: int
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    job: Job
+    index: int | None
+    tasks: tuple[Task, ...]  # Each as it is now, in the order of their latest changes.
+    cursor: int
+    more: bool
+
+
+class Waited(Struct, frozen=True, kw_only=True):
+    job: Job
+    index: int | None
+    state: State  # The task's, if the query named one.
+    exit_code: int | None
+
+
+class Glance(Struct, frozen=True, kw_only=True):
+    """A whole array in a bounded number of cells."""
+
+    class Cell(Struct, frozen=True):
+        first: int
+        last: int
+        counts: dict[State, int]  # Only those above 0.
+
+    cells: tuple[Cell, ...]
+
+
+class Why(Struct, frozen=True, kw_only=True):
+    job: Job
+    text: str  # One or two plain sentences.
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    class Row(Struct, frozen=True):
+        name: str  # A role or a user.
+        cpu_hours: float
+        mem_gb_hours: float
+        gpu_hours: float
+
+    by: Literal["role", "user"]
+    rows: tuple[Row, ...]
+
+
+class Upload(Struct, frozen=True, kw_only=True):
+    id: str
+    size: int

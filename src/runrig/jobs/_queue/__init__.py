@@ -1,0 +1,1 @@
+"""The job queue: a framework with a synchronous core, which the leading master runs."""

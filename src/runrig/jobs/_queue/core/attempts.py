@@ -1,0 +1,129 @@
+"""An attempt's beginning and end, and what becomes of its task."""
+
+from runrig.jobs._api import State
+from runrig.jobs._queue.core import history, lifecycle, outcomes
+from runrig.jobs._queue.core.job import Job, Run
+from runrig.jobs._queue.core.records import Attempt, Failure, Task
+from runrig.jobs._queue.core.state import Queue
+
+FIRST_BACKOFF_SECONDS = 1.0
+LONGEST_BACKOFF_SECONDS = 60.0
+_STEADY_SECONDS = 60.0  # A service that ran this long begins its back-off afresh.
+
+
+def next_number(job: Job, group: range) -> int:
+    known = (task.attempts[-1].number + 1 for index in group if (task := job.tasks.get(index)))
+    return max(known, default=job.progress.first_attempt)
+
+
+def begin(queue: Queue, run: Run) -> None:
+    job = run.job
+    task = job.tasks.setdefault(run.rank, Task("waiting", []))
+    task.attempts.append(run.attempt)
+    del task.attempts[: -queue.settings.bounds.attempts]
+    lifecycle.set_state(queue, job, run.rank, "running")
+    track(queue, run)
+    if job.progress.started_at is None:
+        job.progress.started_at = queue.now
+        queue.save_progress(job)
+
+
+def track(queue: Queue, run: Run) -> None:
+    attempt, task_id = run.attempt, run.task_id
+    queue.runs[task_id] = queue.runs_on.setdefault(attempt.agent_id, {})[task_id] = run
+    queue.roles[attempt.role] += 1
+    if attempt.ports:
+        queue.ports.update(attempt.ports)
+    share = queue.lanes.shares[attempt.role, run.job.plan.user]
+    share.held = share.held.plus(attempt.amounts)
+
+
+def _untrack(queue: Queue, run: Run) -> None:
+    attempt, task_id = run.attempt, run.task_id
+    del queue.runs[task_id], queue.runs_on[attempt.agent_id][task_id]
+    if not queue.runs_on[attempt.agent_id]:
+        del queue.runs_on[attempt.agent_id]
+    queue.connection.unheard.pop(task_id, None)
+    history.release(queue.roles, attempt.role)
+    for port in attempt.ports:
+        history.release(queue.ports, port)
+    share = queue.lanes.shares[attempt.role, run.job.plan.user]
+    share.held = share.held.minus(attempt.amounts)
+    queue.lanes.changed = True
+
+
+def end(queue: Queue, run: Run, ending: outcomes.Ending, at: float, peak: int | None) -> None:
+    job, index, attempt = run
+    attempt.outcome, attempt.exit_code, attempt.cause = ending
+    attempt.ended_at, attempt.peak_memory = at, peak
+    if peak and peak > (job.progress.peak_memory or 0):
+        job.progress.peak_memory = peak
+    _untrack(queue, run)
+    queue.usage.charge(run, at)
+    queue.save_task(job, index, job.tasks[index])
+    group = job.group(index)
+    if all(job.tasks[rank].attempts[-1].outcome for rank in group):
+        _settle(queue, job, group)
+    elif attempt.outcome not in ("succeeded", "gang_ended", "cancelled") or (
+        job.plan.service and not attempt.stop
+    ):
+        for rank in group:
+            if (other := job.tasks[rank].attempts[-1]).outcome is None:
+                lifecycle.stop(queue, Run(job, rank, other), "gang_ended")
+
+
+def _settle(queue: Queue, job: Job, group: range) -> None:
+    """All of the group's attempts have ended."""
+    attempts = [job.tasks[rank].attempts[-1] for rank in group]
+    state, pause = _verdict(job, group, attempts)
+    for rank in group:
+        lifecycle.set_state(queue, job, rank, state)
+        if pause:
+            lifecycle.rest(queue, job, rank, queue.now + pause)
+    if state == "failed" and job.progress.failure is None:
+        job.progress.failure = first_failure(job, group)
+        queue.save_progress(job)
+    lifecycle.advance(queue, job)
+
+
+def _verdict(job: Job, group: range, attempts: list[Attempt]) -> tuple[State, float]:
+    """The tasks' next state, and how long they are to back off."""
+    plan = job.plan
+    if not plan.service and all(attempt.outcome == "succeeded" for attempt in attempts):
+        return "succeeded", 0
+    if any(attempt.stop == "cancelled" for attempt in attempts):
+        return "cancelled", 0
+    if any(attempt.outcome in outcomes.FREE for attempt in attempts):
+        return "waiting", 0
+    lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
+    failures = 1 if plan.service and lasted >= _STEADY_SECONDS else job.tasks[group[0]].failures + 1
+    for rank in group:
+        job.tasks[rank].failures = failures
+    if plan.service:
+        doubled = FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16)
+        return "waiting", min(doubled, LONGEST_BACKOFF_SECONDS)
+    return "waiting" if failures <= plan.retries else "failed", 0
+
+
+def first_failure(job: Job, indexes: range | list[int]) -> Failure:
+    """Of tasks that have failed. In a gang, that of the rank which took the others with it."""
+
+    def order(index: int) -> tuple[bool, float]:
+        attempt = job.tasks[index].attempts[-1]
+        return attempt.outcome in ("succeeded", "gang_ended"), attempt.ended_at or 0
+
+    attempt = job.tasks[index := min(indexes, key=order)].attempts[-1]
+    noun = "rank" if job.plan.shape.nodes else "task" if job.plan.is_array else None
+    return Failure(attempt.exit_code, f"{noun} {index}: {attempt.cause}" if noun else attempt.cause)
+
+
+def take_back(queue: Queue, run: Run) -> None:
+    """It was given up as lost, but is there after all, and nothing has taken its place."""
+    job, index, attempt = run
+    # Its use has been charged up to its supposed end.
+    attempt.launched_at = attempt.ended_at or attempt.launched_at
+    attempt.outcome = attempt.exit_code = attempt.cause = attempt.ended_at = None
+    attempt.excuse = "lost"  # The master's word that it runs may be older than its end.
+    lifecycle.set_state(queue, job, index, "running")
+    track(queue, run)
+    lifecycle.advance(queue, job)

@@ -1,0 +1,93 @@
+"""A job in memory: one plan, a range of indexes for each state, and its launched tasks."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from runrig.jobs._api import State
+from runrig.jobs._queue.core.ranges import Ranges, union
+from runrig.jobs._queue.core.records import Attempt, Plan, Progress, Task
+
+if TYPE_CHECKING:
+    from runrig.jobs._queue.core.lanes import Lane
+
+STATES: tuple[State, ...] = get_args(State)
+UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "skipped")
+_PRECEDENCE: tuple[State, ...] = ("running", "waiting", *UNSUCCESSFUL, "succeeded")
+
+
+class Job:
+    def __init__(self, job_id: int, plan: Plan, progress: Progress, size: int) -> None:
+        self.id = job_id
+        self.plan = plan
+        self.size = size  # Of its stored plan, in bytes.
+        self.indexes = {state: Ranges(progress.edges.get(state, ())) for state in STATES}
+        self.progress = replace(progress, edges={})
+        self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
+        self.resting: set[int] = set()  # Waiting tasks of a service that back off.
+        self.dependents: dict[Job, None] = {}
+        self.accepted = False  # It is on disk.
+        self.lane: Lane | None = None
+
+    @property
+    def state(self) -> State:
+        return next(state for state in _PRECEDENCE if self.indexes[state])
+
+    @property
+    def ended(self) -> bool:
+        return not (self.indexes["waiting"] or self.indexes["running"])
+
+    @property
+    def startable(self) -> int:
+        """How many tasks could start now, given room."""
+        if not self.accepted or self.progress.awaits:
+            return 0
+        waiting, parallel = len(self.indexes["waiting"]), self.plan.parallel
+        if self.plan.shape.nodes and self.resting:
+            return 0
+        room = parallel - len(self.indexes["running"]) if parallel else waiting
+        return max(0, min(waiting - len(self.resting), room))
+
+    def next_group(self) -> range:
+        return self.group(next(i for i in self.indexes["waiting"] if i not in self.resting))
+
+    def group(self, index: int) -> range:
+        """The tasks that start, fail and retry together with this one."""
+        return range(self.plan.shape.nodes) if self.plan.shape.nodes else range(index, index + 1)
+
+    def state_of(self, index: int) -> State | None:
+        if task := self.tasks.get(index):
+            return task.state
+        return next((state for state in STATES if index in self.indexes[state]), None)
+
+    def all_indexes(self, states: tuple[State, ...] = STATES) -> Ranges:
+        return union(chain.from_iterable(self.indexes[state].spans() for state in states))
+
+    def move(self, index: int, old: State, new: State) -> None:
+        self.indexes[old].remove(index, index + 1)
+        self.indexes[new].add(index, index + 1)
+
+    def stored_progress(self) -> Progress:
+        edges = {state: ranges.edges for state, ranges in self.indexes.items() if ranges}
+        return replace(self.progress, edges=edges)
+
+
+class Run(NamedTuple):
+    """One attempt at one task."""
+
+    job: Job
+    rank: int  # The task's index.
+    attempt: Attempt
+
+    @property
+    def task_id(self) -> str:
+        return f"{self.job.id}.{self.rank}.{self.attempt.number}"
+
+    @property
+    def due_at(self) -> float:
+        """When its time limit will have ended it."""
+        attempt = self.attempt
+        return (attempt.started_at or attempt.launched_at) + (attempt.seconds or float("inf"))

@@ -1,0 +1,107 @@
+"""Filling offers with the tasks that are first in line."""
+
+from itertools import islice
+
+from runrig.jobs._queue.core import attempts, backfill, demand, lifecycle, ports
+from runrig.jobs._queue.core.job import Run
+from runrig.jobs._queue.core.lanes import Lane
+from runrig.jobs._queue.core.pool import Pool
+from runrig.jobs._queue.core.records import Attempt
+from runrig.jobs._queue.core.state import Queue
+from runrig.jobs._queue.core.task_info import task_info
+from runrig.wire import mesos
+from runrig.wire.scheduler import Call
+
+_HELD_FILTER_SECONDS = 1.0  # Meanwhile the master tries the role's other requests there.
+
+
+def use_offers(queue: Queue) -> None:
+    """Every offer is answered, so that nothing waits in the queue's hands."""
+    grouped: dict[str, dict[str, list[mesos.Offer]]] = {}
+    for offer in queue.connection.offers.values():
+        role = (offer.allocation_info.role if offer.allocation_info else None) or "*"
+        grouped.setdefault(role, {}).setdefault(offer.agent_id.value, []).append(offer)
+    queue.connection.offers.clear()
+    for role, by_agent in grouped.items():
+        placer = _Placer(queue, role, [Pool(offers) for offers in by_agent.values()])
+        while placer.start_next():
+            pass
+        placer.answer()
+
+
+class _Placer:
+    def __init__(self, queue: Queue, role: str, pools: list[Pool]) -> None:
+        self._queue, self._role, self._pools = queue, role, pools
+        self._open = dict.fromkeys(pools)  # Those with something left.
+        self._passed: dict[Lane, None] = {}  # Pools only shrink, so these will never fit.
+        self._holds: list[backfill.Hold] = []
+        self._undecided: list[Lane] = []  # Passed lanes whose holds have not been needed yet.
+        self._held: set[Pool] = set()
+
+    def start_next(self) -> bool:
+        queue = self._queue
+        lanes = queue.lanes.in_order(self._role, queue.inventory.capacity) if self._open else []
+        for lane in lanes:
+            if lane not in self._passed:
+                if pools := self._places_for(lane):
+                    self._start(lane, pools)
+                    return True
+                self._passed[lane] = None
+                self._undecided.append(lane)
+        return False
+
+    def answer(self) -> None:
+        for pool in self._pools:
+            ids = tuple(offer.id for offer in pool.offers)
+            if pool.tasks:
+                launch = mesos.Offer.Operation.Launch(tuple(pool.tasks))
+                operations = (mesos.Offer.Operation("LAUNCH", launch=launch),)
+                accept = Call.Accept(ids, operations, mesos.Filters(0))
+                self._queue.send_once_stored(Call(type="ACCEPT", accept=accept))
+            else:
+                filters = mesos.Filters(_HELD_FILTER_SECONDS if pool in self._held else 0)
+                decline = Call(type="DECLINE", decline=Call.Decline(ids, filters))
+                self._queue.effects.calls.append(decline)
+
+    def _places_for(self, lane: Lane) -> list[Pool]:
+        shape = lane.kind.shape
+        fitting = (pool for pool in self._open if pool.fits(shape, lane.ports))
+        pools = list(islice((pool for pool in fitting if self._is_unheld(pool, lane)), shape.width))
+        return pools if len(pools) == shape.width else []
+
+    def _is_unheld(self, pool: Pool, lane: Lane) -> bool:
+        while self._undecided and len(self._holds) < backfill.MOST_HOLDS:
+            if hold := backfill.hold_for(self._queue, self._undecided.pop(0)):
+                self._holds.append(hold)
+        if all(hold.allows(lane, pool.agent_id, self._queue.now) for hold in self._holds):
+            return True
+        self._held.add(pool)
+        return False
+
+    def _start(self, lane: Lane, pools: list[Pool]) -> None:
+        queue, job, shape = self._queue, lane.jobs[0], lane.kind.shape
+        group = job.next_group()
+        number = attempts.next_number(job, group)
+        used_ports = (*lane.ports, ports.for_rendezvous(queue)) if shape.nodes else lane.ports
+        for index, pool in zip(group, pools, strict=True):
+            attempt = Attempt(
+                number,
+                queue.meta.framework_id,
+                pool.agent_id,
+                pool.host,
+                lane.role,
+                shape.amounts,
+                queue.now,
+                lane.kind.seconds,
+                used_ports,
+            )
+            attempts.begin(queue, run := Run(job, index, attempt))
+            resources = pool.take(shape, lane.ports)
+            pool.tasks.append(task_info(run, resources, pools, queue.settings.snapshots_url))
+            if not pool.free.cpus:
+                del self._open[pool]
+            for hold in self._holds:
+                hold.lend(lane, pool.agent_id, queue.now)
+        demand.launched(queue, lane)
+        queue.lanes.served(lane, queue.now)
+        lifecycle.advance(queue, job)

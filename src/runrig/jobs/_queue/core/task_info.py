@@ -1,0 +1,149 @@
+"""What an agent is told to run for one attempt."""
+
+import math
+import posixpath
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from runrig.jobs._api import UPLOAD_ROOT
+from runrig.jobs._queue.core import sweeps, values
+from runrig.jobs._queue.core.job import Run
+from runrig.jobs._queue.core.pool import Pool
+from runrig.jobs._queue.core.records import Plan
+from runrig.wire import mesos
+
+_Variable = mesos.Environment.Variable
+_OUT = _Variable("RUNRIG_OUT", value="out", sandbox_directory=True)
+
+
+def task_info(
+    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[Pool], snapshots_url: str
+) -> mesos.TaskInfo:
+    job, index, attempt = run
+    plan = job.plan
+    arguments, variables = sweeps.arguments_for(plan, index)
+    variables |= _variables(run) | (_gang_variables(run, gang) if plan.shape.nodes else {})
+    snapshot = f"{snapshots_url}/{plan.send}.tar.gz"
+    command = mesos.CommandInfo(
+        uris=(mesos.CommandInfo.URI(snapshot, extract=True, cache=True),) if plan.send else (),
+        environment=_environment(plan, variables),
+        shell=False,
+        value=arguments[0],
+        arguments=arguments,
+        user=plan.user,
+        working_directory=working_directory(plan),
+    )
+    limit = mesos.DurationInfo(round(plan.seconds * 1e9)) if plan.seconds else None
+    return mesos.TaskInfo(
+        f"{plan.name}.{index}" if plan.is_array or plan.shape.nodes else plan.name,
+        mesos.TaskID(run.task_id),
+        mesos.AgentID(attempt.agent_id),
+        tuple(_mounted(plan, each) for each in resources) if plan.shape.volumes else resources,
+        command=command,
+        container=_container(plan),
+        health_check=_health_check(plan.check, attempt.ports[0]) if plan.check else None,
+        max_completion_time=limit,
+        priority=plan.priority,
+        notice_signal=plan.notice,
+        gang_id=f"{job.id}.{attempt.number}" if plan.shape.nodes > 1 else None,
+        report_peak_memory=True,
+        quiet_start=not plan.tty,  # A terminal is attached on the word that it runs.
+    )
+
+
+def working_directory(plan: Plan) -> str | None:
+    """None is the sandbox, which is also where a relative volume or mount appears."""
+    if plan.send:
+        return posixpath.normpath(f"{UPLOAD_ROOT}/{plan.cwd or '.'}")
+    places = [each.path for each in plan.shape.volumes] + [each.path for each in plan.mounts]
+    in_sandbox = plan.image or not all(path.startswith("/") for path in places)
+    return plan.cwd or (None if in_sandbox else plan.directory)
+
+
+def _place(plan: Plan, path: str) -> str:
+    """A relative path lies in the copy of what was sent, if there is one."""
+    return posixpath.join(UPLOAD_ROOT, path) if plan.send else path
+
+
+def _mounted(plan: Plan, resource: mesos.Resource) -> mesos.Resource:
+    if not (resource.disk and (stored := resource.disk.persistence)):
+        return resource
+    path = next(volume.path for volume in plan.shape.volumes if volume.name == stored.id)
+    place = mesos.Volume(mode="RW", container_path=_place(plan, path))
+    return replace(resource, disk=replace(resource.disk, volume=place))
+
+
+def _variables(run: Run) -> dict[str, str]:
+    plan, attempt = run.job.plan, run.attempt
+    cpus = attempt.amounts.cpus / 1000
+    variables = plan.inherited | {
+        "RUNRIG_JOB": str(run.job.id),
+        "RUNRIG_ATTEMPT": str(attempt.number),
+        "RUNRIG_CPUS": f"{cpus:g}",
+        "OMP_NUM_THREADS": str(math.ceil(cpus)),
+    }
+    if plan.image:
+        variables.pop("PATH", None)
+    if not attempt.amounts.gpus:  # Otherwise the agent names the devices.
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    ports = zip(plan.ports, attempt.ports, strict=False)
+    return variables | {values.port_variable(name): str(port) for name, port in ports}
+
+
+def _gang_variables(run: Run, gang: Sequence[Pool]) -> dict[str, str]:
+    address, port = gang[0].address, str(run.attempt.ports[-1])
+    return {
+        "RUNRIG_HOSTS": ",".join(pool.host for pool in gang),
+        "MASTER_ADDR": address,
+        "MASTER_PORT": port,
+        "PET_NNODES": str(len(gang)),
+        "PET_NODE_RANK": str(run.rank),
+        "PET_NPROC_PER_NODE": str(run.attempt.amounts.gpus // 1000 or 1),
+        "PET_MASTER_ADDR": address,
+        "PET_MASTER_PORT": port,
+    }
+
+
+def _environment(plan: Plan, variables: dict[str, str]) -> mesos.Environment:
+    """The owner's variables are secrets, which no state shows, and they override ours."""
+    ours = (_OUT, *(_Variable(name, value=value) for name, value in variables.items()))
+    theirs = (
+        _Variable(name, "SECRET", secret=mesos.Secret("VALUE", value=mesos.Secret.Value(data)))
+        for name, data in ((name, value.encode()) for name, value in plan.env.items())
+    )
+    return mesos.Environment((*(each for each in ours if each.name not in plan.env), *theirs))
+
+
+def _container(plan: Plan) -> mesos.ContainerInfo | None:
+    if not (plan.image or plan.mounts or plan.tty):
+        return None
+    image = mesos.Image("DOCKER", docker=mesos.Image.Docker(plan.image)) if plan.image else None
+    mounts = tuple(
+        mesos.Volume(
+            mode="RO" if mount.read_only else "RW",
+            container_path=_place(plan, mount.path),
+            host_path=mount.host_path,
+        )
+        for mount in plan.mounts
+    )
+    size = mesos.TTYInfo.WindowSize(*plan.tty) if isinstance(plan.tty, tuple) else None
+    return mesos.ContainerInfo(
+        "MESOS",
+        mounts,
+        mesos=mesos.ContainerInfo.MesosInfo(image) if image else None,
+        tty_info=mesos.TTYInfo(size) if plan.tty else None,
+    )
+
+
+def _health_check(path: str, port: int) -> mesos.HealthCheck:
+    """Failures count from the first success, or from the end of the grace period."""
+    return mesos.HealthCheck(
+        delay_seconds=0,
+        interval_seconds=1,
+        timeout_seconds=5,
+        consecutive_failures=3,
+        grace_period_seconds=30,
+        type="HTTP",
+        http=mesos.HealthCheck.HTTPCheckInfo(port, path=path),
+    )

@@ -1,0 +1,91 @@
+"""The queue's end of its link to the master."""
+
+import asyncio
+import logging
+import socket
+from pathlib import Path
+
+import msgspec
+
+from runrig._errors import Refusal, StartupError
+from runrig.jobs._queue import link
+from runrig.jobs._queue.core import turns
+from runrig.jobs._queue.core.planning import BadOption
+from runrig.jobs._queue.routes import Routes
+from runrig.jobs._queue.shell import Shell
+from runrig.jobs._queue.snapshots import Snapshots
+
+_log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self) -> None:
+        self.link = link.Link[link.ToQueue](link.ToQueue, self._receive)
+        self._records: dict[str, bytes] = {}
+        self._shell: Shell | None = None
+        self._routes: Routes | None = None
+        self._damage = ""  # Why it could not start.
+        self._answering: set[asyncio.Task[None]] = set()
+        self._checks: dict[int, asyncio.Future[link.Checked]] = {}
+
+    async def serve(self, end: socket.socket) -> None:
+        """Until the master hangs up."""
+        await self.link.open(end)
+        try:
+            await self.link.closed.wait()
+        finally:
+            self.link.close()
+            for task in self._answering:
+                task.cancel()
+            if self._shell:
+                self._shell.close()
+
+    def _receive(self, message: link.ToQueue) -> None:
+        match message:
+            case link.Request():
+                self._answering.add(task := asyncio.create_task(self._answer(message)))
+                task.add_done_callback(self._answering.discard)
+            case link.Committed(failure) if self._shell:
+                turns.stored(self._shell.enter(), failure)
+            case link.Checked(number) if not (future := self._checks.pop(number)).done():
+                future.set_result(message)
+            case link.Records(records):
+                self._records |= records
+            case link.Start():
+                self._start(message)
+
+    def _start(self, start: link.Start) -> None:
+        records, self._records = self._records, {}
+        try:
+            self._shell = Shell(start, records, self.link.send)
+        except StartupError as error:
+            self._damage = f"{error}; restore the master's store from a backup"
+            _log.error("The job queue cannot start: %s", self._damage)
+            return
+        snapshots = Snapshots(Path(start.snapshots_dir), self._shell.enter().journal, records)
+        self._routes = Routes(self._shell, snapshots, self._check)
+
+    async def _answer(self, request: link.Request) -> None:
+        number = request.number
+        try:
+            if self._routes is None:
+                raise Refusal(self._damage, 500)
+            response = link.Response(
+                number, 200, msgspec.json.encode(await self._routes.answer(request))
+            )
+        except Refusal as refusal:
+            field = (
+                f"{refusal.position}/{refusal.option}" if isinstance(refusal, BadOption) else None
+            )
+            response = link.Response(number, refusal.status, str(refusal).encode(), field)
+        except Exception:
+            _log.exception("Failed to answer /jobs/%s", request.route)
+            response = link.Response(
+                number, 500, b"The queue failed; the master's log has the cause"
+            )
+        self.link.send(response)
+
+    def _check(self, check: link.Check) -> asyncio.Future[link.Checked]:
+        future = self._checks[check.number] = asyncio.get_running_loop().create_future()
+        self.link.send(check)
+        return future

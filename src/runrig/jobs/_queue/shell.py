@@ -1,0 +1,128 @@
+"""Runs the core on the event loop: gives it the time, and carries out its effects."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import time
+from collections.abc import Callable, Mapping
+
+from runrig._errors import Refusal
+from runrig._login import parse_credential
+from runrig.client import ClientError, Operator
+from runrig.jobs._queue import link
+from runrig.jobs._queue.core import recovery, turns
+from runrig.jobs._queue.core.job import Job
+from runrig.jobs._queue.core.state import Queue, Settings
+from runrig.jobs._queue.subscription import PATIENCE_SECONDS, Subscription
+from runrig.wire.master import Response
+
+
+class Shell:
+    def __init__(
+        self, start: link.Start, records: Mapping[str, bytes], commit: Callable[[link.Commit], None]
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._epoch = time.time() - time.monotonic()  # Setting the clock must move no deadline.
+        self._master, self._credential = start.master, parse_credential(start.credential)
+        self._commit = commit
+        self.operator = Operator(
+            start.master, credential=self._credential, timeout=PATIENCE_SECONDS
+        )
+        self._subscription: Subscription | None = None
+        self._turn: asyncio.Handle | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+        self._closed = False
+        self._refreshing: asyncio.Task[None] | None = None
+        self._waiters: dict[Job, dict[asyncio.Event, Callable[[], bool]]] = {}
+        settings = Settings(
+            secrets.randbits(32) | 1, start.snapshots_url, self._credential.principal
+        )
+        self._queue = recovery.recover(settings, records, self._epoch + time.monotonic())
+        self.enter()
+
+    def enter(self) -> Queue:
+        """The core, ready for an event or a read."""
+        self._queue.now = self._epoch + time.monotonic()
+        if self._turn is None and not self._closed:
+            self._turn = self._loop.call_soon(self._take_turn)
+        return self._queue
+
+    def close(self) -> None:
+        self._closed = True
+        for handle in (self._turn, self._alarm, self._refreshing):
+            if handle:
+                handle.cancel()
+        if self._subscription:
+            self._subscription.close()
+        self.operator.close()
+
+    async def take_inventory(self, *, agents_older_than: float = 0) -> None:
+        """The roles' limits are few, and are always asked for."""
+        stale = self.enter().now - self._queue.inventory.taken_at >= agents_older_than
+
+        def ask() -> tuple[Response.GetAgents | None, dict[str, Response.GetAccounts.Role]]:
+            return self.operator.agents() if stale else None, self.operator.accounts()
+
+        try:
+            agents, roles = await self._loop.run_in_executor(None, ask)
+        except ClientError as error:
+            raise Refusal(
+                f"the queue cannot ask the master about its agents: {error}", 503
+            ) from None
+        turns.inventory_taken(self.enter(), agents, roles.values())
+
+    async def until(self, job: Job, condition: Callable[[], bool], seconds: float) -> None:
+        """Wait for a change to the job to be stored that makes this true."""
+        if condition() or not seconds:
+            return
+        waiters, met = self._waiters.setdefault(job, {}), asyncio.Event()
+        waiters[met] = condition
+        timeout = self._loop.call_later(seconds, met.set)
+        try:
+            await met.wait()
+        finally:
+            timeout.cancel()
+            del waiters[met]
+            if not waiters:
+                del self._waiters[job]
+
+    def _take_turn(self) -> None:
+        queue = self.enter()
+        self._turn = None
+        effects = turns.take_turn(queue)
+        if effects.writes:
+            self._commit(link.Commit(effects.writes))
+        if effects.subscribe:
+            if self._subscription:
+                self._subscription.close()
+            self._subscription = Subscription(
+                effects.subscribe, self._master, self._credential, self.enter
+            )
+        if effects.calls and self._subscription:
+            self._subscription.send(effects.calls)
+        if effects.take_inventory and (self._refreshing is None or self._refreshing.done()):
+            self._refreshing = self._loop.create_task(self._refresh())
+        for job in effects.changed:
+            for met, condition in self._waiters.get(job, {}).items():
+                if condition():
+                    met.set()
+        self._set_alarm(turns.next_deadline(queue))
+
+    async def _refresh(self) -> None:
+        with contextlib.suppress(Refusal):  # The core asks again.
+            await self.take_inventory()
+
+    def _set_alarm(self, due: float) -> None:
+        if due <= self._queue.now:
+            self.enter()
+        elif due < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at = due
+            self._alarm = self._loop.call_later(due - self._queue.now + 0.002, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_at = math.inf
+        self.enter()

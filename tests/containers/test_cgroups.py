@@ -1,0 +1,147 @@
+"""Limits on a real kernel. `test_cgroups_v2.py` runs this file again, on one with cgroups v2."""
+
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.containers.rig import needs, on_host, shared_rig
+from tests.support.cgroups import roots_of
+from tests.support.waiting import eventually
+
+pytestmark = [needs(), pytest.mark.xdist_group("cgroups")]
+HOG = "head -c 300M /dev/zero | tail"
+OOM = "REASON_CONTAINER_LIMITATION_MEMORY"
+WAIT = "until test -e go; do sleep 0.1; done"
+
+
+@pytest.fixture(scope="module")
+def rig(request, new_cluster):
+    kmsg = {"device": {"path": "/dev/kmsg"}, "access": {"read": True}}
+    flags = {"isolation": "cgroups/all,linux/capabilities", "cgroups_pids_limit": 40}
+    flags |= {"allowed_devices": {"allowed_devices": [kmsg]}, "cgroups_limit_swap": True}
+    with shared_rig(request, new_cluster, **flags) as rig:
+        yield rig
+
+
+def container_cgroups(rig):
+    return [name for root in roots_of(rig.agent.work_dir) for name in root.containers()]
+
+
+def test_a_memory_hog_dies_and_its_neighbour_lives(rig):
+    neighbour = rig.start(f"{WAIT}; echo alive")
+    status = rig.run(f"{HOG}; sleep 600").status
+    assert (status["state"], status["reason"]) == ("TASK_FAILED", OOM)
+    assert status["message"].startswith("Memory limit exceeded: Requested: 96MB Maximum Used: ")
+    assert status["limitation"]["resources"][0]["name"] == "mem"
+    Path(rig.cluster.sandbox(neighbour), "go").touch()
+    assert rig.result(neighbour).output == "alive"
+
+
+def test_a_hog_fails_its_task_even_if_the_shell_exits_with_zero(rig):
+    assert rig.run(f"{HOG}; exit 0").status["reason"] == OOM
+
+
+def test_a_task_inherits_no_use_and_no_limit_from_the_one_before(rig):
+    def run(command, **fields):
+        task = rig.launch(command, report_peak_memory=True, **fields)
+        status = rig.end_of(task)
+        assert status["state"] == "TASK_FINISHED"
+        return int(status.get("peak_memory_bytes", 0)) / 2**20
+
+    rig.run("true")
+    assert rig.run(HOG).status["reason"] == OOM
+    assert run("head -c 40M /dev/zero | tail >/dev/null") > 40
+    assert run("true") < 20
+    assert run("head -c 110M /dev/zero | tail >/dev/null", mem=256) > 110
+    run("timeout 0.5 sh -c 'while :; do :; done'; true")
+    statistics = rig.statistics(idle := rig.start("exec sleep 600"))
+    assert statistics["cpus_user_time_secs"] < 0.3
+    assert statistics["mem_limit_bytes"] == 96 * 2**20
+    rig.stop(idle)
+
+
+def test_a_task_may_go_past_its_request_up_to_its_limit(rig):
+    burst = "head -c 110M /dev/zero | tail | wc -c"
+    assert int(rig.output(burst, limits={"mem": {"value": 400}})) == 110 * 2**20
+
+
+def test_a_task_of_a_group_can_have_limits_of_its_own(rig):
+    own = {"container": on_host(linux_info={"share_cgroups": False})}
+    _, (hog, sibling) = rig.launch_group((HOG, own), ("sleep 600", own | {"mem": 512}))
+    assert rig.end_of(hog)["reason"] == OOM
+    assert rig.end_of(sibling)["state"] == "TASK_KILLED"
+
+
+def test_a_cpu_limit_throttles_and_statistics_say_so(rig):
+    task = rig.start("while :; do :; done", cpus=0.05, limits={"cpus": {"value": 0.05}})
+    eventually(
+        lambda: (
+            rig.statistics(task)["cpus_nr_throttled"]
+            and rig.statistics(task)["cpus_user_time_secs"]
+        )
+    )
+    statistics = rig.statistics(task)
+    assert (statistics["cpus_limit"], statistics["processes"]) == (0.05, 1)
+    assert 0 < statistics["mem_rss_bytes"] <= statistics["mem_limit_bytes"] == 96 * 2**20
+    rig.stop(task)
+
+
+def test_processes_are_limited(rig):
+    task = rig.launch("for i in $(seq 60); do sleep 600 & done")
+    assert rig.end_of(task)["state"] == "TASK_FAILED"
+    assert "fork" in rig.read(task, "stderr")
+
+
+def test_only_listed_devices_can_be_opened(rig):
+    script = """
+        attempt() { (eval "true $1") 2>&1 | grep -c 'not permitted'; }
+        attempt '> /dev/null'; attempt '< /dev/kmsg'; attempt '> /dev/kmsg'
+        mknod other c 240 0; attempt '< other'
+    """
+    assert rig.output(script).split() == ["0", "0", "1", "1"]
+
+
+def test_a_daemonising_task_leaves_nothing(rig):
+    daemon = "setsid env -i sh -c 'while :; do sleep 600 & sleep 0.2; done' >/dev/null 2>&1 &"
+    pid = int(rig.output(f"({daemon} echo $!)"))
+    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+    eventually(lambda: not container_cgroups(rig))
+
+
+def test_the_cgroup_ends_a_process_that_no_one_else_knows_of(rig):
+    task = rig.start("sleep 600")
+    (root,) = roots_of(rig.agent.work_dir)
+    (name,) = root.containers()
+    with psutil.Popen([sys.executable, "-ISc", "input()"], stdin=-1) as stranger:
+        for door in root.child(name).open_doors():
+            Path(door).write_text(str(stranger.pid))
+        rig.stop(task)
+        assert stranger.wait(40) == -9
+    assert not container_cgroups(rig)
+
+
+@needs("runc")
+def test_runc_runs_within_the_limits(rig):
+    container = on_host(linux_info={"bounding_capabilities": {"capabilities": ["CHOWN"]}})
+    task = rig.launch(f"grep CapBnd /proc/self/status; {HOG}; sleep 600", container)
+    status, output = rig.result(task)
+    assert (status["reason"], output.split()[-1]) == (OOM, "0000000000000001")
+
+
+def test_a_restarted_agent_takes_up_its_cgroups_and_removes_them_as_it_leaves(rig):
+    early, late = (rig.start(f"{WAIT}; {HOG}; echo over; sleep 600") for _ in range(2))
+    paths = [Path(rig.cluster.sandbox(task), "go") for task in (early, late)]
+    (root,) = roots_of(rig.agent.work_dir)
+    rig.agent.kill()
+    (orphan := root.child("container-orphan")).create()
+    paths[0].touch()
+    eventually(lambda: any(root.child(name).oom_kills() for name in root.containers()))
+    rig.restart_agent()
+    assert not orphan.exists()
+    paths[1].touch()
+    assert [rig.end_of(task)["reason"] for task in (early, late)] == [OOM, OOM]
+    rig.agent.process.terminate()
+    rig.agent.process.wait()
+    assert not any(map(Path.exists, map(Path, root.directories)))

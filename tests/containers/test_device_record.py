@@ -1,0 +1,30 @@
+"""The devices that a container was granted are known again after its agent restarts."""
+
+import asyncio
+
+from runrig._agent.isolators.assembly import build_pipeline
+from runrig._agent.isolators.config import IsolationConfig
+from runrig._agent.isolators.device_record import DeviceRecord
+from runrig._agent.isolators.devices import DeviceRule
+from runrig._agent.isolators.enclosure import Enclosure
+from runrig._agent.isolators.interface import Launch
+from runrig._agent.isolators.workspaces import Workspaces
+from runrig._resources import NOTHING
+
+
+def executor(**fields):
+    return Launch(id="one", kind="executor", sandbox="/", account=None, resources=NOTHING, **fields)
+
+
+def test_a_surviving_container_has_its_rules_back(tmp_path):
+    rules = (DeviceRule("c", 1, 11, "r"), DeviceRule("c", 195, 0, "rw", allow=False))
+    granted = executor(enclosure=Enclosure(), devices=rules)
+    DeviceRecord(Workspaces(tmp_path / "workspaces")).prepare(granted)
+
+    async def restart():
+        pipeline = build_pipeline(IsolationConfig(launcher="posix"), tmp_path, NOTHING, ())
+        await pipeline.recover([survivor := executor()], None)
+        await pipeline.close()
+        return survivor
+
+    assert asyncio.run(restart()).devices == rules

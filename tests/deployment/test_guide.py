@@ -1,0 +1,98 @@
+"""The commands of docs/deployment.md, with a real ZooKeeper and a stand-in for systemd."""
+
+import contextlib
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from tests.containers.rig import needs
+from tests.deployment.hosts import PROJECT, Hosts
+from tests.support.waiting import eventually
+from tests.support.zookeeper import JAR
+
+MASTERS = ("m1", "m2", "m3")
+ZOOKEEPER = f"""
+printf 'dataDir=/var/lib/zk\\nclientPort=2181\\nadmin.enableServer=false\\n' > /etc/zk.cfg
+printf 'preAllocSize=1024\\nminSessionTimeout=4000\\nmaxSessionTimeout=10000\\n' >> /etc/zk.cfg
+java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -cp {JAR} \\
+    org.apache.zookeeper.server.ZooKeeperServerMain /etc/zk.cfg > /dev/null 2>&1 &
+"""
+AS_ROOT = "export RUNRIG_MASTER=m1,m2,m3 RUNRIG_CREDENTIAL=/etc/runrig/users/root.credential\n"
+UNTIL_TOLD = "touch ~alice/started; until [ -e ~alice/go ]; do sleep 0.2; done; id -un"
+
+
+def blocks(heading):
+    guide = (PROJECT / "docs/deployment.md").read_text()
+    section = guide.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+def offline(script):
+    return re.sub(r"(?m)^(apt |python3 -m venv|/opt/runrig/bin/pip).*\n", "", script)
+
+
+def as_alice(script):
+    settings = "export RUNRIG_MASTER=m1,m2,m3 RUNRIG_CREDENTIAL=~/.runrig.credential"
+    return f"runuser -u alice -- bash -ec {shlex.quote(f'cd; {settings}; {script}')}"
+
+
+def await_success(hosts, host, script):
+    eventually(lambda: hosts.attempt(host, script).returncode == 0)
+
+
+def leader(hosts):
+    """The master that has no redirect for /state."""
+    ask = "curl -so /dev/null -w '%{http_code}' --cacert /etc/runrig/ca.pem https://HOST:5050/state"
+    return next(
+        (m for m in MASTERS if hosts.attempt("m1", ask.replace("HOST", m)).stdout == "401"), None
+    )
+
+
+@pytest.fixture
+def hosts():
+    with contextlib.closing(Hosts([*MASTERS, "a1"], aliases="z1 z2 z3")) as hosts:
+        for host in (*MASTERS, "a1"):
+            hosts.run(host, offline(*blocks("Install")) + "useradd -m -d /var/lib/alice alice")
+        hosts.run("m1", ZOOKEEPER)
+        yield hosts
+
+
+@needs("unshare", "ip", "rsync", "curl", "openssl", "java")
+@pytest.mark.skipif(not JAR.exists(), reason="needs Debian's zookeeper")
+def test_a_job_runs_on_from_one_machine_to_three_masters_and_a_restore(hosts):
+    hosts.run("m1", *blocks("One machine"))
+    admit, use = blocks("Users")
+    hosts.run("m1", admit)
+    assert "(alice)" in hosts.run("m1", as_alice(use))
+    hosts.run("m1", *blocks("More agents"))
+    await_success(hosts, "m1", AS_ROOT + "runrig status | grep -w a1")
+    hosts.run("m1", as_alice(f"runrig submit --name long --on host=a1 -- sh -c '{UNTIL_TOLD}'"))
+    await_success(hosts, "a1", "rm ~alice/started")
+
+    hosts.run("m1", "".join(blocks("Three masters")))
+    first = eventually(lambda: leader(hosts))
+    hosts.run(first, "systemctl kill runrig-master")
+    eventually(lambda: leader(hosts))
+    hosts.run(first, "systemctl start runrig-master")
+    hosts.run("a1", offline(*blocks("Upgrades")))
+
+    back_up, restore = blocks("Backups")
+    hosts.run("m1", back_up + as_alice("runrig submit --name later -- true") + "\n" + restore)
+    eventually(lambda: leader(hosts))
+    hosts.run("a1", "touch ~alice/go")
+    assert hosts.run("m1", as_alice("runrig wait long >&2; runrig logs long")) == "alice\n"
+    assert "later" not in hosts.run("m1", as_alice("runrig status"))
+    hosts.run("a1", "test ! -e ~alice/started")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_finds_no_fault_in_the_units(tmp_path):
+    for unit in (PROJECT / "deploy/systemd").iterdir():
+        text = unit.read_text().replace("/opt/runrig/bin/runrig", "/bin/true")
+        (tmp_path / unit.name).write_text(text)
+    command = ["systemd-analyze", "verify", "--recursive-errors=no", *tmp_path.iterdir()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

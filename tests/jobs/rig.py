@@ -1,0 +1,240 @@
+"""The queue's core and the master's, with model agents, under one hand-driven clock."""
+
+import asyncio
+import itertools
+import json
+from collections import deque
+
+import msgspec
+from msgspec.structs import replace
+
+from runrig._acls import ANYONE
+from runrig._errors import Refusal
+from runrig._link import messages
+from runrig._master.api import explain, reads
+from runrig._master.core import frameworks, scheduler_calls
+from runrig._master.core import turns as master_turns
+from runrig._master.sight import ClusterSight
+from runrig._server.documents import v1_slices
+from runrig.jobs import _api
+from runrig.jobs._queue.core import lookup, recovery, revisions, submissions, turns, views, why
+from runrig.jobs._queue.core.state import Bounds, Settings
+from runrig.wire import codec, master, mesos, scheduler
+from tests.master.world import World
+
+ANN = lookup.Caller("ann")
+
+
+class Rig:
+    """It plays the queue's shell. With `slow_disk`, each commit waits for `finish_commit`."""
+
+    def __init__(self, *agents, bounds=None, **flags):
+        self.world = World(**flags)
+        self.world.frameworks.append(self)  # A restart of the master ends `stream`.
+        self.agents = [self.world.agent(resources) for resources in agents]
+        self.bounds = bounds or Bounds()
+        self.disk, self.disk_failure, self.slow_disk = {}, None, False
+        self.stream, self.offers, self.sent = None, {}, []
+        self.before_call = lambda call: None
+        self._seeds = itertools.count(1)
+        self.restart()
+
+    @property
+    def now(self):
+        return self.world.cluster.now
+
+    def enter(self):
+        self.queue.now = self.now
+        return self.queue
+
+    # The shell
+
+    def restart(self):
+        """As after SIGKILL: what was not stored is gone."""
+        self.disconnect()
+        self._events, self._writes, self._info = deque(), None, None
+        settings = Settings(next(self._seeds), "http://master/jobs/snapshots", bounds=self.bounds)
+        self.queue = recovery.recover(settings, self.disk, self.now)
+        self.settle()
+
+    def restart_master(self):
+        self.world.restart()
+        for agent in self.world.agents:
+            agent.connect()
+        self.restart()
+
+    def disconnect(self):
+        if self.stream:
+            del self.world.streams[self.stream]
+            frameworks.stream_closed(self.world.cluster, self.stream)
+        self.stream = None
+
+    def receive(self, event):
+        self._events.append(event)
+
+    def finish_commit(self):
+        if (writes := self._writes) is not None:
+            if not self.disk_failure:
+                self.disk = {k: v for k, v in (self.disk | writes).items() if v is not None}
+            self._writes = None
+            turns.stored(self.enter(), self.disk_failure)
+
+    def settle(self):
+        for _ in range(10_000):
+            self.world.settle()
+            if not self._turn() and turns.next_deadline(self.queue) > self.now:
+                return
+        raise AssertionError("the queue never comes to rest")
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        self.settle()
+        while self.now < end:
+            due = master_turns.next_deadline(self.world.cluster), turns.next_deadline(self.queue)
+            self.world.cluster.now = max(self.now, min(*due, end))
+            self.settle()
+
+    def _turn(self):
+        busy = bool(self._events)
+        while self._events:
+            if (event := self._events.popleft()).error:
+                turns.subscription_refused(self.enter(), event.error.message)
+            else:
+                turns.on_event(self.enter(), event)
+        effects = turns.take_turn(self.enter())
+        if effects.subscribe:
+            self._subscribe(effects.subscribe)
+        for call in effects.calls:
+            self._send(call)
+        if effects.take_inventory:
+            self.take_inventory()
+        self._writes = effects.writes or self._writes
+        if self._writes and not self.slow_disk:
+            self.finish_commit()
+            busy = True
+        return busy or effects.subscribe or effects.calls
+
+    def _subscribe(self, info):
+        self.disconnect()
+        self._info, self.stream = info, f"stream{next(self.world.serials)}"
+        self.world.streams[self.stream] = self
+        frameworks.subscribe(self.world.cluster, self.stream, scheduler.Call.Subscribe(info))
+
+    def _send(self, call):
+        if self.world.cluster.streams.get(self.stream):
+            self.before_call(call)
+            self.sent.append(call)
+            call, cluster = replace(call, framework_id=self._info.id), self.world.cluster
+            call = codec.decode(scheduler.Call, codec.encode(call))
+            framework = scheduler_calls.caller(cluster, call, self.stream)
+            if call.update_framework:
+                frameworks.update(cluster, framework, call.update_framework, lambda _: None)
+            else:
+                scheduler_calls.perform(cluster, framework, call)
+            self.world.settle()  # An answer comes only once the call has taken effect.
+
+    def take_inventory(self):
+        agents, accounts = self._read("GET_AGENTS"), self._read("GET_ACCOUNTS")
+        turns.inventory_taken(self.enter(), agents, accounts.roles)
+
+    def _read(self, kind):
+        document = {kind.lower(): reads.BY_CALL[kind](ClusterSight(self.world.cluster, ANYONE))}
+        body = b"".join(v1_slices(master.Response, document, codec.JSON))
+        return getattr(codec.decode(master.Response, body), kind.lower())
+
+    # What users do
+
+    def begin(self, change, order, who):
+        """Returns a list that comes to hold the answer."""
+        answers = []
+        self.take_inventory()
+        change(self.enter(), order, who, answers.append)
+        self.settle()
+        return answers
+
+    def _change(self, change, order_type, fields, who):
+        (answer,) = self.begin(
+            change, msgspec.json.decode(json.dumps(fields), type=order_type), who
+        )
+        if isinstance(answer, Refusal):
+            raise answer
+        return [job.id for job in answer]
+
+    def submit_all(self, *specs, user="ann", **submission):
+        jobs = [{"command": ["work"]} | spec for spec in specs]
+        return self._change(submissions.submit, _api.Submission, {"jobs": jobs} | submission, user)
+
+    def submit(self, *, user="ann", force=False, key=None, **spec):
+        return self.submit_all({"mem": "64M"} | spec, user=user, force=force, key=key)[0]
+
+    def cancel(self, *jobs, caller=ANN):
+        fields = {"jobs": list(map(str, jobs))}
+        return self._change(revisions.cancel, _api.Cancellation, fields, caller)
+
+    def retry(self, job, key=None, **options):
+        fields = {"job": str(job), "options": options, "key": key}
+        return self._change(revisions.retry, _api.Retry, fields, ANN)
+
+    def target(self, job):
+        return lookup.find(self.enter(), str(job), ANN)
+
+    def job(self, job):
+        return views.job_view(self.enter(), self.target(job).job)
+
+    def state(self, job):
+        return views.waited(self.enter(), self.target(job)).state
+
+    def task(self, job, index=0):
+        return views.task_view(self.target(job).job, index)
+
+    def outcomes(self, job, index=0):
+        return [attempt.outcome for attempt in self.task(job, index).attempts]
+
+    def why(self, job, caller=ANN):
+        self.take_inventory()
+        target, reasons = self.target(job), ()
+        if request := why.question(self.queue, target.job):
+            call = master.Call.Explain(self._info.id, request)
+            sight = ClusterSight(self.world.cluster, ANYONE)
+            reasons = asyncio.run(explain.explain(sight, call))["reasons"]
+        return why.answer(self.queue, caller, target, reasons)
+
+    # What tasks do
+
+    def running(self, job=None):
+        """Task ids, as the agents have them."""
+        ids = [task_id for agent in self.world.agents for _, task_id in agent.running()]
+        return [task_id for task_id in ids if job is None or task_id.startswith(f"{job}.")]
+
+    def launched(self, job=None):
+        """Every TaskInfo that an agent has been given."""
+        orders = (order for agent in self.world.agents for order in agent.obeyed)
+        infos = (info for o in orders if isinstance(o, messages.Launch) for info in o.tasks)
+        return [info for info in infos if job is None or info.task_id.value.startswith(f"{job}.")]
+
+    def end(self, task_id, state, settle=True, **fields):
+        ((agent, key),) = [
+            (agent, key)
+            for agent in self.world.agents
+            for key in agent.running()
+            if key[1] == task_id
+        ]
+        agent.finish(key, state, **fields)
+        if settle:
+            self.settle()
+
+    def exit(self, task_id, status=0, **fields):
+        state = "TASK_FAILED" if status else "TASK_FINISHED"
+        self.end(task_id, state, message=f"Command exited with status {status}", **fields)
+
+    def finish(self, job):
+        """Let all of its tasks succeed, one after another."""
+        while running := self.running(job):
+            self.exit(running[0])
+
+
+def variables(info: mesos.TaskInfo):
+    return {
+        each.name: each.secret.value.data.decode() if each.secret else each.value
+        for each in info.command.environment.variables
+    }

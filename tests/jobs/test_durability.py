@@ -1,0 +1,178 @@
+"""Crashes, a failing store, lost agents, and the bounds on history."""
+
+import pytest
+
+from runrig._errors import Refusal, StartupError
+from runrig.jobs._queue.core.state import Bounds
+from tests.jobs.rig import Rig
+from tests.support.builders import ident
+
+AGENT = "cpus:4;mem:4096"
+
+
+@pytest.fixture
+def rig():
+    return Rig(AGENT)
+
+
+def test_a_repeated_submission_makes_one_job_even_across_a_restart(rig):
+    job = rig.submit(key="k")
+    rig.restart_master()
+    assert rig.submit(key="k") == job
+    assert rig.submit(key="k", user="bob") != job and len(rig.launched()) == 2
+
+
+def test_a_crash_between_storing_an_attempt_and_launching_it_loses_nothing(rig):
+    def crash(call):
+        if call.accept:
+            raise SystemExit
+
+    rig.before_call = crash
+    with pytest.raises(SystemExit):
+        rig.submit()
+    rig.before_call = lambda call: None
+    rig.restart()
+    assert rig.running() == ["1.0.2"] and rig.outcomes(1) == ["lost", None]
+
+
+def test_an_outcome_that_was_not_stored_is_not_acknowledged(rig):
+    job = rig.submit()
+    rig.slow_disk = True
+    rig.exit("1.0.1", 3)
+    assert rig.agents[0].updates
+    rig.slow_disk = False
+    rig.restart()
+    assert (rig.task(job).exit_code, len(rig.launched())) == (3, 1) and not rig.agents[0].updates
+
+
+def test_a_failing_store_refuses_new_jobs_and_holds_back_the_rest_until_it_works(rig):
+    job = rig.submit(array="1-5")
+    rig.disk_failure = "No space left on device"
+    with pytest.raises(Refusal, match=r"not taken.*No space left") as refusal:
+        rig.submit(key="k")
+    rig.exit("1.1.1")
+    rig.advance(10)
+    assert refusal.value.status == 507 and len(rig.launched()) == 4
+    assert "cannot write its records: No space left" in rig.why(job)
+    rig.disk_failure = None
+    rig.advance(2)
+    rig.restart()
+    rig.finish(job)
+    assert list(rig.queue.jobs) == [job] and rig.state(job) == "succeeded"
+    assert rig.state(rig.submit(key="k")) == "running"
+
+
+def lose(rig, agent):
+    agent.disconnect()
+    rig.advance(1000)
+
+
+def test_an_unreachable_task_runs_elsewhere_and_is_killed_if_it_returns(rig):
+    job = rig.submit()
+    rig.world.agent(AGENT)
+    lose(rig, rig.agents[0])
+    assert rig.outcomes(job) == ["lost", None]
+    rig.agents[0].connect()
+    rig.settle()
+    assert rig.running() == ["1.0.2"]
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_an_unreachable_task_that_nothing_has_replaced_is_taken_back(rig, finishes):
+    job = rig.submit()
+    lose(rig, rig.agents[0])
+    assert rig.state(job) == "waiting"
+    if finishes:
+        rig.exit("1.0.1")
+    rig.agents[0].connect()
+    rig.advance(10)
+    assert rig.outcomes(job) == ["succeeded" if finishes else None] and len(rig.launched()) == 1
+
+
+def test_the_queue_outlives_a_teardown(rig):
+    job = rig.submit()
+    rig.world.operate("TEARDOWN", framework_id=ident(rig.queue.meta.framework_id))
+    rig.restart()
+    rig.advance(10)
+    first, second = rig.task(job).attempts
+    assert (
+        rig.running() == ["1.0.2"] and first.sandbox.split("/")[2] != second.sandbox.split("/")[2]
+    )
+
+
+def test_a_task_that_the_records_do_not_know_is_killed(rig):
+    rig.finish(rig.submit())
+    backup = rig.disk
+    rig.submit()
+    rig.disk = backup
+    rig.restart()
+    assert not rig.running()
+
+
+def test_a_damaged_record_is_named(rig):
+    rig.submit()
+    rig.disk["task/1/0"] = b"\xc1"
+    with pytest.raises(StartupError, match="'task/1/0' is damaged"):
+        rig.restart()
+
+
+def usage(rig, seconds, by):
+    queue = rig.enter()
+    report = queue.usage.report(queue.runs.values(), rig.now - seconds, rig.now, by, frozenset())
+    return {row.name: (row.cpu_hours, row.mem_gb_hours, row.gpu_hours) for row in report.rows}
+
+
+def test_usage_counts_ended_and_running_attempts_and_outlives_its_jobs():
+    rig = Rig(f"{AGENT};gpus:2", bounds=Bounds(ended_jobs=0), agent_ping_timeout=3600.0)
+    rig.submit(cpus=2, mem="1G", gpus=1, role="ml")
+    rig.submit(cpus=0.5, mem="2G", user="bob", role="ml")
+    rig.advance(2 * 3600)
+    rig.exit("1.0.1")
+    rig.advance(3600)
+    rig.restart_master()
+    assert list(rig.queue.jobs) == [2]
+    assert usage(rig, 86400, "role") == {"ml": pytest.approx((5.5, 8, 2))}
+    assert usage(rig, 1.5 * 3600, "user") == {
+        "ann": pytest.approx((1, 0.5, 0.5)),
+        "bob": pytest.approx((0.75, 3, 0)),
+    }
+
+
+def test_usage_does_not_count_the_time_that_the_queue_was_away(rig):
+    rig.submit()
+    rig.disconnect()
+    rig.end("1.0.1", "TASK_FINISHED", settle=False, timestamp=rig.now + 36)
+    rig.world.advance(3600)
+    rig.restart()
+    assert usage(rig, 86400, "user")["ann"][0] == pytest.approx(0.01)
+
+
+def test_history_is_bounded_and_keeps_states_and_failures_longest():
+    rig = Rig(AGENT, bounds=Bounds(ended_jobs=2, ended_tasks=5, attempts=2))
+    job = rig.submit(array="1-30", retries=2)
+    for attempt in (1, 2, 3):
+        rig.exit(f"1.1.{attempt}", 9)
+    rig.finish(job)
+    rig.restart()
+    assert sum(key.startswith("task/") for key in rig.disk) <= 5
+    assert [attempt.number for attempt in rig.task(job, 1).attempts] == [2, 3]
+    assert (rig.task(job, 2).state, rig.task(job, 2).attempts) == ("succeeded", ())
+    rig.retry(job)
+    assert rig.running() == ["1.1.4"]
+    rig.finish(job)
+    for _ in range(2):
+        rig.finish(rig.submit())
+    assert list(rig.queue.jobs) == [2, 3] and not any("/1" in key for key in rig.disk)
+
+
+def test_a_full_queue_refuses():
+    rig = Rig(AGENT, bounds=Bounds(unfinished_jobs=2))
+    rig.submit()
+    with pytest.raises(Refusal, match="the queue is full"):
+        rig.submit_all({}, {})
+
+
+def test_a_role_is_left_once_it_has_no_jobs(rig):
+    rig.finish(rig.submit(role="once"))
+    rig.advance(5)
+    assert "once" not in rig.world.ledger.roles.by_name

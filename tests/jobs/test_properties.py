@@ -1,0 +1,154 @@
+"""Random users, tasks and faults, with the queue's rules checked at every step."""
+
+import random
+from collections import Counter
+
+import msgspec
+import pytest
+
+from runrig._errors import Refusal
+from runrig.jobs import _api
+from runrig.jobs._queue.core import audit, lookup, revisions, submissions
+from runrig.jobs._queue.core.records import Task
+from runrig.jobs._queue.core.state import Bounds
+from tests.jobs.rig import Rig
+
+AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
+OPERATOR = lookup.Caller("root", is_operator=True)
+
+
+class Scene:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        bounds = Bounds(ended_tasks=10) if seed % 2 else Bounds()
+        self.rig = Rig(AGENT, AGENT, AGENT, bounds=bounds, preemption="on", preemption_grace=3.0)
+        self.rig.world.quota("owner", {"cpus": 4})
+        self.rig.before_call = self.check_call
+        self.answers = []  # To submissions.
+        self.succeeded = set()  # Tasks whose success the queue has stored.
+
+    def step(self):
+        actions = {
+            self.submit: 5,
+            self.end_a_task: 14,
+            self.wait: 5,
+            self.revise: 3,
+            self.change_the_disk: 2,
+            self.rig.finish_commit: 4,
+            self.rig.restart: 1,
+            self.rig.restart_master: 0.5,
+            self.disturb_an_agent: 1,
+        }
+        self.random.choices(list(actions), list(actions.values()))[0]()
+        self.rig.settle()
+        audit.check(self.rig.queue)
+
+    def submit(self):
+        choice, jobs = self.random.choice, list(self.rig.queue.jobs)
+        kinds = [
+            {},
+            {"array": "1-6"},
+            {"array": "1-4", "parallel": 2},
+            {"nodes": 2},
+            {"port": ("p",)},
+        ]
+        spec = _api.Spec(
+            command=("work",),
+            role=choice(["default", "default", "owner"]),
+            cpus=choice([0.5, 1, 1, 3]),
+            mem="64M",
+            retries=choice([0, 1]),
+            priority=choice([0, 0, 1]),
+            time=choice([None, "20s"]),
+            notice=choice([None, "USR1"]),
+            after=(choice(jobs),) if jobs and self.random.random() < 0.3 else (),
+            **choice(kinds),
+        )
+        order = _api.Submission(jobs=(spec,), force=True)
+        self.answers.append(self.rig.begin(submissions.submit, order, choice(["ann", "bob"])))
+
+    def revise(self):
+        if jobs := list(self.rig.queue.jobs):
+            job = f"{self.random.choice(jobs)}{self.random.choice(['', '', '.1'])}"
+            change, order = self.random.choice(
+                [
+                    (revisions.cancel, _api.Cancellation(jobs=(job,))),
+                    (revisions.retry, _api.Retry(job=job)),
+                    (
+                        revisions.retry,
+                        _api.Retry(job=job, options=_api.Options(role="b"), force=True),
+                    ),
+                ]
+            )
+            try:
+                self.rig.begin(change, order, OPERATOR)
+            except Refusal as refusal:
+                assert refusal.status in (404, 409)
+
+    def end_a_task(self):
+        if running := self.rig.running():
+            self.rig.exit(self.random.choice(running), self.random.choice([0, 0, 0, 1]))
+
+    def wait(self):
+        self.rig.advance(self.random.choice([0.1, 2, 6]))
+
+    def change_the_disk(self):
+        self.rig.slow_disk = self.random.random() < 0.4
+        self.rig.disk_failure = "full" if self.random.random() < 0.2 else None
+
+    def disturb_an_agent(self):
+        agent = self.random.choice(self.rig.agents)
+        self.random.choice([agent.crash, agent.disconnect])()
+        self.rig.advance(self.random.choice([1, 1, 100]))
+        agent.connect()
+
+    def stored(self, task_id):
+        job, index, _ = task_id.split(".")
+        record = self.rig.disk.get(f"task/{job}/{index}")
+        return record and msgspec.msgpack.decode(record, type=Task)
+
+    def check_call(self, call):
+        for operation in call.accept.operations if call.accept else ():
+            for task_id in (info.task_id.value for info in operation.launch.task_infos):
+                task, (name, _, number) = self.stored(task_id), task_id.rpartition(".")
+                assert task.attempts[-1].number >= int(number), "launched before it was stored"
+                assert name not in self.succeeded, "it has succeeded already"
+        if call.acknowledge and (task := self.stored(task_id := call.acknowledge.task_id.value)):
+            name, _, number = task_id.rpartition(".")
+            if task.state == "succeeded":
+                self.succeeded.add(name)
+            if task.attempts[-1].number == int(number) and self.is_terminal(call.acknowledge.uuid):
+                assert task.attempts[-1].outcome, "acknowledged before it was stored"
+
+    def is_terminal(self, uuid):
+        statuses = (s for agent in self.rig.agents for held in agent.updates.values() for s in held)
+        return any(status.uuid == uuid and status.state != "TASK_RUNNING" for status in statuses)
+
+    def heal(self):
+        rig = self.rig
+        rig.slow_disk, rig.disk_failure = False, None
+        for _ in range(200):
+            rig.advance(3)
+            for task_id in rig.running():
+                if task_id in rig.running():
+                    rig.exit(task_id)
+            if not (rig.queue.unfinished or rig.running()):
+                return
+        raise AssertionError([rig.why(job) for job in rig.queue.unfinished])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nothing_is_lost_or_run_twice_and_every_job_ends(seed):
+    scene = Scene(seed)
+    rig = scene.rig
+    for _ in range(150):
+        scene.step()
+    scene.heal()
+    before = {job: rig.job(job) for job in rig.queue.jobs}
+    rig.restart()
+    assert {job: rig.job(job) for job in rig.queue.jobs} == before
+    accepted = [
+        answer[0][0].id for answer in scene.answers if answer and isinstance(answer[0], list)
+    ]
+    assert len(set(accepted)) == len(accepted) and set(accepted) <= before.keys()
+    assert max(Counter(info.task_id.value for info in rig.launched()).values()) == 1

@@ -1,0 +1,75 @@
+"""`runrig.dask.RunrigCluster`, with real workers."""
+
+import os
+import time
+
+import dask
+import distributed
+import pytest
+
+from runrig.dask import RunrigCluster
+from tests.cli.jobs.user import User
+from tests.support import lending
+from tests.support.waiting import DEADLINE, eventually, settles
+
+PATIENCE = 3 * DEADLINE  # A worker takes seconds of CPU to start.
+
+
+@pytest.fixture
+def user(cluster, monkeypatch):
+    lending.start(cluster, grace=PATIENCE, resources="cpus:2;mem:2048;disk:1024", owner=1)
+    user = User(cluster)
+    monkeypatch.setenv("RUNRIG_MASTER", user.master)
+    return user
+
+
+def test_a_computation_is_right_and_repeats_nothing_while_a_worker_is_preempted(user, tmp_path):
+    ledger, gate = tmp_path / "squared", tmp_path / "gate"
+
+    def square(number):
+        with ledger.open("a") as file:
+            print(number, file=file)
+        return number**2
+
+    def add_later(number):
+        while not gate.exists():
+            time.sleep(0.05)
+        return number + 1
+
+    def workers():
+        """Not from `scheduler_info`, which a periodic update without workers may overwrite."""
+        return client.run_on_scheduler(
+            lambda dask_scheduler: {w.name: w.address for w in dask_scheduler.workers.values()}
+        )
+
+    with RunrigCluster(security=True) as cluster, distributed.Client(cluster) as client:
+        cluster.scale(cores=2)
+        client.wait_for_workers(2, PATIENCE)
+        before = workers()
+        squares = client.map(square, range(40))
+        scattered = client.scatter([1000, 2000], hash=False)  # These cannot be computed again.
+        distributed.wait(squares)
+        assert all(client.has_what().values())
+        total = client.submit(sum, [*client.map(add_later, squares), *scattered])
+
+        claimant = user.submit("--role=owner", "--", "sleep", "999")
+        settles(lambda: user.state(claimant), "running", PATIENCE / 2)  # Before any kill.
+        (gone,) = before.keys() - workers().keys()
+        gate.touch()
+        assert total.result(PATIENCE) == sum(n**2 + 1 for n in range(40)) + 3000
+        assert sorted(map(int, ledger.read_text().split())) == list(range(40))
+
+        user.ok("cancel", claimant)
+        eventually(lambda: gone in workers(), PATIENCE)
+        assert [each["outcome"] for each in user.tasks(gone)[0]["attempts"]] == ["preempted", None]
+    assert user.jobs(state="waiting,running") == []
+
+
+def test_it_adapts_from_no_workers_and_back(user):
+    with RunrigCluster(cores=1, memory="512MiB", walltime="01:00:00", role="lab") as cluster:
+        cluster.adapt(maximum_jobs=1, interval="100ms", wait_count=2)
+        with distributed.Client(cluster):
+            job_id = dask.delayed(os.getenv)("RUNRIG_JOB").compute()
+        settles(lambda: user.jobs(state="waiting,running"), [])
+    (job,) = [job for job in user.jobs() if job["id"] == job_id]
+    assert (job["role"], job["mem_mb"], job["time_seconds"]) == ("lab", 512, 3600)

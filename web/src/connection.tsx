@@ -1,0 +1,55 @@
+// Telling the reader that what they see is old, or that another master has taken over.
+
+import { useEffect, useRef, useState } from "preact/hooks";
+import { type Failure, REDIRECTED } from "./api";
+import { moment } from "./format";
+import { type Live, type Master, refreshAll } from "./live";
+
+const REDIRECTS_BEFORE_LEAVING = 3; // Behind a load balancer, the next try may find the leader.
+
+export function Connection({ pulse: { data, failure } }: { pulse: Live<Master> }) {
+  const [known, setKnown] = useState<string>();
+  const redirects = useRef(0);
+  const isFailing = Boolean(failure);
+
+  useEffect(() => setKnown((id) => id ?? data?.id), [data?.id]);
+  useEffect(() => (isFailing ? refreshAll : undefined), [isFailing]);
+  useEffect(() => {
+    redirects.current = failure?.status === REDIRECTED ? redirects.current + 1 : 0;
+    if (redirects.current >= REDIRECTS_BEFORE_LEAVING) location.reload(); // That follows it.
+  }, [failure]);
+
+  return (
+    <div role="status">
+      {failure ? (
+        <p class="banner bad">
+          <span>
+            <strong>{headline(failure)}</strong> Trying again.
+            {data && ` This is how things stood at ${moment(data.now)}.`}
+          </span>
+        </p>
+      ) : (
+        data &&
+        known &&
+        known !== data.id && (
+          <p class="banner warn">
+            <span>
+              <strong>The master failed over or restarted.</strong> {data.host} has led since{" "}
+              {moment(data.started_at)}, and the charts start from then.
+            </span>
+            <button type="button" onClick={() => setKnown(data.id)}>
+              Dismiss
+            </button>
+          </p>
+        )
+      )}
+    </div>
+  );
+}
+
+function headline({ status, message }: Failure): string {
+  if (status === REDIRECTED) return "Another master has taken over.";
+  if (status === 503) return "No master leads at the moment.";
+  if (status >= 400 && status < 500) return `${message}.`;
+  return "The connection to the master is lost.";
+}

@@ -1,0 +1,265 @@
+import { post } from "../api";
+import { amounts, count, duration, number, sentence, shellWords } from "../format";
+import { useLive } from "../live";
+import { Action } from "../parts/action";
+import { Legend } from "../parts/bars";
+import { PeakMemory, tally, Why } from "../parts/jobs";
+import { Badge, Callout, Card, Empty, Facts, Heading, LoadedView } from "../parts/layout";
+import { Output } from "../parts/log";
+import { type Column, Pager, ROWS, StateTabs, Table } from "../parts/table";
+import { AgentLink } from "../parts/tasks";
+import { Ago, Elapsed } from "../parts/time";
+import {
+  type Attempt,
+  type Glance,
+  hasEnded,
+  type Job,
+  type JobTask,
+  type JobTasks,
+  onQueue,
+  STATES,
+  type State,
+} from "../queue";
+import { here, link, type Route } from "../route";
+
+const CELLS = 500;
+const RETRIED: State[] = ["failed", "cancelled", "skipped"];
+
+export function JobView({ parts: [, id], query }: Route) {
+  const { state } = query;
+  const offset = Number(query.offset) || 0;
+  const live = useLive<JobTasks>(onQueue("/tasks", { job: id, state, offset, limit: ROWS }));
+  return (
+    <LoadedView live={live}>
+      {({ job, tasks, total }) => {
+        const [first] = tasks;
+        const present = STATES.filter((each) => job.counts[each] || each === state);
+        return (
+          <>
+            <Heading title={job.name} state={job.state} trail={[["Jobs", link(["jobs"])]]}>
+              {RETRIED.some((state) => job.counts[state]) && <Retry what={job.id} />}
+              {!hasEnded(job.state) && <Cancel what={job.id} noun="job" />}
+            </Heading>
+            <Verdict job={job} />
+            {job.tasks > 1 && <Picture job={job} />}
+            {first && (job.tasks === 1 || first.state === "failed") && (
+              <AttemptOutput task={first} isAlone={job.tasks === 1} query={query} />
+            )}
+            <About job={job} />
+            {job.tasks === 1 && first ? (
+              <Attempts job={job} task={first} />
+            ) : (
+              <Card title="Tasks" tools={<StateTabs states={present} chosen={state} />}>
+                <Table rows={tasks} columns={taskColumns(job)} />
+                <Pager total={total} offset={offset} />
+              </Card>
+            )}
+          </>
+        );
+      }}
+    </LoadedView>
+  );
+}
+
+export function JobTaskView({ parts: [, id, index], query }: Route) {
+  const name = `${id}.${index}`;
+  return (
+    <LoadedView live={useLive<JobTasks>(onQueue("/tasks", { job: name }))}>
+      {({ job, tasks: [task] }) =>
+        task && (
+          <>
+            <Heading
+              title={`Task ${task.index}${task.item ? `: ${task.item}` : ""}`}
+              state={task.state}
+              trail={[
+                ["Jobs", link(["jobs"])],
+                [job.name, link(["jobs", job.id])],
+              ]}
+            >
+              {RETRIED.includes(task.state) && <Retry what={name} />}
+              {!hasEnded(task.state) && <Cancel what={name} noun="task" />}
+            </Heading>
+            {task.state === "waiting" && <WhyItWaits job={job} />}
+            {task.state === "failed" && (
+              <Callout tone="bad" title="It failed">
+                {sentence(task.cause)}
+              </Callout>
+            )}
+            <AttemptOutput task={task} isAlone query={query} />
+            <Attempts job={job} task={task} />
+          </>
+        )
+      }
+    </LoadedView>
+  );
+}
+
+const Cancel = ({ what, noun }: { what: string; noun: string }) => (
+  <Action
+    text="Cancel"
+    question={`Cancel this ${noun}?`}
+    run={() => post(onQueue("/cancel"), { jobs: [what] })}
+  />
+);
+
+const Retry = ({ what }: { what: string }) => (
+  <Action text="Retry" run={() => post(onQueue("/retry"), { job: what })} />
+);
+
+const WhyItWaits = ({ job }: { job: Job }) => (
+  <Callout tone="warn" title="Why it waits">
+    <Why job={job} />
+  </Callout>
+);
+
+function Verdict({ job }: { job: Job }) {
+  const { failed, waiting } = job.counts;
+  const some = `${number(failed)} of ${count(job.tasks, "task")} failed`;
+  return (
+    <>
+      {failed > 0 && (
+        <Callout tone="bad" title={job.tasks > 1 ? some : "It failed"}>
+          {sentence(job.cause)}
+        </Callout>
+      )}
+      {job.state === "skipped" && (
+        <Callout tone="plain" title="It was skipped">
+          {sentence(job.cause)}
+        </Callout>
+      )}
+      {waiting > 0 && <WhyItWaits job={job} />}
+    </>
+  );
+}
+
+/** A cell of several tasks has the colour of the one that matters most. */
+function Picture({ job }: { job: Job }) {
+  const { data } = useLive<Glance>(onQueue("/glance", { job: job.id, cells: CELLS }));
+  const cells = data?.cells ?? [];
+  return (
+    <Card title="At a glance">
+      <div class={`map ${cells.length <= 60 ? "roomy" : ""}`} aria-hidden="true">
+        {cells.map(({ first, last, counts }) => {
+          const state = STATES.find((state) => counts[state]);
+          const isOne = first === last;
+          return (
+            // biome-ignore lint/a11y/useAnchorContent: the table has the same links, with text.
+            <a
+              key={first}
+              class={state}
+              tabIndex={-1}
+              title={isOne ? `${first}: ${state}` : `${first}–${last}: ${tally(counts)}`}
+              href={isOne ? link(["jobs", job.id, first]) : here({ state, offset: null })}
+            />
+          );
+        })}
+      </div>
+      <Legend
+        of={STATES.filter((state) => job.counts[state]).map((state) => [
+          state,
+          `${number(job.counts[state])} ${state}`,
+        ])}
+      />
+    </Card>
+  );
+}
+
+function About({ job }: { job: Job }) {
+  const after = [...job.after, ...job.after_any].map((id) => (
+    <a key={id} href={link(["jobs", id])}>{`#${id} `}</a>
+  ));
+  const peak = job.peak_memory_mb;
+  return (
+    <Card>
+      <code class="command">{shellWords(job.command)}</code>
+      <Facts
+        of={[
+          ["Id", job.id],
+          ["User", job.user],
+          ["Role", job.role],
+          ["Each task asks for", amounts({ cpus: job.cpus, mem: job.mem_mb, gpus: job.gpus })],
+          ["Peak memory", peak !== null && <PeakMemory key="peak" peak={peak} job={job} />],
+          ["Submitted", <Ago key="submitted" at={job.submitted_at} />],
+          ["Ran", job.started_at && <Elapsed key="ran" from={job.started_at} to={job.ended_at} />],
+          ["Time limit", job.time_seconds && duration(job.time_seconds)],
+          ["Retries", job.retries || null],
+          ["Priority", job.priority || null],
+          ["Image", job.image],
+          ["After", after.length > 0 && after],
+        ]}
+      />
+    </Card>
+  );
+}
+
+function taskColumns(job: Job): Column<JobTask>[] {
+  const ofLast = (task: JobTask, cell: Column<Attempt>[1]) => {
+    const last = task.attempts.at(-1);
+    return last ? cell(last) : "";
+  };
+  return [
+    [
+      "Task",
+      ({ index, item }) => (
+        <a href={link(["jobs", job.id, index])}>{item ? `${index}: ${item}` : `Task ${index}`}</a>
+      ),
+    ],
+    ["State", (task) => <Badge state={task.state} />],
+    ["Cause", (task) => sentence(task.cause) || null, "wide"],
+    ["Peak memory", (task) => <PeakMemory peak={task.peak_memory_mb} job={job} />],
+    ["Agent", (task) => ofLast(task, (last) => <AgentLink of={last} />)],
+    ["Attempts", (task) => ofLast(task, (last) => last.number), "number"],
+    [
+      "Ran",
+      (task) => ofLast(task, (last) => <Elapsed from={last.started_at} to={last.ended_at} />),
+      "number",
+    ],
+  ];
+}
+
+function Attempts({ job, task }: { job: Job; task: JobTask }) {
+  const columns: Column<Attempt>[] = [
+    ["Attempt", ({ number }) => <a href={here({ attempt: number, at: null })}>Attempt {number}</a>],
+    ["Outcome", (attempt) => <Badge state={attempt.outcome ?? "running"} />],
+    ["Cause", (attempt) => sentence(attempt.cause) || null, "wide"],
+    ["Peak memory", (attempt) => <PeakMemory peak={attempt.peak_memory_mb} job={job} />],
+    ["Agent", (attempt) => <AgentLink of={attempt} />],
+    ["Started", (attempt) => <Ago at={attempt.started_at} />],
+    ["Ran", (attempt) => <Elapsed from={attempt.started_at} to={attempt.ended_at} />, "number"],
+  ];
+  return (
+    <Card title="Attempts">
+      {task.attempts.length ? (
+        <Table rows={task.attempts.toReversed()} columns={columns} />
+      ) : (
+        <Empty>It has not started.</Empty>
+      )}
+    </Card>
+  );
+}
+
+interface AttemptOutputProps {
+  task: JobTask;
+  isAlone: boolean;
+  query: Route["query"];
+}
+
+function AttemptOutput({ task, isAlone, query }: AttemptOutputProps) {
+  const chosen = task.attempts.find(({ number }) => String(number) === query.attempt);
+  const attempt = chosen ?? task.attempts.at(-1);
+  if (!attempt || (attempt.started_at === null && attempt.ended_at === null)) return null;
+  const whose = [
+    !isAlone && `task ${task.index}`,
+    task.attempts.length > 1 && `attempt ${attempt.number}`,
+  ].filter(Boolean);
+  return (
+    <Output
+      key={attempt.sandbox}
+      title={whose.length ? `Output of ${whose.join(", ")}` : "Output"}
+      agent={attempt.agent_id}
+      sandbox={attempt.sandbox}
+      hasFailed={attempt.outcome !== null && attempt.outcome !== "succeeded"}
+      query={query}
+    />
+  );
+}
