@@ -1,9 +1,11 @@
 """Runs `test_cgroups.py` on a kernel with only cgroups v2, in one boot of QEMU.
 
-The guest sees this machine's files, read-only, and has no network.
+The guest sees this machine's files, read-only, but for its /proc, /sys, /dev and /run. It has no
+network.
 """
 
 import compileall
+import ctypes
 import os
 import shlex
 import shutil
@@ -37,6 +39,19 @@ cd {project}
 echo "status $?, beneath its own: $(cd /sys/fs/cgroup; echo */ service/*/)"
 busybox poweroff -f
 """
+# Unconfined, QEMU seems able to bring down a Firecracker virtual machine that runs it. How is not
+# known, so it does without all that it can: the kernel's own file systems, capabilities, locked
+# memory, huge or merged pages, and a large cache of translated code.
+CONFINED = """
+mount --rbind / "$0"
+for kernels_own in proc sys dev run; do mount -t tmpfs -o ro empty "$0/$kernels_own"; done
+exec prlimit --memlock=0 setpriv --bounding-set=-all,+dac_read_search --inh-caps=-all "$@"
+"""
+PR_SET_THP_DISABLE = 41
+
+
+def refuse_huge_pages():
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 
 def initial_disk(directory):
@@ -56,7 +71,7 @@ def initial_disk(directory):
     return subprocess.check_output("find . | cpio --quiet -o -H newc", shell=True, cwd=directory)
 
 
-@needs("qemu-system-x86_64", "busybox", "cpio", "modprobe", "runc")
+@needs("qemu-system-x86_64", "busybox", "cpio", "modprobe", "runc", "prlimit", "setpriv")
 @pytest.mark.skipif(
     not KERNEL.exists(), reason="needs a kernel: run tests/containers/unpack_kernel.sh"
 )
@@ -64,19 +79,18 @@ def test_the_cgroup_tests_pass_under_v2(tmp_path):
     for tree in ("src", "tests/support", "tests/containers"):  # The guest cannot keep bytecode.
         compileall.compile_dir(PROJECT / tree, quiet=1)
     (tmp_path / "initrd").write_bytes(initial_disk(tmp_path / "disk"))
-    share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
+    (view := tmp_path / "view").mkdir()
+    share = f"local,path={view},mount_tag=host,security_model=none,readonly=on,multidevs=remap"
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-m", "1G", "-nic", "none", "-nographic"),
-        *("-no-reboot", "-kernel", max(KERNEL.glob("boot/vmlinuz-*")), "-virtfs", share),
-        *(
-            "-initrd",
-            tmp_path / "initrd",
-            "-append",
-            "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off",
-        ),
+        *("unshare", "--mount", "sh", "-ec", CONFINED, view),
+        *("qemu-system-x86_64", "-accel", "tcg,tb-size=256", "-machine", "mem-merge=off"),
+        *("-m", "1G", "-nic", "none", "-nographic", "-no-reboot", "-virtfs", share),
+        *("-kernel", max(KERNEL.glob("boot/vmlinuz-*")), "-initrd", tmp_path / "initrd"),
+        *("-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"),
     ]
     with (tmp_path / "console").open("wb") as log:
-        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=900)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        subprocess.run(command, **streams, preexec_fn=refuse_huge_pages, timeout=900)
     console = (tmp_path / "console").read_text(errors="replace")
     print(console)
     assert "status 0, beneath its own: service/ service/runrig-agents/\n" in console
