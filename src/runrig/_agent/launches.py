@@ -58,6 +58,7 @@ class Launches:
             resources=start.resources,
             limits=start.limits,
             volumes=tuple(map(self._mount, start.volumes)),
+            job=start.job,
             terminal=bool(start.container and start.container.tty_info),
             program="/bin/sh" if is_shell else value,
             arguments=("sh", "-c", value) if is_shell else command.arguments or (value,),

@@ -20,10 +20,12 @@ from runrig._agent.disk.assembly import sandbox_isolators
 from runrig._agent.disk.enforced_volumes import Volumes
 from runrig._agent.isolators.assembly import build_pipeline
 from runrig._agent.isolators.gpus.discovery import detected_gpus
+from runrig._agent.leader import Leader
 from runrig._agent.operator_api import OperatorApi
 from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.shell import Shell
 from runrig._agent.supervisor_link import check_platform
+from runrig._discovery.masters import Masters
 from runrig._errors import StartupError
 from runrig._resources import Kind, from_wire, to_wire
 from runrig._server.guard import Access
@@ -69,7 +71,8 @@ async def serve_agent(
         except StoreError as error:
             raise StartupError(f"{error}; check --work_dir") from None
 
-        isolators = sandbox_isolators(config, work_dir, sandboxes, storage)
+        leader = Leader(Masters(config.master, config.login, config.zk_session_timeout))
+        isolators = sandbox_isolators(config, work_dir, sandboxes, storage, leader)
         pipeline = build_pipeline(config, work_dir, core.operations.total, isolators)
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
@@ -79,7 +82,7 @@ async def serve_agent(
         await asyncio.to_thread(storage.mount_all, core.operations.total, _volumes_in_use(core))
 
         router = Router("slave(1)", config.guard)
-        shell = Shell(config, core, committer, sandboxes, storage, containerizer, router)
+        shell = Shell(config, core, committer, sandboxes, storage, containerizer, router, leader)
         shell.open(first_events, join=config.recover == "reconnect")
         stack.push_async_callback(shell.close, leave_checkpointed)
         if config.recover == "cleanup":

@@ -20,7 +20,6 @@ from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.tunnel import TunnelEnd
 from runrig._agent.users import UserError, account_for
 from runrig._agent.volumes import VolumeError, VolumeStorage
-from runrig._discovery.masters import Masters
 from runrig._link import messages
 from runrig._resources import Kind
 from runrig._server.routes import Router
@@ -39,6 +38,7 @@ class Shell:
         storage: VolumeStorage,
         containerizer: Containerizer,
         router: Router,
+        leader: Leader,
     ) -> None:
         self.registered = asyncio.Event()
         self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -51,8 +51,7 @@ class Shell:
         self._storage_thread = ThreadPoolExecutor(1, "volumes")
         self._containerizer = containerizer
         self._probes = NetworkProbes(containerizer.pipeline.find, self.feed)
-        masters = Masters(config.master, config.login, config.zk_session_timeout)
-        self._dialer = Dialer(Leader(masters), self)
+        self._dialer = Dialer(leader, self)
         self._tunnel = TunnelEnd(self._dialer.send, router)
         self._alarm = Alarm(lambda: self.feed(events.Tick()))
         self._events: deque[events.Event] = deque()

@@ -49,6 +49,16 @@ class Register(_Message, frozen=True):
     tasks: tuple[mesos.Task, ...] = ()
     operations: tuple[mesos.Operation, ...] = ()  # Those whose outcome is not yet acknowledged.
     standings: tuple[Standing, ...] = ()  # Of the tasks that have a priority or a gang_id.
+    runs_jobs: bool = False  # It knows `TaskInfo.job`, `Heard` and the fields below.
+    former_ids: tuple[str, ...] = ()  # Earlier agents of its work directory, whose output it has.
+    problem: str | None = None  # As in `Condition`.
+    sent_at: float | None = None  # As in `Pong`.
+
+
+class Condition(_Message, frozen=True):
+    """Why the agent now takes no new task of a job, as a phrase; None once it does again."""
+
+    problem: str | None = None
 
 
 class StatusUpdate(_Message, frozen=True):
@@ -94,7 +104,18 @@ class ExecutorMessage(_Message, frozen=True):
 
 
 class Pong(_Message, frozen=True):
-    pass
+    sent_at: float | None = None  # By the agent's own clock. It asks for `Heard`.
+
+
+class Heard(_Message, frozen=True):
+    """Answers a `Register` or `Pong` that has a `sent_at`, and renews the agent's lease.
+
+    The master will not take the agent for unreachable until `lease_seconds` after `sent_at`.
+    """
+
+    sent_at: float
+    lease_seconds: float
+    masters: tuple[str, ...] = ()  # HOST:PORT of each master in the election, this one too.
 
 
 class Unregister(_Message, frozen=True):
@@ -154,10 +175,16 @@ class Kill(_Message, frozen=True):
 
 
 class Notice(_Message, frozen=True):
-    """Send the task its `notice_signal`, if it has one. However often asked, only once."""
+    """Send the task its `notice_signal`, if it has one. However often asked, only once.
+
+    For a task of a job the notice stands for `seconds`, which a repeat can extend, and one that
+    comes after it has lapsed is a new notice.
+    """
 
     framework_id: str
     task_id: str
+    seconds: float | None = None  # None is for good.
+    is_drain: bool = False  # Otherwise it warns of preemption.
 
 
 class Preempt(_Message, frozen=True):
@@ -176,6 +203,7 @@ class Acknowledge(_Message, frozen=True):
     framework_id: str
     task_id: str
     uuid: bytes
+    resume: bool = False  # The status said `paused`, and the task has not been replaced.
 
 
 class ShutdownExecutor(_Message, frozen=True):
@@ -254,6 +282,7 @@ ToMaster = (
     | FrameworkEnded
     | ExecutorMessage
     | Pong
+    | Condition
     | Unregister
     | ChannelTraffic
 )
@@ -262,6 +291,7 @@ ToAgent = (
     | Refused
     | Shutdown
     | Ping
+    | Heard
     | Launch
     | LaunchGroup
     | Kill

@@ -13,6 +13,7 @@ Outcome = Literal[
     "signalled",
     "time_limit",
     "out_of_memory",
+    "out_of_disk",
     "unhealthy",
     "error",  # It could not start, or its exit status is lost.
     "cancelled",
@@ -27,6 +28,7 @@ MAX_TASKS_IN_A_JOB = 1_000_000
 MAX_JOBS_IN_A_SUBMISSION = 1000
 MAX_PAGE = 1000
 MAX_WAIT_SECONDS = 60.0
+MAX_SCRIPT_BYTES = 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20
 MAX_PIECE_BYTES = 8 * 2**20
 UPLOAD_ROOT = "work"  # The one directory at the top of an uploaded archive.
@@ -45,13 +47,19 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     time: str | int | float | None = None
     retries: int | str | None = None
     priority: int | str | None = None
-    notice: str | int | None = None
+    notice: str | int | None = None  # Such as "USR1", or "USR1@5m".
+    no_requeue: bool | None = None
     image: str | None = None
     mount: tuple[str, ...] | None = None
     volume: tuple[str, ...] | None = None
     env: dict[str, str] | None = None
+    env_all: dict[str, str] | None = None  # The submitter's whole environment, to be carried.
     cwd: str | None = None
     send: str | None = None  # An upload's id.
+    # Absolute paths, which may hold {job}, {name}, {index} and {attempt}.
+    output: str | None = None
+    error: str | None = None
+    results: str | None = None
 
 
 class Spec(Options, frozen=True, kw_only=True):
@@ -67,6 +75,8 @@ class Spec(Options, frozen=True, kw_only=True):
     port: tuple[str, ...] = ()
     check: str | None = None
     tty: bool | tuple[_Cells, _Cells] = False  # Rows and columns, if they are known.
+    script: bytes | None = None  # Then `command` is the script's name, and its arguments.
+    stdin: bool = False  # Its submitter will attach an input, so it cannot run a second time.
 
 
 class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -74,7 +84,9 @@ class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str | None = None  # A repeat with the same key makes no new jobs.
     user: str | None = None  # Counts only without authentication.
     directory: str | None = None  # The submitter's.
-    environment: dict[str, str] = {}  # The submitter's PATH and LANG.
+    environment: dict[str, str] = {}  # The submitter's variables that are carried.
+    umask: Annotated[int, Meta(ge=0, le=0o777)] | None = None
+    stack_limit: Annotated[int, Meta(ge=-1, le=2**63 - 1)] | None = None  # -1 is unlimited.
     force: bool = False
 
 
@@ -90,6 +102,21 @@ class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str | None = None
     user: str | None = None
     force: bool = False
+
+
+class Removal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Of the jobs that are named, or else of the caller's that ended so long ago."""
+
+    jobs: tuple[str, ...] = ()
+    older_than: str | None = None  # Such as "30d".
+    user: str | None = None
+
+
+class Removed(Struct, frozen=True, kw_only=True):
+    jobs: tuple[str, ...]  # Ids.
+    kept_mb: float  # What they kept.
+    needed: tuple[str, ...]  # Those that `older_than` spared, since an unfinished job needs them.
+    more: bool  # Repeat the call for the rest.
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -108,6 +135,14 @@ class Attempt(Struct, frozen=True, kw_only=True):
     peak_memory_mb: float | None
     ports: dict[str, int]
     healthy: bool | None
+    killed_processes: int  # Those that outlived its command for too long.
+    # What it wrote, if its agent has said. With 0 there is nothing to read, and perhaps no sandbox.
+    log_bytes: int | None
+    result_files: int | None
+    # Where its output is, if that is on the user's own file system.
+    stdout_path: str | None
+    stderr_path: str | None
+    results_path: str | None
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -118,6 +153,8 @@ class Task(Struct, frozen=True, kw_only=True):
     cause: str | None
     peak_memory_mb: float | None
     attempts: tuple[Attempt, ...]  # The latest few, oldest first.
+    attempt: int | None  # The one whose output counts: the last that succeeded, or else the last.
+    record_missing: bool  # It may have run, but where its output is cannot be told.
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -149,6 +186,14 @@ class Job(Struct, frozen=True, kw_only=True):
     after: tuple[str, ...]
     after_any: tuple[str, ...]
     peak_memory_mb: float | None  # The largest of any attempt.
+    key: str  # Unlike the id, no job of any other cluster has it.
+    no_requeue: bool
+    output: str | None
+    error: str | None
+    results: str | None
+    kept_mb: float  # Of logs and results on the agents.
+    expires_at: float | None  # When its role's `keep` will remove it.
+    killed_processes: int  # In all of its attempts.
 
 
 class Jobs(Struct, frozen=True, kw_only=True):
@@ -176,6 +221,7 @@ class Waited(Struct, frozen=True, kw_only=True):
     index: int | None
     state: State  # The task's, if the query named one.
     exit_code: int | None
+    namesakes: tuple[str, ...] = ()  # With `unfinished=1`: other unfinished jobs of that name.
 
 
 class Glance(Struct, frozen=True, kw_only=True):
@@ -200,6 +246,8 @@ class Usage(Struct, frozen=True, kw_only=True):
         cpu_hours: float
         mem_gb_hours: float
         gpu_hours: float
+        kept_jobs: int = 0  # These two are as of now, whatever the period.
+        kept_mb: float = 0
 
     by: Literal["role", "user"]
     rows: tuple[Row, ...]

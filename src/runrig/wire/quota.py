@@ -27,6 +27,7 @@ class QuotaConfig(WireMessage, frozen=True):
     preemptible: Annotated[bool | None, 1000, Default(True)] = None
     grace_seconds: Annotated[float | None, 1001] = None
     min_run_seconds: Annotated[float | None, 1002] = None
+    keep_seconds: Annotated[float | None, 1003] = None
 
 
 class QuotaStatus(WireMessage, frozen=True):

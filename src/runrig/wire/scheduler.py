@@ -179,6 +179,7 @@ class Call(WireMessage, frozen=True):
         task_id: Annotated[mesos.TaskID, 2]
         uuid: Annotated[bytes, 3]
         others: Annotated[tuple[Call.Acknowledge, ...], 1000] = ()
+        resume: Annotated[bool | None, 1001] = None  # Answers a status that says `paused`.
 
     class AcknowledgeOperationStatus(WireMessage, frozen=True):
         uuid: Annotated[bytes, 3]

@@ -37,6 +37,7 @@ class Settings:
     max_completed_executors: int
     executor_reregistration_timeout: float = 2.0
     recovery_timeout: float = 900.0
+    former_ids: tuple[str, ...] = ()  # The ids that this work directory has had.
 
 
 class Context:

@@ -43,6 +43,7 @@ class StartProcess:
     executor: tuple[str, str] | None = None  # The ids that a custom executor subscribes with.
     streams: Literal["files", "session", "none"] = "files"  # A session has an input too.
     durable: bool = False  # It is to outlive the agent.
+    job: mesos.JobInfo | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,28 @@ class SignalGroup:
 
     container_id: str
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class NotifyProcesses:
+    """Send a job's notice to each process that catches it, but to no shell that it would kill."""
+
+    container_id: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class RenewLease:
+    """Unless another comes by then, the supervisor pauses each container that is `pausable`."""
+
+    until: float  # By `time.monotonic`. The latest order stands, even if it is sooner.
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeProcess:
+    """Answered by `ProcessPaused` if the lease has run out again, so that it stays paused."""
+
+    container_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +165,9 @@ Effect = (
     | ForgetProcess
     | SignalProcess
     | SignalGroup
+    | NotifyProcesses
+    | RenewLease
+    | ResumeProcess
     | ProbeNetwork
     | SendToExecutor
     | CloseExecutorStream

@@ -38,6 +38,8 @@ class ProcessNotStarted:
     container_id: str
     cause: str
     reason: mesos.TaskStatusReason = "REASON_CONTAINER_LAUNCH_FAILED"
+    start_failure: int | None = None  # 127 for a missing program, 126 for one that cannot run.
+    output: mesos.JobOutput | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,26 @@ class ProcessEnded:
     wait_status: int | None
     limitation: Limitation | None = None
     peak_memory: int | None = None  # In bytes.
+    # The rest is of a job's task.
+    exited_at: float | None = None  # The Unix time at which its command ended, if that is known.
+    is_done: bool = False  # It created the file $RUNRIG_DONE.
+    killed_processes: int = 0  # Those that outlived the command for too long.
+    output: mesos.JobOutput | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessPaused:
+    """The lease ran out. It is told again, after `Surveyed`, to each agent that finds it so."""
+
+    container_id: str
+    since: float  # A Unix time.
+
+
+@dataclass(frozen=True, slots=True)
+class ConditionChanged:
+    """Why the machine can take no new task of a job, as a phrase; None once it can again."""
+
+    problem: str | None
 
 
 ProcessReport = ProcessStarted | ProcessNotStarted | ProcessEnded
@@ -125,6 +147,8 @@ Event = (
     | LinkClosed
     | Surveyed
     | ProcessReport
+    | ProcessPaused
+    | ConditionChanged
     | Overstepped
     | ContainerCall
     | ExecutorCalled

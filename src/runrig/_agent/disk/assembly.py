@@ -9,6 +9,7 @@ from runrig._agent.disk.log_cap import LogCap, log_limit
 from runrig._agent.disk.quota import DiskQuota
 from runrig._agent.fetcher.isolator import Fetcher
 from runrig._agent.isolators.interface import Isolator
+from runrig._agent.leader import Leader
 from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.volumes import VolumeStorage
 
@@ -16,14 +17,18 @@ _MEASURING = {"disk/du", "posix/disk"}
 
 
 def sandbox_isolators(
-    config: AgentConfig, work_dir: Path, sandboxes: Sandboxes, storage: VolumeStorage
+    config: AgentConfig,
+    work_dir: Path,
+    sandboxes: Sandboxes,
+    storage: VolumeStorage,
+    leader: Leader,
 ) -> list[Isolator]:
     isolators: list[Isolator] = [Collector(config, sandboxes)]
     if limit := log_limit(config, sandboxes.disk):
         isolators.append(LogCap(limit, sandboxes))
     if config.enforce_container_disk_quota or _MEASURING.intersection(config.isolation or ()):
         isolators.append(DiskQuota(config, storage))
-    return [*isolators, Fetcher(config, work_dir, _cluster_certificates(config))]
+    return [*isolators, Fetcher(config, work_dir, _cluster_certificates(config), leader)]
 
 
 def _cluster_certificates(config: AgentConfig) -> str:

@@ -18,6 +18,7 @@ from runrig._agent.disk.quota import sandbox_quota
 from runrig._agent.fetcher.cache import Cache, Slot
 from runrig._agent.fetcher.orders import FetchError, Order, Outcome
 from runrig._agent.isolators.interface import Isolator, Launch, LaunchError, OnLimitation, Waiting
+from runrig._agent.leader import Leader
 from runrig.wire import mesos
 
 _LONGEST_NAME_BYTES = 255
@@ -28,7 +29,14 @@ _log = logging.getLogger(__name__)
 
 
 class Fetcher(Isolator):
-    def __init__(self, config: DiskConfig, work_dir: Path, cluster_certificates: str = "") -> None:
+    def __init__(
+        self,
+        config: DiskConfig,
+        work_dir: Path,
+        cluster_certificates: str = "",
+        leader: Leader | None = None,
+    ) -> None:
+        self._leader = leader
         self._config = config
         self._cluster_certificates = cluster_certificates
         cache_dir = config.fetcher_cache_dir or work_dir / "fetch"

@@ -46,6 +46,7 @@ class Launch:
     limits: Mapping[str, float] = field(default_factory=dict)  # Of cpus and mem; may be infinite.
     volumes: tuple[Mount, ...] = ()  # Persistent. Those with a relative target are linked already.
     terminal: bool = False  # Its standard streams are a terminal.
+    job: mesos.JobInfo | None = None
 
     program: str = ""
     arguments: tuple[str, ...] = ()
@@ -57,6 +58,7 @@ class Launch:
     writable_layer: str | None = None  # Where its changes to its image are kept.
     devices: tuple[DeviceRule, ...] = ()  # Allowed beside the usual ones, or else denied.
     peak_memory_bytes: int | None = None  # Known after `destroy`, under a memory cgroup.
+    output: mesos.JobOutput | None = None  # Known after `destroy`, for a job's task.
 
     @property
     def variables(self) -> tuple[mesos.Environment.Variable, ...]:

@@ -25,6 +25,8 @@ class Start(_Message, frozen=True):
     credential: str
     snapshots_url: str
     snapshots_dir: str
+    history_path: str = ""  # Of the `HistoryStore`, or empty for one in memory.
+    lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
 
 
 class Request(_Message, frozen=True):
@@ -67,6 +69,31 @@ class Checked(_Message, frozen=True):
     refusals: list[tuple[int, str] | None]  # For each question: a status, and why.
 
 
+class Ping(_Message, frozen=True):
+    """Sent every second. A queue that stops answering is replaced."""
+
+
+class Pong(_Message, frozen=True):
+    pass
+
+
+class Keep(_Message, frozen=True):
+    """The roles that set `keep`. Sent after `Start`, and whenever it changes."""
+
+    seconds_by_role: dict[str, float]
+
+
+class Replicate(_Message, frozen=True):
+    """Have the standbys fetch the uploads and the history that this master now has."""
+
+    number: int
+
+
+class Replicated(_Message, frozen=True):
+    number: int
+    failure: str | None
+
+
 class Log(_Message, frozen=True):
     level: int
     logger: str
@@ -74,8 +101,8 @@ class Log(_Message, frozen=True):
     arguments: tuple[str | int | float, ...]
 
 
-ToQueue = Records | Start | Request | Committed | Checked
-ToMaster = Response | Commit | Check | Log
+ToQueue = Records | Start | Request | Committed | Checked | Ping | Keep | Replicated
+ToMaster = Response | Commit | Check | Log | Pong | Replicate
 _Received = TypeVar("_Received")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from runrig.wire._schema import Default, Enum, Int32, UInt32, UInt64, WireMessage
+from runrig.wire._schema import Default, Enum, Int32, Int64, UInt32, UInt64, WireMessage
 from runrig.wire.mesos._common import (
     AgentID,
     DurationInfo,
@@ -159,6 +159,42 @@ class ExecutorInfo(WireMessage, frozen=True):
     labels: Annotated[Labels | None, 14] = None
 
 
+class JobInfo(WireMessage, frozen=True):
+    """Marks a task of the job queue, for which the rules of jobs hold. No other framework may."""
+
+    key: Annotated[str, 1]  # `ID-HEX`. Unlike the id, no job of any other cluster has it.
+    is_service: Annotated[bool | None, 2] = None  # Its logs are capped.
+    pausable: Annotated[bool | None, 3] = None  # The queue may replace it if its agent is lost.
+    notice_lead: Annotated[DurationInfo | None, 4] = None  # Before `max_completion_time`.
+    script: Annotated[bytes | None, 5] = None  # To run in place of the command's program.
+    stdin: Annotated[bool | None, 6] = None  # It reads what ATTACH_CONTAINER_INPUT sends.
+    umask: Annotated[UInt32 | None, 7] = None
+    stack_limit: Annotated[Int64 | None, 8] = None  # In bytes; -1 is unlimited.
+    # Absolute paths on the user's own file system, in place of those in the sandbox.
+    stdout_path: Annotated[str | None, 9] = None
+    stderr_path: Annotated[str | None, 10] = None  # It may be the same as `stdout_path`.
+    results_path: Annotated[str | None, 11] = None
+    upload: Annotated[str | None, 12] = None  # The id of the upload to unpack in the sandbox.
+
+
+class JobOutput(WireMessage, frozen=True):
+    """What an ended task of a job has left on its agent."""
+
+    has_sandbox: Annotated[bool, 1]  # False if it wrote nothing, so that nothing is kept.
+    kept_bytes: Annotated[UInt64 | None, 2] = None  # Of logs and results in the sandbox.
+    log_bytes: Annotated[UInt64 | None, 3] = None  # Unset if a log is in the user's own file.
+    result_files: Annotated[UInt64 | None, 4] = None  # Of any kind; likewise.
+
+
+class JobTaskEnd(WireMessage, frozen=True):
+    """In the final status that an agent gives for a task of a job."""
+
+    wait_status: Annotated[Int32 | None, 1] = None  # Unset if it never ran, or if that is lost.
+    start_failure: Annotated[UInt32 | None, 2] = None  # As a shell's exit code: 126 or 127.
+    killed_processes: Annotated[UInt32 | None, 3] = None  # Those that outlived the command.
+    output: Annotated[JobOutput | None, 4] = None
+
+
 class TaskInfo(WireMessage, frozen=True):
     name: Annotated[str, 1]
     task_id: Annotated[TaskID, 2]
@@ -180,6 +216,7 @@ class TaskInfo(WireMessage, frozen=True):
     gang_id: Annotated[str | None, 1002] = None
     report_peak_memory: Annotated[bool | None, 1003] = None
     quiet_start: Annotated[bool | None, 1004] = None
+    job: Annotated[JobInfo | None, 1005] = None
 
 
 class TaskGroupInfo(WireMessage, frozen=True):
@@ -244,6 +281,8 @@ class TaskStatus(WireMessage, frozen=True):
     unreachable_time: Annotated[TimeInfo | None, 14] = None
     limitation: Annotated[TaskResourceLimitation | None, 16] = None
     peak_memory_bytes: Annotated[UInt64 | None, 1000] = None
+    job_end: Annotated[JobTaskEnd | None, 1001] = None
+    paused: Annotated[bool | None, 1002] = None  # Until it is acknowledged with `resume`.
 
 
 class Port(WireMessage, frozen=True):

@@ -33,6 +33,11 @@ class Job:
         self.lane: Lane | None = None
 
     @property
+    def key(self) -> str:
+        """Tells it from a job of the same id in another cluster, or before a restore."""
+        return f"{self.id}-{int(self.plan.submitted_at * 1000):x}"
+
+    @property
     def state(self) -> State:
         return next(state for state in _PRECEDENCE if self.indexes[state])
 

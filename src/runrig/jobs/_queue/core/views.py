@@ -50,6 +50,14 @@ def job_view(queue: Queue, job: Job, *, brief: bool = False) -> _api.Job:
         after=tuple(map(str, plan.after)),
         after_any=tuple(map(str, plan.after_any)),
         peak_memory_mb=_megabytes(progress.peak_memory),
+        key=job.key,
+        no_requeue=False,
+        output=None,
+        error=None,
+        results=None,
+        kept_mb=0,
+        expires_at=None,
+        killed_processes=0,
     )
 
 
@@ -104,6 +112,8 @@ def task_view(job: Job, index: int) -> _api.Task:
         cause=end.cause,
         peak_memory_mb=_megabytes(next(peaks, None)),
         attempts=tuple(_attempt_view(Run(job, index, attempt)) for attempt in attempts),
+        attempt=attempts[-1].number if attempts else None,
+        record_missing=False,
     )
 
 
@@ -140,6 +150,12 @@ def _attempt_view(run: Run) -> _api.Attempt:
         peak_memory_mb=_megabytes(attempt.peak_memory),
         ports=dict(zip(run.job.plan.ports, attempt.ports, strict=False)),
         healthy=attempt.healthy,
+        killed_processes=0,
+        log_bytes=None,
+        result_files=None,
+        stdout_path=None,
+        stderr_path=None,
+        results_path=None,
     )
 
 

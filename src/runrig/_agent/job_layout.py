@@ -1,0 +1,25 @@
+"""Where the files of a job's task are: `WORK_DIR/jobs/KEY/TASK_ID`, whatever the agent's id.
+
+The HTTP API calls that directory `/jobs/KEY/TASK_ID`.
+"""
+
+import re
+
+ROOT = "jobs"
+KEY = re.compile(r"[0-9]{1,18}-[0-9a-f]{1,16}")
+
+# In the sandbox. The logs and the results are the task's output; all else is scratch.
+LOGS = ("stdout", "stderr")
+RESULTS = "out"
+TEMPORARY = "tmp"
+OURS = ".runrig"
+DONE = f"{OURS}/done"
+SCRIPTS = f"{OURS}/script"  # Holds the stored script, under the name that it was submitted with.
+# Says which output is in the user's own files. The task can change it, so only its user may
+# follow it. It is JSON, with any of `"stdout"` and `"stderr"`: `{"path": P, "start": N, "end": N}`
+# (`end` once the task has ended; no `"stderr"` in `"stdout"`'s file), and `"results": P`.
+PLACES = f"{OURS}/places.json"
+
+
+def sandbox_of(work_dir: str, key: str, task_id: str) -> str:
+    return f"{work_dir}/{ROOT}/{key}/{task_id}"
