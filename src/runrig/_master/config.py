@@ -151,3 +151,8 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
             )
         if self.roles is not None and (unlisted := self.weights.keys() - self.roles - {"*"}):
             raise StartupError(f"--weights names the role {min(unlisted)!r}; add it to --roles")
+
+    @property
+    def lease_seconds(self) -> float:
+        """The longest that a job's task runs on after its agent last heard from this master."""
+        return self.agent_ping_timeout * self.max_agent_ping_timeouts + 2

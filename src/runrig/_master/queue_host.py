@@ -169,6 +169,8 @@ class _Host:
             config.guard.queue_credential().as_json(),
             f"{scheme}://{host}:{config.advertised_port(self._port)}/jobs/snapshots",
             str(self._snapshots),
+            "" if config.registry == "in_memory" else str(config.work_dir / "history.db"),
+            config.lease_seconds,
         )
 
     def _receive(self, channel: link.Link[link.ToMaster], message: link.ToMaster) -> None:
@@ -184,6 +186,8 @@ class _Host:
             case link.Check(number, questions) if number in self._pending:
                 caller = self._pending[number][0]
                 channel.send(link.Checked(number, [self._refusal(caller, q) for q in questions]))
+            case link.Replicate(number):
+                channel.send(link.Replicated(number, None))
             case link.Log(level, logger, template, arguments):
                 logging.getLogger(logger).log(level, template, *arguments)
 
