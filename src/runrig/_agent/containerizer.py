@@ -120,6 +120,15 @@ class Containerizer:
         else:
             self.processes.kill(container_id, force)
 
+    def notify(self, container_id: str, number: int) -> None:
+        self.processes.send({"id": container_id, "notice": number})
+
+    def renew_lease(self, until: float) -> None:
+        self.processes.send({"id": "", "lease": until})
+
+    def resume(self, container_id: str) -> None:
+        self.processes.send({"id": container_id, "resume": True})
+
     def _enter(self, start: StartProcess, launch: Launch, parent: _Container | None) -> _Container:
         container = self._containers[launch.id] = _Container(start, launch, parent)
         if parent:
@@ -200,9 +209,10 @@ class Containerizer:
         assert end
         if isinstance(end, events.ProcessEnded):
             peak = launch.peak_memory_bytes or end.peak_memory
-            end = events.ProcessEnded(
-                launch.id, end.wait_status, limitation or end.limitation, peak
+            end = dataclasses.replace(
+                end, limitation=limitation or end.limitation, peak_memory=peak
             )
+        end = dataclasses.replace(end, output=launch.output)
         del self._containers[launch.id]
         if parent:
             del parent.children[launch.id]
