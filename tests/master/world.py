@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runrig._acls import ANYONE
+from runrig._acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._link import messages
 from runrig._master.config import MasterConfig
 from runrig._master.core import agents, frameworks, operator_calls, scheduler_calls, turns
@@ -67,8 +67,9 @@ class World:
             framework.offers.clear()
         turns.recover(self.cluster, self.disk)
 
-    def agent(self, resources="cpus:4;mem:1024", attributes=""):
+    def agent(self, resources="cpus:4;mem:1024", attributes="", **register):
         self.agents.append(agent := ModelAgent(self, resources, attributes))
+        agent.register |= register
         agent.connect()
         self.settle()
         return agent
@@ -78,6 +79,10 @@ class World:
         framework.subscribe(suppressed_roles=roles if suppressed else [])
         self.settle()
         return framework
+
+    def queue(self, *roles, **options):
+        """A framework that the master takes for the job queue."""
+        return self.framework(*roles, principal=QUEUE_PRINCIPAL, **options)
 
     def operate(self, kind, **body):
         """Returns a list that comes to hold the answer: None, or a Refusal."""
@@ -157,6 +162,7 @@ class ModelAgent:
         self.frameworks, self.tasks, self.executors, self.operations = {}, {}, {}, {}
         self.updates, self.standings, self.preempted = {}, {}, []
         self.refuses_resizes = self.ignores_kills = False
+        self.register = {"runs_jobs": True}  # Further fields of its Register.
 
     @property
     def id(self):
@@ -168,7 +174,11 @@ class ModelAgent:
         self.world.links[self.link] = self
         held = (self.frameworks, self.executors, self.tasks, self.operations, self.standings)
         truth = [tuple(part.values()) for part in held]
-        self.send(messages.Register(self.info, "127.0.0.1", to_wire(self.total), *truth))
+        register = messages.Register(self.info, "127.0.0.1", to_wire(self.total), *truth)
+        self.send(replace(register, sent_at=self._sent_at(), **self.register))
+
+    def _sent_at(self):
+        return self.world.cluster.now if self.register["runs_jobs"] else None
 
     def disconnect(self):
         if self.link:
@@ -189,9 +199,9 @@ class ModelAgent:
         return [key for key, task in self.tasks.items() if task.state not in TERMINAL_TASK_STATES]
 
     def finish(self, key, state="TASK_FINISHED", **fields):
-        self.tasks[key] = task = replace(self.tasks[key], state=state)
-        uuid = next(self.world.serials).to_bytes(16)
+        task, uuid = self.tasks[key], next(self.world.serials).to_bytes(16)
         status = mesos.TaskStatus(task.task_id, state, agent_id=self.info.id, uuid=uuid, **fields)
+        self.tasks[key] = replace(task, state=state, statuses=(*task.statuses, status))
         self.updates.setdefault(key, deque()).append(status)
         self._repeat(key)
 
@@ -222,7 +232,7 @@ class ModelAgent:
                 for uuid, operation in list(self.operations.items()):
                     self.send(messages.OperationUpdate(uuid, operation.latest_status))
             case messages.Ping():
-                self.send(messages.Pong())
+                self.send(messages.Pong(self._sent_at()))
             case messages.Launch():
                 self._launch(order)
             case messages.LaunchGroup(framework, executor, tasks, is_new):

@@ -133,6 +133,10 @@ class Runtime:
         if refusal := await future:
             raise refusal
 
+    def set_masters(self, masters: tuple[str, ...]) -> None:
+        """Name each master in the election, as HOST:PORT. Agents learn them with their leases."""
+        self._cluster.masters = masters
+
     def new_link(self, caller: Caller = ANYONE) -> LinkToAgent:
         number = next(self._link_numbers)
         self._cluster.link_callers[number] = caller

@@ -241,9 +241,16 @@ class Scheduler:
                 self._send(call)
 
     def acknowledge_all(self, statuses: Iterable[mesos.TaskStatus]) -> None:
-        """As `acknowledge`, in one call. Mesos would read only the first."""
-        calls = filter(None, map(_acknowledgement, statuses))
-        if receipts := [call.acknowledge for call in calls if call.acknowledge]:
+        """As `acknowledge`, in one call. Mesos would read only the first.
+
+        A status that says `paused` is answered with `resume`, which lets its task go on.
+        """
+        receipts = [
+            Call.Acknowledge(each.agent_id, each.task_id, each.uuid, resume=each.paused or None)
+            for each in statuses
+            if each.uuid and each.agent_id
+        ]
+        if receipts:
             body = replace(receipts[0], others=tuple(receipts[1:]))
             with contextlib.suppress(Unreachable):
                 self._send(Call(type="ACKNOWLEDGE", acknowledge=body))

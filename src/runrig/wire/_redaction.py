@@ -10,7 +10,11 @@ from runrig.wire._fields import fields_of
 from runrig.wire._schema import WireMessage
 
 _Message = TypeVar("_Message", bound=WireMessage)
-_SECRET_FIELDS: dict[type[WireMessage], str] = {mesos.Secret: "value", mesos.Credential: "secret"}
+_SECRET_FIELDS: dict[type[WireMessage], str] = {
+    mesos.Secret: "value",
+    mesos.Credential: "secret",
+    mesos.JobInfo: "script",
+}
 
 
 def without_secrets(message: _Message) -> _Message:

@@ -287,6 +287,7 @@ class Response(WireMessage, frozen=True):
             ] = ()
             drain_info: Annotated[mesos.DrainInfo | None, 13] = None
             estimated_drain_start_time: Annotated[mesos.TimeInfo | None, 14] = None
+            problem: Annotated[str | None, 1000] = None  # Why it takes no new task of a job.
 
         agents: Annotated[tuple[Response.GetAgents.Agent, ...], 1] = ()
         recovered_agents: Annotated[tuple[mesos.AgentInfo, ...], 2] = ()

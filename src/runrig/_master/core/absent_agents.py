@@ -23,16 +23,17 @@ def _remove_next(cluster: Cluster, _: None) -> None:
     assert rate
     while cluster.removal_queue:
         agent_id, _ = cluster.removal_queue.popitem(last=False)
-        if _is_absent(cluster, agent_id):
+        if is_absent(cluster, agent_id):
             _mark_unreachable(cluster, agent_id)
             cluster.timers.set((_remove_next, None), cluster.now + rate.seconds / rate.events)
             return
         cluster.counters["slave_unreachable_canceled"] += 1
 
 
-def _is_absent(cluster: Cluster, agent_id: str) -> bool:
+def is_absent(cluster: Cluster, agent_id: str) -> bool:
+    """The latest ping has not had its time yet, so it does not count."""
     if agent := cluster.agents.get(agent_id):
-        return agent.missed_pings >= cluster.config.max_agent_ping_timeouts
+        return agent.missed_pings > cluster.config.max_agent_ping_timeouts
     return agent_id in cluster.expected_agents
 
 

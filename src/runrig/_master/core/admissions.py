@@ -15,11 +15,7 @@ from runrig._master.core import (
     inverse_offers,
     registry,
 )
-from runrig._master.core.agent_removal import (
-    REPLACED,
-    lose_link,
-    remove,
-)
+from runrig._master.core.agent_removal import displace, lose_link
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.machines import machine_of
 from runrig._master.core.records import Agent, Answer, Arrival
@@ -153,7 +149,7 @@ def _admit(
         agent = cluster.agents[agent_id] = Agent(agent_id, info, url, ledger, cluster.now)
     predecessor = cluster.agents_by_url.get(url)
     if predecessor and predecessor is not agent and predecessor.link is None:
-        remove(cluster, [predecessor.id], REPLACED, lambda _: None)
+        displace(cluster, predecessor)
     agent.info = agent.ledger.info = info
     agent.url, agent.link, agent.missed_pings = url, link, 0
     agent.reregistered_at = cluster.now if register.info.id else None
@@ -164,6 +160,7 @@ def _admit(
 
     silence = config.agent_ping_timeout * config.max_agent_ping_timeouts + config.agent_ping_timeout
     cluster.outbox.order(agent, messages.Registered(agent_id, cluster.info, silence))
+    agents.renew_lease(cluster, agent, register.sent_at)
     agent_reports.adopt(cluster, agent, report)
     cluster.expected_agents.pop(agent_id, None)
     drains.tell_agent(cluster, agent)

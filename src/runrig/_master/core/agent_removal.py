@@ -7,7 +7,7 @@ from runrig._errors import Refusal
 from runrig._link import messages
 from runrig._master.core import frameworks, inverse_offers, operations, registry, tasks
 from runrig._master.core.cluster import Cluster
-from runrig._master.core.records import Agent, Answer
+from runrig._master.core.records import Agent, Answer, is_queue
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Event
 
@@ -58,8 +58,37 @@ def is_known(cluster: Cluster, agent_id: str) -> bool:
 
 
 def remove(cluster: Cluster, agent_ids: list[str], cause: Cause, answer: Answer) -> None:
+    leaving = [cluster.agents[name] for name in agent_ids if name in cluster.agents]
+
+    def written(refusal: Refusal | None) -> None:
+        for agent in leaving:
+            agent.removals_under_way -= 1
+        answer(refusal)
+
+    for agent in leaving:
+        agent.removals_under_way += 1
     writes = removal_writes(cluster, agent_ids, cause)
-    cluster.commit(writes, lambda: apply_removal(cluster, agent_ids, cause), answer)
+    cluster.commit(writes, lambda: apply_removal(cluster, agent_ids, cause), written)
+
+
+def displace(cluster: Cluster, agent: Agent) -> None:
+    """Remove a disconnected agent whose address a new one has taken.
+
+    If it may still run jobs under its lease, only other frameworks' tasks are lost now, and it is
+    removed when it has missed its pings.
+    """
+    if cluster.arriving_agents[agent.id]:  # It is back, and is about to get a lease.
+        return
+    if agent.has_lease and any(is_queue(task.framework.info) for task in agent.tasks.values()):
+        text = _removal_text(agent, REPLACED)
+        for task in [task for task in agent.tasks.values() if not is_queue(task.framework.info)]:
+            tasks.end(cluster, task, REPLACED.task_state, REPLACED.reason, text)
+    else:
+        remove(cluster, [agent.id], REPLACED, lambda _: None)
+
+
+def _removal_text(agent: Agent, cause: Cause) -> str:
+    return f"Its agent {agent.info.hostname} was removed: {cause.text}"
 
 
 def removal_writes(cluster: Cluster, agent_ids: list[str], cause: Cause) -> registry.Records:
@@ -109,7 +138,7 @@ def _dismantle(cluster: Cluster, agent: Agent, cause: Cause) -> None:
         cluster.outbox.closed_links.append(agent.link)
     lose_link(cluster, agent)
     cluster.tallies.note_lost(agent.id, agent.info.hostname)
-    text = f"Its agent {agent.info.hostname} was removed: {cause.text}"
+    text = _removal_text(agent, cause)
     for task in list(agent.tasks.values()):
         tasks.end(cluster, task, cause.task_state, cause.reason, text)
     for executor in list(agent.executors.values()):

@@ -8,7 +8,15 @@ from runrig._link import messages
 from runrig._master.core import frameworks, operations, registry, tasks
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.reconciliation import latest_status
-from runrig._master.core.records import Agent, Executor, Framework, Operation, Task, roles_of
+from runrig._master.core.records import (
+    Agent,
+    Executor,
+    Framework,
+    Operation,
+    Task,
+    is_queue,
+    roles_of,
+)
 from runrig._resources import NOTHING, ResourceError, Resources, from_wire
 from runrig._resources.conversions import Conversion
 from runrig._resources.names import role_problem
@@ -150,6 +158,7 @@ def _adopt_task(
 ) -> None:
     task_id = message.task_id.value
     if task := agent.tasks.get((framework.id, task_id)):
+        _tell_queue_of_end(cluster, task, message)
         if task.message.state in TERMINAL_TASK_STATES:
             return
         cluster.count_task(framework, task.message.state, -1)
@@ -170,9 +179,20 @@ def _adopt_task(
         return
     if task_id in framework.unreachable_tasks:
         tasks.pop_unreachable(cluster, framework, task_id)
+    _tell_queue_of_end(cluster, task, message)
     was_given_up = agent.id not in cluster.expected_agents
     if was_given_up and task.resources:  # If it has ended, its own update is about to follow.
         status = latest_status(
             cluster.now, message, "REASON_AGENT_REREGISTERED", "Its agent has returned"
         )
         cluster.outbox.tell_status(framework, status)
+
+
+def _tell_queue_of_end(cluster: Cluster, task: Task, reported: mesos.Task) -> None:
+    """The agent's own update may wait behind others, while the queue starts a replacement."""
+    has_ended = reported.state in TERMINAL_TASK_STATES
+    if not has_ended or task.is_disowned or not is_queue(task.framework.info):
+        return
+    if final := next((each for each in reported.statuses if each.state == reported.state), None):
+        task.final_status = final
+        cluster.outbox.tell_status(task.framework, tasks.retold(final, "REASON_AGENT_REREGISTERED"))

@@ -43,6 +43,8 @@ def _obey(cluster: Cluster, agent: Agent, message: messages.ToMaster) -> None:
     match message:
         case messages.StatusUpdate():
             tasks.receive_update(cluster, agent, message)
+        case messages.Pong():
+            renew_lease(cluster, agent, message.sent_at)
         case messages.OperationUpdate():
             operations.receive_update(cluster, agent, message)
         case messages.ExecutorExited():
@@ -64,6 +66,17 @@ def _obey(cluster: Cluster, agent: Agent, message: messages.ToMaster) -> None:
             link = agent.link
             lose_link(cluster, agent)
             _queue(cluster, link, message)
+
+
+def renew_lease(cluster: Cluster, agent: Agent, sent_at: float | None) -> None:
+    """Call only when `missed_pings` has just been reset, since that is what keeps the promise.
+
+    An agent of an earlier release gives no `sent_at`, and could not decode `Heard`.
+    """
+    if sent_at is not None and not agent.removals_under_way:
+        agent.has_lease = True
+        heard = messages.Heard(sent_at, cluster.config.lease_seconds, cluster.masters)
+        cluster.outbox.order(agent, heard)
 
 
 def _queue(cluster: Cluster, link: int, register: messages.Register) -> None:
@@ -97,8 +110,8 @@ def _ping(cluster: Cluster, agent: Agent) -> None:
     """Missed pings are counted, not timed, so that a master that was paused blames no one."""
     if cluster.agents.get(agent.id) is not agent:
         return
-    if agent.missed_pings >= cluster.config.max_agent_ping_timeouts:
-        absent_agents.give_up_on(cluster, agent.id)
     agent.missed_pings += 1
+    if absent_agents.is_absent(cluster, agent.id):
+        absent_agents.give_up_on(cluster, agent.id)
     cluster.outbox.order(agent, messages.Ping())
     schedule_ping(cluster, agent)

@@ -72,6 +72,7 @@ class Cluster:
         self.links: dict[int, Agent | Arrival] = {}
         self.arrivals: deque[Arrival] = deque()  # Those whose admission has not begun.
         self.admission_work = 0
+        self.masters: tuple[str, ...] = ()  # HOST:PORT of each in the election, for `Heard`.
         self.link_callers: dict[int, Caller] = {}
         self.agents_by_url: dict[mesos.URL, Agent] = {}
         self.expected_agents: dict[str, mesos.AgentInfo] = {}  # Admitted before the restart.

@@ -1,6 +1,7 @@
 """A framework's life: subscribing, changing, failing over and leaving."""
 
 import logging
+import re
 from collections import deque
 
 from msgspec.structs import replace
@@ -9,10 +10,17 @@ from runrig._allocation.bidder import Preferences
 from runrig._allocation.ledger import unshared
 from runrig._errors import Refusal
 from runrig._link import messages
-from runrig._master.core import asks, inverse_offers, operations, registry, tasks
+from runrig._master.core import asks, inverse_offers, operations, reconciliation, registry, tasks
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.framework_validation import checked_roles
-from runrig._master.core.records import Agent, Answer, Framework, capabilities_of, roles_of
+from runrig._master.core.records import (
+    Agent,
+    Answer,
+    Framework,
+    capabilities_of,
+    is_queue,
+    roles_of,
+)
 from runrig._master.core.views import FrameworkView
 from runrig._resources import NOTHING, Resources
 from runrig.wire import master, mesos
@@ -21,6 +29,7 @@ from runrig.wire.scheduler import Call, Event
 HEARTBEAT_SECONDS = 15.0
 MAX_REMOVED_FRAMEWORKS = 100_000
 RETRY_SECONDS = 5.0  # After a failed write that no caller is waiting for.
+_QUEUE_ID = re.compile(r"jobs-[0-9a-f]{8}")
 
 _log = logging.getLogger(__name__)
 
@@ -80,6 +89,8 @@ def _to_store(cluster: Cluster, info: mesos.FrameworkInfo) -> registry.StoredFra
             )
         info = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
         return registry.StoredFramework(info, known.registered_at, known.has_requested)
+    elif _QUEUE_ID.fullmatch(info.id.value) and not is_queue(info):
+        raise Refusal("framework_info.id: ids of the form jobs-XXXXXXXX are the job queue's")
     return registry.StoredFramework(info, cluster.now)
 
 
@@ -104,6 +115,7 @@ def _connect(
         framework.stream, cluster.streams[stream] = stream, framework
     subscribed = Event.Subscribed(stored.info.id, HEARTBEAT_SECONDS, cluster.info)
     cluster.outbox.tell(framework, Event(type="SUBSCRIBED", subscribed=subscribed))
+    reconciliation.tell_ends(cluster, framework)
     _configure(cluster, framework, stored.info, call, roles)
     asks.announce_to(cluster, framework)
     cluster.outbox.tell(framework, Event(type="HEARTBEAT"))

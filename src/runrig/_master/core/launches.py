@@ -9,7 +9,7 @@ from runrig._errors import Refusal
 from runrig._link import messages
 from runrig._master.core import authorization, group_validation, task_validation, tasks
 from runrig._master.core.cluster import Cluster
-from runrig._master.core.records import Agent, Executor, Framework, Task
+from runrig._master.core.records import Agent, Executor, Framework, Task, is_queue
 from runrig._resources import Format, Resources, to_wire
 from runrig._resources.wire_format import restyle
 from runrig.wire import mesos
@@ -119,6 +119,7 @@ class Launcher:
 
     def _check(self, info: mesos.TaskInfo, *, in_group: bool = False) -> Resources:
         framework, agent = self._framework, self._agent
+        task_validation.check_job(info, by_queue=is_queue(framework.info), in_group=in_group)
         asked = task_validation.check_task(info, self._role, in_group=in_group)
         task_id = info.task_id.value
         if info.agent_id.value != agent.id:

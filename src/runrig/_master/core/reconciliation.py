@@ -1,15 +1,16 @@
 """Telling a framework what the master knows of its tasks and operations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.outbox import Batch, status_event
-from runrig._master.core.records import Framework, time_info
-from runrig._master.core.tasks import master_status, state_for
+from runrig._master.core.records import Framework, Task, is_queue, time_info
+from runrig._master.core.tasks import master_status, retold, state_for
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event
+from runrig.wire.states import TERMINAL_TASK_STATES
 
 _OPERATION_STATES: dict[mesos.TaskState | None, mesos.OperationState] = {
     None: "OPERATION_RECOVERING",
@@ -25,11 +26,11 @@ def reconcile_tasks(
     known: list[mesos.Task | mesos.TaskStatus] = []
     for entry in asked:
         if task := framework.tasks.get(entry.task_id.value):
-            known.append(task.message)
+            known += _answers_about([task])
         elif status := _unknown_task_status(cluster, framework, entry):
             known.append(status)
     if not asked:
-        known = [task.message for task in framework.tasks.values()]
+        known = _answers_about(framework.tasks.values())
     now = cluster.now
 
     def render(item: mesos.Task | mesos.TaskStatus) -> Event:
@@ -38,6 +39,26 @@ def reconcile_tasks(
         return status_event(framework, item)
 
     cluster.outbox.tell(framework, Batch(known, render))
+
+
+def _answers_about(tasks: Iterable[Task]) -> list[mesos.Task | mesos.TaskStatus]:
+    """The queue hears of an end only in the agent's own words, which it keeps as the record."""
+    answers: list[mesos.Task | mesos.TaskStatus] = []
+    for task in tasks:
+        message = task.message
+        seems_ended = (message.status_update_state or message.state) in TERMINAL_TASK_STATES
+        if task.final_status:
+            answers.append(retold(task.final_status, "REASON_RECONCILIATION"))
+        elif not (seems_ended and is_queue(task.framework.info)):
+            answers.append(message)
+    return answers
+
+
+def tell_ends(cluster: Cluster, framework: Framework) -> None:
+    """Tell a queue that has just subscribed of the ends that it may have missed."""
+    if ends := [task.final_status for task in framework.tasks.values() if task.final_status]:
+        batch = Batch(ends, lambda end: status_event(framework, retold(end, None)))
+        cluster.outbox.tell(framework, batch)
 
 
 def latest_status(

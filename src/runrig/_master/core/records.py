@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from runrig._acls import QUEUE_PRINCIPAL
 from runrig._allocation.ledger import AgentLedger
 from runrig._errors import Refusal
 from runrig._link import messages
@@ -29,6 +30,11 @@ def roles_of(info: mesos.FrameworkInfo) -> tuple[str, ...]:
     if "MULTI_ROLE" in capabilities_of(info):
         return info.roles
     return ("*" if info.role is None else info.role,)
+
+
+def is_queue(info: mesos.FrameworkInfo) -> bool:
+    """Whether it is the job queue, for whose tasks the rules of jobs hold."""
+    return info.principal == QUEUE_PRINCIPAL
 
 
 def time_info(seconds: float) -> mesos.TimeInfo:
@@ -69,7 +75,10 @@ class Agent:
     registered_at: float
     reregistered_at: float | None = None
     link: int | None = None  # While it is connected.
-    missed_pings: int = 0
+    missed_pings: int = 0  # Those sent since its last message.
+    has_lease: bool = False  # It has been sent `Heard`, and may run jobs unheard for a while.
+    removals_under_way: int = 0  # On their way to the disk.
+    problem: str | None = None  # Why it takes no new task of a job.
     unavailability: mesos.Unavailability | None = None
     # These two are keyed by the framework's id and their own.
     tasks: dict[tuple[str, str], Task] = field(default_factory=dict)
@@ -111,6 +120,8 @@ class Task:
     update_number: int = 0  # The place of its pending update among those sent to its framework.
     part: Part | None = None  # Its place in preemption's index.
     kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.
+    # For a task of the queue: its agent's last status, whole, once the master has seen it.
+    final_status: mesos.TaskStatus | None = None
 
     @property
     def is_disowned(self) -> bool:

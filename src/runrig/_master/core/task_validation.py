@@ -1,6 +1,7 @@
 """What a task must be like, whatever is offered. Each check raises `Refusal` with the field."""
 
 import math
+import re
 
 from runrig._command_validation import check_command, check_probe
 from runrig._container_validation import check_container, names_image
@@ -12,6 +13,7 @@ from runrig._resources.wire_format import Messages
 from runrig.wire import mesos
 
 _LAST_SIGNAL = 64
+_JOB_KEY = re.compile(r"[0-9]{1,18}-[0-9a-f]{1,16}")  # It names a directory on the agent.
 
 
 def check_task(task: mesos.TaskInfo, role: str, *, in_group: bool = False) -> Resources:
@@ -39,6 +41,18 @@ def check_task(task: mesos.TaskInfo, role: str, *, in_group: bool = False) -> Re
     if task.check:
         check_probe(task.check, "check")
     return resources
+
+
+def check_job(task: mesos.TaskInfo, *, by_queue: bool, in_group: bool) -> None:
+    """The mark reaches into a job's kept output, so it is not for other frameworks to give."""
+    if task.job is None:
+        return
+    if not by_queue:
+        raise Refusal("job: only the job queue may launch a task of a job")
+    if in_group or task.executor:
+        raise Refusal("job: a task of a job must be a command task, with no executor or group")
+    if not _JOB_KEY.fullmatch(task.job.key):
+        raise Refusal(f"job.key must have the form ID-HEX, not {task.job.key[:100]!r}")
 
 
 def check_executor(executor: mesos.ExecutorInfo, framework_id: str, role: str) -> Resources:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from runrig._link import messages
 from runrig._master.core.cluster import Cluster
-from runrig._master.core.records import Agent, Executor, Framework, Task, time_info
+from runrig._master.core.records import Agent, Executor, Framework, Task, is_queue, time_info
 from runrig._resources import NOTHING
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Call, Event
@@ -40,6 +40,11 @@ def master_status(
         agent_id=task.agent_id,
         timestamp=now,
     )
+
+
+def retold(status: mesos.TaskStatus, reason: mesos.TaskStatusReason | None) -> mesos.TaskStatus:
+    """An agent's status as the master repeats it. A reason of its own says why it ended."""
+    return replace(status, uuid=None, reason=status.reason or reason)
 
 
 def add(cluster: Cluster, task: Task) -> None:
@@ -88,8 +93,14 @@ def receive_update(cluster: Cluster, agent: Agent, update: messages.StatusUpdate
                 status.message or "",
             )
         return
+    if task and task.final_status and status.state not in TERMINAL_TASK_STATES:
+        # The queue has been told of the end that waits behind this one.
+        _pass_on_acknowledgement(cluster, agent, update.framework_id, status.task_id, status.uuid)
+        return
     if task:
         before = task.message
+        if status.state in TERMINAL_TASK_STATES and is_queue(task.framework.info):
+            task.final_status = status
         record(cluster, task, status, update.latest_state)
         has_just_ended = before.state != task.message.state and not task.resources
         if before.status_update_uuid != status.uuid:
@@ -153,13 +164,19 @@ def acknowledge(cluster: Cluster, framework: Framework, call: Call.Acknowledge) 
         framework.acknowledged_up_to, framework.acknowledged_at = task.update_number, cluster.now
     agent = cluster.agents.get(call.agent_id.value)
     if agent and agent.link is not None:  # Otherwise the update will come again.
-        _pass_on_acknowledgement(cluster, agent, framework.id, call.task_id, call.uuid)
+        resume = bool(call.resume)
+        _pass_on_acknowledgement(cluster, agent, framework.id, call.task_id, call.uuid, resume)
 
 
 def _pass_on_acknowledgement(
-    cluster: Cluster, agent: Agent, framework_id: str, task_id: mesos.TaskID, uuid: bytes
+    cluster: Cluster,
+    agent: Agent,
+    framework_id: str,
+    task_id: mesos.TaskID,
+    uuid: bytes,
+    resume: bool = False,
 ) -> None:
-    cluster.outbox.order(agent, messages.Acknowledge(framework_id, task_id.value, uuid))
+    cluster.outbox.order(agent, messages.Acknowledge(framework_id, task_id.value, uuid, resume))
     if task := agent.tasks.get((framework_id, task_id.value)):
         message = task.message
         if (
@@ -177,7 +194,9 @@ def end(
     framework, message = task.framework, task.message
     status = master_status(cluster.now, message, state_for(framework, state), reason, text)
     status = replace(status, executor_id=message.executor_id)
-    if message.state in TERMINAL_TASK_STATES:  # Its outcome is known, so that is not lost.
+    if task.final_status:
+        status = retold(task.final_status, None)
+    elif message.state in TERMINAL_TASK_STATES:  # Its outcome is known, so that is not lost.
         status = replace(status, state=message.state)
     elif state == "TASK_UNREACHABLE":
         status = replace(status, unreachable_time=time_info(cluster.now))

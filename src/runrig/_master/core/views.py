@@ -23,6 +23,7 @@ class AgentView(NamedTuple):
     active: bool
     hold: Hold | None
     empty: bool
+    problem: str | None
     reregistered_at: float | None
     total: Resources
     allocated: dict[Bidder, Resources]
@@ -37,6 +38,7 @@ class AgentView(NamedTuple):
             cluster.is_active(agent),
             cluster.holds.get(agent.id),
             agent.is_empty,
+            agent.problem,
             agent.reregistered_at,
             ledger.total,
             ledger.allocated.copy(),
@@ -65,6 +67,7 @@ class AgentView(NamedTuple):
             capabilities=_AGENT_CAPABILITIES,
             drain_info=self.drain_info,
             estimated_drain_start_time=time_info(drain_start) if drain_start else None,
+            problem=self.problem,
         )
 
 
