@@ -4,11 +4,13 @@ A task owns its sandbox, and the agent may be root. So the agent follows no link
 """
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from runrig._agent import job_layout
 from runrig._agent.core.placement import place_of
 from runrig._agent.disk import trees
 from runrig._agent.users import Account
@@ -18,16 +20,28 @@ from runrig._server.files import Place
 
 # Beneath the work directory: a sandbox that lies in no other, and a path in it.
 _IN_A_SANDBOX = re.compile(
-    r"(/slaves/[^/]+/frameworks/[^/]+/executors/[^/]+/runs/[^/]+|/containers/[^/]+)(/.*)?",
+    r"(/slaves/[^/]+/frameworks/[^/]+/executors/[^/]+/runs/[^/]+|/containers/[^/]+"
+    rf"|/{job_layout.ROOT}/{job_layout.KEY.pattern}/[^/]+)(/.*)?",
     re.DOTALL,
 )
+# The job queue's framework ids. Agents once kept its tasks' sandboxes as any other framework's.
+QUEUE_FRAMEWORK = re.compile(r"jobs-[0-9a-f]{8}")
+_OF_THE_QUEUE = re.compile(
+    rf"/[^/]+/frameworks/{QUEUE_FRAMEWORK.pattern}/executors/[^/]+/runs/[^/]+"
+)
+_BY_QUEUE_TASK = re.compile(
+    rf"/frameworks/({QUEUE_FRAMEWORK.pattern})/executors/([^/]+)(/runs/[^/]+)(/.*)?", re.DOTALL
+)
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_RUNS_LEVELS = (None, "frameworks", None, "executors", None, "runs", None)  # None: any name.
+_RUNS_LEVELS = ("executors", None, "runs", None)  # Beneath a framework's directory. None: any name.
+
+Listed = Callable[[str, str], str | None]  # From a framework's and an executor's id to a sandbox.
 
 
 class Sandboxes:
     def __init__(self, work_dir: Path, storage: VolumeStorage) -> None:
         self.root = work_dir / "slaves"
+        self.jobs_root = work_dir / job_layout.ROOT
         self._work_dir = str(work_dir)
         self._storage = storage
         self._links: dict[str, dict[PurePosixPath, Path]] = {}
@@ -37,12 +51,26 @@ class Sandboxes:
         """A directory on the file system that holds them."""
         return self.root if self.root.is_dir() else self.root.parent
 
+    @property
+    def jobs_disk(self) -> Path:
+        """A directory on the file system that holds those of jobs."""
+        return self.jobs_root if self.jobs_root.is_dir() else self.jobs_root.parent
+
+    def is_of_a_job(self, sandbox: str) -> bool:
+        """Whether it is a job's task's own, in either layout."""
+        if os.path.dirname(os.path.dirname(sandbox)) == str(self.jobs_root):
+            return True
+        return bool(_OF_THE_QUEUE.fullmatch(sandbox.removeprefix(str(self.root))))
+
     def create(self, directory: str, account: Account | None) -> None:
-        """An executor's sandbox, or a standalone container's."""
+        """The sandbox of an executor, a job's task or a standalone container."""
         runs, name = os.path.split(directory)
         _make_way_to(runs)
         parent = os.open(runs, os.O_PATH)
         try:
+            if runs.startswith(f"{self.jobs_root}/"):
+                _make_job_sandbox(name, parent, account)
+                return
             _make_sandbox(name, parent, account)
             if runs.startswith(f"{self._work_dir}/slaves/"):
                 _replace_link("latest", name, parent)
@@ -88,8 +116,16 @@ class Sandboxes:
                 runs = os.path.dirname(runs)
 
     def of_executors(self) -> Iterator[os.DirEntry[str]]:
-        """All that are on the disk, under any agent id. This blocks."""
-        return _directories_at(str(self.root), _RUNS_LEVELS)
+        """All that are on the disk, under any agent id, but for those of jobs. This blocks."""
+        for framework in self._frameworks():
+            if not QUEUE_FRAMEWORK.fullmatch(framework.name):
+                yield from _directories_at(framework.path, _RUNS_LEVELS)
+
+    def of_the_queue(self) -> Iterator[os.DirEntry[str]]:
+        """Those of jobs that are laid out as a framework's, under any agent id. This blocks."""
+        for framework in self._frameworks():
+            if QUEUE_FRAMEWORK.fullmatch(framework.name):
+                yield from _directories_at(framework.path, _RUNS_LEVELS)
 
     def opened(
         self, directory: str, account: Account | None = None, create: bool = False
@@ -131,10 +167,19 @@ class Sandboxes:
         if kept := {place: target for place, target in links.items() if place in wanted}:
             self._links[sandbox] = kept
 
-    def locate(self, path: str, agent_id: str) -> Place | None:
-        """Mesos also serves a sandbox as /frameworks/F/executors/E/runs/latest."""
-        if path.startswith("/frameworks/"):
+    def locate(self, path: str, agent_id: str, listed: Listed = lambda *_: None) -> Place | None:
+        """A sandbox is also served as /frameworks/F/executors/E/runs/latest, as in Mesos, and a
+        job's as /jobs/KEY/TASK_ID.
+        """
+        if match := _BY_QUEUE_TASK.fullmatch(os.path.normpath(path)):
+            framework_id, task_id, run, rest = match.groups("")
+            known = listed(framework_id, task_id) if run == "/runs/latest" else None
+            way = f"frameworks/{framework_id}/executors/{task_id}{run}"
+            path = (known or self._under_any_id(way, agent_id)) + rest
+        elif path.startswith("/frameworks/"):
             path = f"{self.root}/{agent_id}{path}"
+        elif path.startswith(f"/{job_layout.ROOT}/") and not self._split(path):
+            path = self._work_dir + path
         if not (parts := self._split(os.path.normpath(path))):
             return None
         sandbox = Path(parts[0])
@@ -147,6 +192,14 @@ class Sandboxes:
             for volume in links.values()
         ]
         return Place(Path(f"{sandbox}{parts[1]}"), (sandbox, *volumes))
+
+    def _frameworks(self) -> Iterator[os.DirEntry[str]]:
+        return _directories_at(str(self.root), (None, "frameworks", None))
+
+    def _under_any_id(self, way: str, agent_id: str) -> str:
+        former = (agent.path for agent in _directories_at(str(self.root), (None,)))
+        places = (f"{top}/{way}" for top in itertools.chain([f"{self.root}/{agent_id}"], former))
+        return next(filter(os.path.isdir, places), f"{self.root}/{agent_id}/{way}")
 
     def _split(self, path: str) -> tuple[str, str] | None:
         """The outermost sandbox that holds the path, and the rest of the path."""
@@ -164,7 +217,19 @@ class Sandboxes:
             os.chown(volume, uid, gid)
 
 
-def _make_sandbox(name: str, parent: int, account: Account | None) -> None:
+def _make_job_sandbox(name: str, parent: int, account: Account | None) -> None:
+    """A queue that was restored from a backup can give a task's id out again."""
+    try:
+        _make_sandbox(name, parent, account, job_layout.TEMPORARY)
+    except FileExistsError:
+        names = (f"{name}~{number}" for number in itertools.count(1))
+        aside = next(one for one in names if not os.access(one, os.F_OK, dir_fd=parent))
+        os.rename(name, aside, src_dir_fd=parent, dst_dir_fd=parent)
+        _make_sandbox(name, parent, account, job_layout.TEMPORARY)
+
+
+def _make_sandbox(name: str, parent: int, account: Account | None, private: str = "") -> None:
+    """`private` names a directory in it that only its user may enter."""
     os.mkdir(name, 0o750, dir_fd=parent)
     sandbox = os.open(name, _DIRECTORY, dir_fd=parent)
     try:
@@ -175,6 +240,10 @@ def _make_sandbox(name: str, parent: int, account: Account | None) -> None:
                     os.fchown(file, account.uid, account.gid)
             finally:
                 os.close(file)
+        if private:
+            os.mkdir(private, 0o700, dir_fd=sandbox)
+            if account:
+                os.chown(private, account.uid, account.gid, dir_fd=sandbox, follow_symlinks=False)
         if account:
             os.fchown(sandbox, account.uid, account.gid)
     finally:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from runrig._agent import detection, systemd
+from runrig._agent import detection, state, systemd
 from runrig._agent.config import AgentConfig
 from runrig._agent.container_api import ContainerApi
 from runrig._agent.container_reads import ContainerReads
@@ -18,6 +19,7 @@ from runrig._agent.core.agent import Agent
 from runrig._agent.core.context import Settings
 from runrig._agent.disk.assembly import sandbox_isolators
 from runrig._agent.disk.enforced_volumes import Volumes
+from runrig._agent.former_ids import FormerIds
 from runrig._agent.isolators.assembly import build_pipeline
 from runrig._agent.isolators.gpus.discovery import detected_gpus
 from runrig._agent.leader import Leader
@@ -28,6 +30,7 @@ from runrig._agent.supervisor_link import check_platform
 from runrig._discovery.masters import Masters
 from runrig._errors import StartupError
 from runrig._resources import Kind, from_wire, to_wire
+from runrig._server.files import Place
 from runrig._server.guard import Access
 from runrig._server.http import HttpServer
 from runrig._server.prometheus import store_families
@@ -59,6 +62,7 @@ async def serve_agent(
     work_dir = config.work_dir.resolve()
     storage = Volumes(work_dir, config.enforce_volume_size)
     sandboxes = Sandboxes(work_dir, storage)
+    former_ids = FormerIds(work_dir, sandboxes.root)
     async with contextlib.AsyncExitStack() as stack:
         http = HttpServer(config.guard)
         try:
@@ -67,7 +71,7 @@ async def serve_agent(
             stack.push_async_callback(committer.close)
             port = await http.listen(config.ip, config.port)
             stack.callback(http.close)
-            core = _recover(config, work_dir, port, store, storage)
+            core = _recover(config, work_dir, port, store, storage, former_ids)
         except StoreError as error:
             raise StartupError(f"{error}; check --work_dir") from None
 
@@ -88,10 +92,20 @@ async def serve_agent(
         if config.recover == "cleanup":
             shell.feed(events.Stop())
 
+        async def record_id() -> None:
+            await shell.registered.wait()
+            await asyncio.to_thread(former_ids.record, core.context.agent_id)
+
+        stack.callback(asyncio.create_task(record_id()).cancel)
+        listed = functools.partial(state.listed_sandbox, core)
+
+        def locate(path: str) -> Place | None:
+            return sandboxes.locate(path, core.context.agent_id, listed)
+
         operator_api = OperatorApi(
             core,
             config.shown_flags() | {"port": str(port)},
-            lambda path: sandboxes.locate(path, core.context.agent_id),
+            locate,
             ContainerApi(core, shell.feed, sandboxes, containerizer),
             ContainerReads(core, pipeline),
         )
@@ -111,7 +125,12 @@ def _volumes_in_use(core: Agent) -> list[Kind]:
 
 
 def _recover(
-    config: AgentConfig, work_dir: Path, port: int, store: Store, storage: Volumes
+    config: AgentConfig,
+    work_dir: Path,
+    port: int,
+    store: Store,
+    storage: Volumes,
+    former_ids: FormerIds,
 ) -> Agent:
     try:
         memory = records.recall(store.load(), config.strict)
@@ -119,6 +138,7 @@ def _recover(
         raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
     for key, cause in memory.checkpointed.unusable.items():
         _log.warning("Giving up the record %s: %s", key, cause)
+    ids = former_ids.recover(memory.agent_id)  # Before `reconfigure` can give that one up.
     earlier = from_wire(memory.declared.resources if memory.declared else ())
     resources = detection.complete(
         config.resources, config.default_role, work_dir, earlier, detected_gpus(config)
@@ -144,5 +164,6 @@ def _recover(
         max_completed_executors=config.max_completed_executors_per_framework,
         executor_reregistration_timeout=config.executor_reregistration_timeout,
         recovery_timeout=config.recovery_timeout,
+        former_ids=ids,
     )
     return Agent(settings, memory, Random().getrandbits)

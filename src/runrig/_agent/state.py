@@ -58,6 +58,15 @@ def _is_queued(task: Task) -> bool:
     return isinstance(task.container, Executor) and task.id in task.container.queued
 
 
+def listed_sandbox(agent: Agent, framework_id: str, executor_id: str) -> str | None:
+    """The sandbox of the executor's newest container that is still listed. Safe in a thread."""
+    framework = agent.frameworks.get(framework_id) or agent.completed_frameworks.get(framework_id)
+    for container in reversed(_all_containers(framework) if framework else []):
+        if container.info.executor_id.value == executor_id:
+            return container.sandbox.directory
+    return None
+
+
 # v1
 
 
