@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from runrig._agent.dialer import Dialer
 from runrig._agent.leader import Leader
@@ -63,7 +64,8 @@ class Script:
 def test_one_turns_messages_share_a_frame_and_pings_are_answered():
     script = Script([messages.Registered("agent", MASTER, DEADLINE), messages.Ping()])
     greeting, pong = asyncio.run(script.play(2))
-    assert (len(greeting), pong) == (2, [messages.Pong()])
+    assert (len(greeting), [type(message) for message in pong]) == (2, [messages.Pong])
+    assert pong[0].sent_at <= time.monotonic()
     assert script.seen == ["opened", "Registered", "closed"]
 
 

@@ -138,7 +138,7 @@ class Dialer:
             if not self._open:
                 return
             if type(message) is messages.Ping:
-                self.send(messages.Pong())
+                self.send(messages.Pong(self._heard_at))
             elif type(message) is messages.Refused:
                 self._link.abort(f"it refused this agent: {message.reason}")
                 return

@@ -15,6 +15,7 @@ from runrig._agent.core.agent import Agent
 from runrig._agent.dialer import Dialer
 from runrig._agent.executor_api import ExecutorApi
 from runrig._agent.leader import Leader
+from runrig._agent.leadership import ask_masters
 from runrig._agent.probes import NetworkProbes
 from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.tunnel import TunnelEnd
@@ -51,6 +52,8 @@ class Shell:
         self._storage_thread = ThreadPoolExecutor(1, "volumes")
         self._containerizer = containerizer
         self._probes = NetworkProbes(containerizer.pipeline.find, self.feed)
+        self._leader = leader
+        self._poll: asyncio.Task[None] | None = None  # The core asks one question at a time.
         self._dialer = Dialer(leader, self)
         self._tunnel = TunnelEnd(self._dialer.send, router)
         self._alarm = Alarm(lambda: self.feed(events.Tick()))
@@ -76,6 +79,8 @@ class Shell:
             self._closed = True
             self._alarm.cancel()
             self._probes.cancel()
+            if self._poll:
+                self._poll.cancel()
             for loop in self._loops:
                 loop.cancel()
             await asyncio.wait(self._loops)
@@ -126,6 +131,14 @@ class Shell:
                 self._containerizer.kill(container_id, force)
             case effects.SignalGroup(container_id, number):
                 self._containerizer.processes.send({"id": container_id, "signal": number})
+            case effects.NotifyProcesses(container_id, number):
+                self._containerizer.notify(container_id, number)
+            case effects.RenewLease(until):
+                self._containerizer.renew_lease(until)
+            case effects.ResumeProcess(container_id):
+                self._containerizer.resume(container_id)
+            case effects.AskMasters():
+                self._poll = asyncio.create_task(self._ask_masters(effect))
             case effects.ProbeNetwork():
                 self._probes.start(effect)
             case effects.SendToExecutor(container_id, event):
@@ -151,6 +164,10 @@ class Shell:
                     self.stopped.set_result(reason)
             case _:
                 self._dialer.send(effect)
+
+    async def _ask_masters(self, effect: effects.AskMasters) -> None:
+        leadership = await ask_masters(self._leader.masters, effect.masters, effect.timeout)
+        self.feed(events.MastersAnswered(effect.then, leadership))
 
     def _link(self, sandbox: effects.Sandbox, volumes: tuple[Kind, ...]) -> None:
         account = account_for(sandbox.user, self._switch_user)

@@ -42,7 +42,8 @@ class Masters:
         if text is None:  # An empty one, as from `--master=$UNSET`, is not to mean another cluster.
             text = os.environ.get("RUNRIG_MASTER") or DEFAULT_MASTER
         self._given = given = parse_masters(text)
-        self.only = None if isinstance(given, ZooKeeperUrl) or len(given) > 1 else given[0]
+        self.listed = () if isinstance(given, ZooKeeperUrl) else given
+        self.only = self.listed[0] if len(self.listed) == 1 else None
         self._https = "https://" in text.lower()
         self._find_login = find_login
         self._session_seconds = session_seconds

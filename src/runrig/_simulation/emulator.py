@@ -8,6 +8,7 @@ import itertools
 import logging
 import re
 import resource
+import signal
 import time
 import uuid
 
@@ -15,7 +16,15 @@ from msgspec.structs import replace
 
 from runrig._agent.alarm import Alarm
 from runrig._agent.core.feedback import Feedback, outcome_of
-from runrig._agent.core.statuses import KILLED, Ending, drained, lost_or, preempted, standings
+from runrig._agent.core.statuses import (
+    KILLED,
+    NO_SANDBOX,
+    Ending,
+    drained,
+    lost_or,
+    preempted,
+    standings,
+)
 from runrig._agent.core.timers import Timers
 from runrig._agent.core.updates import UpdateStream
 from runrig._agent.dialer import Dialer
@@ -30,6 +39,9 @@ from runrig.wire import mesos
 _REGISTERING_AT_ONCE = 512
 _SPARE_FILES = 64
 _SLEEP = re.compile(r"\s*sleep\s+(\d+\.?\d*|\.\d+)\s*")
+_SUCCEEDED = mesos.JobTaskEnd(0, output=NO_SANDBOX)
+_TERMINATED = mesos.JobTaskEnd(signal.SIGTERM.value, output=NO_SANDBOX)
+_NEVER_RAN = mesos.JobTaskEnd(output=NO_SANDBOX)
 _log = logging.getLogger(__name__)
 
 
@@ -161,7 +173,13 @@ class _Task:
             agent_id=self.info.agent_id,
             timestamp=time.time(),
             uuid=self.agent.fleet.new_uuid(),
+            job_end=self._job_end(state) if self.info.job and state != "TASK_RUNNING" else None,
         )
+
+    def _job_end(self, state: mesos.TaskState) -> mesos.JobTaskEnd:
+        if state == "TASK_FINISHED":
+            return _SUCCEEDED
+        return _TERMINATED if self.updates.latest_state == "TASK_RUNNING" else _NEVER_RAN
 
 
 class _Agent:
@@ -191,6 +209,8 @@ class _Agent:
             tasks=tuple([task.record() for task in self._tasks.values()]),
             operations=tuple(self._feedback.unacknowledged.values()),
             standings=standings((key[0], task.info) for key, task in self._tasks.items()),
+            runs_jobs=True,
+            sent_at=time.monotonic(),
         )
         self.dialer.send(register)
 

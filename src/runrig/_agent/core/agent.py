@@ -12,7 +12,8 @@ from runrig._agent.core.effects import Effect, HangUp, Stopped
 from runrig._agent.core.executor import Executor
 from runrig._agent.core.executor_calls import check_call
 from runrig._agent.core.framework import Framework, Obstacle
-from runrig._agent.core.grace import capped_policy, seconds
+from runrig._agent.core.grace import seconds
+from runrig._agent.core.job_command import JobCommand
 from runrig._agent.core.operations import Operations
 from runrig._agent.core.process_tree import ProcessTree
 from runrig._agent.core.recovery import Recovery
@@ -34,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 class Agent:
     def __init__(self, settings: Settings, memory: records.Memory, random_bits: RandomBits) -> None:
-        self.context = Context(settings, memory.agent_id, random_bits)
+        self.context = Context(settings, memory, random_bits)
         self.operations = Operations(self.context, memory, self._is_in_use, self._hang_up)
         self.frameworks: dict[str, Framework] = {}
         self.completed_frameworks: dict[str, Framework] = {}
@@ -42,6 +43,8 @@ class Agent:
         self.drain: tuple[mesos.DrainConfig, float] | None = None  # With its Unix time.
         self._waiting: deque[messages.ToAgent] = deque()  # Behind an operation.
         self._must_register = False
+        self._told_problem: str | None = None
+        self._master_runs_jobs = False  # An older one cannot decode `Condition`.
         self._stop_reason: str | None = None
         self._must_unregister = self._stopped = self._leaves_checkpointed = False
         self._requested = RequestedContainers(self.context)
@@ -110,6 +113,19 @@ class Agent:
                 self._recovery.survey(event)
                 for framework in list(self.frameworks.values()):
                     framework.leave_if_idle()
+                self.context.lease.begin()
+            case events.ProcessPaused(container_id, since):
+                if isinstance(command := self.context.containers.get(container_id), JobCommand):
+                    command.on_paused(since)
+            case events.ConditionChanged(problem):
+                self.context.problem = problem
+                self._tell_condition()
+            case messages.Heard():  # It waits behind no operation.
+                self.context.lease.on_heard(event)
+                self._master_runs_jobs = True
+                self._tell_condition()
+            case events.MastersAnswered(answered, leadership):
+                answered(leadership)
             case events.Overstepped(container_id, limitation):
                 if container := self.context.containers.get(container_id):
                     container.on_overstepped(limitation)
@@ -156,16 +172,16 @@ class Agent:
 
     def _obey(self, message: messages.ToAgent) -> None:
         match message:
-            case messages.Acknowledge(framework_id, task_id, uuid):
+            case messages.Acknowledge(framework_id, task_id, uuid, resume):
                 if framework := self.frameworks.get(framework_id):
-                    framework.acknowledge(task_id, uuid)
+                    framework.acknowledge(task_id, uuid, resume)
             case messages.Launch() | messages.LaunchGroup():
                 self._launch(message)
             case messages.Kill():
                 self._kill(message)
             case messages.Notice(framework_id, task_id):
-                if task := self._task(framework_id, task_id):
-                    task.give_notice()
+                if (task := self._task(framework_id, task_id)) and task.container:
+                    task.container.give_notice(task, message)
             case messages.Preempt(framework_id, task_id, text, max_grace):
                 if (task := self._task(framework_id, task_id)) and task.container:
                     task.container.preempt(task, text, max_grace)
@@ -210,7 +226,12 @@ class Agent:
             tasks=tuple(task.record() for task in self._tasks()),
             operations=tuple(self.operations.feedback.unacknowledged.values()),
             standings=standings((task.framework.id, task.info) for task in self._tasks()),
+            runs_jobs=True,
+            former_ids=self.context.settings.former_ids,
+            problem=self.context.problem,
+            sent_at=self.context.timers.now,
         )
+        self._told_problem = register.problem
         self.context.emit(register)
 
     def _on_registered(self, message: messages.Registered) -> None:
@@ -224,9 +245,20 @@ class Agent:
             framework.repeat_updates()
         self.operations.feedback.repeat()
         context.effects += news
+        for container in list(context.containers.values()):
+            if isinstance(container, JobCommand):
+                container.say_if_paused()
+        self._tell_condition()
+
+    def _tell_condition(self) -> None:
+        context = self.context
+        if context.registered and self._master_runs_jobs and context.problem != self._told_problem:
+            self._told_problem = context.problem
+            context.send(messages.Condition(context.problem))
 
     def _lose_link(self) -> None:
         self.context.registered, self.context.news, self._must_register = False, None, False
+        self._master_runs_jobs = False
         # The master decided these on what it then knew. `Register` will tell it what was done.
         self.operations.drop_waiting()
         self._waiting.clear()
@@ -289,8 +321,8 @@ class Agent:
         self.drain = (config, self.context.unix_time)
         longest = seconds(config.max_grace_period) if config.max_grace_period else None
         for task in self._tasks():
-            task.give_notice()
-            task.kill(capped_policy(task, longest), drained(task.framework.info, config))
+            if task.container and not task.ended:
+                task.container.drain(task, longest, drained(task.framework.info, config))
 
     def _stop(self, reason: str, for_good: bool, leave_checkpointed: bool = False) -> None:
         if self._stop_reason is None or not leave_checkpointed:

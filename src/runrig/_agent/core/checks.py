@@ -52,6 +52,8 @@ class Checks:
 
     def _on_check(self, answer: Answer) -> None:
         assert self._task.info.check
+        if self._container.paused:
+            return
         result = _result_of(self._task.info.check, answer)
         if result != self._latest.check_status:
             self._report("REASON_TASK_CHECK_STATUS_UPDATED", None, self._latest.healthy, result)
@@ -59,6 +61,8 @@ class Checks:
     def _on_health(self, answer: Answer) -> None:
         definition, latest = self._task.info.health_check, self._latest
         assert definition
+        if self._container.paused:  # It cannot answer, and is not to be killed for that.
+            return
         reason: mesos.TaskStatusReason = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED"
         if (problem := _problem_with(definition, answer)) is None:
             self._failures = 0

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from runrig._agent.core import events
 from runrig._agent.core.checks import Checks
 from runrig._agent.core.container import Container
-from runrig._agent.core.effects import SignalProcess
 from runrig._agent.core.grace import capped_policy, grace_of, seconds
 from runrig._agent.core.process_tree import describe_end
 from runrig._agent.core.saved import Outcome
@@ -21,6 +20,11 @@ if TYPE_CHECKING:
 
 _LONGEST_NOTICE_SECONDS = 60.0  # Before `max_completion_time`.
 _QUIET_SECONDS = 0.05
+OUT_OF_TIME = Ending("TASK_FAILED", "REASON_MAX_COMPLETION_TIME_REACHED")
+
+
+def usual_notice_lead(limit: float) -> float:
+    return min(_LONGEST_NOTICE_SECONDS, limit / 3)
 
 
 class Command(Container):
@@ -50,7 +54,7 @@ class Command(Container):
     def resume(self) -> None:
         super().resume()
         if self._asked_at is not None:  # The supervisor sends it only once.
-            self.context.emit(SignalProcess(self.id, force=False))
+            self._signal(force=False)
 
     def on_started(self, event: events.ProcessStarted) -> None:
         super().on_started(event)
@@ -75,7 +79,7 @@ class Command(Container):
             self._stop_watching()
             if is_capable(self.framework.info, "TASK_KILLING_STATE"):
                 task.report("TASK_KILLING", source="SOURCE_EXECUTOR")
-            self._emit_after_saving(SignalProcess(self.id, force=False))
+            self._after_saving(lambda: self._signal(force=False))
 
     def shut_down(self, longest_grace: float | None = None) -> None:
         self.task.kill(capped_policy(self.task, longest_grace))
@@ -100,8 +104,7 @@ class Command(Container):
             limit = seconds(info.max_completion_time)
             timers.at(self.started_at + limit, self._run_out_of_time)
             if info.notice_signal:
-                ahead = min(_LONGEST_NOTICE_SECONDS, limit / 3)
-                timers.at(self.started_at + limit - ahead, self.task.give_notice)
+                timers.at(self.started_at + limit - usual_notice_lead(limit), self.task.give_notice)
 
     def _stop_watching(self) -> None:
         self.context.timers.cancel(self._report_running)
@@ -111,7 +114,7 @@ class Command(Container):
             self.task.checks.stop()
 
     def _run_out_of_time(self) -> None:
-        self.task.expect(Ending("TASK_FAILED", "REASON_MAX_COMPLETION_TIME_REACHED"))
+        self.task.expect(OUT_OF_TIME)
         self.destroy_after(0)
 
     def _conclude(self, outcome: Outcome) -> None:

@@ -15,8 +15,9 @@ from runrig._agent.core.holdings import Holdings
 from runrig._agent.core.placement import volumes_in
 from runrig._agent.core.process_tree import LOST, ProcessTree, describe_end
 from runrig._agent.core.saved import Outcome, SavedContainer
-from runrig._agent.core.statuses import lost_or, preempted
+from runrig._agent.core.statuses import Ending, lost_or, preempted
 from runrig._agent.core.task import Task
+from runrig._link import messages
 from runrig._resources import Kind
 from runrig._units import duration_text
 from runrig.wire import mesos
@@ -91,6 +92,13 @@ class Container(ProcessTree):
         self.tasks[task.id] = task
         if not task.ended:
             self._holdings.add(task.info)
+
+    def give_notice(self, task: Task, notice: messages.Notice) -> None:
+        task.give_notice()
+
+    def drain(self, task: Task, longest_grace: float | None, ending: Ending) -> None:
+        task.give_notice()
+        task.kill(capped_policy(task, longest_grace), ending)
 
     def preempt(self, task: Task, message: str, longest_grace: float) -> None:
         task.kill(capped_policy(task, longest_grace), preempted(message))

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from runrig._agent.core.checkpoints import Checkpoints, Records
 from runrig._agent.core.effects import Commit, Effect
-from runrig._agent.core.records import ID_KEY
+from runrig._agent.core.lease import Lease
+from runrig._agent.core.records import ID_KEY, Memory
 from runrig._agent.core.timers import Timers
 from runrig._link import messages
 from runrig._store import Writes
@@ -38,21 +39,24 @@ class Settings:
     executor_reregistration_timeout: float = 2.0
     recovery_timeout: float = 900.0
     former_ids: tuple[str, ...] = ()  # The ids that this work directory has had.
+    listed_masters: int = 1  # How many `--master` names. A ZooKeeper counts as one.
 
 
 class Context:
-    def __init__(self, settings: Settings, agent_id: str | None, random_bits: RandomBits) -> None:
+    def __init__(self, settings: Settings, memory: Memory, random_bits: RandomBits) -> None:
         self.settings = settings
-        self.agent_id = agent_id or ""
+        self.agent_id = memory.agent_id or ""
         self.timers = Timers()
         self.unix_time = 0.0
         self.effects: list[Effect] = []
         self.counts: Counter[str] = Counter()
         self.registered = self.stopping = False
+        self.problem: str | None = None  # Why the machine can take no new task of a job.
         # From `Register` to `Registered`, what has happened since the former.
         self.news: list[messages.ToMaster] | None = None
         self.containers: dict[str, ProcessTree] = {}  # Those that have not ended, nested or not.
         self.checkpoints = Checkpoints(self.timers, self.emit)
+        self.lease = Lease(self, memory.lease)
         self._random_bits = random_bits
         self._keeps_id = True
         self.checkpoints.note_restored(self)

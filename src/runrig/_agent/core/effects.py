@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from runrig._agent.core.events import Then
+from runrig._agent.core.events import Leadership, Then
 from runrig._agent.isolators.interface import LaunchKind
 from runrig._link import messages
 from runrig._resources import Kind, Resources
@@ -92,6 +92,15 @@ class RenewLease:
 
 
 @dataclass(frozen=True, slots=True)
+class AskMasters:
+    """Ask these masters, and those of `--master`, who leads. Answered by `MastersAnswered`."""
+
+    masters: tuple[str, ...]
+    timeout: float
+    then: Callable[[Leadership], None]
+
+
+@dataclass(frozen=True, slots=True)
 class ResumeProcess:
     """Answered by `ProcessPaused` if the lease has run out again, so that it stays paused."""
 
@@ -167,6 +176,7 @@ Effect = (
     | SignalGroup
     | NotifyProcesses
     | RenewLease
+    | AskMasters
     | ResumeProcess
     | ProbeNetwork
     | SendToExecutor

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from runrig._agent.core.saved import Request
 from runrig._agent.isolators.interface import Limitation
@@ -9,6 +10,8 @@ from runrig._link import messages
 from runrig.wire import executor, mesos
 
 Then = Callable[[str | None], None]  # Takes the cause of a failure.
+# What the masters say: that one leads; that none does; or nothing, as none could be reached.
+Leadership = Literal["led", "vacant", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +136,12 @@ class Done:
 
 
 @dataclass(frozen=True, slots=True)
+class MastersAnswered:
+    then: Callable[[Leadership], None]
+    leadership: Leadership
+
+
+@dataclass(frozen=True, slots=True)
 class Stop:
     """End the tasks. An agent that stops for good gives up its id."""
 
@@ -154,5 +163,6 @@ Event = (
     | ExecutorCalled
     | ExecutorDisconnected
     | Done
+    | MastersAnswered
     | Stop
 )

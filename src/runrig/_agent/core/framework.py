@@ -8,6 +8,7 @@ from runrig._agent.core.command import Command
 from runrig._agent.core.container import Container, SharedContainer
 from runrig._agent.core.context import Context
 from runrig._agent.core.executor import Executor
+from runrig._agent.core.job_command import JobCommand
 from runrig._agent.core.placement import placement_problem, volumes_in
 from runrig._agent.core.pod import Pod
 from runrig._agent.core.saved import FRAMEWORK
@@ -79,6 +80,9 @@ class Framework:
     ) -> SharedContainer:
         return (Pod if info.type == "DEFAULT" else Executor)(self, info, container_id, user)
 
+    def new_command(self, task: Task, container_id: str, user: str) -> Command:
+        return (JobCommand if task.info.job else Command)(self, task, container_id, user)
+
     def known_containers(self) -> Iterator[Container]:
         yield from (task.container for task in self.tasks.values() if task.container)
         yield from (*self.containers.values(), *self.completed_containers)
@@ -88,9 +92,12 @@ class Framework:
         if isinstance(container, SharedContainer) and not container.exited:
             self.executors[container.info.executor_id.value] = container
 
-    def acknowledge(self, task_id: str, uuid: bytes) -> None:
+    def acknowledge(self, task_id: str, uuid: bytes, resume: bool) -> None:
         if task := self.tasks.get(task_id):
+            oldest = task.updates.oldest
             task.acknowledge(uuid)
+            if isinstance(task.container, JobCommand) and oldest and oldest.uuid == uuid:
+                task.container.on_acknowledged(oldest, resume)
             if task.updates.complete:
                 self._complete(task)
                 self.leave_if_idle()
@@ -160,6 +167,8 @@ class Framework:
         executor_volumes = volumes_in(info.executor.resources) if info.executor else ()
         if obstacle:
             self._drop(task, *obstacle)
+        elif info.job and self.context.problem:
+            self._drop(task, None, self.context.problem)
         elif problem := placement_problem(task.volumes + executor_volumes):
             task.report("TASK_FAILED", "REASON_CONTAINER_LAUNCH_FAILED", problem)
         return None if task.ended else task
@@ -169,7 +178,7 @@ class Framework:
     ) -> None:
         if info is None:
             (task,) = tasks
-            command = Command(self, task, *self._identity_for(task.info.command))
+            command = self.new_command(task, *self._identity_for(task.info.command))
             self.keep(command)
             command.start()
             return
@@ -189,7 +198,7 @@ class Framework:
         """A new container's id, and its user."""
         return str(self.context.new_uuid()), (command.user if command else None) or self.info.user
 
-    def _drop(self, task: Task, reason: mesos.TaskStatusReason, message: str) -> None:
+    def _drop(self, task: Task, reason: mesos.TaskStatusReason | None, message: str) -> None:
         task.report(lost_or(self.info, "TASK_DROPPED"), reason, message)
 
     def _complete(self, task: Task) -> None:

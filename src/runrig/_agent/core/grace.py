@@ -19,5 +19,8 @@ def grace_of(*policies: mesos.KillPolicy | None) -> float:
 def capped_policy(task: Task, longest_grace: float | None) -> mesos.KillPolicy | None:
     if longest_grace is None:
         return None
-    grace = min(grace_of(task.info.kill_policy), longest_grace)
+    return policy_of(min(grace_of(task.info.kill_policy), longest_grace))
+
+
+def policy_of(grace: float) -> mesos.KillPolicy:
     return mesos.KillPolicy(mesos.DurationInfo(min(round(grace * 1e9), 2**63 - 1)))

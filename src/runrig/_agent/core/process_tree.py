@@ -21,6 +21,7 @@ from runrig._agent.core.effects import (
     StartProcess,
 )
 from runrig._agent.core.saved import CONTAINER, Outcome, SavedContainer, parent_of
+from runrig._agent.core.timers import Action
 from runrig._agent.isolators.interface import LaunchKind, Limitation
 from runrig.wire import mesos
 
@@ -82,6 +83,10 @@ class ProcessTree(abc.ABC):
     @property
     def exited(self) -> bool:
         return self.outcome is not None
+
+    @property
+    def paused(self) -> bool:
+        return False
 
     @property
     def terminating(self) -> bool:
@@ -194,15 +199,17 @@ class ProcessTree(abc.ABC):
         )
 
     def _emit_after_saving(self, effect: Effect) -> None:
+        self._after_saving(functools.partial(self.context.emit, effect))
+
+    def _after_saving(self, action: Action) -> None:
         """So that its cause is known after a crash. A full disk must not prevent a kill, though."""
         if self.durable:
-            self.context.checkpoints.after_attempt(lambda _: self._emit_if_running(effect))
+            self.context.checkpoints.after_attempt(lambda _: None if self.exited else action())
         else:
-            self.context.emit(effect)
+            action()
 
-    def _emit_if_running(self, effect: Effect) -> None:
-        if not self.exited:
-            self.context.emit(effect)
+    def _signal(self, force: bool) -> None:
+        self.context.emit(SignalProcess(self.id, force))
 
     def _start_if_recorded(self, failure: str | None) -> None:
         if failure:
@@ -226,7 +233,7 @@ class ProcessTree(abc.ABC):
             self.context.timers.at(deadline, self._destroy)
 
     def _destroy(self) -> None:
-        self._emit_after_saving(SignalProcess(self.id, force=True))
+        self._after_saving(lambda: self._signal(force=True))
 
     def _tell_watchers(self) -> None:
         for watcher in list(self.watchers):

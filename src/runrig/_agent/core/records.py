@@ -13,9 +13,17 @@ from runrig.wire import mesos
 FORMAT_VERSION = 1
 ID_KEY = "id"
 TOTAL_KEY = "total"
+LEASE_KEY = "lease"
 _DECLARED_KEY = "declared"
 _OPERATION_PREFIX = "operation/"
 _DESTROYED_PREFIX = "destroyed/"
+
+
+class LeaseTerms(msgspec.Struct, frozen=True):
+    """What the last `Heard` said."""
+
+    seconds: float
+    masters: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Memory:
     destroyed: dict[str, Kind] = field(default_factory=dict)  # Volumes still to be erased.
     checkpointed: saved.Saved = field(default_factory=saved.Saved)
     checkpoint_keys: tuple[str, ...] = ()
+    lease: LeaseTerms | None = None
 
 
 def operation_key(uuid: bytes) -> str:
@@ -54,7 +63,7 @@ def recall(records: dict[str, bytes], strict: bool = True) -> Memory:
     if strict and checkpointed.unusable:
         key, cause = next(iter(checkpointed.unusable.items()))
         raise ValueError(f"{key}: {cause}; --no-strict gives up the tasks that need it")
-    declared = records.get(_DECLARED_KEY)
+    declared, lease = records.get(_DECLARED_KEY), records.get(LEASE_KEY)
     return Memory(
         records.get(ID_KEY, b"").decode() or None,
         msgspec.json.decode(declared, type=mesos.AgentInfo) if declared else None,
@@ -72,6 +81,7 @@ def recall(records: dict[str, bytes], strict: bool = True) -> Memory:
         },
         checkpointed,
         tuple(key for key in records if key.startswith(saved.PREFIXES)),
+        msgspec.msgpack.decode(lease, type=LeaseTerms) if lease else None,
     )
 
 

@@ -5,15 +5,16 @@ import logging
 from collections.abc import Callable
 
 from runrig._agent.core import events
-from runrig._agent.core.command import Command
 from runrig._agent.core.container import Container
 from runrig._agent.core.context import Context
 from runrig._agent.core.effects import ForgetProcess, SignalProcess
 from runrig._agent.core.framework import Framework
+from runrig._agent.core.job_command import JobCommand
 from runrig._agent.core.pod import Member, Pod
 from runrig._agent.core.process_tree import LOST, ProcessTree
 from runrig._agent.core.requested import RequestedContainers
 from runrig._agent.core.saved import CONTAINER, FRAMEWORK, Outcome, Saved, SavedContainer, parent_of
+from runrig._agent.core.statuses import NO_SANDBOX
 from runrig._agent.core.task import Task
 from runrig.wire import mesos
 
@@ -98,11 +99,10 @@ class Recovery:
                 container.on_started(report)
         elif container is None:
             self._forget_orphan(report.container_id)
-        elif isinstance(report, events.ProcessEnded):
-            container.limitation = container.limitation or report.limitation
-            container.end(Outcome(report.wait_status, peak_memory=report.peak_memory))
         else:
-            container.end(Outcome(None, report.reason, report.cause))
+            if isinstance(report, events.ProcessEnded):
+                container.limitation = container.limitation or report.limitation
+            container.end(_outcome_of(report, isinstance(container, JobCommand)))
 
     def _restore(
         self, framework: Framework, name: str, saved: SavedContainer, tasks: list[Task]
@@ -113,7 +113,7 @@ class Recovery:
         elif isinstance(pod := self._restored.get(parent_of(name)), Pod):
             container = Member(pod, tasks[0], name, saved.user)
         else:
-            container = Command(framework, tasks[0], name, saved.user)
+            container = framework.new_command(tasks[0], name, saved.user)
         for task in tasks:
             container.adopt(task)
         container.restore(saved)
@@ -139,6 +139,23 @@ class Recovery:
     def _give_up_on_orphans(self) -> None:
         _log.error("Cannot end the containers %s; going on", sorted(self._orphans))
         self._orphans.clear()
+
+
+def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool) -> Outcome:
+    if isinstance(report, events.ProcessNotStarted):
+        output = report.output or NO_SANDBOX
+        end = mesos.JobTaskEnd(start_failure=report.start_failure, output=output)
+        return Outcome(None, report.reason, report.cause, job_end=end if is_job else None)
+    if not is_job:
+        return Outcome(report.wait_status, peak_memory=report.peak_memory)
+    killed = report.killed_processes or None
+    return Outcome(
+        report.wait_status,
+        peak_memory=report.peak_memory,
+        exited_at=report.exited_at,
+        is_done=report.is_done,
+        job_end=mesos.JobTaskEnd(report.wait_status, killed_processes=killed, output=report.output),
+    )
 
 
 def _is_success(report: events.ProcessReport | None) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -26,6 +26,33 @@ class Outcome(_Record, frozen=True):
     reason: mesos.TaskStatusReason | None = None
     cause: str | None = None
     peak_memory: int | None = None
+    # The rest is of a job's task.
+    exited_at: float | None = None
+    is_done: bool = False
+    job_end: mesos.JobTaskEnd | None = None
+
+
+class Notice(_Record, frozen=True):
+    """A warning to a job's task. An exit while it stands counts as its `ending`."""
+
+    ending: Ending
+    since: float
+    until: float | None = None  # None is for good.
+    stage: Literal["wanted", "due", "sent"] = "wanted"
+
+    def stands_at(self, time: float) -> bool:
+        return self.until is None or time <= self.until
+
+
+class SavedJob(_Record, frozen=True):
+    """What a job's task has been told, and how long it has been paused."""
+
+    notices: tuple[Notice, ...] = ()
+    killed_at: float | None = None
+    drain: tuple[Ending, float, float] | None = None  # A kill to come, with its time and grace.
+    paused_at: float | None = None
+    resumed_at: float = 0.0
+    paused_seconds: float = 0.0
 
 
 class Request(_Record, frozen=True):
@@ -50,6 +77,7 @@ class SavedContainer(_Record, frozen=True):
     destroy_at: float | None = None
     limitation: Limitation | None = None
     outcome: Outcome | None = None
+    job: SavedJob | None = None
 
 
 class SavedTask(_Record, frozen=True):

@@ -16,6 +16,7 @@ class Ending(NamedTuple):
 
 
 KILLED = Ending()
+NO_SANDBOX = mesos.JobOutput(has_sandbox=False)
 
 
 def is_capable(framework: mesos.FrameworkInfo, capability: str) -> bool:

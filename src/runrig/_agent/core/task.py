@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from runrig._agent.core.checkpoints import Records
 from runrig._agent.core.effects import SignalGroup
 from runrig._agent.core.placement import volumes_in
-from runrig._agent.core.process_tree import unrecorded
+from runrig._agent.core.process_tree import LOST, unrecorded
 from runrig._agent.core.saved import PROGRESS, STATUS, TASK, Progress, SavedTask
-from runrig._agent.core.statuses import KILLED, Ending
+from runrig._agent.core.statuses import KILLED, NO_SANDBOX, Ending
 from runrig._agent.core.timers import Action
 from runrig._agent.core.updates import UpdateStream
 from runrig._link.messages import StatusUpdate
@@ -108,6 +108,7 @@ class Task:
             timestamp=status.timestamp or context.unix_time,
             container_status=container.status_with(status.container_status) if container else None,
             peak_memory_bytes=self._peak_memory(),
+            job_end=self._job_end() if status.state in TERMINAL_TASK_STATES else None,
         )
         level = logging.INFO if status.state in TERMINAL_TASK_STATES else logging.DEBUG
         what = f"{status.state}: {status.message}" if status.message else status.state
@@ -160,6 +161,14 @@ class Task:
     def _peak_memory(self) -> int | None:
         outcome = self.container.outcome if self.container else None
         return outcome.peak_memory if outcome and self.info.report_peak_memory else None
+
+    def _job_end(self) -> mesos.JobTaskEnd | None:
+        if not self.info.job:
+            return None
+        outcome = self.container.outcome if self.container else None
+        if outcome and outcome.job_end:
+            return outcome.job_end
+        return mesos.JobTaskEnd(output=None if outcome == LOST else NO_SANDBOX)
 
     def _with_cause_of_kill(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
         ending = self.ending
