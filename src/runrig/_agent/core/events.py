@@ -58,6 +58,9 @@ class ProcessEnded:
     is_done: bool = False  # It created the file $RUNRIG_DONE.
     killed_processes: int = 0  # Those that outlived the command for too long.
     output: mesos.JobOutput | None = None
+    # What the supervisor had sent it by then, which the agent may have been unable to store.
+    was_terminated: bool = False
+    noticed_at: float | None = None  # The Unix time of the last notice.
 
 
 @dataclass(frozen=True, slots=True)

@@ -154,6 +154,8 @@ def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: 
         peak_memory=report.peak_memory,
         exited_at=report.exited_at,
         is_done=report.is_done,
+        was_terminated=report.was_terminated,
+        noticed_at=report.noticed_at,
         job_end=mesos.JobTaskEnd(report.wait_status, killed_processes=killed, output=report.output),
     )
 

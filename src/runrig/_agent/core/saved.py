@@ -29,6 +29,8 @@ class Outcome(_Record, frozen=True):
     # The rest is of a job's task.
     exited_at: float | None = None
     is_done: bool = False
+    was_terminated: bool = False
+    noticed_at: float | None = None
     job_end: mesos.JobTaskEnd | None = None
 
 

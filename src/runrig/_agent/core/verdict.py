@@ -8,6 +8,7 @@ from runrig._agent.core.saved import Notice, Outcome
 from runrig._agent.core.statuses import Ending
 
 _SHELL_OFFSET = 128  # A shell exits with this much more than the signal that ended its command.
+_UNRECORDED = Ending(message="Its agent told it to stop, and restarted before it could record why")
 
 
 def cause_of_exit(
@@ -21,16 +22,21 @@ def cause_of_exit(
 
     `kill` comes with the time of its signal. `notices` are those that were sent, in order.
     """
-    warned = [notice for notice in notices if notice.since <= exited_at]
-    standing = [notice.ending for notice in warned if notice.stands_at(exited_at)]
+    standing = _standing(notices, exited_at)
+    if not standing and outcome.noticed_at and not _standing(notices, outcome.noticed_at):
+        standing = [_UNRECORDED]
     ours = {notice_signal} if standing else set()
     stop = standing[-1] if standing else None
-    if kill and kill[1] <= exited_at:
-        stop = kill[0]
+    if outcome.was_terminated or (kill and kill[1] <= exited_at):
+        stop = kill[0] if kill else _UNRECORDED
         ours |= {signal.SIGTERM, signal.SIGKILL}
     if stop and not (outcome.is_done and outcome.wait_status is not None):
         return stop, False
     return None, outcome.wait_status == 0 or _signal_behind(outcome.wait_status) in ours
+
+
+def _standing(notices: Sequence[Notice], time: float) -> list[Ending]:
+    return [notice.ending for notice in notices if notice.since <= time and notice.stands_at(time)]
 
 
 def _signal_behind(wait_status: int | None) -> int:
