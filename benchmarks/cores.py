@@ -98,7 +98,9 @@ class Drive:
     def register(self, count: int) -> None:
         for link in range(count):
             info = mesos.AgentInfo(f"host{link}", 5051, AGENT)
-            self.timed(agents.receive, link, [messages.Register(info, "127.0.0.1", AGENT)])
+            self.timed(
+                agents.receive, link, [messages.Register(info, "127.0.0.1", AGENT, runs_jobs=True)]
+            )
 
     def subscribe(self, count: int) -> None:
         """Each in a role of its own, and offered only what has a CPU."""

@@ -59,7 +59,9 @@ def test_list_shows_settings_and_consumption(cluster, shell):
     shell.ok("role", "set", "dev", "--weight", "1.5", "--limit", "cpus=2,mem=1.5G", "--grace=90s")
     cluster.framework().start(cpus=1, mem=128)
     rows = shell.rows("role", "list")
-    assert " ".join(rows[0]) == "ROLE WEIGHT GUARANTEE LIMIT PREEMPTIBLE GRACE MIN_RUN CONSUMED"
+    assert (
+        " ".join(rows[0]) == "ROLE WEIGHT GUARANTEE LIMIT PREEMPTIBLE GRACE MIN_RUN KEEP CONSUMED"
+    )
     assert ["dev", "1.5", "-", "cpus=2,mem=1.5G", "-", "90secs", "-", "cpus=1,mem=128M"] in rows
     (role,) = [role for role in shell.json("role", "list")["roles"] if role["name"] == "dev"]
     assert (role["limit"], role["allocated"]) == ({"cpus": 2, "mem": 1536}, {"cpus": 1, "mem": 128})

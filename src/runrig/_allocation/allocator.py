@@ -43,8 +43,20 @@ class Allocator(Dispatcher):
         self.agenda.drop_agent(agent)
         self.agenda.agent_changed(agent)
         for earmark in list(agent.earmarks):
-            staying = {} if earmark.request.need.gang else earmark.units | {agent: 0}
-            self.set_earmark(earmark.request, staying, is_claim=earmark.is_claim)
+            self._take_off(earmark, agent)
+
+    def set_takes_jobs(self, agent: AgentLedger, takes_jobs: bool) -> None:
+        """The job queue must hold no offer there."""
+        agent.takes_jobs = takes_jobs
+        self.ledger.layout += 1
+        self.agenda.agent_changed(agent)
+        for earmark in list(agent.earmarks):
+            if earmark.request.bidder.preferences.runs_jobs:
+                self._take_off(earmark, agent)
+
+    def _take_off(self, earmark: Earmark, agent: AgentLedger) -> None:
+        staying = {} if earmark.request.need.gang else earmark.units | {agent: 0}
+        self.set_earmark(earmark.request, staying, is_claim=earmark.is_claim)
 
     def clear_filters_on(self, agent: AgentLedger) -> None:
         """For when something about it has changed that frameworks should hear of."""

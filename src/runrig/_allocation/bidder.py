@@ -25,6 +25,7 @@ class Preferences:
     refined_reservations: bool = False
     other_regions: bool = False
     demand_driven: bool = False
+    runs_jobs: bool = False  # It is the job queue.
     constraints: Constraints | None = None
     minimum: tuple[Quantities, ...] | None = None  # Replaces the master's minimum offer size.
 

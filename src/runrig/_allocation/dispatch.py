@@ -90,6 +90,9 @@ class Dispatcher:
             while agent.available and (choice := self._choose(agent, now)):
                 self._offer(agent, choice, now, decisions)
                 steps += 1 + len(choice.bidder.demand.requests) // _REQUESTS_PER_STEP
+                if steps >= _STEPS_PER_PASS:  # Tiny units can make one agent's turn very long.
+                    self.agenda.agent_changed(agent)
+                    return steps
         self.agenda.drop_agent(agent)
         if overdue or agent.available:
             may_add_a_volume = agent.offers and not agent.available.plain

@@ -101,7 +101,7 @@ class Eligibility:
             is_owed = _is_owed_some(bidder, free)  # If so, quota keeps it to what it is owed.
             free = unclaimed(free, agent) if is_owed else unearmarked(free, agent, bidder)
         resources = free if free.plain else free.where(lambda kind: fitting.may_use(bidder, kind))
-        return self.within_quota(bidder, resources)[0] if self._roles.quotas else resources
+        return self.within_quota(bidder, resources)[0] if self._roles.with_quota else resources
 
     def room_for(
         self, request: Request, agent: AgentLedger, free: Resources, most: int
@@ -120,7 +120,7 @@ class Eligibility:
             if not (units := fitting.units_in(free, request)):
                 return _EARMARKED
         resources = fitting.part_for(free, request, units := min(units, most))
-        if self._roles.quotas:
+        if self._roles.with_quota:
             allowed, barrier = self.within_quota(bidder, resources)
             if barrier:
                 if not (units := fitting.units_in(allowed, request)):
@@ -130,6 +130,8 @@ class Eligibility:
 
     def suits(self, agent: AgentLedger, bidder: Bidder) -> bool:
         policy, preferences = self._policy, bidder.preferences
+        if preferences.runs_jobs and not agent.takes_jobs:
+            return False
         if (
             "gpus" in agent.total.scalars
             and policy.keep_gpu_agents_for_gpu_frameworks

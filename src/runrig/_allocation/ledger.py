@@ -37,6 +37,7 @@ class AgentLedger:
         "offers",
         "open",
         "shared",
+        "takes_jobs",
         "total",
         "withheld",
     )
@@ -49,6 +50,7 @@ class AgentLedger:
         self.allocated: dict[Bidder, Resources] = {}
         self.earmarks: dict[Earmark, None] = {}
         self.open = False  # Whether its resources may be offered.
+        self.takes_jobs = True  # Whether they may be offered to the job queue too.
         self.idle_turn_at = -math.inf
         self.last_offer_was_idle = False
 
@@ -187,7 +189,7 @@ class Ledger:
                     else:
                         _count_one(node, kind, amount, change, offered=bool(offers))
         self.changed[bidder] = None
-        if self.roles.quotas:
+        if self.roles.with_quota:
             self.roles.update_headroom(bidder.role)
 
 

@@ -21,6 +21,11 @@ class Quota(NamedTuple):
     preemptible: bool | None = None
     grace_seconds: float | None = None
     min_run_seconds: float | None = None
+    keep: float | None = None  # Seconds for which its ended jobs are kept. Only the queue reads it.
+
+    @property
+    def bears_on_sharing(self) -> bool:
+        return self._replace(keep=None) != NO_QUOTA
 
 
 NO_QUOTA = Quota({}, {})
@@ -158,6 +163,7 @@ class RoleTree:
         self.by_name: dict[str, Role] = {}
         self.weights: dict[str, float] = {}
         self.quotas: dict[str, Quota] = {}
+        self.with_quota: set[str] = set()  # Those of `quotas` that set more than `keep`.
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
         self.lending = False
@@ -185,6 +191,10 @@ class RoleTree:
         role.quota = self.quotas[name] = quota
         role.guarantees, role.limits = quota[:2]
         self.update_headroom(role)
+        if quota.bears_on_sharing:
+            self.with_quota.add(name)
+        else:
+            self.with_quota.discard(name)
         if quota == NO_QUOTA:
             del self.quotas[name]
             self.release(role)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from runrig._cli.amounts import Amounts, amount_text, amounts_text
 from runrig._cli.hosts import Agent, id_of
 from runrig._cli.jobs.phrases import time_text
-from runrig._cli.tables import table
+from runrig._cli.tables import printable, table
 from runrig.client import ClientError, Operator, totals
 from runrig.jobs._client.connection import quoted
 from runrig.jobs._client.transport import Transport
@@ -28,6 +28,7 @@ class _AgentStatus:
     total: Amounts
     allocated: Amounts
     offered: Amounts
+    problem: str | None = None  # Why it takes no new job.
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ def _agents(
             dict(totals(agent.total_resources)),
             dict(totals(agent.allocated_resources)),
             dict(totals(agent.offered_resources)),
+            agent.problem,
         )
         for agent in listed.agents
     ]
@@ -158,7 +160,12 @@ def _agents_table(agents: list[_AgentStatus]) -> str:
         ]
         for agent in agents
     ]
-    return table(["AGENT", "STATE", "TASKS", *map(str.upper, names), "ID"], rows)
+    problems = [
+        printable(f"{a.hostname} takes no new job: {a.problem}") for a in agents if a.problem
+    ]
+    return "\n".join(
+        [table(["AGENT", "STATE", "TASKS", *map(str.upper, names), "ID"], rows), *problems]
+    )
 
 
 def _state_text(agent: _AgentStatus) -> str:

@@ -18,6 +18,7 @@ PATH = "/internal/agent"
 PROTOCOL = f"runrig-link/{messages.VERSION}"
 EPOCH_HEADER = "Runrig-Epoch"
 MAX_FRAME_BYTES = 256 * 2**20
+BACKED_UP_BYTES = 16 * 2**20
 _MAX_HEAD_BYTES = 8192
 
 _log = logging.getLogger(__name__)
@@ -95,7 +96,10 @@ class Link(asyncio.Protocol, Generic[_Received]):
 
 
 class LinkToAgent(Link[messages.ToMaster]):
-    """The master's end, which takes over from the HTTP server."""
+    """The master's end, which takes over from the HTTP server.
+
+    `on_backed_up` is told when over `BACKED_UP_BYTES` wait to be sent, and when most have left.
+    """
 
     _decoder = msgspec.msgpack.Decoder(list[messages.ToMaster])
 
@@ -104,10 +108,22 @@ class LinkToAgent(Link[messages.ToMaster]):
         on_messages: Callable[[list[messages.ToMaster]], None],
         on_close: Callable[[str], None],
         pacer: Pacer,
+        on_backed_up: Callable[[bool], None] = lambda _: None,
     ) -> None:
         super().__init__(on_messages, on_close)
         self._pacer = pacer
+        self._on_backed_up = on_backed_up
         self._awaits_turn = self._is_paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._transport.set_write_buffer_limits(BACKED_UP_BYTES)
+
+    def pause_writing(self) -> None:
+        self._on_backed_up(True)
+
+    def resume_writing(self) -> None:
+        self._on_backed_up(False)
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data

@@ -17,7 +17,7 @@ from runrig._link.connection import LinkToAgent
 from runrig._link.pacing import Pacer
 from runrig._master import whitelist
 from runrig._master.config import MasterConfig
-from runrig._master.core import agent_removal, agents, turns
+from runrig._master.core import agent_removal, agents, former_ids, turns
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.frameworks import HEARTBEAT_SECONDS
 from runrig._master.core.outbox import Batch, Commit, Outbox
@@ -149,13 +149,16 @@ class Runtime:
                 agents.link_closed(self.enter(), number)
 
         link = self._links[number] = LinkToAgent(
-            lambda batch: agents.receive(self.enter(), number, batch), closed, self._pacer
+            lambda batch: agents.receive(self.enter(), number, batch),
+            closed,
+            self._pacer,
+            lambda is_backed_up: agents.set_backed_up(self.enter(), number, is_backed_up),
         )
         return link
 
     def open_channel(self, agent_id: str, caller: Caller, protocol: asyncio.Protocol) -> None:
         """Connect `protocol` to the agent's HTTP server."""
-        if (agent := self._cluster.agents.get(agent_id)) is None:
+        if (agent := former_ids.agent_for(self._cluster, agent_id)) is None:
             if agent_removal.is_known(self._cluster, agent_id):
                 raise Refusal(f"The agent {agent_id} cannot be reached", 503)
             raise Refusal(f"No agent has the id {agent_id[:300]!r}", 404)

@@ -63,7 +63,7 @@ class Explanation:
 
     def _barrier_on(self, agent: AgentLedger) -> tuple[Barrier, Iterable[Bidder]]:
         request, eligibility = self._request, self._eligibility
-        if not agent.open:
+        if not agent.open or (request.bidder.preferences.runs_jobs and not agent.takes_jobs):
             return Barrier("AGENT_UNAVAILABLE"), ()
         if not eligibility.admits(agent, request):
             return UNSUITED, ()

@@ -65,7 +65,7 @@ def _could_be_served(view: View, request: Request) -> bool:
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
     roles, lineage = view.roles, request.bidder.role.lineage
-    if not roles.quotas:
+    if not roles.with_quota:
         return True
     units = request.count - request.offered if request.need.gang else 1
     held = roles.unlent if roles.lending and lineage[0].preemptible else None

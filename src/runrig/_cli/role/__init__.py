@@ -1,4 +1,4 @@
-"""`runrig role`: weights, guarantees, limits and preemption."""
+"""`runrig role`: weights, guarantees, limits, preemption, and how long output is kept."""
 
 import argparse
 from collections.abc import Callable, Mapping
@@ -73,6 +73,7 @@ def _parser() -> ArgumentParser:
         ("preemptible", "true|false", "false spares its tasks, and lends it nothing"),
         ("grace", "TIME", "from the first ask for one of its tasks to the kill"),
         ("min_run", "TIME", "its younger tasks are spared"),
+        ("keep", "TIME", "remove its jobs, with their output, this long after they end"),
     ):
         setting.add_argument(
             f"--{name.replace('_', '-')}",

@@ -1,4 +1,4 @@
-"""A role's weight, quota and preemption: reading them, and changing several roles' all or none."""
+"""A role's settings: reading them, and changing several roles' all or none."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from runrig._cli.amounts import Amounts, amounts_text, from_scalars, to_scalars, usual_order
-from runrig._flags.parsers import BOOLEAN, DURATION, Parser
+from runrig._flags.parsers import BOOLEAN, DURATION, POSITIVE_DURATION, Parser
 from runrig.client import ClientError, Operator, Refused
 from runrig.wire.quota import QuotaConfig
 
 # The settings that a role takes from its parent, and at the top from the master, while None.
-INHERITED: dict[str, Parser[Any]] = {"preemptible": BOOLEAN, "grace": DURATION, "min_run": DURATION}
+INHERITED: dict[str, Parser[Any]] = {
+    "preemptible": BOOLEAN,
+    "grace": DURATION,
+    "min_run": DURATION,
+    "keep": POSITIVE_DURATION,
+}
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,18 @@ class Settings:
     preemptible: bool | None = None
     grace: float | None = None
     min_run: float | None = None
+    keep: float | None = None
 
     @classmethod
     def of(cls, weight: float, quota: QuotaConfig) -> Self:
         guarantee, limit = from_scalars(quota.guarantees), from_scalars(quota.limits)
-        return cls(
-            weight, guarantee, limit, quota.preemptible, quota.grace_seconds, quota.min_run_seconds
-        )
+        times = (quota.grace_seconds, quota.min_run_seconds, quota.keep_seconds)
+        return cls(weight, guarantee, limit, quota.preemptible, *times)
 
     def quota(self, role: str) -> QuotaConfig:
         guarantees, limits = to_scalars(self.guarantee), to_scalars(self.limit)
-        return QuotaConfig(role, guarantees, limits, self.preemptible, self.grace, self.min_run)
+        times = (self.grace, self.min_run, self.keep)
+        return QuotaConfig(role, guarantees, limits, self.preemptible, *times)
 
     def inheritable(self) -> dict[str, bool | float | None]:
         return {name: getattr(self, name) for name in INHERITED}

@@ -21,7 +21,7 @@ _AGENTS_PER_TURN = 500
 _SENTENCES: dict[ReasonType, str] = {
     "DISCONNECTED": "The framework is not connected",
     "SUPPRESSED": "The framework has suppressed offers for role {roles}",
-    "AGENT_UNAVAILABLE": "The agent is disconnected, deactivated or draining",
+    "AGENT_UNAVAILABLE": "The agent is disconnected, deactivated or draining, or takes no jobs",
     "CONSTRAINTS": "The constraints rule the agent out, or it needs GPU_RESOURCES or REGION_AWARE",
     "TOO_BIG": "The request is too big; the largest agent has {largest}",
     "TOO_SMALL": "What is free is below the minimum size of an offer",

@@ -2,7 +2,7 @@
 
 from runrig._acls import Action, Caller
 from runrig._errors import Refusal, required
-from runrig._master.core import authorization, operator_calls
+from runrig._master.core import authorization, operator_calls, shares
 from runrig._master.core.cluster import Cluster
 from runrig._resources import NOTHING
 from runrig.wire.master import Call
@@ -34,6 +34,13 @@ def check_change(cluster: Cluster, caller: Caller, call: Call) -> None:
             _check_each(caller, "update_weights", [info.role for info in infos])
         case Call.UpdateQuota(quota_configs=configs):
             _check_each(caller, "update_quotas", [config.role for config in configs])
+            for config in () if caller.is_operator else configs:
+                if config.keep_seconds != shares.keep_of(cluster, config.role):
+                    raise Refusal(
+                        f"Only an operator may change how long role {config.role[:300]!r} keeps"
+                        " its jobs' output",
+                        403,
+                    )
         case Call.SetQuota(quota_request=request):
             caller.require("update_quotas", request.role)
         case Call.RemoveQuota(role=role):

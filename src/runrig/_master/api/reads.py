@@ -110,16 +110,19 @@ def quota_status(sight: ClusterSight) -> QuotaStatus:
     every = sight.cluster.allocator.ledger.roles.quotas.items()
     quotas = [(role, quota) for role, quota in every if sight.caller.may("get_quotas", role)]
     return QuotaStatus(
-        tuple(QuotaInfo(role, guarantee=_scalars(quota.guarantees)) for role, quota in quotas),
+        tuple(
+            QuotaInfo(role, guarantee=_scalars(quota.guarantees))
+            for role, quota in quotas
+            if quota.bears_on_sharing
+        ),
         tuple(_quota_config(role, quota) for role, quota in quotas),
     )
 
 
 def _quota_config(role: str, quota: Quota) -> QuotaConfig:
     guarantees, limits = map(quantities.to_scalars, (quota.guarantees, quota.limits))
-    return QuotaConfig(
-        role, guarantees, limits, quota.preemptible, quota.grace_seconds, quota.min_run_seconds
-    )
+    settings = (quota.preemptible, quota.grace_seconds, quota.min_run_seconds, quota.keep)
+    return QuotaConfig(role, guarantees, limits, *settings)
 
 
 def _scalars(amounts: Quantities) -> tuple[mesos.Resource, ...]:

@@ -12,6 +12,7 @@ from runrig._master.core import (
     agents,
     authorization,
     drains,
+    former_ids,
     inverse_offers,
     registry,
 )
@@ -161,6 +162,10 @@ def _admit(
     silence = config.agent_ping_timeout * config.max_agent_ping_timeouts + config.agent_ping_timeout
     cluster.outbox.order(agent, messages.Registered(agent_id, cluster.info, silence))
     agents.renew_lease(cluster, agent, register.sent_at)
+    agents.set_problem(
+        cluster, agent, register.problem if register.runs_jobs else agents.NOT_UPGRADED
+    )
+    former_ids.claim(cluster, agent, register.former_ids)
     agent_reports.adopt(cluster, agent, report)
     cluster.expected_agents.pop(agent_id, None)
     drains.tell_agent(cluster, agent)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runrig._errors import Refusal
 from runrig._link import messages
-from runrig._master.core import frameworks, inverse_offers, operations, registry, tasks
+from runrig._master.core import former_ids, frameworks, inverse_offers, operations, registry, tasks
 from runrig._master.core.cluster import Cluster
 from runrig._master.core.records import Agent, Answer, is_queue
 from runrig.wire import master, mesos
@@ -38,7 +38,7 @@ GONE = Cause(
 def lose_link(cluster: Cluster, agent: Agent) -> None:
     if agent.link is not None:
         cluster.links.pop(agent.link, None)
-    agent.link = None
+    agent.link, agent.is_backed_up = None, False
     operations.lose_contact(agent)
     cluster.update_openness(agent)
 
@@ -150,6 +150,7 @@ def _dismantle(cluster: Cluster, agent: Agent, cause: Cause) -> None:
     inverse_offers.reset_agent(cluster, agent)
     cluster.allocator.remove_agent(agent.ledger)
     cluster.maybe_drained.pop(agent, None)
+    former_ids.claim(cluster, agent, ())
     del cluster.agents[agent.id]
     if cluster.agents_by_url.get(agent.url) is agent:
         del cluster.agents_by_url[agent.url]

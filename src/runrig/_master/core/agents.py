@@ -22,6 +22,8 @@ from runrig.wire.scheduler import Event
 
 # How long a task that does not checkpoint outlives its agent's connection.
 RECONNECT_SECONDS = 3.0
+NOT_UPGRADED = "it runs an earlier release, and takes no job until it is upgraded"
+_MAX_PROBLEM_CHARACTERS = 500
 _PING_GRID_SECONDS = 0.05  # Pings that fall due together cost one wake-up.
 
 _log = logging.getLogger(__name__)
@@ -45,6 +47,8 @@ def _obey(cluster: Cluster, agent: Agent, message: messages.ToMaster) -> None:
             tasks.receive_update(cluster, agent, message)
         case messages.Pong():
             renew_lease(cluster, agent, message.sent_at)
+        case messages.Condition():
+            set_problem(cluster, agent, message.problem)
         case messages.OperationUpdate():
             operations.receive_update(cluster, agent, message)
         case messages.ExecutorExited():
@@ -79,11 +83,32 @@ def renew_lease(cluster: Cluster, agent: Agent, sent_at: float | None) -> None:
         cluster.outbox.order(agent, heard)
 
 
+def set_problem(cluster: Cluster, agent: Agent, problem: str | None) -> None:
+    """While it has one, it is not offered to the job queue. Others are treated as before."""
+    agent.problem = problem[:_MAX_PROBLEM_CHARACTERS] if problem else None
+    if agent.ledger.takes_jobs == (agent.problem is None):
+        return
+    if agent.problem:
+        _log.warning("Agent %s takes no new job: %r", agent.id, agent.problem)
+    else:
+        _log.info("Agent %s takes jobs again", agent.id)
+    for offer in [offer for offer in agent.ledger.offers if offer.bidder.preferences.runs_jobs]:
+        cluster.rescind(offer)
+    cluster.allocator.set_takes_jobs(agent.ledger, agent.problem is None)
+
+
 def _queue(cluster: Cluster, link: int, register: messages.Register) -> None:
     cluster.links[link] = arrival = Arrival(link, register)
     cluster.arrivals.append(arrival)
     if register.info.id:
         cluster.arriving_agents[register.info.id.value] += 1
+
+
+def set_backed_up(cluster: Cluster, link: int, is_backed_up: bool) -> None:
+    """Offers wait meanwhile, or large tasks could fill a slow link until it is dropped."""
+    if isinstance(agent := cluster.links.get(link), Agent):
+        agent.is_backed_up = is_backed_up
+        cluster.update_openness(agent)
 
 
 def link_closed(cluster: Cluster, link: int) -> None:

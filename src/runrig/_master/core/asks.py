@@ -16,6 +16,7 @@ from runrig.wire import mesos
 from runrig.wire.scheduler import Event, Victim
 
 _VALID_ROUNDS = 3
+_NOTICE_SLACK_SECONDS = 5.0  # For the kill that follows at the deadline to reach the agent.
 _log = logging.getLogger(__name__)
 
 
@@ -46,8 +47,9 @@ def run_round(cluster: Cluster) -> None:
     for offer in outcome.rescinded:
         cluster.tell_rescinded(offer)
     for work in outcome.newly_asked:
+        ask = outcome.due.get(work) or cluster.preemptor.asks[work]
         for task in _tasks_of(cluster, work):
-            give_notice(cluster, task)
+            give_notice(cluster, task, ask.deadline, is_drain=False)
     # Executors last, so that their tasks end as preempted.
     for work in sorted(outcome.due, key=lambda work: work.tasks is not None):
         _preempt(cluster, work, outcome.due[work])
@@ -55,8 +57,11 @@ def run_round(cluster: Cluster) -> None:
         announce(cluster)
 
 
-def give_notice(cluster: Cluster, task: Task) -> None:
-    cluster.outbox.order(task.agent, messages.Notice(task.framework.id, task.message.task_id.value))
+def give_notice(cluster: Cluster, task: Task, deadline: float, *, is_drain: bool) -> None:
+    """It stands until just past the deadline, so it needs no repeat and outlasts a broken link."""
+    seconds = max(0.0, deadline - cluster.now) + _NOTICE_SLACK_SECONDS
+    notice = messages.Notice(task.framework.id, task.message.task_id.value, seconds, is_drain)
+    cluster.outbox.order(task.agent, notice)
 
 
 def _preempt(cluster: Cluster, work: Work, ask: Ask) -> None:

@@ -75,6 +75,7 @@ class Cluster:
         self.masters: tuple[str, ...] = ()  # HOST:PORT of each in the election, for `Heard`.
         self.link_callers: dict[int, Caller] = {}
         self.agents_by_url: dict[mesos.URL, Agent] = {}
+        self.heirs: dict[str, dict[Agent, None]] = {}  # By an id that they had before.
         self.expected_agents: dict[str, mesos.AgentInfo] = {}  # Admitted before the restart.
         self.agents_at_start = 0
         self.awaits_agents = False  # Offers wait until most of those have returned.
@@ -142,6 +143,8 @@ class Cluster:
         is_open = is_listed and self.is_active(agent)
         if not is_open:
             self.rescind_all_on(agent)
+        elif agent.is_backed_up:
+            is_open = False
         elif most := self.config.max_executors_per_agent:
             commands = sum(not task.message.executor_id for task in agent.tasks.values())
             is_open = len(agent.executors) + commands < most

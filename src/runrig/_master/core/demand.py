@@ -1,16 +1,20 @@
 """REQUEST: a framework states all that it still needs."""
 
+import logging
+
 from runrig._allocation.bidder import Bidder
 from runrig._allocation.constraints import Constraints
 from runrig._allocation.demand import Need
 from runrig._errors import Refusal
 from runrig._master.core import registry
 from runrig._master.core.cluster import Cluster
-from runrig._master.core.records import Framework
+from runrig._master.core.records import Framework, is_queue
 from runrig._master.core.task_validation import checked_resources
 from runrig.wire import mesos
 
 MAX_REQUESTS = 1000
+
+_log = logging.getLogger(__name__)
 
 
 def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Request, ...]) -> None:
@@ -19,8 +23,15 @@ def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Reques
     bidders = cluster.allocator.subscribed(framework.id)
     wanted: dict[Bidder, list[tuple[Need, int]]] = {bidder: [] for bidder in bidders.values()}
     for index, request in enumerate(requests):
-        bidder, need, count = checked_request(bidders, request, f"requests[{index}]")
-        wanted[bidder].append((need, count))
+        try:
+            bidder, need, count = checked_request(bidders, request, f"requests[{index}]")
+        except Refusal as refusal:
+            if not is_queue(framework.info):
+                raise
+            # It speaks for many users, and one's job must not stop the others'.
+            _log.debug("Skipping a request of the job queue: %s", refusal)
+        else:
+            wanted[bidder].append((need, count))
     for bidder, needs in wanted.items():
         cluster.allocator.set_demand(bidder, needs, cluster.now)
     if not framework.has_requested:

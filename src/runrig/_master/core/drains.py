@@ -81,9 +81,9 @@ def _deadline_reached(cluster: Cluster, agent_id: str) -> None:
 
 
 def tell_agent(cluster: Cluster, agent: Agent) -> None:
-    if agent.id in cluster.drain_deadlines:
+    if deadline := cluster.drain_deadlines.get(agent.id):
         for task in agent.tasks.values():
-            asks.give_notice(cluster, task)
+            asks.give_notice(cluster, task, deadline, is_drain=True)
     elif (hold := cluster.holds.get(agent.id)) and hold.drain:
         cluster.outbox.order(agent, messages.Drain(hold.drain))
 

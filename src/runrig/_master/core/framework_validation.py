@@ -6,7 +6,7 @@ from runrig._allocation.bidder import Preferences
 from runrig._allocation.constraints import Constraints
 from runrig._errors import Refusal
 from runrig._master.config import MasterConfig
-from runrig._master.core.records import capabilities_of, roles_of
+from runrig._master.core.records import capabilities_of, is_queue, roles_of
 from runrig._resources import Quantities, ResourceError, quantities
 from runrig._resources.names import id_problem, role_problem
 from runrig.wire import mesos
@@ -41,17 +41,23 @@ def checked_roles(
             refined_reservations="RESERVATION_REFINEMENT" in capabilities,
             other_regions="REGION_AWARE" in capabilities,
             demand_driven="DEMAND_DRIVEN" in capabilities,
+            runs_jobs=is_queue(info),
             constraints=compiled.get(role),
             minimum=minimums.get(role),
         )
         for role in roles
+        if _is_listed(config, role)
     }
+
+
+def _is_listed(config: MasterConfig, role: str) -> bool:
+    return config.roles is None or role == "*" or role in config.roles
 
 
 def check_role(config: MasterConfig, role: str) -> None:
     if problem := role_problem(role):
         raise Refusal(problem)
-    if config.roles is not None and role != "*" and role not in config.roles:
+    if not _is_listed(config, role):
         raise Refusal(f"role {role!r} is not in the master's --roles")
 
 
@@ -66,7 +72,9 @@ def _check_info(config: MasterConfig, info: mesos.FrameworkInfo) -> None:
     if len(set(info.roles)) < len(info.roles):
         raise Refusal("framework_info.roles has a role twice")
     for role in roles_of(info):
-        check_role(config, role)
+        # A job whose role has since been taken off --roles must not stop everyone's.
+        if role_problem(role) or not is_queue(info):
+            check_role(config, role)
     if info.id and (problem := id_problem(info.id.value, "framework_info.id")):
         raise Refusal(problem)
     if not math.isfinite(info.failover_timeout or 0):

@@ -79,6 +79,8 @@ class Agent:
     has_lease: bool = False  # It has been sent `Heard`, and may run jobs unheard for a while.
     removals_under_way: int = 0  # On their way to the disk.
     problem: str | None = None  # Why it takes no new task of a job.
+    former_ids: tuple[str, ...] = ()
+    is_backed_up: bool = False  # Much that was sent on its link has not left yet.
     unavailability: mesos.Unavailability | None = None
     # These two are keyed by the framework's id and their own.
     tasks: dict[tuple[str, str], Task] = field(default_factory=dict)

@@ -72,6 +72,7 @@ class StoredQuota(msgspec.Struct, frozen=True):
     preemptible: bool | None = None
     grace_seconds: float | None = None
     min_run_seconds: float | None = None
+    keep_seconds: float | None = None
 
 
 class StoredMaintenance(msgspec.Struct, frozen=True):

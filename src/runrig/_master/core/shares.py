@@ -17,6 +17,7 @@ from runrig.wire.quota import QuotaConfig, QuotaRequest
 
 _WEIGHTS = (1e-9, 1e9)
 _LONGEST_SECONDS = 1e9
+_LONGEST_KEEP_SECONDS = 1e10
 
 
 def update_weights(cluster: Cluster, infos: Iterable[mesos.WeightInfo], answer: Answer) -> None:
@@ -67,7 +68,12 @@ def update_quota(
                 raise Refusal(
                     f"role {config.role!r}: {field} must be from 0 to {_LONGEST_SECONDS:.0e}"
                 )
-        settings = (config.preemptible, config.grace_seconds, config.min_run_seconds)
+        if (keep := config.keep_seconds) is not None and not 0 < keep <= _LONGEST_KEEP_SECONDS:
+            raise Refusal(
+                f"role {config.role!r}: keep_seconds must be above 0, and at most"
+                f" {_LONGEST_KEEP_SECONDS:.0e}"
+            )
+        settings = (config.preemptible, config.grace_seconds, config.min_run_seconds, keep)
         changes[config.role] = Quota(quantities.excess(guarantees, {}), limits, *settings)
     _change_quota(cluster, changes, answer, check_capacity=not force, check_consumption=not force)
 
@@ -75,7 +81,7 @@ def update_quota(
 def set_quota(cluster: Cluster, request: QuotaRequest, answer: Answer) -> None:
     """The older call, whose guarantee is also the limit."""
     role = request.role or ""
-    if role in cluster.allocator.ledger.roles.quotas:
+    if role in cluster.allocator.ledger.roles.with_quota:
         raise Refusal(f"Role {role!r} already has quota; use UPDATE_QUOTA")
     try:
         resources = from_wire(request.guarantee)
@@ -90,14 +96,19 @@ def set_quota(cluster: Cluster, request: QuotaRequest, answer: Answer) -> None:
     }
     if len(limits) < len(request.guarantee):
         raise Refusal("guarantee names a resource twice")
-    changes = {role: Quota(resources.scalars, limits)}
+    changes = {role: Quota(resources.scalars, limits, keep=keep_of(cluster, role))}
     _change_quota(cluster, changes, answer, check_capacity=not request.force, capacity_status=409)
 
 
 def remove_quota(cluster: Cluster, role: str, answer: Answer) -> None:
-    if role not in cluster.allocator.ledger.roles.quotas:
+    if role not in cluster.allocator.ledger.roles.with_quota:
         raise Refusal(f"Role {role[:300]!r} has no quota")
-    _change_quota(cluster, {role: NO_QUOTA}, answer)
+    _change_quota(cluster, {role: Quota({}, {}, keep=keep_of(cluster, role))}, answer)
+
+
+def keep_of(cluster: Cluster, role: str) -> float | None:
+    """What the role itself sets."""
+    return cluster.allocator.ledger.roles.quotas.get(role, NO_QUOTA).keep
 
 
 def _change_quota(
@@ -141,7 +152,7 @@ def _change_quota(
 
 def _check_quota(cluster: Cluster, role: str, quota: Quota) -> None:
     check_role(cluster.config, role)
-    if role == "*":
+    if role == "*" and quota.bears_on_sharing:
         raise Refusal("The role '*' cannot have quota")
     if "" in quota.guarantees or "" in quota.limits:
         raise Refusal(f"The quota of role {role!r} has a resource without a name")

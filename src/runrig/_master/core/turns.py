@@ -44,7 +44,7 @@ def recover(cluster: Cluster, records: Mapping[str, bytes]) -> None:
         if agent_id not in cluster.gone_agents:
             cluster.expected_agents[agent_id] = info
     cluster.agents_at_start = len(cluster.expected_agents)
-    cluster.awaits_agents = bool(cluster.allocator.ledger.roles.quotas)
+    cluster.awaits_agents = bool(cluster.allocator.ledger.roles.with_quota)
     patience = cluster.config.agent_reregister_timeout
     cluster.timers.set((absent_agents.stop_waiting, None), cluster.now + patience)
     absent_agents.forget_old(cluster, None)

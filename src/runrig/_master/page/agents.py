@@ -160,6 +160,7 @@ def _row(cluster: Cluster, agent_id: str) -> Document:
         "id": agent_id,
         "host": host_of(cluster, agent_id),
         "state": _state(cluster, agent_id, agent),
+        "problem": agent.problem if agent else None,
         "tasks": len(agent.tasks) if agent else 0,
         **{
             name: quantities.to_numbers(quantities.total(*(part.scalars for part in parts)))

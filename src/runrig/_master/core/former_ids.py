@@ -1,0 +1,34 @@
+"""Finding output that was stored under an id which its agent no longer has."""
+
+import logging
+
+from runrig._master.core.cluster import Cluster
+from runrig._master.core.records import Agent
+from runrig._resources.names import id_problem
+
+MAX_FORMER_IDS = 4096
+
+_log = logging.getLogger(__name__)
+
+
+def claim(cluster: Cluster, agent: Agent, ids: tuple[str, ...]) -> None:
+    """Replace the ids that the agent answers for, besides its own."""
+    for name in agent.former_ids:
+        del cluster.heirs[name][agent]
+        if not cluster.heirs[name]:
+            del cluster.heirs[name]
+    if len(ids) > MAX_FORMER_IDS:
+        _log.warning(
+            "Agent %s names over %d former ids; ignoring the rest", agent.id, MAX_FORMER_IDS
+        )
+    valid = (name for name in ids[:MAX_FORMER_IDS] if not id_problem(name, "id"))
+    agent.former_ids = tuple(dict.fromkeys(valid))
+    for name in agent.former_ids:
+        cluster.heirs.setdefault(name, {})[agent] = None
+
+
+def agent_for(cluster: Cluster, agent_id: str) -> Agent | None:
+    """The agent of that id, or else the latest that had it before. A connected one comes first."""
+    own = [cluster.agents[agent_id]] if agent_id in cluster.agents else []
+    candidates = [*own, *reversed(cluster.heirs.get(agent_id, {}))]
+    return min(candidates, key=lambda agent: agent.link is None, default=None)
