@@ -8,7 +8,7 @@ from collections import deque
 import msgspec
 from msgspec.structs import replace
 
-from runrig._acls import ANYONE
+from runrig._acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._errors import Refusal
 from runrig._link import messages
 from runrig._master.api import explain, reads
@@ -17,8 +17,18 @@ from runrig._master.core import turns as master_turns
 from runrig._master.sight import ClusterSight
 from runrig._server.documents import v1_slices
 from runrig.jobs import _api
-from runrig.jobs._queue.core import lookup, recovery, revisions, submissions, turns, views, why
+from runrig.jobs._queue.core import (
+    kept_output,
+    lookup,
+    recovery,
+    revisions,
+    submissions,
+    turns,
+    views,
+    why,
+)
 from runrig.jobs._queue.core.state import Bounds, Settings
+from runrig.jobs._queue.history_store import HistoryStore
 from runrig.wire import codec, master, mesos, scheduler
 from tests.master.world import World
 
@@ -34,6 +44,7 @@ class Rig:
         self.agents = [self.world.agent(resources) for resources in agents]
         self.bounds = bounds or Bounds()
         self.disk, self.disk_failure, self.slow_disk = {}, None, False
+        self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
         self.stream, self.offers, self.sent = None, {}, []
         self.before_call = lambda call: None
         self._seeds = itertools.count(1)
@@ -52,9 +63,11 @@ class Rig:
     def restart(self):
         """As after SIGKILL: what was not stored is gone."""
         self.disconnect()
-        self._events, self._writes, self._info = deque(), None, None
-        settings = Settings(next(self._seeds), "http://master/jobs/snapshots", bounds=self.bounds)
-        self.queue = recovery.recover(settings, self.disk, self.now)
+        self._events, self._writes, self._rows, self._info = deque(), None, None, None
+        settings = Settings(
+            next(self._seeds), "http://master/jobs/snapshots", QUEUE_PRINCIPAL, self.bounds
+        )
+        self.queue = recovery.recover(settings, self.disk, self.now, self.history)
         self.settle()
 
     def restart_master(self):
@@ -78,6 +91,13 @@ class Rig:
                 self.disk = {k: v for k, v in (self.disk | writes).items() if v is not None}
             self._writes = None
             turns.stored(self.enter(), self.disk_failure)
+
+    def finish_history_write(self):
+        if (rows := self._rows) is not None:
+            if not self.history_failure:
+                self.history.write(rows)
+            self._rows = None
+            turns.history_written(self.enter(), self.history_failure)
 
     def settle(self):
         for _ in range(10_000):
@@ -111,6 +131,10 @@ class Rig:
         self._writes = effects.writes or self._writes
         if self._writes and not self.slow_disk:
             self.finish_commit()
+            busy = True
+        self._rows = effects.history_rows or self._rows
+        if self._rows and not self.slow_history:
+            self.finish_history_write()
             busy = True
         return busy or effects.subscribe or effects.calls
 
@@ -175,6 +199,13 @@ class Rig:
         fields = {"job": str(job), "options": options, "key": key}
         return self._change(revisions.retry, _api.Retry, fields, ANN)
 
+    def remove(self, *jobs, caller=ANN, older_than=None):
+        order = _api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
+        (answer,) = self.begin(kept_output.remove, order, caller)
+        if isinstance(answer, Refusal):
+            raise answer
+        return answer
+
     def target(self, job):
         return lookup.find(self.enter(), str(job), ANN)
 
@@ -185,7 +216,7 @@ class Rig:
         return views.waited(self.enter(), self.target(job)).state
 
     def task(self, job, index=0):
-        return views.task_view(self.target(job).job, index)
+        return views.task_view(self.enter(), self.target(job).job, index)
 
     def outcomes(self, job, index=0):
         return [attempt.outcome for attempt in self.task(job, index).attempts]
@@ -223,14 +254,20 @@ class Rig:
         if settle:
             self.settle()
 
-    def exit(self, task_id, status=0, **fields):
+    def exit(self, task_id, status=0, wrote=0, **fields):
         state = "TASK_FAILED" if status else "TASK_FINISHED"
-        self.end(task_id, state, message=f"Command exited with status {status}", **fields)
+        self.end(task_id, state, job_end=job_end(status, wrote), **fields)
 
     def finish(self, job):
         """Let all of its tasks succeed, one after another."""
         while running := self.running(job):
             self.exit(running[0])
+
+
+def job_end(exit_code=0, wrote=0, **fields):
+    """`wrote` is the size of its log."""
+    output = mesos.JobOutput(bool(wrote), wrote, wrote, 0)
+    return mesos.JobTaskEnd(exit_code << 8, output=output, **fields)
 
 
 def variables(info: mesos.TaskInfo):

@@ -23,7 +23,7 @@ Outcome = Literal[
     "gang_ended",  # Another rank ended it.
 ]
 
-FORMAT_VERSION = 1  # Of the queue's records in the master's store.
+FORMAT_VERSION = 2  # Of the queue's records in the master's store.
 MAX_TASKS_IN_A_JOB = 1_000_000
 MAX_JOBS_IN_A_SUBMISSION = 1000
 MAX_PAGE = 1000
@@ -149,6 +149,7 @@ class Task(Struct, frozen=True, kw_only=True):
     index: int
     state: State
     item: str | None  # Its line of `each`, or its combination of `grid`.
+    parameters: dict[str, str]  # That combination, by key.
     exit_code: int | None  # These three are the last attempt's, once the task has ended.
     cause: str | None
     peak_memory_mb: float | None

@@ -115,7 +115,7 @@ class HistoryStore:
 
     def _write(self, row: Row) -> None:
         execute = self._db.execute
-        if row.kind != ORDER and self.is_removed(row.job):
+        if row.kind != ORDER and self.value(row.job, REMOVED):
             return
         query = "SELECT version FROM rows WHERE job = ? AND kind = ? AND item = ?"
         if (version := self._one(query, *row[:3])) is not None and version >= row.version:
@@ -139,8 +139,14 @@ class HistoryStore:
         found: bytes | None = self._one(query, job, kind, item)
         return found
 
-    def is_removed(self, job: int) -> bool:
-        return bool(self._one("SELECT 1 FROM rows WHERE job = ? AND kind = ?", job, REMOVED))
+    def last_job(self) -> int:
+        return int(self._one("SELECT max(job) FROM rows") or 0)
+
+    def users(self) -> list[str]:
+        return self._distinct("user")
+
+    def roles(self) -> list[str]:
+        return self._distinct("role")
 
     def changed_tasks(self, job: int, cursor: int, limit: int) -> list[tuple[int, int]]:
         query = f"""SELECT version, CAST(item AS INTEGER) FROM rows
@@ -172,6 +178,13 @@ class HistoryStore:
         query = f"""SELECT job, kind, item, version, value FROM rows
             WHERE kind = {ORDER} AND value IS NOT NULL AND item = ? LIMIT ?"""
         return [Row(*found) for found in self._all(query, agent_id, limit)]
+
+    def _distinct(self, column: str) -> list[str]:
+        """One look-up in the index for each, where DISTINCT would read all jobs."""
+        found = [""]
+        while each := self._one(f"SELECT min({column}) FROM jobs WHERE {column} > ?", found[-1]):
+            found.append(each)
+        return found[1:]
 
     def _all(self, query: str, *arguments: object) -> list[Any]:
         with self._errors():

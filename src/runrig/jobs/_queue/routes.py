@@ -5,24 +5,27 @@ import contextlib
 import getpass
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from typing import Literal, TypeVar
+
+from msgspec.structs import replace
 
 from runrig._errors import Refusal
 from runrig.client import ClientError
 from runrig.jobs import _api
 from runrig.jobs._queue import link, queries
-from runrig.jobs._queue.core import lookup, revisions, submissions, views, why
+from runrig.jobs._queue.core import kept_output, lookup, revisions, submissions, views, why
 from runrig.jobs._queue.core.feasibility import Unfit
 from runrig.jobs._queue.core.job import Job
 from runrig.jobs._queue.core.lookup import Caller, Target
 from runrig.jobs._queue.core.planning import DEFAULT_ROLE, BadOption
 from runrig.jobs._queue.core.state import Queue
 from runrig.jobs._queue.shell import Shell
-from runrig.jobs._queue.snapshots import Snapshots
+from runrig.jobs._queue.uploads import Uploads
 from runrig.wire import mesos
 from runrig.wire.master import Response
 
 Change = Callable[[Queue, submissions.Answer], None]
+_Result = TypeVar("_Result")
 _FRESH_ENOUGH_SECONDS = 5.0  # For agents that say yes. A no is always asked again.
 _MOST_CELLS = 2000
 
@@ -31,16 +34,17 @@ class Routes:
     def __init__(
         self,
         shell: Shell,
-        snapshots: Snapshots,
+        uploads: Uploads,
         check: Callable[[link.Check], Awaitable[link.Checked]],
     ) -> None:
-        self._shell, self._snapshots, self._check = shell, snapshots, check
+        self._shell, self._uploads, self._check = shell, uploads, check
         self._quota_version = -1  # The limits in the inventory are at least this new.
         self._handlers: dict[str, tuple[str, Callable[[link.Request], Awaitable[object]]]] = {
             "": ("GET", self._list),
             "submit": ("POST", self._submit),
             "cancel": ("POST", self._cancel),
             "retry": ("POST", self._retry),
+            "remove": ("POST", self._remove),
             "uploads": ("POST", self._upload),
             "tasks": ("GET", self._tasks),
             "wait": ("GET", self._wait),
@@ -66,8 +70,7 @@ class Routes:
         submissions.check_size(submission)
         roles = [DEFAULT_ROLE if spec.role is None else spec.role for spec in submission.jobs]
         await self._require(request, user, roles)
-        for upload_id in {spec.send for spec in submission.jobs if spec.send}:
-            await self._snapshots.seal(upload_id)
+        await self._secure_uploads({spec.send for spec in submission.jobs if spec.send})
         names_others = any(spec.after or spec.after_any for spec in submission.jobs)
         hidden = (await self._caller(request)).hidden if names_others else frozenset()
         return await self._change_if_it_fits(
@@ -88,22 +91,42 @@ class Routes:
         caller = await self._caller(request, order.user)
         plan = lookup.find_own(self._shell.enter(), order.job, caller).job.plan
         role = plan.role if order.options.role is None else order.options.role
-        await self._require(request, plan.user, [role])
+        if not request.is_operator:
+            await self._require(request, plan.user, [role])
+        elif role != plan.role:  # It runs as its owner, with the rights that it was submitted with.
+            await self._require(request, None, [role])
         if upload_id := order.options.send or plan.send:
-            await self._snapshots.seal(upload_id)
+            await self._secure_uploads({upload_id})
         return await self._change_if_it_fits(
             request,
             lambda queue, answer: revisions.retry(queue, order, caller, answer),
             fresh=bool(order.options.volume),
         )
 
+    async def _remove(self, request: link.Request) -> _api.Removed:
+        order = queries.body(request, _api.Removal)
+        caller = await self._caller(request, order.user)
+        await self._refresh_inventory(request)
+        removed: _api.Removed = await self._answer_of(
+            lambda queue, answer: kept_output.remove(queue, order, caller, answer)
+        )
+        await self._shell.remover.catch_up()
+        return removed
+
+    async def _secure_uploads(self, upload_ids: set[str]) -> None:
+        """A job's id is given only once its upload would survive a fail-over."""
+        for upload_id in upload_ids:
+            await self._uploads.seal(upload_id)
+        if upload_ids and (failure := await self._shell.replicate()):
+            raise Refusal(f"the upload cannot be kept safe: {failure}", 503)
+
     async def _upload(self, request: link.Request) -> _api.Upload:
         offset = queries.number(request, "offset", 0)
         if request.principal:
             await self._require(request, request.principal, [])
-        needed = {job.plan.send for job in self._shell.enter().unfinished.values() if job.plan.send}
-        upload_id = request.query.get("id") or await self._snapshots.begin(needed)
-        return await self._snapshots.write(upload_id, offset, request.body)
+        user = request.principal or request.query.get("user") or ""
+        upload_id = request.query.get("id") or await self._uploads.begin(user)
+        return await self._uploads.write(upload_id, offset, request.body)
 
     async def _change_if_it_fits(
         self, request: link.Request, change: Change, *, fresh: bool
@@ -124,11 +147,17 @@ class Routes:
             self._quota_version = request.quota_version
 
     async def _change(self, change: Change) -> _api.Jobs:
-        answer: asyncio.Future[list[Job] | Refusal] = asyncio.get_running_loop().create_future()
-        change(self._shell.enter(), lambda jobs: None if answer.done() else answer.set_result(jobs))
-        if isinstance(jobs := await answer, Refusal):
-            raise jobs
+        jobs: list[Job] = await self._answer_of(change)
         return views.jobs_view(self._shell.enter(), jobs, len(jobs))
+
+    async def _answer_of(
+        self, change: Callable[[Queue, Callable[[_Result | Refusal], None]], None]
+    ) -> _Result:
+        answer: asyncio.Future[_Result | Refusal] = asyncio.get_running_loop().create_future()
+        change(self._shell.enter(), lambda it: None if answer.done() else answer.set_result(it))
+        if isinstance(result := await answer, Refusal):
+            raise result
+        return result
 
     # Reads
 
@@ -143,20 +172,26 @@ class Routes:
         target = await self._target(request)
         if target.job.lane:  # So that it says at once if the job cannot fit.
             await self._refresh_inventory(request)
-        return views.tasks(self._shell.enter(), target, states, page, first)
+        attempt = queries.number(request, "attempt", 0, 0, 2**31) or None
+        return views.tasks(self._shell.enter(), target, states, page, first, attempt)
 
     async def _wait(self, request: link.Request) -> _api.Waited:
-        target = await self._target(request)
+        target, others = await self._target(request), list[Job]()
+        if queries.number(request, "unfinished", 0, 0, 1):
+            queue = self._shell.enter()
+            target, others = lookup.prefer_unfinished(queue, target, request.query["job"])
         await self._shell.until(target.job, lambda: views.has_ended(target), queries.wait(request))
-        return views.waited(self._shell.enter(), target)
+        namesakes = tuple(str(job.id) for job in others)
+        return replace(views.waited(self._shell.enter(), target), namesakes=namesakes)
 
     async def _changes(self, request: link.Request) -> _api.Changes:
         cursor, limit = queries.number(request, "cursor", 0), queries.limit(request)
         only_ended = bool(queries.number(request, "ended", 0, 0, 1))
-        target = await self._target(request)
+        target, queue = await self._target(request), self._shell.enter()
 
         def has_news() -> bool:
-            return views.has_ended(target) or bool(views.changed_since(target, cursor, only_ended))
+            changed = views.changed_since(queue, target, cursor, only_ended)
+            return views.has_ended(target) or any(changed)
 
         await self._shell.until(target.job, has_news, queries.wait(request))
         return views.changes(self._shell.enter(), target, cursor, only_ended, limit)
@@ -181,10 +216,8 @@ class Routes:
     async def _usage(self, request: link.Request) -> _api.Usage:
         groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
         by, seconds = queries.choice(request, "by", groupings), queries.since(request)
-        caller, queue = await self._caller(request), self._shell.enter()
-        return queue.usage.report(
-            queue.runs.values(), queue.now - seconds, queue.now, by, caller.hidden
-        )
+        caller = await self._caller(request)
+        return views.usage(self._shell.enter(), seconds, by, caller.hidden)
 
     # Who may do what
 
@@ -197,20 +230,22 @@ class Routes:
         if request.sees_all:
             return Caller(user, request.is_operator)
         queue = self._shell.enter()
-        users = list(queue.usage.users() | {job.plan.user for job in queue.jobs.values()})
+        owners = (job.plan.user for job in queue.jobs.values())
+        users = list({*owners, *queue.usage.users(), *queue.history.users()})
         checked = await self._check(link.Check(request.number, [("view_tasks", u) for u in users]))
         hidden = frozenset(itertools.compress(users, checked.refusals))
         return Caller(user, request.is_operator, hidden - {request.principal})
 
-    async def _require(self, request: link.Request, user: str, roles: list[str]) -> None:
-        """That the sender may run tasks as the user, in each job's role."""
+    async def _require(self, request: link.Request, user: str | None, roles: list[str]) -> None:
+        """That the sender may run tasks in each job's role, and as the user if one is given."""
         if request.runs_all and set(roles) <= (self._shell.enter().connection.roles or set()):
             return
         questions: list[link.Question] = [("register_frameworks", role) for role in roles]
-        checked = await self._check(link.Check(request.number, [("run_tasks", user), *questions]))
-        if refused := checked.refusals[0]:
+        questions += [] if user is None else [("run_tasks", user)]
+        checked = await self._check(link.Check(request.number, questions))
+        if user is not None and (refused := checked.refusals[-1]):
             raise Refusal(refused[1], refused[0])
-        for position, refused in enumerate(checked.refusals[1:]):
+        for position, refused in enumerate(checked.refusals):
             if refused:
                 refusal = BadOption("role", refused[1], refused[0])
                 refusal.position = position

@@ -1,6 +1,7 @@
 """The queue's end of its link to the master."""
 
 import asyncio
+import itertools
 import logging
 import socket
 from pathlib import Path
@@ -9,11 +10,11 @@ import msgspec
 
 from runrig._errors import Refusal, StartupError
 from runrig.jobs._queue import link
-from runrig.jobs._queue.core import turns
+from runrig.jobs._queue.core import kept_output, turns
 from runrig.jobs._queue.core.planning import BadOption
 from runrig.jobs._queue.routes import Routes
 from runrig.jobs._queue.shell import Shell
-from runrig.jobs._queue.snapshots import Snapshots
+from runrig.jobs._queue.uploads import Uploads
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class Service:
         self._damage = ""  # Why it could not start.
         self._answering: set[asyncio.Task[None]] = set()
         self._checks: dict[int, asyncio.Future[link.Checked]] = {}
+        self._numbers = itertools.count()
+        self._replications: dict[int, asyncio.Future[str | None]] = {}
 
     async def serve(self, end: socket.socket) -> None:
         """Until the master hangs up."""
@@ -49,6 +52,13 @@ class Service:
                 turns.stored(self._shell.enter(), failure)
             case link.Checked(number) if not (future := self._checks.pop(number)).done():
                 future.set_result(message)
+            case link.Replicated(number, failure):
+                if not (replication := self._replications.pop(number)).done():
+                    replication.set_result(failure)
+            case link.Ping():
+                self.link.send(link.Pong())
+            case link.Keep(seconds_by_role) if self._shell:
+                kept_output.set_keep(self._shell.enter(), seconds_by_role)
             case link.Records(records):
                 self._records |= records
             case link.Start():
@@ -57,13 +67,13 @@ class Service:
     def _start(self, start: link.Start) -> None:
         records, self._records = self._records, {}
         try:
-            self._shell = Shell(start, records, self.link.send)
+            self._shell = Shell(start, records, self.link.send, self._replicate)
+            uploads = Uploads(Path(start.snapshots_dir), self._shell.enter, records)
         except StartupError as error:
             self._damage = f"{error}; restore the master's store from a backup"
             _log.error("The job queue cannot start: %s", self._damage)
             return
-        snapshots = Snapshots(Path(start.snapshots_dir), self._shell.enter().journal, records)
-        self._routes = Routes(self._shell, snapshots, self._check)
+        self._routes = Routes(self._shell, uploads, self._check)
 
     async def _answer(self, request: link.Request) -> None:
         number = request.number
@@ -84,6 +94,12 @@ class Service:
                 number, 500, b"The queue failed; the master's log has the cause"
             )
         self.link.send(response)
+
+    def _replicate(self) -> asyncio.Future[str | None]:
+        number = next(self._numbers)
+        future = self._replications[number] = asyncio.get_running_loop().create_future()
+        self.link.send(link.Replicate(number))
+        return future
 
     def _check(self, check: link.Check) -> asyncio.Future[link.Checked]:
         future = self._checks[check.number] = asyncio.get_running_loop().create_future()

@@ -2,26 +2,43 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import secrets
 import time
-from collections.abc import Callable, Mapping
+import urllib.parse
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any
 
-from runrig._errors import Refusal
-from runrig._login import parse_credential
+from runrig._discovery.masters import Masters
+from runrig._errors import Refusal, StartupError
+from runrig._login import find, parse_credential
 from runrig.client import ClientError, Operator
+from runrig.client._connection import Connection
 from runrig.jobs._queue import link
 from runrig.jobs._queue.core import recovery, turns
+from runrig.jobs._queue.core.history_rows import REMOVED, Row
 from runrig.jobs._queue.core.job import Job
 from runrig.jobs._queue.core.state import Queue, Settings
+from runrig.jobs._queue.history_store import HistoryError, HistoryStore
+from runrig.jobs._queue.remover import Remover
 from runrig.jobs._queue.subscription import PATIENCE_SECONDS, Subscription
 from runrig.wire.master import Response
+
+_DELETION_SECONDS = 60.0
 
 
 class Shell:
     def __init__(
-        self, start: link.Start, records: Mapping[str, bytes], commit: Callable[[link.Commit], None]
+        self,
+        start: link.Start,
+        records: Mapping[str, bytes],
+        commit: Callable[[link.Commit], None],
+        replicate: Callable[[], Awaitable[str | None]],
     ) -> None:
+        """`replicate` returns once the standbys have this master's files, or with why not."""
+        self.replicate = replicate
         self._loop = asyncio.get_running_loop()
         self._epoch = time.time() - time.monotonic()  # Setting the clock must move no deadline.
         self._master, self._credential = start.master, parse_credential(start.credential)
@@ -36,10 +53,25 @@ class Shell:
         self._closed = False
         self._refreshing: asyncio.Task[None] | None = None
         self._waiters: dict[Job, dict[asyncio.Event, Callable[[], bool]]] = {}
+        self._writing: asyncio.Task[None] | None = None
+        path = Path(start.history_path) if start.history_path else None
         settings = Settings(
-            secrets.randbits(32) | 1, start.snapshots_url, self._credential.principal
+            secrets.randbits(32) | 1,
+            start.snapshots_url,
+            self._credential.principal,
+            lease_seconds=start.lease_seconds,
         )
-        self._queue = recovery.recover(settings, records, self._epoch + time.monotonic())
+        try:
+            self._reader = HistoryStore(path)
+            # A thread writes through a connection of its own, so that reads never wait for it.
+            self._writer = HistoryStore(path) if path else self._reader
+        except HistoryError as error:
+            raise StartupError(str(error)) from None
+        now = self._epoch + time.monotonic()
+        self._queue = recovery.recover(settings, records, now, self._reader)
+        self.remover = Remover(self.enter, self._order_deletion)
+        self._removing = self._loop.create_task(self.remover.run())
+        self._removing.add_done_callback(_raise_failure)
         self.enter()
 
     def enter(self) -> Queue:
@@ -51,7 +83,7 @@ class Shell:
 
     def close(self) -> None:
         self._closed = True
-        for handle in (self._turn, self._alarm, self._refreshing):
+        for handle in (self._turn, self._alarm, self._refreshing, self._writing, self._removing):
             if handle:
                 handle.cancel()
         if self._subscription:
@@ -94,6 +126,9 @@ class Shell:
         effects = turns.take_turn(queue)
         if effects.writes:
             self._commit(link.Commit(effects.writes))
+        if effects.history_rows:
+            self._writing = self._loop.create_task(self._write_history(effects.history_rows))
+            self._writing.add_done_callback(_raise_failure)
         if effects.subscribe:
             if self._subscription:
                 self._subscription.close()
@@ -109,6 +144,31 @@ class Shell:
                 if condition():
                     met.set()
         self._set_alarm(turns.next_deadline(queue))
+
+    async def _write_history(self, rows: list[Row]) -> None:
+        try:
+            if self._writer is self._reader:
+                self._writer.write(rows)
+            else:
+                await asyncio.to_thread(self._writer.write, rows)
+            failure = await self.replicate()
+        except HistoryError as error:
+            failure = str(error)
+        turns.history_written(self.enter(), failure)
+        if any(row.kind == REMOVED for row in rows):
+            self.remover.wake()
+
+    def _order_deletion(self, agent_id: str, body: bytes) -> bytes:
+        masters = Masters(self._master, functools.partial(find, credential=self._credential))
+        assert masters.only
+        connection = Connection(masters, masters.only, _DELETION_SECONDS)
+        with contextlib.closing(connection):
+            path = f"/agents/{urllib.parse.quote(agent_id, safe='')}/internal/outputs/remove"
+            response = connection.post(path, body, {"Content-Type": "application/json"})
+            answer = connection.read_all(response)
+        if response.status != 200:
+            raise ClientError(answer.decode(errors="replace"))
+        return answer
 
     async def _refresh(self) -> None:
         with contextlib.suppress(Refusal):  # The core asks again.
@@ -126,3 +186,9 @@ class Shell:
     def _ring(self) -> None:
         self._alarm_at = math.inf
         self.enter()
+
+
+def _raise_failure(task: asyncio.Task[Any]) -> None:
+    """To the loop's handler, so that the queue does not go on without that task."""
+    if not task.cancelled():
+        task.result()

@@ -123,7 +123,11 @@ def _make(scheduler: Scheduler, call: Call) -> None:
 def _status(receipt: Call.Acknowledge) -> mesos.TaskStatus:
     """The client does not read its state."""
     return mesos.TaskStatus(
-        receipt.task_id, "TASK_UNKNOWN", agent_id=receipt.agent_id, uuid=receipt.uuid
+        receipt.task_id,
+        "TASK_UNKNOWN",
+        agent_id=receipt.agent_id,
+        uuid=receipt.uuid,
+        paused=receipt.resume,
     )
 
 

@@ -10,7 +10,9 @@ def on_ask(queue: Queue, ask: Event.Preemption) -> None:
     """A victim keeps its whole grace, in which it may finish or the ask may lapse."""
     for strict, victims in ((True, ask.strict), (False, ask.negotiable)):
         for run in (_run_of(queue, victim) for victim in victims):
-            if run and run.job.plan.notice and not run.attempt.excuse:
+            # The agent keeps track of notices, but not for an attempt of format 1.
+            is_ours_to_judge = run and not (run.attempt.in_job_directory or run.attempt.excuse)
+            if run and is_ours_to_judge and run.job.plan.notice:
                 run.attempt.excuse = "drained" if strict else "preempted"
                 queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
     asked = {victim.task_id.value for victim in (*ask.strict, *ask.negotiable) if victim.task_id}
@@ -38,6 +40,7 @@ def _stand_in(queue: Queue, victim: Run, asked: set[str], deadline: float) -> Ru
         for task_id, run in queue.runs_on[attempt.agent_id].items()
         if task_id not in asked
         and not (run.attempt.stop or run.job.plan.notice)  # A kill would skip its checkpoint.
+        and run.job.plan.requeues  # Or it would fail, in the place of another's task.
         and run.attempt.role == attempt.role
         and run.job.plan.priority <= plan.priority
         and run.attempt.amounts.covers(attempt.amounts)

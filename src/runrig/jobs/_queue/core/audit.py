@@ -3,7 +3,7 @@
 from collections import Counter
 
 from runrig.jobs._queue.core.amounts import total
-from runrig.jobs._queue.core.history import LIVE
+from runrig.jobs._queue.core.catalog import LIVE
 from runrig.jobs._queue.core.job import Job, Run
 from runrig.jobs._queue.core.state import Queue
 
@@ -30,6 +30,10 @@ def check(queue: Queue) -> None:
         for lane in lanes.values():
             assert lane.startable == sum(job.startable for job in lane.jobs) > 0
     assert queue.ended_tasks == sum(t.state not in LIVE for job in jobs for t in job.tasks.values())
+    links = {(awaited, job) for awaited, each in queue.dependents.items() for job in each}
+    assert links == {(awaited, job) for job in jobs for awaited in job.progress.awaits}
+    assert queue.overridden == {job.id for job in jobs if job.progress.in_history}
+    assert queue.removed.keys().isdisjoint(queue.jobs)
     assert queue.plan_bytes == sum(job.size for job in jobs)
 
 

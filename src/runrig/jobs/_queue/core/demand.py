@@ -1,7 +1,6 @@
 """Telling the master the queue's roles, and what its waiting tasks need."""
 
-from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from runrig.wire.scheduler import AttributeConstraint, Call
 
 FRAMEWORK_NAME = "runrig-jobs"
 MAX_REQUESTS = 1000
+_ROTATING = 250
 _MOST_UNITS = 2**31
 _FOR_EVER = 100 * 365 * 86400.0
 _IDLE_ROLE_SECONDS = 2.0
@@ -61,9 +61,8 @@ def state_demand(queue: Queue) -> None:
     if not queue.lanes.changed:
         return
     queue.lanes.changed = False
-    by_role = [_requests(queue, role) for role in queue.lanes.by_role]
-    in_turns = filter(None, chain.from_iterable(zip_longest(*by_role)))
-    if (wanted := list(islice(in_turns, MAX_REQUESTS))) != queue.connection.demand:
+    requests = (request_for(queue, lane) for lane in _lanes_to_state(queue))
+    if (wanted := list(filter(None, requests))) != queue.connection.demand:
         queue.connection.demand = wanted
         queue.send_once_stored(Call(type="REQUEST", request=Call.Request(tuple(wanted))))
 
@@ -81,9 +80,32 @@ def launched(queue: Queue, lane: Lane) -> None:
         del stated[own[0]]
 
 
-def _requests(queue: Queue, role: str) -> Iterator[mesos.Request]:
-    lanes = queue.lanes.in_order(role, queue.inventory.capacity)
-    return filter(None, (request_for(queue, lane) for lane in lanes))
+def _lanes_to_state(queue: Queue) -> list[Lane]:
+    """All, in order, if the master takes so many. Else each user's first, and others in rotation.
+
+    The first in line may all wait for one busy agent, and must not hide those that could start.
+    """
+    by_role = [queue.lanes.in_order(role, queue.inventory.capacity) for role in queue.lanes.by_role]
+    if len(lanes := _interleaved(by_role)) <= MAX_REQUESTS:
+        return lanes
+    fair = _interleaved([_interleaved(_by_user(each)) for each in by_role])
+    steady, rest = fair[: MAX_REQUESTS - _ROTATING], fair[MAX_REQUESTS - _ROTATING :]
+    start = queue.inventory.version * _ROTATING % len(rest)
+    chosen = {*steady, *islice(chain(rest[start:], rest), _ROTATING)}
+    return [lane for lane in lanes if lane in chosen]
+
+
+def _by_user(lanes: list[Lane]) -> list[list[Lane]]:
+    groups: dict[str, list[Lane]] = {}
+    for lane in lanes:
+        groups.setdefault(lane.kind.user, []).append(lane)
+    return list(groups.values())
+
+
+def _interleaved(groups: list[list[Lane]]) -> list[Lane]:
+    """The first of each group, then the second of each, and so on."""
+    placed = ((place, lane) for group in groups for place, lane in enumerate(group))
+    return [lane for _, lane in sorted(placed, key=lambda pair: pair[0])]
 
 
 def request_for(queue: Queue, lane: Lane) -> mesos.Request | None:

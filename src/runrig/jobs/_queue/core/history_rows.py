@@ -9,7 +9,7 @@ PLAN = 1
 PROGRESS = 2
 TASK = 3  # By index. Its version is the number of the task's latest change.
 ATTEMPT = 4  # By `INDEX.NUMBER`: one that its task's record has no more room for.
-REMOVED = 5  # No value. It deletes the job's other rows for good, but for orders.
+REMOVED = 5  # Its last state. This deletes the job's other rows for good, but for orders.
 ORDER = 6  # By agent: to delete the job's output there. It has no value once that is done.
 
 
@@ -45,7 +45,11 @@ class Filter(NamedTuple):
 class HistoryReader(Protocol):
     def value(self, job: int, kind: int, item: str = "") -> bytes | None: ...
 
-    def is_removed(self, job: int) -> bool: ...
+    def last_job(self) -> int: ...
+
+    def users(self) -> list[str]: ...
+
+    def roles(self) -> list[str]: ...
 
     def changed_tasks(self, job: int, cursor: int, limit: int) -> list[tuple[int, int]]:
         """The first changes after the cursor, each with its task's index."""

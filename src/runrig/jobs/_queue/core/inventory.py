@@ -23,6 +23,7 @@ class Agent:
     allocated: tuple[mesos.Resource, ...] = ()
     open: bool = False  # Tasks can start there.
     foreign: Amounts = NOTHING  # Allocated to other frameworks.
+    problem: str | None = None  # Why it takes no job.
     _free: dict[str, Amounts] = field(default_factory=dict, compare=False)
 
     def capacity(self, role: str) -> Amounts:
@@ -74,8 +75,9 @@ class Inventory:
                 info.attributes,
                 agent.total_resources,
                 agent.allocated_resources,
-                agent.active and not agent.deactivated,
+                agent.active and not (agent.deactivated or agent.problem),
                 amounts_in(agent.allocated_resources).minus(ours.get(info.id.value, NOTHING)),
+                agent.problem,
             )
             for agent in answer.agents
             if (info := agent.agent_info).id

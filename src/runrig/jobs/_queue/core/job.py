@@ -28,7 +28,7 @@ class Job:
         self.progress = replace(progress, edges={})
         self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
         self.resting: set[int] = set()  # Waiting tasks of a service that back off.
-        self.dependents: dict[Job, None] = {}
+        self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
         self.lane: Lane | None = None
 
@@ -55,6 +55,14 @@ class Job:
             return 0
         room = parallel - len(self.indexes["running"]) if parallel else waiting
         return max(0, min(waiting - len(self.resting), room))
+
+    def counted_attempt(self, task: Task) -> Attempt:
+        """The one whose output counts. A replacement may follow a success that came late."""
+        if task.state != "succeeded" or self.plan.service:
+            return task.attempts[-1]
+        if number := self.progress.gang_attempt:
+            return next(each for each in task.attempts if each.number == number)
+        return next(each for each in reversed(task.attempts) if each.outcome == "succeeded")
 
     def next_group(self) -> range:
         return self.group(next(i for i in self.indexes["waiting"] if i not in self.resting))

@@ -4,9 +4,9 @@ import logging
 from collections import deque
 
 from runrig.jobs._api import State
-from runrig.jobs._queue.core import history
-from runrig.jobs._queue.core.history import LIVE
-from runrig.jobs._queue.core.job import Job, Run
+from runrig.jobs._queue.core import catalog, history
+from runrig.jobs._queue.core.catalog import LIVE
+from runrig.jobs._queue.core.job import UNSUCCESSFUL, Job, Run
 from runrig.jobs._queue.core.ranges import Ranges
 from runrig.jobs._queue.core.records import Failure, StopReason
 from runrig.jobs._queue.core.state import Queue
@@ -67,7 +67,7 @@ def advance(queue: Queue, first: Job) -> None:
         queue.lanes.update(job, queue.now)
         if job.ended:
             _end(queue, job)
-            pending += job.dependents
+            pending += queue.dependents.get(job.id, ())
 
 
 def _look_at_awaited(queue: Queue, job: Job) -> list[Job]:
@@ -78,22 +78,52 @@ def _look_at_awaited(queue: Queue, job: Job) -> list[Job]:
         if awaited and not awaited.ended:
             if awaited_id in job.plan.replaces and cancel(queue, awaited, None, None):
                 replaced.append(awaited)
-        elif awaited and awaited_id in job.plan.after and awaited.state != "succeeded":
-            verb = "failed" if awaited.state == "failed" else f"was {awaited.state}"
-            job.progress.failure = Failure(None, f"job {awaited.id} ({awaited.plan.name}) {verb}")
+        elif obstacle := _obstacle(queue, job, awaited_id):
+            job.progress.failure = Failure(None, obstacle)
             set_states(queue, job, ("waiting",), "skipped")
             break
         else:
             job.progress.awaits.remove(awaited_id)
-            if awaited:
-                del awaited.dependents[job]
+            catalog.unlink(queue, job, awaited_id)
             queue.save_progress(job)
     return [each for each in replaced if each.ended]
 
 
+def _obstacle(queue: Queue, job: Job, awaited_id: int) -> str | None:
+    """What became of a job whose success this one needs, if it has ended without that."""
+    if awaited_id not in job.plan.after:
+        return None
+    if (awaited := history.find_job(queue, awaited_id)) is None:
+        succeeded = history.removed_state(queue, awaited_id) == "succeeded"
+        return None if succeeded else f"job {awaited_id} is no longer on record"
+    if awaited.state not in UNSUCCESSFUL:
+        return None
+    verb = "failed" if awaited.state == "failed" else f"was {awaited.state}"
+    return f"job {awaited.id} ({awaited.plan.name}) {verb}"
+
+
+def failed_dependency(queue: Queue, job: Job) -> int | None:
+    return next((each for each in job.progress.awaits if _obstacle(queue, job, each)), None)
+
+
+def revive_dependents(queue: Queue, first: Job) -> list[Job]:
+    """Those that were skipped for a job which may now succeed. `advance` must follow for each."""
+    revived, pending = [], deque(history.recall_dependents(queue, first))
+    while pending:
+        job = pending.popleft()
+        if job.indexes["skipped"] and not failed_dependency(queue, job):
+            catalog.unfile(queue, job)
+            set_states(queue, job, ("skipped",), "waiting")
+            job.progress.failure = job.progress.ended_at = None
+            catalog.file(queue, job)
+            revived.append(job)
+            pending += history.recall_dependents(queue, job)
+    return revived
+
+
 def _end(queue: Queue, job: Job) -> None:
-    history.unfile(queue, job)
-    history.file(queue, job)
+    catalog.unfile(queue, job)
+    catalog.file(queue, job)
     job.progress.ended_at = queue.now
     queue.save_progress(job)
     _log.info("Job %s has ended: %s", job.id, job.state)

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 
 from runrig._errors import Refusal
+from runrig.jobs._queue.core import history
+from runrig.jobs._queue.core.history_rows import Filter
 from runrig.jobs._queue.core.job import Job
 from runrig.jobs._queue.core.state import Queue
 
@@ -26,7 +28,7 @@ def find(queue: Queue, reference: str, caller: Caller) -> Target:
         return Target(job)
     whole, _, index = reference.rpartition(".")
     if not (_NUMBER.fullmatch(index) and (job := _job(queue, whole, caller))):
-        raise unknown(reference)
+        raise _absence(queue, reference, whole)
     if job.state_of(int(index)) is None:
         edges = job.all_indexes().edges
         raise Refusal(
@@ -50,10 +52,51 @@ def unknown(reference: str) -> Refusal:
     return Refusal(f"there is no job {reference[:200]!r}", 404)
 
 
+def was_removed(queue: Queue, reference: str) -> bool:
+    return bool(_NUMBER.fullmatch(reference) and history.removed_state(queue, int(reference)))
+
+
+def prefer_unfinished(queue: Queue, target: Target, reference: str) -> tuple[Target, list[Job]]:
+    """For a job that was found by name: its owner's newest unfinished one, and their others."""
+    plan, index = target.job.plan, target.task
+    if plan.name != (reference if index is None else reference.rpartition(".")[0]):
+        return target, []
+    jobs = [
+        job
+        for job in queue.by_name.get(plan.name, {}).values()
+        if job.plan.user == plan.user
+        and job.accepted
+        and not job.ended
+        and (index is None or job.state_of(index))
+    ]
+    jobs.sort(key=lambda job: -job.id)
+    return Target(jobs[0], index) if jobs else target, jobs[1:]
+
+
+def has_name(queue: Queue, name: str) -> bool:
+    return _job(queue, name, Caller(None)) is not None
+
+
+def _absence(queue: Queue, reference: str, whole: str) -> Refusal:
+    for each in (reference, whole):
+        if was_removed(queue, each):
+            return Refusal(f"there is no job {each} any more: it was removed", 404)
+    return unknown(reference)
+
+
 def _job(queue: Queue, reference: str, caller: Caller) -> Job | None:
     if _NUMBER.fullmatch(reference):
-        found = [job] if (job := queue.jobs.get(int(reference))) else []
-    else:
-        found = list(queue.by_name.get(reference, {}).values())
-    visible = (job for job in found if job.plan.user not in caller.hidden)
-    return max(visible, key=lambda job: (job.plan.user == caller.user, job.id), default=None)
+        job = history.find_job(queue, int(reference))
+        return job if job and job.plan.user not in caller.hidden else None
+    named = queue.by_name.get(reference, {}).values()
+    for user in (caller.user, None):  # The caller's own come first.
+        wanted = Filter(reference, user, hidden=caller.hidden, excluded=history.outdated(queue))
+        ids = queue.history.job_ids(wanted, 1, newest_first=True)
+        ids += (
+            job.id
+            for job in named
+            if user in (None, job.plan.user) and job.plan.user not in caller.hidden
+        )
+        if ids:
+            return history.find_job(queue, max(ids))
+    return None

@@ -1,18 +1,23 @@
 """Filling offers with the tasks that are first in line."""
 
+import functools
 from itertools import islice
 
-from runrig.jobs._queue.core import attempts, backfill, demand, lifecycle, ports
+import msgspec
+
+from runrig.jobs._queue.core import attempts, backfill, demand, lifecycle, outcomes, ports
 from runrig.jobs._queue.core.job import Run
 from runrig.jobs._queue.core.lanes import Lane
 from runrig.jobs._queue.core.pool import Pool
 from runrig.jobs._queue.core.records import Attempt
 from runrig.jobs._queue.core.state import Queue
-from runrig.jobs._queue.core.task_info import task_info
+from runrig.jobs._queue.core.task_info import output_paths, task_info
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
 _HELD_FILTER_SECONDS = 1.0  # Meanwhile the master tries the role's other requests there.
+# In one ACCEPT, which would be refused whole if it were too large. The rest is offered again.
+_MOST_LAUNCH_BYTES = 2**20
 
 
 def use_offers(queue: Queue) -> None:
@@ -27,6 +32,23 @@ def use_offers(queue: Queue) -> None:
         while placer.start_next():
             pass
         placer.answer()
+
+
+def _accept(queue: Queue, offers: tuple[mesos.OfferID, ...], tasks: list[mesos.TaskInfo]) -> None:
+    """The attempts are stored now. One that was stopped meanwhile is never launched."""
+    wanted = []
+    for info in tasks:
+        if (run := queue.runs.get(info.task_id.value)) and not run.attempt.stop:
+            wanted.append(info)
+            continue
+        queue.connection.demand = None
+        if run:
+            run.attempt.never_ran = True
+            ending = outcomes.ending(mesos.TaskStatus(info.task_id, "TASK_KILLED"), run.attempt)
+            attempts.end(queue, run, ending, queue.now, None)
+    launch = mesos.Offer.Operation("LAUNCH", launch=mesos.Offer.Operation.Launch(tuple(wanted)))
+    accept = Call.Accept(offers, (launch,) if wanted else (), mesos.Filters(0))
+    queue.effects.calls.append(Call(type="ACCEPT", accept=accept))
 
 
 class _Placer:
@@ -54,10 +76,7 @@ class _Placer:
         for pool in self._pools:
             ids = tuple(offer.id for offer in pool.offers)
             if pool.tasks:
-                launch = mesos.Offer.Operation.Launch(tuple(pool.tasks))
-                operations = (mesos.Offer.Operation("LAUNCH", launch=launch),)
-                accept = Call.Accept(ids, operations, mesos.Filters(0))
-                self._queue.send_once_stored(Call(type="ACCEPT", accept=accept))
+                self._queue.journal.then(functools.partial(_accept, self._queue, ids, pool.tasks))
             else:
                 filters = mesos.Filters(_HELD_FILTER_SECONDS if pool in self._held else 0)
                 decline = Call(type="DECLINE", decline=Call.Decline(ids, filters))
@@ -81,7 +100,7 @@ class _Placer:
     def _start(self, lane: Lane, pools: list[Pool]) -> None:
         queue, job, shape = self._queue, lane.jobs[0], lane.kind.shape
         group = job.next_group()
-        number = attempts.next_number(job, group)
+        number = attempts.next_number(queue, job, group)
         used_ports = (*lane.ports, ports.for_rendezvous(queue)) if shape.nodes else lane.ports
         for index, pool in zip(group, pools, strict=True):
             attempt = Attempt(
@@ -94,11 +113,14 @@ class _Placer:
                 queue.now,
                 lane.kind.seconds,
                 used_ports,
+                in_job_directory=True,
+                paths=output_paths(job, index, number),
             )
             attempts.begin(queue, run := Run(job, index, attempt))
             resources = pool.take(shape, lane.ports)
             pool.tasks.append(task_info(run, resources, pools, queue.settings.snapshots_url))
-            if not pool.free.cpus:
+            pool.launch_bytes += len(msgspec.msgpack.encode(pool.tasks[-1]))
+            if not pool.free.cpus or pool.launch_bytes > _MOST_LAUNCH_BYTES:
                 del self._open[pool]
             for hold in self._holds:
                 hold.lend(lane, pool.agent_id, queue.now)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runrig._errors import Refusal
 from runrig.jobs._api import Options, Spec, Submission
-from runrig.jobs._queue.core import sweeps, values
+from runrig.jobs._queue.core import placeholders, sweeps, values
 from runrig.jobs._queue.core.amounts import Amounts
 from runrig.jobs._queue.core.ranges import Ranges
 from runrig.jobs._queue.core.records import Plan, Shape
@@ -18,7 +18,6 @@ DEFAULT_ROLE = "default"
 _MEM_PER_CPU = 1024
 _LEAST_DEFAULT_MEM = 128_000
 _INT32 = 2**31 - 1
-_INHERITED = ("PATH", "LANG")
 
 _Value = TypeVar("_Value")
 _PLAIN_OPTIONS: dict[str, tuple[str, Callable[[Any], object]]] = {
@@ -27,11 +26,14 @@ _PLAIN_OPTIONS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "time": ("seconds", values.seconds),
     "retries": ("retries", lambda value: values.whole_number(value, 0, 1_000_000)),
     "priority": ("priority", lambda value: values.whole_number(value, -_INT32, _INT32)),
-    "notice": ("notice", values.notice),
-    "image": ("image", values.word),
+    "no_requeue": ("no_requeue", bool),
+    "image": ("image", values.image),
     "mount": ("mounts", values.mounts),
     "cwd": ("cwd", values.word),
     "send": ("send", values.word),
+    "output": ("output", values.path_pattern),
+    "error": ("error", values.path_pattern),
+    "results": ("results", values.path_pattern),
 }
 
 
@@ -49,7 +51,6 @@ def new_plan(spec: Spec, submission: Submission, user: str, now: float) -> tuple
     nodes = _read(spec, "nodes", lambda value: values.whole_number(value, 1, MAX_NODES), 0)
     cpus = _read(spec, "cpus", values.cpus, 1000)
     amounts = Amounts(cpus, max(cpus * _MEM_PER_CPU, _LEAST_DEFAULT_MEM))
-    inherited: dict[str, str] = _read(submission, "environment", values.variables, {})
     plan = Plan(
         name=_read(spec, "name", values.name, _default_name(command)),
         user=user,
@@ -65,9 +66,16 @@ def new_plan(spec: Spec, submission: Submission, user: str, now: float) -> tuple
         ports=ports,
         check=_read(spec, "check", values.check, None),
         tty=spec.tty,
-        inherited={key: inherited[key] for key in _INHERITED if key in inherited},
+        script=_read(spec, "script", values.script, None),
+        stdin=spec.stdin,
+        inherited=_read(submission, "environment", values.carried_unasked, {}),
+        umask=submission.umask,
+        stack_limit=submission.stack_limit,
         directory=_read(submission, "directory", values.word, None),
     )
+    if plan.script is not None and isinstance(command, str):
+        raise BadOption("command", "with a script, command is a list: its name, then its arguments")
+    _read(spec, "command", lambda _: sweeps.check_command(plan), None)
     return with_options(plan, spec), _indexes(spec, plan)
 
 
@@ -89,8 +97,14 @@ def with_options(plan: Plan, options: Options) -> Plan:
         for option, (field, parse) in _PLAIN_OPTIONS.items()
     }
     env = _read(options, "env", lambda given: values.variables(plan.env | given), plan.env)
-    plan = replace(plan, shape=shape, env=env, **changes)
+    inherited = _read(options, "env_all", values.carried, plan.inherited)
+    notice, lead = _read(options, "notice", values.notice, (plan.notice, plan.notice_lead))
+    plan = replace(
+        plan, shape=shape, env=env, inherited=inherited, notice=notice, notice_lead=lead, **changes
+    )
     _check_combination(plan)
+    _check_outcomes(plan)
+    _check_paths(plan)
     return plan
 
 
@@ -144,3 +158,31 @@ def _check_combination(plan: Plan) -> None:
         raise BadOption("cwd", "with send, cwd must be a relative path within what is sent")
     if plan.cwd and not plan.send and not cwd.startswith("/"):
         raise BadOption("cwd", f"cwd {plan.cwd[:60]!r}: write an absolute path")
+
+
+def _check_outcomes(plan: Plan) -> None:
+    if plan.notice_lead and plan.seconds and plan.notice_lead >= plan.seconds:
+        raise BadOption("notice", "the notice would come before the task has run; shorten its lead")
+    if plan.notice_lead and not plan.seconds:
+        raise BadOption("notice", "a notice's lead counts back from the time limit; give time too")
+    if plan.service and plan.no_requeue:
+        raise BadOption("no_requeue", "a service always restarts; leave out no_requeue")
+    if plan.stdin and (plan.is_array or plan.shape.nodes > 1 or plan.service or plan.retries):
+        raise BadOption("stdin", "input can be read only once, so it needs one task and no retries")
+    if plan.stdin and plan.tty:
+        raise BadOption("stdin", "a terminal already has the input; leave out stdin")
+
+
+def _check_paths(plan: Plan) -> None:
+    for option, pattern in (("output", plan.output), ("error", plan.error)):
+        if pattern is None:
+            continue
+        if plan.tty:
+            raise BadOption(option, f"a terminal takes the output; leave out {option}")
+        if pattern.endswith("/"):
+            raise BadOption(option, f"{option} names a directory; add a file's name")
+        filling = dict.fromkeys(placeholders.PATH_KEYS, "x")
+        paths = {placeholders.fill_path(pattern, filling | {"index": index}) for index in "01"}
+        is_shared = len(set(map(posixpath.normpath, paths))) == 1 and pattern != "/dev/null"
+        if is_shared and (plan.is_array or plan.shape.nodes > 1):
+            raise BadOption(option, f"{option} needs {{index}}, or all tasks would write one file")

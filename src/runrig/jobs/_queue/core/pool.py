@@ -18,6 +18,7 @@ class Pool:
         self._left = sorted(resources, key=lambda each: inventory.reserved_for(each) is None)
         self.free = amounts_in(resources)
         self.tasks: list[mesos.TaskInfo] = []
+        self.launch_bytes = 0
         self._ports_taken: set[int] = set()
 
     def fits(self, shape: Shape, ports: tuple[int, ...]) -> bool:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from runrig.jobs._api import Outcome, State
 from runrig.jobs._queue.core.amounts import Amounts
 
-StopReason = Literal["cancelled", "gang_ended", "preempted"]
+StopReason = Literal["cancelled", "gang_ended", "preempted", "superseded"]
+Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
 
 
 class Meta(Struct):
@@ -75,6 +76,20 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     directory: str | None = None
     cwd: str | None = None
     send: str | None = None
+    notice_lead: float | None = None
+    no_requeue: bool = False
+    script: bytes | None = None
+    stdin: bool = False
+    umask: int | None = None
+    stack_limit: int | None = None
+    output: str | None = None
+    error: str | None = None
+    results: str | None = None
+
+    @property
+    def requeues(self) -> bool:
+        """Whether a task runs again after preemption, a drain or the loss of its agent."""
+        return not (self.no_requeue or self.stdin)
 
 
 class Failure(Struct, frozen=True):
@@ -91,9 +106,17 @@ class Progress(Struct, omit_defaults=True):
     ended_at: float | None = None
     failure: Failure | None = None  # The first.
     peak_memory: int | None = None
-    forgotten_attempts: int = 0  # The most that any task had whose record was dropped.
+    forgotten_attempts: int = 0  # The most that any task had whose record format 1 dropped.
     first_attempt: int = 1  # For a task with no record.
     retry_key: str | None = None
+    kept_bytes: int = 0
+    killed_processes: int = 0
+    holders: list[str] = []  # The agents that have its output,
+    many_holders: bool = False  # unless they are too many to list, or not all known.
+    framework_ids: list[str] = []  # Under which format 1 left its sandboxes.
+    gang_attempt: int | None = None  # The one in which all ranks succeeded.
+    tasks_in_history: bool = False  # A task without a record here may have one there.
+    in_history: bool = False  # The history may list the job too, but this record overrides that.
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -116,6 +139,14 @@ class Attempt(Struct, array_like=True, gc=False):
     healthy: bool | None = None
     stop: StopReason | None = None  # Why the queue is killing it.
     excuse: Literal["preempted", "drained", "lost"] | None = None  # Makes a failure free.
+    in_job_directory: bool = False  # Format 1's attempts ran in a framework's usual sandbox.
+    never_ran: bool = False  # Its launch was dropped.
+    paused_by: float | None = None  # It was lost, and until then it may still be running.
+    killed_processes: int = 0
+    kept_bytes: int | None = None  # These three are None until its agent has said.
+    log_bytes: int | None = None
+    result_files: int | None = None
+    paths: Paths | None = None
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -126,6 +157,15 @@ class Task(Struct, array_like=True, gc=False):
     change: int = 0
     failures: int = 0  # Those that count against its retries, or a service's in a row.
     rests_until: float | None = None
+
+
+class RemovedJob(Struct):
+    """A job that is gone, until the history has the orders to delete its output."""
+
+    state: State
+    key: str
+    agents: list[str]
+    framework_ids: list[str]
 
 
 class Use(Struct, array_like=True, gc=False):

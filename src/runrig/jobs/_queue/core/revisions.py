@@ -1,10 +1,8 @@
 """Cancelling and retrying jobs."""
 
-from collections import deque
-
 from runrig._errors import Refusal
-from runrig.jobs._api import Cancellation, Retry
-from runrig.jobs._queue.core import attempts, feasibility, history, lifecycle, lookup
+from runrig.jobs._api import Cancellation, Options, Retry
+from runrig.jobs._queue.core import attempts, catalog, feasibility, history, lifecycle, lookup
 from runrig.jobs._queue.core.job import UNSUCCESSFUL, Job
 from runrig.jobs._queue.core.lookup import Caller, Target
 from runrig.jobs._queue.core.planning import with_options
@@ -29,25 +27,45 @@ def retry(queue: Queue, order: Retry, caller: Caller, answer: Answer) -> None:
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
     plan = with_options(job.plan, order.options)
-    if (order.key and order.key == job.progress.retry_key) or job.state == "succeeded":
+    if order.key and order.key == job.progress.retry_key:
         return _answer_once_stored(queue, [job], answer)
-    if obstacle := _failed_dependency(queue, job):
-        raise Refusal(
-            f"job {job.id} runs after job {obstacle.id}, which did not succeed; retry that one", 409
-        )
+    index = None if plan.shape.nodes else index
+    if not _has_tasks_to_start(job, index):
+        if order.options != Options():
+            raise _cannot_apply(job, index)
+        return _answer_once_stored(queue, [job], answer)
+    if failed := lifecycle.failed_dependency(queue, job):
+        remedy = "retry that one" if history.find_job(queue, failed) else "that one is removed"
+        raise Refusal(f"job {job.id} runs after job {failed}, which did not succeed; {remedy}", 409)
+    if plan.stdin:
+        raise Refusal(f"job {job.id} has read its submitter's input; run it again instead", 409)
     if (plan.shape, plan.role) != (job.plan.shape, job.plan.role):
         plan = feasibility.checked(queue.inventory, plan, force=order.force)
-    check_roles(queue, {plan.role})
-    history.unfile(queue, job)
-    if plan != job.plan:
-        job.plan = plan
-        history.save_plan(queue, job)
-    job.progress.retry_key = order.key
-    _requeue(queue, job, None if plan.shape.nodes else index)
-    jobs = [job, *_revive_dependents(queue, job)]
-    for each in jobs:
-        lifecycle.advance(queue, each)
-    return _answer_once_stored(queue, jobs, answer)
+    check_roles(queue, plan.user, {plan.role})
+    job = history.recall(queue, job)
+    with attempts.reopened(queue, job) as revived:
+        if plan != job.plan:
+            job.plan = plan
+            catalog.save_plan(queue, job)
+        job.progress.retry_key = order.key
+        _requeue(queue, job, index)
+    return _answer_once_stored(queue, [job, *revived], answer)
+
+
+def _has_tasks_to_start(job: Job, index: int | None) -> bool:
+    states = ("waiting", *UNSUCCESSFUL)
+    if index is None:
+        return any(job.indexes[state] for state in states)
+    return job.state_of(index) in states
+
+
+def _cannot_apply(job: Job, index: int | None) -> Refusal:
+    subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
+    if (job.state if index is None else job.state_of(index)) == "running":
+        text = "is running, and a running task keeps its options; cancel it first"
+    else:
+        text = "has succeeded, so nothing would run with these options; submit it again"
+    return Refusal(f"{subject} {text}", 409)
 
 
 def _changeable(queue: Queue, reference: str, caller: Caller) -> Target:
@@ -58,9 +76,7 @@ def _changeable(queue: Queue, reference: str, caller: Caller) -> Target:
 
 
 def _requeue(queue: Queue, job: Job, index: int | None) -> None:
-    """The job must have been unfiled."""
-    progress = job.progress
-    progress.first_attempt = progress.forgotten_attempts + 1
+    job.progress.first_attempt = job.progress.forgotten_attempts + 1
     for each, task in job.tasks.items():
         if task.state in UNSUCCESSFUL and index in (None, each):
             task.failures = 0
@@ -68,33 +84,6 @@ def _requeue(queue: Queue, job: Job, index: int | None) -> None:
         lifecycle.set_states(queue, job, UNSUCCESSFUL, "waiting")
     elif job.state_of(index) in UNSUCCESSFUL:
         lifecycle.set_state(queue, job, index, "waiting")
-    if failed := [each for each, task in job.tasks.items() if task.state == "failed"]:
-        progress.failure = attempts.first_failure(job, failed)
-    elif not (job.indexes["failed"] or job.indexes["skipped"]):
-        progress.failure = None
-    if not job.ended:
-        progress.ended_at = None
-    history.file(queue, job)
-    queue.save_progress(job)
-
-
-def _revive_dependents(queue: Queue, first: Job) -> list[Job]:
-    revived, pending = [], deque(first.dependents)
-    while pending:
-        job = pending.popleft()
-        if job.indexes["skipped"] and not _failed_dependency(queue, job):
-            history.unfile(queue, job)
-            lifecycle.set_states(queue, job, ("skipped",), "waiting")
-            job.progress.failure = job.progress.ended_at = None
-            history.file(queue, job)
-            revived.append(job)
-            pending += job.dependents
-    return revived
-
-
-def _failed_dependency(queue: Queue, job: Job) -> Job | None:
-    awaited = (queue.jobs.get(each) for each in job.progress.awaits if each in job.plan.after)
-    return next((each for each in awaited if each and each.state in UNSUCCESSFUL), None)
 
 
 def _answer_once_stored(queue: Queue, jobs: list[Job], answer: Answer) -> None:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from runrig._deadlines import Deadlines
+from runrig.jobs._queue.core.history_rows import HistoryReader, Row
 from runrig.jobs._queue.core.inventory import Inventory
 from runrig.jobs._queue.core.job import Job, Run
 from runrig.jobs._queue.core.journal import Journal, Writes
 from runrig.jobs._queue.core.lanes import Lanes
-from runrig.jobs._queue.core.records import Meta, Task
+from runrig.jobs._queue.core.records import Meta, RemovedJob, Task
 from runrig.jobs._queue.core.usage import Usage
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -24,9 +25,10 @@ Timer = tuple[Callable[["Queue", Any], None], Any]
 
 class Bounds(NamedTuple):
     unfinished_jobs: int = 100_000
+    plan_bytes: int = 256 * 2**20  # Of all jobs in memory. Ended ones may fill half.
+    # Records beyond these move to the history.
     ended_jobs: int = 10_000
-    ended_tasks: int = 100_000  # Older ones keep only their state.
-    plan_bytes: int = 256 * 2**20  # Of all jobs. Ended ones may fill half.
+    ended_tasks: int = 100_000
     attempts: int = 10  # Of one task.
 
 
@@ -35,6 +37,7 @@ class Settings(NamedTuple):
     snapshots_url: str = ""
     principal: str | None = None
     bounds: Bounds = Bounds()
+    lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Effects:
     calls: list[Call] = field(default_factory=list)
     writes: Writes | None = None  # Report the outcome to `turns.stored`.
     take_inventory: bool = False  # Report it to `turns.inventory_taken`.
+    history_rows: list[Row] | None = None  # Report the outcome to `turns.history_written`.
     changed: set[Job] = field(default_factory=set)
 
 
@@ -60,10 +64,22 @@ class Connection:
     stood_in_for: set[str] = field(default_factory=set)  # Victims for which another task went.
 
 
+@dataclass
+class Transfer:
+    """What is on its way to the history. One write is under way at a time."""
+
+    once_written: list[Callable[[], None]] | None = None  # Set while one is.
+    failure: str | None = None
+    long_tasks: dict[tuple[Job, int], None] = field(default_factory=dict)  # Of many attempts.
+    orders_done: list[Row] = field(default_factory=list)
+
+
 class Queue:
-    def __init__(self, settings: Settings, now: float) -> None:
+    def __init__(self, settings: Settings, now: float, history: HistoryReader) -> None:
         self.settings = settings
-        self.now = now
+        self.now = self.started_at = now
+        self.history = history
+        self.transfer = Transfer()
         self.meta = Meta(self.new_framework_id(""))
         self.journal = Journal()
         self.effects = Effects()
@@ -72,18 +88,23 @@ class Queue:
         self.inventory = Inventory()
         self.lanes = Lanes()
         self.usage = Usage(self.journal)
-        self.jobs: dict[int, Job] = {}
+        self.jobs: dict[int, Job] = {}  # All but those that only the history has.
         self.unfinished: dict[int, Job] = {}
         self.ended: dict[int, Job] = {}  # In the order of their ends.
         self.by_name: dict[str, dict[int, Job]] = {}
         self.by_key: dict[tuple[str, str], list[Job]] = {}  # By user and key.
+        self.dependents: dict[int, dict[Job, None]] = {}  # Those that await each job.
+        self.overridden: set[int] = set()  # The history may list these, but is out of date.
+        self.removed: dict[int, RemovedJob] = {}
+        self.holders: set[str] = set()  # All agents that have ever kept output.
+        self.keep: dict[str, float] = {}  # For how many seconds, by each role that says.
         self.roles: Counter[str] = Counter()  # Of unfinished jobs, and of running attempts.
         self.plan_bytes = 0
         self.runs: dict[str, Run] = {}  # Attempts that have not ended, by task id.
         self.runs_on: dict[str, dict[str, Run]] = {}  # The same, by agent.
         self.ports: Counter[int] = Counter()  # Those that they use.
         self.ports_drawn = 0
-        self.ended_tasks = 0  # How many have a record.
+        self.ended_tasks = 0  # How many have a record in memory.
         self.changed: set[Job] = set()
         self.changes = 0
 
@@ -100,16 +121,22 @@ class Queue:
 
     def save_progress(self, job: Job) -> None:
         self.journal.put(progress_key(job.id), job.stored_progress)
+        job.revision += 1
         self.changed.add(job)
 
     def save_task(self, job: Job, index: int, task: Task) -> None:
         self.journal.put(task_key(job.id, index), lambda: task)
         self.publish(job, index, task)
 
+    def next_change(self) -> int:
+        """A number above all earlier ones, also those from before a restart."""
+        self.changes += 1
+        return self.changes
+
     def publish(self, job: Job, index: int, task: Task) -> None:
         """Put it at the end of the job's changes."""
-        self.changes += 1
-        task.change = self.changes
+        task.change = self.next_change()
+        job.revision += 1
         job.tasks.pop(index, None)
         job.tasks[index] = task
         self.changed.add(job)
@@ -121,6 +148,10 @@ def plan_key(job_id: int) -> str:
 
 def progress_key(job_id: int) -> str:
     return f"progress/{job_id}"
+
+
+def removed_key(job_id: int) -> str:
+    return f"removed/{job_id}"
 
 
 def task_key(job_id: int, index: int) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runrig._errors import Refusal
 from runrig.jobs._api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
-from runrig.jobs._queue.core import feasibility, history, lifecycle, lookup
+from runrig.jobs._queue.core import catalog, feasibility, lifecycle, lookup
 from runrig.jobs._queue.core.job import Job
 from runrig.jobs._queue.core.planning import BadOption, new_plan
 from runrig.jobs._queue.core.records import Plan, Progress
@@ -17,6 +17,7 @@ from runrig.jobs._queue.core.state import Queue
 MAX_ROLES = 1000
 MAX_DEPENDENCIES = 10_000
 MAX_KEY_CHARACTERS = 200
+_RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
 
 Answer = Callable[[list[Job] | Refusal], None]
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def submit(
         new = [job for job in jobs if not job.accepted and job.id in queue.jobs]
         if failure and not all(job.accepted for job in jobs):
             for job in new:
-                history.forget(queue, job)
+                catalog.forget(queue, job)
             return answer(
                 Refusal(f"the job was not taken, because the store failed: {failure}", 507)
             )
@@ -52,7 +53,7 @@ def submit(
 
 
 def _add(queue: Queue, submission: Submission, user: str, hidden: frozenset[str]) -> list[Job]:
-    _check_room(queue, submission)
+    _check_room(queue, submission, user)
     ids = _ids_by_name(submission, queue.meta.next_job)
     jobs = []
     for position, spec in enumerate(submission.jobs):
@@ -66,15 +67,13 @@ def _add(queue: Queue, submission: Submission, user: str, hidden: frozenset[str]
                 error.args = (f"job {spec.name or position + 1!r}: {error}",)
             raise
     _check_for_cycles(jobs)
-    check_roles(queue, {job.plan.role for job in jobs})
+    check_roles(queue, user, {job.plan.role for job in jobs})
     queue.meta.next_job += len(jobs)
     queue.save_meta()
     for job in jobs:
-        history.remember(queue, job)
-        history.save_plan(queue, job)
+        catalog.remember(queue, job)
+        catalog.save_plan(queue, job)
         queue.save_progress(job)
-    for job in jobs:
-        history.link(queue, job)
     return jobs
 
 
@@ -91,21 +90,37 @@ def check_key(key: str | None) -> None:
         raise Refusal(f"the key may have at most {MAX_KEY_CHARACTERS} characters")
 
 
-def _check_room(queue: Queue, submission: Submission) -> None:
-    bounds = queue.settings.bounds
-    if len(queue.unfinished) + len(submission.jobs) > bounds.unfinished_jobs:
+def _check_room(queue: Queue, submission: Submission, user: str) -> None:
+    """A full queue has a reserve for those who hold little of it, so that nobody can shut it."""
+    bounds, count = queue.settings.bounds, len(queue.unfinished) + len(submission.jobs)
+    if count <= bounds.unfinished_jobs and queue.plan_bytes <= bounds.plan_bytes:
+        return
+    own = [job.size for job in queue.unfinished.values() if job.plan.user == user]
+    if _is_beyond(bounds.unfinished_jobs, count, len(own) + len(submission.jobs)):
         raise Refusal(
             f"the queue is full, with {len(queue.unfinished):,} unfinished jobs; use arrays", 429
         )
-    if queue.plan_bytes > bounds.plan_bytes:
+    if _is_beyond(bounds.plan_bytes, queue.plan_bytes, sum(own)):
         raise Refusal(
             f"the queue is full, with {bounds.plan_bytes >> 20} MiB of jobs' options", 429
         )
 
 
-def check_roles(queue: Queue, roles: set[str]) -> None:
-    if len(roles | queue.roles.keys()) > MAX_ROLES:
-        raise Refusal(f"the queue is full: its jobs may be in at most {MAX_ROLES:,} roles", 429)
+def _is_beyond(bound: int, used: int, own: int) -> bool:
+    return used > bound and (own > bound * _SMALL_PART or used > bound * (1 + _RESERVE))
+
+
+def check_roles(queue: Queue, user: str, roles: set[str]) -> None:
+    count, usual = len(roles | queue.roles.keys()), MAX_ROLES * (1 - _RESERVE)
+    if count <= max(usual, len(queue.roles)):
+        return
+    own = roles | {job.plan.role for job in queue.unfinished.values() if job.plan.user == user}
+    if count > MAX_ROLES or len(own) > MAX_ROLES * _SMALL_PART:
+        raise Refusal(
+            f"the queue is full: its jobs may be in at most {MAX_ROLES:,} roles,"
+            f" and one user's in {usual:,.0f}",
+            429,
+        )
 
 
 def _ids_by_name(submission: Submission, first_id: int) -> dict[str, int]:
@@ -125,7 +140,13 @@ def _new_job(
     if spec.name and ids[spec.name] != job_id:
         raise BadOption("name", "another job of this submission has the same name")
     # A job on its own may follow an earlier one of the same name.
-    siblings = ids if len(ids) > 1 or spec.name not in queue.by_name else {}
+    has_dependencies = spec.after or spec.after_any
+    siblings = (
+        ids
+        if len(ids) > 1
+        or not (has_dependencies and spec.name and lookup.has_name(queue, spec.name))
+        else {}
+    )
     caller = lookup.Caller(user, hidden=hidden)
     plan = replace(
         plan,

@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from runrig.jobs._api import MAX_TASKS_IN_A_JOB
+from runrig.jobs._queue.core import placeholders
 from runrig.jobs._queue.core.ranges import Ranges, union
 from runrig.jobs._queue.core.records import Plan
+from runrig.jobs._queue.core.values import MAX_WORD_BYTES, MAX_WORDS_BYTES
 
 MAX_INDEX = 2**31 - 1
 MAX_ITEM_BYTES = 64 * 2**10
@@ -14,19 +16,7 @@ MAX_LIST_BYTES = 16 * 2**20
 MAX_GRID_KEYS = 64
 
 _PART = re.compile(r"([0-9]{1,10})(?:\s*-\s*([0-9]{1,10})(?::([0-9]{1,10}))?)?")
-_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
-_PLACEHOLDER = re.compile(r"\{(" + _KEY.pattern + r")\}")
-_UNQUOTED = r"""\$\{|\$\(|\\.|["'()]|(?<![^\s;])#[^\n]*|"""
-# By what the shell is inside of: the tokens that matter there, and how to write a variable.
-_QUOTINGS = {
-    opening: (re.compile(tokens + _PLACEHOLDER.pattern, re.DOTALL), variable)
-    for opening, tokens, variable in (
-        ("", _UNQUOTED, '"${%s}"'),
-        ("(", _UNQUOTED, '"${%s}"'),
-        ('"', r'\$\{|\$\(|\\.|"|', "${%s}"),
-        ("'", "'|", "'\"${%s}\"'"),
-    )
-}
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 
 
 def array_indexes(text: str) -> Ranges:
@@ -64,7 +54,7 @@ def checked_grid(
     if not 0 < len(grid) <= MAX_GRID_KEYS:
         raise ValueError(f"give 1 to {MAX_GRID_KEYS} keys, as in lr=0.1,0.01")
     for key, values in grid.items():
-        if not _KEY.fullmatch(key) or key in ("index", "item"):
+        if not placeholders.KEY.fullmatch(key) or key in ("index", "item"):
             raise ValueError(f"{key[:100]!r} cannot be a key; use a name other than index and item")
         if not values:
             raise ValueError(f"{key} has no values")
@@ -78,7 +68,7 @@ def grid_size(plan: Plan) -> int:
 
 def item_of(plan: Plan, index: int) -> str | None:
     if plan.grid:
-        return ",".join(f"{key}={value}" for key, value in _combination(plan, index).items())
+        return ",".join(f"{key}={value}" for key, value in combination(plan, index).items())
     return plan.items[index - 1] if plan.items else None
 
 
@@ -87,34 +77,48 @@ def arguments_for(plan: Plan, index: int) -> tuple[tuple[str, ...], dict[str, st
     item = item_of(plan, index)
     values = {"index": str(index), "item": str(index) if item is None else item}
     variables = {"RUNRIG_INDEX": values["index"], "RUNRIG_ITEM": values["item"]}
-    values = values | _combination(plan, index) if plan.is_array or plan.shape.nodes else {}
+    values = values | combination(plan, index) if plan.is_array or plan.shape.nodes else {}
     if isinstance(plan.command, str):
-        names = {key: f"RUNRIG_VALUE_{position}" for position, key in enumerate(values)}
-        script = _with_variables(plan.command, names)
-        variables |= {name: values[key] for key, name in names.items() if name in script}
-        return ("/bin/sh", "-c", script), variables
-    words = (_PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word) for word in plan.command)
-    return tuple(words), variables
+        command = placeholders.shell_command(plan.command, tuple(values))
+        variables |= {name: values[key] for key, name in command.variables.items()}
+        return ("/bin/sh", "-c", command.text), variables
+    as_given = 1 if plan.script is not None else 0  # A stored script's name.
+    words = (placeholders.fill_word(word, values) for word in plan.command[as_given:])
+    return (*plan.command[:as_given], *words), variables
 
 
-def _with_variables(script: str, names: Mapping[str, str]) -> str:
-    """The shell gets values in variables, so that it never reads one as code."""
-    pieces: list[str] = []
-    opened, position = [""], 0
-    while token := _QUOTINGS[inside := opened[-1]][0].search(script, position):
-        text = token[0]
-        if name := names.get(token[1]):
-            text = _QUOTINGS[inside][1] % name
-        elif text == inside.replace("(", ")"):
-            opened.pop()
-        elif text in ("'", '"', "(", "$("):
-            opened.append(text[-1])
-        pieces += script[position : token.start()], text
-        position = token.end()
-    return "".join([*pieces, script[position:]])
+def check_command(plan: Plan) -> None:
+    """Raise ValueError unless each task's command can be made, and is within the limits."""
+    values: dict[str, Sequence[str]] = {}
+    if plan.is_array or plan.shape.nodes:
+        index = [str(MAX_INDEX)]
+        longest = [f"{key}={max(each, key=_size)}" for key, each in plan.grid]
+        items = [",".join(longest)] if plan.grid else plan.items or index
+        values = {"index": index, "item": items, **dict(plan.grid)}
+    sizes = {key: max(map(_size, each)) for key, each in values.items()}
+    if isinstance(plan.command, str):
+        command = placeholders.shell_command(plan.command, tuple(values))
+        for key in command.in_arithmetic:
+            if not all(map(_WHOLE_NUMBER.fullmatch, values[key])):
+                raise ValueError(f"{{{key}}} is inside $(( )), so its values must be whole numbers")
+        words = [_size(command.text), *(sizes[key] for key in command.variables)]
+    else:
+        words = [
+            _size(word) + sum(sizes.get(key, 0) for key in placeholders.keys_in(word))
+            for word in plan.command
+        ]
+    if max(*words, sizes.get("item", 0)) > MAX_WORD_BYTES or sum(words) > MAX_WORDS_BYTES:
+        raise ValueError(
+            "it is too long with its placeholders filled;"
+            " the limits are 128 KiB for each argument and 1 MiB for all"
+        )
 
 
-def _combination(plan: Plan, index: int) -> dict[str, str]:
+def _size(text: str) -> int:
+    return len(text.encode())
+
+
+def combination(plan: Plan, index: int) -> dict[str, str]:
     """The last key changes fastest."""
     chosen, rest = [], index - 1
     for key, values in reversed(plan.grid):

@@ -2,19 +2,22 @@
 
 import math
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from runrig.jobs import _environment as carrying
 from runrig.jobs._api import UPLOAD_ROOT
-from runrig.jobs._queue.core import sweeps, values
-from runrig.jobs._queue.core.job import Run
+from runrig.jobs._queue.core import placeholders, sweeps, values
+from runrig.jobs._queue.core.job import Job, Run
 from runrig.jobs._queue.core.pool import Pool
-from runrig.jobs._queue.core.records import Plan
+from runrig.jobs._queue.core.records import Paths, Plan
 from runrig.wire import mesos
 
 _Variable = mesos.Environment.Variable
 _OUT = _Variable("RUNRIG_OUT", value="out", sandbox_directory=True)
+_TMPDIR = _Variable("TMPDIR", value="tmp", sandbox_directory=True)
+_UNBUFFERED = _Variable("PYTHONUNBUFFERED", value="1")  # Or a kill would lose what was printed.
 
 
 def task_info(
@@ -34,7 +37,6 @@ def task_info(
         user=plan.user,
         working_directory=working_directory(plan),
     )
-    limit = mesos.DurationInfo(round(plan.seconds * 1e9)) if plan.seconds else None
     return mesos.TaskInfo(
         f"{plan.name}.{index}" if plan.is_array or plan.shape.nodes else plan.name,
         mesos.TaskID(run.task_id),
@@ -43,13 +45,51 @@ def task_info(
         command=command,
         container=_container(plan),
         health_check=_health_check(plan.check, attempt.ports[0]) if plan.check else None,
-        max_completion_time=limit,
+        max_completion_time=_duration(plan.seconds),
         priority=plan.priority,
         notice_signal=plan.notice,
         gang_id=f"{job.id}.{attempt.number}" if plan.shape.nodes > 1 else None,
         report_peak_memory=True,
-        quiet_start=not plan.tty,  # A terminal is attached on the word that it runs.
+        quiet_start=not (plan.tty or plan.stdin),  # Those are attached on the word that it runs.
+        job=_job_info(run),
     )
+
+
+def output_paths(job: Job, index: int, attempt: int) -> Paths | None:
+    """Those of stdout, stderr and the results, if any of them goes to the user's own files."""
+    plan = job.plan
+    if not (plan.output or plan.error or plan.results):
+        return None
+    name = plan.name.replace("/", "_") if plan.name.strip(".") else "_"
+    filling = {"job": str(job.id), "name": name, "index": str(index), "attempt": str(attempt)}
+    output, error, results = (
+        placeholders.fill_path(pattern, filling) if pattern else None
+        for pattern in (plan.output, plan.error or plan.output, plan.results)
+    )
+    return output, error, results and posixpath.join(results, str(index))
+
+
+def _job_info(run: Run) -> mesos.JobInfo:
+    plan = run.job.plan
+    output, error, results = run.attempt.paths or (None, None, None)
+    return mesos.JobInfo(
+        run.job.key,
+        is_service=plan.service or None,
+        pausable=not plan.shape.volumes or None,  # With a volume it can run nowhere else.
+        notice_lead=_duration(plan.notice_lead),
+        script=plan.script,
+        stdin=plan.stdin or None,
+        umask=plan.umask,
+        stack_limit=plan.stack_limit,
+        stdout_path=output,
+        stderr_path=error,
+        results_path=results,
+        upload=plan.send,
+    )
+
+
+def _duration(seconds: float | None) -> mesos.DurationInfo | None:
+    return mesos.DurationInfo(min(round(seconds * 1e9), 2**63 - 1)) if seconds else None
 
 
 def working_directory(plan: Plan) -> str | None:
@@ -77,14 +117,12 @@ def _mounted(plan: Plan, resource: mesos.Resource) -> mesos.Resource:
 def _variables(run: Run) -> dict[str, str]:
     plan, attempt = run.job.plan, run.attempt
     cpus = attempt.amounts.cpus / 1000
-    variables = plan.inherited | {
+    variables = {
         "RUNRIG_JOB": str(run.job.id),
         "RUNRIG_ATTEMPT": str(attempt.number),
         "RUNRIG_CPUS": f"{cpus:g}",
         "OMP_NUM_THREADS": str(math.ceil(cpus)),
     }
-    if plan.image:
-        variables.pop("PATH", None)
     if not attempt.amounts.gpus:  # Otherwise the agent names the devices.
         variables["CUDA_VISIBLE_DEVICES"] = ""
     ports = zip(plan.ports, attempt.ports, strict=False)
@@ -106,13 +144,25 @@ def _gang_variables(run: Run, gang: Sequence[Pool]) -> dict[str, str]:
 
 
 def _environment(plan: Plan, variables: dict[str, str]) -> mesos.Environment:
-    """The owner's variables are secrets, which no state shows, and they override ours."""
-    ours = (_OUT, *(_Variable(name, value=value) for name, value in variables.items()))
-    theirs = (
-        _Variable(name, "SECRET", secret=mesos.Secret("VALUE", value=mesos.Secret.Value(data)))
-        for name, data in ((name, value.encode()) for name, value in plan.env.items())
-    )
-    return mesos.Environment((*(each for each in ours if each.name not in plan.env), *theirs))
+    """Ours override those that were carried, and `--env` overrides all.
+
+    The owner's values go as secrets, which no state shows.
+    """
+    carried = {
+        name: value
+        for name, value in plan.inherited.items()
+        if not plan.image or carrying.suits_an_image(name)
+    }
+    ours = (_Variable(name, value=value) for name, value in variables.items())
+    places = (_TMPDIR,) if plan.results else (_OUT, _TMPDIR)
+    ranked = (_UNBUFFERED, *_secrets(carried), *places, *ours, *_secrets(plan.env))
+    return mesos.Environment(tuple({each.name: each for each in ranked}.values()))
+
+
+def _secrets(variables: dict[str, str]) -> Iterator[mesos.Environment.Variable]:
+    for name, value in variables.items():
+        secret = mesos.Secret("VALUE", value=mesos.Secret.Value(value.encode()))
+        yield _Variable(name, "SECRET", secret=secret)
 
 
 def _container(plan: Plan) -> mesos.ContainerInfo | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from runrig.jobs._queue.core import asks, attempts, demand, history, outcomes, placement, updates
 from runrig.jobs._queue.core.amounts import total
+from runrig.jobs._queue.core.history_rows import Row
 from runrig.jobs._queue.core.state import Connection, Effects, Queue
 from runrig.wire.master import Response
 from runrig.wire.scheduler import Call, Event
@@ -57,6 +58,7 @@ def call_refused(queue: Queue, call: Call, message: str) -> None:
     launches = (operation.launch for operation in call.accept.operations)
     for info in (info for launch in launches if launch for info in launch.task_infos):
         if run := queue.runs.get(info.task_id.value):
+            run.attempt.never_ran = True
             ending = outcomes.Ending(
                 "error", outcomes.OUR_ERROR, f"the master refused it: {message}"
             )
@@ -68,6 +70,14 @@ def stored(queue: Queue, failure: str | None) -> None:
     if failure and not queue.journal.failure:
         _log.error("No task starts until the store works again: %s", failure)
     queue.journal.end(failure, queue.now)
+
+
+def history_written(queue: Queue, failure: str | None) -> None:
+    history.end_transfer(queue, failure)
+
+
+def output_deleted(queue: Queue, orders: Iterable[Row]) -> None:
+    queue.transfer.orders_done += orders
 
 
 def inventory_taken(
@@ -109,13 +119,14 @@ def next_deadline(queue: Queue) -> float:
 
 def _schedule(queue: Queue) -> None:
     connection = queue.connection
-    history.trim(queue)
+    queue.lanes.forget_idle_users()
+    history.begin_transfer(queue)
     if connection.up:
         demand.state_roles(queue)
         if connection.offers:
             placement.use_offers(queue)
         demand.state_demand(queue)
-    elif not connection.wanted and (queue.lanes.by_role or queue.runs or queue.ended):
+    elif not connection.wanted and (queue.lanes.by_role or queue.runs or queue.meta.starts):
         connection.wanted = True
         info = demand.framework_info(queue, frozenset(queue.roles))
         queue.journal.then(lambda: setattr(queue.effects, "subscribe", info))

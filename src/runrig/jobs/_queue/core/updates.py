@@ -1,6 +1,6 @@
 """Status updates, and asking for them after a break."""
 
-from runrig.jobs._queue.core import attempts, lifecycle, outcomes
+from runrig.jobs._queue.core import attempts, history, kept_output, lifecycle, outcomes
 from runrig.jobs._queue.core.job import Run
 from runrig.jobs._queue.core.state import Queue
 from runrig.wire import mesos
@@ -9,11 +9,15 @@ from runrig.wire.scheduler import Call
 _RECONCILE_SECONDS = 5.0
 _TASKS_PER_RECONCILE = 10_000
 _ALIVE = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
+_OUT_OF_TOUCH = ("TASK_UNREACHABLE", "TASK_UNKNOWN", "TASK_LOST")
+# From the loss of an agent until its tasks may be replaced. By then its lease has run out, and its
+# supervisor has paused them.
+PAUSE_SECONDS = 5.0
 
 
 def on_status(queue: Queue, status: mesos.TaskStatus) -> None:
     task_id, alive = status.task_id.value, status.state in _ALIVE
-    if run := queue.runs.get(task_id) or _returned(queue, status):
+    if run := queue.runs.get(task_id) or _on_late(queue, status):
         if status.container_status and status.container_status.container_id:
             run.attempt.container_id = status.container_status.container_id.value
         if alive:
@@ -23,9 +27,10 @@ def on_status(queue: Queue, status: mesos.TaskStatus) -> None:
     elif alive and status.agent_id:
         lifecycle.kill(queue, task_id, status.agent_id.value)
     if status.uuid and status.agent_id:
-        body = Call.Acknowledge(status.agent_id, status.task_id, status.uuid)
+        resume = bool(status.paused and run and not run.attempt.stop) or None
+        body = Call.Acknowledge(status.agent_id, status.task_id, status.uuid, resume=resume)
         call = Call(type="ACKNOWLEDGE", acknowledge=body)
-        if alive:
+        if alive and not status.paused:
             queue.effects.calls.append(call)
         else:
             queue.send_once_stored(call)
@@ -34,8 +39,8 @@ def on_status(queue: Queue, status: mesos.TaskStatus) -> None:
 def _on_alive(queue: Queue, run: Run, status: mesos.TaskStatus) -> None:
     """Nothing here is stored, since reconciliation tells it again."""
     job, index, attempt = run
-    if run.task_id in queue.connection.unheard:
-        del queue.connection.unheard[run.task_id]
+    if run.task_id in queue.connection.unheard or status.paused:
+        queue.connection.unheard.pop(run.task_id, None)
         if attempt.stop:
             lifecycle.kill(queue, run.task_id, attempt.agent_id)
     if status.state == "TASK_RUNNING":
@@ -49,14 +54,26 @@ def _on_alive(queue: Queue, run: Run, status: mesos.TaskStatus) -> None:
 
 
 def _on_end(queue: Queue, run: Run, status: mesos.TaskStatus) -> None:
-    if status.reason == "REASON_RECONCILIATION" and status.state in ("TASK_FAILED", "TASK_KILLED"):
-        return  # The agent's own update, which has the cause, is still to come.
+    if _is_hearsay(status):
+        return
     if status.state in ("TASK_ERROR", "TASK_DROPPED"):  # Its launch may have lowered no request.
         queue.connection.demand = None
+        run.attempt.never_ran = run.attempt.started_at is None
+    if status.state in _OUT_OF_TOUCH:
+        # An agent that this master never heard from has its lease from the one before.
+        lease_ends = max(queue.now, queue.started_at + queue.settings.lease_seconds)
+        run.attempt.paused_by = lease_ends + PAUSE_SECONDS
+    kept_output.note_output(queue, run, status.job_end)
     ending = outcomes.ending(status, run.attempt)
     if run.attempt.started_at is None and ending.outcome in ("succeeded", "exited", "signalled"):
         run.attempt.started_at = run.attempt.launched_at
     attempts.end(queue, run, ending, _time_of(queue, run, status), status.peak_memory_bytes)
+
+
+def _is_hearsay(status: mesos.TaskStatus) -> bool:
+    """Whether the agent's own update, which has the cause, is still to come."""
+    is_bare = status.reason == "REASON_RECONCILIATION" and status.job_end is None
+    return is_bare and status.state in ("TASK_FAILED", "TASK_KILLED")
 
 
 def _time_of(queue: Queue, run: Run, status: mesos.TaskStatus) -> float:
@@ -65,22 +82,56 @@ def _time_of(queue: Queue, run: Run, status: mesos.TaskStatus) -> float:
     return max(earliest, min(status.timestamp or queue.now, queue.now))
 
 
-def _returned(queue: Queue, status: mesos.TaskStatus) -> Run | None:
-    """An attempt that was lost with its agent, if its task still waits for the next."""
+def _on_late(queue: Queue, status: mesos.TaskStatus) -> Run | None:
+    """News of an attempt that has ended on record. Return it if it is to run on after all."""
+    if (found := _recorded(queue, status)) is None:
+        return None
+    if status.state in _ALIVE:
+        if not _can_go_on(queue, found):
+            return None
+        attempts.take_back(queue, run := _recalled(queue, found))
+        return run
+    attempt, ending = found.attempt, outcomes.ending(status, found.attempt)
+    if ending.outcome == "succeeded":
+        is_news = attempt.outcome != "succeeded"
+    else:  # A task that is not requeued has failed as lost, but it may have a cause of its own.
+        is_own = ending.outcome not in outcomes.FREE and not _is_hearsay(status)
+        is_news = attempt.outcome == "lost" and is_own and not found.job.plan.requeues
+    if is_news or (status.job_end and status.job_end.output and attempt.kept_bytes is None):
+        run = _recalled(queue, found)
+        kept_output.note_output(queue, run, status.job_end)
+        if is_news:
+            attempts.end_late(queue, run, ending, status.peak_memory_bytes)
+        queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
+    return None
+
+
+def _recorded(queue: Queue, status: mesos.TaskStatus) -> Run | None:
     parts = status.task_id.value.split(".")
-    if len(parts) != 3 or not all(map(str.isdecimal, parts)):
+    if len(parts) != 3 or not all(part.isdecimal() and len(part) < 19 for part in parts):
         return None
     job_id, index, number = map(int, parts)
-    job = queue.jobs.get(job_id)
-    if not job or job.plan.shape.nodes or not (task := job.tasks.get(index)):
-        return None
-    run = Run(job, index, task.attempts[-1])
-    if (task.state, run.attempt.number, run.attempt.outcome) != ("waiting", number, "lost"):
-        return None
-    if run.attempt.stop or status.state not in (*_ALIVE, "TASK_FINISHED"):
-        return None
-    attempts.take_back(queue, run)
-    return run
+    job = history.find_job(queue, job_id)
+    attempt = job and history.find_attempt(queue, job, index, number)
+    is_ours = attempt and status.agent_id == mesos.AgentID(attempt.agent_id)
+    return Run(job, index, attempt) if job and attempt and is_ours else None
+
+
+def _recalled(queue: Queue, run: Run) -> Run:
+    job = history.recall(queue, run.job)
+    attempt = history.recall_attempt(queue, job, run.rank, run.attempt.number)
+    assert attempt
+    return Run(job, run.rank, attempt)
+
+
+def _can_go_on(queue: Queue, run: Run) -> bool:
+    """It was lost with its agent, and nothing has taken its place."""
+    job, index, attempt = run
+    task = history.find_task(queue, job, index)
+    if not task or job.plan.shape.nodes > 1 or attempt.stop or attempt.outcome != "lost":
+        return False
+    is_last = task.attempts[-1].number == attempt.number
+    return is_last and task.state in ("waiting", "failed") and attempt.kept_bytes is None
 
 
 def reconcile_all(queue: Queue) -> None:

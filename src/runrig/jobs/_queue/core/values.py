@@ -7,14 +7,24 @@ import signal
 from collections.abc import Mapping, Sequence
 
 from runrig._units import parse_duration, parse_size
+from runrig.jobs._api import MAX_SCRIPT_BYTES
+from runrig.jobs._environment import is_carried, may_be_carried
+from runrig.jobs._queue.core import placeholders
 from runrig.jobs._queue.core.records import Mount, Volume
 
 MAX_NAME_CHARACTERS = 200
 MAX_WORD_BYTES = 128 * 2**10 - 1  # What Linux allows one argument or variable.
 MAX_WORDS_BYTES = 2**20
+MAX_PATH_BYTES = 4095
 MAX_ENTRIES = 64  # Of `on`, `port`, `mount` and `volume`.
+# These keep each call to the master within its limits, since one call serves many users.
+MAX_ENTRIES_BYTES = 16 * 2**10
+MAX_ATTRIBUTE_BYTES = 4 * 2**10
+MAX_IMAGE_BYTES = 2**10
+MAX_VARIABLES = 10_000
 
 _PORT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_TAKEN_PLACES = (".", "..", "out", "stdout", "stderr", "tmp", ".runrig")
 _UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
 
 
@@ -49,13 +59,43 @@ def seconds(value: str | float) -> float:
     return duration
 
 
-def notice(value: str | int) -> int:
-    text = str(value).strip().upper()
+def notice(value: str | int) -> tuple[int, float | None]:
+    """The signal, and how long before the time limit it comes."""
+    text, at, lead = (part.strip() for part in str(value).upper().partition("@"))
     known = {each.name: each.value for each in signal.Signals if each not in _UNCATCHABLE}
     known |= {str(number): number for number in known.values()}
     if not (number := known.get(text) or known.get(f"SIG{text}")):
-        raise ValueError("write a signal that a program can catch, such as USR1 or TERM")
-    return number
+        raise ValueError("write a signal that a program can catch, such as USR1 or USR1@5m")
+    return number, seconds(lead) if at else None
+
+
+def image(value: str) -> str:
+    return _few([word(value)], MAX_IMAGE_BYTES)[0]
+
+
+def path_pattern(value: str) -> str:
+    if not word(value).startswith("/"):
+        raise ValueError("write an absolute path")
+    if len(value.encode()) > MAX_PATH_BYTES:
+        raise ValueError(f"a path may have at most {MAX_PATH_BYTES:,} bytes")
+    placeholders.fill_path(value, dict.fromkeys(placeholders.PATH_KEYS, ""))
+    return value
+
+
+def script(value: bytes) -> bytes:
+    if not value.strip():
+        raise ValueError("it is empty")
+    if len(value) > MAX_SCRIPT_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB")
+    return value
+
+
+def carried_unasked(given: Mapping[str, str]) -> dict[str, str]:
+    return variables({name: value for name, value in given.items() if is_carried(name)})
+
+
+def carried(given: Mapping[str, str]) -> dict[str, str]:
+    return variables({name: value for name, value in given.items() if may_be_carried(name)})
 
 
 def name(value: str) -> str:
@@ -92,6 +132,8 @@ def command(value: tuple[str, ...] | str) -> tuple[str, ...] | str:
 def variables(given: Mapping[str, str]) -> dict[str, str]:
     if any(not key or "=" in key for key in given):
         raise ValueError("a variable's name must not be empty or hold '='")
+    if len(given) > MAX_VARIABLES:
+        raise ValueError(f"give at most {MAX_VARIABLES:,} variables")
     words([f"{key}={value}" for key, value in given.items()])
     return dict(given)
 
@@ -100,7 +142,7 @@ def attributes(given: Mapping[str, str | float]) -> tuple[tuple[str, str], ...]:
     pairs = sorted((key, str(value)) for key, value in given.items())
     if not all(key and value for key, value in pairs):
         raise ValueError("write KEY=VALUE, such as rack=r1 or host=node3")
-    _few([f"{key}={value}" for key, value in pairs])
+    _few([f"{key}={value}" for key, value in pairs], MAX_ATTRIBUTE_BYTES)
     return tuple(pairs)
 
 
@@ -145,12 +187,14 @@ def volumes(texts: Sequence[str]) -> tuple[Volume, ...]:
 
 def _place(path: str) -> str:
     normal = posixpath.normpath(path)
-    if normal.partition("/")[0] in (".", "..", "out", "stdout", "stderr") or normal == "/":
+    if normal.partition("/")[0] in _TAKEN_PLACES or normal == "/":
         raise ValueError(f"the task's directory has no place for {path!r}; choose another PATH")
     return normal
 
 
-def _few(texts: Sequence[str]) -> tuple[str, ...]:
+def _few(texts: Sequence[str], most_bytes: int = MAX_ENTRIES_BYTES) -> tuple[str, ...]:
     if len(texts) > MAX_ENTRIES:
         raise ValueError(f"give at most {MAX_ENTRIES}")
+    if len("".join(texts).encode()) > most_bytes:
+        raise ValueError(f"it is too long; the limit is {most_bytes >> 10} KiB for all")
     return words(texts)

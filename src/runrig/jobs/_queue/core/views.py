@@ -1,16 +1,21 @@
 """Jobs and tasks as the API shows them."""
 
-from collections.abc import Iterable
-from itertools import takewhile
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
+from typing import Literal
+
+from msgspec.structs import replace
 
 from runrig.jobs import _api
 from runrig.jobs._api import State
 from runrig.jobs._order import FAILURES_FIRST
-from runrig.jobs._queue.core import feasibility, outcomes, sweeps
-from runrig.jobs._queue.core.history import LIVE
+from runrig.jobs._queue.core import feasibility, history, kept_output, outcomes, sweeps
+from runrig.jobs._queue.core.catalog import LIVE
+from runrig.jobs._queue.core.history_rows import Filter
 from runrig.jobs._queue.core.job import STATES, Job, Run
 from runrig.jobs._queue.core.lookup import Caller, Target
-from runrig.jobs._queue.core.records import Failure, Plan
+from runrig.jobs._queue.core.records import Attempt, Failure, Plan
 from runrig.jobs._queue.core.state import Queue
 from runrig.jobs._queue.core.task_info import working_directory
 
@@ -51,13 +56,13 @@ def job_view(queue: Queue, job: Job, *, brief: bool = False) -> _api.Job:
         after_any=tuple(map(str, plan.after_any)),
         peak_memory_mb=_megabytes(progress.peak_memory),
         key=job.key,
-        no_requeue=False,
-        output=None,
-        error=None,
-        results=None,
-        kept_mb=0,
-        expires_at=None,
-        killed_processes=0,
+        no_requeue=plan.no_requeue,
+        output=plan.output,
+        error=plan.error,
+        results=plan.results,
+        kept_mb=progress.kept_bytes / 2**20,
+        expires_at=kept_output.expires_at(queue, job),
+        killed_processes=progress.killed_processes,
     )
 
 
@@ -98,27 +103,32 @@ def _cause(queue: Queue, job: Job) -> str | None:
     return None
 
 
-def task_view(job: Job, index: int) -> _api.Task:
-    state, task = job.state_of(index), job.tasks.get(index)
+def task_view(queue: Queue, job: Job, index: int, number: int | None = None) -> _api.Task:
+    """With its latest attempts, or with only the one of that number."""
+    state, task = job.state_of(index), history.find_task(queue, job, index)
     assert state
     attempts = task.attempts if task else []
-    peaks = (attempt.peak_memory for attempt in reversed(attempts) if attempt.peak_memory)
-    end = _end_of(job, index, state)
+    counted = job.counted_attempt(task) if task else None
+    peaks = (each.peak_memory for each in (counted, *reversed(attempts)) if each)
+    end = _end_of(job, state, counted)
+    if number is not None:
+        attempts = list(filter(None, [history.find_attempt(queue, job, index, number)]))
+    may_have_run = state in ("succeeded", "failed") or job.progress.forgotten_attempts > 0
     return _api.Task(
         index=index,
         state=state,
         item=sweeps.item_of(job.plan, index),
+        parameters=sweeps.combination(job.plan, index),
         exit_code=end.exit_code,
         cause=end.cause,
-        peak_memory_mb=_megabytes(next(peaks, None)),
+        peak_memory_mb=_megabytes(next(filter(None, peaks), None)),
         attempts=tuple(_attempt_view(Run(job, index, attempt)) for attempt in attempts),
-        attempt=attempts[-1].number if attempts else None,
-        record_missing=False,
+        attempt=counted.number if counted else None,
+        record_missing=task is None and may_have_run and state not in ("waiting", "skipped"),
     )
 
 
-def _end_of(job: Job, index: int, state: State) -> Failure:
-    last = job.tasks[index].attempts[-1] if index in job.tasks else None
+def _end_of(job: Job, state: State, last: Attempt | None) -> Failure:
     if state == "succeeded":
         return Failure(0, None)
     if state == "skipped":
@@ -126,7 +136,9 @@ def _end_of(job: Job, index: int, state: State) -> Failure:
     if state == "cancelled":
         return Failure(last.exit_code if last and last.stop == "cancelled" else None, "cancelled")
     if last is None:
-        return Failure(None, "its details are no longer kept" if state == "failed" else None)
+        return Failure(None, "its record is missing" if state == "failed" else None)
+    if state == "failed" and last.outcome in outcomes.FREE:
+        return Failure(last.exit_code or outcomes.OUR_ERROR, f"{last.cause}; it is not requeued")
     if state == "failed":
         return Failure(last.exit_code, last.cause or "another rank of its gang failed")
     return Failure(None, last.cause and f"attempt {last.number}: {last.cause}")
@@ -134,12 +146,17 @@ def _end_of(job: Job, index: int, state: State) -> Failure:
 
 def _attempt_view(run: Run) -> _api.Attempt:
     attempt = run.attempt
+    output, error, results = attempt.paths or (None, None, None)
+    if attempt.in_job_directory:
+        sandbox = f"/jobs/{run.job.key}/{run.task_id}"
+    else:
+        sandbox = f"/frameworks/{attempt.framework_id}/executors/{run.task_id}/runs/latest"
     return _api.Attempt(
         number=attempt.number,
         task_id=run.task_id,
         agent_id=attempt.agent_id,
         host=attempt.host,
-        sandbox=f"/frameworks/{attempt.framework_id}/executors/{run.task_id}/runs/latest",
+        sandbox=sandbox,
         container_id=attempt.container_id,
         launched_at=attempt.launched_at,
         started_at=attempt.started_at,
@@ -150,12 +167,12 @@ def _attempt_view(run: Run) -> _api.Attempt:
         peak_memory_mb=_megabytes(attempt.peak_memory),
         ports=dict(zip(run.job.plan.ports, attempt.ports, strict=False)),
         healthy=attempt.healthy,
-        killed_processes=0,
-        log_bytes=None,
-        result_files=None,
-        stdout_path=None,
-        stderr_path=None,
-        results_path=None,
+        killed_processes=attempt.killed_processes,
+        log_bytes=0 if attempt.never_ran else attempt.log_bytes,
+        result_files=0 if attempt.never_ran else attempt.result_files,
+        stdout_path=output,
+        stderr_path=error,
+        results_path=results,
     )
 
 
@@ -176,20 +193,28 @@ def listing(
     page: slice,
     first_id: int | None = None,
 ) -> _api.Jobs:
-    groups = queue.unfinished, queue.ended
-    jobs = [group[job_id] for group in groups for job_id in sorted(group, reverse=True)]
-    if first_id is not None:
-        jobs = sorted((job for job in jobs if job.id >= first_id), key=lambda job: job.id)
-    if states or owner or role or caller.hidden:
-        jobs = [
-            job
+    def ids_in(jobs: Iterable[Job]) -> list[int]:
+        return [
+            job.id
             for job in jobs
-            if owner in (None, job.plan.user)
+            if job.id >= (first_id or 0)
+            and owner in (None, job.plan.user)
             and job.plan.user not in caller.hidden
             and role in (None, job.plan.role)
             and (not states or job.state in states)
         ]
-    return jobs_view(queue, jobs[page], len(jobs))
+
+    wanted = Filter(
+        None, owner, role, first_id, None, states, caller.hidden, history.outdated(queue)
+    )
+    unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
+    total = len(unfinished) + len(ended) + queue.history.count_jobs(wanted)
+    ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
+    if first_id is None:
+        ids = sorted(unfinished, reverse=True) + sorted(ended, reverse=True)
+    else:
+        ids = sorted(unfinished + ended)
+    return jobs_view(queue, filter(None, (history.find_job(queue, i) for i in ids[page])), total)
 
 
 def tasks(
@@ -198,6 +223,7 @@ def tasks(
     states: tuple[State, ...],
     page: slice,
     first_index: int | None = None,
+    attempt: int | None = None,
 ) -> _api.Tasks:
     job, only = target
     states = tuple(state for state in FAILURES_FIRST if state in states or not states)
@@ -213,7 +239,7 @@ def tasks(
         for group in groups:
             found += group.page(max(0, page.start - total), page.stop - page.start - len(found))
             total += len(group)
-    rows = tuple(task_view(job, index) for index in found)
+    rows = tuple(task_view(queue, job, index, attempt) for index in found)
     return _api.Tasks(job=job_view(queue, job), index=only, tasks=rows, total=total)
 
 
@@ -227,31 +253,49 @@ def waited(queue: Queue, target: Target) -> _api.Waited:
     view = job_view(queue, job)
     if index is None:
         return _api.Waited(job=view, index=None, state=view.state, exit_code=view.exit_code)
-    task = task_view(job, index)
+    task = task_view(queue, job, index)
     return _api.Waited(job=view, index=index, state=task.state, exit_code=task.exit_code)
 
 
-def changed_since(target: Target, cursor: int, only_ended: bool) -> list[int]:
+def changed_since(
+    queue: Queue, target: Target, cursor: int, only_ended: bool
+) -> Iterator[tuple[int, int]]:
+    """The latest change and the index of each task, in that order."""
     job, only = target
-    newer = takewhile(lambda item: item[1].change > cursor, reversed(job.tasks.items()))
-    return [
-        index
-        for index, task in newer
-        if only in (None, index) and not (only_ended and task.state in LIVE)
-    ][::-1]
+    if only is None:
+        newer = takewhile(lambda item: item[1].change > cursor, reversed(job.tasks.items()))
+        ours = [(task.change, index) for index, task in newer][::-1]
+        merged: Iterable[tuple[int, int]] = heapq.merge(
+            history.changed_tasks(queue, job, cursor), ours
+        )
+    else:
+        task = history.find_task(queue, job, only)
+        merged = [(task.change, only)] if task and task.change > cursor else []
+    return (each for each in merged if not (only_ended and job.state_of(each[1]) in LIVE))
 
 
 def changes(
     queue: Queue, target: Target, cursor: int, only_ended: bool, limit: int
 ) -> _api.Changes:
-    job, found = target.job, changed_since(target, cursor, only_ended)
+    found = list(islice(changed_since(queue, target, cursor, only_ended), limit + 1))
     return _api.Changes(
-        job=job_view(queue, job),
+        job=job_view(queue, target.job),
         index=target.task,
-        tasks=tuple(task_view(job, index) for index in found[:limit]),
-        cursor=job.tasks[found[:limit][-1]].change if found[:limit] else cursor,
+        tasks=tuple(task_view(queue, target.job, index) for _, index in found[:limit]),
+        cursor=found[:limit][-1][0] if found[:limit] else cursor,
         more=len(found) > limit,
     )
+
+
+def usage(
+    queue: Queue, seconds: float, by: Literal["role", "user"], hidden: frozenset[str]
+) -> _api.Usage:
+    used = queue.usage.report(queue.runs.values(), queue.now - seconds, queue.now, by, hidden)
+    rows = {row.name: row for row in used.rows}
+    for name, (count, size) in kept_output.totals(queue, by, hidden).items():
+        row = rows.get(name) or _api.Usage.Row(name, 0, 0, 0)
+        rows[name] = replace(row, kept_jobs=count, kept_mb=size / 2**20)
+    return _api.Usage(by=by, rows=tuple(rows[name] for name in sorted(rows)))
 
 
 def glance(job: Job, most_cells: int) -> _api.Glance:

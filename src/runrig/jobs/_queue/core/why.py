@@ -38,7 +38,7 @@ def answer(queue: Queue, caller: Caller, target: Target, reasons: Sequence[_Reas
     if index is None:
         subject, state, cause = f"Job {job.id}", job.state, views.job_view(queue, job).cause
     else:
-        task = views.task_view(job, index)
+        task = views.task_view(queue, job, index)
         subject, state, cause = f"Task {job.id}.{index}", task.state, task.cause
     if state in ("succeeded", "cancelled"):
         return f"{subject} {'has' if state == 'succeeded' else 'was'} {state}."
@@ -62,6 +62,11 @@ def _own_reason(queue: Queue, caller: Caller, job: Job) -> str | None:
         return f"waits for {_named(caller, awaited)} to {verb}."
     if found := feasibility.obstacle(queue.inventory, job.plan):
         return f"cannot fit: {found[1]}. It waits in case that changes."
+    able = queue.inventory.able(job.plan.shape, job.plan.role)
+    if (sick := [agent for agent in able if agent.problem]) and (
+        sum(agent.open for agent in able) < job.plan.shape.width
+    ):
+        return f"waits because the agent on {sick[0].host} takes no job: {sick[0].problem}."
     if job.resting and not job.lane:
         task = job.tasks[min(job.resting)]
         last = task.attempts[-1]
