@@ -1,8 +1,10 @@
 """A task that can be interrupted: python counter.py CHECKPOINT STEPS
 
-It takes ten steps a second, saves its place on notice and on a kill, and resumes there.
+It takes ten steps a second, saves its place on notice and on a kill, and resumes there. After a
+notice any exit counts as giving way, so it creates $RUNRIG_DONE when it has really finished.
 """
 
+import os
 import signal
 import sys
 import time
@@ -24,6 +26,8 @@ def count(checkpoint: Path, steps: int) -> None:
             save(checkpoint, done)
             if received.pop() == signal.SIGTERM:
                 sys.exit(128 + signal.SIGTERM)
+    if marker := os.environ.get("RUNRIG_DONE"):
+        Path(marker).touch()
     checkpoint.unlink(missing_ok=True)
 
 

@@ -99,7 +99,10 @@ def story() -> None:
     show(f"status sweep.{gave_way[0]}")
     show(f"logs sweep.{gave_way[0]} --attempt 1")
     show(f"logs sweep.{gave_way[0]}")
+
+    tell("Logs and results stay until their owner removes them.")
     show("usage")
+    show("rm train sweep")
 
 
 def main() -> int:

@@ -73,3 +73,40 @@ def test_it_adapts_from_no_workers_and_back(user):
         settles(lambda: user.jobs(state="waiting,running"), [])
     (job,) = [job for job in user.jobs() if job["id"] == job_id]
     assert (job["role"], job["mem_mb"], job["time_seconds"]) == ("lab", 512, 3600)
+
+
+def names(user, state):
+    return [job["name"] for job in user.jobs(state=state)]
+
+
+def job_of_the_worker(client):
+    return client.submit(os.getenv, "RUNRIG_JOB", pure=False).result(PATIENCE)
+
+
+def test_a_worker_whose_lifetime_is_over_is_replaced(user):
+    with RunrigCluster(worker_options={"lifetime": "1s"}, name="w") as cluster:
+        cluster.adapt(minimum=1, maximum=1, interval="100ms")
+        eventually(lambda: names(user, "succeeded") and names(user, "running"), PATIENCE)
+    assert {job["name"] for job in user.jobs()} == {"w-0"}
+    assert names(user, "waiting,running") == []
+
+
+def test_a_worker_whose_walltime_is_over_is_replaced(user):
+    with RunrigCluster(1, walltime="00:00:01", retries=0):
+        eventually(lambda: names(user, "failed") and names(user, "running"), PATIENCE)
+    assert {job["exit_code"] for job in user.jobs(state="failed")} == {124}
+    assert names(user, "waiting,running") == []
+
+
+def test_a_worker_that_is_retired_while_its_notice_stands_does_not_come_back(user):
+    with RunrigCluster(1, cores=2) as cluster, distributed.Client(cluster) as client:
+        job = job_of_the_worker(client)
+        held = client.scatter(1)  # With nowhere to move this, it works on after the notice.
+        user.submit("--role=owner", "--", "true")
+        eventually(lambda: "retire" in str(client.get_events()), PATIENCE)
+        assert held.result() == 1
+        cluster.loop.add_callback(cluster.scheduler.close_worker, *client.nthreads())
+        user.until(job, "succeeded")
+        settles(lambda: cluster.plan, set())
+        assert len(user.tasks(job)[0]["attempts"]) == 1
+        assert len(user.jobs()) == 2

@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from tests.cli.jobs.user import sh
 from tests.cli.program import refusal, runrig, started
 from tests.support.server import RUNRIG
 from tests.support.waiting import DEADLINE
@@ -59,6 +60,26 @@ def test_the_task_has_the_whole_environment():
     assert variables[b"RUNRIG_CPUS"] == b"0.5"
     assert variables[b"PATH"] == os.environb[b"PATH"]
     assert variables[b"MESOS_SANDBOX"].startswith(os.environb[b"TMPDIR"])
+
+
+def test_runrigs_own_variables_are_not_the_submitters():
+    env = {"RUNRIG_PORT_HTTP": "1", "MESOS_OLD": "1"}
+    script = 'echo "$RUNRIG_PORT_HTTP$MESOS_OLD"; dirname "$TMPDIR"; echo "$MESOS_SANDBOX"'
+    inherited, above_tmpdir, sandbox = runrig(*RUN, *sh(script), env=env).stdout.splitlines()
+    assert (inherited, above_tmpdir) == ("", sandbox)
+
+
+def test_results_outlast_the_cluster(tmp_path):
+    result = runrig(*RUN, *sh("echo 42 > $RUNRIG_OUT/answer; exit 3"), cwd=tmp_path)
+    (rescued,) = tmp_path.iterdir()
+    assert (result.returncode, (rescued / "0/answer").read_text()) == (3, "42\n")
+    assert rescued.name in result.stderr and "--results" in result.stderr
+
+
+def test_stdin_is_passed_on():
+    command = [*RUNRIG, *RUN, "--stdin", "--", "sh"]
+    result = subprocess.run(command, input=b"echo read", capture_output=True, timeout=DEADLINE)
+    assert outcome(result) == (0, b"read\n", b"")
 
 
 def test_the_task_runs_in_the_submitters_directory_or_in_cwd(tmp_path):
@@ -131,7 +152,9 @@ def test_it_runs_with_no_stdout_at_all():
         ("--local --env NOT_SET -- true", "a variable that is set"),
         ("--local --master=a:1 -- true", "not both"),
         ("--local -- echo \udcff", "is not UTF-8"),
-        ("--local ls --color", "put the command after --"),
+        ("--local ls --color", "as in: runrig run -- ls --color"),
+        ("--local -- bash -l", "runrig run --tty -- bash"),
+        ("--local --stdin -", "cannot read it too"),
     ],
 )
 def test_our_own_errors_give_125(arguments, expected):

@@ -10,7 +10,7 @@ class Command:
 
 COMMANDS = {
     "local": Command("local", "Run a master, an agent and the job queue on this machine"),
-    "submit": Command("jobs.submit", "Queue a job, or a file of them"),
+    "submit": Command("jobs.submit", "Queue a command, a script, or a file of jobs"),
     "run": Command("run", "Submit a job and follow it", error_exit_code=125),
     "status": Command("status", "Show agents and jobs, or one job's tasks"),
     "why": Command("jobs.why", "Say what a job waits for"),
@@ -19,7 +19,8 @@ COMMANDS = {
     "cancel": Command("jobs.cancel", "End jobs"),
     "retry": Command("jobs.retry", "Run again what did not succeed"),
     "get": Command("jobs.get", "Copy a job's results here"),
-    "usage": Command("jobs.usage", "Show CPU, memory and GPU hours"),
+    "rm": Command("jobs.rm", "Remove ended jobs, with their logs and results"),
+    "usage": Command("jobs.usage", "Show CPU, memory and GPU hours, and the output that is kept"),
     "top": Command("top", "Watch what each role holds"),
     "role": Command("role", "List and set roles' weights, guarantees and limits"),
     "volume": Command("volume", "List, create, resize and destroy persistent volumes"),

@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import sys
+import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,18 @@ from distributed.utils import get_ip, get_ip_interface
 
 from runrig._units import parse_size
 from runrig.client import Operator
-from runrig.dask._settings import NOTICE, SECURITY_VARIABLE
-from runrig.jobs import Client, Job
+from runrig.dask._settings import EXPIRED, NOTICE, SECURITY_VARIABLE
+from runrig.jobs import Client, ClientError, Job, Task
 from runrig.jobs._client.options import spec_of
+from runrig.jobs._client.queue import UNFINISHED
 from runrig.wire.master import Call
 
 _RETRIES = 3  # In place of Dask's nanny. Preemption spends none.
-_SET_BY_THE_CLUSTER = {"array", "each", "grid", "nodes", "service", "notice"}
+_SET_BY_THE_CLUSTER = {"array", "each", "grid", "nodes", "service", "notice", "script", "args"}
 _TLS_FIELDS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
+_TIME_LIMIT = 124  # The exit code of a task that has reached it.
+_REVIEW_SECONDS = 1.0
+_log = logging.getLogger(__name__)
 
 
 class RunrigCluster(SpecCluster):
@@ -81,6 +86,7 @@ class RunrigCluster(SpecCluster):
         self._processes = processes
         self._prefix = name or f"dask-{os.urandom(3).hex()}"
         self._client = Client(master)
+        self._reviewing: asyncio.Task[None] | None = None
         shared = {"client": self._client, "python": python, "job": job}
         template = {"cls": _WorkerJob, "options": shared | worker}
         defaults = {"dashboard_address": f"{host}:0", "port": 0, "security": security}
@@ -122,7 +128,49 @@ class RunrigCluster(SpecCluster):
         """SpecCluster would give up on a worker that has left, but its job waits to run again."""
         Cluster._update_worker_status(self, op, msg)
 
+    async def _start(self) -> None:
+        await super()._start()
+        if self._reviewing is None:
+            self.scheduler.handlers[EXPIRED] = self._note_expiry
+            self._reviewing = asyncio.create_task(self._review_absent_workers())
+
+    def _note_expiry(self, name: str) -> None:
+        if name in self.workers:
+            self.workers[name].has_expired = True
+
+    async def _review_absent_workers(self) -> None:
+        """Only its job can tell whether a worker that is not connected will ever come."""
+        while True:
+            began = time.monotonic()
+            present = {worker.name for worker in self.scheduler.workers.values()}
+            for name in self.workers.keys() - present:
+                try:
+                    await self._review(name)
+                except ClientError as error:
+                    _log.warning("Cannot look after worker %s: %s", name, error)
+            await asyncio.sleep(max(_REVIEW_SECONDS, 4 * (time.monotonic() - began)))
+
+    async def _review(self, name: str) -> None:
+        worker: _WorkerJob | None = self.workers.get(name)
+        if worker is None or (task := await asyncio.to_thread(worker.ended_task)) is None:
+            return
+        async with self._lock:
+            if self.workers.get(name) is not worker or name not in self.worker_spec:
+                return
+            has_expired = worker.has_expired or task.exit_code == _TIME_LIMIT
+            if has_expired and task.state != "cancelled":
+                await worker.start()
+            elif task.state == "succeeded":  # It was retired, and counts no longer.
+                del self.worker_spec[name], self.workers[name]
+                worker.status = Status.closed
+            else:  # It stays in the plan, or `adapt` would submit a broken worker for ever.
+                worker.job = None
+                _log.warning("Worker %s is not replaced: %s", name, task.cause or task.state)
+
     async def _close(self) -> None:
+        if self._reviewing:
+            async with self._lock:  # Not in the middle of a submit, whose job nobody would cancel.
+                self._reviewing.cancel()
         await super()._close()
         self._client.close()
 
@@ -143,20 +191,26 @@ class _WorkerJob(ProcessInterface):
         settings = json.dumps({"name": name, **worker})
         self._command = [python, "-m", "runrig.dask._worker", scheduler, settings]
         self._name, self._client, self._options = name, client, job
-        self._job: Job | None = None
+        self.job: Job | None = None
+        self.has_expired = False
 
     async def start(self) -> None:
-        self._job = await asyncio.to_thread(
+        self.job = await asyncio.to_thread(
             self._client.submit, self._command, name=self._name, **self._options
         )
+        self.has_expired = False
         await super().start()
+
+    def ended_task(self) -> Task | None:
+        job = self.job
+        return job.tasks()[0] if job and job.state not in UNFINISHED else None
 
     async def close(self) -> None:
         cluster = self._cluster()
         if cluster and cluster.scheduler and cluster.status == Status.running:
             await cluster.scheduler.retire_workers(names=[self._name], close_workers=True)
-        if self._job:
-            await _in_a_thread(self._job.cancel)
+        if self.job:
+            await _in_a_thread(self.job.cancel)
         await super().close()
 
 
@@ -219,13 +273,12 @@ def _is_loopback(host: str) -> bool:
 
 def _environment(security: Security) -> dict[str, str]:
     """Keys go in a variable, whose value the queue never shows."""
-    environment = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
-    if security.require_encryption:
-        given = {field: getattr(security, field) for field in _TLS_FIELDS}
-        pems = {
-            field: value if "\n" in value else Path(value).read_text()
-            for field, value in given.items()
-            if value
-        }
-        environment[SECURITY_VARIABLE] = json.dumps(pems)
-    return environment
+    if not security.require_encryption:
+        return {}
+    given = {field: getattr(security, field) for field in _TLS_FIELDS}
+    pems = {
+        field: value if "\n" in value else Path(value).read_text()
+        for field, value in given.items()
+        if value
+    }
+    return {SECURITY_VARIABLE: json.dumps(pems)}

@@ -6,20 +6,32 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 from distributed import Worker
 from distributed.comm.addressing import get_address_host
+from distributed.core import Status
 from distributed.security import Security
 from distributed.utils import get_ip
 
-from runrig.dask._settings import NOTICE, SECURITY_VARIABLE
+from runrig.dask._settings import EXPIRED, NOTICE, SECURITY_VARIABLE
 
 _RETIRE_PAUSE_SECONDS = 0.5
 
 
+class _Worker(Worker):
+    async def close_gracefully(
+        self, restart: bool | None = None, reason: str = "worker-close-gracefully"
+    ) -> None:
+        if reason == "worker-lifetime-reached":
+            with contextlib.suppress(OSError):  # Without a scheduler, nobody needs a successor.
+                await getattr(self.scheduler, EXPIRED)(name=self.name)
+        await super().close_gracefully(restart, reason)
+
+
 async def _work(scheduler: str, options: dict[str, Any]) -> int:
-    """Only a worker that its scheduler dismissed exits with 0. Any other is to run again."""
+    """A worker that was dismissed, or has expired, is done. One that gave way is to run again."""
     worker = await _new_worker(scheduler, options)
     asked, killed = asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -28,7 +40,10 @@ async def _work(scheduler: str, options: dict[str, Any]) -> int:
     ends = [worker.finished(), _retire(worker, asked), killed.wait()]
     tasks = [asyncio.ensure_future(end) for end in ends]
     await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    if not (asked.is_set() or killed.is_set()):
+    if worker.status in (Status.closing, Status.closed):
+        if done := os.environ.get("RUNRIG_DONE"):  # Or a notice that stands would requeue it.
+            Path(done).touch()
+        await worker.finished()
         return 0
     with contextlib.suppress(OSError):  # Or the scheduler would blame the tasks that run here.
         await worker.scheduler.unregister(address=worker.address, expected=True, stimulus_id="end")
@@ -42,7 +57,7 @@ def _new_worker(scheduler: str, options: dict[str, Any]) -> Worker:
     if not options.get("interface"):
         options.setdefault("host", get_ip(get_address_host(scheduler)))
     options.setdefault("local_directory", os.environ.get("MESOS_SANDBOX"))
-    return Worker(scheduler, **options)
+    return _Worker(scheduler, **options)
 
 
 async def _retire(worker: Worker, asked: asyncio.Event) -> None:

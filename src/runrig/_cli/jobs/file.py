@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from runrig._cli.arguments import CommandError
+from runrig._cli.calling import warn
 from runrig._cli.jobs.submitting import upload
 from runrig._cli.toml_file import TomlFile
-from runrig.jobs._client.options import OPTIONS, OptionError, Spec, spec_of
-from runrig.jobs._client.queue import Document, Queue
+from runrig.jobs._client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
+from runrig.jobs._client.queue import Document, Queue, Upload
 from runrig.jobs._client.transport import OptionRefused
 
-_KEYS = ["command", *OPTIONS, *(name.replace("_", "-") for name in OPTIONS if "_" in name)]
+_KEYS = [*WHAT_TO_RUN, *OPTIONS, *(name.replace("_", "-") for name in OPTIONS if "_" in name)]
 
 
 class JobFile:
@@ -28,7 +29,7 @@ class JobFile:
                 spec[option] = [self._submitted_name(name) for name in spec[option]]
 
     def submit(self, queue: Queue) -> list[Document]:
-        uploads: dict[str, str] = {}
+        uploads: dict[str, Upload] = {}
         for name, spec in self._specs.items():
             if directory := spec.get("send"):
                 try:
@@ -44,10 +45,11 @@ class JobFile:
 
     def _spec(self, name: str) -> Spec:
         table = self._file.table(("jobs", name), known=_KEYS)
-        if "command" not in table:
-            raise self._file.mistake(("jobs", name), 'needs a line such as command = "echo hello"')
+        if not table.keys() & {"command", "script"}:
+            problem = 'needs a line such as command = "echo hello" or script = "job.sh"'
+            raise self._file.mistake(("jobs", name), problem)
         try:
-            spec: Spec = {"name": name} | spec_of(table, self._base)
+            spec: Spec = {"name": name} | spec_of(table, self._base, warn=warn)
         except OptionError as error:
             raise self._mistake(name, error.option, error.problem) from None
         for option, value in self._overrides.items():

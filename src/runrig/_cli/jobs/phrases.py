@@ -26,6 +26,25 @@ def summary(job: Document) -> str:
     return f"{title(job)}: {job['state']}{counts}{cause}"
 
 
+def count_text(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count} {noun}{ending}"
+
+
+def size_text(mebibytes: float) -> str:
+    """A few bytes do not show as none."""
+    size = mebibytes * 2**20
+    for unit in "BKMG":
+        if size < 1024:
+            return f"{round(size, 0 if unit == 'B' else 1):g}{unit}"
+        size /= 1024
+    return f"{round(size, 1):g}T"
+
+
+def killed_text(count: int) -> str:
+    return f"killed {count_text(count, 'process')} that outlived the command"
+
+
 def time_text(seconds: float) -> str:
     """In the form that --time takes, to its two largest units."""
     if seconds < 10:

@@ -17,6 +17,7 @@ def queue_at(master: str | None) -> Iterator[Queue]:
     """A queue, whose failures end the command with the right exit code."""
     with contextlib.closing(opened(Queue, master)) as queue, client_errors():
         queue.transport.on_trouble = lambda error: warn(f"{error}; trying again")
+        queue.warn = warn
         try:
             yield queue
         except OptionError as error:
@@ -28,13 +29,17 @@ def flag_of(option: str) -> str:
 
 
 def job_parser(
-    command: str, description: str, examples: list[str], nargs: str | None = None
+    command: str,
+    description: str,
+    examples: list[str],
+    nargs: str | None = None,
+    *,
+    takes_tasks: bool = True,
 ) -> ArgumentParser:
     """For a command that acts on the job, or jobs, in `options.job`."""
     parser = ArgumentParser(prog=f"runrig {command}", description=description, examples=examples)
     settings: dict[str, Any] = {"nargs": nargs} if nargs else {}
-    parser.add_argument(
-        "job", metavar="JOB", help="a job's id or name; JOB.7 is one task", **settings
-    )
+    tasks = "; JOB.7 is one task" if takes_tasks else ""
+    parser.add_argument("job", metavar="JOB", help=f"a job's id or name{tasks}", **settings)
     add_master_option(parser)
     return parser

@@ -8,8 +8,8 @@ from runrig._cli.jobs.submitting import add_job_options, given_spec, parse_with_
 
 def main(arguments: list[str]) -> int:
     options = parse_with_command(_parser(), arguments)
-    if options.file and options.command:
-        raise CommandError("give a file with -f, or a command after --, not both")
+    if options.file and ("command" in options or "script" in options):
+        raise CommandError("give a file with -f, or a script or a command, not both")
     spec = given_spec(options)
     with queue_at(master_of(options)) as queue:
         if options.file:
@@ -28,10 +28,14 @@ def main(arguments: list[str]) -> int:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="runrig submit",
-        usage="runrig submit [OPTIONS] -- CMD [ARG]...\n       runrig submit [OPTIONS] -f FILE",
-        description="Queue a job, and print its id once it is on disk. No shell reads CMD.",
+        usage="runrig submit [OPTIONS] -- CMD [ARG]...\n"
+        "       runrig submit [OPTIONS] SCRIPT [ARG]...\n"
+        "       runrig submit [OPTIONS] -f FILE",
+        description="Queue a job, and print its id once it is on disk. No shell reads CMD."
+        " SCRIPT is stored as it is now; - reads it from stdin.",
         examples=[
             "--name fit --cpus 2 --mem 4G --time 2h -- python fit.py",
+            "--time 12h --output logs/{job}.log job.sh input.dat",
             "--array 1-500 --parallel 50 -- python fit.py --seed {index}",
             "--grid lr=0.1,0.01 --grid depth=2,4 --send . -- python fit.py {lr} {depth}",
             "--each files.txt --after fit -- gzip {item}",

@@ -7,8 +7,9 @@ from runrig._cli.arguments import ArgumentParser, CommandError
 from runrig._cli.calling import warn
 from runrig._cli.jobs.progress import progress
 from runrig._cli.jobs.session import flag_of
-from runrig.jobs._client.options import OPTIONS, OptionError, Spec, spec_of
-from runrig.jobs._client.queue import Queue
+from runrig.jobs._client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
+from runrig.jobs._client.queue import Queue, Upload
+from runrig.jobs._client.script import STDIN, NotAScript
 
 
 def add_job_options(parser: ArgumentParser, names: Iterable[str] = OPTIONS) -> None:
@@ -23,27 +24,43 @@ def add_job_options(parser: ArgumentParser, names: Iterable[str] = OPTIONS) -> N
 
 
 def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:
-    """`command` is what follows `--`, or None."""
+    """Sets `script` and its `args`, which are all that follows it; or `command`, after `--`."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    parser.add_argument("misplaced", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)  # `df -h`
+    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments[:split])
-    options.command = arguments[split + 1 :] or None
-    if options.misplaced or not (options.command or getattr(options, "file", None)):
-        raise CommandError(f"put the command after --, as in: {parser.prog} -- echo hello")
+    options.prog = parser.prog
+    if options.rest:  # In which the parser has respelled what looks like its own options.
+        options.script, *options.args = arguments[split - len(options.rest) :]
+    elif command := arguments[split + 1 :]:
+        options.command = command
+    elif not getattr(options, "file", None):
+        raise CommandError(
+            f"name a script, or put the command after --, as in: {parser.prog} -- echo hello"
+        )
     return options
 
 
-def given_spec(options: argparse.Namespace, *, runs_elsewhere: bool = False) -> Spec:
-    given = {name: getattr(options, name) for name in ("command", *OPTIONS) if name in options}
+def given_spec(
+    options: argparse.Namespace, *, runs_elsewhere: bool = False, has_input: bool = False
+) -> Spec:
+    given = {name: getattr(options, name) for name in (*WHAT_TO_RUN, *OPTIONS) if name in options}
     try:
-        return spec_of(given, runs_elsewhere=runs_elsewhere)
+        return spec_of(given, runs_elsewhere=runs_elsewhere, has_input=has_input, warn=warn)
     except OptionError as error:
-        flag = "the command" if error.option == "command" else flag_of(error.option)
-        raise CommandError(f"{flag}: {error.problem}") from None
+        raise CommandError(_problem(error, options)) from None
 
 
-def upload(queue: Queue, directory: str) -> str:
-    """The id to give as a job's `send`."""
+def _problem(error: OptionError, options: argparse.Namespace) -> str:
+    if isinstance(error.__cause__, NotAScript) and options.script != STDIN:
+        import shlex
+
+        line = f"{options.prog} -- {shlex.join([options.script, *options.args])}"
+        return f"{error.problem}; to run a program, put the command after --, as in: {line}"
+    names = {"command": "the command", "script": "the script", "args": "the script's arguments"}
+    return f"{names.get(error.option) or flag_of(error.option)}: {error.problem}"
+
+
+def upload(queue: Queue, directory: str) -> Upload:
     from runrig.jobs._client.snapshot import Snapshot
 
     snapshot = Snapshot(directory)

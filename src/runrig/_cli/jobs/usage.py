@@ -2,6 +2,7 @@
 
 from runrig._cli.arguments import ArgumentParser
 from runrig._cli.calling import add_json_option, add_master_option, master_of, print_json
+from runrig._cli.jobs.phrases import size_text
 from runrig._cli.jobs.session import queue_at
 from runrig._cli.tables import table
 
@@ -11,7 +12,8 @@ _COLUMNS = {"CPU-HOURS": "cpu_hours", "MEM-GB-HOURS": "mem_gb_hours", "GPU-HOURS
 def main(arguments: list[str]) -> int:
     parser = ArgumentParser(
         prog="runrig usage",
-        description="Show the CPU, memory and GPU hours that jobs were allocated.",
+        description="Show the CPU, memory and GPU hours that jobs were allocated, and the"
+        " jobs, logs and results that are kept now.",
         examples=["", "--since 7d --by user"],
     )
     parser.add_argument("--since", default="30d", metavar="TIME", help="how far back; default: 30d")
@@ -25,10 +27,15 @@ def main(arguments: list[str]) -> int:
         print_json(usage)
     else:
         rows = [
-            [row["name"], *(_hours_text(row[field]) for field in _COLUMNS.values())]
+            [
+                row["name"],
+                *(_hours_text(row[field]) for field in _COLUMNS.values()),
+                str(row["kept_jobs"]),
+                size_text(row["kept_mb"]),
+            ]
             for row in usage["rows"]
         ]
-        print(table([options.by.upper(), *_COLUMNS], rows))
+        print(table([options.by.upper(), *_COLUMNS, "KEPT-JOBS", "KEPT"], rows))
     return 0
 
 

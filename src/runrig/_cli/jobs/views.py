@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from runrig._cli.amounts import amount_text
-from runrig._cli.jobs.phrases import counts_text, summary, time_text
+from runrig._cli.jobs.phrases import counts_text, killed_text, size_text, summary, time_text
 from runrig._cli.jobs.session import flag_of
 from runrig._cli.tables import printable, table
 from runrig.jobs._client.queue import Document
@@ -32,14 +32,15 @@ def jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
 
 
 def job_heading(job: Document, why: str | None) -> str:
-    details = [shlex.join(job["command"]), "; ".join(_settings(job)), *([why] if why else [])]
-    return "\n  ".join(map(printable, [summary(job), *details]))
+    killed = killed_text(job["killed_processes"]) if job["killed_processes"] else None
+    details = [shlex.join(job["command"]), "; ".join(_settings(job)), _kept(job), killed, why]
+    return "\n  ".join(map(printable, [summary(job), *filter(None, details)]))
 
 
 def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
     rows = []
     for task in tasks:
-        attempt = task["attempts"][-1] if task["attempts"] else None
+        attempt = _attempt_that_counts(task)
         rows.append(
             {
                 "TASK": f"{job['id']}.{task['index']}",
@@ -47,7 +48,7 @@ def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
                 "ITEM": _shortened(task["item"] or ""),
                 "ATTEMPT": str(attempt["number"]) if attempt else "",
                 **_attempt_cells(attempt),
-                "CAUSE": task["cause"] or (attempt and attempt["cause"]) or "",
+                "CAUSE": _remarks(task["cause"], attempt),
             }
         )
     return _without_empty_columns(rows)
@@ -55,10 +56,30 @@ def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
 
 def attempts_table(attempts: Sequence[Document]) -> str:
     rows = [
-        {"ATTEMPT": str(each["number"]), **_attempt_cells(each), "CAUSE": each["cause"] or ""}
+        {"ATTEMPT": str(each["number"]), **_attempt_cells(each), "CAUSE": _remarks(None, each)}
         for each in attempts
     ]
     return _without_empty_columns(rows)
+
+
+def _attempt_that_counts(task: Document) -> Document | None:
+    attempts: list[Document] = task["attempts"]
+    counted = [each for each in attempts if each["number"] == task["attempt"]]
+    return (counted or attempts)[-1] if attempts else None
+
+
+def _remarks(cause: str | None, attempt: Document | None) -> str:
+    if attempt is None:
+        return cause or ""
+    killed = killed_text(attempt["killed_processes"]) if attempt["killed_processes"] else None
+    return "; ".join(filter(None, [cause or attempt["cause"], killed]))
+
+
+def _kept(job: Document) -> str:
+    parts = [f"keeps {size_text(job['kept_mb'])} of output"] if job["kept_mb"] else []
+    if (expiry := job["expires_at"]) is not None:
+        parts.append(f"expires on {time.strftime('%Y-%m-%d at %H:%M', time.localtime(expiry))}")
+    return "; ".join(parts)
 
 
 def _settings(job: Document) -> Iterator[str]:
@@ -67,8 +88,10 @@ def _settings(job: Document) -> Iterator[str]:
     sizes = {"cpus": f"{job['cpus']:g}", "mem": amount_text("mem", job["mem_mb"]), "time": limit}
     others = {name: job[name] for name in ("gpus", "retries", "priority", "parallel", "image")}
     repeated = [(name, each) for name in ("after", "after_any", "env") for each in job[name]]
-    options = [*sizes.items(), *others.items(), *repeated]
-    yield " ".join(f"{flag_of(name)} {value}" for name, value in options if value)
+    places = {name: job[name] for name in ("output", "error", "results")}
+    options = [*sizes.items(), *others.items(), *repeated, *places.items()]
+    words = [f"{flag_of(name)} {value}" for name, value in options if value]
+    yield " ".join([*words, "--no-requeue"] if job["no_requeue"] else words)
     if job["cwd"]:
         yield f"in {job['cwd']}"
 

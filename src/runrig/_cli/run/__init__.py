@@ -8,7 +8,7 @@ import time
 from runrig._cli.arguments import ArgumentParser, CommandError
 from runrig._cli.calling import UNREACHABLE, add_master_option, master_of, note
 from runrig._cli.jobs.following import Follower
-from runrig._cli.jobs.phrases import summary, title
+from runrig._cli.jobs.phrases import killed_text, summary, title
 from runrig._cli.jobs.progress import Bar, progress
 from runrig._cli.jobs.session import queue_at
 from runrig._cli.jobs.submitting import add_job_options, given_spec, parse_with_command, uploaded
@@ -16,6 +16,7 @@ from runrig._cli.run.interruptions import Impatience, Interruptions
 from runrig._discovery.errors import ClientError, Unreachable
 from runrig.jobs._client.options import Spec
 from runrig.jobs._client.queue import Document, Queue
+from runrig.jobs._client.script import STDIN
 
 OUR_ERROR, SIGNALLED = 125, 128
 
@@ -24,8 +25,12 @@ _SECONDS_BEFORE_EXPLAINING = 5.0
 
 def main(arguments: list[str]) -> int:
     options = parse_with_command(_parser(), arguments)
-    spec = given_spec(options)
     _fill_closed_standard_streams()
+    if options.stdin and STDIN in (options.each, getattr(options, "script", None)):
+        raise CommandError("--stdin passes stdin on to the task, so - cannot read it too")
+    spec = given_spec(options, has_input=options.tty or options.stdin)
+    if options.stdin:
+        spec["stdin"] = True
     if options.tty:
         from runrig._cli.run.terminal import with_terminal
 
@@ -50,17 +55,21 @@ def main(arguments: list[str]) -> int:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="runrig run",
-        usage="runrig run [--local] [--tty] [OPTIONS] -- CMD [ARG]...",
+        usage="runrig run [--local] [--tty | --stdin] [OPTIONS] -- CMD [ARG]...\n"
+        "       runrig run [--local] [--tty | --stdin] [OPTIONS] SCRIPT [ARG]...",
         description="Submit a job, print its output, and exit as it does. Ctrl-C cancels it.",
         examples=[
             "--local -- echo hello",
             "--cpus 4 --mem 8G --time 1h30m -- python train.py > train.log",
             "--gpus 1 --tty -- bash",
+            "--stdin -- sort < names.txt",
+            "--time 10m job.sh input.dat",
             "--array 1-8 -- sh -c 'echo I am $RUNRIG_INDEX'",
         ],
     )
     parser.add_argument("--local", action="store_true", help="on a throwaway cluster, here")
     parser.add_argument("--tty", action="store_true", help="with a terminal, joined to this one")
+    parser.add_argument("--stdin", action="store_true", help="pass stdin on to the task")
     add_master_option(parser)
     add_job_options(parser)
     return parser
@@ -68,11 +77,18 @@ def _parser() -> ArgumentParser:
 
 def _run(queue: Queue, spec: Spec, options: argparse.Namespace) -> int:
     spec = uploaded(queue, spec)
-    with Interruptions(queue, by_hanging_up=options.local or options.tty) as interruptions:
+    needs_us = options.local or options.tty or options.stdin
+    with contextlib.ExitStack() as stack:
+        interruptions = stack.enter_context(Interruptions(queue, by_hanging_up=needs_us))
         (job,) = queue.submit([spec])
+        if options.local and "results" not in spec:
+            from runrig._cli.run.throwaway import rescue_results
+
+            stack.callback(rescue_results, queue, job)
         try:
             interruptions.cancel_for(job["id"])
-            job, attempt = _attach(queue, job) if options.tty else _follow(queue, job)
+            show = _attach if options.tty else _feed_and_follow if options.stdin else _follow
+            job, attempt = show(queue, job)
         except (Impatience, BrokenPipeError) as error:
             queue.cancel([job["id"]], 0 if isinstance(error, Impatience) else None)
             for _ in queue.wait(job["id"]):
@@ -82,6 +98,8 @@ def _run(queue: Queue, spec: Spec, options: argparse.Namespace) -> int:
         except Unreachable as error:
             error.add_note(f"job {job['id']} may go on; see `runrig status {job['id']}`")
             raise
+    if job["killed_processes"]:
+        note(f"runrig run: {title(job)}: {killed_text(job['killed_processes'])}")
     if interruptions.first:
         return SIGNALLED + interruptions.first
     return _exit_code(job, attempt)
@@ -91,6 +109,17 @@ def _attach(queue: Queue, job: Document) -> tuple[Document, Document | None]:
     from runrig._cli.run.terminal import attach
 
     return attach(queue, job, _Explainer(queue, Bar(None)))
+
+
+def _feed_and_follow(queue: Queue, job: Document) -> tuple[Document, Document | None]:
+    from runrig._cli.run.feeding import Feeder
+
+    feeder = Feeder(queue, job["id"])
+    feeder.start()
+    job, attempt = _follow(queue, job)
+    if feeder.problem:
+        raise CommandError(f"{title(job)} did not get all of its input: {feeder.problem}")
+    return job, attempt
 
 
 def _follow(queue: Queue, job: Document) -> tuple[Document, Document | None]:

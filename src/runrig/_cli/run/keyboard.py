@@ -1,8 +1,6 @@
 """Our stdin and the size of our window, passed on to a task's terminal."""
 
-import binascii
 import contextlib
-import json
 import os
 import select
 import signal
@@ -11,14 +9,12 @@ import threading
 import tty
 from typing import Any, Self
 
+from runrig._cli.run.input_call import RECORDIO as RECORDIO
+from runrig._cli.run.input_call import InputCall
 from runrig._discovery.errors import ClientError
-from runrig.jobs._client.connection import Connection, quoted
 from runrig.jobs._client.queue import Document
-from runrig.jobs._client.transport import JSON, Transport
+from runrig.jobs._client.transport import Transport
 
-RECORDIO = "application/recordio"
-
-_HEADERS = {"Content-Type": RECORDIO, "Message-Content-Type": JSON, "Transfer-Encoding": "chunked"}
 _RECONNECT_SECONDS = 0.5
 
 
@@ -51,20 +47,18 @@ class Keyboard:
             os.write(self._tell, b".")
 
     def _keep_passing(self, news: int) -> None:
-        target = f"/agents/{quoted(self._attempt['agent_id'])}"
         while not self._stopped.is_set():
             try:
-                with contextlib.closing(self._transport.upgraded(target, "runrig-tunnel")) as agent:
+                with contextlib.closing(InputCall(self._transport, self._attempt)) as agent:
                     self._pass(agent, news)
                 break
             except ClientError:
                 self._stopped.wait(_RECONNECT_SECONDS)
         os.close(news)
 
-    def _pass(self, agent: Connection, news: int) -> None:
+    def _pass(self, agent: InputCall, news: int) -> None:
         """Until stdin ends or we stop."""
-        agent.send("POST", "/api/v1", _HEADERS, None)
-        _send(agent, "CONTAINER_ID", {"value": self._attempt["container_id"]})
+        agent.begin()
         _send_size(agent)
         while True:
             ready, _, _ = select.select([0, news, agent.fileno()], [], [])
@@ -76,8 +70,8 @@ class Keyboard:
                 os.read(news, 4096)
                 _send_size(agent)
             elif not _send_keys(agent):
-                agent.write(b"0\r\n\r\n")
-                agent.read_head()  # To hang up sooner might lose what is on its way.
+                agent.end()
+                agent.answer()  # To hang up sooner might lose what is on its way.
                 return
 
 
@@ -90,32 +84,19 @@ def window_size() -> tuple[int, int] | None:
     return None
 
 
-def _send_size(agent: Connection) -> None:
+def _send_size(agent: InputCall) -> None:
     if size := window_size():
-        info = {"window_size": {"rows": size[0], "columns": size[1]}}
-        _send(
-            agent,
-            "PROCESS_IO",
-            {"type": "CONTROL", "control": {"type": "TTY_INFO", "tty_info": info}},
-        )
+        agent.resize(*size)
 
 
-def _send_keys(agent: Connection) -> bool:
+def _send_keys(agent: InputCall) -> bool:
     """False at the end of stdin, of which the task is told too."""
     try:
         keys = os.read(0, 2**16)
     except OSError:  # The terminal has hung up.
         keys = b""
-    data = {"type": "STDIN", "data": binascii.b2a_base64(keys, newline=False).decode()}
-    _send(agent, "PROCESS_IO", {"type": "DATA", "data": data})
+    agent.send(keys)
     return bool(keys)
-
-
-def _send(agent: Connection, kind: str, body: Document) -> None:
-    given = {"type": kind, kind.lower(): body}
-    call = json.dumps({"type": "ATTACH_CONTAINER_INPUT", "attach_container_input": given}).encode()
-    record = b"%d\n%b" % (len(call), call)
-    agent.write(b"%x\r\n%b\r\n" % (len(record), record))
 
 
 def _restore(mode: list[Any]) -> None:

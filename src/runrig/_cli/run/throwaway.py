@@ -6,9 +6,13 @@ import socket
 from collections.abc import Iterator
 
 from runrig._cli.arguments import CommandError
+from runrig._cli.calling import note
 from runrig._cli.loading import loading
 from runrig._cli.run.forking import READY, forked
+from runrig._discovery.errors import ClientError
 from runrig.jobs._client.options import Spec, is_utf8
+from runrig.jobs._client.queue import Document, Queue
+from runrig.jobs._environment import suits_an_image
 
 # The agent hands on the whole environment, but the queue would replace these.
 _ALSO_SET_BY_THE_QUEUE = ("HOME", "USER", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
@@ -40,9 +44,31 @@ def cluster(spec: Spec) -> Iterator[str]:
         yield line.removeprefix(READY)
 
 
+def rescue_results(queue: Queue, job: Document) -> None:
+    """Copies what its tasks left in $RUNRIG_OUT, which is about to go with the cluster."""
+    try:
+        attempts = (each for task in queue.tasks(job["id"]) for each in task["attempts"])
+        if not any(attempt["result_files"] for attempt in attempts):
+            return
+        import tempfile
+
+        from runrig.jobs._client.public import Job
+
+        parent = os.curdir if os.access(os.curdir, os.W_OK) else None
+        directory = tempfile.mkdtemp(prefix="runrig-results-", dir=parent)
+        note(f"runrig run: $RUNRIG_OUT is copied to {directory}; --results DIR chooses the place")
+        Job(queue, job).get(directory)
+    except (ClientError, OSError) as error:
+        problem = f"results in $RUNRIG_OUT are lost with the throwaway cluster: {error}"
+        raise CommandError(f"{problem}; --results DIR keeps them") from None
+
+
 def _environment(spec: Spec) -> dict[str, str]:
     """Less what would mislead the task: a place that it is not in, or a job that it is not."""
-    wrong = {"RUNRIG_INDEX", "RUNRIG_ITEM"}
-    wrong |= {"PWD"} if spec.keys() & {"cwd", "send", "image"} else set()
-    wrong |= {"PATH"} if "image" in spec else set()
-    return {name: value for name, value in os.environ.items() if name not in wrong}
+    wrong = {"TMPDIR", "PWD"} if spec.keys() & {"cwd", "send", "image"} else {"TMPDIR"}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in wrong and not name.startswith(("RUNRIG_", "MESOS_"))
+        if "image" not in spec or suits_an_image(name)
+    }

@@ -3,22 +3,30 @@
 The queue judges the values. This settles their shapes, and what only the submitter's machine knows.
 """
 
+import binascii
 import os
-import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from runrig._spelling import suggestion
+from runrig.jobs._client import script
+from runrig.jobs._client.shells import bare_program
 
 MAX_LIST_BYTES = 24 * 2**20
 
 Spec = dict[str, Any]
+Warn = Callable[[str], None]
 
 
 class OptionError(ValueError):
     def __init__(self, option: str, problem: str) -> None:
         super().__init__(f"{option}: {problem}")
         self.option, self.problem = option, problem
+
+
+def python_warning(text: str) -> None:
+    warnings.warn(text, stacklevel=2)
 
 
 class Option(NamedTuple):
@@ -103,9 +111,13 @@ def _grid_values(values: object) -> list[Any]:
     return several(values)
 
 
-def _variables(value: object) -> dict[str, str]:
-    variables = {}
+def _variables(value: object) -> dict[str, str | None]:
+    """A pattern has the value None. What it takes depends on whether the job has an image."""
+    variables: dict[str, str | None] = {}
     for name, given in _pairs(value):
+        if given is None and set(name) & set("*?["):
+            variables[name] = None
+            continue
         if not name or (given is None and name not in os.environ):
             raise ValueError(f"{name!r} is not set; write NAME=VALUE, or a variable that is set")
         text = os.environ[name] if given is None else given
@@ -150,7 +162,11 @@ OPTIONS = {
     "time": Option(_text, "TIME", "a limit for each attempt, such as 1h30m"),
     "retries": Option(_text, "N", "run a failed task up to N more times"),
     "priority": Option(_text, "N", "higher starts first and is preempted last, within the role"),
-    "notice": Option(_text, "SIGNAL", "sent ahead of preemption, a drain or the time limit"),
+    "notice": Option(_text, "SIGNAL[@TIME]", "sent ahead of a stop; TIME before the time limit"),
+    "no_requeue": Option(_switch, "", "never start a second attempt unasked"),
+    "output": Option(_text, "PATTERN", "write output here; fills {job} {name} {index} {attempt}"),
+    "error": Option(_text, "PATTERN", "write stderr here; default: where --output goes"),
+    "results": Option(_text, "DIR", "make DIR/INDEX each task's $RUNRIG_OUT"),
     "nodes": Option(_text, "N", "a gang on N agents, which starts and fails together"),
     "service": Option(_switch, "", "keep it running; submitting its name again replaces it"),
     "port": Option(_texts, "NAME", "a free port, in $RUNRIG_PORT_NAME", True),
@@ -158,9 +174,10 @@ OPTIONS = {
     "image": Option(_text, "REF", "run in this container image"),
     "mount": Option(_texts, "HOST:PATH[:ro]", "a directory of the agent, seen at PATH", True),
     "volume": Option(_texts, "NAME:PATH", "a persistent volume, which pins the job", True),
-    "env": Option(_variables, "K[=V]", "set a variable; without =V, to its value here", True),
+    "env": Option(_variables, "K[=V]", "set a variable; K or 'K_*' takes it from here", True),
+    "env_all": Option(_switch, "", "take all variables from here, not only those of tools"),
     "cwd": Option(_text, "DIR", "where to run; default: this directory"),
-    "send": Option(_text, "DIR", "upload DIR, less what .gitignore names, and run in a copy"),
+    "send": Option(_text, "DIR", "upload DIR, less what git ignores, and run in a copy"),
     "force": Option(_switch, "", "accept a job that no known agent or limit could hold"),
 }
 _FIXED = {
@@ -176,12 +193,21 @@ _FIXED = {
     "check",
 }
 RETRY_OPTIONS = [name for name in OPTIONS if name not in _FIXED]
-_READERS = {"command": _command} | {name: option.read for name, option in OPTIONS.items()}
+WHAT_TO_RUN = {"command": _command, "script": _text, "args": _texts}
+_READERS = WHAT_TO_RUN | {name: option.read for name, option in OPTIONS.items()}
 
 
-def spec_of(given: Mapping[str, object], base: str = "", *, runs_elsewhere: bool = False) -> Spec:
+def spec_of(
+    given: Mapping[str, object],
+    base: str = "",
+    *,
+    runs_elsewhere: bool = False,
+    has_input: bool = False,
+    warn: Warn = python_warning,
+) -> Spec:
     """Paths are relative to `base`, but for the `cwd` of a job that has, or is now given, an image
-    or an upload. `send` is still a directory, and `force` still an option.
+    or an upload. `send` is still a directory, `env_all` a switch, and `force` an option.
+    `has_input` says that the task's stdin will be a terminal or the submitter's.
     """
     spec: Spec = {}
     for key, value in given.items():
@@ -195,6 +221,8 @@ def spec_of(given: Mapping[str, object], base: str = "", *, runs_elsewhere: bool
                 spec[name] = _READERS[name](value)
         except ValueError as error:
             raise OptionError(key, str(error)) from None
+    if given.keys() & WHAT_TO_RUN:
+        _settle_what_to_run(spec, base, has_input, warn)
     paths_here = spec.keys() & _PATHS
     if runs_elsewhere or spec.keys() & {"send", "image"}:
         paths_here.discard("cwd")
@@ -206,6 +234,39 @@ def spec_of(given: Mapping[str, object], base: str = "", *, runs_elsewhere: bool
     return spec
 
 
+def _settle_what_to_run(spec: Spec, base: str, has_input: bool, warn: Warn) -> None:
+    if "script" in spec:
+        _store_script(spec, base, warn)
+    elif "args" in spec:
+        raise OptionError("args", "they are for a script; a command holds its own arguments")
+    elif "command" not in spec:
+        raise OptionError("command", "give a command or a script")
+    elif not has_input and (program := bare_program(spec["command"])):
+        raise OptionError(
+            "command",
+            f"{program} would have nothing to read; give it a script, as in `runrig submit job.sh`"
+            f" or `runrig submit - < job.sh`, or input, as in `runrig run --stdin -- {program}`"
+            f" or `runrig run --tty -- {program}`",
+        )
+
+
+def _store_script(spec: Spec, base: str, warn: Warn) -> None:
+    path = spec["script"]
+    if "command" in spec:
+        raise OptionError("script", "give a command or a script, not both")
+    if path == spec.get("each") == script.STDIN:
+        raise OptionError("each", "stdin cannot hold both the list and the script")
+    try:
+        content = script.read_script(path, base)
+    except ValueError as error:
+        raise OptionError("script", str(error)) from error
+    name = script.script_name(path)
+    if script.has_slurm_options(content):
+        warn(f"the #SBATCH lines of {name} are not read; give them as options")
+    spec["script"] = binascii.b2a_base64(content, newline=False).decode()
+    spec["command"] = [name, *spec.pop("args", ())]
+
+
 def _absolute(path: str, base: str) -> str:
     if not path:
         raise ValueError("the path is empty")
@@ -213,6 +274,26 @@ def _absolute(path: str, base: str) -> str:
         return _text(os.path.abspath(os.path.join(base, os.path.expanduser(path))))
     except FileNotFoundError:
         raise ValueError("the current directory no longer exists") from None
+
+
+def _pattern(path: str, base: str) -> str:
+    """Made absolute. Braces in the name of the directory that this adds are no placeholders."""
+    if not path:
+        raise ValueError("the path is empty")
+    if os.path.isabs(path):
+        return os.path.normpath(path)
+    start, _, rest = path.partition("/")
+    if os.path.expanduser(start) == start:
+        start, rest = os.curdir, path
+    directory = _absolute(start, base).replace("{", "{{").replace("}", "}}")
+    return os.path.normpath(f"{directory.rstrip('/')}/{rest}")
+
+
+def _log_pattern(path: str, base: str) -> str:
+    if path and os.path.basename(path) in ("", os.curdir, os.pardir):
+        example = os.path.join(path, "{job}.{index}.log")
+        raise ValueError(f"{path!r} is a directory; name a file, such as {example}")
+    return _pattern(path, base)
 
 
 def _mounts(spec: Spec, base: str) -> list[str]:
@@ -224,7 +305,7 @@ def _lines(spec: Spec, base: str) -> list[str]:
     if not isinstance(path := spec["each"], str):
         return list(path)
     try:
-        source = sys.stdin.fileno() if path == "-" else _absolute(path, base)
+        source = 0 if path == "-" else _absolute(path, base)
         with open(source, encoding="utf-8-sig", closefd=path != "-") as file:
             text = file.read(MAX_LIST_BYTES + 1)
     except OSError as error:
@@ -243,4 +324,7 @@ _PATHS: dict[str, Callable[[Spec, str], object]] = {
     "mount": _mounts,
     "each": _lines,
     "send": lambda spec, base: _absolute(spec["send"], base),
+    "output": lambda spec, base: _log_pattern(spec["output"], base),
+    "error": lambda spec, base: _log_pattern(spec["error"], base),
+    "results": lambda spec, base: _pattern(spec["results"], base),
 }

@@ -2,15 +2,15 @@
 
 import json
 import os
-import pwd
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from runrig._discovery.errors import Refused, Unreachable
+from runrig.jobs._client import submitter
 from runrig.jobs._client.connection import quoted
-from runrig.jobs._client.options import Spec, is_utf8
-from runrig.jobs._client.transport import PATIENCE_SECONDS, TOO_BUSY, Transport
+from runrig.jobs._client.options import Spec, Warn, python_warning
+from runrig.jobs._client.transport import PATIENCE_SECONDS, TOO_BUSY, OptionRefused, Transport
 
 Document = dict[str, Any]
 
@@ -21,46 +21,88 @@ _WAITERS_PATIENCE_SECONDS = 600.0  # Outlasts a reboot of the master's machine.
 _PAGE = 1000
 _BINARY = {"Content-Type": "application/octet-stream"}
 _PIECE_BYTES = 4 * 2**20
-_INHERITED = ("PATH", "LANG")
+_MOST_SENDINGS = 5  # Of one upload. Each restart or fail-over may lose it.
+_PIECES_LOST = (404, 409)
+
+
+class Upload:
+    """A job's `send`. It keeps the archive, which a new leader may have to be sent again."""
+
+    def __init__(self, upload_id: str, archive: bytes) -> None:
+        self.id, self.archive = upload_id, archive
 
 
 class Queue:
     def __init__(self, master: str | None) -> None:
         self.transport = Transport(master)
-        self._user = _login_name()
+        self.warn: Warn = python_warning
+        self._user = submitter.login_name()
 
     def close(self) -> None:
         self.transport.close()
 
     def submit(self, specs: Sequence[Spec]) -> list[Document]:
-        """All are taken or none. Each `send` must be an upload's id by now."""
+        """All are taken or none. Each `send` must be an Upload by now."""
         role = {"role": name} if (name := os.environ.get("RUNRIG_ROLE")) else {}
         submission = {
-            "jobs": [role | _without_force(spec) for spec in specs],
+            "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
             "force": any(spec.get("force") for spec in specs),
-            "directory": _current_directory(specs),
-            "environment": {name: os.environ[name] for name in _INHERITED if name in os.environ},
         }
-        return self._change("submit", submission | _key())
+        body = submission | submitter.surroundings(specs) | _key()
+        return self._change_with_uploads("submit", body, specs)
 
     def retry(self, job: str, options: Spec) -> list[Document]:
         """The job, and then the dependents that it revived."""
-        retry = {"options": _without_force(options), "force": options.get("force", False)}
-        return self._change("retry", {"job": job} | retry | _key())
+        in_image = "env" in options and bool(
+            options.get("image") or self.read("/wait", job=job)["job"]["image"]
+        )
+        retry = {
+            "job": job,
+            "options": self._options(options, in_image=in_image),
+            "force": options.get("force", False),
+        }
+        return self._change_with_uploads("retry", retry | _key(), [options])
 
     def cancel(self, jobs: Sequence[str], grace_seconds: float | None = None) -> list[Document]:
         """Returns once the order is stored, which may be before the processes are gone."""
         return self._change("cancel", {"jobs": jobs, "grace_seconds": grace_seconds})
 
-    def upload(self, archive: bytes, advance: Callable[[int], object]) -> str:
-        upload_id: str | None = None
-        for offset in range(0, len(archive), _PIECE_BYTES):
+    def remove(self, jobs: Sequence[str], older_than: str | None = None) -> Document:
+        """Those jobs, or else the caller's that ended so long ago. The answer is a `Removed`."""
+        removal = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
+        removed, needed, kept_mb, more = list[str](), dict[str, None](), 0.0, True
+        while more:
+            answer = self._order("remove", removal)
+            removed += answer["jobs"]
+            needed |= dict.fromkeys(answer["needed"])
+            kept_mb, more = kept_mb + answer["kept_mb"], answer["more"]
+        spared = [job for job in needed if job not in removed]
+        return {"jobs": removed, "kept_mb": kept_mb, "needed": spared}
+
+    def job_id(self, job: str) -> str:
+        """A call that is sent twice must hold ids, or it might take two jobs of one name."""
+        if job.isascii() and job.isdigit():
+            return job.lstrip("0") or "0"
+        found = self.read("/wait", job=job)
+        if found["index"] is not None:
+            raise Refused(f"{job!r} is a task; name its whole job, {found['job']['id']}")
+        return reference(found)
+
+    def upload(self, archive: bytes, advance: Callable[[int], object]) -> Upload:
+        """`advance` is told of each piece's size, which is negative if pieces are lost."""
+        upload_id, offset, sendings = None, 0, 1
+        while upload_id is None or offset < len(archive):
             piece = archive[offset : offset + _PIECE_BYTES]
             target = self._target("/uploads", id=upload_id, offset=offset)
-            upload_id = self._post(target, piece, _BINARY)["id"]
-            advance(len(piece))
-        assert upload_id, "even an empty archive has some bytes"
-        return upload_id
+            try:
+                upload_id, step = self._post(target, piece, _BINARY)["id"], len(piece)
+            except Refused as error:
+                if not offset or error.status not in _PIECES_LOST or sendings == _MOST_SENDINGS:
+                    raise
+                upload_id, step, sendings = None, -offset, sendings + 1
+            offset += step
+            advance(step)
+        return Upload(upload_id, archive)
 
     def read(
         self, route: str, *, wait: float = 0, patience: float = PATIENCE_SECONDS, **query: object
@@ -127,19 +169,40 @@ class Queue:
                 return
             first = int(page[field][-1][key]) + 1
 
+    def _options(self, spec: Spec, *, in_image: bool) -> Document:
+        options = {name: value for name, value in spec.items() if name != "force"}
+        return options | submitter.asked_variables(spec, self.warn, in_image=in_image)
+
+    def _change_with_uploads(
+        self, call: str, body: Document, specs: Sequence[Spec]
+    ) -> list[Document]:
+        uploads = {spec["send"] for spec in specs if "send" in spec}
+        for _ in range(_MOST_SENDINGS - 1 if uploads else 0):
+            try:
+                return self._change(call, body)
+            except OptionRefused as error:
+                if error.option != "send" or "send it again" not in error.message:
+                    raise
+            for upload in uploads:
+                upload.id = self.upload(upload.archive, lambda size: None).id
+        return self._change(call, body)
+
     def _change(self, call: str, body: Document) -> list[Document]:
+        jobs: list[Document] = self._order(call, body)["jobs"]
+        return jobs
+
+    def _order(self, call: str, body: Document) -> Any:
+        body = body | {"user": self._user}
         try:
-            encoded = json.dumps(body | {"user": self._user}, ensure_ascii=False).encode()
+            encoded = json.dumps(body, ensure_ascii=False, default=lambda sent: sent.id).encode()
         except UnicodeEncodeError:
-            problem = "a job's name, PATH, LANG or RUNRIG_ROLE"
-            raise Refused(f"{problem} is not UTF-8 text") from None
+            raise Refused("a job's name, a time or RUNRIG_ROLE is not UTF-8 text") from None
         try:
-            jobs: list[Document] = self._post(f"/jobs/{call}", encoded)["jobs"]
+            return self._post(f"/jobs/{call}", encoded)
         except Unreachable as error:
             if error.outcome_unknown:
                 error.add_note(f"the {call} may have taken effect, so look at `runrig status`")
             raise
-        return jobs
 
     def _post(self, target: str, body: bytes, headers: dict[str, str] | None = None) -> Any:
         """A queue that stays full has refused."""
@@ -175,26 +238,3 @@ def has_passed(deadline: float | None) -> bool:
 
 def _key() -> Document:
     return {"key": os.urandom(16).hex()}
-
-
-def _without_force(spec: Spec) -> Spec:
-    return {name: value for name, value in spec.items() if name != "force"}
-
-
-def _login_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # No passwd entry, as in many containers.
-        return str(os.geteuid())
-
-
-def _current_directory(specs: Sequence[Spec]) -> str | None:
-    if all(spec.keys() & {"cwd", "send", "image"} for spec in specs):
-        return None
-    try:
-        directory = os.getcwd()
-    except FileNotFoundError:
-        raise Refused("the current directory no longer exists; change it, or give --cwd") from None
-    if not is_utf8(directory):
-        raise Refused("the current directory's name is not UTF-8 text; give --cwd")
-    return directory

@@ -1,28 +1,21 @@
 """The archive that `send` uploads: a directory, less what git would ignore."""
 
+import errno
 import gzip
 import io
 import os
-import re
 import stat
 import tarfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
+from runrig.jobs._client.listing import entries
 from runrig.jobs._client.options import OptionError
 
 MAX_BYTES = 256 * 2**20
 MAX_FILES = 100_000
 _ARCHIVE_ROOT = Path("work")
-
-
-class _Rules(NamedTuple):
-    directory: Path
-    patterns: GitIgnoreSpec
 
 
 class Snapshot:
@@ -32,7 +25,7 @@ class Snapshot:
         self._root = Path(os.path.realpath(directory))
         self._paths: list[Path] = []
         self.size = 0
-        self.left_out: list[str] = []  # What a task could not use, with the reason.
+        self.left_out: list[str] = []  # Warnings, mostly of what a task could not use.
         try:
             self._survey()
         except OSError as error:
@@ -54,7 +47,7 @@ class Snapshot:
 
     def _survey(self) -> None:
         sizes: Counter[str] = Counter()
-        for path, status in _kept(self._root, _inherited_rules(self._root)):
+        for path, status in entries(self._root, self.left_out.append):
             name = path.relative_to(self._root)
             if problem := self._why_unusable(path, status.st_mode):
                 self.left_out.append(f"{name} is not sent: it is {problem}")
@@ -71,6 +64,8 @@ class Snapshot:
 
     def _why_unusable(self, path: Path, mode: int) -> str | None:
         if stat.S_ISLNK(mode):
+            if _loops(path):
+                return "a link that leads round in a loop"
             inside = Path(os.path.realpath(path)).is_relative_to(self._root)
             return None if inside else "a link that leaves the directory"
         return None if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else "not a plain file"
@@ -93,49 +88,11 @@ class Snapshot:
         return 0
 
 
-def _kept(root: Path, inherited: list[_Rules]) -> Iterator[tuple[Path, os.stat_result]]:
-    """A directory comes before what it holds."""
-    pending = [(root, inherited)]
-    while pending:
-        directory, rules = pending.pop()
-        paths = sorted(directory.iterdir())
-        rules = [*rules, *_rules_in(directory)]
-        for path in paths:
-            status = path.lstat()
-            is_directory = stat.S_ISDIR(status.st_mode)
-            if path.name != ".git" and not _is_ignored(path, is_directory, rules):
-                yield path, status
-                if is_directory:
-                    pending.append((path, rules))
-
-
-def _inherited_rules(root: Path) -> list[_Rules]:
-    """Those above `root` in its repository, unless they name `root`, which was asked for."""
-    rules: list[_Rules] = []
-    for directory in (root, *root.parents):
-        if directory != root:
-            rules[:0] = _rules_in(directory)
-        if os.path.exists(directory / ".git"):
-            return [] if _is_ignored(root, True, rules) else rules
-    return []
-
-
-def _rules_in(directory: Path) -> list[_Rules]:
-    file = directory / ".gitignore"
-    if not file.is_file():
-        return []
-    lines = file.read_text("utf-8-sig", "surrogateescape").split("\n")
+def _loops(link: Path) -> bool:
     try:
-        return [_Rules(directory, GitIgnoreSpec.from_lines(lines))]
-    except (ValueError, re.error) as error:
-        raise OptionError("send", f"{file} has a line that is not a pattern: {error}") from None
-
-
-def _is_ignored(path: Path, is_directory: bool, rules: list[_Rules]) -> bool:
-    for directory, patterns in reversed(rules):
-        name = f"{path.relative_to(directory)}{'/' if is_directory else ''}"
-        if (verdict := patterns.check_file(name).include) is not None:
-            return verdict
+        link.stat()
+    except OSError as error:
+        return error.errno == errno.ELOOP
     return False
 
 
