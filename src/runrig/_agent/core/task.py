@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from runrig._agent.core.container import Container
     from runrig._agent.core.framework import Framework
 
+_LONGEST_JOB_MESSAGE = 4096  # It may quote a huge path, and all must fit in one `Register`.
 _log = logging.getLogger(__name__)
 
 
@@ -101,6 +102,9 @@ class Task:
         context, container = self.framework.context, self.container
         if self.checks:
             status = self.checks.added_to(status)
+        if self.info.job and len(text := status.message or "") > _LONGEST_JOB_MESSAGE:
+            half = _LONGEST_JOB_MESSAGE // 2
+            status = replace(status, message=f"{text[: half - 3]}...{text[-half:]}")
         status = replace(
             self._with_cause_of_kill(status),
             agent_id=self.info.agent_id,

@@ -134,10 +134,11 @@ def _setting_in(cluster: Cluster, kind: str, name: str) -> object:
 def _check_story(task_id: str, story: TaskStory) -> None:
     endings = {s.state for s in story.heard if s.uuid and s.state in TERMINAL_TASK_STATES}
     require(len(endings) < 2, f"task {task_id} ended in two ways: {sorted(endings)}")
-    if "TASK_FINISHED" in endings and not story.was_told_to_end:
+    may_be_killed = story.was_told_to_end and not story.is_of_job  # What a job's is owed is exact.
+    if "TASK_FINISHED" in endings and not may_be_killed:
         require(story.outcome == "TASK_FINISHED", f"task {task_id} did not really finish")
     if story.is_owed and not story.is_given_up:
-        allowed = {story.outcome, "TASK_KILLED"} if story.was_told_to_end else {story.outcome}
+        allowed = {story.outcome, "TASK_KILLED"} if may_be_killed else {story.outcome}
         require(
             endings & allowed,
             f"the terminal status of task {task_id} is lost: it was {story.outcome},"

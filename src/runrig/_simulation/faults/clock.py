@@ -53,6 +53,12 @@ class Life:
         self.host = host
         self.is_alive = True
         self._held: list[Action] | None = None
+        self._woke_at = clock.now
+
+    @property
+    def awake_since(self) -> float:
+        """Infinite while it is paused, and once it has ended."""
+        return self._woke_at if self.is_alive and self._held is None else math.inf
 
     def at(self, when: float, action: Action) -> None:
         self.clock.at(when, functools.partial(self._run, action))
@@ -66,7 +72,7 @@ class Life:
             self.clock.after(seconds, self._resume)
 
     def _resume(self) -> None:
-        held, self._held = self._held or [], None
+        held, self._held, self._woke_at = self._held or [], None, self.clock.now
         for action in held:
             self._run(action)
 

@@ -13,7 +13,7 @@ from runrig._simulation.faults.clock import Action, Alarm, Life
 from runrig._simulation.faults.disk import Disk, Writer
 from runrig._simulation.faults.masters import Masters
 from runrig._simulation.faults.network import Network
-from runrig._simulation.faults.promises import Promises
+from runrig._simulation.faults.promises import ONCE_ONLY, Promises
 from runrig._simulation.faults.sessions import AgentSession
 from runrig._simulation.faults.supervisor import ModelSupervisor
 from runrig.wire import mesos
@@ -64,7 +64,8 @@ class _AgentProcess:
         machine.supervisor.on_report = lambda report: self._in_turn(
             "reports", lambda: self.feed(report)
         )
-        self.feed(machine.supervisor.survey())
+        for event in (machine.supervisor.survey(), *machine.supervisor.pauses()):
+            self.feed(event)
 
     def _recover(self) -> Agent:
         machine = self._machine
@@ -105,9 +106,10 @@ class _AgentProcess:
         match message:
             case messages.Launch(tasks=tasks) | messages.LaunchGroup(tasks=tasks):
                 for task in tasks:
-                    machine.task_ids.append(name := task.task_id.value)
-                    stories[name].was_told_to_end = isinstance(message, messages.LaunchGroup)
+                    self._note_launch(task, isinstance(message, messages.LaunchGroup))
             case messages.Kill(task_id=name) | messages.Preempt(task_id=name):
+                stories[name].was_told_to_end = True
+            case messages.Notice(task_id=name) if stories[name].is_of_job:
                 stories[name].was_told_to_end = True
             case messages.Drain():
                 for name in machine.task_ids:
@@ -116,6 +118,19 @@ class _AgentProcess:
                 for name in machine.task_ids:
                     stories[name].is_given_up = True
         self.feed(message)
+
+    def _note_launch(self, task: mesos.TaskInfo, is_in_group: bool) -> None:
+        machine = self._machine
+        machine.task_ids.append(task.task_id.value)
+        story = machine.promises.tasks[task.task_id.value]
+        story.host, story.agent_id = machine.host, task.agent_id.value
+        story.is_of_job, story.was_told_to_end = bool(task.job), is_in_group
+        story.is_once_only = bool(task.command and task.command.value == ONCE_ONLY)
+        if task.job and (limit := task.max_completion_time):
+            lead = (
+                task.job.notice_lead.nanoseconds if task.job.notice_lead else limit.nanoseconds / 3
+            )
+            story.unwarned_seconds = (limit.nanoseconds - (lead if task.notice_signal else 0)) / 1e9
 
     def _perform(self, effect: effects.Effect) -> None:
         supervisor = self._machine.supervisor
@@ -126,6 +141,17 @@ class _AgentProcess:
                 self._in_turn("supervisor", lambda: supervisor.start(effect))
             case effects.SignalProcess(container_id, force):
                 self._in_turn("supervisor", lambda: supervisor.signal(container_id, force))
+            case effects.NotifyProcesses(container_id, number):
+                self._in_turn("supervisor", lambda: supervisor.notify(container_id, number))
+            case effects.RenewLease(until):
+                self._in_turn("supervisor", lambda: supervisor.renew_lease(until))
+            case effects.ResumeProcess(container_id):
+                self._in_turn("supervisor", lambda: supervisor.resume(container_id))
+            case effects.AskMasters(_, timeout, answered):
+                leadership = self._machine.masters.answer(self.life)
+                delay = timeout if leadership == "unknown" else self._clock.random.uniform(0, 0.05)
+                answer = events.MastersAnswered(answered, leadership)
+                self.life.after(delay, lambda: self.feed(answer))
             case effects.ForgetProcess(container_id):
                 self._in_turn("supervisor", lambda: supervisor.forget(container_id))
             case effects.ChangeStorage():

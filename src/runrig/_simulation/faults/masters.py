@@ -1,9 +1,11 @@
 """The master's core in a simulated shell, and the succession of leaders."""
 
 import functools
+import math
 from collections import deque
 from collections.abc import Callable
 
+from runrig._agent.core.events import Leadership
 from runrig._errors import Refusal, required
 from runrig._link import messages
 from runrig._master.config import MasterConfig
@@ -135,11 +137,12 @@ class Master:
 class Masters:
     """They share one store. A deposed leader runs on for a while, but can write nothing."""
 
-    def __init__(self, network: Network, config: MasterConfig) -> None:
+    def __init__(self, network: Network, config: MasterConfig, is_lone: bool) -> None:
+        self.config, self.is_lone = config, is_lone
+        self.vacant_since = math.inf  # From when no master could have been leading.
         self.disk = Disk()
         self.on_elected: list[Callable[[Master], None]] = []
         self._network = network
-        self._config = config
         self._terms = 0
         self.leader = self._new_leader()
 
@@ -147,15 +150,35 @@ class Masters:
         if self.leader.life.is_alive:
             self._network.end_life(self.leader.life, silently=silently)
             self._network.clock.after(down_seconds, self._elect)
+            if self.is_lone:
+                self.vacant_since = self._network.clock.now
+
+    def go_without_leader(self, seconds: float) -> None:
+        """A lone master is down. Of several, none leads, because ZooKeeper is."""
+        if self.leader.life.is_alive:
+            self.crash(seconds)
+            self.vacant_since = self._network.clock.now
+
+    def answer(self, asker: Life) -> Leadership:
+        """Standbys name a leader that has crashed, until they have elected the next."""
+        network, leader = self._network, self.leader.life
+        if self.is_lone:
+            answers = network.can_reach(asker, leader) and leader.awake_since < math.inf
+            return "led" if answers else "unknown"
+        if network.clock.now < network.cut_until[asker.host]:
+            return "unknown"
+        return "vacant" if self.vacant_since < math.inf else "led"
 
     def depose(self, paused_seconds: float, lingering_seconds: float) -> None:
-        if (old := self.leader.life).is_alive:
+        if self.is_lone:
+            self.crash(paused_seconds)
+        elif (old := self.leader.life).is_alive:
             old.pause(paused_seconds)
             old.after(paused_seconds + lingering_seconds, lambda: self._network.end_life(old))
             self._elect()
 
     def _elect(self) -> None:
-        self.leader = self._new_leader()
+        self.leader, self.vacant_since = self._new_leader(), math.inf
         for observer in self.on_elected:
             observer(self.leader)
 
@@ -163,4 +186,7 @@ class Masters:
         self._terms += 1
         life = Life(self._network.clock, f"master{self._terms}")
         life.clock.tell(life.host, "leads")
-        return Master(life, self._config, self.disk)
+        leader = Master(life, self.config, self.disk)
+        standbys = () if self.is_lone else ("standby1:5050", "standby2:5050")
+        leader.cluster.masters = ("master:5050", *standbys)
+        return leader

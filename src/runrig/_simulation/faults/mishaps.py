@@ -11,6 +11,7 @@ from runrig._simulation.faults.network import Network
 from runrig._simulation.faults.operator import ModelOperator
 
 _LINGERING_SECONDS = 3.0
+_LONG_SECONDS = (8, 35)  # Enough for a lease to run out, and as a rule for the queue to give up.
 
 
 class Mishaps:
@@ -41,6 +42,10 @@ class Mishaps:
             "connections lost": (3, lambda machine, _: self._sever(self._any_host(machine))),
             "disk full": (3, self._fill_disk),
             "disk slow": (2, self._slow_disk),
+            "agent stopped for long": (1, lambda machine, _: machine.crash(self._long())),
+            "agent paused for long": (1, lambda machine, _: machine.agent.life.pause(self._long())),
+            "agent cut off for long": (1, lambda machine, _: self._cut(machine.host, self._long())),
+            "no leader for long": (0.7, lambda *_: masters.go_without_leader(self._long())),
             "task killed": (1.5, lambda *_: self._choice(frameworks).kill_one()),
             "agent marked gone": (0.4, lambda *_: operator.mark_one_gone()),
             "framework torn down": (0.2, lambda *_: operator.tear_down(frameworks[-1].info.id)),
@@ -58,6 +63,12 @@ class Mishaps:
         self.over_at = max(self.over_at, self._clock.now + seconds + _LINGERING_SECONDS)
         self.kinds[kind][1](machine, seconds)
 
+    def _long(self) -> float:
+        seconds = self._clock.random.uniform(*_LONG_SECONDS)
+        self._clock.tell("fault", f"lasts {seconds:.1f} s")
+        self.over_at = max(self.over_at, self._clock.now + seconds)
+        return seconds
+
     def _crash_master(self, _: Machine, seconds: float) -> None:
         self._masters.crash(seconds / 3, silently=self._clock.chance(0.3))
 
@@ -69,8 +80,13 @@ class Mishaps:
             machine.disk.on_next_write = lambda: machine.crash(seconds)
 
     def _partition(self, machine: Machine, seconds: float) -> None:
-        host, cut_until = self._any_host(machine), self._network.cut_until
-        cut_until[host] = max(cut_until[host], self._clock.now + seconds)
+        self._cut(self._any_host(machine), seconds)
+
+    def _cut(self, host: str, seconds: float) -> None:
+        network = self._network
+        network.cut_until[host] = until = max(network.cut_until[host], self._clock.now + seconds)
+        for machine in self._machines if host == self._masters.leader.life.host else ():
+            network.note_trouble(machine.host, until)
         if self._clock.chance(0.5):
             self._sever(host)
 

@@ -17,7 +17,15 @@ class Network:
         self.clock = clock
         self.is_unreliable = False
         self.cut_until: defaultdict[str, float] = defaultdict(float)  # By host.
+        self._troubled_until: defaultdict[str, float] = defaultdict(float)  # By host.
         self._ends: dict[End, None] = {}
+
+    def disturbed_until(self, host: str) -> float:
+        """The latest time at which a connection of this host's may have been stalled or broken."""
+        return max(self.cut_until[host], self._troubled_until[host])
+
+    def note_trouble(self, host: str, until: float) -> None:
+        self._troubled_until[host] = max(self._troubled_until[host], until)
 
     def can_reach(self, one: Life, other: Life) -> bool:
         return other.is_alive and self.clock.now >= self.healed_at(one, other)
@@ -91,6 +99,7 @@ class End:
         for end in (self, self.other):
             end._is_severed = True
             delay = random.choice((0, random.uniform(0, _LONGEST_UNNOTICED_SECONDS)))
+            self._network.note_trouble(end.life.host, end.life.clock.now + delay)
             end.life.after(delay, end._notice_close)
 
     def _queue(self, arrive: Action) -> None:

@@ -1,9 +1,12 @@
 """What the cluster has been asked and has answered, as a user would remember it."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from runrig.wire import mesos
+
+ONCE_ONLY = "once"  # The command of jobs with --no-requeue.
 
 
 class Setting:
@@ -28,7 +31,15 @@ class Setting:
 @dataclass
 class TaskStory:
     starts: int = 0
-    outcome: mesos.TaskState | None = None  # If its process ended by itself.
+    host: str = ""
+    agent_id: str = ""
+    is_of_job: bool = False
+    is_once_only: bool = False
+    started_at: float = 0.0
+    unwarned_seconds: float = math.inf  # From its start to its time limit, or to the notice of it.
+    is_running: bool = False
+    is_paused: bool = False
+    outcome: mesos.TaskState | None = None  # If its process ended by itself, or said it was done.
     is_owed: bool = False  # Its framework must come to hear of that outcome.
     was_told_to_end: bool = False
     is_given_up: bool = False  # An operator has marked its agent gone.

@@ -13,6 +13,7 @@ from runrig._simulation.faults.checker import Checker, Violation
 from runrig._simulation.faults.clock import Clock
 from runrig._simulation.faults.framework import ModelFramework
 from runrig._simulation.faults.job_queue import JobQueue
+from runrig._simulation.faults.job_rules import JobRules
 from runrig._simulation.faults.machine import Machine
 from runrig._simulation.faults.masters import Masters
 from runrig._simulation.faults.mishaps import Mishaps
@@ -22,7 +23,7 @@ from runrig._simulation.faults.promises import Promises
 from runrig.wire import mesos
 
 _JOBS_PER_FRAMEWORK = 34
-_QUEUED_JOBS = 10
+_QUEUED_JOBS = 12
 _OPERATOR_CALLS = 40
 _FAULTY_SECONDS = 60
 _SECONDS_TO_FINISH = 900
@@ -56,6 +57,8 @@ def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
         place = traceback.extract_tb(error.__traceback__)[-1]
         violation = f"{error!r} in {place.name} ({Path(place.filename).name}:{place.lineno})"
         world.clock.tell("crash", traceback.format_exc())
+    finally:
+        world.queue.storage.history.close()
     started = sum(story.starts for story in world.promises.tasks.values())
     return Result(seed, len(world.machines), started, world.mishaps.done, violation)
 
@@ -65,7 +68,7 @@ class World:
         self.clock = clock
         self.promises = promises = Promises()
         self.network = network = Network(clock)
-        self.masters = masters = Masters(network, _config(clock))
+        self.masters = masters = Masters(network, _config(clock), is_lone=clock.chance(0.4))
         total = parse_resources("cpus:4;mem:1024;disk:256").resources("*")
         self.machines = [
             Machine(network, masters, promises, f"host{number}", total)
@@ -85,6 +88,7 @@ class World:
             "job cancelled": (1, lambda *_: queue.cancel_one()),
         }
         self.checker = Checker(masters, self.machines, promises)
+        self.job_rules = JobRules(masters, self.machines, promises)
         masters.on_elected.append(lambda _: self.checker.check_now())
         for machine in self.machines:
             machine.supervisor.on_start = functools.partial(self.checker.check_processes, machine)

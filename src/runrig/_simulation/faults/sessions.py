@@ -92,7 +92,7 @@ class AgentSession(_Session):
     def _receive(self, message: messages.ToAgent) -> None:
         self._heard_at = self._life.clock.now
         if isinstance(message, messages.Ping):
-            self.send(messages.Pong())
+            self.send(messages.Pong(self._heard_at))
         elif isinstance(message, messages.Refused):
             self._life.clock.tell(self._life.host, "is refused:", message.reason)
             self.hang_up()
