@@ -18,6 +18,7 @@ from runrig._server.guard import Guard, Unauthenticated
 from runrig._server.incoming import Incoming
 from runrig._server.listener import TlsListener
 from runrig._server.messages import (
+    Awaited,
     Handler,
     Reply,
     Request,
@@ -38,6 +39,7 @@ _REQUESTS_PER_TURN = 32
 _BYTES_PER_TURN = 16 * 2**10  # Of small requests or chunks; a body of known length is cheap.
 _LINGER_SECONDS = 5.0
 _CHUNKED = {"Transfer-Encoding": "chunked"}
+_CLOSING = b"Connection: close\r\n\r\n"  # Ends the head of the answer to a streamed request.
 _BODY_TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
 _HEAD_TOO_LARGE = f"The request line and headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB"
 _log = logging.getLogger(__name__)
@@ -309,8 +311,9 @@ class _Connection(asyncio.Protocol):
 
     def _send(self, request: Request, reply: Reply) -> None:
         if isinstance(reply, Response):
-            self._write_last(reply.head if request.method == b"HEAD" else reply.head + reply.body)
-        elif isinstance(reply, Sliced) and request.method == b"HEAD":
+            start = reply.head[:-2] + _CLOSING if request.incoming else reply.head
+            self._write_last(start if request.method == b"HEAD" else start + reply.body)
+        elif isinstance(reply, Sliced | Awaited) and request.method == b"HEAD":
             self._write_last(head(200, reply.content_type, reply.headers))
         elif isinstance(reply, Upgrade):
             fields = {"Connection": "upgrade", "Upgrade": reply.name, **reply.headers}
@@ -326,20 +329,22 @@ class _Connection(asyncio.Protocol):
         else:
             self._stream(reply)
 
-    def _stream(self, reply: Sliced | Streaming) -> None:
+    def _stream(self, reply: Sliced | Awaited | Streaming) -> None:
         self._write(head(200, reply.content_type, _CHUNKED | reply.headers))
         stream = self._answering = Stream(self.transport, self._finish_stream)
         if self._writing_paused:
             stream.pause_writing()
         if isinstance(reply, Streaming):
-            self._keep_alive, self._subscribed = False, True
+            self._subscribed = True
             reply.on_open(stream)
+        elif isinstance(reply, Awaited):
+            stream.send_awaited(reply.slices)
         else:
             stream.send_lazily(data and chunk(data) for data in reply.slices)
             stream.end()
 
     def _finish_stream(self) -> None:
-        self._answering = None
+        self._answering, self._subscribed = None, False
         if self._keep_alive:
             self._serve()
         else:

@@ -2,7 +2,7 @@
 
 import asyncio
 import urllib.parse
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -78,6 +78,15 @@ class Sliced:
 
 
 @dataclass(slots=True)
+class Awaited:
+    """Like `Sliced`, for slices that must be waited for. It is closed if the client leaves."""
+
+    slices: AsyncGenerator[bytes, None]
+    content_type: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Streaming:
     """An answer without end. `on_open` is called even if the client has already gone."""
 
@@ -93,5 +102,5 @@ class Upgrade:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-Reply = Response | Sliced | Streaming | Upgrade
+Reply = Response | Sliced | Awaited | Streaming | Upgrade
 Handler = Callable[[Request], Reply | Awaitable[Reply]]

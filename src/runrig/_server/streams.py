@@ -1,9 +1,10 @@
 """A chunked response that is written no faster than it is read."""
 
 import asyncio
+import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 
 # A reader is dropped when this much waits for it...
 MAX_BACKLOG_BYTES = 64 * 2**20
@@ -35,6 +36,8 @@ class Stream:
         self._paused = self._ending = self._closed = False
         self._next_turn: asyncio.Handle | None = None
         self._stall_check: asyncio.TimerHandle | None = None
+        self._sender: asyncio.Task[None] | None = None
+        self._writable: asyncio.Future[None] | None = None  # What the sender waits for.
         if transport.is_closing():
             self._loop.call_soon(self.connection_lost)
 
@@ -60,6 +63,25 @@ class Stream:
         self._promised_bytes += about_bytes
         self._take_turn_soon()
 
+    def send_awaited(self, slices: AsyncGenerator[bytes, None]) -> None:
+        """Send the whole body, unframed. A slice is asked for once the last has been taken."""
+        self._sender = self._loop.create_task(self._send_all(slices))
+
+    async def _send_all(self, slices: AsyncGenerator[bytes, None]) -> None:
+        try:
+            async with contextlib.aclosing(slices):
+                async for data in slices:
+                    if data:
+                        self.send(chunk(data))
+                    while self._paused:
+                        self._writable = self._loop.create_future()
+                        await self._writable
+        except Exception:
+            _log.exception("Failed to finish an answer")
+            self.abort()
+        else:
+            self.end()
+
     def end(self) -> None:
         """Finish the response after all that was sent."""
         self._ending = True
@@ -74,6 +96,8 @@ class Stream:
 
     def resume_writing(self) -> None:
         self._paused = False
+        if self._writable and not self._writable.done():
+            self._writable.set_result(None)
         if self._stall_check:
             self._stall_check.cancel()
         self._take_turn_soon()
@@ -82,6 +106,8 @@ class Stream:
         if not self._closed:
             self._closed = self._ending = True
             self._queue.clear()
+            if self._sender:
+                self._sender.cancel()
             if self._stall_check:
                 self._stall_check.cancel()
             self.on_close()
