@@ -62,10 +62,35 @@ def test_list_shows_settings_and_consumption(cluster, shell):
     assert (
         " ".join(rows[0]) == "ROLE WEIGHT GUARANTEE LIMIT PREEMPTIBLE GRACE MIN_RUN KEEP CONSUMED"
     )
-    assert ["dev", "1.5", "-", "cpus=2,mem=1.5G", "-", "90secs", "-", "cpus=1,mem=128M"] in rows
+    assert [
+        "dev",
+        "1.5",
+        "-",
+        "cpus=2,mem=1.5G",
+        "-",
+        "90secs",
+        "-",
+        "-",
+        "cpus=1,mem=128M",
+    ] in rows
     (role,) = [role for role in shell.json("role", "list")["roles"] if role["name"] == "dev"]
     assert (role["limit"], role["allocated"]) == ({"cpus": 2, "mem": 1536}, {"cpus": 1, "mem": 128})
     assert (role["preemptible"], role["grace"], role["min_run"]) == (None, 90, None)
+
+
+def test_keep_is_stored_and_shown_until_it_is_inherited_again(cluster, shell, file):
+    assert shell.ok("role", "set", "a", "--keep", "30d") == "a: keep inherited -> 30days\n"
+    shell.ok("role", "set", "a", "--limit=cpus=3")
+    cluster.master.restart()
+    assert stored(cluster)[1] == [quota("a", limits={"cpus": 3}) | {"keep_seconds": 30 * 86400}]
+    assert ["a", "1", "-", "cpus=3", "-", "-", "-", "30days", "-"] in shell.rows("role", "list")
+    assert "--keep" in shell.fails("role", "set", "a", "--keep=0s")
+    file.write_text('[roles.a]\nkeep = "2h"\n')
+    shell.ok("role", "apply", file)
+    assert stored(cluster)[1] == [{"role": "a", "keep_seconds": 7200}]
+    assert cluster.master.ok("GET_QUOTA")["status"].get("infos", []) == []
+    shell.ok("role", "set", "a", "--keep=inherit")
+    assert stored(cluster)[1] == []
 
 
 def test_preemption_settings_are_kept_until_they_are_inherited_again(cluster, shell):

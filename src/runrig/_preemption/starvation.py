@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from runrig._allocation import fitting
 from runrig._allocation.bidder import Bidder
 from runrig._allocation.demand import Request
+from runrig._allocation.earmarks import Earmark
 from runrig._allocation.ledger import AgentLedger, pooled
 from runrig._allocation.ranking import has_lower_share, precedence
 from runrig._preemption.plan import Mark, Plan, Units
 from runrig._preemption.view import View
-from runrig._resources import Resources, quantities
+from runrig._resources import NOTHING, Resources, quantities
 
 
 def add_earmark(view: View, plan: Plan) -> None:
@@ -23,6 +24,7 @@ def add_earmark(view: View, plan: Plan) -> None:
             and request not in plan.earmarks
             and is_whole
             and _lacks_only_room(view, request)
+            and not _must_give_way(view, earmark)
         ):
             _gather(plan, request, dict(earmark.units))
             return
@@ -41,6 +43,19 @@ def add_earmark(view: View, plan: Plan) -> None:
 
 def _lacks_only_room(view: View, request: Request) -> bool:
     return _could_be_served(view, request) and not _is_in_hand(request)
+
+
+def _must_give_way(view: View, earmark: Earmark) -> bool:
+    """Whether a job waits for its own role's tasks, while a role with a lower share waits too.
+
+    Otherwise one user could keep an agent idle for good, with a small job and a large one.
+    """
+    request, bidder = earmark.request, earmark.request.bidder
+    waits_for_itself = bidder.preferences.runs_jobs and any(
+        fitting.units_in(agent.total.without(agent.allocated.get(bidder, NOTHING)), request) < units
+        for agent, units in earmark.units.items()
+    )
+    return waits_for_itself and any(has_lower_share(rival, bidder) for rival in _rivals(view))
 
 
 def _long_waiting(view: View, plan: Plan) -> Iterator[Request]:

@@ -87,8 +87,8 @@ def _to_store(cluster: Cluster, info: mesos.FrameworkInfo) -> registry.StoredFra
             _log.warning(
                 "Framework %s keeps its user and checkpoint, which cannot change", known.id
             )
-        info = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
-        return registry.StoredFramework(info, known.registered_at, known.has_requested)
+        kept = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
+        return registry.StoredFramework(kept, known.registered_at, known.has_requested)
     elif _QUEUE_ID.fullmatch(info.id.value) and not is_queue(info):
         raise Refusal("framework_info.id: ids of the form jobs-XXXXXXXX are the job queue's")
     return registry.StoredFramework(info, cluster.now)

@@ -1,0 +1,161 @@
+"""Agents that take no job for now, and those that answer for ids which they once had."""
+
+import asyncio
+import socket
+
+import pytest
+import uvloop
+
+from runrig._link import messages
+from runrig._link.connection import BACKED_UP_BYTES, LinkToAgent
+from runrig._link.pacing import Pacer
+from runrig._master.api import explain
+from runrig._master.core import agents, former_ids
+from runrig.wire.master import Call
+from tests.master.world import World, decode, want
+from tests.preemption.scenes import AWARE, DRIVEN, borrower, lending
+from tests.support.builders import ident
+from tests.support.waiting import DEADLINE
+
+FULL = "its disk is full"
+PINGS = {"agent_ping_timeout": 1, "max_agent_ping_timeouts": 2}
+
+
+def shown_problems(world):
+    return [view.message().problem for view in world.sight.agents()]
+
+
+def report(agent, problem):
+    agent.send(messages.Condition(problem))
+    agent.world.settle()
+
+
+@pytest.mark.parametrize(
+    ("register", "problem"),
+    [
+        ({"problem": FULL}, FULL),
+        ({"problem": "x" * 10_000}, "x" * 500),
+        ({"runs_jobs": False}, agents.NOT_UPGRADED),
+    ],
+    ids=["full", "long", "old"],
+)
+def test_an_agent_with_a_problem_is_offered_to_all_but_the_queue(register, problem):
+    world = World()
+    world.agent(**register)
+    assert world.queue("a").held() == []
+    assert world.framework("a").amount("cpus") == 4
+    assert shown_problems(world) == [problem]
+
+
+def test_a_problem_rescinds_the_queues_offers_and_its_end_brings_them_back_at_once():
+    world = World()
+    agent, queue = world.agent(), world.queue("a", capabilities=[DRIVEN])
+    queue.request(want())
+    other = world.framework("b", capabilities=[DRIVEN])
+    other.request(want())
+    kept = other.held()
+    report(agent, FULL)
+    assert (queue.held(), other.held()) == ([], kept)
+    call = decode(Call.Explain, {"framework_id": ident(queue.id), "request": want()})
+    (reason,) = asyncio.run(explain.explain(world.sight, call))["reasons"]
+    assert reason.type == "AGENT_UNAVAILABLE"
+    world.advance(60)
+    report(agent, None)
+    assert (queue.amount("cpus"), shown_problems(world)) == (1, [None])
+
+
+def test_an_upgraded_agent_is_offered_as_soon_as_it_registers():
+    world = World()
+    agent, queue = world.agent(runs_jobs=False), world.queue("a")
+    agent.register["runs_jobs"] = True
+    agent.connect()
+    world.settle()
+    assert queue.amount("cpus") == 4
+
+
+def test_nothing_is_preempted_for_the_queue_where_it_could_not_start():
+    world = lending()
+    (agent,), (guest, _) = world.agents, borrower(world)
+    queue = world.queue("owner", capabilities=[AWARE, DRIVEN])
+    queue.request(want())
+    assert guest.victims()
+    report(agent, FULL)
+    world.advance(60)
+    assert (guest.victims(), world.preempted(), list(world.cluster.allocator.earmarks)) == (
+        {},
+        [],
+        [],
+    )
+    report(agent, None)
+    world.advance(20)
+    assert len(world.preempted()) == 1 and queue.amount("cpus") == 1
+
+
+def test_an_agent_whose_link_is_backed_up_gets_no_new_offer_and_keeps_the_old():
+    world = World()
+    agent, queue = world.agent(), world.queue("a", capabilities=[DRIVEN])
+    queue.request(want())
+    agents.set_backed_up(world.cluster, agent.link, True)
+    queue.request(want(count=3))
+    assert queue.amount("cpus") == 1
+    agents.set_backed_up(world.cluster, agent.link, False)
+    world.settle()
+    assert queue.amount("cpus") == 3
+
+
+def test_a_link_says_when_it_is_backed_up_and_when_it_has_drained():
+    async def scene():
+        loop, told = asyncio.get_running_loop(), []
+        ours, theirs = socket.socketpair()
+        theirs.setblocking(False)
+        link = LinkToAgent(print, lambda _: None, Pacer(), told.append)
+        await loop.connect_accepted_socket(lambda: link, ours)
+        with theirs:
+            link.send([messages.ChannelData(0, bytes(BACKED_UP_BYTES + 2**22))])
+            async with asyncio.timeout(DEADLINE):
+                while len(told) < 2:
+                    await loop.sock_recv(theirs, 2**20)
+            link.abort("done")
+        assert told == [True, False]
+
+    uvloop.run(scene())
+
+
+def reached(world, agent_id):
+    agent = former_ids.agent_for(world.cluster, agent_id)
+    return agent and agent.id
+
+
+def test_a_former_id_leads_to_its_heir_unless_its_own_agent_is_connected():
+    world = World(**PINGS)
+    old = world.agent()
+    heir = world.agent(former_ids=(old.id, "forgotten"))
+    assert (reached(world, old.id), reached(world, "forgotten")) == (old.id, heir.id)
+    old.disconnect()
+    assert reached(world, old.id) == heir.id
+    world.advance(10)
+    assert old.id in world.cluster.unreachable_agents and reached(world, old.id) == heir.id
+    world.operate("MARK_AGENT_GONE", agent_id=ident(old.id))
+    world.restart()
+    heir.connect()
+    world.settle()
+    assert reached(world, old.id) == heir.id
+
+
+def test_of_several_heirs_the_latest_that_is_connected_answers_and_none_outlasts_its_agent():
+    world = World(**PINGS)
+    first, second = (world.agent(former_ids=("old", "old")) for _ in range(2))
+    assert reached(world, "old") == second.id
+    second.disconnect()
+    assert reached(world, "old") == first.id
+    first.register["former_ids"] = ()
+    first.connect()
+    world.advance(10)
+    assert (reached(world, "old"), world.cluster.heirs) == (None, {})
+
+
+def test_what_an_agent_may_claim_is_bounded():
+    world = World()
+    agent = world.agent(former_ids=("x" * 300, "a/b", *map(str, range(10_000))))
+    assert len(world.cluster.heirs) == former_ids.MAX_FORMER_IDS - 2
+    assert reached(world, "0") == agent.id
