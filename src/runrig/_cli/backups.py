@@ -16,26 +16,31 @@ from runrig._store import StoreError
 def parse(
     command: str, description: str, overwrite: str, arguments: list[str]
 ) -> argparse.Namespace:
-    """It has `file`, `place` and `overwrite`."""
+    """It has `file`, `overwrite`, `place`, and with ZooKeeper as the place perhaps `work_dir`."""
     parser = ArgumentParser(
         prog=f"runrig {command}",
         description=description,
         epilog=f"example: runrig {command} --work_dir=/var/lib/runrig monday.gz",
     )
     parser.add_argument("file", type=Path, metavar="FILE", help="the backup")
-    places = parser.add_mutually_exclusive_group(required=True)
-    places.add_argument(
-        "--work_dir", dest="place", type=_work_dir, metavar="DIR", help="a lone master's directory"
+    parser.add_argument(
+        "--work_dir",
+        type=_work_dir,
+        metavar="DIR",
+        help="a lone master's directory; with --zk, any master's, for the uploads and the history",
     )
-    places.add_argument(
+    parser.add_argument(
         "--zk",
-        dest="place",
         type=_zookeeper,
         metavar="URL",
         help="the masters' zk:// address, or file:///PATH of a file that holds it",
     )
     parser.add_argument("--overwrite", action="store_true", help=overwrite)
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if not (options.zk or options.work_dir):
+        parser.error("one of the arguments --work_dir --zk is required")
+    options.place = options.zk or options.work_dir
+    return options
 
 
 @contextlib.contextmanager

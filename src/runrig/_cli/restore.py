@@ -1,7 +1,7 @@
 """`runrig restore`"""
 
 from runrig._cli import backups
-from runrig._cli.calling import say
+from runrig._cli.calling import say, warn
 from runrig._master.backups import restore
 
 _DESCRIPTION = (
@@ -13,6 +13,16 @@ _DESCRIPTION = (
 def main(arguments: list[str]) -> int:
     options = backups.parse("restore", _DESCRIPTION, "replace a cluster that is there", arguments)
     with backups.store_errors():
-        made_at, count = restore(options.place, options.file, overwrite=options.overwrite)
-    say(f"Restored {count} records of {made_at:%Y-%m-%d %H:%M:%S %Z} to {options.place}")
+        made_at, records, parts, gaps = restore(
+            options.place, options.file, overwrite=options.overwrite, work_dir=options.work_dir
+        )
+    say(f"Restored {len(records)} records of {made_at:%Y-%m-%d %H:%M:%S %Z} to {options.place}")
+    if parts and not options.work_dir:
+        say(
+            f"The uploads and the history are still in {options.file.absolute()}. Leave it there"
+            " until a master that can read it has started, or restore again on a master's machine"
+            " with its --work_dir too"
+        )
+    for gap in gaps:
+        warn(f"the backup was not whole; it lacks {gap}")
     return 0

@@ -1,52 +1,113 @@
-"""Copying a cluster's store to a file and back. The store is in a work directory or ZooKeeper."""
+"""Copying a cluster to a file and back: its store, its uploads and its history.
+
+The store is in a work directory or in ZooKeeper. The rest is only ever in work directories.
+"""
 
 import contextlib
+import os
+import secrets
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from pathlib import Path
 
+import msgspec
+
+from runrig import _login as login
 from runrig._discovery.address import ZooKeeperUrl
 from runrig._discovery.masters import SESSION_SECONDS
 from runrig._discovery.zookeeper import contenders
+from runrig._master.copies import ledger
+from runrig._master.copies.gathering import Gathering, Wanted
+from runrig._master.copies.holdings import Holdings
+from runrig._master.copies.ledger import Ledger, Restored
+from runrig._master.copies.peer import Peer
 from runrig._store import SqliteStore, Store, StoreError, archive, namespace
+from runrig._store.locking import locked
+from runrig._store.zookeeper.election import read_roster
 from runrig._store.zookeeper.records import ZooKeeperStore, snapshot
 from runrig._store.zookeeper.session import Session
+from runrig.jobs._queue.history_store import HistoryError
 
 Place = Path | ZooKeeperUrl
 
 
-def back_up(place: Place, file: Path, *, overwrite: bool) -> int:
-    """One moment's records, even while a master writes. Returns their number."""
-    with _reading(place) as store:
+def back_up(
+    place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
+) -> tuple[int, list[str]]:
+    """One moment's records, even while a master writes. Returns their number, and what is lacking.
+
+    With ZooKeeper, the files come from `work_dir` if it is given, and from the running masters.
+    """
+    work_dir = _masters_dir(place) if isinstance(place, Path) else work_dir
+    with _reading(place) as (store, peers):
         if not store.page():
             raise StoreError(f"{store} is empty; no master has run there")
-        return archive.write(file, store.scan(), overwrite=overwrite)
+        wanted = Wanted()
+        beside = Gathering(work_dir, peers, file.parent).pieces(wanted)
+        with contextlib.closing(beside):
+            return archive.write(file, wanted.noting(store.scan()), beside, overwrite=overwrite)
 
 
-def restore(place: Place, file: Path, *, overwrite: bool) -> tuple[datetime, int]:
-    """All or nothing. Returns when the backup was made, and the number of its records."""
-    made_at, records = archive.read(file)
-    with _writing(place) as store:
+def restore(
+    place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
+) -> archive.Contents:
+    """All or nothing.
+
+    With ZooKeeper, the files go to `work_dir` if it is given, or else a master reads them from
+    `file` when it starts. Either way the other masters get them from that one.
+    """
+    contents, cluster = archive.read(file), secrets.token_hex(8)
+    records = {k: v for k, v in contents.records.items() if k.split("/")[0] != ledger.NAMESPACE}
+    if contents.parts:
+        restored = Restored(os.fsencode(file.absolute()), contents.made_at)
+        book = Ledger(cluster, restored=None if isinstance(place, Path) else restored)
+        records[ledger.NAMESPACE] = b"%d" % ledger.FORMAT_VERSION
+        records[f"{ledger.NAMESPACE}/{ledger.KEY}"] = msgspec.msgpack.encode(book)
+    with _writing(place) as store, contextlib.ExitStack() as stack:
         present = [key for key, _ in store.scan()]
         # A master that was only started has written the namespaces' versions, and no more.
         if not overwrite and any("/" in key for key in present):
             raise StoreError(f"{store} already holds a cluster; add --overwrite to replace it")
+        if isinstance(place, Path):
+            work_dir = _masters_dir(place)
+        elif work_dir:
+            stack.enter_context(locked(work_dir / namespace.FILE_NAME))
+        if work_dir and contents.parts:
+            _stage(Holdings(work_dir), file, cluster)
         writes: Mapping[str, bytes | None] = dict.fromkeys(present) | records
         store.commit(writes)
-    return made_at, len(records)
+    return contents
+
+
+def _stage(holdings: Holdings, file: Path, cluster: str) -> None:
+    try:
+        holdings.stage(file, cluster)
+    except (OSError, HistoryError) as error:
+        holdings.unstage(cluster)
+        raise StoreError(f"cannot unpack the uploads and the history: {error}") from None
 
 
 @contextlib.contextmanager
-def _reading(place: Place) -> Iterator[Store]:
+def _reading(place: Place) -> Iterator[tuple[Store, list[Peer]]]:
     if isinstance(place, ZooKeeperUrl):
         with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
-            yield snapshot(session)
-    elif (path := _database(place)).exists():
+            store, (members, secret) = snapshot(session), read_roster(session)
+            keepers = [member for member in members if member.keeps_copies]
+            yield store, [Peer(member, secret or "", _own_tls()) for member in keepers]
+    elif (path := _masters_dir(place) / namespace.FILE_NAME).exists():
         store = SqliteStore(path, namespace.FORMAT_VERSION, snapshot=True)
         with contextlib.closing(store):
-            yield store
+            yield store, []
     else:
         raise StoreError(f"there is no {path}; give a master's --work_dir, or its --zk")
+
+
+def _own_tls() -> dict[str, str]:
+    """It may name a certificate, for masters that demand one."""
+    try:
+        path = os.environ.get("RUNRIG_CREDENTIAL")
+        return login.read_credential(path).tls if path else {}
+    except ValueError:  # Other masters need none, and these will say so.
+        return {}
 
 
 @contextlib.contextmanager
@@ -57,10 +118,11 @@ def _writing(place: Place) -> Iterator[Store]:
                 raise StoreError(f"a master is running at {place}; stop them all first")
             yield ZooKeeperStore(session)
     else:
-        with contextlib.closing(SqliteStore(_database(place), namespace.FORMAT_VERSION)) as store:
+        path = _masters_dir(place) / namespace.FILE_NAME
+        with contextlib.closing(SqliteStore(path, namespace.FORMAT_VERSION)) as store:
             yield store
 
 
-def _database(work_dir: Path) -> Path:
-    of_local = work_dir / "master" / namespace.FILE_NAME  # Where `runrig local` has it.
-    return of_local if of_local.exists() else work_dir / namespace.FILE_NAME
+def _masters_dir(work_dir: Path) -> Path:
+    of_local = work_dir / "master"  # Where `runrig local` has it.
+    return of_local if (of_local / namespace.FILE_NAME).exists() else work_dir

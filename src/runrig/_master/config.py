@@ -55,7 +55,7 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
     work_dir: Path = flag(
         _NOWHERE,
         PATH,
-        "For the registry and uploads. Required, unless --registry=in_memory.",
+        "For the registry, uploads and history. Required, unless --registry=in_memory.",
     )
     queue_in_process: bool = False  # Not a flag: `run --local` saves an interpreter's start.
     port: int = flag(5050, PORT, "The port to listen on; 0 takes a free one.")
@@ -151,6 +151,11 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
             )
         if self.roles is not None and (unlisted := self.weights.keys() - self.roles - {"*"}):
             raise StartupError(f"--weights names the role {min(unlisted)!r}; add it to --roles")
+
+    @property
+    def keeps_files(self) -> bool:
+        """Whether the history is on disk, and the masters copy it and the uploads."""
+        return self.registry != "in_memory"
 
     @property
     def lease_seconds(self) -> float:

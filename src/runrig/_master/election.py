@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 from collections.abc import Awaitable, Callable
@@ -13,7 +14,7 @@ from runrig._master.config import MasterConfig
 from runrig._master.standby import Standby
 from runrig._master.term import Term
 from runrig._store import Committer, SqliteStore, Store, namespace
-from runrig._store.zookeeper.election import Candidacy
+from runrig._store.zookeeper.election import Candidacy, Member, Roster
 from runrig._store.zookeeper.records import ZooKeeperStore
 from runrig._store.zookeeper.session import Session, SessionOver
 from runrig.wire import mesos
@@ -30,7 +31,9 @@ class Election:
         new_info: Callable[[], mesos.MasterInfo],
         standby: Standby,
         lead: Callable[[Term], Awaitable[NoReturn]],
+        on_roster: Callable[[Roster], None],
     ) -> None:
+        self._on_roster = on_roster
         self._config = config
         self._new_info = new_info
         self._standby = standby
@@ -40,13 +43,15 @@ class Election:
 
     async def run(self) -> NoReturn:
         """Raises StoreError if another attempt would not help."""
-        assert self._config.zk
+        config, loop = self._config, asyncio.get_running_loop()
+        assert config.zk
         earlier, last_cause = None, None
         with contextlib.ExitStack() as stack:
             stack.callback(self._thread.shutdown, wait=False)
             while True:
-                session = Session(self._config.zk, self._config.zk_session_timeout)
-                candidacy = Candidacy(session, self._new_info())
+                session = Session(config.zk, config.zk_session_timeout)
+                own = Member(self._new_info(), config.keeps_files, config.own_certificate)
+                candidacy = Candidacy(session, own, functools.partial(self._report, loop, session))
                 try:
                     await self._stand(candidacy, earlier)
                 except SessionOver as error:
@@ -56,10 +61,16 @@ class Election:
                 finally:
                     self._standby.follow(None)
                     candidacy.withdraw()
+                    self._on_roster(Roster())
                     await asyncio.to_thread(session.close)
                 if candidacy.node:
                     earlier = candidacy
                     gc.collect()  # A term's whole state may be garbage, and now nobody waits.
+
+    def _report(self, loop: asyncio.AbstractEventLoop, session: Session, roster: Roster) -> None:
+        """From the election's thread."""
+        with contextlib.suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(lambda: None if session.ended() else self._on_roster(roster))
 
     async def _stand(self, candidacy: Candidacy, earlier: Candidacy | None) -> None:
         loop, leaders, own = asyncio.get_running_loop(), candidacy.leaders(earlier), candidacy.info

@@ -2,35 +2,39 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
-import os
-import re
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping
 
 from runrig._acls import Caller
 from runrig._allocation.roles import Quota
-from runrig._errors import Refusal
+from runrig._errors import Refusal, StartupError
 from runrig._master.config import MasterConfig
+from runrig._master.copies.custody import Custody
+from runrig._master.copies.exchange import Exchange, upload_reply
+from runrig._master.copies.holdings import FAILURES
 from runrig._master.core.framework_validation import check_role
+from runrig._master.queue_watch import PING_SECONDS, QueueWatch
+from runrig._master.term import Term
 from runrig._server.guard import Access
-from runrig._server.messages import Reply, Request, Response, Sliced
+from runrig._server.messages import Reply, Request, Response
 from runrig._server.routes import Router, path_parts
-from runrig._store import Committer, Namespace, StoreError
+from runrig._store import Namespace, StoreError, Writes
 from runrig.jobs._api import FIELD_HEADER, FORMAT_VERSION
-from runrig.jobs._queue import link
+from runrig.jobs._queue import history_store, link, upload_records
 
 MAX_REQUESTS_AT_ONCE = 10_000
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
-_SLICE_BYTES = 256 * 2**10
+_EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
 _NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
 _RESTARTING = link.Response(0, 503, b"The job queue is restarting; try again")
+_Link = link.Link[link.ToMaster]
 _log = logging.getLogger(__name__)
 
 
@@ -38,33 +42,45 @@ _log = logging.getLogger(__name__)
 async def host_queue(
     config: MasterConfig,
     port: int,
-    committer: Committer,
+    term: Term,
+    exchange: Exchange,
     router: Router,
     quotas: Mapping[str, Quota],
-) -> AsyncIterator[None]:
+) -> AsyncIterator[QueueWatch]:
     """`quotas` is the allocator's own, which changes in place."""
-    records = await Namespace.open(committer, "jobs", FORMAT_VERSION)
-    host = _Host(config, port, records, quotas)
+    records = await Namespace.open(term.committer, "jobs", FORMAT_VERSION)
+    custody = Custody(exchange, term, config.zk_session_timeout) if config.keeps_files else None
+    host = _Host(config, port, records, quotas, custody)
     router.add("/jobs", host.answer, ("GET", "POST"), access=Access.USER)
-    # An agent's fetcher has no credential. The 128 random bits in the name are the secret.
+    # The first release's agents fetch without a credential.
+    # The 128 random bits in the name are the secret.
     router.add("/jobs/snapshots", host.snapshot, ("GET", "HEAD"), access=Access.PUBLIC)
     if await records.page("meta"):
         host.start()
     try:
-        yield
+        yield host.watch
     finally:
         await host.stop()
 
 
 class _Host:
     def __init__(
-        self, config: MasterConfig, port: int, records: Namespace, quotas: Mapping[str, Quota]
+        self,
+        config: MasterConfig,
+        port: int,
+        records: Namespace,
+        quotas: Mapping[str, Quota],
+        custody: Custody | None,
     ) -> None:
+        self.watch = QueueWatch()
+        self._custody = custody
+        self._replications: set[asyncio.Task[None]] = set()
+        self._keep_sent: link.Keep | None = None
         self._config, self._port, self._records = config, port, records
         self._quotas, self._quotas_seen, self._quota_version = quotas, dict(quotas), 0
-        self._snapshots = config.work_dir / "snapshots"
+        self._snapshots = config.work_dir / upload_records.DIRECTORY_NAME
         self._keeper: asyncio.Task[None] | None = None
-        self._link: link.Link[link.ToMaster] | None = None  # While a queue is there.
+        self._link: _Link | None = None  # While a queue is there.
         self._numbers = itertools.count()
         self._unsent: list[link.Request] = []
         self._pending: dict[int, tuple[Caller, asyncio.Future[link.Response]]] = {}
@@ -76,6 +92,8 @@ class _Host:
         if self._keeper:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
+        if self._custody:
+            await self._custody.close()
         self._fail_pending()
 
     async def answer(self, request: Request) -> Reply:
@@ -86,8 +104,7 @@ class _Host:
         if len(self._pending) >= MAX_REQUESTS_AT_ONCE:
             raise Refusal(f"The job queue already has {MAX_REQUESTS_AT_ONCE} requests", 429)
         self.start()
-        if self._quotas != self._quotas_seen:
-            self._quotas_seen, self._quota_version = dict(self._quotas), self._quota_version + 1
+        self._look_at_quotas()
         message = link.Request(
             next(self._numbers),
             request.method.decode(),
@@ -113,52 +130,98 @@ class _Host:
 
     def snapshot(self, request: Request) -> Reply:
         name = path_parts(request)[-1]
-        if not (
-            re.fullmatch(r"[0-9a-f]{32}\.tar\.gz", name) and os.path.isfile(self._snapshots / name)
-        ):
-            raise Refusal("This master has no such upload; retry the job with --send", 404)
-        return Sliced(_slices(self._snapshots / name), "application/gzip")
+        upload_id = name.removesuffix(upload_records.SUFFIX)
+        if upload_id != name and upload_records.ID.fullmatch(upload_id):
+            if reply := upload_reply(self._snapshots, upload_id):
+                return reply
+            if self._keeper and not self.watch.has_answered:  # It may have one in its store.
+                raise Refusal("The job queue is starting; try again", 503)
+            if self._custody and self._custody.may_yet_come(upload_id):
+                raise Refusal("This master lacks the upload, but another may bring it", 503)
+        raise Refusal("No master has that upload any more; retry the job with --send", 404)
+
+    def _look_at_quotas(self) -> None:
+        if self._quotas != self._quotas_seen:
+            self._quotas_seen, self._quota_version = dict(self._quotas), self._quota_version + 1
+            if self._link and self._keep_message() != self._keep_sent:
+                self._send_keep(self._link)
+
+    def _keep_message(self) -> link.Keep:
+        keeps = {role: quota.keep for role, quota in self._quotas.items()}
+        return link.Keep({role: seconds for role, seconds in keeps.items() if seconds is not None})
+
+    def _send_keep(self, channel: _Link) -> None:
+        self._keep_sent = self._keep_message()
+        channel.send(self._keep_sent)
 
     async def _keep_running(self) -> None:
-        pause = _FIRST_PAUSE_SECONDS
+        pause, pinging = _FIRST_PAUSE_SECONDS, asyncio.create_task(self._keep_pinging())
+        try:
+            while True:
+                started = time.monotonic()
+                try:
+                    await self._run_once()
+                    _log.error("The job queue has ended, and is started again")
+                except (StartupError, *FAILURES) as error:
+                    _log.error("Cannot start the job queue: %s", error)
+                self.watch.ended()
+                self._fail_pending()
+                lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
+                pause = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(pause)
+        finally:
+            pinging.cancel()
+
+    async def _keep_pinging(self) -> None:
         while True:
-            started = time.monotonic()
-            try:
-                await self._run_once()
-                _log.error("The job queue has ended, and is started again")
-            except (OSError, StoreError) as error:
-                _log.error("Cannot start the job queue: %s", error)
-            self._fail_pending()
-            lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
-            pause = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(PING_SECONDS)
+            self._look_at_quotas()
+            if self._link is None:
+                self.watch.missed()
+            elif self.watch.pinged():
+                _log.error("The job queue has stopped answering, and is killed")
+                self._link.close()
+            else:
+                self._link.send(link.Ping())
 
     async def _run_once(self) -> None:
         """A queue writes only through its link, so it is fenced from the moment that closes."""
+        if self._custody:
+            await self._custody.begin()
         ours, theirs = socket.socketpair()
-        channel: link.Link[link.ToMaster] = link.Link(
-            link.ToMaster, lambda m: self._receive(channel, m)
-        )
+        channel: _Link = link.Link(link.ToMaster, lambda m: self._receive(channel, m))
         await channel.open(ours)
         run = _in_this_process if self._config.queue_in_process else _as_a_child
         try:
             async with run(theirs):
-                await self._send_records(channel)
-                channel.send(self._start_message())
-                for request in self._unsent:
-                    channel.send(request)
-                self._link, self._unsent = channel, []
-                await channel.closed.wait()
+                try:
+                    await self._send_records(channel)
+                    channel.send(self._start_message())
+                    self._send_keep(channel)
+                    channel.send(link.Ping())
+                    for request in self._unsent:
+                        channel.send(request)
+                    self._link, self._unsent = channel, []
+                    await channel.closed.wait()
+                finally:
+                    self._link = None
         finally:
-            self._link = None
             channel.close()
+            for replication in self._replications:
+                replication.cancel()
 
-    async def _send_records(self, channel: link.Link[link.ToMaster]) -> None:
+    async def _send_records(self, channel: _Link) -> None:
         await self._records.commit({})  # After whatever the last queue wrote.
-        last = ""
+        last, count, size = "", 0, 0
+        uploads: dict[str, upload_records.Entry] = {}
         while page := await self._records.page("", last):
             channel.send(link.Records(page))
             last = next(reversed(page))
+            count, size = count + len(page), size + sum(map(len, page.values()))
+            uploads |= upload_records.entries_in(page)
+        if self._custody:
+            await self._custody.set_list(uploads)
+        self.watch.started(count, size)
 
     def _start_message(self) -> link.Start:
         config = self._config
@@ -169,17 +232,16 @@ class _Host:
             config.guard.queue_credential().as_json(),
             f"{scheme}://{host}:{config.advertised_port(self._port)}/jobs/snapshots",
             str(self._snapshots),
-            "" if config.registry == "in_memory" else str(config.work_dir / "history.db"),
+            str(config.work_dir / history_store.FILE_NAME) if config.keeps_files else "",
             config.lease_seconds,
         )
 
-    def _receive(self, channel: link.Link[link.ToMaster], message: link.ToMaster) -> None:
+    def _receive(self, channel: _Link, message: link.ToMaster) -> None:
         match message:
             case link.Commit(writes):
-                self._records.submit(
-                    writes,
-                    lambda failure: channel.send(link.Committed(str(failure) if failure else None)),
-                )
+                self._records.submit(writes, functools.partial(self._committed, channel, writes))
+            case link.Pong():
+                self.watch.answered()
             case link.Response(number) if number in self._pending:
                 if not (future := self._pending.pop(number)[1]).done():
                     future.set_result(message)
@@ -187,9 +249,26 @@ class _Host:
                 caller = self._pending[number][0]
                 channel.send(link.Checked(number, [self._refusal(caller, q) for q in questions]))
             case link.Replicate(number):
-                channel.send(link.Replicated(number, None))
+                self._replications.add(
+                    task := asyncio.create_task(self._replicate(channel, number))
+                )
+                task.add_done_callback(self._replications.discard)
             case link.Log(level, logger, template, arguments):
                 logging.getLogger(logger).log(level, template, *arguments)
+
+    def _committed(self, channel: _Link, writes: Writes, failure: StoreError | None) -> None:
+        if self._custody and not failure:
+            self._custody.committed(writes)
+        channel.send(link.Committed(str(failure) if failure else None))
+
+    async def _replicate(self, channel: _Link, number: int) -> None:
+        failure = None
+        try:
+            if self._custody:
+                await self._custody.replicate()
+        except FAILURES as error:
+            failure = str(error)
+        channel.send(link.Replicated(number, failure))
 
     def _refusal(self, caller: Caller, question: link.Question) -> tuple[int, str] | None:
         right, target = question
@@ -224,7 +303,8 @@ async def _as_a_child(end: socket.socket) -> AsyncIterator[None]:
     finally:
         with contextlib.suppress(ProcessLookupError):
             child.kill()
-        await child.wait()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(child.wait(), _EXIT_SECONDS)
 
 
 @contextlib.asynccontextmanager
@@ -237,9 +317,3 @@ async def _in_this_process(end: socket.socket) -> AsyncIterator[None]:
     finally:
         serving.cancel()
         await asyncio.wait([serving])
-
-
-def _slices(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while piece := file.read(_SLICE_BYTES):
-            yield piece

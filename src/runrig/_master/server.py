@@ -10,16 +10,20 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+import msgspec
 
 from runrig._errors import Refusal, StartupError
 from runrig._link import connection
 from runrig._master import tunnel
 from runrig._master.api import metrics, operator, prometheus, scheduler, v0
 from runrig._master.config import MasterConfig
+from runrig._master.copies.exchange import Exchange
 from runrig._master.core import registry
 from runrig._master.page.routes import Page
 from runrig._master.queue_host import host_queue
+from runrig._master.queue_watch import QueueWatch
 from runrig._master.runtime import Runtime
 from runrig._master.standby import Standby
 from runrig._master.term import Term
@@ -28,12 +32,16 @@ from runrig._server.common import CommonEndpoints
 from runrig._server.files import Place
 from runrig._server.guard import Access
 from runrig._server.http import HttpServer
-from runrig._server.messages import Reply, Request, Upgrade
+from runrig._server.messages import Reply, Request, Response, Upgrade
 from runrig._server.prometheus import store_families
 from runrig._server.routes import POST, Router
 from runrig._store import Committer, Namespace, SqliteStore, Store, namespace
 from runrig._store.locking import locked
 from runrig.wire import MESOS_VERSION, master, mesos
+from runrig.wire.codec import JSON
+
+if TYPE_CHECKING:
+    from runrig._store.zookeeper.election import Roster
 
 _CAPABILITIES: tuple[mesos.MasterCapabilityType, ...] = (
     "AGENT_UPDATE",
@@ -47,6 +55,7 @@ class _Leading(NamedTuple):
     term: Term
     runtime: Runtime
     router: Router
+    queue: QueueWatch
 
 
 @dataclass
@@ -65,7 +74,10 @@ class RunningMaster:
             self.flags,
             self._metrics,
             lambda path: _locate_log(self.config.log_dir, path),
+            self.problem,
         )
+        address = f"{self.config.advertised_ip}:{self.config.advertised_port(self.port)}"
+        self.exchange = Exchange(self.config, address)
         self.common.exporter.sources += [
             lambda: prometheus.families(self.runtime),
             lambda: store_families(self.leading.term.committer) if self.leading else (),
@@ -77,6 +89,20 @@ class RunningMaster:
         """While the master leads."""
         return self.leading.runtime if self.leading and self.leading.term.is_current() else None
 
+    def problem(self) -> str | None:
+        """Why the master is not healthy."""
+        return self.leading.queue.problem() if self.leading else None
+
+    def set_roster(self, roster: "Roster") -> None:
+        self.exchange.set_roster(roster)
+        if self.leading:
+            self.name_masters(self.leading.runtime)
+
+    def name_masters(self, runtime: Runtime) -> None:
+        if members := self.exchange.members:  # There are none only as a term ends.
+            names = (f"{member.info.hostname}:{member.info.port}" for member in members)
+            runtime.set_masters(tuple(dict.fromkeys(names)))
+
     def answer(self, request: Request) -> Reply | Awaitable[Reply]:
         if (leading := self.leading) and leading.term.is_current():
             return leading.router(request)
@@ -86,6 +112,7 @@ class RunningMaster:
         """The routes that every master answers for itself. `Standby` redirects all others."""
         router = Router("master", self.config.guard)
         self.common.add_routes(router)
+        self.exchange.add_routes(router)
         return router
 
     def _metrics(self) -> dict[str, float]:
@@ -107,6 +134,7 @@ async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
         server = RunningMaster(config, http, await http.listen(config.ip, config.port))
         stack.callback(http.close)
         stack.callback(server.common.close)
+        stack.push_async_callback(server.exchange.close)
         if config.zk:
             duty = _take_part_in_elections(server)
         else:
@@ -132,11 +160,12 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         router = _leaders_router(server, runtime, await term.claim())
         parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
         quotas = runtime.enter().allocator.ledger.roles.quotas
-        await parts.enter_async_context(
-            host_queue(server.config, server.port, term.committer, router, quotas)
+        queue = await parts.enter_async_context(
+            host_queue(server.config, server.port, term, server.exchange, router, quotas)
         )
 
-        server.leading = _Leading(term, runtime, router)
+        server.name_masters(runtime)
+        server.leading = _Leading(term, runtime, router, queue)
         try:
             yield runtime
         finally:
@@ -157,7 +186,7 @@ async def _take_part_in_elections(server: RunningMaster) -> NoReturn:
                     client.transport.abort()
 
     new_info = functools.partial(_master_info, server.config, server.port)
-    await Election(server.config, new_info, server.standby, lead).run()
+    await Election(server.config, new_info, server.standby, lead, server.set_roster).run()
 
 
 async def _until_fatal(runtime: Runtime) -> NoReturn:
@@ -199,10 +228,15 @@ def _leaders_router(
             raise Refusal(f"This master's agents must speak {connection.PROTOCOL}", 426)
         return Upgrade(connection.PROTOCOL, runtime.new_link(request.caller), headers)
 
+    def health(_: Request) -> Reply:
+        """For the page, where a 503 means that no master leads."""
+        return Response(200, msgspec.json.encode({"problem": server.problem()}), JSON)
+
     router, operator_api = server.new_router(), operator.OperatorApi(runtime, server.common)
     router.add("/api/v1/scheduler", scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK)
     router.add("/api/v1", operator_api, POST, access=Access.WRITE)
     router.add(connection.PATH, accept_agent, ("GET",), access=Access.AGENT)
+    router.add("/ui/api/health", health, ("GET", "HEAD"), access=Access.USER)
     router.add(tunnel.PATH, tunnel.Tunnel(runtime), ("GET", "POST"), access=Access.USER)
     v0.Endpoints(runtime, operator_api, server.flags).add_routes(router)
     return router

@@ -8,6 +8,7 @@ from runrig._server.routes import Router, path_parts
 from runrig.wire import mesos
 
 _ABOUT_THIS_PROCESS = frozenset({"health", "version", "flags", "metrics", "logging", "files"})
+_COPIES = ["internal", "copies"]
 
 
 class Standby:
@@ -33,7 +34,7 @@ class Standby:
         parts = path_parts(request)
         if parts[:1] == ["master"]:
             del parts[0]
-        if parts and parts[0] in _ABOUT_THIS_PROCESS:
+        if (parts and parts[0] in _ABOUT_THIS_PROCESS) or parts[:2] == _COPIES:
             return self._own(request)
         if not self._settled.is_set():
             return self._answer_later(request)

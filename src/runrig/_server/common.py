@@ -37,7 +37,10 @@ CALLS = frozenset(
 
 
 class CommonEndpoints:
-    """`response` is the server's v1 Response class. Make it on the running loop, and close it."""
+    """`response` is the server's v1 Response class. Make it on the running loop, and close it.
+
+    `problem` gives a sentence while the server is not healthy.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,9 @@ class CommonEndpoints:
         flags: dict[str, str],
         metrics: Callable[[], dict[str, float]],
         locate: Locate = lambda _: None,
+        problem: Callable[[], str | None] = lambda: None,
     ) -> None:
+        self._problem = problem
         self._response = response
         self._flags = flags
         self._own_metrics = metrics
@@ -59,7 +64,7 @@ class CommonEndpoints:
         self._pauses.close()
 
     def add_routes(self, router: Router) -> None:
-        router.add("/health", lambda _: OK, access=Access.PUBLIC)
+        router.add("/health", self._health, access=Access.PUBLIC)
         router.add(
             "/version",
             lambda request: v0_reply(request, {"version": MESOS_VERSION}),
@@ -93,7 +98,7 @@ class CommonEndpoints:
     def _body(self, kind: str) -> Document:
         match kind:
             case "GET_HEALTH":
-                return {"healthy": True}
+                return {"healthy": self._problem() is None}
             case "GET_FLAGS":
                 return {"flags": [mesos.Flag(*flag) for flag in self._flags.items()]}
             case "GET_VERSION":
@@ -127,6 +132,10 @@ class CommonEndpoints:
             "system/mem_total_bytes": float(page * os.sysconf("SC_PHYS_PAGES")),
             "event_loop/worst_pause_secs": self._pauses.worst,
         }
+
+    def _health(self, _: Request) -> Reply:
+        problem = self._problem()
+        return Response.text(503, problem) if problem else OK
 
     def _show_flags(self, request: Request) -> Reply:
         request.caller.require("view_flags")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import hmac
 import ssl
 import time
 from collections.abc import Iterable, Sequence
@@ -27,9 +28,11 @@ class Access(enum.Enum):
     FRAMEWORK = "authenticate_http_frameworks"
     AGENT = "authenticate_agents"
     EXECUTOR = "authenticate_http_executors"
+    MASTER = "none: it always demands the secret that masters share through ZooKeeper"
 
 
 _PUBLIC, _AGENT, _EXECUTOR = Access.PUBLIC, Access.AGENT, Access.EXECUTOR  # Quicker to look up.
+_MASTER = Access.MASTER
 
 
 class Unauthenticated(Refusal):
@@ -62,6 +65,7 @@ class Guard:
     allow_plain: bool = False
     own_clients_tls: dict[str, str] = field(default_factory=dict)
     open_to_strangers: bool = True  # Whether they may send large bodies.
+    masters_secret: str | None = field(default=None, repr=False)  # While in an election.
 
     def __post_init__(self) -> None:
         self._anonymous = self.acls.caller(None)
@@ -77,6 +81,8 @@ class Guard:
         headers = request.headers
         if b"origin" in headers or b"sec-fetch-site" in headers:
             browsers.check_origin(headers, linkable=access is _PUBLIC)
+        if access is _MASTER:
+            return self._admit_master(headers)
         if access in self.demanded:
             caller = self.identify(headers)
             if caller is None or (access is _EXECUTOR and caller.container is None):
@@ -91,7 +97,7 @@ class Guard:
 
     def forwarded(self, principal: str | None, is_operator: bool, access: Access) -> Caller:
         """A caller whom the master has authenticated."""
-        if access in (Access.FRAMEWORK, Access.AGENT, Access.EXECUTOR):
+        if access in (Access.FRAMEWORK, Access.AGENT, Access.EXECUTOR, Access.MASTER):
             raise Refusal("This endpoint is not served through the master", 403)
         if principal is None and access in self.demanded:
             raise Refusal("This agent demands credentials, and its master checks none", 403)
@@ -121,6 +127,14 @@ class Guard:
             if self._by_header.get(b"Basic " + token) and credential.token.encode() == token:
                 return tokens.session(credential)
         return None
+
+    def _admit_master(self, headers: dict[bytes, bytes]) -> Caller:
+        shown, secret = headers.get(b"authorization", b""), self.masters_secret
+        if secret and hmac.compare_digest(shown, f"Bearer {secret}".encode()):
+            return self._anonymous
+        if self.identify(headers):
+            raise Refusal("This endpoint is only for the other masters", 403)
+        raise Unauthenticated(headers)
 
     def _bearer(self, token: bytes) -> Caller | None:
         if self.executor_key and (

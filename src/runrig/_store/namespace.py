@@ -21,13 +21,18 @@ class Namespace:
 
     @classmethod
     async def open(cls, committer: Committer, name: str, format_version: int) -> "Namespace":
-        """Make the namespace if it is new. Raise StoreError if it is from a newer release."""
+        """Make the namespace if it is new. Raise StoreError if it is from a newer release.
+
+        An older version is raised at once, so that no older release misreads what is written now.
+        """
         what = f"the namespace {name!r} of {committer.store}"
         first = await committer.page(name, "")
         if name not in first and not await committer.page(f"{name}/", ""):
             await _committed(committer, {name: b"%d" % format_version})
         elif (found := first.get(name, b"")).isdigit():
             check_format(what, int(found), format_version)
+            if int(found) < format_version:
+                await _committed(committer, {name: b"%d" % format_version})
         else:
             raise StoreError(f"{what} is damaged: it has no format version")
         return cls(committer, name)

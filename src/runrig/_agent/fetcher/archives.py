@@ -146,7 +146,7 @@ class _Tree:
 
     def add_link(self, name: str, target: str) -> None:
         path = self._admit(name)
-        if _resolved(os.path.join(os.path.dirname(path), target)) is None:
+        if _resolved(os.path.join(os.path.dirname(path), target), may_loop=True) is None:
             raise _leads_outside(name)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
@@ -164,7 +164,7 @@ class _Tree:
 
     def check_links(self) -> None:
         """A later link can change where an earlier one leads."""
-        if escaping := [path for path in self._links if _resolved(path) is None]:
+        if escaping := [path for path in self._links if _resolved(path, may_loop=True) is None]:
             for path in set(self._links):
                 if os.path.islink(path):
                     os.unlink(path)
@@ -195,8 +195,11 @@ class _Tree:
             raise FetchError(self._too_large)
 
 
-def _resolved(path: str) -> str | None:
-    """The path without links, or None if it leaves the current directory on the way."""
+def _resolved(path: str, *, may_loop: bool = False) -> str | None:
+    """The path without links, or None if it leaves the current directory on the way.
+
+    The kernel gives up on a loop, so one leads nowhere. With `may_loop` it is returned as it is.
+    """
     done: list[str] = []
     to_do = path.split("/")[::-1]
     links = 0
@@ -212,8 +215,10 @@ def _resolved(path: str) -> str | None:
             continue
         elif (target := _target_of("/".join((*done, name)))) is None:
             done.append(name)
-        elif target.startswith("/") or (links := links + 1) > _MOST_LINKS_IN_A_PATH:
+        elif target.startswith("/"):
             return None
+        elif (links := links + 1) > _MOST_LINKS_IN_A_PATH:
+            return path if may_loop else None
         else:
             to_do += target.split("/")[::-1]
     return "/".join(done) or "."

@@ -17,6 +17,7 @@ from runrig._agent.disk.config import DiskConfig
 from runrig._agent.disk.quota import sandbox_quota
 from runrig._agent.fetcher.cache import Cache, Slot
 from runrig._agent.fetcher.orders import FetchError, Order, Outcome
+from runrig._agent.fetcher.uploads import Unavailable, Uploads, path_of
 from runrig._agent.isolators.interface import Isolator, Launch, LaunchError, OnLimitation, Waiting
 from runrig._agent.leader import Leader
 from runrig.wire import mesos
@@ -36,24 +37,27 @@ class Fetcher(Isolator):
         cluster_certificates: str = "",
         leader: Leader | None = None,
     ) -> None:
-        self._leader = leader
         self._config = config
         self._cluster_certificates = cluster_certificates
         cache_dir = config.fetcher_cache_dir or work_dir / "fetch"
-        self._cache = Cache(cache_dir, work_dir, config.fetcher_cache_size)
+        self.cache = Cache(cache_dir, work_dir, config.fetcher_cache_size)
+        self._uploads = Uploads(leader, self.cache, work_dir)
         home = config.hadoop_home or os.environ.get("HADOOP_HOME")
         self._hadoop = os.path.join(home, "bin/hadoop") if home else "hadoop"
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
-        await asyncio.to_thread(self._cache.clear)
+        await asyncio.to_thread(self.cache.clear)
 
     def prepare(self, launch: Launch) -> Waiting:
-        wanted = launch.command.uris and launch.kind != "inside"
-        return self._fetch_all(launch) if wanted else None
+        upload_id = launch.job.upload if launch.job else None
+        wanted = (upload_id or launch.command.uris) and launch.kind != "inside"
+        return self._fetch_all(launch, upload_id) if wanted else None
 
-    async def _fetch_all(self, launch: Launch) -> None:
-        unpacked = 0
+    async def _fetch_all(self, launch: Launch, upload_id: str | None) -> None:
+        unpacked = await self._unpack_upload(launch, upload_id) if upload_id else 0
         for uri in launch.command.uris:
+            if upload_id and uri.value.endswith(path_of(upload_id)):
+                continue  # It is there for agents of the first release.
             try:
                 unpacked += await self._fetch(launch, uri, unpacked)
             except FetchError as error:
@@ -62,12 +66,27 @@ class Fetcher(Isolator):
                 _log.warning("Container %s: %s", launch.id, message)
                 raise LaunchError(message) from None
 
+    async def _unpack_upload(self, launch: Launch, upload_id: str) -> int:
+        try:
+            async with self._uploads.opened(upload_id) as descriptor:
+                order = self._order(launch, mesos.CommandInfo.URI("upload.tar.gz"), 0, Slot(None))
+                outcome = await _run_worker(dataclasses.replace(order, upload_file=descriptor))
+            if outcome.failure:
+                raise FetchError(outcome.failure)
+        except (FetchError, Unavailable) as error:
+            message = f"Failed to fetch what was sent with --send: {error}"
+            _log.warning("Container %s: %s", launch.id, message)
+            if isinstance(error, Unavailable):
+                raise LaunchError(message, "REASON_AGENT_DISCONNECTED") from None
+            raise LaunchError(message) from None
+        return outcome.unpacked
+
     async def _fetch(self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int) -> int:
         async with contextlib.AsyncExitStack() as stack:
             slot = Slot(None)
-            if uri.cache and self._cache.capacity:
+            if uri.cache and self.cache.capacity:
                 key = (launch.account.uid if launch.account else None, uri.value)
-                slot = await stack.enter_async_context(self._cache.slot(key))
+                slot = await stack.enter_async_context(self.cache.slot(key))
             outcome = await _run_worker(self._order(launch, uri, unpacked, slot))
             if outcome.failure:
                 raise FetchError(outcome.failure)
@@ -96,7 +115,7 @@ class Fetcher(Isolator):
             disk=disk,
             unpacked=unpacked,
             cache_file=slot.descriptor,
-            cache_limit=self._cache.capacity,
+            cache_limit=self.cache.capacity,
             cached_mode=slot.mode,
         )
 
@@ -131,7 +150,7 @@ async def _run_worker(order: Order) -> Outcome:
         *(sys.executable, "-P", "-X", "utf8", "-m", "runrig._agent.fetcher.worker"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        pass_fds=() if order.cache_file is None else (order.cache_file,),
+        pass_fds=[file for file in (order.cache_file, order.upload_file) if file is not None],
         start_new_session=True,
     )
     assert worker.stdin and worker.stdout

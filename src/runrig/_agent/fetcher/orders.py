@@ -28,6 +28,7 @@ class Order:
     cache_file: int | None  # A descriptor.
     cache_limit: int
     cached_mode: int | None  # Set if `cache_file` is to be read; otherwise it is to be filled.
+    upload_file: int | None = None  # A descriptor: the archive to unpack, in place of the URI's.
 
 
 @dataclass(frozen=True, kw_only=True)

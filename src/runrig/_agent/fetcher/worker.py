@@ -25,6 +25,10 @@ _UNPACKING_MEMORY_BYTES = 2**30
 
 
 def _fetch(order: Order) -> Outcome:
+    if order.upload_file is not None:
+        with open(order.upload_file, "rb") as upload:
+            upload.seek(0)
+            return Outcome(unpacked=_unpack(order, upload))
     os.makedirs(os.path.dirname(order.name) or ".", exist_ok=True)
     sources.download(order)
     if os.path.isdir(order.name):  # Hadoop copies directories too.

@@ -3,33 +3,61 @@
 import contextlib
 import json
 import logging
+import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from kazoo import exceptions
 
 from runrig._discovery.zookeeper import CONTENDER_PREFIX, contenders
 from runrig._store.interface import StoreError
-from runrig._store.zookeeper.nodes import Nodes
+from runrig._store.zookeeper.nodes import PARENT, Nodes
 from runrig._store.zookeeper.session import Session
 from runrig.wire import codec, mesos
 
 _MARK = "runrig"  # A field that Mesos's masters lack, and that its clients ignore.
+_COPIES = "runrig_copies"  # Likewise. The first release's masters lack it.
+_SECRET_NODE = f"{PARENT}/runrig-secret"
 _LONGEST_CHECK_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Candidacy:
-    """One session's part in the election. Its methods block."""
+class Member(NamedTuple):
+    """A master, as its node describes it."""
 
-    def __init__(self, session: Session, info: mesos.MasterInfo) -> None:
+    info: mesos.MasterInfo
+    keeps_copies: bool = False  # Of the uploads and the history.
+    certificate: str | None = None  # By which the others know it, if it speaks TLS.
+
+
+class Roster(NamedTuple):
+    members: tuple[Member, ...] = ()  # The first leads.
+    secret: str | None = None  # Whoever can read the store can read this, and show it to a master.
+
+
+def read_roster(session: Session) -> Roster:
+    """Without joining."""
+    path = session.url.path
+    nodes = session.read_all([f"{path}/{name}" for name in contenders(session.children(path))])
+    members = (_runrig_master(data) for data in nodes if data)
+    return Roster(tuple(filter(None, members)), _read_secret(session))
+
+
+class Candidacy:
+    """One session's part in the election. Its methods block, and call `on_roster` with changes."""
+
+    def __init__(self, session: Session, own: Member, on_roster: Callable[[Roster], None]) -> None:
         self.session = session
-        self.info = info
+        self.info = own.info
         self.node: str | None = None
         self._path = session.url.path
-        self._data = json.dumps(json.loads(codec.encode(info)) | {_MARK: True}).encode()
+        copies = {_COPIES: {"certificate": own.certificate}} if own.keeps_copies else {}
+        fields = json.loads(codec.encode(own.info)) | {_MARK: True} | copies
+        self._data = json.dumps(fields).encode()
+        self._on_roster = on_roster
         self._news = threading.Event()
-        self._known: dict[str, mesos.MasterInfo | None] = {}  # None for a master of Mesos's.
+        self._known: dict[str, Member | None] = {}  # None for a master of Mesos's.
 
     def leaders(self, earlier: "Candidacy | None") -> Iterator[mesos.MasterInfo]:
         """Join, and yield each leader in turn. It ends only by StoreError, as a rule SessionOver.
@@ -37,16 +65,20 @@ class Candidacy:
         `earlier` is this process's last, whose node may have outlived it.
         """
         self._join(earlier)
-        leader = None
+        secret, leader = self._shared_secret(), None
+        members: tuple[Member, ...] = ()
         while True:
             self._news.clear()
             self._look()
-            if self.info not in self._known.values():
+            before, members = members, tuple(filter(None, self._known.values()))
+            if all(member.info != self.info for member in members):
                 raise self.session.end(f"this master's node in {self.session.url} has gone")
             if (first := next(iter(self._known.values()))) is None:
                 raise _shared_with_mesos(self.session)
-            if first != leader:
-                yield (leader := first)
+            if members != before:
+                self._on_roster(Roster(members, secret))
+            if first.info != leader:
+                yield (leader := first.info)
             self._news.wait(min(self.session.seconds / 5, _LONGEST_CHECK_SECONDS))
 
     def withdraw(self) -> None:
@@ -60,8 +92,8 @@ class Candidacy:
         self._look()
         if None in self._known.values():
             raise _shared_with_mesos(session)
-        for name, info in self._known.items():
-            if earlier and info == earlier.info:
+        for name, member in self._known.items():
+            if earlier and member and member.info == earlier.info:
                 self._delete(name)
         session.make_path(self._path)
         try:
@@ -76,6 +108,22 @@ class Candidacy:
             )
         except (exceptions.ConnectionLoss, exceptions.NoNodeError):
             raise session.end(f"{session.url} did not confirm this master's node") from None
+
+    def _shared_secret(self) -> str:
+        """The first master to come makes it."""
+        session, path = self.session, f"{self._path}/{_SECRET_NODE}"
+        while (secret := _read_secret(session)) is None:
+            session.make_path(path.rpartition("/")[0])
+            try:
+                session.call(
+                    lambda client: client.create_async(
+                        path, secrets.token_hex(32).encode(), session.private_acl
+                    )
+                )
+            except (StoreError, exceptions.NoNodeError):
+                if _read_secret(session) is None:
+                    raise session.end(f"{session.url} did not take {path}") from None
+        return secret
 
     def _delete(self, name: str) -> None:
         with contextlib.suppress(exceptions.NoNodeError):
@@ -104,8 +152,16 @@ def _shared_with_mesos(session: Session) -> StoreError:
     )
 
 
-def _runrig_master(data: bytes) -> mesos.MasterInfo | None:
+def _read_secret(session: Session) -> str | None:
+    found = session.read(f"{session.url.path}/{_SECRET_NODE}")
+    return found[0].decode(errors="replace") if found else None
+
+
+def _runrig_master(data: bytes) -> Member | None:
     try:
-        return codec.decode(mesos.MasterInfo, data) if json.loads(data)[_MARK] else None
+        if not (fields := json.loads(data))[_MARK]:
+            return None
+        certificate = fields[_COPIES]["certificate"] if _COPIES in fields else None
+        return Member(codec.decode(mesos.MasterInfo, data), _COPIES in fields, certificate)
     except (ValueError, LookupError, TypeError):
         return None
