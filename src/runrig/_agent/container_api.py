@@ -202,7 +202,8 @@ class ContainerApi:
 
     async def _pass_input(self, container: ProcessTree, calls: AsyncIterator[Call]) -> None:
         order = container.order()
-        if order.streams != "session" and not (order.container and order.container.tty_info):
+        is_piped = order.streams == "session" or (order.job and order.job.stdin)
+        if not (is_piped or (order.container and order.container.tty_info)):
             raise Refusal("Only a session, or a container with tty_info, has an input to attach to")
         if container in self._with_input:
             raise Refusal("Another caller is attached to this container's input", 409)
@@ -211,6 +212,8 @@ class ContainerApi:
             await attach.pass_input(container, calls, self._processes)
         finally:
             self._with_input.discard(container)
+            if order.job:  # This means nothing once the input has had its end.
+                self._processes.send({"id": container.id, "input_broke": True})
 
 
 def _as_launch(body: Any) -> Call.LaunchContainer:

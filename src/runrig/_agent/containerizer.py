@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import enum
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from runrig._agent import job_layout
 from runrig._agent.config import AgentConfig
 from runrig._agent.core import events
 from runrig._agent.core.effects import StartProcess
@@ -20,12 +22,17 @@ from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.supervisor_link import Message
 from runrig._agent.users import UserError, account_for
 from runrig._agent.volumes import VolumeError, VolumeStorage
+from runrig.wire import mesos
 
 _End = events.ProcessEnded | events.ProcessNotStarted
 _Stage = enum.Enum("_Stage", "WAITING PREPARING ORDERED RUNNING ENDING DESTROYING")
 _EXPIRED = Limitation(
     "REASON_AGENT_DISCONNECTED", "Ended because its agent was down for its whole --recovery_timeout"
 )
+_FAULTS: dict[str, mesos.TaskStatusReason] = {
+    "log": "REASON_CONTAINER_LIMITATION_DISK",
+    "input": "REASON_IO_SWITCHBOARD_EXITED",
+}
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -80,11 +87,13 @@ class Containerizer:
         for report in sorted(reports.values(), key=lambda item: item["id"], reverse=True):
             if not report.get("starting"):
                 self._on_report(report)
+            elif report["id"] in self._containers:
+                self._tell_if_paused(report)
         while any(item.stage is _Stage.DESTROYING for item in self._containers.values()):
             await asyncio.sleep(0.005)
         latest = {e.container_id: e for e in heard if isinstance(e, events.ProcessReport)}
         survey = events.Surveyed(tuple(latest.values()), frozenset(reports.keys() - latest.keys()))
-        heard[:] = [survey, *(event for event in heard if isinstance(event, events.Overstepped))]
+        heard[:] = [survey, *(e for e in heard if not isinstance(e, events.ProcessReport))]
         return heard
 
     async def close(self) -> None:
@@ -103,7 +112,8 @@ class Containerizer:
             self._launches.make_sandbox(start, account, outer)
         except (LaunchError, UserError, VolumeError, OSError) as error:
             cause = f"Cannot make the sandbox: {error}" if isinstance(error, OSError) else error
-            self.on_event(events.ProcessNotStarted(start.container_id, str(cause)))
+            output = self._discard_sandbox(start) if start.job else None
+            self.on_event(events.ProcessNotStarted(start.container_id, str(cause), output=output))
             return
         container = self._enter(start, self._launches.describe(start, account, outer), parent)
         if parent is None or parent.stage is _Stage.RUNNING:
@@ -124,10 +134,20 @@ class Containerizer:
         self.processes.send({"id": container_id, "notice": number})
 
     def renew_lease(self, until: float) -> None:
-        self.processes.send({"id": "", "lease": until})
+        self.processes.renew_lease(until)
 
     def resume(self, container_id: str) -> None:
         self.processes.send({"id": container_id, "resume": True})
+
+    def _discard_sandbox(self, start: StartProcess) -> mesos.JobOutput:
+        """Of a job's task that failed before the isolators could take charge of its files."""
+        directory = start.sandbox.directory
+        self._sandboxes.unlink(directory, ())
+        with contextlib.suppress(OSError):
+            if not _has_output(directory):  # A restored queue can give a task's id out again.
+                self._sandboxes.remove(directory)
+                os.rmdir(os.path.dirname(directory))
+        return mesos.JobOutput(has_sandbox=False, kept_bytes=0, log_bytes=0, result_files=0)
 
     def _enter(self, start: StartProcess, launch: Launch, parent: _Container | None) -> _Container:
         container = self._containers[launch.id] = _Container(start, launch, parent)
@@ -165,13 +185,19 @@ class Containerizer:
             is_over = "wait_status" in report
             self.on_event(_end_in(report) if is_over else events.ProcessStarted(name, None))
         elif "wait_status" not in report:
-            self._on_started(container, report["pid"])
+            if "pid" in report:
+                self._on_started(container, report["pid"])
+            self._tell_if_paused(report)
         elif report.get("adopted"):
             container.stage = _Stage.DESTROYING
             self._sweeps.add(sweep := asyncio.create_task(self._sweep(container, _end_in(report))))
             sweep.add_done_callback(self._sweeps.discard)
         else:
             self._end(container, _end_in(report))
+
+    def _tell_if_paused(self, report: Message) -> None:
+        if since := report.get("paused"):
+            self.on_event(events.ProcessPaused(report["id"], since))
 
     def _on_started(self, container: _Container, pid: int | None) -> None:
         if container.stage is _Stage.RUNNING:  # A new supervisor says so again.
@@ -192,6 +218,9 @@ class Containerizer:
         if container.end:
             return
         container.end, container.stage = end, _Stage.ENDING
+        if isinstance(end, events.ProcessEnded):
+            container.launch.wait_status = end.wait_status
+            container.launch.largest_process_bytes = end.peak_memory
         for name, child in list(container.children.items()):
             if child.stage is _Stage.WAITING and isinstance(end, events.ProcessNotStarted):
                 self._end(child, dataclasses.replace(end, container_id=name))
@@ -212,7 +241,10 @@ class Containerizer:
             end = dataclasses.replace(
                 end, limitation=limitation or end.limitation, peak_memory=peak
             )
-        end = dataclasses.replace(end, output=launch.output)
+        elif launch.job and not launch.output:
+            launch.output = self._discard_sandbox(container.start)
+        if launch.output:
+            end = dataclasses.replace(end, output=launch.output)
         del self._containers[launch.id]
         if parent:
             del parent.children[launch.id]
@@ -221,10 +253,30 @@ class Containerizer:
             self._destroy_if_alone(parent)
 
 
+def _has_output(sandbox: str) -> bool:
+    logs = (Path(sandbox, name) for name in job_layout.LOGS)
+    others = (
+        *Path(sandbox).glob(f"{job_layout.RESULTS}/*"),
+        *Path(sandbox).glob(job_layout.PLACES),
+    )
+    return bool(others) or any(log.exists() and log.stat().st_size for log in logs)
+
+
 def _end_in(report: Message) -> _End:
     if failure := report.get("failure"):
-        return events.ProcessNotStarted(report["id"], failure)
+        code = report.get("start_failure")
+        return events.ProcessNotStarted(report["id"], failure, start_failure=code)
     limitation = _EXPIRED if report.get("expired") else None
+    if fault := report.get("fault"):
+        limitation = Limitation(_FAULTS[fault[0]], fault[1])
     return events.ProcessEnded(
-        report["id"], report["wait_status"], limitation, report.get("peak_memory")
+        report["id"],
+        report["wait_status"],
+        limitation,
+        report.get("peak_memory"),
+        exited_at=report.get("exited_at"),
+        is_done=report.get("is_done", False),
+        killed_processes=report.get("killed_processes", 0),
+        was_terminated=report.get("was_terminated", False),
+        noticed_at=report.get("noticed_at"),
     )

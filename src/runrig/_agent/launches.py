@@ -2,7 +2,7 @@
 
 import os
 
-from runrig._agent import owners
+from runrig._agent import job_launch, owners
 from runrig._agent.config import AgentConfig
 from runrig._agent.core.effects import StartProcess
 from runrig._agent.core.placement import place_of
@@ -47,7 +47,7 @@ class Launches:
     ) -> Launch:
         command, value = start.command, start.command.value or ""
         is_shell = command.shell is not False
-        return Launch(
+        launch = Launch(
             id=start.container_id,
             kind=start.kind,
             sandbox=start.sandbox.directory,
@@ -64,6 +64,9 @@ class Launches:
             arguments=("sh", "-c", value) if is_shell else command.arguments or (value,),
             environment=login_variables(account) | start.environment | self._credentials(start),
         )
+        if start.job:
+            job_launch.settle(launch, start.job)
+        return launch
 
     def _mount(self, volume: Kind) -> Mount:
         place = place_of(volume)
@@ -91,8 +94,9 @@ def order_for(start: StartProcess, launch: Launch) -> Message:
         "environment": _address_variable(start, launch) | launch.environment,
         "setup": launch.setup,
         "terminal": window if terminal else None,
-        "stdin": start.streams == "session",
+        "stdin": start.streams == "session" or bool(start.job and start.job.stdin),
         "quiet": start.streams == "none",
+        "job": job_launch.order_for(launch, start.job) if start.job else None,
     }
 
 

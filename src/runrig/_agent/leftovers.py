@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from runrig._agent import job_layout
 from runrig._agent.supervisor.tree import family, send_signal
 
 _PATIENCE_SECONDS = 5.0
@@ -15,17 +16,22 @@ _log = logging.getLogger(__name__)
 
 
 def sandbox_roots(work_dir: Path) -> list[str]:
-    return [str(root) for root in (work_dir / "slaves", work_dir / "containers") if root.exists()]
+    roots = (work_dir / name for name in ("slaves", "containers", job_layout.ROOT))
+    return [str(root) for root in roots if root.exists()]
 
 
-def end_leftovers(directories: Iterable[str], spared: Collection[int] = ()) -> None:
+def end_leftovers(
+    directories: Iterable[str], spared: Collection[int] = (), spared_sandboxes: Iterable[str] = ()
+) -> None:
     """Kill all that bear the mark of a sandbox in these, with their descendants.
 
-    The `spared` are the first processes of containers, so all of theirs descend from them.
+    The `spared` are the first processes of containers, so all of theirs descend from them. The
+    processes of a job's task may outlive its first, so that is spared by its sandbox.
     """
     prefixes = tuple(os.fsencode(directory) + b"/" for directory in directories)
+    kept = set(map(os.fsencode, spared_sandboxes))
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    roots = set(_marked(prefixes, spared))
+    roots = set(_marked(prefixes, kept, spared))
     while doomed := _frozen(roots):
         for pid in doomed:
             send_signal(pid, signal.SIGKILL)
@@ -33,7 +39,7 @@ def end_leftovers(directories: Iterable[str], spared: Collection[int] = ()) -> N
             _log.error("Cannot end the processes %s, left by earlier tasks", sorted(doomed))
             return
         time.sleep(0.01)
-        roots = {*filter(_is_alive, doomed), *_marked(prefixes, spared)}
+        roots = {*filter(_is_alive, doomed), *_marked(prefixes, kept, spared)}
 
 
 def _frozen(roots: set[int]) -> set[int]:
@@ -48,18 +54,18 @@ def _frozen(roots: set[int]) -> set[int]:
     return stopped - {os.getpid()}
 
 
-def _marked(prefixes: tuple[bytes, ...], spared: Collection[int]) -> list[int]:
+def _marked(prefixes: tuple[bytes, ...], kept: set[bytes], spared: Collection[int]) -> list[int]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
-    return [pid for pid in pids if _bears_mark(pid, prefixes) and not _descends(pid, spared)]
+    return [pid for pid in pids if _bears_mark(pid, prefixes, kept) and not _descends(pid, spared)]
 
 
-def _bears_mark(pid: int, prefixes: tuple[bytes, ...]) -> bool:
+def _bears_mark(pid: int, prefixes: tuple[bytes, ...], kept: set[bytes]) -> bool:
     """A process that has cleared its environment usually still writes to the sandbox's stderr."""
     with contextlib.suppress(OSError):
         environment = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
         sandbox = environment.partition(b"\0MESOS_SANDBOX=")[2].partition(b"\0")[0]
         if (sandbox + b"/").startswith(prefixes):
-            return True
+            return sandbox not in kept
         errors = os.readlink(b"/proc/%d/fd/2" % pid)
         return errors.startswith(prefixes) and errors.endswith(b"/stderr")
     return False

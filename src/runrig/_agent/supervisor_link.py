@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from runrig._agent.supervisor.protocol import SOCKET, VERSION, frame
+from runrig._agent.supervisor.protocol import OLDEST_VERSION, SOCKET, VERSION, frame
 from runrig._errors import StartupError
 
 Message = dict[str, Any]
@@ -30,6 +30,7 @@ class SupervisorLink:
     """`reports` has the latest on each container, as of the greeting."""
 
     reports: list[Message]
+    version: int
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -54,7 +55,7 @@ class SupervisorLink:
             raise StartupError(
                 f"cannot run a supervisor in {self._directory}: {error}; check --runtime_dir"
             ) from None
-        if greeting["version"] != VERSION:
+        if not OLDEST_VERSION <= greeting["version"] <= VERSION:
             greeting["refusal"] = (
                 f"the supervisor in {self._directory} speaks version {greeting['version']} and "
                 f"this release {VERSION}; start the release that started it"
@@ -62,7 +63,7 @@ class SupervisorLink:
         if "refusal" in greeting:
             self._writer.close()
             raise StartupError(greeting["refusal"])
-        self.reports = greeting["containers"]
+        self.reports, self.version = greeting["containers"], greeting["version"]
 
     def send(self, message: Message) -> None:
         if not self._writer.is_closing():
@@ -74,10 +75,15 @@ class SupervisorLink:
         message: Message = marshal.loads(await self._reader.readexactly(length))
         return message
 
+    def hang_up(self) -> None:
+        """The supervisor obeys all that was sent, and then closes its end."""
+        with contextlib.suppress(OSError, RuntimeError):
+            self._writer.write_eof()
+
     async def close(self, expect_exit: bool) -> None:
         if expect_exit:  # Its end of the socket closes as it lets go of us, and then it exits.
+            self.hang_up()
             with contextlib.suppress(OSError, RuntimeError, TimeoutError):
-                self._writer.write_eof()
                 # Not `wait_for`, which can lose a cancellation.
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     await self._reader.read()

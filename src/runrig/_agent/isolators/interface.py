@@ -57,6 +57,8 @@ class Launch:
     enclosure: Enclosure | None = None  # None for a plain process, which needs no runc.
     writable_layer: str | None = None  # Where its changes to its image are kept.
     devices: tuple[DeviceRule, ...] = ()  # Allowed beside the usual ones, or else denied.
+    wait_status: int | None = None  # Known before `limitation` is asked, as is the next.
+    largest_process_bytes: int | None = None  # The most memory that one of its processes had.
     peak_memory_bytes: int | None = None  # Known after `destroy`, under a memory cgroup.
     output: mesos.JobOutput | None = None  # Known after `destroy`, for a job's task.
 

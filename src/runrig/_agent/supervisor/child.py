@@ -6,11 +6,12 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import termios
 import warnings  # noqa: F401 (else `os.execvpe` imports it in every child)
 from contextlib import suppress
 
-from runrig._agent.supervisor import kernel
+from runrig._agent.supervisor import job_setup, kernel
 from runrig._agent.supervisor.keeper import keep
 from runrig._agent.supervisor.protocol import read_message
 from runrig._agent.supervisor.rights import Failure, acting_as, doing
@@ -25,8 +26,9 @@ _LINE = 3
 
 
 def await_order(line: int, console: int | None, highest_descriptor: int) -> NoReturn:
-    """`line` brings the order. It closes once the program runs, or is told why it does not.
-    `console` is a terminal, or a pipe for standard input.
+    """`line` brings the order. It closes once the program runs, or is told why it does not:
+    a byte for the failure's code, and its text. `console` is a terminal, or a pipe for standard
+    input.
     """
     try:
         signal.set_wakeup_fd(-1)
@@ -36,25 +38,33 @@ def await_order(line: int, console: int | None, highest_descriptor: int) -> NoRe
         os.closerange(_LINE + 1, highest_descriptor + 1)
         os.setsid()
         become_subreaper()
-        _become_task(read_message(_LINE))
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, _LINE)
+        _become_task(*read_message(connection))
     except Failure as failure:
-        os.write(_LINE, str(failure).encode(errors="replace")[:4096])
+        os.write(_LINE, bytes([failure.code]) + str(failure).encode(errors="replace")[:4096])
     finally:
         os._exit(127)
 
 
-def _become_task(order: dict[str, Any]) -> None:
-    setup = order["setup"]
+def _become_task(order: dict[str, Any], logs: list[int]) -> None:
+    setup, is_job = order["setup"], bool(order["job"])
     _join_cgroups(setup.get("cgroups", ()))
     with doing("enter the sandbox"):
         os.fchdir(open_sandbox(order["directory"], order["id"]))
+    if is_job:
+        job_setup.shed_the_agents_settings()
     if "runc" in setup:
         with acting_as(order["account"]):
-            _furnish(order)
-        keep(setup["runc"], order["account"], _LINE)
+            _furnish(order, logs)
+        keep(order, _LINE)
     _limit(setup)
     _become_user(order["account"])
-    _furnish(order)
+    _furnish(order, logs)
+    if directory := order.get("working_directory"):
+        with doing(f"enter the working directory {directory[:200]!r}"):
+            os.chdir(directory)
+    if is_job:
+        job_setup.execute(order)
     _execute(order)
 
 
@@ -82,9 +92,11 @@ def _become_user(account: tuple[int, int, list[int]] | None) -> None:
             os.setuid(uid)
 
 
-def _furnish(order: dict[str, Any]) -> None:
+def _furnish(order: dict[str, Any], logs: list[int]) -> None:
     with doing("open stdout and stderr"):
-        _set_streams(order)
+        _set_streams(order, logs)
+    if order["job"]:
+        job_setup.furnish(order["job"])
     for source, target in order["setup"].get("links", ()):
         with doing(f"link the volume {target[:200]!r}"):
             if not os.path.exists(source):
@@ -93,20 +105,21 @@ def _furnish(order: dict[str, Any]) -> None:
             os.symlink(source, target)
 
 
-def _set_streams(order: dict[str, Any]) -> None:
+def _set_streams(order: dict[str, Any], logs: list[int]) -> None:
+    """`logs` are a job's pipes: one for each stream, or one for both."""
     if order["terminal"]:
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW
-    for target, name in ((1, "stdout"), (2, "stderr")):
-        path = os.devnull if order["quiet"] else name
-        os.dup2(0 if order["terminal"] else os.open(path, flags), target)
+        sources = [0]
+    else:
+        paths = [os.devnull] if order["quiet"] else ["stdout", "stderr"]
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW
+        sources = logs or [os.open(path, flags) for path in paths]
+    os.dup2(sources[0], 1)
+    os.dup2(sources[-1], 2)
 
 
 def _execute(order: dict[str, Any]) -> None:
     program, arguments, environment = order["program"], order["arguments"], order["environment"]
-    if directory := order.get("working_directory"):
-        with doing(f"enter the working directory {directory[:200]!r}"):
-            os.chdir(directory)
     with doing(f"run {program[:200]!r}"):
         if "/" in program:
             os.execve(program, arguments, environment)

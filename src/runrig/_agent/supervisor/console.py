@@ -7,7 +7,6 @@ import os
 import select
 import stat
 import termios
-from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,21 +19,27 @@ _MOST_READS_AT_THE_END = 64
 
 
 class Console:
-    """`theirs` is the container's end. A terminal's output is copied to the sandbox's stdout."""
+    """`theirs` is the container's end. A terminal's output is copied to the sandbox's stdout, or
+    for a job to the pipe of its `logs`.
+    """
 
-    def __init__(self, order: dict[str, Any], poller: Poller, consumed: Callable[[], None]) -> None:
+    def __init__(
+        self, order: dict[str, Any], logs: list[int], poller: Poller, consumed: Callable[[], None]
+    ) -> None:
         self._poller, self._consumed = poller, consumed
-        self._input = bytearray()
+        self._input, self._output = bytearray(), b""
         self._log: int | None = None
+        self._reads_left = _MOST_READS_AT_THE_END
         if window := order.get("terminal"):
-            self._log = _open_log(f"{order['directory']}/stdout")
+            self._log = os.dup(logs[0]) if logs else _open_log(f"{order['directory']}/stdout")
+            os.set_blocking(self._log, False)
             self._ours, self.theirs = os.openpty()
             self.resize(window)
-            if order["account"]:
-                os.fchown(self.theirs, order["account"][0], -1)
             poller.watch(self._ours, self._serve)
         else:
             self.theirs, self._ours = os.pipe()
+        if order["account"]:
+            os.fchown(self.theirs, order["account"][0], -1)
         os.set_blocking(self._ours, False)
         self._is_open = True
 
@@ -51,11 +56,16 @@ class Console:
             self._close_ours()
             self._consumed()
 
+    def pass_on_output(self) -> bool:
+        """Once the container has ended. Whether the log has taken the last of it."""
+        while self._reads_left and self._copy_output():
+            self._reads_left -= 1
+        return not self._output
+
     def close(self) -> None:
         if self._log is not None:
-            for _ in range(_MOST_READS_AT_THE_END):
-                if not self._copy_output():
-                    break
+            self.pass_on_output()
+            self._poller.unwatch(self._log)
             os.close(self._log)
         self._close_ours()
         os.close(self.theirs)
@@ -71,16 +81,29 @@ class Console:
             if not self._input:
                 self._consumed()
         self._copy_output()
-        reading = 0 if self._log is None else select.POLLIN
+        reading = 0 if self._log is None or self._output else select.POLLIN
         if events := reading | (select.POLLOUT if self._input else 0):
             self._poller.watch(self._ours, self._serve, events)
         else:
             self._poller.unwatch(self._ours)
 
     def _copy_output(self) -> bool:
-        with suppress(OSError):
-            return self._log is not None and os.write(self._log, os.read(self._ours, 2**16)) > 0
-        return False
+        """What a full pipe does not take is kept, and holds the container back."""
+        if self._log is None:
+            return False
+        try:
+            self._output = self._output or os.read(self._ours, 2**16)
+            written = os.write(self._log, self._output)
+        except BlockingIOError:
+            written = 0
+        except OSError:
+            written = len(self._output)
+        self._output = self._output[written:]
+        if self._output:
+            self._poller.watch(self._log, self._serve, select.POLLOUT)
+        else:
+            self._poller.unwatch(self._log)
+        return written > 0
 
     def _close_ours(self) -> None:
         if self._is_open:

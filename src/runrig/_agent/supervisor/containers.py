@@ -2,7 +2,8 @@
 
 Each container's first process is made a subreaper, so whatever it starts stays beneath it, however
 it detaches itself. When it ends, the rest falls to the supervisor. So any child that the supervisor
-did not start is a stray from a container that has ended.
+did not start is an orphan from a container that has ended. A job's are given time to finish, and
+all others are strays, which are killed.
 """
 
 from __future__ import annotations
@@ -14,8 +15,13 @@ from contextlib import suppress
 
 from runrig._agent.supervisor.adoption import Adoptee
 from runrig._agent.supervisor.console import Console
+from runrig._agent.supervisor.container import PATIENCE_SECONDS, Container
+from runrig._agent.supervisor.helpers import Helpers
+from runrig._agent.supervisor.job_task import JobTask
+from runrig._agent.supervisor.lease import Lease
+from runrig._agent.supervisor.logs import Relays
 from runrig._agent.supervisor.spares import KEPT_SECONDS, Spares
-from runrig._agent.supervisor.tree import birth_of, children, family, send_signal
+from runrig._agent.supervisor.tree import birth_of, children, send_signal, session_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,42 +33,42 @@ if TYPE_CHECKING:
 
     Message = dict[str, Any]
 
-_PATIENCE_SECONDS = 2.0  # With a process that SIGKILL does not end.
 _CENSUS_SECONDS = 5.0
-
-
-class Container:
-    def __init__(self, name: str, pid: int, durable: bool) -> None:
-        self.name, self.pid, self.durable = name, pid, durable
-        self.report: int | None = None  # Closes on exec, or says why that failed.
-        self.console: Console | None = None
-        self.adoptee: Adoptee | None = None
-        self.is_running = True
-        self.had_sigterm = False
-        self.in_grace: set[int] = set()  # These had SIGTERM, and may outlast the first process.
-        self.report_by = 0.0
-        self.outcome: Message = {}
+_QUICK_SECONDS = 0.1
+_PLANNED = ("umask", "logs", "is_pausable", "has_input")
 
 
 class Containers:
     def __init__(self, journal: Journal, poller: Poller, tell: Callable[[Message], None]) -> None:
         self.by_name: dict[str, Container] = {}  # Until its end is reported.
         self._journal, self._poller, self._tell = journal, poller, tell
-        self._spares = Spares()
+        self._spares, self._helpers = Spares(), Helpers()
+        self._relays = Relays(self._helpers, poller, journal)
         self._children: dict[int, Container] = {}
         self._adopted: list[Container] = []
         self._ending: list[Container] = []
         self._strays: dict[int, float] = {}  # When each was killed.
+        self._owners: dict[int, JobTask] = {}  # Of the orphans that are no strays.
+        self._bereaved: set[Container] = set()  # A process of each has ended since the last look.
+        self._without_input: list[JobTask] = []
         self._census_at = time.monotonic() + _CENSUS_SECONDS
-        for entry in journal.entries.values():
-            if "wait_status" not in entry:
-                self._adopt(entry)
+        running = [entry for entry in journal.entries.values() if "wait_status" not in entry]
+        self._lease = Lease(has_tasks=bool(running))
+        self._stop_again_at = self._stop_again_after = 0.0
+        for entry in running:
+            self._adopt(entry)
 
     @property
     def longest_wait(self) -> float | None:
-        if self._ending:
-            return 0.1
-        return KEPT_SECONDS if self._spares.lines else _CENSUS_SECONDS if self._adopted else None
+        left = self._lease.seconds_left
+        waits = (
+            _QUICK_SECONDS if self._ending or self._without_input else None,
+            KEPT_SECONDS if self._spares.lines else None,
+            _CENSUS_SECONDS if self._adopted else None,
+            self._relays.longest_wait,
+            min(left if left > 0 else self._stop_again_after, 3600) if self.by_name else None,
+        )
+        return min((wait for wait in waits if wait is not None), default=None)
 
     def reports(self) -> list[Message]:
         starting = {name for name, item in self.by_name.items() if item.report is not None}
@@ -79,43 +85,41 @@ class Containers:
             elif "forget" in order and name in self._journal.entries:
                 self._journal.note(name, {"forgotten": True})
         elif order.get("force"):
-            self.kill(container)
+            container.kill()
         elif "force" in order:
-            self.terminate(container)
+            container.terminate()
         elif "signal" in order and container.is_running:
             send_signal(-container.pid, order["signal"])
         elif "window" in order and container.console:
             container.console.resize(order["window"])
-        elif "input" in order and container.console:
-            container.console.write(order["input"])
         elif "input" in order:
-            self._tell({"id": name, "consumed": True})
+            if not container.write(order["input"]):
+                self._tell({"id": name, "consumed": True})
+        elif isinstance(container, JobTask):
+            self._obey_for_job(container, order)
 
-    def terminate(self, container: Container) -> None:
-        """Each process gets the signal once, and the group's newest do not miss it."""
-        if container.had_sigterm or not container.is_running:
-            return
-        container.had_sigterm, container.in_grace = True, set(family(container.pid))
-        if container.adoptee:
-            container.adoptee.take_census()
-        for pid in container.in_grace:
-            with suppress(ProcessLookupError):
-                if os.getpgid(pid) != container.pid:
-                    send_signal(pid, signal.SIGTERM)
-        send_signal(-container.pid, signal.SIGTERM)
+    def renew_lease(self, until: float) -> None:
+        """One that ran out unseen, as on a frozen machine, has its effect first."""
+        self._keep_to_the_lease()
+        self._lease.renew(until)
+        self._stop_again_at = self._stop_again_after = 0.0
 
-    def kill(self, container: Container) -> None:
-        container.in_grace.clear()
-        if container.is_running:
-            if container.adoptee:
-                container.adoptee.take_census()
-            send_signal(container.pid, signal.SIGKILL)
+    def lose_agent(self) -> None:
+        for container in self.by_name.values():
+            if not container.durable:
+                container.kill()
+            elif isinstance(container, JobTask):
+                self._break_input(container, even_unused=False)
 
     def attend(self) -> None:
         self._reap()
+        self._keep_to_the_lease()
         self._spares.dismiss_if_idle()
         if self._ending:
             self._clear_up()
+        self._relays.attend()
+        while self._without_input and time.monotonic() > (self._without_input[0].input_due_by or 0):
+            self._without_input.pop(0).give_up_on_input()
         if self._adopted and time.monotonic() > self._census_at:
             for container in self._adopted:
                 assert container.adoptee
@@ -124,29 +128,85 @@ class Containers:
 
     def close(self) -> None:
         self._spares.dismiss()
+        self._relays.dismiss()
+
+    def _obey_for_job(self, task: JobTask, order: Message) -> None:
+        if "notice" in order:
+            task.notify(order["notice"])
+        elif "input_broke" in order:
+            self._break_input(task, even_unused=True)
+        elif "resume" in order and self._lease.seconds_left > 0:
+            task.resume()
+        elif "resume" in order and task.paused_at:
+            self._tell({"id": task.name, "paused": task.paused_at})
+
+    def _break_input(self, task: JobTask, even_unused: bool) -> None:
+        task.break_input(even_unused)
+        if task.input_due_by and task not in self._without_input:
+            self._without_input.append(task)
+
+    def _keep_to_the_lease(self) -> None:
+        """Paused tasks are stopped again, ever more seldom, in case a process was missed."""
+        if self._lease.seconds_left > 0 or time.monotonic() < self._stop_again_at:
+            return
+        for container in self.by_name.values():
+            if isinstance(container, JobTask):
+                self._pause(container)
+        self._stop_again_after = min(2 * self._stop_again_after or 0.01, _CENSUS_SECONDS)
+        self._stop_again_at = time.monotonic() + self._stop_again_after
+
+    def _pause(self, task: JobTask) -> None:
+        if task.needs_lease:
+            was_paused = task.paused_at
+            task.pause()
+            if not was_paused:
+                self._tell({"id": task.name, "paused": task.paused_at})
 
     def _start(self, order: Message) -> None:
-        name, console = order["id"], None
+        name, plan = order["id"], _plan_of(order)
+        container = self._new_container(name, order["durable"], plan)
         try:
-            if order.get("terminal") or order.get("stdin"):
-                consumed = {"id": name, "consumed": True}
-                console = Console(order, self._poller, lambda: self._tell(consumed))
-            pid, report = self._spares.start(order, console.theirs if console else None)
+            container.pid, container.report = self._fork(container, order)
         except OSError as error:
-            if console:
-                console.close()
             failure = f"Cannot start a process: {error.strerror}"
             self._conclude(name, {"wait_status": None, "failure": failure})
             return
-        container = self.by_name[name] = Container(name, pid, order["durable"])
-        container.report, container.console = report, console
-        self._journal.note(name, {"pid": pid, "birth": birth_of(pid), "durable": order["durable"]})
-        self._children[pid] = container
-        self._poller.watch(report, lambda: self._read_report(container))
+        self.by_name[name] = self._children[container.pid] = container
+        container.birth = birth_of(container.pid)
+        entry = {"pid": container.pid, "birth": container.birth, "durable": container.durable}
+        if isinstance(container, JobTask):
+            entry |= {"job": plan, "logs": container.logs.record}
+        self._journal.note(name, entry)
+        self._poller.watch(container.report, lambda: self._read_report(container))
+        if isinstance(container, JobTask) and self._lease.seconds_left <= 0:
+            self._pause(container)
+
+    def _new_container(self, name: str, durable: bool, plan: Message | None) -> Container:
+        if plan:
+            return JobTask(name, durable, plan, self._journal, self._helpers)
+        return Container(name, durable)
+
+    def _fork(self, container: Container, order: Message) -> tuple[int, int]:
+        logs = self._relays.open(container.logs) if isinstance(container, JobTask) else []
+        try:
+            if order.get("terminal") or order.get("stdin"):
+                consumed = {"id": container.name, "consumed": True}
+                container.console = Console(order, logs, self._poller, lambda: self._tell(consumed))
+            return self._spares.start(order, container.console and container.console.theirs, logs)
+        except OSError:
+            if container.console:
+                container.console.close()
+            if isinstance(container, JobTask):
+                self._relays.close(container.logs)
+            raise
+        finally:
+            for entrance in logs:
+                os.close(entrance)
 
     def _adopt(self, entry: Message) -> None:
-        container = Container(entry["id"], entry["pid"], entry.get("durable", False))
-        adoptee = container.adoptee = Adoptee(container.pid, entry["birth"])
+        container = self._new_container(entry["id"], entry.get("durable", False), entry.get("job"))
+        container.pid, container.birth = entry["pid"], entry["birth"]
+        adoptee = container.adoptee = Adoptee(container.pid, container.birth)
         container.outcome["adopted"] = True
         self.by_name[container.name] = container
         if adoptee.pidfd is None:
@@ -155,19 +215,22 @@ class Containers:
         else:
             self._adopted.append(container)
             self._poller.watch(adoptee.pidfd, lambda: self._on_adoptee_exit(container))
+        if isinstance(container, JobTask):
+            container.restore(entry, self._relays)
 
     def _read_report(self, container: Container) -> None:
         if container.report is None:
             return
         try:
-            failure = os.read(container.report, 8192).decode(errors="replace")
+            failure = os.read(container.report, 8192)
         except ConnectionError:  # It was killed before it had read its order.
-            failure = ""
+            failure = b""
         self._poller.unwatch(container.report)
         os.close(container.report)
         container.report = None
         if failure:
-            container.outcome["failure"] = failure
+            container.outcome["failure"] = failure[1:].decode(errors="replace")
+            container.outcome["start_failure"] = failure[0] or None
         else:
             self._tell({"id": container.name, "pid": container.pid})
 
@@ -177,6 +240,10 @@ class Containers:
                 pid, wait_status, usage = reaped
                 self._strays.pop(pid, None)
                 self._spares.forget(pid)
+                self._helpers.pids.discard(pid)
+                if owner := self._owners.pop(pid, None):
+                    owner.orphans.discard(pid)
+                    self._bereaved.add(owner)
                 if container := self._children.pop(pid, None):
                     self._read_report(container)
                     container.outcome.update(
@@ -191,32 +258,48 @@ class Containers:
         self._on_exit(container)
 
     def _on_exit(self, container: Container) -> None:
-        container.is_running = False
-        container.report_by = time.monotonic() + _PATIENCE_SECONDS
+        container.on_exit()
+        container.report_by = time.monotonic() + PATIENCE_SECONDS
         self._ending.append(container)
-        if not container.in_grace:
-            send_signal(-container.pid, signal.SIGKILL)
+        self._bereaved.add(container)
 
     def _clear_up(self) -> None:
-        """Kill the strays, and report a container's end once they are gone."""
+        """Kill the strays, and report a container's end once its processes are gone."""
         now = time.monotonic()
         orphans = set(children(os.getpid(), os.getpid())).difference(
-            self._children, self._spares.lines
+            self._children, self._spares.lines, self._helpers.pids, self._owners
         )
-        spared = set().union(*(container.in_grace for container in self.by_name.values()))
-        for pid in orphans - spared - self._strays.keys():
-            self._strays[pid] = now
-            send_signal(pid, signal.SIGKILL)
-        settled = all(now > since + _PATIENCE_SECONDS for since in self._strays.values())
+        if newcomers := orphans - self._strays.keys():
+            self._take_in(newcomers)
+        self._bereaved.clear()
+        settled = all(now > since + PATIENCE_SECONDS for since in self._strays.values())
         for container in list(self._ending):
-            if container.adoptee:
+            if isinstance(container, JobTask):
+                if container.clear_up(self._relays):
+                    self._finish(container)
+            elif container.adoptee:
                 if _has_cleared_up(container, container.adoptee):
                     container.outcome["wait_status"] = container.adoptee.close()
                     self._finish(container)
             elif container.in_grace & orphans:
-                container.report_by = now + _PATIENCE_SECONDS
+                container.report_by = now + PATIENCE_SECONDS
             elif settled or now > container.report_by:
                 self._finish(container)
+
+    def _take_in(self, orphans: set[int]) -> None:
+        unreaped = []
+        if _has_exited(os.P_ALL, 0):
+            unreaped = [each for pid, each in self._children.items() if _has_exited(os.P_PID, pid)]
+        suspects = [each for each in (*self._ending, *unreaped) if not each.adoptee]
+        spared = set().union(*(container.in_grace for container in self.by_name.values()))
+        for pid in orphans:
+            owner = _owner_of(pid, suspects, self._bereaved.union(unreaped))
+            if isinstance(owner, JobTask):
+                self._owners[pid] = owner
+                owner.orphans.add(pid)
+            elif pid not in spared:
+                self._strays[pid] = time.monotonic()
+                send_signal(pid, signal.SIGKILL)
 
     def _finish(self, container: Container) -> None:
         self._ending.remove(container)
@@ -228,6 +311,38 @@ class Containers:
     def _conclude(self, name: str, outcome: Message) -> None:
         self._journal.note(name, outcome)
         self._tell({"id": name, **outcome})
+
+
+def _plan_of(order: Message) -> Message | None:
+    """What a job's task needs of its order from its start on, also under the next supervisor."""
+    if not (job := order["job"]):
+        return None
+    plan = {"directory": order["directory"], "account": order["account"]}
+    return plan | {"is_enclosed": "runc" in order["setup"]} | {key: job[key] for key in _PLANNED}
+
+
+def _has_exited(kind: int, pid: int) -> bool:
+    return os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def _owner_of(pid: int, suspects: list[Container], bereaved: set[Container]) -> Container | None:
+    """Which of the containers that are ending an orphan comes from.
+
+    One that has shed every mark is put down to the last that began before it, of those that have
+    just lost a process.
+    """
+    if len(suspects) == 1:
+        return suspects[0]
+    session = session_of(pid)
+    for suspect in suspects:
+        if session == suspect.pid or pid in suspect.in_grace:
+            return suspect
+    for suspect in suspects:
+        if isinstance(suspect, JobTask) and suspect.has_marked(pid):
+            return suspect
+    birth = birth_of(pid) or 0
+    elders = [suspect for suspect in suspects if (suspect.birth or 0) <= birth]
+    return max(elders, key=lambda each: (each in bereaved, each.birth or 0), default=None)
 
 
 def _has_cleared_up(container: Container, adoptee: Adoptee) -> bool:

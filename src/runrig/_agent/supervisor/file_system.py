@@ -16,6 +16,7 @@ from runrig._agent.supervisor.rights import acting_as, doing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from runrig._agent.supervisor.rights import Account
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
 _KEPT_FLAGS = kernel.NO_SUID | kernel.NO_DEVICES | kernel.NO_EXEC
 
 
-def arrange(workspace: str, plan: dict[str, Any], account: Account | None) -> None:
+def arrange(
+    workspace: str, plan: dict[str, Any], account: Account | None, check: Callable[[], None]
+) -> None:
     """The root is then at `rootfs`, and the source of the Nth bind at `pins/N`.
 
-    It is called in the sandbox, which is what the source "." stands for.
+    It is called in the sandbox, which is what the source "." stands for. `check` is called
+    as the task's user, under its root and in its working directory.
     """
     with doing("make a mount namespace"):
         kernel.unshare(kernel.NEW_MOUNTS)
@@ -54,7 +58,7 @@ def arrange(workspace: str, plan: dict[str, Any], account: Account | None) -> No
         with doing(f"open the source of the volume at {bind['target'][:200]!r}"):
             _pin(f"pins/{index}", bind, account, plan)
             pins.append(os.open(f"pins/{index}", os.O_PATH))
-    _attach_within_root(pins, plan, account)
+    _attach_within_root(pins, plan, account, check)
     os.umask(umask)
 
 
@@ -121,7 +125,9 @@ def _pin(pin: str, bind: dict[str, Any], account: Account | None, plan: dict[str
         mount("", pin, BIND | kernel.REMOUNT | kernel.READ_ONLY | kept)
 
 
-def _attach_within_root(pins: list[int], plan: dict[str, Any], account: Account | None) -> None:
+def _attach_within_root(
+    pins: list[int], plan: dict[str, Any], account: Account | None, check: Callable[[], None]
+) -> None:
     """Under chroot no link leads out, and from /proc a descriptor still has a name."""
     outside, proc = os.open("/", os.O_PATH), os.open("/proc", os.O_PATH)
     os.chroot("rootfs")
@@ -140,6 +146,7 @@ def _attach_within_root(pins: list[int], plan: dict[str, Any], account: Account 
             _reach(directory, True, own_device, account)
         with acting_as(account):
             os.chdir(directory)
+            check()
     os.chdir(outside)
     os.chroot(".")
 

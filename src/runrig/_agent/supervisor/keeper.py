@@ -12,7 +12,7 @@ import signal
 import time
 from contextlib import suppress
 
-from runrig._agent.supervisor import kernel
+from runrig._agent.supervisor import job_setup, kernel
 from runrig._agent.supervisor.file_system import arrange
 from runrig._agent.supervisor.rights import Failure, doing
 from runrig._agent.supervisor.tree import send_signal
@@ -21,19 +21,21 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from runrig._agent.supervisor.rights import Account
-
 _SIGNALS = signal.valid_signals()
 
 
-def keep(plan: dict[str, Any], account: Account | None, report: int) -> NoReturn:
+def keep(order: dict[str, Any], report: int) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    plan, is_job = order["setup"]["runc"], bool(order["job"])
     workspace = plan["workspace"]
+    if is_job:
+        os.umask(0o022)  # For runc's own files. It gives the command the job's.
     if os.geteuid() != 0:
         with doing("have a user namespace, which containers need unless the agent is root"):
             _become_root_of_a_namespace(plan.get("user_namespace"))
     if "file_system" in plan:
-        arrange(workspace, plan["file_system"], account)
+        check = (lambda: job_setup.check_program(order)) if is_job else (lambda: None)
+        arrange(workspace, plan["file_system"], order["account"], check)
     init = _start_init(f"{workspace}/pins/pid", plan["init"]) if plan.get("init") else None
     with doing("run runc"):
         runc = os.posix_spawn(plan["command"][0], plan["command"], {}, setsigmask=())
@@ -46,7 +48,7 @@ def keep(plan: dict[str, Any], account: Account | None, report: int) -> NoReturn
         command = _started(workspace)
         os.close(report)
         wait_status = _stand_for(command)
-    if init:
+    if init and not is_job:  # The supervisor first lets what a job has left there finish.
         send_signal(init, signal.SIGKILL)
     _end_with(wait_status)
 

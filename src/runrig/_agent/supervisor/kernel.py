@@ -11,7 +11,8 @@ RLIMIT_NUMBERS = {name: getattr(resource, name) for name in dir(resource) if "RL
 RLIMIT_NUMBERS["RLIMIT_LOCKS"] = 10
 
 _DETACH_WITHOUT_FOLLOWING = 2 | 8
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_NAME, _PR_SET_NO_NEW_PRIVS = 15, 38
+_SPLICE_F_NONBLOCK = 2
 _SYS_PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -34,6 +35,25 @@ def open_pidfd(pid: int) -> int:
 
 def open_memory_file(name: bytes) -> int:
     return _check(_libc.memfd_create(name, _MFD_CLOEXEC))
+
+
+def splice(pipe: int, file: int, most: int) -> int:
+    """Move bytes from a pipe. Those that could not be written stay there."""
+    return _check(_libc.splice(pipe, None, file, None, ctypes.c_size_t(most), _SPLICE_F_NONBLOCK))
+
+
+def tee(pipe: int, other: int, most: int) -> int:
+    """Copy bytes from a pipe to another, and leave them in the first."""
+    return _check(_libc.tee(pipe, other, ctypes.c_size_t(most), _SPLICE_F_NONBLOCK))
+
+
+def set_title(title: str) -> None:
+    """Replace this process's name and its command line, which must be the longer."""
+    _libc.prctl(_PR_SET_NAME, title.encode(), 0, 0, 0)
+    with open("/proc/self/stat", "rb", 0) as file:
+        start, end = map(int, file.readall().rpartition(b") ")[2].split()[45:47])
+    if end - start > len(title):
+        ctypes.memmove(start, title.encode().ljust(end - start, b"\0"), end - start)
 
 
 def unshare(namespaces: int) -> None:

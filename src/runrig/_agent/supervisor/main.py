@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import select
 import signal
 import socket
 import sys
@@ -29,7 +30,7 @@ class _Supervisor:
         self._journal, self._listener = journal, listener
         self._poller = Poller()
         self._output: list[dict[str, Any]] = []
-        self._input = bytearray()
+        self._input, self._unsent = bytearray(), bytearray()
         self._containers = Containers(journal, self._poller, self._output.append)
         self._agent: socket.socket | None = None
         self._alone_since = self._journal_tried_at = 0.0
@@ -48,7 +49,7 @@ class _Supervisor:
             self._flush()
             wait = self._containers.longest_wait
             is_idle = self._agent and not self._journal.is_behind
-            self._poller.run_once(wait if is_idle else min(wait or 0.5, 0.5))
+            self._poller.run_once(wait if is_idle else min(0.5 if wait is None else wait, 0.5))
             if not self._agent:
                 self._lose_patience()
             self._containers.attend()
@@ -61,12 +62,15 @@ class _Supervisor:
         self._poller.unwatch(self._listener.fileno())
         self._agent = agent
         self._input.clear()
+        self._unsent.clear()
+        agent.setblocking(False)  # An agent that is stopped must not keep its tasks from a pause.
         self._output[:] = [{"version": VERSION, "containers": self._containers.reports()}]
-        self._poller.watch(agent.fileno(), lambda: self._read_orders(agent))
 
     def _read_orders(self, agent: socket.socket) -> None:
         try:
             data = agent.recv(2**16)
+        except BlockingIOError:
+            return
         except OSError:
             data = b""
         if not data:
@@ -75,6 +79,8 @@ class _Supervisor:
         for order in take_messages(self._input):
             if "id" in order:
                 self._containers.obey(order)
+            elif "lease" in order:
+                self._containers.renew_lease(order["lease"])
             else:
                 self._patience, self._grace = order["patience"], order["grace"]
 
@@ -83,9 +89,7 @@ class _Supervisor:
         agent.close()
         self._agent, self._alone_since = None, time.monotonic()
         self._poller.watch(self._listener.fileno(), lambda: self._greet(self._listener.accept()[0]))
-        for container in self._containers.by_name.values():
-            if not container.durable:
-                self._containers.kill(container)
+        self._containers.lose_agent()
 
     def _lose_patience(self) -> None:
         overdue = time.monotonic() - self._alone_since - self._patience
@@ -95,9 +99,9 @@ class _Supervisor:
             if container.is_running:
                 container.outcome["expired"] = True
             if overdue < self._grace and self._patience:
-                self._containers.terminate(container)
+                container.terminate()
             else:
-                self._containers.kill(container)
+                container.kill()
 
     def _holds_the_only_record(self) -> bool:
         is_awaited = time.monotonic() < self._alone_since + self._patience
@@ -110,12 +114,16 @@ class _Supervisor:
             self._journal.catch_up()
 
     def _flush(self) -> None:
-        if not self._output:
+        if not (self._output or self._unsent):
             return
-        if self._agent:
+        if agent := self._agent:
+            self._unsent += b"".join(map(frame, self._output))
             with suppress(OSError):
-                self._agent.sendall(b"".join(map(frame, self._output)))
+                del self._unsent[: agent.send(self._unsent)]
+            events = select.POLLIN | (select.POLLOUT if self._unsent else 0)
+            self._poller.watch(agent.fileno(), lambda: self._read_orders(agent), events)
         else:
+            self._unsent.clear()
             self._journal.sync()  # No agent will make these ends durable.
         self._output.clear()
 
@@ -130,9 +138,11 @@ def _listen() -> socket.socket:
 
 
 def main() -> None:
-    # Tasks would inherit what the agent's parent ignored, as under nohup.
-    for ignored in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
-        signal.signal(ignored, signal.SIG_DFL)
+    # Tasks would inherit what the agent's parent ignored or blocked, as under nohup.
+    fixed = {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}
+    for number in signal.valid_signals() - fixed:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null. So that no other descriptor is ever 0.
     become_subreaper()

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 class Failure(Exception):
-    """The text is for the task's owner."""
+    """The text is for the task's owner. `code` is a shell's, if the program is at fault."""
+
+    def __init__(self, text: str, code: int = 0) -> None:
+        super().__init__(text)
+        self.code = code
 
 
 class doing:

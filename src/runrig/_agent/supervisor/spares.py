@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from runrig._agent.supervisor import kernel
 from runrig._agent.supervisor.child import await_order
-from runrig._agent.supervisor.protocol import frame
+from runrig._agent.supervisor.protocol import frame, send_with_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,15 +30,15 @@ class Spares:
         self._batch = 1
         self._kept_until = 0.0
 
-    def start(self, order: dict[str, Any], console: int | None) -> tuple[int, int]:
+    def start(self, order: dict[str, Any], console: int | None, logs: list[int]) -> tuple[int, int]:
         """The child's pid, and a descriptor that closes on exec or says why that failed."""
         self._kept_until = time.monotonic() + KEPT_SECONDS
         while self.lines and console is None:
             with suppress(ConnectionError):  # Something has killed it.
-                return self._hand_over(order)
+                return self._hand_over(order, logs)
         self._fork(self._batch if console is None else 1, console)
         self._batch = min(2 * self._batch, _LARGEST_BATCH)
-        return self._hand_over(order)
+        return self._hand_over(order, logs)
 
     def forget(self, pid: int) -> None:
         if line := self.lines.pop(pid, None):
@@ -55,10 +55,12 @@ class Spares:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
 
-    def _hand_over(self, order: dict[str, Any]) -> tuple[int, int]:
+    def _hand_over(self, order: dict[str, Any], logs: list[int]) -> tuple[int, int]:
         pid, line = self.lines.popitem()
         with line:
-            line.sendall(frame(order))
+            data = frame(order)
+            if rest := data[send_with_descriptors(line, data, logs) :]:
+                line.sendall(rest)
             return pid, line.detach()
 
     def _fork(self, count: int, console: int | None) -> None:

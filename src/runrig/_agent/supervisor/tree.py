@@ -28,11 +28,38 @@ def family(pid: int) -> list[int]:
     return members
 
 
+def read_proc(pid: int, name: str) -> bytes:
+    """Empty if the process has gone, or may not be looked at."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
+        return file.readall()
+    return b""
+
+
+def _status_of(pid: int) -> list[bytes]:
+    return read_proc(pid, "stat").rpartition(b") ")[2].split()
+
+
 def birth_of(pid: int) -> int | None:
     """Its start time in clock ticks, which tells it from a later process of the same number."""
-    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as file:
-        return int(file.readall().rpartition(b") ")[2].split()[19])
+    return int(fields[19]) if (fields := _status_of(pid)) else None
+
+
+def parent_of(pid: int) -> int | None:
+    return int(fields[1]) if (fields := _status_of(pid)) else None
+
+
+def session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
     return None
+
+
+def is_alive(pid: int, birth: int | None = None) -> bool:
+    """A process whose first thread has ended looks like a zombie, but has other threads."""
+    fields = _status_of(pid)
+    if not fields or birth not in (None, int(fields[19])):
+        return False
+    return fields[0] not in b"ZX" or int(fields[17]) > 1
 
 
 def send_signal(pid: int, number: int) -> None:

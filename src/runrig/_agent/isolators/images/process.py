@@ -3,6 +3,7 @@
 import os
 import stat
 
+from runrig._agent import job_launch
 from runrig._agent.isolators.images.pull import Runtime
 from runrig._agent.isolators.interface import Launch, LaunchError
 from runrig._agent.isolators.runtime.docker import parameter
@@ -17,6 +18,8 @@ def settle(launch: Launch, runtime: Runtime, sandbox_directory: str) -> None:
     if words := _command(launch, runtime):
         launch.program, launch.arguments = words[0], words
     _set_variables(launch, runtime, sandbox_directory)
+    if launch.job:
+        job_launch.settle(launch, launch.job)
     usual_directory = "/" if launch.docker else sandbox_directory
     enclosure.working_directory = os.path.join("/", runtime.working_dir or usual_directory)
     enclosure.user = _user(launch, runtime)

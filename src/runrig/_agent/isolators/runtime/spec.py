@@ -9,6 +9,7 @@ from runrig._agent.isolators.devices import ANY, EVERY_DEVICE, USUAL_DEVICES, De
 from runrig._agent.isolators.enclosure import Bind, Enclosure
 from runrig._agent.isolators.interface import Launch
 from runrig._agent.isolators.runtime.privileges import UNLIMITED, bounds_of
+from runrig._agent.job_launch import stack_limits, umask_of
 from runrig._agent.users import Account
 
 _MASKED = """
@@ -89,9 +90,12 @@ def _process(launch: Launch, enclosure: Enclosure) -> Document:
     if enclosure.capabilities:
         sets |= {"inheritable": granted, "ambient": granted}
     rlimits = {name: limits for name, *limits in launch.setup.get("rlimits", ())}
+    user = user_of(account, enclosure.extra_groups)
+    if launch.job:
+        rlimits["RLIMIT_STACK"], user["umask"] = [*stack_limits(launch.job)], umask_of(launch.job)
     return command_of(launch) | {
         "cwd": enclosure.working_directory,
-        "user": user_of(account, enclosure.extra_groups),
+        "user": user,
         "capabilities": {kind: [f"CAP_{name}" for name in sorted(sets[kind])] for kind in sets},
         "rlimits": [
             {"type": name, "soft": _unsigned(soft), "hard": _unsigned(hard)}
