@@ -115,15 +115,19 @@ class Sandboxes:
                 os.rmdir(runs)
                 runs = os.path.dirname(runs)
 
+    def frameworks(self) -> Iterator[os.DirEntry[str]]:
+        """Each framework's directory under each agent id. This blocks."""
+        return _directories_at(str(self.root), (None, "frameworks", None))
+
     def of_executors(self) -> Iterator[os.DirEntry[str]]:
         """All that are on the disk, under any agent id, but for those of jobs. This blocks."""
-        for framework in self._frameworks():
+        for framework in self.frameworks():
             if not QUEUE_FRAMEWORK.fullmatch(framework.name):
                 yield from _directories_at(framework.path, _RUNS_LEVELS)
 
     def of_the_queue(self) -> Iterator[os.DirEntry[str]]:
         """Those of jobs that are laid out as a framework's, under any agent id. This blocks."""
-        for framework in self._frameworks():
+        for framework in self.frameworks():
             if QUEUE_FRAMEWORK.fullmatch(framework.name):
                 yield from _directories_at(framework.path, _RUNS_LEVELS)
 
@@ -192,9 +196,6 @@ class Sandboxes:
             for volume in links.values()
         ]
         return Place(Path(f"{sandbox}{parts[1]}"), (sandbox, *volumes))
-
-    def _frameworks(self) -> Iterator[os.DirEntry[str]]:
-        return _directories_at(str(self.root), (None, "frameworks", None))
 
     def _under_any_id(self, way: str, agent_id: str) -> str:
         former = (agent.path for agent in _directories_at(str(self.root), (None,)))

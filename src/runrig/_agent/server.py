@@ -17,15 +17,18 @@ from runrig._agent.containerizer import Containerizer
 from runrig._agent.core import events, records
 from runrig._agent.core.agent import Agent
 from runrig._agent.core.context import Settings
-from runrig._agent.disk.assembly import sandbox_isolators
+from runrig._agent.disk.assembly import UnusedImages, build_housekeeping
 from runrig._agent.disk.enforced_volumes import Volumes
 from runrig._agent.former_ids import FormerIds
 from runrig._agent.isolators.assembly import build_pipeline
 from runrig._agent.isolators.gpus.discovery import detected_gpus
+from runrig._agent.isolators.interface import Launch
 from runrig._agent.leader import Leader
 from runrig._agent.operator_api import OperatorApi
+from runrig._agent.output_api import OutputApi
 from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.shell import Shell
+from runrig._agent.supervisor.tree import family
 from runrig._agent.supervisor_link import check_platform
 from runrig._discovery.masters import Masters
 from runrig._errors import StartupError
@@ -76,8 +79,12 @@ async def serve_agent(
             raise StartupError(f"{error}; check --work_dir") from None
 
         leader = Leader(Masters(config.master, config.login, config.zk_session_timeout))
-        isolators = sandbox_isolators(config, work_dir, sandboxes, storage, leader)
+        processes = functools.partial(_processes_of, core)
+        isolators, guard, removal = build_housekeeping(
+            config, work_dir, sandboxes, storage, leader, processes
+        )
         pipeline = build_pipeline(config, work_dir, core.operations.total, isolators)
+        guard.expendables.append(UnusedImages(config, work_dir, pipeline))
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
@@ -87,6 +94,9 @@ async def serve_agent(
 
         router = Router("slave(1)", config.guard)
         shell = Shell(config, core, committer, sandboxes, storage, containerizer, router, leader)
+        if guard.problem:
+            first_events.append(events.ConditionChanged(guard.problem))
+        guard.on_problem = lambda problem: shell.feed(events.ConditionChanged(problem))
         shell.open(first_events, join=config.recover == "reconnect")
         stack.push_async_callback(shell.close, leave_checkpointed)
         if config.recover == "cleanup":
@@ -112,12 +122,22 @@ async def serve_agent(
         stack.callback(operator_api.close)
         operator_api.exporter.sources.append(lambda: store_families(committer))
         operator_api.add_routes(router)
+        output_api = OutputApi(locate, config.sandbox_directory)
+        stack.callback(output_api.close)
+        output_api.add_routes(router)
+        removal.add_routes(router)
+        stack.callback(removal.close)
         router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
         http.handler = router
         _log.info("The agent is listening on %s:%d with %s", config.ip, port, core.operations.total)
         yield RunningAgent(
             port, shell.registered, shell.stopped, lambda: shell.feed(events.Stop(for_good=True))
         )
+
+
+def _processes_of(core: Agent, launch: Launch) -> list[int]:
+    container = core.context.containers.get(launch.id)
+    return family(container.pid) if container and container.pid else []
 
 
 def _volumes_in_use(core: Agent) -> list[Kind]:
@@ -165,5 +185,6 @@ def _recover(
         executor_reregistration_timeout=config.executor_reregistration_timeout,
         recovery_timeout=config.recovery_timeout,
         former_ids=ids,
+        listed_masters=len(Masters(config.master).listed),
     )
     return Agent(settings, memory, Random().getrandbits)

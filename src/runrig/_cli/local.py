@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     flags = flags_of(AgentConfig) | flags_of(MasterConfig) | {"work_dir": _WORK_DIR}
     del flags["master"]
     flags["preemption"] = flags["preemption"]._replace(default="on")
-    # A workstation's disk is often over 90% full, and the results of jobs should outlast that.
+    # A workstation's disk is often over 90% full, and ended tasks' sandboxes should outlast that.
     flags["gc_disk_headroom"] = flags["gc_disk_headroom"]._replace(default=0.01)
     catalog = Catalog(flags, mesos.AGENT | mesos.MASTER)
     servers.exit_if_asked_about("local", _DESCRIPTION, catalog, arguments)

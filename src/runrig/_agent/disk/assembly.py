@@ -1,14 +1,23 @@
 """The isolators that fill, watch and remove sandboxes."""
 
 import ssl
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from runrig._agent.config import AgentConfig
 from runrig._agent.disk.collector import Collector
+from runrig._agent.disk.guard import DiskGuard
 from runrig._agent.disk.log_cap import LogCap, log_limit
+from runrig._agent.disk.outputs import Outputs
 from runrig._agent.disk.quota import DiskQuota
+from runrig._agent.disk.removal import Removal
+from runrig._agent.disk.scratch import Scratch
+from runrig._agent.disk.trash import Trash
+from runrig._agent.disk.writers import Processes
 from runrig._agent.fetcher.isolator import Fetcher
 from runrig._agent.isolators.interface import Isolator
+from runrig._agent.isolators.pipeline import Pipeline
 from runrig._agent.leader import Leader
 from runrig._agent.sandboxes import Sandboxes
 from runrig._agent.volumes import VolumeStorage
@@ -16,19 +25,43 @@ from runrig._agent.volumes import VolumeStorage
 _MEASURING = {"disk/du", "posix/disk"}
 
 
-def sandbox_isolators(
+class Housekeeping(NamedTuple):
+    isolators: list[Isolator]
+    guard: DiskGuard
+    removal: Removal
+
+
+class UnusedImages:
+    def __init__(self, config: AgentConfig, work_dir: Path, pipeline: Pipeline) -> None:
+        self.disk = config.docker_store_dir or work_dir / "images"
+        self._pipeline = pipeline
+
+    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+        await self._pipeline.prune_images(())
+
+
+def build_housekeeping(
     config: AgentConfig,
     work_dir: Path,
     sandboxes: Sandboxes,
     storage: VolumeStorage,
     leader: Leader,
-) -> list[Isolator]:
-    isolators: list[Isolator] = [Collector(config, sandboxes)]
+    processes: Processes,
+) -> Housekeeping:
+    trash, collector = Trash(work_dir / "trash"), Collector(config, sandboxes)
+    scratch = Scratch(config, sandboxes, work_dir / "scratch", config.sandbox_directory)
+    fetcher = Fetcher(config, work_dir, _cluster_certificates(config), leader)
+    guard = DiskGuard(sandboxes, processes)
+    guard.expendables += [trash, fetcher.cache, scratch, collector]
+    outputs = Outputs(scratch, trash, config.sandbox_directory, guard.has_filled_the_disk)
+    # Containers are destroyed backwards, and `outputs` needs the three before it until then.
+    isolators: list[Isolator] = [guard, trash, scratch, outputs, collector]
     if limit := log_limit(config, sandboxes.disk):
         isolators.append(LogCap(limit, sandboxes))
     if config.enforce_container_disk_quota or _MEASURING.intersection(config.isolation or ()):
         isolators.append(DiskQuota(config, storage))
-    return [*isolators, Fetcher(config, work_dir, _cluster_certificates(config), leader)]
+    isolators += [fetcher, outputs.unpacked]
+    return Housekeeping(isolators, guard, Removal(sandboxes, scratch, trash))
 
 
 def _cluster_certificates(config: AgentConfig) -> str:

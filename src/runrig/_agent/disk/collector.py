@@ -1,7 +1,8 @@
 """Removing the sandboxes of ended containers, the oldest first, and sooner as the disk fills.
 
 The disk is the only record: a sandbox's modification time says when it was last in use. So those
-of earlier runs and earlier agent ids need no special care.
+of earlier runs and earlier agent ids need no special care. The sandboxes of jobs are never removed
+here: `scratch` collects what in them is not output.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import math
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runrig._agent.disk.config import DiskConfig
@@ -37,6 +38,9 @@ def fullness(directory: Path) -> float:
 
 
 class Collector(Watcher):
+    _least_seconds = _SECONDS_TO_READ_LOGS
+    _what_goes = "the sandboxes and logs of frameworks' ended tasks are"
+
     def __init__(self, config: DiskConfig, sandboxes: Sandboxes) -> None:
         super().__init__()
         self._config = config
@@ -46,18 +50,36 @@ class Collector(Watcher):
         self._scan_at = self._touch_at = self._warn_at = -math.inf
 
     def prepare(self, launch: Launch) -> None:
-        super().prepare(launch)
-        self._ended.pop(launch.sandbox, None)
+        if self._is_mine(launch):
+            super().prepare(launch)
+            self._ended.pop(launch.sandbox, None)
 
     def destroy(self, launch: Launch) -> None:
         if self._running.pop(launch.id, None) is None:
             return
         self._touch([launch])
-        is_executor = not launch.parent and launch.sandbox.startswith(f"{self._sandboxes.root}/")
-        if is_executor or self._config.gc_non_executor_container_sandboxes:
+        if self._is_collected(launch):
             self._overflowed |= len(self._ended) >= MAX_QUEUED
             if not self._overflowed:
                 self._ended[launch.sandbox] = time.time()
+
+    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+        """Collect ahead of time, the oldest first."""
+        if not self._ended and (self._overflowed or self._scan_at == -math.inf):
+            await self._scan()
+        while self._ended and not is_enough() and self._oldest_age() >= self._least_seconds:
+            await self._remove(self._ended.popitem(last=False)[0])
+
+    @property
+    def disk(self) -> Path:
+        return self._sandboxes.disk
+
+    def _is_mine(self, launch: Launch) -> bool:
+        return not self._sandboxes.is_of_a_job(launch.sandbox)
+
+    def _is_collected(self, launch: Launch) -> bool:
+        is_executor = not launch.parent and launch.sandbox.startswith(f"{self._sandboxes.root}/")
+        return is_executor or self._config.gc_non_executor_container_sandboxes
 
     async def _look(self) -> float:
         config = self._config
@@ -79,19 +101,23 @@ class Collector(Watcher):
         config = self._config
         share = self._spare_share()
         least = min(config.gc_delay, config.disk_watch_interval)
-        age = max(config.gc_delay * share, least) if share else min(least, _SECONDS_TO_READ_LOGS)
-        return next(iter(self._ended.values())) + age - time.time()
+        age = max(config.gc_delay * share, least) if share else min(least, self._least_seconds)
+        return age - self._oldest_age()
+
+    def _oldest_age(self) -> float:
+        return time.time() - next(iter(self._ended.values()))
 
     def _spare_share(self) -> float:
         """The part of the disk that is free beyond the headroom."""
-        used = fullness(self._sandboxes.disk)
+        used = fullness(self.disk)
         share = max(0.0, 1 - self._config.gc_disk_headroom - used)
         if not share and time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             _log.warning(
-                "The disk is %d%% full, so ended tasks' sandboxes and logs are removed at once; "
+                "The disk is %d%% full, so %s removed at once; "
                 "free some, or lower --gc_disk_headroom",
                 100 * used,
+                self._what_goes,
             )
         return share
 
@@ -115,14 +141,17 @@ class Collector(Watcher):
         return {launch.sandbox for launch in self._running.values()}
 
     def _on_disk(self, spared: set[str]) -> Iterator[tuple[float, str]]:
-        for entry in self._sandboxes.of_executors():
+        for sandbox in self._candidates():
             if self._loop is None:
                 return
-            if entry.path not in spared:
+            if sandbox not in spared:
                 with contextlib.suppress(OSError):
-                    status = entry.stat()
+                    status = os.stat(sandbox)
                     # A task can set the first of these to any future.
-                    yield min(status.st_mtime, status.st_ctime), entry.path
+                    yield min(status.st_mtime, status.st_ctime), sandbox
+
+    def _candidates(self) -> Iterator[str]:
+        return (entry.path for entry in self._sandboxes.of_executors())
 
     def _touch(self, launches: list[Launch]) -> None:
         for launch in launches:

@@ -27,10 +27,14 @@ class DiskConfig:
         "", _DIRECTORY, "Where bin/hadoop is, if not in HADOOP_HOME or as hadoop on the PATH."
     )
     gc_delay: float = flag(
-        7 * 86400.0, parsers.DURATION, "The longest that an ended task's sandbox is kept."
+        7 * 86400.0,
+        parsers.DURATION,
+        "The longest that an ended task's sandbox is kept. Of a job's, only the scratch goes.",
     )
     gc_disk_headroom: float = flag(
-        0.1, _FRACTION, "The part of the disk to keep free, by removing sandboxes sooner."
+        0.1,
+        _FRACTION,
+        "The part of the disk to keep free, by removing sandboxes and jobs' scratch sooner.",
     )
     gc_non_executor_container_sandboxes: bool = flag(
         False, parsers.BOOLEAN, "Remove nested containers' sandboxes while their parent runs, too."
@@ -47,8 +51,9 @@ class DiskConfig:
     max_log_size: int | None = flag(
         None,
         parsers.BYTES,
-        "How much of the end of each stdout and stderr is kept; 0B keeps all. By default 256MB, "
-        "or a twentieth of the work directory's disk if that is less.",
+        "How much of the end of each stdout and stderr of a service or a framework's task is "
+        "kept; 0B keeps all. By default 256MB, or a twentieth of the work directory's disk if "
+        "that is less.",
     )
     enforce_volume_size: bool = flag(
         False, parsers.BOOLEAN, "Give each new persistent volume a file system of its own size."

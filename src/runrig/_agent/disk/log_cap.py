@@ -1,4 +1,4 @@
-"""A cap on the disk that stdout and stderr take.
+"""A cap on the disk that the stdout and stderr of frameworks' tasks and of services take.
 
 Tasks write straight to these files, so that they do not depend on the agent. The cap frees the
 blocks at a file's start. No byte moves, so writers and readers keep their offsets.
@@ -39,6 +39,12 @@ class LogCap(Watcher):
         self._limit = limit
         self._sandboxes = sandboxes
         self._has_warned = False
+
+    def prepare(self, launch: Launch) -> None:
+        """A job's task that comes without `JobInfo` may be no service, so it has no cap."""
+        is_service = launch.job and launch.job.is_service
+        if is_service or not self._sandboxes.is_of_a_job(launch.sandbox):
+            super().prepare(launch)
 
     def destroy(self, launch: Launch) -> Waiting:
         if self._running.pop(launch.id, None) and self._long_logs(launch):

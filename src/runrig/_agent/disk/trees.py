@@ -8,11 +8,13 @@ import contextlib
 import errno
 import itertools
 import os
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 Visit = Callable[[int, str, bool], None]  # Takes a directory, a name, and whether that is one too.
+Spared: TypeAlias = "dict[str, Spared | None]"  # By name: all of it if None, or else those parts.
 
 _PINNED = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -22,36 +24,100 @@ class Measure(NamedTuple):
     problem: OSError | None  # With one, the size may be too low.
 
 
+class Survey(NamedTuple):
+    size: int  # The files' lengths, less their holes.
+    entries: int
+    links: list[tuple[str, ...]]  # The way to each symbolic link.
+    problem: OSError | None
+
+
+class Budget:
+    """A `keep_going` that ends a walk after so many steps, for one on the event loop."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+
+    def __call__(self) -> bool:
+        self._left -= 1
+        return not self.is_spent
+
+    @property
+    def is_spent(self) -> bool:
+        return self._left < 0
+
+
 def measure(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> Measure:
     """As `du` counts: blocks in use, and each file once."""
-    size, linked = 0, set()
+    return measure_and_count(directory, keep_going)[0]
+
+
+def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[Measure, int]:
+    """With the number of its entries."""
+    size, entries, linked = 0, 0, set()
 
     def count(parent: int, name: str, is_directory: bool) -> None:
-        nonlocal size
+        nonlocal size, entries
         status = os.lstat(name, dir_fd=parent)
+        entries += 1
         if (identity := (status.st_dev, status.st_ino)) not in linked:
             size += status.st_blocks * 512
         if status.st_nlink > 1 and not is_directory:
             linked.add(identity)
 
     problem = _Walk(directory, count, keep_going, unlock=False).run()
-    return Measure(size, problem)
+    return Measure(size, problem), entries
 
 
-def empty(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> None:
+def survey(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> Survey:
+    size, entries, links = 0, 0, []
+
+    def note(parent: int, name: str, is_directory: bool) -> None:
+        nonlocal size, entries
+        entries += 1
+        if is_directory:
+            return
+        status = os.lstat(name, dir_fd=parent)
+        size += stored_bytes(status)
+        if stat.S_ISLNK(status.st_mode):
+            links.append((*walk.way(), name))
+
+    walk = _Walk(directory, note, keep_going, unlock=False)
+    problem = walk.run()
+    return Survey(size, entries, links, problem)
+
+
+def has_changed(directory: Path, since_ns: int, keep_going: Callable[[], bool]) -> bool:
+    """Whether anything in it was made, written or removed after then, or that cannot be told."""
+    newest = directory.lstat().st_ctime_ns
+
+    def note(parent: int, name: str, is_directory: bool) -> None:
+        nonlocal newest
+        newest = max(newest, os.lstat(name, dir_fd=parent).st_ctime_ns)
+
+    walk = _Walk(directory, note, lambda: newest <= since_ns and keep_going(), unlock=False)
+    return walk.run() is not None or newest > since_ns
+
+
+def stored_bytes(status: os.stat_result) -> int:
+    return min(status.st_size, status.st_blocks * 512)
+
+
+def empty(
+    directory: Path, keep_going: Callable[[], bool] = lambda: True, spared: "Spared | None" = None
+) -> None:
     """Remove all that can be removed, and then raise the first failure."""
 
     def delete(parent: int, name: str, is_directory: bool) -> None:
         (os.rmdir if is_directory else os.unlink)(name, dir_fd=parent)
 
-    if problem := _Walk(directory, delete, keep_going, unlock=os.geteuid() != 0).run():
+    if problem := _Walk(directory, delete, keep_going, unlock=os.geteuid() != 0).run(spared):
         raise problem
 
 
 def remove(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> None:
-    """It may be gone already."""
+    """It may be gone already, or be a link or a file."""
     with contextlib.suppress(FileNotFoundError):
-        if directory.is_symlink():
+        if not stat.S_ISDIR(directory.lstat().st_mode):
             directory.unlink()
             return
         if is_mount_point(directory):
@@ -93,6 +159,7 @@ class _Level(NamedTuple):
     name: str
     identity: tuple[int, int]
     directories: list[str]  # Those that are still to be walked.
+    spared: Spared
 
 
 class _Walk:
@@ -108,15 +175,19 @@ class _Walk:
         self._here = -1
         self._mount = b""
 
-    def run(self) -> OSError | None:
-        """Return the first failure."""
+    def way(self) -> list[str]:
+        """From the root to the directory whose entries are being visited."""
+        return [level.name for level in self._levels[1:]]
+
+    def run(self, spared: "Spared | None" = None) -> OSError | None:
+        """Return the first failure. What is `spared` is not visited, nor is the way to it."""
         try:
             self._here = os.open(self._root, _PINNED)
         except OSError as error:
             return error
         try:
             self._mount = _mount_of(self._here)
-            self._list("")
+            self._list("", spared or {})
             while len(self._levels) > 1 or self._levels[0].directories:
                 self._step()
         except OSError as error:
@@ -137,8 +208,9 @@ class _Walk:
         self._move_to(os.open("..", _PINNED, dir_fd=self._here))
         if _identity(self._here) != self._levels[-1].identity:
             raise OSError(errno.ESTALE, "A directory was moved meanwhile", str(self._root))
-        with self._noting_failure(name):
-            self._visit(self._here, name, True)
+        if name not in self._levels[-1].spared:
+            with self._noting_failure(name):
+                self._visit(self._here, name, True)
 
     def _go_down(self, name: str) -> None:
         with _opened(name, _PINNED, self._here) as inner:
@@ -148,10 +220,10 @@ class _Walk:
                 _unlock(inner)
             os.close(os.open("..", _PINNED, dir_fd=inner))  # Raises if there is no way back.
             self._move_to(os.dup(inner))
-        self._list(name)
+        self._list(name, self._levels[-1].spared.get(name) or {})
 
-    def _list(self, name: str) -> None:
-        level = _Level(name, _identity(self._here), [])
+    def _list(self, name: str, spared: Spared) -> None:
+        level = _Level(name, _identity(self._here), [], spared)
         self._levels.append(level)
         if self._unlock and not name:
             _unlock(self._here)
@@ -162,8 +234,9 @@ class _Walk:
         ):
             for entry in itertools.takewhile(lambda _: self._keep_going(), scan):
                 if entry.is_dir(follow_symlinks=False):
-                    level.directories.append(entry.name)
-                else:
+                    if spared.get(entry.name, {}) is not None:
+                        level.directories.append(entry.name)
+                elif entry.name not in spared:
                     with self._noting_failure(entry.name):
                         self._visit(self._here, entry.name, False)
 

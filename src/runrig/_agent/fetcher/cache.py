@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Cache:
         self.capacity = capacity
         self.size = 0
         # Several agents may be given one directory, and it may hold other things.
+        self.disk = parent
         self._directory = parent / f"cache-{hashlib.sha256(bytes(work_dir)).hexdigest()[:12]}"
         self._entries: dict[Key, _Entry] = {}  # The least recently used comes first.
         self._filling: dict[Key, asyncio.Event] = {}
@@ -54,6 +55,11 @@ class Cache:
             trees.remove(self._directory)
         except OSError as error:
             _log.warning("Cannot clear the fetcher's cache: %s", error)
+
+    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+        """Give up downloads for a short disk, the least recently used first."""
+        while self._entries and not is_enough():
+            await asyncio.to_thread(_unlink_all, [self._evict()])
 
     @contextlib.asynccontextmanager
     async def slot(self, key: Key) -> AsyncIterator[Slot]:
@@ -119,10 +125,13 @@ class Cache:
         self.size += entry.size
         evicted = []
         while self.size > self.capacity or len(self._entries) > MAX_ENTRIES:
-            oldest = self._entries.pop(next(iter(self._entries)))
-            self.size -= oldest.size
-            evicted.append(oldest.path)
+            evicted.append(self._evict())
         return evicted
+
+    def _evict(self) -> Path:
+        oldest = self._entries.pop(next(iter(self._entries)))
+        self.size -= oldest.size
+        return oldest.path
 
 
 def _unlink_all(paths: list[Path]) -> None:

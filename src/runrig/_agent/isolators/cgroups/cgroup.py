@@ -3,14 +3,25 @@
 import abc
 import contextlib
 import errno
+import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from runrig._agent.isolators.devices import DeviceRule
 
 PERIOD_MICROSECONDS = 100_000
 CONTAINER_PREFIX = "container-"
+HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8  # What one page of 8-byte table entries maps.
+
+
+class Memory(NamedTuple):
+    """In bytes."""
+
+    held: int  # Anonymous and shared memory, with files in a tmpfs.
+    other: int  # The page cache, and the kernel's own.
+    mapped: int  # The part of the page cache that processes have mapped.
+    faulted: int  # The most that page faults can have brought in, since some fixed time.
 
 
 class Cgroup(abc.ABC):
@@ -74,7 +85,12 @@ class Cgroup(abc.ABC):
     def memory_limit(self) -> int | None: ...
 
     @abc.abstractmethod
-    def peak_memory(self) -> int | None: ...
+    def peak_memory(self) -> int | None:
+        """With the page cache."""
+
+    @abc.abstractmethod
+    def memory(self) -> Memory | None:
+        """None if the cgroup has gone."""
 
     @abc.abstractmethod
     def oom_kills(self) -> int:

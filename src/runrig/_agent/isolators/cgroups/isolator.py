@@ -12,6 +12,7 @@ from typing import Any
 
 from runrig._agent.isolators.cgroups import limits
 from runrig._agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
+from runrig._agent.isolators.cgroups.peak import PeakMemory
 from runrig._agent.isolators.cgroups.root import cgroup_at, claim
 from runrig._agent.isolators.cgroups.spares import Spares
 from runrig._agent.isolators.cgroups.v1 import CgroupV1
@@ -23,6 +24,7 @@ from runrig.wire import mesos
 
 _PATIENCE_SECONDS = 60.0  # With a process that SIGKILL does not end.
 _OOM_LOOKS = (0.01, 0.1, 1.0, 5.0)  # The alarm rings before the kernel has chosen its victim.
+_SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH = 0.1, 0.01  # Of memory: at least, and for each task.
 _log = logging.getLogger(__name__)
 
 
@@ -44,6 +46,8 @@ class Cgroups(Isolator):
         root.delegate()
         self._spares = Spares(root) if isinstance(root, CgroupV1) else None
         self._reusable: dict[str, Hashable] = {}  # With their limits.
+        self._peaks: dict[str, PeakMemory] = {}  # Of the tasks of jobs.
+        self._sampler: asyncio.TimerHandle | None = None
 
     def place_of(self, launch: Launch) -> Cgroup:
         parent = launch.parent and self._cgroups.get(launch.parent.id)
@@ -70,6 +74,7 @@ class Cgroups(Isolator):
                 cgroup.limit_processes(self._most_processes)
             self._limit(launch, cgroup, None)
             self._watch(launch, cgroup)
+        self._follow_memory(launch, cgroup)
         if limited := self._plain_limits(launch):
             self._reusable[launch.id] = limited
         if launch.kind != "group":
@@ -109,7 +114,9 @@ class Cgroups(Isolator):
     def destroy(self, launch: Launch) -> Waiting:
         if (cgroup := self._cgroups.pop(launch.id, None)) is None:
             return None
-        if "memory" in cgroup.paths:
+        if peak := self._peaks.pop(launch.id, None):
+            launch.peak_memory_bytes = peak.finish(launch.largest_process_bytes)
+        elif "memory" in cgroup.paths:
             launch.peak_memory_bytes = cgroup.peak_memory()
         if self._keep_as_spare(launch, cgroup):
             return None
@@ -117,6 +124,8 @@ class Cgroups(Isolator):
         return _clear(cgroup) if cgroup.processes() or not cgroup.remove() else None
 
     async def close(self) -> None:
+        if self._sampler:
+            self._sampler.cancel()
         if self._spares:
             self._spares.clear()
         for container_id in list(self._alarms):
@@ -169,6 +178,7 @@ class Cgroups(Isolator):
             elif launch.id not in self._cgroups and cgroup.exists():
                 self._cgroups[launch.id] = cgroup
                 self._watch(launch, cgroup)
+                self._follow_memory(launch, cgroup)
                 self._look_for_oom(launch, ())
                 await self._take_up(cgroup, launch.id, running)
 
@@ -191,6 +201,23 @@ class Cgroups(Isolator):
             cgroup.restrict_devices(rules, allow_others=False)
         elif launch.devices:
             cgroup.restrict_devices(launch.devices, allow_others=True)
+
+    def _follow_memory(self, launch: Launch, cgroup: Cgroup) -> None:
+        if launch.job and "memory" in cgroup.paths:
+            self._peaks[launch.id] = PeakMemory(cgroup)
+            if self._sampler is None:
+                self._sample_soon()
+
+    def _sample_soon(self) -> None:
+        pause = max(_SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH * len(self._peaks))
+        self._sampler = asyncio.get_running_loop().call_later(pause, self._sample)
+
+    def _sample(self) -> None:
+        self._sampler = None
+        for peak in self._peaks.values():
+            peak.sample()
+        if self._peaks:
+            self._sample_soon()
 
     def _watch(self, launch: Launch, cgroup: Cgroup) -> None:
         if "memory" in cgroup.paths:

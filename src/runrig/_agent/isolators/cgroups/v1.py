@@ -2,14 +2,17 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import signal
 from collections.abc import Sequence
 from typing import Any
 
 from runrig._agent.isolators.cgroups.cgroup import (
+    HUGE_PAGE_BYTES,
     PERIOD_MICROSECONDS,
     Cgroup,
+    Memory,
     number,
     read,
     read_all,
@@ -73,6 +76,18 @@ class CgroupV1(Cgroup):
 
     def peak_memory(self) -> int | None:
         return number(self.paths["memory"], "memory.max_usage_in_bytes")
+
+    def memory(self) -> Memory | None:
+        sizes = table(read(self.paths["memory"], "memory.stat"))
+        charged = number(self.paths["memory"], "memory.usage_in_bytes")
+        if not sizes or charged is None:
+            return None
+        shared = sizes.get("total_shmem", 0)
+        held = sizes["total_rss"] + shared
+        faulted = sizes["total_pgfault"] * mmap.PAGESIZE + _huge_faults() * HUGE_PAGE_BYTES
+        return Memory(
+            held, max(charged - held, 0), max(sizes["total_mapped_file"] - shared, 0), faulted
+        )
 
     def oom_kills(self) -> int:
         texts = read_all(self.paths["memory"], "memory.oom_control", nested=False)
@@ -144,3 +159,9 @@ class CgroupV1(Cgroup):
             self.limit_processes(0)  # Unlike freezing, this cannot hang a process that is in OOM.
         for pid in self.processes():
             send_signal(pid, signal.SIGKILL)
+
+
+def _huge_faults() -> int:
+    """The whole machine's, since v1 counts none for a cgroup."""
+    count = read("/proc", "vmstat").partition("\nthp_fault_alloc ")[2].partition("\n")[0]
+    return int(count or 0)

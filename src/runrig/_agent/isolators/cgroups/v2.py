@@ -1,6 +1,7 @@
 """cgroups v2: one directory, whose processes are in a leaf so that it can have other children."""
 
 import contextlib
+import mmap
 import os
 import signal
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from typing import Any
 
 from runrig._agent.isolators.cgroups import device_filter
 from runrig._agent.isolators.cgroups.cgroup import (
+    HUGE_PAGE_BYTES,
     PERIOD_MICROSECONDS,
     Cgroup,
+    Memory,
     number,
     read,
     read_all,
@@ -65,6 +68,21 @@ class CgroupV2(Cgroup):
 
     def peak_memory(self) -> int | None:
         return number(self._path, "memory.peak")
+
+    def memory(self) -> Memory | None:
+        sizes, charged = (
+            table(read(self._path, "memory.stat")),
+            number(self._path, "memory.current"),
+        )
+        if not sizes or charged is None:
+            return None
+        held = sizes["anon"] + sizes["shmem"]
+        faulted = (
+            sizes["pgfault"] * mmap.PAGESIZE + sizes.get("thp_fault_alloc", 0) * HUGE_PAGE_BYTES
+        )
+        return Memory(
+            held, max(charged - held, 0), max(sizes["file_mapped"] - sizes["shmem"], 0), faulted
+        )
 
     def oom_kills(self) -> int:
         texts = read_all(self._path, "memory.events.local", nested=False)
