@@ -1,4 +1,4 @@
-"""Crashes, a failing store, lost agents, and the bounds on history."""
+"""Crashes, a failing store, lost agents, and the queue's bounds."""
 
 import pytest
 
@@ -94,10 +94,8 @@ def test_the_queue_outlives_a_teardown(rig):
     rig.world.operate("TEARDOWN", framework_id=ident(rig.queue.meta.framework_id))
     rig.restart()
     rig.advance(10)
-    first, second = rig.task(job).attempts
-    assert (
-        rig.running() == ["1.0.2"] and first.sandbox.split("/")[2] != second.sandbox.split("/")[2]
-    )
+    first, second = rig.queue.jobs[job].tasks[0].attempts
+    assert rig.running() == ["1.0.2"] and first.framework_id != second.framework_id
 
 
 def test_a_task_that_the_records_do_not_know_is_killed(rig):
@@ -147,29 +145,29 @@ def test_usage_does_not_count_the_time_that_the_queue_was_away(rig):
     assert usage(rig, 86400, "user")["ann"][0] == pytest.approx(0.01)
 
 
-def test_history_is_bounded_and_keeps_states_and_failures_longest():
-    rig = Rig(AGENT, bounds=Bounds(ended_jobs=2, ended_tasks=5, attempts=2))
-    job = rig.submit(array="1-30", retries=2)
-    for attempt in (1, 2, 3):
-        rig.exit(f"1.1.{attempt}", 9)
-    rig.finish(job)
-    rig.restart()
-    assert sum(key.startswith("task/") for key in rig.disk) <= 5
-    assert [attempt.number for attempt in rig.task(job, 1).attempts] == [2, 3]
-    assert (rig.task(job, 2).state, rig.task(job, 2).attempts) == ("succeeded", ())
-    rig.retry(job)
-    assert rig.running() == ["1.1.4"]
-    rig.finish(job)
-    for _ in range(2):
-        rig.finish(rig.submit())
-    assert list(rig.queue.jobs) == [2, 3] and not any("/1" in key for key in rig.disk)
-
-
 def test_a_full_queue_refuses():
     rig = Rig(AGENT, bounds=Bounds(unfinished_jobs=2))
     rig.submit()
     with pytest.raises(Refusal, match="the queue is full"):
         rig.submit_all({}, {})
+
+
+def test_one_user_cannot_fill_the_queue_for_others():
+    rig = Rig(AGENT, bounds=Bounds(unfinished_jobs=100))
+    rig.submit_all(*[{}] * 100)
+    with pytest.raises(Refusal, match="the queue is full"):
+        rig.submit()
+    assert rig.state(rig.submit(user="bob")) in ("waiting", "running")
+
+
+def test_one_user_cannot_take_all_roles(rig):
+    gate = rig.submit(role="r0")
+    rig.submit_all(*({"role": f"r{number}", "after": [gate]} for number in range(1, 900)))
+    with pytest.raises(Refusal, match="one user's in 900"):
+        rig.submit(role="one-more")
+    assert (
+        rig.state(rig.submit(role="r7")) == rig.state(rig.submit(user="bob", role="b")) == "running"
+    )
 
 
 def test_a_role_is_left_once_it_has_no_jobs(rig):

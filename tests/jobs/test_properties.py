@@ -8,10 +8,10 @@ import pytest
 
 from runrig._errors import Refusal
 from runrig.jobs import _api
-from runrig.jobs._queue.core import audit, lookup, revisions, submissions
+from runrig.jobs._queue.core import audit, kept_output, lookup, revisions, submissions, views
 from runrig.jobs._queue.core.records import Task
 from runrig.jobs._queue.core.state import Bounds
-from tests.jobs.rig import Rig
+from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
 OPERATOR = lookup.Caller("root", is_operator=True)
@@ -20,11 +20,12 @@ OPERATOR = lookup.Caller("root", is_operator=True)
 class Scene:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        bounds = Bounds(ended_tasks=10) if seed % 2 else Bounds()
+        bounds = Bounds(ended_jobs=3, ended_tasks=10, attempts=2) if seed % 2 else Bounds()
         self.rig = Rig(AGENT, AGENT, AGENT, bounds=bounds, preemption="on", preemption_grace=3.0)
         self.rig.world.quota("owner", {"cpus": 4})
         self.rig.before_call = self.check_call
         self.answers = []  # To submissions.
+        self.removed = set()  # Jobs whose removal was begun.
         self.succeeded = set()  # Tasks whose success the queue has stored.
 
     def step(self):
@@ -35,6 +36,7 @@ class Scene:
             self.revise: 3,
             self.change_the_disk: 2,
             self.rig.finish_commit: 4,
+            self.rig.finish_history_write: 2,
             self.rig.restart: 1,
             self.rig.restart_master: 0.5,
             self.disturb_an_agent: 1,
@@ -61,6 +63,7 @@ class Scene:
             priority=choice([0, 0, 1]),
             time=choice([None, "20s"]),
             notice=choice([None, "USR1"]),
+            no_requeue=choice([False, False, True]),
             after=(choice(jobs),) if jobs and self.random.random() < 0.3 else (),
             **choice(kinds),
         )
@@ -68,12 +71,13 @@ class Scene:
         self.answers.append(self.rig.begin(submissions.submit, order, choice(["ann", "bob"])))
 
     def revise(self):
-        if jobs := list(self.rig.queue.jobs):
+        if jobs := range(1, self.rig.queue.meta.next_job):
             job = f"{self.random.choice(jobs)}{self.random.choice(['', '', '.1'])}"
             change, order = self.random.choice(
                 [
                     (revisions.cancel, _api.Cancellation(jobs=(job,))),
                     (revisions.retry, _api.Retry(job=job)),
+                    (kept_output.remove, _api.Removal(jobs=(job.partition(".")[0],))),
                     (
                         revisions.retry,
                         _api.Retry(job=job, options=_api.Options(role="b"), force=True),
@@ -84,10 +88,12 @@ class Scene:
                 self.rig.begin(change, order, OPERATOR)
             except Refusal as refusal:
                 assert refusal.status in (404, 409)
+            else:
+                self.removed.update(map(int, order.jobs) if change is kept_output.remove else ())
 
     def end_a_task(self):
         if running := self.rig.running():
-            self.rig.exit(self.random.choice(running), self.random.choice([0, 0, 0, 1]))
+            self.rig.exit(self.random.choice(running), self.random.choice([0, 0, 0, 1]), wrote=10)
 
     def wait(self):
         self.rig.advance(self.random.choice([0.1, 2, 6]))
@@ -95,11 +101,16 @@ class Scene:
     def change_the_disk(self):
         self.rig.slow_disk = self.random.random() < 0.4
         self.rig.disk_failure = "full" if self.random.random() < 0.2 else None
+        self.rig.slow_history = self.random.random() < 0.4
+        self.rig.history_failure = "full" if self.random.random() < 0.2 else None
 
     def disturb_an_agent(self):
         agent = self.random.choice(self.rig.agents)
         self.random.choice([agent.crash, agent.disconnect])()
         self.rig.advance(self.random.choice([1, 1, 100]))
+        for key in agent.running():
+            if self.random.random() < 0.5:
+                agent.finish(key, job_end=job_end(wrote=10))
         agent.connect()
 
     def stored(self, task_id):
@@ -127,6 +138,7 @@ class Scene:
     def heal(self):
         rig = self.rig
         rig.slow_disk, rig.disk_failure = False, None
+        rig.slow_history, rig.history_failure = False, None
         for _ in range(200):
             rig.advance(3)
             for task_id in rig.running():
@@ -144,11 +156,20 @@ def test_nothing_is_lost_or_run_twice_and_every_job_ends(seed):
     for _ in range(150):
         scene.step()
     scene.heal()
-    before = {job: rig.job(job) for job in rig.queue.jobs}
-    rig.restart()
-    assert {job: rig.job(job) for job in rig.queue.jobs} == before
     accepted = [
         answer[0][0].id for answer in scene.answers if answer and isinstance(answer[0], list)
     ]
-    assert len(set(accepted)) == len(accepted) and set(accepted) <= before.keys()
+    kept = set(accepted) - scene.removed
+    before = {job: rig.job(job) for job in kept}
+    rig.restart()
+    assert {job: rig.job(job) for job in kept} == before and len(set(accepted)) == len(accepted)
+    for info in rig.launched():
+        job, index, number = map(int, info.task_id.value.split("."))
+        if job in kept:
+            task = views.task_view(rig.queue, rig.target(job).job, index, number)
+            assert [attempt.task_id for attempt in task.attempts] == [info.task_id.value]
+            is_alone = before[job].kind != "gang"
+            assert task.state == "succeeded" or not (
+                is_alone and task.attempts[0].outcome == "succeeded"
+            )
     assert max(Counter(info.task_id.value for info in rig.launched()).values()) == 1

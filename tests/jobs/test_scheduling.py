@@ -7,7 +7,8 @@ import pytest
 from runrig._errors import Refusal
 from runrig._link import messages
 from runrig.jobs._queue.core import lookup
-from tests.jobs.rig import Rig
+from runrig.wire import codec
+from tests.jobs.rig import Rig, job_end
 from tests.support.builders import ident
 
 AGENT = "cpus:4;mem:4096"
@@ -214,16 +215,64 @@ def test_the_youngest_task_gives_way_and_runs_again_for_free():
     assert rig.outcomes(young) == ["preempted", "succeeded"]
 
 
-@pytest.mark.parametrize(("status", "state"), [(1, "waiting"), (0, "succeeded")])
-def test_a_task_that_leaves_after_its_notice_is_requeued_unless_it_succeeded(status, state):
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_task_that_leaves_after_its_notice_is_requeued_whatever_its_exit_code(status):
     rig = lending(4)
     job = rig.submit(cpus=4, notice="usr1")
     rig.submit(role="owner")
     rig.advance(2)
     assert any(isinstance(order, messages.Notice) for order in rig.agents[0].obeyed)
     rig.restart()
-    rig.exit("1.0.1", status)
-    assert rig.state(job) == state
+    rig.end("1.0.1", "TASK_KILLED", reason="REASON_CONTAINER_PREEMPTED", job_end=job_end(status))
+    assert (rig.state(job), rig.outcomes(job)) == ("waiting", ["preempted"])
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_so_is_a_task_of_the_first_format_whose_agent_does_not_judge_that(status):
+    rig = lending(4)
+    job = rig.submit(cpus=4, notice="usr1")
+    rig.queue.runs["1.0.1"].attempt.in_job_directory = False
+    rig.submit(role="owner")
+    rig.advance(2)
+    rig.restart()
+    state = "TASK_FAILED" if status else "TASK_FINISHED"
+    rig.end("1.0.1", state, message=f"Command exited with status {status}")
+    assert (rig.state(job), rig.outcomes(job)) == ("waiting", ["preempted"])
+
+
+def test_a_task_that_is_not_requeued_fails_when_preempted_and_never_goes_in_anothers_place():
+    rig = lending()
+    old = rig.submit(cpus=3, no_requeue=True, retries=2)
+    rig.advance(100)
+    young = rig.submit(no_requeue=True)
+    rig.submit(role="owner")
+    rig.advance(3)
+    assert rig.state(old) == rig.state(young) == "running"
+    rig.advance(20)
+    assert (rig.state(young), rig.outcomes(young)) == ("failed", ["preempted"])
+    assert rig.task(young).exit_code == rig.job(young).exit_code == 125
+    assert rig.task(young).cause.endswith("it is not requeued")
+
+
+@pytest.mark.parametrize("user", ["bob", "ann"])
+def test_a_thousand_sizes_that_wait_for_a_busy_agent_hide_no_job_that_could_start(user):
+    rig = Rig("cpus:1;mem:65536", AGENT)
+    busy = {"host": rig.agents[0].info.hostname}
+    rig.submit(on=busy)
+    rig.submit(user="bob", cpus=2)
+    for first in (0, 600):
+        sizes = range(1000 + first, 1600 + first)
+        rig.submit_all(*({"on": busy, "mem": f"{size}M"} for size in sizes))
+    small = rig.submit(user=user)
+    rig.advance(0 if user == "bob" else 10)
+    assert rig.state(small) == "running"
+
+
+def test_large_tasks_are_launched_in_calls_of_a_bounded_size():
+    rig = Rig("cpus:64;mem:65536")
+    job = rig.submit(array="1-60", command=["work", *["\1" * 100_000] * 9])
+    assert len(rig.running(job)) == 60
+    assert max(len(codec.encode(call)) for call in rig.sent) < 16 * 2**20
 
 
 def test_a_batch_task_goes_in_place_of_a_younger_service():

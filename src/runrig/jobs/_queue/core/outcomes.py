@@ -19,6 +19,7 @@ FREE: tuple[Outcome, ...] = ("preempted", "drained", "lost")  # These spend no r
 
 _MAX_CAUSE_CHARACTERS = 500
 _ENDED_BY_AGENT = "its agent ended it"
+_NO_CAUSE_OF_ITS_OWN = (None, "REASON_RECONCILIATION", "REASON_AGENT_REREGISTERED")
 _LOST_STATES = {
     "TASK_UNREACHABLE": "its agent became unreachable",
     "TASK_GONE_BY_OPERATOR": "its agent was marked gone",
@@ -93,7 +94,7 @@ def _own_ending(status: mesos.TaskStatus, attempt: Attempt) -> Ending:
         code = NOT_FOUND if "No such file" in message else NOT_EXECUTABLE
         hint = "; no shell reads the command, so use sh -c" if " " in unrunnable[1] else ""
         return Ending("error", code, _phrase(message) + hint)
-    if by_process and by_process.exit_code and not status.reason:
+    if by_process and by_process.exit_code and status.reason in _NO_CAUSE_OF_ITS_OWN:
         return by_process
     return Ending("error", OUR_ERROR, _phrase(message))
 
