@@ -1,16 +1,18 @@
 """`runrig logs`"""
 
-from collections.abc import Iterator
-
 from runrig._cli.arguments import CommandError, checked
 from runrig._cli.calling import add_json_option, master_of, note, print_json
 from runrig._cli.jobs.following import Follower
-from runrig._cli.jobs.phrases import title
-from runrig._cli.jobs.printing import Printer
+from runrig._cli.jobs.phrases import killed_text, title
+from runrig._cli.jobs.printing import Printer, Screen
 from runrig._cli.jobs.session import job_parser, queue_at
 from runrig._cli.jobs.unread import Unread
-from runrig.jobs._client.queue import UNFINISHED, Document, Queue, reference
-from runrig.jobs._client.sandbox import STREAMS
+from runrig._discovery.errors import Refused
+from runrig.jobs._client.attempts import attempt_of, counted_attempt, tasks_that_ran
+from runrig.jobs._client.logs import Texts, catch_up
+from runrig.jobs._client.queue import UNFINISHED, Document, Queue
+from runrig.jobs._client.reader import Reader
+from runrig.jobs._output.frames import LOGS
 
 Attempts = list[tuple[int, Document]]  # Each with its task's index.
 
@@ -24,7 +26,10 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("-f", "--follow", action="store_true", help="go on until it has ended")
     parser.add_argument(
-        "--attempt", type=checked(_number), metavar="N", help="counted from 1; default: the latest"
+        "--attempt",
+        type=checked(_number),
+        metavar="N",
+        help="counted from 1; default: the one that succeeded, or else the latest",
     )
     add_json_option(parser)
     options = parser.parse_args(arguments)
@@ -32,15 +37,23 @@ def main(arguments: list[str]) -> int:
         raise CommandError("--json is one document, so it cannot --follow")
     with queue_at(master_of(options)) as queue:
         found = queue.read("/wait", job=options.job)
-        attempts = list(_attempts(queue, found, options.attempt))
+        screen, name = Screen(), title(found["job"], found["index"])
+        unread, reader = Unread(screen.make_way), Reader(queue.transport, found["job"])
+        attempts = _attempts(queue, found, options.attempt, unread)
         if options.attempt and not attempts:
-            name = title(found["job"], found["index"])
             raise CommandError(f"{name} has no attempt {options.attempt} on record")
         if options.json:
-            return _print_document(queue, attempts)
+            _print_document(reader, attempts, unread)
+            return unread.exit_code
         if options.follow and found["state"] in UNFINISHED and _may_grow(attempts, options.attempt):
-            return _follow(queue, found, attempts)
-        return _print(queue, found, attempts)
+            return max(_follow(queue, found, attempts), unread.exit_code)
+        if not (attempts or unread.exit_code):
+            note(f"{name} has not run: it is {found['state']}")
+        prefixed = found["index"] is None and found["job"]["tasks"] > 1
+        _print(reader, [Printer(screen, *each, prefixed=prefixed) for each in attempts], unread)
+        if options.follow:
+            _tell_of_killed(found, sum(attempt["killed_processes"] for _, attempt in attempts))
+        return unread.exit_code
 
 
 def _number(text: str) -> int:
@@ -49,17 +62,21 @@ def _number(text: str) -> int:
     return int(text)
 
 
-def _attempts(queue: Queue, found: Document, number: int | None) -> Iterator[tuple[int, Document]]:
-    """From the changes, which leave out the many tasks of an array that have not started."""
-    tasks: dict[int, Document] = {}
-    changes = {"cursor": 0, "more": True}
-    while changes["more"]:
-        changes = page = queue.changes(reference(found), changes["cursor"], 0)
-        tasks |= {task["index"]: task for task in page["tasks"]}
-    for index, task in sorted(tasks.items()):
-        chosen = [each for each in task["attempts"] if number in (None, each["number"])]
-        if chosen:
-            yield index, chosen[-1]
+def _attempts(queue: Queue, found: Document, number: int | None, unread: Unread) -> Attempts:
+    attempts, job = [], found["job"]["id"]
+    for task in tasks_that_ran(queue, found):
+        try:
+            attempt = attempt_of(queue, job, task, number)
+            if attempt is None and (number is None or task["record_missing"]):
+                attempt = counted_attempt(queue, job, task)
+            elif attempt is None and any(each["number"] > number for each in task["attempts"]):
+                raise Refused(f"the record of its attempt {number} is missing")
+        except Refused as error:
+            unread.note(task["index"], None, [error])
+            continue
+        if attempt:
+            attempts.append((task["index"], attempt))
+    return attempts
 
 
 def _may_grow(attempts: Attempts, number: int | None) -> bool:
@@ -70,28 +87,31 @@ def _follow(queue: Queue, found: Document, attempts: Attempts) -> int:
     earlier = {index: attempt["number"] - 1 for index, attempt in attempts}
     follower = Follower(queue, found["job"], found["index"], earlier)
     follower.follow()
+    _tell_of_killed(found, follower.killed_processes)
     return follower.unread.exit_code
 
 
-def _print(queue: Queue, found: Document, attempts: Attempts) -> int:
-    job, unread = found["job"], Unread(queue)
-    if not attempts:
-        note(f"{title(job, found['index'])} has not run: it is {found['state']}")
-    for index, attempt in attempts:
-        printer = Printer(index, prefixed=found["index"] is None and job["tasks"] > 1)
-        with unread.noted(index, attempt) as sandbox:
-            printer.catch_up(sandbox)
-        printer.finish()
+def _tell_of_killed(found: Document, count: int) -> None:
+    if count:
+        note(f"runrig logs: {title(found['job'], found['index'])}: {killed_text(count)}")
+
+
+def _print(reader: Reader, printers: list[Printer], unread: Unread) -> None:
+    for printer in printers:
+        printer.is_last_read = True
+    for printer, failures in catch_up(reader, printers):
+        index, attempt = printer.index, printer.attempt
+        unread.note(index, attempt, failures)
         if attempt["outcome"] == "error":  # It could not start, so its logs explain nothing.
-            note(f"runrig: task {job['id']}.{index}: {attempt['cause']}")
-    return unread.exit_code
+            note(f"runrig: task {reader.job['id']}.{index}: {attempt['cause']}")
 
 
-def _print_document(queue: Queue, attempts: Attempts) -> int:
-    tasks, unread = [], Unread(queue)
-    for index, attempt in attempts:
-        with unread.noted(index, attempt) as sandbox:
-            logs = {stream: sandbox.text(stream) for stream in STREAMS}
-            tasks.append({"index": index, "attempt": attempt["number"], **logs})
+def _print_document(reader: Reader, attempts: Attempts, unread: Unread) -> None:
+    """It leaves out a task of which nothing could be read, lest that be taken for a silent one."""
+    tasks = []
+    for texts, failures in catch_up(reader, [Texts(*each) for each in attempts]):
+        unread.note(texts.index, texts.attempt, failures)
+        logs = {stream: texts.text(stream) for stream in LOGS}
+        if any(logs.values()) or not failures:
+            tasks.append({"index": texts.index, "attempt": texts.attempt["number"], **logs})
     print_json({"tasks": tasks})
-    return unread.exit_code

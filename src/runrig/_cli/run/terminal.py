@@ -6,14 +6,16 @@ import os
 from collections.abc import Callable, Iterator
 
 from runrig._cli.arguments import CommandError
-from runrig._cli.jobs.printing import Printer
+from runrig._cli.jobs.phrases import title
+from runrig._cli.jobs.printing import Printer, Screen
 from runrig._cli.jobs.unread import Unread
 from runrig._cli.run.keyboard import RECORDIO, Keyboard, window_size
 from runrig._discovery.errors import ClientError
 from runrig.jobs._client.connection import quoted
+from runrig.jobs._client.logs import catch_up
 from runrig.jobs._client.options import Spec
 from runrig.jobs._client.queue import UNFINISHED, Document, Queue
-from runrig.jobs._client.sandbox import Sandbox
+from runrig.jobs._client.reader import Reader
 
 _PAUSE_SECONDS = 0.5
 _QUIET_SECONDS = 60.0
@@ -31,6 +33,8 @@ def attach(
 ) -> tuple[Document, Document | None]:
     """Until the job ends. Returns it, and its last attempt."""
     attempt, cursor, number = None, 0, 0
+    screen, reader = Screen(), Reader(queue.transport, job, is_following=True)
+    unread = Unread(screen.make_way)
     with contextlib.ExitStack() as session:
         while job["state"] in UNFINISHED:
             changes = queue.changes(job["id"], cursor, _PAUSE_SECONDS)
@@ -42,34 +46,41 @@ def attach(
                 continue
             if attempt["number"] != number:
                 session.close()
-                number, printer = attempt["number"], Printer(0, prefixed=False)
+                number, printer = attempt["number"], Printer(screen, 0, attempt, prefixed=False)
                 if attempt["ended_at"] is None:
                     session.enter_context(Keyboard(queue.transport, attempt))
+            printer.attempt = attempt
             if attempt["ended_at"] is None:
-                _show(queue, attempt, printer)
+                _show(reader, printer, unread)
             else:
                 session.close()
-                with Unread(queue).noted(0, attempt) as sandbox:
-                    printer.catch_up(sandbox)
+                _print_news(reader, printer, unread, once=False)
+    if unread.exit_code and job["state"] == "succeeded":
+        raise CommandError(f"{title(job)} succeeded, but some of its output could not be read")
     return job, attempt
 
 
-def _show(queue: Queue, attempt: Document, printer: Printer) -> None:
+def _print_news(reader: Reader, printer: Printer, unread: Unread, *, once: bool) -> None:
+    for _, failures in catch_up(reader, [printer], once=once):
+        unread.note(0, printer.attempt, failures)
+
+
+def _show(reader: Reader, printer: Printer, unread: Unread) -> None:
     """Until the task ends or the connection breaks.
 
     The stream only says when to read the log, whose offsets let a new connection repeat nothing.
     """
-    sandbox = Sandbox(queue.transport, attempt, patience=0)
+    attempt = printer.attempt
 
     def on_news(stream: Iterator[bytes]) -> None:
         for _ in stream:
-            printer.catch_up(sandbox)
+            _print_news(reader, printer, unread, once=True)
 
     container = {"container_id": {"value": attempt["container_id"]}}
     call = {"type": "ATTACH_CONTAINER_OUTPUT", "attach_container_output": container}
     with contextlib.suppress(ClientError):  # The queue will say what became of it.
-        printer.catch_up(sandbox)
-        queue.transport.consume(
+        _print_news(reader, printer, unread, once=True)
+        reader.transport.consume(
             f"/agents/{quoted(attempt['agent_id'])}/api/v1",
             on_news,
             json.dumps(call).encode(),

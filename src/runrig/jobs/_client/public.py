@@ -1,21 +1,25 @@
 """The Python client of the job queue."""
 
+import functools
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
-from runrig._discovery.errors import Refused
+from runrig._discovery.errors import ClientError, Refused, Unreachable
 from runrig._units import parse_duration
 from runrig.jobs._client import options as _options
+from runrig.jobs._client.attempts import counted_attempt
 from runrig.jobs._client.collecting import collect
+from runrig.jobs._client.logs import Texts, catch_up
 from runrig.jobs._client.queue import LONG_POLL_SECONDS, UNFINISHED, Document, Queue, has_passed
-from runrig.jobs._client.sandbox import Sandbox
+from runrig.jobs._client.reader import Reader, failure_text
 
 Timeout = str | float | None  # Such as "1h", or seconds.
+
+_MOST_CAUSES = 5
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,25 @@ class Task:
     item: str | None
     exit_code: int | None
     cause: str | None
-    _sandbox: Sandbox | None = field(repr=False, compare=False)
+    parameters: dict[str, str] = field(hash=False)  # Its value for each key of `grid`.
+    _read: Callable[[str], str] = field(repr=False, compare=False)
 
     def stdout(self) -> str:
-        """What its latest attempt has printed, read from the agent now."""
-        return self._sandbox.text("stdout") if self._sandbox else ""
+        """All that it has printed, read now. Raises a ClientError if any of that is missing.
+
+        It is of the attempt that succeeded, or else of the latest.
+        """
+        return self._read("stdout")
 
     def stderr(self) -> str:
-        return self._sandbox.text("stderr") if self._sandbox else ""
+        return self._read("stderr")
 
 
 class Job:
     """A job, which outlives the client. `Client.submit` and `Client.job` give one."""
 
     def __init__(self, queue: Queue, job: Document) -> None:
-        self._queue = queue
+        self._queue, self._job = queue, job
         self.id: str = job["id"]
         self.name: str = job["name"]
 
@@ -90,13 +98,25 @@ class Job:
         self._queue.cancel([self.id])
         self.wait()
 
-    def get(self, directory: str | os.PathLike[str]) -> None:
-        """Copy each task's $RUNRIG_OUT to `directory`/INDEX."""
-        for task in self.tasks():
-            if task._sandbox:
-                _, problems = collect(task._sandbox, Path(directory, str(task.index)), _ignore)
-                for problem in problems:
-                    warnings.warn(f"task {task.index}: {problem}", stacklevel=2)
+    def remove(self) -> None:
+        """Remove its output and its record. It must have ended."""
+        self._queue.remove([self.id])
+
+    def get(self, directory: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Copy each task's $RUNRIG_OUT to `directory`/INDEX, and write `directory`/tasks.csv.
+
+        Raises Refused, with nothing changed, if those hold what was not copied from this job or
+        was changed since, unless `overwrite`. If some output is missing, it copies the rest and
+        then raises a ClientError.
+        """
+        found = self._queue.read("/wait", job=self.id)
+        _raise_any(
+            [
+                (task.index, task.attempt, failure)
+                for task in collect(self._queue, found, os.fspath(directory), overwrite=overwrite)
+                for failure in task.failures
+            ]
+        )
 
     def _ends(self, timeout: Timeout, seen: set[int]) -> Iterator[Document]:
         deadline, cursor = _deadline(timeout), 0
@@ -114,11 +134,20 @@ class Job:
             yield from self._queue.tasks(self.id)
 
     def _task(self, task: Document) -> Task:
-        attempts = task["attempts"]
-        sandbox = Sandbox(self._queue.transport, attempts[-1]) if attempts else None
-        return Task(
-            task["index"], task["state"], task["item"], task["exit_code"], task["cause"], sandbox
-        )
+        fields = ("index", "state", "item", "exit_code", "cause", "parameters")
+        values = {name: task[name] for name in fields}
+        return Task(**values, _read=functools.partial(self._log, task))
+
+    def _log(self, task: Document, stream: str) -> str:
+        index = task["index"]
+        if task["state"] in UNFINISHED:  # Only a record of its end tells what must be there.
+            (task,) = self._queue.tasks(f"{self.id}.{index}")
+        if (attempt := counted_attempt(self._queue, self.id, task)) is None:
+            return ""
+        reader = Reader(self._queue.transport, self._job)
+        ((texts, failures),) = catch_up(reader, [Texts(index, attempt, [stream])])
+        _raise_any([(index, attempt, failure) for failure in failures])
+        return texts.text(stream)
 
     def _too_late(self, timeout: Timeout) -> TimeoutError:
         return TimeoutError(f"job {self.id} did not end within the timeout of {timeout}")
@@ -144,8 +173,11 @@ class Client:
         """Its jobs go on."""
         self._queue.close()
 
-    def submit(self, command: str | Sequence[object], **options: object) -> Job:
-        """The options are those of `runrig submit`. A `command` that is one string runs in `sh`."""
+    def submit(self, command: str | Sequence[object] | None = None, **options: object) -> Job:
+        """The options are those of `runrig submit`. A `command` that is one string runs in `sh`.
+
+        In place of a command, `script` names a file to store now, and `args` are its arguments.
+        """
         for name in options.keys() & {"after", "after_any"}:
             options[name] = [
                 each.id if isinstance(each, Job) else each
@@ -173,6 +205,14 @@ def _prepared(
             warnings.warn(problem, stacklevel=3)
         spec["send"] = queue.upload(snapshot.pack(_ignore), _ignore)
     return spec
+
+
+def _raise_any(failures: list[tuple[int, Document | None, ClientError]]) -> None:
+    if failures:
+        texts = [failure_text(*each) for each in failures[:_MOST_CAUSES]]
+        texts += [f"and {more} more"] if (more := len(failures) - len(texts)) else []
+        is_away = any(isinstance(failure, Unreachable) for *_, failure in failures)
+        raise (Unreachable if is_away else Refused)("; ".join(texts))
 
 
 def _deadline(timeout: Timeout) -> float | None:

@@ -1,7 +1,7 @@
 """Requests to whichever master leads, sent again through lost connections and fail-overs."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TypeVar
 
 from runrig._discovery.address import MASTER_PORT, Address, parse_address
@@ -69,14 +69,29 @@ class Transport:
         patience: float = PATIENCE_SECONDS,
     ) -> T:
         """`reader` gets the answer in slices, from the start again if the connection breaks."""
-        about_body = (
-            {} if body is None else {"Content-Type": JSON, "Content-Length": str(len(body))}
-        )
-        sent = {"Accept": JSON, **about_body, **(headers or {})}
+        sent = {"Accept": JSON, **_about(body), **(headers or {})}
         return self._persist(
             lambda connection: self._exchange(connection, target, sent, body, wait, reader),
             patience,
         )
+
+    def stream(self, target: str, body: bytes) -> Generator[bytes, None, None]:
+        """The answer to a POST, in slices. After Unreachable the caller decides how to go on."""
+
+        def ask(connection: Connection) -> tuple[Connection, dict[str, str]]:
+            connection.send("POST", target, _about(body), _ANSWER_SECONDS, body)
+            return connection, self._accepted_head(connection)
+
+        connection, headers = self._persist(ask, 0)
+        self._busy.add(connection)
+        try:
+            yield from connection.read_body(headers)
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            self._busy.discard(connection)
+        self._release(connection)
 
     def upgraded(self, target: str, protocol: str) -> Connection:
         """A connection that the caller owns."""
@@ -140,11 +155,14 @@ class Transport:
         method = "GET" if body is None else "POST"
         connection.send(method, target, headers, _ANSWER_SECONDS + wait, body or b"")
         result = reader(connection.read_body(self._accepted_head(connection)))
+        self._release(connection)
+        return result
+
+    def _release(self, connection: Connection) -> None:
         if connection.address == self._leader and len(self._idle) < _MAX_IDLE_CONNECTIONS:
             self._idle.append(connection)
         else:
             connection.close()
-        return result
 
     def _accepted_head(self, connection: Connection) -> dict[str, str]:
         status, headers = connection.read_head()
@@ -202,6 +220,10 @@ class Transport:
             return self._idle.pop()
         except IndexError:
             return None
+
+
+def _about(body: bytes | None) -> dict[str, str]:
+    return {} if body is None else {"Content-Type": JSON, "Content-Length": str(len(body))}
 
 
 def _redirected(origin: Address, location: str) -> Address:

@@ -22,10 +22,12 @@ LEAVE = 3
 FILE = 4  # `data` is its name, and `number` its size. A PROBLEM before CLOSE voids it.
 CLOSE = 5
 LINK = 6  # `data` is its name, a NUL and its target.
-PROBLEM = 7  # `data` says what could not be read. `number` is 1 if the agent is away.
+PROBLEM = 7  # `data` says what could not be read.
 MISSING = 8  # The sandbox is not there: not yet, or no longer.
 END = 9  # `number` is the log's size, or the count of entries in the results.
-AGAIN = 10  # Never sent. The connection broke, and the results start over.
+# A client's reader adds these.
+AGAIN = 10  # The connection broke. A log goes on from its offset, and results start over.
+AWAY = 11  # The agent cannot be reached, and `data` says why.
 
 SLICE_BYTES = 2**20
 _SLICE_SECONDS = 0.5
@@ -44,8 +46,8 @@ class Frame(NamedTuple):
         return self.data.decode(errors="replace")
 
 
-def problem(text: str, *, is_away: bool = False) -> Frame:
-    return Frame(PROBLEM, text.encode(errors="backslashreplace"), is_away)
+def problem(text: str) -> Frame:
+    return Frame(PROBLEM, text.encode(errors="backslashreplace"))
 
 
 def packed(frame: Frame) -> bytes:
