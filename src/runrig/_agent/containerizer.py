@@ -130,8 +130,9 @@ class Containerizer:
         else:
             self.processes.kill(container_id, force)
 
-    def notify(self, container_id: str, number: int) -> None:
-        self.processes.send({"id": container_id, "notice": number})
+    def notify(self, container_id: str, number: int, seconds: float | None = None) -> None:
+        """`seconds` is how long the notice stands; None is for good."""
+        self.processes.send({"id": container_id, "notice": number, "seconds": seconds})
 
     def renew_lease(self, until: float) -> None:
         self.processes.renew_lease(until)

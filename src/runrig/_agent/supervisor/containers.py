@@ -132,7 +132,7 @@ class Containers:
 
     def _obey_for_job(self, task: JobTask, order: Message) -> None:
         if "notice" in order:
-            task.notify(order["notice"])
+            task.notify(order["notice"], order["seconds"])
         elif "input_broke" in order:
             self._break_input(task, even_unused=True)
         elif "resume" in order and self._lease.seconds_left > 0:
@@ -173,7 +173,11 @@ class Containers:
             return
         self.by_name[name] = self._children[container.pid] = container
         container.birth = birth_of(container.pid)
-        entry = {"pid": container.pid, "birth": container.birth, "durable": container.durable}
+        entry: Message = {
+            "pid": container.pid,
+            "birth": container.birth,
+            "durable": container.durable,
+        }
         if isinstance(container, JobTask):
             entry |= {"job": plan, "logs": container.logs.record}
         self._journal.note(name, entry)
@@ -192,7 +196,8 @@ class Containers:
             if order.get("terminal") or order.get("stdin"):
                 consumed = {"id": container.name, "consumed": True}
                 container.console = Console(order, logs, self._poller, lambda: self._tell(consumed))
-            return self._spares.start(order, container.console and container.console.theirs, logs)
+            console = container.console.theirs if container.console else None
+            return self._spares.start(order, console, logs)
         except OSError:
             if container.console:
                 container.console.close()

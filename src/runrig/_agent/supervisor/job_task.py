@@ -90,7 +90,7 @@ class JobTask(Container):
 
     # Signals
 
-    def notify(self, number: int) -> None:
+    def notify(self, number: int, seconds: float | None) -> None:
         def processes() -> list[int]:
             return self._own(family(self.pid)) if birth_of(self.pid) == self.birth else []
 
@@ -100,7 +100,7 @@ class JobTask(Container):
             self._note("noticed_at", time.time())
             with suppress(OSError):  # The machine has no room for another process.
                 self._notifier = self._helpers.start(
-                    notice.TITLE, lambda: notice.offer(number, processes)
+                    notice.TITLE, lambda: notice.offer(number, seconds, processes)
                 )
 
     def terminate(self) -> None:

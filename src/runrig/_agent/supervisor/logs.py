@@ -153,7 +153,8 @@ class Relays:
     def dismiss(self) -> None:
         if shared := self._shared:
             self._dismiss(shared)
-            os.waitpid(shared.pid, 0)
+            with suppress(ChildProcessError):
+                os.waitpid(shared.pid, 0)
 
     def _find_relay(self, logs: Logs) -> bool:
         """Two relays on one pipe would mix its bytes, so the former one must have gone."""

@@ -14,19 +14,20 @@ if TYPE_CHECKING:
 
 TITLE = "task-notice"
 
-_OFFERED_SECONDS = 60.0
+_LONGEST_OFFER_SECONDS = 600.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 _INFANCY_SECONDS = 0.04  # Between fork and exec, a process still has its parent's handlers.
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-def offer(number: int, processes: Callable[[], list[int]]) -> None:
+def offer(number: int, seconds: float | None, processes: Callable[[], list[int]]) -> None:
     """Signal each process once, when it is ready, since a program takes a while to start.
 
     What a process starts after it has had the signal is its answer, and is left alone.
-    `processes` lists parents before their children.
+    `seconds` is how long the notice stands, and `processes` lists parents before their children.
     """
-    deadline, pause = time.monotonic() + _OFFERED_SECONDS, _SHORTEST_PAUSE
+    offered = _LONGEST_OFFER_SECONDS if seconds is None else min(seconds, _LONGEST_OFFER_SECONDS)
+    deadline, pause = time.monotonic() + max(offered, _LONGEST_PAUSE), _SHORTEST_PAUSE
     told: dict[tuple[int, int], float] = {}  # By pid and birth, when.
     while time.monotonic() < deadline and (members := processes()):
         now = time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -124,17 +124,8 @@ def _check_first_line(name: str, head: bytes, search_path: str) -> None:
 def _explain_file(program: str, path: str) -> NoReturn:
     try:
         mode = os.stat(path).st_mode
-    except (FileNotFoundError, NotADirectoryError) as error:
-        if os.path.islink(path):
-            cause = f"it is a link to {os.readlink(path)[:200]!r}, which does not exist"
-            raise _refusal(program, cause, NOT_FOUND)
-        raise _refusal(program, _absence(program) or str(error.strerror), NOT_FOUND)
-    except PermissionError:
-        raise _refusal(
-            program, "Permission denied: its user may not enter a directory on the way to it"
-        )
     except OSError as error:
-        raise _refusal(program, str(error.strerror))
+        raise _unreachable(program, path, error) from None
     if not stat.S_ISREG(mode):
         raise _refusal(
             program, "it is a directory" if stat.S_ISDIR(mode) else "it is not a plain file"
@@ -143,6 +134,17 @@ def _explain_file(program: str, path: str) -> NoReturn:
         raise _refusal(program, "Permission denied: its file system is mounted noexec")
     cause = f"Permission denied: it lacks execute permission; run chmod +x {path[:200]}"
     raise _refusal(program, cause)
+
+
+def _unreachable(program: str, path: str, error: OSError) -> Failure:
+    if isinstance(error, PermissionError):
+        return _refusal(program, "Permission denied: its user may not enter a directory above it")
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        return _refusal(program, str(error.strerror))
+    if os.path.islink(path):
+        cause = f"it is a link to {os.readlink(path)[:200]!r}, which does not exist"
+        return _refusal(program, cause, NOT_FOUND)
+    return _refusal(program, _absence(program) or str(error.strerror), NOT_FOUND)
 
 
 def _absence(program: str) -> str | None:

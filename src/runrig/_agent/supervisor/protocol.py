@@ -12,7 +12,7 @@ tasks of jobs are to be paused. All other messages have a container's `id`:
     Orders   program ...      start it (see `child`); also `durable`, `terminal`, `stdin`, `job`*
              force            SIGKILL if true, else SIGTERM, to all its processes
              signal           to its first process's group
-             notice*          a signal for those of its processes that are ready for it
+             notice*          a signal for each process that is ready for it within `seconds`
              resume*          let it run again, unless the lease has run out
              input, window    bytes for its standard input, none for the end; rows and columns
              input_broke*     the rest of its input will never come

@@ -212,7 +212,7 @@ class _Relay:
         """None after a failure."""
         task, log = self._by_pipe[pipe]
         try:
-            moved = log.copy()
+            moved = log.copy() if pipe not in self._failing or _has_data(pipe) else 0
         except OSError as error:
             if pipe not in self._failing:
                 self._poll.unregister(pipe)
@@ -239,7 +239,7 @@ class _Relay:
     def _finish(self, task: _Task) -> None:
         for pipe in task.open_pipes:
             for _ in range(_MOST_CHUNKS_AT_THE_END):
-                if not events_of(pipe) & select.POLLIN:
+                if not _has_data(pipe):
                     break
                 if self._copy(pipe) is None:
                     return
@@ -273,6 +273,10 @@ def events_of(pipe: int) -> int:
     poll = select.poll()
     poll.register(pipe, select.POLLIN)
     return sum(events for _, events in poll.poll(0))
+
+
+def _has_data(pipe: int) -> bool:
+    return bool(events_of(pipe) & select.POLLIN)
 
 
 def _cause(path: str, error: OSError) -> str:
