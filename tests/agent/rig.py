@@ -59,7 +59,15 @@ class Rig:
     """Effects gather in `effects` until a test takes them."""
 
     def __init__(
-        self, *capabilities, store=None, reports=(), checkpoint=None, epoch=1e9, strict=True, seed=0
+        self,
+        *capabilities,
+        store=None,
+        reports=(),
+        checkpoint=None,
+        epoch=1e9,
+        strict=True,
+        seed=0,
+        listed_masters=1,
     ):
         self.framework = replace(framework_info(*capabilities), checkpoint=checkpoint)
         self.epoch, self.seed, self.bookkeeping = epoch, seed, []
@@ -77,6 +85,7 @@ class Rig:
             executor_registration_timeout=60,
             executor_shutdown_grace_period=5,
             max_completed_executors=3,
+            listed_masters=listed_masters,
         )
         self.core = Agent(settings, memory, Random(seed).getrandbits)
         self.feed(events.Surveyed(tuple(reports)))

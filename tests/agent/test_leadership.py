@@ -1,0 +1,52 @@
+"""What an agent concludes from the masters' own word on who leads."""
+
+import asyncio
+import contextlib
+import functools
+
+import pytest
+
+from runrig._agent.leadership import ask_masters
+from runrig._discovery.masters import Masters
+from tests.support.transport import HOST
+
+NO_LEADER, SILENT, PROXY, GARBAGE = "No leader elected", "", "Bad gateway", "\0"
+
+
+async def _ask(answers):
+    """A number is the place of the master that is named. Only the first two are known."""
+    addresses = []
+
+    async def serve(answer, reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            await reader.readuntil(b"\r\n\r\n")
+            if isinstance(answer, int):
+                text = f"HTTP/1.1 307 Moved\r\nLocation: //{addresses[answer]}\r\n\r\n"
+            else:
+                text = f"HTTP/1.1 503 Away\r\nContent-Length: {len(answer)}\r\n\r\n{answer}"
+            writer.write({SILENT: b"", GARBAGE: bytes(100_000)}.get(answer, text.encode()))
+            await reader.read()
+
+    async with contextlib.AsyncExitStack() as stack:
+        for answer in answers:
+            server = await asyncio.start_server(functools.partial(serve, answer), HOST, 0)
+            await stack.enter_async_context(server)
+            addresses.append(f"{HOST}:{server.sockets[0].getsockname()[1]}")
+        timeout = 0.5 if SILENT in answers else 30
+        return await ask_masters(Masters(addresses[0]), addresses[1:2], timeout)
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ([NO_LEADER, NO_LEADER], "vacant"),
+        ([SILENT, NO_LEADER], "vacant"),
+        ([NO_LEADER, 1], "led"),
+        ([NO_LEADER, 2, SILENT], "led"),
+        ([NO_LEADER, 0], "vacant"),
+        ([SILENT, 2, NO_LEADER], "vacant"),
+        ([PROXY, GARBAGE], "unknown"),
+    ],
+)
+def test_a_named_leader_counts_unless_it_denies_that_itself(answers, expected):
+    assert asyncio.run(_ask(answers)) == expected
