@@ -46,6 +46,9 @@ class RunrigCluster(SpecCluster):
     throwaway key, because whoever reaches a Dask scheduler can run code as its user.
     """
 
+    scheduler: Scheduler
+    workers: "dict[str, _WorkerJob]"
+
     def __init__(
         self,
         n_workers: int = 0,
@@ -151,7 +154,7 @@ class RunrigCluster(SpecCluster):
             await asyncio.sleep(max(_REVIEW_SECONDS, 4 * (time.monotonic() - began)))
 
     async def _review(self, name: str) -> None:
-        worker: _WorkerJob | None = self.workers.get(name)
+        worker = self.workers.get(name)
         if worker is None or (task := await asyncio.to_thread(worker.ended_task)) is None:
             return
         async with self._lock:

@@ -53,7 +53,8 @@ def test_a_sweep_with_a_failing_task_is_diagnosed_retried_and_collected(user):
     assert "cannot write ran" in user.fails("get", "sweep", "ran")
     (row,) = [row for row in user.json("usage")["rows"] if row["name"] == "default"]
     assert row["cpu_hours"] > 0
-    assert user.rows("usage", "--by=user")[0] == ["USER", "CPU-HOURS", "MEM-GB-HOURS", "GPU-HOURS"]
+    hours = ["CPU-HOURS", "MEM-GB-HOURS", "GPU-HOURS"]
+    assert user.rows("usage", "--by=user")[0] == ["USER", *hours, "KEPT-JOBS", "KEPT"]
 
 
 def test_arguments_items_and_names_stay_data(user):
@@ -172,7 +173,8 @@ def test_a_service_is_checked_on_its_port_and_replaced_by_its_name(user):
 
 def test_usage_counts_only_what_came_since(user):
     def roles(since):
-        return [row["name"] for row in user.json("usage", f"--since={since}")["rows"]]
+        rows = user.json("usage", f"--since={since}")["rows"]
+        return [row["name"] for row in rows if row["cpu_hours"]]
 
     user.ok("run", "--role=brief", "--", "true")
     assert "brief" in roles("1h")

@@ -39,7 +39,7 @@ def read_script(path: str, base: str) -> bytes:
 
 
 def script_name(path: str) -> str:
-    name = "script" if path == STDIN else os.path.basename(path)
+    name = "stdin" if path == STDIN else os.path.basename(path)
     return name.encode(errors="replace").decode()
 
 

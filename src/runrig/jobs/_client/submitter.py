@@ -30,7 +30,7 @@ def asked_variables(spec: Spec, warn: Warn, *, in_image: bool) -> Spec:
         suitable = (name for name in matched if not in_image or suits_an_image(name))
         asked["env"] = _values(suitable, warn) | named
     if "env_all" in spec:
-        names = filter(may_be_carried, os.environ) if spec["env_all"] else ()
+        names = filter(may_be_carried if spec["env_all"] else is_carried, os.environ)
         asked["env_all"] = _values(names, warn)
     return asked
 
@@ -45,7 +45,7 @@ def login_name() -> str:
 def _matches(pattern: str, warn: Warn) -> list[str]:
     import fnmatch
 
-    if not (names := fnmatch.filter(filter(may_be_carried, os.environ), pattern)):
+    if not (names := [n for n in fnmatch.filter(os.environ, pattern) if may_be_carried(n)]):
         warn(f"{pattern!r} matches no variable that a job can take from here")
     return names
 
