@@ -28,7 +28,8 @@ _IDLE_PAUSE, _STEADY_PAUSE, _SHORTEST_PAUSE = 0.5, 0.01, 0.002
 _SECONDS_AHEAD = 1.0  # Room is made for so long at the present rate.
 _SECONDS_BETWEEN_RELIEFS = 5.0
 _SECONDS_BETWEEN_SAMPLES = 30.0  # On a low disk whose room stays the same.
-_SECONDS_TO_FAIL = 5.0  # From meeting a full disk to the exit that it causes.
+# From meeting a full disk to the exit that it causes: for any task, and for one that says so.
+_SECONDS_TO_FAIL, _SECONDS_TO_COMPLAIN = 1.0, 30.0
 _FULL = Amount(64 * 1024, 1)
 _CRASHES = (signal.SIGABRT, signal.SIGBUS)  # As from a failed write, or one to a mapped file.
 _ADVICE = "write less there, or free some with runrig rm"
@@ -54,7 +55,6 @@ class DiskGuard(Isolator):
         self._ended: dict[str, Limitation] = {}  # For filling the disk, by container.
         self._timer: asyncio.TimerHandle | None = None
         self._relief: asyncio.Task[None] | None = None
-        self._wanted = Amount(0, 0)
         self._last_look = (time.monotonic(), self._disk.room())
         self._sampled_at = self._relieved_at = self._short_at = self._full_at = -math.inf
         self._has_news = False  # Tasks have been measured since they were last judged.
@@ -86,7 +86,7 @@ class DiskGuard(Isolator):
             self._has_news = True
             if launch in self._writers.culprits(room, self._disk.lines, now):
                 return self._condemn(launch, "It filled its agent's disk")
-        was_short = now - self._short_at < _SECONDS_TO_FAIL
+        was_short = now - self._short_at < _SECONDS_TO_COMPLAIN
         if _has_failed(launch.wait_status) and (was_full or (was_short and _complains(launch))):
             return _limitation("It failed while its agent's disk was full")
         return None
@@ -143,14 +143,14 @@ class DiskGuard(Isolator):
             self._sampled_at, self._has_news = now, True
         span = max(now - then, _STEADY_PAUSE) / _SECONDS_AHEAD if self._writers else math.inf
         ahead = (int((old - new) / span) for old, new in zip(before, room, strict=True))
-        self._wanted = Amount(*map(max, lines.low, ahead))
-        if room.is_under(self._wanted):
-            self._relieve_soon(now, has_moved)
+        wanted = Amount(*map(_clamp, ahead, lines.low))
         # What is being given up may yet leave a task the room that it needs.
         if self._has_news and (self._relief is None or room.is_under(lines.floor)):
             self._has_news = False
             for launch in self._writers.culprits(room, lines, now):
                 self._end(launch, room)
+        if room.is_under(wanted):
+            self._relieve_soon(wanted, now, has_moved)
         if room.is_under(lines.floor):
             lack = "space" if room.bytes < lines.floor.bytes else "inodes"
             self._announce(f"its disk has next to no free {lack}")
@@ -179,11 +179,11 @@ class DiskGuard(Isolator):
             _log.info("The agent has room for the tasks of jobs again")
         self.on_problem(problem)
 
-    def _relieve_soon(self, now: float, has_moved: bool) -> None:
+    def _relieve_soon(self, wanted: Amount, now: float, has_moved: bool) -> None:
         is_due = has_moved or now >= self._relieved_at + _SECONDS_BETWEEN_RELIEFS
         if is_due and self._relief is None:
             self._relieved_at = now
-            self._relief = asyncio.create_task(self._relieve(self._wanted))
+            self._relief = asyncio.create_task(self._relieve(wanted))
 
     async def _relieve(self, wanted: Amount) -> None:
         def is_enough() -> bool:
@@ -217,6 +217,11 @@ class DiskGuard(Isolator):
         self._writers.remove(launch)
         limitation = self._ended[launch.id] = _limitation(cause)
         return limitation
+
+
+def _clamp(ahead: int, low: int) -> int:
+    """So that a short burst on a half-empty disk costs nothing."""
+    return min(max(ahead, low), 4 * low)
 
 
 def _limitation(cause: str) -> Limitation:

@@ -55,7 +55,8 @@ class Trash(Isolator):
         while True:
             self._is_due.clear()
             try:
-                await asyncio.to_thread(trees.empty, self.disk, lambda: bool(self._loop))
+                with contextlib.suppress(FileNotFoundError):
+                    await asyncio.to_thread(trees.empty, self.disk, lambda: bool(self._loop))
             except OSError as error:
                 _log.warning("Cannot empty the trash, and will try again: %s", error)
             if not self._is_due.is_set():

@@ -129,8 +129,10 @@ class Writers:
 
     def _read_open_files(self, meter: _Meter) -> None:
         """Of a file with a name only the growth counts, since it may have been large before."""
+        if not (pids := self._processes(meter.launch)):
+            return
         earlier, sizes, grown = meter.open_files, {}, 0
-        for pid in self._processes(meter.launch):
+        for pid in pids:
             for status in _files_being_written(pid):
                 if status.st_dev == self._device and status.st_ino not in sizes:
                     size = sizes[status.st_ino] = status.st_blocks * 512

@@ -1,0 +1,50 @@
+"""Where "next to no room" lies on disks of any size, and what the fetcher's cache gives up."""
+
+import asyncio
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from runrig._agent.disk.room import Disk
+from runrig._agent.fetcher.cache import Cache
+
+MB = 2**20
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "free", "free_inodes", "has_room"),
+    [
+        (200, 18, 900, True),
+        (200, 2, 900, False),
+        (200, 100, 10, False),
+        (10**7, 10**4, 900, True),
+        (10**7, 100, 900, False),
+        (0, 0, 900, True),  # A file system that gives no size.
+    ],
+)
+def test_the_floor_is_small_on_any_disk(
+    tmp_path, monkeypatch, megabytes, free, free_inodes, has_room
+):
+    status = SimpleNamespace(
+        f_frsize=MB, f_blocks=megabytes, f_bavail=free, f_files=10_000, f_favail=free_inodes
+    )
+    monkeypatch.setattr(os, "statvfs", lambda _: status)
+    disk = Disk(tmp_path)
+    assert disk.room().is_under(disk.lines.floor) != has_room
+
+
+def test_the_cache_gives_up_its_oldest_files_until_there_is_room(tmp_path):
+    def kept():
+        return {path.read_text() for path in tmp_path.glob("*/*")}
+
+    async def run():
+        cache = Cache(tmp_path, tmp_path, MB)
+        for name in "abc":
+            async with cache.slot((None, name)) as slot:
+                os.write(slot.descriptor, name.encode())
+                slot.mode = 0o644
+        await cache.relieve(lambda: len(kept()) < 3)
+        return cache.size
+
+    assert (asyncio.run(run()), kept()) == (2, {"b", "c"})
