@@ -83,7 +83,8 @@ DAMAGE = [
     ("is not a Runrig backup", lambda data: b""),
     ("is not a Runrig backup", lambda data: b"SQLite format 3"),
     ("is not a Runrig backup", lambda data: gzip.compress(b"[" * 10**6)),
-    ("format 2, from a newer release", lambda data: gzip.compress(b'{"runrig_backup": 2}\n')),
+    ("format 3, from a newer release", lambda data: gzip.compress(b'{"runrig_backup": 3}\n')),
+    ("has no end", lambda data: gzip.compress(gzip.decompress(data).rpartition(b'{"gaps"')[0])),
 ]
 
 

@@ -97,6 +97,13 @@ def test_hard_links_and_times_are_kept():
     assert os.stat("a").st_mtime == 10**9
 
 
+def test_links_that_loop_are_kept_as_they_are():
+    links = {"x": "x", "a": "b", "b": "a", "sub/into": "../a/deeper"}
+    unpack("a.tar", tar_of(*(("link", *link) for link in links.items()), ("file", "last", "text")))
+    assert {name: os.readlink(name) for name in links} == links
+    assert Path("last").read_text() == "text"
+
+
 ESCAPES = {
     "parent": [("file", "../outside", "x")],
     "parent within": [("file", "a/../../outside", "x")],

@@ -94,6 +94,7 @@ def routes_of(server):
     lines = (server.cluster.root / f"{server.name}.routes").read_text().splitlines()
     routes = {(path, method) for path, methods in map(json.loads, lines) for method in methods}
     assert ("/state", "GET") in routes
+    assert (("/internal/copies/news", "POST") in routes) == (server.command == "master")
     if ("/jobs", "POST") in routes:  # The queue has a table of its own.
         routes.remove(("/jobs", "POST"))
         table = Routes(None, None, None)._handlers
@@ -238,6 +239,11 @@ def test_no_route_obeys_or_informs_a_principal_without_rights(site):
         "/jobs/submit": {"jobs": [{"command": ["true"]}]},
         "/jobs/cancel": {"jobs": ["1"]},
         "/jobs/retry": {"job": "1"},
+        "/jobs/remove": {"jobs": ["1"]},
+        "/internal/output": {
+            "key": "1-a",
+            "parts": [{"sandbox": bodies["LIST_FILES"]["path"], "name": "stdout"}],
+        },
     }
     tunnel, wrong = f"/agents/{site.agent.id}", []
     for each, prefix, owner in [(s, "", s) for s in site.servers] + [

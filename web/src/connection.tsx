@@ -1,9 +1,9 @@
-// Telling the reader that what they see is old, or that another master has taken over.
+// Telling the reader that what they see is old, that the master is unwell, or that another leads.
 
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type Failure, REDIRECTED } from "./api";
+import { type Failure, onMaster, REDIRECTED } from "./api";
 import { moment } from "./format";
-import { type Live, type Master, refreshAll } from "./live";
+import { type Live, type Master, refreshAll, useLive } from "./live";
 
 const REDIRECTS_BEFORE_LEAVING = 3; // Behind a load balancer, the next try may find the leader.
 
@@ -11,6 +11,7 @@ export function Connection({ pulse: { data, failure } }: { pulse: Live<Master> }
   const [known, setKnown] = useState<string>();
   const redirects = useRef(0);
   const isFailing = Boolean(failure);
+  const health = useLive<{ problem: string | null }>(data && !failure ? onMaster("health") : null);
 
   useEffect(() => setKnown((id) => id ?? data?.id), [data?.id]);
   useEffect(() => (isFailing ? refreshAll : undefined), [isFailing]);
@@ -21,6 +22,13 @@ export function Connection({ pulse: { data, failure } }: { pulse: Live<Master> }
 
   return (
     <div role="status">
+      {health.data?.problem && (
+        <p class="banner bad">
+          <span>
+            <strong>{health.data.problem}.</strong> Running tasks go on.
+          </span>
+        </p>
+      )}
       {failure ? (
         <p class="banner bad">
           <span>

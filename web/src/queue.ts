@@ -49,6 +49,10 @@ export interface Attempt {
   outcome: string | null;
   cause: string | null;
   peak_memory_mb: number | null;
+  log_bytes: number | null;
+  result_files: number | null;
+  stdout_path: string | null;
+  stderr_path: string | null;
 }
 
 export interface JobTask {
@@ -58,6 +62,8 @@ export interface JobTask {
   cause: string | null;
   peak_memory_mb: number | null;
   attempts: Attempt[];
+  /** The number of the one whose output counts. */
+  attempt: number | null;
 }
 
 export interface Jobs {
@@ -76,5 +82,8 @@ export interface Glance {
 }
 
 export const onQueue = (path: string, query?: Query) => withQuery(`jobs${path}`, query);
+
+export const countingAttempt = (task: JobTask) =>
+  task.attempts.find(({ number }) => number === task.attempt) ?? task.attempts.at(-1);
 
 export const hasEnded = (state: State) => state !== "waiting" && state !== "running";

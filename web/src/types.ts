@@ -113,6 +113,8 @@ export interface AgentRow {
   id: string;
   host: string;
   state: string;
+  /** Why it takes no new job. */
+  problem: string | null;
   tasks: number;
   capacity: Amounts;
   allocated: Amounts;

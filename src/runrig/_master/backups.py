@@ -44,7 +44,9 @@ def back_up(
         wanted = Wanted()
         beside = Gathering(work_dir, peers, file.parent).pieces(wanted)
         with contextlib.closing(beside):
-            return archive.write(file, wanted.noting(store.scan()), beside, overwrite=overwrite)
+            return archive.write(
+                file, wanted.noting(_scan_and_close(store)), beside, overwrite=overwrite
+            )
 
 
 def restore(
@@ -76,6 +78,12 @@ def restore(
         writes: Mapping[str, bytes | None] = dict.fromkeys(present) | records
         store.commit(writes)
     return contents
+
+
+def _scan_and_close(store: Store) -> Iterator[tuple[str, bytes]]:
+    """The files may take long, and SQLite's log grows for as long as a snapshot is open."""
+    yield from store.scan()
+    store.close()
 
 
 def _stage(holdings: Holdings, file: Path, cluster: str) -> None:

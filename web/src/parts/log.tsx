@@ -153,12 +153,18 @@ interface OutputProps {
   agent: string;
   sandbox: string;
   hasFailed: boolean;
+  /** Nothing was written to either log, so the sandbox may be gone. */
+  isEmpty?: boolean;
+  hasFiles?: boolean;
+  /** The paths of the logs that are on the user's own file system. */
+  elsewhere?: Record<string, string | null>;
   query: Record<string, string>;
 }
 
 /** A failed task's stderr comes first, if it wrote any. */
-export function Output({ title, agent, sandbox, hasFailed, query }: OutputProps) {
-  const mustChoose = hasFailed && !query.file;
+export function Output(props: OutputProps) {
+  const { title, agent, sandbox, hasFailed, isEmpty, hasFiles = true, elsewhere, query } = props;
+  const mustChoose = hasFailed && !query.file && !isEmpty && !elsewhere?.stderr;
   const errors = useRepeated(
     mustChoose ? `${agent} ${sandbox}` : null,
     () => extentOf(agent, `${sandbox}/stderr`),
@@ -168,16 +174,26 @@ export function Output({ title, agent, sandbox, hasFailed, query }: OutputProps)
   const tools = (
     <>
       <Tabs name="file" chosen={file} options={["stdout", "stderr"].map((name) => [name, name])} />
-      <a href={link(["agents", agent, "files"], { path: sandbox })}>All files</a>
+      {hasFiles && <a href={link(["agents", agent, "files"], { path: sandbox })}>All files</a>}
     </>
   );
+  function content() {
+    const place = elsewhere?.[file];
+    if (place) {
+      return (
+        <Empty>
+          It is written to <code>{place}</code>.
+        </Empty>
+      );
+    }
+    if (isEmpty) return <Empty>It is empty.</Empty>;
+    return (
+      <FileView key={sandbox + file} agent={agent} path={`${sandbox}/${file}`} at={query.at} />
+    );
+  }
   return (
     <Card title={title} tools={tools}>
-      <Loaded live={mustChoose ? errors : { data: { start: 0, size: 0 } }}>
-        {() => (
-          <FileView key={sandbox + file} agent={agent} path={`${sandbox}/${file}`} at={query.at} />
-        )}
-      </Loaded>
+      <Loaded live={mustChoose ? errors : { data: { start: 0, size: 0 } }}>{content}</Loaded>
     </Card>
   );
 }

@@ -1,5 +1,5 @@
 import { onAgent, onMaster } from "../api";
-import { amount, amounts, number, resourceName } from "../format";
+import { amount, amounts, number, resourceName, sentence } from "../format";
 import { useLive } from "../live";
 import {
   Badge,
@@ -31,6 +31,11 @@ export function AgentView({ parts: [, id = ""], query }: Route) {
         <>
           <Heading title={agent.host} state={agent.state} trail={[["Agents", link(["agents"])]]} />
           <Condition agent={agent} />
+          {agent.problem && (
+            <Callout tone="bad" title="Takes no jobs">
+              {sentence(agent.problem)}
+            </Callout>
+          )}
           <About agent={agent} />
           {agent.reservations.length > 0 && <Reserved agent={agent} />}
           <Card tools={<Tabs name="list" chosen={query.list} options={LISTS} />}>

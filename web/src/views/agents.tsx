@@ -33,6 +33,7 @@ export function AgentsView({ query }: Route) {
   const columns: Column<AgentRow>[] = [
     ["Agent", (agent) => <a href={link(["agents", agent.id])}>{agent.host}</a>],
     ["State", (agent) => <Badge state={agent.state} />],
+    ["Problem", ({ problem }) => problem && `Takes no jobs: ${problem}`, "wide"],
     ...resources.map(
       (name): Column<AgentRow> => [
         resourceName(name),

@@ -11,6 +11,7 @@ import { AgentLink } from "../parts/tasks";
 import { Ago, Elapsed } from "../parts/time";
 import {
   type Attempt,
+  countingAttempt,
   type Glance,
   hasEnded,
   type Job,
@@ -193,9 +194,9 @@ function About({ job }: { job: Job }) {
 }
 
 function taskColumns(job: Job): Column<JobTask>[] {
-  const ofLast = (task: JobTask, cell: Column<Attempt>[1]) => {
-    const last = task.attempts.at(-1);
-    return last ? cell(last) : "";
+  const ofAttempt = (task: JobTask, cell: Column<Attempt>[1]) => {
+    const attempt = countingAttempt(task);
+    return attempt ? cell(attempt) : "";
   };
   return [
     [
@@ -207,11 +208,11 @@ function taskColumns(job: Job): Column<JobTask>[] {
     ["State", (task) => <Badge state={task.state} />],
     ["Cause", (task) => sentence(task.cause) || null, "wide"],
     ["Peak memory", (task) => <PeakMemory peak={task.peak_memory_mb} job={job} />],
-    ["Agent", (task) => ofLast(task, (last) => <AgentLink of={last} />)],
-    ["Attempts", (task) => ofLast(task, (last) => last.number), "number"],
+    ["Agent", (task) => ofAttempt(task, (attempt) => <AgentLink of={attempt} />)],
+    ["Attempts", (task) => task.attempts.at(-1)?.number ?? "", "number"],
     [
       "Ran",
-      (task) => ofLast(task, (last) => <Elapsed from={last.started_at} to={last.ended_at} />),
+      (task) => ofAttempt(task, (each) => <Elapsed from={each.started_at} to={each.ended_at} />),
       "number",
     ],
   ];
@@ -246,7 +247,7 @@ interface AttemptOutputProps {
 
 function AttemptOutput({ task, isAlone, query }: AttemptOutputProps) {
   const chosen = task.attempts.find(({ number }) => String(number) === query.attempt);
-  const attempt = chosen ?? task.attempts.at(-1);
+  const attempt = chosen ?? countingAttempt(task);
   if (!attempt || (attempt.started_at === null && attempt.ended_at === null)) return null;
   const whose = [
     !isAlone && `task ${task.index}`,
@@ -259,6 +260,9 @@ function AttemptOutput({ task, isAlone, query }: AttemptOutputProps) {
       agent={attempt.agent_id}
       sandbox={attempt.sandbox}
       hasFailed={attempt.outcome !== null && attempt.outcome !== "succeeded"}
+      isEmpty={attempt.log_bytes === 0}
+      hasFiles={attempt.log_bytes !== 0 || Boolean(attempt.result_files)}
+      elsewhere={{ stdout: attempt.stdout_path, stderr: attempt.stderr_path }}
       query={query}
     />
   );

@@ -44,7 +44,7 @@ def is_archive(name: str) -> bool:
 
 def unpack(archive: BinaryIO, name: str, room: int, too_large: str) -> int:
     """Return how many bytes it held. Past `room`, fail with `too_large`."""
-    tree = _Tree(room, too_large)
+    tree, is_whole = _Tree(room, too_large), False
     try:
         if name.lower().endswith(_TAR_SUFFIXES):
             _unpack_tar(archive, tree)
@@ -52,11 +52,14 @@ def unpack(archive: BinaryIO, name: str, room: int, too_large: str) -> int:
             _unpack_zip(archive, tree)
         else:
             tree.add_file(os.path.basename(name)[:-3], gzip.GzipFile(fileobj=archive), 0o644, None)
+        is_whole = True
     except _UNREADABLE as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise FetchError(f"the archive is damaged, or not what its name says ({cause})") from None
     finally:
         tree.check_links()
+        if not is_whole:
+            tree.remove_loops()
     return tree.size
 
 
@@ -169,6 +172,10 @@ class _Tree:
                 if os.path.islink(path):
                     os.unlink(path)
             raise _leads_outside(escaping[0])
+
+    def remove_loops(self) -> None:
+        for path in [path for path in set(self._links) if _resolved(path) is None]:
+            os.unlink(path)
 
     def _admit(self, name: str) -> str:
         """Where the entry goes. Its directory then exists, and has no link in its path."""

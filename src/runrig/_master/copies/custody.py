@@ -167,8 +167,8 @@ class Custody:
     def _awaits_someone(self) -> bool:
         """A master that is away or of the first release, or the files of a restored backup."""
         exchange = self._exchange
-        unable = (exchange.seen | self._ledger.masters.keys()) - exchange.peers.keys()
-        return bool(unable or self._ledger.restored)
+        able = {exchange.own_address, *exchange.peers}
+        return bool((exchange.seen | self._ledger.masters.keys()) - able or self._ledger.restored)
 
     async def _keep_reviewing(self) -> None:
         last_failure = None
@@ -191,9 +191,10 @@ class Custody:
 
     def _with_masters(self, old: Ledger) -> Ledger:
         exchange, now = self._exchange, time.time()
-        present = exchange.others()
-        known = dict.fromkeys(exchange.seen) | old.masters if exchange.members else {}
-        known.pop(exchange.own_address, None)
+        if not exchange.members:
+            return replace(old, masters={})
+        present = [exchange.own_address, *exchange.others()]
+        known = dict.fromkeys(exchange.seen) | old.masters
         left = {address: at or now for address, at in known.items() if address not in present}
         awaited = {address: at for address, at in left.items() if now - at < ABSENCE_SECONDS}
         exchange.seen -= left.keys() - awaited.keys()
