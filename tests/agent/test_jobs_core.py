@@ -148,6 +148,17 @@ def test_a_notice_is_extended_lapses_and_comes_anew():
     assert rig.restarted(rig.ended(0, exited_at=while_it_stood + 1.5)).last_outcome() == FINISHED
 
 
+def test_a_notice_that_is_sent_late_stands_from_then():
+    rig = JobRig().running(notice=USR1)
+    rig.tell(notice(10))
+    assert [effect.seconds for effect in rig.take(effects.NotifyProcesses)] == [10]
+    rig.pass_time(30)
+    sent_at = rig.epoch + 9
+    for exited_at, expected in ((sent_at + 9, PREEMPTED), (sent_at + 11, FINISHED)):
+        end = rig.ended(0, noticed_at=sent_at, exited_at=exited_at)
+        assert rig.restarted(end).last_outcome() == expected
+
+
 def test_endless_notices_take_bounded_room():
     rig = JobRig().running(notice=USR1)
     for _ in range(100):

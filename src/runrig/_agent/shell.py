@@ -131,8 +131,8 @@ class Shell:
                 self._containerizer.kill(container_id, force)
             case effects.SignalGroup(container_id, number):
                 self._containerizer.processes.send({"id": container_id, "signal": number})
-            case effects.NotifyProcesses(container_id, number):
-                self._containerizer.notify(container_id, number)
+            case effects.NotifyProcesses(container_id, number, seconds):
+                self._containerizer.notify(container_id, number, seconds)
             case effects.RenewLease(until):
                 self._containerizer.renew_lease(until)
             case effects.ResumeProcess(container_id):

@@ -82,6 +82,9 @@ class NotifyProcesses:
 
     container_id: str
     number: int
+    seconds: float | None = (
+        None  # For so long, or for good, it may reach those that catch it later.
+    )
 
 
 @dataclass(frozen=True, slots=True)

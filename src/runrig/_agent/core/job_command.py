@@ -116,10 +116,12 @@ class JobCommand(Command):
             self._after_saving(self._signal_notice)
 
     def _signal_notice(self) -> None:
-        number = self.task.info.notice_signal
-        if number and self._notices.mark_sent(self.context.unix_time):
+        number, now = self.task.info.notice_signal, self.context.unix_time
+        if number and (sent := self._notices.mark_sent(now)):
+            ends = [notice.until - now for notice in sent if notice.until is not None]
+            standing = max(ends) if len(ends) == len(sent) else None
             self.note_change()
-            self.context.emit(NotifyProcesses(self.id, number))
+            self.context.emit(NotifyProcesses(self.id, number, standing))
 
     def _signal(self, force: bool) -> None:
         if self._state.killed_at is not None and not self._may_be_killed:

@@ -46,15 +46,15 @@ class Notices:
         ]
         return any(notice.stage == "due" for notice in self.all)
 
-    def mark_sent(self, now: float) -> bool:
-        """Return whether there was any to send."""
+    def mark_sent(self, now: float) -> list[Notice]:
+        """Return those that were due."""
         due = [place for place, notice in enumerate(self.all) if notice.stage == "due"]
         for place in due:
             notice = self.all[place]
             since = notice.since if notice.ending in self._in_doubt else now
             self.all[place] = replace(_moved(notice, now, "sent"), since=since)
         self._in_doubt.clear()
-        return bool(due)
+        return [self.all[place] for place in due]
 
     def prolong(self, paused_at: float, seconds: float) -> None:
         """A task cannot act on a notice while it is paused."""

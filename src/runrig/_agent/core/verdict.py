@@ -22,9 +22,9 @@ def cause_of_exit(
 
     `kill` comes with the time of its signal. `notices` are those that were sent, in order.
     """
-    standing = _standing(notices, exited_at)
-    if not standing and outcome.noticed_at and not _standing(notices, outcome.noticed_at):
-        standing = [_UNRECORDED]
+    standing = [notice.ending for notice in _standing(notices, exited_at)]
+    if not standing and outcome.noticed_at:
+        standing = _standing_since(outcome.noticed_at, notices, exited_at)
     ours = {notice_signal} if standing else set()
     stop = standing[-1] if standing else None
     if outcome.was_terminated or (kill and kill[1] <= exited_at):
@@ -35,8 +35,15 @@ def cause_of_exit(
     return None, outcome.wait_status == 0 or _signal_behind(outcome.wait_status) in ours
 
 
-def _standing(notices: Sequence[Notice], time: float) -> list[Ending]:
-    return [notice.ending for notice in notices if notice.since <= time and notice.stands_at(time)]
+def _standing(notices: Sequence[Notice], time: float) -> list[Notice]:
+    return [notice for notice in notices if notice.since <= time and notice.stands_at(time)]
+
+
+def _standing_since(noticed_at: float, notices: Sequence[Notice], time: float) -> list[Ending]:
+    """However late the supervisor sent a notice, it has the whole of its time from then."""
+    if not (heard := _standing(notices, noticed_at)):
+        return [_UNRECORDED]
+    return [each.ending for each in heard if each.stands_at(each.since + time - noticed_at)]
 
 
 def _signal_behind(wait_status: int | None) -> int:

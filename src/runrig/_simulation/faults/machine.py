@@ -64,8 +64,9 @@ class _AgentProcess:
         machine.supervisor.on_report = lambda report: self._in_turn(
             "reports", lambda: self.feed(report)
         )
-        for event in (machine.supervisor.survey(), *machine.supervisor.pauses()):
-            self.feed(event)
+        self.feed(machine.supervisor.survey())
+        for pause in machine.supervisor.pauses():
+            self.feed(pause)
 
     def _recover(self) -> Agent:
         machine = self._machine
