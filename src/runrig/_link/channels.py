@@ -11,6 +11,8 @@ from runrig._link.messages import ChannelCredit, ChannelData, ChannelTraffic, Cl
 
 WINDOW_BYTES = 128 * 2**10
 MAX_CHANNELS = 256
+# A few long downloads at a time get a wider window, so that round trips do not set their pace.
+_WIDE_WINDOW_BYTES, _MOST_WIDE_CHANNELS = 2 * 2**20, 4
 
 
 class Channels:
@@ -19,6 +21,7 @@ class Channels:
     def __init__(self, send: Callable[[ChannelTraffic], None]) -> None:
         self.send = send
         self.open: dict[int, Channel] = {}
+        self.wide: set[int] = set()
 
     def attach(self, number: int, protocol: asyncio.Protocol, owner: str | None = None) -> None:
         channel = self.open[number] = Channel(self, number, protocol, owner)
@@ -49,14 +52,16 @@ class Channel(asyncio.Transport):
         self._protocol = protocol
         self._unsent = bytearray()
         self._credit = WINDOW_BYTES
-        self._owed = 0
+        self._window = WINDOW_BYTES  # What the other end may have under way.
+        self._owed = self._received = 0
         self._closing = self._writing_paused = self._reading_paused = False
 
     def receive(self, message: ChannelTraffic) -> None:
         match message:
             case ChannelData(data=data):
                 self._owed += len(data)
-                if self._owed > WINDOW_BYTES:
+                self._received += len(data)
+                if self._owed > self._window:
                     self.abort()
                     return
                 if not self._closing:
@@ -70,6 +75,7 @@ class Channel(asyncio.Transport):
 
     def end(self, error: Exception | None) -> None:
         if self._channels.open.pop(self._number, None):
+            self._channels.wide.discard(self._number)
             self._closing = True
             self._unsent.clear()
             asyncio.get_running_loop().call_soon(self._protocol.connection_lost, error)
@@ -108,9 +114,15 @@ class Channel(asyncio.Transport):
         return default
 
     def _give_credit(self) -> None:
-        if self._owed >= WINDOW_BYTES // 4 and not self._reading_paused:
-            self._channels.send(ChannelCredit(self._number, self._owed))
-            self._owed = 0
+        if self._owed < self._window // 4 or self._reading_paused:
+            return
+        before, wide = self._window, self._channels.wide
+        is_long = self._received > _WIDE_WINDOW_BYTES and not self._closing
+        if is_long and len(wide) < _MOST_WIDE_CHANNELS:
+            wide.add(self._number)
+            self._window = _WIDE_WINDOW_BYTES
+        self._channels.send(ChannelCredit(self._number, self._owed + self._window - before))
+        self._owed = 0
 
     def _flush(self) -> None:
         if piece := bytes(self._unsent[: self._credit]):
