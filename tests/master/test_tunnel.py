@@ -88,3 +88,14 @@ def test_a_lost_agent_cuts_its_downloads_short_and_is_then_refused(cluster, fram
             response.read()
     refused = cluster.master.request("GET", f"/agents/{cluster.agent.id}/state")
     assert (refused.status, b"disconnected" in refused.body) == (503, True)
+
+
+def test_a_connection_outlasts_its_downloads(running):
+    cluster, sandbox = running
+    target = f"/agents/{cluster.agent.id}/files/download?path={sandbox}/stdout"
+    with contextlib.closing(http.client.HTTPConnection(HOST, cluster.master.port)) as connection:
+        for _ in range(40):
+            connection.request("GET", target)
+            answer = connection.getresponse()
+            assert (answer.status, answer.will_close) == (200, False)
+            assert answer.read().endswith(b"hello\n")

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from runrig._server import streams
-from runrig._server.messages import Streaming
+from runrig._server.messages import Awaited, Streaming
 from runrig._server.streams import chunk
 from tests.support.waiting import DEADLINE
 
@@ -80,3 +80,32 @@ def test_a_stalled_reader_is_dropped_only_if_much_waits_for_it(site, monkeypatch
     assert not subscription.closed.wait(0.5)
     subscription.send_mebibytes(30)
     subscription.assert_dropped()
+
+
+def test_a_connection_serves_on_after_a_stream_has_ended(site, client):
+    site.add("/events", lambda _: Streaming(lambda stream: stream.end(), "text/plain"))
+    assert client.request("POST", "/events").body == b""
+    assert client.request("POST", "/echo", b"next").body == b"next"
+
+
+def test_the_answer_to_a_streamed_request_announces_the_close(client):
+    answer = client.request("POST", "/echo", b"1\nx", content_type="application/recordio")
+    assert (answer.headers["Connection"], client.sees_the_end()) == ("close", True)
+
+
+def test_awaited_slices_are_made_only_as_they_are_read_and_end_with_their_reader(site, client):
+    made, closed = [], threading.Event()
+
+    async def slices():
+        try:
+            for number in range(256):
+                made.append(number)
+                yield bytes([number]) * MEBIBYTE
+        finally:
+            closed.set()
+
+    site.add("/slices", lambda _: Awaited(slices(), "text/plain"))
+    client.send(client.encode("GET", "/slices"))
+    is_intact = client.open_answer().read(MEBIBYTE + 1) == bytes(MEBIBYTE) + b"\1"
+    client.close()
+    assert (is_intact, closed.wait(DEADLINE), len(made) < 64) == (True, True, True)

@@ -88,9 +88,7 @@ class _Exchange(asyncio.Protocol):
         self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace")
 
     def on_headers_complete(self) -> None:
-        if self._request.startswith(b"HEAD "):  # No body follows, whatever the headers say.
-            self.on_message_complete()
-        elif "transfer-encoding" in self._headers and not self.reply.done():
+        if "transfer-encoding" in self._headers and not self.reply.done():
             self._is_streaming = True
             self.reply.set_result(Streaming(self._open, *self._type_and_headers()))
 

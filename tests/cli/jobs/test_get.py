@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from runrig.jobs import Client, Refused
+from runrig.jobs._client.queue import Queue
+from runrig.jobs._output import frames
 from tests.cli.jobs.user import SHARED, sh
 from tests.cli.program import runrig
 
@@ -150,3 +152,28 @@ def test_results_in_the_users_directory_are_copied_and_never_harmed(user, client
     shutil.rmtree("kept/2")
     with pytest.raises(Refused, match=r"another job's results.*kept/2 \(No such file"):
         job.get("again")
+
+
+def test_an_agent_without_the_output_route_serves_what_its_files_can(client, monkeypatch):
+    monkeypatch.setattr(frames, "ROUTE", "/internal/unknown")
+    job = ended(client, "seq 99999; mkdir d; seq 99999 > d/r; ln -s d latest")
+    numbers = "".join(f"{number}\n" for number in range(1, 100000))
+    assert job.tasks()[0].stdout().split() == numbers.split()
+    with pytest.raises(Refused, match=r"latest was not copied .*upgrade the agent"):
+        job.get("got")
+    assert tree("got/0") == {"d/r": numbers.encode()}
+
+
+def test_a_task_whose_record_is_missing_is_a_failure(client, monkeypatch):
+    job = ended(client, "echo 1 | tee r", array="1-2")
+    tasks = Queue.tasks
+
+    def without_the_first_record(*arguments):
+        first, second = tasks(*arguments)
+        return [first | {"attempts": [], "attempt": None, "record_missing": True}, second]
+
+    monkeypatch.setattr(Queue, "tasks", without_the_first_record)
+    for read in (job.tasks()[0].stdout, lambda: job.get("got")):
+        with pytest.raises(Refused, match="its record is missing"):
+            read()
+    assert tree("got/2") == {"r": b"1\n"}

@@ -9,7 +9,6 @@ import threading
 import tty
 from typing import Any, Self
 
-from runrig._cli.run.input_call import RECORDIO as RECORDIO
 from runrig._cli.run.input_call import InputCall
 from runrig._discovery.errors import ClientError
 from runrig.jobs._client.queue import Document

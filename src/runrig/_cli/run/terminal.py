@@ -9,7 +9,8 @@ from runrig._cli.arguments import CommandError
 from runrig._cli.jobs.phrases import title
 from runrig._cli.jobs.printing import Printer, Screen
 from runrig._cli.jobs.unread import Unread
-from runrig._cli.run.keyboard import RECORDIO, Keyboard, window_size
+from runrig._cli.run.input_call import RECORDIO
+from runrig._cli.run.keyboard import Keyboard, window_size
 from runrig._discovery.errors import ClientError
 from runrig.jobs._client.connection import quoted
 from runrig.jobs._client.logs import catch_up

@@ -35,6 +35,7 @@ def collect(
     advance: Callable[[int], object] = lambda size: None,
 ) -> Iterator[Collected]:
     """Each task of what `found` names. Raises Refused, with nothing changed, if it would mix."""
+    reader = Reader(queue.transport, found["job"])
     try:
         with contextlib.ExitStack() as stack:
             tasks = list(queue.tasks(reference(found)))
@@ -47,7 +48,7 @@ def collect(
             records = stack.enter_context(contextlib.closing(Records(top)))
             collection = _Collection(queue, found["job"], directory, top, records, overwrite)
             collection.check(tasks)
-            yield from collection.copy(tasks, advance)
+            yield from collection.copy(tasks, reader, advance)
     except OSError as error:
         raise Refused(f"cannot write {directory} ({error.strerror})") from None
 
@@ -77,7 +78,9 @@ class _Collection:
             if str(index) in present and (stranger := self._copy_of(index).first_stranger()):
                 raise self._mixture(stranger)
 
-    def copy(self, tasks: list[Document], advance: Callable[[int], object]) -> Iterator[Collected]:
+    def copy(
+        self, tasks: list[Document], reader: Reader, advance: Callable[[int], object]
+    ) -> Iterator[Collected]:
         attempts: dict[int, Document | None] = {}
         unknown: dict[int, ClientError] = {}
         for task in tasks:
@@ -90,7 +93,7 @@ class _Collection:
             for index, attempt in attempts.items()
             if attempt and index not in self._in_place
         )
-        with contextlib.closing(Reader(self._queue.transport, self._job).read(parts)) as answers:
+        with contextlib.closing(reader.read(parts)) as answers:
             for task in tasks:
                 index, attempt = task["index"], attempts.get(task["index"])
                 files, failures = list[str](), list[ClientError]()

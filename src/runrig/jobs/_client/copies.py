@@ -255,31 +255,44 @@ class _Writer:
         os.ftruncate(file, entry.number)
         _stamp(file, entry, stat.S_IRUSR)
         os.close(os.dup(file))  # A network file system reports a failed write only now.
-        self._make_way(entry.data, is_for_a_file=True)
+        is_there = self._make_way(entry.data, (digest.value, os.fstat(file)))
         self._record(digest.value)
-        drafts = copy.records.directory
-        os.rename(copy.draft, entry.data, src_dir_fd=drafts, dst_dir_fd=self._cursor.here)
-        self._file = None
-        os.close(file)
+        if is_there:
+            self.drop_file()
+        else:
+            drafts = copy.records.directory
+            os.rename(copy.draft, entry.data, src_dir_fd=drafts, dst_dir_fd=self._cursor.here)
+            self._file = None
+            os.close(file)
         copy.files.append(self._cursor.path_of(entry.data))
 
     def _record(self, digest: bytes) -> None:
         self._copy.manifest.add(digest)
         self._copy.delivered.add(digest)
 
-    def _make_way(self, name: bytes, *, is_for_a_file: bool = False) -> None:
-        """It is checked again, since the user may have edited it while others were copied."""
+    def _make_way(self, name: bytes, draft: tuple[bytes, os.stat_result] | None = None) -> bool:
+        """True if the draft's like is already there. A file is left for a draft to replace.
+
+        What is there is checked again, since it may have been edited while others were copied.
+        """
         here = self._cursor.here
         if not _exists(here, name):
-            return
-        digest = digest_on_disk(here, self._parent, name)
+            return False
+        digest, status = digest_on_disk(here, self._parent, name), os.lstat(name, dir_fd=here)
         self._copy.require_ours(digest)
-        if stat.S_ISDIR(os.lstat(name, dir_fd=here).st_mode):
+        if stat.S_ISDIR(status.st_mode):
             with Cursor(here, name) as cursor:
                 self._copy.remove_beneath(cursor, digest, set())
             os.rmdir(name, dir_fd=here)
-        elif not is_for_a_file:  # A file takes its place at one stroke.
+        elif draft:
+            return digest == draft[0] and _stamp_of(status) == _stamp_of(draft[1])
+        else:
             os.unlink(name, dir_fd=here)
+        return False
+
+
+def _stamp_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_mode, status.st_mtime_ns
 
 
 def _exists(directory: int, name: bytes) -> bool:

@@ -139,12 +139,11 @@ class Job:
         return Task(**values, _read=functools.partial(self._log, task))
 
     def _log(self, task: Document, stream: str) -> str:
-        index = task["index"]
+        index, reader = task["index"], Reader(self._queue.transport, self._job)
         if task["state"] in UNFINISHED:  # Only a record of its end tells what must be there.
             (task,) = self._queue.tasks(f"{self.id}.{index}")
         if (attempt := counted_attempt(self._queue, self.id, task)) is None:
             return ""
-        reader = Reader(self._queue.transport, self._job)
         ((texts, failures),) = catch_up(reader, [Texts(index, attempt, [stream])])
         _raise_any([(index, attempt, failure) for failure in failures])
         return texts.text(stream)

@@ -50,6 +50,8 @@ class Reader:
     """With `is_following`, agents were running the tasks just now, and are worth a long wait."""
 
     def __init__(self, transport: Transport, job: Document, *, is_following: bool = False) -> None:
+        if "key" not in job:
+            raise Refused("the master is of an earlier release than this client; upgrade it first")
         self.transport, self.job = transport, job
         self._is_following = is_following
         self._heard: set[str] = set()
@@ -164,9 +166,8 @@ class Reader:
             except Refused as error:
                 if error.status != 404:
                     raise
-                if frames.ROUTE not in error.message:  # The master has forgotten the agent.
-                    yield from [Frame(frames.MISSING), _END] * len(parts)
-                    return
+                if frames.ROUTE not in error.message:
+                    raise Unreachable("its agent has left the cluster", status=404) from None
             self._older.add(agent)
         from runrig.jobs._client.older_agents import OlderSandbox
 
