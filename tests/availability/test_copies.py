@@ -9,6 +9,8 @@ import time
 import msgspec
 import pytest
 
+from runrig._discovery.address import parse_zookeeper
+from runrig._master import backups
 from runrig._master.copies.standbys import LONGEST_WAIT_SECONDS, Standbys
 from runrig._store import SqliteStore
 from runrig.jobs._queue.upload_records import Entry
@@ -64,7 +66,7 @@ def test_a_leader_gets_what_it_lacks_from_a_master_that_returns(ensemble):
 
     ensemble.start_masters(1)
     third = ensemble.masters[-1]
-    first.start()
+    first.spawn()
     settles(lambda: download(second, upload).body, archive)
     settles(lambda: download(second, lost).status, 404)
     eventually(lambda: file_of(third, upload).exists())
@@ -95,7 +97,9 @@ def test_a_standby_that_cannot_keep_up_is_passed_over_and_catches_up_later(ensem
 
 
 @shares_zookeeper
-def test_what_the_leader_drops_goes_on_standbys_but_not_what_a_job_needs(ensemble, tmp_path):
+def test_what_the_leader_drops_goes_on_standbys_but_not_what_a_job_needs(
+    ensemble, tmp_path, monkeypatch
+):
     lone = ensemble.start_master()
     (_, needed, _), (job, old, _) = send(lone, **NOWHERE), send(lone, **NOWHERE)
     lone.request("POST", "/jobs/cancel", {"jobs": [job]})
@@ -106,7 +110,10 @@ def test_what_the_leader_drops_goes_on_standbys_but_not_what_a_job_needs(ensembl
     )
     store.close()
     succeed("backup", f"--work_dir={lone.work_dir}", tmp_path / "backup.gz")
-    succeed("restore", f"--zk={ensemble.url}", tmp_path / "backup.gz")
+    monkeypatch.setattr(backups, "MAX_CARRIED_BYTES", 0)  # So a master must read the file itself.
+    assert backups.restore(parse_zookeeper(ensemble.url), tmp_path / "backup.gz", overwrite=False)[
+        1
+    ]
     (tmp_path / "backup.gz").rename(tmp_path / "moved.gz")
     leader = ensemble.start_masters(1)
     eventually(lambda: "start a master that can read" in leader.log.read_text())

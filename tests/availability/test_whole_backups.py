@@ -1,10 +1,12 @@
 """A backup holds the uploads and the history, or says that it does not."""
 
+import os
 import shutil
 
 import pytest
 
 from runrig._store import SqliteStore
+from runrig._store import archive as archives
 from tests.availability.sending import (
     NOWHERE,
     add_history,
@@ -84,15 +86,27 @@ def test_zookeepers_cluster_is_restored_with_both(ensemble, zookeeper, tmp_path,
     master.kill()
     shutil.rmtree(master.work_dir)
 
-    said = succeed("restore", f"--zk={new}", *place, file)
-    assert ("Leave it there" in said) != names_a_work_dir
-    if names_a_work_dir:
-        file.unlink()
+    succeed("restore", f"--zk={new}", *place, file)
+    file.unlink()
     master.start(zk=new)
     ensemble.await_leader()
     settles(lambda: download(master, upload).body, archive)
     assert has_history(master, rows)
-    succeed("backup", f"--zk={new}", tmp_path / "again.gz")
+
+    def stored():
+        succeed("backup", f"--zk={new}", file, "--overwrite")
+        return [key for key in archives.read(file).records if key.startswith("masters/")]
+
+    settles(stored, ["masters/copies"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_what_root_restores_belongs_to_the_owner_of_the_work_directory(tmp_path):
+    (work_dir := tmp_path / "master").mkdir()
+    shutil.chown(work_dir, "nobody")
+    succeed("restore", f"--work_dir={work_dir}", SAMPLES / "2/backup.gz")
+    files = [*work_dir.glob("history*"), *work_dir.glob("snapshots"), *work_dir.glob("*/*.gz")]
+    assert [path.owner() for path in files] == ["nobody"] * 3
 
 
 def test_the_first_releases_uploads_are_backed_up_and_its_format_is_raised(cluster, tmp_path):

@@ -26,6 +26,13 @@ AGENT_RESOURCES = "cpus:4;mem:4096;disk:1024;ports:[31000-31009]"
 IMAGE_ARCHIVES = Path("/tmp/runrig-sample-images")  # An image's record names its source.
 USER, YEARS = "nobody", 10**9
 COMMITS_THAT_FILL_ZOOKEEPERS_LOG = 500
+# For the queue's process, so that a few jobs are enough to need the history.
+SMALL_BOUNDS = """
+from runrig.jobs._queue.core.state import Bounds, Settings
+small = Bounds(ended_jobs=1, ended_tasks=1)
+defaults = Settings.__new__.__defaults__
+Settings.__new__.__defaults__ = tuple(small if each == Bounds() else each for each in defaults)
+"""
 
 
 def post(master, route, body):
@@ -123,7 +130,8 @@ def keep_agent(cluster, destination):
     keep(cluster.agent.work_dir, destination, "meta/agent.sqlite", "meta/*/journal", "vol*/**/note")
     # To every reader the machine has rebooted since, so none looks for the journal's processes.
     copy = destination / journal.relative_to(cluster.agent.work_dir)
-    copy.write_text(re.sub(r'(?<="boot": ")[^"]+', str(uuid.UUID(int=0)), copy.read_text()))
+    text = copy.read_text().replace(str(cluster.root), "/nonexistent")
+    copy.write_text(re.sub(r'(?<="boot": ")[^"]+', str(uuid.UUID(int=0)), text))
 
 
 def succeed(*arguments):
@@ -133,7 +141,8 @@ def succeed(*arguments):
 
 def make_stores(root, samples):
     with contextlib.closing(Cluster(root)) as cluster:
-        cluster.start_master()
+        (root / "sitecustomize.py").write_text(SMALL_BOUNDS)
+        cluster.start_master(environment={"PYTHONPATH": str(root)})
         cluster.start_agent(AGENT_RESOURCES, switch_user=False)
         add_absent_agents(cluster)
         add_policy(cluster.master)
@@ -141,7 +150,7 @@ def make_stores(root, samples):
         add_tasks(cluster)
         keep_agent(cluster, samples / "agent")
         stop(cluster.master)
-        keep(cluster.master.work_dir, samples / "master", "registry.db")
+        keep(cluster.master.work_dir, samples / "master", "registry.db", "history.*", "snapshots/*")
         succeed("backup", f"--work_dir={cluster.master.work_dir}", samples / "backup.gz")
 
 
@@ -152,9 +161,11 @@ def make_zookeeper_dump(root, samples):
         succeed("restore", f"--zk={url}", samples / "backup.gz")
         with contextlib.closing(Ensemble(root, url)) as cluster:
             master = cluster.start_masters(1)
+            eventually(lambda: "sweep" in job_states(master))
             for weight in [*range(1, COMMITS_THAT_FILL_ZOOKEEPERS_LOG + 1), 2.5]:
                 master.ok("UPDATE_WEIGHTS", weight_infos=[{"role": "dev", "weight": weight}])
             stop(master)
+            keep(master.work_dir, samples / "zookeeper-master", "history.*", "snapshots/*")
         with zookeeper.client() as client:
             head = "log_replicas/runrig"
             paths = [head, *(f"{head}/{name}" for name in client.get_children(f"/sample/{head}"))]

@@ -1,4 +1,4 @@
-"""The real programs open what the first release stored. `make.py` says what that holds."""
+"""The real programs open what each release stored. `make.py` says what that holds."""
 
 import base64
 import json
@@ -15,12 +15,17 @@ from tests.support.resources import amount, volumes
 from tests.support.waiting import eventually
 from tests.support.zookeeper import shares_zookeeper
 
-SAMPLES = Path(__file__).with_name("samples") / "1"
+SAMPLES = Path(__file__).with_name("samples")
 AGELESS = {"registry_max_agent_age": "5200weeks"}
 
 
-def copied(cluster, name):
-    return shutil.copytree(SAMPLES / name, cluster.root / f"stored-{name}")
+@pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+def samples(request):
+    return request.param
+
+
+def copied(cluster, samples, name):
+    return shutil.copytree(samples / name, cluster.root / f"stored-{name}")
 
 
 def only_named(frameworks, name):
@@ -67,35 +72,40 @@ def check_jobs(master):
     assert expected.items() <= grid.items()
 
 
-def test_the_masters_store(cluster):
-    cluster.start_master(work_dir=copied(cluster, "master"), **AGELESS)
+def test_the_masters_store(cluster, samples):
+    cluster.start_master(work_dir=copied(cluster, samples, "master"), **AGELESS)
     check_registry(cluster)
     check_jobs(cluster.master)
 
 
-def test_a_backup(cluster):
-    succeed("restore", f"--work_dir={cluster.root}/restored", SAMPLES / "backup.gz")
+def test_a_backup(cluster, samples):
+    succeed("restore", f"--work_dir={cluster.root}/restored", samples / "backup.gz")
     cluster.start_master(work_dir=cluster.root / "restored", **AGELESS)
     check_registry(cluster)
     check_jobs(cluster.master)
 
 
 @shares_zookeeper
-def test_the_store_in_zookeeper(ensemble, zookeeper):
+def test_the_store_in_zookeeper(ensemble, zookeeper, samples):
     root = ensemble.url.partition(zookeeper.address)[2]
     with zookeeper.client() as client:
-        for path, data in json.loads((SAMPLES / "zookeeper.json").read_text()).items():
+        for path, data in json.loads((samples / "zookeeper.json").read_text()).items():
             client.create(f"{root}/{path}", base64.b64decode(data), makepath=True)
-    ensemble.start_masters(1, **AGELESS)
+    files = {}
+    if (samples / "zookeeper-master").exists():
+        files["work_dir"] = copied(ensemble, samples, "zookeeper-master")
+    ensemble.start_masters(1, **files, **AGELESS)
     check_registry(ensemble)
     check_jobs(ensemble.master)
 
 
-def test_the_agents_store_and_journal(cluster):
-    cluster.start_master(work_dir=copied(cluster, "master"), **AGELESS)
+def test_the_agents_store_and_journal(cluster, samples):
+    cluster.start_master(work_dir=copied(cluster, samples, "master"), **AGELESS)
     keeper_id = only_named(cluster.frameworks(), "keeper")
     keeper = Framework(cluster, id=ident(keeper_id), user="nobody", checkpoint=True).subscribe()
-    cluster.start_agent(AGENT_RESOURCES, work_dir=copied(cluster, "agent"), switch_user=False)
+    cluster.start_agent(
+        AGENT_RESOURCES, work_dir=copied(cluster, samples, "agent"), switch_user=False
+    )
     assert (amount(cluster.total(), "cpus", "dev"), volumes(cluster.total())) == (1, {"db": 16})
     assert (cluster.root / "stored-agent/volumes/roles/dev/db/note").read_text() == "kept\n"
     assert keeper.operation_status("reservation")["state"] == "OPERATION_FINISHED"
@@ -109,8 +119,8 @@ def test_the_agents_store_and_journal(cluster):
     os.geteuid() != 0 or not (shutil.which("runc") and shutil.which("skopeo")),
     reason="images need root, runc and skopeo",
 )
-def test_the_image_cache(cluster):
-    cache = copied(cluster, "images")
+def test_the_image_cache(cluster, samples):
+    cache = copied(cluster, samples, "images")
     cluster.start_master()
     agent = cluster.start_agent(docker_registry=IMAGE_ARCHIVES, docker_store_dir=cache)
     agent.ok("PRUNE_IMAGES", excluded_images=[{"type": "DOCKER", "docker": {"name": "sample"}}])

@@ -13,15 +13,15 @@ _DESCRIPTION = (
 def main(arguments: list[str]) -> int:
     options = backups.parse("restore", _DESCRIPTION, "replace a cluster that is there", arguments)
     with backups.store_errors():
-        made_at, records, parts, gaps = restore(
+        (made_at, records, _, gaps), is_still_needed = restore(
             options.place, options.file, overwrite=options.overwrite, work_dir=options.work_dir
         )
     say(f"Restored {len(records)} records of {made_at:%Y-%m-%d %H:%M:%S %Z} to {options.place}")
-    if parts and not options.work_dir:
+    if is_still_needed:
         say(
-            f"The uploads and the history are still in {options.file.absolute()}. Leave it there"
-            " until a master that can read it has started, or restore again on a master's machine"
-            " with its --work_dir too"
+            f"The uploads and the history are too large for ZooKeeper. Leave {options.file} where"
+            " it is until a master that can read it has started, or restore again on a master's"
+            " machine with its --work_dir too"
         )
     for gap in gaps:
         warn(f"the backup was not whole; it lacks {gap}")

@@ -28,6 +28,8 @@ from runrig._store.zookeeper.session import Session
 from runrig.jobs._queue.history_store import HistoryError
 
 Place = Path | ZooKeeperUrl
+MAX_CARRIED_BYTES = 64 * 2**20  # Of a backup that passes through ZooKeeper to the first leader.
+_PIECE_BYTES = 2**20
 
 
 def back_up(
@@ -51,11 +53,11 @@ def back_up(
 
 def restore(
     place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
-) -> archive.Contents:
-    """All or nothing.
+) -> tuple[archive.Contents, bool]:
+    """All or nothing. Also returns whether a master has yet to read the files from `file`.
 
-    With ZooKeeper, the files go to `work_dir` if it is given, or else a master reads them from
-    `file` when it starts. Either way the other masters get them from that one.
+    With ZooKeeper, the files go to `work_dir` if it is given, or else through the store if they are
+    small. Either way the other masters get them from the first that has them.
     """
     contents, cluster = archive.read(file), secrets.token_hex(8)
     records = {k: v for k, v in contents.records.items() if k.split("/")[0] != ledger.NAMESPACE}
@@ -64,6 +66,9 @@ def restore(
         book = Ledger(cluster, restored=None if isinstance(place, Path) else restored)
         records[ledger.NAMESPACE] = b"%d" % ledger.FORMAT_VERSION
         records[f"{ledger.NAMESPACE}/{ledger.KEY}"] = msgspec.msgpack.encode(book)
+    is_needed = bool(contents.parts) and not (work_dir or isinstance(place, Path))
+    if is_needed and file.stat().st_size <= MAX_CARRIED_BYTES:
+        records, is_needed = records | _as_records(file), False
     with _writing(place) as store, contextlib.ExitStack() as stack:
         present = [key for key, _ in store.scan()]
         # A master that was only started has written the namespaces' versions, and no more.
@@ -77,7 +82,13 @@ def restore(
             _stage(Holdings(work_dir), file, cluster)
         writes: Mapping[str, bytes | None] = dict.fromkeys(present) | records
         store.commit(writes)
-    return contents
+    return contents, is_needed
+
+
+def _as_records(file: Path) -> dict[str, bytes]:
+    data, prefix = file.read_bytes(), f"{ledger.NAMESPACE}/{ledger.BACKUP_PREFIX}"
+    starts = range(0, len(data), _PIECE_BYTES)
+    return {f"{prefix}{at:012d}": data[at : at + _PIECE_BYTES] for at in starts}
 
 
 def _scan_and_close(store: Store) -> Iterator[tuple[str, bytes]]:

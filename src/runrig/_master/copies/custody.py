@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from runrig._link.http_client import TransferError
 from runrig._master.copies import ledger
 from runrig._master.copies.exchange import Exchange
-from runrig._master.copies.holdings import FAILURES
-from runrig._master.copies.ledger import Ledger
+from runrig._master.copies.holdings import FAILURES, new_draft
+from runrig._master.copies.ledger import Ledger, Restored
 from runrig._master.copies.peer import DamagedCopy, Listing, News, Peer, Question
 from runrig._master.copies.standbys import Standbys
 from runrig._master.term import Term
@@ -53,11 +53,14 @@ class Custody:
         self._store = await Namespace.open(
             self._term.committer, ledger.NAMESPACE, ledger.FORMAT_VERSION
         )
-        if record := (await self._store.load()).get(ledger.KEY):
+        if record := (await self._store.page(ledger.KEY)).get(ledger.KEY):
             self._ledger = ledger.decode(record)
         else:
             await self._amend(lambda _: Ledger(secrets.token_hex(8)))
-        await exchange.on_disk(self._holdings.adopt, self._ledger.cluster, self._ledger.restored)
+        await exchange.on_disk(self._holdings.adopt, self._ledger.cluster)
+        if restored := self._ledger.restored:
+            await self._take_backup_from_store(restored)
+            await exchange.on_disk(self._holdings.adopt, self._ledger.cluster, restored)
         self._reviewer = asyncio.create_task(self._keep_reviewing())
 
     async def set_list(self, entries: dict[str, Entry]) -> None:
@@ -159,6 +162,24 @@ class Custody:
 
     # Getting what this master lacks
 
+    async def _take_backup_from_store(self, restored: Restored) -> None:
+        holdings = self._holdings
+        if holdings.label.has_backup or not (
+            pieces := await self._store.load(ledger.BACKUP_PREFIX)
+        ):
+            return
+
+        def take() -> None:
+            draft = new_draft(holdings.uploads)
+            try:
+                with draft.open("wb") as file:
+                    file.writelines(pieces.values())
+                holdings.take_from(draft, restored)
+            finally:
+                draft.unlink()
+
+        await self._exchange.on_disk(take)
+
     def _miss(self, upload_id: str) -> None:
         if upload_id not in self._lacking:
             self._lacking.add(upload_id)
@@ -251,6 +272,8 @@ class Custody:
                     os.fsdecode(restored.path),
                 )
             is_over = has_come or time.time() - since > ABSENCE_SECONDS
+            while is_over and (pieces := await self._store.page(ledger.BACKUP_PREFIX)):
+                await self._store.commit(dict.fromkeys(pieces))
             awaited = None if is_over else replace(restored, since=since)
             await self._amend(lambda old: replace(old, restored=awaited))
         await self._note_history()

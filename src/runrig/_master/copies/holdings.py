@@ -79,7 +79,7 @@ class Holdings:
             self.label = label
         if restored and not self.label.has_backup and self._tried is None:
             self._tried = restored
-            self._take_from(restored)
+            self.take_from(Path(os.fsdecode(restored.path)), restored)
 
     def inspect(self, cluster: str) -> bool:
         """Prepare to read, beside a running master. False if the cluster has no history here."""
@@ -98,14 +98,19 @@ class Holdings:
         self._work_dir.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(HistoryStore(self._aside(cluster))) as history:
             self._unpack(backup, history)
+        if os.geteuid() == 0:  # The master may run as another user.
+            owner = self._work_dir.stat()
+            for path in (self._aside(cluster), self.uploads, *self.uploads.glob("*")):
+                with contextlib.suppress(FileNotFoundError):
+                    os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
         upload_records.sync(self._work_dir)
 
     def unstage(self, cluster: str) -> None:
         for ending in ("", "-wal", "-shm"):
             Path(f"{self._aside(cluster)}{ending}").unlink(missing_ok=True)
 
-    def _take_from(self, restored: Restored) -> None:
-        backup = Path(os.fsdecode(restored.path))
+    def take_from(self, backup: Path, restored: Restored) -> None:
+        """Add a backup's files to these. A failure is only logged: another master may do it."""
         try:
             if archive.read(backup).made_at != restored.made_at:
                 raise StoreError(f"{backup} is now another backup")

@@ -9,6 +9,7 @@ from runrig._store import StoreError
 NAMESPACE = "masters"
 FORMAT_VERSION = 1
 KEY = "copies"
+BACKUP_PREFIX = "backup/"  # Of the pieces of a small backup, until a leader has unpacked it.
 
 Positions = dict[str, int]  # In history files, by their identities.
 
