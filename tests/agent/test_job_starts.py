@@ -1,10 +1,13 @@
 """What a job's task starts with: its script, input and limits; or why it cannot start."""
 
+import resource
 import shutil
 from pathlib import Path
 
 import pytest
 
+from runrig._agent.job_launch import stack_limits
+from runrig.wire import mesos
 from tests.agent.supervised import AS_ROOT, PYTHON, nobody, supervised
 
 pytestmark = pytest.mark.xdist_group("job-starts")
@@ -135,9 +138,15 @@ def test_how_the_agent_was_started_makes_no_difference(supervisor):
 
 
 def test_the_umask_and_stack_limit_are_the_submitters(supervisor):
-    for asked, expected in ((4000 * 1024, "4000"), (-1, "hard"), (2**62, None)):
+    for asked in (4000 * 1024, -1):
         task = supervisor.sh("umask; ulimit -Ss; ulimit -Hs", umask=0o002, stack_limit=asked)
         assert task.end()["wait_status"] == 0
         umask, soft, hard = task.log().split()
-        assert umask == "0002"
-        assert expected is None or soft == (hard if expected == "hard" else expected)
+        assert (umask, soft) == ("0002", hard if asked < 0 else "4000")
+
+
+def test_the_stack_limit_is_capped_at_the_hard_one(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (2**20, 2**24))
+    asked = (None, -1, 2**30, 2**22)
+    limits = [stack_limits(mesos.JobInfo("1-a", stack_limit=each)) for each in asked]
+    assert limits == [(soft, 2**24) for soft in (2**23, 2**24, 2**24, 2**22)]

@@ -20,6 +20,7 @@ from runrig._agent.supervisor.helpers import Helpers
 from runrig._agent.supervisor.job_task import JobTask
 from runrig._agent.supervisor.lease import Lease
 from runrig._agent.supervisor.logs import Relays
+from runrig._agent.supervisor.marks import Census, marks_of
 from runrig._agent.supervisor.spares import KEPT_SECONDS, Spares
 from runrig._agent.supervisor.tree import birth_of, children, send_signal, session_of
 
@@ -55,8 +56,9 @@ class Containers:
         running = [entry for entry in journal.entries.values() if "wait_status" not in entry]
         self._lease = Lease(has_tasks=bool(running))
         self._stop_again_at = self._stop_again_after = 0.0
+        census = Census()
         for entry in running:
-            self._adopt(entry)
+            self._adopt(entry, census)
 
     @property
     def longest_wait(self) -> float | None:
@@ -208,7 +210,7 @@ class Containers:
             for entrance in logs:
                 os.close(entrance)
 
-    def _adopt(self, entry: Message) -> None:
+    def _adopt(self, entry: Message, census: Census) -> None:
         container = self._new_container(entry["id"], entry.get("durable", False), entry.get("job"))
         container.pid, container.birth = entry["pid"], entry["birth"]
         adoptee = container.adoptee = Adoptee(container.pid, container.birth)
@@ -221,7 +223,7 @@ class Containers:
             self._adopted.append(container)
             self._poller.watch(adoptee.pidfd, lambda: self._on_adoptee_exit(container))
         if isinstance(container, JobTask):
-            container.restore(entry, self._relays)
+            container.restore(entry, self._relays, census)
 
     def _read_report(self, container: Container) -> None:
         if container.report is None:
@@ -278,9 +280,10 @@ class Containers:
             self._take_in(newcomers)
         self._bereaved.clear()
         settled = all(now > since + PATIENCE_SECONDS for since in self._strays.values())
+        census = Census()
         for container in list(self._ending):
             if isinstance(container, JobTask):
-                if container.clear_up(self._relays):
+                if container.clear_up(self._relays, census):
                     self._finish(container)
             elif container.adoptee:
                 if _has_cleared_up(container, container.adoptee):
@@ -297,8 +300,7 @@ class Containers:
             unreaped = [each for pid, each in self._children.items() if _has_exited(os.P_PID, pid)]
         suspects = [each for each in (*self._ending, *unreaped) if not each.adoptee]
         spared = set().union(*(container.in_grace for container in self.by_name.values()))
-        for pid in orphans:
-            owner = _owner_of(pid, suspects, self._bereaved.union(unreaped))
+        for pid, owner in _owners_of(orphans, suspects, self._bereaved.union(unreaped)).items():
             if isinstance(owner, JobTask):
                 self._owners[pid] = owner
                 owner.orphans.add(pid)
@@ -330,24 +332,30 @@ def _has_exited(kind: int, pid: int) -> bool:
     return os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def _owner_of(pid: int, suspects: list[Container], bereaved: set[Container]) -> Container | None:
-    """Which of the containers that are ending an orphan comes from.
+def _owners_of(
+    orphans: set[int], suspects: list[Container], bereaved: set[Container]
+) -> dict[int, Container | None]:
+    """Which of the containers that are ending each orphan comes from.
 
     One that has shed every mark is put down to the last that began before it, of those that have
     just lost a process.
     """
-    if len(suspects) == 1:
-        return suspects[0]
-    session = session_of(pid)
-    for suspect in suspects:
-        if session == suspect.pid or pid in suspect.in_grace:
-            return suspect
-    for suspect in suspects:
-        if isinstance(suspect, JobTask) and suspect.has_marked(pid):
-            return suspect
-    birth = birth_of(pid) or 0
-    elders = [suspect for suspect in suspects if (suspect.birth or 0) <= birth]
-    return max(elders, key=lambda each: (each in bereaved, each.birth or 0), default=None)
+    tasks = [suspect for suspect in suspects if isinstance(suspect, JobTask)]
+    if len(suspects) == 1 or not tasks:
+        return dict.fromkeys(orphans, tasks[0] if tasks else None)
+    known = {pid: each for each in suspects for pid in (each.pid, *each.in_grace)}
+    marked = {mark: task for task in tasks for mark in task.marks()}
+
+    def owner_of(pid: int) -> Container | None:
+        if owner := known.get(pid) or known.get(session_of(pid) or 0):
+            return owner
+        for mark in marks_of(pid) & marked.keys():
+            return marked[mark]
+        birth = birth_of(pid) or 0
+        elders = [suspect for suspect in suspects if (suspect.birth or 0) <= birth]
+        return max(elders, key=lambda each: (each in bereaved, each.birth or 0), default=None)
+
+    return {pid: owner_of(pid) for pid in orphans}
 
 
 def _has_cleared_up(container: Container, adoptee: Adoptee) -> bool:

@@ -13,13 +13,14 @@ from runrig._agent.supervisor import notice
 from runrig._agent.supervisor.catchers import has_handler
 from runrig._agent.supervisor.container import PATIENCE_SECONDS, Container
 from runrig._agent.supervisor.logs import Logs
+from runrig._agent.supervisor.marks import Census, marks_of_task
 from runrig._agent.supervisor.tree import (
     birth_of,
     family,
     is_alive,
-    read_proc,
     send_signal,
     session_of,
+    target_of,
 )
 
 TYPE_CHECKING = False
@@ -64,15 +65,17 @@ class JobTask(Container):
         self._counts_late = True
         self._has_exit_on_record = self._has_emptied = False
 
-    def restore(self, entry: dict[str, Any], relays: Relays) -> None:
+    def restore(self, entry: dict[str, Any], relays: Relays, census: Census) -> None:
         """Take up what an earlier supervisor knew, once `adoptee` is set."""
         self.paused_at = entry.get("paused")
         self.outcome.update(entry.get("exit", {}))
         self.outcome.update((key, entry[key]) for key in _SIGNS if key in entry)
         self._has_exit_on_record = "exit" in entry
+        self.logs.inodes = entry["logs"]["pipes"]
         if not self.is_running:
             self._begin_to_end()
-        relays.take_over(self.logs, entry["logs"], self._everyone())
+            self._find_orphans(census)
+        relays.take_over(self.logs, entry["logs"]["relay"], self._everyone())
         if "fault" in entry:
             self.fail(*entry["fault"])
         elif self._input != "ended" and not (entry.get("input_ended") or "exit" in entry):
@@ -136,8 +139,9 @@ class JobTask(Container):
     @property
     def needs_lease(self) -> bool:
         """One that is about to end is left to, so that its success is not held up."""
-        is_lasting = self.is_running or self._is_in_grace(self._own(self._everyone()))
-        return self.plan["is_pausable"] and is_lasting and not self._killed_at
+        if self._killed_at or not self.plan["is_pausable"]:
+            return False
+        return self.is_running or self._is_in_grace(self._own(self._everyone()))
 
     def pause(self) -> None:
         """Parents first, so that none sees a child stop. It is repeated, for a fork under way."""
@@ -185,18 +189,14 @@ class JobTask(Container):
         self.outcome["exited_at"] = time.time()
         self._begin_to_end()
 
-    def has_marked(self, pid: int) -> bool:
-        """Whether a process that has lost its parent shows that it comes from this task."""
-        if session_of(pid) == self.pid and birth_of(self.pid) in (None, self.birth):
-            return True
-        if os.fsencode(f"/container-{self.name}") in read_proc(pid, "cgroup"):
-            return True
-        variable = os.fsencode(f"\0MESOS_SANDBOX={self.plan['directory']}\0")
-        pipes = {f"pipe:[{inode}]" for inode in self.logs.inodes.values()}
-        return variable in b"\0" + read_proc(pid, "environ") or bool(pipes & _outputs_of(pid))
+    def marks(self) -> set[int | str]:
+        session = self.pid if birth_of(self.pid) in (None, self.birth) else None
+        return marks_of_task(session, self.name, self.plan["directory"], self.logs.inodes.values())
 
-    def clear_up(self, relays: Relays) -> bool:
+    def clear_up(self, relays: Relays, census: Census) -> bool:
         """Whether its processes have gone and its logs are written, so that it has ended."""
+        if self.adoptee and not self._has_emptied:
+            self._find_orphans(census)
         if self.adoptee and "wait_status" not in self.outcome:
             if self.adoptee.awaits_reaping():
                 return False
@@ -213,20 +213,15 @@ class JobTask(Container):
     def _begin_to_end(self) -> None:
         self._exited_at = time.monotonic()
         self._late_until = self._exited_at + _LATE_SECONDS
-        if self.adoptee:
-            self._find_orphans()
 
-    def _find_orphans(self) -> None:
+    def _find_orphans(self, census: Census) -> None:
         """Those of an adopted task fall to init."""
-        pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
         assert self.adoptee
-        found = {*self.adoptee.survivors(), *filter(self.has_marked, pids)}
-        self.orphans = set(filter(is_alive, found - {os.getpid()}))
+        found = self.adoptee.survivors() | census.bearers(self.marks())
+        self.orphans = set(filter(is_alive, found))
 
     def _end_late_processes(self) -> bool:
         """Whether there is none left to wait for."""
-        if self.adoptee:
-            self._find_orphans()
         if not self.orphans:
             return True
         now, everyone = time.monotonic(), self._everyone()
@@ -292,24 +287,14 @@ def _readers_of_survivors(processes: set[int]) -> set[int]:
     That process would die of SIGPIPE in its grace, as in `train | tee log`. They end after it.
     """
     writers = {pid for pid in processes if has_handler(pid, signal.SIGTERM)}
-    inputs = {pid: _target_of(pid, 0) for pid in processes - writers} if writers else {}
+    inputs = {pid: target_of(pid, 0) for pid in processes - writers} if writers else {}
     readers: set[int] = set()
     while writers:
-        pipes = {name for pid in writers for name in _outputs_of(pid) if name.startswith("pipe:")}
+        outputs = {target_of(pid, descriptor) for pid in writers for descriptor in (1, 2)}
+        pipes = {name for name in outputs if name.startswith("pipe:")}
         writers = {pid for pid, name in inputs.items() if name in pipes} - readers
         readers |= writers
     return readers
-
-
-def _outputs_of(pid: int) -> set[str]:
-    return {_target_of(pid, 1), _target_of(pid, 2)}
-
-
-def _target_of(pid: int, descriptor: int) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
 
 
 def _has_said_done(sandbox: str) -> bool:

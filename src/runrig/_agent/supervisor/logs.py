@@ -97,10 +97,10 @@ class Relays:
             raise
         return entrances
 
-    def take_over(self, logs: Logs, record: dict[str, Any], processes: Iterable[int]) -> None:
-        """Find the pipes in an earlier supervisor's relay, or else in the task's `processes`."""
-        pid, birth = logs.former_relay = tuple(record["relay"])
-        logs.inodes, has_relay = record["pipes"], is_alive(pid, birth)
+    def take_over(self, logs: Logs, former: list[int], processes: Iterable[int]) -> None:
+        """Find the pipes in the `former` relay, given by pid and birth, or else in `processes`."""
+        pid, birth = logs.former_relay = former[0], former[1]
+        has_relay = is_alive(pid, birth)
         try:
             if has_relay and pid not in self._held:
                 self._held[pid] = _pipes_of(pid)

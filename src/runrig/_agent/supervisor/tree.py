@@ -54,6 +54,13 @@ def session_of(pid: int) -> int | None:
     return None
 
 
+def target_of(pid: int, descriptor: int) -> str:
+    """What it has open there, such as `pipe:[INODE]`."""
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
+
+
 def is_alive(pid: int, birth: int | None = None) -> bool:
     """A process whose first thread has ended looks like a zombie, but has other threads."""
     fields = _status_of(pid)
