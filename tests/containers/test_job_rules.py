@@ -66,7 +66,9 @@ def lab(request, new_cluster, registry, image):
         cluster = request.node.cluster = stack.enter_context(new_cluster())
         cluster.start_master()
         cluster.start_agent("cpus:4;mem:2048", docker_registry=f"http://{registry.address}")
-        yield Lab(cluster, image, "nobody" if is_rootless else request.param)
+        yield (lab := Lab(cluster, image, "nobody" if is_rootless else request.param))
+        lab.cancel_all()  # Ending them properly frees their mounts and runc's cgroups.
+        eventually(lambda: not lab.jobs(state="running"))
 
 
 def test_a_script_has_its_limits_streams_and_results(lab):
