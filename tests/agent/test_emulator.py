@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.cli.jobs.user import User
 from tests.support.builders import ident, reserved, scalar, tagged, with_id
 from tests.support.resources import amount
 from tests.support.server import RUNRIG
@@ -34,6 +35,15 @@ def test_each_agent_has_its_own_name_and_runs_only_sleep(cluster, framework):
         states = [status["state"] for status in framework.statuses(framework.run(command))]
         assert (states[0], states[-1]) == ("TASK_RUNNING", "TASK_FINISHED")
     assert "sleep SECONDS" in framework.status(framework.launch("make"), "TASK_FAILED")["message"]
+
+
+def test_it_takes_the_tasks_of_jobs_and_says_that_they_left_nothing(cluster, framework):
+    framework.call("TEARDOWN")  # It holds all offers.
+    user = User(cluster)
+    job = user.submit("--mem=64M", "--", "make")
+    user.until(job, "failed")
+    (attempt,) = user.tasks(job)[0]["attempts"]
+    assert ("sleep SECONDS" in attempt["cause"], attempt["log_bytes"]) == (True, 0)
 
 
 def test_kills_drains_and_teardowns_end_tasks(cluster, framework):
