@@ -148,6 +148,15 @@ def test_a_notice_is_extended_lapses_and_comes_anew():
     assert rig.restarted(rig.ended(0, exited_at=while_it_stood + 1.5)).last_outcome() == FINISHED
 
 
+def test_a_drains_notice_lapses_a_minute_after_the_drain_is_called_off():
+    rig = JobRig().running(notice=USR1)
+    rig.tell(notice(86400, is_drain=True), messages.Reactivate())
+    rig.pass_time(59)
+    assert rig.restarted(rig.ended(0)).last_outcome() == DRAINED
+    rig.pass_time(2)
+    assert rig.restarted(rig.ended(0)).last_outcome() == FINISHED
+
+
 def test_a_notice_that_is_sent_late_stands_from_then():
     rig = JobRig().running(notice=USR1)
     rig.tell(notice(10))

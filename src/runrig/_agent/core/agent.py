@@ -207,6 +207,9 @@ class Agent:
                 self._drain(config)
             case messages.Reactivate():
                 self.drain = None
+                for container in self.context.containers.values():
+                    if isinstance(container, JobCommand):
+                        container.on_reactivated()
             case messages.Shutdown(reason):
                 _log.warning("The master has shut this agent down: %s", reason)
                 self._stop(f"The agent was shut down: {reason}", for_good=True)

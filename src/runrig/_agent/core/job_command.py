@@ -88,6 +88,11 @@ class JobCommand(Command):
         else:
             task.kill(policy_of(grace), ending)
 
+    def on_reactivated(self) -> None:
+        """The task may be on its way out, so a drain's notice does not lapse at once."""
+        self._notices.shorten(_DRAINED, self.context.unix_time + _LONGEST_DRAIN_LEAD_SECONDS)
+        self.note_change()
+
     def kill(self, task: Task, policy: mesos.KillPolicy | None) -> None:
         if self._state.killed_at is None:
             self._change(killed_at=self.context.unix_time)

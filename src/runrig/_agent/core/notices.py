@@ -37,6 +37,15 @@ class Notices:
         self.all.append(Notice(ending, now, until))
         return True
 
+    def shorten(self, ending: Ending, until: float) -> None:
+        """Its cause is withdrawn. One that was to stand for good has a kill behind it."""
+        self.all = [
+            replace(notice, until=min(notice.until, until))
+            if notice.ending == ending and notice.until is not None
+            else notice
+            for notice in self.all
+        ]
+
     def make_due(self, now: float) -> bool:
         """Return whether a signal is due. What lapsed before the task could hear it is dropped."""
         self.all = [
