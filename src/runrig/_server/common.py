@@ -162,12 +162,20 @@ class CommonEndpoints:
         return v0_reply(request, Rows(infos, _v0_file))
 
     async def _read(self, request: Request) -> Reply:
-        """An offset of -1 asks for the size, and a length of -1 for as much as may be read."""
+        """An offset of -1 asks for the size, and a length of -1 for as much as may be read.
+
+        With `missing=empty` the page follows a job's log, which goes if the task writes nothing.
+        """
         query = request.query
         path = _parameter(query, "path")
         offset, length = (_integer(key, query.get(key, "-1"), -1) for key in ("offset", "length"))
         part = (0, 0) if offset < 0 else (offset, None if length < 0 else length)
-        data, size, start = await asyncio.to_thread(self._files_for(request).read, path, *part)
+        try:
+            data, size, start = await asyncio.to_thread(self._files_for(request).read, path, *part)
+        except Refusal as refusal:
+            if refusal.status != 404 or query.get("missing") != "empty":
+                raise
+            data, size, start = b"", 0, 0
         offset = size if offset < 0 else min(offset, size)
         answer = {"data": data.decode(errors="replace"), "offset": offset}
         return v0_reply(request, answer | ({"start": start} if start else {}))

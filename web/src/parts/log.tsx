@@ -33,17 +33,21 @@ interface FileProps {
   path: string;
   /** The first byte to show. Without it, the end is followed. */
   at?: string;
+  /** It is removed if nothing is written to it, which is no error. */
+  mayGo?: boolean;
 }
 
-async function extentOf(agent: string, path: string): Promise<Extent> {
+async function extentOf({ agent, path, mayGo }: FileProps): Promise<Extent> {
   const answer = await get<{ offset: number; start?: number }>(
-    onAgent(agent, "files/read", { path, offset: -1 }),
+    onAgent(agent, "files/read", { path, offset: -1, missing: mayGo ? "empty" : null }),
   );
   return { start: answer.start ?? 0, size: answer.offset };
 }
 
-async function read({ agent, path, at }: FileProps, previous?: Window): Promise<Window> {
-  const { start, size } = await extentOf(agent, path);
+async function read(props: FileProps, previous?: Window): Promise<Window> {
+  const { agent, path, at } = props;
+  const { start, size } = await extentOf(props);
+  if (!size) return { start, size, from: 0, to: 0, text: "", isBinary: false };
   const from = Math.max(start, Math.min(size, at ? Math.floor(Number(at)) || 0 : size - WINDOW));
   const to = Math.min(size, from + WINDOW);
   if (previous?.from === from && previous.to === to) return { ...previous, start, size };
@@ -155,6 +159,7 @@ interface OutputProps {
   hasFailed: boolean;
   /** Nothing was written to either log, so the sandbox may be gone. */
   isEmpty?: boolean;
+  mayGo?: boolean;
   hasFiles?: boolean;
   /** The paths of the logs that are on the user's own file system. */
   elsewhere?: Record<string, string | null>;
@@ -167,7 +172,7 @@ export function Output(props: OutputProps) {
   const mustChoose = hasFailed && !query.file && !isEmpty && !elsewhere?.stderr;
   const errors = useRepeated(
     mustChoose ? `${agent} ${sandbox}` : null,
-    () => extentOf(agent, `${sandbox}/stderr`),
+    () => extentOf({ agent, path: `${sandbox}/stderr` }),
     60,
   );
   const file = query.file ?? (errors.data?.size ? "stderr" : "stdout");
@@ -188,7 +193,13 @@ export function Output(props: OutputProps) {
     }
     if (isEmpty) return <Empty>It is empty.</Empty>;
     return (
-      <FileView key={sandbox + file} agent={agent} path={`${sandbox}/${file}`} at={query.at} />
+      <FileView
+        key={sandbox + file}
+        agent={agent}
+        path={`${sandbox}/${file}`}
+        at={query.at}
+        mayGo={props.mayGo}
+      />
     );
   }
   return (

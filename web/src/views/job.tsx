@@ -261,6 +261,7 @@ function AttemptOutput({ task, isAlone, query }: AttemptOutputProps) {
       sandbox={attempt.sandbox}
       hasFailed={attempt.outcome !== null && attempt.outcome !== "succeeded"}
       isEmpty={attempt.log_bytes === 0}
+      mayGo={attempt.ended_at === null}
       hasFiles={attempt.log_bytes !== 0 || Boolean(attempt.result_files)}
       elsewhere={{ stdout: attempt.stdout_path, stderr: attempt.stderr_path }}
       query={query}
