@@ -64,9 +64,7 @@ class Rig:
         """As after SIGKILL: what was not stored is gone."""
         self.disconnect()
         self._events, self._writes, self._rows, self._info = deque(), None, None, None
-        settings = Settings(
-            next(self._seeds), "http://master/jobs/snapshots", QUEUE_PRINCIPAL, self.bounds
-        )
+        settings = Settings(next(self._seeds), QUEUE_PRINCIPAL, self.bounds)
         self.queue = recovery.recover(settings, self.disk, self.now, self.history)
         self.settle()
 

@@ -197,7 +197,7 @@ def test_a_job_is_its_submitters_and_the_operators(site):
         assert (result.returncode, result.stdout) == (2, "")
     assert "there is no job" in as_user("bob", "submit", "--after=hers", "--", "true").stderr
     assert as_user("alice", "submit", "--after=hers", "--", "true").returncode == 0
-    assert "refuse run_tasks" in as_user("olga", "retry", "hers").stderr
+    assert as_user("olga", "retry", "hers").returncode == 0
     assert "/dev/pts/" in as_user("alice", "run", "--tty", "--", "tty").stdout
 
 

@@ -14,6 +14,7 @@ from runrig._master.core import registry
 from runrig._store import archive, namespace
 from runrig._store.zookeeper import nodes
 from runrig.jobs import _api
+from runrig.jobs._queue import history_store
 from tools.command_lines import command_lines
 from tools.surface import python, served
 
@@ -69,6 +70,7 @@ def _formats() -> Iterator[str]:
         "master-store": namespace.FORMAT_VERSION,
         "registry": registry.FORMAT_VERSION,
         "jobs": _api.FORMAT_VERSION,
+        "history": history_store.FORMAT_VERSION,
         "zookeeper": nodes.FORMAT_VERSION,
         "backup": archive.FORMAT_VERSION,
         "agent-store": records.FORMAT_VERSION,

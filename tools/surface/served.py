@@ -47,6 +47,7 @@ usage --json
 status --json
 retry a --json
 cancel a --json
+rm a --json
 role remove ops --json
 simulate trace.csv --agents 1 --resources cpus:1 --roles roles.toml --json
 simulate --faults --json

@@ -226,11 +226,9 @@ class _Host:
     def _start_message(self) -> link.Start:
         config = self._config
         scheme = "https" if config.guard.tls else "http"
-        host = config.effective_hostname if config.guard.tls else config.advertised_ip
         return link.Start(
             f"{scheme}://{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{self._port}",
             config.guard.queue_credential().as_json(),
-            f"{scheme}://{host}:{config.advertised_port(self._port)}/jobs/snapshots",
             str(self._snapshots),
             str(config.work_dir / history_store.FILE_NAME) if config.keeps_files else "",
             config.lease_seconds,

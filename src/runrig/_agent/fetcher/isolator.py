@@ -17,7 +17,7 @@ from runrig._agent.disk.config import DiskConfig
 from runrig._agent.disk.quota import sandbox_quota
 from runrig._agent.fetcher.cache import Cache, Slot
 from runrig._agent.fetcher.orders import FetchError, Order, Outcome
-from runrig._agent.fetcher.uploads import Unavailable, Uploads, path_of
+from runrig._agent.fetcher.uploads import Unavailable, Uploads
 from runrig._agent.isolators.interface import Isolator, Launch, LaunchError, OnLimitation, Waiting
 from runrig._agent.leader import Leader
 from runrig.wire import mesos
@@ -56,8 +56,6 @@ class Fetcher(Isolator):
     async def _fetch_all(self, launch: Launch, upload_id: str | None) -> None:
         unpacked = await self._unpack_upload(launch, upload_id) if upload_id else 0
         for uri in launch.command.uris:
-            if upload_id and uri.value.endswith(path_of(upload_id)):
-                continue  # It is there for agents of the first release.
             try:
                 unpacked += await self._fetch(launch, uri, unpacked)
             except FetchError as error:

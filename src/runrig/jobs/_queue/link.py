@@ -23,7 +23,6 @@ class Records(_Message, frozen=True):
 class Start(_Message, frozen=True):
     master: str
     credential: str
-    snapshots_url: str
     snapshots_dir: str
     history_path: str = ""  # Of the `HistoryStore`, or empty for one in memory.
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.

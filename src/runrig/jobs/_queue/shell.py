@@ -57,7 +57,6 @@ class Shell:
         path = Path(start.history_path) if start.history_path else None
         settings = Settings(
             secrets.randbits(32) | 1,
-            start.snapshots_url,
             self._credential.principal,
             lease_seconds=start.lease_seconds,
         )

@@ -118,7 +118,7 @@ class _Placer:
             )
             attempts.begin(queue, run := Run(job, index, attempt))
             resources = pool.take(shape, lane.ports)
-            pool.tasks.append(task_info(run, resources, pools, queue.settings.snapshots_url))
+            pool.tasks.append(task_info(run, resources, pools))
             pool.launch_bytes += len(msgspec.msgpack.encode(pool.tasks[-1]))
             if not pool.free.cpus or pool.launch_bytes > _MOST_LAUNCH_BYTES:
                 del self._open[pool]

@@ -34,7 +34,6 @@ class Bounds(NamedTuple):
 
 class Settings(NamedTuple):
     seed: int  # Random, and new at each start.
-    snapshots_url: str = ""
     principal: str | None = None
     bounds: Bounds = Bounds()
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.

@@ -21,15 +21,13 @@ _UNBUFFERED = _Variable("PYTHONUNBUFFERED", value="1")  # Or a kill would lose w
 
 
 def task_info(
-    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[Pool], snapshots_url: str
+    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[Pool]
 ) -> mesos.TaskInfo:
     job, index, attempt = run
     plan = job.plan
     arguments, variables = sweeps.arguments_for(plan, index)
     variables |= _variables(run) | (_gang_variables(run, gang) if plan.shape.nodes else {})
-    snapshot = f"{snapshots_url}/{plan.send}.tar.gz"
     command = mesos.CommandInfo(
-        uris=(mesos.CommandInfo.URI(snapshot, extract=True, cache=True),) if plan.send else (),
         environment=_environment(plan, variables),
         shell=False,
         value=arguments[0],
