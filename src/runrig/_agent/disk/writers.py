@@ -66,8 +66,8 @@ class Writers:
         return len(self._meters)
 
     def add(self, launch: Launch, is_new: bool) -> None:
-        use, open_files = (_NEW, {}) if is_new else (_Use(None, 0), None)
-        self._meters[launch.id] = _Meter(launch, use, open_files)
+        meter = _Meter(launch, _NEW, {}) if is_new else _Meter(launch, _Use(None, 0), None)
+        self._meters[launch.id] = meter
 
     def remove(self, launch: Launch) -> None:
         self._meters.pop(launch.id, None)
