@@ -49,6 +49,21 @@ def test_a_lost_task_is_replaced_only_once_it_must_be_paused(rig):
     assert rig.outcomes(job) == ["lost", None]
 
 
+@pytest.mark.parametrize("no_requeue", [False, True])
+def test_a_retry_also_waits_until_the_lost_task_must_be_paused(no_requeue):
+    rig = Rig(AGENT)
+    job = rig.submit(no_requeue=no_requeue)
+    rig.world.agent(AGENT)
+    lose(rig)
+    rig.cancel(job)
+    rig.retry(job)
+    rig.restart()
+    rig.advance(updates.PAUSE_SECONDS - 1)
+    assert rig.outcomes(job) == ["lost"]
+    rig.advance(2)
+    assert rig.outcomes(job) == ["lost", None]
+
+
 def test_tasks_that_succeeded_meanwhile_never_start_again(rig):
     job = rig.submit(array="1-4")
     lose(rig)

@@ -77,13 +77,19 @@ def _changeable(queue: Queue, reference: str, caller: Caller) -> Target:
 
 def _requeue(queue: Queue, job: Job, index: int | None) -> None:
     job.progress.first_attempt = job.progress.forgotten_attempts + 1
-    for each, task in job.tasks.items():
-        if task.state in UNSUCCESSFUL and index in (None, each):
-            task.failures = 0
+    again = {
+        each: task
+        for each, task in job.tasks.items()
+        if task.state in UNSUCCESSFUL and index in (None, each)
+    }
     if index is None:
         lifecycle.set_states(queue, job, UNSUCCESSFUL, "waiting")
     elif job.state_of(index) in UNSUCCESSFUL:
         lifecycle.set_state(queue, job, index, "waiting")
+    for each, task in again.items():
+        task.failures = 0
+        if (paused_by := task.attempts[-1].paused_by or 0) > queue.now:
+            lifecycle.rest(queue, job, each, paused_by)
 
 
 def _answer_once_stored(queue: Queue, jobs: list[Job], answer: Answer) -> None:
