@@ -21,7 +21,7 @@ class Desk:
         monkeypatch.setattr(uploads, "MAX_FILES", 4)
         monkeypatch.setattr(uploads, "SHARE_FILES", 2)
         monkeypatch.setattr(uploads, "time", SimpleNamespace(time=lambda: self.now))
-        self._queue, self.records = SimpleNamespace(journal=Journal(), unfinished={}), {}
+        self._queue, self.records = SimpleNamespace(journal=Journal(), unfinished={}, ended={}), {}
         self.uploads = uploads.Uploads(directory, self._enter, {})
 
     def _enter(self):
@@ -43,6 +43,10 @@ class Desk:
             )
         self.now += 1
         return upload_id
+
+    def end_job(self, upload_id, state):
+        plan, progress = SimpleNamespace(send=upload_id), SimpleNamespace(ended_at=self.now)
+        self._queue.ended[upload_id] = SimpleNamespace(plan=plan, progress=progress, state=state)
 
     def kept(self):
         files = {path.name.partition(".")[0] for path in self.directory.iterdir()}
@@ -76,5 +80,22 @@ def test_an_unneeded_upload_stays_a_week_unless_its_user_is_over_their_share(tmp
         desk.now += 8 * DAY
         last = await desk.send("other")
         assert desk.kept() == {needed, last}
+
+    asyncio.run(main())
+
+
+def test_the_week_for_a_retry_counts_from_the_jobs_end(tmp_path, monkeypatch):
+    async def main():
+        desk = Desk(tmp_path, monkeypatch)
+        failed, succeeded = await desk.send("ann"), await desk.send("ann")
+        desk.now += 8 * DAY
+        desk.end_job(failed, "failed")
+        desk.end_job(succeeded, "succeeded")
+        desk.now += 6 * DAY
+        other = await desk.send("bob")
+        assert desk.kept() == {failed, other}
+        desk.now += 2 * DAY
+        last = await desk.send("bob")
+        assert desk.kept() == {other, last}
 
     asyncio.run(main())

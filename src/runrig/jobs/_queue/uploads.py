@@ -152,6 +152,7 @@ class Uploads:
 
     async def _drop_the_unneeded(self, user: str) -> None:
         """Those past their time, and if room is short the oldest of users over their share."""
+        self._note_ends()
         needed, now, journal = self._needed(), time.time(), self._enter().journal
         for upload_id in self._in_store.keys() - needed:
             entry = self._listed.get(upload_id)
@@ -177,6 +178,14 @@ class Uploads:
         if files:
             await self._stored()  # Or else the masters would fetch them again.
             await asyncio.to_thread(_unlink_all, files)
+
+    def _note_ends(self) -> None:
+        """A job that can be retried has used its upload until its end, however long it took."""
+        for job in self._enter().ended.values():
+            if (upload_id := job.plan.send) and (entry := self._listed.get(upload_id)):
+                ended_at = job.progress.ended_at or 0
+                if ended_at > entry.used_at and job.state != "succeeded":
+                    self._list(upload_id, replace(entry, used_at=ended_at))
 
     def _require_room(self, user: str, size: int, files: int) -> None:
         room = self._room()
