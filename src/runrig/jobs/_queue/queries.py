@@ -17,6 +17,7 @@ from runrig.jobs._queue.link import Request
 _Body = TypeVar("_Body")
 _Choice = TypeVar("_Choice", bound=str)
 _DEFAULT_PAGE = 100
+_INT64 = 2**63 - 1  # The most that the history can be asked about.
 _PLACE = re.compile(r"(.*) - at `\$\.jobs\[(\d+)\]\.?(\w*).*`", re.DOTALL)
 
 
@@ -32,7 +33,7 @@ def body(request: Request, body_type: type[_Body]) -> _Body:
     raise refusal
 
 
-def number(request: Request, name: str, default: int, least: int = 0, most: int = 2**63) -> int:
+def number(request: Request, name: str, default: int, least: int = 0, most: int = _INT64) -> int:
     try:
         return values.whole_number(request.query.get(name, default), least, most)
     except ValueError as error:

@@ -55,7 +55,7 @@ class Service:
             case link.Replicated(number, failure):
                 if not (replication := self._replications.pop(number)).done():
                     replication.set_result(failure)
-            case link.Ping():
+            case link.Ping() if not self._damage:  # Or else it is to be reported, and replaced.
                 self.link.send(link.Pong())
             case link.Keep(seconds_by_role) if self._shell:
                 kept_output.set_keep(self._shell.enter(), seconds_by_role)

@@ -1,0 +1,46 @@
+"""The queue's end of its link, with the test as its master."""
+
+import asyncio
+import socket
+
+import pytest
+
+from runrig.jobs._queue import link
+from runrig.jobs._queue.service import Service
+
+
+def heard_until_answered(directory, route, **query):
+    """What a queue that has just started sends, up to its answer to one read."""
+
+    async def main():
+        (ours, theirs), inbox = socket.socketpair(), asyncio.Queue()
+        serving = asyncio.create_task(Service().serve(theirs))
+        master = link.Link(link.ToMaster, inbox.put_nowait)
+        await master.open(ours)
+        credential = '{"principal": "queue", "secret": "secret"}'
+        history = str(directory / "history.db")
+        master.send(link.Start("http://127.0.0.1:1", credential, str(directory), history))
+        master.send(link.Ping())
+        master.send(link.Request(0, "GET", route, query, b"", None, True, True, True, 0))
+        heard = [await inbox.get()]
+        while not isinstance(heard[-1], link.Response):
+            heard.append(await inbox.get())
+        master.close()
+        await serving
+        return heard
+
+    return asyncio.run(asyncio.wait_for(main(), 30))
+
+
+def test_a_queue_that_cannot_start_says_why_and_leaves_pings_unanswered(tmp_path):
+    (tmp_path / "history.db").mkdir()
+    (answer,) = heard_until_answered(tmp_path, "")
+    assert answer.status == 500 and b"history.db" in answer.body
+    (tmp_path / "history.db").rmdir()
+    pong, answer = heard_until_answered(tmp_path, "")
+    assert (pong, answer.status) == (link.Pong(), 200)
+
+
+@pytest.mark.parametrize(("route", "name"), [("", "first"), ("changes", "cursor")])
+def test_a_number_that_the_history_cannot_hold_is_refused(tmp_path, route, name):
+    assert heard_until_answered(tmp_path, route, **{name: str(2**63)})[-1].status == 400
