@@ -7,7 +7,7 @@ from runrig._errors import Refusal
 from runrig.jobs._queue.core import audit, kept_output, lookup, turns, views
 from runrig.jobs._queue.core.state import Bounds
 from runrig.jobs._queue.history_store import HistoryError, HistoryStore
-from tests.jobs.rig import ANN, Rig
+from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"
 BOB, OPERATOR = lookup.Caller("bob"), lookup.Caller("root", is_operator=True)
@@ -244,3 +244,45 @@ def test_only_a_roles_keep_expires_jobs_and_sub_roles_inherit_it(rig):
     assert listed(rig)[1] == 4
     rig.advance(200)
     assert listed(rig)[0] == [later, needed, other] and orders(rig) == [(rig.agents[0].id, inner)]
+
+
+def test_the_end_of_a_task_does_not_rewrite_the_ranges_of_its_array():
+    rig = new_rig()
+    job = rig.submit(array="0-19999:2")
+    rig.exit("1.0.1", wrote=2**20)
+    before = dict(rig.disk)
+    rig.end("1.2.1", "TASK_FINISHED", job_end=job_end(wrote=2**20, killed_processes=3))
+    assert sum(len(value) for key, value in rig.disk.items() if before.get(key) != value) < 2000
+    rig.restart()
+    assert (rig.job(job).kept_mb, rig.job(job).killed_processes) == (2, 3)
+    rig.cancel(job)
+    rig.remove(job)
+    assert not any(key.endswith("/1") for key in rig.disk)
+
+
+def test_a_history_that_is_newer_than_a_restored_store_does_not_count_against_it():
+    rig = new_rig(ended_jobs=0)
+    job = rig.submit(cpus=4, array="1-2")
+    backed_up = dict(rig.disk)
+    rig.finish(job)
+    rig.disk = backed_up
+    rig.restart()
+    assert listed(rig) == ([job], 1) and not rig.job(job).ended_at
+    assert rig.remove(older_than="0s").jobs == ()
+    audit.check(rig.queue)
+
+
+def test_old_jobs_with_large_options_are_removed_a_few_at_a_time(rig, monkeypatch):
+    monkeypatch.setattr(kept_output, "_PLAN_BYTES_AT_ONCE", 15_000)
+    for _ in range(3):
+        ran(rig, env={"DATA": "x" * 10_000})
+    answers = [rig.remove(older_than="0s") for _ in range(2)]
+    assert [(each.jobs, each.more) for each in answers] == [(("1", "2"), True), (("3",), False)]
+
+
+def test_a_list_of_unfinished_jobs_does_not_search_the_history():
+    rig = new_rig(ended_jobs=0)
+    ran(rig)
+    job, statements = rig.submit(), []
+    rig.history._db.set_trace_callback(statements.append)
+    assert listed(rig, states=("waiting", "running")) == ([job], 1) and not statements

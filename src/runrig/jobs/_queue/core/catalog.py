@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from runrig.jobs._queue.core.job import Job
-from runrig.jobs._queue.core.state import Queue, plan_key, progress_key, task_key
+from runrig.jobs._queue.core.state import Queue, plan_key, progress_key, tally_key, task_key
 
 _Key = TypeVar("_Key")
 LIVE = ("waiting", "running")
@@ -80,3 +80,5 @@ def forget(queue: Queue, job: Job) -> None:
         queue.journal.delete(task_key(job.id, index))
     queue.journal.delete(plan_key(job.id))
     queue.journal.delete(progress_key(job.id))
+    if plan.is_array:
+        queue.journal.delete(tally_key(job.id))

@@ -1,8 +1,8 @@
 """What jobs keep on the agents: where it is, removing it, and letting it expire."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, islice
+from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Literal
 
 from runrig._errors import Refusal
@@ -17,6 +17,7 @@ from runrig.jobs._queue.core.state import Queue, removed_key
 from runrig.wire import mesos
 
 MAX_JOBS_IN_A_REMOVAL = 1000
+_PLAN_BYTES_AT_ONCE = 32 * 2**20  # Of old jobs, which are read from the history to be removed.
 _MOST_HOLDERS = 64  # Listed for one job. Beyond that, every agent is told of its removal.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0  # Between looks for expired jobs.
 
@@ -29,7 +30,7 @@ def note_output(queue: Queue, run: Run, end: mesos.JobTaskEnd | None) -> None:
     if end and end.killed_processes and not attempt.killed_processes:
         attempt.killed_processes = end.killed_processes
         job.progress.killed_processes += end.killed_processes
-        queue.save_progress(job)
+        queue.save_tally(job)
     if output and attempt.kept_bytes is None:
         nothing = None if output.has_sandbox else 0
         attempt.kept_bytes = output.kept_bytes or 0
@@ -37,7 +38,7 @@ def note_output(queue: Queue, run: Run, end: mesos.JobTaskEnd | None) -> None:
         attempt.result_files = nothing if output.result_files is None else output.result_files
         job.progress.kept_bytes += attempt.kept_bytes
         if attempt.kept_bytes:
-            queue.save_progress(job)
+            queue.save_tally(job)
 
 
 def note_holder(queue: Queue, run: Run) -> None:
@@ -88,7 +89,7 @@ def remove(
         jobs=tuple(str(job.id) for job in jobs),
         kept_mb=sum(job.progress.kept_bytes for job in jobs) / 2**20,
         needed=tuple(map(str, spared)),
-        more=not order.jobs and len(jobs) == MAX_JOBS_IN_A_REMOVAL,
+        more=not order.jobs and _is_full(jobs),
     )
 
     def stored(failure: str | None) -> None:
@@ -145,12 +146,23 @@ def _own_old(
     ]
     wanted = Filter(user=caller.user, ended_by=ended_by, excluded=history.outdated(queue))
     ids += queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL + len(needed))
-    return list(_unneeded(queue, ids, needed)), sorted(needed.keys() & ids)
+    return _unneeded(queue, ids, needed), sorted(needed.keys() & ids)
 
 
-def _unneeded(queue: Queue, ids: list[int], needed: Mapping[int, Job]) -> Iterator[Job]:
-    jobs = (history.find_job(queue, job_id) for job_id in ids if job_id not in needed)
-    return islice(filter(None, jobs), MAX_JOBS_IN_A_REMOVAL)
+def _unneeded(queue: Queue, ids: list[int], needed: Mapping[int, Job]) -> list[Job]:
+    """As many as one removal takes."""
+    jobs: list[Job] = []
+    for job_id in ids:
+        if job_id not in needed and (job := history.find_job(queue, job_id)):
+            jobs.append(job)
+            if _is_full(jobs):
+                break
+    return jobs
+
+
+def _is_full(jobs: list[Job]) -> bool:
+    size = sum(job.size for job in jobs)
+    return len(jobs) >= MAX_JOBS_IN_A_REMOVAL or size >= _PLAN_BYTES_AT_ONCE
 
 
 def _remove(queue: Queue, job: Job) -> None:
@@ -195,9 +207,9 @@ def _expire(queue: Queue, _: None) -> None:
         if (seconds := _keep_of(queue, role)) and len(ids) < MAX_JOBS_IN_A_REMOVAL + len(needed):
             wanted = Filter(role=role, ended_by=now - seconds, excluded=excluded)
             ids += queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL)
-    jobs = list(_unneeded(queue, ids, needed))
+    jobs = _unneeded(queue, ids, needed)
     for job in jobs:
         _remove(queue, job)
     pause = min(min(queue.keep.values()) / 10, _LONGEST_PAUSE_SECONDS)
-    is_behind = len(jobs) == MAX_JOBS_IN_A_REMOVAL
+    is_behind = _is_full(jobs)
     queue.timers.set((_expire, None), now + max(0 if is_behind else pause, _SHORTEST_PAUSE_SECONDS))

@@ -119,6 +119,13 @@ class Progress(Struct, omit_defaults=True):
     in_history: bool = False  # The history may list the job too, but this record overrides that.
 
 
+class Tally(Struct):
+    """An array's sums, which change far more often than its ranges are worth storing."""
+
+    kept_bytes: int
+    killed_processes: int
+
+
 class Attempt(Struct, array_like=True, gc=False):
     number: int
     framework_id: str

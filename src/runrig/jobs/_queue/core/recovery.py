@@ -8,10 +8,10 @@ import msgspec
 
 from runrig._errors import StartupError
 from runrig.jobs._queue.core import attempts, catalog, history, kept_output, lifecycle
-from runrig.jobs._queue.core.history_rows import HistoryReader
+from runrig.jobs._queue.core.history_rows import JOB, HistoryReader
 from runrig.jobs._queue.core.job import Job, Run
-from runrig.jobs._queue.core.records import Meta, Plan, Progress, RemovedJob, Task, Use
-from runrig.jobs._queue.core.state import META_KEY, Queue, Settings, progress_key
+from runrig.jobs._queue.core.records import Meta, Plan, Progress, RemovedJob, Tally, Task, Use
+from runrig.jobs._queue.core.state import META_KEY, Queue, Settings, progress_key, tally_key
 
 # Each start numbers its changes above those of all before it, which need not have been stored.
 _CHANGES_PER_START = 2**32
@@ -29,12 +29,13 @@ def recover(
         queue.changes = queue.meta.starts * _CHANGES_PER_START
         queue.save_meta()
     # After a restore, the history can be newer than the store.
-    queue.meta.next_job = max(queue.meta.next_job, reader.last_job() + 1)
+    last_in_history = reader.last_job()
+    queue.meta.next_job = max(queue.meta.next_job, last_in_history + 1)
     jobs, tasks = [], defaultdict[int, dict[int, Task]](dict)
     for key, value in records.items():
         match key.split("/"):
             case ["plan", job_id]:
-                progress = _decoded(records, progress_key(int(job_id)), Progress)
+                progress = _progress(records, int(job_id))
                 jobs.append(Job(int(job_id), _decoded(records, key, Plan), progress, len(value)))
             case ["task", job_id, number]:
                 tasks[int(job_id)][int(number)] = _decoded(records, key, Task)
@@ -50,11 +51,21 @@ def recover(
         for index, task in sorted(tasks[job.id].items(), key=lambda item: item[1].change):
             _restore(queue, job, index, task)
         _find_old_sandboxes(queue, job)
+        if job.id <= last_in_history and reader.value(job.id, JOB):
+            job.progress.in_history = True
         catalog.remember(queue, job)
     queue.ended = dict(sorted(queue.ended.items(), key=lambda i: i[1].progress.ended_at or 0))
     for job in jobs:
         lifecycle.advance(queue, job)
     return queue
+
+
+def _progress(records: Mapping[str, bytes], job_id: int) -> Progress:
+    progress = _decoded(records, progress_key(job_id), Progress)
+    if tally_key(job_id) in records:
+        tally = _decoded(records, tally_key(job_id), Tally)
+        progress.kept_bytes, progress.killed_processes = tally.kept_bytes, tally.killed_processes
+    return progress
 
 
 def _restore(queue: Queue, job: Job, index: int, task: Task) -> None:

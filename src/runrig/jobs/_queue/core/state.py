@@ -13,7 +13,7 @@ from runrig.jobs._queue.core.inventory import Inventory
 from runrig.jobs._queue.core.job import Job, Run
 from runrig.jobs._queue.core.journal import Journal, Writes
 from runrig.jobs._queue.core.lanes import Lanes
-from runrig.jobs._queue.core.records import Meta, RemovedJob, Task
+from runrig.jobs._queue.core.records import Meta, RemovedJob, Tally, Task
 from runrig.jobs._queue.core.usage import Usage
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -123,6 +123,13 @@ class Queue:
         job.revision += 1
         self.changed.add(job)
 
+    def save_tally(self, job: Job) -> None:
+        if not job.plan.is_array:
+            self.save_progress(job)
+            return
+        tally = Tally(job.progress.kept_bytes, job.progress.killed_processes)
+        self.journal.put(tally_key(job.id), lambda: tally)
+
     def save_task(self, job: Job, index: int, task: Task) -> None:
         self.journal.put(task_key(job.id, index), lambda: task)
         self.publish(job, index, task)
@@ -151,6 +158,10 @@ def progress_key(job_id: int) -> str:
 
 def removed_key(job_id: int) -> str:
     return f"removed/{job_id}"
+
+
+def tally_key(job_id: int) -> str:
+    return f"tally/{job_id}"
 
 
 def task_key(job_id: int, index: int) -> str:

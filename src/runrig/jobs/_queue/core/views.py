@@ -208,8 +208,10 @@ def listing(
         None, owner, role, first_id, None, states, caller.hidden, history.outdated(queue)
     )
     unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
-    total = len(unfinished) + len(ended) + queue.history.count_jobs(wanted)
-    ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
+    total = len(unfinished) + len(ended)
+    if not states or any(state not in LIVE for state in states):
+        total += queue.history.count_jobs(wanted)
+        ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
     if first_id is None:
         ids = sorted(unfinished, reverse=True) + sorted(ended, reverse=True)
     else:
