@@ -143,6 +143,19 @@ def test_late_processes_get_a_few_seconds_or_the_grace_that_they_were_promised(s
     assert [end.get("was_terminated") for end in ends] == [None, True]
 
 
+def test_a_stop_after_the_commands_exit_cuts_no_late_process_unsaid(supervisor):
+    finishing = supervisor.sh(f"({until_there('go')}; echo whole) &")
+    killed = supervisor.sh("sleep 600 &")
+    settles(lambda: (supervisor.root / "own/journal").read_text().count('"exit"'), 2)
+    for task in (finishing, killed):
+        task.order(force=False)
+    supervisor.launch("true").end()
+    killed.order(force=True)
+    supervisor.write("go", "")
+    assert [task.end().get("killed_processes") for task in (finishing, killed)] == [None, 1]
+    assert finishing.log() == "whole\n"
+
+
 def test_an_exit_status_and_late_processes_outlast_the_supervisor(supervisor):
     task = supervisor.sh(f"({until_there('go')}; echo late; touch $RUNRIG_DONE) & exit 3")
     eventually(lambda: '"exit"' in (supervisor.root / "own/journal").read_text())

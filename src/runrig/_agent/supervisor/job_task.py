@@ -115,6 +115,8 @@ class JobTask(Container):
         everyone = self._everyone()
         if self.is_running and is_alive(self.pid):
             self._note("was_terminated", True)
+        elif not self._is_in_grace(self._own(everyone)):
+            return  # Its exit stands, so what it has left may finish, or is counted as killed.
         self.had_sigterm, self.in_grace = True, set(self._own(everyone))
         readers = _readers_of_survivors(self.in_grace)
         if self.is_running and not readers:
