@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 
+from runrig._agent.disk.open_files import OpenFiles
 from runrig._agent.disk.room import Disk
 from runrig._agent.fetcher.cache import Cache
 
@@ -32,6 +34,30 @@ def test_the_floor_is_small_on_any_disk(
     monkeypatch.setattr(os, "statvfs", lambda _: status)
     disk = Disk(tmp_path)
     assert disk.room().is_under(disk.lines.floor) != has_room
+
+
+def test_only_files_on_the_disk_are_looked_at_since_others_may_hang(tmp_path, monkeypatch):
+    looked_at, real_stat = [], os.stat
+
+    def stat(path, **options):
+        looked_at.append(os.readlink(path))
+        return real_stat(path, **options)
+
+    (tmp_path / "read").touch()
+    with (
+        open(tmp_path / "read") as read,
+        open(tmp_path / "written", "w") as written,
+        open(os.memfd_create("elsewhere"), "w") as elsewhere,
+        subprocess.Popen(["sleep", "600"], stdin=read, stdout=written, stderr=elsewhere) as task,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(os, "stat", stat)
+        try:
+            found = OpenFiles(tmp_path).written_by(task.pid)
+        finally:
+            task.kill()
+        assert [status.st_ino for status in found] == [os.fstat(written.fileno()).st_ino]
+    assert looked_at == [written.name]
 
 
 def test_the_cache_gives_up_its_oldest_files_until_there_is_room(tmp_path):

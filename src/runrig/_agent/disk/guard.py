@@ -51,7 +51,7 @@ class DiskGuard(Isolator):
         self.on_problem: Callable[[str | None], None] = lambda problem: None
         self._sandboxes, self._processes = sandboxes, processes
         self._disk = Disk(sandboxes.jobs_disk)
-        self._writers = Writers(self._disk.device, processes, self._on_measured)
+        self._writers = Writers(sandboxes.jobs_disk, processes, self._on_measured)
         self._ended: dict[str, Limitation] = {}  # For filling the disk, by container.
         self._timer: asyncio.TimerHandle | None = None
         self._relief: asyncio.Task[None] | None = None

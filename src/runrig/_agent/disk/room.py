@@ -84,8 +84,4 @@ class Disk:
     def holds(self, path: Path) -> bool:
         """Whether the path is on it, or would be once it is made."""
         there = next(each for each in (path, *path.parents) if each.exists())
-        return there.stat().st_dev == self.device
-
-    @property
-    def device(self) -> int:
-        return self._directory.stat().st_dev
+        return there.stat().st_dev == self._directory.stat().st_dev

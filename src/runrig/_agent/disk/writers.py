@@ -5,9 +5,6 @@ share of the room that was lost last, so what it merely holds does not count.
 """
 
 import asyncio
-import contextlib
-import os
-import stat
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runrig._agent.disk import trees
+from runrig._agent.disk.open_files import OpenFiles
 from runrig._agent.disk.room import Amount, Lines
 from runrig._agent.isolators.interface import Launch
 
@@ -55,9 +53,9 @@ class _Meter:
 
 
 class Writers:
-    def __init__(self, device: int, processes: Processes, on_measured: Callable[[], None]) -> None:
+    def __init__(self, disk: Path, processes: Processes, on_measured: Callable[[], None]) -> None:
         """`on_measured` is called when a walk in the background has ended."""
-        self._device, self._processes, self._on_measured = device, processes, on_measured
+        self._disk, self._processes, self._on_measured = disk, processes, on_measured
         self._meters: dict[str, _Meter] = {}
         self._samples: deque[_Sample] = deque(maxlen=_MOST_SAMPLES)
         self._threads = ThreadPoolExecutor(2, "writers")
@@ -86,8 +84,9 @@ class Writers:
         ):
             last.held_until = now
             return False
+        open_files = OpenFiles(self._disk)
         for meter in self._meters.values():
-            self._read_open_files(meter)
+            self._read_open_files(meter, open_files)
             self._read_tree(meter, at_once=time.monotonic() < now + _SECONDS_ON_THE_LOOP)
         self.note(room, now)
         return True
@@ -127,14 +126,14 @@ class Writers:
             if 4 * growth >= most
         }
 
-    def _read_open_files(self, meter: _Meter) -> None:
+    def _read_open_files(self, meter: _Meter, open_files: OpenFiles) -> None:
         """Of a file with a name only the growth counts, since it may have been large before."""
         if not (pids := self._processes(meter.launch)):
             return
         earlier, sizes, grown = meter.open_files, {}, 0
         for pid in pids:
-            for status in _files_being_written(pid):
-                if status.st_dev == self._device and status.st_ino not in sizes:
+            for status in open_files.written_by(pid):
+                if status.st_ino not in sizes:
                     size = sizes[status.st_ino] = status.st_blocks * 512
                     if earlier is not None:
                         grown += size - earlier.get(status.st_ino, size if status.st_nlink else 0)
@@ -179,14 +178,3 @@ def _measure(launch: Launch, keep_going: Callable[[], bool]) -> Amount:
     directories = filter(None, (launch.sandbox, launch.writable_layer))
     found = [trees.measure_and_count(Path(directory), keep_going) for directory in directories]
     return Amount(sum(measure.size for measure, _ in found), sum(count for _, count in found))
-
-
-def _files_being_written(pid: int) -> list[os.stat_result]:
-    files = []
-    with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as scan:
-        for entry in scan:
-            with contextlib.suppress(OSError):
-                # The link's own mode is the one that the file was opened with.
-                if entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                    files.append(entry.stat())
-    return [status for status in files if stat.S_ISREG(status.st_mode)]
