@@ -205,6 +205,29 @@ def test_scratch_goes_but_not_what_a_result_links_to(on_agent, tmp_path, script,
     on_agent(scenario, gc_delay=0, gc_non_executor_container_sandboxes=True)
 
 
+def test_a_result_may_link_by_the_real_path_of_a_disk_of_jobs(on_agent, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "jobs").symlink_to("disk")
+
+    async def scenario(agent):
+        launch = agent.start("touch model left; ln -s $(pwd -P)/model out/r")
+        await agent.end(launch)
+        await until(lambda: not os.listdir(tmp_path / "scratch"))
+        assert files_in(launch.sandbox) == {*LOGS, "out/r", "model"}
+
+    on_agent(scenario, gc_delay=0)
+
+
+def test_a_crowded_sandbox_is_not_listed_on_the_event_loop(on_agent):
+    async def scenario(agent):
+        waiting = agent.outputs.destroy(launch := agent.start("touch $(seq 300)"))
+        assert launch.output is None
+        await waiting
+        assert launch.output.has_sandbox
+
+    on_agent(scenario)
+
+
 def test_a_short_disk_costs_scratch_and_frameworks_sandboxes_but_no_output(
     on_agent, tmp_path, monkeypatch
 ):

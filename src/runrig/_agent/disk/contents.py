@@ -1,6 +1,7 @@
 """Telling a job's output from its scratch, in the sandbox of a task that has ended."""
 
 import contextlib
+import functools
 import os
 import stat
 from collections.abc import Callable
@@ -25,15 +26,16 @@ class Contents:
 
     def __init__(self, sandbox: str, inner_sandbox: str, keep_going: Callable[[], bool]) -> None:
         self.sandbox = sandbox
-        self.names = set(os.listdir(sandbox))
+        self.names = _names_in(sandbox, keep_going)
         self.kept: trees.Spared = dict.fromkeys(_OUTPUT)
         self.kept_bytes = 0
-        self._aliases = (sandbox, inner_sandbox)
+        self._inner_sandbox = inner_sandbox
         self._keep_going = keep_going
         self._links: list[Way] = []
-        self._ours = (
-            _names_in(f"{sandbox}/{job_layout.OURS}") if job_layout.OURS in self.names else []
-        )
+        self._ours: set[str] = set()
+        if job_layout.OURS in self.names:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                self._ours = _names_in(f"{sandbox}/{job_layout.OURS}", keep_going)
         if self.has_places:
             self.kept[job_layout.OURS] = {_PLACES_NAME: None}
         lengths = [self._count_log(name) for name in job_layout.LOGS]
@@ -69,6 +71,11 @@ class Contents:
 
     def remove_scratch(self) -> None:
         trees.empty(Path(self.sandbox), self._keep_going, self.kept)
+
+    @functools.cached_property
+    def _aliases(self) -> tuple[str, ...]:
+        """`WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path."""
+        return self.sandbox, os.path.realpath(self.sandbox), self._inner_sandbox
 
     def _path(self, way: Way) -> str:
         return "/".join((self.sandbox, *way))
@@ -153,13 +160,16 @@ def _is_empty(directory: str) -> bool:
         return next(scan, None) is None
 
 
-def _names_in(directory: str) -> list[str]:
-    """A link has none."""
+def _names_in(directory: str, keep_going: Callable[[], bool]) -> set[str]:
+    """A link raises NotADirectoryError."""
+    names = set()
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        return []
-    try:
-        return os.listdir(descriptor)
+        with os.scandir(descriptor) as scan:
+            for entry in scan:
+                if not keep_going():
+                    raise InterruptedError
+                names.add(entry.name)
     finally:
         os.close(descriptor)
+    return names
