@@ -13,14 +13,15 @@ from tests.support.transport import HOST
 NO_LEADER, SILENT, PROXY, GARBAGE = "No leader elected", "", "Bad gateway", "\0"
 
 
-async def _ask(answers):
+async def _ask(answers, host=HOST):
     """A number is the place of the master that is named. Only the first two are known."""
     addresses = []
 
     async def serve(answer, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError):
-            await reader.readuntil(b"\r\n\r\n")
-            if isinstance(answer, int):
+            if f"Host: {HOST}:".encode() not in await reader.readuntil(b"\r\n\r\n"):
+                text = "HTTP/1.1 403 Not a name of this server\r\nContent-Length: 0\r\n\r\n"
+            elif isinstance(answer, int):
                 text = f"HTTP/1.1 307 Moved\r\nLocation: //{addresses[answer]}\r\n\r\n"
             else:
                 text = f"HTTP/1.1 503 Away\r\nContent-Length: {len(answer)}\r\n\r\n{answer}"
@@ -31,7 +32,7 @@ async def _ask(answers):
         for answer in answers:
             server = await asyncio.start_server(functools.partial(serve, answer), HOST, 0)
             await stack.enter_async_context(server)
-            addresses.append(f"{HOST}:{server.sockets[0].getsockname()[1]}")
+            addresses.append(f"{host}:{server.sockets[0].getsockname()[1]}")
         timeout = 0.5 if SILENT in answers else 30
         return await ask_masters(Masters(addresses[0]), addresses[1:2], timeout)
 
@@ -50,3 +51,7 @@ async def _ask(answers):
 )
 def test_a_named_leader_counts_unless_it_denies_that_itself(answers, expected):
     assert asyncio.run(_ask(answers)) == expected
+
+
+def test_a_master_is_heard_under_a_name_that_it_does_not_know():
+    assert asyncio.run(_ask([NO_LEADER], host="localhost")) == "vacant"

@@ -8,9 +8,9 @@ from runrig._agent.core.events import Leadership
 from runrig._discovery.address import MASTER_PORT, Address, parse_address
 from runrig._discovery.errors import ClientError
 from runrig._discovery.masters import Masters
+from runrig._link import http_client
 
-_NO_LEADER = b"No leader elected"
-_MOST_BYTES = 8192
+_NO_LEADER = "No leader elected"
 
 
 async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) -> Leadership:
@@ -22,8 +22,8 @@ async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) ->
     asked: set[Address] = set()
 
     async def ask(address: Address) -> None:
-        with contextlib.suppress(OSError, EOFError, ValueError, ClientError):
-            answers[address] = named = await _leader_named_by(masters, address)
+        with contextlib.suppress(OSError, http_client.TransferError, ValueError, ClientError):
+            answers[address] = named = await _leader_named_by(masters, address, timeout)
             if named:
                 begin(named)
 
@@ -44,24 +44,14 @@ async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) ->
     return "vacant" if answers else "unknown"
 
 
-async def _leader_named_by(masters: Masters, address: Address) -> Address | None:
+async def _leader_named_by(masters: Masters, address: Address, patience: float) -> Address | None:
     """Raises ValueError for an answer that is no master's, such as a proxy's own 503."""
     login = masters.login_at(address)
-    reader, writer = await asyncio.open_connection(*address, ssl=login.tls)
-    try:
-        sent = {"Host": str(address), "Connection": "close", **login.headers}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in sent.items())
-        writer.write(f"GET /redirect HTTP/1.1\r\n{lines}\r\n".encode())
-        first, *rest = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
-        headers = {name.lower(): value for name, _, value in (row.partition(":") for row in rest)}
-        status = first.split()[1:2]
-        if status == ["307"]:
-            return parse_address(headers.get("location", ""), MASTER_PORT)
-        length = min(int(headers.get("content-length", 0)), _MOST_BYTES)
-        if status == ["503"] and _NO_LEADER in await reader.readexactly(length):
+    async with http_client.request(
+        address, login.tls, login.headers, "/redirect", patience=patience
+    ) as answer:
+        if answer.status == 307:
+            return parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
+        if answer.status == 503 and _NO_LEADER in await answer.cause():
             return None
-        raise ValueError(first)
-    except asyncio.LimitOverrunError as error:
-        raise ValueError(str(error)) from None
-    finally:
-        writer.transport.abort()
+        raise ValueError(answer.status)
