@@ -24,7 +24,7 @@ _IN_A_SANDBOX = re.compile(
     rf"|/{job_layout.ROOT}/{job_layout.KEY.pattern}/[^/]+)(/.*)?",
     re.DOTALL,
 )
-# The job queue's framework ids. Agents once kept its tasks' sandboxes as any other framework's.
+# The job queue's framework ids. A task of its without `JobInfo` is laid out as any framework's.
 QUEUE_FRAMEWORK = re.compile(r"jobs-[0-9a-f]{8}")
 _OF_THE_QUEUE = re.compile(
     rf"/[^/]+/frameworks/{QUEUE_FRAMEWORK.pattern}/executors/[^/]+/runs/[^/]+"

@@ -82,9 +82,7 @@ class NotifyProcesses:
 
     container_id: str
     number: int
-    seconds: float | None = (
-        None  # For so long, or for good, it may reach those that catch it later.
-    )
+    seconds: float | None = None  # How long it stands, for those that come to catch it.
 
 
 @dataclass(frozen=True, slots=True)
