@@ -21,6 +21,7 @@ from runrig._agent.former_ids import FormerIds
 from runrig._agent.isolators.interface import Launch
 from runrig._agent.isolators.pipeline import Pipeline
 from runrig._agent.sandboxes import Sandboxes
+from runrig._agent.supervisor import kernel
 from runrig._agent.volumes import Directories
 from runrig._errors import Refusal
 from runrig._resources import NOTHING
@@ -37,8 +38,10 @@ NO_OUTPUT = mesos.JobOutput(False, 0, 0, 0)
 
 def files_in(directory):
     """All but directories."""
-    found = subprocess.check_output(["find", directory, "!", "-type", "d", "-printf", r"%P\n"])
-    return set(found.decode().split())
+    walk = os.walk(directory)  # It passes over what is being deleted meanwhile.
+    paths = (Path(top, name) for top, inner, names in walk for name in (*inner, *names))
+    found = (path for path in paths if path.is_symlink() or (path.exists() and not path.is_dir()))
+    return {str(path.relative_to(directory)) for path in found}
 
 
 def shell(script, directory):
@@ -141,6 +144,26 @@ def test_a_task_that_wrote_nothing_leaves_nothing(on_agent, tmp_path, script):
         assert await agent.end(agent.start(script)) == NO_OUTPUT
         await until(lambda: not files_in(tmp_path))
         assert not os.listdir(tmp_path / "jobs")
+
+    on_agent(scenario)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("echo log > stdout", set()),
+        ("mkdir out/a; echo 1 > out/a/r; mkfifo out/p", {"r", "a", "out", "12.0.1", KEY, "jobs"}),
+        ("echo 1 > model; ln -s ../model out/r", {"the disk"}),
+    ],
+)
+def test_results_are_on_the_disk_before_the_end_is_told(on_agent, monkeypatch, script, expected):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add(Path(f"/dev/fd/{fd}").resolve().name))
+    monkeypatch.setattr(kernel, "sync_file_system", lambda _: synced.add("the disk"))
+
+    async def scenario(agent):
+        await agent.end(agent.start(script))
+        assert synced == expected
 
     on_agent(scenario)
 

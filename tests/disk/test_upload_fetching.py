@@ -60,7 +60,6 @@ class Agent:
             kind="task",
             sandbox=str(sandbox),
             account=None,
-            command=mesos.CommandInfo((mesos.CommandInfo.URI(f"http://{HOST}:1{PATH}"),)),
             resources=parse_resources("cpus:1").resources(),
             job=mesos.JobInfo("1-a", upload=UPLOAD),
         )

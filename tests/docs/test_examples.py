@@ -56,11 +56,16 @@ def test_the_readmes_first_steps(sh, tmp_path):
     with started("local", "--port=0", f"--work_dir={tmp_path}/state") as local:
         sh(steps, master=local.stdout.readline().strip())
     assert (tmp_path / "results/7/r").read_text() == "420\n"
-    assert len(list((tmp_path / "results").iterdir())) == 8
+    assert {path.name for path in tmp_path.glob("results/[!.]*")} == {*"12345678", "tasks.csv"}
 
 
 def test_a_sweep(sh):
-    assert "fitted 7\n" in sh(block("docs/jobs.md", "sh", "--array").replace("1-500", "6-7"))
+    assert "fitted 7\n" in sh(block("docs/jobs.md", "sh", "--array 1-500").replace("1-500", "6-7"))
+
+
+def test_output_in_the_users_files(sh, tmp_path):
+    sh(block("docs/jobs.md", "sh", "--output").replace("1-9", "6-7") + "runrig wait fit")
+    assert (tmp_path / "logs/fit-7.log").read_text() == "fitted 7\n"
 
 
 def test_a_job_file(sh, tmp_path):

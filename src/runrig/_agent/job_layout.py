@@ -15,6 +15,7 @@ TEMPORARY = "tmp"
 OURS = ".runrig"
 DONE = f"{OURS}/done"
 SCRIPTS = f"{OURS}/script"  # Holds the stored script, under the name that it was submitted with.
+LOST = f"{OURS}/lost-%s"  # For a log that was deleted or cut. Its size is that of what it lacks.
 # Says which output is in the user's own files. The task can change it, so only its user may
 # follow it. It is JSON, with any of `"stdout"` and `"stderr"`: `{"path": P, "start": N, "end": N}`
 # (`end` once the task has ended; no `"stderr"` in `"stdout"`'s file), and `"results": P`.

@@ -103,6 +103,15 @@ def test_a_log_that_was_cut_or_removed_is_a_failure(user, shared_cluster):
         first_task(user, job).stdout()
 
 
+@pytest.mark.parametrize(
+    "deletion", ["rm stdout; echo later", ": > stdout", "rm -r * .runrig; echo x"]
+)
+def test_so_is_a_log_that_its_own_task_deleted_on_the_way(user, deletion):
+    script = f"cd $MESOS_SANDBOX; echo early; until [ -s stdout ]; do sleep 0.01; done; {deletion}"
+    user.until(job := user.submit(*sh(script)), "succeeded")
+    assert user.run("logs", job).returncode == 2
+
+
 def test_each_attempt_has_its_own_part_of_the_users_file(user):
     script = "echo out$RUNRIG_ATTEMPT; echo err >&2; [ $RUNRIG_ATTEMPT = 2 ]"
     result = user.run("run", "--name=appends", "--retries=1", "--output=log", *sh(script))

@@ -14,6 +14,7 @@ Way = tuple[str, ...]  # The names from the sandbox to something in it.
 
 _OUTPUT = (*job_layout.LOGS, job_layout.RESULTS)
 _PLACES_NAME = os.path.basename(job_layout.PLACES)
+_MOST_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole disk.
 _MOST_LINKS_IN_A_ROW = 40  # As in the kernel.
 
 
@@ -41,6 +42,7 @@ class Contents:
         lengths = [self._count_log(name) for name in job_layout.LOGS]
         self.log_bytes = None if None in lengths else sum(filter(None, lengths))  # None: unknown.
         self.result_files = self._count((job_layout.RESULTS,))
+        self._has_links = bool(self._links)
         while self._links and keep_going():
             self._follow(self._links.pop())
         if not keep_going():
@@ -60,6 +62,16 @@ class Contents:
         """Apart from TMPDIR. It may all turn out to be what links lead to."""
         others = self.names.difference(_OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
         return bool(others) or any(name != _PLACES_NAME for name in self._ours)
+
+    def sync_results(self) -> None:
+        """With what their links lead to, and the directories on the way."""
+        top, entries = Path(self.sandbox), self.result_files
+        if entries is None or entries > _MOST_SYNCED_ONE_BY_ONE or self._has_links:
+            trees.sync_file_system(top)
+            return
+        trees.sync_tree(top / job_layout.RESULTS)
+        for directory in (top, top.parent, top.parent.parent):
+            trees.sync(directory)
 
     def remove_temporary(self) -> None:
         name = job_layout.TEMPORARY
@@ -84,9 +96,13 @@ class Contents:
         with contextlib.suppress(OSError):
             if stat.S_ISREG((status := os.lstat(self._path((name,)))).st_mode):
                 self.kept_bytes += trees.stored_bytes(status)
-                return status.st_size
+                return status.st_size + self._lost_bytes(name)
         self._count((name,))
         return None
+
+    def _lost_bytes(self, log: str) -> int:
+        mark = job_layout.LOST % log
+        return os.lstat(self._path((mark,))).st_size if os.path.basename(mark) in self._ours else 0
 
     def _count(self, way: Way) -> int | None:
         """Add it to what is kept. Return how many entries it is or has, if that can be told."""

@@ -54,7 +54,9 @@ class Outputs(Isolator):
         if not self._has_filled_the_disk(launch):
             with contextlib.suppress(OSError):
                 budget = trees.Budget(_STEPS_ON_THE_LOOP)
-                if self._settle_at_once(launch, *self._inspect(launch, unpacked_at, budget)):
+                contents, has_written = self._inspect(launch, unpacked_at, budget)
+                is_simple = contents.result_files == 0  # Results must be synced.
+                if is_simple and self._settle_at_once(launch, contents, has_written):
                     return None
         return self._settle(launch, unpacked_at)
 
@@ -109,6 +111,12 @@ class Outputs(Isolator):
             _log.warning("Cannot count the output of container %s: %s", launch.id, error)
             launch.output = mesos.JobOutput(has_sandbox=True)
             return
+        if contents.result_files != 0 and not is_urgent:
+            # Before its end is reported, or a loss of power could leave a success with no results.
+            try:
+                await asyncio.to_thread(contents.sync_results)
+            except OSError as error:
+                _log.warning("Cannot sync the results of container %s: %s", launch.id, error)
         has_written = contents.has_output if is_urgent else has_written
         if not is_urgent and self._settle_at_once(launch, contents, has_written):
             return

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from runrig._agent.supervisor import kernel
+
 Visit = Callable[[int, str, bool], None]  # Takes a directory, a name, and whether that is one too.
 Spared: TypeAlias = "dict[str, Spared | None]"  # By name: all of it if None, or else those parts.
 
@@ -129,6 +131,23 @@ def remove(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> No
 def is_mount_point(directory: Path) -> bool:
     with _opened(directory, _PINNED) as inner, _opened("..", _PINNED, inner) as outer:
         return _mount_of(inner) != _mount_of(outer)
+
+
+def sync_tree(directory: Path) -> None:
+    def flush(parent: int, name: str, is_directory: bool) -> None:
+        with _opened(name, os.O_PATH | os.O_NOFOLLOW, parent) as pinned:
+            if is_directory or stat.S_ISREG(os.fstat(pinned).st_mode):  # No pipe or device.
+                sync(Path(f"/proc/self/fd/{pinned}"))
+
+    if problem := _Walk(directory, flush, lambda: True, unlock=False).run():
+        raise problem
+    with _opened(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as descriptor:
+        os.fsync(descriptor)
+
+
+def sync_file_system(path: Path) -> None:
+    with _opened(path, os.O_RDONLY) as descriptor:
+        kernel.sync_file_system(descriptor)
 
 
 def sync(path: Path) -> None:

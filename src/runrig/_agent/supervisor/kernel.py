@@ -56,6 +56,10 @@ def set_title(title: str) -> None:
         ctypes.memmove(start, title.encode().ljust(end - start, b"\0"), end - start)
 
 
+def sync_file_system(descriptor: int) -> None:
+    _check(_libc.syncfs(descriptor))
+
+
 def unshare(namespaces: int) -> None:
     _check(_libc.unshare(namespaces))
 

@@ -22,6 +22,7 @@ import stat
 import time
 from contextlib import suppress
 
+from runrig._agent import job_layout
 from runrig._agent.supervisor import kernel, places
 from runrig._agent.supervisor.helpers import LINE
 from runrig._agent.supervisor.protocol import receive_with_descriptors
@@ -52,22 +53,39 @@ class _SandboxLog:
     def __init__(self, pipe: int, path: str, plan: dict[str, Any]) -> None:
         self.pipe, self.path = pipe, path
         self._account = plan["account"]
+        self._length = 0  # After the last write.
 
     def copy(self) -> int:
         """How many bytes it moved."""
         file = self._open()
         try:
-            os.lseek(file, 0, os.SEEK_END)
+            self._note_length(os.lseek(file, 0, os.SEEK_END))
             if self._account:  # So that it keeps to the user's quota, and out of root's reserve.
                 os.seteuid(self._account[0])
-            return _move(self.pipe, file)
+            self._length += (moved := _move(self.pipe, file))
+            return moved
         finally:
             if self._account:
                 os.seteuid(0)
             os.close(file)
 
     def close(self) -> int | None:
+        if self._length:
+            with suppress(FileNotFoundError):
+                self._note_length(os.lstat(self.path).st_size)
         return None
+
+    def _note_length(self, length: int) -> None:
+        """Record what the task has deleted, so that no reader takes the rest for the whole."""
+        if length < self._length:
+            sandbox, stream = os.path.split(self.path)
+            with acting_as(self._account):
+                os.makedirs(f"{sandbox}/{job_layout.OURS}", exist_ok=True)
+                flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+                mark = os.open(f"{sandbox}/{job_layout.LOST % stream}", flags, 0o644)
+            with open(mark, "wb", 0) as file:
+                file.truncate(os.fstat(mark).st_size + self._length - length)
+        self._length = length
 
     def _open(self) -> int:
         """The sandbox is its task's, which may have put anything there."""
