@@ -6,17 +6,22 @@ WORKERS ?= 6
 export CLIENTS_DIR ?= .clients
 
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n $(WORKERS)
 BENCH := $(BIN)/python -m benchmarks
 # As a variable, the constraints also bind the environment in which pip builds the package.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip -qq install
 
-.PHONY: demo test lint bench proto reference clients page
+.PHONY: demo test test-clients lint bench proto reference clients page
 
 demo: .venv/package.installed
 	@$(BIN)/python examples/demo.py
 
-test: .venv/dev.installed clients page
-	$(BIN)/python -m pytest -q -n $(WORKERS) $(PYTEST_ARGS)
+test: .venv/dev.installed page
+	$(PYTEST) --ignore=tests/clients $(PYTEST_ARGS)
+
+# Other people's Mesos clients, which are large to install.
+test-clients: .venv/dev.installed clients
+	$(PYTEST) tests/clients $(PYTEST_ARGS)
 
 lint: .venv/dev.installed web/node_modules/.installed
 	$(BIN)/ruff check
