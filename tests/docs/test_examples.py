@@ -59,8 +59,11 @@ def test_the_readmes_first_steps(sh, tmp_path):
     assert {path.name for path in tmp_path.glob("results/[!.]*")} == {*"12345678", "tasks.csv"}
 
 
-def test_a_sweep(sh):
-    assert "fitted 7\n" in sh(block("docs/jobs.md", "sh", "--array 1-500").replace("1-500", "6-7"))
+def test_a_sweep(sh, tmp_path):
+    with (tmp_path / "fit.py").open("a") as program:
+        program.write("; import os; sys.exit(os.environ['RUNRIG_ATTEMPT'] == '1')")
+    steps = block("docs/jobs.md", "sh", "--array 1-500").replace("1-500", "6-7")
+    assert "fitted 7\n" in sh(steps.replace("# a progress bar", "&& exit 9 || test $? = 1 #"))
 
 
 def test_output_in_the_users_files(sh, tmp_path):
