@@ -49,6 +49,7 @@ def test_an_exit_near_the_time_limit_counts_as_the_limit_unless_the_task_is_done
     ]
     follower = user.submit(f"--after={jobs[0]}", "--", "true")
     assert [outcome(user, job) for job in jobs] == [case[-1] for case in cases]
+    assert ["$RUNRIG_DONE" in user.ok("status", job) for job in jobs[:2]] == [True, False]
     assert (tmp_path / "cleaned").exists()
     user.until(follower, "skipped")
 

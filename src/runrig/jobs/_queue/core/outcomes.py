@@ -72,8 +72,10 @@ def _own_ending(status: mesos.TaskStatus, attempt: Attempt) -> Ending:
         case "REASON_AGENT_DRAINING":
             return Ending("drained", None, _STOPS["drained"])
         case "REASON_MAX_COMPLETION_TIME_REACHED":
-            limit = duration_text(attempt.seconds or 0)
-            return Ending("time_limit", TIME_LIMIT, f"reached its time limit of {limit}")
+            cause = f"reached its time limit of {duration_text(attempt.seconds or 0)}"
+            if by_process and by_process.exit_code == 0:
+                cause += ": it exited with 0 after it was told to stop, but made no $RUNRIG_DONE"
+            return Ending("time_limit", TIME_LIMIT, cause)
         case "REASON_CONTAINER_LIMITATION_MEMORY":
             cause = f"out of memory: it asked for {attempt.amounts.text('mem')}"
             return Ending("out_of_memory", SIGNALLED + signal.SIGKILL, cause)
