@@ -64,7 +64,7 @@ def test_the_task_has_the_whole_environment():
 
 def test_runrigs_own_variables_are_not_the_submitters():
     env = {"RUNRIG_PORT_HTTP": "1", "MESOS_OLD": "1"}
-    script = 'echo "$RUNRIG_PORT_HTTP$MESOS_OLD"; dirname "$TMPDIR"; echo "$MESOS_SANDBOX"'
+    script = 'echo "$RUNRIG_PORT_HTTP$MESOS_OLD"; realpath "$TMPDIR/.." "$MESOS_SANDBOX"'
     inherited, above_tmpdir, sandbox = runrig(*RUN, *sh(script), env=env).stdout.splitlines()
     assert (inherited, above_tmpdir) == ("", sandbox)
 

@@ -13,6 +13,7 @@ from runrig._agent.disk.outputs import Outputs
 from runrig._agent.disk.quota import DiskQuota
 from runrig._agent.disk.removal import Removal
 from runrig._agent.disk.scratch import Scratch
+from runrig._agent.disk.shortcuts import Shortcuts
 from runrig._agent.disk.trash import Trash
 from runrig._agent.disk.writers import Processes
 from runrig._agent.fetcher.isolator import Fetcher
@@ -60,7 +61,7 @@ def build_housekeeping(
         isolators.append(LogCap(limit, sandboxes))
     if config.enforce_container_disk_quota or _MEASURING.intersection(config.isolation or ()):
         isolators.append(DiskQuota(config, storage))
-    isolators += [fetcher, outputs.unpacked]
+    isolators += [fetcher, outputs.unpacked, Shortcuts(str(sandboxes.jobs_root))]
     return Housekeeping(isolators, guard, Removal(sandboxes, scratch, trash))
 
 

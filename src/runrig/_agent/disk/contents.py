@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runrig._agent import job_layout
 from runrig._agent.disk import trees
+from runrig._agent.disk.shortcuts import shortcut_to
 
 Way = tuple[str, ...]  # The names from the sandbox to something in it.
 
@@ -87,7 +88,8 @@ class Contents:
     @functools.cached_property
     def _aliases(self) -> tuple[str, ...]:
         """`WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path."""
-        return self.sandbox, os.path.realpath(self.sandbox), self._inner_sandbox
+        sandbox = self.sandbox
+        return sandbox, os.path.realpath(sandbox), self._inner_sandbox, shortcut_to(sandbox)
 
     def _path(self, way: Way) -> str:
         return "/".join((self.sandbox, *way))
