@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import zlib
 
 import psutil
 import pytest
@@ -145,7 +146,8 @@ def test_attempts_append_and_the_sandbox_says_where(supervisor):
     assert path.read_text().split() == ["1a", "ea", "1b", "eb", "2a", "ea", "2b", "eb"]
     assert [each.stat().st_mode & 0o777 for each in (path, path.parent)] == [0o640, 0o750]
     places = json.loads((task.sandbox / ".runrig/places.json").read_text())
-    assert places == {"stdout": {"path": str(path), "start": 12, "end": 24}}
+    check = [12, zlib.crc32(path.read_bytes()[12:])]
+    assert places == {"stdout": {"path": str(path), "start": 12, "end": 24, "check": check}}
 
 
 def test_only_stderr_may_go_to_the_users_file(supervisor):

@@ -16,6 +16,7 @@ import msgspec
 
 from runrig._acls import Caller
 from runrig._agent import job_layout, owners
+from runrig._agent.disk.shortcuts import shortcut_to
 from runrig._agent.user_files import UserFiles, UserFilesError
 from runrig._errors import Refusal
 from runrig._server.files import Locate
@@ -51,12 +52,14 @@ class _Log(msgspec.Struct, frozen=True):
     path: str
     start: _Offset = 0
     end: _Offset | None = None
+    check: tuple[_Offset, int] | None = None
 
 
 class _Places(msgspec.Struct, frozen=True):
     stdout: _Log | None = None
     stderr: _Log | None = None
     results: str | None = None
+    result_files: _Offset = 0
 
 
 class _Found(NamedTuple):
@@ -139,7 +142,8 @@ class OutputApi:
             raise Refusal(f"{path[:200]!r} is in a sandbox, and not one itself")
         roots = {str(root): os.path.realpath(root) for root in place.roots}
         real = roots[str(place.path)]
-        bounds = Bounds(list(roots.values()), roots | {self._image_sandbox: real})
+        aliases = dict.fromkeys((self._image_sandbox, shortcut_to(real)), real)
+        bounds = Bounds(list(roots.values()), roots | aliases)
         return _Found(
             real, uid, sources.Sandbox(real, bounds, None if uid == os.geteuid() else uid)
         )
@@ -166,7 +170,7 @@ def _elsewhere(found: _Found, part: _Part, key: str) -> Iterator[Frame | _Elsewh
         yield from _MISSING
         return
     place = (part.name, where.path, part.offset, where.start, where.end, key, found.path)
-    yield _Elsewhere(found.uid, sources.UserPlace(*place))
+    yield _Elsewhere(found.uid, sources.UserPlace(*place, where.check, places.result_files))
 
 
 class _Reading:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _CENSUS_SECONDS = 5.0
 _QUICK_SECONDS = 0.1
-_PLANNED = ("umask", "logs", "is_pausable", "has_input")
+_PLANNED = ("umask", "logs", "results", "is_pausable", "has_input")
 
 
 class Containers:

@@ -37,14 +37,14 @@ _LATE_GRACE_SECONDS = 1.0
 _ANSWER_SECONDS, _LONGEST_SAVING_SECONDS = 120.0, 3600.0
 _LOG_SECONDS = 10.0  # How long a task that was killed waits for a file system that hangs.
 _INPUT_SECONDS = 10.0  # How long one whose input broke off may take to end, or to be cancelled.
-_LOG_HANGS = "Its log is not complete, as the file system that holds it does not answer"
+_LOG_HANGS = "Its output may not be complete, as the file system that holds it does not answer"
 _INPUT_BROKE = "Its input broke off before the end"
 _SIGNS = ("was_terminated", "noticed_at")  # That it was told to stop.
 
 
 class JobTask(Container):
-    """`plan` has its `directory`, `account`, `umask` and `logs`, and whether it `is_pausable`,
-    `is_enclosed` by runc or `has_input`.
+    """`plan` has its `directory`, `account`, `umask`, `logs` and `results`, and whether it
+    `is_pausable`, `is_enclosed` by runc or `has_input`.
     """
 
     def __init__(

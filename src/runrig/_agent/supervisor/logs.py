@@ -15,7 +15,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from runrig._agent.supervisor import relay
+from runrig._agent.supervisor import places, relay
 from runrig._agent.supervisor.protocol import send_with_descriptors
 from runrig._agent.supervisor.tree import birth_of, is_alive, send_signal
 
@@ -45,7 +45,7 @@ class Logs:
 
     @property
     def has_users_files(self) -> bool:
-        return any(self.plan["logs"].values())
+        return places.are_used(self.plan)
 
     @property
     def record(self) -> dict[str, Any]:

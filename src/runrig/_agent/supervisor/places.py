@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import stat
+import time
 from contextlib import suppress
 
 from runrig._agent import job_layout
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_RECORD = 2**16
+_COUNTING_SECONDS = 2.0
 
 
 def prepare(job: dict[str, Any]) -> None:
@@ -50,8 +52,14 @@ def open_log(path: str) -> int:
         return os.open(path, flags, 0o666)
 
 
-def record_ends(sandbox: str, ends: dict[str, int | None], is_taken_over: bool) -> None:
-    """`ends` has, by path, where this relay's last byte went, if it wrote one.
+def are_used(plan: dict[str, Any]) -> bool:
+    return any(plan["logs"].values()) or bool(plan.get("results"))
+
+
+def record_ends(
+    sandbox: str, ends: dict[str, dict[str, Any] | None], is_taken_over: bool, has_ended: bool
+) -> None:
+    """`ends` has, by path, the `end` and `check` of what this relay wrote, if it wrote a byte.
 
     A reader that finds no end reads to the end of the file, so a failure here loses nothing.
     """
@@ -61,10 +69,26 @@ def record_ends(sandbox: str, ends: dict[str, int | None], is_taken_over: bool) 
             places = json.loads(file.read(_LONGEST_RECORD))
         for place in filter(None, map(places.get, job_layout.LOGS)):
             if (end := ends[place["path"]]) is not None:
-                place["end"] = end
+                place.update(end)
             elif "end" not in place:
                 place["end"] = os.stat(place["path"]).st_size if is_taken_over else place["start"]
+        if has_ended and "results" in places:
+            places["result_files"] = _count_entries(places["results"])
         _record(path, places)
+
+
+def _count_entries(top: str) -> int:
+    """As many as can be listed in a short while, so readers take it for the least."""
+    count, waiting, deadline = 0, [top], time.monotonic() + _COUNTING_SECONDS
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as scan:
+            for entry in scan:
+                if time.monotonic() > deadline:
+                    return count
+                count += not entry.name.startswith(".nfs")  # NFS's name for a file about to go.
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+    return count
 
 
 def _record(path: str, places: dict[str, object]) -> None:

@@ -20,6 +20,7 @@ import signal
 import socket
 import stat
 import time
+import zlib
 from contextlib import suppress
 
 from runrig._agent import job_layout
@@ -69,7 +70,7 @@ class _SandboxLog:
                 os.seteuid(0)
             os.close(file)
 
-    def close(self) -> int | None:
+    def close(self) -> dict[str, Any] | None:
         if self._length:
             with suppress(FileNotFoundError):
                 self._note_length(os.lstat(self.path).st_size)
@@ -113,23 +114,30 @@ class _UsersLog:
         self.pipe, self.path = pipe, path
         self._account, self._umask = plan["account"], plan["umask"]
         self._file: int | None = None
+        self._is_regular = False
+        self._start = self._end = self._crc = 0  # Of its last bytes with no other writer's between.
 
     def copy(self) -> int:
         with acting_as(self._account):
             if self._file is None:
                 os.umask(self._umask)
                 self._file = places.open_log(self.path)
-            return _move(self.pipe, self._file)
+                self._is_regular = stat.S_ISREG(os.fstat(self._file).st_mode)
+            data = _append(self.pipe, self._file)
+        if data and self._is_regular:
+            end = os.lseek(self._file, 0, os.SEEK_CUR)
+            if end - len(data) != self._end:
+                self._start, self._crc = end - len(data), 0
+            self._end, self._crc = end, zlib.crc32(data, self._crc)
+        return len(data)
 
-    def close(self) -> int | None:
+    def close(self) -> dict[str, Any] | None:
         """Where its last byte went, if it wrote any. NFS tells of a failed write only now."""
         if (file := self._file) is None:
             return None
         self._file = None
-        try:
-            return os.lseek(file, 0, os.SEEK_CUR) if stat.S_ISREG(os.fstat(file).st_mode) else None
-        finally:
-            os.close(file)
+        os.close(file)
+        return {"end": self._end, "check": (self._start, self._crc)} if self._end else None
 
 
 def _move(pipe: int, file: int) -> int:
@@ -138,11 +146,16 @@ def _move(pipe: int, file: int) -> int:
     except OSError as error:
         if error.errno != errno.EINVAL:  # That means a file which is open to append, or a device.
             raise
+    return len(_append(pipe, file))
+
+
+def _append(pipe: int, file: int) -> bytes:
+    """What it moved."""
     copy, entrance = os.pipe()
     try:
         count = kernel.tee(pipe, entrance, _CHUNK_BYTES)
         written = os.write(file, os.read(copy, count)) if count else 0
-        return len(os.read(pipe, written))
+        return os.read(pipe, written)
     finally:
         os.close(copy)
         os.close(entrance)
@@ -157,7 +170,7 @@ class _Task:
             else _SandboxLog(pipe, f"{plan['directory']}/{stream}", plan)
             for pipe, (stream, path) in zip(pipes, plan["logs"].items(), strict=True)
         ]
-        self.has_users_files = any(plan["logs"].values())
+        self.has_users_files = places.are_used(plan)
         self.open_pipes = set(pipes)
         self.has_ended = False
 
@@ -278,7 +291,8 @@ class _Relay:
                 failure = _cause(log.path, error)
         if task.has_users_files:
             with acting_as(task.plan["account"]):
-                places.record_ends(task.plan["directory"], ends, task.plan["is_taken_over"])
+                plan = task.plan
+                places.record_ends(plan["directory"], ends, plan["is_taken_over"], task.has_ended)
         return failure
 
     def _answer(self, name: str, failure: str | None) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import zlib
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ class UserPlace(NamedTuple):
     end: int | None = None
     key: str = ""  # The job's.
     sandbox: str | None = None  # Links in the results may lead there too.
+    check: tuple[int, int] | None = None  # A place in the file, and the CRC-32 from it to `end`.
+    result_files: int = 0  # The task left at least so many entries.
 
 
 def of_user_place(place: UserPlace) -> Iterator[Frame]:
@@ -50,9 +53,14 @@ def _user_log(place: UserPlace) -> Generator[Frame, None, int]:
         size = os.fstat(file).st_size
         end = size if place.end is None else min(size, place.end)
         yield Frame(frames.START, number=place.start)
-        yield from _log_data(file, place.start, place.offset, end - place.start)
+        (checked_from, expected), crc = place.check or (end, 0), 0
+        for frame in _log_data(file, place.start, place.offset, end - place.start):
+            crc = zlib.crc32(frame.data[max(checked_from - place.start - frame.number, 0) :], crc)
+            yield frame
         if size < (written := max(place.start, place.end or 0)):
             yield problem(f"{place.path} has been cut from {written} bytes to {size}")
+        elif place.start + place.offset <= checked_from and crc != expected:
+            yield problem(f"{place.path} has been changed since the task wrote it")
         return max(end - place.start, 0)
 
 
@@ -61,7 +69,10 @@ def _user_results(place: UserPlace) -> Generator[Frame, None, int]:
         raise OSError(errno.EEXIST, "It now holds another job's results")
     real = os.path.realpath(place.path)
     bounds = Bounds([real, place.sandbox] if place.sandbox else [real], {place.path: real})
-    return (yield from _Results(bounds, None).frames(*bounds.follow(names_of(real), b".")))
+    count = yield from _Results(bounds, None).frames(*bounds.follow(names_of(real), b"."))
+    if count < (recorded := place.result_files):
+        yield problem(f"only {count} of its {recorded} files and directories are left in {real}")
+    return count
 
 
 class Sandbox:
