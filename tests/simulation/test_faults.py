@@ -16,7 +16,7 @@ from runrig._master.core.outbox import Commit
 from runrig._simulation.faults.run import run
 from tests.support.server import RUNRIG
 
-SEEDS = (*range(3), 51, 197, 1704)
+SEEDS = (*range(3), 51, 197, 524, 1704)
 
 
 @pytest.fixture(autouse=True)

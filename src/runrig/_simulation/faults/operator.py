@@ -1,5 +1,7 @@
 """A model operator, who changes settings and volumes and remembers what was acknowledged."""
 
+from collections.abc import Collection
+
 from runrig._errors import Refusal
 from runrig._master.core.records import Agent
 from runrig._resources import Resources, to_wire
@@ -59,8 +61,17 @@ class ModelOperator:
     def mark_one_gone(self) -> None:
         cluster = self._masters.leader.cluster
         if known := [*cluster.agents, *cluster.unreachable_agents]:
-            body = Call.MarkAgentGone(mesos.AgentID(agent_id := self._random.choice(known)))
-            self._send(Call(type="MARK_AGENT_GONE", mark_agent_gone=body), ("gone", agent_id), True)
+            self._mark_gone(self._random.choice(known))
+
+    def mark_abandoned_ids_gone(self, in_use: Collection[str]) -> None:
+        """An agent that crashed before it could store its id never returns under that id."""
+        for agent_id in self._masters.leader.cluster.unreachable_agents:
+            if agent_id not in in_use:
+                self._mark_gone(agent_id)
+
+    def _mark_gone(self, agent_id: str) -> None:
+        body = Call.MarkAgentGone(mesos.AgentID(agent_id))
+        self._send(Call(type="MARK_AGENT_GONE", mark_agent_gone=body), ("gone", agent_id), True)
 
     def tear_down(self, framework_id: mesos.FrameworkID | None) -> None:
         if framework_id:

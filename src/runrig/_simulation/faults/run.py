@@ -121,7 +121,10 @@ class World:
             disk.on_next_write = None
         self.clock.tell("world", "has no more faults")
         self.clock.advance(self.mishaps.over_at - self.clock.now)
-        for _ in range(_SECONDS_TO_FINISH // 5):
+        for waited in range(0, _SECONDS_TO_FINISH, 5):
+            if waited > _SECONDS_TO_FINISH / 2:
+                agents = (machine.agent for machine in self.machines if machine.agent)
+                self.operator.mark_abandoned_ids_gone({a.core.context.agent_id for a in agents})
             self.operator.reactivate_all()
             self.operator.give_up_idle_guarantees()
             self.clock.advance(5)
