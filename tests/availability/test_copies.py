@@ -108,6 +108,8 @@ def test_what_the_leader_drops_goes_on_standbys_but_not_what_a_job_needs(
     store.commit(
         {f"jobs/upload/{each}": msgspec.msgpack.encode(Entry(0)) for each in (needed, old)}
     )
+    ((key, record),) = store.load(f"jobs/progress/{job}").items()  # Its job ended long ago, too.
+    store.commit({key: msgspec.msgpack.encode(msgspec.msgpack.decode(record) | {"ended_at": 1.0})})
     store.close()
     succeed("backup", f"--work_dir={lone.work_dir}", tmp_path / "backup.gz")
     monkeypatch.setattr(backups, "MAX_CARRIED_BYTES", 0)  # So a master must read the file itself.
