@@ -11,7 +11,8 @@ from unittest import mock
 import msgspec
 import pytest
 
-from runrig._agent.disk import images, trees
+from runrig import _syncing
+from runrig._agent.disk import images
 from runrig._agent.disk.enforced_volumes import Volumes
 from runrig._agent.volumes import VolumeError
 from runrig._resources import from_wire
@@ -152,7 +153,7 @@ def crashed_at(step, work):
         try:
             with (
                 mock.patch.object(images, "_run", fatal(images._run)),
-                mock.patch.object(trees, "sync", fatal(trees.sync)),
+                mock.patch.object(_syncing, "sync", fatal(_syncing.sync)),
             ):
                 work()
             os._exit(0)

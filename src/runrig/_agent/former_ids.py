@@ -9,7 +9,7 @@ import logging
 import os
 from pathlib import Path
 
-from runrig._agent.disk import trees
+from runrig import _syncing
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class FormerIds:
         try:
             self._directory.mkdir(exist_ok=True)
             path.touch()
-            trees.sync(self._directory)
+            _syncing.sync(self._directory)
         except OSError as error:
             _log.warning("Cannot record the agent's id: %s", error)
 

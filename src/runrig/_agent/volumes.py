@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from runrig import _syncing
 from runrig._agent.disk import trees
 from runrig._errors import StartupError
 from runrig._resources import Kind, Resources
@@ -72,10 +73,10 @@ class Directories:
                 return
             trees.empty(directory.resolve())
             if fills_its_disk(volume):
-                trees.sync(directory)
+                _syncing.sync(directory)
             else:
                 trees.remove(directory)
-                trees.sync(directory.parent)
+                _syncing.sync(directory.parent)
 
     def root(self, disk: Kind) -> Path:
         place = (disk.source.mount or disk.source.path) if disk.source else None
@@ -99,7 +100,7 @@ def make_durably(directory: Path, mode: int) -> None:
     for path in reversed(missing):
         path.mkdir()
         path.chmod(mode if path == directory else 0o755)
-        trees.sync(path.parent)
+        _syncing.sync(path.parent)
 
 
 def check_fit(volume: Kind, directory: Path, size: int) -> None:

@@ -17,6 +17,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from runrig import _syncing
 from runrig._store.interface import StoreError, check_format
 
 FORMAT_VERSION = 2
@@ -93,9 +94,9 @@ def write(
                     else:
                         file.write(_line(_Line(part=item.part, size=len(item.data))) + item.data)
                 file.write(_line(_Line(gaps=gaps)))
-            _sync(draft)
+            _syncing.sync(draft)
             draft.replace(path)
-        _sync(path.parent)
+        _syncing.sync(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
     return count, gaps
@@ -157,11 +158,3 @@ def _lines(file: gzip.GzipFile) -> Iterator[tuple[_Line, bytes]]:
     while text := file.readline(_MAX_LINE_BYTES):
         line = msgspec.json.decode(text, type=_Line)
         yield line, file.read(line.size or 0)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

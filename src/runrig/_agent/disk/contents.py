@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
+from runrig import _syncing
 from runrig._agent import job_layout
 from runrig._agent.disk import trees
 from runrig._agent.disk.shortcuts import shortcut_to
@@ -72,7 +73,7 @@ class Contents:
             return
         trees.sync_tree(top / job_layout.RESULTS)
         for directory in (top, top.parent, top.parent.parent):
-            trees.sync(directory)
+            _syncing.sync(directory)
 
     def remove_temporary(self) -> None:
         name = job_layout.TEMPORARY

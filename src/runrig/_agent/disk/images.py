@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from runrig import _syncing
 from runrig._agent.disk import trees
 
 PROGRAMS = ("mkfs.ext4", "resize2fs", "mount", "umount", "losetup", "findmnt", "cp", "sync")
@@ -63,7 +64,7 @@ class Image:
         self.unmount()
         if self._home.exists():
             trees.remove(self._home)
-            trees.sync(self._home.parent)
+            _syncing.sync(self._home.parent)
 
     def _grow_in_place(self, size: int) -> None:
         device = _run("findmnt", "--noheadings", "--output=SOURCE", self._mount_point).strip()
@@ -91,10 +92,10 @@ class Image:
             yield self._draft_mount_point / self.data.name
             _run("sync", "--file-system", self._draft_mount_point)
             _unmount(self._draft_mount_point)
-            trees.sync(self._draft)
+            _syncing.sync(self._draft)
             _unmount(self._mount_point)  # First, so that a replaced image is never found mounted.
             self._draft.replace(self._file)
-            trees.sync(self._home)
+            _syncing.sync(self._home)
         finally:
             self._discard_draft()
             if self.exists():

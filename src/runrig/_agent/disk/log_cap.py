@@ -1,7 +1,7 @@
 """A cap on the disk that the stdout and stderr of frameworks' tasks and of services take.
 
-Tasks write straight to these files, so that they do not depend on the agent. The cap frees the
-blocks at a file's start. No byte moves, so writers and readers keep their offsets.
+The agent is not in the way of writes to these files, so that tasks do not depend on it. The cap
+frees the blocks at a file's start. No byte moves, so writers and readers keep their offsets.
 """
 
 import asyncio

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from runrig import _syncing
 from runrig._agent.supervisor import kernel
 
 Visit = Callable[[int, str, bool], None]  # Takes a directory, a name, and whether that is one too.
@@ -137,7 +138,7 @@ def sync_tree(directory: Path) -> None:
     def flush(parent: int, name: str, is_directory: bool) -> None:
         with _opened(name, os.O_PATH | os.O_NOFOLLOW, parent) as pinned:
             if is_directory or stat.S_ISREG(os.fstat(pinned).st_mode):  # No pipe or device.
-                sync(Path(f"/proc/self/fd/{pinned}"))
+                _syncing.sync(Path(f"/proc/self/fd/{pinned}"))
 
     if problem := _Walk(directory, flush, lambda: True, unlock=False).run():
         raise problem
@@ -148,11 +149,6 @@ def sync_tree(directory: Path) -> None:
 def sync_file_system(path: Path) -> None:
     with _opened(path, os.O_RDONLY) as descriptor:
         kernel.sync_file_system(descriptor)
-
-
-def sync(path: Path) -> None:
-    with _opened(path, os.O_RDONLY) as descriptor:
-        os.fsync(descriptor)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from runrig._cli.calling import add_json_option, master_of, print_json, say, warn
-from runrig._cli.jobs.phrases import title
+from runrig._cli.jobs.phrases import count_text, title
 from runrig._cli.jobs.progress import Bar, progress
 from runrig._cli.jobs.session import job_parser, queue_at
 from runrig._cli.jobs.unread import Unread
@@ -41,8 +41,8 @@ def main(arguments: list[str]) -> int:
         tasks = [{"index": index, "files": files} for index, files in copied.items()]
         print_json({"directory": str(options.directory.absolute()), "tasks": tasks})
     elif count := sum(map(len, copied.values())):
-        of_tasks = _counted(len(copied), "task")
-        say(f"copied {_counted(count, 'file')} of {of_tasks} to {options.directory}")
+        of_tasks = count_text(len(copied), "task")
+        say(f"copied {count_text(count, 'file')} of {of_tasks} to {options.directory}")
     elif not unread.exit_code:
         warn("nothing was copied; a task's results are what it writes under $RUNRIG_OUT")
     return unread.exit_code
@@ -67,7 +67,3 @@ def _copy(
         done += 1
         advance(0)
     return copied
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

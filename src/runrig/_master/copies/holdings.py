@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from runrig import _syncing
 from runrig._master.copies.ledger import Positions, Restored, furthest
 from runrig._store import StoreError, archive
 from runrig._store.interface import check_format
@@ -103,7 +104,7 @@ class Holdings:
             for path in (self._aside(cluster), self.uploads, *self.uploads.glob("*")):
                 with contextlib.suppress(FileNotFoundError):
                     os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-        upload_records.sync(self._work_dir)
+        _syncing.sync(self._work_dir)
 
     def unstage(self, cluster: str) -> None:
         for ending in ("", "-wal", "-shm"):
@@ -229,4 +230,4 @@ def _move_database(old: Path, new: Path) -> None:
         Path(f"{old}-wal").replace(f"{new}-wal")
     Path(f"{old}-shm").unlink(missing_ok=True)
     old.replace(new)
-    upload_records.sync(new.parent)
+    _syncing.sync(new.parent)

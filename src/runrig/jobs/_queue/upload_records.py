@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from runrig import _syncing
 from runrig._errors import StartupError
 
 DIRECTORY_NAME = "snapshots"  # In a master's work directory.
@@ -61,14 +62,6 @@ def digest_of(path: Path) -> str:
 
 def put_in_place(draft: Path, path: Path) -> None:
     """Rename a file so that after a crash `path` is whole or absent, and once done it lasts."""
-    sync(draft)
+    _syncing.sync(draft)
     draft.replace(path)
-    sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    _syncing.sync(path.parent)

@@ -182,13 +182,14 @@ def end_late(queue: Queue, run: Run, ending: outcomes.Ending, peak: int | None) 
     group, state = job.group(index), job.state_of(index)
     tasks = [history.recall_task(queue, job, rank) for rank in group]
     stands = all(tasks) and _has_succeeded(job, group)
-    if state == "running":
-        for rank in group if stands else ():
+    if stands and state == "running":
+        for rank in group:
             if (last := job.tasks[rank].attempts[-1]).outcome is None:
                 lifecycle.stop(queue, Run(job, rank, last), "superseded")
     elif stands and state == "waiting":
         _settle(queue, job, group)
     elif stands or state == "failed":
         with reopened(queue, job):
-            for rank in group if stands else ():
-                lifecycle.set_state(queue, job, rank, "succeeded")
+            if stands:
+                for rank in group:
+                    lifecycle.set_state(queue, job, rank, "succeeded")

@@ -27,7 +27,7 @@ class Job:
         self.indexes = {state: Ranges(progress.edges.get(state, ())) for state in STATES}
         self.progress = replace(progress, edges={})
         self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
-        self.resting: set[int] = set()  # Waiting tasks of a service that back off.
+        self.resting: set[int] = set()  # Waiting tasks that may not start yet.
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
         self.lane: Lane | None = None

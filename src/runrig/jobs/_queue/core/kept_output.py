@@ -80,16 +80,18 @@ def remove(
         raise Refusal("name jobs or give older_than, and not both")
     needed = _needed(queue)
     if order.older_than is None:
-        jobs, spared = _named(queue, order.jobs, caller, needed), list[int]()
+        jobs, is_full, spared = _named(queue, order.jobs, caller, needed), False, list[int]()
     else:
-        jobs, spared = _own_old(queue, order.older_than, caller, needed)
+        ids = _own_old(queue, order.older_than, caller, needed)
+        jobs, is_full = _unneeded(queue, ids, needed)
+        spared = sorted(needed.keys() & ids)
     for job in jobs:
         _remove(queue, job)
     removed = _api.Removed(
         jobs=tuple(str(job.id) for job in jobs),
         kept_mb=sum(job.progress.kept_bytes for job in jobs) / 2**20,
         needed=tuple(map(str, spared)),
-        more=not order.jobs and _is_full(jobs),
+        more=is_full,
     )
 
     def stored(failure: str | None) -> None:
@@ -129,10 +131,8 @@ def _named(
     return list(jobs.values())
 
 
-def _own_old(
-    queue: Queue, age: str, caller: Caller, needed: Mapping[int, Job]
-) -> tuple[list[Job], list[int]]:
-    """Those to remove, and those that are spared."""
+def _own_old(queue: Queue, age: str, caller: Caller, needed: Mapping[int, Job]) -> list[int]:
+    """The ids of enough to fill a removal, even if the needed ones are among them."""
     try:
         ended_by = queue.now - parse_duration(age.strip().lower())
     except ValueError as error:
@@ -145,24 +145,19 @@ def _own_old(
         if job.plan.user == caller.user and (job.progress.ended_at or 0) <= ended_by
     ]
     wanted = Filter(user=caller.user, ended_by=ended_by, excluded=history.outdated(queue))
-    ids += queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL + len(needed))
-    return _unneeded(queue, ids, needed), sorted(needed.keys() & ids)
+    return [*ids, *queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL + len(needed))]
 
 
-def _unneeded(queue: Queue, ids: list[int], needed: Mapping[int, Job]) -> list[Job]:
-    """As many as one removal takes."""
-    jobs: list[Job] = []
+def _unneeded(queue: Queue, ids: list[int], needed: Mapping[int, Job]) -> tuple[list[Job], bool]:
+    """As many as one removal takes, and whether that is a full one."""
+    jobs, size = list[Job](), 0
     for job_id in ids:
         if job_id not in needed and (job := history.find_job(queue, job_id)):
             jobs.append(job)
-            if _is_full(jobs):
-                break
-    return jobs
-
-
-def _is_full(jobs: list[Job]) -> bool:
-    size = sum(job.size for job in jobs)
-    return len(jobs) >= MAX_JOBS_IN_A_REMOVAL or size >= _PLAN_BYTES_AT_ONCE
+            size += job.size
+            if len(jobs) >= MAX_JOBS_IN_A_REMOVAL or size >= _PLAN_BYTES_AT_ONCE:
+                return jobs, True
+    return jobs, False
 
 
 def _remove(queue: Queue, job: Job) -> None:
@@ -207,9 +202,8 @@ def _expire(queue: Queue, _: None) -> None:
         if (seconds := _keep_of(queue, role)) and len(ids) < MAX_JOBS_IN_A_REMOVAL + len(needed):
             wanted = Filter(role=role, ended_by=now - seconds, excluded=excluded)
             ids += queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL)
-    jobs = _unneeded(queue, ids, needed)
+    jobs, is_behind = _unneeded(queue, ids, needed)
     for job in jobs:
         _remove(queue, job)
     pause = min(min(queue.keep.values()) / 10, _LONGEST_PAUSE_SECONDS)
-    is_behind = _is_full(jobs)
     queue.timers.set((_expire, None), now + max(0 if is_behind else pause, _SHORTEST_PAUSE_SECONDS))
