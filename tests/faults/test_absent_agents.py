@@ -7,10 +7,11 @@ import time
 import pytest
 
 from tests.cli.jobs.user import User, sh
+from tests.cli.program import started
 from tests.support.proxy import Proxy
 from tests.support.server import Server
 from tests.support.transport import HOST
-from tests.support.waiting import eventually, settles
+from tests.support.waiting import DEADLINE, eventually, settles
 from tests.support.zookeeper import (
     SESSION_SECONDS,
     Ensemble,
@@ -81,6 +82,17 @@ def test_a_task_is_paused_before_it_is_replaced_and_goes_on_if_it_is_not(
     assert (replaced.order(), replaced.outcomes()) == (["1", "2"], ["lost", "succeeded"])
     assert (stranded.order(), stranded.outcomes()) == (["1"], ["succeeded"])
     assert (once.order(), once.outcomes()) == (["1"], ["succeeded"])
+
+
+def test_run_prints_once_what_a_lost_attempt_and_the_next_wrote_to_one_file(cluster, tmp_path):
+    cluster.start("cpus:1;mem:4096", **PINGS)
+    script = "echo attempt $RUNRIG_ATTEMPT; [ $RUNRIG_ATTEMPT = 2 ] || sleep 300"
+    options = f"--master={User(cluster).master}", f"--output={tmp_path}/log"
+    with started("run", *options, *sh(script)) as run:
+        assert run.stdout.readline() == "attempt 1\n"
+        cluster.start_agent("cpus:1;mem:4096")
+        cluster.agent.kill()
+        assert (run.stdout.read(), run.wait(DEADLINE)) == ("attempt 2\n", 0)
 
 
 def test_a_success_that_is_reported_late_stands(cluster, tmp_path):

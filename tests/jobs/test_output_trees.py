@@ -14,7 +14,7 @@ from runrig.jobs._client.manifests import Records
 from runrig.jobs._output import frames, trees
 from runrig.jobs._output.bounds import Bounds
 from runrig.jobs._output.frames import Frame
-from runrig.jobs._output.sources import Sandbox
+from runrig.jobs._output.sources import Sandbox, UserPlace, of_user_place
 
 
 class Scene:
@@ -302,3 +302,20 @@ def test_a_hole_at_a_logs_start_is_a_loss_only_under_the_cap(scene, is_capped):
     *pieces, end = scene.source.log("stdout", 0, is_capped=is_capped)
     assert (pieces[0].number, end.number) == (2**20 * is_capped, 2**20 + 4)
     assert b"".join(piece.data for piece in pieces) == bytes(2**20 * (not is_capped)) + b"\0end"
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ('{"stdout": {"end": 10}}', b"first"),
+        ('{"stdout": {}}', b"firstsecond"),
+        ('{"stdout": {"end": "10"}}', b"firstsecond"),
+        ("[", b"firstsecond"),
+    ],
+)
+def test_an_attempt_that_ends_as_it_is_read_gets_no_byte_of_the_next(tmp_path, record, expected):
+    log, places = tmp_path / "log", tmp_path / "places.json"
+    log.write_bytes(b"otherfirstsecond")
+    places.write_text(record)
+    found = of_user_place(UserPlace("stdout", str(log), start=5, record=str(places)))
+    assert b"".join(frame.data for frame in found if frame.kind == frames.DATA) == expected

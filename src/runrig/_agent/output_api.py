@@ -30,7 +30,6 @@ from runrig.jobs._output.frames import Frame
 _BINARY = "application/octet-stream"
 _MOST_THREADS = 32
 _MAX_REQUEST_BYTES = 2**20
-_MAX_PLACES_BYTES = 64 * 2**10
 _MISSING = (Frame(frames.MISSING), Frame(frames.END))
 _Offset = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -161,7 +160,7 @@ def _elsewhere(found: _Found, part: _Part, key: str) -> Iterator[Frame | _Elsewh
     try:
         with found.sandbox.open(job_layout.PLACES) as file:
             # msgspec would refuse the escapes in a path that is not UTF-8.
-            places = msgspec.convert(json.loads(os.read(file, _MAX_PLACES_BYTES)), _Places)
+            places = msgspec.convert(json.loads(os.read(file, sources.MAX_RECORD_BYTES)), _Places)
     except (OSError, ValueError, RecursionError):
         places = _Places()
     where: _Log | str | None = getattr(places, part.name)
@@ -170,7 +169,8 @@ def _elsewhere(found: _Found, part: _Part, key: str) -> Iterator[Frame | _Elsewh
         yield from _MISSING
         return
     place = (part.name, where.path, part.offset, where.start, where.end, key, found.path)
-    yield _Elsewhere(found.uid, sources.UserPlace(*place, where.check, places.result_files))
+    record = f"{found.path}/{job_layout.PLACES}"
+    yield _Elsewhere(found.uid, sources.UserPlace(*place, where.check, places.result_files, record))
 
 
 class _Reading:

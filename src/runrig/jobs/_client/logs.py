@@ -32,6 +32,12 @@ class Logs:
         for part in self.parts:
             part.attempt = attempt
 
+    def precede(self, later: "Logs") -> None:
+        """Leave to a later attempt of the task what that one appends to the user's files."""
+        for part, successor in zip(self.parts, later.parts, strict=True):
+            if part.user_path and part.user_path == successor.user_path:
+                part.successors.append(successor)
+
     def write(self, stream: str, data: bytes) -> None:
         raise NotImplementedError
 
@@ -72,12 +78,17 @@ class Logs:
         trouble, size = [], 0
         for frame in source:
             if frame.kind == frames.DATA:
+                data = frame.data
+                if (most := part.most_bytes) is not None:
+                    data = data[: max(most - frame.number, 0)]
+                    if not data:
+                        continue
                 if dropped := frame.number - part.offset:
                     cause = "were dropped, past the agent's --max_log_size"
                     losses.append(Refused(f"{dropped} bytes of {part.name} {cause}"))
-                part.offset = frame.number + len(frame.data)
+                part.offset = frame.number + len(data)
                 size = part.offset
-                self.write(part.name, frame.data)
+                self.write(part.name, data)
             elif frame.kind == frames.START:
                 part.start = frame.number
             elif frame.kind == frames.END:

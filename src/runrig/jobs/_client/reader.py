@@ -26,7 +26,14 @@ class Part:
     def __init__(self, attempt: Document, name: str) -> None:
         self.attempt, self.name = attempt, name
         self.offset = 0
-        self.start = 0  # Of the log in the user's own file, once the agent has said.
+        self.start: int | None = None  # Of the log in the user's own file, once the agent has said.
+        self.successors: list[Part] = []  # Those of later attempts, which append to the same file.
+
+    @property
+    def most_bytes(self) -> int | None:
+        """Up to where a later attempt began. A lost one has recorded no end of its own."""
+        starts = [later.start for later in self.successors if later.start is not None]
+        return max(min(starts) - (self.start or 0), self.offset) if starts else None
 
     @property
     def user_path(self) -> str | None:
@@ -94,9 +101,8 @@ class Reader:
 
                 deque(source, 0)
                 yield Frame(frames.AGAIN)
-                place = sources.UserPlace(
-                    part.name, part.user_path or "", part.offset, part.start, key=self.job["key"]
-                )
+                path, start = part.user_path or "", part.start or 0
+                place = sources.UserPlace(part.name, path, part.offset, start, key=self.job["key"])
                 yield from sources.of_user_place(place)
                 return
             yield frame

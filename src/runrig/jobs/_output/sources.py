@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import stat
 import zlib
@@ -13,6 +14,7 @@ from runrig.jobs._output.bounds import Bounds, Names, names_of
 from runrig.jobs._output.frames import Frame, problem
 
 _MOST_NESTED_LINKS = 8
+MAX_RECORD_BYTES = 64 * 2**10
 
 
 class UserPlace(NamedTuple):
@@ -27,6 +29,7 @@ class UserPlace(NamedTuple):
     sandbox: str | None = None  # Links in the results may lead there too.
     check: tuple[int, int] | None = None  # A place in the file, and the CRC-32 from it to `end`.
     result_files: int = 0  # The task left at least so many entries.
+    record: str | None = None  # The file that will give `end`, once the attempt has ended.
 
 
 def of_user_place(place: UserPlace) -> Iterator[Frame]:
@@ -51,6 +54,9 @@ def claim_on(results: str) -> str | None:
 def _user_log(place: UserPlace) -> Generator[Frame, None, int]:
     with _opened(os.open(place.path, os.O_PATH)) as file:
         size = os.fstat(file).st_size
+        if place.end is None:
+            # Only after the size: if the attempt had not ended by then, no later one has appended.
+            place = place._replace(end=_recorded_end(place))
         end = size if place.end is None else min(size, place.end)
         yield Frame(frames.START, number=place.start)
         (checked_from, expected), crc = place.check or (end, 0), 0
@@ -62,6 +68,17 @@ def _user_log(place: UserPlace) -> Generator[Frame, None, int]:
         elif place.start + place.offset <= checked_from and crc != expected:
             yield problem(f"{place.path} has been changed since the task wrote it")
         return max(end - place.start, 0)
+
+
+def _recorded_end(place: UserPlace) -> int | None:
+    if place.record is None:
+        return None
+    try:
+        with _opened(os.open(place.record, os.O_PATH)) as file:
+            end = json.loads(os.read(file, MAX_RECORD_BYTES))[place.part]["end"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):  # The task can edit it.
+        return None
+    return end if isinstance(end, int) and 0 <= end <= 2**62 else None
 
 
 def _user_results(place: UserPlace) -> Generator[Frame, None, int]:
