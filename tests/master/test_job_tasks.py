@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig._agent import job_layout
+from runrig._agent import sandboxes
 from runrig._link import messages
 from runrig._master.core import task_validation
 from runrig.wire import mesos
@@ -68,7 +68,7 @@ def test_a_key_must_be_one_that_the_agent_can_make_a_directory_of(key):
     world.agent()
     status = attempt(world.queue("a"), job={"key": key})
     assert status.state == "TASK_ERROR" and "job.key" in status.message
-    assert task_validation._JOB_KEY == job_layout.KEY
+    assert task_validation.JOB_KEY == sandboxes.JOB_KEY
 
 
 def test_a_task_of_a_job_has_no_executor():

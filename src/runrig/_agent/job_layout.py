@@ -3,14 +3,12 @@
 The HTTP API calls that directory `/jobs/KEY/TASK_ID`.
 """
 
-import re
-
 ROOT = "jobs"
-KEY = re.compile(r"[0-9]{1,18}-[0-9a-f]{1,16}")
 
 # In the sandbox. The logs and the results are the task's output; all else is scratch.
 LOGS = ("stdout", "stderr")
 RESULTS = "out"
+OUTPUT = frozenset((*LOGS, RESULTS))
 TEMPORARY = "tmp"
 OURS = ".runrig"
 DONE = f"{OURS}/done"

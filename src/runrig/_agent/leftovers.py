@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runrig._agent import job_layout
-from runrig._agent.supervisor.tree import family, send_signal
+from runrig._agent.supervisor.tree import family, is_alive, parent_of, send_signal
 
 _PATIENCE_SECONDS = 5.0
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def end_leftovers(
             _log.error("Cannot end the processes %s, left by earlier tasks", sorted(doomed))
             return
         time.sleep(0.01)
-        roots = {*filter(_is_alive, doomed), *_marked(prefixes, kept, spared)}
+        roots = {*filter(is_alive, doomed), *_marked(prefixes, kept, spared)}
 
 
 def _frozen(roots: set[int]) -> set[int]:
@@ -74,8 +74,8 @@ def _bears_mark(pid: int, prefixes: tuple[bytes, ...], kept: set[bytes]) -> bool
 def _descends(pid: int, elders: Collection[int]) -> bool:
     ancestor, retries = pid, 5
     while ancestor and ancestor not in elders:
-        if fields := _status_of(ancestor):
-            ancestor = int(fields[1])
+        if (parent := parent_of(ancestor)) is not None:
+            ancestor = parent
         elif ancestor == pid:
             return True  # It has gone, so there is nothing to kill.
         elif retries := retries - 1:  # An ancestor has just gone, so look for the new parent.
@@ -83,15 +83,3 @@ def _descends(pid: int, elders: Collection[int]) -> bool:
         else:  # Or /proc hides other users' processes.
             return False
     return bool(ancestor)
-
-
-def _is_alive(pid: int) -> bool:
-    return _status_of(pid)[:1] not in ([], [b"Z"])
-
-
-def _status_of(pid: int) -> list[bytes]:
-    """Its state, its parent and so on."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-    except OSError:
-        return []

@@ -17,15 +17,15 @@ from runrig._agent.users import Account
 from runrig._agent.volumes import VolumeError, VolumeStorage
 from runrig._resources import Kind
 from runrig._server.files import Place
+from runrig.jobs._ids import JOB_KEY, QUEUE_FRAMEWORK
 
 # Beneath the work directory: a sandbox that lies in no other, and a path in it.
 _IN_A_SANDBOX = re.compile(
     r"(/slaves/[^/]+/frameworks/[^/]+/executors/[^/]+/runs/[^/]+|/containers/[^/]+"
-    rf"|/{job_layout.ROOT}/{job_layout.KEY.pattern}/[^/]+)(/.*)?",
+    rf"|/{job_layout.ROOT}/{JOB_KEY.pattern}/[^/]+)(/.*)?",
     re.DOTALL,
 )
-# The job queue's framework ids. A task of its without `JobInfo` is laid out as any framework's.
-QUEUE_FRAMEWORK = re.compile(r"jobs-[0-9a-f]{8}")
+# A task of the queue's without `JobInfo` is laid out as any framework's.
 _OF_THE_QUEUE = re.compile(
     rf"/[^/]+/frameworks/{QUEUE_FRAMEWORK.pattern}/executors/[^/]+/runs/[^/]+"
 )

@@ -25,6 +25,7 @@ from runrig._server.messages import Reply, Request, Response
 from runrig._server.routes import Router, path_parts
 from runrig._store import Namespace, StoreError, Writes
 from runrig.jobs._api import FIELD_HEADER, FORMAT_VERSION
+from runrig.jobs._ids import UPLOAD_ID
 from runrig.jobs._queue import history_store, link, upload_records
 
 MAX_REQUESTS_AT_ONCE = 10_000
@@ -131,7 +132,7 @@ class _Host:
     def snapshot(self, request: Request) -> Reply:
         name = path_parts(request)[-1]
         upload_id = name.removesuffix(upload_records.SUFFIX)
-        if upload_id != name and upload_records.ID.fullmatch(upload_id):
+        if upload_id != name and UPLOAD_ID.fullmatch(upload_id):
             if reply := upload_reply(self._snapshots, upload_id):
                 return reply
             if self._keeper and not self.watch.has_answered:  # It may have one in its store.

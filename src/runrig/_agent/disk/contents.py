@@ -14,7 +14,6 @@ from runrig._agent.disk.shortcuts import shortcut_to
 
 Way = tuple[str, ...]  # The names from the sandbox to something in it.
 
-_OUTPUT = (*job_layout.LOGS, job_layout.RESULTS)
 _PLACES_NAME = os.path.basename(job_layout.PLACES)
 _MOST_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole disk.
 _MOST_LINKS_IN_A_ROW = 40  # As in the kernel.
@@ -30,7 +29,7 @@ class Contents:
     def __init__(self, sandbox: str, inner_sandbox: str, keep_going: Callable[[], bool]) -> None:
         self.sandbox = sandbox
         self.names = _names_in(sandbox, keep_going)
-        self.kept: trees.Spared = dict.fromkeys(_OUTPUT)
+        self.kept: trees.Spared = dict.fromkeys(job_layout.OUTPUT)
         self.kept_bytes = 0
         self._inner_sandbox = inner_sandbox
         self._keep_going = keep_going
@@ -62,7 +61,7 @@ class Contents:
     @property
     def has_scratch(self) -> bool:
         """Apart from TMPDIR. It may all turn out to be what links lead to."""
-        others = self.names.difference(_OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
+        others = self.names.difference(job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
         return bool(others) or any(name != _PLACES_NAME for name in self._ours)
 
     def sync_results(self) -> None:

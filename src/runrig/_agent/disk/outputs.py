@@ -18,7 +18,7 @@ from runrig.jobs._api import UPLOAD_ROOT
 from runrig.wire import mesos
 
 _STEPS_ON_THE_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
-_MADE_FOR_THE_TASK = {*job_layout.LOGS, job_layout.RESULTS, job_layout.TEMPORARY, job_layout.OURS}
+_MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS}
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Unpacked(Isolator):
         self.times: dict[str, int] = {}  # In nanoseconds, by container.
 
     def prepare(self, launch: Launch) -> None:
-        if launch.job and (launch.job.upload or launch.command.uris) and not launch.parent:
+        if launch.job and launch.job.upload and not launch.parent:
             self.times[launch.id] = time.time_ns()
 
 

@@ -11,15 +11,15 @@ from typing import Annotated
 
 import msgspec
 
-from runrig._agent import job_layout
 from runrig._agent.disk import trees
 from runrig._agent.disk.scratch import Scratch
 from runrig._agent.disk.trash import Trash
-from runrig._agent.sandboxes import QUEUE_FRAMEWORK, Sandboxes
+from runrig._agent.sandboxes import Sandboxes
 from runrig._errors import Refusal
 from runrig._server.guard import Access
 from runrig._server.messages import Reply, Request, Response
 from runrig._server.routes import POST, Router
+from runrig.jobs._ids import JOB_KEY, QUEUE_FRAMEWORK
 
 PATH = "/internal/outputs/remove"
 _PATIENCE_SECONDS = 15.0
@@ -33,7 +33,7 @@ def _matching(pattern: re.Pattern[str]) -> msgspec.Meta:
 
 
 class _Job(msgspec.Struct, frozen=True):
-    key: Annotated[str, _matching(job_layout.KEY)]
+    key: Annotated[str, _matching(JOB_KEY)]
     id: Annotated[int, msgspec.Meta(ge=0)]
     # Those under which it has sandboxes that are laid out as a framework's.
     framework_ids: tuple[Annotated[str, _matching(QUEUE_FRAMEWORK)], ...] = ()

@@ -20,8 +20,7 @@ from runrig._agent.disk.config import DiskConfig
 from runrig._agent.disk.contents import Contents
 from runrig._agent.isolators.interface import Launch, OnLimitation
 from runrig._agent.sandboxes import Sandboxes
-
-_OUTPUT = {*job_layout.LOGS, job_layout.RESULTS}
+from runrig.jobs._ids import JOB_KEY
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ class Scratch(Collector):
         with contextlib.suppress(OSError), os.scandir(self._marks) as scan:
             for entry in scan:
                 key, _, task_id = entry.name.partition("+")
-                if job_layout.KEY.fullmatch(key) and task_id not in ("", ".", ".."):
+                if JOB_KEY.fullmatch(key) and task_id not in ("", ".", ".."):
                     yield f"{self._sandboxes.jobs_root}/{key}/{task_id}"
 
     def _candidates(self) -> Iterator[str]:
@@ -134,7 +133,9 @@ class Scratch(Collector):
                 if self._loop is None:
                     return
                 with contextlib.suppress(OSError):
-                    if entry.path not in self._all_linked and set(os.listdir(entry)) - _OUTPUT:
+                    if entry.path in self._all_linked:
+                        continue
+                    if set(os.listdir(entry)) - job_layout.OUTPUT:
                         self._may_be_unmarked = True
                         yield entry.path
 
@@ -155,7 +156,7 @@ class Scratch(Collector):
                 return False
             if sandbox.startswith(f"{self._sandboxes.jobs_root}/"):
                 self._unmark(sandbox)
-            elif contents.kept.keys() - _OUTPUT:
+            elif contents.kept.keys() - job_layout.OUTPUT:
                 self._all_linked.add(sandbox)
             return True
         return False

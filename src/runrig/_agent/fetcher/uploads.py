@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
 import tempfile
 import time
 from collections.abc import AsyncIterator
@@ -18,6 +17,7 @@ from runrig._agent.leader import Leader
 from runrig._discovery.address import MASTER_PORT, Address, parse_address
 from runrig._discovery.errors import ClientError
 from runrig._link import http_client
+from runrig.jobs._ids import UPLOAD_ID
 
 PATIENCE_SECONDS = 90.0  # Longer than a restart or a fail-over takes.
 _SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
@@ -44,7 +44,7 @@ class Uploads:
     @contextlib.asynccontextmanager
     async def opened(self, upload_id: str) -> AsyncIterator[int]:
         """A descriptor that reads the whole archive. Raises FetchError or Unavailable."""
-        if not re.fullmatch(r"[0-9a-f]{32}", upload_id):
+        if not UPLOAD_ID.fullmatch(upload_id):
             raise FetchError(f"{upload_id[:40]!r} is not the id of an upload")
         deadline = time.monotonic() + PATIENCE_SECONDS
         with contextlib.ExitStack() as held:

@@ -116,9 +116,10 @@ class Follower:
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._next_read = min(self._next_read, time.monotonic() + self._pause)
         printer = Printer(self._screen, index, attempt, prefixed=self._prefixed)
-        for number in range(1, attempt["number"]) if self._lost else ():
-            if lost := self._lost.get((index, number)):
-                lost.precede(printer)
+        if self._lost:
+            for number in range(1, attempt["number"]):
+                if lost := self._lost.get((index, number)):
+                    lost.precede(printer)
         return printer
 
     def _finish(self, printers: list[Printer], rerun: set[Printer]) -> None:

@@ -24,6 +24,7 @@ from runrig._master.copies.peer import DamagedCopy, Listing, News, Peer, Questio
 from runrig._server.guard import Access
 from runrig._server.messages import Reply, Request, Response, Sliced
 from runrig._server.routes import POST, Router, path_parts
+from runrig.jobs._ids import UPLOAD_ID
 from runrig.jobs._queue import upload_records
 
 if TYPE_CHECKING:
@@ -228,7 +229,7 @@ def upload_reply(
 ) -> Sliced | None:
     """None if there is no such file."""
     path = upload_records.file_of(directory, upload_id)
-    if not (upload_records.ID.fullmatch(upload_id) and path.is_file()):
+    if not (UPLOAD_ID.fullmatch(upload_id) and path.is_file()):
         return None
 
     def slices() -> Iterator[bytes]:

@@ -15,6 +15,7 @@ from runrig import _syncing
 from runrig._master.copies.ledger import Positions, Restored, furthest
 from runrig._store import StoreError, archive
 from runrig._store.interface import check_format
+from runrig.jobs._ids import UPLOAD_ID
 from runrig.jobs._queue import history_store, upload_records
 from runrig.jobs._queue.history_store import HistoryError, HistoryStore
 
@@ -127,7 +128,7 @@ class Holdings:
             if name == HISTORY_PART:
                 for page in pieces:
                     history.merge(page)
-            elif upload_records.ID.fullmatch(upload_id := name.removeprefix(UPLOAD_PART)):
+            elif UPLOAD_ID.fullmatch(upload_id := name.removeprefix(UPLOAD_PART)):
                 draft = new_draft(self.uploads)
                 try:
                     with draft.open("wb") as file:

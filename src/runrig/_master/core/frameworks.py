@@ -1,7 +1,6 @@
 """A framework's life: subscribing, changing, failing over and leaving."""
 
 import logging
-import re
 from collections import deque
 
 from msgspec.structs import replace
@@ -23,13 +22,13 @@ from runrig._master.core.records import (
 )
 from runrig._master.core.views import FrameworkView
 from runrig._resources import NOTHING, Resources
+from runrig.jobs._ids import QUEUE_FRAMEWORK
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Call, Event
 
 HEARTBEAT_SECONDS = 15.0
 MAX_REMOVED_FRAMEWORKS = 100_000
 RETRY_SECONDS = 5.0  # After a failed write that no caller is waiting for.
-_QUEUE_ID = re.compile(r"jobs-[0-9a-f]{8}")
 
 _log = logging.getLogger(__name__)
 
@@ -89,7 +88,7 @@ def _to_store(cluster: Cluster, info: mesos.FrameworkInfo) -> registry.StoredFra
             )
         kept = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
         return registry.StoredFramework(kept, known.registered_at, known.has_requested)
-    elif _QUEUE_ID.fullmatch(info.id.value) and not is_queue(info):
+    elif QUEUE_FRAMEWORK.fullmatch(info.id.value) and not is_queue(info):
         raise Refusal("framework_info.id: ids of the form jobs-XXXXXXXX are the job queue's")
     return registry.StoredFramework(info, cluster.now)
 

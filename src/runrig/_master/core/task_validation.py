@@ -1,7 +1,6 @@
 """What a task must be like, whatever is offered. Each check raises `Refusal` with the field."""
 
 import math
-import re
 
 from runrig._command_validation import check_command, check_probe
 from runrig._container_validation import check_container, names_image
@@ -10,10 +9,10 @@ from runrig._resources import ResourceError, Resources, from_wire
 from runrig._resources.conversions import mount_problem
 from runrig._resources.names import id_problem
 from runrig._resources.wire_format import Messages
+from runrig.jobs._ids import JOB_KEY
 from runrig.wire import mesos
 
 _LAST_SIGNAL = 64
-_JOB_KEY = re.compile(r"[0-9]{1,18}-[0-9a-f]{1,16}")  # It names a directory on the agent.
 
 
 def check_task(task: mesos.TaskInfo, role: str, *, in_group: bool = False) -> Resources:
@@ -51,7 +50,7 @@ def check_job(task: mesos.TaskInfo, *, by_queue: bool, in_group: bool) -> None:
         raise Refusal("job: only the job queue may launch a task of a job")
     if in_group or task.executor:
         raise Refusal("job: a task of a job must be a command task, with no executor or group")
-    if not _JOB_KEY.fullmatch(task.job.key):
+    if not JOB_KEY.fullmatch(task.job.key):
         raise Refusal(f"job.key must have the form ID-HEX, not {task.job.key[:100]!r}")
 
 

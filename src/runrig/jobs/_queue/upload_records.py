@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,13 +9,13 @@ import msgspec
 
 from runrig import _syncing
 from runrig._errors import StartupError
+from runrig.jobs._ids import UPLOAD_ID
 
 DIRECTORY_NAME = "snapshots"  # In a master's work directory.
 ENTRY_PREFIX = "upload/"
 CONTENT_PREFIX = "snapshot/"  # Of the records that hold small uploads themselves.
 KEPT_SECONDS = 7 * 86400  # From its last use, for a retry, unless the room is needed.
 SUFFIX = ".tar.gz"
-ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,7 +30,9 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 def entries_in(records: Mapping[str, bytes]) -> dict[str, Entry]:
     entries = {}
     for key, value in records.items():
-        if key.startswith(ENTRY_PREFIX) and ID.fullmatch(name := key.removeprefix(ENTRY_PREFIX)):
+        if key.startswith(ENTRY_PREFIX) and UPLOAD_ID.fullmatch(
+            name := key.removeprefix(ENTRY_PREFIX)
+        ):
             try:
                 entries[name] = msgspec.msgpack.decode(value, type=Entry)
             except ValueError as error:
@@ -48,7 +49,7 @@ def files_in(directory: Path, suffix: str = SUFFIX) -> dict[str, os.stat_result]
     found = {}
     for path in directory.glob(f"*{suffix}"):
         try:
-            if ID.fullmatch(upload_id := path.name.removesuffix(suffix)):
+            if UPLOAD_ID.fullmatch(upload_id := path.name.removesuffix(suffix)):
                 found[upload_id] = path.stat()
         except FileNotFoundError:
             continue
