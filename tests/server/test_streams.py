@@ -1,7 +1,9 @@
 """Event streams, and readers that fall behind."""
 
+import asyncio
 import http.client
 import queue
+import socket
 import threading
 
 import pytest
@@ -109,3 +111,26 @@ def test_awaited_slices_are_made_only_as_they_are_read_and_end_with_their_reader
     is_intact = client.open_answer().read(MEBIBYTE + 1) == bytes(MEBIBYTE) + b"\1"
     client.close()
     assert (is_intact, closed.wait(DEADLINE), len(made) < 64) == (True, True, True)
+
+
+def test_no_slice_is_made_after_a_write_has_failed():
+    async def scene():
+        made, closed = [], asyncio.Event()
+
+        async def slices():
+            try:
+                for number in range(256):
+                    made.append(number)
+                    yield b"slice"
+            finally:
+                closed.set()
+
+        ours, theirs = socket.socketpair()
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.connect_accepted_socket(asyncio.Protocol, ours)
+        theirs.close()
+        streams.Stream(transport, lambda: None).send_awaited(slices())
+        await closed.wait()
+        return made
+
+    assert asyncio.run(scene()) == [0]

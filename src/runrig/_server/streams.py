@@ -73,6 +73,8 @@ class Stream:
                 async for data in slices:
                     if data:
                         self.send(chunk(data))
+                    if self._transport.is_closing():  # `connection_lost` comes only a turn later.
+                        return
                     while self._paused:
                         self._writable = self._loop.create_future()
                         await self._writable
