@@ -13,7 +13,7 @@ class Link:
 
     def __init__(self, client, server):
         self.client, self.server = client, server
-        self.silent = False
+        self.silent = self.loses_answer = False
         self.last_traffic = time.monotonic()
 
     def cut(self):
@@ -63,7 +63,7 @@ class Proxy:
             self._refusing = False
 
     def lose_answer_to(self, text):
-        """Deliver the next request that contains `text`, and hang up on its sender."""
+        """Deliver the next request that contains `text`, and hang up in place of its answer."""
         self._fatal_request = text
 
     def close(self):
@@ -121,14 +121,15 @@ class Proxy:
 
     def _pass_request(self, link, data):
         self.sent += data
-        fatal = self._fatal_request is not None and self._fatal_request in data
-        if fatal:
-            self._fatal_request, link.silent = None, True
+        if self._fatal_request is not None and self._fatal_request in data:
+            self._fatal_request, link.loses_answer = None, True
         link.server.sendall(data)
-        if fatal:
-            link.client.shutdown(socket.SHUT_RDWR)
 
     def _pass_answer(self, link, data):
+        if link.loses_answer:  # Any sooner, and what the client does next could overtake it.
+            link.silent = True
+            link.client.shutdown(socket.SHUT_RDWR)
+            return
         if not self._split:
             link.client.sendall(data)
             return
