@@ -98,7 +98,9 @@ def test_a_task_that_would_fill_the_disk_fails_and_its_neighbour_lives(
 
 
 def test_several_hogs_all_fail(user):
-    job = submit(user, f'{HOG} > "$TMPDIR/big"; sleep 600', "--array=1-4")
+    # The slowest may find that the others have filled the disk. It is a hog only if it tries again.
+    script = f'for _ in $(seq 600); do {HOG} >> "$TMPDIR/big"; sleep 0.1; done; sleep 600'
+    job = submit(user, script, "--array=1-4")
     user.until(job, "failed")
     assert [task["attempts"][-1]["outcome"] for task in user.tasks(job)] == ["out_of_disk"] * 4
 
