@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-BUNDLE = "src/runrig/_master/page/bundle"
+BUNDLE = "src/runrig/_internal/master/page/bundle"
 
 
 class PageHook(BuildHookInterface):

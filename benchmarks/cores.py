@@ -13,13 +13,13 @@ import subprocess
 import sys
 import time
 
-from runrig._link import messages
-from runrig._master.config import MasterConfig
-from runrig._master.core import agents, frameworks, scheduler_calls, turns
-from runrig._master.core.cluster import Cluster
-from runrig._master.core.outbox import Outbox
-from runrig._resources import from_wire, to_wire
-from runrig._resources.text import parse_resources
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.core import agents, frameworks, scheduler_calls, turns
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.outbox import Outbox
+from runrig._internal.net.link import messages
+from runrig._internal.resources import from_wire, to_wire
+from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 

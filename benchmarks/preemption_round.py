@@ -11,15 +11,15 @@ import statistics
 import time
 
 from benchmarks.measure import calibrate
-from runrig._allocation.allocator import Allocator
-from runrig._allocation.bidder import Bidder, Preferences
-from runrig._allocation.demand import Need
-from runrig._allocation.eligibility import Policy
-from runrig._allocation.roles import Quota
-from runrig._preemption.config import PreemptionConfig
-from runrig._preemption.preemptor import Preemptor
-from runrig._resources import Resources
-from runrig._resources.text import parse_resources
+from runrig._internal.resources import Resources
+from runrig._internal.resources.text import parse_resources
+from runrig._internal.scheduling.allocation.allocator import Allocator
+from runrig._internal.scheduling.allocation.bidder import Bidder, Preferences
+from runrig._internal.scheduling.allocation.demand import Need
+from runrig._internal.scheduling.allocation.eligibility import Policy
+from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig.wire import mesos
 
 AGENTS, ROLES, REPEATS = 5000, 200, 5

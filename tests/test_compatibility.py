@@ -11,13 +11,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runrig._acls.actions import OBJECT_FIELD
-from runrig._agent.config import AgentConfig
-from runrig._errors import StartupError
-from runrig._flags import mesos as rules
-from runrig._flags.catalog import Catalog
-from runrig._flags.fields import flags_of
-from runrig._master.config import MasterConfig
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.auth.acls.actions import OBJECT_FIELD
+from runrig._internal.base.errors import StartupError
+from runrig._internal.flags import mesos as rules
+from runrig._internal.flags.catalog import Catalog
+from runrig._internal.flags.fields import flags_of
+from runrig._internal.master.config import MasterConfig
 from runrig.wire import agent, master, mesos, scheduler
 from tests.support.builders import b64, ident, tagged, with_id
 from tests.support.framework import TERMINAL

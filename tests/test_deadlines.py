@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from runrig._deadlines import Deadlines
+from runrig._internal.base.deadlines import Deadlines
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from runrig._cli import servers
-from runrig._cli.arguments import ArgumentParser
-from runrig._cli.commands import COMMANDS
-from runrig._flags.catalog import Catalog
-from runrig._flags.fields import Flag
-from runrig._flags.parsers import BOOLEAN
+from runrig._internal.cli.arguments import ArgumentParser
+from runrig._internal.cli.commands import COMMANDS
+from runrig._internal.cli.servers import servers
+from runrig._internal.flags.catalog import Catalog
+from runrig._internal.flags.fields import Flag
+from runrig._internal.flags.parsers import BOOLEAN
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def command_lines() -> dict[str, CommandLine]:
 
 def _asked_for_help(name: str) -> CommandLine:
     command, *words = name.split()
-    module = importlib.import_module(f".{COMMANDS[command].module}", servers.__package__)
+    module = importlib.import_module(f"runrig._internal.cli.{COMMANDS[command].module}")
     with (
         mock.patch.object(servers, "exit_if_asked_about", side_effect=SystemExit) as asked,
         contextlib.redirect_stdout(io.StringIO()),

@@ -3,7 +3,7 @@
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
-const outdir = process.argv[2] ?? "../src/runrig/_master/page/bundle";
+const outdir = process.argv[2] ?? "../src/runrig/_internal/master/page/bundle";
 
 const { metafile } = await build({
   entryPoints: [

@@ -15,7 +15,7 @@ LEAST_SAMPLES = 40  # A shorter run is all warming up.
 
 
 def is_queue(process: psutil.Process) -> bool:
-    return "runrig.jobs._queue" in process.cmdline()
+    return "runrig._internal.queue" in process.cmdline()
 
 
 def supervisor_of(agent: Server) -> psutil.Process | None:

@@ -1,5 +1,5 @@
 import sys
 
-from runrig._cli import main
+from runrig._internal.cli import main
 
 sys.exit(main())

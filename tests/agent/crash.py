@@ -8,10 +8,10 @@ import runpy
 import signal
 import sys
 
-from runrig._agent.dialer import Dialer
-from runrig._agent.volumes import Directories
-from runrig._link.messages import OperationUpdate
-from runrig._store import SqliteStore
+from runrig._internal.agent.dialer import Dialer
+from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.net.link.messages import OperationUpdate
+from runrig._internal.store import SqliteStore
 
 STEPS = {
     "resize": (Directories, "resize", lambda *_: True),

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from runrig._agent.core import effects, events
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from tests.agent.rig import FRAMEWORK_ID, task_info
 from tests.agent.test_recovery_core import DurableRig

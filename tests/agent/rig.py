@@ -6,12 +6,12 @@ from random import Random
 import msgspec
 from msgspec.structs import replace
 
-from runrig._agent.core import effects, events, records
-from runrig._agent.core.agent import Agent
-from runrig._agent.core.context import Settings
-from runrig._link import messages
-from runrig._resources import to_wire
-from runrig._resources.text import parse_resources
+from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.context import Settings
+from runrig._internal.net.link import messages
+from runrig._internal.resources import to_wire
+from runrig._internal.resources.text import parse_resources
 from runrig.wire import executor, mesos
 from tests.support import builders
 from tests.support.builders import ident

@@ -17,14 +17,14 @@ import psutil
 import pytest
 
 import runrig
-from runrig._agent import job_launch
-from runrig._agent.core.effects import Sandbox, StartProcess
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.launches import order_for
-from runrig._agent.supervisor.protocol import frame
-from runrig._agent.supervisor_link import _PROGRAM
-from runrig._agent.users import Account
-from runrig._resources import Resources
+from runrig._internal.agent.containerizer import job_launch
+from runrig._internal.agent.containerizer.launches import order_for
+from runrig._internal.agent.containerizer.supervisor_link import _PROGRAM
+from runrig._internal.agent.core.effects import Sandbox, StartProcess
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.users import Account
+from runrig._internal.resources import Resources
+from runrig._internal.supervisor.protocol import frame
 from runrig.wire import mesos
 from tests.support.waiting import DEADLINE, eventually
 

@@ -4,10 +4,10 @@ import functools
 
 import pytest
 
-from runrig._agent.core import effects, events
-from runrig._agent.core.checks import MAX_WAITING_RESULTS
-from runrig._agent.core.probing import DOUBT_SECONDS
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events
+from runrig._internal.agent.core.checks import MAX_WAITING_RESULTS
+from runrig._internal.agent.core.probing import DOUBT_SECONDS
+from runrig._internal.net.link import messages
 from tests.agent.rig import FRAMEWORK_ID, Rig
 
 HTTP = {"type": "HTTP", "http": {"port": 80}}

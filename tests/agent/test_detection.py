@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from runrig._agent import detection
-from runrig._resources import NOTHING
-from runrig._resources.text import parse_resources
+from runrig._internal.agent import detection
+from runrig._internal.resources import NOTHING
+from runrig._internal.resources.text import parse_resources
 
 V1 = {
     "proc/self/cgroup": "4:memory:/a/b\n3:cpu,cpuacct:/a\n",

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import time
 
-from runrig._agent.dialer import Dialer
-from runrig._agent.leader import Leader
-from runrig._discovery.masters import Masters
-from runrig._link import messages
-from runrig._link.connection import LinkToAgent
-from runrig._link.pacing import Pacer
+from runrig._internal.agent.dialer import Dialer
+from runrig._internal.agent.leader import Leader
+from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.link import messages
+from runrig._internal.net.link.connection import LinkToAgent
+from runrig._internal.net.link.pacing import Pacer
 from runrig.wire import mesos
 from tests.support.waiting import DEADLINE
 

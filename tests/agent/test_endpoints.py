@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from runrig._acls import ANYONE
-from runrig._errors import Refusal
-from runrig._server import files
+from runrig._internal.auth.acls import ANYONE
+from runrig._internal.base.errors import Refusal
+from runrig._internal.server import files
 from tests.support.builders import duration, ident
 from tests.support.waiting import settles
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig._agent.core import effects, events
-from runrig._agent.core.updates import MAX_WAITING_UPDATES
-from runrig._errors import Refusal
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events
+from runrig._internal.agent.core.updates import MAX_WAITING_UPDATES
+from runrig._internal.base.errors import Refusal
+from runrig._internal.net.link import messages
 from runrig.wire import codec, mesos
 from runrig.wire.executor import Call
 from runrig.wire.states import TERMINAL_TASK_STATES

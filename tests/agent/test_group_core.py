@@ -6,12 +6,12 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from runrig._acls.callers import Acls, Caller
-from runrig._agent.container_calls import authorize, authorize_launch
-from runrig._agent.core import effects, events
-from runrig._agent.isolators.interface import Limitation
-from runrig._errors import Refusal
-from runrig._link import messages
+from runrig._internal.agent.api.container_calls import authorize, authorize_launch
+from runrig._internal.agent.core import effects, events
+from runrig._internal.agent.isolators.interface import Limitation
+from runrig._internal.auth.acls.callers import Acls, Caller
+from runrig._internal.base.errors import Refusal
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from tests.agent.rig import FRAMEWORK_ID, Rig, executor_task, task_info
 from tests.agent.test_recovery_core import POD

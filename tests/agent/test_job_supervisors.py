@@ -16,7 +16,7 @@ from tests.support.workloads import Job, running
 def test_an_older_supervisor_keeps_its_tasks_beside_a_new_one(cluster, tmp_path):
     older = tmp_path / "older/runrig"
     shutil.copytree(Path(runrig.__file__).parent, older)
-    protocol = older / "_agent/supervisor/protocol.py"
+    protocol = older / "_internal/supervisor/protocol.py"
     protocol.write_text(protocol.read_text().replace("\nVERSION = 2", "\nVERSION = 1"))
     cluster.start_master()
     agent = cluster.start_agent(environment={"PYTHONPATH": str(older.parent)})

@@ -5,9 +5,9 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from runrig._agent.core import effects, events
-from runrig._agent.isolators.interface import Limitation
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events
+from runrig._internal.agent.isolators.interface import Limitation
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from tests.agent.job_rig import JobRig, exit_code, job_task
 from tests.agent.rig import FRAMEWORK_ID, grace, task_info

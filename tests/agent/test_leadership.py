@@ -6,8 +6,8 @@ import functools
 
 import pytest
 
-from runrig._agent.leadership import ask_masters
-from runrig._discovery.masters import Masters
+from runrig._internal.agent.leadership import ask_masters
+from runrig._internal.net.discovery.masters import Masters
 from tests.support.transport import HOST
 
 NO_LEADER, SILENT, PROXY, GARBAGE = "No leader elected", "", "Bad gateway", "\0"

@@ -5,10 +5,10 @@ import itertools
 import msgspec
 import pytest
 
-from runrig._agent.core import effects, events, records
-from runrig._errors import StartupError
-from runrig._link import messages
-from runrig._resources import from_wire
+from runrig._internal.agent.core import effects, events, records
+from runrig._internal.base.errors import StartupError
+from runrig._internal.net.link import messages
+from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 from tests.agent.rig import AGENT_ID, FRAMEWORK_ID, Rig, agent_info, task_info
 from tests.support.builders import reserved, scalar, tagged, volume, with_id

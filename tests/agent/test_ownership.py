@@ -9,14 +9,15 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from runrig._agent import leftovers, ownership
-from runrig._agent.config import AgentConfig
-from runrig._agent.isolators.cgroups.v1 import CgroupV1
-from runrig._agent.isolators.cgroups.v2 import CgroupV2
-from runrig._agent.isolators.marking import mark_of
-from runrig._agent.supervisor import tree
-from runrig._agent.supervisor.adoption import Adoptee
-from runrig._agent.supervisor.marks import Census
+from runrig._internal.agent import ownership
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.agent.containerizer import leftovers
+from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
+from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
+from runrig._internal.agent.isolators.marking import mark_of
+from runrig._internal.supervisor import tree
+from runrig._internal.supervisor.adoption import Adoptee
+from runrig._internal.supervisor.marks import Census
 from tests.agent.supervised import AS_ROOT
 from tests.agent.test_restarts import DURABLE, supervisor_above
 from tests.support import server

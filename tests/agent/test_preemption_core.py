@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from runrig._agent.core import effects, events
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from tests.agent.rig import FRAMEWORK_ID, Rig, executor_task, grace, status, task_info
 from tests.support.builders import duration

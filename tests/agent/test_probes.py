@@ -5,7 +5,7 @@ import socket
 import pytest
 import uvloop
 
-from runrig._agent.probes import probe
+from runrig._internal.agent.probes import probe
 from tests.support.transport import HOST
 from tests.support.web import redirect_to, self_signed, serving
 

@@ -7,9 +7,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from runrig._agent.core import effects, events, records
-from runrig._agent.isolators.interface import Limitation
-from runrig._link import messages
+from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.isolators.interface import Limitation
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.agent.rig import FRAMEWORK_ID, Rig, executor_task, grace, status, task_info

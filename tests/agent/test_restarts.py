@@ -9,7 +9,7 @@ import sqlite3
 import psutil
 import pytest
 
-from runrig._agent.supervisor.journal import Journal, JournalError
+from runrig._internal.supervisor.journal import Journal, JournalError
 from tests.agent.test_processes import daemon
 from tests.conformance.test_task_groups import start_group
 from tests.support.builders import SLEEP

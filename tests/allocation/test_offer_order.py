@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from runrig._allocation.turned_down import NOTHING_TURNED_DOWN
+from runrig._internal.scheduling.allocation.turned_down import NOTHING_TURNED_DOWN
 from tests.master.world import World
 from tests.support.builders import ident
 

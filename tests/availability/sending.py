@@ -5,9 +5,9 @@ import io
 import os
 import tarfile
 
-from runrig.jobs._queue.core.history_rows import PLAN, Row
-from runrig.jobs._queue.history_store import HistoryStore
-from runrig.jobs._queue.uploads import MAX_STORED_BYTES
+from runrig._internal.queue.core.history_rows import PLAN, Row
+from runrig._internal.queue.history_store import HistoryStore
+from runrig._internal.queue.uploads import MAX_STORED_BYTES
 from tests.support.builders import serial
 from tests.support.waiting import eventually
 

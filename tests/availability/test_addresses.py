@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from runrig._discovery.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
 from runrig.client import Operator, Unreachable
 from tests.support.transport import HOST
 from tests.support.zookeeper import shares_zookeeper
@@ -58,7 +58,8 @@ def test_a_zookeeper_without_masters_says_so(zookeeper):
 
 def test_one_master_needs_no_heavy_import():
     script = (
-        "import sys; from runrig._discovery.masters import Masters; Masters('a').leader();"
+        "import sys; from runrig._internal.net.discovery.masters import Masters;"
+        "Masters('a').leader();"
         "print({'kazoo', 'http', 'msgspec', 'ssl'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from runrig._discovery.address import parse_zookeeper
-from runrig._master.backups import back_up, restore
-from runrig._store import SqliteStore, StoreError, archive
+from runrig._internal.master.backups import back_up, restore
+from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.store import SqliteStore, StoreError, archive
 from tests.availability.quotas import limits, set_limit
 from tests.cli.program import refusal, runrig
 from tests.support.waiting import DEADLINE, FOREVER, settles

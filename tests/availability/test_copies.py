@@ -9,11 +9,11 @@ import time
 import msgspec
 import pytest
 
-from runrig._discovery.address import parse_zookeeper
-from runrig._master import backups
-from runrig._master.copies.standbys import LONGEST_WAIT_SECONDS, Standbys
-from runrig._store import SqliteStore
-from runrig.jobs._queue.upload_records import Entry
+from runrig._internal.master import backups
+from runrig._internal.master.copies.standbys import LONGEST_WAIT_SECONDS, Standbys
+from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.queue.upload_records import Entry
+from runrig._internal.store import SqliteStore
 from tests.availability.sending import (
     NOWHERE,
     add_history,

@@ -6,10 +6,10 @@ import pytest
 from kazoo.exceptions import NoAuthError
 from kazoo.security import ANYONE_ID_UNSAFE, OPEN_ACL_UNSAFE, Permissions, make_acl, make_digest_acl
 
-from runrig._discovery.address import parse_zookeeper
-from runrig._store.zookeeper.closing import close_open_nodes
-from runrig._store.zookeeper.records import ZooKeeperStore
-from runrig._store.zookeeper.session import Session
+from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.store.zookeeper.closing import close_open_nodes
+from runrig._internal.store.zookeeper.records import ZooKeeperStore
+from runrig._internal.store.zookeeper.session import Session
 from runrig.client import Operator
 from tests.availability.sending import NOWHERE, ended, file_of, send
 from tests.availability.test_backup import stop, succeed

@@ -7,7 +7,7 @@ import re
 import subprocess
 import urllib.request
 
-from runrig import _login as login
+from runrig._internal.auth import login as login
 from tests.support.server import RUNRIG
 from tests.support.waiting import DEADLINE
 

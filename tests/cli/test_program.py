@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from runrig import __version__
-from runrig._cli.commands import COMMANDS
-from runrig._cli.simulate import faults
+from runrig._internal.cli.commands import COMMANDS
+from runrig._internal.cli.simulate import faults
 from tests.cli.program import refusal, runrig, started
 from tests.support.waiting import DEADLINE
 
@@ -74,7 +74,7 @@ import runrig.__main__
 
 
 def test_the_program_imports_no_server_or_schema_before_a_command_is_chosen():
-    script = "import sys, runrig._cli.dispatch; print(*sys.modules)"
+    script = "import sys, runrig._internal.cli.dispatch; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"asyncio", "msgspec", "http.client"} & set(modules)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from runrig._cli.arguments import CommandError
-from runrig._cli.role.file import read_role_file
-from runrig._cli.role.settings import Settings
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.cluster.role.file import read_role_file
+from runrig._internal.cli.cluster.role.settings import Settings
 
 FILE = """\
 # The équipe's share

@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from runrig._cli.amounts import amount_text
-from runrig._cli.tables import table
+from runrig._internal.cli.amounts import amount_text
+from runrig._internal.cli.tables import table
 from tests.cli.operating import Shell
 from tests.support.builders import reserved, scalar
 from tests.support.server import RUNRIG

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from runrig._agent.isolators.devices import DeviceRule
-from runrig._agent.isolators.gpus import cdi
-from runrig._agent.isolators.gpus.inventory import Gpu
-from runrig._agent.isolators.interface import Launch, LaunchError
-from runrig._resources import NOTHING
+from runrig._internal.agent.isolators.devices import DeviceRule
+from runrig._internal.agent.isolators.gpus import cdi
+from runrig._internal.agent.isolators.gpus.inventory import Gpu
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.resources import NOTHING
 
 GPU = Gpu(0, "GPU-a", minor=1)
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runrig._agent.isolators.cgroups.delegation import is_delegated
-from runrig._agent.isolators.cgroups.isolator import Cgroups
-from runrig._agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
-from runrig._agent.isolators.cgroups.root import is_occupied, own_cgroup, root_name
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.interface import Launch
-from runrig._resources import from_wire
+from runrig._internal.agent.isolators.cgroups.delegation import is_delegated
+from runrig._internal.agent.isolators.cgroups.isolator import Cgroups
+from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
+from runrig._internal.agent.isolators.cgroups.root import is_occupied, own_cgroup, root_name
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 from tests.containers.rig import needs, on_host, shared_rig
 from tests.support.cgroups import roots_of
@@ -142,7 +142,7 @@ def test_an_agent_moves_no_process_but_itself(is_alone):
     place.create()
     enter = "; ".join(f"echo $$ > {path}/cgroup.procs" for path in place.directories)
     program = (
-        "import pathlib, runrig._agent.isolators.cgroups.root as root;"
+        "import pathlib, runrig._internal.agent.isolators.cgroups.root as root;"
         f"print('memory' in root.own_cgroup(pathlib.Path('{HIERARCHY}'), None, ['memory']).paths)"
     )
     script = f'{enter}; {"exec" * is_alone} "$0" -c "$1"; cat /proc/$$/cgroup'

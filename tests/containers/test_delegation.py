@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent import systemd
-from runrig._agent.isolators.assembly import build_pipeline
-from runrig._agent.isolators.cgroups import mounts, root, scope
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.interface import Launch
-from runrig._errors import StartupError
-from runrig._resources import NOTHING
+from runrig._internal.agent import systemd
+from runrig._internal.agent.isolators.assembly import build_pipeline
+from runrig._internal.agent.isolators.cgroups import mounts, root, scope
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.base.errors import StartupError
+from runrig._internal.resources import NOTHING
 from tests.containers.rig import needs
 
 MANAGER = "/user.slice/user-1000.slice/user@1000.service"

@@ -2,14 +2,14 @@
 
 import asyncio
 
-from runrig._agent.isolators.assembly import build_pipeline
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.device_record import DeviceRecord
-from runrig._agent.isolators.devices import DeviceRule
-from runrig._agent.isolators.enclosure import Enclosure
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.isolators.workspaces import Workspaces
-from runrig._resources import NOTHING
+from runrig._internal.agent.isolators.assembly import build_pipeline
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.device_record import DeviceRecord
+from runrig._internal.agent.isolators.devices import DeviceRule
+from runrig._internal.agent.isolators.enclosure import Enclosure
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.resources import NOTHING
 
 
 def executor(**fields):

@@ -8,15 +8,15 @@ import sys
 import msgspec
 import pytest
 
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.gpus import discovery, nodes, reports
-from runrig._agent.isolators.gpus.inventory import Inventory
-from runrig._agent.isolators.gpus.isolator import Gpus
-from runrig._agent.isolators.gpus.reports import Reading, Report
-from runrig._agent.isolators.interface import Launch, LaunchError
-from runrig._agent.isolators.workspaces import Workspaces
-from runrig._errors import StartupError
-from runrig._resources import from_wire
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.gpus import discovery, nodes, reports
+from runrig._internal.agent.isolators.gpus.inventory import Inventory
+from runrig._internal.agent.isolators.gpus.isolator import Gpus
+from runrig._internal.agent.isolators.gpus.reports import Reading, Report
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.base.errors import StartupError
+from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 from tests.containers.nvml import Nvml
 from tests.support.waiting import DEADLINE
@@ -206,7 +206,7 @@ def test_cudas_number_for_a_gpu_is_given_only_if_it_is_certain(cards, expected):
 
 def probe(nvml):
     """What it reports, with less patience than usual."""
-    program = "import os, runrig._agent.isolators.gpus.probe as p\n"
+    program = "import os, runrig._internal.agent.isolators.gpus.probe as p\n"
     program += "p._ANSWER_SECONDS = 2; p.main(1, 'survey'); os._exit(0)"
     done = subprocess.run([sys.executable, "-c", program], env=nvml.variables, capture_output=True)
     return msgspec.json.decode(done.stdout, type=Report)

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.isolators.images import unpack
-from runrig._agent.supervisor import kernel
+from runrig._internal.agent.isolators.images import unpack
+from runrig._internal.supervisor import kernel
 from tests.containers.registry import layer
 from tests.containers.rig import needs
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.isolators.memory import measure
-from runrig._agent.isolators.memory.watcher import MemoryWatcher
-from runrig._agent.isolators.workspaces import Workspaces
-from runrig._agent.supervisor.tree import family
-from runrig._resources import from_wire
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.memory import measure
+from runrig._internal.agent.isolators.memory.watcher import MemoryWatcher
+from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.resources import from_wire
+from runrig._internal.supervisor.tree import family
 from runrig.wire import mesos
 from tests.cli.jobs.user import User, sh
 from tests.containers.rig import Rig, on_host, shared_rig

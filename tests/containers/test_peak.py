@@ -4,8 +4,8 @@ import mmap
 
 import pytest
 
-from runrig._agent.isolators.cgroups.peak import PeakMemory
-from runrig._agent.isolators.cgroups.v2 import CgroupV2
+from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
+from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
 
 MB = 2**20
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.features import Features
-from runrig._agent.isolators.images import reference, skopeo, stack, store, tags
-from runrig._agent.isolators.interface import LaunchError
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.images import reference, skopeo, stack, store, tags
+from runrig._internal.agent.isolators.interface import LaunchError
 from tests.containers.registry import layer
 from tests.containers.rig import needs
 

@@ -5,15 +5,15 @@ import json
 
 import pytest
 
-from runrig._agent.isolators.assembly import build_pipeline
-from runrig._agent.isolators.cgroups import limits
-from runrig._agent.isolators.config import IsolationConfig
-from runrig._agent.isolators.features import parse_isolation
-from runrig._agent.isolators.interface import Isolator, Launch, LaunchError
-from runrig._agent.isolators.pipeline import Pipeline
-from runrig._container_validation import check_container
-from runrig._errors import Refusal, StartupError
-from runrig._resources import NOTHING, from_wire
+from runrig._internal.agent.isolators.assembly import build_pipeline
+from runrig._internal.agent.isolators.cgroups import limits
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.features import parse_isolation
+from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.pipeline import Pipeline
+from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.resources import NOTHING, from_wire
+from runrig._internal.validation.container import check_container
 from runrig.wire import codec, mesos
 from tests.containers.rig import in_docker, in_image, mounted, on_host
 

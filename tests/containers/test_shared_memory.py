@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.isolators.features import Features
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.isolators.shared_memory import SharedMemory
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.shared_memory import SharedMemory
 from runrig.wire import mesos
 from tests.agent.supervised import NOTHING
 from tests.cli.jobs.user import User

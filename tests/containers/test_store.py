@@ -6,14 +6,14 @@ import subprocess
 
 import pytest
 
-from runrig._agent.isolators.config import ImageGc, IsolationConfig, registry_logins
-from runrig._agent.isolators.features import Features
-from runrig._agent.isolators.images.isolator import Images
-from runrig._agent.isolators.interface import Launch, LaunchError
-from runrig._agent.isolators.workspaces import Workspaces
-from runrig._errors import StartupError
-from runrig._flags.fields import flags_of
-from runrig._resources import NOTHING
+from runrig._internal.agent.isolators.config import ImageGc, IsolationConfig, registry_logins
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.images.isolator import Images
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.base.errors import StartupError
+from runrig._internal.flags.fields import flags_of
+from runrig._internal.resources import NOTHING
 from runrig.wire import mesos
 from tests.containers.registry import layer
 from tests.containers.rig import needs

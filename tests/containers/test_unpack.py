@@ -7,8 +7,8 @@ import tarfile
 
 import pytest
 
-from runrig._agent.isolators.images import pull, reference, skopeo
-from runrig._agent.isolators.interface import LaunchError
+from runrig._internal.agent.isolators.images import pull, reference, skopeo
+from runrig._internal.agent.isolators.interface import LaunchError
 from tests.containers.registry import layer
 
 DIGEST = "@sha256:" + "0" * 64

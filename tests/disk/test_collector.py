@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.disk import collector
-from runrig._agent.disk.config import DiskConfig
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.sandboxes import Sandboxes
-from runrig._agent.volumes import Directories
-from runrig._resources import NOTHING
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.storage import collector
+from runrig._internal.agent.storage.config import DiskConfig
+from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.resources import NOTHING
 from tests.support.waiting import eventually
 
 DAY = 86400

@@ -11,11 +11,11 @@ from unittest import mock
 import msgspec
 import pytest
 
-from runrig import _syncing
-from runrig._agent.disk import images
-from runrig._agent.disk.enforced_volumes import Volumes
-from runrig._agent.volumes import VolumeError
-from runrig._resources import from_wire
+from runrig._internal.agent.storage import images
+from runrig._internal.agent.storage.enforced_volumes import Volumes
+from runrig._internal.agent.storage.volumes import VolumeError
+from runrig._internal.base import syncing
+from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 from tests.agent.test_volumes import disk, offer_with, restart, sized
 from tests.support.builders import tagged, with_id
@@ -154,7 +154,7 @@ def crashed_at(step, work):
         try:
             with (
                 mock.patch.object(images, "_run", fatal(images._run)),
-                mock.patch.object(_syncing, "sync", fatal(_syncing.sync)),
+                mock.patch.object(syncing, "sync", fatal(syncing.sync)),
             ):
                 work()
             os._exit(0)

@@ -9,25 +9,25 @@ from pathlib import Path
 
 import pytest
 
-from runrig._acls import ANYONE, Acls
-from runrig._agent.disk import collector
-from runrig._agent.disk.config import DiskConfig
-from runrig._agent.disk.log_cap import LogCap
-from runrig._agent.disk.outputs import Outputs
-from runrig._agent.disk.removal import PATH, Removal
-from runrig._agent.disk.scratch import Scratch
-from runrig._agent.disk.trash import Trash
-from runrig._agent.former_ids import FormerIds
-from runrig._agent.isolators.interface import Launch
-from runrig._agent.isolators.pipeline import Pipeline
-from runrig._agent.sandboxes import Sandboxes
-from runrig._agent.supervisor import kernel
-from runrig._agent.volumes import Directories
-from runrig._errors import Refusal
-from runrig._resources import NOTHING
-from runrig._server.guard import Guard
-from runrig._server.messages import Request
-from runrig._server.routes import Router
+from runrig._internal.agent.former_ids import FormerIds
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.pipeline import Pipeline
+from runrig._internal.agent.storage import collector
+from runrig._internal.agent.storage.config import DiskConfig
+from runrig._internal.agent.storage.log_cap import LogCap
+from runrig._internal.agent.storage.outputs import Outputs
+from runrig._internal.agent.storage.removal import PATH, Removal
+from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.agent.storage.scratch import Scratch
+from runrig._internal.agent.storage.trash import Trash
+from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.auth.acls import ANYONE, Acls
+from runrig._internal.base.errors import Refusal
+from runrig._internal.resources import NOTHING
+from runrig._internal.server.guard import Guard
+from runrig._internal.server.messages import Request
+from runrig._internal.server.routes import Router
+from runrig._internal.supervisor import kernel
 from runrig.wire import mesos
 from tests.support.waiting import eventually
 

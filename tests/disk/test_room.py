@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runrig._agent.disk.open_files import OpenFiles
-from runrig._agent.disk.room import Disk
-from runrig._agent.fetcher.cache import Cache
+from runrig._internal.agent.fetcher.cache import Cache
+from runrig._internal.agent.storage.open_files import OpenFiles
+from runrig._internal.agent.storage.room import Disk
 
 MB = 2**20
 

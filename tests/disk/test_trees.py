@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._agent.disk import trees
+from runrig._internal.agent.storage import trees
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ import os
 import pytest
 import uvloop
 
-from runrig._agent.disk.config import DiskConfig
-from runrig._agent.fetcher import uploads
-from runrig._agent.fetcher.isolator import Fetcher
-from runrig._agent.isolators.interface import Launch, LaunchError
-from runrig._agent.leader import Leader
-from runrig._discovery.address import Address
-from runrig._discovery.masters import Masters
-from runrig._login import Login
-from runrig._resources.text import parse_resources
+from runrig._internal.agent.fetcher import uploads
+from runrig._internal.agent.fetcher.isolator import Fetcher
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.agent.leader import Leader
+from runrig._internal.agent.storage.config import DiskConfig
+from runrig._internal.auth.login import Login
+from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from tests.availability.sending import archive_of
 from tests.support.transport import HOST

@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from runrig._flags.catalog import Catalog
+from runrig._internal.flags.catalog import Catalog
 from tests.docs.pages import PAGES, ROOT, anchors, blocks, links
 from tools import render_reference
 from tools.command_lines import command_lines

@@ -8,10 +8,10 @@ import runpy
 import signal
 import sys
 
-from runrig._agent.containerizer import Containerizer
-from runrig._agent.launches import Launches
-from runrig._agent.processes import Processes
-from runrig._store import SqliteStore
+from runrig._internal.agent.containerizer.containerizer import Containerizer
+from runrig._internal.agent.containerizer.launches import Launches
+from runrig._internal.agent.containerizer.processes import Processes
+from runrig._internal.store import SqliteStore
 
 STEPS = {
     "recorded": (SqliteStore, "commit", lambda _, writes: any("task/" in key for key in writes)),

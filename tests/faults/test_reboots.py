@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from runrig._agent.supervisor import shutdown
+from runrig._internal.supervisor import shutdown
 from tests.cli.jobs.user import User, sh
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.workloads import Job

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig._resources import ResourceError
-from runrig._resources.summary import summarise_attributes
-from runrig._resources.text import attributes_text, parse_attributes, parse_resources
+from runrig._internal.resources import ResourceError
+from runrig._internal.resources.summary import summarise_attributes
+from runrig._internal.resources.text import attributes_text, parse_attributes, parse_resources
 
 
 def disk(**fields):

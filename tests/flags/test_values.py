@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig import _units as units
-from runrig._agent.config import AgentConfig
-from runrig._flags.fields import flags_of
-from runrig._master.config import MasterConfig
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.base import units as units
+from runrig._internal.flags.fields import flags_of
+from runrig._internal.master.config import MasterConfig
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from runrig._errors import StartupError
-from runrig._master import whitelist
+from runrig._internal.base.errors import StartupError
+from runrig._internal.master import whitelist
 
 
 def first_reading(path, content):

@@ -8,27 +8,27 @@ import socket
 
 import msgspec
 
-from runrig import _login as login
-from runrig._agent.config import AgentConfig
-from runrig._agent.isolators.images import reference
-from runrig._agent.isolators.interface import LaunchError
-from runrig._discovery import address
-from runrig._discovery.errors import ClientError
-from runrig._errors import Refusal
-from runrig._flags.fields import flags_of
-from runrig._master.config import MasterConfig
-from runrig._master.core import task_validation
-from runrig._resources import ResourceError, from_wire
-from runrig._resources.conversions import conversion_of
-from runrig._server.calls import answer_type
-from runrig._server.guard import Access, Guard
-from runrig._server.http import HttpServer
-from runrig._server.messages import Response
-from runrig._server.routes import Router
-from runrig._simulation.traces import TraceError, swf, table
-from runrig.jobs._api import Submission
-from runrig.jobs._client.connection import Connection
-from runrig.jobs._queue.core import planning, sweeps
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.agent.isolators.images import reference
+from runrig._internal.agent.isolators.interface import LaunchError
+from runrig._internal.auth import login as login
+from runrig._internal.base.errors import Refusal
+from runrig._internal.flags.fields import flags_of
+from runrig._internal.jobs.api import Submission
+from runrig._internal.jobs.client.connection import Connection
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.core import task_validation
+from runrig._internal.net.discovery import address
+from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.queue.core import planning, sweeps
+from runrig._internal.resources import ResourceError, from_wire
+from runrig._internal.resources.conversions import conversion_of
+from runrig._internal.server.calls import answer_type
+from runrig._internal.server.guard import Access, Guard
+from runrig._internal.server.http import HttpServer
+from runrig._internal.server.messages import Response
+from runrig._internal.server.routes import Router
+from runrig._internal.simulation.traces import TraceError, swf, table
 from runrig.wire import codec, recordio, scheduler
 from tests.support.builders import ident, launch, ports, reserved, scalar, tagged, task_info, volume
 

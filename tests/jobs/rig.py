@@ -8,16 +8,15 @@ from collections import deque
 import msgspec
 from msgspec.structs import replace
 
-from runrig._acls import ANYONE, QUEUE_PRINCIPAL
-from runrig._errors import Refusal
-from runrig._link import messages
-from runrig._master.api import explain, reads
-from runrig._master.core import frameworks, scheduler_calls
-from runrig._master.core import turns as master_turns
-from runrig._master.sight import ClusterSight
-from runrig._server.documents import v1_slices
-from runrig.jobs import _api, _image_tags
-from runrig.jobs._queue.core import (
+from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api, image_tags
+from runrig._internal.master.api import explain, reads
+from runrig._internal.master.core import frameworks, scheduler_calls
+from runrig._internal.master.core import turns as master_turns
+from runrig._internal.master.sight import ClusterSight
+from runrig._internal.net.link import messages
+from runrig._internal.queue.core import (
     kept_output,
     lookup,
     pinning,
@@ -28,8 +27,9 @@ from runrig.jobs._queue.core import (
     views,
     why,
 )
-from runrig.jobs._queue.core.state import Bounds, Settings
-from runrig.jobs._queue.history_store import HistoryStore
+from runrig._internal.queue.core.state import Bounds, Settings
+from runrig._internal.queue.history_store import HistoryStore
+from runrig._internal.server.documents import v1_slices
 from runrig.wire import codec, master, mesos, scheduler
 from tests.master.world import World
 
@@ -48,7 +48,7 @@ class Rig:
         self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
         self.stream, self.offers, self.sent = None, {}, []
         self.before_call = lambda call: None
-        self.resolve = lambda agent, image: _image_tags.Answer("found", "sha256:" + "0" * 64)
+        self.resolve = lambda agent, image: image_tags.Answer("found", "sha256:" + "0" * 64)
         self.has = lambda agent_id, needs: True
         self._seeds = itertools.count(1)
         self.restart()
@@ -196,21 +196,21 @@ class Rig:
 
     def submit_all(self, *specs, user="ann", **submission):
         jobs = [{"command": ["work"]} | spec for spec in specs]
-        return self._change(submissions.submit, _api.Submission, {"jobs": jobs} | submission, user)
+        return self._change(submissions.submit, api.Submission, {"jobs": jobs} | submission, user)
 
     def submit(self, *, user="ann", force=False, key=None, **spec):
         return self.submit_all({"mem": "64M"} | spec, user=user, force=force, key=key)[0]
 
     def cancel(self, *jobs, caller=ANN):
         fields = {"jobs": list(map(str, jobs))}
-        return self._change(revisions.cancel, _api.Cancellation, fields, caller)
+        return self._change(revisions.cancel, api.Cancellation, fields, caller)
 
     def retry(self, job, key=None, **options):
         fields = {"job": str(job), "options": options, "key": key}
-        return self._change(revisions.retry, _api.Retry, fields, ANN)
+        return self._change(revisions.retry, api.Retry, fields, ANN)
 
     def remove(self, *jobs, caller=ANN, older_than=None):
-        order = _api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
+        order = api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
         (answer,) = self.begin(kept_output.remove, order, caller)
         if isinstance(answer, Refusal):
             raise answer

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runrig._errors import Refusal, StartupError
-from runrig.jobs._queue.core.state import Bounds
+from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.queue.core.state import Bounds
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
 

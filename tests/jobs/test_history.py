@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from runrig._errors import Refusal
-from runrig.jobs._queue.core import audit, kept_output, lookup, turns, views
-from runrig.jobs._queue.core.state import Bounds
-from runrig.jobs._queue.history_store import HistoryError, HistoryStore
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue.core import audit, kept_output, lookup, turns, views
+from runrig._internal.queue.core.state import Bounds
+from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runrig.jobs._image_tags import Answer
-from runrig.jobs._queue.core import audit, pinning
+from runrig._internal.jobs.image_tags import Answer
+from runrig._internal.queue.core import audit, pinning
 from tests.jobs.rig import Rig
 
 ONE, TWO = (f"sha256:{digit * 64}" for digit in "12")

@@ -2,10 +2,10 @@
 
 import pytest
 
-from runrig._link import messages
-from runrig.jobs._api import Cancellation, Spec, Submission
-from runrig.jobs._queue.core import audit, revisions, submissions, updates
-from runrig.jobs._queue.core.state import Bounds
+from runrig._internal.jobs.api import Cancellation, Spec, Submission
+from runrig._internal.net.link import messages
+from runrig._internal.queue.core import audit, revisions, submissions, updates
+from runrig._internal.queue.core.state import Bounds
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import force_setattr
 
-from runrig._errors import Refusal
-from runrig.jobs._queue.core import lookup, views
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue.core import lookup, views
 from tests.jobs.rig import Rig, variables
 from tests.support.builders import ident, reserved, scalars, volume
 

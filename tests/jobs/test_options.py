@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig._errors import Refusal
-from runrig.jobs._queue.core.ranges import Ranges, union
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue.core.ranges import Ranges, union
 from tests.jobs.rig import Rig, variables
 
 AWKWARD = "a  b'\"$(echo no)`echo no`;*{index}\\\n\x1b[2J"

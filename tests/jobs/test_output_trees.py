@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from runrig.jobs._client.copies import Copy
-from runrig.jobs._client.manifests import Records
-from runrig.jobs._output import frames, trees
-from runrig.jobs._output.bounds import Bounds
-from runrig.jobs._output.frames import Frame
-from runrig.jobs._output.sources import Sandbox, UserPlace, of_user_place
+from runrig._internal.jobs.client.copies import Copy
+from runrig._internal.jobs.client.manifests import Records
+from runrig._internal.jobs.output import frames, trees
+from runrig._internal.jobs.output.bounds import Bounds
+from runrig._internal.jobs.output.frames import Frame
+from runrig._internal.jobs.output.sources import Sandbox, UserPlace, of_user_place
 
 
 class Scene:

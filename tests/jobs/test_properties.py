@@ -6,11 +6,11 @@ from collections import Counter
 import msgspec
 import pytest
 
-from runrig._errors import Refusal
-from runrig.jobs import _api
-from runrig.jobs._queue.core import audit, kept_output, lookup, revisions, submissions, views
-from runrig.jobs._queue.core.records import Task
-from runrig.jobs._queue.core.state import Bounds
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api
+from runrig._internal.queue.core import audit, kept_output, lookup, revisions, submissions, views
+from runrig._internal.queue.core.records import Task
+from runrig._internal.queue.core.state import Bounds
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
@@ -54,7 +54,7 @@ class Scene:
             {"nodes": 2},
             {"port": ("p",)},
         ]
-        spec = _api.Spec(
+        spec = api.Spec(
             command=("work",),
             role=choice(["default", "default", "owner"]),
             cpus=choice([0.5, 1, 1, 3]),
@@ -67,7 +67,7 @@ class Scene:
             after=(choice(jobs),) if jobs and self.random.random() < 0.3 else (),
             **choice(kinds),
         )
-        order = _api.Submission(jobs=(spec,), force=True)
+        order = api.Submission(jobs=(spec,), force=True)
         self.answers.append(self.rig.begin(submissions.submit, order, choice(["ann", "bob"])))
 
     def revise(self):
@@ -75,12 +75,12 @@ class Scene:
             job = f"{self.random.choice(jobs)}{self.random.choice(['', '', '.1'])}"
             change, order = self.random.choice(
                 [
-                    (revisions.cancel, _api.Cancellation(jobs=(job,))),
-                    (revisions.retry, _api.Retry(job=job)),
-                    (kept_output.remove, _api.Removal(jobs=(job.partition(".")[0],))),
+                    (revisions.cancel, api.Cancellation(jobs=(job,))),
+                    (revisions.retry, api.Retry(job=job)),
+                    (kept_output.remove, api.Removal(jobs=(job.partition(".")[0],))),
                     (
                         revisions.retry,
-                        _api.Retry(job=job, options=_api.Options(role="b"), force=True),
+                        api.Retry(job=job, options=api.Options(role="b"), force=True),
                     ),
                 ]
             )

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from runrig._errors import Refusal
-from runrig._link import messages
-from runrig.jobs._queue.core import lookup
+from runrig._internal.base.errors import Refusal
+from runrig._internal.net.link import messages
+from runrig._internal.queue.core import lookup
 from runrig.wire import codec
 from tests.jobs.rig import Rig, job_end
 from tests.support.builders import ident

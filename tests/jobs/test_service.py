@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from runrig.jobs._queue import link
-from runrig.jobs._queue.service import Service
+from runrig._internal.queue import link
+from runrig._internal.queue.service import Service
 
 
 def heard_until_answered(directory, route, **query):

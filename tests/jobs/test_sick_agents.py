@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from runrig._errors import Refusal
-from runrig.jobs._queue.core.blame import ANSWER_SECONDS
-from runrig.jobs._queue.core.sick_agents import FIRST_PAUSE_SECONDS
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue.core.blame import ANSWER_SECONDS
+from runrig._internal.queue.core.sick_agents import FIRST_PAUSE_SECONDS
 from runrig.wire import mesos
 from tests.jobs.rig import Rig
 

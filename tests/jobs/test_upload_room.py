@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runrig._errors import Refusal
-from runrig.jobs._queue import uploads
-from runrig.jobs._queue.core.journal import Journal
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue import uploads
+from runrig._internal.queue.core.journal import Journal
 
 HOUR, DAY = 3600, 86400
 

@@ -5,8 +5,8 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from runrig._allocation import audit
-from runrig._master.config import Rate
+from runrig._internal.master.config import Rate
+from runrig._internal.scheduling.allocation import audit
 from tests.master.world import World
 from tests.support.builders import ident
 from tests.support.waiting import eventually

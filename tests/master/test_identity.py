@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from runrig._errors import Refusal
-from runrig._link import messages
-from runrig._master.api import reads
-from runrig._master.core import former_ids
-from runrig._server.documents import v1_slices
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.api import reads
+from runrig._internal.master.core import former_ids
+from runrig._internal.net.link import messages
+from runrig._internal.server.documents import v1_slices
 from runrig.wire import codec, master
 from tests.master.world import ModelAgent, World
 from tests.support.builders import ident

@@ -2,9 +2,9 @@
 
 import pytest
 
-from runrig._agent import sandboxes
-from runrig._link import messages
-from runrig._master.core import task_validation
+from runrig._internal.agent.storage import sandboxes
+from runrig._internal.master.core import task_validation
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from tests.master.world import World, plain, want

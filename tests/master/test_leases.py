@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from runrig._link import messages
-from runrig._master.config import Rate
-from runrig._master.core import turns
+from runrig._internal.master.config import Rate
+from runrig._internal.master.core import turns
+from runrig._internal.net.link import messages
 from tests.master.world import World
 
 PINGS = {"agent_ping_timeout": 5, "max_agent_ping_timeouts": 3}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runrig._master.api import metrics
-from runrig._master.core import turns
+from runrig._internal.master.api import metrics
+from runrig._internal.master.core import turns
 from tests.master.world import World, plain
 from tests.support.builders import ident, launch, scalars
 

@@ -7,9 +7,9 @@ import time
 import msgspec
 import uvloop
 
-from runrig._link import messages, pacing
-from runrig._link.connection import LinkToAgent
-from runrig._link.pacing import Pacer
+from runrig._internal.net.link import messages, pacing
+from runrig._internal.net.link.connection import LinkToAgent
+from runrig._internal.net.link.pacing import Pacer
 from tests.support.waiting import DEADLINE
 
 BODY = msgspec.msgpack.encode([messages.Pong()])

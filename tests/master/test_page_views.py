@@ -6,13 +6,21 @@ import json
 import msgspec
 import pytest
 
-from runrig._acls.callers import ANYONE, Acls, Entity, Rule
-from runrig._errors import Refusal
-from runrig._master.page import agents, frameworks, overview, preemption, roles, static, tasks
-from runrig._master.page.history import History
-from runrig._master.page.reading import ROWS, Reading
-from runrig._master.page.shared import Shared
-from runrig._server.messages import Request
+from runrig._internal.auth.acls.callers import ANYONE, Acls, Entity, Rule
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.page import (
+    agents,
+    frameworks,
+    overview,
+    preemption,
+    roles,
+    static,
+    tasks,
+)
+from runrig._internal.master.page.history import History
+from runrig._internal.master.page.reading import ROWS, Reading
+from runrig._internal.master.page.shared import Shared
+from runrig._internal.server.messages import Request
 from tests.master.world import World, want
 
 

@@ -4,10 +4,10 @@ import contextlib
 import random
 from collections import Counter
 
-from runrig._allocation import audit
-from runrig._allocation.ledger import unshared
-from runrig._errors import Refusal
-from runrig._resources import Resources, from_wire, to_wire
+from runrig._internal.base.errors import Refusal
+from runrig._internal.resources import Resources, from_wire, to_wire
+from runrig._internal.scheduling.allocation import audit
+from runrig._internal.scheduling.allocation.ledger import unshared
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.master.world import World, plain, want
 from tests.support.builders import ident, launch, quota, reserved, scalar, tagged, volume

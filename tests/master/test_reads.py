@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from runrig._master.api import metrics, reads, v0_reads
-from runrig._server.documents import v0_reply, v1_reply
-from runrig._server.messages import Request, Sliced
+from runrig._internal.master.api import metrics, reads, v0_reads
+from runrig._internal.server.documents import v0_reply, v1_reply
+from runrig._internal.server.messages import Request, Sliced
 from runrig.wire import codec
 from runrig.wire.master import Response
 from tests.master.world import IP, World

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runrig._master.core import frameworks
-from runrig._store import StoreError
+from runrig._internal.master.core import frameworks
+from runrig._internal.store import StoreError
 from runrig.wire.scheduler import Call
 from tests.master.world import World, decode
 from tests.support.builders import ident, quota, reserved, scalar

@@ -6,10 +6,10 @@ import socket
 import msgspec
 import pytest
 
-from runrig._link import messages
-from runrig._link.connection import PATH, PROTOCOL
-from runrig._resources import to_wire
-from runrig._resources.text import parse_resources
+from runrig._internal.net.link import messages
+from runrig._internal.net.link.connection import PATH, PROTOCOL
+from runrig._internal.resources import to_wire
+from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from tests.cli.operating import Shell
 from tests.client.reading import address, framework_info, subscribed

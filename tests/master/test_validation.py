@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig._errors import Refusal
+from runrig._internal.base.errors import Refusal
 from tests.master.world import World
 from tests.support.builders import b64, ident, launch, reserved, scalar, scalars, volume
 

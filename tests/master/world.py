@@ -7,16 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runrig._acls import ANYONE, QUEUE_PRINCIPAL
-from runrig._link import messages
-from runrig._master.config import MasterConfig
-from runrig._master.core import agents, frameworks, operator_calls, scheduler_calls, turns
-from runrig._master.core.cluster import Cluster
-from runrig._master.core.outbox import Batch, Outbox
-from runrig._master.sight import ClusterSight
-from runrig._resources import from_wire, to_wire
-from runrig._resources.conversions import RESIZES, conversion_of
-from runrig._resources.text import parse_attributes, parse_resources
+from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, turns
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.outbox import Batch, Outbox
+from runrig._internal.master.sight import ClusterSight
+from runrig._internal.net.link import messages
+from runrig._internal.resources import from_wire, to_wire
+from runrig._internal.resources.conversions import RESIZES, conversion_of
+from runrig._internal.resources.text import parse_attributes, parse_resources
 from runrig.wire import codec, master, mesos, scheduler
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.support.builders import ident, launch, quota, scalars, tagged

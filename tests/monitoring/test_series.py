@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from runrig._histogram import Histogram
-from runrig._master.api import metrics, prometheus
+from runrig._internal.base.histogram import Histogram
+from runrig._internal.master.api import metrics, prometheus
 from tests.master.world import World, want
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from runrig._master.page.static import BUNDLE
+from runrig._internal.master.page.static import BUNDLE
 from tests.support.transport import HOST
 from tests.support.waiting import DEADLINE
 

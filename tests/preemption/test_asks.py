@@ -2,8 +2,8 @@
 
 import math
 
-from runrig._link import messages
-from runrig._resources import from_wire
+from runrig._internal.net.link import messages
+from runrig._internal.resources import from_wire
 from tests.master.world import want
 from tests.preemption.scenes import GRACE, borrower, driven, lending, run
 from tests.support.builders import duration, ident

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runrig._master.api import explain
+from runrig._internal.master.api import explain
 from runrig.wire.master import Call
 from tests.master.world import World, decode, want
 from tests.preemption.scenes import AWARE, DRIVEN, GRACE, borrower, driven, lending, run

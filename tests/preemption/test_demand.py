@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig._resources import from_wire
+from runrig._internal.resources import from_wire
 from tests.master.world import World, want
 from tests.preemption.scenes import borrower, driven, lending, run
 from tests.support.builders import ident, ports, scalars

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from runrig._master.api import explain
-from runrig._resources import from_wire
+from runrig._internal.master.api import explain
+from runrig._internal.resources import from_wire
 from runrig.wire.master import Call
 from tests.master.world import decode, want
 from tests.preemption.scenes import borrower, driven, lending

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._preemption.ideal import Queue, ideal_shares
+from runrig._internal.scheduling.preemption.ideal import Queue, ideal_shares
 
 CASES = json.loads(Path(__file__).with_name("yarn_cases.json").read_text())["cases"]
 

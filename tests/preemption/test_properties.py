@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from runrig._allocation import audit
-from runrig._resources import from_wire
+from runrig._internal.resources import from_wire
+from runrig._internal.scheduling.allocation import audit
 from tests.master.world import World, want
 from tests.preemption.scenes import AWARE, DRIVEN
 from tests.support.builders import ident, launch, scalars

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig._link import messages
+from runrig._internal.net.link import messages
 from tests.master.world import want
 from tests.preemption.scenes import AWARE, GRACE, borrower, driven, lending, run
 from tests.support.builders import ident, reserved, scalar, scalars

@@ -4,7 +4,7 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
-from runrig._resources import from_wire
+from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 
 Reservation = mesos.Resource.ReservationInfo

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig._resources import NOTHING, Ranges, ResourceError, Resources, from_wire, to_wire
+from runrig._internal.resources import NOTHING, Ranges, ResourceError, Resources, from_wire, to_wire
 from tests.resources.model import bag, messages, scalar, units
 
 sets_of_ports = st.sets(st.integers(0, 30))

@@ -5,8 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runrig._resources import ResourceError, from_wire, to_wire
-from runrig._resources.conversions import Operation, conversion_of
+from runrig._internal.resources import ResourceError, from_wire, to_wire
+from runrig._internal.resources.conversions import Operation, conversion_of
 from runrig.wire import mesos
 from tests.resources.model import STATIC_STACKS, Reservation, bag, messages, scalar, units
 

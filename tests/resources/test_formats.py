@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from msgspec.structs import replace
 
-from runrig._resources import Format, ResourceError, from_wire, to_wire
-from runrig._resources.text import parse_resources
+from runrig._internal.resources import Format, ResourceError, from_wire, to_wire
+from runrig._internal.resources.text import parse_resources
 from runrig.wire import codec, mesos
 from tests.resources.model import (
     PURPOSE,

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from runrig._acls import QUEUE_PRINCIPAL, document
-from runrig._errors import Refusal
-from runrig._master.core import authorization
-from runrig._resources import NOTHING, from_wire
+from runrig._internal.auth.acls import QUEUE_PRINCIPAL, document
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core import authorization
+from runrig._internal.resources import NOTHING, from_wire
 from runrig.wire import codec, mesos
 from runrig.wire._redaction import without_secrets
 from tests.support.builders import b64, reserved, scalar, task_info

@@ -18,12 +18,12 @@ import pytest
 from cryptography import x509
 from playwright.sync_api import Error, sync_playwright
 
-from runrig import _login as login
-from runrig import _succession
-from runrig._cli import init as command
-from runrig._cli.init import certificates
-from runrig._errors import StartupError
-from runrig._server.tls import TlsConfig
+from runrig._internal.auth import login as login
+from runrig._internal.auth import succession
+from runrig._internal.base.errors import StartupError
+from runrig._internal.cli.cluster import init as command
+from runrig._internal.cli.cluster.init import certificates
+from runrig._internal.server.tls import TlsConfig
 from tests.cli.program import refusal, runrig
 from tests.page.browsing import FLAGS
 from tests.support.release import release  # noqa: F401 (a fixture)
@@ -60,7 +60,7 @@ def etc(make, tmp_path):
 def set_clock(monkeypatch):
     """For the choice among a file's certificates. OpenSSL keeps the real time."""
     return lambda now: monkeypatch.setattr(
-        _succession, "time", types.SimpleNamespace(time=lambda: now)
+        succession, "time", types.SimpleNamespace(time=lambda: now)
     )
 
 

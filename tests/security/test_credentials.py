@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from runrig import _login as login
-from runrig._errors import StartupError
-from runrig._server.credentials import CredentialsFile, published
+from runrig._internal.auth import login as login
+from runrig._internal.base.errors import StartupError
+from runrig._internal.server.credentials import CredentialsFile, published
 
 ALICE = {"principal": "alice", "secret": "wonder:land"}
 

@@ -3,7 +3,7 @@
 import os
 import urllib.parse
 
-from runrig import _login as login
+from runrig._internal.auth import login as login
 from tests.cli.program import get, runrig, started
 from tests.support.transport import OPERATOR, SCHEDULER, send
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from runrig._errors import Refusal
-from runrig._link import connection
-from runrig._master.core import authorization
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core import authorization
+from runrig._internal.net.link import connection
 from tests.master.world import World
 from tests.security.test_walk import (
     MARK,

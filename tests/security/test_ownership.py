@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from runrig._agent.sandboxes import Sandboxes
-from runrig._agent.users import account_for
-from runrig._agent.volume_owners import VolumeOwners, first_terms
-from runrig._agent.volumes import Directories, VolumeError, VolumeRefused
-from runrig._resources import Kind
-from runrig._resources.volume_labels import labels_for_volume
+from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.agent.storage.volume_owners import VolumeOwners, first_terms
+from runrig._internal.agent.storage.volumes import Directories, VolumeError, VolumeRefused
+from runrig._internal.agent.users import account_for
+from runrig._internal.resources import Kind
+from runrig._internal.resources.volume_labels import labels_for_volume
 from runrig.wire import mesos
 from tests.cli.operating import Shell
 from tests.support.local_users import called_by, cluster_open_to_all, framework_run_by, needs_root

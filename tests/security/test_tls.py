@@ -5,9 +5,9 @@ import ssl
 
 import pytest
 
-from runrig._cli.init import certificates
-from runrig._errors import StartupError
-from runrig._flags import libprocess
+from runrig._internal.base.errors import StartupError
+from runrig._internal.cli.cluster.init import certificates
+from runrig._internal.flags import libprocess
 from tests.cli.program import runrig
 from tests.support.secure import ALICE, BOB, NONE, credentials, only, secret_file
 from tests.support.server import Server

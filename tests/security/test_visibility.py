@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runrig._acls import QUEUE_PRINCIPAL
+from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from tests.cli.program import refusal, runrig
 from tests.support.builders import b64, ident, scalars, tagged
 from tests.support.framework import Framework

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from runrig._acls.actions import OBJECT_FIELD
-from runrig.jobs._queue.routes import Routes
+from runrig._internal.auth.acls.actions import OBJECT_FIELD
+from runrig._internal.queue.routes import Routes
 from runrig.wire import agent, master, recordio, scheduler
 from runrig.wire._fields import fields_of
 from tests.support import server

@@ -11,10 +11,10 @@ import types
 import pytest
 import uvloop
 
-from runrig._server.guard import Access
-from runrig._server.http import HttpServer
-from runrig._server.messages import Response
-from runrig._server.routes import Router
+from runrig._internal.server.guard import Access
+from runrig._internal.server.http import HttpServer
+from runrig._internal.server.messages import Response
+from runrig._internal.server.routes import Router
 from tests.support.transport import HOST
 from tests.support.transport import Response as Answer
 from tests.support.waiting import DEADLINE

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import weakref
 
-from runrig._server import collector
-from runrig._server.collector import Baseline
+from runrig._internal.server import collector
+from runrig._internal.server.collector import Baseline
 
 HOUR, SMALL, LARGE = 3601, 100_000, 8_000_000
 

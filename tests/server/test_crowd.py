@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-from runrig._server import crowd
-from runrig._server.http import MAX_HEADERS
-from runrig._server.messages import Response
-from runrig._server.streams import chunk
+from runrig._internal.server import crowd
+from runrig._internal.server.http import MAX_HEADERS
+from runrig._internal.server.messages import Response
+from runrig._internal.server.streams import chunk
 from tests.support.waiting import DEADLINE, settles
 
 STREAMED = {"content_type": "application/recordio", "transfer_encoding": "chunked"}

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from runrig._login import Credential
-from runrig._server import tokens
-from runrig._server.credentials import CredentialsFile
-from runrig._server.guard import Access, Guard
-from runrig._server.http import MAX_STRANGERS_BODY_BYTES
-from runrig._server.messages import Response
-from runrig._server.routes import Router
+from runrig._internal.auth.login import Credential
+from runrig._internal.server import tokens
+from runrig._internal.server.credentials import CredentialsFile
+from runrig._internal.server.guard import Access, Guard
+from runrig._internal.server.http import MAX_STRANGERS_BODY_BYTES
+from runrig._internal.server.messages import Response
+from runrig._internal.server.routes import Router
 from tests.support.secure import ALICE, BOB
 from tests.support.transport import basic
 from tests.support.waiting import settles

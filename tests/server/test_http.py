@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from runrig._errors import Refusal, StartupError
-from runrig._server.http import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
-from runrig._server.messages import Response, Sliced, Upgrade
-from runrig._server.streams import chunk
+from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.server.http import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
+from runrig._internal.server.messages import Response, Sliced, Upgrade
+from runrig._internal.server.streams import chunk
 from tests.support.transport import HOST
 
 CHUNKED = b"POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"

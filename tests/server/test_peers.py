@@ -12,12 +12,12 @@ import sys
 
 import pytest
 
-from runrig._acls import Acls
-from runrig._acls.document import parse
-from runrig._errors import Refusal
-from runrig._server import peers
-from runrig._server.guard import Access, Guard
-from runrig._server.messages import Request
+from runrig._internal.auth.acls import Acls
+from runrig._internal.auth.acls.document import parse
+from runrig._internal.base.errors import Refusal
+from runrig._internal.server import peers
+from runrig._internal.server.guard import Access, Guard
+from runrig._internal.server.messages import Request
 from tests.support.local_users import acting_as, needs_root
 from tests.support.transport import HOST
 from tests.support.waiting import DEADLINE
@@ -78,7 +78,7 @@ def test_a_caller_that_has_hung_up_is_nobody_though_its_port_is_taken_again(conn
 @pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
 def test_a_user_from_outside_the_servers_namespace_is_not_taken_for_nobody():
     program = (
-        "import socket, sys; from runrig._server import peers;"
+        "import socket, sys; from runrig._internal.server import peers;"
         "print(*(peers.uid_at_other_end(socket.socket(fileno=int(n))) for n in sys.argv[1:]))"
     )
     with contextlib.ExitStack() as stack:

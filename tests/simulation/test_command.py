@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy
 import pytest
 
-from runrig._cli import simulate
-from runrig._cli.role.file import read_role_file
-from runrig._simulation.chart import mean_use
-from runrig._simulation.report import History, Run
-from runrig._simulation.traces import Job
+from runrig._internal.cli import simulate
+from runrig._internal.cli.cluster.role.file import read_role_file
+from runrig._internal.simulation.chart import mean_use
+from runrig._internal.simulation.report import History, Run
+from runrig._internal.simulation.traces import Job
 from tests.cli.program import refusal, runrig
 from tests.simulation.traces import swf, swf_line
 

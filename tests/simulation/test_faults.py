@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-from runrig._agent.core import operations, recovery
-from runrig._allocation.allocator import Allocator
-from runrig._cli.simulate import main
-from runrig._master.core import agent_reports, tasks
-from runrig._master.core.cluster import Cluster
-from runrig._master.core.outbox import Commit
-from runrig._simulation.faults.run import run
+from runrig._internal.agent.core import operations, recovery
+from runrig._internal.cli.simulate import main
+from runrig._internal.master.core import agent_reports, tasks
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.outbox import Commit
+from runrig._internal.scheduling.allocation.allocator import Allocator
+from runrig._internal.simulation.faults.run import run
 from tests.support.server import RUNRIG
 
 SEEDS = (*range(3), 51, 197, 524, 1704)

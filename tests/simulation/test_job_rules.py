@@ -5,12 +5,12 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from runrig._agent.core import job_command, verdict
-from runrig._agent.core.effects import ResumeProcess
-from runrig._agent.core.lease import Lease
-from runrig._simulation.faults import run as runs
-from runrig._simulation.faults.mishaps import Mishaps
-from runrig.jobs._queue.core import attempts, updates
+from runrig._internal.agent.core import job_command, verdict
+from runrig._internal.agent.core.effects import ResumeProcess
+from runrig._internal.agent.core.lease import Lease
+from runrig._internal.queue.core import attempts, updates
+from runrig._internal.simulation.faults import run as runs
+from runrig._internal.simulation.faults.mishaps import Mishaps
 
 
 @pytest.fixture(autouse=True)

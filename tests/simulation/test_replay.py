@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runrig._allocation.roles import Quota
-from runrig._preemption.config import PreemptionConfig
-from runrig._resources.text import parse_resources
-from runrig._simulation.replay import replay
-from runrig._simulation.report import report
-from runrig._simulation.scenario import Scenario
-from runrig._simulation.traces import Job, Skip, Trace
+from runrig._internal.resources.text import parse_resources
+from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.simulation.replay import replay
+from runrig._internal.simulation.report import report
+from runrig._internal.simulation.scenario import Scenario
+from runrig._internal.simulation.traces import Job, Skip, Trace
 
 ON = PreemptionConfig(preemption="on")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from runrig._simulation import traces
-from runrig._simulation.traces import Job, Skip, TraceError, jobs, read_trace
+from runrig._internal.simulation import traces
+from runrig._internal.simulation.traces import Job, Skip, TraceError, jobs, read_trace
 from tests.simulation.traces import swf, swf_line
 
 SWF = "; Version: 2.2\n" + swf((0, 100, 4, 7), (30, 0, 1, 12))

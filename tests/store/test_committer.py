@@ -4,8 +4,8 @@ import asyncio
 import functools
 import queue
 
-from runrig._store import Committer, StoreError
-from runrig._store.interface import Deposed
+from runrig._internal.store import Committer, StoreError
+from runrig._internal.store.interface import Deposed
 from tests.support.waiting import DEADLINE
 
 

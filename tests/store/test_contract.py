@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from runrig._discovery.address import parse_zookeeper
-from runrig._store import Committer, Namespace, SqliteStore, StoreError
-from runrig._store.interface import PAGE_BYTES, PAGE_RECORDS
-from runrig._store.zookeeper import records
-from runrig._store.zookeeper.session import Session
+from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.store import Committer, Namespace, SqliteStore, StoreError
+from runrig._internal.store.interface import PAGE_BYTES, PAGE_RECORDS
+from runrig._internal.store.zookeeper import records
+from runrig._internal.store.zookeeper.session import Session
 from tests.support.waiting import DEADLINE
 from tests.support.zookeeper import shares_zookeeper
 

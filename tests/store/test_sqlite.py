@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from runrig._store import SqliteStore, StoreError
+from runrig._internal.store import SqliteStore, StoreError
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_new_store_has_its_format_version_and_is_private(tmp_path):
 def write_and_crash(path, format_version=1):
     script = f"""
 import os, pathlib
-from runrig._store import SqliteStore
+from runrig._internal.store import SqliteStore
 store = SqliteStore(pathlib.Path({str(path)!r}), {format_version})
 store.commit({{"key": b"value"}})
 os.kill(os.getpid(), 9)

@@ -7,11 +7,11 @@ import random
 import pytest
 from kazoo.exceptions import NoAuthError
 
-from runrig._discovery.address import parse_zookeeper
-from runrig._store import StoreError
-from runrig._store.zookeeper import records
-from runrig._store.zookeeper.records import ZooKeeperStore, snapshot
-from runrig._store.zookeeper.session import Session, SessionOver
+from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.store import StoreError
+from runrig._internal.store.zookeeper import records
+from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot
+from runrig._internal.store.zookeeper.session import Session, SessionOver
 from tests.support.proxy import Proxy
 from tests.support.waiting import DEADLINE
 from tests.support.zookeeper import shares_zookeeper

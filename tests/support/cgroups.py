@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from runrig._agent.isolators.cgroups.root import cgroup_at
+from runrig._internal.agent.isolators.cgroups.root import cgroup_at
 
 
 def roots_of(work_dir):

@@ -20,9 +20,9 @@ import sys
 import time
 from pathlib import Path
 
-from runrig._agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
-from runrig._agent.supervisor import kernel
-from runrig._agent.supervisor.tree import family, is_alive, read_proc
+from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
+from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.tree import family, is_alive, read_proc
 
 HIERARCHY = Path("/sys/fs/cgroup")
 MOST_THREADS = 4096
@@ -38,8 +38,8 @@ def free_controllers():
     """
     if set(own_cgroups(HIERARCHY)) == {UNIFIED}:
         # A warden starts sooner without these.
-        from runrig._agent.isolators.cgroups import root, scope, v2
-        from runrig._agent.isolators.config import IsolationConfig
+        from runrig._internal.agent.isolators.cgroups import root, scope, v2
+        from runrig._internal.agent.isolators.config import IsolationConfig
 
         scope.get_own_cgroup(IsolationConfig(), keep_session=False)
         root.own_cgroup(HIERARCHY, None, v2.CONTROLLERS)

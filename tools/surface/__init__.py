@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 
 import runrig
-from runrig._agent.core import records
-from runrig._agent.isolators.images import store as images
-from runrig._agent.supervisor import journal
-from runrig._master.core import registry
-from runrig._store import archive, namespace
-from runrig._store.zookeeper import nodes
-from runrig.jobs import _api
-from runrig.jobs._queue import history_store
+from runrig._internal.agent.core import records
+from runrig._internal.agent.isolators.images import store as images
+from runrig._internal.jobs import api
+from runrig._internal.master.core import registry
+from runrig._internal.queue import history_store
+from runrig._internal.store import archive, namespace
+from runrig._internal.store.zookeeper import nodes
+from runrig._internal.supervisor import journal
 from tools.command_lines import command_lines
 from tools.surface import python, served
 
@@ -45,7 +45,7 @@ def _job_bodies() -> Iterator[str]:
         for field in msgspec.inspect.type_info(body).fields:  # type: ignore[attr-defined]
             optional = "" if field.required else "?"
             yield f"json {body.__qualname__}.{field.name}{optional}: {_json_type(field.type)}"
-    yield f"json header {_api.FIELD_HEADER}"
+    yield f"json header {api.FIELD_HEADER}"
 
 
 def _json_type(kind: msgspec.inspect.Type) -> str:
@@ -69,7 +69,7 @@ def _formats() -> Iterator[str]:
     versions = {
         "master-store": namespace.FORMAT_VERSION,
         "registry": registry.FORMAT_VERSION,
-        "jobs": _api.FORMAT_VERSION,
+        "jobs": api.FORMAT_VERSION,
         "history": history_store.FORMAT_VERSION,
         "zookeeper": nodes.FORMAT_VERSION,
         "backup": archive.FORMAT_VERSION,

@@ -19,14 +19,14 @@ import msgspec
 import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
-from runrig._agent.config import AgentConfig
-from runrig._agent.server import serve_agent
-from runrig._master.config import MasterConfig
-from runrig._master.server import serve_master
-from runrig._resources.text import parse_resources
-from runrig._server import routes
-from runrig.jobs import _api
-from runrig.jobs._queue.routes import Routes
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.agent.server import serve_agent
+from runrig._internal.jobs import api
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.server import serve_master
+from runrig._internal.queue.routes import Routes
+from runrig._internal.resources.text import parse_resources
+from runrig._internal.server import routes
 from tools.command_lines import command_lines
 
 # Each command that has --json, in an order in which every list has something in it.
@@ -65,9 +65,9 @@ PRIVATE_ROUTES = ("/ui/", "/sign-in", "/internal/", "/jobs/snapshots")
 def job_bodies() -> list[type[msgspec.Struct]]:
     def within(holder: object) -> list[type[msgspec.Struct]]:
         classes = [each for each in vars(holder).values() if isinstance(each, msgspec.StructMeta)]
-        return [each for each in classes if each.__module__ == _api.__name__]  # type: ignore[misc]
+        return [each for each in classes if each.__module__ == api.__name__]  # type: ignore[misc]
 
-    return [each for body in within(_api) for each in (body, *within(body))]
+    return [each for body in within(api) for each in (body, *within(body))]
 
 
 def lines() -> list[str]:

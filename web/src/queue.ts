@@ -1,4 +1,4 @@
-// The parts of the job queue's answers that the page reads. runrig/jobs/_api.py has them all.
+// The parts of the job queue's answers that the page reads. runrig/_internal/jobs/api.py has them all.
 
 import { type Query, withQuery } from "./route";
 

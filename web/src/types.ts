@@ -1,4 +1,4 @@
-// What runrig/_master/page answers. Times are Unix seconds; mem and disk are MiB.
+// What runrig/_internal/master/page answers. Times are Unix seconds; mem and disk are MiB.
 
 export type Amounts = Record<string, number>;
 

@@ -4,8 +4,8 @@ Messages are the structs of `runrig.wire`. Every client is a context manager, an
 from any thread while one thread reads its `events()`.
 """
 
-from runrig._discovery.errors import ClientError, Refused, Unreachable
-from runrig._login import Credential
+from runrig._internal.auth.login import Credential
+from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
 from runrig.client._builders import command_task, scalars, totals
 from runrig.client._executor import Executor
 from runrig.client._operator import Operator

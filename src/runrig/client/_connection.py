@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 
 import httptools
 
-from runrig._discovery.address import Address
-from runrig._discovery.errors import Unreachable
-from runrig._discovery.masters import Masters
+from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.discovery.masters import Masters
 
 _CONNECT_SECONDS = 5.0
 _READ_BYTES = 64 * 2**10

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from runrig._discovery.errors import Unreachable
+from runrig._internal.net.discovery.errors import Unreachable
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 

@@ -9,10 +9,10 @@ import uuid
 from collections.abc import Iterator
 from typing import Self
 
-from runrig import _login as login
-from runrig._discovery.errors import ClientError, Refused, Unreachable
-from runrig._discovery.masters import Masters
-from runrig._units import parse_duration
+from runrig._internal.auth import login as login
+from runrig._internal.base.units import parse_duration
+from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.discovery.masters import Masters
 from runrig.client._subscription import MAX_BACKOFF_SECONDS, OnDisconnect, Subscription
 from runrig.client._transport import Transport
 from runrig.wire import mesos

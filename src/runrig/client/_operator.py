@@ -6,9 +6,9 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from runrig import _login as login
-from runrig._discovery.errors import Unreachable
-from runrig._discovery.masters import Masters
+from runrig._internal.auth import login as login
+from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.discovery.masters import Masters
 from runrig.client._builders import nanoseconds
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import Transport

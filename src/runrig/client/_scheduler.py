@@ -9,9 +9,9 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from runrig import _login as login
-from runrig._discovery.errors import Refused, Unreachable
-from runrig._discovery.masters import Masters
+from runrig._internal.auth import login as login
+from runrig._internal.net.discovery.errors import Refused, Unreachable
+from runrig._internal.net.discovery.masters import Masters
 from runrig.client._ask import Ask
 from runrig.client._builders import nanoseconds
 from runrig.client._demand import Demand

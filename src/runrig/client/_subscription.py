@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from runrig._discovery.errors import Refused, Unreachable
+from runrig._internal.net.discovery.errors import Refused, Unreachable
 from runrig.client._transport import Transport
 from runrig.wire import recordio
 from runrig.wire._schema import WireMessage

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Mapping
 from typing import TypeVar
 
-from runrig._discovery.address import Address, parse_address
-from runrig._discovery.errors import ClientError, Refused, Unreachable
-from runrig._discovery.masters import ELECTION_SECONDS, Masters
+from runrig._internal.net.discovery.address import Address, parse_address
+from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.discovery.masters import ELECTION_SECONDS, Masters
 from runrig.client._connection import Connection, Response
 from runrig.wire import codec
 from runrig.wire._schema import WireMessage

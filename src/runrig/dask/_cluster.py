@@ -22,12 +22,12 @@ from distributed.deploy.spec import ProcessInterface
 from distributed.security import Security
 from distributed.utils import format_dashboard_link, get_ip, get_ip_interface
 
-from runrig._units import parse_size
+from runrig._internal.base.units import parse_size
+from runrig._internal.jobs.client.options import spec_of
+from runrig._internal.jobs.client.queue import UNFINISHED
 from runrig.client import Operator
 from runrig.dask._settings import EXPIRED, NOTICE, SECURITY_VARIABLE
 from runrig.jobs import Client, ClientError, Job, Task
-from runrig.jobs._client.options import spec_of
-from runrig.jobs._client.queue import UNFINISHED
 from runrig.wire.master import Call
 
 _RETRIES = 3  # In place of Dask's nanny. Preemption spends none.

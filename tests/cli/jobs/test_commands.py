@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig.jobs._client import queue
+from runrig._internal.jobs.client import queue
 from tests.cli.jobs.user import SHARED, Terminal, User, sh
 from tests.cli.program import started
 from tests.support.proxy import Proxy
@@ -309,7 +309,7 @@ def test_the_fast_path_imports_nothing_heavy(user):
     command = [sys.executable, "-X", "importtime", *RUNRIG[1:], "run", "--", "true"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "runrig._cli.jobs.following" in imported
+    assert "runrig._internal.cli.jobs.following" in imported
     heavy = "asyncio dataclasses http.client logging msgspec ssl tarfile tomllib tqdm"
     assert not imported & set(heavy.split())
 

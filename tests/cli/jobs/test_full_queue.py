@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from runrig._internal.jobs.client import transport
 from runrig.jobs import Client, Refused, Unreachable
-from runrig.jobs._client import transport
 
 FULL = "the queue is full"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.jobs.output import frames
 from runrig.jobs import Client, Refused
-from runrig.jobs._client.queue import Queue
-from runrig.jobs._output import frames
 from tests.cli.jobs.user import SHARED, sh
 from tests.cli.program import runrig
 

@@ -7,10 +7,10 @@ import tarfile
 
 import pytest
 
-from runrig._cli.jobs.phrases import time_text
-from runrig.jobs._client import snapshot
-from runrig.jobs._client.options import OptionError, spec_of
-from runrig.jobs._client.snapshot import Snapshot
+from runrig._internal.cli.jobs.phrases import time_text
+from runrig._internal.jobs.client import snapshot
+from runrig._internal.jobs.client.options import OptionError, spec_of
+from runrig._internal.jobs.client.snapshot import Snapshot
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from runrig._discovery.errors import Refused
-from runrig.jobs._client import queue as queue_module
-from runrig.jobs._client.options import OptionError
-from runrig.jobs._client.queue import Queue
-from runrig.jobs._client.snapshot import Snapshot
-from runrig.jobs._client.transport import OptionRefused
+from runrig._internal.jobs.client import queue as queue_module
+from runrig._internal.jobs.client.options import OptionError
+from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.jobs.client.snapshot import Snapshot
+from runrig._internal.jobs.client.transport import OptionRefused
+from runrig._internal.net.discovery.errors import Refused
 from tests.cli.jobs.test_options import members, write
 
 

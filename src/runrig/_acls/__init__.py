@@ -1,6 +1,0 @@
-"""Mesos's ACLs: who may do what to which object. Nothing here reads a clock, socket or disk."""
-
-from runrig._acls.actions import Action
-from runrig._acls.callers import ANYONE, NOBODY, QUEUE_PRINCIPAL, Acls, Caller
-
-__all__ = ["ANYONE", "NOBODY", "QUEUE_PRINCIPAL", "Acls", "Action", "Caller"]

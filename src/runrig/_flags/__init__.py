@@ -1,7 +1,0 @@
-"""Flags are the fields of frozen dataclasses, each made by `flag` with one of `parsers`."""
-
-from runrig._flags import parsers
-from runrig._flags.fields import flag, required_flag
-from runrig._flags.parsers import Parser
-
-__all__ = ["Parser", "flag", "parsers", "required_flag"]

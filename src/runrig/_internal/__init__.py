@@ -1,0 +1,1 @@
+"""Everything that is private. docs/architecture.md is the map."""

@@ -1,0 +1,236 @@
+"""The operator API's calls that launch, wait for, kill, remove and attach to containers."""
+
+import asyncio
+import functools
+import signal
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Final
+
+from runrig._internal.agent.api import attach
+from runrig._internal.agent.api.container_calls import (
+    authorize,
+    authorize_launch,
+    check_launch,
+    name_of,
+    owner_of,
+)
+from runrig._internal.agent.containerizer.containerizer import Containerizer
+from runrig._internal.agent.core import events, saved
+from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.process_tree import ProcessTree, describe_end
+from runrig._internal.agent.core.requested import Requested
+from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.auth.acls import Caller
+from runrig._internal.base.errors import Refusal
+from runrig._internal.server.calls import answer_type
+from runrig._internal.server.documents import v1_reply
+from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request
+from runrig.wire import mesos
+from runrig.wire.agent import Call, Response
+
+CALLS = frozenset(
+    {
+        *(
+            f"{verb}_{kind}CONTAINER"
+            for verb in ("LAUNCH", "WAIT", "KILL", "REMOVE")
+            for kind in ("", "NESTED_")
+        ),
+        "LAUNCH_NESTED_CONTAINER_SESSION",
+        "ATTACH_CONTAINER_OUTPUT",
+        "ATTACH_CONTAINER_INPUT",
+        "PRUNE_IMAGES",
+    }
+)
+_OVER_STANDALONE: Final = "launch_standalone_containers"  # Attaching is as good as launching.
+MAX_CONTAINERS = 10_000  # Beyond this many of any kind, the API launches no more.
+
+
+class ContainerApi:
+    def __init__(
+        self,
+        core: Agent,
+        feed: Callable[[events.Event], None],
+        sandboxes: Sandboxes,
+        containerizer: Containerizer,
+    ) -> None:
+        self._core, self._feed = core, feed
+        self._sandboxes, self._processes = sandboxes, containerizer.processes
+        self._pipeline = containerizer.pipeline
+        self._being_removed: set[str] = set()
+        self._with_input: set[ProcessTree] = set()
+
+    async def answer(self, request: Request, call: Call) -> Reply:
+        kind, caller = str(call.type), request.caller
+        if kind == "PRUNE_IMAGES":
+            return await self._prune_images(caller, call.prune_images or Call.PruneImages())
+        if kind == "ATTACH_CONTAINER_INPUT":
+            raise Refusal(f"{kind} needs the Content-Type {attach.RECORDIO}", 415)
+        if (body := getattr(call, kind.lower())) is None:
+            raise Refusal(f"The call needs the field {kind.lower()!r}")
+        name = name_of(body.container_id, must_be_nested="NESTED" in kind)
+        match kind.split("_"):
+            case [*_, "SESSION"]:
+                return await self._open_session(request, name, _as_launch(body))
+            case ["LAUNCH", *_]:
+                return OK if await self._launch(caller, name, _as_launch(body)) else ACCEPTED
+            case ["WAIT", *_]:
+                return await self._wait(request, kind, name)
+            case ["KILL", *_]:
+                return self._kill(caller, name, body.signal)
+            case ["REMOVE", *_]:
+                return await self._remove(caller, name)
+            case _:
+                container = self._find(name)
+                authorize(caller, container, "attach_containers_output", _OVER_STANDALONE)
+                return attach.output_of(container, self._sandboxes, attach.output_format(request))
+
+    async def answer_stream(self, request: Request) -> Reply:
+        calls = attach.calls_in(request)
+        first = await anext(calls, None)
+        if first is None:
+            raise Refusal("The request has no record")
+        if first.type != "ATTACH_CONTAINER_INPUT":
+            raise Refusal(f"Only ATTACH_CONTAINER_INPUT may be sent as {attach.RECORDIO}", 415)
+        opening = first.attach_container_input
+        if not (opening and opening.type == "CONTAINER_ID" and opening.container_id):
+            raise Refusal("The first record needs the type CONTAINER_ID, and a container_id")
+        container = self._find(name_of(opening.container_id), must_run=True)
+        authorize(request.caller, container, "attach_containers_input", _OVER_STANDALONE)
+        await self._pass_input(container, calls)
+        return OK
+
+    async def _prune_images(self, caller: Caller, body: Call.PruneImages) -> Reply:
+        caller.require("prune_images")
+        await self._pipeline.prune_images(body.excluded_images)
+        return OK
+
+    def _find(self, name: str, must_run: bool = False) -> ProcessTree:
+        container = self._core.find_container(name)
+        if container is None or (must_run and container.exited):
+            raise Refusal(f"Container {name!r} {'has ended' if container else 'is unknown'}", 404)
+        return container
+
+    async def _launch(
+        self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool = False
+    ) -> ProcessTree | None:
+        """None if it runs already. An ended one of the same id is removed."""
+        check_launch(call, is_session)
+        request = self._request_for(caller, name, call, is_session)
+        if name not in self._core.context.containers:
+            await self._remove_sandbox(caller, name, request.directory)
+            request = self._request_for(caller, name, call, is_session)  # Time has passed.
+        if name in self._core.context.containers:
+            return None
+        self._feed(events.ContainerRequested(name, request))
+        container = self._find(name)
+        await attach.until(container, lambda: container.started_at is not None or container.exited)
+        if container.outcome and container.outcome.reason:
+            raise Refusal(str(container.outcome.cause))
+        return container
+
+    def _request_for(
+        self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool
+    ) -> saved.Request:
+        context, (parent_name, _, own_name) = self._core.context, name.rpartition(".")
+        parent = context.containers.get(parent_name)
+        if parent_name and parent is None:
+            raise Refusal(f"The parent container {parent_name!r} is not running")
+        user = (call.command and call.command.user) or (parent.sandbox.user if parent else "")
+        authorize_launch(caller, parent, user, is_session)
+        if not self._core.takes_containers or len(context.containers) >= MAX_CONTAINERS:
+            raise Refusal("The agent is stopping, has no id yet, or has too many containers", 503)
+        outer = parent.sandbox.directory if parent else context.settings.work_dir
+        owner = owner_of(parent) if parent else None
+        return saved.Request(call, f"{outer}/containers/{own_name}", user, owner, is_session)
+
+    async def _open_session(self, request: Request, name: str, call: Call.LaunchContainer) -> Reply:
+        """The container is killed when the caller hangs up."""
+        output_format = attach.output_format(request)
+        kill = functools.partial(self._feed, events.ContainerSignalled(name, signal.SIGKILL))
+        try:
+            container = await self._launch(request.caller, name, call, is_session=True)
+        except asyncio.CancelledError:
+            kill()
+            raise
+        if container is None:
+            return ACCEPTED
+
+        def on_close() -> None:
+            if not container.exited:
+                kill()
+
+        return attach.output_of(container, self._sandboxes, output_format, on_close)
+
+    async def _wait(self, request: Request, kind: str, name: str) -> Reply:
+        container, media_type = self._find(name), answer_type(request)
+        authorize(request.caller, container, "wait_nested_containers", "wait_standalone_containers")
+        await attach.until(container, lambda: container.exited)
+        return v1_reply(Response, {"type": kind, kind.lower(): _termination(container)}, media_type)
+
+    def _kill(self, caller: Caller, name: str, number: int | None) -> Reply:
+        if number is not None and not 0 < number < signal.NSIG:
+            raise Refusal(f"signal must be from 1 to {signal.NSIG - 1}")
+        container = self._find(name, must_run=True)
+        authorize(caller, container, "kill_nested_containers", "kill_standalone_containers")
+        self._feed(events.ContainerSignalled(name, number or signal.SIGKILL))
+        return OK
+
+    async def _remove(self, caller: Caller, name: str) -> Reply:
+        container = self._find(name)
+        await self._remove_sandbox(caller, name, container.sandbox.directory)
+        return OK
+
+    async def _remove_sandbox(self, caller: Caller, name: str, directory: str) -> None:
+        if container := self._core.find_container(name):
+            authorize(caller, container, "remove_nested_containers", "remove_standalone_containers")
+            if not isinstance(container, Requested):
+                raise Refusal(f"Container {name!r} is a task's or an executor's", 409)
+            if not container.exited:
+                raise Refusal(f"Container {name!r} is still running; kill it first", 409)
+        if name in self._being_removed:
+            raise Refusal(f"Another call is launching or removing container {name!r}", 409)
+        self._being_removed.add(name)
+        try:
+            await asyncio.to_thread(self._sandboxes.remove, directory)
+        except OSError as error:
+            raise Refusal(
+                f"Cannot remove the sandbox of container {name!r}: {error}", 500
+            ) from None
+        finally:
+            self._being_removed.discard(name)
+        self._feed(events.ContainerRemoved(name))
+
+    async def _pass_input(self, container: ProcessTree, calls: AsyncIterator[Call]) -> None:
+        order = container.order()
+        is_piped = order.streams == "session" or (order.job and order.job.stdin)
+        if not (is_piped or (order.container and order.container.tty_info)):
+            raise Refusal("Only a session, or a container with tty_info, has an input to attach to")
+        if container in self._with_input:
+            raise Refusal("Another caller is attached to this container's input", 409)
+        self._with_input.add(container)
+        try:
+            await attach.pass_input(container, calls, self._processes)
+        finally:
+            self._with_input.discard(container)
+            if order.job:  # This means nothing once the input has had its end.
+                self._processes.send({"id": container.id, "input_broke": True})
+
+
+def _as_launch(body: Any) -> Call.LaunchContainer:
+    if isinstance(body, Call.LaunchContainer):
+        return body
+    return Call.LaunchContainer(body.container_id, body.command, container=body.container)
+
+
+def _termination(container: ProcessTree) -> dict[str, object]:
+    outcome, fields = container.outcome, dict[str, object]()
+    assert outcome
+    if limitation := container.limitation:
+        exceeded = mesos.TaskResourceLimitation(limitation.resources)
+        fields = {"state": "TASK_FAILED", "reason": limitation.reason, "limitation": exceeded}
+        fields["message"] = limitation.message
+    elif outcome.reason:
+        fields = {"state": "TASK_FAILED", "reason": outcome.reason, "message": outcome.cause}
+    elif outcome.wait_status is None and container.kind != "group":
+        fields = {"message": f"Container {describe_end(None)}"}
+    return fields if outcome.wait_status is None else fields | {"exit_status": outcome.wait_status}

@@ -1,0 +1,103 @@
+"""The agent's operator API and v0 endpoints."""
+
+import functools
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from runrig._internal.agent import state
+from runrig._internal.agent.api import container_api, prometheus
+from runrig._internal.agent.api.container_reads import ContainerReads
+from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.storage import owners
+from runrig._internal.base.errors import Refusal
+from runrig._internal.server import common
+from runrig._internal.server.calls import answer_type, read_call
+from runrig._internal.server.documents import Document, v0_reply, v1_reply
+from runrig._internal.server.files import Locate, Place
+from runrig._internal.server.guard import Access
+from runrig._internal.server.messages import Reply, Request
+from runrig._internal.server.routes import POST, Router
+from runrig._internal.server.sight import Sight
+from runrig.wire import MESOS_VERSION
+from runrig.wire.agent import Call, Response
+from runrig.wire.codec import MediaType
+
+_READS: dict[str, Callable[[Agent, Sight], Document]] = {
+    "GET_STATE": state.get_state,
+    "GET_FRAMEWORKS": state.get_frameworks,
+    "GET_EXECUTORS": state.get_executors,
+    "GET_TASKS": state.get_tasks,
+    "GET_OPERATIONS": state.get_operations,
+    "GET_AGENT": state.get_agent,
+    "GET_RESOURCE_PROVIDERS": lambda *_: {"resource_providers": []},
+}
+
+
+class OperatorApi:
+    def __init__(
+        self,
+        core: Agent,
+        flags: dict[str, str],
+        locate: Locate,
+        containers: container_api.ContainerApi,
+        reads: ContainerReads,
+    ) -> None:
+        self._containers, self._reads = containers, reads
+        self._core = core
+        self._flags = flags
+        self._start_time, self._started = time.time(), time.monotonic()
+        self._common = common.CommonEndpoints(
+            Response, flags, self._metrics, functools.partial(_owned, locate, flags.get("log_dir"))
+        )
+        self.exporter = self._common.exporter
+        self.exporter.sources.append(lambda: prometheus.families(self._metrics()))
+
+    def close(self) -> None:
+        self._common.close()
+
+    def add_routes(self, router: Router) -> None:
+        self._common.add_routes(router)
+        router.add("/api/v1", self._answer, POST, access=Access.WRITE)
+        router.add("/state", self._state, access=Access.READ)
+        router.add("/containers", self._reads.containers, access=Access.READ)
+        router.add("/monitor/statistics", self._reads.statistics, access=Access.READ)
+
+    def _answer(self, request: Request) -> Reply | Awaitable[Reply]:
+        if request.incoming:
+            return self._containers.answer_stream(request)
+        call = read_call(request, Call)
+        if call.type in container_api.CALLS:
+            return self._containers.answer(request, call)
+        media_type = answer_type(request)
+        if call.type in common.CALLS:
+            return self._common.answer(request.caller, call, media_type)
+        if call.type in _READS:
+            return _reply(
+                call.type, _READS[call.type](self._core, Sight(request.caller)), media_type
+            )
+        if call.type == "GET_CONTAINERS":
+            return self._reads.get_containers(request.caller, call, media_type)
+        if call.type in (None, "UNKNOWN"):
+            raise Refusal("The call has no type that an agent knows; is it meant for the master?")
+        raise Refusal(f"{call.type} is not supported", 501)
+
+    def _metrics(self) -> dict[str, float]:
+        return state.metrics(self._core) | {"slave/uptime_secs": time.monotonic() - self._started}
+
+    def _state(self, request: Request) -> Reply:
+        about: Document = {"version": MESOS_VERSION, "start_time": self._start_time}
+        if request.caller.may("view_flags"):
+            about["flags"] = self._flags
+        return v0_reply(request, about | state.v0_state(self._core, Sight(request.caller)))
+
+
+def _owned(locate: Locate, log_dir: str | None, path: str) -> Place | None:
+    if log_dir and path.strip("/") == "slave/log":
+        return Place(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
+    place = locate(path)
+    return place and place._replace(user=owners.user_of(place.roots[0]))
+
+
+def _reply(kind: str, body: Document, media_type: MediaType) -> Reply:
+    return v1_reply(Response, {"type": kind, kind.lower(): body}, media_type)

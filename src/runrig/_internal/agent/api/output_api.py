@@ -1,0 +1,205 @@
+"""`POST /internal/output`: the logs and results of many of a job's tasks, in one answer.
+
+`jobs.output.frames` has the answer's format. Sandboxes are read in threads, a slice at a
+time, so a client that reads slowly holds no thread.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import AsyncGenerator, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from runrig._internal.agent.api.user_files import UserFiles, UserFilesError
+from runrig._internal.agent.storage import owners
+from runrig._internal.agent.storage.shortcuts import shortcut_to
+from runrig._internal.auth.acls import Caller
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs.output import frames, sources
+from runrig._internal.jobs.output.bounds import Bounds
+from runrig._internal.jobs.output.frames import Frame
+from runrig._internal.server.files import Locate
+from runrig._internal.server.guard import Access
+from runrig._internal.server.messages import Awaited, Reply, Request, Response
+from runrig._internal.server.routes import POST, Router
+from runrig._internal.supervisor import job_layout
+
+_BINARY = "application/octet-stream"
+_MOST_THREADS = 32
+_MAX_REQUEST_BYTES = 2**20
+_MISSING = (Frame(frames.MISSING), Frame(frames.END))
+_Offset = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class _Part(msgspec.Struct, frozen=True):
+    sandbox: str
+    name: Literal["stdout", "stderr", "results"]
+    offset: _Offset = 0
+    is_capped: bool = False  # A hole at the log's start is what the cap dropped.
+    is_elsewhere: bool = False  # It is in the user's own file.
+
+
+class _Order(msgspec.Struct, frozen=True):
+    key: str
+    parts: Annotated[list[_Part], msgspec.Meta(max_length=frames.MAX_PARTS)]
+
+
+class _Log(msgspec.Struct, frozen=True):
+    path: str
+    start: _Offset = 0
+    end: _Offset | None = None
+    check: tuple[_Offset, int] | None = None
+
+
+class _Places(msgspec.Struct, frozen=True):
+    stdout: _Log | None = None
+    stderr: _Log | None = None
+    results: str | None = None
+    result_files: _Offset = 0
+
+
+class _Found(NamedTuple):
+    path: str
+    uid: int  # The directory's owner, whom no task can change.
+    sandbox: sources.Sandbox
+
+
+class OutputApi:
+    """`image_sandbox` is the path at which a task with an image sees its sandbox."""
+
+    def __init__(self, locate: Locate, image_sandbox: str) -> None:
+        self._locate, self._image_sandbox = locate, image_sandbox
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "output")
+        self._user_files = UserFiles()
+
+    def add_routes(self, router: Router) -> None:
+        router.add(frames.ROUTE, self._answer, POST, access=Access.READ)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._user_files.close()
+
+    async def _answer(self, request: Request) -> Reply:
+        if len(request.body) > _MAX_REQUEST_BYTES:
+            raise Refusal(f"The body is over the limit of {_MAX_REQUEST_BYTES >> 20} MiB", 413)
+        try:
+            order = msgspec.json.decode(request.body, type=_Order)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(f"This is no request for output: {error}") from None
+        reading = _Reading(self._frames(request.caller, order), self._threads)
+        data = await reading.next_slice()  # It raises any Refusal.
+        if reading.is_done:
+            return Response(200, data, _BINARY)
+        return Awaited(self._slices(reading, data), _BINARY)
+
+    async def _slices(self, reading: "_Reading", data: bytes) -> AsyncGenerator[bytes, None]:
+        failure = None  # After one, the request's other files would each be waited for in vain.
+        with contextlib.closing(reading):
+            yield data
+            while not reading.is_done:
+                if reading.elsewhere and not failure:
+                    try:
+                        slices = self._user_files.read(*reading.elsewhere)
+                        async with contextlib.aclosing(slices):
+                            async for data in slices:
+                                yield data
+                    except UserFilesError as error:
+                        failure = frames.problem(str(error))
+                if reading.elsewhere and failure:
+                    yield frames.packed(failure) + frames.packed(Frame(frames.END))
+                yield await reading.next_slice()
+
+    # These run in a thread.
+
+    def _frames(self, caller: Caller, order: _Order) -> "_Source":
+        paths = dict.fromkeys(part.sandbox for part in order.parts)
+        sandboxes = {path: self._find(caller, path) for path in paths}
+        for part in order.parts:
+            if (found := sandboxes[part.sandbox]) is None:
+                yield from _MISSING
+            elif part.is_elsewhere:
+                yield from _elsewhere(found, part, order.key)
+            elif part.name == frames.RESULTS:
+                yield from found.sandbox.results(job_layout.RESULTS)
+            else:
+                yield from found.sandbox.log(part.name, part.offset, is_capped=part.is_capped)
+
+    def _find(self, caller: Caller, path: str) -> _Found | None:
+        if "\0" in path or ".." in path.split("/"):
+            raise Refusal("sandbox must not contain '..' or a null character")
+        try:
+            if (place := self._locate(path)) is None:
+                return None
+            user, uid = owners.user_of(place.roots[0]), place.roots[0].stat().st_uid
+        except OSError:
+            return None
+        caller.require("access_sandboxes", user)
+        if place.path != place.roots[0]:
+            raise Refusal(f"{path[:200]!r} is in a sandbox, and not one itself")
+        roots = {str(root): os.path.realpath(root) for root in place.roots}
+        real = roots[str(place.path)]
+        aliases = dict.fromkeys((self._image_sandbox, shortcut_to(real)), real)
+        bounds = Bounds(list(roots.values()), roots | aliases)
+        return _Found(
+            real, uid, sources.Sandbox(real, bounds, None if uid == os.geteuid() else uid)
+        )
+
+
+class _Elsewhere(NamedTuple):
+    uid: int
+    place: sources.UserPlace
+
+
+_Source = Generator[Frame | _Elsewhere, None, None]
+
+
+def _elsewhere(found: _Found, part: _Part, key: str) -> Iterator[Frame | _Elsewhere]:
+    try:
+        with found.sandbox.open(job_layout.PLACES) as file:
+            # msgspec would refuse the escapes in a path that is not UTF-8.
+            places = msgspec.convert(json.loads(os.read(file, sources.MAX_RECORD_BYTES)), _Places)
+    except (OSError, ValueError, RecursionError):
+        places = _Places()
+    where: _Log | str | None = getattr(places, part.name)
+    where = _Log(where) if isinstance(where, str) else where
+    if where is None or "\0" in where.path or not where.path.startswith("/"):
+        yield from _MISSING
+        return
+    place = (part.name, where.path, part.offset, where.start, where.end, key, found.path)
+    record = f"{found.path}/{job_layout.PLACES}"
+    yield _Elsewhere(found.uid, sources.UserPlace(*place, where.check, places.result_files, record))
+
+
+class _Reading:
+    """Runs a source in threads. A slice stops short at a part that is `elsewhere`."""
+
+    def __init__(self, source: _Source, threads: ThreadPoolExecutor) -> None:
+        self.is_done = False
+        self.elsewhere: _Elsewhere | None = None
+        self._source, self._threads = source, threads
+        self._work: Future[bytes] | None = None
+
+    async def next_slice(self) -> bytes:
+        self._work = self._threads.submit(self._read)
+        return await asyncio.wrap_future(self._work)
+
+    def close(self) -> None:
+        if self._work:
+            self._work.add_done_callback(lambda _: self._source.close())
+
+    def _read(self) -> bytes:
+        self.elsewhere = None
+        data, has_stopped = frames.next_slice(self._frames())
+        self.is_done = has_stopped and self.elsewhere is None
+        return data
+
+    def _frames(self) -> Iterator[Frame]:
+        for each in self._source:
+            if isinstance(each, _Elsewhere):
+                self.elsewhere = each
+                return
+            yield each

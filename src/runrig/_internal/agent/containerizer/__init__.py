@@ -1,0 +1,1 @@
+"""Starts and ends containers, through the isolators and the supervisor."""

@@ -1,0 +1,113 @@
+"""Ending the processes that have lost their supervisor."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from runrig._internal.agent.isolators.marking import mark_of
+from runrig._internal.supervisor import job_layout
+from runrig._internal.supervisor.marks import Claims
+from runrig._internal.supervisor.tree import (
+    all_processes,
+    family,
+    is_alive,
+    is_protected,
+    is_same_file,
+    parent_of,
+    sees,
+    send_signal,
+    target_of,
+)
+
+_PATIENCE_SECONDS = 5.0
+_log = logging.getLogger(__name__)
+
+
+def end_all_but(
+    work_dir: Path, containers: Collection[str], first: Collection[int], sandboxes: Collection[str]
+) -> None:
+    """Kill the processes of this agent's containers, with their descendants, but for these.
+
+    What lacks a mark is spared if it descends from one of the `first` processes, or writes to one
+    of the `sandboxes`.
+    """
+    roots = [work_dir / name for name in ("slaves", "containers", job_layout.ROOT)]
+    agent = mark_of(work_dir)
+
+    def is_leftover(pid: int) -> bool:
+        if (claims := Claims(pid)).agent:
+            is_ours = claims.agent == agent and claims.container not in containers
+        else:
+            place = _place_of_stderr(pid, roots)
+            is_ours = place is not None and place not in sandboxes
+        return is_ours and not _descends(pid, first)
+
+    if any(root.exists() for root in roots):
+        _end(is_leftover)
+
+
+def end_those_of(work_dir: Path, container: str, sandbox: str) -> None:
+    """Kill the processes of one container and of those nested in it, with their descendants."""
+    agent = mark_of(work_dir)
+
+    def is_leftover(pid: int) -> bool:
+        if (claims := Claims(pid)).agent:
+            return claims.agent == agent and f"{claims.container}.".startswith(f"{container}.")
+        if claims.sandbox and claims.sandbox == sandbox:  # Release 0.1.0 gave no mark.
+            return sees(pid, sandbox)
+        return _place_of_stderr(pid, [Path(sandbox)]) is not None
+
+    _end(is_leftover)
+
+
+def _place_of_stderr(pid: int, directories: list[Path]) -> str | None:
+    """The sandbox, within these, whose very `stderr` is the process's own.
+
+    That usually still holds for one that has cleared its environment.
+    """
+    file = Path(target_of(pid, 2))
+    is_inside = file.name == "stderr" and any(place in file.parents for place in directories)
+    return str(file.parent) if is_inside and is_same_file(f"/proc/{pid}/fd/2", str(file)) else None
+
+
+def _end(is_leftover: Callable[[int], bool]) -> None:
+    def found() -> set[int]:
+        return {pid for pid in all_processes() if is_leftover(pid) and not is_protected(pid)}
+
+    deadline, roots = time.monotonic() + _PATIENCE_SECONDS, found()
+    while doomed := _frozen(roots):
+        for pid in doomed:
+            send_signal(pid, signal.SIGKILL)
+        if time.monotonic() > deadline:
+            _log.error("Cannot end the processes %s, left by earlier tasks", sorted(doomed))
+            return
+        time.sleep(0.01)
+        roots = {*filter(is_alive, doomed), *found()}
+
+
+def _frozen(roots: set[int]) -> set[int]:
+    """Stop the families first, so that none forks out of sight while its elders are killed."""
+    stopped: set[int] = set()
+    for _ in range(100):
+        if not (found := {pid for root in roots for pid in family(root)} - stopped):
+            break
+        for pid in found:
+            send_signal(pid, signal.SIGSTOP)
+        stopped |= found
+    return stopped
+
+
+def _descends(pid: int, elders: Collection[int]) -> bool:
+    ancestor, retries = pid, 5
+    while ancestor and ancestor not in elders:
+        if (parent := parent_of(ancestor)) is not None:
+            ancestor = parent
+        elif ancestor == pid:
+            return True  # It has gone, so there is nothing to kill.
+        elif retries := retries - 1:  # An ancestor has just gone, so look for the new parent.
+            ancestor = pid
+        else:  # Or /proc hides other users' processes.
+            return False
+    return bool(ancestor)

@@ -1,0 +1,175 @@
+"""Picking up after a restart: first from the store, then from what the supervisor reports."""
+
+import itertools
+import logging
+from collections.abc import Callable
+
+from runrig._internal.agent.core import events
+from runrig._internal.agent.core.container import Container
+from runrig._internal.agent.core.context import Context
+from runrig._internal.agent.core.effects import ForgetProcess, SignalProcess
+from runrig._internal.agent.core.framework import Framework
+from runrig._internal.agent.core.job_command import JobCommand
+from runrig._internal.agent.core.pod import Member, Pod
+from runrig._internal.agent.core.process_tree import LOST, ProcessTree
+from runrig._internal.agent.core.requested import RequestedContainers
+from runrig._internal.agent.core.saved import (
+    CONTAINER,
+    FRAMEWORK,
+    Outcome,
+    Saved,
+    SavedContainer,
+    parent_of,
+)
+from runrig._internal.agent.core.statuses import NO_SANDBOX
+from runrig._internal.agent.core.task import Task
+from runrig.wire import mesos
+
+_PATIENCE_SECONDS = 10.0  # With an orphan that SIGKILL does not end.
+_log = logging.getLogger(__name__)
+
+
+class Recovery:
+    """The agent does not register until this is `done`."""
+
+    def __init__(
+        self,
+        context: Context,
+        saved: Saved,
+        open_framework: Callable[[mesos.FrameworkInfo], Framework],
+        requested: RequestedContainers,
+    ) -> None:
+        self._context = context
+        self._has_surveyed = False
+        self._orphans: set[str] = set()
+        frameworks = {key: open_framework(info) for key, info in saved.frameworks.items()}
+        tasks: dict[str | None, list[Task]] = {}
+        for key, record in saved.tasks.items():
+            task = Task(frameworks[record.framework_id], record.info, key, record.group)
+            task.restore(saved.progress[key], saved.statuses.get(key, {}))
+            task.framework.tasks[task.id] = task
+            tasks.setdefault(record.container_id, []).append(task)
+        self._restored: dict[str, ProcessTree] = {}
+        for name, container in sorted(saved.containers.items()):  # Parents come first.
+            if container.request:
+                self._restored[name] = requested.restore(name, container)
+            else:
+                framework = frameworks[str(container.framework_id)]
+                self._restore(framework, name, container, tasks.get(name, []))
+        for name, framework in frameworks.items():
+            context.checkpoints.note_restored(framework, FRAMEWORK + name)
+        for name, tree in self._restored.items():
+            context.checkpoints.note_restored(tree, CONTAINER + name)
+        for task in itertools.chain(*tasks.values()):
+            context.checkpoints.note_restored(task)
+
+    @property
+    def done(self) -> bool:
+        return self._has_surveyed and not self._orphans
+
+    def survey(self, survey: events.Surveyed) -> None:
+        """A container is never started again, since it may have run already."""
+        containers = self._context.containers
+        self._has_surveyed = True
+        for container in self._restored.values():
+            container.set_clock()
+            if isinstance(container, Container) and container.exited and not container.tasks:
+                container.note_change()
+                container.framework.retire_if_complete(container)
+        self._restored = {}
+        reports = {report.container_id: report for report in survey.reports}
+        for name in sorted((reports.keys() | survey.starting) - containers.keys()):
+            self._end_orphan(name, reports.get(name))
+        ends = {
+            name: reports.get(name)
+            for name in sorted(containers, reverse=True)  # Children come first.
+            if name not in survey.starting
+            and not isinstance(reports.get(name), events.ProcessStarted)
+        }
+        for name, container in containers.items():
+            if name not in ends:
+                container.resume()
+        # Those that finished go first, or the failure of a sibling would count them as killed.
+        for name in sorted(ends, key=lambda name: (-name.count("."), not _is_success(ends[name]))):
+            if report := ends[name]:
+                self.on_report(report)
+            else:
+                containers[name].end(LOST)
+        for name, report in reports.items():
+            if name in containers:
+                self.on_report(report)
+
+    def on_report(self, report: events.ProcessReport) -> None:
+        container = self._context.containers.get(report.container_id)
+        if isinstance(report, events.ProcessStarted):
+            if container:
+                container.on_started(report)
+        elif container is None:
+            self._forget_orphan(report.container_id)
+        else:
+            if isinstance(report, events.ProcessEnded):
+                container.limitation = container.limitation or report.limitation
+            container.end(_outcome_of(report, isinstance(container, JobCommand)))
+
+    def _restore(
+        self, framework: Framework, name: str, saved: SavedContainer, tasks: list[Task]
+    ) -> None:
+        container: Container
+        if saved.executor:
+            container = framework.new_executor(saved.executor, name, saved.user)
+        elif isinstance(pod := self._restored.get(parent_of(name)), Pod):
+            container = Member(pod, tasks[0], name, saved.user)
+        else:
+            container = framework.new_command(tasks[0], name, saved.user)
+        for task in tasks:
+            container.adopt(task)
+        container.restore(saved)
+        if "." not in name:
+            framework.keep(container)
+        self._restored[name] = container
+
+    def _end_orphan(self, name: str, report: events.ProcessReport | None) -> None:
+        if report and not isinstance(report, events.ProcessStarted):
+            self._forget_orphan(name)
+            return
+        _log.warning("Ending container %s, which no checkpointed task has", name)
+        self._orphans.add(name)
+        self._context.emit(SignalProcess(name, force=True))
+        self._context.timers.after(_PATIENCE_SECONDS, self._give_up_on_orphans)
+
+    def _forget_orphan(self, name: str) -> None:
+        self._context.emit(ForgetProcess(name))
+        self._orphans.discard(name)
+        if not self._orphans:
+            self._context.timers.cancel(self._give_up_on_orphans)
+
+    def _give_up_on_orphans(self) -> None:
+        _log.error("Cannot end the containers %s; going on", sorted(self._orphans))
+        self._orphans.clear()
+
+
+def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool) -> Outcome:
+    if isinstance(report, events.ProcessNotStarted):
+        output = report.output or NO_SANDBOX
+        end = mesos.JobTaskEnd(
+            start_failure=report.start_failure,
+            output=output,
+            machine_fault=report.machine_fault or None,
+        )
+        return Outcome(None, report.reason, report.cause, job_end=end if is_job else None)
+    if not is_job:
+        return Outcome(report.wait_status, peak_memory=report.peak_memory)
+    killed = report.killed_processes or None
+    return Outcome(
+        report.wait_status,
+        peak_memory=report.peak_memory,
+        exited_at=report.exited_at,
+        is_done=report.is_done,
+        was_terminated=report.was_terminated,
+        noticed_at=report.noticed_at,
+        job_end=mesos.JobTaskEnd(report.wait_status, killed_processes=killed, output=report.output),
+    )
+
+
+def _is_success(report: events.ProcessReport | None) -> bool:
+    return isinstance(report, events.ProcessEnded) and report.wait_status == 0

@@ -1,0 +1,179 @@
+"""Keeping one link to the master."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import NoReturn, Protocol
+
+from runrig._internal.agent.alarm import Alarm
+from runrig._internal.agent.leader import Leader
+from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.link import messages
+from runrig._internal.net.link.connection import LinkToMaster
+
+FIRST_DELAY_SECONDS = 0.05
+LONGEST_DELAY_SECONDS = 1.0
+HANDSHAKE_SECONDS = 30.0
+
+_log = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    def link_opened(self) -> None:
+        """`Register` is to be sent."""
+
+    def link_received(self, message: messages.ToAgent) -> None:
+        """Anything but `Ping` and `Refused`, which the dialer deals with."""
+
+    def link_closed(self) -> None: ...
+
+
+class Dialer:
+    """What is sent in one turn of the event loop leaves in one frame, or is lost if there is no
+    link. Dialers that share `turns` limit how many of them are registering at a time.
+    """
+
+    def __init__(
+        self,
+        leader: Leader,
+        listener: Listener,
+        turns: asyncio.Semaphore | None = None,
+        warn: Callable[[str], None] = _log.warning,
+    ) -> None:
+        self._leader = leader
+        self._listener = listener
+        self._turns = turns or contextlib.nullcontext()
+        self._warn = warn
+        self._loop = asyncio.get_running_loop()
+        self._alarm = Alarm(self._check_silence)
+        self._outbox: list[messages.ToMaster] = []
+        self._open = False
+
+    async def run(self) -> NoReturn:
+        with self._leader.followed(self._begin_again):
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._until_election:
+                        await self._keep_dialling()
+
+    def send(self, message: messages.ToMaster) -> None:
+        if self._open:
+            if not self._outbox:
+                self._loop.call_soon(self._flush)
+            self._outbox.append(message)
+
+    def hang_up(self) -> None:
+        """Close the link after what was sent. While `run` runs, it dials again."""
+        if self._open:
+            self._flush()
+            self._link.close()
+            self._link_ended()
+
+    def _begin_again(self) -> None:
+        """Another leads now. The last may be paused, and would then keep its link open."""
+        if not self._until_election.expired():
+            self._until_election.reschedule(0)
+
+    async def _keep_dialling(self) -> NoReturn:
+        leader, delay, last_cause = self._leader, FIRST_DELAY_SECONDS, None
+        while True:
+            self._was_registered = False
+            cause = await self._attend(leader.address) if leader.address else leader.problem
+            if self._was_registered:
+                delay, last_cause = FIRST_DELAY_SECONDS, None
+            if cause != last_cause:
+                where = leader.address or leader.masters
+                self._warn(f"No link to the master at {where}: {cause}. Trying again")
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            delay, last_cause = min(2 * delay, LONGEST_DELAY_SECONDS), cause
+
+    async def _attend(self, address: Address) -> str:
+        """Why there is no link any more."""
+        try:
+            cause = await self._hold_link(address)
+            if self._link.redirect:
+                cause = await self._hold_link(parse_address(self._link.redirect, MASTER_PORT))
+        except (OSError, ValueError, ClientError) as error:
+            return str(error) or "it did not answer"
+        return cause
+
+    async def _hold_link(self, address: Address) -> str:
+        self._answered: asyncio.Future[None] = self._loop.create_future()
+        self._closed: asyncio.Future[str] = self._loop.create_future()
+        login = self._leader.masters.login_at(address)
+        headers = {"Host": str(address), **login.headers}
+        self._link = link = LinkToMaster(headers, self._on_open, self._on_messages, self._on_close)
+        try:
+            async with self._turns:
+                async with asyncio.timeout(HANDSHAKE_SECONDS):
+                    await self._loop.create_connection(lambda: link, *address, ssl=login.tls)
+                link.greet()
+                self._expect_word_every(HANDSHAKE_SECONDS)
+                await self._answered
+            return await self._closed
+        finally:
+            self.hang_up()
+            self._alarm.cancel()
+            link.abandon()
+
+    def _flush(self) -> None:
+        batch, self._outbox = self._outbox, []
+        if batch:
+            self._link.send(batch)
+
+    def _on_open(self) -> None:
+        if self._leader.is_deposed(self._link.epoch):
+            self._link.abort("it has been deposed: a later leader is known")
+            return
+        self._open = True
+        self._listener.link_opened()
+
+    def _on_messages(self, batch: list[messages.ToAgent]) -> None:
+        self._heard_at = time.monotonic()
+        for message in batch:
+            if not self._open:
+                return
+            if type(message) is messages.Ping:
+                self.send(messages.Pong(self._heard_at))
+            elif type(message) is messages.Refused:
+                self._link.abort(f"it refused this agent: {message.reason}")
+                return
+            else:
+                if type(message) is messages.Registered:
+                    self._expect_word_every(message.silence_seconds)
+                    self._was_registered = True
+                    self._answer()
+                self._listener.link_received(message)
+
+    def _on_close(self, cause: str) -> None:
+        self._alarm.cancel()
+        self._link_ended()
+        self._answer()
+        if not self._closed.done():
+            self._closed.set_result(cause)
+
+    def _link_ended(self) -> None:
+        if self._open:
+            self._open = False
+            self._outbox.clear()
+            self._listener.link_closed()
+
+    def _answer(self) -> None:
+        if not self._answered.done():
+            self._answered.set_result(None)
+
+    def _expect_word_every(self, seconds: float) -> None:
+        if not self._closed.done():
+            self._heard_at, self._silence_seconds = time.monotonic(), seconds
+            self._alarm.ring_by(self._heard_at + seconds)
+
+    def _check_silence(self) -> None:
+        deadline = self._heard_at + self._silence_seconds
+        if time.monotonic() < deadline:
+            self._alarm.ring_by(deadline)
+        else:
+            self._link.abort(f"it was silent for {self._silence_seconds:g} seconds")

@@ -1,0 +1,290 @@
+"""A cgroup for each container."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import time
+from collections.abc import Collection, Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+from runrig._internal.agent.isolators.cgroups import limits
+from runrig._internal.agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
+from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
+from runrig._internal.agent.isolators.cgroups.root import cgroup_at, claim, reclaim
+from runrig._internal.agent.isolators.cgroups.spares import Spares
+from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.devices import EVERY_DEVICE, USUAL_DEVICES, allowed_devices
+from runrig._internal.agent.isolators.interface import (
+    Isolator,
+    Launch,
+    Limitation,
+    OnLimitation,
+    Waiting,
+)
+from runrig._internal.agent.isolators.workspaces import file_name, write_whole
+
+_PATIENCE_SECONDS = 60.0  # With a process that SIGKILL does not end.
+_OOM_LOOKS = (0.01, 0.1, 1.0, 5.0)  # The alarm rings before the kernel has chosen its victim.
+_SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH = 0.1, 0.01  # Of memory: at least, and for each task.
+_log = logging.getLogger(__name__)
+
+
+class Cgroups(Isolator):
+    def __init__(
+        self, config: IsolationConfig, root: Cgroup, enforced: Collection[str], work_dir: Path
+    ) -> None:
+        """With "devices" among the `enforced`, all devices are denied but the listed ones."""
+        self._config = config
+        self._root = root
+        self._enforced = enforced
+        self._record = work_dir / "meta/cgroups.json"
+        self._most_processes = config.cgroups_pids_limit or limits.default_process_limit()
+        self._allowed_devices = allowed_devices(config.allowed_devices).values()
+        self._cgroups: dict[str, Cgroup] = {}
+        self._alarms: dict[str, int] = {}
+        self._roots, self._locks = [root], [claim(root)]
+        for earlier in self._earlier_roots():
+            if earlier.tracker == root.tracker:  # With other controllers.
+                self._roots.append(earlier)
+            elif (lock := reclaim(earlier, work_dir)) is not None:
+                self._roots.append(earlier)
+                self._locks.append(lock)
+        root.delegate()
+        self._spares = Spares(root) if isinstance(root, CgroupV1) else None
+        self._reusable: dict[str, Hashable] = {}  # With their limits.
+        self._peaks: dict[str, PeakMemory] = {}  # Of the tasks of jobs.
+        self._sampler: asyncio.TimerHandle | None = None
+
+    def place_of(self, launch: Launch) -> Cgroup:
+        parent = launch.parent and self._cgroups.get(launch.parent.id)
+        return (parent or self._root).child(_name_of(launch))
+
+    @property
+    def counts_swap(self) -> bool:
+        return "memory" in self._root.paths and self._root.counts_swap()
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        self._report = report
+        for root in self._roots:
+            await self._take_up(root, None, running)
+        used = (old for old in self._roots[1:] if _keep_if_used(old, self._root.directories))
+        self._roots = [self._root, *used]
+        write_whole(self._record, json.dumps([root.paths for root in self._roots]).encode())
+
+    def prepare(self, launch: Launch) -> None:
+        parent = launch.parent and self._cgroups.get(launch.parent.id)
+        if launch.kind == "inside":
+            launch.setup["cgroups"] = parent.open_doors() if parent else []
+            return
+        if parent:
+            parent.delegate()
+        cgroup = self._cgroups[launch.id] = self.place_of(launch)
+        if not self._reuse_spare(launch, cgroup):
+            cgroup.create()
+            if "pids" in cgroup.paths and "pids" in self._enforced:
+                cgroup.limit_processes(self._most_processes)
+            self._limit(launch, cgroup, None)
+            self._watch(launch, cgroup)
+        self._follow_memory(launch, cgroup)
+        if limited := self._plain_limits(launch):
+            self._reusable[launch.id] = limited
+        if launch.kind != "group":
+            launch.setup["cgroups"] = cgroup.open_doors()
+
+    def update(self, launch: Launch) -> None:
+        self._reusable.pop(launch.id, None)
+        if cgroup := self._cgroups.get(launch.id):
+            self._limit(launch, cgroup, cgroup.memory_limit() if "memory" in cgroup.paths else None)
+
+    def usage(self, launch: Launch) -> dict[str, Any]:
+        if (cgroup := self._cgroups.get(launch.id)) is None:
+            return {}
+        found = cgroup.statistics()
+        if "memory" in cgroup.paths and limits.has_limits(launch):
+            found["mem_limit_bytes"] = cgroup.memory_limit()
+            found["mem_soft_limit_bytes"] = limits.memory_of(launch)[0]
+        found["processes"], found["threads"] = len(cgroup.processes()), cgroup.threads()
+        return {field: value for field, value in found.items() if value is not None}
+
+    def limitation(self, launch: Launch) -> Limitation | None:
+        cgroup = self._cgroups.get(launch.id)
+        if not (cgroup and "memory" in cgroup.paths and cgroup.oom_kills()):
+            return None
+        while launch.parent and not limits.has_limits(launch):
+            launch = launch.parent
+        cgroup = self._cgroups.get(launch.id, cgroup)
+        limit = cgroup.memory_limit() or 0
+        return limits.memory_limitation(limit, cgroup.peak_memory() or limit)
+
+    def destroy(self, launch: Launch) -> Waiting:
+        if (cgroup := self._cgroups.pop(launch.id, None)) is None:
+            return None
+        if peak := self._peaks.pop(launch.id, None):
+            launch.peak_memory_bytes = peak.finish(launch.largest_process_bytes)
+        elif "memory" in cgroup.paths:
+            launch.peak_memory_bytes = cgroup.peak_memory()
+        if self._keep_as_spare(launch, cgroup):
+            return None
+        self._unwatch(launch.id)
+        return _clear(cgroup) if cgroup.processes() or not cgroup.remove() else None
+
+    async def close(self) -> None:
+        if self._sampler:
+            self._sampler.cancel()
+        if self._spares:
+            self._spares.clear()
+        for container_id in list(self._alarms):
+            self._unwatch(container_id)
+        if not [root for root in self._roots if _keep_if_used(root)]:
+            self._record.unlink(missing_ok=True)
+        for lock in self._locks:
+            os.close(lock)
+
+    def _plain_limits(self, launch: Launch) -> Hashable | None:
+        """All that its cgroup is given, if that is so little that another task could have it."""
+        if not self._spares or launch.kind != "task" or launch.enclosure or launch.devices:
+            return None
+        share, cap = limits.cpu_of(launch, self._config.cgroups_enable_cfs)
+        if cap:  # Its counters never reset.
+            return None
+        return share, limits.memory_of(launch), self._limits_swap(launch)
+
+    def _limits_swap(self, launch: Launch) -> bool:
+        return bool(launch.job) or self._config.cgroups_limit_swap
+
+    def _reuse_spare(self, launch: Launch, place: Cgroup) -> bool:
+        if not (self._spares and (spare := self._spares.take(self._plain_limits(launch)))):
+            return False
+        self._listen(launch, spare.alarm)
+        spare.cgroup.move_to(place)
+        return True
+
+    def _keep_as_spare(self, launch: Launch, cgroup: Cgroup) -> bool:
+        limited, alarm = self._reusable.pop(launch.id, None), self._alarms.get(launch.id)
+        if not (limited and self._spares and isinstance(cgroup, CgroupV1)):
+            return False
+        if not self._spares.keep(limited, cgroup, alarm):
+            return False
+        if alarm is not None:
+            asyncio.get_running_loop().remove_reader(self._alarms.pop(launch.id))
+        return True
+
+    def _earlier_roots(self) -> list[Cgroup]:
+        """An agent that was restarted from another shell has containers in another place."""
+        with contextlib.suppress(OSError, ValueError):
+            recorded = json.loads(self._record.read_bytes())
+            return [cgroup_at(paths) for paths in recorded if paths != self._root.paths]
+        return []
+
+    async def _take_up(
+        self, holder: Cgroup, parent_id: str | None, running: Mapping[str, Launch]
+    ) -> None:
+        if not (names := holder.containers()):
+            return
+        known = {_name_of(one): one for one in running.values() if _parent_id(one) == parent_id}
+        for name in names:
+            cgroup, launch = holder.child(name), known.get(name)
+            if launch is None:
+                await _clear(cgroup)
+            elif launch.id not in self._cgroups and cgroup.exists():
+                self._cgroups[launch.id] = cgroup
+                self._watch(launch, cgroup)
+                self._follow_memory(launch, cgroup)
+                self._look_for_oom(launch, ())
+                await self._take_up(cgroup, launch.id, running)
+
+    def _limit(self, launch: Launch, cgroup: Cgroup, earlier_memory: int | None) -> None:
+        if limits.has_limits(launch) and "cpu" in cgroup.paths:
+            cgroup.limit_cpu(*limits.cpu_of(launch, self._config.cgroups_enable_cfs))
+        if limits.has_limits(launch) and "memory" in cgroup.paths:
+            soft, hard = limits.memory_of(launch)
+            if hard and earlier_memory:  # Lowering it could kill an executor whose task has ended.
+                hard = max(hard, earlier_memory)
+            cgroup.limit_memory(soft, hard, self._limits_swap(launch))
+        if "devices" in cgroup.paths and launch.kind != "group":
+            self._limit_devices(launch, cgroup)
+
+    def _limit_devices(self, launch: Launch, cgroup: Cgroup) -> None:
+        if EVERY_DEVICE in launch.devices:
+            return
+        if "devices" in self._enforced:
+            rules = [*USUAL_DEVICES, *self._allowed_devices, *launch.devices]
+            cgroup.restrict_devices(rules, allow_others=False)
+        elif launch.devices:
+            cgroup.restrict_devices(launch.devices, allow_others=True)
+
+    def _follow_memory(self, launch: Launch, cgroup: Cgroup) -> None:
+        if launch.job and "memory" in cgroup.paths:
+            self._peaks[launch.id] = PeakMemory(cgroup)
+            if self._sampler is None:
+                self._sample_soon()
+
+    def _sample_soon(self) -> None:
+        pause = max(_SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH * len(self._peaks))
+        self._sampler = asyncio.get_running_loop().call_later(pause, self._sample)
+
+    def _sample(self) -> None:
+        self._sampler = None
+        for peak in self._peaks.values():
+            peak.sample()
+        if self._peaks:
+            self._sample_soon()
+
+    def _watch(self, launch: Launch, cgroup: Cgroup) -> None:
+        if "memory" in cgroup.paths:
+            self._listen(launch, cgroup.oom_alarm())
+
+    def _listen(self, launch: Launch, alarm: int | None) -> None:
+        if alarm is not None:
+            self._alarms[launch.id] = alarm
+            asyncio.get_running_loop().add_reader(alarm, self._on_alarm, launch, alarm)
+
+    def _unwatch(self, container_id: str) -> None:
+        if (alarm := self._alarms.pop(container_id, None)) is not None:
+            asyncio.get_running_loop().remove_reader(alarm)
+            os.close(alarm)
+
+    def _on_alarm(self, launch: Launch, alarm: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(alarm)
+        self._look_for_oom(launch, _OOM_LOOKS)
+
+    def _look_for_oom(self, launch: Launch, delays: tuple[float, ...]) -> None:
+        if launch.id not in self._alarms:
+            return
+        if limitation := self.limitation(launch):
+            self._unwatch(launch.id)
+            asyncio.get_running_loop().call_soon(self._report, launch.id, limitation)
+        elif delays:
+            asyncio.get_running_loop().call_later(delays[0], self._look_for_oom, launch, delays[1:])
+
+
+def _parent_id(launch: Launch) -> str | None:
+    return launch.parent.id if launch.parent else None
+
+
+def _name_of(launch: Launch) -> str:
+    return CONTAINER_PREFIX + file_name(launch.id.removeprefix(f"{_parent_id(launch)}."))
+
+
+def _keep_if_used(root: Cgroup, spared: Collection[str] = ()) -> bool:
+    """An earlier root with other controllers can share directories with the present one."""
+    own = {name: path for name, path in root.paths.items() if path not in spared}
+    return bool(root.containers()) or not cgroup_at(own).remove()
+
+
+async def _clear(cgroup: Cgroup) -> None:
+    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
+    while cgroup.processes() or not cgroup.remove():
+        if time.monotonic() > deadline:
+            _log.error("Cannot end the processes in the cgroup %s", cgroup.directories[0])
+            return
+        cgroup.kill()
+        if cgroup.holds_protected():
+            _log.warning("Leaving the cgroup %s, which this agent is run from", cgroup.tracker)
+            return
+        await asyncio.sleep(pause := min(2 * pause, 0.5))

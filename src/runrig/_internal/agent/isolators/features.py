@@ -1,0 +1,93 @@
+"""Mesos's names for isolators, and whether this agent can and may use each."""
+
+import os
+import shutil
+
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.base.errors import StartupError
+from runrig._internal.base.spelling import suggestion
+from runrig._internal.flags.parsers import split_list
+
+CONTROLLERS = {
+    "cgroups/cpu": "cpu",
+    "cgroups/mem": "memory",
+    "cgroups/pids": "pids",
+    "cgroups/devices": "devices",
+}
+_ALWAYS_POSSIBLE = """
+    posix/cpu posix/mem posix/disk posix/rlimits disk/du filesystem/posix environment_secret
+    linux/nnp gpu/nvidia cgroups cgroups/all
+""".split()  # noqa: SIM905
+_NEEDS = {  # Programs, and "root".
+    "filesystem/linux": ("runc",),
+    "docker/runtime": ("runc", "skopeo"),
+    "docker/volume": ("root", "runc", "dvdcli"),
+    "namespaces/pid": ("runc",),
+    "namespaces/ipc": ("runc",),
+    "linux/capabilities": ("runc",),
+    "linux/devices": ("root", "runc"),
+    "linux/seccomp": ("runc",),
+    "network/cni": ("root", "runc"),
+    "volume/host_path": ("runc",),
+    "volume/sandbox_path": ("runc",),
+    "volume/secret": ("runc",),
+    "volume/image": ("runc", "skopeo"),
+}
+WITHOUT_EFFECT = frozenset(
+    """
+    cgroups/blkio cgroups/cpuset cgroups/hugetlb cgroups/net_prio cgroups/perf_event
+    filesystem/shared appc/runtime
+    """.split()  # noqa: SIM905
+)
+_REFUSED = ("volume/csi", "disk/xfs", "cgroups/net_cls", "network/ports", "network/port_mapping")
+_IMPLIED = {  # As in Mesos.
+    "cgroups": {"cgroups/cpu", "cgroups/mem"},
+    "cgroups/all": set(CONTROLLERS),
+    "filesystem/linux": {"volume/host_path", "volume/image"},
+}
+_NEVER_OFF = ("volume/sandbox_path", "network/cni")
+
+
+def parse_isolation(text: str) -> frozenset[str]:
+    names = frozenset(split_list(text.lower()))
+    known = {*CONTROLLERS, *_ALWAYS_POSSIBLE, *_NEEDS, *WITHOUT_EFFECT}
+    for name in sorted(names - known):
+        if name in _REFUSED or name.startswith(("windows/", "filesystem/windows")):
+            raise ValueError(f"{name!r} is not supported; remove it")
+        raise ValueError(f"{name!r} is not an isolator; {suggestion(name, sorted(known))}")
+    return names
+
+
+class Features:
+    """Without `--isolation`, a container gets whatever it asks for and the machine can give."""
+
+    def __init__(self, isolation: frozenset[str] | None, also_allowed: set[str]) -> None:
+        self.is_default = isolation is None
+        self.named = frozenset(isolation or ())
+        self.named |= {name for given in self.named for name in _IMPLIED.get(given, ())}
+        self._allowed = {*self.named, *also_allowed, *_NEVER_OFF}
+        for name in sorted(isolation or ()):
+            if problem := lack(name):
+                raise StartupError(f"--isolation names {name}, but {problem}")
+
+    def allows(self, name: str) -> bool:
+        return self.is_default or name in self._allowed
+
+    def require(self, launch: Launch, name: str, wish: str) -> None:
+        """As in Mesos, `--isolation` has no say over DOCKER containers."""
+        if not (self.allows(name) or launch.docker):
+            problem: str | None = f"its --isolation lacks {name}"
+        else:
+            problem = lack(name)
+        if problem:
+            raise LaunchError(f"This agent cannot give {wish}: {problem}", machine_fault=True)
+
+
+def lack(name: str) -> str | None:
+    """What keeps the machine from having this isolator."""
+    for need in _NEEDS.get(name, ()):
+        if need == "root" and os.geteuid() != 0:
+            return "it does not run as root"
+        if need != "root" and not shutil.which(need):
+            return f"{need} is not installed on its PATH"
+    return None

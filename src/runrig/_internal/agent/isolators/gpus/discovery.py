@@ -1,0 +1,142 @@
+"""Which GPUs the agent's `gpus` resource stands for, now and when it last ran."""
+
+import glob
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.gpus import nodes
+from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
+from runrig._internal.agent.isolators.gpus.reports import Report, first_report
+from runrig._internal.agent.isolators.workspaces import write_whole
+from runrig._internal.base import logs as logs
+from runrig._internal.base.errors import StartupError
+
+RECORD = "meta/gpus.json"
+_NUMBER = re.compile(r"[0-9]{1,6}")
+_log = logging.getLogger(__name__)
+
+
+def detected_gpus(config: IsolationConfig, work_dir: Path, earlier: int) -> int:
+    """How many to offer if `--resources` does not say. Of the `earlier`, failed ones count too."""
+    named = config.nvidia_gpu_devices
+    if config.isolation is not None and "gpu/nvidia" not in config.isolation:
+        return len(named or ())
+    if named is not None:
+        return len(named)
+    candidates, _ = _candidates(config, _inventory(config, work_dir, earlier))
+    whole = sum(gpu.is_listed and not gpu.is_mig for gpu in candidates)
+    return max(whole, min(earlier, len(candidates)))
+
+
+def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Inventory:
+    """Without NVML they are only numbers, which still keeps well-behaved tasks apart."""
+    named = config.nvidia_gpu_devices
+    inventory = _inventory(config, work_dir, max(named) + 1 if named else count)
+    if "gpu/nvidia" in (config.isolation or ()) and not inventory.gpus:
+        raise StartupError("--isolation names gpu/nvidia, but NVML finds no GPU; check nvidia-smi")
+    if named is not None and len(named) != count:
+        raise StartupError(f"--nvidia_gpu_devices must name as many as --resources has: {count}")
+    if (report := first_report()) and report.problem:
+        _log.warning("No GPU can be used: %s", report.problem)
+    if not inventory.gpus:
+        numbers = named or _own_numbers(count) or range(count)
+        return Inventory([Gpu(number, is_offered=True) for number in numbers], has_driver=False)
+    candidates, left_out = _candidates(config, inventory)
+    if left_out:
+        logs.notices.warning("%s", left_out)
+    if len(candidates) < count:
+        raise StartupError(f"--resources has {count} gpus, but the agent can see {len(candidates)}")
+    as_before = len(inventory.offered) == count
+    ranked = sorted(
+        candidates,
+        key=lambda gpu: (as_before and not gpu.is_offered, not gpu.is_listed, gpu.is_mig),
+    )
+    for gpu in inventory.gpus:
+        gpu.is_offered = gpu in ranked[:count]
+        if gpu.is_mig and gpu in ranked[count:]:
+            logs.notices.warning("Not offering %s", gpu.failure)
+    return inventory
+
+
+def remember(inventory: Inventory, work_dir: Path) -> None:
+    try:
+        (work_dir / RECORD).parent.mkdir(exist_ok=True)
+        write_whole(work_dir / RECORD, msgspec.json.encode(inventory))
+    except OSError as error:
+        _log.warning("Cannot record the GPUs: %s", error)
+
+
+def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> Inventory:
+    """While NVML cannot count them, there are taken to be at least the `expected`."""
+    try:
+        inventory = msgspec.json.decode((work_dir / RECORD).read_bytes(), type=Inventory)
+    except (OSError, msgspec.DecodeError):
+        inventory = Inventory()
+    report = first_report() or Report(problem="NVML is not installed" if inventory.gpus else None)
+    selection = _selection(config)
+    if report.problem:
+        known = len(glob.glob("/proc/driver/nvidia/gpus/*"))
+        least = max(expected, min(known, len(nodes.of_gpus())))
+        inventory.gpus += map(Gpu, range(len(inventory.gpus), least))
+    inventory.take_survey(report, time.time())
+    if selection != inventory.selection:  # Its numbers are those of today.
+        inventory.gpus = [gpu for gpu in inventory.gpus if gpu.is_listed]
+        inventory.selection = selection
+    if all(gpu.is_listed for gpu in inventory.gpus):
+        inventory.gpus.sort(key=lambda gpu: gpu.number)
+    return inventory
+
+
+def _selection(config: IsolationConfig) -> str | None:
+    if config.nvidia_gpu_devices is not None:
+        return ",".join(map(str, config.nvidia_gpu_devices))
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
+def _candidates(config: IsolationConfig, inventory: Inventory) -> tuple[list[Gpu], str | None]:
+    """An agent that was itself given some of a machine's GPUs hands out only those.
+
+    As for CUDA, the list ends before the first name that is no GPU's. The text says so.
+    """
+    if inventory.selection is None:
+        return inventory.gpus, None
+    found: list[Gpu] = []
+    for name in map(str.strip, inventory.selection.split(",")):
+        if gpu := _named(name, inventory.gpus):
+            found += [gpu] * (gpu not in found)
+        elif name in ("", "-1"):
+            break
+        elif config.nvidia_gpu_devices is not None:
+            raise StartupError(
+                f"--nvidia_gpu_devices names the GPU {name}, which NVML does not know"
+            )
+        else:
+            is_mig = name.startswith("MIG-")
+            what = "a MIG instance, which is not supported" if is_mig else "no single GPU"
+            return found, f"CUDA_VISIBLE_DEVICES is read only up to {name!r}: that is {what}"
+    return found, None
+
+
+def _named(name: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    """A number is a place in the list, so that the loss of a GPU does not shift those after it."""
+    if _NUMBER.fullmatch(name):
+        return gpus[int(name)] if int(name) < len(gpus) else None
+    fitting = [gpu for gpu in gpus if gpu.uuid == name] or [
+        gpu for gpu in gpus if name.startswith("GPU-") and gpu.name.startswith(name)
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _own_numbers(count: int) -> list[int] | None:
+    """Those of the agent's own CUDA_VISIBLE_DEVICES, if it has that many."""
+    names = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    numbers = list(dict.fromkeys(map(int, itertools.takewhile(_NUMBER.fullmatch, names))))
+    return numbers[:count] if len(numbers) >= count else None

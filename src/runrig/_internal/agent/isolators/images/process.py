@@ -1,0 +1,101 @@
+"""What runs in an image, as whom, where and with which variables."""
+
+import asyncio
+import os
+
+from runrig._internal.agent.containerizer import job_launch
+from runrig._internal.agent.isolators.images import stack, users
+from runrig._internal.agent.isolators.images.pull import Runtime
+from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.agent.isolators.runtime.docker import parameter
+from runrig._internal.agent.users import Account, login_variables
+
+_OF_THE_HOST = ("PATH", "HOME", "USER", "LOGNAME")
+_ROOT = Account(0, 0, [])
+
+
+def settle(launch: Launch, runtime: Runtime, sandbox_directory: str) -> None:
+    enclosure = launch.enclose()
+    if words := _command(launch, runtime):
+        launch.program, launch.arguments = words[0], words
+    _set_variables(launch, runtime, sandbox_directory)
+    if launch.job:
+        job_launch.settle(launch, launch.job)
+    usual_directory = "/" if launch.docker else sandbox_directory
+    enclosure.working_directory = os.path.join("/", runtime.working_dir or usual_directory)
+    enclosure.user = _user(launch, runtime)
+
+
+async def welcome_job(launch: Launch) -> None:
+    """After `settle`, give it a user that the image knows, and a directory to write to."""
+    enclosure, sandbox = launch.enclose(), launch.inner_sandbox
+    account = launch.account or _ROOT
+    name = login_variables(launch.account).get("USER", "user") if launch.account else "root"
+    if not any(variable.name == "USER" for variable in launch.variables):
+        launch.environment["USER"] = name
+    home = launch.environment.get("HOME", sandbox)
+    home = sandbox if {":", "\n"} & {*home} else home
+    enclosure.user_tables = await asyncio.to_thread(
+        users.tables_with, name, account, home, enclosure.layers
+    )
+    enclosure.owns_directory = True
+    volumes = launch.container.volumes if launch.container else ()
+    places = [each.container_path for each in volumes] + [each.target for each in launch.volumes]
+    has_relative_place = not all(place.startswith("/") for place in places)
+    if has_relative_place or not _is_open(enclosure.working_directory or "/", launch):
+        enclosure.working_directory = sandbox
+
+
+def _is_open(directory: str, launch: Launch) -> bool:
+    """Whether its user may enter and list it. The way may end early, for the rest is made."""
+    if not (account := launch.account):
+        return True
+    way, exists = stack.way_to(launch.enclose().layers, directory)
+
+    def rights(status: os.stat_result) -> int:
+        is_member = status.st_gid in (account.gid, *account.groups)
+        return status.st_mode >> (6 if status.st_uid == account.uid else 3 if is_member else 0)
+
+    may_list = not exists or rights(way[-1].status) & os.R_OK
+    return bool(may_list) and all(rights(node.status) & os.X_OK for node in way)
+
+
+def _command(launch: Launch, runtime: Runtime) -> tuple[str, ...] | None:
+    """None if the image has no say. The two kinds of container differ as they do in Mesos."""
+    command, entrypoint, default = launch.command, runtime.entrypoint or (), runtime.cmd or ()
+    if command.shell is not False or (command.value and not launch.docker):
+        return None
+    if (override := parameter(launch, "entrypoint")) is not None:
+        entrypoint, default = (override,) if override else (), ()
+    given = (command.value, *command.arguments) if command.value else command.arguments
+    if not (launch.docker or entrypoint):
+        entrypoint, default = default[:1], default[1:]
+    if not (words := (*entrypoint, *(given or default))):
+        raise LaunchError("The image has no entrypoint or command, so the task must give one")
+    return words
+
+
+def _set_variables(launch: Launch, runtime: Runtime, sandbox_directory: str) -> None:
+    replaceable = set(_OF_THE_HOST) - {variable.name for variable in launch.variables}
+    hosts = {name: launch.environment.pop(name, None) for name in replaceable}
+    defaults = {"PATH": path} if (path := hosts.get("PATH")) else {}
+    if launch.account:  # The image knows nothing of that user.
+        defaults["HOME"] = sandbox_directory
+    images = dict(entry.split("=", 1) for entry in runtime.env or () if "=" in entry[1:])
+    launch.environment = defaults | images | launch.environment
+    launch.environment["MESOS_SANDBOX"] = sandbox_directory
+    for variable in launch.variables:
+        if variable.sandbox_directory:
+            launch.environment[variable.name] = f"{sandbox_directory}/{variable.value}"
+
+
+def _user(launch: Launch, runtime: Runtime) -> Account | None:
+    """Only a task that may be root can become another user; any other stays its own."""
+    asked = parameter(launch, "user")
+    if launch.account or os.geteuid() != 0:
+        own = launch.account.uid if launch.account else 0
+        if asked and asked.partition(":")[0] != str(own):
+            raise LaunchError("The Docker parameter 'user' is only for tasks that run as root")
+        return None
+    name = asked or (None if launch.command.user else runtime.user)
+    return users.look_up(name, launch.enclose().layers) if name else None

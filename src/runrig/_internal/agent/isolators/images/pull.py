@@ -1,0 +1,99 @@
+"""Bringing an image's manifest, configuration and layers to this machine."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+import runrig
+from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.isolators.images import skopeo
+from runrig._internal.agent.isolators.images.reference import Reference
+from runrig._internal.agent.isolators.images.unpack import MACHINE_FAULT, TOO_LARGE
+from runrig._internal.agent.isolators.interface import LaunchError
+
+_PROGRAM = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "import runrig._internal.agent.isolators.images.unpack as u; u.main(*sys.argv[2:])"
+)
+_LARGEST_DOCUMENT = 4 * 2**20
+_Document = TypeVar("_Document")
+
+
+class Runtime(msgspec.Struct, frozen=True, rename="pascal"):
+    """How the image's maker wants it run."""
+
+    entrypoint: tuple[str, ...] | None = None
+    cmd: tuple[str, ...] | None = None
+    env: tuple[str, ...] | None = None
+    user: str | None = None
+    working_dir: str | None = None
+
+
+class _Descriptor(msgspec.Struct):
+    digest: Annotated[str, msgspec.Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
+
+    @property
+    def name(self) -> str:
+        return self.digest.removeprefix("sha256:")
+
+
+class _Index(msgspec.Struct):
+    manifests: Annotated[list[_Descriptor], msgspec.Meta(min_length=1)]
+
+
+class _Manifest(msgspec.Struct):
+    config: _Descriptor
+    layers: list[_Descriptor] | None = None
+
+
+class _Configuration(msgspec.Struct):
+    os: str = "linux"
+    config: Runtime | None = None
+
+
+async def download(
+    reference: Reference, logins: bytes | None, blobs: Path, scratch: Path, most: int
+) -> tuple[list[str], Runtime]:
+    """Return the names in `blobs`/sha256 of its layers, lowest first. Those there are reused."""
+    await skopeo.retried(
+        lambda: skopeo.copy(reference, logins, blobs, scratch, max(most, _LARGEST_DOCUMENT)),
+        skopeo.PULL_PAUSES,
+    )
+    try:
+        index = _read(scratch / "layout/index.json", _Index)
+        manifest = _read(blobs / "sha256" / index.manifests[0].name, _Manifest)
+        configuration = _read(blobs / "sha256" / manifest.config.name, _Configuration)
+    except ValueError as error:
+        raise LaunchError(f"{reference} is not an image that can be run: {error}") from None
+    if configuration.os not in ("linux", ""):
+        raise LaunchError(f"The image {reference} is for {configuration.os}, and not for Linux")
+    return [layer.name for layer in manifest.layers or ()], configuration.config or Runtime()
+
+
+async def unpack(
+    name: str, blob: Path, directory: Path, most: int, lower: Sequence[str] = ()
+) -> int:
+    """Return its size. Another process does this, so that it can be stopped and stalls no one."""
+    python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM]
+    arguments = [Path(runrig.__file__).parents[1], blob.absolute(), directory, str(most)]
+    outcome = await programs.run(
+        [*python, *map(str, arguments), *map(os.path.abspath, lower)], seconds=skopeo.SECONDS
+    )
+    if outcome.status == TOO_LARGE:
+        raise skopeo.TooLarge
+    if outcome.status:
+        raise LaunchError(
+            f"Cannot unpack a layer of the image {name}: {outcome.cause}",
+            machine_fault=outcome.status == MACHINE_FAULT,
+        )
+    return int(outcome.output)
+
+
+def _read(path: Path, form: type[_Document]) -> _Document:
+    if path.stat().st_size > _LARGEST_DOCUMENT:
+        raise ValueError("its manifest or configuration is over 4MB")
+    return msgspec.json.decode(path.read_bytes(), type=form)

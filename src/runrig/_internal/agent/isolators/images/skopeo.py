@@ -1,0 +1,183 @@
+"""Asking a registry, or a directory of archives, for an image's digest and its blobs.
+
+In a registry the digest is that of what the tag names, so for several architectures their index.
+An archive has no manifest to speak of, so there it is that of the configuration: Docker's image id.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.isolators.images.reference import Reference
+from runrig._internal.agent.isolators.interface import LaunchError
+
+PULL_PAUSES: Sequence[float] = (1, 2, 4, 8, 15)  # Between the tries.
+SECONDS = 3600
+_LOOK_UP_SECONDS = 60
+# skopeo itself would wait for good. Syncing a large blob to the disk looks like silence too.
+_SILENT_SECONDS = 300.0
+_MAY_PASS = re.compile(
+    r"dial tcp|connection re|broken pipe|i/o timeout|handshake timeout|deadline exceeded"
+    r"|: EOF|unexpected EOF|stream error|GOAWAY|server closed|it took more than|has sent nothing"
+    r"|(status|registry|status ?code):? (5\d\d|429|408)\b|too many requests|toomanyrequests:"
+    r"|pinging container registry|service unavailable|bad gateway|gateway timeout"
+    r"|unknown error|digest did not match",
+    re.IGNORECASE,
+)
+_OF_THE_DISK = re.compile(r"no space left|quota exceeded|read-only file system|input/output error")
+_Result = TypeVar("_Result")
+# By path, its version and its digest. To find that, a compressed archive must be read whole.
+_archives: dict[str, tuple[object, str]] = {}
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Unreachable(LaunchError):
+    """The registry did not answer, or said to come back later."""
+
+
+class Refused(LaunchError):
+    """The source lacks the image, or will not give it."""
+
+
+class _Descriptor(msgspec.Struct):
+    digest: str
+
+
+class _Manifest(msgspec.Struct):
+    config: _Descriptor | None = None
+    signatures: object = None
+
+
+async def retried(action: Callable[[], Awaitable[_Result]], pauses: Sequence[float]) -> _Result:
+    for pause in pauses:
+        with contextlib.suppress(Unreachable):
+            return await action()
+        await asyncio.sleep(pause)
+    return await action()
+
+
+async def digest_of(reference: Reference, logins: bytes | None, scratch: Path) -> str:
+    """Of what its tag stands for now."""
+    if not (reference := reference.at(None)).is_archive:
+        return await _inspect(reference, logins, scratch)
+    status = os.stat(path := _archive_of(reference))
+    version = status.st_ino, status.st_size, status.st_ctime_ns
+    if path not in _archives or _archives[path][0] != version:
+        _archives[path] = version, await _inspect(reference, None, scratch)
+    return _archives[path][1]
+
+
+async def _inspect(reference: Reference, logins: bytes | None, scratch: Path) -> str:
+    command = ["skopeo", "inspect", "--raw", *_options(reference, logins, scratch, "--")]
+    seconds = SECONDS if reference.is_archive else _LOOK_UP_SECONDS
+    source = _source(reference, scratch)
+    outcome = await programs.run([*command, source], seconds=seconds, directory=scratch)
+    _check(reference, outcome)
+    try:
+        manifest = msgspec.json.decode(outcome.output, type=_Manifest)
+    except ValueError as error:
+        raise Refused(f"{reference} is not an image that can be run: {error}") from None
+    if reference.is_archive and manifest.config:
+        return manifest.config.digest
+    if not manifest.signatures:
+        return f"sha256:{hashlib.sha256(outcome.output).hexdigest()}"
+    (scratch / "manifest").write_bytes(outcome.output)  # Docker's oldest form digests only a part.
+    command = ["skopeo", "manifest-digest", "manifest"]
+    _check(reference, outcome := await programs.run(command, seconds=seconds, directory=scratch))
+    return outcome.output.decode().strip()
+
+
+async def copy(
+    reference: Reference, logins: bytes | None, blobs: Path, scratch: Path, largest_file: int
+) -> None:
+    """To the OCI layout `scratch`/layout. Blobs that are in `blobs` already are not fetched."""
+    is_by_tag = reference.is_archive and not os.path.isfile(f"{reference}.tar")
+    command = ["skopeo", "copy", "--quiet", "--remove-signatures"]
+    command += [*_options(reference, logins, scratch, "--src-"), f"--dest-shared-blob-dir={blobs}"]
+    command += [_source(reference.at(None) if is_by_tag else reference, scratch)]
+    if is_by_tag:
+        await _check_archive(reference, scratch)
+    running = asyncio.ensure_future(
+        programs.run(
+            [*command, "oci:layout:image"],
+            seconds=SECONDS,
+            directory=scratch,  # skopeo cannot be given a path that has a colon.
+            largest_file=largest_file,
+        )
+    )
+    try:
+        received: dict[str, int] = {}
+        while not (await asyncio.wait([running], timeout=_SILENT_SECONDS))[0]:
+            received, before = _received(scratch / "layout"), received
+            if received == before and not reference.is_archive:
+                _check(reference, programs.Outcome(-1, b"", b"the registry has sent nothing more"))
+        _check(reference, running.result())
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    if is_by_tag:  # It may have been replaced meanwhile.
+        await _check_archive(reference, scratch)
+
+
+async def _check_archive(reference: Reference, scratch: Path) -> None:
+    if (found := await digest_of(reference, None, scratch)) != reference.digest:
+        raise LaunchError(
+            f"The archive of {reference.at(None)} holds the image {found}, not {reference.digest}",
+            machine_fault=True,
+        )
+
+
+def _received(layout: Path) -> dict[str, int]:
+    """skopeo keeps there the blobs that it is still receiving."""
+    sizes = {}
+    for path in layout.glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[path.name] = path.stat().st_size
+    return sizes
+
+
+def _options(reference: Reference, logins: bytes | None, scratch: Path, prefix: str) -> list[str]:
+    (scratch / "logins.json").write_bytes(logins or b"{}")
+    options = [f"{prefix}authfile={scratch}/logins.json"]
+    return [*options, f"{prefix}tls-verify=false"] if reference.is_insecure else options
+
+
+def _source(reference: Reference, scratch: Path) -> str:
+    if not reference.is_archive:
+        return f"docker://{reference}"
+    (scratch / "archive").unlink(missing_ok=True)
+    (scratch / "archive").symlink_to(_archive_of(reference))
+    return "docker-archive:archive"
+
+
+def _archive_of(reference: Reference) -> str:
+    for name in (str(reference), str(reference).removesuffix(":latest")):
+        if os.path.isfile(f"{name}.tar"):
+            return f"{name}.tar"
+    raise LaunchError(f"Cannot find the image's archive, {reference}.tar", machine_fault=True)
+
+
+def _check(reference: Reference, outcome: programs.Outcome) -> None:
+    if not outcome.status:
+        return
+    if "file too large" in outcome.cause:
+        raise TooLarge
+    cause = outcome.cause.rpartition('msg="')[2].removesuffix('"').replace('\\"', '"')
+    cause = re.sub(r'\AError parsing image name "[^"]*": ', "", cause)  # It says so of any failure.
+    message = f"Cannot pull the image {reference}: {cause}"
+    if _OF_THE_DISK.search(cause):
+        raise LaunchError(message, machine_fault=True)
+    if _MAY_PASS.search(cause) and not reference.is_archive:
+        raise Unreachable(message, machine_fault=True)
+    raise Refused(message)

@@ -1,0 +1,70 @@
+"""`POST /internal/images/resolve`: telling the job queue what an image's tag stands for."""
+
+import asyncio
+
+import msgspec
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.images import reference, skopeo
+from runrig._internal.agent.isolators.images.store import ImageStore
+from runrig._internal.agent.isolators.interface import LaunchError
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import image_tags
+from runrig._internal.jobs.image_tags import Answer
+from runrig._internal.server.messages import Reply, Request, Response
+
+# For a registry to answer. The queue waits for a minute.
+_SECONDS, _SECONDS_WITH_A_COPY = 45, 15
+_PAUSES = (0.5, 1.5)
+_AT_ONCE = 16
+
+
+class Tags:
+    def __init__(self, config: IsolationConfig, features: Features, store: ImageStore) -> None:
+        self._config, self._features, self._store = config, features, store
+        self._limit = asyncio.Semaphore(_AT_ONCE)
+        self._searches: set[asyncio.Task[Answer]] = set()
+
+    async def answer(self, request: Request) -> Reply:
+        if not request.caller.is_operator:  # As the queue is.
+            raise Refusal("Only the job queue or an operator may have an image looked up", 403)
+        try:
+            name = msgspec.json.decode(request.body, type=image_tags.Request).image
+        except ValueError as error:
+            raise Refusal(f"This is no request to look up an image: {error}") from None
+        # Reading a large archive can outlast the caller, who will ask again.
+        self._searches.add(search := asyncio.create_task(self.resolve(name)))
+        search.add_done_callback(self._searches.discard)
+        return Response(200, msgspec.json.encode(await asyncio.shield(search)), "application/json")
+
+    async def close(self) -> None:
+        for search in self._searches:
+            search.cancel()
+        await asyncio.gather(*self._searches, return_exceptions=True)
+
+    async def resolve(self, name: str) -> Answer:
+        try:
+            wanted = reference.parse(name, self._config.docker_registry)
+        except LaunchError as error:
+            return Answer("refused", cause=str(error))
+        allowed = self._features.allows("docker/runtime")
+        if problem := lack("docker/runtime") if allowed else "its --isolation lacks docker/runtime":
+            return Answer("unable", cause=f"The agent cannot give a container an image: {problem}")
+        logins = self._config.docker_config
+        copy = self._store.last_known(wanted, logins)
+        seconds = _SECONDS_WITH_A_COPY if copy else _SECONDS
+        try:
+            async with self._limit, asyncio.timeout(None if wanted.is_archive else seconds):
+                digest = await skopeo.retried(lambda: self._store.look_up(wanted, logins), _PAUSES)
+            return Answer("found", digest)
+        except skopeo.Refused as error:
+            return Answer("refused", cause=str(error))
+        except TimeoutError:
+            cause = f"Cannot pull the image {wanted}: its registry has not answered in {seconds}s"
+            failure = Answer("unreachable", cause=cause)
+        except skopeo.Unreachable as error:
+            failure = Answer("unreachable", cause=str(error))
+        except (LaunchError, OSError) as error:
+            failure = Answer("unable", cause=str(error))
+        return Answer("cached", copy.identity, failure.cause, copy.seen_at) if copy else failure

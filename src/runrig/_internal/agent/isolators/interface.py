@@ -1,0 +1,171 @@
+"""What an isolator is given, and what it may do."""
+
+import errno
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from runrig._internal.agent.isolators.devices import DeviceRule
+from runrig._internal.agent.isolators.enclosure import Enclosure
+from runrig._internal.agent.users import Account
+from runrig._internal.resources import Resources
+from runrig._internal.server.routes import Router
+from runrig.wire import mesos
+
+Waiting = Awaitable[None] | None  # None when the work is done already, as a plain task's is.
+
+LaunchKind = Literal[
+    "task",  # A command task.
+    "executor",  # A custom executor, or a standalone container.
+    "group",  # The DEFAULT executor. It has no process, and holds what its children share.
+    "nested",  # A task of a group, or another nested container.
+    "inside",  # A session or a COMMAND check, in all of its parent's surroundings.
+]
+
+_NO_LINUX_INFO = mesos.LinuxInfo()
+_MACHINE_ERRORS = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE),
+    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EAGAIN),
+}
+
+
+class Mount(NamedTuple):
+    """A relative `target` is in the sandbox."""
+
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Launch:
+    """A container to be started. Its sandbox exists. Isolators amend this in place."""
+
+    id: str  # Unique on the agent and fit for a file name: PARENT.CHILD for a nested one.
+    kind: LaunchKind
+    sandbox: str
+    account: Account | None
+    parent: "Launch | None" = None
+    command: mesos.CommandInfo = field(default_factory=mesos.CommandInfo)  # As its owner wrote it.
+    container: mesos.ContainerInfo | None = None
+    resources: Resources  # With those of its tasks and nested containers.
+    limits: Mapping[str, float] = field(default_factory=dict)  # Of cpus and mem; may be infinite.
+    volumes: tuple[Mount, ...] = ()  # Persistent. Those with a relative target are linked already.
+    terminal: bool = False  # Its standard streams are a terminal.
+    job: mesos.JobInfo | None = None
+
+    program: str = ""
+    arguments: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    setup: dict[str, Any] = field(default_factory=dict)  # For the forked child, through `marshal`.
+    networks: tuple[mesos.NetworkInfo, ...] = ()  # For its statuses, if it has its own addresses.
+    network_namespace: str | None = None
+    enclosure: Enclosure | None = None  # None for a plain process, which needs no runc.
+    writable_layer: str | None = None  # Where its changes to its image are kept.
+    devices: tuple[DeviceRule, ...] = ()  # Allowed beside the usual ones, or else denied.
+    pid: int | None = None  # Of its first process, once that has started.
+    wait_status: int | None = None  # Known before `limitation` is asked, as is the next.
+    largest_process_bytes: int | None = None  # The most memory that one of its processes had.
+    peak_memory_bytes: int | None = None  # Known after `destroy`, under a memory cgroup.
+    output: mesos.JobOutput | None = None  # Known after `destroy`, for a job's task.
+
+    @property
+    def variables(self) -> tuple[mesos.Environment.Variable, ...]:
+        """Those that its owner gave."""
+        return self.command.environment.variables if self.command.environment else ()
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.enclosure and self.enclosure.layers)
+
+    @property
+    def inner_sandbox(self) -> str:
+        """Where its processes see the sandbox."""
+        return self.environment["MESOS_SANDBOX"] if self.has_image else self.sandbox
+
+    @property
+    def linux(self) -> mesos.LinuxInfo:
+        return (self.container and self.container.linux_info) or _NO_LINUX_INFO
+
+    @property
+    def docker(self) -> mesos.ContainerInfo.DockerInfo | None:
+        container = self.container
+        return container.docker if container and container.type == "DOCKER" else None
+
+    def enclose(self) -> Enclosure:
+        """Have it run by runc."""
+        self.enclosure = self.enclosure or Enclosure()
+        return self.enclosure
+
+
+class LaunchError(Exception):
+    """The text is for the task's owner, and says what to change.
+
+    A `machine_fault` might not happen on another agent, so the job queue tries the task there.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        reason: mesos.TaskStatusReason = "REASON_CONTAINER_LAUNCH_FAILED",
+        *,
+        machine_fault: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.reason: mesos.TaskStatusReason = reason
+        self.machine_fault = machine_fault
+
+
+def is_machine_fault(error: Exception) -> bool:
+    """Whether the machine has run out of something, or its disk is failing."""
+    return isinstance(error, OSError) and error.errno in _MACHINE_ERRORS
+
+
+class Limitation(NamedTuple):
+    """A container has overstepped, so it is to be destroyed and its tasks fail."""
+
+    reason: mesos.TaskStatusReason
+    message: str
+    resources: tuple[mesos.Resource, ...] = ()
+    machine_fault: bool = False  # The container did nothing wrong, as when its GPU fails.
+
+
+OnLimitation = Callable[[str, Limitation], None]  # Takes the container's id.
+
+
+class Isolator:
+    """Every method but `usage` runs on the event loop."""
+
+    failed_gpus: tuple[str, ...] = ()  # A phrase for each of the agent's GPUs that is unusable.
+    on_condition: Callable[[], None] = staticmethod(lambda: None)  # Call it when those change.
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        """Called once, first. Take up these containers, and clear up after all others."""
+
+    def prepare(self, launch: Launch) -> Waiting:
+        """May raise `LaunchError`, or be cancelled. `destroy` follows in any case."""
+        return None
+
+    def update(self, launch: Launch) -> None:
+        """Its resources or limits have changed."""
+
+    def usage(self, launch: Launch) -> dict[str, Any]:
+        """Fields of `ResourceStatistics`. Runs in a thread, so it can overlap `destroy`."""
+        return {}
+
+    def limitation(self, launch: Launch) -> Limitation | None:
+        """Asked once the container's first process has ended, before `destroy`."""
+        return None
+
+    def destroy(self, launch: Launch) -> Waiting:
+        """Undo `prepare`, however far it came."""
+        return None
+
+    def add_routes(self, router: Router) -> None:
+        """Endpoints of its own on the agent."""
+
+    async def prune_images(self, excluded: Iterable[mesos.Image]) -> None:
+        """Remove the images that no container uses."""
+
+    async def close(self) -> None:
+        """The agent is stopping, perhaps before `recover`. Containers not destroyed run on."""

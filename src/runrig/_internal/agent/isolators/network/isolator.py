@@ -1,0 +1,221 @@
+"""Gives a container a network namespace, joins it to CNI networks, and writes its names."""
+
+import asyncio
+import fcntl
+import hashlib
+import logging
+import os
+import socket
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.interface import (
+    Isolator,
+    Launch,
+    LaunchError,
+    OnLimitation,
+    Waiting,
+)
+from runrig._internal.agent.isolators.network import cni, names, wishes
+from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
+from runrig._internal.agent.isolators.sockets import in_network
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.supervisor import kernel
+from runrig.wire import codec, mesos
+
+_RECORD = "networks"
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_COUNTERS = {  # By their columns in /proc/net/dev.
+    f"net_{way}_{name}": first + column
+    for way, first in (("rx", 0), ("tx", 8))
+    for column, name in enumerate(("bytes", "packets", "errors", "dropped"))
+}
+_log = logging.getLogger(__name__)
+
+
+class _Attachment(msgspec.Struct):
+    info: mesos.NetworkInfo
+    variables: dict[str, str]
+    requests: list[cni.Document]
+    result: cni.Document = {}
+
+
+class Networks(Isolator):
+    def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
+        self._config = config
+        self._features = features
+        self._workspaces = workspaces
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        for workspace in self._workspaces.abandoned(running):
+            if (workspace / _RECORD).exists():
+                await self._detach(workspace / _RECORD)
+        for launch in running.values():
+            if record := self._nearest_record(launch):
+                _describe(launch, record)
+
+    def prepare(self, launch: Launch) -> Waiting:
+        if (wanted := wishes.networks_of(launch)) is not None:
+            self._features.require(launch, "network/cni", "a container a network of its own")
+            return self._provide(
+                launch, [self._attachment(launch, *one) for one in enumerate(wanted)]
+            )
+        if launch.parent and (record := self._nearest_record(launch)):
+            _describe(launch, record)
+            self._enter(launch, record.parent)
+        elif _hostname(launch) or launch.has_image:
+            self._write_names(launch, None)
+            self._enter(launch, self._workspaces.of(launch))
+        return None
+
+    def usage(self, launch: Launch) -> dict[str, Any]:
+        record = self._workspaces.find(launch, _RECORD)
+        return _traffic(record.with_name("net")) if record else {}
+
+    def destroy(self, launch: Launch) -> Waiting:
+        record = self._workspaces.find(launch, _RECORD)
+        return self._detach(record) if record else None
+
+    def _nearest_record(self, launch: Launch | None) -> Path | None:
+        while launch and not (record := self._workspaces.find(launch, _RECORD)):
+            launch = launch.parent
+        return record if launch else None
+
+    def _attachment(self, launch: Launch, index: int, info: mesos.NetworkInfo) -> _Attachment:
+        wishes.check_ports(launch, info)
+        network = cni.find_network(self._config.network_cni_config_dir, info.name or "")
+        if network is None and not (launch.docker and info.name == wishes.BRIDGE):
+            raise LaunchError(f"The agent's --network_cni_config_dir has no network {info.name!r}")
+        workspace, capabilities = self._workspaces.of(launch), wishes.capabilities_of(info)
+        variables = {
+            "CNI_CONTAINERID": hashlib.sha256(os.fsencode(workspace)).hexdigest()[:32],
+            "CNI_NETNS": str(workspace / "net"),
+            "CNI_IFNAME": f"eth{index}",
+        }
+        if fixed := [one.ip_address for one in info.ip_addresses if one.ip_address]:
+            variables["CNI_ARGS"] = f"IgnoreUnknown=1;IP={fixed[0]}"
+        plain_info = msgspec.json.decode(codec.encode(info))
+        requests = cni.requests(network or cni.DOCKER_BRIDGE, plain_info, capabilities)
+        return _Attachment(info, variables, requests)
+
+    async def _provide(self, launch: Launch, attachments: list[_Attachment]) -> None:
+        workspace = self._workspaces.of(launch)
+        pin_namespace(workspace / "net", kernel.NEW_NETWORK, _raise_loopback)
+        write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
+        for attachment in attachments:
+            for request in attachment.requests:
+                attachment.result = await self._call("ADD", attachment, request)
+        write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
+        _describe(launch, workspace / _RECORD)
+        self._write_names(launch, attachments)
+        self._enter(launch, workspace)
+
+    async def _detach(self, record: Path) -> None:
+        for attachment in reversed(_read(record)):
+            if not os.path.ismount(attachment.variables["CNI_NETNS"]):  # After a reboot.
+                attachment.variables["CNI_NETNS"] = ""
+            for request in reversed(attachment.requests):
+                try:
+                    await self._call("DEL", attachment, request)
+                except LaunchError as error:
+                    _log.error("Cannot disconnect container %s: %s", record.parent.name, error)
+
+    async def _call(
+        self, verb: str, attachment: _Attachment, request: cni.Document
+    ) -> cni.Document:
+        earlier = {"prevResult": attachment.result} if attachment.result else {}
+        variables = attachment.variables | {"CNI_COMMAND": verb}
+        plugins = self._config.network_cni_plugins_dir
+        call = asyncio.ensure_future(cni.call(request | earlier, variables, plugins))
+        try:
+            return await asyncio.shield(call)
+        finally:  # One that is killed halfway may leave what DEL does not remove.
+            await asyncio.gather(call, return_exceptions=True)
+
+    def _write_names(self, launch: Launch, attachments: list[_Attachment] | None) -> None:
+        """None stands for the machine's network."""
+        own, enclosure = attachments is not None, launch.enclose()
+        hostname = _hostname(launch) or (launch.id[-12:] if own else socket.gethostname())
+        addresses = [a for one in attachments or () for a in cni.addresses(one.result)]
+        entries = [(address, hostname) for address in addresses]
+        if not entries and hostname != socket.gethostname():
+            entries = [("127.0.1.1", hostname)]
+        resolver = self._resolver(launch, attachments or []) or names.machines_resolver(own)
+        texts = {
+            "hostname": f"{hostname}\n",
+            "hosts": names.hosts([*entries, *enclosure.extra_hosts], with_machines=not own),
+            "resolv.conf": names.resolv_conf(resolver | enclosure.dns),
+        }
+        for name, text in texts.items():
+            (path := self._workspaces.of(launch) / name).write_text(text)
+            path.chmod(0o644)
+
+    def _resolver(self, launch: Launch, attachments: list[_Attachment]) -> names.Resolver | None:
+        defaults = self._config.default_container_dns
+        entries = defaults.docker if launch.docker else defaults.mesos
+        mode = launch.docker.network if launch.docker else "CNI"
+        choices = [one.result.get("dns", {}) for one in attachments] + [
+            msgspec.json.decode(msgspec.json.encode(entry.dns))
+            for one in attachments
+            for name in (one.info.name, None)
+            for entry in entries
+            if (entry.network_mode, entry.network_name) == (mode, name)
+        ]
+        return next((names.resolver_of(dns) for dns in choices if dns.get("nameservers")), None)
+
+    def _enter(self, launch: Launch, names_directory: Path) -> None:
+        enclosure = launch.enclose()
+        enclosure.hostname = _hostname(launch) or (names_directory / "hostname").read_text().strip()
+        enclosure.namespaces["uts"] = None
+        if launch.network_namespace:
+            enclosure.namespaces["network"] = launch.network_namespace
+        addresses = [address for info in launch.networks for address in info.ip_addresses]
+        if addresses and addresses[0].ip_address:
+            launch.environment["LIBPROCESS_IP"] = "0.0.0.0"
+            launch.environment["MESOS_CONTAINER_IP"] = addresses[0].ip_address
+        files = [name for name in names.FILES if enclosure.layers or os.path.exists(f"/etc/{name}")]
+        enclosure.binds[:0] = [Bind(f"{names_directory}/{name}", f"/etc/{name}") for name in files]
+
+
+def _traffic(namespace: Path) -> dict[str, Any]:
+    try:
+        table = in_network(str(namespace), Path("/proc/thread-self/net/dev").read_text)
+    except OSError:
+        return {}
+    interfaces = [line.split(":") for line in table.splitlines()[2:]]
+    rows = [counts.split() for name, counts in interfaces if name.strip() != "lo"]
+    return {name: sum(int(row[column]) for row in rows) for name, column in _COUNTERS.items()}
+
+
+def _hostname(launch: Launch) -> str | None:
+    by_parameter = launch.enclosure and launch.enclosure.hostname
+    return by_parameter or (launch.container.hostname if launch.container else None)
+
+
+def _raise_loopback() -> None:
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sh22x", b"lo", _UP))
+
+
+def _read(record: Path) -> list[_Attachment]:
+    return msgspec.json.decode(record.read_bytes() or b"[]", type=list[_Attachment])
+
+
+def _describe(launch: Launch, record: Path) -> None:
+    launch.network_namespace = str(record.with_name("net"))
+    launch.networks = tuple(
+        replace(one.info, ip_addresses=tuple(map(_address, cni.addresses(one.result))))
+        for one in _read(record)
+    )
+
+
+def _address(text: str) -> mesos.NetworkInfo.IPAddress:
+    return mesos.NetworkInfo.IPAddress("IPv6" if ":" in text else "IPv4", text)

@@ -1,0 +1,41 @@
+"""The first isolator: a container's default, and what no agent can give it."""
+
+from collections.abc import Mapping
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, OnLimitation
+from runrig._internal.agent.isolators.runtime.docker import check_parameters
+from runrig._internal.base.errors import Refusal
+from runrig._internal.validation.container import check_container, names_image
+from runrig.wire import mesos
+
+
+class Admission(Isolator):
+    def __init__(self, config: IsolationConfig) -> None:
+        self._default = config.default_container_info
+        self._takes_docker = "docker" in config.containerizers
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        for launch in running.values():
+            self._complete(launch)
+
+    def prepare(self, launch: Launch) -> None:
+        self._complete(launch)
+        if launch.container:
+            self._check(launch, launch.container)
+
+    def _complete(self, launch: Launch) -> None:
+        if launch.parent is None:
+            launch.container = launch.container or self._default
+
+    def _check(self, launch: Launch, container: mesos.ContainerInfo) -> None:
+        try:
+            check_container(container, "container")  # The operator API's do not pass the master.
+        except Refusal as refusal:
+            raise LaunchError(str(refusal)) from None
+        if launch.docker and not self._takes_docker:
+            raise LaunchError("This agent's --containerizers lacks docker; use the type MESOS")
+        check_parameters(launch)
+        has_image = names_image(container)
+        if launch.kind == "inside" and (has_image or container.volumes or container.network_infos):
+            raise LaunchError("A session has its parent's image, volumes and networks; name none")

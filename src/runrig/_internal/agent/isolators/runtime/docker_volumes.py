@@ -1,0 +1,143 @@
+"""Named volumes: a directory on the agent, or what a Docker volume plugin mounts through dvdcli."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.interface import (
+    Isolator,
+    Launch,
+    LaunchError,
+    OnLimitation,
+    Waiting,
+)
+from runrig._internal.agent.isolators.runtime.docker import parameters
+from runrig._internal.agent.isolators.runtime.volumes import target_of
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
+_RECORD = "docker-volumes"
+_SECONDS = 600
+_log = logging.getLogger(__name__)
+
+
+class _Wish(NamedTuple):
+    driver: str
+    name: str  # Or an absolute path on the host.
+    container_path: str
+    read_only: bool
+    options: tuple[str, ...] = ()
+
+
+class DockerVolumes(Isolator):
+    def __init__(
+        self, features: Features, workspaces: Workspaces, work_dir: Path, hand_over: bool
+    ) -> None:
+        self._features = features
+        self._workspaces = workspaces
+        self._local = work_dir / "docker-volumes"
+        self._hand_over = hand_over
+        self._turn = asyncio.Lock()  # So that none is unmounted while another task mounts it.
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        for workspace in self._workspaces.abandoned(running):
+            if (workspace / _RECORD).exists():
+                await self._release(workspace / _RECORD)
+
+    def prepare(self, launch: Launch) -> Waiting:
+        wishes = list(_wishes(launch)) if launch.container and launch.kind != "group" else []
+        return self._provide(launch, wishes) if wishes else None
+
+    def destroy(self, launch: Launch) -> Waiting:
+        record = self._workspaces.find(launch, _RECORD)
+        return self._release(record) if record else None
+
+    async def _provide(self, launch: Launch, wishes: list[_Wish]) -> None:
+        if not (launch.docker or self._features.allows("docker/volume")):
+            raise LaunchError("This agent's --isolation lacks docker/volume")
+        for wish in wishes:
+            bind = Bind(wish.name, target_of(launch, wish.container_path), wish.read_only)
+            if launch.docker and wish.name.startswith("/"):
+                bind = bind._replace(chosen_by_task=True, create=True)
+            elif not (_NAME.fullmatch(wish.name) and _NAME.fullmatch(wish.driver)):
+                raise LaunchError(f"{wish.driver}/{wish.name[:200]} is no name for a Docker volume")
+            elif wish.driver == "local":
+                bind = bind._replace(source=self._directory(launch, wish))
+            else:
+                bind = bind._replace(source=await self._mount(launch, wish))
+            launch.enclose().binds.append(bind)
+
+    def _directory(self, launch: Launch, wish: _Wish) -> str:
+        """Each user has names of their own."""
+        if wish.options:
+            raise LaunchError("The Docker volume driver 'local' takes no options here")
+        self._local.mkdir(0o700, exist_ok=True)
+        path = self._local / str(launch.account.uid if launch.account else os.geteuid()) / wish.name
+        if not path.exists():
+            path.mkdir(parents=True)
+            _give(str(path), launch)
+        return str(path)
+
+    async def _mount(self, launch: Launch, wish: _Wish) -> str:
+        if problem := lack("docker/volume"):
+            raise LaunchError(f"This agent cannot use the volume driver {wish.driver!r}: {problem}")
+        async with self._turn:
+            record = self._workspaces.of(launch) / _RECORD
+            write_whole(record, msgspec.json.encode(_recorded(record) | {wish[:2]}))
+            options = [f"--volumeopts={option}" for option in wish.options]
+            outcome = await _dvdcli("mount", wish.driver, wish.name, *options)
+        path = os.fsdecode(outcome.output).strip()
+        if outcome.status or not path.startswith("/"):
+            raise LaunchError(f"Cannot mount the Docker volume {wish.name!r}: {outcome.cause}")
+        if self._hand_over:
+            _give(path, launch)
+        return path
+
+    async def _release(self, record: Path) -> None:
+        async with self._turn:
+            others = [path for path in self._workspaces.every(_RECORD) if path != record]
+            for driver, name in _recorded(record).difference(*map(_recorded, others)):
+                if (outcome := await _dvdcli("unmount", driver, name)).status:
+                    _log.error("Cannot unmount the Docker volume %r: %s", name, outcome.cause)
+            record.unlink()
+
+
+def _wishes(launch: Launch) -> Iterator[_Wish]:
+    assert launch.container
+    usual = (launch.docker and launch.docker.volume_driver) or None
+    for volume in launch.container.volumes:
+        place = volume.container_path, volume.mode == "RO"
+        if named := volume.source and volume.source.docker_volume:
+            given = named.driver_options.parameter if named.driver_options else ()
+            options = tuple(f"{option.key}={option.value}" for option in given)
+            yield _Wish(named.driver or usual or "local", named.name, *place, options)
+        elif usual and volume.host_path and not volume.host_path.startswith("/"):
+            yield _Wish(usual, volume.host_path, *place)
+    for text in (value for key, value in parameters(launch) if key == "volume"):
+        if not (match := re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", text)):
+            raise LaunchError("Write the Docker parameter 'volume' as SOURCE:/PATH[:ro]")
+        yield _Wish(usual or "local", match[1], match[2], match[3] == "ro")
+
+
+def _give(path: str, launch: Launch) -> None:
+    if user := launch.enclose().user or launch.account:
+        os.chown(path, user.uid, user.gid)
+
+
+def _recorded(record: Path) -> set[tuple[str, str]]:
+    content = record.read_bytes() if record.exists() else b""
+    return msgspec.json.decode(content or b"[]", type=set[tuple[str, str]])
+
+
+async def _dvdcli(verb: str, driver: str, name: str, *options: str) -> programs.Outcome:
+    command = ["dvdcli", verb, f"--volumedriver={driver}", f"--volumename={name}", *options]
+    return await programs.run(command, seconds=_SECONDS)

@@ -1,0 +1,134 @@
+"""Which processes, IPC objects and /dev/shm a container sees."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.supervisor import kernel
+
+_SHM = "/dev/shm"
+
+
+def pin_namespace(path: Path, flag: int, furnish: Callable[[], None] = lambda: None) -> str:
+    """Make one that lasts, with no process inside, until `path` is unmounted."""
+
+    def make() -> None:
+        kernel.unshare(flag)
+        furnish()
+        kernel.mount(f"/proc/thread-self/ns/{path.name}", str(path), kernel.BIND)
+
+    path.touch()
+    with ThreadPoolExecutor(1) as thread:  # It ends, so nothing else runs in there.
+        thread.submit(make).result()
+    return str(path)
+
+
+class Namespaces(Isolator):
+    """A container with an image has its own of each, and so does any under the named isolator."""
+
+    def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
+        self._config = config
+        self._features = features
+        self._workspaces = workspaces
+        self._always_pid = "namespaces/pid" in features.named
+        self._always_ipc = "namespaces/ipc" in features.named
+
+    def prepare(self, launch: Launch) -> None:
+        if launch.docker:
+            self._check_docker(launch)
+        elif launch.kind != "inside":
+            self._choose_ipc(launch)
+            if launch.kind != "group":
+                self._choose_pid(launch)
+
+    def _check_docker(self, launch: Launch) -> None:
+        enclosure = launch.enclose()
+        if "pid" not in enclosure.namespaces:
+            self._check_sharing("pid")
+        if "ipc" not in enclosure.namespaces:
+            self._join_ipc(launch, None)
+
+    def _choose_pid(self, launch: Launch) -> None:
+        share = launch.linux.share_pid_namespace
+        if share is False:
+            self._features.require(launch, "namespaces/pid", "a container a pid namespace")
+        if share:
+            pid_file = launch.parent and self._workspaces.find(launch.parent, "pid")
+            if pid_file:
+                launch.enclose().namespaces["pid"] = f"/proc/{int(pid_file.read_text())}/ns/pid"
+            else:
+                self._check_sharing("pid")
+        elif share is False or self._always_pid or launch.has_image:
+            launch.enclose().namespaces["pid"] = None
+            launch.enclose().needs_init = True
+
+    def _choose_ipc(self, launch: Launch) -> None:
+        mode, parent = launch.linux.ipc_mode, launch.parent
+        if mode == "PRIVATE":
+            self._features.require(launch, "namespaces/ipc", "a container an IPC namespace")
+            self._make_ipc(launch, own_shm=True)
+        elif mode == "SHARE_PARENT":
+            self._join_ipc(launch, parent)
+        elif parent and (pinned := self._workspaces.find(parent, "ipc")):
+            self._inherit(launch, pinned, with_shm=not launch.has_image)
+        elif self._always_ipc or launch.has_image:
+            keeps_out = self._config.disallow_sharing_agent_ipc_namespace
+            self._make_ipc(launch, own_shm=keeps_out or launch.has_image)
+        if launch.enclosure and launch.has_image and not _has_shm(launch):
+            launch.enclosure.shm_bytes = self._shm_bytes(launch)
+
+    def _make_ipc(self, launch: Launch, own_shm: bool) -> None:
+        """The agent holds those that nested containers may come to share."""
+        if os.geteuid() != 0:
+            if launch.kind != "group":
+                launch.enclose().namespaces["ipc"] = None
+                launch.enclose().shm_bytes = self._shm_bytes(launch) if own_shm else None
+            return
+        pinned = self._workspaces.of(launch) / "ipc"
+        pin_namespace(pinned, kernel.NEW_IPC)
+        if own_shm:
+            (shm := pinned.with_name("shm")).mkdir()
+            options = f"mode=1777,size={self._shm_bytes(launch) or '50%'}"
+            kernel.mount("shm", str(shm), kernel.NO_SUID | kernel.NO_DEVICES, "tmpfs", options)
+        self._use(launch, pinned, with_shm=True)
+
+    def _join_ipc(self, launch: Launch, parent: Launch | None) -> None:
+        if parent and (pinned := self._workspaces.find(parent, "ipc")):
+            self._inherit(launch, pinned, with_shm=True)
+        else:
+            self._check_sharing("ipc")
+        if launch.enclosure and launch.has_image and not _has_shm(launch):
+            launch.enclosure.shm_bytes = None
+            launch.enclosure.binds.append(Bind(_SHM, _SHM))
+
+    def _inherit(self, launch: Launch, pinned: Path, with_shm: bool) -> None:
+        """Links let its own children find the same."""
+        workspace = self._workspaces.of(launch)
+        for name in ("ipc", "shm") if with_shm else ("ipc",):
+            (workspace / name).symlink_to(pinned.with_name(name))
+        self._use(launch, pinned, with_shm)
+
+    def _use(self, launch: Launch, pinned: Path, with_shm: bool) -> None:
+        if launch.kind != "group":
+            launch.enclose().namespaces["ipc"] = str(pinned.resolve())
+            if with_shm and (shm := pinned.with_name("shm")).exists() and not _has_shm(launch):
+                launch.enclose().binds.append(Bind(str(shm), _SHM))
+
+    def _shm_bytes(self, launch: Launch) -> int:
+        """Zero stands for half of the machine's memory."""
+        asked = (launch.linux.shm_size or 0) * 2**20
+        return asked or self._config.default_container_shm_size or 0
+
+    def _check_sharing(self, kind: str) -> None:
+        if getattr(self._config, flag := f"disallow_sharing_agent_{kind}_namespace"):
+            raise LaunchError(f"This agent has --{flag}, so a container cannot share it")
+
+
+def _has_shm(launch: Launch) -> bool:
+    return bool(launch.enclosure and any(bind.target == _SHM for bind in launch.enclosure.binds))

@@ -1,0 +1,131 @@
+"""Turns a launch that has an `Enclosure` into a run of runc, and clears up after it."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.isolators.enclosure import Enclosure
+from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.interface import (
+    Isolator,
+    Launch,
+    LaunchError,
+    OnLimitation,
+    Waiting,
+)
+from runrig._internal.agent.isolators.runtime import spec
+from runrig._internal.agent.isolators.workspaces import Workspaces
+
+_log = logging.getLogger(__name__)
+
+
+class Runc(Isolator):
+    def __init__(
+        self, features: Features, workspaces: Workspaces, cgroup_path: Callable[[Launch, str], str]
+    ) -> None:
+        """`cgroup_path` says where runc is to make a container's cgroup of a given name."""
+        self._workspaces = workspaces
+        self._cgroup_path = cgroup_path
+        self._all_devices = "cgroups/devices" not in features.named
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        for workspace in self._workspaces.abandoned(running):
+            if (workspace / "state").exists():
+                await _delete(workspace)
+
+    def prepare(self, launch: Launch) -> None:
+        host = launch
+        while host.kind == "inside" and host.parent:
+            host = host.parent
+        if host is not launch and (config := self._workspaces.find(host, "config.json")):
+            self._prepare_inside(launch, host, config)
+        elif launch.enclosure and launch.kind != "group":
+            if problem := lack("filesystem/linux"):
+                message = f"This agent cannot set the container apart: {problem}"
+                raise LaunchError(message, machine_fault=True)
+            self._prepare_container(launch, launch.enclosure)
+
+    def destroy(self, launch: Launch) -> Waiting:
+        state = self._workspaces.find(launch, "state")
+        return _delete(state.parent) if state else None
+
+    def _prepare_container(self, launch: Launch, enclosure: Enclosure) -> None:
+        workspace, rootless = self._workspaces.of(launch), os.geteuid() != 0
+        asked = launch.command.working_directory or enclosure.working_directory or "."
+        enclosure.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
+        # Outer ones first, or they would cover the inner.
+        binds = sorted(enclosure.binds, key=lambda bind: bind.target.count("/"))
+        for bind in filter(spec.is_left_to_runc, binds):
+            if launch.account and bind.target != "/dev/shm":
+                raise LaunchError(f"A volume at {bind.target!r} is only for tasks that run as root")
+        cgroup = None if rootless else self._cgroup_path(launch, _name(workspace))
+        document = spec.container(launch, binds, workspace, cgroup, self._all_devices)
+        (workspace / "config.json").write_text(json.dumps(document))
+        options = ["run", "--keep", f"--bundle={workspace}"]
+        launch.setup["runc"] = _plan(launch, workspace, workspace, options) | {
+            "init": spec.has_init(enclosure) and shutil.which("sleep"),
+            "file_system": {
+                "layers": enclosure.layers,
+                "binds": [
+                    bind._asdict() | {"left_to_runc": spec.is_left_to_runc(bind)} for bind in binds
+                ],
+                "working_directory": enclosure.working_directory,
+                "owns_directory": enclosure.owns_directory,
+                "user_tables": enclosure.user_tables,
+                "owner": tuple((enclosure.user or launch.account or (0, 0))[:2]),
+                "rootless": rootless,
+            },
+        }
+
+    def _prepare_inside(self, launch: Launch, host: Launch, config: Path) -> None:
+        if not (pid_file := self._workspaces.find(host, "pid")):
+            raise LaunchError("The parent container has not started")
+        workspace, process = self._workspaces.of(launch), json.loads(config.read_text())["process"]
+        own = {variable.name: launch.environment[variable.name] for variable in launch.variables}
+        launch.environment = dict(entry.split("=", 1) for entry in process["env"]) | own
+        process |= spec.command_of(launch)
+        if directory := (launch.command.working_directory or "").removeprefix(f"{host.sandbox}/"):
+            process["cwd"] = os.path.join(launch.environment["MESOS_SANDBOX"], directory)
+        if launch.account != host.account:
+            process["user"] = spec.user_of(launch.account, [])
+            process["capabilities"] = {"bounding": process["capabilities"]["bounding"]}
+            process["noNewPrivileges"] |= launch.account is not None
+        (workspace / "process.json").write_text(json.dumps(process))
+        options = ["exec", f"--process={workspace}/process.json"]
+        launch.setup["runc"] = _plan(launch, workspace, config.parent, options) | {
+            "user_namespace": f"/proc/{int(pid_file.read_text())}/ns/user"
+        }
+
+
+def _name(workspace: Path) -> str:
+    """Unique on the machine, since it names cgroups."""
+    return f"runc-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+
+
+def _runc(workspace: Path) -> list[str]:
+    rootless = "true" if os.geteuid() else "false"
+    return [shutil.which("runc") or "runc", f"--root={workspace}/state", f"--rootless={rootless}"]
+
+
+def _plan(launch: Launch, workspace: Path, container: Path, options: list[str]) -> dict[str, Any]:
+    """For `supervisor.keeper`."""
+    options = [*options, f"--pid-file={workspace}/pid", *([] if launch.terminal else ["--detach"])]
+    return {
+        "workspace": str(workspace),
+        "command": [*_runc(container), f"--log={workspace}/log", *options, _name(container)],
+        "terminal": launch.terminal,
+    }
+
+
+async def _delete(workspace: Path) -> None:
+    """Under cgroups v1, runc has made some in hierarchies that the agent does not use."""
+    if os.geteuid() == 0 and shutil.which("runc"):
+        command = [*_runc(workspace), "delete", "--force", _name(workspace)]
+        if (outcome := await programs.run(command, seconds=60)).status:
+            _log.error("runc cannot delete container %s: %s", workspace.name, outcome.cause)

@@ -1,0 +1,115 @@
+"""Persistent volumes, paths on the host and in sandboxes, and secret files."""
+
+import os
+from pathlib import Path
+
+from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
+from runrig._internal.supervisor.sandbox import open_sandbox
+from runrig.wire import mesos
+
+
+def target_of(launch: Launch, container_path: str) -> str:
+    """A relative path is in the sandbox. Without an image, an absolute one is the host's."""
+    sandbox = launch.inner_sandbox
+    path = os.path.normpath(os.path.join(sandbox, container_path))
+    if not (launch.has_image or path.startswith(f"{sandbox}/") or os.path.exists(path)):
+        raise LaunchError(
+            f"The volume's container_path {container_path!r} does not exist on the agent; "
+            "without an image it must, or be relative",
+            machine_fault=True,
+        )
+    return path
+
+
+class Volumes(Isolator):
+    def __init__(self, config: IsolationConfig, features: Features) -> None:
+        self._may_create_in = config.host_path_volume_force_creation
+        self._features = features
+
+    def prepare(self, launch: Launch) -> None:
+        if launch.kind in ("group", "inside"):
+            return
+        for persistent in launch.volumes:
+            self._add_persistent(launch, persistent)
+        for volume in launch.container.volumes if launch.container else ():
+            self._add(launch, volume)
+        if launch.enclosure and (user := launch.enclosure.user):
+            sandbox = open_sandbox(launch.sandbox, launch.id)
+            try:
+                os.chown(".", user.uid, user.gid, dir_fd=sandbox)
+            finally:
+                os.close(sandbox)
+            for persistent in launch.volumes:
+                if not persistent.read_only and os.stat(persistent.source).st_uid == 0:
+                    os.chown(persistent.source, user.uid, user.gid)
+
+    def _add_persistent(self, launch: Launch, volume: Mount) -> None:
+        is_linked = not volume.target.startswith("/")
+        if is_linked and not (volume.read_only or launch.has_image):
+            return
+        if not launch.has_image:
+            wish = "a persistent volume that is read-only or has an absolute container_path"
+            self._features.require(launch, "filesystem/linux", wish)
+        target = volume.source if is_linked else target_of(launch, volume.target)
+        launch.enclose().binds.append(Bind(volume.source, target, volume.read_only))
+
+    def _add(self, launch: Launch, volume: mesos.Volume) -> None:
+        source = volume.source or mesos.Volume.Source()
+        if source.secret and source.secret.value:
+            self._features.require(launch, "volume/secret", "a secret as a file")
+            target = target_of(launch, volume.container_path)
+            launch.enclose().binds.append(Bind(source.secret.value.data, target, read_only=True))
+        elif source.sandbox_path:
+            in_parent = source.sandbox_path.type == "PARENT"
+            if in_parent and not launch.parent:
+                raise LaunchError("A SANDBOX_PATH volume of the PARENT is for nested containers")
+            owner = launch.parent if in_parent and launch.parent else launch
+            self._add_sandbox_path(launch, volume, f"{owner.sandbox}/{source.sandbox_path.path}")
+        elif source.host_path:
+            propagation = source.host_path.mount_propagation
+            both_ways = bool(propagation and propagation.mode == "BIDIRECTIONAL")
+            self._add_host_path(launch, volume, source.host_path.path, both_ways)
+        elif volume.host_path and volume.host_path.startswith("/"):
+            self._add_host_path(launch, volume, volume.host_path, False)
+        elif volume.host_path and not (launch.docker and launch.docker.volume_driver):
+            self._add_sandbox_path(launch, volume, f"{launch.sandbox}/{volume.host_path}")
+
+    def _add_sandbox_path(self, launch: Launch, volume: mesos.Volume, source: str) -> None:
+        if volume.mode == "RW" and not (launch.has_image or volume.container_path.startswith("/")):
+            launch.setup.setdefault("links", []).append((source, volume.container_path))
+            return
+        self._features.require(launch, "volume/sandbox_path", "a mounted volume")
+        target = target_of(launch, volume.container_path)
+        bind = Bind(source, target, volume.mode == "RO", chosen_by_task=True, create=True)
+        launch.enclose().binds.append(bind)
+
+    def _add_host_path(
+        self, launch: Launch, volume: mesos.Volume, path: str, both_ways: bool
+    ) -> None:
+        self._features.require(launch, "volume/host_path", "a volume from the host")
+        if both_ways and (launch.account or os.geteuid() != 0):
+            raise LaunchError("A BIDIRECTIONAL volume is only for tasks that run as root")
+        if both_ways and not _is_shared_mount(path):
+            raise LaunchError(f"A BIDIRECTIONAL volume needs {path!r} to be on a shared mount")
+        normal = Path(os.path.normpath(path))
+        create = bool(launch.docker) or any(map(normal.is_relative_to, self._may_create_in))
+        target, read_only = target_of(launch, volume.container_path), volume.mode == "RO"
+        bind = Bind(
+            str(normal),
+            target,
+            read_only,
+            chosen_by_task=True,
+            create=create,
+            bidirectional=both_ways,
+        )
+        launch.enclose().binds.append(bind)
+
+
+def _is_shared_mount(path: str) -> bool:
+    real = Path(path).resolve()
+    rows = map(str.split, os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines())
+    around = [row for row in rows if real.is_relative_to(row[4])]
+    return max(reversed(around), key=lambda row: len(row[4]))[6].startswith("shared:")

@@ -1,0 +1,42 @@
+"""Choosing which tasks get a /dev/shm and IPC objects of their own, without runc.
+
+The kernel frees these when the task's last process ends, and logind's `RemoveIPC=`, which deletes a
+user's at a logout, cannot see them. `supervisor.shared_memory` makes them.
+"""
+
+import os
+import re
+
+from runrig._internal.agent.isolators.features import Features
+from runrig._internal.agent.isolators.interface import Isolator, Launch
+from runrig._internal.supervisor.shared_memory import SHM
+
+_MENTION = re.compile(rf"{SHM}/+[^/\s'\"`:;,&|<>()]+")
+
+
+class SharedMemory(Isolator):
+    """For jobs, under root. An ordinary user would need a user namespace, which breaks `sudo`.
+
+    It follows `Namespaces`, which provides for a task that has an image.
+    """
+
+    def __init__(self, features: Features) -> None:
+        self._is_on = os.geteuid() == 0 and features.allows("namespaces/ipc")
+
+    def prepare(self, launch: Launch) -> None:
+        if not (self._is_on and (job := launch.job)) or launch.has_image:
+            return
+        binds = launch.enclosure.binds if launch.enclosure else ()
+        paths = [
+            launch.command.working_directory,
+            job.results_path,
+            job.stdout_path,
+            job.stderr_path,
+            *(volume.source for volume in launch.volumes),
+            *(source for source, _ in launch.setup.get("links", ())),
+            *(bind.source for bind in binds),
+        ]
+        script = os.fsdecode(job.script or b"")
+        text = " ".join((launch.program, *launch.arguments, *launch.environment.values(), script))
+        named = [path for path in paths if isinstance(path, str) and path.startswith("/")]
+        launch.setup["own_shm"] = [*named, *set(_MENTION.findall(text))]

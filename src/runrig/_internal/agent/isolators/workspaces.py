@@ -1,0 +1,87 @@
+"""A private directory for each container that needs more than a cgroup.
+
+All that must be undone after a container is recorded there, so a restarted agent finds it.
+"""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
+from runrig._internal.agent.storage import trees
+from runrig._internal.supervisor import kernel
+
+_LONGEST_NAME = 120
+_MOUNT_POINTS = ("net", "ipc", "shm")
+_log = logging.getLogger(__name__)
+
+
+def file_name(container_id: str) -> str:
+    if len(os.fsencode(container_id)) <= _LONGEST_NAME:
+        return container_id
+    return hashlib.sha256(os.fsencode(container_id)).hexdigest()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A crash of the agent leaves the old content or the new."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+class Workspaces(Isolator):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._made: set[str] = set()
+        if root.is_dir():
+            self._made.update(os.listdir(root))
+
+    def of(self, launch: Launch) -> Path:
+        path = self.root / file_name(launch.id)
+        if path.name not in self._made:
+            self.root.mkdir(0o700, exist_ok=True)
+            path.mkdir(exist_ok=True)
+            self._made.add(path.name)
+        return path
+
+    def find(self, launch: Launch, name: str) -> Path | None:
+        """A file in its workspace. For a plain task this costs no system call."""
+        if (directory := file_name(launch.id)) not in self._made:
+            return None
+        path = self.root / directory / name
+        return path if os.path.lexists(path) else None
+
+    def every(self, name: str) -> Iterator[Path]:
+        paths = (self.root / directory / name for directory in list(self._made))
+        return filter(os.path.lexists, paths)
+
+    def abandoned(self, running: Mapping[str, Launch]) -> list[Path]:
+        return [self.root / name for name in self._made - set(map(file_name, running))]
+
+    def disown(self) -> None:
+        """Remove them all, and undo nothing that they record, since it is another agent's."""
+        while self._made:
+            trees.remove(self.root / self._made.pop())
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        for path in self.abandoned(running):
+            self._made.remove(path.name)
+            await asyncio.to_thread(_remove, path)
+
+    def destroy(self, launch: Launch) -> Waiting:
+        if (name := file_name(launch.id)) not in self._made:
+            return None
+        self._made.remove(name)
+        return asyncio.to_thread(_remove, self.root / name)
+
+
+def _remove(workspace: Path) -> None:
+    for name in _MOUNT_POINTS:
+        kernel.detach(str(workspace / name))
+    try:
+        trees.remove(workspace)
+    except OSError as error:
+        _log.error("Cannot remove the workspace of container %s: %s", workspace.name, error)

@@ -1,0 +1,58 @@
+"""What agents know of the leader: where it is, and which masters have been deposed."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.link.connection import Epoch
+
+
+class Leader:
+    """Any number of dialers may share one."""
+
+    def __init__(self, masters: Masters) -> None:
+        self.masters = masters
+        self.address = masters.only
+        self.problem: str | None = None  # Why there is no address yet.
+        self._loop = asyncio.get_running_loop()
+        self._followers: set[Callable[[], None]] = set()
+        self._latest: Epoch | None = None
+
+    @contextlib.contextmanager
+    def followed(self, on_change: Callable[[], None]) -> Iterator[None]:
+        """The elections are watched from when the first follower comes until the last has gone."""
+        if not self._followers:
+            self.masters.watch(self._report_from_thread)
+        self._followers.add(on_change)
+        try:
+            yield
+        finally:
+            self._followers.remove(on_change)
+            if not (self._followers or self.masters.only):
+                self._loop.run_in_executor(None, self.masters.close)
+
+    def is_deposed(self, epoch: Epoch | None) -> bool:
+        """Note a master's epoch. Those of a restored or rebuilt cluster begin again."""
+        latest = self._latest
+        if epoch and latest and epoch.cluster == latest.cluster and epoch.number < latest.number:
+            return True
+        self._latest = epoch or latest
+        return False
+
+    def _report_from_thread(self, found: Address | ClientError) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has just closed.
+            self._loop.call_soon_threadsafe(self._report, found)
+
+    def _report(self, found: Address | ClientError) -> None:
+        """Without news of another, the last leader stays: ZooKeeper alone may be out of reach."""
+        before = (self.address, self.problem)
+        if isinstance(found, Address):
+            self.address = found
+        elif not self.address:
+            self.problem = str(found)
+        if (self.address, self.problem) != before:
+            for on_change in self._followers:
+                on_change()

@@ -1,0 +1,57 @@
+"""Asking the masters themselves whether any leads, since ZooKeeper may be what is away."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from runrig._internal.agent.core.events import Leadership
+from runrig._internal.net import http_client
+from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.discovery.masters import Masters
+
+_NO_LEADER = "No leader elected"
+
+
+async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) -> Leadership:
+    """One master that names a leader outweighs any that know of none, which may be cut off.
+
+    A standby learns late that its leader has stepped down, so the one that it names is asked too.
+    """
+    answers: dict[Address, Address | None] = {}  # Whom each names.
+    asked: set[Address] = set()
+
+    async def ask(address: Address) -> None:
+        with contextlib.suppress(OSError, http_client.TransferError, ValueError, ClientError):
+            answers[address] = named = await _leader_named_by(masters, address, timeout)
+            if named:
+                begin(named)
+
+    def begin(address: Address) -> None:
+        if address not in asked:
+            asked.add(address)
+            group.create_task(ask(address))
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout), asyncio.TaskGroup() as group:
+            for address in masters.listed:
+                begin(address)
+            for text in known:
+                with contextlib.suppress(ValueError):
+                    begin(parse_address(text, MASTER_PORT))
+    if any(named and answers.get(named, named) for named in answers.values()):
+        return "led"
+    return "vacant" if answers else "unknown"
+
+
+async def _leader_named_by(masters: Masters, address: Address, patience: float) -> Address | None:
+    """Raises ValueError for an answer that is no master's, such as a proxy's own 503."""
+    login = masters.login_at(address)
+    async with http_client.request(
+        address, login.tls, login.headers, "/redirect", patience=patience
+    ) as answer:
+        if answer.status == 307:
+            return parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
+        if answer.status == 503 and _NO_LEADER in await answer.cause():
+            return None
+        raise ValueError(answer.status)

@@ -1,0 +1,140 @@
+"""HTTP and TCP checks, made from inside a task's network."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import re
+import socket
+import ssl
+import string
+from collections.abc import AsyncIterator, Callable
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
+
+from runrig._internal.agent.core import events
+from runrig._internal.agent.core.effects import ProbeNetwork
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.sockets import socket_in
+
+NewSocket = Callable[[socket.AddressFamily], socket.socket]
+
+_LOOPBACK = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}
+_PORTS = {"http": 80, "https": 443}
+_STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})\b")
+_MOST_REDIRECTS = 10
+_MOST_INTERIM_ANSWERS = 10
+_MOST_HEADERS = 200
+
+
+class NetworkProbes:
+    def __init__(
+        self, find: Callable[[str], Launch | None], on_event: Callable[[events.Event], None]
+    ) -> None:
+        self._find, self._on_event = find, on_event
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, effect: ProbeNetwork) -> None:
+        if launch := self._find(effect.container_id):  # Otherwise it is ending.
+            self._running.add(task := asyncio.create_task(self._answer(effect, launch)))
+            task.add_done_callback(self._running.discard)
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def _answer(self, effect: ProbeNetwork, launch: Launch) -> None:
+        status = failure = None
+        try:
+            async with asyncio.timeout(effect.timeout):
+                status = await probe(effect.url, functools.partial(_socket_of, launch))
+        except TimeoutError:
+            pass
+        except (OSError, ValueError) as error:
+            failure = f"{effect.url[:200]}: {error}"
+        self._on_event(events.Done(functools.partial(effect.then, status), failure))
+
+
+def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
+    """It is the task's user's, since a server on loopback may ask the kernel who is calling."""
+    made = socket_in(launch, family)
+    try:
+        if launch.account:
+            os.fchown(made.fileno(), launch.account.uid, launch.account.gid)
+    except OSError:
+        made.close()
+        raise
+    return made
+
+
+async def probe(url: str, new_socket: NewSocket) -> int:
+    """The HTTP status, or 0 for a tcp:// address that accepts. Raises OSError or ValueError.
+
+    Redirects are followed within the task's loopback, and nowhere else.
+    """
+    if url.startswith("tcp:"):
+        async with _connection(urlsplit(url), new_socket):
+            return 0
+    for _ in range(_MOST_REDIRECTS):
+        status, location = await _get(urlsplit(url), new_socket)
+        target = urlsplit(url := urljoin(url, location))
+        is_near = target.hostname in _LOOPBACK and target.scheme in _PORTS
+        if not (300 <= status < 400 and location and is_near):
+            return status
+    raise ValueError("too many redirects")
+
+
+async def _get(url: SplitResult, new_socket: NewSocket) -> tuple[int, str]:
+    target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), string.punctuation)
+    host = quote(url.netloc, string.punctuation)
+    request = f"GET {target} HTTP/1.1\r\nHost: {host}\r\nAccept: */*\r\nConnection: close\r\n\r\n"
+    async with _connection(url, new_socket) as (reader, writer):
+        writer.write(request.encode())
+        for _ in range(_MOST_INTERIM_ANSWERS):
+            status, location = await _read_head(reader)
+            if status >= 200:
+                break
+        return status, location
+
+
+async def _read_head(reader: asyncio.StreamReader) -> tuple[int, str]:
+    try:
+        status = _STATUS_LINE.match(await reader.readline())
+    except ValueError:  # The line is too long.
+        status = None
+    if status is None:
+        raise ValueError("the answer is not HTTP")
+    location = ""
+    for _ in range(_MOST_HEADERS):
+        if not (line := (await reader.readline()).strip()):
+            break
+        name, _, value = line.decode("latin-1").partition(":")
+        if name.lower() == "location":
+            location = value.strip()
+    return int(status[1]), location
+
+
+@contextlib.asynccontextmanager
+async def _connection(
+    url: SplitResult, new_socket: NewSocket
+) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+    host = _LOOPBACK[url.hostname or ""]
+    address = host, url.port or _PORTS.get(url.scheme, 0)
+    with new_socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, address)
+        tls = _trusting_context() if url.scheme == "https" else None
+        reader, writer = await asyncio.open_connection(
+            sock=connection.dup(), ssl=tls, server_hostname=host if tls else None
+        )
+    try:
+        yield reader, writer
+    finally:
+        writer.transport.abort()
+
+
+@functools.cache
+def _trusting_context() -> ssl.SSLContext:
+    """No certificate names a task's loopback."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context

@@ -1,0 +1,238 @@
+"""Starting an agent, and stopping it."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import msgspec
+
+from runrig._internal.agent import detection, origin, ownership, state, systemd
+from runrig._internal.agent.api.container_api import ContainerApi
+from runrig._internal.agent.api.container_reads import ContainerReads
+from runrig._internal.agent.api.operator_api import OperatorApi
+from runrig._internal.agent.api.output_api import OutputApi
+from runrig._internal.agent.api.start_check import StartCheck
+from runrig._internal.agent.api.volume_api import VolumeApi
+from runrig._internal.agent.config import AgentConfig
+from runrig._internal.agent.containerizer.containerizer import Containerizer
+from runrig._internal.agent.containerizer.supervisor_link import check_platform
+from runrig._internal.agent.core import events, records
+from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.context import Settings
+from runrig._internal.agent.former_ids import FormerIds
+from runrig._internal.agent.health_check import HealthCheck
+from runrig._internal.agent.isolators.assembly import build_pipeline
+from runrig._internal.agent.isolators.gpus import discovery
+from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.pipeline import Pipeline
+from runrig._internal.agent.leader import Leader
+from runrig._internal.agent.shell import Shell
+from runrig._internal.agent.storage.assembly import UnusedImages, build_housekeeping
+from runrig._internal.agent.storage.enforced_volumes import Volumes
+from runrig._internal.agent.storage.guard import DiskGuard
+from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.base.errors import StartupError
+from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.link.messages import Condition
+from runrig._internal.resources import Kind, from_wire, to_wire
+from runrig._internal.server.files import Place
+from runrig._internal.server.guard import Access
+from runrig._internal.server.http import HttpServer
+from runrig._internal.server.prometheus import store_families
+from runrig._internal.server.routes import POST, Router
+from runrig._internal.store import Committer, SqliteStore, Store, StoreError
+from runrig._internal.supervisor.tree import family
+from runrig.wire import mesos
+
+STORE = Path("meta/agent.sqlite")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunningAgent:
+    port: int
+    registered: asyncio.Event
+    stopped: asyncio.Future[str]  # With the reason, once it has left or was told to shut down.
+    leave: Callable[[], None]  # End the tasks, and leave the cluster for good.
+
+
+@contextlib.asynccontextmanager
+async def serve_agent(
+    config: AgentConfig, leave_checkpointed: bool = False
+) -> AsyncIterator[RunningAgent]:
+    """On the way out every task is ended, or with `leave_checkpointed` only the others."""
+    check_platform()
+    if leave_checkpointed and config.systemd_enable_support:
+        await systemd.check_kill_mode()
+    work_dir = config.work_dir.resolve()
+    storage = Volumes(work_dir, config.enforce_volume_size)
+    sandboxes = Sandboxes(work_dir, storage)
+    former_ids = FormerIds(work_dir, sandboxes.root)
+    async with contextlib.AsyncExitStack() as stack:
+        http = HttpServer(config.guard)
+        try:
+            store = SqliteStore(work_dir / STORE, records.FORMAT_VERSION)
+            committer = Committer(store)
+            stack.push_async_callback(committer.close)
+            ownership.disown_others(config, work_dir)
+            port = await http.listen(config.ip, config.port)
+            stack.callback(http.close)
+            core = _recover(config, work_dir, port, store, storage, former_ids)
+        except StoreError as error:
+            raise StartupError(f"{error}; check --work_dir") from None
+
+        sandboxes.volume_owners.recover(core.operations.total)
+        leader = Leader(Masters(config.master, config.login, config.zk_session_timeout))
+        processes = functools.partial(_processes_of, core)
+        isolators, guard, removal = build_housekeeping(
+            config, work_dir, sandboxes, storage, leader, processes
+        )
+        pipeline = build_pipeline(config, work_dir, core.operations.total, isolators)
+        health_check = None  # It starts only now, since a child would be in the way of cgroups.
+        if config.health_check_command:
+            times = config.health_check_interval, config.health_check_timeout
+            health_check = HealthCheck(config.health_check_command, *times)
+            stack.callback(asyncio.create_task(health_check.run()).cancel)
+        guard.expendables.append(UnusedImages(config, work_dir, pipeline))
+        containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
+        stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
+        stack.push_async_callback(containerizer.close)
+        stored = {name: container.order() for name, container in core.context.containers.items()}
+        first_events = await containerizer.recover(stored)
+        await asyncio.to_thread(storage.mount_all, core.operations.total, _volumes_in_use(core))
+
+        router = Router("slave(1)", config.guard)
+        shell = Shell(config, core, committer, sandboxes, storage, containerizer, router, leader)
+        shell.open(first_events, join=config.recover == "reconnect")
+        stack.push_async_callback(_close, core, shell, leave_checkpointed)
+        _watch_condition(shell, guard, pipeline, health_check)
+        if config.recover == "cleanup":
+            shell.feed(events.Stop())
+
+        async def record_id() -> None:
+            await shell.registered.wait()
+            await asyncio.to_thread(former_ids.record, core.context.agent_id)
+
+        stack.callback(asyncio.create_task(record_id()).cancel)
+        listed = functools.partial(state.listed_sandbox, core)
+
+        def locate(path: str) -> Place | None:
+            return sandboxes.locate(path, core.context.agent_id, listed)
+
+        operator_api = OperatorApi(
+            core,
+            config.shown_flags() | {"port": str(port)},
+            locate,
+            ContainerApi(core, shell.feed, sandboxes, containerizer),
+            ContainerReads(core, pipeline),
+        )
+        stack.callback(operator_api.close)
+        operator_api.exporter.sources.append(lambda: store_families(committer))
+        operator_api.add_routes(router)
+        output_api = OutputApi(locate, config.sandbox_directory)
+        stack.callback(output_api.close)
+        output_api.add_routes(router)
+        pipeline.add_routes(router)
+        StartCheck(config.switch_user).add_routes(router)
+        VolumeApi(core, sandboxes.volume_owners, config.switch_user).add_routes(router)
+        removal.add_routes(router)
+        stack.callback(removal.close)
+        router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
+        http.handler = router
+        _log.info("The agent is listening on %s:%d with %s", config.ip, port, core.operations.total)
+        yield RunningAgent(
+            port, shell.registered, shell.stopped, lambda: shell.feed(events.Stop(for_good=True))
+        )
+
+
+def _watch_condition(
+    shell: Shell, guard: DiskGuard, pipeline: Pipeline, health_check: HealthCheck | None
+) -> None:
+    def tell() -> None:
+        outage = health_check.failure if health_check else None
+        condition = Condition(guard.problem, outage, pipeline.failed_gpus)
+        shell.feed(events.ConditionChanged(condition))
+
+    guard.on_problem = lambda _: tell()
+    pipeline.watch_condition(tell)
+    if health_check:
+        health_check.on_change = tell
+    tell()
+
+
+async def _close(core: Agent, shell: Shell, leave_checkpointed: bool) -> None:
+    """No task outlives a shutdown. Ended by the agent, each is reported lost, and at once."""
+    if leave_checkpointed and core.context.containers and await systemd.is_shutting_down():
+        shell.feed(events.Stop(reason="Its machine is shutting down"))
+        leave_checkpointed = False
+    await shell.close(leave_checkpointed)
+
+
+def _processes_of(core: Agent, launch: Launch) -> list[int]:
+    container = core.context.containers.get(launch.id)
+    return family(container.pid) if container and container.pid else []
+
+
+def _volumes_in_use(core: Agent) -> list[Kind]:
+    return [volume for container in core.running.values() for volume in container.volumes]
+
+
+def _recover(
+    config: AgentConfig,
+    work_dir: Path,
+    port: int,
+    store: Store,
+    storage: Volumes,
+    former_ids: FormerIds,
+) -> Agent:
+    here, stored = origin.Origin.of(config, work_dir), store.load()
+    try:
+        memory = records.recall(stored, config.strict)
+        is_copy = origin.is_copy(here, stored)
+    except ValueError as error:
+        raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
+    for key, cause in memory.checkpointed.unusable.items():
+        _log.warning("Giving up the record %s: %s", key, cause)
+    ids = former_ids.recover(memory.agent_id)  # Before `reconfigure` can give that one up.
+    earlier = from_wire(memory.declared.resources if memory.declared and not is_copy else ())
+    if is_copy:
+        (work_dir / discovery.RECORD).unlink(missing_ok=True)
+    gpus = discovery.detected_gpus(config, work_dir, earlier.scalars.get("gpus", 0) // 1000)
+    resources = detection.complete(config.resources, config.default_role, work_dir, earlier, gpus)
+    storage.check_disks(resources)
+    info = mesos.AgentInfo(
+        config.effective_hostname,
+        config.advertised_port(port),
+        to_wire(resources),
+        config.attributes,
+        domain=config.domain,
+    )
+    memory, given_up = records.without_id(memory) if is_copy else (memory, {})
+    memory, writes = records.reconfigure(memory, info, config.reconfiguration_policy)
+    place = msgspec.json.encode(here)
+    moved = {} if stored.get(origin.KEY) == place else {origin.KEY: place}
+    moved |= {origin.COPIED_KEY: b"yes"} if is_copy else {}
+    store.commit({**given_up, **writes, **moved})
+    settings = Settings(
+        info=info,
+        ip=config.advertised_ip,
+        endpoint=f"{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{port}",
+        work_dir=str(work_dir),
+        environment=config.executor_environment_variables or {},
+        executor_registration_timeout=config.executor_registration_timeout,
+        executor_shutdown_grace_period=config.executor_shutdown_grace_period,
+        max_completed_executors=config.max_completed_executors_per_framework,
+        executor_reregistration_timeout=config.executor_reregistration_timeout,
+        recovery_timeout=config.recovery_timeout,
+        former_ids=ids,
+        instance=here.instance,
+        is_copy=is_copy or origin.COPIED_KEY in stored,
+        listed_masters=len(Masters(config.master).listed),
+    )
+    return Agent(settings, memory, Random().getrandbits)

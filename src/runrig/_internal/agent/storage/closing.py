@@ -1,0 +1,52 @@
+"""Closing the sandboxes of jobs that an earlier release left open to their owners' groups.
+
+An agent may keep millions, so it goes through them once, and then leaves a mark.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
+from runrig._internal.agent.storage.sandboxes import Sandboxes, close_to_others
+
+_SECONDS_BEFORE_THE_START = 2.0  # What is left after them is done while the agent works.
+
+_log = logging.getLogger(__name__)
+
+
+class Closing(Isolator):
+    def __init__(self, sandboxes: Sandboxes, mark: Path) -> None:
+        self._sandboxes, self._mark = sandboxes, mark
+        self._work: asyncio.Task[None] | None = None
+        self._is_stopping = False
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        if not self._mark.exists():
+            self._work = asyncio.create_task(asyncio.to_thread(self._close_all))
+            await asyncio.wait([self._work], timeout=_SECONDS_BEFORE_THE_START)
+
+    async def close(self) -> None:
+        self._is_stopping = True
+        if self._work:
+            await self._work
+
+    def _close_all(self) -> None:
+        failure = None
+        for entry in itertools.chain(self._sandboxes.of_jobs(), self._sandboxes.of_the_queue()):
+            if self._is_stopping:
+                return
+            try:
+                close_to_others(entry.path)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                failure = error
+        try:
+            if failure:
+                raise failure
+            self._mark.touch()
+        except OSError as error:
+            _log.warning("The next start will close jobs' sandboxes to others again: %s", error)

@@ -1,0 +1,100 @@
+"""Keeping a task's TMPDIR short, by a link to its sandbox, wherever the work directory is.
+
+A Unix socket's path holds 107 bytes, and programs make theirs in TMPDIR: Python's
+multiprocessing, and so PyTorch's data loader, adds 32 to it.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import stat
+from collections.abc import Mapping
+
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
+from runrig._internal.supervisor import job_layout
+
+_LONGEST_BYTES = 64
+
+_log = logging.getLogger(__name__)
+
+
+def shortcut_to(sandbox: str) -> str:
+    """The link's path, by which a task may have named its files, though it has gone since."""
+    key_and_task = "/".join(sandbox.split("/")[-2:])
+    return f"{_directory()}/{hashlib.sha256(os.fsencode(key_and_task)).hexdigest()[:16]}"
+
+
+class Shortcuts(Isolator):
+    def __init__(self, jobs_root: str) -> None:
+        self._jobs_root = jobs_root
+        self._has_warned = False
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        in_use = {launch.sandbox for launch in running.values()}
+        with contextlib.suppress(OSError):
+            _check_is_ours(_directory())
+            for name in os.listdir(_directory()):
+                with contextlib.suppress(OSError):  # Other agents have theirs here too.
+                    sandbox = os.readlink(f"{_directory()}/{name}")
+                    if sandbox.startswith(f"{self._jobs_root}/") and sandbox not in in_use:
+                        _unlink(sandbox)
+
+    def prepare(self, launch: Launch) -> None:
+        if not _is_too_long(launch) or launch.environment.get("TMPDIR") != _tmpdir(launch.sandbox):
+            return
+        link = shortcut_to(launch.sandbox)
+        if _is_hidden(link, launch):
+            return
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(_directory(), 0o711)
+                os.chmod(_directory(), 0o711)
+            _check_is_ours(_directory())
+            os.symlink(launch.sandbox, link)
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                _log.warning("Tasks' TMPDIR may be too long for a Unix socket: %s", error)
+        else:
+            launch.environment["TMPDIR"] = _tmpdir(link)
+
+    def destroy(self, launch: Launch) -> None:
+        if _is_too_long(launch):
+            with contextlib.suppress(OSError):
+                _check_is_ours(_directory())
+                _unlink(launch.sandbox)
+
+
+def _directory() -> str:
+    uid = os.geteuid()
+    return f"{'/var/tmp' if uid else '/run'}/runrig-{uid}"
+
+
+def _tmpdir(sandbox: str) -> str:
+    return f"{sandbox}/{job_layout.TEMPORARY}"
+
+
+def _is_too_long(launch: Launch) -> bool:
+    is_long = len(os.fsencode(_tmpdir(launch.sandbox))) > _LONGEST_BYTES
+    return is_long and launch.job is not None and launch.parent is None
+
+
+def _is_hidden(link: str, launch: Launch) -> bool:
+    """By something that is mounted for the task."""
+    targets = [each.target for each in launch.volumes]
+    targets += (
+        [each.container_path for each in launch.container.volumes] if launch.container else ()
+    )
+    return any(link.startswith(f"{os.path.normpath(target)}/") for target in targets)
+
+
+def _check_is_ours(directory: str) -> None:
+    status = os.lstat(directory)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"{directory} is not a directory of the agent's user alone")
+
+
+def _unlink(sandbox: str) -> None:
+    if os.readlink(link := shortcut_to(sandbox)) == sandbox:
+        os.unlink(link)

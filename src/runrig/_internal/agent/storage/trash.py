@@ -1,0 +1,66 @@
+"""Removing a tree of any size at once: it is renamed, and deleted in the background."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
+from runrig._internal.agent.storage import trees
+
+_SECONDS_BETWEEN_TRIES = 3600.0
+
+_log = logging.getLogger(__name__)
+
+
+class Trash(Isolator):
+    def __init__(self, directory: Path) -> None:
+        self.disk = directory
+        self._is_due, self._is_idle = asyncio.Event(), asyncio.Event()
+        self._loop: asyncio.Task[None] | None = None
+
+    async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
+        with contextlib.suppress(OSError):  # Without it, callers delete in place.
+            self.disk.mkdir(0o700, exist_ok=True)
+        self._loop = asyncio.create_task(self._keep_emptying())
+
+    async def close(self) -> None:
+        if loop := self._loop:
+            self._loop = None
+            loop.cancel()
+            await asyncio.wait([loop])
+
+    def take(self, path: str) -> bool:
+        """False if it stays, as on another file system or a full one. `empty_soon` must follow."""
+        try:
+            os.rename(path, f"{self.disk}/{uuid.uuid4().hex}")
+        except OSError:
+            return not os.path.lexists(path)
+        return True
+
+    def empty_soon(self) -> None:
+        self._is_idle.clear()
+        self._is_due.set()
+
+    async def emptied(self) -> None:
+        await self._is_idle.wait()
+
+    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+        await self.emptied()
+
+    async def _keep_emptying(self) -> None:
+        while True:
+            self._is_due.clear()
+            try:
+                with contextlib.suppress(FileNotFoundError):
+                    await asyncio.to_thread(trees.empty, self.disk, lambda: bool(self._loop))
+            except OSError as error:
+                _log.warning("Cannot empty the trash, and will try again: %s", error)
+            if not self._is_due.is_set():
+                self._is_idle.set()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_BETWEEN_TRIES):
+                    await self._is_due.wait()

@@ -1,0 +1,149 @@
+"""Whose each persistent volume is, and so which tasks are given it.
+
+The record is `WORK_DIR/meta/volumes/ROLE/ID`. A volume that names no user there, as one from an
+earlier release, belongs to whoever owns its directory.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from runrig._internal.agent.storage.volumes import (
+    VolumeError,
+    VolumeRefused,
+    VolumeStorage,
+    explained,
+    make_durably,
+    mode_of,
+)
+from runrig._internal.agent.users import Account
+from runrig._internal.base import syncing
+from runrig._internal.resources import Kind
+from runrig._internal.resources.volume_labels import is_reserved_for_volume
+from runrig._internal.server.peers import name_of
+from runrig.wire import mesos
+
+# Who is given it besides its owner. "frameworks" is Mesos's rule: any task but a job's.
+OpenTo = Literal["owner", "role", "frameworks"]
+
+
+class Terms(msgspec.Struct, frozen=True):
+    open_to: OpenTo
+    user: str | None = None
+    is_unclaimed: bool = False  # Its first user becomes its owner.
+
+
+def first_terms(ownership: mesos.VolumeOwnership | None, *, by_framework: bool) -> Terms:
+    """Of a new volume. What a framework made is not for the first job that names it."""
+    if ownership is None:
+        return Terms("frameworks", is_unclaimed=not by_framework)
+    if ownership.for_role:
+        return Terms("role")
+    return Terms("owner", ownership.user, is_unclaimed=ownership.user is None)
+
+
+class VolumeOwners:
+    def __init__(self, work_dir: Path, storage: VolumeStorage) -> None:
+        self._root, self._storage = work_dir / "meta" / "volumes", storage
+        self._of_frameworks: set[Path] = set()  # For those without a record.
+
+    def recover(self, total: Iterable[Kind]) -> None:
+        """`total` has each volume as it was created, which tells what made one without a record."""
+        self._of_frameworks = {
+            self._record(kind) for kind in total if kind.volume_id and not _is_of_the_command(kind)
+        }
+
+    def create(self, volume: Kind, terms: Terms, account: Account | None) -> None:
+        """For one whose storage has just been made. `account` is that of `terms.user`."""
+        directory = self._storage.directory(volume)
+        with explained("create", volume):
+            if terms.is_unclaimed and set(os.listdir(directory)) - {"lost+found"}:
+                terms = Terms(terms.open_to)  # Data that has outlived a lost store keeps its owner.
+            elif terms.open_to != "frameworks" and os.geteuid() == 0:
+                self.hand_over(volume, account)  # A MOUNT disk may be its last user's, and open.
+                directory.chmod(mode_of(volume))
+            self._write(volume, terms)
+
+    def forget(self, volume: Kind) -> None:
+        with explained("erase", volume):
+            self._record(volume).unlink(missing_ok=True)
+
+    def terms(self, volume: Kind) -> Terms:
+        record = self._record(volume)
+        try:
+            return msgspec.json.decode(record.read_bytes(), type=Terms)
+        except FileNotFoundError:
+            return Terms("frameworks" if record in self._of_frameworks else "owner")
+        except (OSError, ValueError) as error:
+            raise VolumeError(
+                f"Cannot tell whose volume {volume.volume_id!r} is from {record}: {error}"
+            ) from None
+
+    def owner(self, volume: Kind) -> str | None:
+        """None while it has had no user, and if it is its role's."""
+        terms = self.terms(volume)
+        if terms.is_unclaimed or terms.open_to == "role":
+            return None
+        return terms.user or name_of(self._uid_of(volume))
+
+    def admit(self, volume: Kind, user: str, account: Account | None, *, is_job: bool) -> bool:
+        """Whether its directory is to be the task's user's. Raises VolumeRefused."""
+        terms, uid = self.terms(volume), account.uid if account else os.geteuid()
+        user = user or name_of(uid)
+        if terms.is_unclaimed or terms.open_to == "role":
+            return True
+        if terms.open_to == "frameworks" and not is_job:
+            return True
+        if terms.user == user if terms.user else self._uid_of(volume) == uid:
+            return True
+        if user == "root" and uid == 0:  # Root can reach it anyway, and takes it from nobody.
+            return False
+        raise VolumeRefused(
+            f"Volume {volume.volume_id!r} belongs to {self.owner(volume)!r}, not to {user!r};"
+            " only one that was created with --for-role is open to its whole role"
+        )
+
+    def claim(self, volume: Kind, user: str, *, is_job: bool) -> None:
+        """For a task that has been admitted. The first settles whose the volume is."""
+        terms = self.terms(volume)
+        if terms.is_unclaimed and terms.open_to == "frameworks" and not is_job:
+            self._write(volume, Terms("frameworks"))
+        elif terms.is_unclaimed:
+            self._write(volume, Terms("owner", user or name_of(os.geteuid())))
+
+    def hand_over(self, volume: Kind, account: Account | None) -> None:
+        """The directory, and not the files in it."""
+        uid, gid = (account.uid, account.gid) if account else (os.geteuid(), os.getegid())
+        if os.geteuid() == 0 and self._uid_of(volume) != uid:
+            os.chown(self._storage.directory(volume), uid, gid)
+
+    def _uid_of(self, volume: Kind) -> int:
+        with explained("find the owner of", volume):
+            return self._storage.directory(volume).stat().st_uid
+
+    def _record(self, volume: Kind) -> Path:
+        return self._root / str(volume.role).replace("/", " ") / str(volume.volume_id)
+
+    def _write(self, volume: Kind, terms: Terms) -> None:
+        record = self._record(volume)
+        make_durably(record.parent, 0o700)
+        draft = self._root / f".{os.urandom(8).hex()}"
+        try:
+            draft.write_bytes(msgspec.json.encode(terms))
+            syncing.sync(draft)
+            draft.replace(record)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                draft.unlink()
+        syncing.sync(record.parent)
+
+
+def _is_of_the_command(volume: Kind) -> bool:
+    """`runrig volume create` labels what it reserves, and makes a volume's name its path."""
+    name, place = str(volume.volume_id), volume.disk and volume.disk.volume
+    is_named_so = bool(place and place.container_path == name and not volume.shared)
+    return is_named_so or is_reserved_for_volume(volume, name)

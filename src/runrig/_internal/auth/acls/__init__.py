@@ -1,0 +1,6 @@
+"""Mesos's ACLs: who may do what to which object. Nothing here reads a clock, socket or disk."""
+
+from runrig._internal.auth.acls.actions import Action
+from runrig._internal.auth.acls.callers import ANYONE, NOBODY, QUEUE_PRINCIPAL, Acls, Caller
+
+__all__ = ["ANYONE", "NOBODY", "QUEUE_PRINCIPAL", "Acls", "Action", "Caller"]

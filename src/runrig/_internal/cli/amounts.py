@@ -1,0 +1,56 @@
+"""Amounts of resources as people write and read them. Sizes are held in MB, as the APIs do."""
+
+from collections.abc import Mapping
+
+from runrig._internal.base.units import parse_size
+from runrig._internal.resources import to_thousandths
+from runrig._internal.resources.amounts import scalar_text
+from runrig.wire import mesos
+
+Amounts = dict[str, float]
+
+_SIZES = ("mem", "disk")
+_USUAL_ORDER = {"cpus": 0, "mem": 1, "disk": 2, "gpus": 3}
+
+
+def parse_amount(name: str, text: str) -> float:
+    if name in _SIZES and text != "0":
+        amount = parse_size(text) / 2**20
+    else:
+        try:
+            amount = float(text)
+        except ValueError:
+            raise ValueError("write a number, such as 4 or 0.5") from None
+    thousandths = to_thousandths(amount, "the amount")
+    if amount and not thousandths:
+        raise ValueError("the amount is too small to count")
+    return thousandths / 1000
+
+
+def amount_text(name: str, amount: float, *, exact: bool = False) -> str:
+    """A size is rounded to a tenth of its unit, unless it is to be `exact`."""
+    if name not in _SIZES or not amount:
+        return scalar_text(round(amount * 1000))
+    for unit, scale in (("T", 2**20), ("G", 2**10)):
+        rounded = round(amount / scale, 1)
+        if amount >= scale and (not exact or rounded * scale == amount):
+            return scalar_text(round(rounded * 1000)) + unit
+    return scalar_text(round(amount * 1000)) + "M"
+
+
+def amounts_text(amounts: Mapping[str, float], *, exact: bool = False) -> str:
+    """In the form that --guarantee takes."""
+    names = sorted(amounts, key=usual_order)
+    return ",".join(f"{name}={amount_text(name, amounts[name], exact=exact)}" for name in names)
+
+
+def usual_order(name: str) -> tuple[int, str]:
+    return _USUAL_ORDER.get(name, len(_USUAL_ORDER)), name
+
+
+def from_scalars(scalars: Mapping[str, mesos.Value.Scalar] | None) -> Amounts:
+    return {name: scalar.value for name, scalar in (scalars or {}).items()}
+
+
+def to_scalars(amounts: Amounts) -> dict[str, mesos.Value.Scalar] | None:
+    return {name: mesos.Value.Scalar(amount) for name, amount in amounts.items()} or None

@@ -1,0 +1,75 @@
+"""What the subcommands share: reading options, and ending with one line."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+from runrig._internal.base.spelling import suggestion
+
+T = TypeVar("T")
+
+
+class CommandError(Exception):
+    """Ends the command with this line on stderr, and by default its usual code for an error."""
+
+    def __init__(self, message: str, exit_code: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Every option makes one, and argparse's would import all of `shutil` to find the width."""
+
+    def __init__(self, prog: str) -> None:
+        columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+        super().__init__(prog, width=(columns or 100) - 2)
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """In option names `-` equals `_`, and a mistake raises CommandError."""
+
+    last_shown: "ArgumentParser | None" = None  # How shell completion finds a command's options.
+
+    def __init__(self, examples: Iterable[str] = (), **settings: Any) -> None:
+        """Each of the `examples` is what follows the command's name."""
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **settings)
+        self._examples = [f"  {self.prog} {example}".rstrip() + "\n" for example in examples]
+
+    def format_help(self) -> str:
+        ArgumentParser.last_shown = self
+        heading = "\nexamples:\n" if self._examples else ""
+        return "".join([super().format_help(), heading, *self._examples])
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known = {option.replace("_", "-"): option for option in self._option_string_actions}
+        namespace, unknown = super().parse_known_args(_respelled(args, known), namespace)
+        if options := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
+            names = [option[2:] for option in known.values() if option.startswith("--")]
+            self.error(f"unknown option {options[0]!r}; {suggestion(options[0][2:], names)}")
+        return namespace, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(message)
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """An argparse `type` that shows the text of the ValueError that `parse` raises."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text!r} is invalid: {error}") from None
+
+    return convert
+
+
+def _respelled(words: Iterable[str], known: dict[str, str]) -> list[str]:
+    result: list[str] = []
+    for word in (rest := iter(words)):
+        if word == "--":
+            return [*result, word, *rest]
+        name, equals, value = word.partition("=")
+        result.append(known.get(name.replace("_", "-"), name) + equals + value)
+    return result

@@ -1,0 +1,1 @@
+"""The commands with which an operator sets up and manages a cluster."""

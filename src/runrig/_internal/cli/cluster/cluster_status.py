@@ -1,0 +1,219 @@
+"""Agents and frameworks, as `runrig status` shows them."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from runrig._internal.cli.amounts import Amounts, amount_text, amounts_text
+from runrig._internal.cli.cluster.hosts import Agent, LostAgent, id_of, is_connected
+from runrig._internal.cli.jobs.phrases import set_aside_text, time_text
+from runrig._internal.cli.tables import printable, table
+from runrig._internal.jobs.client.queue import Document
+from runrig._internal.jobs.client.transport import Transport
+from runrig.client import Operator, totals
+from runrig.wire import mesos
+from runrig.wire.master import Response
+from runrig.wire.states import TERMINAL_TASK_STATES
+
+_DRAINED = "Its agent is being drained"
+
+
+@dataclass(frozen=True)
+class _AgentStatus:
+    id: str
+    hostname: str
+    state: str
+    connected: bool
+    drain_seconds_left: float | None  # Until its tasks are killed.
+    tasks: int
+    total: Amounts
+    allocated: Amounts
+    offered: Amounts
+    problem: str | None = None  # Why it takes no new job.
+    failed_gpus: tuple[str, ...] = ()
+    drain_reason: str | None = None
+    is_drained: bool = False  # It is out of service, or on its way there.
+    down_since: float | None = None
+
+
+@dataclass(frozen=True)
+class _FrameworkStatus:
+    id: str
+    name: str
+    roles: list[str]
+    state: str
+    tasks: int
+    allocated: Amounts
+    offered: Amounts
+
+
+class ClusterStatus:
+    def __init__(self, operator: Operator, transport: Transport) -> None:
+        state = operator.state()
+        tasks = state.get_tasks.tasks if state.get_tasks else ()
+        live = [task for task in tasks if task.state not in TERMINAL_TASK_STATES]
+        listed = state.get_agents or Response.GetAgents()
+        is_draining = any(agent.drain_info for agent in listed.agents)
+        deadlines = _drain_deadlines(operator) if is_draining else {}
+        agents = [*map(_lost, operator.lost_agents()), *_agents(listed, live, deadlines, transport)]
+        self._agents = sorted({a.id: a for a in agents}.values(), key=lambda a: (a.hostname, a.id))
+        self._frameworks = _frameworks(state.get_frameworks or Response.GetFrameworks(), live)
+
+    def document(self) -> dict[str, object]:
+        return {
+            "agents": [*map(asdict, self._agents)],
+            "frameworks": [*map(asdict, self._frameworks)],
+        }
+
+    def text(self, jobs: Sequence[Document]) -> str:
+        """With the agents that are set aside for any of `jobs`."""
+        notes = map(printable, [*_remarks(self._agents), *_set_aside(jobs)])
+        agents = "\n".join([_agents_table(self._agents), *notes]) if self._agents else "No agents."
+        return f"{agents}\n\n{_frameworks_table(self._frameworks)}" if self._frameworks else agents
+
+
+def _drain_deadlines(operator: Operator) -> dict[mesos.AgentID, float | None]:
+    victims = operator.preemption().victims
+    return {victim.agent_id: victim.seconds_left for victim in victims if victim.reason == _DRAINED}
+
+
+def _agents(
+    listed: Response.GetAgents,
+    tasks: list[mesos.Task],
+    deadlines: dict[mesos.AgentID, float | None],
+    transport: Transport,
+) -> list[_AgentStatus]:
+    counts = Counter(task.agent_id for task in tasks)
+    return [
+        _AgentStatus(
+            id_of(agent).value,
+            agent.agent_info.hostname,
+            _agent_state(agent),
+            is_connected(agent, transport),
+            deadlines.get(id_of(agent)),
+            counts[id_of(agent)],
+            dict(totals(agent.total_resources)),
+            dict(totals(agent.allocated_resources)),
+            dict(totals(agent.offered_resources)),
+            agent.problem,
+            agent.failed_gpus,
+            agent.drain_reason,
+            bool(agent.deactivated),
+        )
+        for agent in listed.agents
+    ]
+
+
+def _lost(agent: LostAgent) -> _AgentStatus:
+    since = agent.unreachable_time
+    return _AgentStatus(
+        id_of(agent).value,
+        agent.agent_info.hostname,
+        "down" if since else "awaited",
+        connected=False,
+        drain_seconds_left=None,
+        tasks=0,
+        total=dict(totals(agent.agent_info.resources)),
+        allocated={},
+        offered={},
+        drain_reason=agent.drain_reason,
+        is_drained=bool(agent.deactivated),
+        down_since=since.nanoseconds / 1e9 if since else None,
+    )
+
+
+def _agent_state(agent: Agent) -> str:
+    if agent.drain_info:
+        return agent.drain_info.state.lower()
+    if agent.deactivated:
+        return "draining" if agent.allocated_resources else "drained"
+    return "active" if agent.active else "disconnected"
+
+
+def _frameworks(listed: Response.GetFrameworks, tasks: list[mesos.Task]) -> list[_FrameworkStatus]:
+    counts = Counter(task.framework_id for task in tasks)
+    frameworks = [
+        _FrameworkStatus(
+            info.id.value,
+            info.name,
+            list(info.roles or [info.role or "*"]),
+            "connected" if framework.connected else "disconnected",
+            counts[info.id],
+            dict(totals(framework.allocated_resources)),
+            dict(totals(framework.offered_resources)),
+        )
+        for framework in listed.frameworks
+        if (info := framework.framework_info).id
+    ]
+    return sorted(frameworks, key=lambda framework: (framework.name, framework.id))
+
+
+def _agents_table(agents: list[_AgentStatus]) -> str:
+    names = [
+        name for name in ("cpus", "mem", "disk", "gpus") if any(name in a.total for a in agents)
+    ]
+    rows = [
+        [
+            agent.hostname,
+            _state_text(agent),
+            str(agent.tasks),
+            *(_allocated_of_total(agent, name) for name in names),
+            agent.id,
+        ]
+        for agent in agents
+    ]
+    return table(["AGENT", "STATE", "TASKS", *map(str.upper, names), "ID"], rows)
+
+
+def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
+    for agent in agents:
+        if agent.drain_reason:
+            yield f"{agent.hostname} is out of service: {agent.drain_reason}"
+        if agent.problem:
+            yield f"{agent.hostname} takes no new job: {agent.problem}"
+        for failure in agent.failed_gpus:
+            yield f"{agent.hostname} has a failed GPU: {failure}"
+
+
+def _set_aside(jobs: Sequence[Document]) -> Iterator[str]:
+    """One line for each agent, about the first job that names it."""
+    firsts = {each["agent_id"]: (job, each) for job in reversed(jobs) for each in job["set_aside"]}
+    for job, agent in firsts.values():
+        yield set_aside_text(job, agent)
+
+
+def _state_text(agent: _AgentStatus) -> str:
+    words = [agent.state]
+    if agent.down_since:
+        words[0] += time.strftime(" since %Y-%m-%d %H:%M", time.localtime(agent.down_since))
+    if agent.is_drained and agent.state in ("down", "awaited"):
+        words.append("drained")
+    if agent.drain_seconds_left is not None:
+        words.append(f"{time_text(agent.drain_seconds_left)} left")
+    if not agent.connected and agent.state in ("draining", "drained"):
+        words.append("disconnected")
+    return ", ".join(words)
+
+
+def _allocated_of_total(agent: _AgentStatus, name: str) -> str:
+    if name not in agent.total:
+        return ""
+    allocated = amount_text(name, agent.allocated.get(name, 0))
+    return f"{allocated}/{amount_text(name, agent.total[name])}"
+
+
+def _frameworks_table(frameworks: list[_FrameworkStatus]) -> str:
+    rows = [
+        [
+            framework.name,
+            ",".join(framework.roles),
+            framework.state,
+            str(framework.tasks),
+            amounts_text(framework.allocated),
+            amounts_text(framework.offered),
+            framework.id,
+        ]
+        for framework in frameworks
+    ]
+    return table(["FRAMEWORK", "ROLES", "STATE", "TASKS", "ALLOCATED", "OFFERED", "ID"], rows)

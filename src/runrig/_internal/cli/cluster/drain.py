@@ -1,0 +1,85 @@
+"""`runrig drain`: take agents out of service."""
+
+from runrig._internal.base.units import duration_text, parse_duration
+from runrig._internal.cli.arguments import ArgumentParser, checked
+from runrig._internal.cli.calling import add_master_option, say
+from runrig._internal.cli.cluster.hosts import Agent, LostAgent, agents_named, all_agents, id_of
+from runrig._internal.cli.cluster.operating import connected
+from runrig.client import Operator
+from runrig.wire import mesos
+
+
+def main(arguments: list[str]) -> int:
+    parser = hosts_parser(
+        "runrig drain",
+        "Start nothing more on these agents. `runrig status` shows them as drained once their"
+        " tasks have ended.",
+    )
+    ending = parser.add_mutually_exclusive_group()
+    ending.add_argument(
+        "--deadline",
+        type=checked(parse_duration),
+        metavar="TIME",
+        help="give their tasks notice now, and kill what remains after this long",
+    )
+    ending.add_argument(
+        "--kill", action="store_const", const=0, dest="deadline", help="kill their tasks now"
+    )
+    parser.add_argument("--reason", metavar="TEXT", help="a note that `runrig status` shows")
+    options = parser.parse_args(arguments)
+    with connected(options) as operator:
+        for agent in chosen_agents(operator, options.hosts):
+            outcome = _drain(operator, agent, options.deadline, options.reason)
+            say(f"{agent.agent_info.hostname}: {outcome}")
+    return 0
+
+
+def hosts_parser(prog: str, description: str) -> ArgumentParser:
+    parser = ArgumentParser(prog=prog, description=description)
+    parser.add_argument("hosts", nargs="+", metavar="HOST", help="a host name or an agent id")
+    add_master_option(parser)
+    return parser
+
+
+def chosen_agents(operator: Operator, hosts: list[str]) -> list[Agent | LostAgent]:
+    """One unknown name refuses them all, before anything is changed."""
+    agents = all_agents(operator)
+    return list({id_of(a): a for host in hosts for a in agents_named(agents, host)}.values())
+
+
+def _drain(
+    operator: Operator, agent: Agent | LostAgent, deadline: float | None, reason: str | None
+) -> str:
+    if deadline is not None:
+        _set_deadline(operator, agent, deadline, reason)
+    elif reason is not None or not agent.deactivated:
+        operator.deactivate_agent(id_of(agent), reason=reason)
+    if isinstance(agent, LostAgent):
+        return "down; it takes no task when it returns"
+    if not agent.allocated_resources:
+        return "drained"
+    if deadline:
+        return f"draining; its tasks have notice, and are killed in {duration_text(deadline)}"
+    if deadline == 0:
+        return "draining; its tasks are being killed"
+    if agent.drain_info:
+        return "draining; the earlier --deadline or --kill stands"
+    return "draining; its tasks run on until they end, or until --deadline or --kill"
+
+
+def _set_deadline(
+    operator: Operator, agent: Agent | LostAgent, seconds: float, reason: str | None
+) -> None:
+    """The call replaces an earlier drain, whose other settings are to stay."""
+    if isinstance(agent, LostAgent):
+        earlier = agent.drain_config or mesos.DrainConfig()
+    else:
+        earlier = agent.drain_info.config if agent.drain_info else mesos.DrainConfig()
+    cap = earlier.max_grace_period
+    operator.drain_agent(
+        id_of(agent),
+        deadline_seconds=seconds or None,
+        max_grace_seconds=cap.nanoseconds / 1e9 if cap else None,
+        mark_gone=bool(earlier.mark_gone),
+        reason=reason,
+    )

@@ -1,0 +1,51 @@
+"""Finding agents by the names that people know them by."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.jobs.client.connection import quoted
+from runrig._internal.jobs.client.transport import Transport
+from runrig.client import ClientError, Operator
+from runrig.wire import mesos
+from runrig.wire.master import Response
+
+Agent = Response.GetAgents.Agent
+LostAgent = Response.GetLostAgents.Agent
+_Listed = TypeVar("_Listed", bound=Agent | LostAgent)
+
+
+def id_of(agent: Agent | LostAgent) -> mesos.AgentID:
+    assert agent.agent_info.id, "a master lists only agents that it has given an id"
+    return agent.agent_info.id
+
+
+def all_agents(operator: Operator) -> list[Agent | LostAgent]:
+    """Those that are admitted, and those that are lost."""
+    listed: list[Agent | LostAgent] = [*operator.lost_agents(), *operator.agents().agents]
+    return list({id_of(agent): agent for agent in listed}.values())
+
+
+def agents_named(agents: Sequence[_Listed], name: str) -> list[_Listed]:
+    """The agent with this id, or all those on this host."""
+    found = [
+        agent
+        for agent in agents
+        if name == id_of(agent).value or name.lower() == agent.agent_info.hostname.lower()
+    ]
+    if not found:
+        raise CommandError(f"no agent has the host name or id {name!r}; see `runrig status`")
+    return found
+
+
+def is_connected(agent: Agent | LostAgent, transport: Transport) -> bool:
+    """Mesos's `active` is false for any that is deactivated, so the way to those is tried."""
+    if isinstance(agent, LostAgent):
+        return False
+    if not agent.deactivated:
+        return agent.active
+    try:
+        transport.request(f"/agents/{quoted(id_of(agent).value)}/health", patience=0)
+    except ClientError as error:
+        return error.status not in (None, 404, 503)
+    return True

@@ -1,0 +1,214 @@
+"""`runrig role`: weights, guarantees, limits, preemption, and how long output is kept."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars, parse_amount
+from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
+from runrig._internal.cli.calling import add_json_option, add_master_option, print_json, say, warn
+from runrig._internal.cli.cluster.accounts import account_document
+from runrig._internal.cli.cluster.operating import connected
+from runrig._internal.cli.cluster.role.file import read_role_file
+from runrig._internal.cli.cluster.role.settings import (
+    INHERITED,
+    Change,
+    Settings,
+    apply_changes,
+    changes_between,
+    omissions,
+    parse_weight,
+    read_settings,
+)
+from runrig._internal.cli.tables import table
+from runrig._internal.flags.parsers import TEXT
+from runrig._internal.flags.resources import ROLE
+from runrig.client import Operator
+from runrig.wire.quota import QuotaConfig
+
+Roles = Mapping[str, Settings]
+
+
+@dataclass(frozen=True)
+class _Edit:
+    """One part of --guarantee or --limit. No amount removes the name, and no name removes all."""
+
+    name: str | None
+    amount: float | None
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    options.action(options)
+    return 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="runrig role", description="Share the cluster among roles.")
+    parser.set_defaults(dry_run=False, force=False)
+    actions = parser.add_subparsers(required=True, metavar="{list,set,remove,apply}")
+
+    def action(
+        name: str, run: Callable[[argparse.Namespace], None], summary: str
+    ) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary)
+        added.set_defaults(action=run)
+        return added
+
+    listing = action("list", _list, "show each role's settings and consumption")
+    setting = action("set", _set, "change what is named, and keep the rest")
+    setting.add_argument("role", type=checked(ROLE.parse))
+    setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
+    for option in ("--guarantee", "--limit"):
+        setting.add_argument(
+            option,
+            type=checked(_parse_edits),
+            action="extend",
+            metavar="AMOUNTS",
+            help="such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
+        )
+    for name, form, meaning in (
+        ("preemptible", "true|false", "false spares its tasks, and lends it nothing"),
+        ("grace", "TIME", "from the first ask for one of its tasks to the kill"),
+        ("min_run", "TIME", "its younger tasks are spared"),
+        ("keep", "TIME", "remove its jobs, with their output, this long after they end"),
+    ):
+        setting.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=checked(partial(_parse_inheritable, name)),
+            default=argparse.SUPPRESS,
+            metavar=f"{form}|inherit",
+            help=meaning,
+        )
+    removing = action("remove", _remove, "return every setting of these roles to its default")
+    removing.add_argument("roles", nargs="+", metavar="role")
+    applying = action("apply", _apply, "make the roles that a TOML file names as it says")
+    applying.add_argument("file", type=Path)
+    applying.add_argument("--dry-run", action="store_true", help="only print the changes")
+    for each in (setting, applying):
+        each.add_argument(
+            "--force",
+            action="store_true",
+            help="allow guarantees beyond the cluster's size, and limits below what is consumed",
+        )
+    add_master_option(parser, listing, setting, removing, applying)
+    add_json_option(listing, setting, removing, applying)
+    return parser
+
+
+def _list(options: argparse.Namespace) -> None:
+    with connected(options) as operator:
+        roles = [role for _, role in sorted(operator.accounts().items())]
+        quota = operator.quota()
+    settings = {
+        r.name: Settings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
+    }
+    if options.json:
+        documents = [account_document(role) | settings[role.name].inheritable() for role in roles]
+        print_json({"roles": documents})
+        return
+    rows = [
+        [
+            role.name,
+            *settings[role.name].texts().values(),
+            amounts_text(from_scalars(role.consumed)),
+        ]
+        for role in roles
+    ]
+    print(table(["ROLE", *map(str.upper, Settings().texts()), "CONSUMED"], rows))
+
+
+def _set(options: argparse.Namespace) -> None:
+    inheritable = {name: getattr(options, name) for name in INHERITED if name in options}
+    if not (options.weight or options.guarantee or options.limit or inheritable):
+        raise CommandError("say what to set, such as --weight, --guarantee or --limit; see --help")
+
+    def wanted(present: Roles) -> Roles:
+        old = present.get(options.role, Settings())
+        guarantee = _edited(old.guarantee, options.guarantee or [])
+        guarantee = {name: amount for name, amount in guarantee.items() if amount}
+        limit = _edited(old.limit, options.limit or [])
+        new = replace(old, weight=options.weight or old.weight, guarantee=guarantee, limit=limit)
+        return {options.role: replace(new, **inheritable)}
+
+    _change(options, wanted)
+
+
+def _remove(options: argparse.Namespace) -> None:
+    def wanted(present: Roles) -> Roles:
+        if unknown := [role for role in options.roles if role not in present]:
+            raise CommandError(f"there is no role {unknown[0]!r}; see `runrig role list`")
+        return dict.fromkeys(options.roles, Settings())
+
+    _change(options, wanted)
+
+
+def _apply(options: argparse.Namespace) -> None:
+    roles = read_role_file(options.file)
+    _change(options, lambda _: roles)
+
+
+def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> None:
+    with connected(options) as operator:
+        present = read_settings(operator)
+        changes = changes_between(present, wanted(present))
+        for name in _unknown_resources(operator, changes):
+            warn(f"no agent has a scalar resource named {name!r}")
+        if not options.dry_run:
+            apply_changes(operator, changes, force=options.force)
+    for omission in omissions(present | {c.role: c.after for c in changes}, changes):
+        warn(omission)
+    if options.json:
+        print_json({"changes": [asdict(c) for c in changes], "applied": not options.dry_run})
+        return
+    for line in [line for change in changes for line in change.lines()] or ["No changes."]:
+        say(line)
+    if options.dry_run and changes:
+        say("Dry run: nothing was changed.")
+
+
+def _unknown_resources(operator: Operator, changes: list[Change]) -> list[str]:
+    """A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed."""
+    names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
+    if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
+        return []
+    agents = operator.agents().agents
+    return sorted(unusual - {r.name for a in agents for r in a.total_resources if r.scalar})
+
+
+def _parse_inheritable(name: str, text: str) -> object:
+    try:
+        return None if text == "inherit" else INHERITED[name].parse(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or inherit") from None
+
+
+def _parse_edits(text: str) -> list[_Edit]:
+    if text == "none":
+        return [_Edit(None, None)]
+    edits: list[_Edit] = []
+    for part in TEXT.parse(text).split(","):
+        name, _, amount = (word.strip() for word in part.partition("="))
+        if not (name and amount):
+            raise ValueError("write NAME=AMOUNT with commas between, such as cpus=64,mem=256G")
+        if any(edit.name == name for edit in edits):
+            raise ValueError(f"{name} is given twice")
+        try:
+            edits.append(_Edit(name, None if amount == "none" else parse_amount(name, amount)))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return edits
+
+
+def _edited(amounts: Amounts, edits: list[_Edit]) -> Amounts:
+    amounts = dict(amounts)
+    for edit in edits:
+        if edit.name is None:
+            amounts.clear()
+        elif edit.amount is None:
+            amounts.pop(edit.name, None)
+        else:
+            amounts[edit.name] = edit.amount
+    return amounts

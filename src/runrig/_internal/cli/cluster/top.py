@@ -1,0 +1,96 @@
+"""`runrig top`: the four accounts of every role."""
+
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from typing import NoReturn
+
+from runrig._internal.base.units import parse_duration
+from runrig._internal.cli.amounts import Amounts, amounts_text
+from runrig._internal.cli.arguments import ArgumentParser, checked
+from runrig._internal.cli.calling import add_json_option, add_master_option, print_json
+from runrig._internal.cli.cluster.accounts import Role, account_document, accounts_table
+from runrig._internal.cli.cluster.operating import connected
+from runrig._internal.cli.tables import printable
+from runrig.client import Operator, Unreachable, totals
+from runrig.wire.master import Call, Response
+
+_SHORTEST_INTERVAL = 0.1
+_LENDING_IS_OFF = "Lending is off, so unused guarantees stay idle (see the master's --preemption)"
+# The alternate screen, without a cursor, and with long lines cut instead of wrapped.
+_TAKE_SCREEN, _RESTORE_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    agents: int
+    total: Amounts
+    roles: list[Role]
+    lending: bool
+
+    def text(self) -> str:
+        cluster = f"Agents: {self.agents}  Total: {amounts_text(self.total) or 'nothing'}"
+        note = "" if self.lending else f"\n{_LENDING_IS_OFF}"
+        return f"{printable(cluster)}{note}\n\n{accounts_table(self.roles)}"
+
+
+def main(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        prog="runrig top",
+        description="Show what each role is offered, allocated and reserved, and what it consumes."
+        " Live on a terminal, until Ctrl-C; otherwise once.",
+    )
+    parser.add_argument(
+        "--interval", type=checked(_parse_interval), default=2.0, help="between updates; 2s"
+    )
+    add_master_option(parser)
+    add_json_option(parser)
+    options = parser.parse_args(arguments)
+    with connected(options) as operator:
+        snapshot = _read(operator)
+        if options.json:
+            roles = [account_document(role) for role in snapshot.roles]
+            cluster = {"agents": snapshot.agents, "total": snapshot.total}
+            print_json(cluster | {"roles": roles, "lending": snapshot.lending})
+        elif sys.stdout.isatty():
+            _follow(operator, snapshot.text(), options.interval)
+        else:
+            print(snapshot.text())
+    return 0
+
+
+def _parse_interval(text: str) -> float:
+    if (seconds := parse_duration(text)) < _SHORTEST_INTERVAL:
+        raise ValueError("write a time of at least 100ms")
+    return seconds
+
+
+def _read(operator: Operator) -> _Snapshot:
+    agents = operator.agents().agents
+    total = totals(resource for agent in agents for resource in agent.total_resources)
+    accounts = operator.call(Call("GET_ACCOUNTS")).get_accounts or Response.GetAccounts()
+    roles = sorted(accounts.roles, key=lambda role: role.name)
+    return _Snapshot(len(agents), total, roles, not accounts.lending_is_off)
+
+
+def _follow(operator: Operator, text: str, interval: float) -> NoReturn:
+    try:
+        print(_TAKE_SCREEN, end="")
+        while True:
+            print(_CLEAR_SCREEN + _fitted(text), end="", flush=True)
+            time.sleep(interval)
+            try:
+                text = _read(operator).text()
+            except Unreachable as error:
+                text = printable(f"Waiting for the master: {error}")
+    finally:
+        print(_RESTORE_SCREEN, end="", flush=True)
+
+
+def _fitted(text: str) -> str:
+    lines, room = text.split("\n"), shutil.get_terminal_size().lines
+    if len(lines) > room:
+        lines[room - 1 :] = [f"... and {len(lines) - room + 1} more: `runrig top | less` has all"]
+    return "\n".join(lines)

@@ -1,0 +1,38 @@
+"""The subcommands. Each module has `main(arguments) -> int`, and is imported only when chosen."""
+
+
+class Command:
+    def __init__(self, module: str, summary: str, *, error_exit_code: int = 2) -> None:
+        self.module = module
+        self.summary = summary
+        self.error_exit_code = error_exit_code
+
+
+COMMANDS = {
+    "local": Command("servers.local", "Run a master, an agent and the job queue on this machine"),
+    "submit": Command("jobs.submit", "Queue a command, a script, or a file of jobs"),
+    "run": Command("run", "Submit a job and follow it", error_exit_code=125),
+    "status": Command("status", "Show agents and jobs, or one job's tasks"),
+    "why": Command("jobs.why", "Say what a job waits for"),
+    "logs": Command("jobs.logs", "Print a job's output"),
+    "wait": Command("jobs.wait", "Wait until jobs have ended"),
+    "cancel": Command("jobs.cancel", "End jobs"),
+    "retry": Command("jobs.retry", "Run again what did not succeed"),
+    "get": Command("jobs.get", "Copy a job's results here"),
+    "rm": Command("jobs.rm", "Remove ended jobs, with their logs and results"),
+    "usage": Command("jobs.usage", "Show CPU, memory and GPU hours, and the output that is kept"),
+    "top": Command("cluster.top", "Watch what each role holds"),
+    "role": Command("cluster.role", "List and set roles' weights, guarantees and limits"),
+    "volume": Command("cluster.volume", "List, create, resize and destroy persistent volumes"),
+    "drain": Command("cluster.drain", "Take agents out of service"),
+    "undrain": Command("cluster.undrain", "Put agents back into service"),
+    "forget": Command("cluster.forget", "Mark agents gone that are down for good"),
+    "init": Command("cluster.init", "Make a new cluster's credentials and certificates"),
+    "master": Command("servers.master", "Run a master"),
+    "agent": Command("servers.agent", "Run an agent"),
+    "backup": Command("cluster.backup", "Copy a cluster's registry and job queue to a file"),
+    "restore": Command("cluster.restore", "Put a backup into a work directory or ZooKeeper"),
+    "simulate": Command("simulate", "Try a policy on a trace of past jobs"),
+    "emulate": Command("servers.emulate", "Pose as many agents, to test a master"),
+    "completion": Command("completion", "Print the script for a shell's Tab key"),
+}

@@ -1,0 +1,76 @@
+"""From a command line's job options to what the queue takes."""
+
+import argparse
+from collections.abc import Iterable
+
+from runrig._internal.cli.arguments import ArgumentParser, CommandError
+from runrig._internal.cli.calling import warn
+from runrig._internal.cli.jobs.progress import progress
+from runrig._internal.cli.jobs.session import flag_of
+from runrig._internal.jobs.client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
+from runrig._internal.jobs.client.queue import Queue, Upload
+from runrig._internal.jobs.client.script import STDIN, NotAScript
+
+
+def add_job_options(parser: ArgumentParser, names: Iterable[str] = OPTIONS) -> None:
+    group = parser.add_argument_group("job options")
+    for name in names:
+        option, flag = OPTIONS[name], flag_of(name)
+        if option.placeholder:
+            action = "append" if option.repeats else "store"
+            group.add_argument(flag, action=action, metavar=option.placeholder, help=option.help)
+        else:
+            group.add_argument(flag, action="store_const", const=True, help=option.help)
+
+
+def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Sets `script` and its `args`, which are all that follows it; or `command`, after `--`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments[:split])
+    options.prog = parser.prog
+    if options.rest:  # In which the parser has respelled what looks like its own options.
+        options.script, *options.args = arguments[split - len(options.rest) :]
+    elif command := arguments[split + 1 :]:
+        options.command = command
+    elif not getattr(options, "file", None):
+        raise CommandError(
+            f"name a script, or put the command after --, as in: {parser.prog} -- echo hello"
+        )
+    return options
+
+
+def given_spec(
+    options: argparse.Namespace, *, runs_elsewhere: bool = False, has_input: bool = False
+) -> Spec:
+    given = {name: getattr(options, name) for name in (*WHAT_TO_RUN, *OPTIONS) if name in options}
+    try:
+        return spec_of(given, runs_elsewhere=runs_elsewhere, has_input=has_input, warn=warn)
+    except OptionError as error:
+        raise CommandError(_problem(error, options)) from None
+
+
+def _problem(error: OptionError, options: argparse.Namespace) -> str:
+    if isinstance(error.__cause__, NotAScript) and options.script != STDIN:
+        import shlex
+
+        line = f"{options.prog} -- {shlex.join([options.script, *options.args])}"
+        return f"{error.problem}; to run a program, put the command after --, as in: {line}"
+    names = {"command": "the command", "script": "the script", "args": "the script's arguments"}
+    return f"{names.get(error.option) or flag_of(error.option)}: {error.problem}"
+
+
+def upload(queue: Queue, directory: str) -> Upload:
+    from runrig._internal.jobs.client.snapshot import Snapshot
+
+    snapshot = Snapshot(directory)
+    for problem in snapshot.left_out:
+        warn(problem)
+    with progress("packing", snapshot.size, "B") as bar:
+        archive = snapshot.pack(bar.advance)
+    with progress("sending", len(archive), "B") as bar:
+        return queue.upload(archive, bar.advance)
+
+
+def uploaded(queue: Queue, spec: Spec) -> Spec:
+    return spec | {"send": upload(queue, spec["send"])} if "send" in spec else spec

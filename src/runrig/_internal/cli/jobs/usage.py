@@ -1,0 +1,46 @@
+"""`runrig usage`"""
+
+from runrig._internal.cli.arguments import ArgumentParser
+from runrig._internal.cli.calling import add_json_option, add_master_option, master_of, print_json
+from runrig._internal.cli.jobs.phrases import size_text
+from runrig._internal.cli.jobs.session import queue_at
+from runrig._internal.cli.tables import table
+
+_COLUMNS = {"CPU-HOURS": "cpu_hours", "MEM-GB-HOURS": "mem_gb_hours", "GPU-HOURS": "gpu_hours"}
+
+
+def main(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        prog="runrig usage",
+        description="Show the CPU, memory and GPU hours that jobs were allocated, and the"
+        " jobs, logs and results that are kept now.",
+        examples=["", "--since 7d --by user"],
+    )
+    parser.add_argument("--since", default="30d", metavar="TIME", help="how far back; default: 30d")
+    parser.add_argument("--by", choices=["role", "user"], default="role", help="default: role")
+    add_master_option(parser)
+    add_json_option(parser)
+    options = parser.parse_args(arguments)
+    with queue_at(master_of(options)) as queue:
+        usage = queue.read("/usage", since=options.since, by=options.by)
+    if options.json:
+        print_json(usage)
+    else:
+        rows = [
+            [
+                row["name"],
+                *(_hours_text(row[field]) for field in _COLUMNS.values()),
+                str(row["kept_jobs"]),
+                size_text(row["kept_mb"]),
+            ]
+            for row in usage["rows"]
+        ]
+        print(table([options.by.upper(), *_COLUMNS, "KEPT-JOBS", "KEPT"], rows))
+    return 0
+
+
+def _hours_text(hours: float) -> str:
+    """A second's use does not show as none."""
+    if hours >= 0.1:
+        return f"{hours:.2f}"
+    return f"{hours:.6f}".rstrip("0").rstrip(".")

@@ -1,0 +1,80 @@
+"""`run --stdin`: passing our stdin on to a task, whole or else not at all."""
+
+import contextlib
+import os
+import select
+import threading
+
+from runrig._internal.cli.run.input_call import InputCall
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, UNFINISHED, Document, Queue
+from runrig._internal.net.discovery.errors import ClientError, Unreachable
+
+_SLICE_BYTES = 256 * 2**10
+_TASK_IS_GONE = 404
+_SECONDS_FOR_THE_END_TO_SHOW = 3.0
+
+
+class Feeder(threading.Thread):
+    """Sets `problem`, and cancels the job, if some input cannot be delivered.
+
+    A broken call is not taken up again, since nobody can tell how much of it arrived. The task is
+    told of an end only when stdin has really ended, so it cannot take a part for the whole.
+    """
+
+    def __init__(self, queue: Queue, job_id: str) -> None:
+        super().__init__(daemon=True)  # A task may end while stdin stays open.
+        self.problem: str | None = None
+        self._queue, self._job_id = queue, job_id
+
+    def run(self) -> None:
+        with contextlib.suppress(ClientError):  # Whoever follows the job meets the same outage.
+            if attempt := self._running_attempt():
+                self.problem = self._feed(attempt)
+            if self.problem:
+                self._queue.poll("/wait", None, 0, job=self._job_id)  # Outlasts an outage.
+                self._queue.cancel([self._job_id])
+
+    def _running_attempt(self) -> Document | None:
+        """None if the job has ended first."""
+        cursor = 0
+        while True:
+            changes = self._queue.changes(self._job_id, cursor, LONG_POLL_SECONDS)
+            if changes["job"]["state"] not in UNFINISHED:
+                return None
+            cursor = changes["cursor"]
+            attempts: list[Document] = [a for task in changes["tasks"] for a in task["attempts"]]
+            if attempts and attempts[-1]["started_at"] and not attempts[-1]["ended_at"]:
+                return attempts[-1]
+
+    def _feed(self, attempt: Document) -> str | None:
+        """The problem, if there is one. A task that ends without reading all is none."""
+        try:
+            with contextlib.closing(InputCall(self._queue.transport, attempt)) as call:
+                with contextlib.suppress(Unreachable):  # An agent that hangs up may have answered.
+                    _copy_stdin(call)
+                status, text = call.answer()
+        except ClientError as error:
+            return None if self._ends_anyway() else str(error)
+        except OSError as error:
+            return f"cannot read stdin ({error.strerror})"
+        if status < 300 or (status == _TASK_IS_GONE and self._ends_anyway()):
+            return None
+        return text or f"its agent answered {status}"
+
+    def _ends_anyway(self) -> bool:
+        waited = self._queue.poll("/wait", None, _SECONDS_FOR_THE_END_TO_SHOW, job=self._job_id)
+        return waited["state"] not in UNFINISHED
+
+
+def _copy_stdin(call: InputCall) -> None:
+    """Until it ends, or the agent ends the call."""
+    call.begin()
+    while call.fileno() not in select.select([0, call.fileno()], [], [])[0]:
+        try:
+            data = os.read(0, _SLICE_BYTES)
+        except BlockingIOError:  # Another reader of the same pipe was quicker.
+            continue
+        call.send(data)
+        if not data:
+            call.end()
+            return

@@ -1,0 +1,111 @@
+"""The servers of `run --local`. Most of its time goes on imports, so they load side by side."""
+
+import asyncio
+import importlib
+import socket
+import tempfile
+from pathlib import Path
+
+from runrig._internal.auth.login import Credential
+from runrig._internal.base import logs as logs
+from runrig._internal.base.errors import StartupError
+from runrig._internal.cli.loading import loading
+from runrig._internal.cli.run.forking import READY, forked
+from runrig._internal.server import process
+from runrig._internal.server.credentials import new_local_token
+
+# Silence only means that the machine was suspended.
+_PATIENCE_SECONDS = 365 * 86400.0
+_MAX_LINE_BYTES = 4096
+_NEEDED_BY_BOTH = (
+    "runrig._internal.net.link.connection",
+    "runrig._internal.server.common",
+    "runrig._internal.server.security",
+    "runrig._internal.server.http",
+    "runrig._internal.flags.resources",
+)
+
+
+def serve(parent: socket.socket, environment: dict[str, str]) -> None:
+    """Until `parent` hangs up."""
+    logs.configure("run", "ERROR")
+    if not tempfile.gettempdir().isprintable():
+        raise StartupError("the temporary directory's name is not UTF-8 text; change TMPDIR")
+    with loading():
+        for name in _NEEDED_BY_BOTH:
+            importlib.import_module(name)
+    token = new_local_token()
+    with tempfile.TemporaryDirectory(prefix="runrig-") as private:
+
+        def serve_the_agent(master: socket.socket) -> None:
+            parent.close()
+            process.run_until_signalled(_agent(master, Path(private, "agent"), token, environment))
+
+        with forked(serve_the_agent) as agent:
+            process.run_until_signalled(_master(parent, agent, Path(private, "master"), token))
+
+
+async def _master(
+    parent: socket.socket, agent: socket.socket, work_dir: Path, token: Credential
+) -> None:
+    with loading():
+        from runrig._internal.master.config import MasterConfig
+        from runrig._internal.master.server import serve_master
+
+    config = MasterConfig(
+        port=0,
+        work_dir=work_dir,
+        registry="in_memory",
+        agent_ping_timeout=_PATIENCE_SECONDS,
+        queue_in_process=True,
+        local_token=token,
+    )
+    async with serve_master(config) as master:
+        address = f"{config.ip}:{master.port}"
+        agent.sendall(address.encode())
+        importlib.import_module("runrig._internal.queue.service")  # While the agent starts.
+        if not (news := await _hear(agent)).startswith(READY):
+            raise StartupError(news or "the agent crashed")
+        with config.token_published(master.port):
+            parent.sendall(f"{READY}{address}\n".encode())
+            ends = [asyncio.ensure_future(_hear(other)) for other in (parent, agent)]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            agent.shutdown(socket.SHUT_WR)
+
+
+async def _agent(
+    master: socket.socket, work_dir: Path, token: Credential, environment: dict[str, str]
+) -> None:
+    with loading():
+        from runrig._internal.agent.config import AgentConfig
+        from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
+        from runrig._internal.agent.server import serve_agent
+
+    if not (address := await _hear(master)):
+        return
+    config = AgentConfig(
+        master=address,
+        port=0,
+        work_dir=work_dir,
+        switch_user=False,
+        local_token=token,
+        recovery_timeout=0.0,  # No agent will come back for its tasks.
+        executor_environment_variables=environment,
+        max_log_size=0,  # The log is the command's only way out, so none of it may be dropped.
+    )
+    get_own_cgroup(config, keep_session=False)  # Our parents stay in it.
+    async with serve_agent(config) as agent:
+        joined = asyncio.ensure_future(agent.registered.wait())
+        joined.add_done_callback(lambda _: joined.cancelled() or master.send(READY.encode()))
+        await _hear(master)
+        joined.cancel()
+
+
+async def _hear(other: socket.socket) -> str:
+    """Empty if it has hung up."""
+    other.setblocking(False)
+    try:
+        data = await asyncio.get_running_loop().sock_recv(other, _MAX_LINE_BYTES)
+    except ConnectionError:
+        return ""
+    return data.decode(errors="replace").strip("\n")

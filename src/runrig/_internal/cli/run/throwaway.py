@@ -1,0 +1,81 @@
+"""A master, an agent and a queue that last for one job."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.calling import note
+from runrig._internal.cli.loading import loading
+from runrig._internal.cli.run.forking import READY, forked
+from runrig._internal.jobs.client.options import Spec, is_utf8
+from runrig._internal.jobs.client.queue import Document, Queue
+from runrig._internal.jobs.environment import suits_an_image
+from runrig._internal.net.discovery.errors import ClientError
+
+# The agent hands on the whole environment, but the queue would replace these.
+_ALSO_SET_BY_THE_QUEUE = (
+    "HOME",
+    "USER",
+    "OMP_NUM_THREADS",
+    "CUDA_VISIBLE_DEVICES",
+    "PYTHON_CPU_COUNT",
+    "LOKY_MAX_CPU_COUNT",
+)
+
+
+def with_whole_environment(spec: Spec) -> Spec:
+    ours = {name: os.environ[name] for name in _ALSO_SET_BY_THE_QUEUE if name in os.environ}
+    if "gpus" in spec:
+        ours.pop("CUDA_VISIBLE_DEVICES", None)
+    passed = {name: value for name, value in ours.items() if is_utf8(value)}
+    return spec | {"env": passed | spec.get("env", {})}
+
+
+@contextlib.contextmanager
+def cluster(spec: Spec) -> Iterator[str]:
+    """The master's address, once its agent has joined."""
+
+    def serve(parent: socket.socket) -> None:
+        with loading():
+            from runrig._internal.cli.run import servers
+
+        servers.serve(parent, _environment(spec))
+
+    with forked(serve) as child:
+        with child.makefile(errors="replace") as news:
+            line = news.readline().rstrip("\n")
+        if not line.startswith(READY):
+            raise CommandError(f"the throwaway cluster did not start: {line or 'it crashed'}")
+        yield line.removeprefix(READY)
+
+
+def rescue_results(queue: Queue, job: Document) -> None:
+    """Copies what its tasks left in $RUNRIG_OUT, which is about to go with the cluster."""
+    try:
+        attempts = (each for task in queue.tasks(job["id"]) for each in task["attempts"])
+        if not any(attempt["result_files"] for attempt in attempts):
+            return
+        import tempfile
+
+        from runrig.jobs._client import Job
+
+        parent = os.curdir if os.access(os.curdir, os.W_OK) else None
+        directory = tempfile.mkdtemp(prefix="runrig-results-", dir=parent)
+        note(f"runrig run: $RUNRIG_OUT is copied to {directory}; --results DIR chooses the place")
+        Job(queue, job).get(directory)
+    except (ClientError, OSError) as error:
+        problem = f"results in $RUNRIG_OUT are lost with the throwaway cluster: {error}"
+        raise CommandError(f"{problem}; --results DIR keeps them") from None
+
+
+def _environment(spec: Spec) -> dict[str, str]:
+    """Less what would mislead the task: a place that it is not in, or a job that it is not."""
+    wrong = {"TMPDIR", "PWD"} if spec.keys() & {"cwd", "send", "image"} else {"TMPDIR"}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in wrong and not name.startswith(("RUNRIG_", "MESOS_"))
+        if "image" not in spec or suits_an_image(name)
+    }

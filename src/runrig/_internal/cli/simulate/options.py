@@ -1,0 +1,88 @@
+"""The command line of `runrig simulate`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.calling import warn
+from runrig._internal.cli.servers import servers
+from runrig._internal.flags import flag, required_flag
+from runrig._internal.flags.catalog import Catalog
+from runrig._internal.flags.fields import flags_of
+from runrig._internal.flags.parsers import BOOLEAN, PATH, POSITIVE_DURATION, choice, integer, number
+from runrig._internal.flags.resources import RESOURCES
+from runrig._internal.flags.settings import canonical_name
+from runrig._internal.resources.text import DeclaredResources
+from runrig._internal.scheduling.allocation.eligibility import Policy
+from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.simulation.traces import MEMORY_UNITS
+
+_DESCRIPTION = (
+    "Replay a trace of jobs through the master's allocator and preemption, on a virtual clock."
+    " TRACE is in the Standard Workload Format, or is a .csv file with the columns submit_time,"
+    " run_time, cpus and user; either may be gzipped (.gz). Each user is a role."
+    " For the fault simulator, see runrig simulate --faults --help."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Replay:
+    agents: int = required_flag(integer(1, 100_000), "How many agents the cluster has.")
+    resources: DeclaredResources = required_flag(
+        RESOURCES, "What each agent has, such as cpus:32. Jobs' memory counts only if mem is named."
+    )
+    roles: Path | None = flag(None, PATH, "Roles' settings, as for `runrig role apply`.")
+    guarantees: bool = flag(
+        True,
+        BOOLEAN,
+        "Honour the guarantees in --roles. If not, the work that they would cover is still"
+        " reported, for comparison.",
+    )
+    load: float = flag(1.0, number(0.001, 10**9), "Make arrivals this many times as dense.")
+    swf_memory: str = flag(
+        MEMORY_UNITS[0], choice(*MEMORY_UNITS), "The unit of an SWF trace's column 10."
+    )
+    json: bool = flag(False, BOOLEAN, "Print one JSON document in place of the table.")
+    plot: Path | None = flag(None, PATH, "Chart use and waits in this .png, .svg or .pdf file.")
+    offer_hold: float = flag(
+        Policy.offer_hold,
+        POSITIVE_DURATION,
+        "How long a job can be overtaken before room is gathered for it.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(PreemptionConfig, _Replay):
+    pass
+
+
+_CATALOG = Catalog(flags_of(Options), {})
+
+
+def parse_options(arguments: list[str]) -> tuple[Path, Options]:
+    servers.exit_if_asked_about("simulate TRACE", _DESCRIPTION, _CATALOG, arguments)
+    traces, flag_words = _split(arguments)
+    settings = _CATALOG.from_command_line(flag_words)
+    if not traces and not settings:
+        raise CommandError("write runrig simulate TRACE --agents N --resources cpus:32, or --help")
+    values, warnings = _CATALOG.resolve(settings)
+    if len(traces) != 1:
+        raise CommandError(f"name one trace file, not {len(traces)}")
+    if "preemption_max_kill_grace" in values:
+        warnings.append("--preemption_max_kill_grace has no effect: a replayed job ends at once")
+    for warning in warnings:
+        warn(warning)
+    return Path(traces[0]), Options(**values)
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The words that stand alone, and the flags with their values."""
+    alone: list[str] = []
+    flag_words: list[str] = []
+    value_is_due = False
+    for word in arguments:
+        is_flag = word.startswith("--")
+        (flag_words if is_flag or value_is_due else alone).append(word)
+        known = _CATALOG.flags.get(canonical_name(word[2:])) if is_flag else None
+        value_is_due = known is not None and known.parser is not BOOLEAN
+    return alone, flag_words

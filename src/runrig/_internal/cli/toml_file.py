@@ -1,0 +1,62 @@
+"""A TOML file whose mistakes are reported with their line."""
+
+import bisect
+import contextlib
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.tables import printable
+
+Key = tuple[str, ...]
+
+
+class TomlFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._text = path.read_text(encoding="utf-8-sig")
+            self._document = tomllib.loads(self._text)
+        except OSError as error:
+            raise CommandError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise CommandError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+        except (ValueError, RecursionError) as error:
+            raise CommandError(printable(f"{path} is not valid TOML: {error}")) from None
+
+    def table(self, key: Key, *, known: Collection[str] | None = None) -> dict[str, Any]:
+        """The table at `key`, empty if there is none. With `known`, it may have no other keys."""
+        found = _lookup(self._document, key)
+        if not isinstance(found, dict | None):
+            raise self.mistake(key, "must be a table")
+        for name in found or ():
+            if known is not None and name not in known:
+                options = " or ".join(difflib.get_close_matches(name, known, 1) or known)
+                raise self.mistake((*key, name), f"unknown key; did you mean {options}?")
+        return found or {}
+
+    def mistake(self, key: Key, problem: str) -> CommandError:
+        where = f"{self._path}, line {self._line_of(key)}"
+        return CommandError(printable(f"{where}: {'.'.join(key)}: {problem}"))
+
+    def _line_of(self, key: Key) -> int:
+        """tomllib keeps no positions, so look for the shortest start of the file that has `key`."""
+        lines = self._text.split("\n")
+
+        def is_begun_by(line: int) -> bool:
+            for end in range(line, len(lines)):  # A value may go on for more lines.
+                with contextlib.suppress(tomllib.TOMLDecodeError):
+                    return _lookup(tomllib.loads("\n".join(lines[:end])), key) is not None
+            return True
+
+        return bisect.bisect_left(range(len(lines)), True, key=is_begun_by)
+
+
+def _lookup(document: Any, key: Key) -> Any:
+    for name in key:
+        document = document.get(name) if isinstance(document, dict) else None
+    return document

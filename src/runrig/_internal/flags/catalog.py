@@ -1,0 +1,95 @@
+"""Every flag that a command knows, and the way from settings to their values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runrig._internal.base.errors import StartupError
+from runrig._internal.base.spelling import suggestion
+from runrig._internal.flags.fields import Flag
+from runrig._internal.flags.parsers import BOOLEAN, PATH
+from runrig._internal.flags.rules import Rule
+from runrig._internal.flags.settings import (
+    FILE_PREFIX,
+    Setting,
+    from_command_line,
+    from_environment,
+)
+
+_LONGEST_ECHO = 60
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`flags` are supported, and `rules` are for the rest of Mesos's."""
+
+    flags: Mapping[str, Flag]
+    rules: Mapping[str, Rule]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.flags or name in self.rules
+
+    def from_command_line(self, arguments: Sequence[str]) -> list[Setting]:
+        return from_command_line(arguments, lambda name: not self._is_switch(name))
+
+    def from_environment(self, environment: Mapping[str, str]) -> list[Setting]:
+        return [setting for setting in from_environment(environment) if setting.name in self]
+
+    def resolve(self, settings: Iterable[Setting]) -> tuple[dict[str, Any], list[str]]:
+        """The values of supported flags, and warnings. The last setting of a name wins."""
+        chosen, warnings = self._last_of_each(settings)
+        values = {}
+        for name, setting in chosen.items():
+            if name in self.flags:
+                values[name] = _parsed(setting, self.flags[name])
+            elif warning := _checked(setting, self.rules[name]):
+                warnings.append(f"{setting} {warning}")
+        for name, flag in self.flags.items():
+            if flag.required and name not in values:
+                raise StartupError(f"--{name}={flag.parser.placeholder} is required. {flag.help}")
+        return values, warnings
+
+    def _last_of_each(self, settings: Iterable[Setting]) -> tuple[dict[str, Setting], list[str]]:
+        chosen: dict[str, Setting] = {}
+        warnings = []
+        for setting in settings:
+            self._check_form(setting)
+            earlier = chosen.get(setting.name, setting)
+            if earlier.origin == setting.origin and earlier.value != setting.value:
+                warnings.append(f"{setting} is given more than once; the last one counts")
+            chosen[setting.name] = setting
+        return chosen, warnings
+
+    def _check_form(self, setting: Setting) -> None:
+        if setting.name not in self:
+            hint = suggestion(setting.name, [*self.flags, *self.rules])
+            raise StartupError(f"unknown flag {_one_line(str(setting))}; {hint}")
+        if not isinstance(setting.value, str) and not self._is_switch(setting.name):
+            raise StartupError(f"{setting} is not a switch; write --{setting.name}=VALUE")
+
+    def _is_switch(self, name: str) -> bool:
+        if name in self.flags:
+            return self.flags[name].parser is BOOLEAN
+        return name in self.rules and self.rules[name].is_switch
+
+
+def _parsed(setting: Setting, flag: Flag) -> Any:
+    given = str(setting.value)
+    try:
+        is_path = flag.parser is PATH or flag.parser.secret_file
+        return flag.parser.parse(given.removeprefix(FILE_PREFIX) if is_path else setting.text())
+    except ValueError as error:
+        may_hold_password = "@" in given or flag.parser.secret_file
+        echo = "" if may_hold_password or len(given) > _LONGEST_ECHO else f" {given!r}"
+        raise StartupError(_one_line(f"invalid {setting}{echo}: {error}")) from None
+
+
+def _checked(setting: Setting, rule: Rule) -> str | None:
+    try:
+        return rule.check(setting)
+    except ValueError as error:
+        raise StartupError(_one_line(f"{setting}: {error}")) from None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())

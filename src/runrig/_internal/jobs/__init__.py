@@ -1,0 +1,1 @@
+"""What the job queue, its clients and the agents agree on about jobs."""

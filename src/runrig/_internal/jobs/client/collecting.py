@@ -1,0 +1,178 @@
+"""`get`: copying a job's results to DIR/INDEX on this machine, and listing its tasks."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from runrig._internal.jobs.client import task_table
+from runrig._internal.jobs.client.attempts import counted_attempt
+from runrig._internal.jobs.client.copies import Copy
+from runrig._internal.jobs.client.manifests import Records
+from runrig._internal.jobs.client.queue import Document, Queue, reference
+from runrig._internal.jobs.client.reader import Part, Reader
+from runrig._internal.jobs.output import frames
+from runrig._internal.jobs.output.sources import claim_on
+from runrig._internal.jobs.output.trees import Cursor
+from runrig._internal.net.discovery.errors import ClientError, Refused
+
+
+@dataclass(frozen=True, slots=True)
+class Collected:
+    index: int
+    attempt: Document | None
+    files: list[str]  # Beneath DIR/INDEX.
+    failures: list[ClientError]  # Why those are not all.
+
+
+def collect(
+    queue: Queue,
+    found: Document,
+    directory: str,
+    *,
+    overwrite: bool,
+    advance: Callable[[int], object] = lambda size: None,
+) -> Iterator[Collected]:
+    """Each task of what `found` names. Raises Refused, with nothing changed, if it would mix."""
+    reader = Reader(queue.transport, found["job"])
+    try:
+        with contextlib.ExitStack() as stack:
+            tasks = list(queue.tasks(reference(found)))
+            _check_outside_results(tasks, directory)
+            os.makedirs(directory, exist_ok=True)
+            top = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, top)
+            with contextlib.suppress(OSError):  # Not every file system can lock a directory.
+                fcntl.flock(top, fcntl.LOCK_EX)
+            records = stack.enter_context(contextlib.closing(Records(top)))
+            collection = _Collection(queue, found["job"], directory, top, records, overwrite)
+            collection.check(tasks)
+            yield from collection.copy(tasks, reader, advance)
+    except OSError as error:
+        raise Refused(f"cannot write {directory} ({error.strerror})") from None
+
+
+class _Collection:
+    def __init__(
+        self, queue: Queue, job: Document, path: str, top: int, records: Records, overwrite: bool
+    ) -> None:
+        self._queue, self._job, self._path = queue, job, path
+        self._top, self._records, self._overwrite = top, records, overwrite
+        self._table = task_table.TaskTable(top, records, job["key"])
+        self._in_place: set[int] = set()  # Those that wrote their results to this very DIR/INDEX.
+
+    def check(self, tasks: list[Document]) -> None:
+        real = os.path.realpath(self._path)
+        self._in_place = {task["index"] for task in tasks if self._is_in_place(task)}
+        copied = {task["index"] for task in tasks} - self._in_place
+        for task in tasks:
+            for path in map(os.path.realpath, _user_paths(task)):
+                if not self._is_our_copy(path, task["index"]):
+                    _check_apart(path, real, copied)
+        if self._overwrite:
+            return
+        present = set(os.listdir(self._top))
+        self._check_table()
+        for index in sorted(copied):
+            if str(index) in present and (stranger := self._copy_of(index).first_stranger()):
+                raise self._mixture(stranger)
+
+    def copy(
+        self, tasks: list[Document], reader: Reader, advance: Callable[[int], object]
+    ) -> Iterator[Collected]:
+        attempts: dict[int, Document | None] = {}
+        unknown: dict[int, ClientError] = {}
+        for task in tasks:
+            try:
+                attempts[task["index"]] = counted_attempt(self._queue, self._job["id"], task)
+            except Refused as error:
+                unknown[task["index"]] = error
+        parts = (
+            Part(attempt, frames.RESULTS)
+            for index, attempt in attempts.items()
+            if attempt and index not in self._in_place
+        )
+        with contextlib.closing(reader.read(parts)) as answers:
+            for task in tasks:
+                index, attempt = task["index"], attempts.get(task["index"])
+                files, failures = list[str](), list[ClientError]()
+                if index in self._in_place:
+                    files = self._files_in(index)
+                elif index in unknown:
+                    failures = [unknown[index]]
+                elif attempt:
+                    copy = self._copy_of(index)
+                    failures = copy.receive(attempt, next(answers)[1], advance)
+                    files = sorted(copy.files)
+                elif self._overwrite:
+                    self._copy_of(index).clear()
+                self._table.set(task, attempt, is_whole=not failures)
+                yield Collected(index, attempt, files, failures)
+        if not self._overwrite:
+            self._check_table()
+        self._table.write()
+
+    def _copy_of(self, index: int) -> Copy:
+        key = self._job["key"]
+        return Copy(self._top, self._path, self._records, key, index, overwrite=self._overwrite)
+
+    def _check_table(self) -> None:
+        if self._table.is_a_stranger():
+            raise self._mixture(os.path.join(self._path, task_table.NAME))
+
+    def _mixture(self, path: str) -> Refused:
+        return Refused(
+            f"{path} was not copied from job {self._job['id']}, or has been changed since;"
+            " choose another directory, or replace it with --overwrite"
+        )
+
+    def _is_in_place(self, task: Document) -> bool:
+        """Also if the directory has been moved, or is mounted at another path here."""
+        if not self._job["results"] or not task["attempts"]:
+            return False
+        path = os.path.join(self._path, str(task["index"]))
+        counted = [each for each in task["attempts"] if each["number"] == task["attempt"]]
+        written = (counted or task["attempts"])[-1]["results_path"]
+        if not (written and os.path.isdir(path) and claim_on(path) == self._job["key"]):
+            return False
+        return not os.path.exists(written) or os.path.samefile(written, path)
+
+    def _is_our_copy(self, path: str, index: int) -> bool:
+        """The job's --results may name a directory of its agent that has a namesake here."""
+        return (
+            path == os.path.join(os.path.realpath(self._path), str(index))
+            and claim_on(path) is None
+            and self._copy_of(index).manifest.attempt is not None
+        )
+
+    def _files_in(self, index: int) -> list[str]:
+        with Cursor(self._top, b"%d/." % index) as cursor:
+            steps = cursor.walk()
+            return sorted(cursor.path_of(name) for step, name, _ in steps if step == "other")
+
+
+def _user_paths(task: Document) -> set[str]:
+    fields = ("stdout_path", "stderr_path", "results_path")
+    return {path for each in task["attempts"] for field in fields if (path := each[field])}
+
+
+def _check_outside_results(tasks: list[Document], directory: str) -> None:
+    """Or the copy would become part of what is copied."""
+    real = os.path.realpath(directory)
+    for task in tasks:
+        for path in map(os.path.realpath, _user_paths(task)):
+            if f"{real}/".startswith(f"{path}/") and os.path.exists(path):
+                raise _overlap(path)
+
+
+def _check_apart(written: str, directory: str, copied: set[int]) -> None:
+    """A copy must not replace what the job wrote on this file system, even with --overwrite."""
+    first = os.path.relpath(written, directory).partition("/")[0]
+    is_in_the_way = first == task_table.NAME or (first.isdecimal() and int(first) in copied)
+    if is_in_the_way and os.path.exists(written):
+        raise _overlap(written)
+
+
+def _overlap(path: str) -> Refused:
+    return Refused(f"the copy would overlap {path}, which the job wrote; choose another DIR")

@@ -1,0 +1,141 @@
+"""Which files `send` takes: in a repository what git lists, else what .gitignore allows."""
+
+import os
+import re
+import stat
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from runrig._internal.jobs.client.options import OptionError, Warn
+
+# A repository's own config must not make us run a program, or fetch.
+_GIT = "git --no-pager -c core.fsmonitor= -c core.hooksPath=/dev/null -c protocol.allow=never"
+_LIST = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+# These would make git look at some other repository than the one that holds the directory.
+_REDIRECTING = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"}
+_REDIRECTING |= {"GIT_OBJECT_DIRECTORY", "GIT_CEILING_DIRECTORIES"}
+_SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
+
+Entry = tuple[Path, os.stat_result]
+
+
+class _Rules(NamedTuple):
+    directory: Path
+    patterns: GitIgnoreSpec
+
+
+def entries(root: Path, warn: Warn) -> Iterator[Entry]:
+    """What is sent of `root`, which has no link in its path. A directory precedes what it holds."""
+    holds_something = bool(set(os.listdir(root)) - {".git"})
+    if not any(map(_is_repository, (root, *root.parents))):
+        return _walked(root, warn)
+    names = _git(root, warn, *_LIST) or _listed_though_ignored(root, warn)
+    if holds_something and not names:
+        raise OptionError("send", f"git lists no file in {root}, so nothing would be sent")
+    return _listed(root, names, warn)
+
+
+def _is_repository(directory: Path) -> bool:
+    """The top of one. In a worktree or a submodule, `.git` is a file."""
+    marker = directory / ".git"
+    if os.path.isdir(marker) and os.access(marker, os.X_OK):
+        return os.path.lexists(marker / "objects")
+    return os.path.lexists(marker)
+
+
+def _listed(top: Path, names: bytes, warn: Warn) -> Iterator[Entry]:
+    """Git names a submodule or a nested repository, but not what is in it."""
+    directories = {top}
+    for name in sorted(set(names.split(b"\0")) - {b""}):
+        path = top
+        for part in os.fsdecode(name).rstrip("/").split("/"):
+            if path not in directories:  # A file or a link has taken a tracked directory's place.
+                break
+            if (path := path / part) in directories:
+                continue
+            try:
+                status = path.lstat()
+            except FileNotFoundError:  # It is tracked, but deleted.
+                break
+            is_whole_name = path == top / os.fsdecode(name)
+            if stat.S_ISDIR(status.st_mode):
+                directories.add(path)
+                yield path, status
+                if is_whole_name and _is_repository(path):
+                    yield from _listed(path, _git(path, warn, *_LIST), warn)
+            elif is_whole_name:
+                yield path, status
+
+
+def _listed_though_ignored(root: Path, warn: Warn) -> bytes:
+    """An ignored directory that is asked for by name is listed as a work tree of its own.
+
+    That lifts the rules of the directories above it, but not its own, the user's or info/exclude.
+    """
+    if _is_repository(root) or not _git(root, warn, "check-ignore", ".", also_fine=1):
+        return b""
+    warn(f"git ignores {root}, which is sent only because it was asked for by name")
+    repository = os.fsdecode(_git(root, warn, "rev-parse", "--absolute-git-dir")[:-1])
+    return _git(root, warn, f"--git-dir={repository}", "--work-tree=.", *_LIST)
+
+
+def _git(directory: Path, warn: Warn, *arguments: str, also_fine: int = 0) -> bytes:
+    variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+    unknown = f"cannot tell what git ignores in {directory}"
+    try:
+        done = subprocess.run(
+            [*_GIT.split(), "-C", directory, *arguments],
+            env=variables | _SETTINGS,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError as error:
+        raise OptionError("send", f"{unknown}: cannot run git ({error.strerror})") from None
+    said = " ".join(done.stderr.decode(errors="replace").split())
+    if done.returncode not in (0, also_fine):
+        raise OptionError("send", f"{unknown}: {said or f'git exited with {done.returncode}'}")
+    if said:
+        warn(f"git: {said}")
+    return done.stdout
+
+
+def _walked(root: Path, warn: Warn) -> Iterator[Entry]:
+    pending = [(root, list[_Rules]())]
+    while pending:
+        directory, rules = pending.pop()
+        if _is_repository(directory):
+            found = _listed(directory, _git(directory, warn, *_LIST), warn)
+            yield from (entry for entry in found if not _is_ignored(entry, rules))
+            continue
+        paths = sorted(directory.iterdir())
+        rules = [*rules, *_rules_in(directory)]
+        for path in paths:
+            entry = path, path.lstat()
+            if path.name != ".git" and not _is_ignored(entry, rules):
+                yield entry
+                if stat.S_ISDIR(entry[1].st_mode):
+                    pending.append((path, rules))
+
+
+def _rules_in(directory: Path) -> list[_Rules]:
+    file = directory / ".gitignore"
+    if not file.is_file():
+        return []
+    lines = file.read_text("utf-8-sig", "surrogateescape").split("\n")
+    try:
+        return [_Rules(directory, GitIgnoreSpec.from_lines(lines))]
+    except (ValueError, re.error) as error:
+        raise OptionError("send", f"{file} has a line that is not a pattern: {error}") from None
+
+
+def _is_ignored(entry: Entry, rules: list[_Rules]) -> bool:
+    path, status = entry
+    for directory, patterns in reversed(rules):
+        name = f"{path.relative_to(directory)}{'/' if stat.S_ISDIR(status.st_mode) else ''}"
+        if (verdict := patterns.check_file(name).include) is not None:
+            return verdict
+    return False

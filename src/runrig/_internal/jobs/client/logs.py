@@ -1,0 +1,136 @@
+"""Delivering each byte of an attempt's logs once, and knowing whether that was all of them."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from runrig._internal.jobs.client.queue import Document
+from runrig._internal.jobs.client.reader import Part, Reader, failure_of, may_have_left_output
+from runrig._internal.jobs.output import frames
+from runrig._internal.jobs.output.frames import LOGS, Frame
+from runrig._internal.net.discovery.errors import ClientError, Refused
+
+_PAST_THE_END = 2**62  # A read from here gives only the size.
+
+
+class Logs:
+    """Of one attempt. A subclass says where the bytes go."""
+
+    def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
+        self.index = index
+        self.parts = [Part(attempt, name) for name in LOGS]
+        self._wanted = wanted
+        for part in self.parts:
+            part.offset = 0 if part.name in wanted else _PAST_THE_END
+
+    @property
+    def attempt(self) -> Document:
+        return self.parts[0].attempt
+
+    @attempt.setter
+    def attempt(self, attempt: Document) -> None:
+        for part in self.parts:
+            part.attempt = attempt
+
+    def precede(self, later: "Logs") -> None:
+        """Leave to a later attempt of the task what that one appends to the user's files."""
+        for part, successor in zip(self.parts, later.parts, strict=True):
+            if part.user_path and part.user_path == successor.user_path:
+                part.successors.append(successor)
+
+    def write(self, stream: str, data: bytes) -> None:
+        raise NotImplementedError
+
+    def caught_up(self, stream: str) -> None:
+        """All that the log holds now has been written."""
+
+    def take(
+        self, answers: Iterator[tuple[Part, Iterator[Frame]]], once: bool
+    ) -> list[ClientError]:
+        losses: list[ClientError] = []  # What no later read will make good.
+        failures: dict[str, ClientError] = {}
+        total, is_missing = 0, False
+        for _ in self.parts:
+            part, source = next(answers)
+            found, size = self._take_part(part, source, losses)
+            self.caught_up(part.name)
+            total += size
+            if part.name not in self._wanted:
+                continue
+            for frame in found:
+                if frame.kind != frames.MISSING:
+                    failures[frame.text] = failure_of(frame)
+                elif part.offset or self._is_a_loss_if_missing(part):
+                    is_missing = True
+            if not found and size < part.offset:
+                text = f"{part.name} has been cut from {part.offset} bytes to {size}"
+                failures[text] = Refused(text)
+        if once:
+            return losses
+        if not failures and total < (recorded := self.attempt["log_bytes"] or 0):
+            return [*losses, Refused(f"only {total} of the {recorded} bytes of its logs are left")]
+        return [*losses, *failures.values(), *[Refused("its logs are gone")] * is_missing]
+
+    def _take_part(
+        self, part: Part, source: Iterator[Frame], losses: list[ClientError]
+    ) -> tuple[list[Frame], int]:
+        """The frames that tell of trouble, and the log's size."""
+        trouble, size = [], 0
+        for frame in source:
+            if frame.kind == frames.DATA:
+                data = frame.data
+                if (most := part.most_bytes) is not None:
+                    data = data[: max(most - frame.number, 0)]
+                    if not data:
+                        continue
+                if dropped := frame.number - part.offset:
+                    cause = "were dropped, past the agent's --max_log_size"
+                    losses.append(Refused(f"{dropped} bytes of {part.name} {cause}"))
+                part.offset = frame.number + len(data)
+                size = part.offset
+                self.write(part.name, data)
+            elif frame.kind == frames.START:
+                part.start = frame.number
+            elif frame.kind == frames.END:
+                size = max(size, frame.number)
+            elif frame.kind != frames.AGAIN:
+                trouble.append(frame)
+        return trouble, size
+
+    def _is_a_loss_if_missing(self, part: Part) -> bool:
+        """With a recorded size, the sizes tell. An empty log need not have a file."""
+        attempt = self.attempt
+        if attempt["log_bytes"] is not None and not part.user_path:
+            return False
+        return may_have_left_output(attempt)
+
+
+class Texts(Logs):
+    """Keeps the logs in memory."""
+
+    def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
+        super().__init__(index, attempt, wanted)
+        self._data = {name: bytearray() for name in wanted}
+
+    def write(self, stream: str, data: bytes) -> None:
+        self._data[stream] += data
+
+    def text(self, stream: str) -> str:
+        return self._data[stream].decode(errors="replace")
+
+
+_Logs = TypeVar("_Logs", bound=Logs)
+
+
+def catch_up(
+    reader: Reader, many: Iterable[_Logs], *, once: bool = False
+) -> Iterator[tuple[_Logs, list[ClientError]]]:
+    """Each once it has had all there is, with the reasons why that is not all that was written.
+
+    `once` is for a caller who will ask again, and is told only of bytes that were passed over.
+    """
+    many = list(many)
+    parts = (part for logs in many for part in logs.parts)
+    with contextlib.closing(reader.read(parts, once=once)) as answers:
+        for logs in many:
+            yield logs, logs.take(answers, once)

@@ -1,0 +1,245 @@
+"""The calls under /jobs. Their documents are plain JSON, in the shapes of `jobs.api`."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from runrig._internal.jobs.client import submitter
+from runrig._internal.jobs.client.connection import quoted
+from runrig._internal.jobs.client.options import Spec, Warn, python_warning
+from runrig._internal.jobs.client.transport import (
+    PATIENCE_SECONDS,
+    TOO_BUSY,
+    OptionRefused,
+    Transport,
+)
+from runrig._internal.net.discovery.errors import Refused, Unreachable
+
+Document = dict[str, Any]
+
+UNFINISHED = ("waiting", "running")
+LONG_POLL_SECONDS = 30.0  # Less than middleboxes allow a connection to be idle.
+
+_WAITERS_PATIENCE_SECONDS = 600.0  # Outlasts a reboot of the master's machine.
+_PAGE = 1000
+_BINARY = {"Content-Type": "application/octet-stream"}
+_PIECE_BYTES = 4 * 2**20
+_MOST_SENDINGS = 5  # Of one upload. Each restart or fail-over may lose it.
+_PIECES_LOST = (404, 409)
+
+
+class Upload:
+    """A job's `send`. It keeps the archive, which a new leader may have to be sent again."""
+
+    def __init__(self, upload_id: str, archive: bytes) -> None:
+        self.id, self.archive = upload_id, archive
+
+
+class Queue:
+    def __init__(self, master: str | None) -> None:
+        self.transport = Transport(master)
+        self.warn: Warn = python_warning
+        self._user = submitter.login_name()
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def submit(self, specs: Sequence[Spec]) -> list[Document]:
+        """All are taken or none. Each `send` must be an Upload by now."""
+        role = {"role": name} if (name := os.environ.get("RUNRIG_ROLE")) else {}
+        submission = {
+            "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
+            "force": any(spec.get("force") for spec in specs),
+        }
+        body = submission | submitter.surroundings(specs) | _key()
+        return self._change_with_uploads("submit", body, specs)
+
+    def retry(self, job: str, options: Spec) -> list[Document]:
+        """The job, and then the dependents that it revived."""
+        in_image = "env" in options and bool(
+            options.get("image") or self.read("/wait", job=job)["job"]["image"]
+        )
+        retry = {
+            "job": job,
+            "options": self._options(options, in_image=in_image),
+            "force": options.get("force", False),
+        }
+        return self._change_with_uploads("retry", retry | _key(), [options])
+
+    def cancel(self, jobs: Sequence[str], grace_seconds: float | None = None) -> list[Document]:
+        """Returns once the order is stored, which may be before the processes are gone."""
+        return self._change("cancel", {"jobs": jobs, "grace_seconds": grace_seconds})
+
+    def remove(self, jobs: Sequence[str], older_than: str | None = None) -> Document:
+        """Those jobs, or else the caller's that ended so long ago. The answer is a `Removed`."""
+        removal = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
+        removed, needed, kept_mb, more = list[str](), dict[str, None](), 0.0, True
+        while more:
+            answer = self._order("remove", removal)
+            removed += answer["jobs"]
+            needed |= dict.fromkeys(answer["needed"])
+            kept_mb, more = kept_mb + answer["kept_mb"], answer["more"]
+        spared = [job for job in needed if job not in removed]
+        return {"jobs": removed, "kept_mb": kept_mb, "needed": spared}
+
+    def job_id(self, job: str) -> str:
+        """A call that is sent twice must hold ids, or it might take two jobs of one name."""
+        if job.isascii() and job.isdigit():
+            return job.lstrip("0") or "0"
+        found = self.read("/wait", job=job)
+        if found["index"] is not None:
+            raise Refused(f"{job!r} is a task; name its whole job, {found['job']['id']}")
+        return reference(found)
+
+    def upload(self, archive: bytes, advance: Callable[[int], object]) -> Upload:
+        """`advance` is told of each piece's size, which is negative if pieces are lost."""
+        upload_id, offset, sendings = None, 0, 1
+        while upload_id is None or offset < len(archive):
+            piece = archive[offset : offset + _PIECE_BYTES]
+            target = self._target("/uploads", id=upload_id, offset=offset)
+            try:
+                upload_id, step = self._post(target, piece, _BINARY)["id"], len(piece)
+            except Refused as error:
+                if not offset or error.status not in _PIECES_LOST or sendings == _MOST_SENDINGS:
+                    raise
+                upload_id, step, sendings = None, -offset, sendings + 1
+            offset += step
+            advance(step)
+        return Upload(upload_id, archive)
+
+    def read(
+        self, route: str, *, wait: float = 0, patience: float = PATIENCE_SECONDS, **query: object
+    ) -> Document:
+        target = self._target(route, wait=f"{wait:.3f}" if wait else None, **query)
+        answer: Document = document(self.transport.request(target, wait=wait, patience=patience))
+        return answer
+
+    def jobs(self) -> Iterator[Document]:
+        return self._pages("", "jobs", "id")
+
+    def tasks(self, job: str, **query: object) -> Iterator[Document]:
+        return self._pages("/tasks", "tasks", "index", job=job, **query)
+
+    def runs_elsewhere(self, job: str) -> bool:
+        """Whether its paths are those of an image or of what was sent, and not this machine's."""
+        found = self.read("/wait", job=job)["job"]
+        return bool(found["sent"] or found["image"])
+
+    def wait(
+        self, job: str, deadline: float | None = None, interval: float = LONG_POLL_SECONDS
+    ) -> Iterator[Document]:
+        """How it stands after each interval. The last has ended, unless the deadline came first."""
+        while True:
+            waited = self.poll("/wait", deadline, interval, job=job)
+            yield waited
+            if waited["state"] not in UNFINISHED or has_passed(deadline):
+                return
+
+    def changes(
+        self,
+        job: str,
+        cursor: int,
+        interval: float,
+        deadline: float | None = None,
+        *,
+        only_ended: bool = False,
+    ) -> Document:
+        query = {"job": job, "cursor": cursor, "limit": _PAGE, "ended": 1 if only_ended else None}
+        return self.poll("/changes", deadline, interval, **query)
+
+    def poll(
+        self, route: str, deadline: float | None, interval: float, **query: object
+    ) -> Document:
+        """Raises TimeoutError if an outage lasts past the deadline, which is a monotonic time."""
+        patience = _WAITERS_PATIENCE_SECONDS
+        if deadline is not None:
+            left = max(deadline - time.monotonic(), 0)
+            interval, patience = min(interval, left), min(patience, left)
+        try:
+            return self.read(route, wait=interval, patience=patience, **query)
+        except Unreachable as error:
+            if has_passed(deadline):
+                raise TimeoutError(str(error)) from None
+            raise
+
+    def _pages(self, route: str, field: str, key: str, **query: Any) -> Iterator[Document]:
+        """By `key`, since entries change places in any other order while the pages are read."""
+        first = 0
+        while True:
+            page = self.read(route, first=first, limit=_PAGE, **query)
+            yield from page[field]
+            if len(page[field]) >= page["total"]:
+                return
+            first = int(page[field][-1][key]) + 1
+
+    def _options(self, spec: Spec, *, in_image: bool) -> Document:
+        options = {name: value for name, value in spec.items() if name != "force"}
+        return options | submitter.asked_variables(spec, self.warn, in_image=in_image)
+
+    def _change_with_uploads(
+        self, call: str, body: Document, specs: Sequence[Spec]
+    ) -> list[Document]:
+        uploads = {spec["send"] for spec in specs if "send" in spec}
+        for _ in range(_MOST_SENDINGS - 1 if uploads else 0):
+            try:
+                return self._change(call, body)
+            except OptionRefused as error:
+                if error.option != "send" or "send it again" not in error.message:
+                    raise
+            for upload in uploads:
+                upload.id = self.upload(upload.archive, lambda size: None).id
+        return self._change(call, body)
+
+    def _change(self, call: str, body: Document) -> list[Document]:
+        jobs: list[Document] = self._order(call, body)["jobs"]
+        return jobs
+
+    def _order(self, call: str, body: Document) -> Any:
+        body = body | {"user": self._user}
+        try:
+            encoded = json.dumps(body, ensure_ascii=False, default=lambda sent: sent.id).encode()
+        except UnicodeEncodeError:
+            raise Refused("a job's name, a time or RUNRIG_ROLE is not UTF-8 text") from None
+        try:
+            return self._post(f"/jobs/{call}", encoded)
+        except Unreachable as error:
+            if error.outcome_unknown:
+                error.add_note(f"the {call} may have taken effect, so look at `runrig status`")
+            raise
+
+    def _post(self, target: str, body: bytes, headers: dict[str, str] | None = None) -> Any:
+        """A queue that stays full has refused."""
+        try:
+            return document(self.transport.request(target, body, headers=headers))
+        except Unreachable as error:
+            if error.status == TOO_BUSY and not error.outcome_unknown:
+                raise Refused(error.message, status=TOO_BUSY) from None
+            raise
+
+    def _target(self, route: str, **query: object) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        pairs = [f"{name}={quoted(str(value))}" for name, value in given.items()]
+        return f"/jobs{route}?{'&'.join([*pairs, f'user={quoted(self._user)}'])}"
+
+
+def document(answer: bytes) -> Any:
+    try:
+        return json.loads(answer)
+    except ValueError:
+        raise Unreachable("what answered is not a Runrig master") from None
+
+
+def reference(answer: Document) -> str:
+    """The id of what a query named. A name may later come to mean another job."""
+    job_id: str = answer["job"]["id"]
+    return job_id if answer["index"] is None else f"{job_id}.{answer['index']}"
+
+
+def has_passed(deadline: float | None) -> bool:
+    return deadline is not None and time.monotonic() >= deadline
+
+
+def _key() -> Document:
+    return {"key": os.urandom(16).hex()}

@@ -1,0 +1,20 @@
+"""Asking an agent, through the master, whose a volume is. Only its agent knows."""
+
+import urllib.parse
+
+import msgspec
+
+from runrig._internal.jobs.volume_api import ROUTE, Answer, Question
+from runrig.client import Operator, Unreachable
+
+_PATIENCE_SECONDS = 5.0
+
+
+def ask(operator: Operator, agent_id: str, question: Question) -> Answer:
+    """This blocks. Raises ClientError; an agent that keeps no owners answers with 404."""
+    path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{ROUTE}"
+    body = operator._transport.post(path, msgspec.json.encode(question), _PATIENCE_SECONDS)
+    try:
+        return msgspec.json.decode(body, type=Answer)
+    except ValueError as error:
+        raise Unreachable(f"the agent's answer about a volume is malformed: {error}") from None

@@ -1,0 +1,126 @@
+"""The answers to EXPLAIN and GET_PREEMPTION."""
+
+import dataclasses
+
+from runrig._internal.auth.acls import Caller
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core import asks
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.demand import checked_request
+from runrig._internal.master.core.records import time_info
+from runrig._internal.master.sight import ClusterSight
+from runrig._internal.resources import quantities, to_wire
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.preemption.explanation import Explanation, Finding
+from runrig._internal.server.documents import Document, Rows, in_turns
+from runrig.wire import mesos
+from runrig.wire.master import Call, ReasonType, Response
+from runrig.wire.scheduler import Victim
+
+_AGENTS_PER_TURN = 500
+_SENTENCES: dict[ReasonType, str] = {
+    "DISCONNECTED": "The framework is not connected",
+    "SUPPRESSED": "The framework has suppressed offers for role {roles}",
+    "AGENT_UNAVAILABLE": "The agent is disconnected, deactivated or draining, or takes no jobs",
+    "CONSTRAINTS": "The constraints rule the agent out, or it needs GPU_RESOURCES or REGION_AWARE",
+    "TOO_BIG": "The request is too big; the largest agent has {largest}",
+    "TOO_SMALL": "What is free is below the minimum size of an offer",
+    "RESERVED_ELSEWHERE": "It would fit, but for reservations that it cannot use, of {roles}",
+    "AT_LIMIT": "It would take {roles} past its limit",
+    "HELD_FOR_GUARANTEE": "What is free is held for the guarantee of {roles}",
+    "FILTERED": "The framework has declined these resources, for {seconds:.0f} s more",
+    "EARMARKED": "The room is earmarked for {roles}",
+    "OFFERED": "The room is in an offer to {roles}",
+    "TAKEN_BY_COVERED_TASKS": "The room is taken by tasks that the guarantee of {roles} covers",
+    "WAITING_ITS_TURN": "It is waiting for room{behind}",
+}
+
+
+async def explain(sight: ClusterSight, call: Call.Explain) -> Document:
+    cluster = sight.cluster
+    framework = cluster.frameworks.get(call.framework_id.value)
+    if framework is None or not sight.framework(framework.info):
+        raise Refusal(f"framework_id: no framework has the id {call.framework_id.value[:300]!r}")
+    bidder, need, count = checked_request(
+        cluster.allocator.subscribed(framework.id), call.request, "request"
+    )
+    if bidder.suppressed:
+        reason: ReasonType = "SUPPRESSED" if framework.stream else "DISCONNECTED"
+        finding = Finding(len(cluster.agents), {bidder.role.name: None})
+        return {"reasons": [_reason(cluster, reason, finding)]}
+    stated = (
+        r for r in bidder.demand.requests if r.need == need and (r.count == count or not need.gang)
+    )
+    request = next(stated, Request(bidder, need, count, cluster.now, cluster.now))
+    return {"reasons": await reasons_for(cluster, request, sight.caller)}
+
+
+async def reasons_for(
+    cluster: Cluster, request: Request, caller: Caller
+) -> list[Response.Explain.Reason]:
+    explanation = Explanation(cluster.preemptor.view(cluster.now), request)
+    async for agents in in_turns(list(cluster.allocator.ledger.agents.values()), _AGENTS_PER_TURN):
+        for agent in agents:
+            explanation.consider(agent)
+    ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)
+    sight = ClusterSight(cluster, caller)
+    return [_reason(cluster, kind, _as_seen(sight, finding)) for kind, finding in ordered]
+
+
+def _as_seen(sight: ClusterSight, finding: Finding) -> Finding:
+    present = sight.cluster.frameworks
+    return dataclasses.replace(
+        finding,
+        largest=sight.resources(finding.largest),
+        roles=dict.fromkeys(filter(sight.role, finding.roles)),
+        frameworks=dict.fromkeys(
+            name
+            for name in finding.frameworks
+            if name in present and sight.framework(present[name].info)
+        ),
+    )
+
+
+def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Explain.Reason:
+    roles, now = ", ".join(map(repr, finding.roles)), cluster.now
+    lending_is_off = kind == "HELD_FOR_GUARANTEE" and not cluster.config.lends
+    message = _SENTENCES[kind].format(
+        roles=roles or "another role",
+        largest=finding.largest,
+        seconds=(finding.until or now) - now,
+        behind=f", behind {roles}" if roles else "",
+    )
+    return Response.Explain.Reason(
+        kind,
+        finding.agents,
+        f"{message}, since lending is off" if lending_is_off else message,
+        tuple(finding.roles),
+        tuple(map(mesos.FrameworkID, finding.frameworks)),
+        time_info(finding.until) if finding.until else None,
+        to_wire(finding.largest),
+        lending_is_off or None,
+    )
+
+
+def preemption(sight: ClusterSight) -> Document:
+    cluster = sight.cluster
+    standings = cluster.preemptor.view(cluster.now).standings
+    known = cluster.allocator.ledger.roles.by_name
+    roles = [
+        Response.GetPreemption.Role(name, *map(quantities.to_scalars, (s.demand, s.ideal, s.debt)))
+        for name, s in sorted(standings.items())
+        if name in known and sight.role(name)
+    ]
+    victims = [
+        asked.message(cluster.now, for_operator=True)
+        for asked in asks.present(cluster, observed_too=True)
+    ]
+    return {
+        "victims": Rows([victim for victim in victims if _shows(sight, victim)]),
+        "roles": Rows(roles),
+    }
+
+
+def _shows(sight: ClusterSight, victim: Victim) -> bool:
+    framework_id = victim.framework_id.value if victim.framework_id else ""
+    return sight.role(victim.role) and sight.task_by_id(framework_id, victim.task_id.value)

@@ -1,0 +1,185 @@
+"""The master's v0 endpoints. Those that change something make the operator call that does it."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.api import reads, v0_models, v0_reads
+from runrig._internal.master.api.operator import OperatorApi
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.sight import ClusterSight
+from runrig._internal.server.documents import Rows, v0_reply
+from runrig._internal.server.guard import Access, Guard
+from runrig._internal.server.messages import Handler, Reply, Request, Response
+from runrig._internal.server.routes import POST, Router, path_parts
+from runrig.wire import _json, mesos
+from runrig.wire.codec import JSON
+from runrig.wire.maintenance import Schedule
+from runrig.wire.master import Call
+from runrig.wire.quota import QuotaRequest
+
+_Read = Callable[[ClusterSight, dict[str, str]], Any]
+
+
+class Endpoints:
+    def __init__(self, runtime: Runtime, operator: OperatorApi, flags: dict[str, str]) -> None:
+        self._runtime = runtime
+        self._operator = operator
+        self._flags = flags
+
+    def add_routes(self, router: Router) -> None:
+        readers: dict[str, _Read] = {
+            "/state": lambda sight, _: v0_reads.state(sight, self._flags),
+            "/frameworks": lambda sight, query: v0_reads.frameworks(
+                sight, query.get("framework_id")
+            ),
+            "/slaves": lambda sight, query: v0_reads.agents(sight, query.get("slave_id")),
+            "/roles": lambda sight, _: {"roles": Rows(reads.roles(sight), v0_models.role)},
+            "/maintenance/status": lambda sight, _: reads.maintenance_status(sight),
+        }
+        for path, read in readers.items():
+            router.add(path, self._reader(read), access=Access.READ)
+        for path, call_of in _CHANGES.items():
+            router.add(path, self._changer(call_of), POST, access=Access.WRITE)
+        router.add("/state-summary", self._summary, access=Access.READ)
+        router.add("/tasks", self._tasks, access=Access.READ)
+        router.add("/redirect", self._redirect, access=Access.PUBLIC)
+        router.add("/sign-in", functools.partial(_sign_in, router.guard), POST, access=Access.USER)
+        both: dict[str, tuple[_Read, dict[str, Callable[[Request], Call]]]] = {
+            "/weights": (lambda sight, _: reads.weights(sight), {"PUT": _update_weights}),
+            "/quota": (
+                lambda sight, _: reads.quota_status(sight),
+                {"POST": _set_quota, "DELETE": _remove_quota},
+            ),
+            "/maintenance/schedule": (
+                lambda sight, _: reads.schedule(sight),
+                {"POST": _update_schedule},
+            ),
+        }
+        for path, (read, changes) in both.items():
+            handlers = dict.fromkeys(("GET", "HEAD"), self._reader(read))
+            handlers |= {method: self._changer(call_of) for method, call_of in changes.items()}
+            router.add(path, _by_method(handlers), tuple(handlers), access=Access.WRITE)
+
+    def _sight(self, request: Request) -> ClusterSight:
+        return ClusterSight(self._runtime.enter(), request.caller)
+
+    def _reader(self, read: _Read) -> Handler:
+        return lambda request: v0_reply(request, read(self._sight(request), request.query))
+
+    def _changer(self, call_of: Callable[[Request], Call]) -> Handler:
+        return lambda request: self._operator.change(request.caller, call_of(request))
+
+    async def _summary(self, request: Request) -> Reply:
+        return v0_reply(request, await v0_reads.summary(self._sight(request)))
+
+    async def _tasks(self, request: Request) -> Reply:
+        return v0_reply(request, await v0_reads.tasks(self._sight(request), request.query))
+
+    def _redirect(self, _: Request) -> Reply:
+        info = self._runtime.enter().info
+        return Response(307, headers={"Location": f"//{info.hostname}:{info.port}"})
+
+
+def _sign_in(guard: Guard, request: Request) -> Reply:
+    """The token is null where nothing is authenticated, or if a token was given already."""
+    caller, token = request.caller, guard.session_token(request)
+    answer = {"token": token, "principal": caller.principal, "operator": caller.is_operator}
+    return Response(200, _json.encode(answer), JSON, {"Cache-Control": "no-store"})
+
+
+def _by_method(handlers: dict[str, Handler]) -> Handler:
+    def handle(request: Request) -> Reply | Awaitable[Reply]:
+        return handlers[request.method.decode()](request)
+
+    return handle
+
+
+def _decoded(schema: Any, data: bytes, what: str = "The body") -> Any:
+    try:
+        return _json.decode(schema, data)
+    except ValueError as error:
+        raise Refusal(f"{what} is malformed: {error}") from None
+
+
+def _field(request: Request, name: str) -> str:
+    if (value := request.form.get(name)) is None:
+        raise Refusal(f"The form needs the field {name!r}")
+    return value
+
+
+def _resources(request: Request, name: str) -> tuple[mesos.Resource, ...]:
+    return tuple(_decoded(tuple[mesos.Resource, ...], _field(request, name).encode(), name))
+
+
+def _agent_id(request: Request) -> mesos.AgentID:
+    return mesos.AgentID(_field(request, "slaveId"))
+
+
+def _reserve(request: Request) -> Call:
+    source = _resources(request, "source") if "source" in request.form else ()
+    body = Call.ReserveResources(_agent_id(request), source, _resources(request, "resources"))
+    return Call("RESERVE_RESOURCES", reserve_resources=body)
+
+
+def _unreserve(request: Request) -> Call:
+    body = Call.UnreserveResources(_agent_id(request), _resources(request, "resources"))
+    return Call("UNRESERVE_RESOURCES", unreserve_resources=body)
+
+
+def _create_volumes(request: Request) -> Call:
+    body = Call.CreateVolumes(_agent_id(request), _resources(request, "volumes"))
+    return Call("CREATE_VOLUMES", create_volumes=body)
+
+
+def _destroy_volumes(request: Request) -> Call:
+    body = Call.DestroyVolumes(_agent_id(request), _resources(request, "volumes"))
+    return Call("DESTROY_VOLUMES", destroy_volumes=body)
+
+
+def _teardown(request: Request) -> Call:
+    return Call(
+        "TEARDOWN", teardown=Call.Teardown(mesos.FrameworkID(_field(request, "frameworkId")))
+    )
+
+
+def _machine_down(request: Request) -> Call:
+    machines = _decoded(tuple[mesos.MachineID, ...], request.body)
+    return Call("START_MAINTENANCE", start_maintenance=Call.StartMaintenance(machines))
+
+
+def _machine_up(request: Request) -> Call:
+    machines = _decoded(tuple[mesos.MachineID, ...], request.body)
+    return Call("STOP_MAINTENANCE", stop_maintenance=Call.StopMaintenance(machines))
+
+
+def _update_schedule(request: Request) -> Call:
+    body = Call.UpdateMaintenanceSchedule(_decoded(Schedule, request.body))
+    return Call("UPDATE_MAINTENANCE_SCHEDULE", update_maintenance_schedule=body)
+
+
+def _update_weights(request: Request) -> Call:
+    infos = _decoded(tuple[mesos.WeightInfo, ...], request.body)
+    return Call("UPDATE_WEIGHTS", update_weights=Call.UpdateWeights(infos))
+
+
+def _set_quota(request: Request) -> Call:
+    return Call("SET_QUOTA", set_quota=Call.SetQuota(_decoded(QuotaRequest, request.body)))
+
+
+def _remove_quota(request: Request) -> Call:
+    parts = path_parts(request)
+    role = "/".join(parts[parts.index("quota") + 1 :])
+    return Call("REMOVE_QUOTA", remove_quota=Call.RemoveQuota(role))
+
+
+_CHANGES = {
+    "/reserve": _reserve,
+    "/unreserve": _unreserve,
+    "/create-volumes": _create_volumes,
+    "/destroy-volumes": _destroy_volumes,
+    "/teardown": _teardown,
+    "/machine/down": _machine_down,
+    "/machine/up": _machine_up,
+}

@@ -1,0 +1,151 @@
+"""The documents of the v0 endpoints that describe the cluster."""
+
+import heapq
+import itertools
+import math
+import operator
+from collections import Counter, defaultdict
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.api import v0_models
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.views import AgentView, FrameworkView
+from runrig._internal.master.sight import ClusterSight
+from runrig._internal.server import v0_models as shared_models
+from runrig._internal.server.documents import Document, Rows, in_turns
+from runrig.wire import MESOS_VERSION, mesos
+
+_DEFAULT_TASK_LIMIT = 100
+_SUMMARY_STATES = tuple(
+    f"TASK_{state}"
+    for state in (
+        "STAGING",
+        "STARTING",
+        "RUNNING",
+        "KILLING",
+        "FINISHED",
+        "KILLED",
+        "FAILED",
+        "LOST",
+        "ERROR",
+        "UNREACHABLE",
+    )
+)
+
+
+def state(sight: ClusterSight, flags: dict[str, str]) -> Document:
+    cluster, info, views = sight.cluster, sight.cluster.info, sight.agents()
+    active = sum(view.active for view in views)
+    leader = {"id": info.id, "pid": info.pid, "port": info.port, "hostname": info.hostname}
+    domain = {"domain": info.domain} if info.domain else {}
+    return {
+        "version": MESOS_VERSION,
+        "start_time": cluster.started_at,
+        "elected_time": cluster.started_at,
+        "id": info.id,
+        "pid": info.pid,
+        **_identity(cluster),
+        **domain,
+        "capabilities": [capability.type for capability in info.capabilities],
+        "activated_slaves": active,
+        "deactivated_slaves": len(views) - active,
+        "unreachable_slaves": len(cluster.unreachable_agents),
+        "leader": info.pid,
+        "leader_info": leader | domain,
+        **({"flags": flags} if sight.caller.may("view_flags") else {}),
+        "slaves": Rows(views, v0_models.agent),
+        "recovered_slaves": Rows(list(cluster.expected_agents.values()), v0_models.agent_info),
+        **frameworks(sight, None),
+        "orphan_tasks": [],
+    }
+
+
+def _identity(cluster: Cluster) -> Document:
+    name = {"cluster": cluster.config.cluster} if cluster.config.cluster else {}
+    return {"hostname": cluster.info.hostname} | name
+
+
+def frameworks(sight: ClusterSight, only: str | None) -> Document:
+    groups = {
+        "frameworks": sight.frameworks(),
+        "completed_frameworks": sight.completed_frameworks(),
+    }
+    document: Document = {"unregistered_frameworks": []}
+    for name, group in groups.items():
+        snapshots = [v0_models.framework_snapshot(sight, f) for f in group if only in (None, f.id)]
+        document[name] = Rows(snapshots, operator.call, nested=True)
+    return document
+
+
+def agents(sight: ClusterSight, only: str | None) -> Document:
+    cluster, views = sight.cluster, sight.agents(only)
+    expected = [info for name, info in cluster.expected_agents.items() if only in (None, name)]
+    return {
+        "slaves": Rows(views, v0_models.agent_in_full),
+        "recovered_slaves": Rows(expected, v0_models.agent_info),
+    }
+
+
+async def summary(sight: ClusterSight) -> Document:
+    cluster, agent_views = sight.cluster, sight.agents()
+    framework_views = [FrameworkView.of(cluster, f) for f in sight.frameworks()]
+    # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
+    states: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    partners: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    present = set(cluster.frameworks)
+    async for part in in_turns(itertools.chain(*sight.all_task_lists().values())):
+        for task in [task for task in part if task.framework_id.value in present]:
+            ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
+            for end, (_, other) in zip(ends, ends[::-1], strict=True):
+                states[end][task.state] += 1
+                partners[end][other] = None
+
+    def counts(end: tuple[str, str], field: str) -> Document:
+        return {state: states[end][state] for state in _SUMMARY_STATES} | {
+            field: list(partners[end])
+        }
+
+    def agent(view: AgentView) -> Document:
+        return v0_models.agent(view) | counts(("agent", view.agent.id), "framework_ids")
+
+    def framework(view: FrameworkView) -> Document:
+        return v0_models.framework_summary(view) | counts(
+            ("framework", view.framework.id), "slave_ids"
+        )
+
+    return _identity(cluster) | {
+        "slaves": Rows(agent_views, agent),
+        "frameworks": Rows(framework_views, framework, nested=True),
+    }
+
+
+async def tasks(sight: ClusterSight, query: dict[str, str]) -> Document:
+    """Newest first, unless `order` is asc. A negative `limit` means all."""
+    limit = _integer(query, "limit", _DEFAULT_TASK_LIMIT)
+    offset = max(0, _integer(query, "offset", 0))
+    newest_first = query.get("order") != "asc"
+    framework_id, task_id = query.get("framework_id"), query.get("task_id")
+    runs = []
+    async for part in in_turns(itertools.chain(*sight.all_task_lists().values())):
+        wanted = [
+            t
+            for t in part
+            if framework_id in (None, t.framework_id.value) and task_id in (None, t.task_id.value)
+        ]
+        runs.append(sorted(wanted, key=_started_at, reverse=newest_first))
+    merged = heapq.merge(*runs, key=_started_at, reverse=newest_first)
+    page = itertools.islice(merged, offset, None if limit < 0 else offset + limit)
+    return {
+        "tasks": Rows([task async for part in in_turns(page) for task in part], shared_models.task)
+    }
+
+
+def _started_at(task: mesos.Task) -> float:
+    return (task.statuses[0].timestamp or 0) if task.statuses else -math.inf
+
+
+def _integer(query: dict[str, str], name: str, default: int) -> int:
+    try:
+        return min(int(query.get(name, default)), 2**31)
+    except ValueError:
+        raise Refusal(f"{name} must be a whole number, not {query[name][:40]!r}") from None

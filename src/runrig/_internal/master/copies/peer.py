@@ -1,0 +1,148 @@
+"""What one master asks of another, and the asking."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import msgspec
+
+from runrig._internal.auth import login as login
+from runrig._internal.master.copies.holdings import Page, new_draft
+from runrig._internal.master.copies.ledger import Positions, Restored
+from runrig._internal.net import http_client
+from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.http_client import TransferError
+from runrig._internal.queue import upload_records
+from runrig._internal.queue.upload_records import Entry
+
+if TYPE_CHECKING:
+    from runrig._internal.store.zookeeper.election import Member
+
+NEWS_PATH = "/internal/copies/news"
+UPLOAD_PATH = "/internal/copies/upload"
+POLL_SECONDS = 20.0  # How long a master holds a question to which it has no new answer.
+_SILENCE_SECONDS = 10.0
+_SYNC_BYTES = 16 * 2**20  # So that the last sync is short, and is not taken for a stall.
+
+
+class Stamp(msgspec.Struct, frozen=True):
+    """Counts the changes to one master's files. Numbers compare only within a series."""
+
+    series: str = ""
+    number: int = 0
+
+
+class Question(msgspec.Struct, frozen=True, kw_only=True):
+    cluster: str
+    held: Positions
+    asker: str | None = None  # A master's address. A backup has none, and is answered at once.
+    listed: Stamp = Stamp()  # The asker has the uploads as of then,
+    done: Stamp = Stamp()  # and the history too.
+    problem: str | None = None  # Why it cannot keep up.
+
+
+class Listing(msgspec.Struct, frozen=True):
+    uploads: dict[str, Entry | None]  # None for one that was dropped.
+    is_whole: bool  # Or else it has only the changes.
+    restored: Restored | None
+
+
+class News(msgspec.Struct, frozen=True):
+    cluster: str
+    stamp: Stamp
+    has_backup: bool
+    listing: Listing | None  # Only the leader has one.
+    page: Page | None  # Only for one of the same cluster.
+
+
+class DamagedCopy(Exception):
+    """An upload is not what the list says."""
+
+
+def address_of(member: Member) -> Address:
+    info = member.info
+    return Address((info.address and info.address.ip) or info.hostname or "", info.port)
+
+
+class Peer:
+    """Its methods raise TransferError. It is known by the certificate in its election node."""
+
+    def __init__(self, member: Member, secret: str, own_tls: Mapping[str, str]) -> None:
+        """`own_tls` may name a client's certificate and key, for a master that demands them."""
+        self.member, self.address = member, address_of(member)
+        self._headers = {"Authorization": f"Bearer {secret}"}
+        self._own_tls = own_tls
+
+    async def ask(self, question: Question) -> News:
+        body, patience = msgspec.msgpack.encode(question), POLL_SECONDS + _SILENCE_SECONDS
+        async with self._request(NEWS_PATH, body, patience) as answer:
+            await _require_success(answer)
+            try:
+                return msgspec.msgpack.decode(await answer.read(), type=News)
+            except ValueError as error:
+                raise TransferError(f"its answer makes no sense: {error}") from None
+
+    async def fetch(self, upload_id: str, entry: Entry, directory: Path, asker: str = "") -> bool:
+        """Put it there durably. False if that master lacks it. May raise OSError or DamagedCopy."""
+        target = f"{UPLOAD_PATH}/{upload_id}?asker={asker}"
+        async with self._request(target, None, _SILENCE_SECONDS) as answer:
+            if answer.status == 404:
+                return False
+            await _require_success(answer)
+            draft = new_draft(directory)
+            try:
+                with draft.open("wb") as file:
+                    size, digest = await _save(answer, file)
+                if entry.size not in (None, size) or entry.sha256 not in (None, digest):
+                    raise DamagedCopy(f"the master at {self.address} has a damaged copy")
+                whole = upload_records.file_of(directory, upload_id)
+                await asyncio.to_thread(upload_records.put_in_place, draft, whole)
+            finally:
+                draft.unlink(missing_ok=True)
+        return True
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, path: str, body: bytes | None, patience: float
+    ) -> AsyncIterator[http_client.Answer]:
+        async with http_client.request(
+            self.address, self._tls, self._headers, path, body, patience=patience
+        ) as answer:
+            yield answer
+
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        if not self.member.certificate:
+            return None
+        own = (self._own_tls.get(name) for name in ("client_certificate", "client_key"))
+        try:
+            return login.tls_context(None, self.member.certificate, *own)
+        except ValueError as error:
+            raise TransferError(str(error)) from None
+
+
+async def _require_success(answer: http_client.Answer) -> None:
+    if answer.status != 200:
+        raise TransferError(f"it answers {answer.status}: {await answer.cause()}")
+
+
+async def _save(answer: http_client.Answer, file: BinaryIO) -> tuple[int, str]:
+    digest = hashlib.sha256()
+
+    def write(piece: bytes) -> None:
+        digest.update(piece)
+        file.write(piece)
+        if file.tell() % _SYNC_BYTES < len(piece):
+            os.fdatasync(file.fileno())
+
+    async for piece in answer.pieces():
+        await asyncio.to_thread(write, piece)
+    return file.tell(), digest.hexdigest()

@@ -1,0 +1,69 @@
+"""REQUEST: a framework states all that it still needs."""
+
+import logging
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core import registry
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.records import Framework, is_queue
+from runrig._internal.master.core.task_validation import checked_resources
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.constraints import Constraints
+from runrig._internal.scheduling.allocation.demand import Need
+from runrig.wire import mesos
+
+MAX_REQUESTS = 1000
+
+_log = logging.getLogger(__name__)
+
+
+def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Request, ...]) -> None:
+    if len(requests) > MAX_REQUESTS:
+        raise Refusal(f"requests may have at most {MAX_REQUESTS} entries; give equal ones a count")
+    bidders = cluster.allocator.subscribed(framework.id)
+    wanted: dict[Bidder, list[tuple[Need, int]]] = {bidder: [] for bidder in bidders.values()}
+    for index, request in enumerate(requests):
+        try:
+            bidder, need, count = checked_request(bidders, request, f"requests[{index}]")
+        except Refusal as refusal:
+            if not is_queue(framework.info):
+                raise
+            # It speaks for many users, and one's job must not stop the others'.
+            _log.debug("Skipping a request of the job queue: %s", refusal)
+        else:
+            wanted[bidder].append((need, count))
+    for bidder, needs in wanted.items():
+        cluster.allocator.set_demand(bidder, needs, cluster.now)
+    if not framework.has_requested:
+        framework.has_requested = True
+        # If this is lost, a later master only lends less until the next REQUEST.
+        stored = registry.StoredFramework(
+            framework.info, framework.registered_at, True, framework.local_user
+        )
+        cluster.commit(registry.FRAMEWORKS.put(framework.id, stored), lambda: None, lambda _: None)
+
+
+def checked_request(
+    bidders: dict[str, Bidder], request: mesos.Request, field: str
+) -> tuple[Bidder, Need, int]:
+    role = request.role
+    if role is None:
+        if len(bidders) != 1:
+            raise Refusal(f"{field}.role is needed, unless the framework has exactly one role")
+        (role,) = bidders
+    if role not in bidders:
+        raise Refusal(f"{field}.role: the framework is not subscribed to {role[:300]!r}")
+    if request.count == 0:
+        raise Refusal(f"{field}.count must be at least 1")
+    if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
+        raise Refusal(f"{field}.resources is empty; a request needs some")
+    need = Need(
+        resources,
+        gang=bool(request.gang),
+        distinct_agents=bool(request.distinct_agents),
+        agent_id=request.agent_id.value if request.agent_id else None,
+        constraints=Constraints.of([request.constraints]) if request.constraints else None,
+        priority=request.priority or 0,
+        avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
+    )
+    return bidders[role], need, request.count or 1

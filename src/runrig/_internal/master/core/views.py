@@ -1,0 +1,146 @@
+"""Pictures of a framework or an agent at one moment: cheap to take, and rendered later."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.outbox import offer_message
+from runrig._internal.master.core.records import Agent, Framework, Hold, time_info
+from runrig._internal.net.link.messages import AGENT_CAPABILITIES
+from runrig._internal.resources import Format, Resources, to_wire
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.ledger import Offer
+from runrig.wire import MESOS_VERSION, mesos, scheduler
+from runrig.wire.master import Response
+
+_AGENT_CAPABILITIES = tuple(map(mesos.AgentInfo.Capability, AGENT_CAPABILITIES))
+
+
+class AgentView(NamedTuple):
+    agent: Agent  # For what does not change.
+    info: mesos.AgentInfo
+    active: bool
+    hold: Hold | None
+    empty: bool
+    problem: str | None
+    failed_gpus: tuple[str, ...]
+    reregistered_at: float | None
+    total: Resources
+    allocated: dict[Bidder, Resources]
+    offers: list[Offer]
+
+    @classmethod
+    def of(cls, cluster: Cluster, agent: Agent) -> "AgentView":
+        ledger = agent.ledger
+        return cls(
+            agent,
+            agent.info,
+            cluster.is_active(agent),
+            cluster.holds.get(agent.id),
+            agent.is_empty,
+            agent.problem,
+            agent.condition.failed_gpus,
+            agent.reregistered_at,
+            ledger.total,
+            ledger.allocated.copy(),
+            list(ledger.offers),
+        )
+
+    @property
+    def drain_info(self) -> mesos.DrainInfo | None:
+        if not (self.hold and self.hold.drain):
+            return None
+        return mesos.DrainInfo("DRAINED" if self.empty else "DRAINING", self.hold.drain)
+
+    def message(self) -> Response.GetAgents.Agent:
+        drain_start = self.hold.since if self.hold else None
+        return Response.GetAgents.Agent(
+            self.info,
+            self.active,
+            MESOS_VERSION,
+            deactivated=self.hold is not None,
+            pid=self.agent.pid,
+            registered_time=time_info(self.agent.registered_at),
+            reregistered_time=time_info(self.reregistered_at) if self.reregistered_at else None,
+            total_resources=to_wire(self.total, Format.ENDPOINT),
+            allocated_resources=_by_role(list(self.allocated.items())),
+            offered_resources=_by_role([(o.bidder, o.resources) for o in self.offers]),
+            capabilities=_AGENT_CAPABILITIES,
+            drain_info=self.drain_info,
+            estimated_drain_start_time=time_info(drain_start) if drain_start else None,
+            problem=self.problem,
+            drain_reason=self.hold.reason if self.hold else None,
+            failed_gpus=self.failed_gpus,
+        )
+
+
+class OfferView(NamedTuple):
+    agent: Agent  # For what does not change.
+    offer: Offer
+    executors: tuple[tuple[str, str], ...]
+    unavailability: mesos.Unavailability | None
+
+    @classmethod
+    def of(cls, cluster: Cluster, offer: Offer) -> "OfferView":
+        agent = cluster.agents[offer.agent.id]
+        return cls(agent, offer, tuple(agent.executors), agent.unavailability)
+
+    def message(self, framework: Framework) -> mesos.Offer:
+        own = [mesos.ExecutorID(name) for owner, name in self.executors if owner == framework.id]
+        message = offer_message(framework, self.agent, self.offer)
+        return replace(message, executor_ids=tuple(own), unavailability=self.unavailability)
+
+
+class FrameworkView(NamedTuple):
+    framework: Framework  # For what does not change.
+    info: mesos.FrameworkInfo
+    connected: bool
+    recovered: bool
+    reregistered_at: float | None
+    removed_at: float | None
+    constraints: scheduler.OfferConstraints
+    allocated: dict[Bidder, list[Resources]]
+    offers: list[OfferView]
+    inverse_offers: tuple[mesos.InverseOffer, ...]
+
+    @classmethod
+    def of(cls, cluster: Cluster, framework: Framework) -> "FrameworkView":
+        bidders = cluster.allocator.ledger.bidders.get(framework.id, {}).values()
+        return cls(
+            framework,
+            framework.info,
+            framework.stream is not None,
+            framework.recovered,
+            framework.reregistered_at,
+            framework.removed_at,
+            framework.constraints or scheduler.OfferConstraints(),
+            {bidder: list(bidder.allocated_on.values()) for bidder in bidders},
+            [OfferView.of(cluster, o) for bidder in bidders for o in bidder.offers],
+            tuple(framework.inverse_offers.values()),
+        )
+
+    def message(self) -> Response.GetFrameworks.Framework:
+        framework, allocated = self.framework, self.allocated.items()
+        return Response.GetFrameworks.Framework(
+            self.info,
+            self.connected,
+            self.connected,
+            self.recovered,
+            registered_time=time_info(framework.registered_at),
+            reregistered_time=time_info(self.reregistered_at) if self.reregistered_at else None,
+            unregistered_time=time_info(self.removed_at) if self.removed_at else None,
+            offers=tuple([view.message(framework) for view in self.offers]),
+            inverse_offers=self.inverse_offers,
+            allocated_resources=_by_role([(b, Resources.sum(parts)) for b, parts in allocated]),
+            offered_resources=_by_role([(v.offer.bidder, v.offer.resources) for v in self.offers]),
+            offer_constraints=self.constraints,
+        )
+
+
+def _by_role(parts: list[tuple[Bidder, Resources]]) -> tuple[mesos.Resource, ...]:
+    held: dict[str, list[Resources]] = {}
+    for bidder, resources in parts:
+        held.setdefault(bidder.role.name, []).append(resources)
+    sums = {role: many[0] if len(many) == 1 else Resources.sum(many) for role, many in held.items()}
+    return tuple([m for role, part in sums.items() for m in to_wire(part, Format.ENDPOINT, role)])

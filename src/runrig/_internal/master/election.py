@@ -1,0 +1,107 @@
+"""Taking part in the election again and again, and leading whenever it is won."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
+
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.standby import Standby
+from runrig._internal.master.term import Term
+from runrig._internal.net.link.connection import Epoch
+from runrig._internal.store import Committer, SqliteStore, Store, namespace
+from runrig._internal.store.zookeeper.closing import close_open_nodes
+from runrig._internal.store.zookeeper.election import Candidacy, Member, Roster
+from runrig._internal.store.zookeeper.records import ZooKeeperStore
+from runrig._internal.store.zookeeper.session import Session, SessionOver
+from runrig.wire import mesos
+
+_log = logging.getLogger(__name__)
+
+
+class Election:
+    """`lead` runs until it is cancelled."""
+
+    def __init__(
+        self,
+        config: MasterConfig,
+        new_info: Callable[[], mesos.MasterInfo],
+        standby: Standby,
+        lead: Callable[[Term], Awaitable[NoReturn]],
+        on_roster: Callable[[Roster], None],
+    ) -> None:
+        self._on_roster = on_roster
+        self._config = config
+        self._new_info = new_info
+        self._standby = standby
+        self._lead = lead
+        # The session must be renewed even while all of the loop's own threads are busy.
+        self._thread = ThreadPoolExecutor(1, "election")
+
+    async def run(self) -> NoReturn:
+        """Raises StoreError if another attempt would not help."""
+        config, loop = self._config, asyncio.get_running_loop()
+        assert config.zk
+        earlier, last_cause = None, None
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._thread.shutdown, wait=False)
+            while True:
+                session = Session(config.zk, config.zk_session_timeout)
+                own = Member(self._new_info(), config.keeps_files, config.own_certificate)
+                candidacy = Candidacy(session, own, functools.partial(self._report, loop, session))
+                try:
+                    await self._stand(candidacy, earlier)
+                except SessionOver as error:
+                    if candidacy.node or str(error) != last_cause:
+                        _log.warning("Not leading, and joining the election again: %s", error)
+                    last_cause = str(error)
+                finally:
+                    self._standby.follow(None)
+                    candidacy.withdraw()
+                    self._on_roster(Roster())
+                    await asyncio.to_thread(session.close)
+                if candidacy.node:
+                    earlier = candidacy
+                    gc.collect()  # A term's whole state may be garbage, and now nobody waits.
+
+    def _report(self, loop: asyncio.AbstractEventLoop, session: Session, roster: Roster) -> None:
+        """From the election's thread."""
+        with contextlib.suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(lambda: None if session.ended() else self._on_roster(roster))
+
+    async def _stand(self, candidacy: Candidacy, earlier: Candidacy | None) -> None:
+        loop, leaders, own = asyncio.get_running_loop(), candidacy.leaders(earlier), candidacy.info
+        while (leader := await loop.run_in_executor(self._thread, next, leaders)) != own:
+            _log.info("Standing by: the leader is %s", leader.pid)
+            # The node of this master's last life is there until its session expires.
+            self._standby.follow(None if leader.pid == own.pid else leader)
+        self._standby.hold()
+        deposed: asyncio.Future[object] = loop.run_in_executor(self._thread, next, leaders)
+        leading: asyncio.Future[object] = asyncio.ensure_future(self._serve_term(candidacy))
+        try:
+            await asyncio.wait([deposed, leading], return_when=asyncio.FIRST_COMPLETED)
+            (leading if leading.done() else deposed).result()
+        finally:
+            deposed.cancel()
+            leading.cancel()
+            await asyncio.gather(deposed, leading, return_exceptions=True)
+
+    async def _serve_term(self, candidacy: Candidacy) -> NoReturn:
+        session = candidacy.session
+        await asyncio.to_thread(close_open_nodes, session)
+        shared = await asyncio.to_thread(ZooKeeperStore, session, candidacy.node)
+        forgets = self._config.registry == "in_memory"
+        store: Store = SqliteStore(None, namespace.FORMAT_VERSION) if forgets else shared
+        committer = Committer(store)
+
+        async def claim() -> Epoch:
+            return Epoch(*await committer.between_commits(shared.claim))
+
+        try:
+            await self._lead(Term(candidacy.info, committer, claim, lambda: not session.ended()))
+        finally:
+            await committer.close()

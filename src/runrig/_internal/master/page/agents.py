@@ -1,0 +1,185 @@
+"""The map of the cluster, the list of agents, and one agent in full."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.records import Agent
+from runrig._internal.master.page.reading import ROWS, Reading, brief, those
+from runrig._internal.master.page.shared import Shared
+from runrig._internal.resources import Resources, quantities, summary
+from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.server.documents import Document, in_turns
+
+_MOST_CELLS = 500
+_AGENTS_PER_TURN = 1000
+_MAPPED = ("cpus", "mem", "gpus")
+_NUMBER = re.compile(r"\d+")
+_WORST_FIRST = ("unreachable", "disconnected", "draining", "drained")
+
+
+class Entry(NamedTuple):
+    id: str
+    host: str
+    state: str
+    use: float  # The share of its fullest resource that is allocated.
+
+
+class Census(NamedTuple):
+    entries: list[Entry]  # By name.
+    summary: Document
+
+
+class Agents:
+    """Looking at every agent is what costs, so all readers share one census."""
+
+    def __init__(self) -> None:
+        self._census: Shared[Census] = Shared()
+        self._order: list[tuple[str, str]] = []
+        self._order_made_for: tuple[int, ...] = ()
+
+    async def listing(self, reading: Reading) -> Document:
+        cluster, search, state = reading.cluster, reading.search, reading.query.get("state")
+        entries, about_all = await self._census.get(None, lambda: self._count(cluster))
+        if search or state:
+            entries = await those(
+                entries,
+                lambda e: state in (None, e.state) and (search in e.host.lower() or search == e.id),
+            )
+        return about_all | reading.page(entries, lambda entry: _row(cluster, entry.id))
+
+    async def _count(self, cluster: Cluster) -> Census:
+        entries = []
+        async for part in in_turns(await self._by_name(cluster), _AGENTS_PER_TURN):
+            for agent_id, host in part:
+                agent = cluster.agents.get(agent_id)
+                use = _use(agent.ledger) if agent else 0.0
+                entries.append(Entry(agent_id, host, _state(cluster, agent_id, agent), use))
+        size = math.ceil(len(entries) / _MOST_CELLS) or 1
+        cells = [_cell(entries[start : start + size]) for start in range(0, len(entries), size)]
+        states = Counter([entry.state for entry in entries])
+        return Census(entries, {"states": states, "per_cell": size, "cells": cells})
+
+    async def _by_name(self, cluster: Cluster) -> list[tuple[str, str]]:
+        """So that node2 comes before node10."""
+        groups: list[Collection[str]] = [
+            cluster.agents,
+            cluster.expected_agents,
+            cluster.unreachable_agents,
+        ]
+        version = (cluster.allocator.ledger.layout, *map(len, groups))
+        if version != self._order_made_for:
+            keys = {}
+            async for part in in_turns([i for group in groups for i in group], _AGENTS_PER_TURN):
+                for agent_id in part:
+                    host = host_of(cluster, agent_id)
+                    keys[agent_id, host] = _NUMBER.sub(lambda digits: digits[0].zfill(12), host)
+            self._order, self._order_made_for = sorted(keys, key=keys.__getitem__), version
+        return self._order
+
+
+async def one(reading: Reading) -> Document:
+    cluster, agent_id = reading.cluster, reading.query.get("agent", "")
+    agent, hold = cluster.agents.get(agent_id), cluster.holds.get(agent_id)
+    if _state(cluster, agent_id, agent) == "removed":
+        raise Refusal(f"No agent has the id {agent_id[:200]!r}", 404)
+    total = agent.ledger.total if agent else Resources({})
+    attributes = summary.summarise_attributes(agent.info.attributes[:ROWS] if agent else ())
+    window = agent.unavailability if agent else None
+    return _row(cluster, agent_id) | {
+        "registered_at": agent.registered_at if agent else None,
+        "lost_at": cluster.unreachable_agents.get(agent_id),
+        "drain_deadline": (hold.deadline or hold.since) if hold and hold.drain else None,
+        "maintenance_at": window.start.nanoseconds / 1e9 if window else None,
+        "attributes": [{"key": brief(k), "value": brief(str(v))} for k, v in attributes.items()],
+        "reservations": [
+            {"role": role, "amounts": quantities.to_numbers(part.scalars)}
+            for role, part in summary.by_reservation(total).items()
+            if reading.sight.role(role)
+        ],
+        "volumes": _volumes(reading, agent.ledger) if agent else [],
+    }
+
+
+def host_of(cluster: Cluster, agent_id: str) -> str:
+    """Its id stands in for the name of one that was removed long ago, or by an earlier leader."""
+    info = cluster.last_info(agent_id)
+    return brief(info.hostname if info else cluster.tallies.lost_hosts.get(agent_id, agent_id))
+
+
+def _state(cluster: Cluster, agent_id: str, agent: Agent | None) -> str:
+    if agent is None:
+        if agent_id in cluster.unreachable_agents:
+            return "unreachable"
+        return "disconnected" if agent_id in cluster.expected_agents else "removed"
+    if agent.link is None:
+        return "disconnected"
+    if agent_id not in cluster.holds:
+        return "active"
+    return "drained" if agent.is_empty else "draining"
+
+
+def _use(ledger: AgentLedger) -> float:
+    if not ledger.allocated:
+        return 0.0
+    total, unused, most = ledger.total.scalars, ledger.available.scalars, 0.0
+    for offer in ledger.offers:
+        unused = quantities.total(unused, offer.resources.scalars)
+    for name in _MAPPED:
+        if name in total and (share := 1 - unused.get(name, 0) / total[name]) > most:
+            most = share
+    return most
+
+
+def _cell(entries: list[Entry]) -> Document:
+    """It has the state of the agent that is worst off."""
+    states = {entry.state for entry in entries}
+    worst = next((state for state in _WORST_FIRST if state in states), "active")
+    return {
+        "id": entries[0].id if len(entries) == 1 else None,
+        "host": entries[0].host,
+        "state": worst,
+        "use": round(sum([entry.use for entry in entries]) / len(entries), 2),
+    }
+
+
+def _row(cluster: Cluster, agent_id: str) -> Document:
+    agent = cluster.agents.get(agent_id)
+    ledger = agent.ledger if agent else None
+    accounts = {
+        "capacity": [ledger.total] if ledger else [],
+        "allocated": list(ledger.allocated.values()) if ledger else [],
+        "offered": [offer.resources for offer in ledger.offers] if ledger else [],
+    }
+    return {
+        "id": agent_id,
+        "host": host_of(cluster, agent_id),
+        "state": _state(cluster, agent_id, agent),
+        "problem": agent.problem if agent else None,
+        "failed_gpus": agent.condition.failed_gpus if agent else (),
+        "drain_reason": hold.reason if (hold := cluster.holds.get(agent_id)) else None,
+        "tasks": len(agent.tasks) if agent else 0,
+        **{
+            name: quantities.to_numbers(quantities.total(*(part.scalars for part in parts)))
+            for name, parts in accounts.items()
+        },
+    }
+
+
+def _volumes(reading: Reading, ledger: AgentLedger) -> list[Document]:
+    in_use = {kind for held in ledger.allocated.values() for kind in held}
+    return [
+        {
+            "id": brief(kind.volume_id),
+            "role": kind.role,
+            "size": kind.size / 1000,
+            "shared": kind.shared,
+            "in_use": kind in in_use,
+        }
+        for kind in ledger.total
+        if kind.volume_id and reading.sight.role(kind.role)
+    ]

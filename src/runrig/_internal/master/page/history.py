@@ -1,0 +1,86 @@
+"""The recent past, for charts. It is kept in memory, and starts afresh with each leader."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.api import standing
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.server.documents import Document
+
+SAMPLE_SECONDS = 5
+_POINTS = 180
+_SAMPLES_PER_POINT = {"15m": 1, "6h": 24, "7d": 672}
+_ROLES_SAMPLED, _ROLES_SHOWN = 16, 8
+
+Sample = dict[tuple[str, str], float]  # By chart, and by the name of the line.
+
+
+class _Span:
+    """Each point is the mean of some samples."""
+
+    def __init__(self, samples_per_point: int) -> None:
+        self._size = samples_per_point
+        self._gathered = 0
+        self._sums: Sample = defaultdict(float)
+        self.points: deque[tuple[float, Sample]] = deque(maxlen=_POINTS)
+
+    def add(self, now: float, sample: Sample) -> None:
+        for key, value in sample.items():
+            self._sums[key] += value / self._size
+        self._gathered += 1
+        if self._gathered == self._size:
+            self.points.append((now, dict(self._sums)))
+            self._sums.clear()
+            self._gathered = 0
+
+
+class History:
+    def __init__(self) -> None:
+        self._spans = {name: _Span(size) for name, size in _SAMPLES_PER_POINT.items()}
+
+    def record(self, cluster: Cluster) -> None:
+        sample = _sample(cluster)
+        for span in self._spans.values():
+            span.add(cluster.now, sample)
+
+    def charts(self, cluster: Cluster, span: str, shows_role: Callable[[str], bool]) -> Document:
+        if span not in self._spans:
+            raise Refusal(f"span must be one of {', '.join(self._spans)}")
+        points = [*self._spans[span].points, (cluster.now, _sample(cluster))]
+        weights: dict[str, float] = defaultdict(float)
+        for _, sample in points:
+            for (chart, name), value in sample.items():
+                if chart == "shares":
+                    weights[name] += value
+        roles = sorted(filter(shows_role, weights), key=weights.__getitem__)[-_ROLES_SHOWN:]
+        lines = {
+            "use": standing.resource_names(cluster),
+            "waiting": ["tasks"],
+            "shares": sorted(roles),
+        }
+
+        def line(chart: str, name: str) -> Document:
+            values = [round(sample.get((chart, name), 0), 4) for _, sample in points]
+            return {"name": name, "values": values}
+
+        return {
+            "times": [round(when, 1) for when, _ in points],
+            **{chart: [line(chart, name) for name in names] for chart, names in lines.items()},
+        }
+
+
+def _sample(cluster: Cluster) -> Sample:
+    ledger = cluster.allocator.ledger
+    tree = ledger.roles
+    sample: Sample = {
+        ("use", name): tree.root.allocated.get(name, 0) / tree.capacity[name]
+        for name in standing.resource_names(cluster)
+    }
+    sample["waiting", "tasks"] = sum(
+        [request.count for bidder in ledger.requesting for request in bidder.demand.requests]
+    )
+    holding = [role for role in tree.by_name.values() if role.allocated]
+    for role in standing.largest(cluster, holding, _ROLES_SAMPLED):
+        sample["shares", role.name] = standing.dominant_share(cluster, role.allocated)
+    return sample

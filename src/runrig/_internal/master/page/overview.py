@@ -1,0 +1,101 @@
+"""Who holds the cluster, what waits, and what needs attention."""
+
+import heapq
+import itertools
+
+from runrig import __version__
+from runrig._internal.master.api import standing
+from runrig._internal.master.api.metrics import LIVE_TASK_STATES
+from runrig._internal.master.page import agents, preemption
+from runrig._internal.master.page.reading import Reading, named
+from runrig._internal.resources.quantities import to_numbers
+from runrig._internal.server.documents import Document
+
+_HOLDERS = 7
+_LISTED = 5
+
+
+async def pulse(reading: Reading) -> Document:
+    """What every view needs. The page tells a fail-over by the master's id."""
+    cluster = reading.cluster
+    capacity = cluster.allocator.ledger.roles.capacity
+    return {
+        "id": cluster.info.id,
+        "host": cluster.info.hostname,
+        "cluster": cluster.config.cluster,
+        "version": __version__,
+        "started_at": cluster.started_at,
+        "now": cluster.now,
+        "principal": reading.caller.principal,
+        "agents": len(cluster.agents),
+        "preemption": cluster.config.preemption,
+        "capacity": {name: capacity[name] / 1000 for name in standing.resource_names(cluster)},
+    }
+
+
+async def view(reading: Reading) -> Document:
+    cluster = reading.cluster
+    victims = await preemption.victims(reading)
+    root = cluster.allocator.ledger.roles.root
+    holding = [r for r in root.children.values() if r.allocated and reading.sight.role(r.name)]
+    holders = heapq.nlargest(
+        _HOLDERS, holding, key=lambda role: standing.dominant_share(cluster, role.allocated)
+    )
+    return {
+        "agents": len(cluster.agents),
+        "frameworks": len(cluster.frameworks),
+        "tasks": sum(cluster.task_states[state] for state in LIVE_TASK_STATES),
+        "allocated": to_numbers(root.allocated),
+        "offered": to_numbers(root.offered),
+        "holders": [{"name": r.name, "allocated": to_numbers(r.allocated)} for r in holders],
+        "victims": len(victims),
+        "first_deadline": victims[0].deadline if victims else None,
+        **_waiting(reading),
+        **_lost_agents(reading),
+        **_hoarders(reading),
+    }
+
+
+def _waiting(reading: Reading) -> Document:
+    cluster = reading.cluster
+    by_role = standing.waiting_by_role(cluster)
+    in_all = by_role.pop(cluster.allocator.ledger.roles.root)
+    asking = {bidder.role for bidder in cluster.allocator.ledger.requesting}
+    shown = [(r.name, w) for r, w in by_role.items() if r in asking and reading.sight.role(r.name)]
+    return {
+        "waiting": in_all.units,
+        "waiting_roles": [
+            {"name": name, "tasks": w.units, "amounts": to_numbers(w.amounts), "since": w.since}
+            for name, w in heapq.nsmallest(_LISTED, shown, key=lambda pair: pair[1].since)
+        ],
+    }
+
+
+def _lost_agents(reading: Reading) -> Document:
+    cluster = reading.cluster
+    away = [agent.id for agent in cluster.agents.values() if agent.link is None]
+    expected, unreachable = cluster.expected_agents, cluster.unreachable_agents
+    latest = itertools.islice(itertools.chain(away, expected, reversed(unreachable)), _LISTED)
+    return {
+        "lost": len(away) + len(expected) + len(unreachable),
+        "lost_agents": [{"id": i, "host": agents.host_of(cluster, i)} for i in latest],
+    }
+
+
+def _hoarders(reading: Reading) -> Document:
+    cluster, rows = reading.cluster, []
+    for bidder in standing.hoarders(cluster):
+        framework = cluster.frameworks.get(bidder.framework_id)
+        if framework and reading.sight.framework(framework.info):
+            rows.append((standing.dominant_share(cluster, bidder.offered), framework, bidder))
+    return {
+        "hoarding": len(rows),
+        "hoarders": [
+            named(framework)
+            | {
+                "offered": to_numbers(bidder.offered),
+                "since": next(iter(bidder.offers)).made_at if bidder.offers else None,
+            }
+            for _, framework, bidder in heapq.nlargest(_LISTED, rows, key=lambda row: row[0])
+        ],
+    }

@@ -1,0 +1,73 @@
+"""One page's question: who asks, what they may see, and which part of a list they want."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from runrig._internal.auth.acls import Caller
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.records import Framework
+from runrig._internal.server.documents import Document, in_turns
+from runrig._internal.server.sight import Sight
+from runrig.wire import mesos
+
+T = TypeVar("T")
+
+ROWS = 50
+_LONGEST_TEXT = 500
+_TESTS_PER_TURN = 2000
+
+
+@dataclass(frozen=True)
+class Reading:
+    cluster: Cluster
+    caller: Caller
+    query: dict[str, str]
+
+    @property
+    def search(self) -> str:
+        return self.query.get("q", "").strip().lower()
+
+    @functools.cached_property
+    def sight(self) -> Sight:
+        return Sight(self.caller)
+
+    def shows_task(self, info: mesos.FrameworkInfo, task: mesos.Task) -> bool:
+        return self.sight.framework(info) and self.sight.task(info, task)
+
+    def framework(self) -> Framework:
+        """The one that the query names. One that is hidden looks like one that does not exist."""
+        wanted = self.query.get("framework", "")
+        ended = (f for f in self.cluster.completed_frameworks if f.id == wanted)
+        framework = self.cluster.frameworks.get(wanted) or next(ended, None)
+        if framework is None or not self.sight.framework(framework.info):
+            raise Refusal(f"No framework has the id {wanted[:200]!r}", 404)
+        return framework
+
+    def page(self, items: Sequence[T], render: Callable[[T], Document]) -> Document:
+        """An offset past the end gives the last page, since lists shrink while they are read."""
+        text = self.query.get("offset") or "0"
+        if not (text.isdecimal() and len(text) < 12):
+            raise Refusal(f"offset must be a whole number from 0 up, not {text[:40]!r}")
+        offset = int(text) if int(text) < len(items) else max(0, len(items) - 1) // ROWS * ROWS
+        rows = [render(item) for item in items[offset : offset + ROWS]]
+        return {"total": len(items), "offset": offset, "rows": rows}
+
+
+async def those(items: list[T], test: Callable[[T], object]) -> list[T]:
+    kept: list[T] = []
+    async for part in in_turns(items, _TESTS_PER_TURN):
+        kept += filter(test, part)
+    return kept
+
+
+def brief(text: str | None) -> str:
+    """Users choose how long their names and messages are, and a row must stay small."""
+    text = text or ""
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def named(framework: Framework) -> Document:
+    return {"id": framework.id, "name": brief(framework.info.name)}

@@ -1,0 +1,81 @@
+"""The page's routes. Those under /ui/api are private, and change with the page."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from runrig._internal.master.page import (
+    agents,
+    frameworks,
+    overview,
+    preemption,
+    roles,
+    static,
+    tasks,
+)
+from runrig._internal.master.page.history import SAMPLE_SECONDS, History
+from runrig._internal.master.page.reading import Reading
+from runrig._internal.master.page.shared import Shared
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.server.documents import Document
+from runrig._internal.server.guard import Access
+from runrig._internal.server.messages import Request, Response
+from runrig._internal.server.routes import Router
+from runrig.wire.codec import JSON
+
+View = Callable[[Reading], Awaitable[Document]]
+_GET = ("GET", "HEAD")
+
+
+class Page:
+    """It lasts for one term of the master's. Close it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._answers: Shared[Response] = Shared()
+        self._history = History()
+        self._sample()
+
+    def close(self) -> None:
+        self._sampler.cancel()
+
+    def add_routes(self, router: Router) -> None:
+        for path in static.FILES:
+            router.add(path, functools.partial(static.serve, path), _GET, access=Access.PUBLIC)
+        views: dict[str, View] = {
+            "pulse": overview.pulse,
+            "overview": overview.view,
+            "history": self._charts,
+            "roles": roles.listing,
+            "preemption": preemption.view,
+            "agents": agents.Agents().listing,
+            "agent": agents.one,
+            "agent-tasks": tasks.of_agent,
+            "frameworks": frameworks.listing,
+            "framework": frameworks.one,
+            "framework-why": frameworks.why,
+            "framework-tasks": tasks.of_framework,
+            "task": tasks.one,
+        }
+        for name, view in views.items():
+            answer = functools.partial(self._answer, view)
+            router.add(f"/ui/api/{name}", answer, _GET, access=Access.USER)
+
+    async def _answer(self, view: View, request: Request) -> Response:
+        async def make() -> Response:
+            document = await view(Reading(self._runtime.enter(), request.caller, request.query))
+            return Response(200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"})
+
+        if view is overview.pulse:  # It sets the page's clock.
+            return await make()
+        return await self._answers.get((request.caller.principal, request.target), make)
+
+    async def _charts(self, reading: Reading) -> Document:
+        span = reading.query.get("span", "15m")
+        return self._history.charts(reading.cluster, span, reading.sight.role)
+
+    def _sample(self) -> None:
+        self._sampler = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._sample)
+        self._history.record(self._runtime.enter())

@@ -1,0 +1,264 @@
+"""Starts a master, and stops it."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import socket
+import sys
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+import msgspec
+
+from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.master import tunnel
+from runrig._internal.master.api import metrics, operator, prometheus, scheduler, v0
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.copies.exchange import Exchange
+from runrig._internal.master.core import registry
+from runrig._internal.master.page.routes import Page
+from runrig._internal.master.queue_host import host_queue
+from runrig._internal.master.queue_watch import QueueWatch
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.standby import Standby
+from runrig._internal.master.term import Term
+from runrig._internal.net.link import connection
+from runrig._internal.server import collector
+from runrig._internal.server.common import CommonEndpoints
+from runrig._internal.server.files import Place
+from runrig._internal.server.guard import Access
+from runrig._internal.server.http import HttpServer
+from runrig._internal.server.messages import Reply, Request, Response, Upgrade
+from runrig._internal.server.prometheus import store_families
+from runrig._internal.server.routes import POST, Router
+from runrig._internal.store import Committer, Namespace, SqliteStore, Store, namespace
+from runrig._internal.store.locking import locked
+from runrig.wire import MESOS_VERSION, master, mesos
+from runrig.wire.codec import JSON
+
+if TYPE_CHECKING:
+    from runrig._internal.store.zookeeper.election import Roster
+
+_CAPABILITIES: tuple[mesos.MasterCapabilityType, ...] = (
+    "AGENT_UPDATE",
+    "AGENT_DRAINING",
+    "QUOTA_V2",
+)
+_log = logging.getLogger(__name__)
+
+
+class _Leading(NamedTuple):
+    term: Term
+    runtime: Runtime
+    router: Router
+    queue: QueueWatch
+
+
+@dataclass
+class RunningMaster:
+    """What exists from start to exit, whether the master leads or stands by."""
+
+    config: MasterConfig
+    http: HttpServer
+    port: int
+    leading: _Leading | None = None
+
+    def __post_init__(self) -> None:
+        self.flags = self.config.shown_flags() | {"port": str(self.port)}
+        self.common = CommonEndpoints(
+            master.Response,
+            self.flags,
+            self._metrics,
+            lambda path: _locate_log(self.config.log_dir, path),
+            self.problem,
+        )
+        address = f"{self.config.advertised_ip}:{self.config.advertised_port(self.port)}"
+        self.exchange = Exchange(self.config, address)
+        self.common.exporter.sources += [
+            lambda: prometheus.families(self.runtime),
+            lambda: store_families(self.leading.term.committer) if self.leading else (),
+        ]
+        self.standby = Standby(self.new_router(), self.answer)
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """While the master leads."""
+        return self.leading.runtime if self.leading and self.leading.term.is_current() else None
+
+    def problem(self) -> str | None:
+        """Why the master is not healthy."""
+        return self.leading.queue.problem() if self.leading else None
+
+    def set_roster(self, roster: "Roster") -> None:
+        self.exchange.set_roster(roster)
+        if self.leading:
+            self.name_masters(self.leading.runtime)
+
+    def name_masters(self, runtime: Runtime) -> None:
+        if members := self.exchange.members:  # There are none only as a term ends.
+            names = (f"{member.info.hostname}:{member.info.port}" for member in members)
+            runtime.set_masters(tuple(dict.fromkeys(names)))
+
+    def answer(self, request: Request) -> Reply | Awaitable[Reply]:
+        if (leading := self.leading) and leading.term.is_current():
+            return leading.router(request)
+        return self.standby(request)
+
+    def new_router(self) -> Router:
+        """The routes that every master answers for itself. `Standby` redirects all others."""
+        router = Router("master", self.config.guard)
+        self.common.add_routes(router)
+        self.exchange.add_routes(router)
+        return router
+
+    def _metrics(self) -> dict[str, float]:
+        if (runtime := self.runtime) is None:
+            return {"master/elected": 0.0}
+        return metrics.snapshot(runtime.enter(), len(runtime.watchers))
+
+
+@contextlib.asynccontextmanager
+async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
+    """A lone master leads from the start. If a master cannot go on, the block raises the cause."""
+    async with contextlib.AsyncExitStack() as stack:
+        if config.zk:
+            _claim_work_dir(config, stack)
+        else:
+            committer = Committer(_open_store(config))
+            stack.push_async_callback(committer.close)
+        http = HttpServer(config.guard)
+        server = RunningMaster(config, http, await http.listen(config.ip, config.port))
+        stack.callback(http.close)
+        stack.callback(server.common.close)
+        stack.push_async_callback(server.exchange.close)
+        if config.zk:
+            duty = _take_part_in_elections(server)
+        else:
+            term = Term(_master_info(config, server.port), committer)
+            duty = _until_fatal(await stack.enter_async_context(_lead(server, term)))
+        await stack.enter_async_context(_in_the_background(duty))
+        http.handler = server.answer
+        _log.info("The master listens on %s:%d", config.ip, server.port)
+        yield server
+
+
+@contextlib.asynccontextmanager
+async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
+    """Start all that exists only while the master leads, and stop it in the reverse order.
+
+    A process may lead many times. A deposed leader's commits fail, so stopping must need none.
+    """
+    async with contextlib.AsyncExitStack() as parts:
+        records = await Namespace.open(term.committer, "registry", registry.FORMAT_VERSION)
+        runtime = Runtime(server.config, term.info, records, await records.load(), term.is_current)
+        parts.callback(runtime.close)
+        parts.enter_context(collector.allowing_for(runtime.load))
+        router = _leaders_router(server, runtime, await term.claim())
+        parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
+        quotas = runtime.enter().allocator.ledger.roles.quotas
+        queue = await parts.enter_async_context(
+            host_queue(server.config, server.port, term, server.exchange, router, quotas)
+        )
+
+        server.name_masters(runtime)
+        server.leading = _Leading(term, runtime, router, queue)
+        try:
+            yield runtime
+        finally:
+            server.leading = None
+
+
+async def _take_part_in_elections(server: RunningMaster) -> NoReturn:
+    from runrig._internal.master.election import Election
+
+    async def lead(term: Term) -> NoReturn:
+        async with _lead(server, term) as runtime:
+            _log.info("This master is elected, with the id %s", term.info.id)
+            server.standby.follow(None)
+            try:
+                await _until_fatal(runtime)
+            finally:  # Streams end, and calls whose outcome is unknown get no answer.
+                for client in list(server.http.crowd.members):
+                    client.transport.abort()
+
+    new_info = functools.partial(_master_info, server.config, server.port)
+    await Election(server.config, new_info, server.standby, lead, server.set_roster).run()
+
+
+async def _until_fatal(runtime: Runtime) -> NoReturn:
+    raise StartupError(await runtime.fatal)
+
+
+@contextlib.asynccontextmanager
+async def _in_the_background(duty: Coroutine[None, None, NoReturn]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(duty)
+            yield
+            task.cancel()
+    except BaseExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+def _claim_work_dir(config: MasterConfig, stack: contextlib.AsyncExitStack) -> None:
+    if config.registry != "in_memory":
+        stack.enter_context(locked(path := config.work_dir / namespace.FILE_NAME))
+        if path.exists():
+            _log.warning("With --zk, %s is not used; runrig backup and restore can move it", path)
+
+
+def _open_store(config: MasterConfig) -> Store:
+    path = None if config.registry == "in_memory" else config.work_dir / namespace.FILE_NAME
+    return SqliteStore(path, namespace.FORMAT_VERSION)
+
+
+def _leaders_router(
+    server: RunningMaster, runtime: Runtime, epoch: connection.Epoch | None
+) -> Router:
+    headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
+
+    def accept_agent(request: Request) -> Reply:
+        request.caller.require("register_agents")
+        if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
+            raise Refusal(f"This master's agents must speak {connection.PROTOCOL}", 426)
+        return Upgrade(connection.PROTOCOL, runtime.new_link(request.caller), headers)
+
+    def health(_: Request) -> Reply:
+        """For the page, where a 503 means that no master leads."""
+        return Response(200, msgspec.json.encode({"problem": server.problem()}), JSON)
+
+    router, operator_api = server.new_router(), operator.OperatorApi(runtime, server.common)
+    router.add("/api/v1/scheduler", scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK)
+    router.add("/api/v1", operator_api, POST, access=Access.WRITE)
+    router.add(connection.PATH, accept_agent, ("GET",), access=Access.AGENT)
+    router.add("/ui/api/health", health, ("GET", "HEAD"), access=Access.USER)
+    router.add(tunnel.PATH, tunnel.Tunnel(runtime), ("GET", "POST"), access=Access.USER)
+    v0.Endpoints(runtime, operator_api, server.flags).add_routes(router)
+    return router
+
+
+def _master_info(config: MasterConfig, bound_port: int) -> mesos.MasterInfo:
+    ip, port = config.advertised_ip, config.advertised_port(bound_port)
+    return mesos.MasterInfo(
+        str(uuid.uuid4()),
+        int.from_bytes(socket.inet_aton(ip), sys.byteorder),
+        port,
+        pid=f"master@{ip}:{port}",
+        hostname=config.effective_hostname,
+        version=MESOS_VERSION,
+        address=mesos.Address(port, config.effective_hostname, ip),
+        domain=config.domain,
+        capabilities=tuple(map(mesos.MasterInfo.Capability, _CAPABILITIES)),
+    )
+
+
+def _locate_log(log_dir: Path | None, path: str) -> Place | None:
+    if log_dir is None or path.strip("/") != "master/log":
+        return None
+    directory = log_dir.resolve()
+    return Place(directory / "runrig-master.log", (directory,))

@@ -1,0 +1,51 @@
+"""How a master answers while it does not lead."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from runrig._internal.server.messages import Handler, Reply, Request, Response
+from runrig._internal.server.routes import Router, path_parts
+from runrig.wire import mesos
+
+_ABOUT_THIS_PROCESS = frozenset({"health", "version", "flags", "metrics", "logging", "files"})
+_COPIES = ["internal", "copies"]
+
+
+class Standby:
+    """As in Mesos, a redirect names no scheme, so that the client keeps its own."""
+
+    def __init__(self, own: Router, ask_again: Handler) -> None:
+        self._own = own
+        self._ask_again = ask_again
+        self._leader: mesos.MasterInfo | None = None
+        self._settled = asyncio.Event()
+        self._settled.set()
+
+    def follow(self, leader: mesos.MasterInfo | None) -> None:
+        self._leader = leader
+        self._settled.set()
+
+    def hold(self) -> None:
+        """This master is taking over, so requests wait until `follow` and need not be repeated."""
+        self._leader = None
+        self._settled.clear()
+
+    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+        parts = path_parts(request)
+        if parts[:1] == ["master"]:
+            del parts[0]
+        if (parts and parts[0] in _ABOUT_THIS_PROCESS) or parts[:2] == _COPIES:
+            return self._own(request)
+        if not self._settled.is_set():
+            return self._answer_later(request)
+        if (leader := self._leader) is None:
+            return Response.text(503, "No leader elected", {"Retry-After": "1"})
+        rest = "" if parts == ["redirect"] else request.target.decode(errors="replace")
+        if not rest.startswith("/"):  # It would become part of the host's name.
+            rest = ""
+        return Response(307, headers={"Location": f"//{leader.hostname}:{leader.port}{rest}"})
+
+    async def _answer_later(self, request: Request) -> Reply:
+        await self._settled.wait()
+        reply = self._ask_again(request)
+        return reply if isinstance(reply, Reply) else await reply

@@ -1,0 +1,164 @@
+"""`/agents/ID/PATH`: an agent's own endpoints, reached over its link."""
+
+import asyncio
+import urllib.parse
+from collections import deque
+from collections.abc import Awaitable, Iterator
+from typing import cast
+
+import httptools
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.server.messages import TEXT, Reply, Request, Response, Streaming, Upgrade
+from runrig._internal.server.streams import Stream, chunk
+
+PATH = "/agents"
+PROTOCOL = "runrig-tunnel"
+_REQUEST_HEADERS = (b"content-type", b"accept", b"message-content-type", b"message-accept")
+_ANSWER_HEADERS = ("content-disposition", "message-content-type", "allow")
+# An agent must not be able to run a script as the master's page.
+_INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
+_MAX_WHOLE_ANSWER_BYTES = 32 * 2**20
+
+
+class Tunnel:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+        _, _, rest = request.target.partition(f"{PATH}/".encode())
+        quoted_id, _, target = rest.partition(b"/")
+        agent_id = urllib.parse.unquote(quoted_id)
+        if request.headers.get(b"upgrade") == PROTOCOL.encode():
+            caller, agent = _SpliceEnd(), _SpliceEnd()
+            caller.other, agent.other = agent, caller
+            self._runtime.open_channel(agent_id, request.caller, agent)
+            return Upgrade(PROTOCOL, caller)
+        exchange = _Exchange(_as_bytes(request, target))
+        self._runtime.open_channel(agent_id, request.caller, exchange)
+        return exchange.reply
+
+
+def _as_bytes(request: Request, target: bytes) -> bytes:
+    passed = [name for name in _REQUEST_HEADERS if name in request.headers]
+    lines = [
+        b"%b /%b HTTP/1.1" % (request.method, target),
+        b"Host: localhost",
+        b"Connection: close",
+        b"Content-Length: %d" % len(request.body),
+        *(b"%b: %b" % (name, request.headers[name]) for name in passed),
+    ]
+    return b"\r\n".join([*lines, b"", request.body])
+
+
+class _Exchange(asyncio.Protocol):
+    """One request. A chunked answer is passed on as it comes, and no faster than it is read."""
+
+    def __init__(self, request: bytes) -> None:
+        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._request = request
+        self._parser = httptools.HttpResponseParser(self)
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+        self._stream: Stream | None = None
+        self._pieces: deque[bytes] = deque()
+        self._is_streaming = self._is_complete = self._is_lost = self._is_sending = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._channel = cast(asyncio.Transport, transport)
+        self._channel.write(self._request)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._channel.abort()
+        if len(self._body) > _MAX_WHOLE_ANSWER_BYTES:
+            self._channel.abort()
+        self._pass_on()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_lost = True
+        if not self.reply.done():
+            self.reply.set_exception(Refusal("The agent was lost before it answered", 503))
+        self._pass_on()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace")
+
+    def on_headers_complete(self) -> None:
+        if "transfer-encoding" in self._headers and not self.reply.done():
+            self._is_streaming = True
+            self.reply.set_result(Streaming(self._open, *self._type_and_headers()))
+
+    def on_body(self, piece: bytes) -> None:
+        if self._is_streaming:
+            self._pieces.append(piece)
+            self._channel.pause_reading()
+        else:
+            self._body += piece
+
+    def on_message_complete(self) -> None:
+        self._is_complete = True
+        if not self.reply.done():
+            status = self._parser.get_status_code()
+            self.reply.set_result(Response(status, bytes(self._body), *self._type_and_headers()))
+
+    def _type_and_headers(self) -> tuple[str, dict[str, str]]:
+        headers = self._headers
+        passed = {name.title(): headers[name] for name in _ANSWER_HEADERS if name in headers}
+        return headers.get("content-type", TEXT), passed | _INERT
+
+    def _open(self, stream: Stream) -> None:
+        self._stream = stream
+        stream.on_close = self._channel.abort
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        if self._stream is None or self._is_sending:
+            return
+        if self._pieces:
+            self._is_sending = True
+            self._stream.send_lazily(self._drain())
+        elif self._is_complete:
+            self._stream.end()
+        elif self._is_lost:
+            self._stream.abort()  # Half an answer must not look like a whole one.
+
+    def _drain(self) -> Iterator[bytes]:
+        while self._pieces:
+            yield chunk(self._pieces.popleft())
+        self._is_sending = False
+        self._channel.resume_reading()
+        self._pass_on()
+
+
+class _SpliceEnd(asyncio.Protocol):
+    """After an upgrade the caller speaks HTTP with the agent itself, so it can stream a request."""
+
+    other: "_SpliceEnd"
+    _transport: asyncio.Transport | None = None
+    _is_lost = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self.other._is_lost:
+            self._transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        if (transport := self.other._transport) and not transport.is_closing():
+            transport.write(data)
+
+    def pause_writing(self) -> None:
+        if (transport := self.other._transport) and not transport.is_closing():
+            transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        if (transport := self.other._transport) and not transport.is_closing():
+            transport.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_lost = True
+        if transport := self.other._transport:
+            transport.close()

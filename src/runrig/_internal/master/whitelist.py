@@ -1,0 +1,57 @@
+"""Keeping the core's whitelist equal to the file that `--whitelist` names."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from runrig._internal.base.errors import StartupError
+from runrig._internal.flags.parsers import read_value
+
+_WATCH_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+
+def watch(path: Path, on_change: Callable[[frozenset[str]], None]) -> asyncio.Task[None]:
+    """The first reading is reported before this returns."""
+    try:
+        hostnames = _read(path)
+    except ValueError as error:
+        raise StartupError(f"--whitelist: {error}") from None
+    _warn_if_empty(hostnames)
+    on_change(hostnames)
+    return asyncio.create_task(_follow(path, hostnames, on_change))
+
+
+async def _follow(
+    path: Path, hostnames: frozenset[str], on_change: Callable[[frozenset[str]], None]
+) -> None:
+    problem = None
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        try:
+            latest, problem = await asyncio.to_thread(_read, path), None
+        except ValueError as error:
+            if problem != (problem := str(error)):
+                _log.warning("Keeping the last whitelist: %s", problem)
+            continue
+        if latest != hostnames:
+            _log.info("The whitelist now has %d hosts", len(latest))
+            _warn_if_empty(latest)
+            on_change(hostnames := latest)
+
+
+def _read(path: Path) -> frozenset[str]:
+    names = re.findall(r"[^\s,;]+", re.sub("#.*", "", read_value(path)).lower())
+    for name in names:
+        if not name.isprintable() or name != name.strip("\"'"):
+            raise ValueError(
+                f"{path} has {name[:60]!r}; write host names without quotes or invisible characters"
+            )
+    return frozenset(names)
+
+
+def _warn_if_empty(hostnames: frozenset[str]) -> None:
+    if not hostnames:
+        _log.warning("The whitelist names no host, so no agent is offered")

@@ -1,0 +1,1 @@
+"""Connections between Runrig's processes, and finding the leader."""

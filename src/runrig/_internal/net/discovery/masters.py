@@ -1,0 +1,143 @@
+"""One master, a list of masters, or those that a ZooKeeper knows."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from runrig._internal.auth import login as login
+from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+
+DEFAULT_MASTER = "127.0.0.1:5050"
+SESSION_SECONDS = 10.0
+ELECTION_SECONDS = 15.0  # How long a call waits for a leader, while there are masters.
+
+_WATCH_SECONDS = 1.0
+_RETRY_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+class _Finder(Protocol):
+    def leader(self) -> Address: ...
+
+    def close(self) -> None: ...
+
+
+class Masters:
+    """`text` is as in `--master`; None means RUNRIG_MASTER. A mistake in it raises ValueError.
+
+    Nothing is asked until it is needed, and with one master nothing ever is.
+    """
+
+    def __init__(
+        self,
+        text: str | None,
+        find_login: Callable[[str, int], login.Login] = login.find,
+        session_seconds: float = SESSION_SECONDS,
+    ) -> None:
+        if text is None:  # An empty one, as from `--master=$UNSET`, is not to mean another cluster.
+            text = os.environ.get("RUNRIG_MASTER") or DEFAULT_MASTER
+        self._given = given = parse_masters(text)
+        self.listed = () if isinstance(given, ZooKeeperUrl) else given
+        self.only = self.listed[0] if len(self.listed) == 1 else None
+        self._https = "https://" in text.lower()
+        self._find_login = find_login
+        self._session_seconds = session_seconds
+        self._finder: _Finder | None = None
+        self._asking = threading.Lock()
+        self._news = threading.Event()
+        self._closed = threading.Event()
+
+    def __str__(self) -> str:
+        given = self._given
+        return str(given) if isinstance(given, ZooKeeperUrl) else ",".join(map(str, given))
+
+    def login_at(self, address: Address) -> login.Login:
+        try:
+            found = self._find_login(*address)
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        if self._https and not found.tls:
+            found.tls = login.tls_context(None)
+        return found
+
+    def connect(self, address: Address, seconds: float) -> tuple[socket.socket, dict[str, str]]:
+        """A connection, in TLS if need be, and the headers for its requests. Raises OSError."""
+        found = self.login_at(address)
+        connection = socket.create_connection(address, seconds)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if found.tls:
+            connection = found.tls.wrap_socket(connection, server_hostname=address.host)
+        return connection, found.headers
+
+    def leader(self) -> Address:
+        """Raises Unreachable, with the status 503 if there are masters but none leads."""
+        if self.only:
+            return self.only
+        try:
+            with self._asking:
+                if self._closed.is_set():
+                    raise Unreachable("the client is closed")
+                self._finder = self._finder or self._new_finder()
+                return self._finder.leader()
+        finally:
+            if self._closed.is_set():
+                self.close()
+
+    def reach(self, attempt: Callable[[Address], T], seconds: float = ELECTION_SECONDS) -> T:
+        """Call `attempt` with the leader, and again while it raises Unreachable to no effect.
+
+        So a fail-over is waited out. With one master, there is one attempt.
+        """
+        deadline = time.monotonic() + seconds
+        while True:
+            leader = None
+            try:
+                return attempt(leader := self.leader())
+            except Unreachable as error:
+                hopeless = self.only or error.outcome_unknown or not (leader or error.status)
+                if hopeless or time.monotonic() > deadline or self._closed.wait(_RETRY_SECONDS):
+                    raise
+
+    def watch(self, report: Callable[[Address | ClientError], None]) -> None:
+        """Until `close`, report the leader from another thread, at least every second.
+
+        A paused leader keeps its connections open, so this is how to learn to leave them.
+        """
+        if not self.only:
+            threading.Thread(target=self._watch, args=(report,), daemon=True).start()
+
+    def close(self) -> None:
+        """Never waits for a question in progress, whose thread finishes the closing."""
+        self._closed.set()
+        self._news.set()
+        if self._asking.acquire(blocking=False):
+            finder, self._finder = self._finder, None
+            self._asking.release()
+            if finder:
+                finder.close()
+
+    def _watch(self, report: Callable[[Address | ClientError], None]) -> None:
+        while not self._closed.is_set():
+            found: Address | ClientError
+            try:
+                found = self.leader()
+            except ClientError as error:
+                found = error
+            if not self._closed.is_set():
+                report(found)
+                self._news.wait(_WATCH_SECONDS)
+                self._news.clear()
+
+    def _new_finder(self) -> _Finder:
+        if isinstance(self._given, ZooKeeperUrl):
+            from runrig._internal.net.discovery.zookeeper import ZooKeeperFinder
+
+            return ZooKeeperFinder(self._given, self._session_seconds, self._news.set)
+        from runrig._internal.net.discovery.listed import ListFinder
+
+        return ListFinder(self._given, self.connect)

@@ -1,0 +1,143 @@
+"""Byte streams inside the link, so that an agent is reached through its master's port.
+
+Each has only a window of bytes under way, so a large download holds up no ping or order.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from runrig._internal.net.link.messages import (
+    ChannelCredit,
+    ChannelData,
+    ChannelTraffic,
+    CloseChannel,
+)
+
+WINDOW_BYTES = 128 * 2**10
+MAX_CHANNELS = 256
+# A few long downloads at a time get a wider window, so that round trips do not set their pace.
+_WIDE_WINDOW_BYTES, _MOST_WIDE_CHANNELS = 2 * 2**20, 4
+
+
+class Channels:
+    """Those of one end of one link."""
+
+    def __init__(self, send: Callable[[ChannelTraffic], None]) -> None:
+        self.send = send
+        self.open: dict[int, Channel] = {}
+        self.wide: set[int] = set()
+
+    def attach(self, number: int, protocol: asyncio.Protocol, owner: str | None = None) -> None:
+        channel = self.open[number] = Channel(self, number, protocol, owner)
+        protocol.connection_made(channel)
+
+    def has_its_share(self, owner: str | None) -> bool:
+        """Whether it holds as many as are free, which are left for others."""
+        held = sum(channel.owner == owner for channel in self.open.values())
+        return held >= MAX_CHANNELS - len(self.open)
+
+    def receive(self, message: ChannelTraffic) -> None:
+        if channel := self.open.get(message.number):
+            channel.receive(message)
+
+    def lose_all(self) -> None:
+        for channel in list(self.open.values()):
+            channel.end(ConnectionResetError("the link between master and agent was lost"))
+
+
+class Channel(asyncio.Transport):
+    def __init__(
+        self, channels: Channels, number: int, protocol: asyncio.Protocol, owner: str | None
+    ) -> None:
+        super().__init__()
+        self.owner = owner
+        self._channels = channels
+        self._number = number
+        self._protocol = protocol
+        self._unsent = bytearray()
+        self._credit = WINDOW_BYTES
+        self._window = WINDOW_BYTES  # What the other end may have under way.
+        self._owed = self._received = 0
+        self._closing = self._writing_paused = self._reading_paused = False
+
+    def receive(self, message: ChannelTraffic) -> None:
+        match message:
+            case ChannelData(data=data):
+                self._owed += len(data)
+                self._received += len(data)
+                if self._owed > self._window:
+                    self.abort()
+                    return
+                if not self._closing:
+                    self._protocol.data_received(data)
+                self._give_credit()
+            case ChannelCredit(size=size):
+                self._credit += size
+                self._flush()
+            case CloseChannel():
+                self.end(None)
+
+    def end(self, error: Exception | None) -> None:
+        if self._channels.open.pop(self._number, None):
+            self._channels.wide.discard(self._number)
+            self._closing = True
+            self._unsent.clear()
+            asyncio.get_running_loop().call_soon(self._protocol.connection_lost, error)
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if not self._closing:
+            self._unsent += data
+            self._flush()
+
+    def close(self) -> None:
+        self._closing = True
+        self._flush()
+
+    def write_eof(self) -> None:
+        self.close()
+
+    def abort(self) -> None:
+        self._unsent.clear()
+        self.close()
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def pause_reading(self) -> None:
+        """What is under way still arrives."""
+        self._reading_paused = True
+
+    def resume_reading(self) -> None:
+        self._reading_paused = False
+        self._give_credit()
+
+    def get_write_buffer_size(self) -> int:
+        return len(self._unsent)
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return default
+
+    def _give_credit(self) -> None:
+        if self._owed < self._window // 4 or self._reading_paused:
+            return
+        before, wide = self._window, self._channels.wide
+        is_long = self._received > _WIDE_WINDOW_BYTES and not self._closing
+        if is_long and len(wide) < _MOST_WIDE_CHANNELS:
+            wide.add(self._number)
+            self._window = _WIDE_WINDOW_BYTES
+        self._channels.send(ChannelCredit(self._number, self._owed + self._window - before))
+        self._owed = 0
+
+    def _flush(self) -> None:
+        if piece := bytes(self._unsent[: self._credit]):
+            del self._unsent[: self._credit]
+            self._credit -= len(piece)
+            self._channels.send(ChannelData(self._number, piece))
+        if self._closing:
+            if not self._unsent and self._number in self._channels.open:
+                self._channels.send(CloseChannel(self._number))
+                self.end(None)
+        elif bool(self._unsent) != self._writing_paused:
+            self._writing_paused = bool(self._unsent)
+            (self._protocol.pause_writing if self._unsent else self._protocol.resume_writing)()

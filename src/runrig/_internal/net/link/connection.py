@@ -1,0 +1,213 @@
+"""The link's transport: an HTTP upgrade on the master's port, then frames.
+
+A frame is a 4-byte length and a MessagePack array of messages.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import msgspec
+
+from runrig._internal.net.link import messages
+from runrig._internal.net.link.pacing import Pacer
+
+PATH = "/internal/agent"
+PROTOCOL = f"runrig-link/{messages.VERSION}"
+EPOCH_HEADER = "Runrig-Epoch"
+MAX_FRAME_BYTES = 256 * 2**20
+BACKED_UP_BYTES = 16 * 2**20
+_MAX_HEAD_BYTES = 8192
+
+_log = logging.getLogger(__name__)
+_encode = msgspec.msgpack.Encoder().encode
+_Received = TypeVar("_Received")
+
+
+class Epoch(NamedTuple):
+    """Each elected leader of one cluster has a higher number than the last."""
+
+    cluster: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.number}"
+
+
+class Link(asyncio.Protocol, Generic[_Received]):
+    """One end. `on_close` is called exactly once, with the cause."""
+
+    _decoder: msgspec.msgpack.Decoder[Any]
+
+    def __init__(
+        self, on_messages: Callable[[list[_Received]], None], on_close: Callable[[str], None]
+    ) -> None:
+        self._on_messages = on_messages
+        self._on_close = on_close
+        self._buffer = bytearray()
+        self._cause = "the connection was closed"
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_close(str(exc) if exc else self._cause)
+
+    def send(self, batch: Sequence[messages.ToAgent | messages.ToMaster]) -> None:
+        if self._transport.is_closing():
+            return
+        if self._transport.get_write_buffer_size() > MAX_FRAME_BYTES:
+            self.abort("the other end has stopped reading")
+            return
+        frame = _encode(batch)
+        self._transport.write(len(frame).to_bytes(4) + frame)
+
+    def close(self) -> None:
+        """Close once all that was sent has left."""
+        self._transport.close()
+
+    def abort(self, cause: str) -> None:
+        self._cause = cause
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        self._take_frames()
+
+    def _take_frames(self) -> None:
+        buffer = self._buffer
+        while len(buffer) >= 4 and not self._transport.is_closing():
+            end = 4 + int.from_bytes(buffer[:4])
+            if end > MAX_FRAME_BYTES:
+                self.abort(f"a frame of {end} bytes is over the limit of {MAX_FRAME_BYTES}")
+                return
+            if end > len(buffer):
+                return
+            try:
+                batch = self._decoder.decode(buffer[4:end])
+            except (ValueError, RecursionError) as error:
+                _log.warning("Dropping a link that sent a malformed frame: %s", error)
+                self.abort(f"a frame was malformed: {error}")
+                return
+            del buffer[:end]
+            self._on_messages(batch)
+
+
+class LinkToAgent(Link[messages.ToMaster]):
+    """The master's end, which takes over from the HTTP server.
+
+    `on_backed_up` is told when over `BACKED_UP_BYTES` wait to be sent, and when most have left.
+    """
+
+    _decoder = msgspec.msgpack.Decoder(list[messages.ToMaster])
+
+    def __init__(
+        self,
+        on_messages: Callable[[list[messages.ToMaster]], None],
+        on_close: Callable[[str], None],
+        pacer: Pacer,
+        on_backed_up: Callable[[bool], None] = lambda _: None,
+    ) -> None:
+        super().__init__(on_messages, on_close)
+        self._pacer = pacer
+        self._on_backed_up = on_backed_up
+        self._awaits_turn = self._is_paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._transport.set_write_buffer_limits(BACKED_UP_BYTES)
+
+    def pause_writing(self) -> None:
+        self._on_backed_up(True)
+
+    def resume_writing(self) -> None:
+        self._on_backed_up(False)
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        if not self._awaits_turn:
+            self._awaits_turn = True
+            self._pacer.run(self._take_turn)
+        elif not self._is_paused:
+            self._is_paused = True
+            self._transport.pause_reading()
+
+    def eof_received(self) -> None:
+        self._take_frames()  # An agent's last words may be that it leaves.
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._buffer.clear()
+        super().connection_lost(exc)
+
+    def _take_turn(self) -> None:
+        self._awaits_turn = False
+        try:
+            self._take_frames()
+        except Exception:
+            self.abort("its message could not be handled")  # As the loop does for a reader.
+            raise
+        if self._is_paused and not self._transport.is_closing():
+            self._is_paused = False
+            self._transport.resume_reading()
+
+
+class LinkToMaster(Link[messages.ToAgent]):
+    """An agent's end. It may send once `on_open` has been called."""
+
+    _decoder = msgspec.msgpack.Decoder(list[messages.ToAgent])
+
+    def __init__(
+        self,
+        headers: Mapping[str, str],
+        on_open: Callable[[], None],
+        on_messages: Callable[[list[messages.ToAgent]], None],
+        on_close: Callable[[str], None],
+    ) -> None:
+        super().__init__(on_messages, on_close)
+        self._headers = {**headers, "Connection": "upgrade", "Upgrade": PROTOCOL}
+        self.epoch: Epoch | None = None  # Of an elected master.
+        self.redirect: str | None = None  # From a standby.
+        self._on_open = on_open
+        self._greeted = False
+        self._head: bytes | None = b""
+
+    def greet(self) -> None:
+        """Ask for the upgrade. Until then, the connection is the event loop's to give up."""
+        if self._transport.is_closing():
+            return
+        self._greeted = True
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self._headers.items())
+        self._transport.write(f"GET {PATH} HTTP/1.1\r\n{headers}\r\n".encode())
+
+    def abandon(self) -> None:
+        """Close it if it was greeted, and call nothing back: a paused master may never let go."""
+        self._on_close = lambda _: None
+        self._on_messages = lambda _: None
+        if self._greeted:
+            self.close()
+
+    def data_received(self, data: bytes) -> None:
+        if self._head is None:
+            super().data_received(data)
+            return
+        self._head += data
+        head, complete, rest = self._head.partition(b"\r\n\r\n")
+        if complete and head.startswith(b"HTTP/1.1 101"):
+            self._head = None
+            if epoch := re.fullmatch(r"(.+)/([0-9]{1,20})", _field(head, EPOCH_HEADER)):
+                self.epoch = Epoch(epoch[1], int(epoch[2]))
+            self._on_open()
+            super().data_received(rest)
+        elif complete and head.startswith(b"HTTP/1.1 307"):
+            self.redirect = _field(head, "Location")
+            self.abort("it does not lead")
+        elif complete or len(head) > _MAX_HEAD_BYTES:
+            answer = b" ".join((head.partition(b"\r\n")[0][:80], rest[:200]))
+            self.abort(f"it answered {answer.decode(errors='replace').strip()!r}")
+
+
+def _field(head: bytes, name: str) -> str:
+    found = re.search(rf"\n{name}: *(\S*)", head.decode("latin-1"), re.IGNORECASE)
+    return found[1] if found else ""

@@ -1,0 +1,102 @@
+"""Finding the job or task that someone named."""
+
+import re
+from typing import NamedTuple
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.queue.core import history
+from runrig._internal.queue.core.history_rows import Filter
+from runrig._internal.queue.core.job import Job
+from runrig._internal.queue.core.state import Queue
+
+_NUMBER = re.compile(r"[0-9]{1,18}")
+
+
+class Caller(NamedTuple):
+    user: str | None
+    is_operator: bool = False
+    hidden: frozenset[str] = frozenset()  # Users whose jobs the ACLs keep from this one.
+
+
+class Target(NamedTuple):
+    job: Job
+    task: int | None = None
+
+
+def find(queue: Queue, reference: str, caller: Caller) -> Target:
+    if job := _job(queue, reference, caller):
+        return Target(job)
+    whole, _, index = reference.rpartition(".")
+    if not (_NUMBER.fullmatch(index) and (job := _job(queue, whole, caller))):
+        raise _absence(queue, reference, whole)
+    if job.state_of(int(index)) is None:
+        edges = job.all_indexes().edges
+        raise Refusal(
+            f"job {job.id} has no task {index}; its indexes are from {edges[0]} to {edges[-1] - 1}",
+            404,
+        )
+    return Target(job, int(index))
+
+
+def find_own(queue: Queue, reference: str, caller: Caller) -> Target:
+    target = find(queue, reference, caller)
+    if not (caller.is_operator or caller.user == target.job.plan.user):
+        owner = target.job.plan.user
+        raise Refusal(
+            f"job {target.job.id} belongs to {owner!r}; only they or an operator can change it", 403
+        )
+    return target
+
+
+def unknown(reference: str) -> Refusal:
+    return Refusal(f"there is no job {reference[:200]!r}", 404)
+
+
+def was_removed(queue: Queue, reference: str) -> bool:
+    return bool(_NUMBER.fullmatch(reference) and history.removed_state(queue, int(reference)))
+
+
+def prefer_unfinished(queue: Queue, target: Target, reference: str) -> tuple[Target, list[Job]]:
+    """For a job that was found by name: its owner's newest unfinished one, and their others."""
+    plan, index = target.job.plan, target.task
+    if plan.name != (reference if index is None else reference.rpartition(".")[0]):
+        return target, []
+    jobs = [
+        job
+        for job in queue.by_name.get(plan.name, {}).values()
+        if job.plan.user == plan.user
+        and job.accepted
+        and not job.ended
+        and (index is None or job.state_of(index))
+    ]
+    jobs.sort(key=lambda job: -job.id)
+    return Target(jobs[0], index) if jobs else target, jobs[1:]
+
+
+def has_name(queue: Queue, name: str) -> bool:
+    return _job(queue, name, Caller(None)) is not None
+
+
+def _absence(queue: Queue, reference: str, whole: str) -> Refusal:
+    for each in (reference, whole):
+        if was_removed(queue, each):
+            return Refusal(f"there is no job {each} any more: it was removed", 404)
+    return unknown(reference)
+
+
+def _job(queue: Queue, reference: str, caller: Caller) -> Job | None:
+    if _NUMBER.fullmatch(reference):
+        job = history.find_job(queue, int(reference))
+        return job if job and job.plan.user not in caller.hidden else None
+    named = queue.by_name.get(reference, {}).values()
+    for user in (caller.user, None):  # The caller's own come first.
+        wanted = Filter(reference, user, hidden=caller.hidden, excluded=history.outdated(queue))
+        ids = queue.history.job_ids(wanted, 1, newest_first=True)
+        ids += (
+            job.id
+            for job in named
+            if user in (None, job.plan.user) and job.plan.user not in caller.hidden
+        )
+        if ids:
+            return history.find_job(queue, max(ids))
+    return None

@@ -1,0 +1,194 @@
+"""Setting aside an agent that fails what other agents run.
+
+Such an agent is always free, so it would otherwise fail most of an array within seconds. It is set
+aside only for what it fails, and is tried again after a pause that doubles each time.
+"""
+
+import itertools
+import logging
+
+from runrig._internal.jobs.api import Outcome
+from runrig._internal.queue.core import lifecycle
+from runrig._internal.queue.core.amounts import total
+from runrig._internal.queue.core.avoidance import Fortunes, Program, Streak, Subject, program_of
+from runrig._internal.queue.core.inventory import Agent
+from runrig._internal.queue.core.job import Job, Run
+from runrig._internal.queue.core.state import Queue
+
+FIRST_PAUSE_SECONDS = 30.0
+LONGEST_PAUSE_SECONDS = 600.0
+_FAILURES: tuple[Outcome, ...] = (
+    *("exited", "signalled", "out_of_disk"),
+    *("error", "machine_fault"),
+)
+_SHORTEST_STREAK = 3
+_LONE_STREAK = 10  # For an agent that is alone in having tried the program.
+# A streak is the agent's fault if the program's usual rate of failure makes it rarer than this.
+_CHANCE = 1e-4
+_RUNS_LOOKED_AT = _AGENTS_LOOKED_AT = 100
+_BATCH_SECONDS = 60.0
+_RETRY_SECONDS = 5.0  # How long a retry waits for room elsewhere, which another job may take.
+_log = logging.getLogger(__name__)
+
+
+def note_end(queue: Queue, run: Run) -> None:
+    job, _, attempt = run
+    if job.plan.service:  # It backs off by itself.
+        return
+    if attempt.outcome in _FAILURES:
+        _note_failure(queue, run)
+    elif attempt.outcome == "succeeded" and queue.avoidance.fortunes:
+        note_start(queue, run)
+        if fortunes := queue.avoidance.fortunes.get(program := program_of(job)):
+            fortunes.successes, fortunes.succeeded_at = fortunes.successes + 1, queue.now
+            if (streak := fortunes.streaks.get(attempt.agent_id)) and not streak.pause:
+                fortunes.usual_failures += streak.failures
+            _acquit(queue, program, attempt.agent_id)
+
+
+def note_start(queue: Queue, run: Run) -> None:
+    """Its command runs, so launches of its job work there, unless one has failed since."""
+    fortunes = queue.avoidance.fortunes.get(run.job.id)
+    streak = fortunes.streaks.get(run.attempt.agent_id) if fortunes else None
+    if streak and streak.since < run.attempt.launched_at:
+        _acquit(queue, run.job.id, run.attempt.agent_id)
+
+
+def note_launch(queue: Queue, job: Job, agent_id: str) -> None:
+    """An agent that is tried again gets one task. `lifecycle.advance` must follow."""
+    queue.avoidance.for_retry.pop(job, None)
+    fortunes = queue.avoidance.fortunes.get(program_of(job)) if queue.avoidance.fortunes else None
+    if fortunes and (streak := fortunes.streaks.get(agent_id)) and streak.pause:
+        set_aside(queue, program_of(job), agent_id)
+
+
+def streak_of(queue: Queue, subject: Subject, run: Run, cause: str | None) -> Streak:
+    """For a failure, which the caller counts."""
+    streaks, attempt = queue.avoidance.of(subject).streaks, run.attempt
+    streak = streaks.setdefault(attempt.agent_id, Streak(attempt.host, queue.now))
+    streak.cause = cause or ""
+    return streak
+
+
+def set_aside(queue: Queue, subject: Subject, agent_id: str, at_least: float = 0) -> None:
+    """For an agent that has a streak. `at_least` is in seconds."""
+    fortunes = queue.avoidance.fortunes[subject]
+    if (streak := fortunes.streaks[agent_id]).until is None:
+        streak.pause = min(2 * streak.pause or FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        streak.until = queue.now + max(streak.pause, at_least)
+        fortunes.set_aside[agent_id] = streak
+        queue.timers.set((_try_again, (subject, agent_id)), streak.until)
+        _update_jobs(queue, subject)
+
+
+def acquit_all(queue: Queue, subject: Subject) -> None:
+    """The subject would fail anywhere."""
+    if fortunes := queue.avoidance.fortunes.get(subject):
+        for agent_id in list(fortunes.set_aside):
+            _acquit(queue, subject, agent_id)
+
+
+def retry_elsewhere(queue: Queue, job: Job, agent_id: str) -> None:
+    """Keep a retry off the agents that are failing its program, if others have room for it now.
+
+    Failing that, keep it off the one where it has just failed.
+    """
+    shape, role = job.plan.shape, job.plan.role
+
+    def has_room(agent: Agent) -> bool:
+        ours = total(run.attempt.amounts for run in queue.runs_on.get(agent.id, {}).values())
+        return agent.capacity(role).minus(agent.foreign).minus(ours).covers(shape.amounts)
+
+    able = queue.inventory.able(shape, role)[: _AGENTS_LOOKED_AT + shape.width]
+    roomy = {a.id for a in able if a.open and a.id not in job.avoided and has_room(a)}
+    failing = queue.avoidance.failing(job)
+    for left_out in ({agent_id, *(a.id for a in able if a.id in failing)}, {agent_id}):
+        if len(roomy - left_out) >= shape.width:
+            queue.avoidance.for_retry[job] = left_out
+            queue.timers.set((_retry_anywhere, job), queue.now + _RETRY_SECONDS)
+            return
+
+
+def _retry_anywhere(queue: Queue, job: Job) -> None:
+    if queue.avoidance.for_retry.pop(job, None):
+        lifecycle.advance(queue, job)
+
+
+def _note_failure(queue: Queue, run: Run) -> None:
+    program = program_of(run.job)
+    streak = streak_of(queue, program, run, run.attempt.cause)
+    streak.failures += 1
+    if streak.failures < _SHORTEST_STREAK:
+        return
+    fortunes = queue.avoidance.fortunes[program]
+    running = _running_well(queue, run.job, fortunes)
+    lately = queue.now - streak.pause if streak.pause else streak.since
+    if not running and fortunes.succeeded_at < lately:
+        if streak.failures >= _LONE_STREAK and _could_retry_elsewhere(queue, run, fortunes):
+            set_aside(queue, program, run.attempt.agent_id)
+        else:
+            acquit_all(queue, program)
+        return
+    good = running + max(fortunes.successes, len(run.job.indexes["succeeded"]))
+    usual_rate = (fortunes.usual_failures + 1) / (fortunes.usual_failures + good + 2)
+    if usual_rate**streak.failures < _CHANCE:
+        _log.warning("Setting %r aside for job %s: %r", streak.host, run.job.id, streak.cause)
+        set_aside(queue, program, run.attempt.agent_id)
+
+
+def _could_retry_elsewhere(queue: Queue, run: Run, fortunes: Fortunes) -> bool:
+    """Whether its retries are all going to one agent, while others have yet to try the program."""
+    plan = run.job.plan
+    if not plan.retries or len(fortunes.streaks) > plan.shape.width:
+        return False
+    able = queue.inventory.able(plan.shape, plan.role)
+    return any(agent.open and agent.id not in fortunes.streaks for agent in able)
+
+
+def _running_well(queue: Queue, job: Job, fortunes: Fortunes) -> int:
+    """How many of its tasks, among some, run on agents that are not failing its program.
+
+    So do jobs that were submitted with it. An earlier one may differ by just the mistake.
+    """
+    program, submitted_at = program_of(job), job.plan.submitted_at
+    own = (job.tasks[index].attempts[-1] for index in job.indexes["running"])
+    similar = (
+        run.attempt
+        for run in itertools.islice(queue.runs.values(), _RUNS_LOOKED_AT)
+        if run.job is not job
+        and abs(run.job.plan.submitted_at - submitted_at) < _BATCH_SECONDS
+        and program_of(run.job) == program
+    )
+    attempts = itertools.chain(itertools.islice(own, _RUNS_LOOKED_AT), similar)
+    return sum(not each.outcome and each.agent_id not in fortunes.streaks for each in attempts)
+
+
+def _try_again(queue: Queue, place: tuple[Subject, str]) -> None:
+    subject, agent_id = place
+    fortunes = queue.avoidance.fortunes.get(subject)
+    if fortunes and (streak := fortunes.set_aside.pop(agent_id, None)):
+        streak.until = None
+        runs = queue.runs_on.get(agent_id, {}).values()
+        if any(program_of(r.job) == subject and r.attempt.launched_at > streak.since for r in runs):
+            del fortunes.streaks[agent_id]  # The task that it was tried with has lasted.
+    _update_jobs(queue, subject)
+
+
+def _acquit(queue: Queue, subject: Subject, agent_id: str) -> None:
+    fortunes = queue.avoidance.fortunes[subject]
+    fortunes.streaks.pop(agent_id, None)
+    if fortunes.set_aside.pop(agent_id, None):
+        queue.timers.cancel((_try_again, (subject, agent_id)))
+        _update_jobs(queue, subject)
+
+
+def _update_jobs(queue: Queue, subject: Subject) -> None:
+    if isinstance(subject, Program):
+        lanes = (lane for by_kind in queue.lanes.by_role.values() for lane in by_kind.values())
+        jobs = [job for lane in lanes if lane.kind.user == subject.user for job in lane.jobs]
+        jobs = [job for job in jobs if program_of(job) == subject]
+    else:
+        jobs = [queue.unfinished[subject]] if subject in queue.unfinished else []
+    for job in jobs:
+        queue.avoidance.update(job)
+        queue.lanes.update(job, queue.now)

@@ -1,0 +1,33 @@
+"""Asking agents what the tags of jobs' images stand for. `core/pinning.py` has the rules."""
+
+import asyncio
+
+import msgspec
+
+from runrig._internal.jobs.image_tags import ROUTE, Answer, Request
+from runrig._internal.queue.asker import Asker
+from runrig._internal.queue.core import pinning
+from runrig.client import ClientError
+
+
+class Resolver(Asker):
+    def ask(self, question: pinning.Question) -> asyncio.Task[None]:
+        return self._begin(self._settle(question))
+
+    async def _settle(self, question: pinning.Question) -> None:
+        run = asyncio.get_running_loop().run_in_executor
+        answers: list[Answer] = []
+        while agents := pinning.whom_to_ask(question, answers):
+            calls = (run(self._threads, self._ask_agent, a.id, question.image) for a in agents)
+            answers += await asyncio.gather(*calls)
+        pinning.answered(self._enter(), question, answers)
+
+    def _ask_agent(self, agent_id: str, image: str) -> Answer:
+        try:
+            status, body = self._post(agent_id, ROUTE, msgspec.json.encode(Request(image)))
+            if status == 200:
+                return msgspec.json.decode(body, type=Answer)
+        except (ClientError, ValueError) as error:
+            return Answer("away", cause=str(error))
+        cause = body.decode(errors="replace").strip()
+        return Answer("unable" if status == 403 else "away", cause=cause)

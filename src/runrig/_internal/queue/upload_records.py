@@ -1,0 +1,68 @@
+"""How uploads are kept: a file on each master, and a record in the queue's store that lists it."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from runrig._internal.base import syncing
+from runrig._internal.base.errors import StartupError
+from runrig._internal.jobs.ids import UPLOAD_ID
+
+DIRECTORY_NAME = "snapshots"  # In a master's work directory.
+ENTRY_PREFIX = "upload/"
+CONTENT_PREFIX = "snapshot/"  # Of the records that hold small uploads themselves.
+KEPT_SECONDS = 7 * 86400  # From its last use, for a retry, unless the room is needed.
+SUFFIX = ".tar.gz"
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One for an upload that the first release took has only what could be found out."""
+
+    used_at: float
+    user: str = ""
+    size: int | None = None
+    sha256: str | None = None
+
+
+def entries_in(records: Mapping[str, bytes]) -> dict[str, Entry]:
+    entries = {}
+    for key, value in records.items():
+        if key.startswith(ENTRY_PREFIX) and UPLOAD_ID.fullmatch(
+            name := key.removeprefix(ENTRY_PREFIX)
+        ):
+            try:
+                entries[name] = msgspec.msgpack.decode(value, type=Entry)
+            except ValueError as error:
+                raise StartupError(f"the job queue's record {key!r} is damaged: {error}") from None
+    return entries
+
+
+def file_of(directory: Path, upload_id: str) -> Path:
+    return directory / f"{upload_id}{SUFFIX}"
+
+
+def files_in(directory: Path, suffix: str = SUFFIX) -> dict[str, os.stat_result]:
+    """By upload. This blocks."""
+    found = {}
+    for path in directory.glob(f"*{suffix}"):
+        try:
+            if UPLOAD_ID.fullmatch(upload_id := path.name.removesuffix(suffix)):
+                found[upload_id] = path.stat()
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Rename a file so that after a crash `path` is whole or absent, and once done it lasts."""
+    syncing.sync(draft)
+    draft.replace(path)
+    syncing.sync(path.parent)

@@ -1,0 +1,164 @@
+"""Resources as an immutable value with exact arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, ItemsView, Iterable, Iterator
+from typing import Any
+
+from runrig._internal.resources.amounts import Ranges, ResourceError, scalar_text
+from runrig._internal.resources.kind import Kind
+from runrig._internal.resources.quantities import Quantities
+
+
+class Resources:
+    """An amount for each kind. No amount is empty."""
+
+    __slots__ = ("_amounts", "_hash", "_plain", "_quantities", "_scalars")
+
+    def __init__(self, amounts: dict[Kind, Any]) -> None:
+        self._amounts = amounts
+        self._hash: int | None = None
+        self._plain = True
+        self._quantities: Quantities | None = None
+        self._scalars: Quantities = _NO_QUANTITIES
+
+    @classmethod
+    def sum(cls, parts: Iterable[Resources]) -> Resources:
+        amounts: dict[Kind, Any] = {}
+        spans: dict[Kind, list[tuple[int, int]]] = {}  # Merging these one by one is quadratic.
+        for part in parts:
+            for kind, amount in part._amounts.items():
+                if kind not in amounts:
+                    amounts[kind] = amount
+                elif kind.type == "RANGES":
+                    spans.setdefault(kind, []).extend(amount.spans)
+                else:
+                    amounts[kind] += amount
+        for kind, more in spans.items():
+            amounts[kind] += Ranges.of(more)
+        return cls(amounts)
+
+    def __add__(self, other: Resources) -> Resources:
+        if not self._amounts:
+            return other
+        if not other._amounts:
+            return self
+        amounts = self._amounts.copy()
+        for kind, amount in other._amounts.items():
+            amounts[kind] = amounts[kind] + amount if kind in amounts else amount
+        return Resources(amounts)
+
+    def __sub__(self, other: Resources) -> Resources:
+        """Raises ResourceError unless all of `other` is there."""
+        if self is other:
+            return NOTHING
+        amounts = self._amounts.copy()
+        for kind, amount in other._amounts.items():
+            present = amounts.get(kind)
+            if present is None or not present >= amount:
+                raise ResourceError(f"{other.without(self)} is missing from {self}")
+            if left := present - amount:
+                amounts[kind] = left
+            else:
+                del amounts[kind]
+        return Resources(amounts) if amounts else NOTHING
+
+    def without(self, other: Resources) -> Resources:
+        """Subtract as much of `other` as is there."""
+        amounts = {}
+        for kind, amount in self._amounts.items():
+            if (taken := other._amounts.get(kind)) is None:
+                amounts[kind] = amount
+            elif not taken >= amount:
+                amounts[kind] = amount - taken
+        return Resources(amounts)
+
+    def contains(self, other: Resources) -> bool:
+        amounts = self._amounts
+        for kind, amount in other._amounts.items():
+            if kind not in amounts or not amounts[kind] >= amount:
+                return False
+        return True
+
+    def where(self, test: Callable[[Kind], object]) -> Resources:
+        amounts = {kind: amount for kind, amount in self._amounts.items() if test(kind)}
+        return self if len(amounts) == len(self._amounts) else Resources(amounts)
+
+    def as_in(self, pool: Resources) -> Resources:
+        """The same resources, described as `pool` describes them."""
+        if self._amounts.keys() <= pool._amounts.keys():
+            return self
+        described = {kind.identity(): kind for kind in pool._amounts}
+        return Resources.sum(
+            Resources(
+                {kind if kind in pool._amounts else described.get(kind.identity(), kind): amount}
+            )
+            for kind, amount in self._amounts.items()
+        )
+
+    def amount(self, scalar: Kind) -> int:
+        amount: int = self._amounts.get(scalar, 0)
+        return amount
+
+    def items(self) -> ItemsView[Kind, Any]:
+        return self._amounts.items()
+
+    @property
+    def quantities(self) -> Quantities:
+        """Totals by name. Ranges and sets count their members."""
+        return self._summarise() if self._quantities is None else self._quantities
+
+    @property
+    def scalars(self) -> Quantities:
+        if self._quantities is None:
+            self._summarise()
+        return self._scalars
+
+    @property
+    def plain(self) -> bool:
+        """Whether nothing is reserved, which also rules out volumes."""
+        if self._quantities is None:
+            self._summarise()
+        return self._plain
+
+    def _summarise(self) -> Quantities:
+        scalars: Quantities = {}
+        counted: Quantities = {}
+        for kind, amount in self._amounts.items():
+            if kind.role:
+                self._plain = False
+            if kind.type == "SCALAR":
+                # Several holders of one shared volume hold no more than one does.
+                scalars[kind.name] = scalars.get(kind.name, 0) + (
+                    kind.size if kind.shared else amount
+                )
+            else:
+                counted[kind.name] = counted.get(kind.name, 0) + 1000 * amount.count()
+        self._scalars = scalars
+        self._quantities = scalars | counted if counted else scalars
+        return self._quantities
+
+    def __iter__(self) -> Iterator[Kind]:
+        return iter(self._amounts)
+
+    def __bool__(self) -> bool:
+        return bool(self._amounts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resources) and self._amounts == other._amounts
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self._amounts.items()))
+        return self._hash
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{kind}:{scalar_text(amount) if kind.type == 'SCALAR' else amount}"
+            for kind, amount in self._amounts.items()
+        ]
+        return ";".join(parts) or "nothing"
+
+
+_NO_QUANTITIES: Quantities = {}
+NOTHING = Resources({})

@@ -1,0 +1,255 @@
+"""Takes the events that bear on offers. `decide` then makes and rescinds offers."""
+
+from collections.abc import Iterable, Mapping
+
+from runrig._internal.resources import NOTHING, Resources
+from runrig._internal.resources.conversions import Conversion
+from runrig._internal.resources.quantities import covers
+from runrig._internal.scheduling.allocation.bidder import Bidder, Preferences
+from runrig._internal.scheduling.allocation.demand import NEVER_CHECKED, Need, Request
+from runrig._internal.scheduling.allocation.dispatch import Dispatcher
+from runrig._internal.scheduling.allocation.earmarks import Earmark
+from runrig._internal.scheduling.allocation.filters import Filter
+from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
+from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.allocation.turned_down import NOTHING_TURNED_DOWN
+from runrig.wire import mesos
+
+
+class Allocator(Dispatcher):
+    @property
+    def offers(self) -> Mapping[str, Offer]:
+        """By id, oldest first."""
+        return self.book.offers
+
+    # Agents
+
+    def add_agent(self, agent_id: str, info: mesos.AgentInfo, total: Resources) -> AgentLedger:
+        """It starts closed."""
+        agent = self.ledger.agents[agent_id] = AgentLedger(agent_id, info)
+        self.convert(agent, Conversion(NOTHING, total))
+        return agent
+
+    def remove_agent(self, agent: AgentLedger) -> None:
+        """All that it has must be available."""
+        self.set_open(agent, False)
+        self.filters.clear_agent(agent)
+        self.convert(agent, Conversion(agent.total, NOTHING))
+        del self.ledger.agents[agent.id]
+
+    def set_open(self, agent: AgentLedger, is_open: bool) -> None:
+        agent.open = is_open
+        self.ledger.layout += 1
+        self.agenda.drop_agent(agent)
+        self.agenda.agent_changed(agent)
+        for earmark in list(agent.earmarks):
+            self._take_off(earmark, agent)
+
+    def set_takes_jobs(self, agent: AgentLedger, takes_jobs: bool) -> None:
+        """The job queue must hold no offer there."""
+        agent.takes_jobs = takes_jobs
+        self.ledger.layout += 1
+        self.agenda.agent_changed(agent)
+        for earmark in list(agent.earmarks):
+            if earmark.request.bidder.preferences.runs_jobs:
+                self._take_off(earmark, agent)
+
+    def _take_off(self, earmark: Earmark, agent: AgentLedger) -> None:
+        staying = {} if earmark.request.need.gang else earmark.units | {agent: 0}
+        self.set_earmark(earmark.request, staying, is_claim=earmark.is_claim)
+
+    def clear_filters_on(self, agent: AgentLedger) -> None:
+        """For when something about it has changed that frameworks should hear of."""
+        self.filters.clear_agent(agent)
+        self.agenda.agent_changed(agent)
+
+    def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
+        self.ledger.convert(agent, conversion)
+        self.agenda.freed(agent)
+
+    def allocate(
+        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
+    ) -> None:
+        if resources:
+            self.ledger.allocate(self.ledger.bidder(framework_id, role), agent, resources)
+
+    def release(
+        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
+    ) -> None:
+        if resources:
+            bidder = self.ledger.bidders[framework_id][role]
+            self.ledger.release(bidder, agent, resources)
+            self.ledger.drop_if_unused(bidder)
+            self.agenda.freed(agent)
+
+    def withhold(self, agent: AgentLedger, resources: Resources) -> None:
+        self.ledger.withhold(agent, resources)
+
+    def stop_withholding(self, agent: AgentLedger, resources: Resources) -> None:
+        self.ledger.stop_withholding(agent, resources)
+        self.agenda.freed(agent)
+
+    # Roles
+
+    def set_weight(self, role: str, weight: float) -> None:
+        self.ledger.changed[self.ledger.roles.set_weight(role, weight)] = None
+        self.agenda.room_grew()
+
+    def set_quota(self, role: str, quota: Quota) -> None:
+        self.ledger.roles.set_quota(role, quota)
+        self.ledger.layout += 1
+        self.agenda.room_grew()
+
+    # Frameworks
+
+    def subscribed(self, framework_id: str) -> dict[str, Bidder]:
+        bidders = self.ledger.bidders.get(framework_id, {})
+        return {role: bidder for role, bidder in bidders.items() if bidder.subscribed}
+
+    def set_roles(self, framework_id: str, roles: Mapping[str, Preferences]) -> None:
+        """A role that goes must hold no offers. One that comes starts suppressed."""
+        for role, bidder in self.subscribed(framework_id).items():
+            if role not in roles:
+                self.suppress(bidder)
+                self.set_demand(bidder, [], 0)
+                self.revise(bidder)
+                self.filters.clear(bidder, bidder.filters)
+                bidder.subscribed = False
+                self.ledger.drop_if_unused(bidder)
+        for role, preferences in roles.items():
+            bidder = self.ledger.bidder(framework_id, role)
+            bidder.subscribed = True
+            if preferences != bidder.preferences:
+                bidder.preferences = preferences
+                self.ledger.layout += 1
+                self._wishes_changed(bidder)
+                self.book.wake(bidder)
+
+    def suppress(self, bidder: Bidder) -> None:
+        if not bidder.suppressed:
+            bidder.suppressed = True
+            for earmark in self.earmarks:
+                if earmark.request.bidder is bidder:
+                    self.set_earmark(earmark.request, {})
+            self._wishes_changed(bidder)
+
+    def unsuppress(self, bidder: Bidder) -> None:
+        if bidder.suppressed:
+            self.revise(bidder)
+            bidder.suppressed = False
+            self._wishes_changed(bidder)
+
+    def clear_filters(self, bidder: Bidder, agents: Iterable[AgentLedger] | None = None) -> None:
+        for agent in self.filters.clear(bidder, bidder.filters if agents is None else agents):
+            self.agenda.agent_changed(agent)
+            self.revise(bidder)
+
+    def revise(self, bidder: Bidder) -> None:
+        """Forget what it has turned down, since its needs may have changed."""
+        bidder.hoarding = False
+        if bidder.turned_down:
+            self.contenders.remember(bidder, NOTHING_TURNED_DOWN)
+            self.book.wake(bidder)
+
+    def _wishes_changed(self, bidder: Bidder) -> None:
+        self.book.demand_changed(bidder)
+        self.ledger.note_wishes(bidder)
+        self.agenda.room_grew()
+
+    # Demand
+
+    def set_demand(self, bidder: Bidder, wanted: list[tuple[Need, int]], now: float) -> None:
+        """Replace all that the bidder has asked for."""
+        demand = bidder.demand
+        if demand.stated and wanted == [(r.need, r.count) for r in demand.requests]:
+            return
+        for gone in demand.restate(bidder, wanted, now):
+            self.set_earmark(gone, {})
+        for request in demand.requests:
+            self._trim_earmark(request)
+        self._wishes_changed(bidder)
+        self.revise(bidder)
+        self.book.wake(bidder)
+
+    def launched(
+        self,
+        bidder: Bidder,
+        agent: AgentLedger,
+        resources: Resources,
+        offers: Iterable[Offer],
+        now: float,
+        count: int = 1,
+    ) -> Request | None:
+        """Lower the first request that contains the task, preferring those that `offers` serve."""
+        demand = bidder.demand
+        matching = (
+            request
+            for request in demand.requests
+            if request.need.agent_id in (None, agent.id)
+            and agent.id not in request.need.avoided
+            and covers(request.need.resources.quantities, resources.quantities)
+        )
+        served = {request for offer in offers for request in offer.units}
+        request = next(matching, None)
+        if request is None:
+            return None
+        if served and request not in served:
+            request = next((other for other in matching if other in served), request)
+        request.count = max(0, request.count - count)
+        request.waiting_since, request.possible_at = now, NEVER_CHECKED
+        request.backoff.reset()
+        if request.need.distinct_agents:
+            request.launched_on.add(agent)
+        self._trim_earmark(request)
+        if not request.count:
+            demand.requests.remove(request)
+        self._wishes_changed(bidder)
+        return request
+
+    def set_earmark(
+        self, request: Request, units: Mapping[AgentLedger, int], *, is_claim: bool = False
+    ) -> None:
+        """With no units, it ends."""
+        if request.earmark and units and request.earmark.is_claim != is_claim:
+            self.set_earmark(request, {})
+        earmark = request.earmark or Earmark(request, is_claim)
+        changes = {
+            a: n
+            for a, n in (dict.fromkeys(earmark.units, 0) | dict(units)).items()
+            if n != earmark.units.get(a, 0)
+        }
+        for agent, count in sorted(changes.items(), key=lambda change: not change[1]):
+            self.earmarks.set_units(earmark, agent, count)
+            self.agenda.freed(agent)
+        if changes:
+            self.book.demand_changed(request.bidder)
+            self.book.wake(request.bidder)
+
+    def _trim_earmark(self, request: Request) -> None:
+        if (earmark := request.earmark) and earmark.count > (
+            room := request.count - request.offered
+        ):
+            units = {}
+            for agent, count in earmark.units.items():
+                units[agent] = max(0, min(count, room))
+                room -= count
+            self.set_earmark(request, units, is_claim=earmark.is_claim)
+
+    # Offers
+
+    def withdraw(self, offer: Offer) -> None:
+        """Its resources are available again, and stay so until the next `decide`."""
+        self.book.withdraw(offer)
+
+    def decline(self, offer: Offer, refuse_seconds: float, now: float) -> None:
+        self.withdraw(offer)
+        self.contenders.turn_down(offer.bidder, offer.resources)
+        self.refuse(offer.bidder, offer.agent, offer.resources, refuse_seconds, now)
+
+    def refuse(
+        self, bidder: Bidder, agent: AgentLedger, resources: Resources, seconds: float, now: float
+    ) -> None:
+        if seconds and resources:
+            self.filters.add(
+                Filter(bidder, agent, resources, now + max(seconds, self.policy.interval))
+            )

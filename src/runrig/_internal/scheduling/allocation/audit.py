@@ -1,0 +1,80 @@
+"""Recounts the ledger from nothing, to catch a mistake in its running accounts."""
+
+from runrig._internal.resources import Quantities, Resources, quantities
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.ledger import Ledger, unshared
+from runrig._internal.scheduling.allocation.roles import Node, Role
+
+
+def check(ledger: Ledger) -> None:
+    """Raise AssertionError unless the ledger agrees with itself. This is slow."""
+    bidders = [bidder for roles in ledger.bidders.values() for bidder in roles.values()]
+    _check_agents(ledger, bidders)
+    roles = [ledger.roles.root, *ledger.roles.by_name.values()]
+    for node in (*bidders, *roles, *(role.frameworks for role in roles)):
+        _check_accounts(ledger, node, [bidder for bidder in bidders if node in bidder.chain])
+    for role in roles[1:]:
+        assert role.users or role.children, f"role {role.name} is left over"
+        assert role.headroom == _headroom(role), f"the headroom of {role.name} is off"
+    top_level = ledger.roles.root.children.values()
+    assert ledger.roles.root.headroom_below == quantities.total(*(r.headroom for r in top_level))
+    assert ledger.roles.unlent == quantities.total(*(role.unlent for role in roles))
+    _check_demand(ledger, bidders)
+    assert set(ledger.roles.with_headroom) == {role for role in top_level if role.headroom}
+
+
+def _check_agents(ledger: Ledger, bidders: list[Bidder]) -> None:
+    agents = ledger.agents.values()
+    for agent in agents:
+        held = [*(offer.resources for offer in agent.offers), *agent.allocated.values()]
+        parts = [agent.available, agent.withheld, agent.shared, *map(unshared, held)]
+        assert Resources.sum(parts) == agent.total, f"the parts of {agent.id} do not add up"
+        counted = quantities.total(*(part.quantities for part in parts))
+        assert counted == agent.total.quantities, f"{agent.id} has a unit in two places"
+        assert all(kind in set(agent.shared) for part in held for kind in part if kind.shared)
+    assert ledger.roles.capacity == quantities.total(*(agent.total.scalars for agent in agents))
+    assert {o for agent in agents for o in agent.offers} == {o for b in bidders for o in b.offers}
+    by_agent = {(b, agent): held for agent in agents for b, held in agent.allocated.items()}
+    assert by_agent == {(b, agent): held for b in bidders for agent, held in b.allocated_on.items()}
+
+
+def _check_accounts(ledger: Ledger, node: Node, bidders: list[Bidder]) -> None:
+    offered, allocated, reserved = [], [], []
+    consumed: list[Quantities] = []
+    for agent in ledger.agents.values():
+        in_tasks = Resources.sum(agent.allocated[b] for b in bidders if b in agent.allocated)
+        in_offers = Resources.sum(o.resources for o in agent.offers if o.bidder in bidders)
+        allocated.append(in_tasks.quantities)
+        only_offered = {kind for kind in in_offers if not (kind.shared and kind in in_tasks)}
+        offered.append(in_offers.where(only_offered.__contains__).quantities)
+        if isinstance(node, Role):
+            owned = agent.total.where(node.owns)
+            reserved.append(owned.quantities)
+            consumed += [owned.quantities, in_tasks.where(lambda k: not node.owns(k)).quantities]
+    assert node.offered == quantities.total(*offered), "offered is off"
+    assert node.allocated == quantities.total(*allocated), "allocated is off"
+    if isinstance(node, Role):
+        assert node.reserved == quantities.total(*reserved), f"reserved is off in {node.name}"
+        assert node.consumed == quantities.total(*consumed), f"consumed is off in {node.name}"
+
+
+def _check_demand(ledger: Ledger, bidders: list[Bidder]) -> None:
+    earmarks = {earmark for agent in ledger.agents.values() for earmark in agent.earmarks}
+    for earmark in earmarks:
+        assert earmark.request.earmark is earmark and not earmark.request.bidder.suppressed
+        assert earmark.count == sum(earmark.units.values())
+        assert earmark.count <= earmark.request.count - earmark.request.offered
+        assert all(agent.open and earmark in agent.earmarks for agent in earmark.units)
+    for role in ledger.roles.by_name.values():
+        beneath = [e for e in earmarks if role in e.request.bidder.role.lineage]
+        units = [e.request.need.resources.scalars for e in beneath for _ in range(e.count)]
+        assert role.earmarked == quantities.total(*units), f"earmarked is off in {role.name}"
+        assert role.presumed == sum(role in bidder.role.lineage for bidder in ledger.presumed)
+    for bidder in bidders:
+        for request in bidder.demand.requests:
+            assert request.offered == sum(offer.units.get(request, 0) for offer in bidder.offers)
+
+
+def _headroom(role: Role) -> Quantities:
+    below = quantities.total(*map(_headroom, role.children.values()))
+    return quantities.total(below, quantities.excess(role.short_of(role.guarantees), below))

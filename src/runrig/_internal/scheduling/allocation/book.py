@@ -1,0 +1,108 @@
+"""The outstanding offers, and what each does to its bidder's demand."""
+
+import itertools
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from runrig._internal.base.histogram import LONG, Histogram
+from runrig._internal.resources import Resources
+from runrig._internal.scheduling.allocation.agenda import Agenda
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, Offer, pooled
+from runrig._internal.scheduling.allocation.ranking import Contenders
+
+
+@dataclass(slots=True)
+class Decisions:
+    """The rescinded offers must be announced first."""
+
+    rescinded: list[Offer] = field(default_factory=list)
+    made: list[Offer] = field(default_factory=list)
+    unsent: dict[tuple[Bidder, AgentLedger], Offer] = field(default_factory=dict)
+
+
+class Book:
+    def __init__(
+        self, ledger: Ledger, agenda: Agenda, contenders: Contenders, id_prefix: str
+    ) -> None:
+        self._ledger = ledger
+        self._agenda = agenda
+        self._contenders = contenders
+        self._ids = (f"{id_prefix}{serial}" for serial in itertools.count())
+        self.waits = Histogram(LONG)  # Of requests, for each offer that serves them.
+        # Both have the oldest first.
+        self.offers: OrderedDict[str, Offer] = OrderedDict()
+        self.not_overdue: OrderedDict[Offer, None] = OrderedDict()
+
+    def oldest_made_at(self) -> float:
+        return next(iter(self.offers.values())).made_at if self.offers else math.inf
+
+    def make(
+        self,
+        bidder: Bidder,
+        agent: AgentLedger,
+        resources: Resources,
+        now: float,
+        decisions: Decisions,
+    ) -> Offer:
+        """What a bidder wins on one agent in one pass goes in one offer."""
+        if offer := decisions.unsent.get((bidder, agent)):
+            self._ledger.withdraw(offer)
+            offer.resources = pooled(offer.resources, resources)
+        else:
+            offer = decisions.unsent[bidder, agent] = Offer(
+                next(self._ids), bidder, agent, resources, now
+            )
+            self.offers[offer.id] = offer
+            self.not_overdue[offer] = None
+            decisions.made.append(offer)
+        self._ledger.offer(offer)
+        self._contenders.note_offer(bidder)
+        return offer
+
+    def serve(self, offer: Offer, request: Request, units: int) -> None:
+        offer.units = {**offer.units, request: offer.units.get(request, 0) + units}
+        request.offered += units
+        self.waits.observe(offer.made_at - request.waiting_since)
+        request.waiting_since = offer.made_at
+        if request.need.distinct_agents:
+            request.offered_on.add(offer.agent)
+        self.demand_changed(offer.bidder)
+
+    def withdraw(self, offer: Offer) -> None:
+        self._ledger.withdraw(offer)
+        self.forget(offer)
+
+    def forget(self, offer: Offer) -> None:
+        """For an offer that the ledger no longer has."""
+        del self.offers[offer.id]
+        self.not_overdue.pop(offer, None)
+        self._agenda.freed(offer.agent)
+        for request, units in offer.units.items():
+            request.offered -= units
+            request.offered_on.discard(offer.agent)
+            request.backoff.lapsed |= offer.earmarked  # Unless a launch follows.
+        if offer.units:
+            self.demand_changed(offer.bidder)
+            self.wake(offer.bidder)
+
+    def demand_changed(self, bidder: Bidder) -> None:
+        """A bidder that wants nothing is out of the rankings, and costs nothing."""
+        bidder.demand.changed()
+        wants = not bidder.suppressed and (
+            not bidder.preferences.demand_driven or bidder.demand.has_unserved()
+        )
+        if wants and bidder not in self._contenders.members:
+            self._contenders.add(bidder)
+            self._agenda.wake(bidder)
+        elif wants:
+            self._contenders.note_needs(bidder)
+        elif bidder in self._contenders.members:
+            self._contenders.remove(bidder)
+            self._agenda.drop_bidder(bidder)
+
+    def wake(self, bidder: Bidder) -> None:
+        if bidder in self._contenders.members:
+            self._agenda.wake(bidder)

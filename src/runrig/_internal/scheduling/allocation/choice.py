@@ -1,0 +1,165 @@
+"""Who gets an agent's free resources.
+
+A bidder is idle for resources if it has turned down as much or more, and eager otherwise.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runrig._internal.resources import NOTHING, Resources
+from runrig._internal.resources.summary import unreserved
+from runrig._internal.scheduling.allocation.agenda import Agenda
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.eligibility import Barrier, Eligibility
+from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.allocation.ranking import (
+    Contenders,
+    Ranking,
+    has_lower_share,
+    precedence,
+)
+from runrig._internal.scheduling.allocation.roles import Role, RoleTree
+
+Placement = dict[
+    AgentLedger, tuple[Resources, int]
+]  # What is taken on each, and for how many units.
+
+
+class Choice(NamedTuple):
+    bidder: Bidder
+    resources: Resources  # On the agent in question.
+    request: Request | None = None
+    placement: Placement | None = None
+
+
+class Contest:
+    """Call `open` for an agent, and again whenever its free resources have changed."""
+
+    _agent: AgentLedger
+
+    def __init__(
+        self, roles: RoleTree, contenders: Contenders, eligibility: Eligibility, agenda: Agenda
+    ) -> None:
+        self._roles = roles
+        self._contenders = contenders
+        self._eligibility = eligibility
+        self._agenda = agenda
+        self._free = self._hoarded = NOTHING
+        self._hoarder: str | None = None
+
+    def open(
+        self, agent: AgentLedger, hoarder: str | None = None, hoarded: Resources = NOTHING
+    ) -> None:
+        """With a `hoarder`, only other frameworks count, if they can use some `hoarded`."""
+        self._contenders.refresh()
+        self._agent, self._free = agent, agent.available + agent.shared
+        self._hoarder, self._hoarded = hoarder, hoarded
+
+    def first_eager(self) -> Choice | None:
+        """Roles whose unmet guarantee these resources serve come first, then all by DRF."""
+        roles, free = self._roles, self._free
+        common = unreserved(free).scalars
+        eager = [r for r in self._interested() if not r.turned_down.includes(common)]
+        if eager and roles.with_headroom:
+            served = [
+                r
+                for r in roles.with_headroom
+                if r.rankings and not common.keys().isdisjoint(r.headroom)
+            ]
+            served.sort(key=lambda role: role.rank)
+            for role in served:
+                if choice := self._first_beneath((r, role) for r in role.rankings if r in eager):
+                    return choice
+        places = [(ranking, roles.root) for ranking in eager]
+        if not free.plain:  # With its reservations, a bidder may be offered more than `common`.
+            owners = dict.fromkeys(roles.by_name[kind.role] for kind in free if kind.role)
+            places += [(ranking, owner) for owner in owners for ranking in owner.rankings]
+        return self._first_beneath(places)
+
+    def longest_idle(self, rival: Choice | None) -> Choice | None:
+        """With an eager `rival`, only a lower share and a habit of answering qualify."""
+        if self._free.plain and not any(ranking.turned_down for ranking in self._interested()):
+            return None
+        if rival and not any(
+            has_lower_share(next(ranking.beneath(self._roles.root)), rival.bidder)
+            for ranking in self._contenders.rankings.values()
+            if ranking.turned_down
+        ):
+            return None
+        for bidder in self._contenders.waiting:
+            if rival and (bidder.hoarding or not has_lower_share(bidder, rival.bidder)):
+                continue
+            if choice := self.bid(bidder, eager=False):
+                return choice
+        return None
+
+    def bid(self, bidder: Bidder, *, eager: bool | None) -> Choice | None:
+        """What it would be offered, if it is eager for that or idle, as asked."""
+        if bidder.framework_id == self._hoarder:
+            return None
+        if not bidder.preferences.demand_driven:
+            found = self._eligibility.offerable(bidder, self._agent, self._free)
+            if isinstance(found, Barrier) or not self._counts(bidder, found, eager):
+                return None
+            return Choice(bidder, found)
+        for request in bidder.demand.waiting():
+            placement = self._place(request)
+            if placement and self._counts(bidder, resources := placement[self._agent][0], eager):
+                return Choice(bidder, resources, request, placement)
+        return None
+
+    def _interested(self) -> list[Ranking]:
+        """Those for some of whom the unreserved resources may be large enough."""
+        amounts = unreserved(self._free).quantities
+        return [r for r in self._contenders.rankings.values() if r.could_use(amounts)]
+
+    def _counts(self, bidder: Bidder, resources: Resources, eager: bool | None) -> bool:
+        if self._hoarded and resources.without(self._hoarded) == resources:
+            return False
+        return bidder.turned_down.includes(resources.scalars) is not eager
+
+    def _first_beneath(self, places: Iterable[tuple[Ranking, Role]]) -> Choice | None:
+        best = None
+        for ranking, role in places:
+            for bidder in ranking.beneath(role):
+                if best and precedence(best.bidder) <= precedence(bidder):
+                    break
+                if choice := self.bid(bidder, eager=True):
+                    best = choice
+                    break
+        return best
+
+    def _place(self, request: Request) -> Placement | None:
+        """A gang whole. Otherwise one unit, so that fair order is asked again before the next."""
+        if not request.need.gang:
+            most = request.unserved if len(self._contenders.members) == 1 else 1
+            room = self._eligibility.room_for(request, self._agent, self._free, most)
+            return None if isinstance(room, Barrier) else {self._agent: room}
+        if request.no_room_at == self._agenda.version and not self._hoarded:
+            return None
+        if not self._eligibility.is_plentiful(request):
+            return None
+        missing = request.unserved
+        room = self._eligibility.room_for(request, self._agent, self._free, missing)
+        if isinstance(room, Barrier):
+            return None
+        placement = self._complete(request, {self._agent: room}, missing - room[1])
+        if placement is None:
+            request.no_room_at = self._agenda.version
+        return placement
+
+    def _complete(self, request: Request, placement: Placement, missing: int) -> Placement | None:
+        for agent in self._agenda.with_anything_free() if missing else ():
+            if agent not in placement:
+                room = self._eligibility.room_for(
+                    request, agent, agent.available + agent.shared, missing
+                )
+                if not isinstance(room, Barrier):
+                    placement[agent] = room
+                    if not (missing := missing - room[1]):
+                        break
+        if missing:
+            return None
+        total = Resources.sum(resources for resources, _ in placement.values())
+        return None if self._eligibility.within_quota(request.bidder, total)[1] else placement

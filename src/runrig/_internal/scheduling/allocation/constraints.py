@@ -1,0 +1,109 @@
+"""Offer constraints: which agents a framework wants to hear of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from runrig._internal.base.errors import Refusal
+from runrig.wire import mesos, scheduler
+from runrig.wire._attributes import has_value
+
+MAX_PATTERN_PROGRAM = 100  # As in Mesos.
+_MAX_PATTERN_MEMORY = 64 * 2**10
+
+_Constraint = scheduler.AttributeConstraint
+# What a selector finds: text, True for an attribute of another type, or None.
+_Found = str | bool | None
+_Test = Callable[[mesos.AgentInfo], bool]
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """An agent must pass every test of at least one group."""
+
+    groups: tuple[tuple[_Constraint, ...], ...]
+    _tests: tuple[tuple[_Test, ...], ...] = field(compare=False)
+
+    @classmethod
+    def of(cls, groups: Iterable[tuple[_Constraint, ...]]) -> "Constraints":
+        groups = tuple(groups)
+        if not groups or not all(groups):
+            raise Refusal(
+                "Offer constraints need groups, and each group needs attribute_constraints"
+            )
+        return cls(groups, tuple(tuple(map(_compile, group)) for group in groups))
+
+    def allow(self, agent: mesos.AgentInfo) -> bool:
+        return any(all(test(agent) for test in group) for group in self._tests)
+
+
+def _compile(constraint: _Constraint) -> _Test:
+    select, passes = _selector(constraint.selector), _predicate(constraint.predicate)
+    if (wanted := constraint.predicate.has_value) and (name := constraint.selector.attribute_name):
+        return lambda agent: any(
+            each.name == name and has_value(each, wanted.value) for each in agent.attributes
+        )
+    return lambda agent: passes(select(agent))
+
+
+def _selector(selector: _Constraint.Selector) -> Callable[[mesos.AgentInfo], _Found]:
+    match selector.attribute_name, selector.pseudoattribute_type:
+        case str(name), None:
+            return lambda agent: _attribute(agent, name)
+        case None, "HOSTNAME":
+            return lambda agent: agent.hostname
+        case None, "REGION":
+            return region_of
+        case None, "ZONE":
+            return lambda a: (
+                a.domain.fault_domain.zone.name if a.domain and a.domain.fault_domain else None
+            )
+    raise Refusal(
+        "A constraint's selector needs either attribute_name or a known pseudoattribute_type"
+    )
+
+
+def region_of(server: mesos.AgentInfo | mesos.MasterInfo) -> str | None:
+    domain = server.domain
+    return domain.fault_domain.region.name if domain and domain.fault_domain else None
+
+
+def _attribute(agent: mesos.AgentInfo, name: str) -> _Found:
+    for attribute in agent.attributes:
+        if attribute.name == name:
+            return attribute.text.value if attribute.text else True
+    return None
+
+
+def _predicate(predicate: _Constraint.Predicate) -> Callable[[_Found], bool]:
+    """As in Mesos, an attribute that is not text passes every test of text, and its opposite."""
+    given = [name for name in predicate.__struct_fields__ if getattr(predicate, name)]
+    if len(given) != 1:
+        raise Refusal("A constraint's predicate needs exactly one field")
+    if predicate.exists or predicate.not_exists:
+        return lambda found: (found is None) == bool(predicate.not_exists)
+    holds: Callable[[str], object]
+    if text := predicate.text_equals or predicate.text_not_equals or predicate.has_value:
+        holds = text.value.__eq__
+    else:
+        holds = _pattern(getattr(predicate, given[0]).regex)
+    negated = "_not_" in given[0]
+    return lambda found: found is True or bool(isinstance(found, str) and holds(found)) != negated
+
+
+def _pattern(regex: str) -> Callable[[str], object]:
+    import re2  # Slow to import. Unlike `re`, it takes linear time whatever the pattern.
+
+    options = re2.Options()
+    options.max_mem, options.log_errors = _MAX_PATTERN_MEMORY, False
+    try:
+        pattern = re2.compile(regex, options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise Refusal(f"A constraint's regex {regex[:200]!r} is invalid: {cause}") from None
+    if pattern.programsize > MAX_PATTERN_PROGRAM:
+        raise Refusal(
+            f"A constraint's regex {regex[:200]!r} is too complex: its program has "
+            f"{pattern.programsize} steps, and the limit is {MAX_PATTERN_PROGRAM}"
+        )
+    fullmatch: Callable[[str], object] = pattern.fullmatch
+    return fullmatch

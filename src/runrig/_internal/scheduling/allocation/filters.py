@@ -1,0 +1,77 @@
+"""What a bidder has asked not to be offered again for a while."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from runrig._internal.base.deadlines import Deadlines
+from runrig._internal.resources import Resources
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig.wire import mesos
+
+DEFAULT_SECONDS = 5.0
+LONGEST_SECONDS = 365 * 86400.0
+
+
+def refusal_seconds(filters: mesos.Filters | None) -> float:
+    seconds = filters.refuse_seconds if filters else None
+    return (
+        min(seconds, LONGEST_SECONDS) if seconds is not None and seconds >= 0 else DEFAULT_SECONDS
+    )
+
+
+@dataclass(eq=False, slots=True)
+class Filter:
+    """It withholds an offer that it contains in full. Filters are never added up."""
+
+    bidder: Bidder
+    agent: AgentLedger
+    resources: Resources
+    until: float
+
+
+class Filters:
+    def __init__(self) -> None:
+        self._expiries: Deadlines[Filter] = Deadlines()
+        self._bidders: dict[AgentLedger, dict[Bidder, None]] = {}
+
+    def add(self, added: Filter) -> None:
+        """It replaces those that it makes needless, or every ACCEPT would leave one behind."""
+        kept = [added]
+        for earlier in added.bidder.filters.get(added.agent, ()):
+            if earlier.until <= added.until and added.resources.contains(earlier.resources):
+                self._expiries.cancel(earlier)
+            else:
+                kept.append(earlier)
+        added.bidder.filters[added.agent] = kept
+        self._bidders.setdefault(added.agent, {})[added.bidder] = None
+        self._expiries.set(added, added.until)
+
+    def clear(self, bidder: Bidder, agents: Iterable[AgentLedger]) -> list[AgentLedger]:
+        """Return the agents on which there were any."""
+        cleared = [agent for agent in dict.fromkeys(agents) if agent in bidder.filters]
+        for agent in cleared:
+            for gone in bidder.filters[agent]:
+                self._expiries.cancel(gone)
+            self._unlink(bidder, agent)
+        return cleared
+
+    def clear_agent(self, agent: AgentLedger) -> None:
+        for bidder in list(self._bidders.get(agent, ())):
+            self.clear(bidder, [agent])
+
+    def next_expiry(self) -> float:
+        return self._expiries.earliest()
+
+    def expire(self, now: float) -> Iterator[Filter]:
+        for gone in self._expiries.pop_due(now):
+            remaining = gone.bidder.filters[gone.agent]
+            remaining.remove(gone)
+            if not remaining:
+                self._unlink(gone.bidder, gone.agent)
+            yield gone
+
+    def _unlink(self, bidder: Bidder, agent: AgentLedger) -> None:
+        del bidder.filters[agent], self._bidders[agent][bidder]
+        if not self._bidders[agent]:
+            del self._bidders[agent]

@@ -1,0 +1,183 @@
+"""Hierarchical weighted DRF order, kept sorted as shares change."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from runrig._internal.resources import Quantities, Resources, quantities
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.ledger import Ledger
+from runrig._internal.scheduling.allocation.roles import Node, Rank
+from runrig._internal.scheduling.allocation.turned_down import TurnedDown
+
+_MOST_FLOORS = 8
+
+
+def precedence(bidder: Bidder) -> list[Rank]:
+    """Sorts bidders into fair order."""
+    return [node.rank for node in bidder.chain[::-1]]
+
+
+def has_lower_share(one: Bidder, other: Bidder) -> bool:
+    """Shares are compared where the two part in the role tree."""
+    for mine, theirs in zip(one.chain[::-1], other.chain[::-1], strict=False):
+        if mine is not theirs:
+            return mine.rank[0] < theirs.rank[0]
+    return False
+
+
+class Ranking:
+    """Some bidders and their ancestors, with each node's children in order of rank."""
+
+    __slots__ = ("children", "floors", "turned_down")
+
+    def __init__(self, turned_down: TurnedDown) -> None:
+        self.turned_down = turned_down
+        self.floors: list[Quantities] = []  # What reaches none of these is of no use to any.
+        self.children: dict[Node, list[Rank]] = {}
+
+    def could_use(self, amounts: Quantities) -> bool:
+        return any(quantities.covers(amounts, floor) for floor in self.floors)
+
+    def add_floor(self, floor: Quantities) -> None:
+        if floor not in self.floors and not self.could_use(floor):
+            if len(self.floors) == _MOST_FLOORS:
+                floor = quantities.common(floor, self.floors.pop())
+            self.floors.append(floor)
+
+    def add(self, bidder: Bidder) -> None:
+        for node, parent in itertools.pairwise(bidder.chain):
+            if self in node.rankings:
+                return
+            node.rankings[self] = None
+            bisect.insort(self.children.setdefault(parent, []), node.rank)
+
+    def remove(self, bidder: Bidder) -> None:
+        for node, parent in itertools.pairwise(bidder.chain):
+            del node.rankings[self]
+            siblings = self.children[parent]
+            del siblings[bisect.bisect_left(siblings, node.rank)]
+            if siblings:
+                return
+            del self.children[parent]
+
+    def beneath(self, top: Node) -> Iterator[Bidder]:
+        """In fair order."""
+        stack = [iter(self.children.get(top, ()))]
+        while stack:
+            for rank in stack[-1]:
+                node = rank[3]
+                if isinstance(node, Bidder):
+                    yield node
+                else:
+                    stack.append(iter(self.children[node]))
+                    break
+            else:
+                stack.pop()
+
+
+class Contenders:
+    """The bidders that want offers.
+
+    Those that have turned down the same amounts share a `Ranking`, so that one comparison passes
+    over a thousand idle ones.
+    """
+
+    def __init__(
+        self, ledger: Ledger, unweighed_names: frozenset[str], minimum: tuple[Quantities, ...]
+    ) -> None:
+        self._minimum = minimum
+        self._ledger = ledger
+        self._unweighed_names = unweighed_names
+        self._capacity: list[tuple[str, int]] = []
+        self._offer_serials = itertools.count(1)
+        self.members: dict[Bidder, None] = {}
+        self.rankings: dict[object, Ranking] = {}
+        # Those that have turned something down, starting with the longest without an offer.
+        self.waiting: OrderedDict[Bidder, None] = OrderedDict()
+
+    def add(self, bidder: Bidder) -> None:
+        memory = bidder.turned_down
+        if memory.key not in self.rankings:
+            self.rankings[memory.key] = Ranking(memory)
+        self.rankings[memory.key].add(bidder)
+        self.members[bidder] = None
+        self.note_needs(bidder)
+        if memory:
+            self.waiting[bidder] = None
+
+    def remove(self, bidder: Bidder) -> None:
+        ranking = self.rankings[bidder.turned_down.key]
+        ranking.remove(bidder)
+        if not ranking.children:
+            del self.rankings[bidder.turned_down.key]
+        del self.members[bidder]
+        self.waiting.pop(bidder, None)
+
+    def note_needs(self, member: Bidder) -> None:
+        ranking = self.rankings[member.turned_down.key]
+        preferences = member.preferences
+        if preferences.demand_driven:
+            ranking.add_floor(member.demand.least)
+            return
+        for floor in (self._minimum if preferences.minimum is None else preferences.minimum) or [
+            {}
+        ]:
+            ranking.add_floor(floor)
+
+    def remember(self, bidder: Bidder, turned_down: TurnedDown) -> None:
+        if turned_down is bidder.turned_down:
+            return
+        if contending := bidder in self.members:
+            self.remove(bidder)
+        bidder.turned_down = turned_down
+        if contending:
+            self.add(bidder)
+
+    def turn_down(self, bidder: Bidder, resources: Resources, *, hoarding: bool = False) -> None:
+        bidder.hoarding = hoarding
+        self.remember(bidder, bidder.turned_down.plus(resources.scalars))
+
+    def note_offer(self, bidder: Bidder) -> None:
+        """Among equal shares, it now goes last."""
+        serial = next(self._offer_serials)
+        for node in bidder.chain:
+            node.last_offer = serial
+        if bidder in self.waiting:
+            self.waiting.move_to_end(bidder)
+
+    def refresh(self) -> None:
+        """Bring the order up to date with the ledger."""
+        ledger = self._ledger
+        if ledger.capacity_changed:
+            ledger.capacity_changed = False
+            capacity = ledger.roles.capacity.items()
+            self._capacity = [item for item in capacity if item[0] not in self._unweighed_names]
+            for bidders in ledger.bidders.values():
+                ledger.changed.update(
+                    (b, None) for b in bidders.values() if b.offered or b.allocated
+                )
+        for changed in ledger.changed:
+            for node in changed.chain:
+                if node.parent:
+                    self._rerank(node, node.parent)
+        ledger.changed.clear()
+
+    def _rerank(self, node: Node, parent: Node) -> None:
+        offered, allocated, share = node.offered, node.allocated, 0.0
+        for name, capacity in self._capacity:
+            part = (offered.get(name, 0) + allocated.get(name, 0)) / capacity
+            if part > share:
+                share = part
+        old = node.rank
+        node.rank = new = (share / node.weight, node.last_offer, old[2], node)
+        for ranking in node.rankings:
+            siblings = ranking.children[parent]
+            if len(siblings) == 1:
+                siblings[0] = new
+            else:
+                del siblings[bisect.bisect_left(siblings, old)]
+                bisect.insort(siblings, new)

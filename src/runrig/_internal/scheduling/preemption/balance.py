@@ -1,0 +1,63 @@
+"""Claims beyond guarantees, toward weighted fair shares."""
+
+from collections.abc import Callable, Iterator
+
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.ledger import Offer
+from runrig._internal.scheduling.allocation.ranking import precedence
+from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.preemption.room import Room, Source
+from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling.preemption.workload import Work
+
+
+def within_ideal(view: View, requests: list[Request]) -> Iterator[tuple[Request, int]]:
+    """The uncovered units with which a role would still be within its ideal share."""
+    left: dict[Role, Quantities] = {}
+    for request in requests:
+        role = request.bidder.role
+        if role not in left:
+            left[role] = quantities.excess(view.standing_of(role).ideal, _consumed(role))
+        covered = quantities.times(request.need.resources.scalars, view.coverage.units(request))
+        left[role] = quantities.excess(left[role], covered)
+    for request in sorted(requests, key=lambda r: (precedence(r.bidder), -r.need.priority)):
+        role, scalars = request.bidder.role, request.need.resources.scalars
+        uncovered = request.count - view.coverage.units(request)
+        units = min([uncovered, *(left[role].get(name, 0) // n for name, n in scalars.items())])
+        if units and scalars and (units == uncovered or not request.need.gang):
+            left[role] = quantities.excess(left[role], quantities.times(scalars, units))
+            yield request, units
+
+
+def restricted(
+    room: Room, allowed: Callable[[Source, list[Source]], bool]
+) -> Callable[[Source, list[Source]], bool]:
+    """Only from a role that has a debt, and only while it stays at or above its ideal share."""
+
+    def still_allowed(source: Source, chosen: list[Source]) -> bool:
+        if isinstance(source, Offer):
+            return allowed(source, chosen)
+        role = source.bidder.role
+        debt = room.view.standing_of(role).debt
+        same_role = [
+            other.scalars
+            for other in chosen
+            if isinstance(other, Work) and other.bidder.role is role
+        ]
+        going = quantities.total(room.given_up.get(role, {}), source.scalars, *same_role)
+        owed = debt.keys() & source.scalars
+        return (
+            bool(owed)
+            and all(going[name] <= debt[name] for name in owed)
+            and allowed(source, chosen)
+        )
+
+    return still_allowed
+
+
+def _consumed(role: Role) -> Quantities:
+    """By the role's own frameworks."""
+    return quantities.excess(
+        role.consumed, quantities.total(*(c.consumed for c in role.children.values()))
+    )

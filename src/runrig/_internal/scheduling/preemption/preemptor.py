@@ -1,0 +1,173 @@
+"""Runs the rounds: plans, carries the plan into the allocator, and keeps each victim's deadline."""
+
+import math
+from dataclasses import dataclass, field
+
+from runrig._internal.resources import Quantities, Resources
+from runrig._internal.scheduling.allocation.allocator import Allocator
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
+from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.preemption import stale_offers, starvation
+from runrig._internal.scheduling.preemption.claims import plan_claims
+from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.preemption.plan import Plan, Units
+from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling.preemption.workload import Part, Work, Workload
+
+
+@dataclass(slots=True)
+class Ask:
+    deadline: float
+    claimant: str  # The role.
+    newest: Part  # A task that joins a gang later shares its deadline, but needs its own notice.
+
+
+@dataclass(slots=True)
+class Outcome:
+    rescinded: list[Offer] = field(default_factory=list)
+    newly_asked: list[Work] = field(default_factory=list)
+    due: dict[Work, Ask] = field(default_factory=dict)  # To be killed now.
+
+
+class Preemptor:
+    """Tell `workload` of every task. Call `run_round` at `next_deadline`, after `decide`."""
+
+    def __init__(self, allocator: Allocator, config: PreemptionConfig) -> None:
+        self.config = config
+        self.tracks_work = config.preemption != "off"
+        self.workload = Workload(allocator.ledger.lending.spares)
+        self.asks: dict[Work, Ask] = {}  # When observing, those that would be made.
+        self.surplus: dict[AgentLedger, Resources] = {}
+        self._allocator = allocator
+        self._lending = allocator.ledger.lending
+        self._lending.only_to_aware = config.preemption == "aware"
+        self._claiming = self._is_paused = False
+        self._observed: dict[Request, Units] = {}
+        self._wanting: list[Role] = []
+        self._last_round = -math.inf
+        self._next_change = math.inf
+        self._planned_version = -1
+        self.set_paused(False)
+
+    def set_paused(self, paused: bool) -> None:
+        """While the picture of the cluster is incomplete, nothing is lent or claimed."""
+        self._is_paused = paused
+        # With nobody to lend to, offers are made exactly as in Mesos.
+        has_borrowers = (
+            bool(self._lending.aware or self.workload.by_role) or not self._lending.only_to_aware
+        )
+        if (claiming := self.tracks_work and has_borrowers and not paused) != self._claiming:
+            self._claiming = claiming
+            self._lending.is_on = claiming and self.config.lends
+            self._allocator.agenda.room_grew()
+
+    def set_aware(self, framework_id: str, is_aware: bool) -> None:
+        """Say whether the framework has the capability PREEMPTION_AWARE.
+
+        What it has borrowed can still be won back if it drops that.
+        """
+        if is_aware == (framework_id in self._lending.aware):
+            return
+        if is_aware:
+            self._lending.aware[framework_id] = None
+            for bidder in self._allocator.ledger.bidders.get(framework_id, {}).values():
+                self.workload.refile(bidder)
+        else:
+            del self._lending.aware[framework_id]
+        self.set_paused(self._is_paused)
+        self._allocator.agenda.room_grew()
+
+    def expect_end(self, part: Part, now: float) -> None:
+        """Its owner is killing it, so its room is counted on for one grace. An ask stands."""
+        if part.work not in self.asks:
+            self.workload.mark_leaving(part, now + self._grace(part.work))
+            self._allocator.agenda.room_grew()
+
+    def view(self, now: float) -> View:
+        self._allocator.contenders.refresh()
+        return View(self._allocator, self.workload, self.config, now)
+
+    def next_deadline(self) -> float:
+        """With no demand, or while nothing changes, there are no rounds."""
+        allocator, next_round = self._allocator, self._last_round + self.config.preemption_interval
+        if self.asks:
+            return min(next_round, self._next_change)
+        ledger = allocator.ledger
+        hopeful = self._claiming and ledger.presumed and ledger.roles.with_headroom
+        if not (ledger.requesting or hopeful or self._wanting or allocator.earmarks):
+            return math.inf
+        if allocator.agenda.version != self._planned_version:
+            return next_round
+        return max(next_round, self._next_change)
+
+    def run_round(self, now: float) -> Outcome:
+        allocator, view = self._allocator, self.view(now)
+        for bidder in allocator.ledger.presumed if self._claiming else ():
+            bidder.demand.backoff.start_if_lapsed(now)
+        for bidder in allocator.ledger.requesting:
+            for request in bidder.demand.requests:
+                request.backoff.start_if_lapsed(now)
+        claims = plan_claims(view, self._standing(), self.asks) if self._claiming else Plan()
+        acting = self.config.lends
+        plan = claims if acting else Plan()
+        self._observed = {} if acting else {r: mark.units for r, mark in claims.earmarks.items()}
+        stale_offers.add_earmarks(view, plan)
+        starvation.add_earmark(view, plan)
+
+        outcome = Outcome(plan.offers)
+        self._carry_out(plan)
+        self._hold_wanted(view.coverage.wanted(claims.in_offers) if acting else {})
+        self._ask(claims, now, outcome if acting else None)
+        self._last_round, self._planned_version = now, allocator.agenda.version
+        deadlines = [ask.deadline for ask in self.asks.values() if ask.deadline > now]
+        self._next_change = (
+            min(deadlines) if deadlines else math.inf if self.asks else view.next_change
+        )
+        return outcome
+
+    def _standing(self) -> dict[Request, Units]:
+        earmarks = self._allocator.earmarks
+        return self._observed or {e.request: e.units for e in earmarks if e.is_claim}
+
+    def _carry_out(self, plan: Plan) -> None:
+        allocator = self._allocator
+        for earmark in allocator.earmarks:
+            if earmark.request not in plan.earmarks:
+                allocator.set_earmark(earmark.request, {})
+        for offer in plan.offers:
+            offer.earmarked = False  # Its request has not let it go, and must not back off.
+            allocator.withdraw(offer)
+            if not offer.units:
+                allocator.contenders.turn_down(offer.bidder, offer.resources, hoarding=True)
+        for request, mark in plan.earmarks.items():
+            allocator.set_earmark(request, mark.units, is_claim=mark.is_claim)
+
+    def _hold_wanted(self, wanted: dict[Role, Quantities]) -> None:
+        """Covered demand that has no room yet keeps its guarantee from being lent."""
+        roles = self._allocator.ledger.roles
+        for role in dict.fromkeys([*self._wanting, *wanted]):
+            if role.wanted != wanted.get(role, {}):
+                roles.set_wanted(role, wanted.get(role, {}))
+                self._allocator.agenda.room_grew()
+        self._wanting = list(wanted)
+
+    def _ask(self, plan: Plan, now: float, outcome: Outcome | None) -> None:
+        earlier, self.asks, self.surplus = self.asks, {}, plan.surplus
+        for work, request in plan.victims.items():
+            deadline = earlier[work].deadline if work in earlier else now + self._grace(work)
+            ask = Ask(deadline, request.bidder.role.name, next(reversed(work.parts)))
+            if outcome and (work not in earlier or earlier[work].newest is not ask.newest):
+                outcome.newly_asked.append(work)
+            if outcome and deadline <= now:
+                outcome.due[work] = ask
+                for part in work.parts:
+                    self.workload.mark_leaving(part)
+            else:
+                self.asks[work] = ask
+
+    def _grace(self, work: Work) -> float:
+        given = (role.quota.grace_seconds for role in work.bidder.role.lineage)
+        return next(
+            (seconds for seconds in given if seconds is not None), self.config.preemption_grace
+        )

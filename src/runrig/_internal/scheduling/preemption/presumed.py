@@ -1,0 +1,173 @@
+"""Claims for frameworks that state no demand, and so are taken to want their whole guarantee.
+
+Such a claim is by amount, on one more agent each round.
+"""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from runrig._internal.resources import NOTHING, Kind, Quantities, Resources, quantities
+from runrig._internal.resources.summary import unreserved
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.demand import Need, Request
+from runrig._internal.scheduling.allocation.earmarks import unclaimed
+from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
+from runrig._internal.scheduling.allocation.ranking import precedence
+from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.preemption.plan import Units
+from runrig._internal.scheduling.preemption.room import Room, Source
+from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling.preemption.workload import Work
+
+_AGENTS_COMPARED = 8
+
+
+class Hopeful(NamedTuple):
+    bidder: Bidder
+    on_loan: Quantities
+
+
+def hopefuls(view: View, standing: Iterable[Request]) -> list[Hopeful]:
+    """For each unmet guarantee, who claims it, and how much of it is not free.
+
+    One whose claim stands goes on with it, however fair order has changed since.
+    """
+    if not view.roles.with_headroom:
+        return []
+    bidders = [b for b in view.ledger.presumed if b.role.lineage[-2] in view.roles.with_headroom]
+    claiming = {request.bidder for request in standing if request.implied}
+    spoken_for: set[Role] = set()
+    counted_free: Quantities = {}
+    found = []
+    for bidder in sorted(bidders, key=lambda b: (b not in claiming, precedence(b))):
+        if view.changes_at(bidder.demand.backoff.until):
+            continue
+        guarantors = [role for role in bidder.role.lineage[:-1] if role not in spoken_for]
+        spoken_for.update(guarantors)
+        unmet = quantities.total(
+            *(quantities.excess(r.headroom, r.headroom_below) for r in guarantors)
+        )
+        free = quantities.excess(
+            _free_for(view, bidder, quantities.total(unmet, counted_free)), counted_free
+        )
+        on_loan = quantities.excess(unmet, free)
+        quantities.add(counted_free, quantities.excess(unmet, on_loan))
+        if on_loan:
+            found.append(Hopeful(bidder, on_loan))
+    return found
+
+
+def _free_for(view: View, bidder: Bidder, enough: Quantities) -> Quantities:
+    free: Quantities = {}
+    if not any(view.roles.available(name) for name in enough):
+        return free
+    for agent in view.allocator.agenda.with_anything_free():
+        if view.allocator.eligibility.suits(agent, bidder):
+            quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
+            if quantities.covers(free, enough):
+                break
+    return free
+
+
+def renewed(
+    room: Room, hopeful: Hopeful, standing: Mapping[Request, Units], asked: Collection[Work]
+) -> Iterator[tuple[Request, AgentLedger]]:
+    """Its standing claims, cut to what is still on loan, or grown by what is now free there."""
+    bidder, left = hopeful
+    kept = []
+    for request, units in standing.items():
+        for agent in units if request.implied and request.bidder is bidder else ():
+            kept.append((request, agent, _least(request.need.resources.scalars, left)))
+            left = quantities.excess(left, kept[-1][2])
+    for request, agent, amounts in kept:
+        going = [w for w in room.view.victims_on(agent) if w in asked and w not in room.taken]
+        there = _plain_amounts(room.on(agent) + _yielded(room, going, agent))
+        more = _least(quantities.excess(there, amounts), left)
+        left, amounts = quantities.excess(left, more), quantities.total(amounts, more)
+        if amounts == request.need.resources.scalars:
+            yield request, agent
+        elif amounts:
+            yield _request(room.view, bidder, agent, amounts), agent
+
+
+def is_won_back(source: Source) -> bool:
+    """Whether it is the offer that a claim by amount has led to."""
+    return isinstance(source, Offer) and any(request.implied for request in source.units)
+
+
+def is_on_loan(source: Source, claimant: Bidder) -> bool:
+    """Its own role's holdings count toward the guarantee already, and others' may be their due."""
+    lineage = source.bidder.role.lineage
+    if claimant.role in lineage or is_won_back(source):
+        return False
+    return not isinstance(source, Offer) or not any(
+        role.guarantees
+        and all(role.consumed_or_offered(name) <= n for name, n in role.guarantees.items())
+        for role in lineage
+        if role not in claimant.role.lineage
+    )
+
+
+def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger]) -> Request | None:
+    """A request for as much of what is on loan as one agent can give back."""
+    view, (bidder, on_loan) = room.view, hopeful
+    if not on_loan:
+        return None
+    agents = (
+        a
+        for a in _lenders(room, bidder)
+        if a.open and a not in claimed and view.allocator.eligibility.suits(a, bidder)
+    )
+    options = ((a, amounts) for a in agents if (amounts := _recoverable(room, a, hopeful)))
+    best = max(
+        itertools.islice(options, _AGENTS_COMPARED),
+        key=lambda option: view.share_of(option[1]),
+        default=None,
+    )
+    if best and not quantities.covers(best[1], on_loan):
+        view.changes_at(view.now + view.config.preemption_interval)
+    return _request(view, bidder, *best) if best else None
+
+
+def _request(view: View, bidder: Bidder, agent: AgentLedger, amounts: Quantities) -> Request:
+    need = Need(Resources({Kind.of(name): n for name, n in amounts.items()}), agent_id=agent.id)
+    return Request(bidder, need, 1, view.now, view.now, bidder.demand.backoff, implied=True)
+
+
+def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
+    """Agents with others' offers, then those with the victims of the largest debtors."""
+    view, roles = room.view, room.by_debt()
+    offered = (
+        offer.agent for offer in view.allocator.offers.values() if offer.bidder is not bidder
+    )
+    running = (
+        part.agent for role in roles for work in view.victims_in(role) for part in work.parts
+    )
+    seen = set()
+    for agent in itertools.chain(offered, running):
+        if agent not in seen:
+            seen.add(agent)
+            yield agent
+
+
+def _recoverable(room: Room, agent: AgentLedger, hopeful: Hopeful) -> Quantities:
+    sources: list[Source] = [*agent.offers, *room.view.victims_on(agent)]
+    sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.bidder)]
+    lent = _yielded(room, sources, agent)
+    if not _least(_plain_amounts(lent), hopeful.on_loan):
+        return {}
+    return _least(_plain_amounts(lent + room.on(agent)), hopeful.on_loan)
+
+
+def _yielded(room: Room, sources: Iterable[Source], agent: AgentLedger) -> Resources:
+    return Resources.sum(room.yields(source).get(agent, NOTHING) for source in sources)
+
+
+def _plain_amounts(resources: Resources) -> Quantities:
+    """What a claim by amount can name."""
+    return {name: resources.amount(Kind.of(name)) for name in resources.scalars}
+
+
+def _least(one: Quantities, other: Quantities) -> Quantities:
+    return {name: least for name, n in one.items() if (least := min(n, other.get(name, 0)))}

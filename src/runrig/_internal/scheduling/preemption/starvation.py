@@ -1,0 +1,168 @@
+"""In every mode, a request that starves gets an earmark without victims."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from runrig._internal.resources import NOTHING, Resources, quantities
+from runrig._internal.scheduling.allocation import fitting
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.earmarks import Earmark
+from runrig._internal.scheduling.allocation.ledger import AgentLedger, pooled
+from runrig._internal.scheduling.allocation.ranking import has_lower_share, precedence
+from runrig._internal.scheduling.preemption.plan import Mark, Plan, Units
+from runrig._internal.scheduling.preemption.view import View
+
+
+def add_earmark(view: View, plan: Plan) -> None:
+    """The oldest request that fair order would serve, but that has long found no room."""
+    for earmark in view.allocator.earmarks:
+        request = earmark.request
+        is_whole = not (request.need.gang and request.unserved)
+        if (
+            not earmark.is_claim
+            and request not in plan.earmarks
+            and is_whole
+            and _lacks_only_room(view, request)
+            and not _must_give_way(view, earmark)
+        ):
+            _gather(plan, request, dict(earmark.units))
+            return
+    starving = sorted(_long_waiting(view, plan), key=lambda request: request.made_at)
+    first = min(_rivals(view), key=precedence, default=None) if starving else None
+    for request in starving:
+        in_turn = first is None or not has_lower_share(first, request.bidder)
+        if (
+            in_turn
+            and _lacks_only_room(view, request)
+            and (units := _best_place(view, plan, request))
+        ):
+            _gather(plan, request, units)
+            return
+
+
+def _lacks_only_room(view: View, request: Request) -> bool:
+    return _could_be_served(view, request) and not _is_in_hand(request)
+
+
+def _must_give_way(view: View, earmark: Earmark) -> bool:
+    """Whether a job waits for its own role's tasks, while a role with a lower share waits too.
+
+    Otherwise one user could keep an agent idle for good, with a small job and a large one.
+    """
+    request, bidder = earmark.request, earmark.request.bidder
+    waits_for_itself = bidder.preferences.runs_jobs and any(
+        fitting.units_in(agent.total.without(agent.allocated.get(bidder, NOTHING)), request) < units
+        for agent, units in earmark.units.items()
+    )
+    return waits_for_itself and any(has_lower_share(rival, bidder) for rival in _rivals(view))
+
+
+def _long_waiting(view: View, plan: Plan) -> Iterator[Request]:
+    hold = view.allocator.policy.offer_hold
+    for bidder in view.ledger.requesting:
+        for request in bidder.demand.waiting():
+            ready_at = max(request.waiting_since + hold, request.backoff.until)
+            if not view.changes_at(ready_at) and request not in plan.earmarks:
+                yield request
+
+
+def _rivals(view: View) -> Iterator[Bidder]:
+    """Those whom fair order could serve. One that states no demand counts until it declines."""
+    for bidder in view.ledger.requesting:
+        if any(_could_be_served(view, request) for request in bidder.demand.waiting()):
+            yield bidder
+    yield from (b for b in view.ledger.presumed if not b.turned_down and not b.offers)
+
+
+def _could_be_served(view: View, request: Request) -> bool:
+    """Whether neither a limit nor others' guarantees would forbid it."""
+    if not view.allocator.eligibility.could_ever_fit(request):
+        return False
+    roles, lineage = view.roles, request.bidder.role.lineage
+    if not roles.with_quota:
+        return True
+    units = request.count - request.offered if request.need.gang else 1
+    held = roles.unlent if view.ledger.lending.lends_to(request.bidder) else None
+    for name, amount in request.need.resources.scalars.items():
+        if any(
+            amount * units > role.short_of(role.limits).get(name, amount * units)
+            for role in lineage
+        ):
+            return False
+        others = [top for top in roles.root.children.values() if top is not lineage[-2]]
+        kept = (
+            held.get(name, 0)
+            if held is not None
+            else sum(top.guarantees.get(name, 0) for top in others)
+        )
+        own = sum(role.own_headroom(name) for role in lineage[:-1])
+        if amount * units > max(own, roles.capacity.get(name, 0) - kept):
+            return False
+    return True
+
+
+def _is_in_hand(request: Request) -> bool:
+    """Whether the offers of a framework that is offered everything hold it already."""
+    if request.bidder.preferences.demand_driven:
+        return False
+    pools: dict[AgentLedger, Resources] = {}
+    for offer in request.bidder.offers:
+        pools[offer.agent] = (
+            pooled(pools[offer.agent], offer.resources) if offer.agent in pools else offer.resources
+        )
+    units = sum(
+        fitting.units_in(pool, request)
+        for agent, pool in pools.items()
+        if fitting.allows(request, agent)
+    )
+    return units >= (request.count if request.need.gang else 1)
+
+
+def _best_place(view: View, plan: Plan, request: Request) -> Units | None:
+    """Where most of the room is there already. Units move later, if room comes free elsewhere."""
+    scalars = request.need.resources.scalars
+    claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
+    agents = [
+        a
+        for a in view.ledger.agents.values()
+        if fitting.units_in(a.total, request) and view.allocator.eligibility.admits(a, request)
+    ]
+
+    def lacking(agent: AgentLedger) -> tuple[bool, float]:
+        loose = quantities.total(
+            agent.available.scalars, *(o.resources.scalars for o in agent.offers)
+        )
+        return agent in claimed, sum(
+            1 - loose.get(name, 0) / n for name, n in scalars.items() if loose.get(name, 0) < n
+        )
+
+    agents.sort(key=lacking)
+    missing, units = request.unserved if request.need.gang else 1, Counter[AgentLedger]()
+    for ready_only in (True, False):
+        for agent in agents:
+            fit = fitting.units_in(agent.available if ready_only else agent.total, request)
+            if count := min(missing, fit - units[agent]):
+                units[agent] += count
+                missing -= count
+            if not missing:
+                return dict(units)
+    return None
+
+
+def _gather(plan: Plan, request: Request, units: Units) -> None:
+    """Others' offers there are rescinded if they hold some of what is missing."""
+    plan.earmarks[request] = Mark(units, False)
+    for agent, count in units.items():
+        free = agent.available + agent.shared
+        for offer in agent.offers:
+            more = pooled(free, offer.resources)
+            helps = fitting.part_for(more, request, count) != fitting.part_for(free, request, count)
+            if (
+                helps
+                and offer.bidder.framework_id != request.bidder.framework_id
+                and not (offer.earmarked or offer in plan.kept_offers)
+            ):
+                free = more
+                if offer not in plan.offers:
+                    plan.offers.append(offer)

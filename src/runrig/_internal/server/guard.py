@@ -1,0 +1,182 @@
+"""Who sent a request, and whether its route lets them in."""
+
+import dataclasses
+import enum
+import hmac
+import ssl
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from runrig._internal.auth.acls import NOBODY, QUEUE_PRINCIPAL, Acls, Caller
+from runrig._internal.auth.login import Credential
+from runrig._internal.base.errors import Refusal
+from runrig._internal.server import browsers, peers, tokens
+from runrig._internal.server.credentials import CredentialsFile, new_secret
+from runrig._internal.server.messages import Request
+
+_REFRESH_SECONDS = 1.0
+
+
+class Access(enum.Enum):
+    """Which flag makes a route demand credentials. Its handler still has to apply the ACLs."""
+
+    PUBLIC = "none: it shows nothing of the cluster, and changes nothing"
+    READ = "authenticate_http_readonly"
+    WRITE = "authenticate_http_readwrite"
+    USER = "any that authenticates people or frameworks: it serves each user their own"
+    FRAMEWORK = "authenticate_http_frameworks"
+    AGENT = "authenticate_agents"
+    EXECUTOR = "authenticate_http_executors"
+    MASTER = "none: it always demands the secret that masters share through ZooKeeper"
+
+
+_PUBLIC, _AGENT, _EXECUTOR = Access.PUBLIC, Access.AGENT, Access.EXECUTOR  # Quicker to look up.
+_MASTER = Access.MASTER
+
+
+class Unauthenticated(Refusal):
+    def __init__(self, headers: dict[bytes, bytes]) -> None:
+        if b"authorization" in headers:
+            super().__init__("The principal or its secret is wrong, or the token has expired", 401)
+        else:
+            super().__init__(
+                "This needs credentials: send HTTP basic authentication."
+                " Runrig's commands read them from the file that RUNRIG_CREDENTIAL names",
+                401,
+            )
+        # Basic would make a browser cover the page's own form with a prompt.
+        scheme = "Bearer" if b"x-requested-with" in headers else "Basic"
+        self.headers = {"WWW-Authenticate": f'{scheme} realm="runrig"'}
+
+
+@dataclass(eq=False, kw_only=True)
+class Guard:
+    """With no arguments, it lets in whoever is not a foreign web page."""
+
+    acls: Acls = field(default_factory=Acls)
+    demanded: Sequence[Access] = ()
+    credentials: CredentialsFile | None = None
+    local_token: Credential | None = None  # Its owner runs the server, so no ACL binds them.
+    scraper: Credential | None = None  # An agent's; a master has it among its `credentials`.
+    executor_key: bytes | None = field(default=None, repr=False)
+    hosts: frozenset[str] = frozenset({"localhost"})
+    disabled_paths: frozenset[str] = frozenset()
+    tls: ssl.SSLContext | None = None
+    allow_plain: bool = False
+    own_clients_tls: dict[str, str] = field(default_factory=dict)
+    open_to_strangers: bool = True  # Whether they may send large bodies.
+    # Where no credentials are demanded, any other user is confined to their own. None trusts all.
+    trusted_uids: frozenset[int] | None = None
+    masters_secret: str | None = field(default=None, repr=False)  # While in an election.
+
+    def __post_init__(self) -> None:
+        self._anonymous = self.acls.caller(None)
+        self._queue = Credential(QUEUE_PRINCIPAL, new_secret(), self.own_clients_tls)
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+        self._index()
+
+    def queue_credential(self) -> Credential:
+        """It lives only in this process's memory, and in the queue's."""
+        return self._queue
+
+    def admit(self, request: Request, access: Access) -> Caller:
+        headers = request.headers
+        if b"origin" in headers or b"sec-fetch-site" in headers:
+            browsers.check_origin(headers, linkable=access is _PUBLIC)
+        if access is _MASTER:
+            return self._admit_master(headers)
+        if access in self.demanded:
+            caller = self.identify(headers)
+            if caller is None or (access is _EXECUTOR and caller.container is None):
+                raise Unauthenticated(headers)
+            return caller
+        if caller := self.identify(headers):
+            if caller.principal == QUEUE_PRINCIPAL:  # It needs its rights whatever the flags say.
+                return caller
+        elif (host := headers.get(b"host")) and access is not _AGENT:  # No page can make a link.
+            browsers.check_host(host, self.hosts)
+        if access is _PUBLIC:
+            return NOBODY
+        if self.trusted_uids is None or request.uid in self.trusted_uids:
+            return self._anonymous
+        return self._admit_local(request.uid, access, caller.container if caller else None)
+
+    def forwarded(self, principal: str | None, is_operator: bool, access: Access) -> Caller:
+        """A caller whom the master has authenticated."""
+        if access in (Access.FRAMEWORK, Access.AGENT, Access.EXECUTOR, Access.MASTER):
+            raise Refusal("This endpoint is not served through the master", 403)
+        if principal is None and access in self.demanded:
+            raise Refusal("This agent demands credentials, and its master checks none", 403)
+        return dataclasses.replace(
+            self._caller(principal), is_operator=is_operator, own_only=not is_operator
+        )
+
+    def identify(self, headers: dict[bytes, bytes]) -> Caller | None:
+        if (header := headers.get(b"authorization")) is None:
+            return None
+        if (caller := self._by_header.get(header)) and time.monotonic() < self._refresh_at:
+            return caller
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+        if self.credentials and self.credentials.refresh():
+            self._index()
+        match header.split():
+            case [scheme, token] if scheme.lower() == b"basic":
+                return self._by_header.get(b"Basic " + token)
+            case [scheme, token] if scheme.lower() == b"bearer":
+                return self._by_header.get(b"Basic " + token) or self._bearer(token)
+        return None
+
+    def session_token(self, request: Request) -> str | None:
+        """Only for the secret itself, so that a session cannot prolong itself."""
+        token = request.headers.get(b"authorization", b"").strip().rpartition(b" ")[2]
+        for credential in self._by_principal.get(request.caller.principal or "", ()):
+            if self._by_header.get(b"Basic " + token) and credential.token.encode() == token:
+                return tokens.session(credential)
+        return None
+
+    def _admit_local(self, uid: int | None, access: Access, container: str | None) -> Caller:
+        caller = self.acls.local_user(None if uid is None else peers.name_of(uid))
+        if container and (uid is not None or access is _EXECUTOR):
+            return dataclasses.replace(caller, container=container)
+        if uid is None and access is not Access.READ:
+            raise Refusal(
+                "The kernel cannot tell which user this caller is, as it is in another namespace"
+                " or has hung up; give the server credentials, or --insecure",
+                403,
+            )
+        return caller
+
+    def _admit_master(self, headers: dict[bytes, bytes]) -> Caller:
+        shown, secret = headers.get(b"authorization", b""), self.masters_secret
+        if secret and hmac.compare_digest(shown, f"Bearer {secret}".encode()):
+            return self._anonymous
+        if self.identify(headers):
+            raise Refusal("This endpoint is only for the other masters", 403)
+        raise Unauthenticated(headers)
+
+    def _bearer(self, token: bytes) -> Caller | None:
+        if self.executor_key and (
+            container := tokens.executors_container(self.executor_key, token)
+        ):
+            return dataclasses.replace(NOBODY, container=container)
+        owner = tokens.session_owner(token, lambda name: self._by_principal.get(name, ()))
+        return None if owner is None else self._caller(owner)
+
+    def _caller(self, principal: str | None) -> Caller:
+        if self.local_token and principal == self.local_token.principal:
+            return Caller(principal, Acls(), is_operator=True)
+        return self.acls.caller(principal)
+
+    def _index(self) -> None:
+        """Python's hashes of bytes are salted, so the time of a look-up gives no secret away."""
+        known: Iterable[Credential] = [
+            *(self.credentials.credentials if self.credentials else ()),
+            *([self.local_token] if self.local_token else ()),
+            *([self.scraper] if self.scraper else ()),
+            self._queue,
+        ]
+        self._by_header = {f"Basic {c.token}".encode(): self._caller(c.principal) for c in known}
+        self._by_principal: dict[str, list[Credential]] = {}
+        for credential in known:
+            self._by_principal.setdefault(credential.principal, []).append(credential)

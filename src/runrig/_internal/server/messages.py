@@ -1,0 +1,107 @@
+"""An HTTP request, and the ways in which a handler can answer it."""
+
+import asyncio
+import urllib.parse
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from runrig._internal.auth.acls import NOBODY, Caller
+from runrig._internal.server.streams import Stream
+
+TEXT = "text/plain; charset=utf-8"
+
+
+@dataclass(slots=True)
+class Request:
+    method: bytes
+    target: bytes
+    headers: dict[bytes, bytes]  # Names are in lower case.
+    body: bytes
+    caller: Caller = NOBODY  # The router sets it.
+    # In place of `body`, if the Content-Type is application/recordio: the bytes as they arrive.
+    incoming: AsyncIterator[bytes] | None = None
+    uid: int | None = None  # Of whoever connected, if the guard asks and the kernel knows.
+
+    @property
+    def query(self) -> dict[str, str]:
+        return _parameters(self.target.partition(b"?")[2])
+
+    @property
+    def form(self) -> dict[str, str]:
+        return _parameters(self.body)
+
+
+def _parameters(encoded: bytes) -> dict[str, str]:
+    return dict(urllib.parse.parse_qsl(encoded.decode(errors="replace"), keep_blank_values=True))
+
+
+def head(status: int, content_type: str | None, headers: dict[str, str]) -> bytes:
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
+    if content_type:
+        lines += [f"Content-Type: {content_type}", "X-Content-Type-Options: nosniff"]
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
+class Response:
+    """Encoded when made, so that a constant one costs nothing to send."""
+
+    __slots__ = ("body", "head", "status")
+
+    def __init__(
+        self,
+        status: int = 200,
+        body: bytes = b"",
+        content_type: str = TEXT,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        self.status, self.body = status, body
+        length = {"Content-Length": str(len(body))}
+        self.head = head(status, content_type if body else None, length | (headers or {}))
+
+    @classmethod
+    def text(cls, status: int, text: str, headers: dict[str, str] | None = None) -> "Response":
+        return cls(status, text.encode(errors="replace") + b"\n", headers=headers)
+
+
+OK = Response(200)
+ACCEPTED = Response(202)
+
+
+@dataclass(slots=True)
+class Sliced:
+    """A body that is made as it is read. Others are served between slices, which may be empty."""
+
+    slices: Iterator[bytes]
+    content_type: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Awaited:
+    """Like `Sliced`, for slices that must be waited for. It is closed if the client leaves."""
+
+    slices: AsyncGenerator[bytes, None]
+    content_type: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Streaming:
+    """An answer without end. `on_open` is called even if the client has already gone."""
+
+    on_open: Callable[[Stream], None]
+    content_type: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Upgrade:
+    name: str
+    protocol: asyncio.Protocol
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+Reply = Response | Sliced | Awaited | Streaming | Upgrade
+Handler = Callable[[Request], Reply | Awaitable[Reply]]

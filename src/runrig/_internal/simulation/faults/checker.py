@@ -1,0 +1,146 @@
+"""What must hold whatever fails. It only looks, and shares no logic with what it checks."""
+
+from collections import Counter
+
+from runrig._internal.agent.core import records
+from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.resources import Resources
+from runrig._internal.scheduling.allocation import audit
+from runrig._internal.simulation.faults.machine import Machine
+from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.promises import Promises, TaskStory
+from runrig.wire.states import TERMINAL_TASK_STATES
+
+
+class Violation(Exception):
+    pass
+
+
+def require(holds: object, broken: str) -> None:
+    if not holds:
+        raise Violation(broken)
+
+
+class Checker:
+    def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
+        self._masters = masters
+        self._machines = {machine.host: machine for machine in machines}
+        self._promises = promises
+
+    def check_processes(self, machine: Machine) -> None:
+        """Whenever one starts."""
+        tasks = {p.task_id: p.order for p in machine.supervisor.running() if p.task_id}
+        for name, capacity in machine.total.scalars.items():
+            used = sum(order.resources.scalars.get(name, 0) for order in tasks.values())
+            require(used <= capacity, f"{machine.host} is overcommitted in {name} by {[*tasks]}")
+        for task_id, order in tasks.items():
+            require(self._promises.tasks[task_id].starts == 1, f"task {task_id} ran twice")
+            for volume in order.volumes:
+                has_data = volume.volume_id in machine.volumes
+                require(has_data, f"volume {volume.volume_id} is lost under task {task_id}")
+
+    def check_now(self) -> None:
+        """At any moment."""
+        cluster = self._masters.leader.cluster
+        self._check_accounts(cluster)
+        for (kind, *names), setting in self._promises.settings.items():
+            possible = setting.possible
+            if kind == "volume":
+                has_data = names[1] in self._machines[names[0]].volumes
+                require(has_data or None in possible, f"the data of volume {names[1]} is lost")
+            elif self._masters.leader.life.is_alive:
+                value = _setting_in(cluster, kind, names[0])
+                is_moot = kind == "hold" and names[0] not in cluster.agents
+                require(
+                    value in possible or is_moot,
+                    f"an acknowledged change is lost: {kind} of {names[0]} is {value},"
+                    f" not one of {possible}",
+                )
+
+    def check_at_rest(self, removed_frameworks: set[str]) -> None:
+        """Once all is healed and all work is done."""
+        self.check_now()
+        cluster = self._masters.leader.cluster
+        by_host = {agent.info.hostname: agent for agent in cluster.agents.values()}
+        require(len(by_host) == len(cluster.agents), "a machine is listed twice")
+        for host, machine in self._machines.items():
+            stored = records.recall(machine.disk.records)
+            require(by_host[host].ledger.total == stored.total, f"the master is wrong about {host}")
+            self._check_volume_sizes(host, stored.total)
+            require(not stored.checkpointed.tasks, f"{host} has ended tasks left in its store")
+        for task_id, story in self._promises.tasks.items():
+            if task_id.rpartition("-")[0] not in removed_frameworks:
+                _check_story(task_id, story)
+
+    def unrest(self) -> str | None:
+        """What the servers still have to finish."""
+        cluster = self._masters.leader.cluster
+        for host, machine in self._machines.items():
+            if left := [p.task_id or "a group" for p in machine.supervisor.processes.values()]:
+                return f"{host} still has the processes of {left}"
+            if machine.agent.core.frameworks:
+                return f"the agent on {host} still has tasks of {[*machine.agent.core.frameworks]}"
+            agent = cluster.agents.get(machine.agent.core.context.agent_id)
+            if agent is None or not cluster.is_active(agent):
+                return f"{host} is not active"
+        for agent in cluster.agents.values():
+            if agent.link is None or not agent.is_empty:
+                return f"the master still awaits something from agent {agent.id}"
+        return None
+
+    def _check_accounts(self, cluster: Cluster) -> None:
+        try:
+            audit.check(cluster.allocator.ledger)
+        except AssertionError as error:
+            raise Violation(f"the accounts differ from a recount: {error}") from None
+        states: Counter[str] = Counter()
+        for agent in cluster.agents.values():
+            held = [task.resources for task in agent.tasks.values()]
+            held += [executor.resources for executor in agent.executors.values()]
+            require(
+                Resources.sum(held) == Resources.sum(agent.ledger.allocated.values()),
+                f"the accounts of agent {agent.id} differ from what its tasks hold",
+            )
+            states.update(task.message.state for task in agent.tasks.values())
+        for state in ("TASK_STAGING", "TASK_RUNNING"):
+            require(cluster.task_states[state] == states[state], f"the count of {state} is off")
+
+    def _check_volume_sizes(self, host: str, total: Resources) -> None:
+        sizes = {kind.volume_id: kind.size // 1000 for kind in total if kind.volume_id}
+        for (kind, *names), setting in self._promises.settings.items():
+            if kind == "volume" and names[0] == host:
+                size = sizes.get(names[1])
+                require(
+                    size in setting.possible,
+                    f"volume {names[1]} has the size {size}, not one of {setting.possible}",
+                )
+
+
+def _setting_in(cluster: Cluster, kind: str, name: str) -> object:
+    roles = cluster.allocator.ledger.roles
+    match kind:
+        case "weight":
+            return roles.weights.get(name)
+        case "guarantee":
+            return roles.quotas[name].guarantees["cpus"] // 1000 if name in roles.quotas else None
+        case "hold":
+            return name in cluster.holds or None
+        case "gone":
+            return name in cluster.gone_agents or None
+        case _:
+            return (name in cluster.removed_frameworks and name not in cluster.frameworks) or None
+
+
+def _check_story(task_id: str, story: TaskStory) -> None:
+    endings = {s.state for s in story.heard if s.uuid and s.state in TERMINAL_TASK_STATES}
+    require(len(endings) < 2, f"task {task_id} ended in two ways: {sorted(endings)}")
+    may_be_killed = story.was_told_to_end and not story.is_of_job  # What a job's is owed is exact.
+    if "TASK_FINISHED" in endings and not may_be_killed:
+        require(story.outcome == "TASK_FINISHED", f"task {task_id} did not really finish")
+    if story.is_owed and not story.is_given_up:
+        allowed = {story.outcome, "TASK_KILLED"} if may_be_killed else {story.outcome}
+        require(
+            endings & allowed,
+            f"the terminal status of task {task_id} is lost: it was {story.outcome},"
+            f" and its framework heard {[status.state for status in story.heard]}",
+        )

@@ -1,0 +1,168 @@
+"""The job queue, which each leader starts anew, and the users of its jobs."""
+
+import functools
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs.api import Cancellation, Spec, Submission
+from runrig._internal.queue.core import audit, history, revisions, submissions, views
+from runrig._internal.queue.core.job import Job
+from runrig._internal.queue.core.lookup import Caller
+from runrig._internal.queue.core.state import Bounds, Queue
+from runrig._internal.queue.history_store import HistoryStore
+from runrig._internal.simulation.faults.checker import Violation, require
+from runrig._internal.simulation.faults.disk import Disk, Writer
+from runrig._internal.simulation.faults.masters import Master, Masters
+from runrig._internal.simulation.faults.network import Network
+from runrig._internal.simulation.faults.promises import ONCE_ONLY, Promises
+from runrig._internal.simulation.faults.queue_process import QueueProcess, Storage
+
+ROLE = "jobs"
+_REPEAT_SECONDS = 3.0
+_SMALL_BOUNDS = Bounds(ended_jobs=2, ended_tasks=3, attempts=2)  # Records move to the history.
+_OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
+
+
+class JobQueue:
+    def __init__(self, network: Network, masters: Masters, promises: Promises) -> None:
+        self.disk = Disk()
+        self._network, self._masters, self._promises = network, masters, promises
+        self._clock = network.clock
+        bounds = _SMALL_BOUNDS if self._clock.chance(0.5) else Bounds()
+        self.storage = Storage(self.disk, HistoryStore(None), bounds)
+        self._process: QueueProcess | None = None
+        self._ids: dict[str, int | None] = {}  # What each submission was told, by its key.
+        self._cancelled: set[int] = set()
+        self._follow(masters.leader)
+        masters.on_elected.append(self._follow)
+
+    # Faults
+
+    def crash(self, seconds: float) -> None:
+        if self._process:
+            self._network.end_life(self._process.life)
+            self._process = None
+            leader = self._masters.leader
+            leader.life.after(seconds, functools.partial(self._start, leader, self._writer))
+
+    def crash_at_a_write(self, seconds: float) -> None:
+        self.disk.on_next_write = lambda: self.crash(seconds)
+
+    def fill_disk(self, seconds: float) -> None:
+        self.disk.full_until = max(self.disk.full_until, self._clock.now + seconds)
+
+    # Users
+
+    def submit(self) -> None:
+        choice, known = self._clock.random.choice, [each for each in self._ids.values() if each]
+        kind = choice(("single", "array", "array", "gang"))
+        is_once_only = self._clock.chance(0.2)
+        limit = choice((None, None, "6s", "20s"))
+        spec = Spec(
+            command=(ONCE_ONLY if is_once_only else "work",),
+            role=ROLE,
+            mem="64M",
+            cpus=choice((1, 1, 2)),
+            retries=0 if is_once_only else choice((0, 1)),
+            no_requeue=is_once_only,
+            time=limit,
+            notice=choice((None, "USR1", "USR1@4s" if limit else "USR2")),
+            array="1-4" if kind == "array" else None,
+            nodes=2 if kind == "gang" else None,
+            after_any=(choice(known),) if known and self._clock.chance(0.3) else (),
+        )
+        key = f"key{len(self._ids)}"
+        self._ids[key] = None
+        self._submit_until_answered(Submission(jobs=(spec,), key=key, force=True))
+
+    def cancel_one(self) -> None:
+        if (core := self._core()) and (known := [each for each in self._ids.values() if each]):
+            self._cancelled.add(job_id := self._clock.random.choice(known))
+            revisions.cancel(
+                core, Cancellation(jobs=(str(job_id),)), Caller("user"), lambda _: None
+            )
+
+    def _submit_until_answered(self, submission: Submission) -> None:
+        key = submission.key or ""
+
+        def answer(jobs: list[Job] | Refusal) -> None:
+            if not isinstance(jobs, Refusal) and self._clock.chance(0.8):  # Or the answer is lost.
+                self._clock.tell("queue", "takes job", jobs[0].id)
+                self._ids[key] = jobs[0].id
+
+        if self._ids[key] is None:
+            if core := self._core():
+                submissions.submit(core, submission, "user", answer)
+            self._clock.after(_REPEAT_SECONDS, lambda: self._submit_until_answered(submission))
+
+    # What must hold
+
+    def check_now(self) -> None:
+        if core := self._core():
+            try:
+                audit.check(core)
+            except AssertionError:
+                raise Violation("the queue's accounts differ from a recount") from None
+            for key, job_id in self._ids.items():
+                made = [job.id for job in core.by_key.get(("user", key), ())]
+                require(len(made) <= 1, f"one submission made the jobs {made}")
+                if job_id is not None:
+                    found = history.find_job(core, job_id)
+                    require(found and found.plan.key == key, f"job {job_id} is lost")
+
+    def unrest(self) -> str | None:
+        if (core := self._core()) is None or None in self._ids.values():
+            return "the queue has not answered"
+        return f"the queue has the jobs {[*core.unfinished]}" if core.unfinished else None
+
+    def check_at_rest(self) -> None:
+        self.check_now()
+        core = self._core()
+        assert core
+        jobs = (history.find_job(core, job_id) for job_id in range(1, core.meta.next_job))
+        for job in filter(None, jobs):
+            require(
+                job.id in self._cancelled or job.state != "cancelled", f"job {job.id} is cancelled"
+            )
+            for index in job.all_indexes(("succeeded", "failed")):
+                self._check_task(core, job, index)
+
+    def _check_task(self, core: Queue, job: Job, index: int) -> None:
+        task, name = views.task_view(core, job, index), f"task {job.id}.{index}"
+        require(task.attempts, f"the record of {name} is lost")
+        attempts = [
+            attempt
+            for number in range(1, task.attempts[-1].number + 1)
+            for attempt in views.task_view(core, job, index, number).attempts
+        ]
+        require(len(attempts) == task.attempts[-1].number, f"an attempt of {name} is lost")
+        stories = [self._promises.tasks[attempt.task_id] for attempt in attempts]
+        successes = [story for story in stories if story.outcome == "TASK_FINISHED"]
+        if task.state == "succeeded":
+            require(successes, f"{name} did not really succeed")
+        elif not job.plan.shape.nodes:
+            is_lost = any(story.is_owed and not story.is_given_up for story in successes)
+            require(not is_lost, f"{name} has failed, though it had succeeded")
+            failures = sum(attempt.outcome in _OWN_FAILURES for attempt in attempts)
+            require(
+                failures == job.plan.retries + 1 or not job.plan.requeues,
+                f"{name} had {failures} failures",
+            )
+
+    def _core(self) -> Queue | None:
+        return (
+            self._process.enter() if self._process and self._masters.leader.life.is_alive else None
+        )
+
+    def _follow(self, leader: Master) -> None:
+        """The last leader's queue may run on for a while, but can write nothing."""
+        self._process, self._writer = None, Writer(self.disk, leader.life)
+        self._start(leader, self._writer)
+
+    def _start(self, leader: Master, writer: Writer) -> None:
+        def load(_: str | None) -> None:
+            if leader is self._masters.leader:
+                self._process = QueueProcess(
+                    self._network, leader, self.storage, writer, self._promises
+                )
+
+        writer.submit({}, load)

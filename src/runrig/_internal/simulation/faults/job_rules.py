@@ -1,0 +1,117 @@
+"""What must hold of the tasks of jobs, judged by what their processes really did.
+
+A task that was told to stop is no success unless it says that it is done. A success stands. No
+task runs twice at once, and none is paused or given up without need.
+"""
+
+from collections import defaultdict
+
+from runrig._internal.queue.core import history
+from runrig._internal.queue.core.state import Queue
+from runrig._internal.simulation.faults.checker import require
+from runrig._internal.simulation.faults.machine import Machine
+from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.promises import Promises, TaskStory
+from runrig.wire import mesos
+from runrig.wire.scheduler import Call
+
+
+def task_of(attempt_id: str) -> str:
+    """An attempt's id is JOB.INDEX.ATTEMPT."""
+    return attempt_id.rpartition(".")[0]
+
+
+class JobRules:
+    """Of the processes."""
+
+    def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
+        self._masters = masters
+        self._machines = {machine.host: machine for machine in machines}
+        self._promises = promises
+        self._attempts: defaultdict[str, dict[str, TaskStory]] = defaultdict(
+            dict
+        )  # Those that ran.
+        for machine in machines:
+            machine.supervisor.on_run = self._check_run
+            machine.supervisor.on_lapse = self._check_pause
+
+    def _check_run(self, name: str) -> None:
+        attempts = self._attempts[task_of(name)]
+        attempts[name] = story = self._promises.tasks[name]
+        for other, earlier in attempts.items():
+            if earlier is not story:
+                require(
+                    not story.is_once_only, f"{name} was started after {other}, with --no-requeue"
+                )
+                is_busy = earlier.is_running and not earlier.is_paused
+                require(
+                    not is_busy or self._may_overlap(earlier) or self._may_overlap(story),
+                    f"the attempts {other} and {name} run at once",
+                )
+
+    def _may_overlap(self, story: TaskStory) -> bool:
+        """An agent cannot tell a lone master that is out of reach from one that is down."""
+        if ("gone", story.agent_id) in self._promises.settings:
+            return True
+        network = self._machines[story.host].network
+        return self._masters.is_lone and network.disturbed_until(story.host) >= story.started_at
+
+    def _check_pause(self, name: str) -> None:
+        masters, machine = self._masters, self._machines[self._promises.tasks[name].host]
+        life, lease = machine.agent.life, masters.config.lease_seconds
+        began = life.clock.now - lease
+        is_served = masters.is_lone or machine.network.cut_until[machine.host] < began
+        if life.awake_since < began and is_served:
+            require(
+                masters.vacant_since > began + lease / 2,
+                f"{name} was paused in an outage of"
+                f" {'its lone master' if masters.is_lone else 'ZooKeeper'}",
+            )
+
+
+class QueueRules:
+    """Of one life of the queue, since what it had heard and not yet stored dies with it."""
+
+    def __init__(self, queue: Queue, promises: Promises) -> None:
+        self._queue = queue
+        self._promises = promises
+        self._last_attempts: dict[str, int] = {}  # Of each task, when its success was heard.
+        self._to_resume: set[bytes] = set()  # The uuids of statuses that say `paused`.
+
+    def note_status(self, status: mesos.TaskStatus) -> None:
+        """Before the queue acts on it."""
+        name = status.task_id.value
+        story = self._promises.tasks[name]
+        story.heard.append(status)
+        is_success = status.state == "TASK_FINISHED"
+        require(
+            not is_success or story.outcome == "TASK_FINISHED",
+            f"{name} is reported as a success, though it had failed or been told to stop",
+        )
+        if not (is_success or status.paused):
+            return
+        job_id, index, number = map(int, name.split("."))
+        job = history.find_job(self._queue, job_id)
+        task = history.find_task(self._queue, job, index) if job else None
+        if not job or not task or job.plan.shape.nodes:
+            return
+        last = task.attempts[-1]
+        if is_success:
+            self._last_attempts.setdefault(task_of(name), last.number)
+        elif status.uuid and last.number == number and not last.stop:
+            is_wanted = task.state in ("waiting", "running") and last.outcome in (None, "lost")
+            if is_wanted and story.is_paused and not story.was_told_to_end:
+                self._to_resume.add(status.uuid)
+
+    def check_call(self, call: Call) -> None:
+        if (receipt := call.acknowledge) and receipt.uuid in self._to_resume:
+            self._to_resume.remove(receipt.uuid)
+            name = receipt.task_id.value
+            require(receipt.resume, f"{name} is not resumed, though nothing has replaced it")
+        operations = call.accept.operations if call.accept else ()
+        for info in (info for each in operations if each.launch for info in each.launch.task_infos):
+            task, _, number = info.task_id.value.rpartition(".")
+            require(
+                int(number) <= self._last_attempts.get(task, int(number)),
+                f"{info.task_id.value} is launched, though the queue knows that it has succeeded",
+            )

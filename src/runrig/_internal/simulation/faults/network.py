@@ -1,0 +1,119 @@
+"""Connections, which keep order but stall and break; and calls, which keep nothing."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from runrig._internal.simulation.faults.clock import Action, Clock, Life
+
+_LONGEST_UNNOTICED_SECONDS = 12.0
+
+
+class Network:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.is_unreliable = False
+        self.cut_until: defaultdict[str, float] = defaultdict(float)  # By host.
+        self._troubled_until: defaultdict[str, float] = defaultdict(float)  # By host.
+        self._ends: dict[End, None] = {}
+
+    def disturbed_until(self, host: str) -> float:
+        """The latest time at which a connection of this host's may have been stalled or broken."""
+        return max(self.cut_until[host], self._troubled_until[host])
+
+    def note_trouble(self, host: str, until: float) -> None:
+        self._troubled_until[host] = max(self._troubled_until[host], until)
+
+    def can_reach(self, one: Life, other: Life) -> bool:
+        return other.is_alive and self.clock.now >= self.healed_at(one, other)
+
+    def healed_at(self, one: Life, other: Life) -> float:
+        return max(self.cut_until[one.host], self.cut_until[other.host])
+
+    def connect(self, client: Life, server: Life) -> tuple[End, End]:
+        ours, theirs = End(self, client), End(self, server)
+        ours.other, theirs.other = theirs, ours
+        self._ends |= {ours: None, theirs: None}
+        return ours, theirs
+
+    def latency(self) -> float:
+        is_late = self.is_unreliable and self.clock.chance(0.01)
+        return self.clock.random.uniform(0.001, 3 if is_late else 0.02)
+
+    def repeats(self) -> bool:
+        return self.is_unreliable and self.clock.chance(0.03)
+
+    def post(self, sender: Life, receiver: Life, arrive: Action) -> bool:
+        """Send a call, which may be lost, overtaken or repeated. Return whether it set out."""
+        if not self.can_reach(sender, receiver) or (self.is_unreliable and self.clock.chance(0.02)):
+            return False
+        for _ in range(1 + self.repeats()):
+            receiver.after(self.latency(), arrive)
+        return True
+
+    def ends_on(self, host: str) -> list[End]:
+        self._ends = {end: None for end in self._ends if end.is_open}
+        return [end for end in self._ends if end.life.host == host]
+
+    def end_life(self, life: Life, *, silently: bool = False) -> None:
+        """A process that dies has its connections closed for it, unless its machine died too."""
+        life.is_alive = False
+        for end in self.ends_on(life.host):
+            if end.life is life and silently:
+                end.sever()
+            elif end.life is life:
+                end.close()
+
+
+class End:
+    """One end of a connection."""
+
+    other: End
+
+    def __init__(self, network: Network, life: Life) -> None:
+        self.life = life
+        self.is_open = True
+        self.on_message: Callable[[Any], None] = lambda _: None
+        self.on_close: Action = lambda: None
+        self._network = network
+        self._is_severed = False
+        self._last_arrival = 0.0
+
+    def send(self, message: object) -> None:
+        if self.is_open:
+            self._queue(functools.partial(self.other._receive, message))
+
+    def close(self) -> None:
+        """The other end hears of it after all that was sent."""
+        if self.is_open:
+            self.is_open = False
+            self.life.after(0, self.on_close)
+            self._queue(self.other._notice_close)
+
+    def sever(self) -> None:
+        """What is under way is lost, and each end finds out in its own time."""
+        random = self.life.clock.random
+        for end in (self, self.other):
+            end._is_severed = True
+            delay = random.choice((0, random.uniform(0, _LONGEST_UNNOTICED_SECONDS)))
+            self._network.note_trouble(end.life.host, end.life.clock.now + delay)
+            end.life.after(delay, end._notice_close)
+
+    def _queue(self, arrive: Action) -> None:
+        if not self._is_severed:
+            network = self._network
+            leaves = max(network.clock.now, network.healed_at(self.life, self.other.life))
+            self._last_arrival = max(self._last_arrival, leaves + network.latency())
+            self.other.life.at(self._last_arrival, arrive)
+
+    def _receive(self, message: object) -> None:
+        if self.is_open and not self._is_severed:
+            self.on_message(message)
+
+    def _notice_close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.on_close()

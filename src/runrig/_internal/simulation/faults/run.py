@@ -1,0 +1,176 @@
+"""One run: a cluster at work is made to fail in many ways, then healed, and must finish."""
+
+import functools
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runrig._internal.master.config import MasterConfig, Rate
+from runrig._internal.resources.text import parse_resources
+from runrig._internal.simulation.faults.checker import Checker, Violation
+from runrig._internal.simulation.faults.clock import Clock
+from runrig._internal.simulation.faults.framework import ModelFramework
+from runrig._internal.simulation.faults.job_queue import JobQueue
+from runrig._internal.simulation.faults.job_rules import JobRules
+from runrig._internal.simulation.faults.machine import Machine
+from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.mishaps import Mishaps
+from runrig._internal.simulation.faults.network import Network
+from runrig._internal.simulation.faults.operator import ModelOperator
+from runrig._internal.simulation.faults.promises import Promises
+from runrig.wire import mesos
+
+_JOBS_PER_FRAMEWORK = 34
+_QUEUED_JOBS = 12
+_OPERATOR_CALLS = 40
+_FAULTY_SECONDS = 60
+_SECONDS_TO_FINISH = 900
+_CHECK_SECONDS = 2.0
+_FRAMEWORKS: dict[str, tuple[bool, tuple[mesos.FrameworkCapabilityType, ...]]] = {
+    "modern": (True, ("PARTITION_AWARE", "DEMAND_DRIVEN", "PREEMPTION_AWARE")),
+    "aware": (True, ("PARTITION_AWARE",)),
+    "classic": (True, ()),
+    "volatile": (False, ()),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    seed: int
+    agents: int
+    tasks: int
+    faults: Counter[str]
+    violation: str | None
+
+
+def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
+    """The same seed gives the same run."""
+    world, violation = World(Clock(seed, narrate)), None
+    try:
+        world.suffer()
+        world.heal()
+    except Violation as error:
+        violation = str(error)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        violation = f"{error!r} in {place.name} ({Path(place.filename).name}:{place.lineno})"
+        world.clock.tell("crash", traceback.format_exc())
+    finally:
+        world.queue.storage.history.close()
+    started = sum(story.starts for story in world.promises.tasks.values())
+    return Result(seed, len(world.machines), started, world.mishaps.done, violation)
+
+
+class World:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.promises = promises = Promises()
+        self.network = network = Network(clock)
+        self.masters = masters = Masters(network, _config(clock), is_lone=clock.chance(0.4))
+        total = parse_resources("cpus:4;mem:1024;disk:256").resources("*")
+        self.machines = [
+            Machine(network, masters, promises, f"host{number}", total)
+            for number in range(clock.random.randint(5, 7))
+        ]
+        self.frameworks = [
+            ModelFramework(network, masters, promises, _framework_info(name))
+            for name in _FRAMEWORKS
+        ]
+        self.operator = ModelOperator(network, masters, promises, list(_FRAMEWORKS))
+        self.mishaps = Mishaps(network, masters, self.machines, self.frameworks, self.operator)
+        self.queue = queue = JobQueue(network, masters, promises)
+        self.mishaps.kinds |= {
+            "queue crash": (2, lambda _, seconds: queue.crash(seconds / 3)),
+            "queue crash at a write": (2, lambda _, seconds: queue.crash_at_a_write(seconds / 3)),
+            "queue's disk full": (1, lambda _, seconds: queue.fill_disk(seconds)),
+            "job cancelled": (1, lambda *_: queue.cancel_one()),
+        }
+        self.checker = Checker(masters, self.machines, promises)
+        self.job_rules = JobRules(masters, self.machines, promises)
+        masters.on_elected.append(lambda _: self.checker.check_now())
+        for machine in self.machines:
+            machine.supervisor.on_start = functools.partial(self.checker.check_processes, machine)
+
+    def suffer(self) -> None:
+        clock, random = self.clock, self.clock.random
+        for framework in self.frameworks:
+            for _ in range(_JOBS_PER_FRAMEWORK):
+                submit = functools.partial(framework.submit, random.choice((1, 1, 1, 2)))
+                clock.after(random.uniform(0, _FAULTY_SECONDS - 10), submit)
+        for _ in range(_QUEUED_JOBS):
+            clock.after(random.uniform(0, _FAULTY_SECONDS - 10), self.queue.submit)
+        for _ in range(_OPERATOR_CALLS):
+            clock.after(random.uniform(0, _FAULTY_SECONDS), self.operator.act)
+        for _ in range(random.randint(12, 30)):
+            clock.after(random.uniform(0, _FAULTY_SECONDS), self.mishaps.strike)
+        self.network.is_unreliable = True
+        for _ in range(int(_FAULTY_SECONDS / _CHECK_SECONDS)):
+            clock.advance(_CHECK_SECONDS)
+            self.checker.check_now()
+            self.queue.check_now()
+
+    def heal(self) -> None:
+        self.network.is_unreliable = False
+        for disk in (
+            self.masters.disk,
+            self.queue.disk,
+            *(machine.disk for machine in self.machines),
+        ):
+            disk.on_next_write = None
+        self.clock.tell("world", "has no more faults")
+        self.clock.advance(self.mishaps.over_at - self.clock.now)
+        for waited in range(0, _SECONDS_TO_FINISH, 5):
+            if waited > _SECONDS_TO_FINISH / 2:
+                agents = (machine.agent for machine in self.machines if machine.agent)
+                self.operator.mark_abandoned_ids_gone({a.core.context.agent_id for a in agents})
+            self.operator.reactivate_all()
+            self.operator.give_up_idle_guarantees()
+            self.clock.advance(5)
+            if (unrest := self._unrest()) is None:
+                self.clock.advance(2)  # For the last writes, which nothing waits for.
+                self.checker.check_at_rest({f.info.name for f in self.frameworks if f.is_removed})
+                self.queue.check_at_rest()
+                return
+            self.checker.check_now()
+        raise Violation(f"no progress {_SECONDS_TO_FINISH} s after healing: {unrest}")
+
+    def _unrest(self) -> str | None:
+        for framework in self.frameworks:
+            if not framework.is_done:
+                return (
+                    f"{framework.info.name} has {len(framework.waiting)} jobs waiting"
+                    f" and the tasks {[*framework.attempts]}"
+                )
+        return self.queue.unrest() or self.checker.unrest()
+
+
+def _config(clock: Clock) -> MasterConfig:
+    choice = clock.random.choice
+    return MasterConfig(
+        registry="in_memory",
+        agent_ping_timeout=2,
+        max_agent_ping_timeouts=3,
+        agent_reregister_timeout=choice((8, 20)),
+        agent_removal_rate_limit=choice((None, None, Rate(1, 4))),
+        offer_hold=5,
+        preemption=choice(("on", "aware", "off")),
+        preemption_grace=2,
+        preemption_max_kill_grace=2,
+    )
+
+
+def _framework_info(name: str) -> mesos.FrameworkInfo:
+    checkpoint, own = _FRAMEWORKS[name]
+    capabilities = map(
+        mesos.FrameworkInfo.Capability, ("MULTI_ROLE", "RESERVATION_REFINEMENT", *own)
+    )
+    return mesos.FrameworkInfo(
+        "user",
+        name,
+        failover_timeout=3600,
+        checkpoint=checkpoint,
+        roles=(name,),
+        capabilities=tuple(capabilities),
+    )

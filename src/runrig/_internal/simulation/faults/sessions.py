@@ -1,0 +1,163 @@
+"""How an agent and a framework stay connected to whichever master leads."""
+
+import functools
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core.records import Answer
+from runrig._internal.net.link import messages
+from runrig._internal.simulation.faults.clock import Alarm, Life
+from runrig._internal.simulation.faults.masters import Master, Masters
+from runrig._internal.simulation.faults.network import End, Network
+from runrig.wire.scheduler import Call, Event
+
+_HANDSHAKE_SECONDS = 10.0
+_CALL_TIMEOUT_SECONDS = 4.0
+# The protocol itself repeats these, so one more must do no harm.
+_REPEATABLE = (messages.StatusUpdate, messages.OperationUpdate, messages.Acknowledge)
+
+
+class _Session:
+    def __init__(self, network: Network, masters: Masters, life: Life) -> None:
+        self._network = network
+        self._masters = masters
+        self._life = life
+        self._end: End | None = None
+        self._dial_soon()
+
+    def hang_up(self) -> None:
+        if end := self._end:
+            end.close()
+            self._closed(end)
+
+    def _dial_soon(self) -> None:
+        self._life.after(self._life.clock.random.uniform(0.02, 0.8), self._dial)
+
+    def _dial(self) -> None:
+        leader = self._masters.leader
+        if not self._network.can_reach(self._life, leader.life):
+            self._dial_soon()
+            return
+        self._end, theirs = self._network.connect(self._life, leader.life)
+        self._end.on_close = functools.partial(self._closed, self._end)
+        self._opened(leader, self._end, theirs)
+
+    def _closed(self, end: End) -> None:
+        if end is self._end:
+            self._end = None
+            self._dial_soon()
+            self._lost()
+
+    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+        raise NotImplementedError
+
+    def _lost(self) -> None:
+        raise NotImplementedError
+
+
+class LinkListener(Protocol):
+    def link_opened(self) -> None: ...
+
+    def link_received(self, message: messages.ToAgent) -> None: ...
+
+    def link_closed(self) -> None: ...
+
+
+class AgentSession(_Session):
+    def __init__(
+        self, network: Network, masters: Masters, life: Life, listener: LinkListener
+    ) -> None:
+        super().__init__(network, masters, life)
+        self._listener = listener
+        self._alarm = Alarm(life, self._check_silence)
+
+    def send(self, message: messages.ToMaster) -> None:
+        if self._end:
+            for _ in range(1 + (isinstance(message, _REPEATABLE) and self._network.repeats())):
+                self._end.send(message)
+
+    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+        ours.on_message = self._receive
+        leader.accept_agent(theirs)
+        self._heard_at, self._patience = self._life.clock.now, _HANDSHAKE_SECONDS
+        self._check_silence()
+        self._listener.link_opened()
+
+    def _lost(self) -> None:
+        self._listener.link_closed()
+
+    def _receive(self, message: messages.ToAgent) -> None:
+        self._heard_at = self._life.clock.now
+        if isinstance(message, messages.Ping):
+            self.send(messages.Pong(self._heard_at))
+        elif isinstance(message, messages.Refused):
+            self._life.clock.tell(self._life.host, "is refused:", message.reason)
+            self.hang_up()
+        else:
+            if isinstance(message, messages.Registered):
+                self._patience = message.silence_seconds
+            for _ in range(1 + (isinstance(message, _REPEATABLE) and self._network.repeats())):
+                self._listener.link_received(message)
+
+    def _check_silence(self) -> None:
+        if self._life.clock.now < (deadline := self._heard_at + self._patience):
+            self._alarm.ring_by(deadline)
+        else:
+            self.hang_up()
+
+
+class FrameworkSession(_Session):
+    """`subscription` gives each SUBSCRIBE, or None while the framework wants none."""
+
+    def __init__(
+        self,
+        network: Network,
+        masters: Masters,
+        life: Life,
+        subscription: Callable[[], Call.Subscribe | None],
+        on_event: Callable[[Event], None],
+    ) -> None:
+        super().__init__(network, masters, life)
+        self.subscribed: Event.Subscribed | None = None
+        self._subscription = subscription
+        self._on_event = on_event
+
+    def call(self, call: Call, answer: Answer = lambda _: None) -> None:
+        """The answer comes once. A 503 may mean that only the real answer was lost."""
+        waiting = [answer]
+
+        def conclude(refusal: Refusal | None) -> None:
+            if waiting:
+                waiting.pop()(refusal)
+
+        if self.subscribed:
+            leader, network = self._leader, self._network
+
+            def reply(refusal: Refusal | None) -> None:
+                network.post(leader.life, self._life, lambda: conclude(refusal))
+
+            call = replace(call, framework_id=self.subscribed.framework_id)
+            arrive = functools.partial(leader.schedule, self._stream, call, reply)
+            network.post(self._life, leader.life, arrive)
+        self._life.after(_CALL_TIMEOUT_SECONDS, lambda: conclude(Refusal("no answer", 503)))
+
+    def _dial(self) -> None:
+        if self._subscription():
+            super()._dial()
+        else:
+            self._dial_soon()
+
+    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+        self._leader, self._stream = leader, leader.accept_framework(theirs)
+        ours.on_message = self._receive
+        ours.send(self._subscription())
+
+    def _lost(self) -> None:
+        self.subscribed = None
+
+    def _receive(self, event: Event) -> None:
+        self.subscribed = event.subscribed or self.subscribed
+        self._on_event(event)

@@ -1,0 +1,47 @@
+"""What a job asks of the allocator, and whether it could ever be given that."""
+
+import functools
+
+from runrig._internal.resources import Kind, Resources
+from runrig._internal.scheduling.allocation.allocator import Allocator
+from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.demand import Need
+from runrig._internal.simulation.scenario import Scenario
+from runrig._internal.simulation.traces import Job, Skip
+
+_CPUS, _MEM = Kind.of("cpus"), Kind.of("mem")
+
+
+def need_of(job: Job) -> Need:
+    return _need(job.mem_per_processor, job.priority)
+
+
+def resources_of(job: Job, tasks: int) -> Resources:
+    return _resources(job.mem_per_processor, tasks)
+
+
+def obstacle(job: Job, bidder: Bidder, scenario: Scenario, empty: Allocator) -> Skip | None:
+    """What would stop it even on a cluster that runs nothing else."""
+    each_agent, task = scenario.resources.scalars, resources_of(job, 1).scalars
+    for name, reason in (("cpus", Skip.TOO_MANY_PROCESSORS), ("mem", Skip.TOO_MUCH_MEMORY)):
+        if (
+            name in task
+            and job.processors > each_agent.get(name, 0) // task[name] * scenario.agents
+        ):
+            return reason
+    _, barrier = empty.eligibility.within_quota(bidder, resources_of(job, job.processors))
+    if barrier is None:
+        return None
+    return Skip.OVER_LIMIT if barrier.reason == "AT_LIMIT" else Skip.HELD_IDLE
+
+
+@functools.lru_cache(4096)
+def _need(megabytes: float, priority: int) -> Need:
+    return Need(_resources(megabytes, 1), gang=True, priority=priority)
+
+
+@functools.lru_cache(4096)
+def _resources(megabytes: float, tasks: int) -> Resources:
+    # Rounded down, so that a job which asks for all of an agent's memory fits there.
+    task = {_CPUS: 1000, _MEM: int(megabytes * 1000)}
+    return Resources({kind: amount * tasks for kind, amount in task.items() if amount})

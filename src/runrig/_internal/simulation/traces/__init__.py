@@ -1,0 +1,49 @@
+"""Reading a file of jobs: CSV if its name says so, and otherwise SWF."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from runrig._internal.simulation.traces.jobs import Job, Skip, Trace, TraceError
+from runrig._internal.simulation.traces.swf import MEMORY_UNITS, read_swf
+from runrig._internal.simulation.traces.table import read_csv
+
+__all__ = ["MEMORY_UNITS", "Job", "Skip", "Trace", "TraceError", "read_trace"]
+
+MAX_LINE_LENGTH = 1_000_000
+
+
+def read_trace(path: Path, memory_unit: str | None = None) -> Trace:
+    """Memory is read only with a unit, which applies to SWF alone. Raises TraceError."""
+    name = path.name.lower()
+    is_csv = name.removesuffix(".gz").endswith(".csv")
+    opener = gzip.open if name.endswith(".gz") else open
+    try:
+        # A stray byte in a comment, or in a column that is not used, does no harm.
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+            if is_csv:
+                trace = read_csv(_lines(file), with_memory=bool(memory_unit))
+            else:
+                trace = read_swf(_lines(file), memory_unit)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise TraceError(f"not a whole gzip file ({error})") from None
+    except OSError as error:
+        raise TraceError(f"cannot be read ({error.strerror})") from None
+    if not trace.jobs_read:
+        raise TraceError("has no jobs")
+    if trace.skipped[Skip.UNREADABLE] == trace.jobs_read:
+        line, why = next(iter(trace.unreadable.items()))
+        hint = "" if is_csv else ". The name of a CSV file must end in .csv"
+        raise TraceError(f"line {line}: {why}; no other line can be read either{hint}")
+    return trace
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise TraceError(f"line {number}: longer than {MAX_LINE_LENGTH:,} characters")
+        if number == 1 and "\0" in line:
+            raise TraceError("not UTF-8 text; save it as UTF-8, or if gzipped end its name in .gz")
+        yield line

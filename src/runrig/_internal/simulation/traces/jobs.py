@@ -1,0 +1,108 @@
+"""A trace's jobs, and the checks that every format shares."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from runrig._internal.resources.names import role_problem
+
+MAX_JOBS = 2_000_000
+MAX_NAMED_LINES = 100
+MAX_SECONDS = 10**10  # Unix times until 2286. Up to here a double still holds milliseconds.
+UNKNOWN = -1
+UNKNOWN_USER = "unknown"
+
+
+class TraceError(Exception):
+    """Why a file cannot be used at all."""
+
+
+class Skip(StrEnum):
+    """Why a job did not run."""
+
+    UNREADABLE = "unreadable_line"
+    UNKNOWN_SUBMIT_TIME = "unknown_submit_time"
+    UNKNOWN_RUN_TIME = "unknown_run_time"
+    NEGATIVE_RUN_TIME = "negative_run_time"
+    NO_PROCESSORS = "no_processors"
+    TOO_MANY_PROCESSORS = "more_processors_than_cluster"
+    TOO_MUCH_MEMORY = "memory_fits_nowhere"
+    OVER_LIMIT = "over_role_limit"
+    HELD_IDLE = "needs_others_guarantees"
+    NEVER_STARTED = "never_started"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    line: int
+    user: str
+    role: str
+    submit_time: float
+    run_time: float
+    processors: int
+    mem_per_processor: float = 0  # In MB.
+    priority: int = 0
+
+
+@dataclass
+class Trace:
+    jobs: list[Job] = field(default_factory=list)
+    skipped: Counter[Skip] = field(default_factory=Counter)
+    unreadable: dict[int, str] = field(default_factory=dict)  # The first few lines, and why.
+    ignored_columns: list[str] = field(default_factory=list)
+
+    @property
+    def jobs_read(self) -> int:
+        return len(self.jobs) + self.skipped.total()
+
+    def add(self, line: int, parse: Callable[[], Job]) -> None:
+        """`parse` raises ValueError if the line cannot be read."""
+        if self.jobs_read == MAX_JOBS:
+            raise TraceError(f"line {line}: more than {MAX_JOBS:,} jobs; replay it in parts")
+        try:
+            job = parse()
+        except ValueError as error:
+            self.skipped[Skip.UNREADABLE] += 1
+            if len(self.unreadable) < MAX_NAMED_LINES:
+                self.unreadable[line] = str(error)
+        else:
+            if reason := _defect(job):
+                self.skipped[reason] += 1
+            else:
+                self.jobs.append(job)
+
+
+def _defect(job: Job) -> Skip | None:
+    if job.submit_time < 0:
+        return Skip.UNKNOWN_SUBMIT_TIME
+    if job.run_time < 0:
+        return Skip.UNKNOWN_RUN_TIME if job.run_time == UNKNOWN else Skip.NEGATIVE_RUN_TIME
+    return Skip.NO_PROCESSORS if job.processors < 1 else None
+
+
+def parse_number(text: str, what: str, largest: float = MAX_SECONDS) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if math.isnan(number):
+        raise ValueError(f"{what} is {text[:40]!r}, which is not a number")
+    if abs(number) > largest:
+        raise ValueError(f"{what} is {text[:40]!r}, which is beyond {largest:,}")
+    return number
+
+
+def parse_whole_number(text: str, what: str) -> int:
+    if not (number := parse_number(text, what, 2**31 - 1)).is_integer():
+        raise ValueError(f"{what} is {text[:40]!r}, which is not a whole number")
+    return int(number)
+
+
+def parse_role(text: str, what: str) -> str:
+    if not text.isprintable():
+        raise ValueError(f"{what} is not printable UTF-8 text")
+    if problem := role_problem(text):
+        raise ValueError(f"{what} cannot name a role: {problem}")
+    return text

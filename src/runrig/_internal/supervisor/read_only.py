@@ -1,0 +1,34 @@
+"""Making a mount read-only, with all the mounts beneath it."""
+
+import errno
+import os
+
+from runrig._internal.supervisor import kernel
+
+
+def make_read_only(path: str) -> None:
+    try:
+        kernel.set_read_only_recursively(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EPERM):  # Before Linux 5.12, or under seccomp.
+            raise
+        _remount_each(os.path.realpath(path))
+
+
+def _remount_each(top: str) -> None:
+    """A mount that another covers has no path, so it is out of the task's reach too."""
+    with open("/proc/self/mountinfo", "rb") as file:
+        points = {_unescaped(line.split(b" ")[4]) for line in file}
+    for point in sorted(each for each in points if f"{each}/".startswith(f"{top}/")):
+        try:
+            kept = os.statvfs(point).f_flag & kernel.RESTRICTIONS
+            kernel.mount("", point, kernel.BIND | kernel.REMOUNT | kernel.READ_ONLY | kept)
+        except OSError as error:
+            if point == top or error.errno not in (errno.ENOENT, errno.EINVAL):
+                raise
+
+
+def _unescaped(field: bytes) -> str:
+    """The kernel writes a space, a backslash and the like as three octal digits."""
+    first, *rest = field.split(b"\\")
+    return os.fsdecode(first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in rest))

@@ -1,0 +1,230 @@
+"""The Python client of the job queue."""
+
+import functools
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from runrig._internal.base.units import parse_duration
+from runrig._internal.jobs.client import options as _options
+from runrig._internal.jobs.client.attempts import counted_attempt
+from runrig._internal.jobs.client.collecting import collect
+from runrig._internal.jobs.client.logs import Texts, catch_up
+from runrig._internal.jobs.client.queue import (
+    LONG_POLL_SECONDS,
+    UNFINISHED,
+    Document,
+    Queue,
+    has_passed,
+)
+from runrig._internal.jobs.client.reader import Reader, failure_text
+from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+
+Timeout = str | float | None  # Such as "1h", or seconds.
+
+_MOST_CAUSES = 5
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task as it was when it was read. `exit_code` and `cause` are None until it has ended."""
+
+    index: int
+    state: str
+    item: str | None
+    exit_code: int | None
+    cause: str | None
+    parameters: dict[str, str] = field(hash=False)  # Its value for each key of `grid`.
+    _read: Callable[[str], str] = field(repr=False, compare=False)
+
+    def stdout(self) -> str:
+        """All that it has printed, read now. Raises a ClientError if any of that is missing.
+
+        It is of the attempt that succeeded, or else of the latest.
+        """
+        return self._read("stdout")
+
+    def stderr(self) -> str:
+        return self._read("stderr")
+
+
+class Job:
+    """A job, which outlives the client. `Client.submit` and `Client.job` give one."""
+
+    def __init__(self, queue: Queue, job: Document) -> None:
+        self._queue, self._job = queue, job
+        self.id: str = job["id"]
+        self.name: str = job["name"]
+
+    def __repr__(self) -> str:
+        return f"Job(id={self.id!r}, name={self.name!r})"
+
+    @property
+    def state(self) -> str:
+        """waiting, running, succeeded, failed, cancelled or skipped, as it is now."""
+        return str(self._queue.read("/wait", job=self.id)["state"])
+
+    def why(self) -> str:
+        """What it waits for, in a sentence or two."""
+        return str(self._queue.read("/why", job=self.id)["text"])
+
+    def tasks(self) -> list[Task]:
+        return [self._task(task) for task in self._queue.tasks(self.id)]
+
+    def failed(self) -> list[Task]:
+        return [self._task(task) for task in self._queue.tasks(self.id, state="failed")]
+
+    def wait(self, timeout: Timeout = None) -> str:
+        """The state in which it ended. After a TimeoutError it goes on."""
+        for waited in self._queue.wait(self.id, _deadline(timeout)):
+            if waited["state"] not in UNFINISHED:
+                return str(waited["state"])
+        raise self._too_late(timeout)
+
+    def as_completed(self, timeout: Timeout = None) -> Iterator[Task]:
+        """Each task once, as soon as it has ended, whether or not it succeeded."""
+        seen: set[int] = set()
+        for task in self._ends(timeout, seen):
+            if task["index"] not in seen:
+                seen.add(task["index"])
+                yield self._task(task)
+
+    def retry(self, **options: object) -> None:
+        """Run again what did not succeed, and skipped dependents, with these options changed."""
+        if fixed := sorted(options.keys() - _options.RETRY_OPTIONS):
+            raise _options.OptionError(fixed[0], "is not an option that a retry can change")
+        elsewhere = "cwd" in options and self._queue.runs_elsewhere(self.id)
+        self._queue.retry(self.id, _prepared(self._queue, options, runs_elsewhere=elsewhere))
+
+    def cancel(self) -> None:
+        """Returns once its processes are gone."""
+        self._queue.cancel([self.id])
+        self.wait()
+
+    def remove(self) -> None:
+        """Remove its output and its record. It must have ended."""
+        self._queue.remove([self.id])
+
+    def get(self, directory: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Copy each task's $RUNRIG_OUT to `directory`/INDEX, and write `directory`/tasks.csv.
+
+        Raises Refused, with nothing changed, if those hold what was not copied from this job or
+        was changed since, unless `overwrite`. If some output is missing, it copies the rest and
+        then raises a ClientError.
+        """
+        found = self._queue.read("/wait", job=self.id)
+        _raise_any(
+            [
+                (task.index, task.attempt, failure)
+                for task in collect(self._queue, found, os.fspath(directory), overwrite=overwrite)
+                for failure in task.failures
+            ]
+        )
+
+    def _ends(self, timeout: Timeout, seen: set[int]) -> Iterator[Document]:
+        deadline, cursor = _deadline(timeout), 0
+        while True:
+            changes = self._queue.changes(
+                self.id, cursor, LONG_POLL_SECONDS, deadline, only_ended=True
+            )
+            yield from changes["tasks"]
+            cursor, job = changes["cursor"], changes["job"]
+            if not changes["more"] and job["state"] not in UNFINISHED:
+                break
+            if not changes["more"] and has_passed(deadline):
+                raise self._too_late(timeout)
+        if len(seen) < job["tasks"]:  # The others never started.
+            yield from self._queue.tasks(self.id)
+
+    def _task(self, task: Document) -> Task:
+        fields = ("index", "state", "item", "exit_code", "cause", "parameters")
+        values = {name: task[name] for name in fields}
+        return Task(**values, _read=functools.partial(self._log, task))
+
+    def _log(self, task: Document, stream: str) -> str:
+        index, reader = task["index"], Reader(self._queue.transport, self._job)
+        if task["state"] in UNFINISHED:  # Only a record of its end tells what must be there.
+            (task,) = self._queue.tasks(f"{self.id}.{index}")
+        if (attempt := counted_attempt(self._queue, self.id, task)) is None:
+            return ""
+        ((texts, failures),) = catch_up(reader, [Texts(index, attempt, [stream])])
+        _raise_any([(index, attempt, failure) for failure in failures])
+        return texts.text(stream)
+
+    def _too_late(self, timeout: Timeout) -> TimeoutError:
+        return TimeoutError(f"job {self.id} did not end within the timeout of {timeout}")
+
+
+class Client:
+    """`master` is as in `--master`, and by default RUNRIG_MASTER. Threads may share a client.
+
+    Calls raise ValueError for a malformed option, Refused if the queue says no, and Unreachable if
+    there is no master, or it stays away.
+    """
+
+    def __init__(self, master: str | None = None) -> None:
+        self._queue = Queue(master)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Its jobs go on."""
+        self._queue.close()
+
+    def submit(self, command: str | Sequence[object] | None = None, **options: object) -> Job:
+        """The options are those of `runrig submit`. A `command` that is one string runs in `sh`.
+
+        In place of a command, `script` names a file to store now, and `args` are its arguments.
+        """
+        for name in options.keys() & {"after", "after_any"}:
+            options[name] = [
+                each.id if isinstance(each, Job) else each
+                for each in _options.several(options[name] or ())
+            ]
+        (job,) = self._queue.submit([_prepared(self._queue, {"command": command, **options})])
+        return Job(self._queue, job)
+
+    def job(self, id_or_name: str | int) -> Job:
+        found = self._queue.read("/wait", job=id_or_name)
+        if found["index"] is not None:
+            raise Refused(f"{id_or_name!r} is a task; ask for its job, {found['job']['id']}")
+        return Job(self._queue, found["job"])
+
+
+def _prepared(
+    queue: Queue, options: dict[str, object], *, runs_elsewhere: bool = False
+) -> _options.Spec:
+    spec = _options.spec_of(options, runs_elsewhere=runs_elsewhere)
+    if "send" in spec:
+        from runrig._internal.jobs.client.snapshot import Snapshot
+
+        snapshot = Snapshot(spec["send"])
+        for problem in snapshot.left_out:
+            warnings.warn(problem, stacklevel=3)
+        spec["send"] = queue.upload(snapshot.pack(_ignore), _ignore)
+    return spec
+
+
+def _raise_any(failures: list[tuple[int, Document | None, ClientError]]) -> None:
+    if failures:
+        texts = [failure_text(*each) for each in failures[:_MOST_CAUSES]]
+        texts += [f"and {more} more"] if (more := len(failures) - len(texts)) else []
+        is_away = any(isinstance(failure, Unreachable) for *_, failure in failures)
+        raise (Unreachable if is_away else Refused)("; ".join(texts))
+
+
+def _deadline(timeout: Timeout) -> float | None:
+    if timeout is None:
+        return None
+    return time.monotonic() + (parse_duration(timeout) if isinstance(timeout, str) else timeout)
+
+
+def _ignore(size: int) -> None:
+    pass
