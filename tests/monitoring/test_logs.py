@@ -8,12 +8,15 @@ from tests.support.waiting import eventually
 
 HOSTILE = "a\nERROR forged\x1b[2J\u2028é"
 PROGRAM = f"""
-import logging, sys
-from runrig import _logs as logs
+import sys
+from runrig._internal.base import logs
 logs.configure("master", "INFO", style=sys.argv[1])
-log = logging.getLogger("runrig.test")
-log.info("100%% of task %r of framework %s took %.1f s on agent %s", {HOSTILE!r}, "F1", 2, "A1")
-log.info("Plain: %s", {HOSTILE!r})
+log = logs.Logger("runrig.test")
+log.info(
+    "100% of task {{task_id!r}} of framework {{framework_id}} took {{:.1f}} s on {{agent_id}}",
+    2, task_id={HOSTILE!r}, framework_id="F1", agent_id="A1",
+)
+log.info("Plain: {{}}", {HOSTILE!r})
 log.error("Failed", exc_info=ValueError("one\\ntwo"))
 """
 

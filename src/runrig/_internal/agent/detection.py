@@ -55,7 +55,7 @@ def _warn_of_near_names(declared: DeclaredResources) -> None:
     for name in sorted(declared.names):
         for usual, near in _USUAL_NAMES.items():
             if name.lower() in near and usual not in declared.names:
-                logs.notices.warning("--resources names %r; did you mean %r?", name, usual)
+                logs.notices.warning("--resources names {!r}; did you mean {!r}?", name, usual)
 
 
 def usable_cpus(root: Path = Path("/")) -> float:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import random
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import NoReturn, Protocol
 
 from runrig._internal.agent.alarm import Alarm
 from runrig._internal.agent.leader import Leader
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError
 from runrig._internal.net.link import messages
@@ -19,7 +19,7 @@ FIRST_DELAY_SECONDS = 0.05
 LONGEST_DELAY_SECONDS = 1.0
 HANDSHAKE_SECONDS = 30.0
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Listener(Protocol):

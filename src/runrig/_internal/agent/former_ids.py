@@ -5,13 +5,13 @@ agent join as a new one.
 """
 
 import contextlib
-import logging
 import os
 from pathlib import Path
 
 from runrig._internal.base import syncing
+from runrig._internal.base.logs import Logger
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class FormerIds:
@@ -36,7 +36,7 @@ class FormerIds:
             path.touch()
             syncing.sync(self._directory)
         except OSError as error:
-            _log.warning("Cannot record the agent's id: %s", error)
+            _log.warning("Cannot record the agent's id: {}", error)
 
 
 def _names_by_age(directory: Path) -> list[str]:

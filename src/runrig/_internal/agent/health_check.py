@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
 import signal
 from collections.abc import Callable
 from typing import NoReturn
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.base.units import duration_text
 from runrig._internal.supervisor.tree import send_signal
 
 _KEPT_BYTES = 4096
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class HealthCheck:
@@ -26,7 +26,7 @@ class HealthCheck:
         while True:
             if (failure := await self._check()) != self.failure:
                 if failure:
-                    _log.warning("This agent takes no new task: %r", failure)
+                    _log.warning("This agent takes no new task: {!r}", failure)
                 else:
                     _log.info("The health check passes")
                 self.failure = failure

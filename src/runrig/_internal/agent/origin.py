@@ -6,7 +6,6 @@ output but none of the tasks.
 
 import contextlib
 import hashlib
-import logging
 import os
 import socket
 from collections.abc import Mapping
@@ -15,13 +14,14 @@ from pathlib import Path
 import msgspec
 
 from runrig._internal.agent.config import AgentConfig
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.journal import this_boot
 
 KEY = "origin"
 COPIED_KEY = "copied"  # It stays for good, since the ids from before are another agent's.
 # The first that can be read. Images are often cloned with their machine-id.
 _MACHINE_IDS = (Path("/sys/class/dmi/id/product_uuid"), Path("/etc/machine-id"))
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -62,8 +62,9 @@ def is_copy(here: Origin, records: Mapping[str, bytes]) -> bool:
     earlier = msgspec.json.decode(records[KEY], type=Origin) if KEY in records else here
     if found := here.is_copy_of(earlier):
         _log.warning(
-            "The work directory is a copy of %s on %s, so this agent joins as a new one",
-            *(earlier.path, earlier.hostname),
+            "The work directory is a copy of {} on {}, so this agent joins as a new one",
+            earlier.path,
+            earlier.hostname,
         )
     return found
 

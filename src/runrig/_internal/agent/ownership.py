@@ -8,7 +8,6 @@ of its work directory, which its store's lock keeps any other agent from sharing
 import contextlib
 import fcntl
 import json
-import logging
 import os
 import stat
 from pathlib import Path
@@ -17,13 +16,14 @@ from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.isolators.marking import mark_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, file_name, write_whole
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import journal
 from runrig._internal.supervisor.protocol import COMMAND_LINE_MARK, SOCKET
 from runrig._internal.supervisor.tree import all_processes, is_same_file, read_proc, sees
 
 _CLAIM = "claim"  # Holds the machine's boot and the mark of the agent that last used its directory.
 _LONGEST_JOURNAL = 2**26
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def supervisor_directory(config: AgentConfig, work_dir: Path) -> Path:
@@ -68,7 +68,7 @@ def disown_others(config: AgentConfig, work_dir: Path) -> None:
         else:  # Release 0.1.0 made no claim.
             is_copy = _shares_containers(directories, workspaces)
         if is_copy and not any(_runs_in(pid, directories) for pid in _supervisors()):
-            _log.warning("%s is a copy; leaving alone the tasks of its original", work_dir)
+            _log.warning("{} is a copy; leaving alone the tasks of its original", work_dir)
             for directory in directories:
                 _disown_supervisor(directory)
             workspaces.disown()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import logging
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +36,7 @@ from runrig._internal.agent.storage.enforced_volumes import Volumes
 from runrig._internal.agent.storage.guard import DiskGuard
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link.messages import Condition
 from runrig._internal.resources import Kind, from_wire, to_wire
@@ -51,7 +51,7 @@ from runrig.wire import mesos
 
 STORE = Path("meta/agent.sqlite")
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ async def serve_agent(
         stack.callback(removal.close)
         router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
         http.handler = router
-        _log.info("The agent is listening on %s:%d with %s", config.ip, port, core.operations.total)
+        _log.info("The agent is listening on {}:{} with {}", config.ip, port, core.operations.total)
         yield RunningAgent(
             port, shell.registered, shell.stopped, lambda: shell.feed(events.Stop(for_good=True))
         )
@@ -198,7 +198,7 @@ def _recover(
     except ValueError as error:
         raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
     for key, cause in memory.checkpointed.unusable.items():
-        _log.warning("Giving up the record %s: %s", key, cause)
+        _log.warning("Giving up the record {}: {}", key, cause)
     ids = former_ids.recover(memory.agent_id)  # Before `reconfigure` can give that one up.
     earlier = from_wire(memory.declared.resources if memory.declared and not is_copy else ())
     if is_copy:

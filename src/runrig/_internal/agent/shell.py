@@ -1,7 +1,6 @@
 """Feeds the core with events and the time, and carries out its effects."""
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -23,12 +22,13 @@ from runrig._internal.agent.storage.volume_owners import first_terms
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
 from runrig._internal.agent.users import UserError, account_for
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Kind
 from runrig._internal.server.routes import Router
 from runrig._internal.store import Committer
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Shell:
@@ -100,7 +100,7 @@ class Shell:
                 for effect in self._core.handle(self._events[0], time.monotonic(), time.time()):
                     self._perform(effect)
             except Exception:
-                _log.exception("Failed to handle %s", type(self._events[0]).__name__)
+                _log.exception("Failed to handle {}", type(self._events[0]).__name__)
             self._events.popleft()
         self._alarm.ring_by(self._core.next_deadline())
 

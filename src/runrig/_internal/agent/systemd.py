@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import subprocess
 from pathlib import Path
 
+from runrig._internal.base.logs import Logger
+
 _SPARING_MODES = ("process", "none")
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 async def check_kill_mode() -> None:
@@ -19,8 +20,8 @@ async def check_kill_mode() -> None:
     mode = await asyncio.to_thread(property_of, unit, "KillMode") if unit else None
     if mode not in (None, *_SPARING_MODES):
         _log.warning(
-            "The unit %s has KillMode=%s, so restarting it kills checkpointed tasks too; "
-            "give it KillMode=process and Delegate=yes",
+            "The unit {} has KillMode={}, so restarting it kills checkpointed tasks too; give it "
+            "KillMode=process and Delegate=yes",
             unit,
             mode,
         )
@@ -61,7 +62,7 @@ def property_of(unit: str, name: str, *, is_users: bool = False) -> str | None:
     try:
         return ask(["systemctl", *manager, "show", f"--property={name}", "--value", "--", unit])
     except (OSError, subprocess.SubprocessError) as error:
-        _log.warning("Cannot ask systemd for %s of the unit %s: %s", name, unit, error)
+        _log.warning("Cannot ask systemd for {} of the unit {}: {}", name, unit, error)
         return None
 
 

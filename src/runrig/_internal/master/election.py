@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import functools
 import gc
-import logging
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.standby import Standby
 from runrig._internal.master.term import Term
@@ -20,7 +20,7 @@ from runrig._internal.store.zookeeper.records import ZooKeeperStore
 from runrig._internal.store.zookeeper.session import Session, SessionOver
 from runrig.wire import mesos
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Election:
@@ -57,7 +57,7 @@ class Election:
                     await self._stand(candidacy, earlier)
                 except SessionOver as error:
                     if candidacy.node or str(error) != last_cause:
-                        _log.warning("Not leading, and joining the election again: %s", error)
+                        _log.warning("Not leading, and joining the election again: {}", error)
                     last_cause = str(error)
                 finally:
                     self._standby.follow(None)
@@ -76,7 +76,7 @@ class Election:
     async def _stand(self, candidacy: Candidacy, earlier: Candidacy | None) -> None:
         loop, leaders, own = asyncio.get_running_loop(), candidacy.leaders(earlier), candidacy.info
         while (leader := await loop.run_in_executor(self._thread, next, leaders)) != own:
-            _log.info("Standing by: the leader is %s", leader.pid)
+            _log.info("Standing by: the leader is {}", leader.pid)
             # The node of this master's last life is there until its session expires.
             self._standby.follow(None if leader.pid == own.pid else leader)
         self._standby.hold()

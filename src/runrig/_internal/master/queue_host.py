@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import itertools
-import logging
 import socket
 import sys
 import time
@@ -12,6 +11,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import FIELD_HEADER, FORMAT_VERSION
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
@@ -36,7 +36,7 @@ _JSON = "application/json"
 _NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
 _RESTARTING = link.Response(0, 503, b"The job queue is restarting; try again")
 _Link = link.Link[link.ToMaster]
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @contextlib.asynccontextmanager
@@ -164,7 +164,7 @@ class _Host:
                     await self._run_once()
                     _log.error("The job queue has ended, and is started again")
                 except (StartupError, *FAILURES) as error:
-                    _log.error("Cannot start the job queue: %s", error)
+                    _log.error("Cannot start the job queue: {}", error)
                 self.watch.ended()
                 self._fail_pending()
                 lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
@@ -252,8 +252,8 @@ class _Host:
                     task := asyncio.create_task(self._replicate(channel, number))
                 )
                 task.add_done_callback(self._replications.discard)
-            case link.Log(level, logger, template, arguments):
-                logging.getLogger(logger).log(level, template, *arguments)
+            case link.Log(level, logger, text, fields):
+                Logger(logger).log(level, "{}", text, **fields)
 
     def _committed(self, channel: _Link, writes: Writes, failure: StoreError | None) -> None:
         if self._custody and not failure:

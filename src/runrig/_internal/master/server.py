@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import logging
 import socket
 import sys
 import uuid
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 import msgspec
 
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.master import tunnel
 from runrig._internal.master.api import metrics, operator, prometheus, scheduler, v0
 from runrig._internal.master.config import MasterConfig
@@ -48,7 +48,7 @@ _CAPABILITIES: tuple[mesos.MasterCapabilityType, ...] = (
     "AGENT_DRAINING",
     "QUOTA_V2",
 )
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class _Leading(NamedTuple):
@@ -142,7 +142,7 @@ async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
             duty = _until_fatal(await stack.enter_async_context(_lead(server, term)))
         await stack.enter_async_context(_in_the_background(duty))
         http.handler = server.answer
-        _log.info("The master listens on %s:%d", config.ip, server.port)
+        _log.info("The master listens on {}:{}", config.ip, server.port)
         yield server
 
 
@@ -177,7 +177,7 @@ async def _take_part_in_elections(server: RunningMaster) -> NoReturn:
 
     async def lead(term: Term) -> NoReturn:
         async with _lead(server, term) as runtime:
-            _log.info("This master is elected, with the id %s", term.info.id)
+            _log.info("This master is elected, with the id {}", term.info.id)
             server.standby.follow(None)
             try:
                 await _until_fatal(runtime)
@@ -209,7 +209,7 @@ def _claim_work_dir(config: MasterConfig, stack: contextlib.AsyncExitStack) -> N
     if config.registry != "in_memory":
         stack.enter_context(locked(path := config.work_dir / namespace.FILE_NAME))
         if path.exists():
-            _log.warning("With --zk, %s is not used; runrig backup and restore can move it", path)
+            _log.warning("With --zk, {} is not used; runrig backup and restore can move it", path)
 
 
 def _open_store(config: MasterConfig) -> Store:

@@ -1,16 +1,16 @@
 """Keeping the core's whitelist equal to the file that `--whitelist` names."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.flags.parsers import read_value
 
 _WATCH_SECONDS = 1.0
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def watch(path: Path, on_change: Callable[[frozenset[str]], None]) -> asyncio.Task[None]:
@@ -34,10 +34,10 @@ async def _follow(
             latest, problem = await asyncio.to_thread(_read, path), None
         except ValueError as error:
             if problem != (problem := str(error)):
-                _log.warning("Keeping the last whitelist: %s", problem)
+                _log.warning("Keeping the last whitelist: {}", problem)
             continue
         if latest != hostnames:
-            _log.info("The whitelist now has %d hosts", len(latest))
+            _log.info("The whitelist now has {} hosts", len(latest))
             _warn_if_empty(latest)
             on_change(hostnames := latest)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import uvloop
 
+from runrig._internal.base.logs import fields_of
 from runrig._internal.queue import link
 from runrig._internal.queue.service import Service
 
@@ -22,11 +23,7 @@ class _ToMastersLog(logging.Handler):
         self._link, self._loop = service.link, asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
-        template = str(record.msg)
-        arguments = [a if isinstance(a, int | float) else str(a) for a in record.args or ()]
-        if record.exc_info:
-            template, arguments = "%s: %s", [record.getMessage(), traceback.format_exc()]
-        message = link.Log(record.levelno, record.name, template, tuple(arguments))
+        message = link.Log(record.levelno, record.name, self.format(record), fields_of(record))
         self._loop.call_soon_threadsafe(self._link.send, message)
 
 
@@ -48,7 +45,7 @@ async def _main(descriptor: int) -> None:
     service = Service()
     asyncio.get_running_loop().set_exception_handler(_on_loop_error)
     threading.excepthook = lambda failure: _crash(failure.exc_value)
-    logging.basicConfig(level=logging.INFO, handlers=[_ToMastersLog(service)])
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[_ToMastersLog(service)])
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     await service.serve(socket.socket(fileno=descriptor))

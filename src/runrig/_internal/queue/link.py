@@ -96,8 +96,8 @@ class Replicated(_Message, frozen=True):
 class Log(_Message, frozen=True):
     level: int
     logger: str
-    template: str
-    arguments: tuple[str | int | float, ...]
+    text: str
+    fields: dict[str, str]
 
 
 ToQueue = Records | Start | Request | Committed | Checked | Ping | Keep | Replicated

@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-import logging
 import socket
 from pathlib import Path
 
 import msgspec
 
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.queue import link
 from runrig._internal.queue.core import kept_output, turns
 from runrig._internal.queue.core.planning import BadOption
@@ -16,7 +16,7 @@ from runrig._internal.queue.routes import Routes
 from runrig._internal.queue.shell import Shell
 from runrig._internal.queue.uploads import Uploads
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Service:
@@ -71,7 +71,7 @@ class Service:
             uploads = Uploads(Path(start.snapshots_dir), self._shell.enter, records)
         except StartupError as error:
             self._damage = f"{error}; restore the master's store from a backup"
-            _log.error("The job queue cannot start: %s", self._damage)
+            _log.error("The job queue cannot start: {}", self._damage)
             return
         self._routes = Routes(self._shell, uploads, self._check)
 
@@ -89,7 +89,7 @@ class Service:
             )
             response = link.Response(number, refusal.status, str(refusal).encode(), field)
         except Exception:
-            _log.exception("Failed to answer /jobs/%s", request.route)
+            _log.exception("Failed to answer /jobs/{}", request.route)
             response = link.Response(
                 number, 500, b"The queue failed; the master's log has the cause"
             )

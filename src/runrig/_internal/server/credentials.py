@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import logging
 import os
 import pwd
 import secrets
@@ -15,11 +14,12 @@ from runrig._internal.auth import login as login
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.flags.parsers import read_value
 
 METRICS_PRINCIPAL = "runrig-metrics"  # It may read metrics and nothing else, whatever the ACLs say.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class CredentialsFile:
@@ -42,9 +42,9 @@ class CredentialsFile:
         try:
             self.credentials = self._read()
         except ValueError as error:
-            _log.error("Keeping the credentials that were read before: %s", error)
+            _log.error("Keeping the credentials that were read before: {}", error)
             return False
-        _log.info("Read %d credentials from %s", len(self.credentials), self.path)
+        _log.info("Read {} credentials from {}", len(self.credentials), self.path)
         return True
 
     def _current_version(self) -> tuple[int, ...]:

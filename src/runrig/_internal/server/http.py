@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import logging
 import os
 import socket
 from collections import deque
@@ -13,6 +12,7 @@ import httptools
 
 from runrig._internal.auth.acls import NOBODY
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.server import peers
 from runrig._internal.server.crowd import Crowd
 from runrig._internal.server.guard import Guard, Unauthenticated
@@ -43,7 +43,7 @@ _CHUNKED = {"Transfer-Encoding": "chunked"}
 _CLOSING = b"Connection: close\r\n\r\n"  # Ends the head of the answer to a streamed request.
 _BODY_TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
 _HEAD_TOO_LARGE = f"The request line and headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB"
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class HttpServer:
@@ -400,5 +400,5 @@ def _refusal(refusal: Refusal, headers: dict[str, str]) -> Response:
 def _failure(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return _refusal(error, {})
-    _log.error("Failed to answer %r", request.target.partition(b"?")[0][:200], exc_info=error)
+    _log.error("Failed to answer {!r}", request.target.partition(b"?")[0][:200], exc_info=error)
     return Response.text(500, "The server failed to answer; its log has the cause")

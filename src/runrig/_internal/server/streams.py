@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
+
+from runrig._internal.base.logs import Logger
 
 # A reader is dropped when this much waits for it...
 MAX_BACKLOG_BYTES = 64 * 2**20
@@ -15,7 +16,7 @@ STALLED_SECONDS = 10.0
 DEAD_PEER_SECONDS = 75
 
 _BYTES_PER_TURN = 256 * 2**10
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def chunk(data: bytes) -> bytes:
@@ -167,5 +168,5 @@ class Stream:
 
     def _drop(self) -> None:
         peer = self._transport.get_extra_info("peername")
-        _log.warning("Closing the stream to %s, whose reader has fallen too far behind", peer)
+        _log.warning("Closing the stream to {}, whose reader has fallen too far behind", peer)
         self._transport.abort()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-import logging
 import re
 import resource
 import signal
@@ -30,6 +29,7 @@ from runrig._internal.agent.core.updates import UpdateStream
 from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.leader import Leader
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import image_tags
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link import messages
@@ -46,7 +46,7 @@ _SLEEP = re.compile(r"\s*sleep\s+(\d+\.?\d*|\.\d+)\s*")
 _SUCCEEDED = mesos.JobTaskEnd(0, output=NO_SANDBOX)
 _TERMINATED = mesos.JobTaskEnd(signal.SIGTERM.value, output=NO_SANDBOX)
 _NEVER_RAN = mesos.JobTaskEnd(output=NO_SANDBOX)
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 async def emulate(
@@ -107,7 +107,7 @@ class _Fleet:
         last_text, quiet_until = self._warning
         if text != last_text or time.monotonic() > quiet_until:
             self._warning = (text, time.monotonic() + 10)
-            _log.warning(text)
+            _log.warning("{}", text)
 
     def _ring(self) -> None:
         self.timers.now = time.monotonic()

@@ -1,12 +1,12 @@
 """Ending the processes that have lost their supervisor."""
 
-import logging
 import signal
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from runrig._internal.agent.isolators.marking import mark_of
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import job_layout
 from runrig._internal.supervisor.marks import Claims
 from runrig._internal.supervisor.tree import (
@@ -22,7 +22,7 @@ from runrig._internal.supervisor.tree import (
 )
 
 _PATIENCE_SECONDS = 5.0
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def end_all_but(
@@ -81,7 +81,7 @@ def _end(is_leftover: Callable[[int], bool]) -> None:
         for pid in doomed:
             send_signal(pid, signal.SIGKILL)
         if time.monotonic() > deadline:
-            _log.error("Cannot end the processes %s, left by earlier tasks", sorted(doomed))
+            _log.error("Cannot end the processes {}, left by earlier tasks", sorted(doomed))
             return
         time.sleep(0.01)
         roots = {*filter(is_alive, doomed), *found()}

@@ -6,7 +6,6 @@ directory is renamed, which it does not notice, and a new one takes its place fo
 
 import asyncio
 import contextlib
-import logging
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,10 +16,11 @@ from runrig._internal.agent.containerizer import leftovers
 from runrig._internal.agent.containerizer.supervisor_link import Message, SupervisorLink
 from runrig._internal.agent.ownership import supervisor_directory
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.protocol import VERSION
 
 _RESTART_SECONDS = 0.5
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @dataclass(slots=True)
@@ -160,7 +160,7 @@ class Processes:
             try:
                 link = await self._connect(supervisor.directory, strict=False)
             except StartupError as error:
-                _log.error("%s", error)
+                _log.error("{}", error)
                 await asyncio.sleep(_RESTART_SECONDS)
         if supervisor is self._current:  # Otherwise new containers are starting meanwhile.
             if all(former.link or not self._is_needed(former) for former in self._former):

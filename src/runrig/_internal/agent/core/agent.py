@@ -1,6 +1,5 @@
 """The agent as a function from an event and the time to effects."""
 
-import logging
 from collections import deque
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from runrig._internal.agent.core.requested import RequestedContainers
 from runrig._internal.agent.core.statuses import Ending, drained, lost_or, standings
 from runrig._internal.agent.core.task import Task
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Kind, to_wire
 from runrig.wire import mesos
@@ -30,7 +30,7 @@ MAX_COMPLETED_FRAMEWORKS = 50
 MAX_WAITING_MESSAGES = 100_000
 _LAUNCHES = (messages.Launch, messages.LaunchGroup)
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Agent:
@@ -212,7 +212,7 @@ class Agent:
                     if isinstance(container, JobCommand):
                         container.on_reactivated()
             case messages.Shutdown(reason):
-                _log.warning("The master has shut this agent down: %s", reason)
+                _log.warning("The master has shut this agent down: {}", reason)
                 self._stop(f"The agent was shut down: {reason}", for_good=True)
 
     # The link
@@ -242,7 +242,7 @@ class Agent:
 
     def _on_registered(self, message: messages.Registered) -> None:
         context = self.context
-        _log.info("Registered with the master as agent %s", message.agent_id)
+        _log.info("Registered with the master as agent {agent_id}", agent_id=message.agent_id)
         if message.agent_id != context.agent_id and self._stop_reason is None:
             context.take_id(message.agent_id)
         self.master, self.drain = message.master, None

@@ -4,7 +4,6 @@ Each commit holds all that has changed since the last, so the store is always a 
 moment. Only one is under way at a time, and whatever happens meanwhile shares the next.
 """
 
-import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -14,13 +13,14 @@ import msgspec
 from runrig._internal.agent.core.effects import Commit, Effect
 from runrig._internal.agent.core.events import Then
 from runrig._internal.agent.core.timers import Action, Timers
+from runrig._internal.base.logs import Logger
 
 Records = dict[str, object]  # Immutable values. Bytes are stored as they are.
 
 _LAZY_SECONDS = 0.1  # For changes that nothing waits for.
 _RETRY_SECONDS = 1.0
 _encode = msgspec.msgpack.Encoder().encode
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Owner(Protocol):
@@ -107,7 +107,7 @@ class Checkpoints:
         batch = self._under_way
         assert batch
         if failure and failure != self._failure:
-            _log.error("%s. Checkpointed tasks wait to report until this is mended", failure)
+            _log.error("{}. Checkpointed tasks wait to report until this is mended", failure)
         self._failure = failure
         if failure:
             self._next.owners = batch.owners | self._next.owners

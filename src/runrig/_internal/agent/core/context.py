@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from runrig._internal.agent.core.effects import Commit, Effect
 from runrig._internal.agent.core.lease import Lease
 from runrig._internal.agent.core.records import ID_KEY, Memory
 from runrig._internal.agent.core.timers import Timers
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.store import Writes
 from runrig.wire import mesos
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 RandomBits = Callable[[int], int]
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,4 +105,4 @@ class Context:
 
 def _log_failure(failure: str | None) -> None:
     if failure:
-        _log.error("%s", failure)
+        _log.error("{}", failure)

@@ -5,7 +5,6 @@ volume is erased, under a record that outlives a crash and that creating it agai
 """
 
 import functools
-import logging
 from collections import deque
 from collections.abc import Callable
 
@@ -15,12 +14,13 @@ from runrig._internal.agent.core import records
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import ChangeStorage, Commit
 from runrig._internal.agent.core.feedback import Feedback, outcome_of
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import ApplyOperation
 from runrig._internal.resources import Kind, ResourceError, Resources
 from runrig._internal.resources.conversions import RESIZES, Conversion, conversion_of
 from runrig.wire import mesos
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Operations:
@@ -127,7 +127,7 @@ class Operations:
         self.feedback.report(outcome)
         self.forget(self.feedback.over_the_limit())
         if cause := outcome.latest_status.message:
-            _log.warning("%s failed: %s", order.operation.type, cause)
+            _log.warning("{} failed: {}", order.operation.type, cause)
             if order.operation.type not in RESIZES:
                 self.queue.clear()
                 self._register_again()
@@ -151,7 +151,7 @@ class Operations:
 
     def _erased(self, volume: Kind, failure: str | None) -> None:
         if failure:
-            _log.error("%s. The agent will try again when it restarts", failure)
+            _log.error("{}. The agent will try again when it restarts", failure)
         elif self._destroyed.pop(key := records.destroyed_key(volume), None):
             self._context.store({key: None})
 

@@ -1,7 +1,6 @@
 """Picking up after a restart: first from the store, then from what the supervisor reports."""
 
 import itertools
-import logging
 from collections.abc import Callable
 
 from runrig._internal.agent.core import events
@@ -23,10 +22,11 @@ from runrig._internal.agent.core.saved import (
 )
 from runrig._internal.agent.core.statuses import NO_SANDBOX
 from runrig._internal.agent.core.task import Task
+from runrig._internal.base.logs import Logger
 from runrig.wire import mesos
 
 _PATIENCE_SECONDS = 10.0  # With an orphan that SIGKILL does not end.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Recovery:
@@ -132,7 +132,9 @@ class Recovery:
         if report and not isinstance(report, events.ProcessStarted):
             self._forget_orphan(name)
             return
-        _log.warning("Ending container %s, which no checkpointed task has", name)
+        _log.warning(
+            "Ending container {container_id}, which no checkpointed task has", container_id=name
+        )
         self._orphans.add(name)
         self._context.emit(SignalProcess(name, force=True))
         self._context.timers.after(_PATIENCE_SECONDS, self._give_up_on_orphans)
@@ -144,7 +146,7 @@ class Recovery:
             self._context.timers.cancel(self._give_up_on_orphans)
 
     def _give_up_on_orphans(self) -> None:
-        _log.error("Cannot end the containers %s; going on", sorted(self._orphans))
+        _log.error("Cannot end the containers {}; going on", sorted(self._orphans))
         self._orphans.clear()
 
 

@@ -16,6 +16,7 @@ from runrig._internal.agent.core.saved import PROGRESS, STATUS, TASK, Progress, 
 from runrig._internal.agent.core.statuses import KILLED, NO_SANDBOX, Ending
 from runrig._internal.agent.core.timers import Action
 from runrig._internal.agent.core.updates import UpdateStream
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import StatusUpdate
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from runrig._internal.agent.core.framework import Framework
 
 _LONGEST_JOB_MESSAGE = 4096  # It may quote a huge path, and all must fit in one `Register`.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Task:
@@ -116,7 +117,13 @@ class Task:
         )
         level = logging.INFO if status.state in TERMINAL_TASK_STATES else logging.DEBUG
         what = f"{status.state}: {status.message}" if status.message else status.state
-        _log.log(level, "Task %r of framework %s is in %s", self.id, self.framework.id, what)
+        _log.log(
+            level,
+            "Task {task_id!r} of framework {framework_id} is in {}",
+            what,
+            task_id=self.id,
+            framework_id=self.framework.id,
+        )
         self._history.pop(status.state, None)
         self._history[status.state] = (self._acknowledged + len(self.updates.waiting), status)
         self.note_change()

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
-import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -16,12 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runrig._internal.agent.storage import trees
+from runrig._internal.base.logs import Logger
 
 MAX_ENTRIES = 10_000
 
 Key = tuple[int | None, str]  # A user and a URI.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class _Entry(NamedTuple):
@@ -54,7 +54,7 @@ class Cache:
         try:
             trees.remove(self._directory)
         except OSError as error:
-            _log.warning("Cannot clear the fetcher's cache: %s", error)
+            _log.warning("Cannot clear the fetcher's cache: {}", error)
 
     async def relieve(self, is_enough: Callable[[], bool]) -> None:
         """Give up downloads for a short disk, the least recently used first."""
@@ -98,7 +98,7 @@ class Cache:
         try:
             slot = Slot(self._create(path))
         except OSError as error:
-            _log.warning("Cannot use the fetcher's cache: %s", error)
+            _log.warning("Cannot use the fetcher's cache: {}", error)
             yield Slot(None)
             return
         assert slot.descriptor is not None

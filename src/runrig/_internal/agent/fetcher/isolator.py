@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-import logging
 import os
 import re
 import shutil
@@ -26,13 +25,14 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.quota import sandbox_quota
+from runrig._internal.base.logs import Logger
 from runrig.wire import mesos
 
 _LONGEST_NAME_BYTES = 255
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s']+")
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Fetcher(Isolator):
@@ -67,7 +67,7 @@ class Fetcher(Isolator):
             except FetchError as error:
                 shown = _without_secrets(uri.value)[:300]
                 message = f"Failed to fetch {shown!r}: {_without_secrets(str(error))}"
-                _log.warning("Container %s: %s", launch.id, message)
+                _log.warning("Container {container_id}: {}", message, container_id=launch.id)
                 raise LaunchError(message) from None
 
     async def _unpack_upload(self, launch: Launch, upload_id: str) -> int:
@@ -79,7 +79,7 @@ class Fetcher(Isolator):
                 raise FetchError(outcome.failure)
         except (FetchError, Unavailable) as error:
             message = f"Failed to fetch what was sent with --send: {error}"
-            _log.warning("Container %s: %s", launch.id, message)
+            _log.warning("Container {container_id}: {}", message, container_id=launch.id)
             if isinstance(error, Unavailable):
                 raise LaunchError(message, "REASON_AGENT_DISCONNECTED") from None
             raise LaunchError(message) from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import tempfile
 import time
@@ -14,6 +13,7 @@ from runrig._internal.agent.fetcher.cache import Cache, Slot
 from runrig._internal.agent.fetcher.orders import FetchError
 from runrig._internal.agent.fetcher.sources import slices_of
 from runrig._internal.agent.leader import Leader
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
@@ -24,7 +24,7 @@ _SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
 _MOST_REDIRECTS = 3
 _TOO_MANY_REQUESTS = 429
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Unavailable(Exception):
@@ -71,7 +71,7 @@ class Uploads:
                 if time.monotonic() + pause > deadline:
                     raise
                 if pause == _FIRST_PAUSE_SECONDS:
-                    _log.warning("Cannot fetch an upload, and trying again: %s", error)
+                    _log.warning("Cannot fetch an upload, and trying again: {}", error)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

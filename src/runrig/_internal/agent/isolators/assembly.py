@@ -1,6 +1,5 @@
 """Choosing an agent's isolators, and saying what it can enforce."""
 
-import logging
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -33,6 +32,7 @@ from runrig._internal.agent.isolators.shared_memory import SharedMemory
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.resources import Resources
 from runrig._internal.validation.container import check_container
 
@@ -45,7 +45,7 @@ _NO_PLACE_FOR_RUNC = (
     "This agent cannot set the container apart: under root, runc makes a cgroup, and the agent's "
     "is not delegated; give its unit Delegate=yes"
 )
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def build_pipeline(
@@ -106,7 +106,7 @@ def build_pipeline(
 
 def _check_flags(config: IsolationConfig) -> None:
     if idle := WITHOUT_EFFECT & (config.isolation or set()):
-        logs.notices.warning("--isolation names what has no effect: %s", ", ".join(sorted(idle)))
+        logs.notices.warning("--isolation names what has no effect: {}", ", ".join(sorted(idle)))
     if "appc" in (config.image_providers or ()):
         logs.notices.warning("--image_providers names what has no effect: appc")
     if config.network_cni_config_dir and not config.network_cni_config_dir.is_dir():
@@ -158,8 +158,9 @@ def _check_parent(config: IsolationConfig, own: Cgroup | None, wanted: Collectio
     lacks_some = not set(wanted) <= own.paths.keys()
     if lacks_some and UNIFIED in own.paths and root.is_occupied(own.tracker):
         logs.notices.warning(
-            "--cgroups_parent=%s has a process of its own, so under cgroups v2 it can limit no "
-            "task; have its unit move that to a child, as this release's runrig-tasks.service does",
+            "--cgroups_parent={} has a process of its own, so under cgroups v2 it can limit no "
+            "task; have its unit move that to a child, as this release's runrig-tasks.service "
+            "does",
             parent,
         )
 
@@ -209,4 +210,4 @@ def _announce(
         parts.append(f"{gpus} GPUs, kept apart by {'cgroup' if hides_gpus else 'variable alone'}")
     if missing := set(enforced) - set(working):
         parts.append(f"for a cgroup to limit {', '.join(sorted(missing))}, {_REMEDY}")
-    _log.info("Isolation: %s", "; ".join(parts))
+    _log.info("Isolation: {}", "; ".join(parts))

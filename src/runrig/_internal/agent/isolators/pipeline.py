@@ -1,7 +1,6 @@
 """Takes each container through the isolators: forwards to prepare it, backwards to destroy it."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +13,12 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     is_machine_fault,
 )
+from runrig._internal.base.logs import Logger
 from runrig._internal.resources import Resources
 from runrig._internal.server.routes import Router
 from runrig.wire import mesos
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 Prepared = Callable[[LaunchError | None], None]
 
@@ -79,7 +79,11 @@ class Pipeline:
                 try:
                     isolator.update(entry.launch)
                 except OSError as error:
-                    _log.error("Cannot change the limits of container %s: %s", container_id, error)
+                    _log.error(
+                        "Cannot change the limits of container {container_id}: {}",
+                        error,
+                        container_id=container_id,
+                    )
 
     def usage(self, container_id: str) -> dict[str, Any]:
         """Fields of `ResourceStatistics`, which outrank what /proc says. For a thread."""
@@ -180,7 +184,9 @@ def _limitation_of(launch: Launch, isolators: Sequence[Isolator]) -> Limitation 
             if limitation := isolator.limitation(launch):
                 return limitation
         except Exception:
-            _log.exception("Failed to check the limits of container %s", launch.id)
+            _log.exception(
+                "Failed to check the limits of container {container_id}", container_id=launch.id
+            )
     return None
 
 
@@ -192,7 +198,9 @@ def _destructions(entry: _Entry, isolators: Sequence[Isolator]) -> Iterator[Awai
             if (waiting := isolator.destroy(entry.launch)) is not None:
                 yield waiting
         except Exception:
-            _log.exception("Failed to clear up after container %s", entry.launch.id)
+            _log.exception(
+                "Failed to clear up after container {container_id}", container_id=entry.launch.id
+            )
 
 
 async def _finish_destroying(first: Awaitable[object], rest: Iterator[Awaitable[object]]) -> None:

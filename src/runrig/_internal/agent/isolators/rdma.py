@@ -26,7 +26,7 @@ class Rdma(Isolator):
         self._may_raise = os.geteuid() == 0 and "SYS_RESOURCE" in capabilities.held()
         if 0 <= self._limit <= max(_KERNELS_LIMITS) and _devices():
             logs.notices.warning(
-                "Tasks may lock only %d KiB, too little for RDMA; raise the agent's `ulimit -l`",
+                "Tasks may lock only {} KiB, too little for RDMA; raise the agent's `ulimit -l`",
                 self._limit >> 10,
             )
 

@@ -5,18 +5,18 @@ All that must be undone after a container is recorded there, so a restarted agen
 
 import asyncio
 import hashlib
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
 from runrig._internal.agent.storage import trees
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import kernel
 
 _LONGEST_NAME = 120
 _MOUNT_POINTS = ("net", "ipc", "shm")
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def file_name(container_id: str) -> str:
@@ -84,4 +84,8 @@ def _remove(workspace: Path) -> None:
     try:
         trees.remove(workspace)
     except OSError as error:
-        _log.error("Cannot remove the workspace of container %s: %s", workspace.name, error)
+        _log.error(
+            "Cannot remove the workspace of container {container_id}: {}",
+            error,
+            container_id=workspace.name,
+        )

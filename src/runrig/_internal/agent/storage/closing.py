@@ -5,16 +5,16 @@ An agent may keep millions, so it goes through them once, and then leaves a mark
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.agent.storage.sandboxes import Sandboxes, close_to_others
+from runrig._internal.base.logs import Logger
 
 _SECONDS_BEFORE_THE_START = 2.0  # What is left after them is done while the agent works.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Closing(Isolator):
@@ -49,4 +49,4 @@ class Closing(Isolator):
                 raise failure
             self._mark.touch()
         except OSError as error:
-            _log.warning("The next start will close jobs' sandboxes to others again: %s", error)
+            _log.warning("The next start will close jobs' sandboxes to others again: {}", error)

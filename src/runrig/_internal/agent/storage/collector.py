@@ -8,7 +8,6 @@ here: `scratch` collects what in them is not output.
 import asyncio
 import contextlib
 import heapq
-import logging
 import math
 import os
 import time
@@ -20,13 +19,14 @@ from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.watcher import Watcher
+from runrig._internal.base.logs import Logger
 
 MAX_QUEUED = 10_000  # Younger ones are found again on the disk when these are gone.
 _LONGEST_BETWEEN_SCANS = _SECONDS_BETWEEN_WARNINGS = 3600.0
 _SECONDS_TO_READ_LOGS = 5.0  # Even on a full disk.
 _SHORTEST_PAUSE = 0.1
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def fullness(directory: Path) -> float:
@@ -114,9 +114,9 @@ class Collector(Watcher):
         if not share and time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             _log.warning(
-                "The disk is %d%% full, so %s removed at once; "
-                "free some, or lower --gc_disk_headroom",
-                100 * used,
+                "The disk is {}% full, so {} removed at once; free some, or lower "
+                "--gc_disk_headroom",
+                int(100 * used),
                 self._what_goes,
             )
         return share
@@ -163,7 +163,7 @@ class Collector(Watcher):
         try:
             await asyncio.to_thread(self._sandboxes.remove, sandbox, lambda: bool(self._loop))
         except OSError as error:
-            _log.warning("Cannot remove all of a sandbox, and will try again: %s", error)
+            _log.warning("Cannot remove all of a sandbox, and will try again: {}", error)
             return False
         self._sandboxes.remove_way_to(sandbox)
         return True

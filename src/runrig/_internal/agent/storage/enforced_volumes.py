@@ -1,6 +1,5 @@
 """Persistent volumes whose size the kernel enforces, beside those that are plain directories."""
 
-import logging
 import os
 import shutil
 from collections.abc import Collection
@@ -18,13 +17,14 @@ from runrig._internal.agent.storage.volumes import (
     mode_of,
 )
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 from runrig._internal.resources import Kind, Resources
 
 SMALLEST_MEGABYTES = 8  # Below this, ext4 has no journal.
 _LAYOUT = "images"
 _BLOCK_BYTES = 4096
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Volumes(Directories):
@@ -79,7 +79,9 @@ class Volumes(Directories):
                 elif image:
                     self._restore(image, volume)
             except (OSError, VolumeError) as error:
-                _log.error("Cannot restore volume %r: %s", volume.volume_id, error)
+                _log.error(
+                    "Cannot restore volume {volume_id!r}: {}", error, volume_id=volume.volume_id
+                )
 
     def unmount_all(self, total: Resources, keep: Collection[Kind]) -> None:
         kept = {self.place(volume, _LAYOUT) for volume in keep}
@@ -88,7 +90,7 @@ class Volumes(Directories):
             try:
                 Image(home).unmount()
             except OSError as error:
-                _log.error("Cannot unmount the volume in %s: %s", home, error)
+                _log.error("Cannot unmount the volume in {}: {}", home, error)
 
     def _image(self, volume: Kind) -> Image | None:
         """On a MOUNT disk, whatever has that path is the volume's own data."""
@@ -98,7 +100,8 @@ class Volumes(Directories):
     def _is_plain(self, volume: Kind) -> bool:
         if found := super().directory(volume).exists():
             _log.warning(
-                "The size of volume %r is not enforced: its data is a directory", volume.volume_id
+                "The size of volume {volume_id!r} is not enforced: its data is a directory",
+                volume_id=volume.volume_id,
             )
         return found
 

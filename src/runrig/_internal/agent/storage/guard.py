@@ -6,7 +6,6 @@ ends the tasks that are about to use up the rest. It never gives up output.
 
 import asyncio
 import contextlib
-import logging
 import math
 import os
 import signal
@@ -20,6 +19,7 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitat
 from runrig._internal.agent.storage.room import Amount, Disk
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.writers import Processes, Writers
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.tree import send_signal
 
 _MB = 2**20
@@ -34,7 +34,7 @@ _FULL = Amount(64 * 1024, 1)
 _CRASHES = (signal.SIGABRT, signal.SIGBUS)  # As from a failed write, or one to a mapped file.
 _ADVICE = "write less there, or free some with runrig rm"
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Expendable(Protocol):
@@ -174,7 +174,7 @@ class DiskGuard(Isolator):
             return
         self.problem = problem
         if problem:
-            _log.warning("The agent takes no new task of a job: %s", problem)
+            _log.warning("The agent takes no new task of a job: {}", problem)
         else:
             _log.info("The agent has room for the tasks of jobs again")
         self.on_problem(problem)
@@ -195,7 +195,7 @@ class DiskGuard(Isolator):
                     if not is_enough() and self._disk.holds(expendable.disk):
                         await expendable.relieve(is_enough)
                 except OSError as error:
-                    _log.warning("Cannot make room in %s: %s", expendable.disk, error)
+                    _log.warning("Cannot make room in {}: {}", expendable.disk, error)
         finally:
             self._relief = None
             if self._timer and self._has_news:
@@ -213,7 +213,7 @@ class DiskGuard(Isolator):
         self._report(launch.id, self._condemn(launch, cause))
 
     def _condemn(self, launch: Launch, cause: str) -> Limitation:
-        _log.warning("Container %s is out of disk: %s", launch.id, cause)
+        _log.warning("Container {container_id} is out of disk: {}", cause, container_id=launch.id)
         self._writers.remove(launch)
         limitation = self._ended[launch.id] = _limitation(cause)
         return limitation

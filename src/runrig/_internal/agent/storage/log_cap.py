@@ -7,7 +7,6 @@ frees the blocks at a file's start. No byte moves, so writers and readers keep t
 import asyncio
 import contextlib
 import ctypes
-import logging
 import os
 import shutil
 import stat
@@ -17,6 +16,7 @@ from runrig._internal.agent.isolators.interface import Launch, Waiting
 from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.watcher import Watcher
+from runrig._internal.base.logs import Logger
 
 _DEFAULT_BYTES = 256 * 2**20
 _DEFAULT_SHARE_OF_THE_DISK = 20
@@ -24,7 +24,7 @@ _QUIET_SECONDS, _NOISY_SECONDS = 1.0, 0.1
 _PUNCH_HOLE_AND_KEEP_SIZE = 0x02 | 0x01
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def log_limit(config: DiskConfig, disk: Path) -> int:
@@ -97,6 +97,6 @@ class LogCap(Watcher):
             self._has_warned = True
             cause = os.strerror(ctypes.get_errno())
             _log.warning(
-                "Logs are not capped: the work directory's disk frees no part of a file (%s)", cause
+                "Logs are not capped: the work directory's disk frees no part of a file ({})", cause
             )
         return False

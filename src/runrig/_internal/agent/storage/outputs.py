@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from runrig._internal.agent.storage.contents import Contents
 from runrig._internal.agent.storage.sandboxes import close_to_others
 from runrig._internal.agent.storage.scratch import Scratch
 from runrig._internal.agent.storage.trash import Trash
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import UPLOAD_ROOT
 from runrig._internal.supervisor import job_layout
 from runrig.wire import mesos
@@ -21,7 +21,7 @@ from runrig.wire import mesos
 _STEPS_ON_THE_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
 _MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS}
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Unpacked(Isolator):
@@ -111,7 +111,11 @@ class Outputs(Isolator):
             self._conclude(launch, None, False)
             return
         except OSError as error:
-            _log.warning("Cannot count the output of container %s: %s", launch.id, error)
+            _log.warning(
+                "Cannot count the output of container {container_id}: {}",
+                error,
+                container_id=launch.id,
+            )
             launch.output = mesos.JobOutput(has_sandbox=True)
             return
         if contents.result_files != 0 and not is_urgent:
@@ -119,7 +123,11 @@ class Outputs(Isolator):
             try:
                 await asyncio.to_thread(contents.sync_results)
             except OSError as error:
-                _log.warning("Cannot sync the results of container %s: %s", launch.id, error)
+                _log.warning(
+                    "Cannot sync the results of container {container_id}: {}",
+                    error,
+                    container_id=launch.id,
+                )
         has_written = contents.has_output if is_urgent else has_written
         if not is_urgent and self._settle_at_once(launch, contents, has_written):
             return
@@ -130,7 +138,9 @@ class Outputs(Isolator):
                 removal = contents.remove_scratch if is_urgent else contents.remove_temporary
                 await asyncio.to_thread(removal)
         except OSError as error:
-            _log.warning("Cannot clear up after container %s: %s", launch.id, error)
+            _log.warning(
+                "Cannot clear up after container {container_id}: {}", error, container_id=launch.id
+            )
             self._conclude(launch, contents, True)
         else:
             has_scratch = contents.has_scratch and not is_urgent

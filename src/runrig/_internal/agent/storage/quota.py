@@ -1,7 +1,6 @@
 """Measuring sandboxes and volumes as `du` does, and ending containers that hold too much."""
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.volumes import VolumeStorage, bytes_of
 from runrig._internal.agent.storage.watcher import Watcher
+from runrig._internal.base.logs import Logger
 from runrig._internal.resources import Kind, Resources, to_wire
 from runrig.wire import mesos
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def sandbox_quota(resources: Resources) -> int:
@@ -70,7 +70,11 @@ class DiskQuota(Watcher):
                 continue
             self._uses[launch.id] = uses
             if self._enforce and (limitation := _excess(launch.resources, uses)):
-                _log.warning("Ending container %s: %s", launch.id, limitation.message)
+                _log.warning(
+                    "Ending container {container_id}: {}",
+                    limitation.message,
+                    container_id=launch.id,
+                )
                 del self._running[launch.id]
                 self._report(launch.id, limitation)
         return self._interval

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -16,6 +15,7 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.scratch import Scratch
 from runrig._internal.agent.storage.trash import Trash
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response
@@ -25,7 +25,7 @@ PATH = "/internal/outputs/remove"
 _PATIENCE_SECONDS = 15.0
 _SECONDS_FOR_THE_TRASH = 2.0  # So that, as a rule, the room is free by the time of the answer.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def _matching(pattern: re.Pattern[str]) -> msgspec.Meta:
@@ -97,7 +97,7 @@ class Removal:
                     if dot and (key := keys.get((framework, job_id))) in places:
                         places[key].append(f"{executors}/{name}")
             except OSError as error:
-                _log.warning("Cannot look for the output of removed jobs: %s", error)
+                _log.warning("Cannot look for the output of removed jobs: {}", error)
                 for job in jobs:
                     if framework in job.framework_ids:
                         places.pop(job.key, None)
@@ -117,7 +117,7 @@ class Removal:
             if not self._trash.take(directory):
                 trees.remove(Path(directory), lambda: self._is_open)
         except OSError as error:
-            _log.warning("Cannot remove all the output of a job: %s", error)
+            _log.warning("Cannot remove all the output of a job: {}", error)
             return False
         return True
 

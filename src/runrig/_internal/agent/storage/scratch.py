@@ -8,7 +8,6 @@ scanned. Jobs' sandboxes under `slaves` have no marks, and are scanned while any
 import asyncio
 import contextlib
 import itertools
-import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -19,10 +18,11 @@ from runrig._internal.agent.storage.collector import Collector
 from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.contents import Contents
 from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import JOB_KEY
 from runrig._internal.supervisor import job_layout
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Scratch(Collector):
@@ -101,7 +101,7 @@ class Scratch(Collector):
         except FileExistsError:
             return False
         except OSError as error:
-            _log.warning("A restart may leave the scratch in %s: %s", sandbox, error)
+            _log.warning("A restart may leave the scratch in {}: {}", sandbox, error)
         return True
 
     def _unmark(self, sandbox: str) -> None:
@@ -169,4 +169,4 @@ def _logging_failure() -> Iterator[None]:
     except (FileNotFoundError, InterruptedError):
         pass
     except OSError as error:
-        _log.warning("Cannot remove all of a task's scratch, and will try again: %s", error)
+        _log.warning("Cannot remove all of a task's scratch, and will try again: {}", error)

@@ -6,17 +6,17 @@ multiprocessing, and so PyTorch's data loader, adds 32 to it.
 
 import contextlib
 import hashlib
-import logging
 import os
 import stat
 from collections.abc import Mapping
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import job_layout
 
 _LONGEST_BYTES = 64
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def shortcut_to(sandbox: str) -> str:
@@ -55,7 +55,7 @@ class Shortcuts(Isolator):
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
-                _log.warning("Tasks' TMPDIR may be too long for a Unix socket: %s", error)
+                _log.warning("Tasks' TMPDIR may be too long for a Unix socket: {}", error)
         else:
             launch.environment["TMPDIR"] = _tmpdir(link)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import uuid
 from collections.abc import Callable, Mapping
@@ -10,10 +9,11 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.agent.storage import trees
+from runrig._internal.base.logs import Logger
 
 _SECONDS_BETWEEN_TRIES = 3600.0
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Trash(Isolator):
@@ -58,7 +58,7 @@ class Trash(Isolator):
                 with contextlib.suppress(FileNotFoundError):
                     await asyncio.to_thread(trees.empty, self.disk, lambda: bool(self._loop))
             except OSError as error:
-                _log.warning("Cannot empty the trash, and will try again: %s", error)
+                _log.warning("Cannot empty the trash, and will try again: {}", error)
             if not self._is_due.is_set():
                 self._is_idle.set()
             with contextlib.suppress(TimeoutError):

@@ -2,14 +2,14 @@
 
 import abc
 import asyncio
-import logging
 from collections.abc import Mapping
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
+from runrig._internal.base.logs import Logger
 
 _SECONDS_AFTER_A_FAILURE = 10.0
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Watcher(Isolator, abc.ABC):
@@ -46,6 +46,6 @@ class Watcher(Isolator, abc.ABC):
             try:
                 pause = await self._look()
             except Exception:
-                _log.exception("%s failed to look at the disk", type(self).__name__)
+                _log.exception("{} failed to look at the disk", type(self).__name__)
                 pause = _SECONDS_AFTER_A_FAILURE
             await asyncio.sleep(pause)

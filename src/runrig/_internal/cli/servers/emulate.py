@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     config = _Config(**values)
     logs.configure("emulate", "WARNING")
     for warning in warnings:
-        logs.notices.warning("%s", warning)
+        logs.notices.warning("{}", warning)
     process.run_until_signalled(
         emulate(config.master, config.count, config.resources.resources(), config.attributes)
     )

@@ -83,7 +83,7 @@ def start_log(server: str, config: SecuredConfig, warnings: list[str]) -> None:
         style=config.log_format,
     )
     for warning in (*warnings, *config.security_warnings()):
-        logs.notices.warning("%s", warning)
+        logs.notices.warning("{}", warning)
 
 
 def say_who_is_trusted(config: SecuredConfig) -> None:
@@ -95,10 +95,10 @@ def say_who_is_trusted(config: SecuredConfig) -> None:
             " user is confined to their own work"
         )
     elif not config.guard.demanded:
-        logs.notices.warning("Nothing is authenticated: %s is trusted, and can run any code", who)
+        logs.notices.warning("Nothing is authenticated: {} is trusted, and can run any code", who)
     elif realms:
         logs.notices.warning(
-            "Not all is authenticated: %s %s, for want of %s",
+            "Not all is authenticated: {} {}, for want of {}",
             who,
             "can read the state" if realms == [Access.READ] else "is trusted",
             ", ".join(f"--{realm.value}" for realm in realms),

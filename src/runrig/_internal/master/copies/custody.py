@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import secrets
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 from msgspec.structs import replace
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.copies import ledger
 from runrig._internal.master.copies.exchange import Exchange
 from runrig._internal.master.copies.holdings import FAILURES, new_draft
@@ -26,7 +26,7 @@ from runrig._internal.store import Namespace
 ABSENCE_SECONDS = 86400.0  # For so long, a master that has left may still bring what is lacking.
 _RETRY_SECONDS, _REVIEW_SECONDS = 2.0, 600.0
 _MOST_DROPPED = 10_000  # That are remembered, to be passed on as changes.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Custody:
@@ -204,7 +204,7 @@ class Custody:
                     pause, last_failure = _REVIEW_SECONDS, None
             except FAILURES as error:
                 if str(error) != last_failure:
-                    _log.error("Cannot look after the uploads and the history: %s", error)
+                    _log.error("Cannot look after the uploads and the history: {}", error)
                 last_failure = str(error)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), pause)
@@ -244,7 +244,7 @@ class Custody:
                 self._lacking.discard(upload_id)
                 self._announce(upload_id)
         except DamagedCopy as error:
-            _log.error("Cannot copy the upload %s...: %s", upload_id[:8], error)
+            _log.error("Cannot copy the upload {}...: {}", upload_id[:8], error)
 
     # The ledger
 
@@ -267,8 +267,8 @@ class Custody:
             since = restored.since or time.time()
             if not has_come:
                 _log.error(
-                    "The restored cluster lacks its uploads and history: start a master that can"
-                    " read %s, within a day of the first",
+                    "The restored cluster lacks its uploads and history: start a master that can "
+                    "read {}, within a day of the first",
                     os.fsdecode(restored.path),
                 )
             is_over = has_come or time.time() - since > ABSENCE_SECONDS

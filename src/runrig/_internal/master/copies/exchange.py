@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import logging
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.copies import peer as protocol
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 _FULL_DISK_PAUSE_SECONDS = 10.0
 _SLICE_BYTES = 256 * 2**10
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -169,7 +169,7 @@ class Exchange:
                 is_local = not isinstance(error, TransferError)
                 failure = getattr(error, "strerror", None) or str(error)
                 if failure != last_failure and (is_local or pause == _LONGEST_PAUSE_SECONDS):
-                    _log.warning("Cannot copy from the master at %s: %s", peer.address, error)
+                    _log.warning("Cannot copy from the master at {}: {}", peer.address, error)
                     last_failure = failure
                 if is_local:  # It is told at once, so that it does not wait, and asked for nothing.
                     question = replace(question, cluster="", done=Stamp(), problem=failure)
@@ -221,7 +221,7 @@ class Exchange:
             try:
                 await leader.fetch(upload_id, listed[upload_id], holdings.uploads, self.own_address)
             except DamagedCopy as error:
-                _log.error("Cannot copy the upload %s...: %s", upload_id[:8], error)
+                _log.error("Cannot copy the upload {}...: {}", upload_id[:8], error)
 
 
 def upload_reply(

@@ -1,7 +1,6 @@
 """The files in one master's work directory, and which cluster they belong to."""
 
 import contextlib
-import logging
 import os
 import secrets
 import time
@@ -12,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.base import syncing
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.copies.ledger import Positions, Restored, furthest
 from runrig._internal.queue import history_store, upload_records
@@ -24,7 +24,7 @@ LABEL_NAME = "history.json"
 HISTORY_PART, UPLOAD_PART = "history", "upload/"  # The names of a backup's parts.
 DRAFT_SUFFIX = ".draft"
 FAILURES = (OSError, HistoryError, StoreError)
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Label(msgspec.Struct, frozen=True):
@@ -67,7 +67,7 @@ class Holdings:
             label = self._read_label()
             if label and label.cluster != cluster and self._path.exists():
                 _move_database(self._path, aside := self._aside(label.cluster))
-                _log.warning("The history was another cluster's, and is set aside as %s", aside)
+                _log.warning("The history was another cluster's, and is set aside as {}", aside)
             if label is None or label.cluster != cluster:
                 is_staged = self._aside(cluster).exists()
                 label = Label(FORMAT_VERSION, cluster, time.time(), has_backup=is_staged)
@@ -118,10 +118,10 @@ class Holdings:
                 raise StoreError(f"{backup} is now another backup")
             self._unpack(backup, self._history())
         except FAILURES as error:
-            _log.warning("Cannot take the restored uploads and history from the backup: %s", error)
+            _log.warning("Cannot take the restored uploads and history from the backup: {}", error)
         else:
             self._relabel(replace(self.label, has_backup=True))
-            _log.info("Took the restored uploads and history from %s", backup)
+            _log.info("Took the restored uploads and history from {}", backup)
 
     def _unpack(self, backup: Path, history: HistoryStore) -> None:
         for name, pieces in archive.parts(backup):

@@ -1,13 +1,14 @@
 """How far each standby has got, and whether it is worth waiting for. Nothing here reads a clock."""
 
-import logging
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from runrig._internal.base.logs import Logger
+
 LONGEST_WAIT_SECONDS = 45.0  # For one that is making progress, but has far to go.
 _MOST_OWED = 10_000
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Standbys:
         standby.owes_since = {s: at for s, at in standby.owes_since.items() if s > done}
         if standby.is_passed_over and not (standby.owes_since or problem):
             standby.is_passed_over = False
-            _log.info("The standby at %s has caught up", address)
+            _log.info("The standby at {} has caught up", address)
 
     def progressed(self, address: str, now: float) -> None:
         if standby := self._by_address.get(address):
@@ -61,7 +62,7 @@ class Standbys:
             elif not standby.is_passed_over:
                 standby.is_passed_over = True
                 _log.warning(
-                    "Going on without the standby at %s, which lacks uploads or history: %s",
+                    "Going on without the standby at {}, which lacks uploads or history: {}",
                     address,
                     standby.problem or ("it is silent" if stalls_at <= now else "it is far behind"),
                 )

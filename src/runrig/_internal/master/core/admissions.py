@@ -1,11 +1,10 @@
 """Admitting agents, a few at a time, so that thousands that return at once stall no one."""
 
-import logging
-
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import (
     agent_reports,
     agents,
@@ -30,7 +29,7 @@ from runrig.wire import master, mesos
 _MOST_WORK_UNDER_WAY = 800
 _WORK_FOR_AN_AGENT = 4
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def begin_waiting(cluster: Cluster) -> None:
@@ -106,7 +105,7 @@ def _is_turned_away(cluster: Cluster, arrival: Arrival) -> bool:
 def _turn_away(
     cluster: Cluster, arrival: Arrival, order: messages.Refused | messages.Shutdown
 ) -> None:
-    _log.warning("Turning away the agent on %r: %s", arrival.register.info.hostname, order.reason)
+    _log.warning("Turning away the agent on {!r}: {}", arrival.register.info.hostname, order.reason)
     cluster.links.pop(arrival.link, None)
     cluster.outbox.orders[arrival.link].append(order)
     cluster.outbox.closed_links.append(arrival.link)
@@ -195,7 +194,7 @@ def _admit(
     if agent.unavailability:
         cluster.maintenance.agents_to_ask_about[agent] = None
     agents.schedule_ping(cluster, agent)
-    _log.info("Agent %s on %r registered", agent_id, info.hostname)
+    _log.info("Agent {agent_id} on {!r} registered", info.hostname, agent_id=agent_id)
     if not known:
         cluster.announce(lambda: _added_event(cluster, agent))
     return agent

@@ -1,9 +1,9 @@
 """Taking an agent out of the cluster, and telling frameworks what they lost with it."""
 
-import logging
 from typing import NamedTuple
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import (
     former_ids,
     frameworks,
@@ -18,7 +18,7 @@ from runrig._internal.net.link import messages
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Event
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Cause(NamedTuple):
@@ -124,7 +124,7 @@ def apply_removal(cluster: Cluster, agent_ids: list[str], cause: Cause) -> None:
         is_repeat = cause is UNREACHABLE and agent_id in cluster.unreachable_agents
         if is_repeat or not is_known(cluster, agent_id):
             continue
-        _log.warning("Agent %s is removed: %s", agent_id, cause.text)
+        _log.warning("Agent {agent_id} is removed: {}", cause.text, agent_id=agent_id)
         info = cluster.recorded_info(agent_id)
         if agent := cluster.agents.get(agent_id):
             _dismantle(cluster, agent, cause)

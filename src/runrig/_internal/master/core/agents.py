@@ -1,8 +1,8 @@
 """Listening to agents, and noticing when they fall silent."""
 
-import logging
 import math
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import absent_agents, conditions, frameworks, operations, tasks
 from runrig._internal.master.core.agent_removal import UNREGISTERED, lose_link, remove
 from runrig._internal.master.core.cluster import Cluster
@@ -15,7 +15,7 @@ from runrig.wire.scheduler import Event
 RECONNECT_SECONDS = 3.0
 _PING_GRID_SECONDS = 0.05  # Pings that fall due together cost one wake-up.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def receive(cluster: Cluster, link: int, batch: list[messages.ToMaster]) -> None:
@@ -89,7 +89,7 @@ def set_backed_up(cluster: Cluster, link: int, is_backed_up: bool) -> None:
 
 def link_closed(cluster: Cluster, link: int) -> None:
     if isinstance(agent := cluster.links.pop(link, None), Agent):
-        _log.info("Agent %s disconnected", agent.id)
+        _log.info("Agent {agent_id} disconnected", agent_id=agent.id)
         lose_link(cluster, agent)
         cluster.timers.set((give_up_on_tasks, agent), cluster.now + RECONNECT_SECONDS)
 

@@ -1,9 +1,9 @@
 """Telling frameworks what is asked of them, again and again, and killing at the deadline."""
 
-import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import resources_for
 from runrig._internal.master.core.records import Agent, Framework, Task
@@ -17,7 +17,7 @@ from runrig.wire.scheduler import Event, Victim
 
 _VALID_ROUNDS = 3
 _NOTICE_SLACK_SECONDS = 5.0  # For the kill that follows at the deadline to reach the agent.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Asked(NamedTuple):
@@ -85,8 +85,12 @@ def _note_kill(cluster: Cluster, task: Task, claimant: str) -> None:
         Kill(now, message, framework.info, task.role, claimant, held, seconds)
     )
     _log.info(
-        "Preempting task %r of framework %s on agent %s for role %r",
-        *(message.task_id.value, framework.id, task.agent.id, claimant),
+        "Preempting task {task_id!r} of framework {framework_id} on agent {agent_id} "
+        "for role {role!r}",
+        task_id=message.task_id.value,
+        framework_id=framework.id,
+        agent_id=task.agent.id,
+        role=claimant,
     )
 
 

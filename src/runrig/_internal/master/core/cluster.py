@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.outbox import Commit, Outbox
 from runrig._internal.master.core.records import Agent, Answer, Arrival, Framework, Hold, Place
@@ -24,7 +24,7 @@ from runrig._internal.store import Writes
 from runrig.wire import allocator, maintenance, master, mesos
 from runrig.wire.scheduler import Event
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 # When it falls due, the function is called with the cluster and the value beside it.
 Timer = tuple[Callable[["Cluster", Any], None], Any]
@@ -106,7 +106,7 @@ class Cluster:
 
         def done(failure: str | None) -> None:
             if failure is not None:
-                _log.error("Refusing a change: %s", failure)
+                _log.error("Refusing a change: {}", failure)
                 answer(Refusal(f"The change was not made: {failure}", 503))
                 return
             try:

@@ -1,7 +1,6 @@
 """Acting on what an agent says is wrong with its machine."""
 
-import logging
-
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Agent
 from runrig._internal.net.link import messages
@@ -14,7 +13,7 @@ NOT_UPGRADED = messages.Condition(
 _MOST_CHARACTERS = 500
 _MOST_GPUS = 256
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def report(cluster: Cluster, agent: Agent, condition: messages.Condition) -> None:
@@ -29,9 +28,9 @@ def report(cluster: Cluster, agent: Agent, condition: messages.Condition) -> Non
     if bool(earlier) == bool(agent.problem):
         return
     if agent.problem:
-        _log.warning("Agent %s takes no new job: %r", agent.id, agent.problem)
+        _log.warning("Agent {agent_id} takes no new job: {!r}", agent.problem, agent_id=agent.id)
     else:
-        _log.info("Agent %s takes jobs again", agent.id)
+        _log.info("Agent {agent_id} takes jobs again", agent_id=agent.id)
     for offer in [offer for offer in agent.ledger.offers if offer.bidder.preferences.runs_jobs]:
         cluster.rescind(offer)
     cluster.allocator.set_takes_jobs(agent.ledger, agent.problem is None)

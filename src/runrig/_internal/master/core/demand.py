@@ -1,8 +1,7 @@
 """REQUEST: a framework states all that it still needs."""
 
-import logging
-
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import registry
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework, is_queue
@@ -14,7 +13,7 @@ from runrig.wire import mesos
 
 MAX_REQUESTS = 1000
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Request, ...]) -> None:
@@ -29,7 +28,7 @@ def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Reques
             if not is_queue(framework.info):
                 raise
             # It speaks for many users, and one's job must not stop the others'.
-            _log.debug("Skipping a request of the job queue: %s", refusal)
+            _log.debug("Skipping a request of the job queue: {}", refusal)
         else:
             wanted[bidder].append((need, count))
     for bidder, needs in wanted.items():

@@ -1,14 +1,13 @@
 """Finding output that was stored under an id which its agent no longer has."""
 
-import logging
-
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Agent
 from runrig._internal.resources.names import id_problem
 
 MAX_FORMER_IDS = 4096
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def claim(cluster: Cluster, agent: Agent, ids: tuple[str, ...]) -> None:
@@ -19,7 +18,9 @@ def claim(cluster: Cluster, agent: Agent, ids: tuple[str, ...]) -> None:
             del cluster.heirs[name]
     if len(ids) > MAX_FORMER_IDS:
         _log.warning(
-            "Agent %s names over %d former ids; ignoring the rest", agent.id, MAX_FORMER_IDS
+            "Agent {agent_id} names over {} former ids; ignoring the rest",
+            MAX_FORMER_IDS,
+            agent_id=agent.id,
         )
     valid = (name for name in ids[:MAX_FORMER_IDS] if not id_problem(name, "id"))
     agent.former_ids = tuple(dict.fromkeys(valid))

@@ -1,11 +1,11 @@
 """A framework's life: subscribing, changing, failing over and leaving."""
 
-import logging
 from collections import deque
 
 from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
 from runrig._internal.master.core import (
     asks,
@@ -38,7 +38,7 @@ HEARTBEAT_SECONDS = 15.0
 MAX_REMOVED_FRAMEWORKS = 100_000
 RETRY_SECONDS = 5.0  # After a failed write that no caller is waiting for.
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def subscribe(cluster: Cluster, stream: str, call: Call.Subscribe, local_user: str = "") -> None:
@@ -96,7 +96,8 @@ def _to_store(
             raise Refusal(f"framework_info.principal must stay {known.info.principal!r}")
         if (info.user, bool(info.checkpoint)) != (known.info.user, bool(known.info.checkpoint)):
             _log.warning(
-                "Framework %s keeps its user and checkpoint, which cannot change", known.id
+                "Framework {framework_id} keeps its user and checkpoint, which cannot change",
+                framework_id=known.id,
             )
         kept = replace(info, user=known.info.user, checkpoint=known.info.checkpoint)
         return registry.StoredFramework(kept, known.registered_at, known.has_requested, local_user)
@@ -134,7 +135,9 @@ def _connect(
     asks.announce_to(cluster, framework)
     cluster.outbox.tell(framework, Event(type="HEARTBEAT"))
     _announce(cluster, framework, added=not known)
-    _log.info("Framework %s (%r) subscribed", framework.id, framework.info.name)
+    _log.info(
+        "Framework {framework_id} ({!r}) subscribed", framework.info.name, framework_id=framework.id
+    )
     if not framework.stream:  # It hung up while the registry was being written.
         _await_return(cluster, framework)
 
@@ -229,7 +232,7 @@ def _agents_of(cluster: Cluster, framework: Framework) -> dict[Agent, None]:
 
 def stream_closed(cluster: Cluster, stream: str) -> None:
     if framework := cluster.streams.get(stream):
-        _log.info("Framework %s disconnected", framework.id)
+        _log.info("Framework {framework_id} disconnected", framework_id=framework.id)
         _deactivate(cluster, framework)
         _announce(cluster, framework)
         _await_return(cluster, framework)
@@ -279,7 +282,9 @@ def remove(cluster: Cluster, framework: Framework, answer: Answer) -> None:
 def _remove(cluster: Cluster, framework: Framework) -> None:
     if framework.removed_at:
         return
-    _log.info("Framework %s (%r) is removed", framework.id, framework.info.name)
+    _log.info(
+        "Framework {framework_id} ({!r}) is removed", framework.info.name, framework_id=framework.id
+    )
     framework.removed_at = cluster.removed_frameworks[framework.id] = cluster.now
     if framework.stream:
         cluster.outbox.closed_streams.append(framework.stream)

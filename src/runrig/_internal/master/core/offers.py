@@ -1,12 +1,12 @@
 """Sending offers, and acting on the answers to them."""
 
 import functools
-import logging
 from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
 from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import authorization, launches, operations
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import offer_message
@@ -21,7 +21,7 @@ from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event
 
 Operation = mesos.Offer.Operation
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def send(cluster: Cluster) -> None:
@@ -198,4 +198,8 @@ def _refuse(
         status = mesos.OperationStatus("OPERATION_ERROR", operation.id, cause)
         cluster.outbox.tell_operation_status(framework, status)
     else:
-        _log.warning("Dropping an operation of framework %s: %s", framework.id, cause)
+        _log.warning(
+            "Dropping an operation of framework {framework_id}: {}",
+            cause,
+            framework_id=framework.id,
+        )

@@ -1,8 +1,7 @@
 """The calls of a subscribed framework that take effect at once."""
 
-import logging
-
 from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import (
     demand,
     inverse_offers,
@@ -18,7 +17,7 @@ from runrig._internal.net.link import messages
 from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig.wire.scheduler import Call
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def caller(cluster: Cluster, call: Call, stream: str | None) -> Framework:
@@ -124,7 +123,9 @@ def _bidders_or_none(
     try:
         return _bidders(cluster, framework, roles)
     except Refusal as refusal:
-        _log.warning("Dropping a call of framework %s: %s", framework.id, refusal)
+        _log.warning(
+            "Dropping a call of framework {framework_id}: {}", refusal, framework_id=framework.id
+        )
         return []
 
 
@@ -158,6 +159,6 @@ def _kill(cluster: Cluster, framework: Framework, call: Call.Kill) -> None:
         unknown = Call.Reconcile.Task(call.task_id, call.agent_id)
         reconciliation.reconcile_tasks(cluster, framework, [unknown])
     elif call.agent_id and call.agent_id.value != task.agent.id:
-        _log.warning("Dropping a KILL of %r, which is on another agent", call.task_id.value)
+        _log.warning("Dropping a KILL of {!r}, which is on another agent", call.task_id.value)
     else:
         tasks.kill(cluster, task, call.kill_policy)

@@ -4,13 +4,13 @@ A frame is a 4-byte length and a MessagePack array of messages.
 """
 
 import asyncio
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.pacing import Pacer
 
@@ -21,7 +21,7 @@ MAX_FRAME_BYTES = 256 * 2**20
 BACKED_UP_BYTES = 16 * 2**20
 _MAX_HEAD_BYTES = 8192
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 _Received = TypeVar("_Received")
 
@@ -88,7 +88,7 @@ class Link(asyncio.Protocol, Generic[_Received]):
             try:
                 batch = self._decoder.decode(buffer[4:end])
             except (ValueError, RecursionError) as error:
-                _log.warning("Dropping a link that sent a malformed frame: %s", error)
+                _log.warning("Dropping a link that sent a malformed frame: {}", error)
                 self.abort(f"a frame was malformed: {error}")
                 return
             del buffer[:end]

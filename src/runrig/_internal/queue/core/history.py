@@ -6,13 +6,13 @@ changed meanwhile. So a record may be in both, and then the store's counts.
 """
 
 import functools
-import logging
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import State
 from runrig._internal.queue.core import catalog
 from runrig._internal.queue.core import history_rows as rows
@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 2000
 _BYTES_AT_ONCE = 16 * 2**20
 _RETRY_SECONDS = 5.0
 _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 # Reading
@@ -151,7 +151,7 @@ def end_transfer(queue: Queue, failure: str | None) -> None:
     transfer = queue.transfer
     actions, transfer.once_written = transfer.once_written or [], None
     if failure and failure != transfer.failure:
-        _log.error("Ended jobs stay in memory until the history can be written: %s", failure)
+        _log.error("Ended jobs stay in memory until the history can be written: {}", failure)
     transfer.failure = failure
     if failure:
         queue.timers.set((_try_again, None), queue.now + _RETRY_SECONDS)

@@ -1,8 +1,8 @@
 """Moving tasks between states, and what follows for their job and its dependents."""
 
-import logging
 from collections import deque
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import State
 from runrig._internal.queue.core import catalog, history
 from runrig._internal.queue.core.catalog import LIVE
@@ -13,7 +13,7 @@ from runrig._internal.queue.core.state import Queue
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def set_state(queue: Queue, job: Job, index: int, state: State) -> None:
@@ -128,7 +128,7 @@ def _end(queue: Queue, job: Job) -> None:
     catalog.file(queue, job)
     job.progress.ended_at = queue.now
     queue.save_progress(job)
-    _log.info("Job %s has ended: %s", job.id, job.state)
+    _log.info("Job {job_id} has ended: {}", job.state, job_id=job.id)
 
 
 def cancel(queue: Queue, job: Job, index: int | None, grace: float | None) -> bool:

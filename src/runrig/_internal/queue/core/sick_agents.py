@@ -5,8 +5,8 @@ aside only for what it fails, and is tried again after a pause that doubles each
 """
 
 import itertools
-import logging
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import Outcome
 from runrig._internal.queue.core import lifecycle
 from runrig._internal.queue.core.amounts import total
@@ -28,7 +28,7 @@ _CHANCE = 1e-4
 _RUNS_LOOKED_AT = _AGENTS_LOOKED_AT = 100
 _BATCH_SECONDS = 60.0
 _RETRY_SECONDS = 5.0  # How long a retry waits for room elsewhere, which another job may take.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def note_end(queue: Queue, run: Run) -> None:
@@ -132,7 +132,12 @@ def _note_failure(queue: Queue, run: Run) -> None:
     good = running + max(fortunes.successes, len(run.job.indexes["succeeded"]))
     usual_rate = (fortunes.usual_failures + 1) / (fortunes.usual_failures + good + 2)
     if usual_rate**streak.failures < _CHANCE:
-        _log.warning("Setting %r aside for job %s: %r", streak.host, run.job.id, streak.cause)
+        _log.warning(
+            "Setting {!r} aside for job {job_id}: {!r}",
+            streak.host,
+            streak.cause,
+            job_id=run.job.id,
+        )
         set_aside(queue, program, run.attempt.agent_id)
 
 

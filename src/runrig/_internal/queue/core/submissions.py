@@ -1,12 +1,12 @@
 """Taking new jobs, all or none."""
 
 import graphlib
-import logging
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
 from runrig._internal.queue.core import catalog, feasibility, lifecycle, lookup
 from runrig._internal.queue.core.job import Job
@@ -20,7 +20,7 @@ MAX_KEY_CHARACTERS = 200
 _RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
 
 Answer = Callable[[list[Job] | Refusal], None]
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def submit(
@@ -44,7 +44,12 @@ def submit(
             )
         for job in new:
             job.accepted = True
-            _log.info("Job %s of user %r is queued in role %r", job.id, user, job.plan.role)
+            _log.info(
+                "Job {job_id} of user {!r} is queued in role {role!r}",
+                user,
+                job_id=job.id,
+                role=job.plan.role,
+            )
         for job in new:
             lifecycle.advance(queue, job)
         return answer(jobs)

@@ -1,9 +1,9 @@
 """The events that reach the queue from outside, and the turn that follows a batch of them."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.queue.core import (
     asks,
     attempts,
@@ -22,7 +22,7 @@ from runrig.wire.scheduler import Call, Event
 
 INVENTORY_SECONDS = 2.0  # While jobs wait.
 _RESUBSCRIBE_SECONDS = 5.0
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def on_event(queue: Queue, event: Event) -> None:
@@ -45,7 +45,7 @@ def disconnected(queue: Queue) -> None:
 
 
 def subscription_refused(queue: Queue, message: str) -> None:
-    _log.warning("The master refused the queue's subscription: %s", message)
+    _log.warning("The master refused the queue's subscription: {}", message)
     queue.connection = Connection(wanted=True, refusal=message)
     removed = "has been removed" in message
     if removed:  # By a teardown, which has ended its tasks.
@@ -59,7 +59,7 @@ def _subscribe_again(queue: Queue, _: None) -> None:
 
 
 def call_refused(queue: Queue, call: Call, message: str) -> None:
-    _log.warning("The master refused the queue's %s: %s", call.type, message)
+    _log.warning("The master refused the queue's {}: {}", call.type, message)
     if call.accept is None:
         queue.connection.refusal = message
         return
@@ -77,7 +77,7 @@ def call_refused(queue: Queue, call: Call, message: str) -> None:
 
 def stored(queue: Queue, failure: str | None) -> None:
     if failure and not queue.journal.failure:
-        _log.error("No task starts until the store works again: %s", failure)
+        _log.error("No task starts until the store works again: {}", failure)
     queue.journal.end(failure, queue.now)
 
 

@@ -1,17 +1,17 @@
 """Closing the nodes that were made while the masters had no password."""
 
-import logging
 from collections.abc import Sequence
 
 from kazoo.security import ACL, ANYONE_ID_UNSAFE
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.zookeeper import contenders
 from runrig._internal.store.interface import StoreError
 from runrig._internal.store.zookeeper.election import SECRET_NODE, replace_secret
 from runrig._internal.store.zookeeper.nodes import HEAD_NODE, PARENT
 from runrig._internal.store.zookeeper.session import Session, SessionOver
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def close_open_nodes(session: Session) -> None:
@@ -30,14 +30,14 @@ def close_open_nodes(session: Session) -> None:
     if _close(session, [secret], session.private_acl):
         replace_secret(session)
     if any(node.startswith(head) for node in closed):
-        _log.warning("The store at %s was open to all, and is now closed", session.url)
+        _log.warning("The store at {} was open to all, and is now closed", session.url)
     election = [f"{path}/{name}" for name in contenders(session.children(path))]
     try:  # The root is everyone's, and another path may be one that an administrator made.
         _close(session, [*election, path] if path else election, session.public_acl)
     except SessionOver:
         raise
     except StoreError:
-        _log.error("Anyone can join the election at %s; change that node's ACL", session.url)
+        _log.error("Anyone can join the election at {}; change that node's ACL", session.url)
 
 
 def _close(session: Session, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from kazoo import exceptions
 
+from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.zookeeper import CONTENDER_PREFIX, contenders
 from runrig._internal.store.interface import StoreError
 from runrig._internal.store.zookeeper.nodes import PARENT, Nodes
@@ -20,7 +20,7 @@ _MARK = "runrig"  # A field that Mesos's masters lack, and that its clients igno
 _COPIES = "runrig_copies"  # Likewise. The first release's masters lack it.
 SECRET_NODE = f"{PARENT}/runrig-secret"
 _LONGEST_CHECK_SECONDS = 1.0
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Member(NamedTuple):
@@ -142,7 +142,7 @@ class Candidacy:
             elif found := self.session.read(f"{self._path}/{name}"):
                 known[name] = _runrig_master(found[0])
                 if known[name] is None and self.node:
-                    _log.error("%s", _shared_with_mesos(self.session))
+                    _log.error("{}", _shared_with_mesos(self.session))
         self._known = known
 
     def _on_change(self, _: object) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 import os
 import time
 from collections.abc import Collection, Hashable, Mapping
@@ -26,11 +25,12 @@ from runrig._internal.agent.isolators.interface import (
     Waiting,
 )
 from runrig._internal.agent.isolators.workspaces import file_name, write_whole
+from runrig._internal.base.logs import Logger
 
 _PATIENCE_SECONDS = 60.0  # With a process that SIGKILL does not end.
 _OOM_LOOKS = (0.01, 0.1, 1.0, 5.0)  # The alarm rings before the kernel has chosen its victim.
 _SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH = 0.1, 0.01  # Of memory: at least, and for each task.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Cgroups(Isolator):
@@ -281,10 +281,10 @@ async def _clear(cgroup: Cgroup) -> None:
     deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
     while cgroup.processes() or not cgroup.remove():
         if time.monotonic() > deadline:
-            _log.error("Cannot end the processes in the cgroup %s", cgroup.directories[0])
+            _log.error("Cannot end the processes in the cgroup {}", cgroup.directories[0])
             return
         cgroup.kill()
         if cgroup.holds_protected():
-            _log.warning("Leaving the cgroup %s, which this agent is run from", cgroup.tracker)
+            _log.warning("Leaving the cgroup {}, which this agent is run from", cgroup.tracker)
             return
         await asyncio.sleep(pause := min(2 * pause, 0.5))

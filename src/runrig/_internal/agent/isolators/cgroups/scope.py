@@ -1,7 +1,6 @@
 """Asking systemd for a cgroup, for a cluster that is started from a shell."""
 
 import contextlib
-import logging
 import os
 import secrets
 import subprocess
@@ -19,10 +18,11 @@ from runrig._internal.agent.isolators.cgroups.delegation import (
 from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, memberships, own_cgroups
 from runrig._internal.agent.isolators.cgroups.root import own_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.base.logs import Logger
 
 _PATIENCE_SECONDS = 10.0
 _NO_LIMIT = str(2**64 - 1)
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def get_own_cgroup(config: IsolationConfig, *, keep_session: bool) -> None:
@@ -97,7 +97,7 @@ def _move_to_new_scope() -> bool:
     try:
         systemd.ask(command)
     except (OSError, subprocess.SubprocessError) as error:
-        _log.info("systemd gives no cgroup: %s", getattr(error, "stderr", None) or error)
+        _log.info("systemd gives no cgroup: {}", getattr(error, "stderr", None) or error)
         return False
     while own_place().name != name and time.monotonic() < deadline:  # It has only queued the move.
         time.sleep(0.005)

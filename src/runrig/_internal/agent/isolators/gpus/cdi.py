@@ -3,7 +3,6 @@
 A specification is a snapshot, which a reboot, a new driver or a new card can make wrong.
 """
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -18,13 +17,14 @@ from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.gpus import nodes
 from runrig._internal.agent.isolators.gpus.inventory import Gpu
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.base.logs import Logger
 
 _DIRECTORIES = (Path("/var/run/cdi"), Path("/etc/cdi"))  # The first outranks the second.
 _USUAL_FILE = Path("/etc/cdi/nvidia.yaml")
 _KIND = "nvidia.com/gpu"
 _DRIVERS_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}\.[0-9.]+)$")
 _PCI_ADDRESS = re.compile(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.[0-7]")
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class _Node(msgspec.Struct, rename="camel"):
@@ -113,7 +113,7 @@ class _Catalogue:
         try:
             specification = decode(path.read_bytes(), type=_Specification)
         except (OSError, ValueError) as error:
-            _log.warning("%s is not a CDI specification: %s", path, error)
+            _log.warning("{} is not a CDI specification: {}", path, error)
             self._unreadable.append(f"{path} cannot be read as one")
             return
         if specification.kind == _KIND:

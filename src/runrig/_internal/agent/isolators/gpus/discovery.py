@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import logging
 import os
 import re
 import time
@@ -18,10 +17,11 @@ from runrig._internal.agent.isolators.gpus.reports import Report, first_report
 from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 
 RECORD = "meta/gpus.json"
 _NUMBER = re.compile(r"[0-9]{1,6}")
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def detected_gpus(config: IsolationConfig, work_dir: Path, earlier: int) -> int:
@@ -45,13 +45,13 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Invento
     if named is not None and len(named) != count:
         raise StartupError(f"--nvidia_gpu_devices must name as many as --resources has: {count}")
     if (report := first_report()) and report.problem:
-        _log.warning("No GPU can be used: %s", report.problem)
+        _log.warning("No GPU can be used: {}", report.problem)
     if not inventory.gpus:
         numbers = named or _own_numbers(count) or range(count)
         return Inventory([Gpu(number, is_offered=True) for number in numbers], has_driver=False)
     candidates, left_out = _candidates(config, inventory)
     if left_out:
-        logs.notices.warning("%s", left_out)
+        logs.notices.warning("{}", left_out)
     if len(candidates) < count:
         raise StartupError(f"--resources has {count} gpus, but the agent can see {len(candidates)}")
     as_before = len(inventory.offered) == count
@@ -62,7 +62,7 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Invento
     for gpu in inventory.gpus:
         gpu.is_offered = gpu in ranked[:count]
         if gpu.is_mig and gpu in ranked[count:]:
-            logs.notices.warning("Not offering %s", gpu.failure)
+            logs.notices.warning("Not offering {}", gpu.failure)
     return inventory
 
 
@@ -71,7 +71,7 @@ def remember(inventory: Inventory, work_dir: Path) -> None:
         (work_dir / RECORD).parent.mkdir(exist_ok=True)
         write_whole(work_dir / RECORD, msgspec.json.encode(inventory))
     except OSError as error:
-        _log.warning("Cannot record the GPUs: %s", error)
+        _log.warning("Cannot record the GPUs: {}", error)
 
 
 def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> Inventory:

@@ -1,7 +1,6 @@
 """Gives each container sound GPUs that no other has, and ends it if one of them fails."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,9 +20,10 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base import logs as logs
+from runrig._internal.base.logs import Logger
 
 _RECORD = "gpus"
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Gpus(Isolator):
@@ -101,10 +101,10 @@ class Gpus(Isolator):
         if nodes.lacks_uvm():
             await nodes.make_uvm()
         if not os.path.exists(nodes.UVM[0]):
-            _log.warning("%s is missing, and CUDA needs it; install nvidia-modprobe", nodes.UVM[0])
+            _log.warning("{} is missing, and CUDA needs it; install nvidia-modprobe", nodes.UVM[0])
         sound = [gpu for gpu in self._inventory.offered if not gpu.failure]
         if problem := cdi.problem_with(sound, self._inventory.driver):
-            logs.notices.warning("%s", problem)
+            logs.notices.warning("{}", problem)
 
     def _on_news(self) -> None:
         for name in self._held.keys() - self._ended:

@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Callable
 
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
 from runrig._internal.agent.isolators.gpus.reports import Probes, Report
+from runrig._internal.base.logs import Logger
 
 _LEAST_PAUSE, _LONGEST_PAUSE_WHILE_FAILED, _USUAL_PAUSE = 1.0, 15.0, 60.0
 _MOST_PROBES = 6
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Monitor:
@@ -49,7 +49,7 @@ class Monitor:
                 try:
                     self._inventory.take_survey(await self._probes.survey(), time.time())
                 except OSError as error:
-                    _log.warning("Cannot survey the GPUs: %s", error)
+                    _log.warning("Cannot survey the GPUs: {}", error)
                 self._on_news()
                 self._choose_watcher()
             await asyncio.sleep(_LEAST_PAUSE)
@@ -83,7 +83,7 @@ class Monitor:
                     if not self._take(report, gpus):
                         break
         except OSError as error:
-            _log.warning("Cannot watch the GPUs: %s", error)
+            _log.warning("Cannot watch the GPUs: {}", error)
         self._doubt.set()
 
     def _take(self, report: Report, gpus: dict[int, Gpu]) -> bool:

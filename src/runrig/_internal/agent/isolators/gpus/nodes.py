@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import logging
 import os
 import re
 import shutil
@@ -12,13 +11,14 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators import programs
 from runrig._internal.agent.isolators.devices import DeviceRule, rule_for
+from runrig._internal.base.logs import Logger
 
 UVM = ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")  # In the order of their minor numbers.
 MODESET = "/dev/nvidia-modeset"
 _SHARED = ("/dev/nvidiactl", *UVM, MODESET)
 _OF_A_GPU = re.compile(r"/dev/nvidia[0-9]+")
 _SECONDS = 20.0
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def is_of_a_gpu(path: str) -> bool:
@@ -66,7 +66,7 @@ async def make_uvm() -> None:
                         os.mknod(path, stat.S_IFCHR, os.makedev(major, minor))
                         os.chmod(path, 0o666)
     except OSError as error:
-        _log.warning("Cannot make %s: %s", UVM[0], error)
+        _log.warning("Cannot make {}: {}", UVM[0], error)
 
 
 def _uvm_major() -> int | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -26,12 +25,13 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.agent.storage.quota import sandbox_quota
+from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import image_tags
 from runrig._internal.server.guard import Access
 from runrig._internal.server.routes import POST, Router
 from runrig.wire import mesos
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Images(Isolator):
@@ -155,7 +155,7 @@ class Images(Isolator):
                 if self._store.root.exists() and not self._has_headroom():
                     await self._store.prune(self._names(()), until=self._has_headroom)
             except OSError as error:
-                _log.error("Cannot remove unused images: %s", error)
+                _log.error("Cannot remove unused images: {}", error)
 
     def _has_headroom(self) -> bool:
         disk = shutil.disk_usage(self._store.root)

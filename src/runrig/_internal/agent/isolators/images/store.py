@@ -14,7 +14,6 @@ import asyncio
 import contextlib
 import fcntl
 import hashlib
-import logging
 import os
 import shutil
 import tempfile
@@ -32,6 +31,7 @@ from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.logs import Logger
 
 FORMAT = b"runrig images 2\n"
 _FORMAT_1 = b"runrig images 1\n"
@@ -40,7 +40,7 @@ _FORMAT_1 = b"runrig images 1\n"
 MOST_DIRECTORIES = 127
 _NAME_LENGTH = 20
 _SECONDS_TO_CONFIRM_A_TAG = 5
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Image(msgspec.Struct, frozen=True):
@@ -246,7 +246,7 @@ class ImageStore:
             if len(image.blobs) > 1:
                 raise
             # With no layer beneath it, it lacks only its extended attributes.
-            _log.warning("Using %s as an earlier release unpacked it. %s", reference, error)
+            _log.warning("Using {} as an earlier release unpacked it. {}", reference, error)
             return image
 
     async def _pull(

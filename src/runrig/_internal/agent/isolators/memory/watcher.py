@@ -5,7 +5,6 @@ The pause between looks grows with their cost.
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
@@ -15,13 +14,14 @@ from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
 from runrig._internal.agent.isolators.memory import measure
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.marks import Census
 from runrig._internal.supervisor.tree import birth_of, family, is_alive
 
 _LEAST_PAUSE_SECONDS = 0.1
 _PAUSE_FOR_EACH_SECOND = 30  # So that looking takes a thirtieth of a CPU at most.
 _HIGHEST_LIMIT = "memory_limit"  # In the workspace of one whose resources have shrunk.
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 @dataclass(slots=True, eq=False)

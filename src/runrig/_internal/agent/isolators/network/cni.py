@@ -1,7 +1,6 @@
 """CNI networks, and calling their plugins."""
 
 import json
-import logging
 import os
 import shutil
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from runrig._internal.agent.isolators import programs
 from runrig._internal.agent.isolators.interface import LaunchError
+from runrig._internal.base.logs import Logger
 
 Document = dict[str, Any]
 
@@ -29,7 +29,7 @@ DOCKER_BRIDGE: Document = {
         }
     ],
 }
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 def find_network(directory: Path | None, name: str) -> Document | None:
@@ -41,7 +41,7 @@ def find_network(directory: Path | None, name: str) -> Document | None:
                 plugins = network.get("plugins") or [network]
                 return {**network, "plugins": list(map(_without_mesos_port_mapper, plugins))}
         except (OSError, ValueError, KeyError, TypeError) as error:
-            _log.warning("%s is not the configuration of a CNI network: %r", path, error)
+            _log.warning("{} is not the configuration of a CNI network: {!r}", path, error)
     return None
 
 

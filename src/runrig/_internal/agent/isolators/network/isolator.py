@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import hashlib
-import logging
 import os
 import socket
 import struct
@@ -28,6 +27,7 @@ from runrig._internal.agent.isolators.network import cni, names, wishes
 from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
 from runrig._internal.agent.isolators.sockets import in_network
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import kernel
 from runrig.wire import codec, mesos
 
@@ -38,7 +38,7 @@ _COUNTERS = {  # By their columns in /proc/net/dev.
     for way, first in (("rx", 0), ("tx", 8))
     for column, name in enumerate(("bytes", "packets", "errors", "dropped"))
 }
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class _Attachment(msgspec.Struct):
@@ -126,7 +126,11 @@ class Networks(Isolator):
                 try:
                     await self._call("DEL", attachment, request)
                 except LaunchError as error:
-                    _log.error("Cannot disconnect container %s: %s", record.parent.name, error)
+                    _log.error(
+                        "Cannot disconnect container {container_id}: {}",
+                        error,
+                        container_id=record.parent.name,
+                    )
 
     async def _call(
         self, verb: str, attachment: _Attachment, request: cni.Document

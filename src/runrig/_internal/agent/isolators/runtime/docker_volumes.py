@@ -1,7 +1,6 @@
 """Named volumes: a directory on the agent, or what a Docker volume plugin mounts through dvdcli."""
 
 import asyncio
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -23,11 +22,12 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.isolators.runtime.docker import parameters
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.base.logs import Logger
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
 _RECORD = "docker-volumes"
 _SECONDS = 600
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class _Wish(NamedTuple):
@@ -107,7 +107,11 @@ class DockerVolumes(Isolator):
             others = [path for path in self._workspaces.every(_RECORD) if path != record]
             for driver, name in _recorded(record).difference(*map(_recorded, others)):
                 if (outcome := await _dvdcli("unmount", driver, name)).status:
-                    _log.error("Cannot unmount the Docker volume %r: %s", name, outcome.cause)
+                    _log.error(
+                        "Cannot unmount the Docker volume {volume_id!r}: {}",
+                        outcome.cause,
+                        volume_id=name,
+                    )
             record.unlink()
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -21,8 +20,9 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.runtime import spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.base.logs import Logger
 
-_log = logging.getLogger(__name__)
+_log = Logger(__name__)
 
 
 class Runc(Isolator):
@@ -128,4 +128,8 @@ async def _delete(workspace: Path) -> None:
     if os.geteuid() == 0 and shutil.which("runc"):
         command = [*_runc(workspace), "delete", "--force", _name(workspace)]
         if (outcome := await programs.run(command, seconds=60)).status:
-            _log.error("runc cannot delete container %s: %s", workspace.name, outcome.cause)
+            _log.error(
+                "runc cannot delete container {container_id}: {}",
+                outcome.cause,
+                container_id=workspace.name,
+            )
