@@ -14,7 +14,7 @@ import sys
 import time
 
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, scheduler_calls, turns
+from runrig._internal.master.core import agents, frameworks, scheduler_calls, ticks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import Outbox
 from runrig._internal.net.link import messages
@@ -39,13 +39,13 @@ class Drive:
         self.cluster = Cluster(config, mesos.MasterInfo("M", 0, 5050), 1e6)
         self.cpu_s, self.events, self.serial = 0.0, 0, 0
         self.running = []
-        self.timed(turns.recover, {})
+        self.timed(ticks.recover, {})
 
     def timed(self, function, *arguments) -> None:
         start = time.process_time()
         function(self.cluster, *arguments)
         self.cpu_s += time.process_time() - start
-        self.events += function is not turns.take_turn
+        self.events += function is not ticks.tick
 
     def phase(self, work) -> float:
         """Microseconds of CPU for each event."""
@@ -56,9 +56,9 @@ class Drive:
 
     def settle(self) -> None:
         while True:
-            self.timed(turns.take_turn)
+            self.timed(ticks.tick)
             outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
-            if outbox == Outbox() and turns.next_deadline(self.cluster) > self.cluster.now:
+            if outbox == Outbox() and ticks.next_deadline(self.cluster) > self.cluster.now:
                 return
             for commit in outbox.commits:
                 self.timed(lambda _, done=commit.done: done(None))

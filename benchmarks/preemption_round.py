@@ -14,9 +14,9 @@ from benchmarks.measure import calibrate
 from runrig._internal.resources import Resources
 from runrig._internal.resources.text import parse_resources
 from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.bidder import Bidder, Preferences
 from runrig._internal.scheduling.allocation.demand import Need
 from runrig._internal.scheduling.allocation.eligibility import Policy
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole, Preferences
 from runrig._internal.scheduling.allocation.roles import Quota
 from runrig._internal.scheduling.preemption.config import PreemptionConfig
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
@@ -30,32 +30,39 @@ def size(cpus: int) -> Resources:
     return parse_resources(f"cpus:{cpus};mem:{2048 * cpus}").resources("*")
 
 
-def full_cluster(chance: random.Random) -> tuple[Allocator, Preemptor, list[Bidder]]:
+def full_cluster(chance: random.Random) -> tuple[Allocator, Preemptor, list[FrameworkRole]]:
     allocator = Allocator(Policy(), "O")
     preemptor = Preemptor(allocator, PreemptionConfig(preemption="on"))
-    bidders = []
+    framework_roles = []
     for name in (f"role{number}" for number in range(ROLES)):
         allocator.set_roles(name, {name: Preferences(demand_driven=True)})
-        bidders.append(allocator.subscribed(name)[name])
-        allocator.unsuppress(bidders[-1])
+        framework_roles.append(allocator.subscribed(name)[name])
+        allocator.unsuppress(framework_roles[-1])
     sizes = {cpus: size(cpus) for cpus in CPUS_OF_TASKS}
     total = parse_resources("cpus:32;mem:131072;disk:1000000;ports:[31000-32000]").resources("*")
     for number in range(AGENTS):
         agent = allocator.add_agent(f"agent{number}", mesos.AgentInfo(f"host{number}"), total)
         allocator.set_open(agent, True)
         for cpus in CPUS_OF_TASKS:
-            bidder, priority = chance.choice(bidders), chance.choice((-1, 0, 0, 0, 1))
-            allocator.allocate(bidder.framework_id, bidder.role.name, agent, sizes[cpus])
+            framework_role, priority = (
+                chance.choice(framework_roles),
+                chance.choice((-1, 0, 0, 0, 1)),
+            )
+            allocator.allocate(
+                framework_role.framework_id, framework_role.role.name, agent, sizes[cpus]
+            )
             started_at = -chance.uniform(0, 86400)
             preemptor.workload.add_task(
-                bidder, "task", agent, sizes[cpus], started_at, priority=priority
+                framework_role, "task", agent, sizes[cpus], started_at, priority=priority
             )
-    for number, bidder in enumerate(bidders):
+    for number, framework_role in enumerate(framework_roles):
         factor = 1.25 if number % 2 == 0 else 0.75
-        consumed = {name: int(amount * factor) for name, amount in bidder.role.consumed.items()}
-        allocator.set_quota(bidder.role.name, Quota(consumed, {}))
-        preemptor.workload.buckets(bidder.role)  # Real tasks arrive in order of age.
-    return allocator, preemptor, bidders
+        consumed = {
+            name: int(amount * factor) for name, amount in framework_role.role.consumed.items()
+        }
+        allocator.set_quota(framework_role.role.name, Quota(consumed, {}))
+        preemptor.workload.buckets(framework_role.role)  # Real tasks arrive in order of age.
+    return allocator, preemptor, framework_roles
 
 
 def timed_round(allocator: Allocator, preemptor: Preemptor, now: float) -> float:
@@ -68,15 +75,15 @@ def timed_round(allocator: Allocator, preemptor: Preemptor, now: float) -> float
 
 def measure(seed: int) -> dict[str, float]:
     chance = random.Random(seed)
-    allocator, preemptor, bidders = full_cluster(chance)
+    allocator, preemptor, framework_roles = full_cluster(chance)
     gc.freeze()  # As the servers do.
     figures = {"no_demand_ms": timed_round(allocator, preemptor, 0)}
-    for bidder in bidders[1::2]:
-        allocator.set_demand(bidder, [(Need(size(2), priority=-1), 1000)], 1)
+    for framework_role in framework_roles[1::2]:
+        allocator.set_demand(framework_role, [(Need(size(2), priority=-1), 1000)], 1)
     figures["only_uncovered_demand_ms"] = timed_round(allocator, preemptor, 1)
     assert not preemptor.asks
-    for bidder in bidders[0::2]:
-        allocator.set_demand(bidder, [(Need(size(chance.randint(1, 8))), 1)], 2)
+    for framework_role in framework_roles[0::2]:
+        allocator.set_demand(framework_role, [(Need(size(chance.randint(1, 8))), 1)], 2)
     figures["new_claims_ms"] = timed_round(allocator, preemptor, 2)
     victims = set(preemptor.asks)
     figures["standing_claims_ms"] = timed_round(allocator, preemptor, 3)

@@ -106,6 +106,6 @@ def test_priorities_and_gangs_are_told_to_the_next_master():
     for name, fields in {"plain": {}, "low": {"priority": -1}, "member": {"gang_id": "g"}}.items():
         rig.run(name, **fields)
     assert rig.connect().standings == (
-        messages.Standing(FRAMEWORK_ID, "low", priority=-1),
-        messages.Standing(FRAMEWORK_ID, "member", gang_id="g"),
+        messages.TaskPriority(FRAMEWORK_ID, "low", priority=-1),
+        messages.TaskPriority(FRAMEWORK_ID, "member", gang_id="g"),
     )

@@ -10,7 +10,7 @@ def test_refusing_the_same_leftovers_again_and_again_keeps_one_filter():
         (task,) = framework.launch(refuse=1e6)
         agent.finish((framework.id, task))
         world.advance(1)
-    (filters,) = world.ledger.bidders[framework.id]["a"].filters.values()
+    (filters,) = world.ledger.framework_roles[framework.id]["a"].filters.values()
     assert len(filters) == 1
 
 

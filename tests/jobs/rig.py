@@ -12,9 +12,9 @@ from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import api, image_tags
 from runrig._internal.master.api import explain, reads
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import frameworks, scheduler_calls
-from runrig._internal.master.core import turns as master_turns
-from runrig._internal.master.sight import ClusterSight
+from runrig._internal.master.core import ticks as master_turns
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import (
     kept_output,
@@ -23,7 +23,7 @@ from runrig._internal.queue.core import (
     recovery,
     revisions,
     submissions,
-    turns,
+    ticks,
     views,
     why,
 )
@@ -91,19 +91,19 @@ class Rig:
             if not self.disk_failure:
                 self.disk = {k: v for k, v in (self.disk | writes).items() if v is not None}
             self._writes = None
-            turns.stored(self.enter(), self.disk_failure)
+            ticks.stored(self.enter(), self.disk_failure)
 
     def finish_history_write(self):
         if (rows := self._rows) is not None:
             if not self.history_failure:
                 self.history.write(rows)
             self._rows = None
-            turns.history_written(self.enter(), self.history_failure)
+            ticks.history_written(self.enter(), self.history_failure)
 
     def settle(self):
         for _ in range(10_000):
             self.world.settle()
-            if not self._turn() and turns.next_deadline(self.queue) > self.now:
+            if not self._turn() and ticks.next_deadline(self.queue) > self.now:
                 return
         raise AssertionError("the queue never comes to rest")
 
@@ -111,7 +111,7 @@ class Rig:
         end = self.now + seconds
         self.settle()
         while self.now < end:
-            due = master_turns.next_deadline(self.world.cluster), turns.next_deadline(self.queue)
+            due = master_turns.next_deadline(self.world.cluster), ticks.next_deadline(self.queue)
             self.world.cluster.now = max(self.now, min(*due, end))
             self.settle()
 
@@ -119,10 +119,10 @@ class Rig:
         busy = bool(self._events)
         while self._events:
             if (event := self._events.popleft()).error:
-                turns.subscription_refused(self.enter(), event.error.message)
+                ticks.subscription_refused(self.enter(), event.error.message)
             else:
-                turns.on_event(self.enter(), event)
-        effects = turns.take_turn(self.enter())
+                ticks.on_event(self.enter(), event)
+        effects = ticks.tick(self.enter())
         if effects.subscribe:
             self._subscribe(effects.subscribe)
         for call in effects.calls:
@@ -136,7 +136,7 @@ class Rig:
             pinning.answered(self.enter(), question, answers)
         for inquiry in effects.inquiries if self.has else ():
             answers, busy = {a: self.has(a, inquiry.needs) for a in inquiry.agent_ids}, True
-            turns.answered(self.enter(), inquiry, answers)
+            ticks.answered(self.enter(), inquiry, answers)
         self._writes = effects.writes or self._writes
         if self._writes and not self.slow_disk:
             self.finish_commit()
@@ -168,11 +168,13 @@ class Rig:
 
     def take_inventory(self):
         agents, accounts = self._read("GET_AGENTS"), self._read("GET_ACCOUNTS")
-        turns.lost_agents_listed(self.enter(), self._read("GET_LOST_AGENTS").agents)
-        turns.inventory_taken(self.enter(), agents, accounts.roles)
+        ticks.lost_agents_listed(self.enter(), self._read("GET_LOST_AGENTS").agents)
+        ticks.inventory_taken(self.enter(), agents, accounts.roles)
 
     def _read(self, kind):
-        document = {kind.lower(): reads.BY_CALL[kind](ClusterSight(self.world.cluster, ANYONE))}
+        document = {
+            kind.lower(): reads.BY_CALL[kind](AuthorizedCluster(self.world.cluster, ANYONE))
+        }
         body = b"".join(v1_slices(master.Response, document, codec.JSON))
         return getattr(codec.decode(master.Response, body), kind.lower())
 
@@ -236,7 +238,7 @@ class Rig:
         target, reasons = self.target(job), ()
         if request := why.question(self.queue, target.job):
             call = master.Call.Explain(self._info.id, request)
-            sight = ClusterSight(self.world.cluster, ANYONE)
+            sight = AuthorizedCluster(self.world.cluster, ANYONE)
             reasons = asyncio.run(explain.explain(sight, call))["reasons"]
         return why.answer(self.queue, caller, target, reasons)
 

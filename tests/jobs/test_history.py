@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core import audit, kept_output, lookup, turns, views
+from runrig._internal.queue.core import audit, kept_output, lookup, ticks, views
 from runrig._internal.queue.core.state import Bounds
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from tests.jobs.rig import ANN, Rig, job_end
@@ -174,7 +174,7 @@ def test_removal_takes_the_records_and_orders_the_agent_until_it_has_obeyed(rig)
     with pytest.raises(Refusal, match="it was removed"):
         rig.target(job)
     assert rig.remove(job).jobs == ()
-    turns.output_deleted(rig.enter(), rig.history.orders(rig.agents[0].id, 100))
+    ticks.output_deleted(rig.enter(), rig.history.orders(rig.agents[0].id, 100))
     rig.settle()
     assert orders(rig) == []
 

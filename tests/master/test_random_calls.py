@@ -270,7 +270,7 @@ class Play:
 
     def check_new_offers(self, offers):
         for offer in offers:
-            for role in offer.bidder.role.lineage:
+            for role in offer.framework_role.role.lineage:
                 for kind in offer.resources:
                     if kind.name in role.limits and not role.owns(kind):
                         self.seen["offer under a limit"] += 1

@@ -8,11 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, turns
+from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, ticks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import Batch, Outbox
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire, to_wire
 from runrig._internal.resources.conversions import RESIZES, conversion_of
@@ -52,7 +52,7 @@ class World:
 
     @property
     def sight(self):
-        return ClusterSight(self.cluster, ANYONE)
+        return AuthorizedCluster(self.cluster, ANYONE)
 
     def restart(self):
         now = self.cluster.now if self.cluster else 1_000_000.0
@@ -66,7 +66,7 @@ class World:
         for framework in self.frameworks:
             framework.stream = None
             framework.offers.clear()
-        turns.recover(self.cluster, self.disk)
+        ticks.recover(self.cluster, self.disk)
 
     def agent(self, resources="cpus:4;mem:1024", attributes="", **register):
         self.agents.append(agent := ModelAgent(self, resources, attributes))
@@ -104,7 +104,7 @@ class World:
     def advance(self, seconds):
         end = self.cluster.now + seconds
         self.settle()
-        while (due := turns.next_deadline(self.cluster)) <= end:
+        while (due := ticks.next_deadline(self.cluster)) <= end:
             self.cluster.now = max(self.cluster.now, due)
             self.settle()
         self.cluster.now = end
@@ -113,7 +113,7 @@ class World:
         """Run until nothing more can happen at this moment."""
         for _ in range(10_000):
             before = set(self.cluster.allocator.offers)
-            turns.take_turn(self.cluster)
+            ticks.tick(self.cluster)
             self.on_turn()
             self.on_offers(
                 [o for o in self.cluster.allocator.offers.values() if o.id not in before]
@@ -123,7 +123,7 @@ class World:
                 while agent.inbox and not agent.paused:
                     agent.obey(agent.inbox.popleft())
                     busy = True
-            if not busy and turns.next_deadline(self.cluster) > self.cluster.now:
+            if not busy and ticks.next_deadline(self.cluster) > self.cluster.now:
                 return
         raise AssertionError("the master never comes to rest")
 
@@ -287,7 +287,7 @@ class ModelAgent:
                 executor_id,
                 info.resources,
             )
-            self.standings[key] = messages.Standing(*key, info.priority or 0, info.gang_id)
+            self.standings[key] = messages.TaskPriority(*key, info.priority or 0, info.gang_id)
             crossed = executor_id and (key[0], executor_id.value) not in self.executors
             self.finish(key, "TASK_DROPPED" if crossed else "TASK_RUNNING")
 

@@ -17,8 +17,8 @@ def world():
 
 
 def stated(framework):
-    (bidder,) = framework.world.ledger.bidders[framework.id].values()
-    return [request.count for request in bidder.demand.requests]
+    (framework_role,) = framework.world.ledger.framework_roles[framework.id].values()
+    return [request.count for request in framework_role.demand.requests]
 
 
 def test_only_what_the_requests_need_is_offered(world):

@@ -52,8 +52,8 @@ class Tenant:
                 self.framework.answer([offer], refuse=self.refuse)
 
     def _launch(self, offer):
-        framework, bidder = self.framework, offer.bidder
-        beside = [other for other in offer.agent.offers if other.bidder is bidder]
+        framework, framework_role = self.framework, offer.framework_role
+        beside = [other for other in offer.agent.offers if other.framework_role is framework_role]
         left = Resources.sum(other.resources for other in beside)
         messages, tasks = [framework.offers[other.id] for other in beside], []
         for size in self._sizes(offer, left):
@@ -69,7 +69,9 @@ class Tenant:
             if size and self.left_to_launch:
                 self.left_to_launch -= 1
                 yield size
-        for request in sorted(offer.bidder.demand.requests, key=lambda r: r not in offer.units):
+        for request in sorted(
+            offer.framework_role.demand.requests, key=lambda r: r not in offer.units
+        ):
             if request in offer.units or fitting.allows(request, offer.agent):
                 for _ in range(min(request.count, fitting.units_in(left, request))):
                     yield (size := fitting.part_for(left, request, 1))

@@ -75,7 +75,7 @@ def test_a_presumed_claim_does_not_back_off_when_its_earmark_is_used():
     assert len(world.preempted()) == 8
 
 
-def test_presumed_claims_stand_while_the_frameworks_of_a_role_take_turns():
+def test_presumed_claims_stand_while_the_frameworks_of_a_role_ticks():
     world = lending(3, guarantees={"owner": 12})
     borrower(world, 12)
     owners = [world.framework("owner") for _ in range(2)]

@@ -39,9 +39,9 @@ class Tenant:
         waiting = [
             job for job in self.jobs if not any(job is other for other in self.tasks.values())
         ]
-        (bidder,) = framework.world.ledger.bidders[framework.id].values()
-        while bidder.offers:
-            self._launch(next(iter(next(iter(bidder.offers)).units)), waiting)
+        (framework_role,) = framework.world.ledger.framework_roles[framework.id].values()
+        while framework_role.offers:
+            self._launch(next(iter(next(iter(framework_role.offers)).units)), waiting)
         framework.request(
             *(
                 want(j.cpus, j.mem, count=j.width, gang=j.width > 1, priority=j.priority)
@@ -61,7 +61,7 @@ class Tenant:
             ),
             None,
         )
-        offers = [offer for offer in request.bidder.offers if request in offer.units]
+        offers = [offer for offer in request.framework_role.offers if request in offer.units]
         for offer in offers:
             message = framework.offers.pop(offer.id)
             gang = {"gang_id": f"gang{id(job)}"} if job and job.width > 1 else {}
@@ -136,9 +136,11 @@ class Scene:
                 )
                 for w in works.values()
             ]
-            (bidder,) = cluster.allocator.ledger.bidders[tenant.framework.id].values()
+            (framework_role,) = cluster.allocator.ledger.framework_roles[
+                tenant.framework.id
+            ].values()
             for index, request in enumerate(
-                filter(cluster.allocator.eligibility.could_ever_fit, bidder.demand.requests)
+                filter(cluster.allocator.eligibility.could_ever_fit, framework_role.demand.requests)
             ):
                 size = request.need.resources.scalars["cpus"] * request.count
                 items.append(((-request.need.priority, 1, request.made_at, index), size, []))
@@ -196,12 +198,12 @@ class Scene:
             return True
         role = self.world.ledger.roles.by_name["a"]
         freed = sum(
-            p.resources.scalars["cpus"] for p in going if role in p.work.bidder.role.lineage
+            p.resources.scalars["cpus"] for p in going if role in p.work.framework_role.role.lineage
         )
         claimed = sum(
             m.request.need.resources.scalars["cpus"] * m.count
             for m in marks
-            if role in m.request.bidder.role.lineage
+            if role in m.request.framework_role.role.lineage
         )
         return role.consumed_or_offered("cpus") - freed + claimed <= role.limits.get("cpus", 0)
 
@@ -242,7 +244,7 @@ def test_the_latest_event_alone_says_all_that_is_asked(seed):
                     )
                     for work, ask in cluster.preemptor.asks.items()
                     for part in work.parts
-                    if work.bidder.framework_id == tenant.framework.id
+                    if work.framework_role.framework_id == tenant.framework.id
                 }
                 latest = tenant.framework.victims()
                 assert {

@@ -20,8 +20,8 @@ from runrig._internal.resources.summary import (
     unreserved,
 )
 from runrig._internal.server import v0_models
+from runrig._internal.server.authorized_view import AuthorizedView
 from runrig._internal.server.documents import Document, Rows
-from runrig._internal.server.sight import Sight
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.states import TERMINAL_TASK_STATES
@@ -36,7 +36,7 @@ def _allocated(agent: Agent) -> Resources:
     return Resources.sum(map(_allocated_to, agent.running.values()))
 
 
-def _frameworks(sight: Sight, *groups: dict[str, Framework]) -> list[Framework]:
+def _frameworks(sight: AuthorizedView, *groups: dict[str, Framework]) -> list[Framework]:
     """A caller who sees only their own finds it in any framework, such as the job queue."""
     return [
         framework
@@ -47,7 +47,7 @@ def _frameworks(sight: Sight, *groups: dict[str, Framework]) -> list[Framework]:
     ]
 
 
-def _all_frameworks(agent: Agent, sight: Sight) -> list[Framework]:
+def _all_frameworks(agent: Agent, sight: AuthorizedView) -> list[Framework]:
     return _frameworks(sight, agent.frameworks, agent.completed_frameworks)
 
 
@@ -55,7 +55,7 @@ def _all_containers(framework: Framework) -> list[Container]:
     return [*framework.completed_containers, *framework.containers.values()]
 
 
-def _containers(sight: Sight, containers: Iterable[Container]) -> list[Container]:
+def _containers(sight: AuthorizedView, containers: Iterable[Container]) -> list[Container]:
     return [c for c in containers if sight.executor(c.framework.info, c.info)]
 
 
@@ -75,7 +75,7 @@ def listed_sandbox(agent: Agent, framework_id: str, executor_id: str) -> str | N
 # v1
 
 
-def get_frameworks(agent: Agent, sight: Sight) -> Document:
+def get_frameworks(agent: Agent, sight: AuthorizedView) -> Document:
     def listed(frameworks: dict[str, Framework]) -> list[Document]:
         return [{"framework_info": framework.info} for framework in _frameworks(sight, frameworks)]
 
@@ -85,7 +85,7 @@ def get_frameworks(agent: Agent, sight: Sight) -> Document:
     }
 
 
-def get_executors(agent: Agent, sight: Sight) -> Document:
+def get_executors(agent: Agent, sight: AuthorizedView) -> Document:
     def listed(containers: Iterable[Container]) -> Rows:
         infos = list(map(_shown_info, _containers(sight, containers)))
         return Rows(infos, lambda info: {"executor_info": without_secrets(info)})
@@ -103,7 +103,7 @@ def _shown_info(container: Container) -> mesos.ExecutorInfo:
     return info if isinstance(container, Executor) else replace(info, command=None)
 
 
-def get_tasks(agent: Agent, sight: Sight) -> Document:
+def get_tasks(agent: Agent, sight: AuthorizedView) -> Document:
     lists: dict[str, list[mesos.Task]] = {
         f"{name}_tasks": [] for name in ("queued", "launched", "terminated", "completed")
     }
@@ -116,7 +116,7 @@ def get_tasks(agent: Agent, sight: Sight) -> Document:
     return {name: Rows(tasks, without_secrets) for name, tasks in lists.items()}
 
 
-def get_state(agent: Agent, sight: Sight) -> Document:
+def get_state(agent: Agent, sight: AuthorizedView) -> Document:
     return {
         "get_tasks": get_tasks(agent, sight),
         "get_executors": get_executors(agent, sight),
@@ -124,12 +124,12 @@ def get_state(agent: Agent, sight: Sight) -> Document:
     }
 
 
-def get_operations(agent: Agent, sight: Sight) -> Document:
+def get_operations(agent: Agent, sight: AuthorizedView) -> Document:
     operations = agent.operations.feedback.unacknowledged.values()
     return {"operations": Rows(list(filter(sight.operation, operations)))}
 
 
-def get_agent(agent: Agent, sight: Sight) -> Document:
+def get_agent(agent: Agent, sight: AuthorizedView) -> Document:
     document: Document = {"agent_info": sight.agent_info(agent.info)}
     if agent.drain:
         config, since = agent.drain
@@ -141,7 +141,7 @@ def get_agent(agent: Agent, sight: Sight) -> Document:
 # v0
 
 
-def v0_state(agent: Agent, sight: Sight) -> Document:
+def v0_state(agent: Agent, sight: AuthorizedView) -> Document:
     info, total, allocated = agent.info, agent.operations.total, _allocated(agent)
     reserved = by_reservation(sight.resources(total))
     return {
@@ -174,11 +174,11 @@ def _present(**fields: object) -> Document:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _v0_frameworks(sight: Sight, frameworks: dict[str, Framework]) -> Rows:
+def _v0_frameworks(sight: AuthorizedView, frameworks: dict[str, Framework]) -> Rows:
     return Rows([_v0_framework(sight, f) for f in _frameworks(sight, frameworks)], nested=True)
 
 
-def _v0_framework(sight: Sight, framework: Framework) -> Document:
+def _v0_framework(sight: AuthorizedView, framework: Framework) -> Document:
     info, executor = framework.info, functools.partial(_v0_executor, sight)
     running = _containers(sight, framework.containers.values())
     return {
@@ -197,7 +197,7 @@ def _v0_framework(sight: Sight, framework: Framework) -> Document:
     }
 
 
-def _v0_executor(sight: Sight, container: Container) -> Document:
+def _v0_executor(sight: AuthorizedView, container: Container) -> Document:
     info, framework = container.info, container.framework.info
     tasks = sight.tasks(framework, [task.record() for task in container.tasks.values()])
     completed = sight.tasks(framework, container.completed_tasks)

@@ -12,13 +12,13 @@ from runrig._internal.auth.acls.callers import ANYONE, NOBODY, Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.master import whitelist
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agent_removal, agents, former_ids, turns
+from runrig._internal.master.core import agent_removal, agents, former_ids, ticks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.frameworks import HEARTBEAT_SECONDS
 from runrig._internal.master.core.outbox import Batch, Commit, Outbox
 from runrig._internal.master.core.records import Answer
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.channels import MAX_CHANNELS, Channels
 from runrig._internal.net.link.connection import LinkToAgent
@@ -104,7 +104,7 @@ class Runtime:
         self.frameworks: dict[str, Subscriber] = {}  # By stream id.
         self.watchers: dict[Subscriber, None] = {}
         self.fatal: asyncio.Future[str] = self._loop.create_future()  # Why the master must exit.
-        turns.recover(self.enter(), records)
+        ticks.recover(self.enter(), records)
         self._whitelist_watch = None
         if config.whitelist and config.whitelist.name != "*":  # Mesos's old way to say "none".
             self._whitelist_watch = whitelist.watch(
@@ -115,7 +115,7 @@ class Runtime:
         """The core, ready for an event or a read."""
         self._cluster.now = self._epoch + time.monotonic()
         if self._turn is None and not self._closed:
-            self._turn = self._loop.call_soon(self._take_turn)
+            self._turn = self._loop.call_soon(self._tick)
             self._turn_wanted_at = self._cluster.now
         return self._cluster
 
@@ -219,7 +219,7 @@ class Runtime:
         encoded: dict[tuple[MediaType, str | None], bytes] = {}
         for watcher in list(self.watchers):
             if (key := (watcher.media_type, watcher.caller.principal)) not in encoded:
-                shown = ClusterSight(self._cluster, watcher.caller).events(events)
+                shown = AuthorizedCluster(self._cluster, watcher.caller).events(events)
                 encoded[key] = b"".join([event_chunk(e, watcher.media_type) for e in shown])
             watcher.stream.send(encoded[key])
 
@@ -228,19 +228,19 @@ class Runtime:
             self.enter()
             commit.done(str(failure) if failure else None)
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         cluster = self.enter()
         self._turn = None
         offers_before, wanted_at = cluster.tallies.offers_sent, self._turn_wanted_at
         try:
-            turns.take_turn(cluster)
+            ticks.tick(cluster)
         finally:
             self.flush()
         if self._closed:
             return
         if cluster.tallies.offers_sent != offers_before:
             self.offer_latency.observe(self._epoch + time.monotonic() - wanted_at)
-        due = turns.next_deadline(cluster)
+        due = ticks.next_deadline(cluster)
         if due <= cluster.now:
             self.enter()
         elif due < self._alarm_at:

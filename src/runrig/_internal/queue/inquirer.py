@@ -6,7 +6,7 @@ import msgspec
 
 from runrig._internal.jobs.start_check import PATH
 from runrig._internal.queue.asker import Asker
-from runrig._internal.queue.core import turns
+from runrig._internal.queue.core import ticks
 from runrig._internal.queue.core.blame import ANSWER_SECONDS
 from runrig._internal.queue.core.state import Inquiry
 from runrig.client import ClientError
@@ -28,7 +28,7 @@ class Inquirer(Asker):
             future.cancel()
         found = {agent_id: each.result() for agent_id, each in asked.items() if each not in late}
         answers = {agent_id: has for agent_id, has in found.items() if has is not None}
-        turns.answered(self._enter(), inquiry, answers)
+        ticks.answered(self._enter(), inquiry, answers)
 
     def _has(self, agent_id: str, body: bytes) -> bool | None:
         try:

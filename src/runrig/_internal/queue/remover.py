@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import msgspec
 
-from runrig._internal.queue.core import turns
+from runrig._internal.queue.core import ticks
 from runrig._internal.queue.core.history_rows import Row
 from runrig._internal.queue.core.state import Queue
 from runrig.client import ClientError
@@ -72,4 +72,4 @@ class Remover:
             except (ClientError, ValueError):  # It is away, or has not been upgraded yet.
                 return
         done = [row for row, order in orders.items() if order["key"] not in pending]
-        turns.output_deleted(self._enter(), done)
+        ticks.output_deleted(self._enter(), done)

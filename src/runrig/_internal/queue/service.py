@@ -10,7 +10,7 @@ import msgspec
 from runrig._internal.base.errors import Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.queue import link
-from runrig._internal.queue.core import kept_output, turns
+from runrig._internal.queue.core import kept_output, ticks
 from runrig._internal.queue.core.planning import BadOption
 from runrig._internal.queue.routes import Routes
 from runrig._internal.queue.shell import Shell
@@ -49,7 +49,7 @@ class Service:
                 self._answering.add(task := asyncio.create_task(self._answer(message)))
                 task.add_done_callback(self._answering.discard)
             case link.Committed(failure) if self._shell:
-                turns.stored(self._shell.enter(), failure)
+                ticks.stored(self._shell.enter(), failure)
             case link.Checked(number) if not (future := self._checks.pop(number)).done():
                 future.set_result(message)
             case link.Replicated(number, failure):

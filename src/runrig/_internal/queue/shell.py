@@ -15,7 +15,7 @@ from runrig._internal.auth.login import find, parse_credential
 from runrig._internal.base.errors import Refusal, StartupError
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.queue import link
-from runrig._internal.queue.core import pinning, recovery, turns
+from runrig._internal.queue.core import pinning, recovery, ticks
 from runrig._internal.queue.core.history_rows import REMOVED, Row
 from runrig._internal.queue.core.job import Job
 from runrig._internal.queue.core.state import Queue, Settings
@@ -80,7 +80,7 @@ class Shell:
         """The core, ready for an event or a read."""
         self._queue.now = self._epoch + time.monotonic()
         if self._turn is None and not self._closed:
-            self._turn = self._loop.call_soon(self._take_turn)
+            self._turn = self._loop.call_soon(self._tick)
         return self._queue
 
     def close(self) -> None:
@@ -108,8 +108,8 @@ class Shell:
                 f"the queue cannot ask the master about its agents: {error}", 503
             ) from None
         if agents is not None:
-            turns.lost_agents_listed(self.enter(), lost)
-        turns.inventory_taken(self.enter(), agents, roles.values())
+            ticks.lost_agents_listed(self.enter(), lost)
+        ticks.inventory_taken(self.enter(), agents, roles.values())
 
     async def until(self, job: Job, condition: Callable[[], bool], seconds: float) -> None:
         """Wait for a change to the job to be stored that makes this true."""
@@ -126,10 +126,10 @@ class Shell:
             if not waiters:
                 del self._waiters[job]
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         queue = self.enter()
         self._turn = None
-        effects = turns.take_turn(queue)
+        effects = ticks.tick(queue)
         if effects.writes:
             self._commit(link.Commit(effects.writes))
         if effects.history_rows:
@@ -153,7 +153,7 @@ class Shell:
             self._inquirer.ask(inquiry).add_done_callback(_raise_failure)
         for question in pinning.questions(queue):
             self._resolver.ask(question).add_done_callback(_raise_failure)
-        self._set_alarm(turns.next_deadline(queue))
+        self._set_alarm(ticks.next_deadline(queue))
 
     async def _write_history(self, rows: list[Row]) -> None:
         try:
@@ -164,7 +164,7 @@ class Shell:
             failure = await self.replicate()
         except HistoryError as error:
             failure = str(error)
-        turns.history_written(self.enter(), failure)
+        ticks.history_written(self.enter(), failure)
         if any(row.kind == REMOVED for row in rows):
             self.remover.wake()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from runrig._internal.auth.login import Credential
-from runrig._internal.queue.core import turns
+from runrig._internal.queue.core import ticks
 from runrig._internal.queue.core.state import Queue
 from runrig.client import Refused, Scheduler, Unreachable
 from runrig.wire import mesos
@@ -63,11 +63,11 @@ class Subscription:
 
     def _read(self) -> None:
         try:
-            events = self._scheduler.events(on_disconnect=lambda _: self._tell(turns.disconnected))
+            events = self._scheduler.events(on_disconnect=lambda _: self._tell(ticks.disconnected))
             for event in events:
-                self._tell(turns.on_event, event)
+                self._tell(ticks.on_event, event)
         except Refused as refusal:
-            self._tell(turns.subscription_refused, refusal.message)
+            self._tell(ticks.subscription_refused, refusal.message)
 
     def _send(self) -> None:
         """Acknowledgements go last and together, since no other call depends on them."""
@@ -86,7 +86,7 @@ class Subscription:
         try:
             _make(self._scheduler, call)
         except Refused as refusal:
-            self._tell(turns.call_refused, call, refusal.message)
+            self._tell(ticks.call_refused, call, refusal.message)
         except Unreachable:
             pass  # The next subscription reconciles, and states everything again.
 

@@ -292,12 +292,12 @@ class _Connection(asyncio.Protocol):
             blocked = bool(self._incoming and self._incoming.is_full)
         behind = bool(self._requests or self._unparsed)
         if behind and not blocked and self._next_turn is None:
-            self._next_turn = asyncio.get_running_loop().call_soon(self._take_turn)
+            self._next_turn = asyncio.get_running_loop().call_soon(self._tick)
         if (paused := behind or blocked) != self._reading_paused:
             self._reading_paused = paused
             self.transport.pause_reading() if paused else self.transport.resume_reading()
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         self._next_turn = None
         if self._requests or not self._unparsed:
             self._serve()

@@ -62,7 +62,7 @@ class Stream:
             return
         self._queue.append((slices, about_bytes))
         self._promised_bytes += about_bytes
-        self._take_turn_soon()
+        self._tick_soon()
 
     def send_awaited(self, slices: AsyncGenerator[bytes, None]) -> None:
         """Send the whole body, unframed. A slice is asked for once the last has been taken."""
@@ -88,7 +88,7 @@ class Stream:
     def end(self) -> None:
         """Finish the response after all that was sent."""
         self._ending = True
-        self._take_turn_soon()
+        self._tick_soon()
 
     def abort(self) -> None:
         self._transport.abort()
@@ -103,7 +103,7 @@ class Stream:
             self._writable.set_result(None)
         if self._stall_check:
             self._stall_check.cancel()
-        self._take_turn_soon()
+        self._tick_soon()
 
     def connection_lost(self) -> None:
         if not self._closed:
@@ -115,11 +115,11 @@ class Stream:
                 self._stall_check.cancel()
             self.on_close()
 
-    def _take_turn_soon(self) -> None:
+    def _tick_soon(self) -> None:
         if self._next_turn is None:
-            self._next_turn = self._loop.call_soon(self._take_turn)
+            self._next_turn = self._loop.call_soon(self._tick)
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         self._next_turn = None
         if self._closed or self._transport.is_closing():
             return
@@ -131,7 +131,7 @@ class Stream:
                 raise
         if self._queue:
             if not self._paused:
-                self._take_turn_soon()
+                self._tick_soon()
         elif self._ending:
             self._transport.write(chunk(b""))
             self.connection_lost()

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.bidder import Preferences
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import Preferences
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
 from runrig._internal.scheduling.allocation.roles import NO_QUOTA
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
@@ -62,7 +62,7 @@ class _Replay:
                 self._finish(attempt)
             while arrivals and arrivals[0].submitted <= self._now:
                 self._submit(arrivals.popleft())
-            self._take_turn()
+            self._tick()
             progress(len(finished), total)
         return self._outcome
 
@@ -70,7 +70,9 @@ class _Replay:
         """Those that could ever run, in order. The first comes at time 0."""
         possible = []
         for job in jobs:
-            if reason := obstacle(job, self._queue(job).bidder, self._scenario, self._allocator):
+            if reason := obstacle(
+                job, self._queue(job).framework_role, self._scenario, self._allocator
+            ):
                 self._outcome.skipped[reason] += 1
             else:
                 possible.append(job)
@@ -86,11 +88,11 @@ class _Replay:
             roles = [*allocator.subscribed(job.user), job.role]
             allocator.set_roles(job.user, dict.fromkeys(roles, _PREFERENCES))
             self._preemptor.set_aware(job.user, True)
-            bidder = allocator.subscribed(job.user)[job.role]
-            queue = UserQueue(allocator, bidder, self._scenario.honours_guarantees)
+            framework_role = allocator.subscribed(job.user)[job.role]
+            queue = UserQueue(allocator, framework_role, self._scenario.honours_guarantees)
             self._queues[job.user, job.role] = queue
             queue.state_demand(self._now)  # Or it would be taken to want its whole guarantee.
-            allocator.unsuppress(bidder)
+            allocator.unsuppress(framework_role)
         return queue
 
     def _next_deadline(self) -> float:
@@ -101,7 +103,7 @@ class _Replay:
             self._ends.earliest(), self._to_restate.earliest(), self._allocator.next_deadline()
         )
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         """A round waits until all else that happens at this moment has happened."""
         now = self._now
         for queue in list(self._to_restate.pop_due(now)):
@@ -132,25 +134,27 @@ class _Replay:
             for request in offer.units:
                 gangs.setdefault(request, []).append(offer)
         # A launch lowers the first request that its offer serves, so go in the order of listing.
-        for bidder in dict.fromkeys(offer.bidder for offer in offers):
-            queue = self._queues[bidder.framework_id, bidder.role.name]
-            for request in [each for each in bidder.demand.requests if each in gangs]:
+        for framework_role in dict.fromkeys(offer.framework_role for offer in offers):
+            queue = self._queues[framework_role.framework_id, framework_role.role.name]
+            for request in [each for each in framework_role.demand.requests if each in gangs]:
                 self._start(queue.take(request), request, gangs[request])
             self._to_restate.set(queue, self._now)
 
     def _start(self, history: History, request: Request, offers: list[Offer]) -> None:
-        job, bidder, now = history.job, request.bidder, self._now
+        job, framework_role, now = history.job, request.framework_role, self._now
         attempt = _Attempt(history, now)
         for offer in offers:
             agent, tasks = offer.agent, offer.units[request]
             attempt.holds[agent] = held = resources_of(job, tasks)
-            self._allocator.allocate(bidder.framework_id, job.role, agent, held)
-            self._allocator.launched(bidder, agent, need_of(job).resources, [offer], now, tasks)
+            self._allocator.allocate(framework_role.framework_id, job.role, agent, held)
+            self._allocator.launched(
+                framework_role, agent, need_of(job).resources, [offer], now, tasks
+            )
         if self._preemptor.tracks_work:
             # A gang is one victim, so one entry can stand for all of its tasks on an agent.
             add, name = self._preemptor.workload.add_task, str(job.line)
             attempt.parts = [
-                add(bidder, name, agent, held, now, priority=job.priority, gang_id=name)
+                add(framework_role, name, agent, held, now, priority=job.priority, gang_id=name)
                 for agent, held in attempt.holds.items()
             ]
             self._attempts[attempt.parts[0].work] = attempt

@@ -4,8 +4,8 @@ import functools
 
 from runrig._internal.resources import Kind, Resources
 from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Need
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.simulation.scenario import Scenario
 from runrig._internal.simulation.traces import Job, Skip
 
@@ -20,7 +20,9 @@ def resources_of(job: Job, tasks: int) -> Resources:
     return _resources(job.mem_per_processor, tasks)
 
 
-def obstacle(job: Job, bidder: Bidder, scenario: Scenario, empty: Allocator) -> Skip | None:
+def obstacle(
+    job: Job, framework_role: FrameworkRole, scenario: Scenario, empty: Allocator
+) -> Skip | None:
     """What would stop it even on a cluster that runs nothing else."""
     each_agent, task = scenario.resources.scalars, resources_of(job, 1).scalars
     for name, reason in (("cpus", Skip.TOO_MANY_PROCESSORS), ("mem", Skip.TOO_MUCH_MEMORY)):
@@ -29,7 +31,7 @@ def obstacle(job: Job, bidder: Bidder, scenario: Scenario, empty: Allocator) -> 
             and job.processors > each_agent.get(name, 0) // task[name] * scenario.agents
         ):
             return reason
-    _, barrier = empty.eligibility.within_quota(bidder, resources_of(job, job.processors))
+    _, barrier = empty.eligibility.within_quota(framework_role, resources_of(job, job.processors))
     if barrier is None:
         return None
     return Skip.OVER_LIMIT if barrier.reason == "AT_LIMIT" else Skip.HELD_IDLE

@@ -5,8 +5,8 @@ import itertools
 import math
 
 from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.simulation.report import History
 from runrig._internal.simulation.shapes import need_of
 
@@ -22,8 +22,10 @@ class UserQueue:
     has been first for `--offer_hold` holds back all that a guarantee does not cover.
     """
 
-    def __init__(self, allocator: Allocator, bidder: Bidder, honours_guarantees: bool) -> None:
-        self.bidder = bidder
+    def __init__(
+        self, allocator: Allocator, framework_role: FrameworkRole, honours_guarantees: bool
+    ) -> None:
+        self.framework_role = framework_role
         self.waiting: list[History] = []
         self.asked_for: dict[Request, History] = {}
         self._allocator = allocator
@@ -52,8 +54,8 @@ class UserQueue:
             further = itertools.islice(self.waiting, window, MOST_REQUESTS)
             chosen += itertools.takewhile(lambda history: history.guaranteed, further)
         wanted = [(need_of(each.job), each.job.processors) for each in chosen]
-        self._allocator.set_demand(self.bidder, wanted, now)
-        self.asked_for = dict(zip(self.bidder.demand.requests, chosen, strict=True))
+        self._allocator.set_demand(self.framework_role, wanted, now)
+        self.asked_for = dict(zip(self.framework_role.demand.requests, chosen, strict=True))
         return self._holds_back_at if window > 1 and len(chosen) > 1 else math.inf
 
 

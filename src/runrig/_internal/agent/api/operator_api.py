@@ -12,18 +12,18 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import owners
 from runrig._internal.base.errors import Refusal
 from runrig._internal.server import common
+from runrig._internal.server.authorized_view import AuthorizedView
 from runrig._internal.server.calls import answer_type, read_call
 from runrig._internal.server.documents import Document, v0_reply, v1_reply
 from runrig._internal.server.files import Locate, Place
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request
 from runrig._internal.server.routes import POST, Router
-from runrig._internal.server.sight import Sight
 from runrig.wire import MESOS_VERSION
 from runrig.wire.agent import Call, Response
 from runrig.wire.codec import MediaType
 
-_READS: dict[str, Callable[[Agent, Sight], Document]] = {
+_READS: dict[str, Callable[[Agent, AuthorizedView], Document]] = {
     "GET_STATE": state.get_state,
     "GET_FRAMEWORKS": state.get_frameworks,
     "GET_EXECUTORS": state.get_executors,
@@ -74,7 +74,7 @@ class OperatorApi:
             return self._common.answer(request.caller, call, media_type)
         if call.type in _READS:
             return _reply(
-                call.type, _READS[call.type](self._core, Sight(request.caller)), media_type
+                call.type, _READS[call.type](self._core, AuthorizedView(request.caller)), media_type
             )
         if call.type == "GET_CONTAINERS":
             return self._reads.get_containers(request.caller, call, media_type)
@@ -89,7 +89,7 @@ class OperatorApi:
         about: Document = {"version": MESOS_VERSION, "start_time": self._start_time}
         if request.caller.may("view_flags"):
             about["flags"] = self._flags
-        return v0_reply(request, about | state.v0_state(self._core, Sight(request.caller)))
+        return v0_reply(request, about | state.v0_state(self._core, AuthorizedView(request.caller)))
 
 
 def _owned(locate: Locate, log_dir: str | None, path: str) -> Place | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runrig._internal.net.link.messages import Standing
+from runrig._internal.net.link.messages import TaskPriority
 from runrig.wire import mesos
 
 
@@ -32,10 +32,10 @@ def preempted(message: str) -> Ending:
     return Ending("TASK_KILLED", "REASON_CONTAINER_PREEMPTED", message)
 
 
-def standings(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[Standing, ...]:
+def standings(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:
     """Each task comes with its framework's id."""
     return tuple(
-        Standing(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
+        TaskPriority(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
         for framework_id, info in tasks
         if info.priority or info.gang_id
     )

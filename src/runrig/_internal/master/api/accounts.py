@@ -22,8 +22,8 @@ class RoleView(NamedTuple):
 def role_views(cluster: Cluster) -> list[RoleView]:
     ledger = cluster.allocator.ledger
     members: dict[str, list[str]] = {}
-    for framework_id, bidders in ledger.bidders.items():
-        for name in bidders:
+    for framework_id, framework_roles in ledger.framework_roles.items():
+        for name in framework_roles:
             members.setdefault(name, []).append(framework_id)
     views = {
         name: RoleView(name, 1.0, [], {account: {} for account in _ACCOUNTS}, {}, {})

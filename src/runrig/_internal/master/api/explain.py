@@ -4,11 +4,11 @@ import dataclasses
 
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import asks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.demand import checked_request
 from runrig._internal.master.core.records import time_info
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.resources import quantities, to_wire
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.preemption.explanation import Explanation, Finding
@@ -36,22 +36,24 @@ _SENTENCES: dict[ReasonType, str] = {
 }
 
 
-async def explain(sight: ClusterSight, call: Call.Explain) -> Document:
+async def explain(sight: AuthorizedCluster, call: Call.Explain) -> Document:
     cluster = sight.cluster
     framework = cluster.frameworks.get(call.framework_id.value)
     if framework is None or not sight.framework(framework.info):
         raise Refusal(f"framework_id: no framework has the id {call.framework_id.value[:300]!r}")
-    bidder, need, count = checked_request(
+    framework_role, need, count = checked_request(
         cluster.allocator.subscribed(framework.id), call.request, "request"
     )
-    if bidder.suppressed:
+    if framework_role.suppressed:
         reason: ReasonType = "SUPPRESSED" if framework.stream else "DISCONNECTED"
-        finding = Finding(len(cluster.agents), {bidder.role.name: None})
+        finding = Finding(len(cluster.agents), {framework_role.role.name: None})
         return {"reasons": [_reason(cluster, reason, finding)]}
     stated = (
-        r for r in bidder.demand.requests if r.need == need and (r.count == count or not need.gang)
+        r
+        for r in framework_role.demand.requests
+        if r.need == need and (r.count == count or not need.gang)
     )
-    request = next(stated, Request(bidder, need, count, cluster.now, cluster.now))
+    request = next(stated, Request(framework_role, need, count, cluster.now, cluster.now))
     return {"reasons": await reasons_for(cluster, request, sight.caller)}
 
 
@@ -63,11 +65,11 @@ async def reasons_for(
         for agent in agents:
             explanation.consider(agent)
     ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)
-    sight = ClusterSight(cluster, caller)
+    sight = AuthorizedCluster(cluster, caller)
     return [_reason(cluster, kind, _as_seen(sight, finding)) for kind, finding in ordered]
 
 
-def _as_seen(sight: ClusterSight, finding: Finding) -> Finding:
+def _as_seen(sight: AuthorizedCluster, finding: Finding) -> Finding:
     present = sight.cluster.frameworks
     return dataclasses.replace(
         finding,
@@ -102,7 +104,7 @@ def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Ex
     )
 
 
-def preemption(sight: ClusterSight) -> Document:
+def preemption(sight: AuthorizedCluster) -> Document:
     cluster = sight.cluster
     standings = cluster.preemptor.view(cluster.now).standings
     known = cluster.allocator.ledger.roles.by_name
@@ -121,6 +123,6 @@ def preemption(sight: ClusterSight) -> Document:
     }
 
 
-def _shows(sight: ClusterSight, victim: Victim) -> bool:
+def _shows(sight: AuthorizedCluster, victim: Victim) -> bool:
     framework_id = victim.framework_id.value if victim.framework_id else ""
     return sight.role(victim.role) and sight.task_by_id(framework_id, victim.task_id.value)

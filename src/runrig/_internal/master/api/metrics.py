@@ -87,8 +87,8 @@ def _framework_metrics(cluster: Cluster, framework: Framework) -> dict[str, floa
     metrics |= _each("tasks/active", tally.task_states, LIVE_TASK_STATES)
     metrics["tasks/active/task_unreachable"] = len(framework.unreachable_tasks)
     metrics |= _each("tasks/terminal", tally.task_states, sorted(TERMINAL_TASK_STATES))
-    for role, bidder in cluster.allocator.subscribed(framework.id).items():
-        metrics[f"roles/{role}/suppressed"] = bidder.suppressed
+    for role, framework_role in cluster.allocator.subscribed(framework.id).items():
+        metrics[f"roles/{role}/suppressed"] = framework_role.suppressed
     prefix = f"frameworks/{urllib.parse.quote(framework.info.name, safe='')}/{framework.id}"
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Generator, Iterator
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal, required
 from runrig._internal.master.api import explain, permissions, reads
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import operator_calls
 from runrig._internal.master.core.frameworks import HEARTBEAT_SECONDS
 from runrig._internal.master.runtime import Runtime, Subscriber
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.server import common
 from runrig._internal.server.calls import answer_type, event_chunk, read_call
 from runrig._internal.server.documents import v1_reply, v1_slices
@@ -42,8 +42,8 @@ class OperatorApi:
             return self._explain(caller, required(call.explain, "explain"), media_type)
         return self.change(caller, call)
 
-    def _sight(self, caller: Caller) -> ClusterSight:
-        return ClusterSight(self._runtime.enter(), caller)
+    def _sight(self, caller: Caller) -> AuthorizedCluster:
+        return AuthorizedCluster(self._runtime.enter(), caller)
 
     async def _explain(self, caller: Caller, call: Call.Explain, media_type: MediaType) -> Reply:
         answer = await explain.explain(self._sight(caller), call)

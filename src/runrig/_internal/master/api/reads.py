@@ -6,11 +6,11 @@ from msgspec.structs import asdict, replace
 
 from runrig._internal.master.api import explain
 from runrig._internal.master.api.accounts import RoleView, role_views
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import absent_agents, maintenance
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Executor, Hold, time_info
 from runrig._internal.master.core.views import AgentView, FrameworkView
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.allocation.roles import Quota
 from runrig._internal.server.documents import Document, Rows
@@ -23,7 +23,7 @@ from runrig.wire.quota import QuotaConfig, QuotaInfo, QuotaStatus
 _ROLE_RESOURCES = ("cpus", "mem", "disk", "gpus")
 
 
-def state(sight: ClusterSight) -> Document:
+def state(sight: AuthorizedCluster) -> Document:
     return {
         "get_tasks": _tasks(sight),
         "get_executors": _executors(sight),
@@ -32,11 +32,11 @@ def state(sight: ClusterSight) -> Document:
     }
 
 
-def _tasks(sight: ClusterSight) -> Document:
+def _tasks(sight: AuthorizedCluster) -> Document:
     return {name: Rows(tasks, without_secrets) for name, tasks in sight.all_task_lists().items()}
 
 
-def _executors(sight: ClusterSight) -> Document:
+def _executors(sight: AuthorizedCluster) -> Document:
     executors = [e for framework in sight.frameworks() for e in sight.executors(framework)]
     return {"executors": Rows(executors, _executor)}
 
@@ -46,7 +46,7 @@ def _executor(executor: Executor) -> Response.GetExecutors.Executor:
     return Response.GetExecutors.Executor(without_secrets(executor.info), agent_id)
 
 
-def _frameworks(sight: ClusterSight) -> Document:
+def _frameworks(sight: AuthorizedCluster) -> Document:
     groups = {
         "frameworks": sight.frameworks(),
         "completed_frameworks": sight.completed_frameworks(),
@@ -59,14 +59,14 @@ def _frameworks(sight: ClusterSight) -> Document:
     }
 
 
-def _agents(sight: ClusterSight) -> Document:
+def _agents(sight: AuthorizedCluster) -> Document:
     return {
         "agents": Rows(sight.agents(), AgentView.message, render_json=_agent_in_json),
         "recovered_agents": Rows(list(sight.cluster.expected_agents.values()), sight.agent_info),
     }
 
 
-def _lost_agents(sight: ClusterSight) -> Document:
+def _lost_agents(sight: AuthorizedCluster) -> Document:
     cluster = sight.cluster
 
     def render(entry: tuple[mesos.AgentInfo, float | None, Hold | None]) -> object:
@@ -98,7 +98,7 @@ def _agent_in_json(view: AgentView) -> Response.GetAgents.Agent:
     )
 
 
-def _operations(sight: ClusterSight) -> Document:
+def _operations(sight: AuthorizedCluster) -> Document:
     agents = sight.cluster.agents.values()
     messages = (o.message for agent in agents for o in agent.operations.values())
     return {"operations": Rows(list(filter(sight.operation, messages)))}
@@ -118,12 +118,12 @@ def _accounts(role: RoleView) -> Response.GetAccounts.Role:
     return Response.GetAccounts.Role(role.name, role.weight, **scalars)
 
 
-def _all_accounts(sight: ClusterSight) -> Document:
+def _all_accounts(sight: AuthorizedCluster) -> Document:
     note = {} if sight.cluster.config.lends else {"lending_is_off": True}
     return {"roles": Rows(roles(sight), _accounts), **note}
 
 
-def weights(sight: ClusterSight) -> list[mesos.WeightInfo]:
+def weights(sight: AuthorizedCluster) -> list[mesos.WeightInfo]:
     return [
         mesos.WeightInfo(weight, role)
         for role, weight in sight.cluster.allocator.ledger.roles.weights.items()
@@ -131,7 +131,7 @@ def weights(sight: ClusterSight) -> list[mesos.WeightInfo]:
     ]
 
 
-def quota_status(sight: ClusterSight) -> QuotaStatus:
+def quota_status(sight: AuthorizedCluster) -> QuotaStatus:
     every = sight.cluster.allocator.ledger.roles.quotas.items()
     quotas = [(role, quota) for role, quota in every if sight.caller.may("get_quotas", role)]
     return QuotaStatus(
@@ -163,21 +163,21 @@ def _master(cluster: Cluster) -> Document:
     }
 
 
-def roles(sight: ClusterSight) -> list[RoleView]:
+def roles(sight: AuthorizedCluster) -> list[RoleView]:
     return [view for view in role_views(sight.cluster) if sight.role(view.name)]
 
 
-def schedule(sight: ClusterSight) -> Schedule:
+def schedule(sight: AuthorizedCluster) -> Schedule:
     allowed = sight.caller.may("get_maintenance_schedules")
     return sight.cluster.maintenance.schedule if allowed else Schedule()
 
 
-def maintenance_status(sight: ClusterSight) -> ClusterStatus:
+def maintenance_status(sight: AuthorizedCluster) -> ClusterStatus:
     allowed = sight.caller.may("get_maintenance_statuses")
     return maintenance.status(sight.cluster) if allowed else ClusterStatus()
 
 
-BY_CALL: dict[str, Callable[[ClusterSight], Document]] = {
+BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
     "GET_STATE": state,
     "GET_TASKS": _tasks,
     "GET_EXECUTORS": _executors,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.roles import Role
 
 _USUAL_RESOURCES = ("cpus", "mem", "gpus", "disk")
@@ -48,11 +48,11 @@ class Waiting:
 def waiting_by_role(cluster: Cluster) -> dict[Role, Waiting]:
     """What frameworks have requested and not launched. A role includes its sub-roles."""
     found = {cluster.allocator.ledger.roles.root: Waiting(cluster.now)}
-    for bidder in cluster.allocator.ledger.requesting:
-        for request in bidder.demand.requests:
+    for framework_role in cluster.allocator.ledger.requesting:
+        for request in framework_role.demand.requests:
             count = request.count
             amounts = quantities.times(request.need.resources.scalars, count)
-            for role in bidder.role.lineage:
+            for role in framework_role.role.lineage:
                 if (waiting := found.get(role)) is None:
                     waiting = found[role] = Waiting(cluster.now)
                 waiting.units += count
@@ -61,15 +61,17 @@ def waiting_by_role(cluster: Cluster) -> dict[Role, Waiting]:
     return found
 
 
-def is_hoarding(cluster: Cluster, bidder: Bidder) -> bool:
+def is_hoarding(cluster: Cluster, framework_role: FrameworkRole) -> bool:
     """It holds an offer past `--offer_hold`, or lost one so and has answered none since."""
-    oldest = next(iter(bidder.offers), None)
+    oldest = next(iter(framework_role.offers), None)
     is_overdue = oldest is not None and oldest not in cluster.allocator.book.not_overdue
-    return is_overdue or (bidder.hoarding and not bidder.suppressed)
+    return is_overdue or (framework_role.hoarding and not framework_role.suppressed)
 
 
-def hoarders(cluster: Cluster) -> Iterator[Bidder]:
-    for bidders in cluster.allocator.ledger.bidders.values():
-        for bidder in bidders.values():
-            if (bidder.offers or bidder.hoarding) and is_hoarding(cluster, bidder):
-                yield bidder
+def hoarders(cluster: Cluster) -> Iterator[FrameworkRole]:
+    for framework_roles in cluster.allocator.ledger.framework_roles.values():
+        for framework_role in framework_roles.values():
+            if (framework_role.offers or framework_role.hoarding) and is_hoarding(
+                cluster, framework_role
+            ):
+                yield framework_role

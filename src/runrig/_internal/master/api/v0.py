@@ -7,8 +7,8 @@ from typing import Any
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import reads, v0_models, v0_reads
 from runrig._internal.master.api.operator import OperatorApi
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.server.documents import Rows, v0_reply
 from runrig._internal.server.guard import Access, Guard
 from runrig._internal.server.messages import Handler, Reply, Request, Response
@@ -19,7 +19,7 @@ from runrig.wire.maintenance import Schedule
 from runrig.wire.master import Call
 from runrig.wire.quota import QuotaRequest
 
-_Read = Callable[[ClusterSight, dict[str, str]], Any]
+_Read = Callable[[AuthorizedCluster, dict[str, str]], Any]
 
 
 class Endpoints:
@@ -62,8 +62,8 @@ class Endpoints:
             handlers |= {method: self._changer(call_of) for method, call_of in changes.items()}
             router.add(path, _by_method(handlers), tuple(handlers), access=Access.WRITE)
 
-    def _sight(self, request: Request) -> ClusterSight:
-        return ClusterSight(self._runtime.enter(), request.caller)
+    def _sight(self, request: Request) -> AuthorizedCluster:
+        return AuthorizedCluster(self._runtime.enter(), request.caller)
 
     def _reader(self, read: _Read) -> Handler:
         return lambda request: v0_reply(request, read(self._sight(request), request.query))

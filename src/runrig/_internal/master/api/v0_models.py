@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runrig._internal.master.api.accounts import RoleView
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.records import Executor, Framework, roles_of
 from runrig._internal.master.core.views import AgentView, FrameworkView, OfferView
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, quantities, to_wire
 from runrig._internal.resources.summary import (
@@ -80,7 +80,7 @@ def framework_summary(view: FrameworkView) -> Document:
     }
 
 
-def framework_snapshot(sight: ClusterSight, framework: Framework) -> Callable[[], Document]:
+def framework_snapshot(sight: AuthorizedCluster, framework: Framework) -> Callable[[], Document]:
     """Take the picture now. The function renders it."""
     view = FrameworkView.of(sight.cluster, framework)
     lists = {
@@ -125,8 +125,8 @@ def _offer(view: OfferView) -> Document:
     offer = view.offer
     return {
         "id": offer.id,
-        "framework_id": offer.bidder.framework_id,
-        "allocation_info": {"role": offer.bidder.role.name},
+        "framework_id": offer.framework_role.framework_id,
+        "allocation_info": {"role": offer.framework_role.role.name},
         "slave_id": view.agent.id,
         "resources": summarise(offer.resources),
     }

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import v0_models
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.views import AgentView, FrameworkView
-from runrig._internal.master.sight import ClusterSight
 from runrig._internal.server import v0_models as shared_models
 from runrig._internal.server.documents import Document, Rows, in_turns
 from runrig.wire import MESOS_VERSION, mesos
@@ -33,7 +33,7 @@ _SUMMARY_STATES = tuple(
 )
 
 
-def state(sight: ClusterSight, flags: dict[str, str]) -> Document:
+def state(sight: AuthorizedCluster, flags: dict[str, str]) -> Document:
     cluster, info, views = sight.cluster, sight.cluster.info, sight.agents()
     active = sum(view.active for view in views)
     leader = {"id": info.id, "pid": info.pid, "port": info.port, "hostname": info.hostname}
@@ -65,7 +65,7 @@ def _identity(cluster: Cluster) -> Document:
     return {"hostname": cluster.info.hostname} | name
 
 
-def frameworks(sight: ClusterSight, only: str | None) -> Document:
+def frameworks(sight: AuthorizedCluster, only: str | None) -> Document:
     groups = {
         "frameworks": sight.frameworks(),
         "completed_frameworks": sight.completed_frameworks(),
@@ -77,7 +77,7 @@ def frameworks(sight: ClusterSight, only: str | None) -> Document:
     return document
 
 
-def agents(sight: ClusterSight, only: str | None) -> Document:
+def agents(sight: AuthorizedCluster, only: str | None) -> Document:
     cluster, views = sight.cluster, sight.agents(only)
     expected = [info for name, info in cluster.expected_agents.items() if only in (None, name)]
     return {
@@ -86,7 +86,7 @@ def agents(sight: ClusterSight, only: str | None) -> Document:
     }
 
 
-async def summary(sight: ClusterSight) -> Document:
+async def summary(sight: AuthorizedCluster) -> Document:
     cluster, agent_views = sight.cluster, sight.agents()
     framework_views = [FrameworkView.of(cluster, f) for f in sight.frameworks()]
     # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
@@ -119,7 +119,7 @@ async def summary(sight: ClusterSight) -> Document:
     }
 
 
-async def tasks(sight: ClusterSight, query: dict[str, str]) -> Document:
+async def tasks(sight: AuthorizedCluster, query: dict[str, str]) -> Document:
     """Newest first, unless `order` is asc. A negative `limit` means all."""
     limit = _integer(query, "limit", _DEFAULT_TASK_LIMIT)
     offset = max(0, _integer(query, "offset", 0))

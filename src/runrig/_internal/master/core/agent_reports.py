@@ -36,7 +36,7 @@ class Report(NamedTuple):
     tasks: dict[tuple[str, str], Holding]
     executors: dict[tuple[str, str], Holding]
     operations: dict[bytes, mesos.Operation]
-    standings: dict[tuple[str, str], messages.Standing]
+    standings: dict[tuple[str, str], messages.TaskPriority]
 
 
 def read(register: messages.Register) -> Report:

@@ -10,7 +10,7 @@ from runrig._internal.master.core.records import Agent, Framework, Task
 from runrig._internal.master.core.tallies import Kill
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources
-from runrig._internal.scheduling.preemption.preemptor import Ask
+from runrig._internal.scheduling.preemption.preemptor import PreemptionNotice
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig.wire import mesos
 from runrig.wire.scheduler import Event, Victim
@@ -64,8 +64,11 @@ def give_notice(cluster: Cluster, task: Task, deadline: float, *, is_drain: bool
     cluster.outbox.order(task.agent, notice)
 
 
-def _preempt(cluster: Cluster, work: Work, ask: Ask) -> None:
-    framework_id, max_grace = work.bidder.framework_id, cluster.config.preemption_max_kill_grace
+def _preempt(cluster: Cluster, work: Work, ask: PreemptionNotice) -> None:
+    framework_id, max_grace = (
+        work.framework_role.framework_id,
+        cluster.config.preemption_max_kill_grace,
+    )
     for task in _tasks_of(cluster, work):
         text = f"Preempted to make room for role {ask.claimant!r}"
         task.kill = messages.Preempt(framework_id, task.message.task_id.value, text, max_grace)
@@ -96,7 +99,7 @@ def _note_kill(cluster: Cluster, task: Task, claimant: str) -> None:
 
 def _tasks_of(cluster: Cluster, work: Work) -> Iterator[Task]:
     for part in work.parts if work.tasks is None else ():
-        yield cluster.agents[part.agent.id].tasks[work.bidder.framework_id, part.name]
+        yield cluster.agents[part.agent.id].tasks[work.framework_role.framework_id, part.name]
 
 
 def present(cluster: Cluster, *, observed_too: bool = False) -> list[Asked]:

@@ -128,7 +128,7 @@ class Cluster:
 
     def tell_rescinded(self, offer: Offer) -> None:
         rescind = Event(type="RESCIND", rescind=Event.Rescind(mesos.OfferID(offer.id)))
-        framework = self.frameworks[offer.bidder.framework_id]
+        framework = self.frameworks[offer.framework_role.framework_id]
         framework.tally.offers["rescinded"] += 1
         self.outbox.tell(framework, rescind)
 

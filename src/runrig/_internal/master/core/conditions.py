@@ -31,7 +31,9 @@ def report(cluster: Cluster, agent: Agent, condition: messages.Condition) -> Non
         _log.warning("Agent {agent_id} takes no new job: {!r}", agent.problem, agent_id=agent.id)
     else:
         _log.info("Agent {agent_id} takes jobs again", agent_id=agent.id)
-    for offer in [offer for offer in agent.ledger.offers if offer.bidder.preferences.runs_jobs]:
+    for offer in [
+        offer for offer in agent.ledger.offers if offer.framework_role.preferences.runs_jobs
+    ]:
         cluster.rescind(offer)
     cluster.allocator.set_takes_jobs(agent.ledger, agent.problem is None)
 

@@ -6,9 +6,9 @@ from runrig._internal.master.core import registry
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework, is_queue
 from runrig._internal.master.core.task_validation import checked_resources
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.constraints import Constraints
 from runrig._internal.scheduling.allocation.demand import Need
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig.wire import mesos
 
 MAX_REQUESTS = 1000
@@ -19,20 +19,24 @@ _log = Logger(__name__)
 def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Request, ...]) -> None:
     if len(requests) > MAX_REQUESTS:
         raise Refusal(f"requests may have at most {MAX_REQUESTS} entries; give equal ones a count")
-    bidders = cluster.allocator.subscribed(framework.id)
-    wanted: dict[Bidder, list[tuple[Need, int]]] = {bidder: [] for bidder in bidders.values()}
+    framework_roles = cluster.allocator.subscribed(framework.id)
+    wanted: dict[FrameworkRole, list[tuple[Need, int]]] = {
+        framework_role: [] for framework_role in framework_roles.values()
+    }
     for index, request in enumerate(requests):
         try:
-            bidder, need, count = checked_request(bidders, request, f"requests[{index}]")
+            framework_role, need, count = checked_request(
+                framework_roles, request, f"requests[{index}]"
+            )
         except Refusal as refusal:
             if not is_queue(framework.info):
                 raise
             # It speaks for many users, and one's job must not stop the others'.
             _log.debug("Skipping a request of the job queue: {}", refusal)
         else:
-            wanted[bidder].append((need, count))
-    for bidder, needs in wanted.items():
-        cluster.allocator.set_demand(bidder, needs, cluster.now)
+            wanted[framework_role].append((need, count))
+    for framework_role, needs in wanted.items():
+        cluster.allocator.set_demand(framework_role, needs, cluster.now)
     if not framework.has_requested:
         framework.has_requested = True
         # If this is lost, a later master only lends less until the next REQUEST.
@@ -43,14 +47,14 @@ def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Reques
 
 
 def checked_request(
-    bidders: dict[str, Bidder], request: mesos.Request, field: str
-) -> tuple[Bidder, Need, int]:
+    framework_roles: dict[str, FrameworkRole], request: mesos.Request, field: str
+) -> tuple[FrameworkRole, Need, int]:
     role = request.role
     if role is None:
-        if len(bidders) != 1:
+        if len(framework_roles) != 1:
             raise Refusal(f"{field}.role is needed, unless the framework has exactly one role")
-        (role,) = bidders
-    if role not in bidders:
+        (role,) = framework_roles
+    if role not in framework_roles:
         raise Refusal(f"{field}.role: the framework is not subscribed to {role[:300]!r}")
     if request.count == 0:
         raise Refusal(f"{field}.count must be at least 1")
@@ -65,4 +69,4 @@ def checked_request(
         priority=request.priority or 0,
         avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
     )
-    return bidders[role], need, request.count or 1
+    return framework_roles[role], need, request.count or 1

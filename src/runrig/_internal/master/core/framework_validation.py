@@ -7,8 +7,8 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.records import capabilities_of, is_queue, roles_of
 from runrig._internal.resources import Quantities, ResourceError, quantities
 from runrig._internal.resources.names import id_problem, role_problem
-from runrig._internal.scheduling.allocation.bidder import Preferences
 from runrig._internal.scheduling.allocation.constraints import Constraints
+from runrig._internal.scheduling.allocation.framework_role import Preferences
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 

@@ -29,7 +29,7 @@ from runrig._internal.master.core.records import (
 from runrig._internal.master.core.views import FrameworkView
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources
-from runrig._internal.scheduling.allocation.bidder import Preferences
+from runrig._internal.scheduling.allocation.framework_role import Preferences
 from runrig._internal.scheduling.allocation.ledger import unshared
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Call, Event
@@ -197,23 +197,23 @@ def _configure(
     roles: dict[str, Preferences],
 ) -> None:
     allocator, suppressed = cluster.allocator, set(call.suppressed_roles)
-    for role, bidder in allocator.subscribed(framework.id).items():
-        for offer in list(bidder.offers) if role not in roles else ():
+    for role, framework_role in allocator.subscribed(framework.id).items():
+        for offer in list(framework_role.offers) if role not in roles else ():
             cluster.rescind(offer)
     framework.info, framework.capabilities = info, capabilities_of(info)
     framework.constraints = call.offer_constraints
     cluster.preemptor.set_aware(framework.id, "PREEMPTION_AWARE" in framework.capabilities)
     allocator.set_roles(framework.id, roles)
-    for role, bidder in allocator.subscribed(framework.id).items():
+    for role, framework_role in allocator.subscribed(framework.id).items():
         if framework.has_requested and (
-            isinstance(call, Call.Subscribe) or not bidder.demand.stated
+            isinstance(call, Call.Subscribe) or not framework_role.demand.stated
         ):
-            allocator.set_demand(bidder, [], cluster.now)
+            allocator.set_demand(framework_role, [], cluster.now)
         if role in suppressed or not framework.stream:
-            allocator.suppress(bidder)
-        elif bidder.suppressed:
-            allocator.clear_filters(bidder)
-            allocator.unsuppress(bidder)
+            allocator.suppress(framework_role)
+        elif framework_role.suppressed:
+            allocator.clear_filters(framework_role)
+            allocator.unsuppress(framework_role)
     inverse_offers.clear_filters(cluster, framework)
     inverse_offers.ask_anew(cluster, framework)
     for agent in _agents_of(cluster, framework):
@@ -221,9 +221,13 @@ def _configure(
 
 
 def _agents_of(cluster: Cluster, framework: Framework) -> dict[Agent, None]:
-    bidders = cluster.allocator.ledger.bidders.get(framework.id, {}).values()
+    framework_roles = cluster.allocator.ledger.framework_roles.get(framework.id, {}).values()
     return dict.fromkeys(
-        [cluster.agents[ledger.id] for bidder in bidders for ledger in bidder.allocated_on]
+        [
+            cluster.agents[ledger.id]
+            for framework_role in framework_roles
+            for ledger in framework_role.allocated_on
+        ]
         + [task.agent for task in framework.tasks.values()]
         + [executor.agent for executor in framework.executors]
         + [operation.agent for operation in framework.operations.values()]
@@ -243,10 +247,10 @@ def _deactivate(cluster: Cluster, framework: Framework) -> None:
     cluster.streams.pop(framework.stream or "", None)
     framework.stream = None
     allocator = cluster.allocator
-    for bidder in allocator.subscribed(framework.id).values():
-        allocator.suppress(bidder)
-        allocator.clear_filters(bidder)
-        for offer in list(bidder.offers):
+    for framework_role in allocator.subscribed(framework.id).values():
+        allocator.suppress(framework_role)
+        allocator.clear_filters(framework_role)
+        for offer in list(framework_role.offers):
             allocator.withdraw(offer)
     inverse_offers.reset_framework(cluster, framework)
 

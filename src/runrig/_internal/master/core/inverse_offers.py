@@ -14,9 +14,12 @@ def send(cluster: Cluster) -> None:
     state = cluster.maintenance
     made: dict[Framework, list[mesos.InverseOffer]] = {}
     for agent in state.agents_to_ask_about:
-        holders = (*agent.ledger.allocated, *(offer.bidder for offer in agent.ledger.offers))
-        for bidder in holders if agent.unavailability and agent.link is not None else ():
-            framework = cluster.frameworks[bidder.framework_id]
+        holders = (
+            *agent.ledger.allocated,
+            *(offer.framework_role for offer in agent.ledger.offers),
+        )
+        for framework_role in holders if agent.unavailability and agent.link is not None else ():
+            framework = cluster.frameworks[framework_role.framework_id]
             asked = state.asked.setdefault(agent, {})
             filtered = (_filter_expired, (agent, framework)) in cluster.timers
             if framework.stream and framework not in asked and not filtered:
@@ -87,8 +90,8 @@ def clear_filters(
 
 def ask_anew(cluster: Cluster, framework: Framework) -> None:
     """A framework that has subscribed is asked about every agent that it is on."""
-    for bidder in cluster.allocator.ledger.bidders.get(framework.id, {}).values():
-        for ledger in bidder.allocated_on if cluster.maintenance.windows else ():
+    for framework_role in cluster.allocator.ledger.framework_roles.get(framework.id, {}).values():
+        for ledger in framework_role.allocated_on if cluster.maintenance.windows else ():
             cluster.maintenance.agents_to_ask_about[cluster.agents[ledger.id]] = None
 
 

@@ -46,8 +46,8 @@ class Launcher:
         self._framework = framework
         self._agent = agent
         self._offers = offers
-        self._bidder = offers[0].bidder
-        self._role = self._bidder.role.name
+        self._framework_role = offers[0].framework_role
+        self._role = self._framework_role.role.name
         self.left = left
         self._new_executors: list[str] = []
 
@@ -148,13 +148,13 @@ class Launcher:
         """Return the task as its agent is to get it."""
         framework, agent, role = self._framework, self._agent, self._role
         cluster, priority = self._cluster, info.priority
-        if self._bidder.demand.requests:
+        if self._framework_role.demand.requests:
             request = cluster.allocator.launched(
-                self._bidder, agent.ledger, asked, self._offers, cluster.now
+                self._framework_role, agent.ledger, asked, self._offers, cluster.now
             )
             if request and priority is None:
                 priority = request.need.priority or None
-        self._bidder.demand.backoff.reset()
+        self._framework_role.demand.backoff.reset()
         info = replace(
             info,
             priority=priority,

@@ -31,7 +31,7 @@ def send(cluster: Cluster) -> None:
     made: dict[Framework, list[mesos.Offer]] = {}
     for offer in decisions.made:
         framework, agent = (
-            cluster.frameworks[offer.bidder.framework_id],
+            cluster.frameworks[offer.framework_role.framework_id],
             cluster.agents[offer.agent.id],
         )
         made.setdefault(framework, []).append(offer_message(framework, agent, offer))
@@ -65,7 +65,7 @@ def accept(cluster: Cluster, framework: Framework, call: Call.Accept) -> None:
         for operation in call.operations:
             _refuse(cluster, framework, operation, problem, "REASON_INVALID_OFFERS")
         return
-    bidder, agent = offers[0].bidder, cluster.agents[offers[0].agent.id]
+    framework_role, agent = offers[0].framework_role, cluster.agents[offers[0].agent.id]
     left = offered = functools.reduce(pooled, [offer.resources for offer in offers])
     for operation in call.operations:
         framework.tally.operations[operation.type] += 1
@@ -73,10 +73,10 @@ def accept(cluster: Cluster, framework: Framework, call: Call.Accept) -> None:
             left = _perform(cluster, framework, agent, offers, operation, left)
         except Refusal as refusal:
             _refuse(cluster, framework, operation, str(refusal))
-    allocator.revise(bidder)
+    allocator.revise(framework_role)
     if seconds := refusal_seconds(call.filters):
         unconverted = left.without(left.without(offered))
-        allocator.refuse(bidder, agent.ledger, unconverted, seconds, cluster.now)
+        allocator.refuse(framework_role, agent.ledger, unconverted, seconds, cluster.now)
 
 
 def _held(
@@ -84,7 +84,7 @@ def _held(
 ) -> Iterator[Offer]:
     for offer_id in ids:
         offer = cluster.allocator.offers.get(offer_id.value)
-        if offer and offer.bidder.framework_id == framework.id:
+        if offer and offer.framework_role.framework_id == framework.id:
             cluster.tallies.offer_answers.observe(cluster.now - offer.made_at)
             yield offer
 
@@ -101,7 +101,10 @@ def _offers_problem(offers: list[Offer], ids: tuple[mesos.OfferID, ...]) -> str 
             else f"offer_ids: {stale!r} is no longer valid"
         )
     for offer in offers[1:]:
-        if offer.agent is not offers[0].agent or offer.bidder is not offers[0].bidder:
+        if (
+            offer.agent is not offers[0].agent
+            or offer.framework_role is not offers[0].framework_role
+        ):
             return "offer_ids: offers can be accepted together only if for one agent and one role"
     return None
 
@@ -129,7 +132,7 @@ def _perform(
     if operation.id and operation.id.value in framework.operations:
         raise Refusal(f"The operation id {operation.id.value!r} is in use until it is acknowledged")
     conversion = operations.checked_conversion(cluster, agent, operation)
-    role = offers[0].bidder.role.name
+    role = offers[0].framework_role.role.name
     _check_rights(framework, role, operation, conversion)
     body = getattr(operation, str(operation.type).lower())
     authorization.check_frameworks_operation(

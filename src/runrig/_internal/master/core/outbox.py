@@ -88,7 +88,7 @@ def status_event(framework: Framework, status: mesos.TaskStatus) -> Event:
 
 
 def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Offer:
-    role = offer.bidder.role.name
+    role = offer.framework_role.role.name
     executors = agent.executors.values()
     assert framework.info.id and agent.info.id
     return mesos.Offer(

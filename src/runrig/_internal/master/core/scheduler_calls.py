@@ -14,7 +14,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.core.task_validation import check_duration
 from runrig._internal.net.link import messages
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig.wire.scheduler import Call
 
 _log = Logger(__name__)
@@ -45,10 +45,10 @@ def perform(cluster: Cluster, framework: Framework, call: Call) -> None:
         case "SUPPRESS":
             _suppress(cluster, framework, call.suppress or Call.Suppress())
         case "UNSUPPRESS":
-            for bidder in _bidders(
+            for framework_role in _framework_roles(
                 cluster, framework, (call.unsuppress or Call.Unsuppress()).roles
             ):
-                cluster.allocator.unsuppress(bidder)
+                cluster.allocator.unsuppress(framework_role)
         case "CLEAR_FILTER":
             _clear_filter(cluster, framework, call.clear_filter or Call.ClearFilter())
         case "KILL":
@@ -107,7 +107,9 @@ def _order(cluster: Cluster, agent_id: str, order: messages.ToAgent) -> None:
         cluster.outbox.order(agent, order)
 
 
-def _bidders(cluster: Cluster, framework: Framework, roles: tuple[str, ...]) -> list[Bidder]:
+def _framework_roles(
+    cluster: Cluster, framework: Framework, roles: tuple[str, ...]
+) -> list[FrameworkRole]:
     """With no roles named, all."""
     subscribed = cluster.allocator.subscribed(framework.id)
     for role in roles:
@@ -116,12 +118,12 @@ def _bidders(cluster: Cluster, framework: Framework, roles: tuple[str, ...]) -> 
     return [subscribed[role] for role in dict.fromkeys(roles or subscribed)]
 
 
-def _bidders_or_none(
+def _framework_roles_or_none(
     cluster: Cluster, framework: Framework, roles: tuple[str, ...]
-) -> list[Bidder]:
+) -> list[FrameworkRole]:
     """Mesos drops such a call, but answers 202 all the same."""
     try:
-        return _bidders(cluster, framework, roles)
+        return _framework_roles(cluster, framework, roles)
     except Refusal as refusal:
         _log.warning(
             "Dropping a call of framework {framework_id}: {}", refusal, framework_id=framework.id
@@ -130,25 +132,25 @@ def _bidders_or_none(
 
 
 def _suppress(cluster: Cluster, framework: Framework, call: Call.Suppress) -> None:
-    for bidder in _bidders_or_none(cluster, framework, call.roles):
-        cluster.allocator.suppress(bidder)
+    for framework_role in _framework_roles_or_none(cluster, framework, call.roles):
+        cluster.allocator.suppress(framework_role)
 
 
 def _revive(cluster: Cluster, framework: Framework, call: Call.Revive) -> None:
-    bidders = _bidders_or_none(cluster, framework, call.roles)
-    for bidder in bidders:
-        cluster.allocator.revise(bidder)
-        cluster.allocator.clear_filters(bidder)
-        cluster.allocator.unsuppress(bidder)
-    if bidders:
+    framework_roles = _framework_roles_or_none(cluster, framework, call.roles)
+    for framework_role in framework_roles:
+        cluster.allocator.revise(framework_role)
+        cluster.allocator.clear_filters(framework_role)
+        cluster.allocator.unsuppress(framework_role)
+    if framework_roles:
         inverse_offers.clear_filters(cluster, framework)
 
 
 def _clear_filter(cluster: Cluster, framework: Framework, call: Call.ClearFilter) -> None:
     agents = [cluster.agents[name.value] for name in call.agent_ids if name.value in cluster.agents]
     ledgers = [agent.ledger for agent in agents] if call.agent_ids else None
-    for bidder in _bidders(cluster, framework, call.roles):
-        cluster.allocator.clear_filters(bidder, ledgers)
+    for framework_role in _framework_roles(cluster, framework, call.roles):
+        cluster.allocator.clear_filters(framework_role, ledgers)
     inverse_offers.clear_filters(cluster, framework, agents if call.agent_ids else None)
 
 

@@ -39,10 +39,16 @@ def update_weights(cluster: Cluster, infos: Iterable[mesos.WeightInfo], answer: 
         for role, weight in weights.items():
             cluster.allocator.set_weight(role, weight)
         # As in Mesos, offers are made afresh so that the new weights show at once.
-        bidders = (
-            b for by_role in cluster.allocator.ledger.bidders.values() for b in by_role.values()
+        framework_roles = (
+            b
+            for by_role in cluster.allocator.ledger.framework_roles.values()
+            for b in by_role.values()
         )
-        if any(role.name in changed for bidder in bidders for role in bidder.role.lineage):
+        if any(
+            role.name in changed
+            for framework_role in framework_roles
+            for role in framework_role.role.lineage
+        ):
             for offer in list(cluster.allocator.offers.values()):
                 cluster.rescind(offer)
 
@@ -179,7 +185,7 @@ def _rescind_offers_in_the_way(cluster: Cluster) -> None:
 def _is_past_a_limit(offer: Offer) -> bool:
     return any(
         role.consumed_or_offered(kind.name) > role.limits[kind.name]
-        for role in offer.bidder.role.lineage
+        for role in offer.framework_role.role.lineage
         for kind in offer.resources
         if kind.name in role.limits and kind.type == "SCALAR" and not role.owns(kind)
     )
@@ -187,8 +193,8 @@ def _is_past_a_limit(offer: Offer) -> bool:
 
 def _eats_headroom(cluster: Cluster, offer: Offer) -> bool:
     """Whether guarantees lack room, and rescinding the offer would give them some."""
-    roles, role = cluster.allocator.ledger.roles, offer.bidder.role
-    held = cluster.allocator.ledger.lending.held_from(offer.bidder)
+    roles, role = cluster.allocator.ledger.roles, offer.framework_role.role
+    held = cluster.allocator.ledger.lending.held_from(offer.framework_role)
     for name in unreserved(offer.resources).scalars:
         available = roles.capacity[name] - roles.root.consumed_or_offered(name)
         is_covered = any(

@@ -74,7 +74,7 @@ def allocate(cluster: Cluster, task: Task) -> None:
             (framework.id, message.executor_id.value)
         )
         task.part = cluster.preemptor.workload.add_task(
-            cluster.allocator.ledger.bidder(framework.id, task.role),
+            cluster.allocator.ledger.framework_role(framework.id, task.role),
             message.task_id.value,
             agent.ledger,
             task.resources,
@@ -281,9 +281,13 @@ def add_executor(cluster: Cluster, executor: Executor) -> None:
     framework.executors[executor] = None
     cluster.allocator.allocate(framework.id, executor.role, agent.ledger, executor.resources)
     if executor.resources and cluster.preemptor.tracks_work:
-        bidder = cluster.allocator.ledger.bidder(framework.id, executor.role)
+        framework_role = cluster.allocator.ledger.framework_role(framework.id, executor.role)
         executor.part = cluster.preemptor.workload.add_executor(
-            bidder, executor.info.executor_id.value, agent.ledger, executor.resources, cluster.now
+            framework_role,
+            executor.info.executor_id.value,
+            agent.ledger,
+            executor.resources,
+            cluster.now,
         )
     cluster.workload_changed(agent)
 

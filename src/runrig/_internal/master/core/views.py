@@ -9,7 +9,7 @@ from runrig._internal.master.core.outbox import offer_message
 from runrig._internal.master.core.records import Agent, Framework, Hold, time_info
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, to_wire
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import Offer
 from runrig.wire import MESOS_VERSION, mesos, scheduler
 from runrig.wire.master import Response
@@ -27,7 +27,7 @@ class AgentView(NamedTuple):
     failed_gpus: tuple[str, ...]
     reregistered_at: float | None
     total: Resources
-    allocated: dict[Bidder, Resources]
+    allocated: dict[FrameworkRole, Resources]
     offers: list[Offer]
 
     @classmethod
@@ -65,7 +65,7 @@ class AgentView(NamedTuple):
             reregistered_time=time_info(self.reregistered_at) if self.reregistered_at else None,
             total_resources=to_wire(self.total, Format.ENDPOINT),
             allocated_resources=_by_role(list(self.allocated.items())),
-            offered_resources=_by_role([(o.bidder, o.resources) for o in self.offers]),
+            offered_resources=_by_role([(o.framework_role, o.resources) for o in self.offers]),
             capabilities=_AGENT_CAPABILITIES,
             drain_info=self.drain_info,
             estimated_drain_start_time=time_info(drain_start) if drain_start else None,
@@ -100,13 +100,13 @@ class FrameworkView(NamedTuple):
     reregistered_at: float | None
     removed_at: float | None
     constraints: scheduler.OfferConstraints
-    allocated: dict[Bidder, list[Resources]]
+    allocated: dict[FrameworkRole, list[Resources]]
     offers: list[OfferView]
     inverse_offers: tuple[mesos.InverseOffer, ...]
 
     @classmethod
     def of(cls, cluster: Cluster, framework: Framework) -> "FrameworkView":
-        bidders = cluster.allocator.ledger.bidders.get(framework.id, {}).values()
+        framework_roles = cluster.allocator.ledger.framework_roles.get(framework.id, {}).values()
         return cls(
             framework,
             framework.info,
@@ -115,8 +115,15 @@ class FrameworkView(NamedTuple):
             framework.reregistered_at,
             framework.removed_at,
             framework.constraints or scheduler.OfferConstraints(),
-            {bidder: list(bidder.allocated_on.values()) for bidder in bidders},
-            [OfferView.of(cluster, o) for bidder in bidders for o in bidder.offers],
+            {
+                framework_role: list(framework_role.allocated_on.values())
+                for framework_role in framework_roles
+            },
+            [
+                OfferView.of(cluster, o)
+                for framework_role in framework_roles
+                for o in framework_role.offers
+            ],
             tuple(framework.inverse_offers.values()),
         )
 
@@ -133,14 +140,16 @@ class FrameworkView(NamedTuple):
             offers=tuple([view.message(framework) for view in self.offers]),
             inverse_offers=self.inverse_offers,
             allocated_resources=_by_role([(b, Resources.sum(parts)) for b, parts in allocated]),
-            offered_resources=_by_role([(v.offer.bidder, v.offer.resources) for v in self.offers]),
+            offered_resources=_by_role(
+                [(v.offer.framework_role, v.offer.resources) for v in self.offers]
+            ),
             offer_constraints=self.constraints,
         )
 
 
-def _by_role(parts: list[tuple[Bidder, Resources]]) -> tuple[mesos.Resource, ...]:
+def _by_role(parts: list[tuple[FrameworkRole, Resources]]) -> tuple[mesos.Resource, ...]:
     held: dict[str, list[Resources]] = {}
-    for bidder, resources in parts:
-        held.setdefault(bidder.role.name, []).append(resources)
+    for framework_role, resources in parts:
+        held.setdefault(framework_role.role.name, []).append(resources)
     sums = {role: many[0] if len(many) == 1 else Resources.sum(many) for role, many in held.items()}
     return tuple([m for role, part in sums.items() for m in to_wire(part, Format.ENDPOINT, role)])

@@ -10,9 +10,9 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.page.reading import ROWS, Reading, brief, named, those
 from runrig._internal.resources import Resources, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.filters import Filter
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger
 from runrig._internal.server.documents import Document, in_turns
 
@@ -37,29 +37,39 @@ async def listing(reading: Reading) -> Document:
 
 async def one(reading: Reading) -> Document:
     cluster, framework = reading.cluster, reading.framework()
-    bidders = _bidders(cluster, framework)
-    offers = (offer for bidder in bidders for offer in itertools.islice(bidder.offers, _LISTED))
-    requests = [request for bidder in bidders for request in bidder.demand.requests]
+    framework_roles = _framework_roles(cluster, framework)
+    offers = (
+        offer
+        for framework_role in framework_roles
+        for offer in itertools.islice(framework_role.offers, _LISTED)
+    )
+    requests = [
+        request for framework_role in framework_roles for request in framework_role.demand.requests
+    ]
     return _row(cluster, framework) | {
         "user": brief(framework.info.user),
         "principal": brief(framework.info.principal),
         "registered_at": framework.registered_at,
         "capabilities": sorted(framework.capabilities),
         "oldest_offers": [
-            _placed(offer.bidder, offer.agent, offer.resources) | {"at": offer.made_at}
+            _placed(offer.framework_role, offer.agent, offer.resources) | {"at": offer.made_at}
             for offer in heapq.nsmallest(_LISTED, offers, key=lambda offer: offer.made_at)
         ],
         "request_count": len(requests),
         "requests": [_request(request) for request in _oldest(requests, _LISTED)],
-        **await _filters(bidders),
+        **await _filters(framework_roles),
     }
 
 
 async def why(reading: Reading) -> Document:
     """What stands in the way of its oldest requests."""
     cluster = reading.cluster
-    bidders = [b for b in _bidders(cluster, reading.framework()) if not b.suppressed]
-    requests = (request for bidder in bidders for request in bidder.demand.requests)
+    framework_roles = [
+        b for b in _framework_roles(cluster, reading.framework()) if not b.suppressed
+    ]
+    requests = (
+        request for framework_role in framework_roles for request in framework_role.demand.requests
+    )
     explained = []
     for request in _oldest(requests, _EXPLAINED):
         reasons = await explain.reasons_for(cluster, request, reading.caller)
@@ -68,41 +78,47 @@ async def why(reading: Reading) -> Document:
     return {"requests": explained}
 
 
-def _bidders(cluster: Cluster, framework: Framework) -> list[Bidder]:
-    return list(cluster.allocator.ledger.bidders.get(framework.id, {}).values())
+def _framework_roles(cluster: Cluster, framework: Framework) -> list[FrameworkRole]:
+    return list(cluster.allocator.ledger.framework_roles.get(framework.id, {}).values())
 
 
 def _row(cluster: Cluster, framework: Framework) -> Document:
-    bidders, states = _bidders(cluster, framework), framework.tally.task_states
+    framework_roles, states = _framework_roles(cluster, framework), framework.tally.task_states
     connection = "connected" if framework.stream else "disconnected"
     return named(framework) | {
         "state": "ended" if framework.removed_at else connection,
-        "roles": [{"name": b.role.name, "suppressed": b.suppressed} for b in bidders[:ROWS]],
+        "roles": [
+            {"name": b.role.name, "suppressed": b.suppressed} for b in framework_roles[:ROWS]
+        ],
         "tasks": sum(states.get(state, 0) for state in LIVE_TASK_STATES),
         "failed": sum(states.get(state, 0) for state in _FAULTS),
-        "waiting": sum([request.count for b in bidders for request in b.demand.requests]),
-        "allocated": quantities.to_numbers(quantities.total(*(b.allocated for b in bidders))),
-        "offered": quantities.to_numbers(quantities.total(*(b.offered for b in bidders))),
-        "offers": sum(len(bidder.offers) for bidder in bidders),
-        "hoarding": any(standing.is_hoarding(cluster, bidder) for bidder in bidders),
+        "waiting": sum([request.count for b in framework_roles for request in b.demand.requests]),
+        "allocated": quantities.to_numbers(
+            quantities.total(*(b.allocated for b in framework_roles))
+        ),
+        "offered": quantities.to_numbers(quantities.total(*(b.offered for b in framework_roles))),
+        "offers": sum(len(framework_role.offers) for framework_role in framework_roles),
+        "hoarding": any(
+            standing.is_hoarding(cluster, framework_role) for framework_role in framework_roles
+        ),
     }
 
 
-async def _filters(bidders: list[Bidder]) -> Document:
+async def _filters(framework_roles: list[FrameworkRole]) -> Document:
     """Those that last longest are the likeliest reason for a wait."""
     count = 0
     longest: list[Filter] = []
-    async for part in in_turns([on_one for b in bidders for on_one in b.filters.values()]):
+    async for part in in_turns([on_one for b in framework_roles for on_one in b.filters.values()]):
         filters = [each for on_one in part for each in on_one]
         count += len(filters)
         longest = heapq.nlargest(_LISTED, longest + filters, key=lambda each: each.until)
-    rows = [_placed(f.bidder, f.agent, f.resources) | {"at": f.until} for f in longest]
+    rows = [_placed(f.framework_role, f.agent, f.resources) | {"at": f.until} for f in longest]
     return {"filter_count": count, "longest_filters": rows}
 
 
-def _placed(bidder: Bidder, agent: AgentLedger, resources: Resources) -> Document:
+def _placed(framework_role: FrameworkRole, agent: AgentLedger, resources: Resources) -> Document:
     return {
-        "role": bidder.role.name,
+        "role": framework_role.role.name,
         "agent_id": agent.id,
         "host": brief(agent.info.hostname),
         "amounts": quantities.to_numbers(resources.scalars),
@@ -115,7 +131,7 @@ def _oldest(requests: Iterable[Request], count: int) -> list[Request]:
 
 def _request(request: Request) -> Document:
     return {
-        "role": request.bidder.role.name,
+        "role": request.framework_role.role.name,
         "count": request.count,
         "each": quantities.to_numbers(request.need.resources.scalars),
         "gang": request.need.gang,

@@ -78,7 +78,11 @@ def _sample(cluster: Cluster) -> Sample:
         for name in standing.resource_names(cluster)
     }
     sample["waiting", "tasks"] = sum(
-        [request.count for bidder in ledger.requesting for request in bidder.demand.requests]
+        [
+            request.count
+            for framework_role in ledger.requesting
+            for request in framework_role.demand.requests
+        ]
     )
     holding = [role for role in tree.by_name.values() if role.allocated]
     for role in standing.largest(cluster, holding, _ROLES_SAMPLED):

@@ -60,7 +60,7 @@ def _waiting(reading: Reading) -> Document:
     cluster = reading.cluster
     by_role = standing.waiting_by_role(cluster)
     in_all = by_role.pop(cluster.allocator.ledger.roles.root)
-    asking = {bidder.role for bidder in cluster.allocator.ledger.requesting}
+    asking = {framework_role.role for framework_role in cluster.allocator.ledger.requesting}
     shown = [(r.name, w) for r, w in by_role.items() if r in asking and reading.sight.role(r.name)]
     return {
         "waiting": in_all.units,
@@ -84,18 +84,28 @@ def _lost_agents(reading: Reading) -> Document:
 
 def _hoarders(reading: Reading) -> Document:
     cluster, rows = reading.cluster, []
-    for bidder in standing.hoarders(cluster):
-        framework = cluster.frameworks.get(bidder.framework_id)
+    for framework_role in standing.hoarders(cluster):
+        framework = cluster.frameworks.get(framework_role.framework_id)
         if framework and reading.sight.framework(framework.info):
-            rows.append((standing.dominant_share(cluster, bidder.offered), framework, bidder))
+            rows.append(
+                (
+                    standing.dominant_share(cluster, framework_role.offered),
+                    framework,
+                    framework_role,
+                )
+            )
     return {
         "hoarding": len(rows),
         "hoarders": [
             named(framework)
             | {
-                "offered": to_numbers(bidder.offered),
-                "since": next(iter(bidder.offers)).made_at if bidder.offers else None,
+                "offered": to_numbers(framework_role.offered),
+                "since": next(iter(framework_role.offers)).made_at
+                if framework_role.offers
+                else None,
             }
-            for _, framework, bidder in heapq.nlargest(_LISTED, rows, key=lambda row: row[0])
+            for _, framework, framework_role in heapq.nlargest(
+                _LISTED, rows, key=lambda row: row[0]
+            )
         ],
     }

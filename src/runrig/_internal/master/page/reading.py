@@ -9,8 +9,8 @@ from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
+from runrig._internal.server.authorized_view import AuthorizedView
 from runrig._internal.server.documents import Document, in_turns
-from runrig._internal.server.sight import Sight
 from runrig.wire import mesos
 
 T = TypeVar("T")
@@ -31,8 +31,8 @@ class Reading:
         return self.query.get("q", "").strip().lower()
 
     @functools.cached_property
-    def sight(self) -> Sight:
-        return Sight(self.caller)
+    def sight(self) -> AuthorizedView:
+        return AuthorizedView(self.caller)
 
     def shows_task(self, info: mesos.FrameworkInfo, task: mesos.Task) -> bool:
         return self.sight.framework(info) and self.sight.task(info, task)

@@ -129,7 +129,7 @@ class LinkToAgent(Link[messages.ToMaster]):
         self._buffer += data
         if not self._awaits_turn:
             self._awaits_turn = True
-            self._pacer.run(self._take_turn)
+            self._pacer.run(self._tick)
         elif not self._is_paused:
             self._is_paused = True
             self._transport.pause_reading()
@@ -141,7 +141,7 @@ class LinkToAgent(Link[messages.ToMaster]):
         self._buffer.clear()
         super().connection_lost(exc)
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         self._awaits_turn = False
         try:
             self._take_frames()

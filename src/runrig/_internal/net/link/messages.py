@@ -28,7 +28,7 @@ class _Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag=Tr
     pass
 
 
-class Standing(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """What preemption needs to know of a task, beyond its `Task` message."""
 
     framework_id: str
@@ -56,7 +56,7 @@ class Register(_Message, frozen=True):
     # Each task until its last update is acknowledged. `state` is the latest that the agent knows.
     tasks: tuple[mesos.Task, ...] = ()
     operations: tuple[mesos.Operation, ...] = ()  # Those whose outcome is not yet acknowledged.
-    standings: tuple[Standing, ...] = ()  # Of the tasks that have a priority or a gang_id.
+    standings: tuple[TaskPriority, ...] = ()  # Of the tasks that have a priority or a gang_id.
     runs_jobs: bool = False  # It knows `TaskInfo.job`, `Heard` and the fields below.
     former_ids: tuple[str, ...] = ()  # Earlier agents of its work directory, whose output it has.
     is_copy: bool = False  # Its work directory began as a copy, so `former_ids` may be alive.

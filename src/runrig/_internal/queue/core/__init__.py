@@ -1,1 +1,1 @@
-"""The queue's rules. Set `Queue.now`, report an event, then call `turns.take_turn`."""
+"""The queue's rules. Set `Queue.now`, report an event, then call `turns.tick`."""

@@ -11,14 +11,14 @@ from runrig._internal.queue.core.inventory import (
     reserved_for,
 )
 from runrig._internal.queue.core.planning import BadOption
-from runrig._internal.queue.core.records import Plan, Volume
+from runrig._internal.queue.core.records import JobSpec, Volume
 
 
 class Unfit(BadOption):
     """A newer inventory may say otherwise."""
 
 
-def checked(inventory: Inventory, plan: Plan, *, force: bool) -> Plan:
+def checked(inventory: Inventory, plan: JobSpec, *, force: bool) -> JobSpec:
     """The plan with each volume tied to its host, so that a namesake is never taken for it."""
     if not force and (found := obstacle(inventory, plan)):
         raise Unfit(found[0], f"the job cannot fit: {found[1]}; to queue it anyway, use --force")
@@ -35,7 +35,7 @@ def checked(inventory: Inventory, plan: Plan, *, force: bool) -> Plan:
     return replace(plan, shape=replace(plan.shape, volumes=volumes))
 
 
-def obstacle(inventory: Inventory, plan: Plan) -> tuple[str, str] | None:
+def obstacle(inventory: Inventory, plan: JobSpec) -> tuple[str, str] | None:
     """The option at fault, and a phrase that says why."""
     shape = plan.shape
     if not (able := inventory.able(shape, plan.role)):
@@ -56,7 +56,7 @@ def obstacle(inventory: Inventory, plan: Plan) -> tuple[str, str] | None:
     return None
 
 
-def _those_down(hosts: tuple[str, ...], plan: Plan) -> str:
+def _those_down(hosts: tuple[str, ...], plan: JobSpec) -> str:
     """One of them may be what the job needs."""
     if (named := dict(plan.shape.on).get("host")) is not None:
         hosts = (named,) if named in hosts else ()
@@ -65,7 +65,7 @@ def _those_down(hosts: tuple[str, ...], plan: Plan) -> str:
     return f" ({hosts[0]} is down)" if hosts else ""
 
 
-def _lack_of_agents(agents: list[Agent], plan: Plan) -> tuple[str, str]:
+def _lack_of_agents(agents: list[Agent], plan: JobSpec) -> tuple[str, str]:
     shape, role = plan.shape, plan.role
     for volume in shape.volumes:
         if problem := _volume_problem(agents, volume, role):

@@ -19,7 +19,7 @@ from runrig._internal.queue.core import history_rows as rows
 from runrig._internal.queue.core.catalog import LIVE
 from runrig._internal.queue.core.history_rows import Row, Summary
 from runrig._internal.queue.core.job import Job
-from runrig._internal.queue.core.records import Attempt, Plan, Progress, Task
+from runrig._internal.queue.core.records import Attempt, JobSpec, Progress, Task
 from runrig._internal.queue.core.state import Queue, removed_key, task_key
 
 _ROWS_AT_ONCE = 2000
@@ -40,7 +40,7 @@ def find_job(queue: Queue, job_id: int) -> Job | None:
     progress = queue.history.value(job_id, rows.PROGRESS)
     if not (plan and progress):
         return None
-    job = Job(job_id, _decode(plan, type=Plan), _decode(progress, type=Progress), len(plan))
+    job = Job(job_id, _decode(plan, type=JobSpec), _decode(progress, type=Progress), len(plan))
     job.accepted = True
     return job
 

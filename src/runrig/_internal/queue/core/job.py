@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runrig._internal.jobs.api import State
 from runrig._internal.queue.core.ranges import Ranges, union
-from runrig._internal.queue.core.records import Attempt, Plan, Progress, Task
+from runrig._internal.queue.core.records import Attempt, JobSpec, Progress, Task
 
 if TYPE_CHECKING:
     from runrig._internal.queue.core.lanes import Lane
@@ -22,7 +22,7 @@ _PRECEDENCE: tuple[State, ...] = ("running", "waiting", *UNSUCCESSFUL, "succeede
 
 
 class Job:
-    def __init__(self, job_id: int, plan: Plan, progress: Progress, size: int) -> None:
+    def __init__(self, job_id: int, plan: JobSpec, progress: Progress, size: int) -> None:
         self.id = job_id
         self.plan = plan
         self.size = size  # Of its stored plan, in bytes.

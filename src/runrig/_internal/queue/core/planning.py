@@ -11,7 +11,7 @@ from runrig._internal.jobs.api import Options, Spec, Submission
 from runrig._internal.queue.core import placeholders, sweeps, values
 from runrig._internal.queue.core.amounts import Amounts
 from runrig._internal.queue.core.ranges import Ranges
-from runrig._internal.queue.core.records import Plan, Shape
+from runrig._internal.queue.core.records import JobSpec, Shape
 
 MAX_NODES = 4096
 DEFAULT_ROLE = "default"
@@ -44,14 +44,14 @@ class BadOption(Refusal):
         self.position = 0  # Of its job in the submission.
 
 
-def new_plan(spec: Spec, submission: Submission, user: str, now: float) -> tuple[Plan, Ranges]:
+def new_plan(spec: Spec, submission: Submission, user: str, now: float) -> tuple[JobSpec, Ranges]:
     """The plan, still without its dependencies, and the indexes of its tasks."""
     command = _read(spec, "command", values.command, spec.command)
     ports: tuple[str, ...] = _read(spec, "port", values.ports, ())
     nodes = _read(spec, "nodes", lambda value: values.whole_number(value, 1, MAX_NODES), 0)
     cpus = _read(spec, "cpus", values.cpus, 1000)
     amounts = Amounts(cpus, max(cpus * _MEM_PER_CPU, _LEAST_DEFAULT_MEM))
-    plan = Plan(
+    plan = JobSpec(
         name=_read(spec, "name", values.name, _default_name(command)),
         user=user,
         role=DEFAULT_ROLE,
@@ -79,7 +79,7 @@ def new_plan(spec: Spec, submission: Submission, user: str, now: float) -> tuple
     return with_options(plan, spec), _indexes(spec, plan)
 
 
-def with_options(plan: Plan, options: Options) -> Plan:
+def with_options(plan: JobSpec, options: Options) -> JobSpec:
     shape, (cpus, mem, gpus) = plan.shape, plan.shape.amounts
     amounts = Amounts(
         _read(options, "cpus", values.cpus, cpus),
@@ -133,14 +133,14 @@ def _is_array(spec: Spec) -> bool:
     return given not in ([], ["nodes"])
 
 
-def _indexes(spec: Spec, plan: Plan) -> Ranges:
+def _indexes(spec: Spec, plan: JobSpec) -> Ranges:
     if plan.items or plan.grid:
         return Ranges((1, 1 + (len(plan.items) or sweeps.grid_size(plan))))
     whole = Ranges((0, plan.shape.width))
     return _read(spec, "array", lambda value: sweeps.array_indexes(str(value)), whole)
 
 
-def _check_combination(plan: Plan) -> None:
+def _check_combination(plan: JobSpec) -> None:
     shape, cwd = plan.shape, posixpath.normpath(plan.cwd or ".")
     if plan.check and not plan.ports:
         raise BadOption("check", "check needs a port to ask; add one, such as http")
@@ -160,7 +160,7 @@ def _check_combination(plan: Plan) -> None:
         raise BadOption("cwd", f"cwd {plan.cwd[:60]!r}: write an absolute path")
 
 
-def _check_outcomes(plan: Plan) -> None:
+def _check_outcomes(plan: JobSpec) -> None:
     if plan.notice_lead and plan.seconds and plan.notice_lead >= plan.seconds:
         raise BadOption("notice", "the notice would come before the task has run; shorten its lead")
     if plan.notice_lead and not plan.seconds:
@@ -173,7 +173,7 @@ def _check_outcomes(plan: Plan) -> None:
         raise BadOption("stdin", "a terminal already has the input; leave out stdin")
 
 
-def _check_paths(plan: Plan) -> None:
+def _check_paths(plan: JobSpec) -> None:
     for option, pattern in (("output", plan.output), ("error", plan.error)):
         if pattern is None:
             continue

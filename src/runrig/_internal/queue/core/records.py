@@ -44,7 +44,7 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         return self.nodes or 1
 
 
-class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A job's checked options."""
 
     name: str

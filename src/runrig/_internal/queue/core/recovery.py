@@ -10,7 +10,15 @@ from runrig._internal.base.errors import StartupError
 from runrig._internal.queue.core import attempts, catalog, history, kept_output, lifecycle
 from runrig._internal.queue.core.history_rows import JOB, HistoryReader
 from runrig._internal.queue.core.job import Job, Run
-from runrig._internal.queue.core.records import Meta, Plan, Progress, RemovedJob, Tally, Task, Use
+from runrig._internal.queue.core.records import (
+    JobSpec,
+    Meta,
+    Progress,
+    RemovedJob,
+    Tally,
+    Task,
+    Use,
+)
 from runrig._internal.queue.core.state import META_KEY, Queue, Settings, progress_key, tally_key
 
 # Each start numbers its changes above those of all before it, which need not have been stored.
@@ -36,7 +44,7 @@ def recover(
         match key.split("/"):
             case ["plan", job_id]:
                 progress = _progress(records, int(job_id))
-                jobs.append(Job(int(job_id), _decoded(records, key, Plan), progress, len(value)))
+                jobs.append(Job(int(job_id), _decoded(records, key, JobSpec), progress, len(value)))
             case ["task", job_id, number]:
                 tasks[int(job_id)][int(number)] = _decoded(records, key, Task)
             case ["holder", agent_id]:

@@ -11,7 +11,7 @@ from runrig._internal.jobs.api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
 from runrig._internal.queue.core import catalog, feasibility, lifecycle, lookup
 from runrig._internal.queue.core.job import Job
 from runrig._internal.queue.core.planning import BadOption, new_plan
-from runrig._internal.queue.core.records import Plan, Progress
+from runrig._internal.queue.core.records import JobSpec, Progress
 from runrig._internal.queue.core.state import Queue
 
 MAX_ROLES = 1000
@@ -186,7 +186,7 @@ def _dependencies(
     return tuple(dict.fromkeys(found))
 
 
-def _replaced(queue: Queue, plan: Plan) -> tuple[int, ...]:
+def _replaced(queue: Queue, plan: JobSpec) -> tuple[int, ...]:
     return tuple(
         job.id
         for job in queue.by_name.get(plan.name, {}).values()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from runrig._internal.jobs.api import MAX_TASKS_IN_A_JOB
 from runrig._internal.queue.core import placeholders
 from runrig._internal.queue.core.ranges import Ranges, union
-from runrig._internal.queue.core.records import Plan
+from runrig._internal.queue.core.records import JobSpec
 from runrig._internal.queue.core.values import MAX_WORD_BYTES, MAX_WORDS_BYTES
 
 MAX_INDEX = 2**31 - 1
@@ -62,17 +62,17 @@ def checked_grid(
     return tuple((key, checked_items([*map(_text, values)])) for key, values in grid.items())
 
 
-def grid_size(plan: Plan) -> int:
+def grid_size(plan: JobSpec) -> int:
     return math.prod(len(values) for _, values in plan.grid)
 
 
-def item_of(plan: Plan, index: int) -> str | None:
+def item_of(plan: JobSpec, index: int) -> str | None:
     if plan.grid:
         return ",".join(f"{key}={value}" for key, value in combination(plan, index).items())
     return plan.items[index - 1] if plan.items else None
 
 
-def arguments_for(plan: Plan, index: int) -> tuple[tuple[str, ...], dict[str, str]]:
+def arguments_for(plan: JobSpec, index: int) -> tuple[tuple[str, ...], dict[str, str]]:
     """The task's command, and the variables that tell it which task it is."""
     item = item_of(plan, index)
     values = {"index": str(index), "item": str(index) if item is None else item}
@@ -87,7 +87,7 @@ def arguments_for(plan: Plan, index: int) -> tuple[tuple[str, ...], dict[str, st
     return (*plan.command[:as_given], *words), variables
 
 
-def check_command(plan: Plan) -> None:
+def check_command(plan: JobSpec) -> None:
     """Raise ValueError unless each task's command can be made, and is within the limits."""
     values: dict[str, Sequence[str]] = {}
     if plan.is_array or plan.shape.nodes:
@@ -118,7 +118,7 @@ def _size(text: str) -> int:
     return len(text.encode())
 
 
-def combination(plan: Plan, index: int) -> dict[str, str]:
+def combination(plan: JobSpec, index: int) -> dict[str, str]:
     """The last key changes fastest."""
     chosen, rest = [], index - 1
     for key, values in reversed(plan.grid):

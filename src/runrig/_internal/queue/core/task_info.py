@@ -11,7 +11,7 @@ from runrig._internal.jobs.api import UPLOAD_ROOT
 from runrig._internal.queue.core import placeholders, sweeps, values
 from runrig._internal.queue.core.job import Job, Run
 from runrig._internal.queue.core.pool import Pool
-from runrig._internal.queue.core.records import Paths, Plan
+from runrig._internal.queue.core.records import JobSpec, Paths
 from runrig.wire import mesos
 
 _Variable = mesos.Environment.Variable
@@ -92,7 +92,7 @@ def _duration(seconds: float | None) -> mesos.DurationInfo | None:
     return mesos.DurationInfo(min(round(seconds * 1e9), 2**63 - 1)) if seconds else None
 
 
-def working_directory(plan: Plan) -> str | None:
+def working_directory(plan: JobSpec) -> str | None:
     """None is the sandbox, which is also where a relative volume or mount appears."""
     if plan.send:
         return posixpath.normpath(f"{UPLOAD_ROOT}/{plan.cwd or '.'}")
@@ -101,12 +101,12 @@ def working_directory(plan: Plan) -> str | None:
     return plan.cwd or (None if in_sandbox else plan.directory)
 
 
-def _place(plan: Plan, path: str) -> str:
+def _place(plan: JobSpec, path: str) -> str:
     """A relative path lies in the copy of what was sent, if there is one."""
     return posixpath.join(UPLOAD_ROOT, path) if plan.send else path
 
 
-def _mounted(plan: Plan, resource: mesos.Resource) -> mesos.Resource:
+def _mounted(plan: JobSpec, resource: mesos.Resource) -> mesos.Resource:
     if not (resource.disk and (stored := resource.disk.persistence)):
         return resource
     path = next(volume.path for volume in plan.shape.volumes if volume.name == stored.id)
@@ -142,7 +142,7 @@ def _gang_variables(run: Run, gang: Sequence[Pool]) -> dict[str, str]:
     }
 
 
-def _environment(plan: Plan, variables: dict[str, str]) -> mesos.Environment:
+def _environment(plan: JobSpec, variables: dict[str, str]) -> mesos.Environment:
     """Ours override those that were carried, and `--env` overrides all.
 
     The owner's values go as secrets, which no state shows.
@@ -164,7 +164,7 @@ def _secrets(variables: dict[str, str]) -> Iterator[mesos.Environment.Variable]:
         yield _Variable(name, "SECRET", secret=secret)
 
 
-def _container(plan: Plan, name: str | None) -> mesos.ContainerInfo | None:
+def _container(plan: JobSpec, name: str | None) -> mesos.ContainerInfo | None:
     if not (plan.image or plan.mounts or plan.tty):
         return None
     image = mesos.Image("DOCKER", docker=mesos.Image.Docker(name)) if name else None

@@ -15,7 +15,7 @@ from runrig._internal.queue.core.catalog import LIVE
 from runrig._internal.queue.core.history_rows import Filter
 from runrig._internal.queue.core.job import STATES, Job, Run
 from runrig._internal.queue.core.lookup import Caller, Target
-from runrig._internal.queue.core.records import Attempt, Failure, Plan
+from runrig._internal.queue.core.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.state import Queue
 from runrig._internal.queue.core.task_info import working_directory
 
@@ -83,7 +83,7 @@ def _set_aside(queue: Queue, job: Job) -> tuple[api.SetAside, ...]:
     )
 
 
-def _kind(plan: Plan) -> api.Kind:
+def _kind(plan: JobSpec) -> api.Kind:
     if plan.service:
         return "service"
     if plan.shape.nodes:

@@ -4,8 +4,8 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.eligibility import Eligibility
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger
 
 _FEW = 8
@@ -13,7 +13,7 @@ _FEW = 8
 
 class Agenda:
     """An agent is looked at when it changes. One that nobody wanted is set aside, and swept again
-    when a bidder wakes: when it comes to want more, or quota comes to allow it more.
+    when a framework role wakes: when it comes to want more, or quota comes to allow it more.
     """
 
     def __init__(self, eligibility: Eligibility) -> None:
@@ -21,9 +21,9 @@ class Agenda:
         self._changed: OrderedDict[AgentLedger, None] = OrderedDict()
         self._unwanted: OrderedDict[AgentLedger, None] = OrderedDict()
         self._scraps: dict[AgentLedger, None] = {}  # Below the master's minimum offer size.
-        # With names, a bidder is awake only while quota leaves it room for one of them.
-        self._woken: OrderedDict[Bidder, set[str] | None] = OrderedDict()
-        self._waking: dict[Bidder, set[str] | None] = {}
+        # With names, a framework role is awake only while quota leaves it room for one of them.
+        self._woken: OrderedDict[FrameworkRole, set[str] | None] = OrderedDict()
+        self._waking: dict[FrameworkRole, set[str] | None] = {}
         self._left_to_sweep = 0
         self._room_grew = self._sweeping = False
         self.version = 0  # Moves on whenever anyone might have come to fit anywhere.
@@ -54,8 +54,8 @@ class Agenda:
     def with_anything_free(self) -> Iterator[AgentLedger]:
         return itertools.chain(self._changed, self._unwanted, self._scraps)
 
-    def only_candidates(self) -> list[Bidder] | None:
-        """If the latest agent came from a sweep for a few bidders, those."""
+    def only_candidates(self) -> list[FrameworkRole] | None:
+        """If the latest agent came from a sweep for a few framework roles, those."""
         return list(self._woken) if self._sweeping and len(self._woken) <= _FEW else None
 
     def set_aside(self, agent: AgentLedger, *, scraps: bool) -> None:
@@ -65,24 +65,24 @@ class Agenda:
         for agents in (self._changed, self._unwanted, self._scraps):
             agents.pop(agent, None)
 
-    def wake(self, bidder: Bidder, names: set[str] | None = None) -> None:
-        _add_names(self._waking, bidder, names)
+    def wake(self, framework_role: FrameworkRole, names: set[str] | None = None) -> None:
+        _add_names(self._waking, framework_role, names)
 
     def _admit_waking(self) -> None:
-        """Once for all that a bidder has done since, because its demand may be long."""
-        for bidder, names in self._waking.items():
-            if self._eligibility.might_fit_now(bidder):
-                if self._eligibility.takes_scraps(bidder):
+        """Once for all that a framework role has done since, because its demand may be long."""
+        for framework_role, names in self._waking.items():
+            if self._eligibility.might_fit_now(framework_role):
+                if self._eligibility.takes_scraps(framework_role):
                     self._unwanted.update(self._scraps)
                     self._scraps.clear()
-                _add_names(self._woken, bidder, names)
+                _add_names(self._woken, framework_role, names)
                 self._left_to_sweep = len(self._unwanted)
         self._waking.clear()
 
-    def drop_bidder(self, bidder: Bidder) -> None:
-        self._waking.pop(bidder, None)
-        self._woken.pop(bidder, None)
-        self._eligibility.held_back.pop(bidder, None)
+    def drop_framework_role(self, framework_role: FrameworkRole) -> None:
+        self._waking.pop(framework_role, None)
+        self._woken.pop(framework_role, None)
+        self._eligibility.held_back.pop(framework_role, None)
 
     def next_agent(self) -> AgentLedger | None:
         self._sweeping = not self._changed
@@ -100,22 +100,24 @@ class Agenda:
 
     def _wake_held_back(self) -> None:
         held_back = self._eligibility.held_back
-        for bidder, names in list(held_back.items()):
-            if self._eligibility.has_room(bidder, names):
-                self.wake(bidder, held_back.pop(bidder))
+        for framework_role, names in list(held_back.items()):
+            if self._eligibility.has_room(framework_role, names):
+                self.wake(framework_role, held_back.pop(framework_role))
 
     def _anyone_awake(self) -> bool:
         while self._woken:
-            bidder, names = next(iter(self._woken.items()))
-            if names is None or self._eligibility.has_room(bidder, names):
+            framework_role, names = next(iter(self._woken.items()))
+            if names is None or self._eligibility.has_room(framework_role, names):
                 return True
-            del self._woken[bidder]
-            self._eligibility.held_back.setdefault(bidder, set()).update(names)
+            del self._woken[framework_role]
+            self._eligibility.held_back.setdefault(framework_role, set()).update(names)
         return False
 
 
 def _add_names(
-    awake: dict[Bidder, set[str] | None], bidder: Bidder, names: set[str] | None
+    awake: dict[FrameworkRole, set[str] | None],
+    framework_role: FrameworkRole,
+    names: set[str] | None,
 ) -> None:
-    earlier = awake.get(bidder, set())
-    awake[bidder] = None if names is None or earlier is None else names | earlier
+    earlier = awake.get(framework_role, set())
+    awake[framework_role] = None if names is None or earlier is None else names | earlier

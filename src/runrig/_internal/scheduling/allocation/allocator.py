@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.resources.conversions import Conversion
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.allocation.bidder import Bidder, Preferences
 from runrig._internal.scheduling.allocation.demand import NEVER_CHECKED, Need, Request
 from runrig._internal.scheduling.allocation.dispatch import Dispatcher
 from runrig._internal.scheduling.allocation.earmarks import Earmark
 from runrig._internal.scheduling.allocation.filters import Filter
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole, Preferences
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
 from runrig._internal.scheduling.allocation.roles import Quota
 from runrig._internal.scheduling.allocation.turned_down import NOTHING_TURNED_DOWN
@@ -51,7 +51,7 @@ class Allocator(Dispatcher):
         self.ledger.layout += 1
         self.agenda.agent_changed(agent)
         for earmark in list(agent.earmarks):
-            if earmark.request.bidder.preferences.runs_jobs:
+            if earmark.request.framework_role.preferences.runs_jobs:
                 self._take_off(earmark, agent)
 
     def _take_off(self, earmark: Earmark, agent: AgentLedger) -> None:
@@ -71,15 +71,15 @@ class Allocator(Dispatcher):
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
     ) -> None:
         if resources:
-            self.ledger.allocate(self.ledger.bidder(framework_id, role), agent, resources)
+            self.ledger.allocate(self.ledger.framework_role(framework_id, role), agent, resources)
 
     def release(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
     ) -> None:
         if resources:
-            bidder = self.ledger.bidders[framework_id][role]
-            self.ledger.release(bidder, agent, resources)
-            self.ledger.drop_if_unused(bidder)
+            framework_role = self.ledger.framework_roles[framework_id][role]
+            self.ledger.release(framework_role, agent, resources)
+            self.ledger.drop_if_unused(framework_role)
             self.agenda.freed(agent)
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
@@ -102,78 +102,88 @@ class Allocator(Dispatcher):
 
     # Frameworks
 
-    def subscribed(self, framework_id: str) -> dict[str, Bidder]:
-        bidders = self.ledger.bidders.get(framework_id, {})
-        return {role: bidder for role, bidder in bidders.items() if bidder.subscribed}
+    def subscribed(self, framework_id: str) -> dict[str, FrameworkRole]:
+        framework_roles = self.ledger.framework_roles.get(framework_id, {})
+        return {
+            role: framework_role
+            for role, framework_role in framework_roles.items()
+            if framework_role.subscribed
+        }
 
     def set_roles(self, framework_id: str, roles: Mapping[str, Preferences]) -> None:
         """A role that goes must hold no offers. One that comes starts suppressed."""
-        for role, bidder in self.subscribed(framework_id).items():
+        for role, framework_role in self.subscribed(framework_id).items():
             if role not in roles:
-                self.suppress(bidder)
-                self.set_demand(bidder, [], 0)
-                self.revise(bidder)
-                self.filters.clear(bidder, bidder.filters)
-                bidder.subscribed = False
-                self.ledger.drop_if_unused(bidder)
+                self.suppress(framework_role)
+                self.set_demand(framework_role, [], 0)
+                self.revise(framework_role)
+                self.filters.clear(framework_role, framework_role.filters)
+                framework_role.subscribed = False
+                self.ledger.drop_if_unused(framework_role)
         for role, preferences in roles.items():
-            bidder = self.ledger.bidder(framework_id, role)
-            bidder.subscribed = True
-            if preferences != bidder.preferences:
-                bidder.preferences = preferences
+            framework_role = self.ledger.framework_role(framework_id, role)
+            framework_role.subscribed = True
+            if preferences != framework_role.preferences:
+                framework_role.preferences = preferences
                 self.ledger.layout += 1
-                self._wishes_changed(bidder)
-                self.book.wake(bidder)
+                self._wishes_changed(framework_role)
+                self.book.wake(framework_role)
 
-    def suppress(self, bidder: Bidder) -> None:
-        if not bidder.suppressed:
-            bidder.suppressed = True
+    def suppress(self, framework_role: FrameworkRole) -> None:
+        if not framework_role.suppressed:
+            framework_role.suppressed = True
             for earmark in self.earmarks:
-                if earmark.request.bidder is bidder:
+                if earmark.request.framework_role is framework_role:
                     self.set_earmark(earmark.request, {})
-            self._wishes_changed(bidder)
+            self._wishes_changed(framework_role)
 
-    def unsuppress(self, bidder: Bidder) -> None:
-        if bidder.suppressed:
-            self.revise(bidder)
-            bidder.suppressed = False
-            self._wishes_changed(bidder)
+    def unsuppress(self, framework_role: FrameworkRole) -> None:
+        if framework_role.suppressed:
+            self.revise(framework_role)
+            framework_role.suppressed = False
+            self._wishes_changed(framework_role)
 
-    def clear_filters(self, bidder: Bidder, agents: Iterable[AgentLedger] | None = None) -> None:
-        for agent in self.filters.clear(bidder, bidder.filters if agents is None else agents):
+    def clear_filters(
+        self, framework_role: FrameworkRole, agents: Iterable[AgentLedger] | None = None
+    ) -> None:
+        for agent in self.filters.clear(
+            framework_role, framework_role.filters if agents is None else agents
+        ):
             self.agenda.agent_changed(agent)
-            self.revise(bidder)
+            self.revise(framework_role)
 
-    def revise(self, bidder: Bidder) -> None:
+    def revise(self, framework_role: FrameworkRole) -> None:
         """Forget what it has turned down, since its needs may have changed."""
-        bidder.hoarding = False
-        if bidder.turned_down:
-            self.contenders.remember(bidder, NOTHING_TURNED_DOWN)
-            self.book.wake(bidder)
+        framework_role.hoarding = False
+        if framework_role.turned_down:
+            self.contenders.remember(framework_role, NOTHING_TURNED_DOWN)
+            self.book.wake(framework_role)
 
-    def _wishes_changed(self, bidder: Bidder) -> None:
-        self.book.demand_changed(bidder)
-        self.ledger.note_wishes(bidder)
+    def _wishes_changed(self, framework_role: FrameworkRole) -> None:
+        self.book.demand_changed(framework_role)
+        self.ledger.note_wishes(framework_role)
         self.agenda.room_grew()
 
     # Demand
 
-    def set_demand(self, bidder: Bidder, wanted: list[tuple[Need, int]], now: float) -> None:
-        """Replace all that the bidder has asked for."""
-        demand = bidder.demand
+    def set_demand(
+        self, framework_role: FrameworkRole, wanted: list[tuple[Need, int]], now: float
+    ) -> None:
+        """Replace all that the framework role has asked for."""
+        demand = framework_role.demand
         if demand.stated and wanted == [(r.need, r.count) for r in demand.requests]:
             return
-        for gone in demand.restate(bidder, wanted, now):
+        for gone in demand.restate(framework_role, wanted, now):
             self.set_earmark(gone, {})
         for request in demand.requests:
             self._trim_earmark(request)
-        self._wishes_changed(bidder)
-        self.revise(bidder)
-        self.book.wake(bidder)
+        self._wishes_changed(framework_role)
+        self.revise(framework_role)
+        self.book.wake(framework_role)
 
     def launched(
         self,
-        bidder: Bidder,
+        framework_role: FrameworkRole,
         agent: AgentLedger,
         resources: Resources,
         offers: Iterable[Offer],
@@ -181,7 +191,7 @@ class Allocator(Dispatcher):
         count: int = 1,
     ) -> Request | None:
         """Lower the first request that contains the task, preferring those that `offers` serve."""
-        demand = bidder.demand
+        demand = framework_role.demand
         matching = (
             request
             for request in demand.requests
@@ -203,7 +213,7 @@ class Allocator(Dispatcher):
         self._trim_earmark(request)
         if not request.count:
             demand.requests.remove(request)
-        self._wishes_changed(bidder)
+        self._wishes_changed(framework_role)
         return request
 
     def set_earmark(
@@ -222,8 +232,8 @@ class Allocator(Dispatcher):
             self.earmarks.set_units(earmark, agent, count)
             self.agenda.freed(agent)
         if changes:
-            self.book.demand_changed(request.bidder)
-            self.book.wake(request.bidder)
+            self.book.demand_changed(request.framework_role)
+            self.book.wake(request.framework_role)
 
     def _trim_earmark(self, request: Request) -> None:
         if (earmark := request.earmark) and earmark.count > (
@@ -243,13 +253,18 @@ class Allocator(Dispatcher):
 
     def decline(self, offer: Offer, refuse_seconds: float, now: float) -> None:
         self.withdraw(offer)
-        self.contenders.turn_down(offer.bidder, offer.resources)
-        self.refuse(offer.bidder, offer.agent, offer.resources, refuse_seconds, now)
+        self.contenders.turn_down(offer.framework_role, offer.resources)
+        self.refuse(offer.framework_role, offer.agent, offer.resources, refuse_seconds, now)
 
     def refuse(
-        self, bidder: Bidder, agent: AgentLedger, resources: Resources, seconds: float, now: float
+        self,
+        framework_role: FrameworkRole,
+        agent: AgentLedger,
+        resources: Resources,
+        seconds: float,
+        now: float,
     ) -> None:
         if seconds and resources:
             self.filters.add(
-                Filter(bidder, agent, resources, now + max(seconds, self.policy.interval))
+                Filter(framework_role, agent, resources, now + max(seconds, self.policy.interval))
             )

@@ -1,29 +1,37 @@
 """Recounts the ledger from nothing, to catch a mistake in its running accounts."""
 
 from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import Ledger, unshared
 from runrig._internal.scheduling.allocation.roles import Node, Role
 
 
 def check(ledger: Ledger) -> None:
     """Raise AssertionError unless the ledger agrees with itself. This is slow."""
-    bidders = [bidder for roles in ledger.bidders.values() for bidder in roles.values()]
-    _check_agents(ledger, bidders)
+    framework_roles = [
+        framework_role
+        for roles in ledger.framework_roles.values()
+        for framework_role in roles.values()
+    ]
+    _check_agents(ledger, framework_roles)
     roles = [ledger.roles.root, *ledger.roles.by_name.values()]
-    for node in (*bidders, *roles, *(role.frameworks for role in roles)):
-        _check_accounts(ledger, node, [bidder for bidder in bidders if node in bidder.chain])
+    for node in (*framework_roles, *roles, *(role.frameworks for role in roles)):
+        _check_accounts(
+            ledger,
+            node,
+            [framework_role for framework_role in framework_roles if node in framework_role.chain],
+        )
     for role in roles[1:]:
         assert role.users or role.children, f"role {role.name} is left over"
         assert role.headroom == _headroom(role), f"the headroom of {role.name} is off"
     top_level = ledger.roles.root.children.values()
     assert ledger.roles.root.headroom_below == quantities.total(*(r.headroom for r in top_level))
     assert ledger.roles.unlent == quantities.total(*(role.unlent for role in roles))
-    _check_demand(ledger, bidders)
+    _check_demand(ledger, framework_roles)
     assert set(ledger.roles.with_headroom) == {role for role in top_level if role.headroom}
 
 
-def _check_agents(ledger: Ledger, bidders: list[Bidder]) -> None:
+def _check_agents(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
     agents = ledger.agents.values()
     for agent in agents:
         held = [*(offer.resources for offer in agent.offers), *agent.allocated.values()]
@@ -33,17 +41,25 @@ def _check_agents(ledger: Ledger, bidders: list[Bidder]) -> None:
         assert counted == agent.total.quantities, f"{agent.id} has a unit in two places"
         assert all(kind in set(agent.shared) for part in held for kind in part if kind.shared)
     assert ledger.roles.capacity == quantities.total(*(agent.total.scalars for agent in agents))
-    assert {o for agent in agents for o in agent.offers} == {o for b in bidders for o in b.offers}
+    assert {o for agent in agents for o in agent.offers} == {
+        o for b in framework_roles for o in b.offers
+    }
     by_agent = {(b, agent): held for agent in agents for b, held in agent.allocated.items()}
-    assert by_agent == {(b, agent): held for b in bidders for agent, held in b.allocated_on.items()}
+    assert by_agent == {
+        (b, agent): held for b in framework_roles for agent, held in b.allocated_on.items()
+    }
 
 
-def _check_accounts(ledger: Ledger, node: Node, bidders: list[Bidder]) -> None:
+def _check_accounts(ledger: Ledger, node: Node, framework_roles: list[FrameworkRole]) -> None:
     offered, allocated, reserved = [], [], []
     consumed: list[Quantities] = []
     for agent in ledger.agents.values():
-        in_tasks = Resources.sum(agent.allocated[b] for b in bidders if b in agent.allocated)
-        in_offers = Resources.sum(o.resources for o in agent.offers if o.bidder in bidders)
+        in_tasks = Resources.sum(
+            agent.allocated[b] for b in framework_roles if b in agent.allocated
+        )
+        in_offers = Resources.sum(
+            o.resources for o in agent.offers if o.framework_role in framework_roles
+        )
         allocated.append(in_tasks.quantities)
         only_offered = {kind for kind in in_offers if not (kind.shared and kind in in_tasks)}
         offered.append(in_offers.where(only_offered.__contains__).quantities)
@@ -58,21 +74,25 @@ def _check_accounts(ledger: Ledger, node: Node, bidders: list[Bidder]) -> None:
         assert node.consumed == quantities.total(*consumed), f"consumed is off in {node.name}"
 
 
-def _check_demand(ledger: Ledger, bidders: list[Bidder]) -> None:
+def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
     earmarks = {earmark for agent in ledger.agents.values() for earmark in agent.earmarks}
     for earmark in earmarks:
-        assert earmark.request.earmark is earmark and not earmark.request.bidder.suppressed
+        assert earmark.request.earmark is earmark and not earmark.request.framework_role.suppressed
         assert earmark.count == sum(earmark.units.values())
         assert earmark.count <= earmark.request.count - earmark.request.offered
         assert all(agent.open and earmark in agent.earmarks for agent in earmark.units)
     for role in ledger.roles.by_name.values():
-        beneath = [e for e in earmarks if role in e.request.bidder.role.lineage]
+        beneath = [e for e in earmarks if role in e.request.framework_role.role.lineage]
         units = [e.request.need.resources.scalars for e in beneath for _ in range(e.count)]
         assert role.earmarked == quantities.total(*units), f"earmarked is off in {role.name}"
-        assert role.presumed == sum(role in bidder.role.lineage for bidder in ledger.presumed)
-    for bidder in bidders:
-        for request in bidder.demand.requests:
-            assert request.offered == sum(offer.units.get(request, 0) for offer in bidder.offers)
+        assert role.presumed == sum(
+            role in framework_role.role.lineage for framework_role in ledger.presumed
+        )
+    for framework_role in framework_roles:
+        for request in framework_role.demand.requests:
+            assert request.offered == sum(
+                offer.units.get(request, 0) for offer in framework_role.offers
+            )
 
 
 def _headroom(role: Role) -> Quantities:

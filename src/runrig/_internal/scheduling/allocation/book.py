@@ -1,4 +1,4 @@
-"""The outstanding offers, and what each does to its bidder's demand."""
+"""The outstanding offers, and what each does to its framework role's demand."""
 
 import itertools
 import math
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from runrig._internal.base.histogram import LONG, Histogram
 from runrig._internal.resources import Resources
 from runrig._internal.scheduling.allocation.agenda import Agenda
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, Offer, pooled
 from runrig._internal.scheduling.allocation.ranking import Contenders
 
@@ -20,7 +20,7 @@ class Decisions:
 
     rescinded: list[Offer] = field(default_factory=list)
     made: list[Offer] = field(default_factory=list)
-    unsent: dict[tuple[Bidder, AgentLedger], Offer] = field(default_factory=dict)
+    unsent: dict[tuple[FrameworkRole, AgentLedger], Offer] = field(default_factory=dict)
 
 
 class Book:
@@ -41,25 +41,25 @@ class Book:
 
     def make(
         self,
-        bidder: Bidder,
+        framework_role: FrameworkRole,
         agent: AgentLedger,
         resources: Resources,
         now: float,
         decisions: Decisions,
     ) -> Offer:
-        """What a bidder wins on one agent in one pass goes in one offer."""
-        if offer := decisions.unsent.get((bidder, agent)):
+        """What a framework role wins on one agent in one pass goes in one offer."""
+        if offer := decisions.unsent.get((framework_role, agent)):
             self._ledger.withdraw(offer)
             offer.resources = pooled(offer.resources, resources)
         else:
-            offer = decisions.unsent[bidder, agent] = Offer(
-                next(self._ids), bidder, agent, resources, now
+            offer = decisions.unsent[framework_role, agent] = Offer(
+                next(self._ids), framework_role, agent, resources, now
             )
             self.offers[offer.id] = offer
             self.not_overdue[offer] = None
             decisions.made.append(offer)
         self._ledger.offer(offer)
-        self._contenders.note_offer(bidder)
+        self._contenders.note_offer(framework_role)
         return offer
 
     def serve(self, offer: Offer, request: Request, units: int) -> None:
@@ -69,7 +69,7 @@ class Book:
         request.waiting_since = offer.made_at
         if request.need.distinct_agents:
             request.offered_on.add(offer.agent)
-        self.demand_changed(offer.bidder)
+        self.demand_changed(offer.framework_role)
 
     def withdraw(self, offer: Offer) -> None:
         self._ledger.withdraw(offer)
@@ -85,24 +85,24 @@ class Book:
             request.offered_on.discard(offer.agent)
             request.backoff.lapsed |= offer.earmarked  # Unless a launch follows.
         if offer.units:
-            self.demand_changed(offer.bidder)
-            self.wake(offer.bidder)
+            self.demand_changed(offer.framework_role)
+            self.wake(offer.framework_role)
 
-    def demand_changed(self, bidder: Bidder) -> None:
-        """A bidder that wants nothing is out of the rankings, and costs nothing."""
-        bidder.demand.changed()
-        wants = not bidder.suppressed and (
-            not bidder.preferences.demand_driven or bidder.demand.has_unserved()
+    def demand_changed(self, framework_role: FrameworkRole) -> None:
+        """A framework role that wants nothing is out of the rankings, and costs nothing."""
+        framework_role.demand.changed()
+        wants = not framework_role.suppressed and (
+            not framework_role.preferences.demand_driven or framework_role.demand.has_unserved()
         )
-        if wants and bidder not in self._contenders.members:
-            self._contenders.add(bidder)
-            self._agenda.wake(bidder)
+        if wants and framework_role not in self._contenders.members:
+            self._contenders.add(framework_role)
+            self._agenda.wake(framework_role)
         elif wants:
-            self._contenders.note_needs(bidder)
-        elif bidder in self._contenders.members:
-            self._contenders.remove(bidder)
-            self._agenda.drop_bidder(bidder)
+            self._contenders.note_needs(framework_role)
+        elif framework_role in self._contenders.members:
+            self._contenders.remove(framework_role)
+            self._agenda.drop_framework_role(framework_role)
 
-    def wake(self, bidder: Bidder) -> None:
-        if bidder in self._contenders.members:
-            self._agenda.wake(bidder)
+    def wake(self, framework_role: FrameworkRole) -> None:
+        if framework_role in self._contenders.members:
+            self._agenda.wake(framework_role)

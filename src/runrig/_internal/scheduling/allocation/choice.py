@@ -1,6 +1,6 @@
 """Who gets an agent's free resources.
 
-A bidder is idle for resources if it has turned down as much or more, and eager otherwise.
+A framework role is idle for resources if it has turned down as much or more, and eager otherwise.
 """
 
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.resources.summary import unreserved
 from runrig._internal.scheduling.allocation.agenda import Agenda
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.eligibility import Barrier, Eligibility
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger
 from runrig._internal.scheduling.allocation.ranking import (
     Contenders,
@@ -27,7 +27,7 @@ Placement = dict[
 
 
 class Choice(NamedTuple):
-    bidder: Bidder
+    framework_role: FrameworkRole
     resources: Resources  # On the agent in question.
     request: Request | None = None
     placement: Placement | None = None
@@ -72,7 +72,9 @@ class Contest:
                 if choice := self._first_beneath((r, role) for r in role.rankings if r in eager):
                     return choice
         places = [(ranking, roles.root) for ranking in eager]
-        if not free.plain:  # With its reservations, a bidder may be offered more than `common`.
+        if (
+            not free.plain
+        ):  # With its reservations, a framework role may be offered more than `common`.
             owners = dict.fromkeys(roles.by_name[kind.role] for kind in free if kind.role)
             places += [(ranking, owner) for owner in owners for ranking in owner.rankings]
         return self._first_beneath(places)
@@ -82,31 +84,35 @@ class Contest:
         if self._free.plain and not any(ranking.turned_down for ranking in self._interested()):
             return None
         if rival and not any(
-            has_lower_share(next(ranking.beneath(self._roles.root)), rival.bidder)
+            has_lower_share(next(ranking.beneath(self._roles.root)), rival.framework_role)
             for ranking in self._contenders.rankings.values()
             if ranking.turned_down
         ):
             return None
-        for bidder in self._contenders.waiting:
-            if rival and (bidder.hoarding or not has_lower_share(bidder, rival.bidder)):
+        for framework_role in self._contenders.waiting:
+            if rival and (
+                framework_role.hoarding or not has_lower_share(framework_role, rival.framework_role)
+            ):
                 continue
-            if choice := self.bid(bidder, eager=False):
+            if choice := self.bid(framework_role, eager=False):
                 return choice
         return None
 
-    def bid(self, bidder: Bidder, *, eager: bool | None) -> Choice | None:
+    def bid(self, framework_role: FrameworkRole, *, eager: bool | None) -> Choice | None:
         """What it would be offered, if it is eager for that or idle, as asked."""
-        if bidder.framework_id == self._hoarder:
+        if framework_role.framework_id == self._hoarder:
             return None
-        if not bidder.preferences.demand_driven:
-            found = self._eligibility.offerable(bidder, self._agent, self._free)
-            if isinstance(found, Barrier) or not self._counts(bidder, found, eager):
+        if not framework_role.preferences.demand_driven:
+            found = self._eligibility.offerable(framework_role, self._agent, self._free)
+            if isinstance(found, Barrier) or not self._counts(framework_role, found, eager):
                 return None
-            return Choice(bidder, found)
-        for request in bidder.demand.waiting():
+            return Choice(framework_role, found)
+        for request in framework_role.demand.waiting():
             placement = self._place(request)
-            if placement and self._counts(bidder, resources := placement[self._agent][0], eager):
-                return Choice(bidder, resources, request, placement)
+            if placement and self._counts(
+                framework_role, resources := placement[self._agent][0], eager
+            ):
+                return Choice(framework_role, resources, request, placement)
         return None
 
     def _interested(self) -> list[Ranking]:
@@ -114,18 +120,20 @@ class Contest:
         amounts = unreserved(self._free).quantities
         return [r for r in self._contenders.rankings.values() if r.could_use(amounts)]
 
-    def _counts(self, bidder: Bidder, resources: Resources, eager: bool | None) -> bool:
+    def _counts(
+        self, framework_role: FrameworkRole, resources: Resources, eager: bool | None
+    ) -> bool:
         if self._hoarded and resources.without(self._hoarded) == resources:
             return False
-        return bidder.turned_down.includes(resources.scalars) is not eager
+        return framework_role.turned_down.includes(resources.scalars) is not eager
 
     def _first_beneath(self, places: Iterable[tuple[Ranking, Role]]) -> Choice | None:
         best = None
         for ranking, role in places:
-            for bidder in ranking.beneath(role):
-                if best and precedence(best.bidder) <= precedence(bidder):
+            for framework_role in ranking.beneath(role):
+                if best and precedence(best.framework_role) <= precedence(framework_role):
                     break
-                if choice := self.bid(bidder, eager=True):
+                if choice := self.bid(framework_role, eager=True):
                     best = choice
                     break
         return best
@@ -162,4 +170,6 @@ class Contest:
         if missing:
             return None
         total = Resources.sum(resources for resources, _ in placement.values())
-        return None if self._eligibility.within_quota(request.bidder, total)[1] else placement
+        return (
+            None if self._eligibility.within_quota(request.framework_role, total)[1] else placement
+        )

@@ -69,22 +69,28 @@ class Delivery:
     def _offer(
         self, earmark: Earmark, units: dict[AgentLedger, int], now: float, decisions: Decisions
     ) -> bool:
-        request, bidder = earmark.request, earmark.request.bidder
+        request, framework_role = earmark.request, earmark.request.framework_role
         parts = {
             agent: fitting.part_for(earmark.gathered_on(agent), request, n)
             for agent, n in units.items()
         }
-        if self._eligibility.within_quota(bidder, Resources.sum(parts.values()), request)[1]:
+        if self._eligibility.within_quota(framework_role, Resources.sum(parts.values()), request)[
+            1
+        ]:
             self._short_of_quota[earmark] = None
             return False
         for agent, resources in parts.items():
             self._earmarks.set_units(earmark, agent, earmark.units[agent] - units[agent])
-            offer = self._book.make(bidder, agent, resources, now, decisions)
+            offer = self._book.make(framework_role, agent, resources, now, decisions)
             offer.earmarked = True
             self._book.serve(offer, request, units[agent])
         for agent in parts:
             self._agenda.agent_changed(agent)
-            if not bidder.preferences.demand_driven:  # Its tasks may need what it did not name.
-                rest = self._eligibility.usable(bidder, agent, agent.available + agent.shared)
-                self._book.make(bidder, agent, rest, now, decisions)
+            if (
+                not framework_role.preferences.demand_driven
+            ):  # Its tasks may need what it did not name.
+                rest = self._eligibility.usable(
+                    framework_role, agent, agent.available + agent.shared
+                )
+                self._book.make(framework_role, agent, rest, now, decisions)
         return True

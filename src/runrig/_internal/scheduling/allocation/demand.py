@@ -1,4 +1,4 @@
-"""What a bidder has said that it still needs."""
+"""What a framework role has said that it still needs."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.scheduling.allocation.constraints import Constraints
 
 if TYPE_CHECKING:
-    from runrig._internal.scheduling.allocation.bidder import Bidder
     from runrig._internal.scheduling.allocation.earmarks import Earmark
+    from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
     from runrig._internal.scheduling.allocation.ledger import AgentLedger
 
 FIRST_BACKOFF_SECONDS = 5.0
@@ -56,7 +56,7 @@ class Backoff:
 class Request:
     """`count` units are still to be launched. Some may be offered or earmarked already."""
 
-    bidder: Bidder
+    framework_role: FrameworkRole
     need: Need
     count: int
     made_at: float
@@ -70,7 +70,7 @@ class Request:
     launched_on: set[AgentLedger] = field(default_factory=set)
     no_room_at: int = -1  # The agenda's version when the gang last failed to fit.
     possible_at: tuple[int, bool] = NEVER_CHECKED  # The ledger's layout, and whether it could fit.
-    peer: int = 0  # Equal for those of a bidder's requests that differ only in their count.
+    peer: int = 0  # Equal for those of a framework role's requests that differ only in their count.
 
     @property
     def unserved(self) -> int:
@@ -88,7 +88,7 @@ class Demand:
         self._waiting: list[Request] | None = None
 
     def restate(
-        self, bidder: Bidder, wanted: Iterable[tuple[Need, int]], now: float
+        self, framework_role: FrameworkRole, wanted: Iterable[tuple[Need, int]], now: float
     ) -> list[Request]:
         """A request that is stated again keeps its age and its earmark. Return those that went."""
         earlier: dict[tuple[Need, int], deque[Request]] = {}
@@ -98,7 +98,7 @@ class Demand:
         peers: dict[Need, int] = {}
         for index, (need, count) in enumerate(wanted):
             same = earlier.get(_likeness(need, count))
-            request = same.popleft() if same else Request(bidder, need, count, now, now)
+            request = same.popleft() if same else Request(framework_role, need, count, now, now)
             request.count = count
             request.peer = index if need.distinct_agents else peers.setdefault(need, index)
             self.requests.append(request)

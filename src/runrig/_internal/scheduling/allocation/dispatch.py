@@ -15,7 +15,7 @@ from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, O
 from runrig._internal.scheduling.allocation.ranking import Contenders
 
 _STEPS_PER_PASS = 500  # Agents looked at and offers made. Then others get a turn.
-_REQUESTS_PER_STEP = 50  # An offer to a bidder with a long demand is that much more work.
+_REQUESTS_PER_STEP = 50  # An offer to a framework role with a long demand is that much more work.
 
 
 class Dispatcher:
@@ -58,7 +58,7 @@ class Dispatcher:
     def _follow_the_clock(self, now: float, decisions: Decisions) -> None:
         book, policy = self.book, self.policy
         for expired in self.filters.expire(now):
-            if not expired.bidder.suppressed:
+            if not expired.framework_role.suppressed:
                 self.agenda.agent_changed(expired.agent)
         for agent in self._idle_turns.pop_due(now):
             self.agenda.agent_changed(agent)
@@ -75,7 +75,7 @@ class Dispatcher:
 
     def _let_lapse(self, offer: Offer, decisions: Decisions) -> None:
         self.book.withdraw(offer)
-        self.contenders.turn_down(offer.bidder, offer.resources, hoarding=True)
+        self.contenders.turn_down(offer.framework_role, offer.resources, hoarding=True)
         decisions.rescinded.append(offer)
 
     def _share_out(self, agent: AgentLedger, now: float, decisions: Decisions) -> int:
@@ -84,12 +84,14 @@ class Dispatcher:
         if self.earmarks:
             self._delivery.look_at(agent, now, decisions)
         overdue = [offer for offer in agent.offers if offer not in not_overdue]
-        for hoarder in dict.fromkeys([offer.bidder for offer in overdue]):
-            self._take_from_hoarder([o for o in overdue if o.bidder is hoarder], now, decisions)
+        for hoarder in dict.fromkeys([offer.framework_role for offer in overdue]):
+            self._take_from_hoarder(
+                [o for o in overdue if o.framework_role is hoarder], now, decisions
+            )
         if agent.available and self._may_have_a_taker(agent):
             while agent.available and (choice := self._choose(agent, now)):
                 self._offer(agent, choice, now, decisions)
-                steps += 1 + len(choice.bidder.demand.requests) // _REQUESTS_PER_STEP
+                steps += 1 + len(choice.framework_role.demand.requests) // _REQUESTS_PER_STEP
                 if steps >= _STEPS_PER_PASS:  # Tiny units can make one agent's turn very long.
                     self.agenda.agent_changed(agent)
                     return steps
@@ -105,7 +107,7 @@ class Dispatcher:
         if (woken := self.agenda.only_candidates()) is None:
             return True
         self.contest.open(agent)
-        return any(self.contest.bid(bidder, eager=None) for bidder in woken)
+        return any(self.contest.bid(framework_role, eager=None) for framework_role in woken)
 
     def _choose(self, agent: AgentLedger, now: float) -> Choice | None:
         self.contest.open(agent)
@@ -123,7 +125,7 @@ class Dispatcher:
         return eager
 
     def _take_from_hoarder(self, offers: list[Offer], now: float, decisions: Decisions) -> None:
-        hoarder, agent = offers[0].bidder, offers[0].agent
+        hoarder, agent = offers[0].framework_role, offers[0].agent
         if all(other.framework_id == hoarder.framework_id for other in self.contenders.members):
             return
         for offer in offers:  # Only on trial, since these offers may be what fills another's limit.
@@ -142,8 +144,8 @@ class Dispatcher:
 
     def _offer(self, agent: AgentLedger, choice: Choice, now: float, decisions: Decisions) -> None:
         if choice.request is None or choice.placement is None:
-            self.book.make(choice.bidder, agent, choice.resources, now, decisions)
+            self.book.make(choice.framework_role, agent, choice.resources, now, decisions)
             return
         for place, (resources, units) in choice.placement.items():
-            offer = self.book.make(choice.bidder, place, resources, now, decisions)
+            offer = self.book.make(choice.framework_role, place, resources, now, decisions)
             self.book.serve(offer, choice.request, units)

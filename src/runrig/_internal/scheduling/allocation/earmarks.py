@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runrig._internal.resources import NOTHING, Resources, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.fitting import part_for, units_in
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, unshared
 
 
@@ -42,10 +42,12 @@ def in_order(agent: AgentLedger) -> list[Earmark]:
     return sorted(agent.earmarks, key=lambda earmark: not earmark.is_claim)
 
 
-def unearmarked(free: Resources, agent: AgentLedger, bidder: Bidder | None) -> Resources:
+def unearmarked(
+    free: Resources, agent: AgentLedger, framework_role: FrameworkRole | None
+) -> Resources:
     """A framework may backfill the room that is only gathering for it, within the same role."""
     for earmark in in_order(agent):
-        if earmark.is_claim or earmark.request.bidder is not bidder:
+        if earmark.is_claim or earmark.request.framework_role is not framework_role:
             free = earmark.leaves_of(free, agent)
     return free
 
@@ -81,7 +83,7 @@ class Earmarks:
             del earmark.units[agent], agent.earmarks[earmark]
         earmark.count += change
         amounts = quantities.times(request.need.resources.scalars, abs(change))
-        sums = [role.earmarked for role in request.bidder.role.lineage[:-1]]
+        sums = [role.earmarked for role in request.framework_role.role.lineage[:-1]]
         for total in sums if earmark.is_claim else [*sums, self._roles.root.earmarked]:
             (quantities.add if change > 0 else quantities.subtract)(total, amounts)
         if earmark.count:
@@ -89,4 +91,4 @@ class Earmarks:
         else:
             request.earmark = None
             del self._all[earmark]
-        request.bidder.demand.changed()
+        request.framework_role.demand.changed()

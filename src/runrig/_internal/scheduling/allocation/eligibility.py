@@ -1,4 +1,4 @@
-"""How much of an agent's free resources one bidder may be offered, or why none."""
+"""How much of an agent's free resources one framework role may be offered, or why none."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 from runrig._internal.resources import Quantities, Resources
 from runrig._internal.resources.quantities import covers
 from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.constraints import region_of
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.earmarks import unclaimed, unearmarked
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger
 from runrig._internal.scheduling.allocation.roles import Role
 from runrig.wire.master import ReasonType
@@ -48,15 +48,15 @@ def is_large_enough(resources: Resources, minimum: tuple[Quantities, ...]) -> bo
     return bool(resources) and not minimum
 
 
-def _adds_a_volume(bidder: Bidder, agent: AgentLedger, resources: Resources) -> bool:
+def _adds_a_volume(framework_role: FrameworkRole, agent: AgentLedger, resources: Resources) -> bool:
     """A volume that is back from a resize is of use beside the offer that was made without it."""
     has_volume = any(kind.volume_id and not kind.shared for kind in resources)
-    return has_volume and any(offer.bidder is bidder for offer in agent.offers)
+    return has_volume and any(offer.framework_role is framework_role for offer in agent.offers)
 
 
 def _units_guaranteed(request: Request) -> int:
     """How many fit in what is unmet of its role's guarantees. A gang fits whole or not at all."""
-    lineage = request.bidder.role.lineage[:-1]
+    lineage = request.framework_role.role.lineage[:-1]
     fits = [
         sum(role.own_headroom(name) for role in lineage) // amount
         for name, amount in request.need.resources.scalars.items()
@@ -66,14 +66,20 @@ def _units_guaranteed(request: Request) -> int:
     return 0 if request.need.gang and units < request.unserved else units
 
 
-def _is_owed_some(bidder: Bidder, free: Resources) -> bool:
+def _is_owed_some(framework_role: FrameworkRole, free: Resources) -> bool:
     return any(
-        role.own_headroom(name) for role in bidder.role.lineage[:-1] for name in free.scalars
+        role.own_headroom(name)
+        for role in framework_role.role.lineage[:-1]
+        for name in free.scalars
     )
 
 
-def filter_on(bidder: Bidder, agent: AgentLedger, resources: Resources) -> Barrier | None:
-    ends = [f.until for f in bidder.filters.get(agent, ()) if f.resources.contains(resources)]
+def filter_on(
+    framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+) -> Barrier | None:
+    ends = [
+        f.until for f in framework_role.filters.get(agent, ()) if f.resources.contains(resources)
+    ]
     return Barrier("FILTERED", until=max(ends)) if ends else None
 
 
@@ -82,32 +88,44 @@ class Eligibility:
         self._ledger = ledger
         self._roles = ledger.roles
         self._policy = policy
-        # Bidders that quota has kept from something, and the names that it cut.
-        self.held_back: dict[Bidder, set[str]] = {}
+        # Framework roles that quota has kept from something, and the names that it cut.
+        self.held_back: dict[FrameworkRole, set[str]] = {}
 
-    def offerable(self, bidder: Bidder, agent: AgentLedger, free: Resources) -> Resources | Barrier:
-        """For a bidder that is offered all that it may have."""
-        if not self.suits(agent, bidder):
+    def offerable(
+        self, framework_role: FrameworkRole, agent: AgentLedger, free: Resources
+    ) -> Resources | Barrier:
+        """For a framework role that is offered all that it may have."""
+        if not self.suits(agent, framework_role):
             return UNSUITED
-        resources = self.usable(bidder, agent, free)
-        minimum = bidder.preferences.minimum
+        resources = self.usable(framework_role, agent, free)
+        minimum = framework_role.preferences.minimum
         minimum = self._policy.minimum if minimum is None else minimum
-        if not (is_large_enough(resources, minimum) or _adds_a_volume(bidder, agent, resources)):
+        if not (
+            is_large_enough(resources, minimum) or _adds_a_volume(framework_role, agent, resources)
+        ):
             return _TOO_SMALL
-        return (bidder.filters and filter_on(bidder, agent, resources)) or resources
+        return (framework_role.filters and filter_on(framework_role, agent, resources)) or resources
 
-    def usable(self, bidder: Bidder, agent: AgentLedger, free: Resources) -> Resources:
+    def usable(
+        self, framework_role: FrameworkRole, agent: AgentLedger, free: Resources
+    ) -> Resources:
         if agent.earmarks:
-            is_owed = _is_owed_some(bidder, free)  # If so, quota keeps it to what it is owed.
-            free = unclaimed(free, agent) if is_owed else unearmarked(free, agent, bidder)
-        resources = free if free.plain else free.where(lambda kind: fitting.may_use(bidder, kind))
-        return self.within_quota(bidder, resources)[0] if self._roles.with_quota else resources
+            is_owed = _is_owed_some(
+                framework_role, free
+            )  # If so, quota keeps it to what it is owed.
+            free = unclaimed(free, agent) if is_owed else unearmarked(free, agent, framework_role)
+        resources = (
+            free if free.plain else free.where(lambda kind: fitting.may_use(framework_role, kind))
+        )
+        return (
+            self.within_quota(framework_role, resources)[0] if self._roles.with_quota else resources
+        )
 
     def room_for(
         self, request: Request, agent: AgentLedger, free: Resources, most: int
     ) -> tuple[Resources, int] | Barrier:
         """For up to `most` units of a request: what they take, and how many they are."""
-        bidder = request.bidder
+        framework_role = request.framework_role
         if not (units := fitting.units_in(free, request)):
             return NO_ROOM
         if not self.admits(agent, request):
@@ -116,20 +134,23 @@ class Eligibility:
             if guaranteed := _units_guaranteed(request):  # Gathering must not take its headroom.
                 free, most = unclaimed(free, agent), min(most, guaranteed)
             else:
-                free = unearmarked(free, agent, bidder)
+                free = unearmarked(free, agent, framework_role)
             if not (units := fitting.units_in(free, request)):
                 return _EARMARKED
         resources = fitting.part_for(free, request, units := min(units, most))
         if self._roles.with_quota:
-            allowed, barrier = self.within_quota(bidder, resources)
+            allowed, barrier = self.within_quota(framework_role, resources)
             if barrier:
                 if not (units := fitting.units_in(allowed, request)):
                     return barrier
                 resources = fitting.part_for(allowed, request, units)
-        return (bidder.filters and filter_on(bidder, agent, resources)) or (resources, units)
+        return (framework_role.filters and filter_on(framework_role, agent, resources)) or (
+            resources,
+            units,
+        )
 
-    def suits(self, agent: AgentLedger, bidder: Bidder) -> bool:
-        policy, preferences = self._policy, bidder.preferences
+    def suits(self, agent: AgentLedger, framework_role: FrameworkRole) -> bool:
+        policy, preferences = self._policy, framework_role.preferences
         if preferences.runs_jobs and not agent.takes_jobs:
             return False
         if (
@@ -147,7 +168,11 @@ class Eligibility:
         return not preferences.constraints or preferences.constraints.allow(agent.info)
 
     def admits(self, agent: AgentLedger, request: Request) -> bool:
-        return agent.open and fitting.allows(request, agent) and self.suits(agent, request.bidder)
+        return (
+            agent.open
+            and fitting.allows(request, agent)
+            and self.suits(agent, request.framework_role)
+        )
 
     def could_ever_fit(self, request: Request) -> bool:
         """Whether the open agents and the limits would hold it, were nothing else there."""
@@ -157,7 +182,7 @@ class Eligibility:
 
     def _could_ever_fit(self, request: Request) -> bool:
         units = request.count if request.need.gang else 1
-        for role in request.bidder.role.lineage:
+        for role in request.framework_role.role.lineage:
             for name, amount in request.need.resources.scalars.items():
                 if amount * units > role.limits.get(name, amount * units):
                     return False
@@ -168,17 +193,17 @@ class Eligibility:
             if (
                 agent.open
                 and fitting.selects(request.need, agent)
-                and self.suits(agent, request.bidder)
+                and self.suits(agent, request.framework_role)
             ):
                 units -= fits.get(agent.total, 0)
                 if units <= 0:
                     return True
         return False
 
-    def might_fit_now(self, bidder: Bidder) -> bool:
+    def might_fit_now(self, framework_role: FrameworkRole) -> bool:
         """False if the whole cluster has too little available for any request of its."""
-        return not bidder.preferences.demand_driven or any(
-            map(self.is_plentiful, bidder.demand.waiting())
+        return not framework_role.preferences.demand_driven or any(
+            map(self.is_plentiful, framework_role.demand.waiting())
         )
 
     def is_plentiful(self, request: Request) -> bool:
@@ -191,33 +216,36 @@ class Eligibility:
 
     def _spares_headroom(self, request: Request, units: int) -> bool:
         """Saves looking at every agent that stands idle for a guarantee."""
-        root, bidder = self._roles.root, request.bidder
+        root, framework_role = self._roles.root, request.framework_role
         if root.headroom_below and not root.reserved:
             scalars = request.need.resources.scalars
-            for name, allowed in self._ledger.lending.beyond_headroom(bidder).items():
+            for name, allowed in self._ledger.lending.beyond_headroom(framework_role).items():
                 if scalars.get(name, 0) * units > allowed:
-                    if bidder.rankings:
-                        self.held_back.setdefault(bidder, set()).add(name)
+                    if framework_role.rankings:
+                        self.held_back.setdefault(framework_role, set()).add(name)
                     return False
         return True
 
-    def takes_scraps(self, bidder: Bidder) -> bool:
+    def takes_scraps(self, framework_role: FrameworkRole) -> bool:
         """Whether it could be offered less than the master's minimum."""
-        if not bidder.preferences.demand_driven:
-            return bidder.preferences.minimum is not None
-        needs = (request.need for request in bidder.demand.waiting())
+        if not framework_role.preferences.demand_driven:
+            return framework_role.preferences.minimum is not None
+        needs = (request.need for request in framework_role.demand.waiting())
         return not all(is_large_enough(need.resources, self._policy.minimum) for need in needs)
 
-    def has_room(self, bidder: Bidder, names: set[str]) -> bool:
+    def has_room(self, framework_role: FrameworkRole, names: set[str]) -> bool:
         """Whether quota would let it have some more of any of these."""
-        bounds = self._bounds(bidder, None)
+        bounds = self._bounds(framework_role, None)
         return any(all(room.get(name, 1) for _, room in bounds) for name in names)
 
     def within_quota(
-        self, bidder: Bidder, resources: Resources, earmarked_for: Request | None = None
+        self,
+        framework_role: FrameworkRole,
+        resources: Resources,
+        earmarked_for: Request | None = None,
     ) -> tuple[Resources, Barrier | None]:
         """As much as limits and others' guarantees allow, and the first of them that cut any."""
-        if not (bounds := self._bounds(bidder, earmarked_for)):
+        if not (bounds := self._bounds(framework_role, earmarked_for)):
             return resources, None
         amounts, barrier = {}, None
         # Reservations and whole disks first, since nobody else may have them, or part of them.
@@ -229,8 +257,8 @@ class Eligibility:
                 if room[kind.name] < amount:
                     amount = 0 if kind.size else room[kind.name]
                     barrier = barrier or _barrier_of(role)
-                    if bidder.rankings and not earmarked_for:
-                        self.held_back.setdefault(bidder, set()).add(kind.name)
+                    if framework_role.rankings and not earmarked_for:
+                        self.held_back.setdefault(framework_role, set()).add(kind.name)
             for _, room in binding if kind.type == "SCALAR" else ():
                 room[kind.name] -= amount
             if amount:
@@ -238,14 +266,20 @@ class Eligibility:
         return (Resources(amounts) if barrier else resources), barrier
 
     def _bounds(
-        self, bidder: Bidder, earmarked_for: Request | None
+        self, framework_role: FrameworkRole, earmarked_for: Request | None
     ) -> list[tuple[Role, Quantities]]:
         """How much more each role allows. Earmarks count against all but themselves."""
         roles = self._roles
-        bounds = [(role, role.short_of(role.limits)) for role in bidder.role.lineage if role.limits]
+        bounds = [
+            (role, role.short_of(role.limits))
+            for role in framework_role.role.lineage
+            if role.limits
+        ]
         is_claim = earmarked_for and earmarked_for.earmark and earmarked_for.earmark.is_claim
         if roles.root.headroom_below and not is_claim:
-            allowed = self._ledger.lending.beyond_headroom(bidder, after_earmarks=not earmarked_for)
+            allowed = self._ledger.lending.beyond_headroom(
+                framework_role, after_earmarks=not earmarked_for
+            )
             bounds.append((roles.root, allowed))
         for role, room in bounds:
             for name in room.keys() & role.earmarked if role.parent and not earmarked_for else ():

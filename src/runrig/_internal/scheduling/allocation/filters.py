@@ -1,11 +1,11 @@
-"""What a bidder has asked not to be offered again for a while."""
+"""What a framework role has asked not to be offered again for a while."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Resources
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger
 from runrig.wire import mesos
 
@@ -24,7 +24,7 @@ def refusal_seconds(filters: mesos.Filters | None) -> float:
 class Filter:
     """It withholds an offer that it contains in full. Filters are never added up."""
 
-    bidder: Bidder
+    framework_role: FrameworkRole
     agent: AgentLedger
     resources: Resources
     until: float
@@ -33,45 +33,47 @@ class Filter:
 class Filters:
     def __init__(self) -> None:
         self._expiries: Deadlines[Filter] = Deadlines()
-        self._bidders: dict[AgentLedger, dict[Bidder, None]] = {}
+        self._framework_roles: dict[AgentLedger, dict[FrameworkRole, None]] = {}
 
     def add(self, added: Filter) -> None:
         """It replaces those that it makes needless, or every ACCEPT would leave one behind."""
         kept = [added]
-        for earlier in added.bidder.filters.get(added.agent, ()):
+        for earlier in added.framework_role.filters.get(added.agent, ()):
             if earlier.until <= added.until and added.resources.contains(earlier.resources):
                 self._expiries.cancel(earlier)
             else:
                 kept.append(earlier)
-        added.bidder.filters[added.agent] = kept
-        self._bidders.setdefault(added.agent, {})[added.bidder] = None
+        added.framework_role.filters[added.agent] = kept
+        self._framework_roles.setdefault(added.agent, {})[added.framework_role] = None
         self._expiries.set(added, added.until)
 
-    def clear(self, bidder: Bidder, agents: Iterable[AgentLedger]) -> list[AgentLedger]:
+    def clear(
+        self, framework_role: FrameworkRole, agents: Iterable[AgentLedger]
+    ) -> list[AgentLedger]:
         """Return the agents on which there were any."""
-        cleared = [agent for agent in dict.fromkeys(agents) if agent in bidder.filters]
+        cleared = [agent for agent in dict.fromkeys(agents) if agent in framework_role.filters]
         for agent in cleared:
-            for gone in bidder.filters[agent]:
+            for gone in framework_role.filters[agent]:
                 self._expiries.cancel(gone)
-            self._unlink(bidder, agent)
+            self._unlink(framework_role, agent)
         return cleared
 
     def clear_agent(self, agent: AgentLedger) -> None:
-        for bidder in list(self._bidders.get(agent, ())):
-            self.clear(bidder, [agent])
+        for framework_role in list(self._framework_roles.get(agent, ())):
+            self.clear(framework_role, [agent])
 
     def next_expiry(self) -> float:
         return self._expiries.earliest()
 
     def expire(self, now: float) -> Iterator[Filter]:
         for gone in self._expiries.pop_due(now):
-            remaining = gone.bidder.filters[gone.agent]
+            remaining = gone.framework_role.filters[gone.agent]
             remaining.remove(gone)
             if not remaining:
-                self._unlink(gone.bidder, gone.agent)
+                self._unlink(gone.framework_role, gone.agent)
             yield gone
 
-    def _unlink(self, bidder: Bidder, agent: AgentLedger) -> None:
-        del bidder.filters[agent], self._bidders[agent][bidder]
-        if not self._bidders[agent]:
-            del self._bidders[agent]
+    def _unlink(self, framework_role: FrameworkRole, agent: AgentLedger) -> None:
+        del framework_role.filters[agent], self._framework_roles[agent][framework_role]
+        if not self._framework_roles[agent]:
+            del self._framework_roles[agent]

@@ -1,20 +1,21 @@
 """How many units of a request fit in some resources, and which part of them they take.
 
-A plain scalar in a request is met by any reservation that the bidder may use, reservations first.
+A plain scalar in a request is met by any reservation that the framework role may use, reservations
+first.
 Anything else must be there exactly.
 """
 
 from runrig._internal.resources import Kind, Resources
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Need, Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger
 
 
-def may_use(bidder: Bidder, kind: Kind) -> bool:
-    preferences = bidder.preferences
+def may_use(framework_role: FrameworkRole, kind: Kind) -> bool:
+    preferences = framework_role.preferences
     return not kind.role or (
-        is_within(bidder.role.name, kind.role)
+        is_within(framework_role.role.name, kind.role)
         and (preferences.shared_volumes or not kind.shared)
         and (preferences.refined_reservations or len(kind.reservations) == 1)
     )
@@ -24,7 +25,9 @@ def units_in(free: Resources, request: Request) -> int:
     most, wanted = 2**62, request.need.resources
     for kind, amount in wanted.items():
         if kind.type != "SCALAR" or kind.size:
-            there = may_use(request.bidder, kind) and free.contains(Resources({kind: amount}))
+            there = may_use(request.framework_role, kind) and free.contains(
+                Resources({kind: amount})
+            )
             units = int(there)
         elif free.plain:
             units = free.amount(kind) // amount
@@ -60,7 +63,7 @@ def allows(request: Request, agent: AgentLedger) -> bool:
     """Whether the request's own conditions let a further unit go there."""
     if request.need.distinct_agents and (
         agent in request.offered_on
-        or (agent in request.launched_on and agent in request.bidder.allocated_on)
+        or (agent in request.launched_on and agent in request.framework_role.allocated_on)
     ):
         return False
     return selects(request.need, agent)
@@ -73,10 +76,10 @@ def selects(need: Need, agent: AgentLedger) -> bool:
 
 
 def _sources(free: Resources, request: Request, kind: Kind) -> list[Kind]:
-    bidder = request.bidder
+    framework_role = request.framework_role
     if kind.role or kind.disk or not request.need.resources.plain:
-        return [kind] if may_use(bidder, kind) else []
+        return [kind] if may_use(framework_role, kind) else []
     reserved = [
         k for k in free if k.role and k.name == kind.name and k.type == "SCALAR" and not k.disk
     ]
-    return [*(source for source in reserved if may_use(bidder, source)), kind]
+    return [*(source for source in reserved if may_use(framework_role, source)), kind]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from runrig._internal.resources import NOTHING, Kind, Quantities, Resources, quantities
 from runrig._internal.resources.conversions import Conversion
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.lending import Lending
 from runrig._internal.scheduling.allocation.roles import Node, Role, RoleTree
 from runrig.wire import mesos
@@ -48,7 +48,7 @@ class AgentLedger:
         self.info = info
         self.total = self.available = self.withheld = self.shared = NOTHING
         self.offers: dict[Offer, None] = {}
-        self.allocated: dict[Bidder, Resources] = {}
+        self.allocated: dict[FrameworkRole, Resources] = {}
         self.earmarks: dict[Earmark, None] = {}
         self.open = False  # Whether its resources may be offered.
         self.takes_jobs = True  # Whether they may be offered to the job queue too.
@@ -59,7 +59,7 @@ class AgentLedger:
 @dataclass(eq=False, slots=True)
 class Offer:
     id: str
-    bidder: Bidder
+    framework_role: FrameworkRole
     agent: AgentLedger
     resources: Resources
     made_at: float
@@ -84,44 +84,51 @@ class Ledger:
     def __init__(self) -> None:
         self.roles = RoleTree()
         self.agents: dict[str, AgentLedger] = {}
-        self.bidders: dict[str, dict[str, Bidder]] = {}  # By framework id, then by role.
-        self.lending = Lending(self.roles, self.bidders)
+        self.framework_roles: dict[
+            str, dict[str, FrameworkRole]
+        ] = {}  # By framework id, then by role.
+        self.lending = Lending(self.roles, self.framework_roles)
         self.changed: dict[Node, None] = {}  # Nodes whose rank, and whose ancestors', is stale.
         self.capacity_changed = False
         self.totals: dict[Resources, int] = {}  # How many agents are of each make.
         self.layout = 0  # Moves on whenever what could ever be offered to whom may have changed.
-        # Unsuppressed bidders: those with requests, and those taken to want all their guarantee.
-        self.requesting: dict[Bidder, None] = {}
-        self.presumed: dict[Bidder, None] = {}
+        # Unsuppressed framework roles: those with requests, and those taken to want all their
+        # guarantee.
+        self.requesting: dict[FrameworkRole, None] = {}
+        self.presumed: dict[FrameworkRole, None] = {}
 
-    def note_wishes(self, bidder: Bidder) -> None:
-        if bidder.demand.requests and not bidder.suppressed:
-            self.requesting[bidder] = None
+    def note_wishes(self, framework_role: FrameworkRole) -> None:
+        if framework_role.demand.requests and not framework_role.suppressed:
+            self.requesting[framework_role] = None
         else:
-            self.requesting.pop(bidder, None)
+            self.requesting.pop(framework_role, None)
         presumed = not (
-            bidder.suppressed or bidder.demand.stated or bidder.preferences.demand_driven
+            framework_role.suppressed
+            or framework_role.demand.stated
+            or framework_role.preferences.demand_driven
         )
-        if presumed != (bidder in self.presumed):
+        if presumed != (framework_role in self.presumed):
             if presumed:
-                self.presumed[bidder] = None
+                self.presumed[framework_role] = None
             else:
-                del self.presumed[bidder]
-            self.roles.count_presumed(bidder.role, 1 if presumed else -1)
+                del self.presumed[framework_role]
+            self.roles.count_presumed(framework_role.role, 1 if presumed else -1)
 
-    def bidder(self, framework_id: str, role: str) -> Bidder:
-        bidders = self.bidders.setdefault(framework_id, {})
-        if role not in bidders:
-            bidders[role] = Bidder(framework_id, self.roles.acquire(role), next(self.roles.serials))
-        return bidders[role]
+    def framework_role(self, framework_id: str, role: str) -> FrameworkRole:
+        framework_roles = self.framework_roles.setdefault(framework_id, {})
+        if role not in framework_roles:
+            framework_roles[role] = FrameworkRole(
+                framework_id, self.roles.acquire(role), next(self.roles.serials)
+            )
+        return framework_roles[role]
 
-    def drop_if_unused(self, bidder: Bidder) -> None:
-        if not (bidder.subscribed or bidder.allocated_on or bidder.offers):
-            bidders = self.bidders[bidder.framework_id]
-            del bidders[bidder.role.name]
-            if not bidders:
-                del self.bidders[bidder.framework_id]
-            self.roles.release(bidder.role)
+    def drop_if_unused(self, framework_role: FrameworkRole) -> None:
+        if not (framework_role.subscribed or framework_role.allocated_on or framework_role.offers):
+            framework_roles = self.framework_roles[framework_role.framework_id]
+            del framework_roles[framework_role.role.name]
+            if not framework_roles:
+                del self.framework_roles[framework_role.framework_id]
+            self.roles.release(framework_role.role)
 
     def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
         """Change what the agent has. All that goes must be available."""
@@ -140,31 +147,35 @@ class Ledger:
         agent.total = total
 
     def offer(self, offer: Offer) -> None:
-        agent, bidder = offer.agent, offer.bidder
+        agent, framework_role = offer.agent, offer.framework_role
         agent.available -= unshared(offer.resources)
-        agent.offers[offer] = bidder.offers[offer] = None
-        self._count(bidder, agent, offer.resources, 1, 0)
+        agent.offers[offer] = framework_role.offers[offer] = None
+        self._count(framework_role, agent, offer.resources, 1, 0)
 
     def withdraw(self, offer: Offer) -> None:
-        agent, bidder = offer.agent, offer.bidder
-        del agent.offers[offer], bidder.offers[offer]
+        agent, framework_role = offer.agent, offer.framework_role
+        del agent.offers[offer], framework_role.offers[offer]
         agent.available += unshared(offer.resources)
-        self._count(bidder, agent, offer.resources, -1, 0)
+        self._count(framework_role, agent, offer.resources, -1, 0)
 
-    def allocate(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
+    def allocate(
+        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+    ) -> None:
         agent.available -= unshared(resources)
-        held = agent.allocated.get(bidder, NOTHING) + resources
+        held = agent.allocated.get(framework_role, NOTHING) + resources
         if held:
-            agent.allocated[bidder] = bidder.allocated_on[agent] = held
-        self._count(bidder, agent, resources, 0, 1)
+            agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
+        self._count(framework_role, agent, resources, 0, 1)
 
-    def release(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
-        if held := agent.allocated[bidder] - resources:
-            agent.allocated[bidder] = bidder.allocated_on[agent] = held
+    def release(
+        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+    ) -> None:
+        if held := agent.allocated[framework_role] - resources:
+            agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
         else:
-            del agent.allocated[bidder], bidder.allocated_on[agent]
+            del agent.allocated[framework_role], framework_role.allocated_on[agent]
         agent.available += unshared(resources)
-        self._count(bidder, agent, resources, 0, -1)
+        self._count(framework_role, agent, resources, 0, -1)
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
         agent.available -= resources
@@ -175,24 +186,29 @@ class Ledger:
         agent.available += resources
 
     def _count(
-        self, bidder: Bidder, agent: AgentLedger, resources: Resources, offers: int, tasks: int
+        self,
+        framework_role: FrameworkRole,
+        agent: AgentLedger,
+        resources: Resources,
+        offers: int,
+        tasks: int,
     ) -> None:
         """One of `offers` and `tasks` is 1 or -1, and says which account changes and how."""
         change = quantities.add if offers + tasks > 0 else quantities.subtract
         if resources.plain:
             amounts = resources.quantities
-            for node in bidder.chain:
+            for node in framework_role.chain:
                 change(node.offered if offers else node.allocated, amounts)
         else:
             for kind, amount in resources.items():
-                for node in bidder.chain:
+                for node in framework_role.chain:
                     if kind.shared:
                         _count_shared(node, (agent.id, kind), offers, tasks)
                     else:
                         _count_one(node, kind, amount, change, offered=bool(offers))
-        self.changed[bidder] = None
+        self.changed[framework_role] = None
         if self.roles.with_quota:
-            self.roles.update_headroom(bidder.role)
+            self.roles.update_headroom(framework_role.role)
 
 
 def _count_one(node: Node, kind: Kind, amount: object, change: _Change, *, offered: bool) -> None:

@@ -1,19 +1,22 @@
 """Who may borrow an idle guarantee, and how much is kept from those who may not.
 
-A bidder borrows only if its tasks can be preempted, since that is how a loan is won back. The
+A framework role borrows only if its tasks can be preempted, since that is how a loan is won back.
+The
 others leave every unmet guarantee free, as in Mesos.
 """
 
 from collections import Counter
 
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.roles import Role, RoleTree
 
 
 class Lending:
-    def __init__(self, roles: RoleTree, bidders: dict[str, dict[str, Bidder]]) -> None:
-        self._roles, self._bidders = roles, bidders
+    def __init__(
+        self, roles: RoleTree, framework_roles: dict[str, dict[str, FrameworkRole]]
+    ) -> None:
+        self._roles, self._framework_roles = roles, framework_roles
         self.is_on = False
         self.only_to_aware = False
         self.aware: dict[str, None] = {}  # The ids of the PREEMPTION_AWARE frameworks.
@@ -22,10 +25,14 @@ class Lending:
         """Whether the framework's tasks are never preempted, whatever their role."""
         return self.only_to_aware and framework_id not in self.aware
 
-    def lends_to(self, bidder: Bidder) -> bool:
-        return self.is_on and bidder.role.preemptible and not self.spares(bidder.framework_id)
+    def lends_to(self, framework_role: FrameworkRole) -> bool:
+        return (
+            self.is_on
+            and framework_role.role.preemptible
+            and not self.spares(framework_role.framework_id)
+        )
 
-    def held_from(self, taker: Bidder) -> Quantities:
+    def held_from(self, taker: FrameworkRole) -> Quantities:
         """What must stay available for guarantees, whatever `taker` wants."""
         roles = self._roles
         if self.lends_to(taker):
@@ -40,7 +47,7 @@ class Lending:
             for name, unmet in roles.root.headroom_below.items()
         }
 
-    def beyond_headroom(self, taker: Bidder, *, after_earmarks: bool = True) -> Quantities:
+    def beyond_headroom(self, taker: FrameworkRole, *, after_earmarks: bool = True) -> Quantities:
         """The unreserved amounts that `taker` may have without eating into another's guarantee.
 
         Names that nothing is held back of are left out.
@@ -60,12 +67,12 @@ class Lending:
         """What preempting every borrower would free, less what their own guarantees would keep."""
         held: dict[Role, Quantities] = {}
         for framework_id in self.aware:
-            for bidder in self._bidders.get(framework_id, {}).values():
-                if bidder.allocated and bidder.role.preemptible:
+            for framework_role in self._framework_roles.get(framework_id, {}).values():
+                if framework_role.allocated and framework_role.role.preemptible:
                     unreserved = quantities.excess(
-                        bidder.allocated, bidder.role.lineage[-2].reserved
+                        framework_role.allocated, framework_role.role.lineage[-2].reserved
                     )
-                    for role in bidder.role.lineage:
+                    for role in framework_role.role.lineage:
                         quantities.add(held.setdefault(role, {}), unreserved)
         root = self._roles.root
         return {

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 
 from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import Ledger
 from runrig._internal.scheduling.allocation.roles import Node, Rank
 from runrig._internal.scheduling.allocation.turned_down import TurnedDown
@@ -16,12 +16,12 @@ from runrig._internal.scheduling.allocation.turned_down import TurnedDown
 _MOST_FLOORS = 8
 
 
-def precedence(bidder: Bidder) -> list[Rank]:
-    """Sorts bidders into fair order."""
-    return [node.rank for node in bidder.chain[::-1]]
+def precedence(framework_role: FrameworkRole) -> list[Rank]:
+    """Sorts framework roles into fair order."""
+    return [node.rank for node in framework_role.chain[::-1]]
 
 
-def has_lower_share(one: Bidder, other: Bidder) -> bool:
+def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
     """Shares are compared where the two part in the role tree."""
     for mine, theirs in zip(one.chain[::-1], other.chain[::-1], strict=False):
         if mine is not theirs:
@@ -30,7 +30,7 @@ def has_lower_share(one: Bidder, other: Bidder) -> bool:
 
 
 class Ranking:
-    """Some bidders and their ancestors, with each node's children in order of rank."""
+    """Some framework roles and their ancestors, with each node's children in order of rank."""
 
     __slots__ = ("children", "floors", "turned_down")
 
@@ -48,15 +48,15 @@ class Ranking:
                 floor = quantities.common(floor, self.floors.pop())
             self.floors.append(floor)
 
-    def add(self, bidder: Bidder) -> None:
-        for node, parent in itertools.pairwise(bidder.chain):
+    def add(self, framework_role: FrameworkRole) -> None:
+        for node, parent in itertools.pairwise(framework_role.chain):
             if self in node.rankings:
                 return
             node.rankings[self] = None
             bisect.insort(self.children.setdefault(parent, []), node.rank)
 
-    def remove(self, bidder: Bidder) -> None:
-        for node, parent in itertools.pairwise(bidder.chain):
+    def remove(self, framework_role: FrameworkRole) -> None:
+        for node, parent in itertools.pairwise(framework_role.chain):
             del node.rankings[self]
             siblings = self.children[parent]
             del siblings[bisect.bisect_left(siblings, node.rank)]
@@ -64,13 +64,13 @@ class Ranking:
                 return
             del self.children[parent]
 
-    def beneath(self, top: Node) -> Iterator[Bidder]:
+    def beneath(self, top: Node) -> Iterator[FrameworkRole]:
         """In fair order."""
         stack = [iter(self.children.get(top, ()))]
         while stack:
             for rank in stack[-1]:
                 node = rank[3]
-                if isinstance(node, Bidder):
+                if isinstance(node, FrameworkRole):
                     yield node
                 else:
                     stack.append(iter(self.children[node]))
@@ -80,7 +80,7 @@ class Ranking:
 
 
 class Contenders:
-    """The bidders that want offers.
+    """The framework roles that want offers.
 
     Those that have turned down the same amounts share a `Ranking`, so that one comparison passes
     over a thousand idle ones.
@@ -94,30 +94,30 @@ class Contenders:
         self._unweighed_names = unweighed_names
         self._capacity: list[tuple[str, int]] = []
         self._offer_serials = itertools.count(1)
-        self.members: dict[Bidder, None] = {}
+        self.members: dict[FrameworkRole, None] = {}
         self.rankings: dict[object, Ranking] = {}
         # Those that have turned something down, starting with the longest without an offer.
-        self.waiting: OrderedDict[Bidder, None] = OrderedDict()
+        self.waiting: OrderedDict[FrameworkRole, None] = OrderedDict()
 
-    def add(self, bidder: Bidder) -> None:
-        memory = bidder.turned_down
+    def add(self, framework_role: FrameworkRole) -> None:
+        memory = framework_role.turned_down
         if memory.key not in self.rankings:
             self.rankings[memory.key] = Ranking(memory)
-        self.rankings[memory.key].add(bidder)
-        self.members[bidder] = None
-        self.note_needs(bidder)
+        self.rankings[memory.key].add(framework_role)
+        self.members[framework_role] = None
+        self.note_needs(framework_role)
         if memory:
-            self.waiting[bidder] = None
+            self.waiting[framework_role] = None
 
-    def remove(self, bidder: Bidder) -> None:
-        ranking = self.rankings[bidder.turned_down.key]
-        ranking.remove(bidder)
+    def remove(self, framework_role: FrameworkRole) -> None:
+        ranking = self.rankings[framework_role.turned_down.key]
+        ranking.remove(framework_role)
         if not ranking.children:
-            del self.rankings[bidder.turned_down.key]
-        del self.members[bidder]
-        self.waiting.pop(bidder, None)
+            del self.rankings[framework_role.turned_down.key]
+        del self.members[framework_role]
+        self.waiting.pop(framework_role, None)
 
-    def note_needs(self, member: Bidder) -> None:
+    def note_needs(self, member: FrameworkRole) -> None:
         ranking = self.rankings[member.turned_down.key]
         preferences = member.preferences
         if preferences.demand_driven:
@@ -128,26 +128,28 @@ class Contenders:
         ]:
             ranking.add_floor(floor)
 
-    def remember(self, bidder: Bidder, turned_down: TurnedDown) -> None:
-        if turned_down is bidder.turned_down:
+    def remember(self, framework_role: FrameworkRole, turned_down: TurnedDown) -> None:
+        if turned_down is framework_role.turned_down:
             return
-        if contending := bidder in self.members:
-            self.remove(bidder)
-        bidder.turned_down = turned_down
+        if contending := framework_role in self.members:
+            self.remove(framework_role)
+        framework_role.turned_down = turned_down
         if contending:
-            self.add(bidder)
+            self.add(framework_role)
 
-    def turn_down(self, bidder: Bidder, resources: Resources, *, hoarding: bool = False) -> None:
-        bidder.hoarding = hoarding
-        self.remember(bidder, bidder.turned_down.plus(resources.scalars))
+    def turn_down(
+        self, framework_role: FrameworkRole, resources: Resources, *, hoarding: bool = False
+    ) -> None:
+        framework_role.hoarding = hoarding
+        self.remember(framework_role, framework_role.turned_down.plus(resources.scalars))
 
-    def note_offer(self, bidder: Bidder) -> None:
+    def note_offer(self, framework_role: FrameworkRole) -> None:
         """Among equal shares, it now goes last."""
         serial = next(self._offer_serials)
-        for node in bidder.chain:
+        for node in framework_role.chain:
             node.last_offer = serial
-        if bidder in self.waiting:
-            self.waiting.move_to_end(bidder)
+        if framework_role in self.waiting:
+            self.waiting.move_to_end(framework_role)
 
     def refresh(self) -> None:
         """Bring the order up to date with the ledger."""
@@ -156,9 +158,9 @@ class Contenders:
             ledger.capacity_changed = False
             capacity = ledger.roles.capacity.items()
             self._capacity = [item for item in capacity if item[0] not in self._unweighed_names]
-            for bidders in ledger.bidders.values():
+            for framework_roles in ledger.framework_roles.values():
                 ledger.changed.update(
-                    (b, None) for b in bidders.values() if b.offered or b.allocated
+                    (b, None) for b in framework_roles.values() if b.offered or b.allocated
                 )
         for changed in ledger.changed:
             for node in changed.chain:

@@ -106,7 +106,7 @@ class Role(Node):
         self.children: dict[str, Role] = {}
         # The role's own frameworks compete with its sub-roles as if they were one more.
         self.frameworks = Node(self, serial + 1)
-        self.users = 0  # Bidders and settings that keep the role in the tree.
+        self.users = 0  # Framework roles and settings that keep the role in the tree.
         self.quota = NO_QUOTA
         self.guarantees, self.limits = NO_QUOTA[:2]
         self.reserved: Quantities = {}
@@ -118,7 +118,7 @@ class Role(Node):
         # Of the headroom that is the role's own, what is asked for and so not lent.
         self.unlent: Quantities = {}
         self.wanted: Quantities = {}  # By covered requests.
-        self.presumed = 0  # Bidders, here or below, that are taken to want it all.
+        self.presumed = 0  # Framework roles, here or below, that are taken to want it all.
 
     @property
     def preemptible(self) -> bool:
@@ -155,7 +155,8 @@ class Role(Node):
 
 
 class RoleTree:
-    """A role exists while it, or one beneath it, has a bidder, a reservation or a setting."""
+    """A role exists while it, or one beneath it, has a framework role, a reservation or a
+    setting."""
 
     def __init__(self) -> None:
         self.serials = itertools.count(step=2)

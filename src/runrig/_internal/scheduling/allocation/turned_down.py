@@ -1,4 +1,4 @@
-"""A short memory of the amounts that a bidder did not want."""
+"""A short memory of the amounts that a framework role did not want."""
 
 import itertools
 
@@ -9,7 +9,8 @@ _REMEMBERED = 8
 
 
 class TurnedDown:
-    """The largest few amounts. Bidders that have turned down the same have equal memories."""
+    """The largest few amounts. Framework roles that have turned down the same have equal
+    memories."""
 
     __slots__ = ("_amounts", "key")
 

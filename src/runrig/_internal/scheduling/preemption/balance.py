@@ -16,13 +16,13 @@ def within_ideal(view: View, requests: list[Request]) -> Iterator[tuple[Request,
     """The uncovered units with which a role would still be within its ideal share."""
     left: dict[Role, Quantities] = {}
     for request in requests:
-        role = request.bidder.role
+        role = request.framework_role.role
         if role not in left:
             left[role] = quantities.excess(view.standing_of(role).ideal, _consumed(role))
         covered = quantities.times(request.need.resources.scalars, view.coverage.units(request))
         left[role] = quantities.excess(left[role], covered)
-    for request in sorted(requests, key=lambda r: (precedence(r.bidder), -r.need.priority)):
-        role, scalars = request.bidder.role, request.need.resources.scalars
+    for request in sorted(requests, key=lambda r: (precedence(r.framework_role), -r.need.priority)):
+        role, scalars = request.framework_role.role, request.need.resources.scalars
         uncovered = request.count - view.coverage.units(request)
         units = min([uncovered, *(left[role].get(name, 0) // n for name, n in scalars.items())])
         if units and scalars and (units == uncovered or not request.need.gang):
@@ -38,12 +38,12 @@ def restricted(
     def still_allowed(source: Source, chosen: list[Source]) -> bool:
         if isinstance(source, Offer):
             return allowed(source, chosen)
-        role = source.bidder.role
+        role = source.framework_role.role
         debt = room.view.standing_of(role).debt
         same_role = [
             other.scalars
             for other in chosen
-            if isinstance(other, Work) and other.bidder.role is role
+            if isinstance(other, Work) and other.framework_role.role is role
         ]
         going = quantities.total(room.given_up.get(role, {}), source.scalars, *same_role)
         owed = debt.keys() & source.scalars

@@ -41,7 +41,9 @@ def plan_claims(view: View, standing: Mapping[Request, Units], asked: Collection
     claims = [
         _Claim(request, units) for request in requests if (units := view.coverage.units(request))
     ]
-    claims.sort(key=lambda claim: (precedence(claim.request.bidder), -claim.request.need.priority))
+    claims.sort(
+        key=lambda claim: (precedence(claim.request.framework_role), -claim.request.need.priority)
+    )
     if view.config.preemption_balance:
         claims += [
             _Claim(request, units, True) for request, units in balance.within_ideal(view, requests)
@@ -116,7 +118,12 @@ class _Planner:
 
     def _find_room(self, claim: _Claim) -> None:
         request, need = claim.request, claim.request.need
-        likeness = (request.bidder, need, claim.missing if need.gang else 0, claim.for_balance)
+        likeness = (
+            request.framework_role,
+            need,
+            claim.missing if need.gang else 0,
+            claim.for_balance,
+        )
         if likeness in self._hopeless:
             return
         if self._units_left <= 0:
@@ -174,7 +181,7 @@ class _Planner:
 
         def allowed(source: Source, _: list[Source]) -> bool:
             if request.implied:
-                return presumed.is_on_loan(source, request.bidder)
+                return presumed.is_on_loan(source, request.framework_role)
             return not presumed.is_won_back(source)
 
         return Search(

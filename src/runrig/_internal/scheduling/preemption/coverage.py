@@ -48,7 +48,7 @@ class Coverage:
     def is_covered(self, work: Work) -> bool:
         uncovered = self._uncovered
         return (
-            self._prepare(work.bidder.role)
+            self._prepare(work.framework_role.role)
             and work.bucket not in uncovered
             and work not in uncovered
         )
@@ -60,7 +60,7 @@ class Coverage:
         return filter(self._uncovered.__contains__, reversed(bucket.works))
 
     def units(self, request: Request) -> int:
-        self._prepare(request.bidder.role)
+        self._prepare(request.framework_role.role)
         return self._units.get(request, 0)
 
     def wanted(self, in_offers: Mapping[Request, int]) -> dict[Role, Quantities]:
@@ -94,7 +94,7 @@ class Coverage:
         allowed = []
         for charge in charges:
             request, units = charge.request, charge.units
-            limited = [role for role in request.bidder.role.lineage if role.limits]
+            limited = [role for role in request.framework_role.role.lineage if role.limits]
             for role in limited:
                 if role not in rooms:
                     rooms[role] = _room_under_limits(role, uncovered)
@@ -171,10 +171,12 @@ def _room_under_limits(role: Role, uncovered: _Unplaced) -> Quantities:
     buckets = [
         bucket.charge
         for bucket in itertools.chain(*uncovered.buckets.values())
-        if role in next(iter(bucket.works)).bidder.role.lineage
+        if role in next(iter(bucket.works)).framework_role.role.lineage
     ]
     works = itertools.chain(*uncovered.work.values())
-    going = quantities.total(*buckets, *(w.charge for w in works if role in w.bidder.role.lineage))
+    going = quantities.total(
+        *buckets, *(w.charge for w in works if role in w.framework_role.role.lineage)
+    )
     staying = quantities.excess(role.consumed, going)
     return {name: max(0, limit - staying.get(name, 0)) for name, limit in role.limits.items()}
 

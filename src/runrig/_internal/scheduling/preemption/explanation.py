@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from runrig._internal.resources import NOTHING, Resources, quantities
 from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.eligibility import NO_ROOM, UNSUITED, Barrier
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, pooled
 from runrig._internal.scheduling.allocation.ranking import has_lower_share, precedence
 from runrig._internal.scheduling.preemption.view import View
@@ -42,9 +42,11 @@ class Explanation:
         finding.agents += 1
         if barrier.reason == "WAITING_ITS_TURN":
             in_the_way = self._ahead if finding.agents == 1 else ()
-        for bidder in in_the_way:
+        for framework_role in in_the_way:
             if len(finding.frameworks) < _NAMED:
-                finding.roles[bidder.role.name] = finding.frameworks[bidder.framework_id] = None
+                finding.roles[framework_role.role.name] = finding.frameworks[
+                    framework_role.framework_id
+                ] = None
         if barrier.role:
             finding.roles[barrier.role] = None
         if barrier.reason == "HELD_FOR_GUARANTEE" and finding.agents == 1:
@@ -53,7 +55,7 @@ class Explanation:
             owners = (
                 k.role
                 for k in agent.total
-                if k.role and not fitting.may_use(self._request.bidder, k)
+                if k.role and not fitting.may_use(self._request.framework_role, k)
             )
             finding.roles |= dict.fromkeys(owners)
         if barrier.until is not None:
@@ -61,9 +63,11 @@ class Explanation:
         if barrier.reason == "TOO_BIG":
             finding.largest = max(finding.largest, agent.total, key=self._nearness)
 
-    def _barrier_on(self, agent: AgentLedger) -> tuple[Barrier, Iterable[Bidder]]:
+    def _barrier_on(self, agent: AgentLedger) -> tuple[Barrier, Iterable[FrameworkRole]]:
         request, eligibility = self._request, self._eligibility
-        if not agent.open or (request.bidder.preferences.runs_jobs and not agent.takes_jobs):
+        if not agent.open or (
+            request.framework_role.preferences.runs_jobs and not agent.takes_jobs
+        ):
             return Barrier("AGENT_UNAVAILABLE"), ()
         if not eligibility.admits(agent, request):
             return UNSUITED, ()
@@ -73,32 +77,38 @@ class Explanation:
                 "RESERVED_ELSEWHERE" if has_enough and not agent.total.plain else "TOO_BIG"
             ), ()
         free = agent.available + agent.shared
-        own = [offer.resources for offer in agent.offers if offer.bidder is request.bidder]
+        own = [
+            offer.resources
+            for offer in agent.offers
+            if offer.framework_role is request.framework_role
+        ]
         if not self._whole and own and fitting.units_in(functools.reduce(pooled, own), request):
-            return Barrier("OFFERED"), [request.bidder]
+            return Barrier("OFFERED"), [request.framework_role]
         found = eligibility.room_for(request, agent, free, 1)
         if found is NO_ROOM:
             return self._why_no_room(agent, free)
-        if not isinstance(found, Barrier) and not request.bidder.preferences.demand_driven:
-            offerable = eligibility.offerable(request.bidder, agent, free)
+        if not isinstance(found, Barrier) and not request.framework_role.preferences.demand_driven:
+            offerable = eligibility.offerable(request.framework_role, agent, free)
             found = offerable if isinstance(offerable, Barrier) else found
         barrier = (
             found if isinstance(found, Barrier) else self._whole or self._quota_barrier or NO_ROOM
         )
-        earmarked = [earmark.request.bidder for earmark in agent.earmarks]
+        earmarked = [earmark.request.framework_role for earmark in agent.earmarks]
         return barrier, earmarked if barrier.reason == "EARMARKED" else ()
 
-    def _why_no_room(self, agent: AgentLedger, free: Resources) -> tuple[Barrier, Iterable[Bidder]]:
+    def _why_no_room(
+        self, agent: AgentLedger, free: Resources
+    ) -> tuple[Barrier, Iterable[FrameworkRole]]:
         request, view = self._request, self._view
         if self._whole:
             return self._whole, ()
         if (limit := self._quota_barrier) and limit.reason == "AT_LIMIT":
             return limit, ()
         if request.earmark in agent.earmarks:
-            return Barrier("EARMARKED"), [request.bidder]
+            return Barrier("EARMARKED"), [request.framework_role]
         free = functools.reduce(pooled, [offer.resources for offer in agent.offers], free)
         if fitting.units_in(free, request):
-            return Barrier("OFFERED"), [offer.bidder for offer in agent.offers]
+            return Barrier("OFFERED"), [offer.framework_role for offer in agent.offers]
         covered = [
             p for p in view.workload.by_agent.get(agent, ()) if view.coverage.is_covered(p.work)
         ]
@@ -106,7 +116,7 @@ class Explanation:
             agent.total.without(Resources.sum(part.resources for part in covered)), request
         ):
             return NO_ROOM, ()
-        return Barrier("TAKEN_BY_COVERED_TASKS"), [part.work.bidder for part in covered]
+        return Barrier("TAKEN_BY_COVERED_TASKS"), [part.work.framework_role for part in covered]
 
     def _barrier_to_the_whole(self) -> Barrier | None:
         """For a gang whose units fit one at a time, but never all together."""
@@ -121,23 +131,23 @@ class Explanation:
         units = self._request.count if need.gang else 1
         scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
         whole = Resources({kind: amount * units for kind, amount in scalars.items()})
-        return self._eligibility.within_quota(self._request.bidder, whole)[1]
+        return self._eligibility.within_quota(self._request.framework_role, whole)[1]
 
     @functools.cached_property
-    def _ahead(self) -> list[Bidder]:
+    def _ahead(self) -> list[FrameworkRole]:
         """Those who want offers and come first in fair order."""
         rivals = self._view.allocator.contenders.members
         return sorted(
-            (b for b in rivals if has_lower_share(b, self._request.bidder)), key=precedence
+            (b for b in rivals if has_lower_share(b, self._request.framework_role)), key=precedence
         )
 
     def _guarantors(self) -> list[str]:
-        roles, bidder = self._view.roles, self._request.bidder
-        borrows = self._view.ledger.lending.lends_to(bidder)
+        roles, framework_role = self._view.roles, self._request.framework_role
+        borrows = self._view.ledger.lending.lends_to(framework_role)
         return [
             role.name
             for role in roles.by_name.values()
-            if role not in bidder.role.lineage
+            if role not in framework_role.role.lineage
             and any(
                 role.unlent.get(name) if borrows else role.own_headroom(name)
                 for name in self._request.need.resources.scalars

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer, pooled, unshared
 from runrig._internal.scheduling.preemption.room import Room
 
-_Hand = tuple[Bidder, AgentLedger]  # A bidder's offers on one agent.
+_Hand = tuple[FrameworkRole, AgentLedger]  # A framework role's offers on one agent.
 
 
 class Holdings:
@@ -27,7 +27,7 @@ class Holdings:
         """How many of `wanted` further units are in offers that were made for the request."""
         found = 0
         counted = Counter(self.units[request])
-        for offer in request.bidder.offers if request.offered else ():
+        for offer in request.framework_role.offers if request.offered else ():
             earlier = min(counted[offer.agent], offer.units.get(request, 0))
             counted[offer.agent] -= earlier
             if units := min(wanted - found, offer.units.get(request, 0) - earlier):
@@ -58,12 +58,12 @@ class Holdings:
         """Give up offers whose rest a claim needs. Yield what they held, to be earmarked."""
         disturbed = [hand for hand in self._kept if not self._withdraw_rest(hand)]
         while disturbed:
-            bidder, agent = hand = disturbed.pop()
+            framework_role, agent = hand = disturbed.pop()
             self._kept.pop(hand, None)
-            for request in bidder.demand.requests:
+            for request in framework_role.demand.requests:
                 if agent in (units := self.units[request]):
                     for place in list(units) if request.need.gang else [agent]:
-                        disturbed.append((bidder, place))
+                        disturbed.append((framework_role, place))
                         yield request, place, units.pop(place)
 
     def kept_offers(self) -> set[Offer]:
@@ -72,9 +72,12 @@ class Holdings:
     def in_offers(self) -> dict[Request, int]:
         return {
             request: sum(
-                min(count, fitting.units_in(_pool(self._kept[request.bidder, agent]), request))
+                min(
+                    count,
+                    fitting.units_in(_pool(self._kept[request.framework_role, agent]), request),
+                )
                 for agent, count in units.items()
-                if (request.bidder, agent) in self._kept
+                if (request.framework_role, agent) in self._kept
             )
             for request, units in self.units.items()
         }
@@ -83,23 +86,23 @@ class Holdings:
         for offer in offers:
             if offer not in self._room.taken:
                 self._room.take([offer], request)
-                self._kept.setdefault((offer.bidder, offer.agent), []).append(offer)
+                self._kept.setdefault((offer.framework_role, offer.agent), []).append(offer)
 
     def _use(self, request: Request, agent: AgentLedger, units: int) -> None:
-        hand = (request.bidder, agent)
+        hand = (request.framework_role, agent)
         self._used[hand] = self._used.get(hand, NOTHING) + self._room.use(request, agent, units)
         self.units[request][agent] += units
 
     def _withdraw_rest(self, hand: _Hand) -> bool:
-        bidder, agent = hand
+        framework_role, agent = hand
         rest = unshared(_pool(self._kept[hand])).without(self._used.get(hand, NOTHING))
-        return not rest or self._room.withdraw_if_unneeded(bidder, {agent: rest})
+        return not rest or self._room.withdraw_if_unneeded(framework_role, {agent: rest})
 
     def _places(self, request: Request) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
         """Each with its own offers there, and how many units fit."""
-        bidder, room, view = request.bidder, self._room, self._room.view
+        framework_role, room, view = request.framework_role, self._room, self._room.view
         own: dict[AgentLedger, list[Offer]] = {}
-        for offer in () if bidder.preferences.demand_driven else bidder.offers:
+        for offer in () if framework_role.preferences.demand_driven else framework_role.offers:
             own.setdefault(offer.agent, []).append(offer)
         agents = view.loose.having(request.need.resources.scalars)
         for agent in dict.fromkeys([*own, *agents]) if own else agents:

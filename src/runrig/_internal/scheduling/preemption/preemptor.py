@@ -17,7 +17,7 @@ from runrig._internal.scheduling.preemption.workload import Part, Work, Workload
 
 
 @dataclass(slots=True)
-class Ask:
+class PreemptionNotice:
     deadline: float
     claimant: str  # The role.
     newest: Part  # A task that joins a gang later shares its deadline, but needs its own notice.
@@ -27,7 +27,7 @@ class Ask:
 class Outcome:
     rescinded: list[Offer] = field(default_factory=list)
     newly_asked: list[Work] = field(default_factory=list)
-    due: dict[Work, Ask] = field(default_factory=dict)  # To be killed now.
+    due: dict[Work, PreemptionNotice] = field(default_factory=dict)  # To be killed now.
 
 
 class Preemptor:
@@ -37,7 +37,7 @@ class Preemptor:
         self.config = config
         self.tracks_work = config.preemption != "off"
         self.workload = Workload(allocator.ledger.lending.spares)
-        self.asks: dict[Work, Ask] = {}  # When observing, those that would be made.
+        self.asks: dict[Work, PreemptionNotice] = {}  # When observing, those that would be made.
         self.surplus: dict[AgentLedger, Resources] = {}
         self._allocator = allocator
         self._lending = allocator.ledger.lending
@@ -71,8 +71,10 @@ class Preemptor:
             return
         if is_aware:
             self._lending.aware[framework_id] = None
-            for bidder in self._allocator.ledger.bidders.get(framework_id, {}).values():
-                self.workload.refile(bidder)
+            for framework_role in self._allocator.ledger.framework_roles.get(
+                framework_id, {}
+            ).values():
+                self.workload.refile(framework_role)
         else:
             del self._lending.aware[framework_id]
         self.set_paused(self._is_paused)
@@ -103,10 +105,10 @@ class Preemptor:
 
     def run_round(self, now: float) -> Outcome:
         allocator, view = self._allocator, self.view(now)
-        for bidder in allocator.ledger.presumed if self._claiming else ():
-            bidder.demand.backoff.start_if_lapsed(now)
-        for bidder in allocator.ledger.requesting:
-            for request in bidder.demand.requests:
+        for framework_role in allocator.ledger.presumed if self._claiming else ():
+            framework_role.demand.backoff.start_if_lapsed(now)
+        for framework_role in allocator.ledger.requesting:
+            for request in framework_role.demand.requests:
                 request.backoff.start_if_lapsed(now)
         claims = plan_claims(view, self._standing(), self.asks) if self._claiming else Plan()
         acting = self.config.lends
@@ -139,7 +141,7 @@ class Preemptor:
             offer.earmarked = False  # Its request has not let it go, and must not back off.
             allocator.withdraw(offer)
             if not offer.units:
-                allocator.contenders.turn_down(offer.bidder, offer.resources, hoarding=True)
+                allocator.contenders.turn_down(offer.framework_role, offer.resources, hoarding=True)
         for request, mark in plan.earmarks.items():
             allocator.set_earmark(request, mark.units, is_claim=mark.is_claim)
 
@@ -156,7 +158,9 @@ class Preemptor:
         earlier, self.asks, self.surplus = self.asks, {}, plan.surplus
         for work, request in plan.victims.items():
             deadline = earlier[work].deadline if work in earlier else now + self._grace(work)
-            ask = Ask(deadline, request.bidder.role.name, next(reversed(work.parts)))
+            ask = PreemptionNotice(
+                deadline, request.framework_role.role.name, next(reversed(work.parts))
+            )
             if outcome and (work not in earlier or earlier[work].newest is not ask.newest):
                 outcome.newly_asked.append(work)
             if outcome and deadline <= now:
@@ -167,7 +171,7 @@ class Preemptor:
                 self.asks[work] = ask
 
     def _grace(self, work: Work) -> float:
-        given = (role.quota.grace_seconds for role in work.bidder.role.lineage)
+        given = (role.quota.grace_seconds for role in work.framework_role.role.lineage)
         return next(
             (seconds for seconds in given if seconds is not None), self.config.preemption_grace
         )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Kind, Quantities, Resources, quantities
 from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Need, Request
 from runrig._internal.scheduling.allocation.earmarks import unclaimed
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
 from runrig._internal.scheduling.allocation.ranking import precedence
 from runrig._internal.scheduling.allocation.roles import Role
@@ -24,7 +24,7 @@ _AGENTS_COMPARED = 8
 
 
 class Hopeful(NamedTuple):
-    bidder: Bidder
+    framework_role: FrameworkRole
     on_loan: Quantities
 
 
@@ -35,35 +35,37 @@ def hopefuls(view: View, standing: Iterable[Request]) -> list[Hopeful]:
     """
     if not view.roles.with_headroom:
         return []
-    bidders = [b for b in view.ledger.presumed if b.role.lineage[-2] in view.roles.with_headroom]
-    claiming = {request.bidder for request in standing if request.implied}
+    framework_roles = [
+        b for b in view.ledger.presumed if b.role.lineage[-2] in view.roles.with_headroom
+    ]
+    claiming = {request.framework_role for request in standing if request.implied}
     spoken_for: set[Role] = set()
     counted_free: Quantities = {}
     found = []
-    for bidder in sorted(bidders, key=lambda b: (b not in claiming, precedence(b))):
-        if view.changes_at(bidder.demand.backoff.until):
+    for framework_role in sorted(framework_roles, key=lambda b: (b not in claiming, precedence(b))):
+        if view.changes_at(framework_role.demand.backoff.until):
             continue
-        guarantors = [role for role in bidder.role.lineage[:-1] if role not in spoken_for]
+        guarantors = [role for role in framework_role.role.lineage[:-1] if role not in spoken_for]
         spoken_for.update(guarantors)
         unmet = quantities.total(
             *(quantities.excess(r.headroom, r.headroom_below) for r in guarantors)
         )
         free = quantities.excess(
-            _free_for(view, bidder, quantities.total(unmet, counted_free)), counted_free
+            _free_for(view, framework_role, quantities.total(unmet, counted_free)), counted_free
         )
         on_loan = quantities.excess(unmet, free)
         quantities.add(counted_free, quantities.excess(unmet, on_loan))
         if on_loan:
-            found.append(Hopeful(bidder, on_loan))
+            found.append(Hopeful(framework_role, on_loan))
     return found
 
 
-def _free_for(view: View, bidder: Bidder, enough: Quantities) -> Quantities:
+def _free_for(view: View, framework_role: FrameworkRole, enough: Quantities) -> Quantities:
     free: Quantities = {}
     if not any(view.roles.available(name) for name in enough):
         return free
     for agent in view.allocator.agenda.with_anything_free():
-        if view.allocator.eligibility.suits(agent, bidder):
+        if view.allocator.eligibility.suits(agent, framework_role):
             quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
             if quantities.covers(free, enough):
                 break
@@ -74,10 +76,10 @@ def renewed(
     room: Room, hopeful: Hopeful, standing: Mapping[Request, Units], asked: Collection[Work]
 ) -> Iterator[tuple[Request, AgentLedger]]:
     """Its standing claims, cut to what is still on loan, or grown by what is now free there."""
-    bidder, left = hopeful
+    framework_role, left = hopeful
     kept = []
     for request, units in standing.items():
-        for agent in units if request.implied and request.bidder is bidder else ():
+        for agent in units if request.implied and request.framework_role is framework_role else ():
             kept.append((request, agent, _least(request.need.resources.scalars, left)))
             left = quantities.excess(left, kept[-1][2])
     for request, agent, amounts in kept:
@@ -88,7 +90,7 @@ def renewed(
         if amounts == request.need.resources.scalars:
             yield request, agent
         elif amounts:
-            yield _request(room.view, bidder, agent, amounts), agent
+            yield _request(room.view, framework_role, agent, amounts), agent
 
 
 def is_won_back(source: Source) -> bool:
@@ -96,9 +98,9 @@ def is_won_back(source: Source) -> bool:
     return isinstance(source, Offer) and any(request.implied for request in source.units)
 
 
-def is_on_loan(source: Source, claimant: Bidder) -> bool:
+def is_on_loan(source: Source, claimant: FrameworkRole) -> bool:
     """Its own role's holdings count toward the guarantee already, and others' may be their due."""
-    lineage = source.bidder.role.lineage
+    lineage = source.framework_role.role.lineage
     if claimant.role in lineage or is_won_back(source):
         return False
     return not isinstance(source, Offer) or not any(
@@ -111,13 +113,13 @@ def is_on_loan(source: Source, claimant: Bidder) -> bool:
 
 def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger]) -> Request | None:
     """A request for as much of what is on loan as one agent can give back."""
-    view, (bidder, on_loan) = room.view, hopeful
+    view, (framework_role, on_loan) = room.view, hopeful
     if not on_loan:
         return None
     agents = (
         a
-        for a in _lenders(room, bidder)
-        if a.open and a not in claimed and view.allocator.eligibility.suits(a, bidder)
+        for a in _lenders(room, framework_role)
+        if a.open and a not in claimed and view.allocator.eligibility.suits(a, framework_role)
     )
     options = ((a, amounts) for a in agents if (amounts := _recoverable(room, a, hopeful)))
     best = max(
@@ -127,19 +129,25 @@ def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger])
     )
     if best and not quantities.covers(best[1], on_loan):
         view.changes_at(view.now + view.config.preemption_interval)
-    return _request(view, bidder, *best) if best else None
+    return _request(view, framework_role, *best) if best else None
 
 
-def _request(view: View, bidder: Bidder, agent: AgentLedger, amounts: Quantities) -> Request:
+def _request(
+    view: View, framework_role: FrameworkRole, agent: AgentLedger, amounts: Quantities
+) -> Request:
     need = Need(Resources({Kind.of(name): n for name, n in amounts.items()}), agent_id=agent.id)
-    return Request(bidder, need, 1, view.now, view.now, bidder.demand.backoff, implied=True)
+    return Request(
+        framework_role, need, 1, view.now, view.now, framework_role.demand.backoff, implied=True
+    )
 
 
-def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
+def _lenders(room: Room, framework_role: FrameworkRole) -> Iterable[AgentLedger]:
     """Agents with others' offers, then those with the victims of the largest debtors."""
     view, roles = room.view, room.by_debt()
     offered = (
-        offer.agent for offer in view.allocator.offers.values() if offer.bidder is not bidder
+        offer.agent
+        for offer in view.allocator.offers.values()
+        if offer.framework_role is not framework_role
     )
     running = (
         part.agent for role in roles for work in view.victims_in(role) for part in work.parts
@@ -153,7 +161,7 @@ def _lenders(room: Room, bidder: Bidder) -> Iterable[AgentLedger]:
 
 def _recoverable(room: Room, agent: AgentLedger, hopeful: Hopeful) -> Quantities:
     sources: list[Source] = [*agent.offers, *room.view.victims_on(agent)]
-    sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.bidder)]
+    sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.framework_role)]
     lent = _yielded(room, sources, agent)
     if not _least(_plain_amounts(lent), hopeful.on_loan):
         return {}

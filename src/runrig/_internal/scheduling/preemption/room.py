@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
 from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer, unshared
 from runrig._internal.scheduling.allocation.roles import Role
 from runrig._internal.scheduling.preemption.view import View
@@ -33,9 +33,11 @@ class Room:
         room = cls(view)
         for part, until in view.workload.leaving.items():
             if view.changes_at(until):
-                bidder = part.work.bidder
-                room._credit(bidder, part.agent, part.resources)
-                quantities.add(room.given_up.setdefault(bidder.role, {}), part.resources.scalars)
+                framework_role = part.work.framework_role
+                room._credit(framework_role, part.agent, part.resources)
+                quantities.add(
+                    room.given_up.setdefault(framework_role.role, {}), part.resources.scalars
+                )
         return room
 
     def copy(self) -> "Room":
@@ -115,17 +117,21 @@ class Room:
         for source in sources:
             self.taken[source] = request
             for agent, resources in self.yields(source).items():
-                self._credit(source.bidder, agent, resources)
+                self._credit(source.framework_role, agent, resources)
             if isinstance(source, Work):
-                quantities.add(self.given_up.setdefault(source.bidder.role, {}), source.scalars)
-                self.debts()[source.bidder.role] = self._owed(source.bidder.role)
+                quantities.add(
+                    self.given_up.setdefault(source.framework_role.role, {}), source.scalars
+                )
+                self.debts()[source.framework_role.role] = self._owed(source.framework_role.role)
 
     def spare_if_unneeded(self, work: Work) -> bool:
-        if spared := self.withdraw_if_unneeded(work.bidder, self.yields(work)):
+        if spared := self.withdraw_if_unneeded(work.framework_role, self.yields(work)):
             del self.taken[work]
         return spared
 
-    def withdraw_if_unneeded(self, holder: Bidder, parts: dict[AgentLedger, Resources]) -> bool:
+    def withdraw_if_unneeded(
+        self, holder: FrameworkRole, parts: dict[AgentLedger, Resources]
+    ) -> bool:
         """Leave these with their holder, unless a claim counts on them, there or under a limit."""
         if not all(self.on(agent).contains(resources) for agent, resources in parts.items()):
             return False
@@ -141,8 +147,8 @@ class Room:
 
     def use(self, request: Request, agent: AgentLedger, units: int) -> Resources:
         resources = fitting.part_for(self.on(agent), request, units)
-        self._debit(request.bidder, agent, resources)
-        quantities.add(self.gained.setdefault(request.bidder.role, {}), resources.scalars)
+        self._debit(request.framework_role, agent, resources)
+        quantities.add(self.gained.setdefault(request.framework_role.role, {}), resources.scalars)
         if request.need.distinct_agents:
             self.apart.add((request, agent))
         return resources
@@ -164,7 +170,7 @@ class Room:
     def shortfalls(self, request: Request, resources: Resources) -> dict[Role, Quantities]:
         """By how much each limit would be passed."""
         found = {}
-        for role in request.bidder.role.lineage:
+        for role in request.framework_role.role.lineage:
             if role.limits and (
                 short := quantities.excess(against_limit(role, resources), self.under(role))
             ):
@@ -179,16 +185,20 @@ class Room:
             elif name in self._having:
                 self._having[name].pop(agent, None)
 
-    def _credit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
+    def _credit(
+        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+    ) -> None:
         self._set_free(agent, self.on(agent) + unshared(resources))
-        self._count(bidder, resources, 1)
+        self._count(framework_role, resources, 1)
 
-    def _debit(self, bidder: Bidder, agent: AgentLedger, resources: Resources) -> None:
+    def _debit(
+        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+    ) -> None:
         self._set_free(agent, self.on(agent) - unshared(resources))
-        self._count(bidder, resources, -1)
+        self._count(framework_role, resources, -1)
 
-    def _count(self, bidder: Bidder, resources: Resources, sign: int) -> None:
-        for role in bidder.role.lineage:
+    def _count(self, framework_role: FrameworkRole, resources: Resources, sign: int) -> None:
+        for role in framework_role.role.lineage:
             for name, amount in against_limit(role, resources).items() if role.limits else ():
                 self.under(role)[name] += sign * amount
 

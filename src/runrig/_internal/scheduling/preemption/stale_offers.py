@@ -17,15 +17,15 @@ _UNITS_PER_ROUND = 1000
 
 
 def add_earmarks(view: View, plan: Plan) -> None:
-    bidders = [
+    framework_roles = [
         b for b in view.ledger.requesting if b.preferences.demand_driven and b.demand.waiting()
     ]
     patience = view.allocator.policy.offer_hold * _STALE_PART_OF_HOLD
-    if not bidders or not (stale := _stale_offers(view, patience) - plan.kept_offers):
+    if not framework_roles or not (stale := _stale_offers(view, patience) - plan.kept_offers):
         return
     room = Room(view)
-    for bidder in sorted(bidders, key=precedence):
-        for request in bidder.demand.waiting():
+    for framework_role in sorted(framework_roles, key=precedence):
+        for request in framework_role.demand.waiting():
             has_earmark = request in plan.earmarks or request.earmark
             if not (has_earmark or view.changes_at(request.backoff.until)):
                 _pass_offers(room, request, stale, plan)
@@ -55,14 +55,20 @@ def _pass_offers(room: Room, request: Request, stale: set[Offer], plan: Plan) ->
 def _place(
     room: Room, request: Request, wanted: int, stale: set[Offer], plan: Plan
 ) -> Counter[AgentLedger]:
-    bidder, resources, units = request.bidder, request.need.resources, Counter[AgentLedger]()
+    framework_role, resources, units = (
+        request.framework_role,
+        request.need.resources,
+        Counter[AgentLedger](),
+    )
     claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
 
     def may_take(source: Source, _: list[Source]) -> bool:
-        return source in stale and source.bidder.framework_id != bidder.framework_id
+        return source in stale and source.framework_role.framework_id != framework_role.framework_id
 
     def admits(agent: AgentLedger) -> bool:
-        is_spoken_for = agent in claimed or agent.earmarks or filter_on(bidder, agent, resources)
+        is_spoken_for = (
+            agent in claimed or agent.earmarks or filter_on(framework_role, agent, resources)
+        )
         return not is_spoken_for and room.admits(request, agent)
 
     search = Search(room, request, (), may_take, tasks_too=False)
@@ -80,10 +86,10 @@ class _Allowance:
     """How much others' guarantees would let a request have, as offers are rescinded for it."""
 
     def __init__(self, view: View, request: Request) -> None:
-        roles, self._taker = view.roles, request.bidder.role
-        self._borrows = view.ledger.lending.lends_to(request.bidder)
+        roles, self._taker = view.roles, request.framework_role.role
+        self._borrows = view.ledger.lending.lends_to(request.framework_role)
         self._need = request.need.resources.scalars
-        allowed = view.ledger.lending.beyond_headroom(request.bidder)
+        allowed = view.ledger.lending.beyond_headroom(request.framework_role)
         self._left = {name: allowed.get(name, roles.available(name)) for name in self._need}
         self._rescinded = Counter[tuple[Role, str]]()
 
@@ -96,7 +102,7 @@ class _Allowance:
     def _free(self, offer: Offer, name: str) -> int:
         """The part of an offer that would not then be held for its own role's guarantee."""
         free = amount = offer.resources.scalars.get(name, 0)
-        for role in offer.bidder.role.lineage:
+        for role in offer.framework_role.role.lineage:
             is_held = role not in self._taker.lineage and (role.presumed or not self._borrows)
             if is_held and name in role.guarantees:
                 holds = role.consumed_or_offered(name) - self._rescinded[role, name]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from runrig._internal.resources import NOTHING, Resources, quantities
 from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.bidder import Bidder
 from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.earmarks import Earmark
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, pooled
 from runrig._internal.scheduling.allocation.ranking import has_lower_share, precedence
 from runrig._internal.scheduling.preemption.plan import Mark, Plan, Units
@@ -31,7 +31,7 @@ def add_earmark(view: View, plan: Plan) -> None:
     starving = sorted(_long_waiting(view, plan), key=lambda request: request.made_at)
     first = min(_rivals(view), key=precedence, default=None) if starving else None
     for request in starving:
-        in_turn = first is None or not has_lower_share(first, request.bidder)
+        in_turn = first is None or not has_lower_share(first, request.framework_role)
         if (
             in_turn
             and _lacks_only_room(view, request)
@@ -50,28 +50,31 @@ def _must_give_way(view: View, earmark: Earmark) -> bool:
 
     Otherwise one user could keep an agent idle for good, with a small job and a large one.
     """
-    request, bidder = earmark.request, earmark.request.bidder
-    waits_for_itself = bidder.preferences.runs_jobs and any(
-        fitting.units_in(agent.total.without(agent.allocated.get(bidder, NOTHING)), request) < units
+    request, framework_role = earmark.request, earmark.request.framework_role
+    waits_for_itself = framework_role.preferences.runs_jobs and any(
+        fitting.units_in(agent.total.without(agent.allocated.get(framework_role, NOTHING)), request)
+        < units
         for agent, units in earmark.units.items()
     )
-    return waits_for_itself and any(has_lower_share(rival, bidder) for rival in _rivals(view))
+    return waits_for_itself and any(
+        has_lower_share(rival, framework_role) for rival in _rivals(view)
+    )
 
 
 def _long_waiting(view: View, plan: Plan) -> Iterator[Request]:
     hold = view.allocator.policy.offer_hold
-    for bidder in view.ledger.requesting:
-        for request in bidder.demand.waiting():
+    for framework_role in view.ledger.requesting:
+        for request in framework_role.demand.waiting():
             ready_at = max(request.waiting_since + hold, request.backoff.until)
             if not view.changes_at(ready_at) and request not in plan.earmarks:
                 yield request
 
 
-def _rivals(view: View) -> Iterator[Bidder]:
+def _rivals(view: View) -> Iterator[FrameworkRole]:
     """Those whom fair order could serve. One that states no demand counts until it declines."""
-    for bidder in view.ledger.requesting:
-        if any(_could_be_served(view, request) for request in bidder.demand.waiting()):
-            yield bidder
+    for framework_role in view.ledger.requesting:
+        if any(_could_be_served(view, request) for request in framework_role.demand.waiting()):
+            yield framework_role
     yield from (b for b in view.ledger.presumed if not b.turned_down and not b.offers)
 
 
@@ -79,11 +82,11 @@ def _could_be_served(view: View, request: Request) -> bool:
     """Whether neither a limit nor others' guarantees would forbid it."""
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
-    roles, lineage = view.roles, request.bidder.role.lineage
+    roles, lineage = view.roles, request.framework_role.role.lineage
     if not roles.with_quota:
         return True
     units = request.count - request.offered if request.need.gang else 1
-    held = roles.unlent if view.ledger.lending.lends_to(request.bidder) else None
+    held = roles.unlent if view.ledger.lending.lends_to(request.framework_role) else None
     for name, amount in request.need.resources.scalars.items():
         if any(
             amount * units > role.short_of(role.limits).get(name, amount * units)
@@ -104,10 +107,10 @@ def _could_be_served(view: View, request: Request) -> bool:
 
 def _is_in_hand(request: Request) -> bool:
     """Whether the offers of a framework that is offered everything hold it already."""
-    if request.bidder.preferences.demand_driven:
+    if request.framework_role.preferences.demand_driven:
         return False
     pools: dict[AgentLedger, Resources] = {}
-    for offer in request.bidder.offers:
+    for offer in request.framework_role.offers:
         pools[offer.agent] = (
             pooled(pools[offer.agent], offer.resources) if offer.agent in pools else offer.resources
         )
@@ -160,7 +163,7 @@ def _gather(plan: Plan, request: Request, units: Units) -> None:
             helps = fitting.part_for(more, request, count) != fitting.part_for(free, request, count)
             if (
                 helps
-                and offer.bidder.framework_id != request.bidder.framework_id
+                and offer.framework_role.framework_id != request.framework_role.framework_id
                 and not (offer.earmarked or offer in plan.kept_offers)
             ):
                 free = more

@@ -52,7 +52,7 @@ class _Choice:
             freed = [
                 against_limit(role, resources)
                 for source, parts in self.sources.items()
-                if role in source.bidder.role.lineage
+                if role in source.framework_role.role.lineage
                 for resources in parts.values()
             ]
             if not quantities.covers(quantities.total(*freed), amounts):
@@ -147,7 +147,7 @@ class Search:
             work.tasks is not None,
             work not in self._asked,
             not next(iter(work.parts)).dying,
-            -self._room.debts()[work.bidder.role],
+            -self._room.debts()[work.framework_role.role],
             work.priority,
             self._view.lost(work),
             -work.serial,
@@ -198,7 +198,7 @@ class Search:
                 victims.sort(
                     key=lambda work: (
                         work.tasks is not None,
-                        binding not in work.bidder.role.lineage,
+                        binding not in work.framework_role.role.lineage,
                     )
                 )
             yield from victims
@@ -206,7 +206,7 @@ class Search:
     def _sources_under(self, short: dict[Role, Quantities], tasks_too: bool) -> Iterator[Source]:
         for role in short:
             offers = self._view.allocator.offers.values()
-            yield from [offer for offer in offers if role in offer.bidder.role.lineage]
+            yield from [offer for offer in offers if role in offer.framework_role.role.lineage]
             if tasks_too:
                 yield from sorted(self._victims_under(role), key=self.order)
 

@@ -84,9 +84,11 @@ class View:
     def requests(self) -> dict[Role, list[Request]]:
         """Those that count as demand."""
         found: dict[Role, list[Request]] = {}
-        for bidder in self.ledger.requesting:
-            possible = filter(self.allocator.eligibility.could_ever_fit, bidder.demand.requests)
-            found.setdefault(bidder.role, []).extend(possible)
+        for framework_role in self.ledger.requesting:
+            possible = filter(
+                self.allocator.eligibility.could_ever_fit, framework_role.demand.requests
+            )
+            found.setdefault(framework_role.role, []).extend(possible)
         return found
 
     def share_of(self, scalars: Quantities) -> float:
@@ -100,7 +102,7 @@ class View:
         return (self.now - work.started_at) * self.share_of(work.scalars)
 
     def _is_old_enough(self, work: Work) -> bool:
-        return not self.changes_at(work.started_at + self._spared_for(work.bidder.role))
+        return not self.changes_at(work.started_at + self._spared_for(work.framework_role.role))
 
     def _spared_for(self, role: Role) -> float:
         if (seconds := self._spared_seconds.get(role)) is None:
@@ -207,7 +209,7 @@ class View:
             for request in requests:
                 amounts = quantities.times(request.need.resources.scalars, request.count)
                 quantities.add(pending.setdefault(role, {}), amounts)
-        for role in dict.fromkeys(bidder.role for bidder in self.ledger.presumed):
+        for role in dict.fromkeys(framework_role.role for framework_role in self.ledger.presumed):
             guarantor = next((r for r in role.lineage if r.guarantees), role)
             unmet = quantities.excess(guarantor.guarantees, guarantor.consumed)
             pending[role] = quantities.total(unmet, quantities.excess(pending.get(role, {}), unmet))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.bidder import Bidder
+from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.ledger import AgentLedger, unshared
 from runrig._internal.scheduling.allocation.roles import Role
 
@@ -27,7 +27,7 @@ class Bucket:
 class Work:
     """What is preempted as one: a task, a gang, or an executor."""
 
-    bidder: Bidder
+    framework_role: FrameworkRole
     priority: int
     started_at: float
     serial: int
@@ -59,7 +59,7 @@ class Workload:
         self._spares = spares
         self.spared: dict[Role, Quantities] = {}  # The charge of that work.
         self._serials = itertools.count()
-        self._gangs: dict[tuple[Bidder, str], Work] = {}
+        self._gangs: dict[tuple[FrameworkRole, str], Work] = {}
         self.by_role: dict[Role, dict[int, Bucket]] = {}  # Then by priority.
         self.by_agent: dict[AgentLedger, dict[Part, None]] = {}
         self.leaving: dict[Part, float] = {}  # Until when each is counted on to free its resources.
@@ -67,7 +67,7 @@ class Workload:
 
     def add_task(
         self,
-        bidder: Bidder,
+        framework_role: FrameworkRole,
         name: str,
         agent: AgentLedger,
         resources: Resources,
@@ -77,11 +77,11 @@ class Workload:
         gang_id: str | None = None,
         executor: Part | None = None,
     ) -> Part:
-        work = self._gangs.get((bidder, gang_id)) if gang_id else None
+        work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
-            work = Work(bidder, priority, started_at, next(self._serials), gang_id)
+            work = Work(framework_role, priority, started_at, next(self._serials), gang_id)
             if gang_id:
-                self._gangs[bidder, gang_id] = work
+                self._gangs[framework_role, gang_id] = work
         part = self._join(Part(work, name, agent, resources, executor.work if executor else None))
         if part.executor and part.executor.tasks is not None:
             part.executor.tasks[part] = None
@@ -90,9 +90,14 @@ class Workload:
         return part
 
     def add_executor(
-        self, bidder: Bidder, name: str, agent: AgentLedger, resources: Resources, started_at: float
+        self,
+        framework_role: FrameworkRole,
+        name: str,
+        agent: AgentLedger,
+        resources: Resources,
+        started_at: float,
     ) -> Part:
-        work = Work(bidder, 0, started_at, next(self._serials), tasks={})
+        work = Work(framework_role, 0, started_at, next(self._serials), tasks={})
         return self._join(Part(work, name, agent, resources))
 
     def remove(self, part: Part) -> None:
@@ -110,16 +115,20 @@ class Workload:
             )
         else:
             self._unfile(work)
-            self._gangs.pop((work.bidder, work.gang_id or ""), None)
+            self._gangs.pop((work.framework_role, work.gang_id or ""), None)
 
     def mark_leaving(self, part: Part, until: float = math.inf) -> None:
         part.dying = True
         self.leaving[part] = until
 
-    def refile(self, bidder: Bidder) -> None:
+    def refile(self, framework_role: FrameworkRole) -> None:
         """Call when its framework has ceased to be spared."""
-        parts = (part for agent in bidder.allocated_on for part in self.by_agent.get(agent, ()))
-        for work in dict.fromkeys(part.work for part in parts if part.work.bidder is bidder):
+        parts = (
+            part for agent in framework_role.allocated_on for part in self.by_agent.get(agent, ())
+        )
+        for work in dict.fromkeys(
+            part.work for part in parts if part.work.framework_role is framework_role
+        ):
             self._unfile(work)
             self._file(work)
 
@@ -163,8 +172,8 @@ class Workload:
             self._file(work)
 
     def _file(self, work: Work) -> None:
-        role = work.bidder.role
-        if self._spares(work.bidder.framework_id):
+        role = work.framework_role.role
+        if self._spares(work.framework_role.framework_id):
             work.bucket = None
             quantities.add(self.spared.setdefault(role, {}), work.charge)
             return
@@ -177,7 +186,7 @@ class Workload:
         _count(bucket, work.charge)
 
     def _unfile(self, work: Work) -> None:
-        role = work.bidder.role
+        role = work.framework_role.role
         if work.bucket is None:
             quantities.subtract(charge := self.spared.pop(role, {}), work.charge)
             if charge:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from runrig._internal.agent.core.events import Leadership
 from runrig._internal.base.errors import Refusal, required
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, turns
+from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, ticks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import Batch, Commit, Outbox
 from runrig._internal.master.core.records import Answer
@@ -26,12 +26,12 @@ class Master:
         self.life = life
         self.cluster = Cluster(config, mesos.MasterInfo(life.host, 0, 5050), life.clock.now)
         self.writer = Writer(disk, life)
-        self._alarm = Alarm(life, self._take_turn)
+        self._alarm = Alarm(life, self._tick)
         self._links: dict[int, End] = {}
         self._streams: dict[str, End] = {}
         self._changes: deque[tuple[master.Call, Answer]] = deque()  # The first is under way.
         self._turns_at_this_moment = 0
-        turns.recover(self._enter(), disk.records)
+        ticks.recover(self._enter(), disk.records)
 
     def accept_agent(self, end: End) -> None:
         def receive(message: messages.ToMaster) -> None:
@@ -104,16 +104,16 @@ class Master:
         self._alarm.ring_by(now)
         return self.cluster
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         cluster = self.cluster
         if cluster.now != self.life.clock.now:
             cluster.now, self._turns_at_this_moment = self.life.clock.now, 0
         self._turns_at_this_moment += 1
         assert self._turns_at_this_moment < _MOST_TURNS_AT_ONE_MOMENT, "the master never rests"
-        turns.take_turn(cluster)
+        ticks.tick(cluster)
         outbox, cluster.outbox = cluster.outbox, Outbox()
         self._carry_out(outbox)
-        self._alarm.ring_by(turns.next_deadline(cluster))
+        self._alarm.ring_by(ticks.next_deadline(cluster))
 
     def _carry_out(self, outbox: Outbox) -> None:
         for commit in outbox.commits:

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
+from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.views import AgentView
-from runrig._internal.master.sight import ClusterSight
-from runrig._internal.queue.core import recovery, turns
+from runrig._internal.queue.core import recovery, ticks
 from runrig._internal.queue.core.history_rows import Row
 from runrig._internal.queue.core.state import Bounds, Queue, Settings
 from runrig._internal.queue.history_store import HistoryStore
@@ -54,7 +54,7 @@ class QueueProcess:
         self._network, self._master = network, master
         self._storage, self._writer = storage, writer
         self._rules = QueueRules(self.core, promises)
-        self._alarm = Alarm(self.life, self._take_turn)
+        self._alarm = Alarm(self.life, self._tick)
         self._info: mesos.FrameworkInfo | None = None
         self._end: End | None = None
         self._stream: str | None = None  # From SUBSCRIBED on.
@@ -68,16 +68,16 @@ class QueueProcess:
 
     def take_inventory(self) -> None:
         cluster = self._master.cluster
-        agents = map(AgentView.message, ClusterSight(cluster, ANYONE).agents())
+        agents = map(AgentView.message, AuthorizedCluster(cluster, ANYONE).agents())
         answer = Response.GetAgents(tuple(agents), tuple(cluster.expected_agents.values()))
-        turns.inventory_taken(self.enter(), answer, ())
+        ticks.inventory_taken(self.enter(), answer, ())
 
-    def _take_turn(self) -> None:
+    def _tick(self) -> None:
         if not self._master.life.is_alive:
             self._network.end_life(self.life)
             return
         self.core.now = self.life.clock.now
-        effects = turns.take_turn(self.core)
+        effects = ticks.tick(self.core)
         if effects.writes:
             self._writer.submit(effects.writes, self._stored)
         if effects.history_rows:
@@ -93,17 +93,17 @@ class QueueProcess:
             self._calls.append(call)
             if len(self._calls) == 1:
                 self.life.after(0, self._send)
-        self._alarm.ring_by(turns.next_deadline(self.core))
+        self._alarm.ring_by(ticks.next_deadline(self.core))
 
     def _stored(self, failure: str | None) -> None:
-        self.life.after(0, lambda: turns.stored(self.enter(), failure))
+        self.life.after(0, lambda: ticks.stored(self.enter(), failure))
 
     def _write_history(self, rows: list[Row]) -> None:
         is_full = self.life.clock.now < self._storage.disk.full_until
         if not is_full:
             self._storage.history.write(rows)
         failure = "the disk is full" if is_full else None
-        self.life.after(0.02, lambda: turns.history_written(self.enter(), failure))
+        self.life.after(0.02, lambda: ticks.history_written(self.enter(), failure))
 
     def _subscribe(self) -> None:
         if self._info and self._end is None and self._master.life.is_alive:
@@ -115,7 +115,7 @@ class QueueProcess:
 
     def _closed(self) -> None:
         if self._stream:
-            turns.disconnected(self.enter())
+            ticks.disconnected(self.enter())
         self._end = self._stream = None
         self.life.after(0.1, self._subscribe)
 
@@ -129,9 +129,9 @@ class QueueProcess:
             self._rules.note_status(status)
         if event.error:
             self._info = None
-            turns.subscription_refused(self.enter(), event.error.message)
+            ticks.subscription_refused(self.enter(), event.error.message)
         else:
-            turns.on_event(self.enter(), event)
+            ticks.on_event(self.enter(), event)
 
     def _send(self) -> None:
         if not (self._stream and self._info):

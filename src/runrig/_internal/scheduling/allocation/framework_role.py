@@ -30,7 +30,7 @@ class Preferences:
     minimum: tuple[Quantities, ...] | None = None  # Replaces the master's minimum offer size.
 
 
-class Bidder(Node):
+class FrameworkRole(Node):
     __slots__ = (
         "allocated_on",
         "demand",

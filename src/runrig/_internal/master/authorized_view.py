@@ -8,13 +8,13 @@ from runrig._internal.auth.acls import Caller
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Executor, Framework
 from runrig._internal.master.core.views import AgentView
-from runrig._internal.server.sight import Sight
+from runrig._internal.server.authorized_view import AuthorizedView
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.master import Event
 
 
-class ClusterSight(Sight):
+class AuthorizedCluster(AuthorizedView):
     def __init__(self, cluster: Cluster, caller: Caller) -> None:
         super().__init__(caller)
         self.cluster = cluster
@@ -87,14 +87,14 @@ class ClusterSight(Sight):
             info=self.agent_info(view.info),
             total=self.resources(view.total),
             allocated={
-                bidder: self.resources(held)
-                for bidder, held in view.allocated.items()
-                if self.role(bidder.role.name)
+                framework_role: self.resources(held)
+                for framework_role, held in view.allocated.items()
+                if self.role(framework_role.role.name)
             },
             offers=[
                 offer
                 for offer in view.offers
-                if self.role(offer.bidder.role.name)
+                if self.role(offer.framework_role.role.name)
                 and self.resources(offer.resources) == offer.resources
             ],
         )

@@ -54,7 +54,7 @@ def recover(cluster: Cluster, records: Mapping[str, bytes]) -> None:
     absent_agents.forget_old(cluster, None)
 
 
-def take_turn(cluster: Cluster) -> None:
+def tick(cluster: Cluster) -> None:
     """Call after a batch of events, and at `next_deadline`."""
     for count, (function, subject) in enumerate(cluster.timers.pop_due(cluster.now), 1):
         function(cluster, subject)

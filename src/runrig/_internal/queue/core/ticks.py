@@ -124,7 +124,7 @@ def _judge(queue: Queue, _: None) -> None:
         updates.on_status(queue, status)
 
 
-def take_turn(queue: Queue) -> Effects:
+def tick(queue: Queue) -> Effects:
     journal = queue.journal
     for action, subject in queue.timers.pop_due(queue.now):
         action(queue, subject)

@@ -10,7 +10,7 @@ from runrig._internal.resources import Resources
 from runrig.wire import mesos
 
 
-class Sight:
+class AuthorizedView:
     """Make one for each answer. A reader who may see everything costs no test for each item."""
 
     def __init__(self, caller: Caller) -> None:
