@@ -321,6 +321,14 @@ def test_another_frameworks_task_keeps_mesoss_rules():
     assert (rig.end(0), rig.seen[-1].job_end) == (FINISHED, None)
 
 
+def test_a_task_that_the_first_releases_queue_launched_ends_with_its_wait_status():
+    rig = JobRig()
+    rig.framework = replace(rig.framework, principal="runrig-queue")
+    rig.container = rig.started(replace(job_task(), job=None))
+    rig.end(exit_code(3))
+    assert rig.seen[-1].job_end == mesos.JobTaskEnd(exit_code(3))
+
+
 def test_an_agent_that_is_ending_its_tasks_first_asks_for_no_more():
     rig = JobRig()
     rig.hear()

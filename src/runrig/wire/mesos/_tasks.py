@@ -194,6 +194,7 @@ class JobTaskEnd(WireMessage, frozen=True):
     killed_processes: Annotated[UInt32 | None, 3] = None  # Those that outlived the command.
     output: Annotated[JobOutput | None, 4] = None
     machine_fault: Annotated[bool | None, 5] = None  # Its agent knows that it is to blame itself.
+    errno: Annotated[UInt32 | None, 6] = None  # Linux's, if a system call failed its launch.
 
 
 class TaskInfo(WireMessage, frozen=True):

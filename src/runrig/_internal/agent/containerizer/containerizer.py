@@ -125,6 +125,7 @@ class Containerizer:
                     else "REASON_CONTAINER_LAUNCH_FAILED",
                     output=self._discard_sandbox(start) if start.job else None,
                     machine_fault=is_machine_fault(error),
+                    errno=error.errno if isinstance(error, OSError) else None,
                 )
             )
             return

@@ -44,6 +44,7 @@ class ProcessNotStarted:
     start_failure: int | None = None  # 127 for a missing program, 126 for one that cannot run.
     output: mesos.JobOutput | None = None
     machine_fault: bool = False  # As in `LaunchError`.
+    errno: int | None = None  # Of the system call that failed, if one did.
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,6 +157,7 @@ def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: 
             start_failure=report.start_failure,
             output=output,
             machine_fault=report.machine_fault or None,
+            errno=report.errno,
         )
         return Outcome(None, report.reason, report.cause, job_end=end if is_job else None)
     if not is_job:

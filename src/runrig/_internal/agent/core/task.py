@@ -16,6 +16,7 @@ from runrig._internal.agent.core.saved import PROGRESS, STATUS, TASK, Progress, 
 from runrig._internal.agent.core.statuses import KILLED, NO_SANDBOX, Ending
 from runrig._internal.agent.core.timers import Action
 from runrig._internal.agent.core.updates import UpdateStream
+from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import StatusUpdate
 from runrig.wire import mesos
@@ -174,10 +175,14 @@ class Task:
         return outcome.peak_memory if outcome and self.info.report_peak_memory else None
 
     def _job_end(self, status: mesos.TaskStatus) -> mesos.JobTaskEnd | None:
-        if not self.info.job:
-            return None
         container = self.container
         outcome = container.outcome if container else None
+        if not self.info.job:
+            # The first release's queue launched its tasks without a `JobInfo`.
+            is_queues = self.framework.info.principal == QUEUE_PRINCIPAL
+            if is_queues and outcome and outcome.wait_status is not None:
+                return mesos.JobTaskEnd(outcome.wait_status)
+            return None
         end = status.job_end or (outcome.job_end if outcome else None)
         end = end or mesos.JobTaskEnd(output=None if outcome == LOST else NO_SANDBOX)
         if container and container.limitation and container.limitation.machine_fault:
