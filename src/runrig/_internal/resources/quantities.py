@@ -53,6 +53,11 @@ def covers(whole: Quantities, part: Quantities) -> bool:
     return True
 
 
+def units_in(whole: Quantities, each: Quantities, most: int) -> int:
+    """Return how many times `each` fits in `whole`, up to `most`."""
+    return min([most, *(whole.get(name, 0) // amount for name, amount in each.items())])
+
+
 def from_scalars(scalars: Mapping[str, mesos.Value.Scalar] | None, field: str) -> Quantities:
     return {
         name: to_thousandths(scalar.value, f"{field}[{name!r}]")

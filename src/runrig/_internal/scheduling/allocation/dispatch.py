@@ -21,7 +21,7 @@ _REQUESTS_PER_STEP = 50  # An offer to a framework role with a long demand is th
 class Dispatcher:
     def __init__(self, policy: Policy, offer_id_prefix: str) -> None:
         self.policy = policy
-        self.ledger = ledger = Ledger()
+        self.ledger = ledger = Ledger(policy.unweighed_names)
         self.contenders = Contenders(ledger, policy.unweighed_names, policy.minimum)
         self.eligibility = Eligibility(ledger, policy)
         self.agenda = Agenda(self.eligibility)

@@ -13,6 +13,7 @@ from runrig._internal.scheduling.allocation.demand import Request
 from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
 from runrig._internal.scheduling.allocation.lending import Lending
 from runrig._internal.scheduling.allocation.roles import Node, Role, RoleTree
+from runrig._internal.scheduling.shares import dominant_share
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ def pooled(one: Resources, other: Resources) -> Resources:
 class Ledger:
     """Every move starts or ends at `available`, and keeps the accounts of the roles in step."""
 
-    def __init__(self) -> None:
+    def __init__(self, excluded_from_shares: frozenset[str] = frozenset()) -> None:
+        self.excluded_from_shares = excluded_from_shares
         self.roles = RoleTree()
         self.agents: dict[str, AgentLedger] = {}
         self.framework_roles: dict[
@@ -96,6 +98,10 @@ class Ledger:
         # guarantee.
         self.requesting: dict[FrameworkRole, None] = {}
         self.presumed: dict[FrameworkRole, None] = {}
+
+    def dominant_share(self, amounts: Quantities) -> float:
+        """Return the dominant share of the cluster that `amounts` is."""
+        return dominant_share(amounts, self.roles.capacity, self.excluded_from_shares)
 
     def note_wishes(self, framework_role: FrameworkRole) -> None:
         if framework_role.demand.requests and not framework_role.suppressed:

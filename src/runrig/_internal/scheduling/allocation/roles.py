@@ -169,6 +169,20 @@ class RoleTree:
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
         self.unlent: Quantities = {}
 
+    @classmethod
+    def of(cls, quotas: Mapping[str, Quota]) -> RoleTree:
+        """Return a tree with these quotas and empty accounts, for use outside the master."""
+        tree = cls()
+        for name, quota in quotas.items():
+            tree.set_quota(name, quota)
+        return tree
+
+    def nearest(self, name: str) -> Role:
+        """Return the role, or if it is not in the tree its nearest ancestor, at last the root."""
+        while name and name not in self.by_name:
+            name = name.rpartition("/")[0]
+        return self.by_name.get(name, self.root)
+
     def acquire(self, name: str) -> Role:
         role = self._find_or_add(name)
         role.users += 1
