@@ -37,7 +37,6 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     volumes: tuple[Volume, ...] = ()
     ports: int = 0
     nodes: int = 0  # 0 unless it is a gang.
-    scalars: tuple[tuple[str, int], ...] = ()  # Other resources, by name, in thousandths.
 
     @property
     def width(self) -> int:
