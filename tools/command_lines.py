@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import importlib
 import io
 import os
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from unittest import mock
 
 from runrig._internal.cli.arguments import ArgumentParser
 from runrig._internal.cli.commands import COMMANDS
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import Flag
 from runrig._internal.flags.parsers import BOOLEAN
@@ -53,13 +52,13 @@ def command_lines() -> dict[str, CommandLine]:
 
 def _asked_for_help(name: str) -> CommandLine:
     command, *words = name.split()
-    module = importlib.import_module(f"runrig._internal.cli.{COMMANDS[command].module}")
+    main = COMMANDS[command].load()
     with (
-        mock.patch.object(servers, "exit_if_asked_about", side_effect=SystemExit) as asked,
+        mock.patch.object(startup, "exit_on_help_or_version", side_effect=SystemExit) as asked,
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.suppress(SystemExit),
     ):
-        module.main([*words, "--help"])
+        main([*words, "--help"])
     if asked.called:
         _, description, catalog, _ = asked.call_args.args
         return CommandLine(name, description, catalog)

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from runrig._internal.master.backups import back_up, restore
+from runrig._internal.master.replication.backups import back_up, restore
 from runrig._internal.net.discovery.address import parse_zookeeper
 from runrig._internal.store import SqliteStore, StoreError, archive
 from tests.availability.quotas import limits, set_limit

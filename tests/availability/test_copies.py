@@ -9,8 +9,8 @@ import time
 import msgspec
 import pytest
 
-from runrig._internal.master import backups
-from runrig._internal.master.copies.standbys import LONGEST_WAIT_SECONDS, Standbys
+from runrig._internal.master.replication import backups
+from runrig._internal.master.replication.leader import LONGEST_WAIT_SECONDS, StandbyTracker
 from runrig._internal.net.discovery.address import parse_zookeeper
 from runrig._internal.queue.upload_records import Entry
 from runrig._internal.store import SqliteStore
@@ -202,7 +202,7 @@ def test_a_lone_master_that_starts_empty_sets_the_old_history_aside(cluster):
 class TestWaitingForStandbys:
     @pytest.fixture
     def waiting(self):
-        waiting = Standbys(patience=10)
+        waiting = StandbyTracker(patience=10)
         waiting.set_present(["a", "b"])
         waiting.expect(1, now=100)
         waiting.heard("a", 1, None, now=101)

@@ -3,8 +3,7 @@
 import pytest
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.cluster.role.file import read_role_file
-from runrig._internal.cli.cluster.role.settings import Settings
+from runrig._internal.cli.cluster.role_settings import RoleSettings, read_role_file
 
 FILE = """\
 # The équipe's share
@@ -21,9 +20,9 @@ grace = "1m30s"
 min_run = "0s"
 """
 ROLES = {
-    "vision": Settings(2, {"cpus": 64, "mem": 262144}),
-    "vision/dev": Settings(limit={"gpus": 0}),
-    "batch": Settings(preemptible=False, grace=90, min_run=0),
+    "vision": RoleSettings(2, {"cpus": 64, "mem": 262144}),
+    "vision/dev": RoleSettings(limit={"gpus": 0}),
+    "batch": RoleSettings(preemptible=False, grace=90, min_run=0),
 }
 SAVED = {
     "plain": lambda text: text.encode(),

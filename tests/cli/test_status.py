@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from runrig._internal.cli.amounts import amount_text
-from runrig._internal.cli.tables import table
+from runrig._internal.cli.output import table
 from tests.cli.operating import Shell
 from tests.support.builders import reserved, scalar
 from tests.support.server import RUNRIG

@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 from runrig._internal.cli import simulate
-from runrig._internal.cli.cluster.role.file import read_role_file
+from runrig._internal.cli.cluster.role_settings import read_role_file
 from runrig._internal.simulation.chart import mean_use
 from runrig._internal.simulation.report import History, Run
 from runrig._internal.simulation.traces import Job

@@ -1,11 +1,27 @@
 """The subcommands. Each module has `main(arguments) -> int`, and is imported only when chosen."""
 
+import contextlib
+import gc
+import importlib
+import os
+import signal
+from collections.abc import Callable, Iterator
+
 
 class Command:
-    def __init__(self, module: str, summary: str, *, error_exit_code: int = 2) -> None:
-        self.module = module
+    """A subcommand. `entry` is MODULE or MODULE:FUNCTION within `cli`, and by default `main`."""
+
+    def __init__(self, entry: str, summary: str, *, error_exit_code: int = 2) -> None:
+        self._entry = entry
         self.summary = summary
         self.error_exit_code = error_exit_code
+
+    def load(self) -> Callable[[list[str]], int]:
+        """Import the function that takes the command's arguments and returns its exit code."""
+        module, _, function = self._entry.partition(":")
+        imported = importlib.import_module(f"runrig._internal.cli.{module}")
+        main: Callable[[list[str]], int] = getattr(imported, function or "main")
+        return main
 
 
 COMMANDS = {
@@ -24,15 +40,37 @@ COMMANDS = {
     "top": Command("cluster.top", "Watch what each role holds"),
     "role": Command("cluster.role", "List and set roles' weights, guarantees and limits"),
     "volume": Command("cluster.volume", "List, create, resize and destroy persistent volumes"),
-    "drain": Command("cluster.drain", "Take agents out of service"),
-    "undrain": Command("cluster.undrain", "Put agents back into service"),
-    "forget": Command("cluster.forget", "Mark agents gone that are down for good"),
+    "drain": Command("cluster.agents:drain", "Take agents out of service"),
+    "undrain": Command("cluster.agents:undrain", "Put agents back into service"),
+    "forget": Command("cluster.agents:forget", "Mark agents gone that are down for good"),
     "init": Command("cluster.init", "Make a new cluster's credentials and certificates"),
     "master": Command("servers.master", "Run a master"),
     "agent": Command("servers.agent", "Run an agent"),
-    "backup": Command("cluster.backup", "Copy a cluster's registry and job queue to a file"),
-    "restore": Command("cluster.restore", "Put a backup into a work directory or ZooKeeper"),
+    "backup": Command(
+        "cluster.backups:backup", "Copy a cluster's registry and job queue to a file"
+    ),
+    "restore": Command(
+        "cluster.backups:restore", "Put a backup into a work directory or ZooKeeper"
+    ),
     "simulate": Command("simulate", "Try a policy on a trace of past jobs"),
     "emulate": Command("servers.emulate", "Pose as many agents, to test a master"),
     "completion": Command("completion", "Print the script for a shell's Tab key"),
 }
+
+
+@contextlib.contextmanager
+def bulk_import() -> Iterator[None]:
+    """Ctrl-C exits at once: an extension module may lose a KeyboardInterrupt, or crash on it.
+
+    What is imported lives for ever, so the collector is kept from it, now and at exit.
+    """
+    gc.disable()
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        signal.signal(signal.SIGINT, usual)

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import io
 import os
 import re
@@ -48,9 +47,9 @@ def complete() -> None:
 
 def _parser_of(name: str) -> argparse.ArgumentParser:
     """A command shows its options by being asked for help, which can change nothing."""
-    module = importlib.import_module(f"runrig._internal.cli.{COMMANDS[name].module}")
+    main = COMMANDS[name].load()
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        module.main(["--help"])
+        main(["--help"])
     if parser := ArgumentParser.last_shown:
         for action in parser._actions:
             if action.metavar == "JOB":

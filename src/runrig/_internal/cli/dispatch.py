@@ -10,9 +10,8 @@ from runrig import __version__
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.spelling import suggestion
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.commands import COMMANDS
-from runrig._internal.cli.loading import loading
-from runrig._internal.cli.tables import printable
+from runrig._internal.cli.commands import COMMANDS, bulk_import
+from runrig._internal.cli.output import printable
 
 _BROKEN_PIPE = 141
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -57,10 +56,10 @@ def _command_first(words: list[str]) -> list[str]:
 
 def _run(name: str, arguments: list[str]) -> int:
     command = COMMANDS[name]
-    with loading():
-        module = importlib.import_module(f"runrig._internal.cli.{command.module}")
+    with bulk_import():
+        main = command.load()
     try:
-        exit_code: int = module.main(arguments)
+        exit_code = main(arguments)
     except (CommandError, StartupError) as error:
         print(printable(f"runrig {name}: {error}"), file=sys.stderr)
         chosen = error.exit_code if isinstance(error, CommandError) else None

@@ -2,11 +2,11 @@
 
 import argparse
 
-from runrig._internal.cli.calling import add_json_option, master_of, note, print_json
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs import views
 from runrig._internal.cli.jobs.phrases import set_aside_text
 from runrig._internal.cli.jobs.session import job_parser, queue_at
-from runrig._internal.cli.tables import printable
+from runrig._internal.cli.output import add_json_option, note, print_json, printable
 from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue, reference
 from runrig._internal.jobs.order import FAILURES_FIRST
 
@@ -35,10 +35,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _show_cluster(queue: Queue, options: argparse.Namespace) -> None:
-    from runrig._internal.cli.cluster.cluster_status import ClusterStatus
-    from runrig._internal.cli.cluster.operating import connected
+    from runrig._internal.cli.cluster.operator import open_operator
+    from runrig._internal.cli.cluster.overview import ClusterStatus
 
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         cluster = ClusterStatus(operator, queue.transport)
     if options.json:
         print_json(cluster.document() | {"jobs": _all_jobs(queue)})

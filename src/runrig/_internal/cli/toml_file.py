@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.tables import printable
+from runrig._internal.cli.output import printable
 
 Key = tuple[str, ...]
 

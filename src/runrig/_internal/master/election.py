@@ -10,8 +10,7 @@ from typing import NoReturn
 
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.standby import Standby
-from runrig._internal.master.term import Term
+from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.net.link.connection import Epoch
 from runrig._internal.store import Committer, SqliteStore, Store, namespace
 from runrig._internal.store.zookeeper.closing import close_open_nodes

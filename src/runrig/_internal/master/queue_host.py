@@ -15,12 +15,12 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import FIELD_HEADER, FORMAT_VERSION
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.copies.custody import Custody
-from runrig._internal.master.copies.exchange import Exchange, upload_reply
-from runrig._internal.master.copies.holdings import FAILURES
 from runrig._internal.master.core.framework_validation import check_role
+from runrig._internal.master.leadership import Term
 from runrig._internal.master.queue_watch import PING_SECONDS, QueueWatch
-from runrig._internal.master.term import Term
+from runrig._internal.master.replication.leader import ReplicationLeader
+from runrig._internal.master.replication.replica import REPLICA_ERRORS
+from runrig._internal.master.replication.replicator import Replicator, upload_reply
 from runrig._internal.queue import history_store, link, upload_records
 from runrig._internal.scheduling.allocation.roles import Quota
 from runrig._internal.server.guard import Access
@@ -44,14 +44,18 @@ async def host_queue(
     config: MasterConfig,
     port: int,
     term: Term,
-    exchange: Exchange,
+    replicator: Replicator,
     router: Router,
     quotas: Mapping[str, Quota],
 ) -> AsyncIterator[QueueWatch]:
     """`quotas` is the allocator's own, which changes in place."""
     records = await Namespace.open(term.committer, "jobs", FORMAT_VERSION)
-    custody = Custody(exchange, term, config.zk_session_timeout) if config.keeps_files else None
-    host = _Host(config, port, records, quotas, custody)
+    replication = (
+        ReplicationLeader(replicator, term, config.zk_session_timeout)
+        if config.keeps_files
+        else None
+    )
+    host = _Host(config, port, records, quotas, replication)
     router.add("/jobs", host.answer, ("GET", "POST"), access=Access.USER)
     # The first release's agents fetch without a credential.
     # The 128 random bits in the name are the secret.
@@ -71,10 +75,10 @@ class _Host:
         port: int,
         records: Namespace,
         quotas: Mapping[str, Quota],
-        custody: Custody | None,
+        replication: ReplicationLeader | None,
     ) -> None:
         self.watch = QueueWatch()
-        self._custody = custody
+        self._replication = replication
         self._replications: set[asyncio.Task[None]] = set()
         self._keep_sent: link.Keep | None = None
         self._config, self._port, self._records = config, port, records
@@ -93,8 +97,8 @@ class _Host:
         if self._keeper:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
-        if self._custody:
-            await self._custody.close()
+        if self._replication:
+            await self._replication.close()
         self._fail_pending()
 
     async def answer(self, request: Request) -> Reply:
@@ -137,7 +141,7 @@ class _Host:
                 return reply
             if self._keeper and not self.watch.has_answered:  # It may have one in its store.
                 raise Refusal("The job queue is starting; try again", 503)
-            if self._custody and self._custody.may_yet_come(upload_id):
+            if self._replication and self._replication.may_yet_come(upload_id):
                 raise Refusal("This master lacks the upload, but another may bring it", 503)
         raise Refusal("No master has that upload any more; retry the job with --send", 404)
 
@@ -163,7 +167,7 @@ class _Host:
                 try:
                     await self._run_once()
                     _log.error("The job queue has ended, and is started again")
-                except (StartupError, *FAILURES) as error:
+                except (StartupError, *REPLICA_ERRORS) as error:
                     _log.error("Cannot start the job queue: {}", error)
                 self.watch.ended()
                 self._fail_pending()
@@ -187,8 +191,8 @@ class _Host:
 
     async def _run_once(self) -> None:
         """A queue writes only through its link, so it is fenced from the moment that closes."""
-        if self._custody:
-            await self._custody.begin()
+        if self._replication:
+            await self._replication.begin()
         ours, theirs = socket.socketpair()
         channel: _Link = link.Link(link.ToMaster, lambda m: self._receive(channel, m))
         await channel.open(ours)
@@ -220,8 +224,8 @@ class _Host:
             last = next(reversed(page))
             count, size = count + len(page), size + sum(map(len, page.values()))
             uploads |= upload_records.entries_in(page)
-        if self._custody:
-            await self._custody.set_list(uploads)
+        if self._replication:
+            await self._replication.set_uploads(uploads)
         self.watch.started(count, size)
 
     def _start_message(self) -> link.Start:
@@ -256,16 +260,16 @@ class _Host:
                 Logger(logger).log(level, "{}", text, **fields)
 
     def _committed(self, channel: _Link, writes: Writes, failure: StoreError | None) -> None:
-        if self._custody and not failure:
-            self._custody.committed(writes)
+        if self._replication and not failure:
+            self._replication.committed(writes)
         channel.send(link.Committed(str(failure) if failure else None))
 
     async def _replicate(self, channel: _Link, number: int) -> None:
         failure = None
         try:
-            if self._custody:
-                await self._custody.replicate()
-        except FAILURES as error:
+            if self._replication:
+                await self._replication.replicate()
+        except REPLICA_ERRORS as error:
             failure = str(error)
         channel.send(link.Replicated(number, failure))
 

@@ -18,14 +18,13 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.master import tunnel
 from runrig._internal.master.api import metrics, operator, prometheus, scheduler, v0
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.copies.exchange import Exchange
 from runrig._internal.master.core import registry
+from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.master.page.routes import Page
 from runrig._internal.master.queue_host import host_queue
 from runrig._internal.master.queue_watch import QueueWatch
+from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.master.standby import Standby
-from runrig._internal.master.term import Term
 from runrig._internal.net.link import connection
 from runrig._internal.server import collector
 from runrig._internal.server.common import CommonEndpoints
@@ -77,7 +76,7 @@ class RunningMaster:
             self.problem,
         )
         address = f"{self.config.advertised_ip}:{self.config.advertised_port(self.port)}"
-        self.exchange = Exchange(self.config, address)
+        self.replicator = Replicator(self.config, address)
         self.common.exporter.sources += [
             lambda: prometheus.families(self.runtime),
             lambda: store_families(self.leading.term.committer) if self.leading else (),
@@ -94,12 +93,12 @@ class RunningMaster:
         return self.leading.queue.problem() if self.leading else None
 
     def set_roster(self, roster: "Roster") -> None:
-        self.exchange.set_roster(roster)
+        self.replicator.set_roster(roster)
         if self.leading:
             self.name_masters(self.leading.runtime)
 
     def name_masters(self, runtime: Runtime) -> None:
-        if members := self.exchange.members:  # There are none only as a term ends.
+        if members := self.replicator.members:  # There are none only as a term ends.
             names = (f"{member.info.hostname}:{member.info.port}" for member in members)
             runtime.set_masters(tuple(dict.fromkeys(names)))
 
@@ -112,7 +111,7 @@ class RunningMaster:
         """The routes that every master answers for itself. `Standby` redirects all others."""
         router = Router("master", self.config.guard)
         self.common.add_routes(router)
-        self.exchange.add_routes(router)
+        self.replicator.add_routes(router)
         return router
 
     def _metrics(self) -> dict[str, float]:
@@ -134,7 +133,7 @@ async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
         server = RunningMaster(config, http, await http.listen(config.ip, config.port))
         stack.callback(http.close)
         stack.callback(server.common.close)
-        stack.push_async_callback(server.exchange.close)
+        stack.push_async_callback(server.replicator.close)
         if config.zk:
             duty = _take_part_in_elections(server)
         else:
@@ -161,7 +160,7 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
         quotas = runtime.enter().allocator.ledger.roles.quotas
         queue = await parts.enter_async_context(
-            host_queue(server.config, server.port, term, server.exchange, router, quotas)
+            host_queue(server.config, server.port, term, server.replicator, router, quotas)
         )
 
         server.name_masters(runtime)

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
+from runrig._internal.cli.output import say, warn
 from runrig._internal.flags.discovery import ZOOKEEPER
 from runrig._internal.flags.parsers import PATH, read_value
 from runrig._internal.flags.settings import FILE_PREFIX
+from runrig._internal.master.replication import backups
 from runrig._internal.net.discovery.address import ZooKeeperUrl
 from runrig._internal.store import StoreError
 
 
-def parse(
+def _parse(
     command: str, description: str, overwrite: str, arguments: list[str]
 ) -> argparse.Namespace:
     """It has `file`, `overwrite`, `place`, and with ZooKeeper as the place perhaps `work_dir`."""
@@ -44,7 +46,7 @@ def parse(
 
 
 @contextlib.contextmanager
-def store_errors() -> Iterator[None]:
+def _store_errors() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
@@ -68,3 +70,46 @@ def _zookeeper(text: str) -> ZooKeeperUrl:
         return ZOOKEEPER.parse(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(error) from None
+
+
+_BACKUP_DESCRIPTION = (
+    "Copy a cluster's registry, job queue, uploads and history to a file, as of one moment."
+    " The masters may be running. The file holds the jobs' secrets, so keep it private."
+    " It exits with 1 if it wrote a backup that is not whole."
+)
+
+
+def backup(arguments: list[str]) -> int:
+    options = _parse("backup", _BACKUP_DESCRIPTION, "replace FILE if it exists", arguments)
+    with _store_errors():
+        count, gaps = backups.back_up(
+            options.place, options.file, overwrite=options.overwrite, work_dir=options.work_dir
+        )
+    say(f"Backed up {count} records from {options.place} to {options.file}")
+    for gap in gaps:
+        warn(f"the backup is not whole; it lacks {gap}")
+    return 1 if gaps else 0
+
+
+_RESTORE_DESCRIPTION = (
+    "Put a backup into a work directory or into ZooKeeper, whichever it came from."
+    " Stop the masters first. The agents may run on."
+)
+
+
+def restore(arguments: list[str]) -> int:
+    options = _parse("restore", _RESTORE_DESCRIPTION, "replace a cluster that is there", arguments)
+    with _store_errors():
+        (made_at, records, _, gaps), is_still_needed = backups.restore(
+            options.place, options.file, overwrite=options.overwrite, work_dir=options.work_dir
+        )
+    say(f"Restored {len(records)} records of {made_at:%Y-%m-%d %H:%M:%S %Z} to {options.place}")
+    if is_still_needed:
+        say(
+            f"The uploads and the history are too large for ZooKeeper. Leave {options.file} where"
+            " it is until a master that can read it has started, or restore again on a master's"
+            " machine with its --work_dir too"
+        )
+    for gap in gaps:
+        warn(f"the backup was not whole; it lacks {gap}")
+    return 0

@@ -3,18 +3,26 @@
 import shutil
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
 from runrig._internal.base.units import parse_duration
-from runrig._internal.cli.amounts import Amounts, amounts_text
+from runrig._internal.cli.amounts import (
+    Amounts,
+    amount_text,
+    amounts_text,
+    from_scalars,
+    usual_order,
+)
 from runrig._internal.cli.arguments import ArgumentParser, checked
-from runrig._internal.cli.calling import add_json_option, add_master_option, print_json
-from runrig._internal.cli.cluster.accounts import Role, account_document, accounts_table
-from runrig._internal.cli.cluster.operating import connected
-from runrig._internal.cli.tables import printable
+from runrig._internal.cli.cluster.operator import open_operator
+from runrig._internal.cli.connection import add_master_option
+from runrig._internal.cli.output import add_json_option, print_json, printable, table
 from runrig.client import Operator, Unreachable, totals
 from runrig.wire.master import Call, Response
+
+Role = Response.GetAccounts.Role
 
 _SHORTEST_INTERVAL = 0.1
 _LENDING_IS_OFF = "Lending is off, so unused guarantees stay idle (see the master's --preemption)"
@@ -48,7 +56,7 @@ def main(arguments: list[str]) -> int:
     add_master_option(parser)
     add_json_option(parser)
     options = parser.parse_args(arguments)
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         snapshot = _read(operator)
         if options.json:
             roles = [account_document(role) for role in snapshot.roles]
@@ -94,3 +102,41 @@ def _fitted(text: str) -> str:
     if len(lines) > room:
         lines[room - 1 :] = [f"... and {len(lines) - room + 1} more: `runrig top | less` has all"]
     return "\n".join(lines)
+
+
+def account_document(role: Role) -> dict[str, object]:
+    return {"name": role.name, "weight": role.weight, **_columns(role)}
+
+
+def accounts_table(roles: Iterable[Role]) -> str:
+    header = [
+        "ROLE",
+        "WEIGHT",
+        "RESOURCE",
+        "OFFERED",
+        "ALLOCATED",
+        "RESERVED",
+        "CONSUMED",
+        "GUARANTEE",
+        "LIMIT",
+    ]
+    return table(header, [row for role in roles for row in _rows(role)])
+
+
+def _columns(role: Role) -> dict[str, Amounts]:
+    return {
+        "offered": from_scalars(role.offered),
+        "allocated": from_scalars(role.allocated),
+        "reserved": from_scalars(role.reserved),
+        "consumed": from_scalars(role.consumed),
+        "guarantee": from_scalars(role.guarantees),
+        "limit": from_scalars(role.limits),
+    }
+
+
+def _rows(role: Role) -> Iterator[list[str]]:
+    columns = _columns(role).values()
+    names = sorted({name for amounts in columns for name in amounts}, key=usual_order)
+    for name in names or [""]:
+        cells = [amount_text(name, column[name]) if name in column else "" for column in columns]
+        yield [role.name, f"{role.weight:.15g}", name, *cells]

@@ -1,9 +1,10 @@
 """`runrig cancel`"""
 
-from runrig._internal.cli.calling import add_json_option, master_of, note
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import title
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.wait import report, wait_for
+from runrig._internal.cli.output import add_json_option, note
 from runrig._internal.jobs.client.queue import UNFINISHED, reference
 
 

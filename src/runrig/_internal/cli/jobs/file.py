@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import warn
 from runrig._internal.cli.jobs.submitting import upload
+from runrig._internal.cli.output import warn
 from runrig._internal.cli.toml_file import TomlFile
 from runrig._internal.jobs.client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
 from runrig._internal.jobs.client.queue import Document, Queue, Upload

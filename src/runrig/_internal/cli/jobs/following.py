@@ -5,11 +5,11 @@ import select
 import time
 from collections.abc import Callable
 
-from runrig._internal.cli.calling import note
 from runrig._internal.cli.jobs.phrases import counts_text, ended_count
 from runrig._internal.cli.jobs.printing import Printer, Screen
 from runrig._internal.cli.jobs.progress import Bar
 from runrig._internal.cli.jobs.unread import Unread
+from runrig._internal.cli.output import note
 from runrig._internal.jobs.client.attempts import attempt_of
 from runrig._internal.jobs.client.logs import catch_up
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, UNFINISHED, Document, Queue

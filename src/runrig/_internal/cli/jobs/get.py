@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from runrig._internal.cli.calling import add_json_option, master_of, print_json, say, warn
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import count_text, title
 from runrig._internal.cli.jobs.progress import Bar, progress
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.unread import Unread
+from runrig._internal.cli.output import add_json_option, print_json, say, warn
 from runrig._internal.jobs.client.collecting import collect
 from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue
 

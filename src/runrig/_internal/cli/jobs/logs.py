@@ -1,12 +1,13 @@
 """`runrig logs`"""
 
 from runrig._internal.cli.arguments import CommandError, checked
-from runrig._internal.cli.calling import add_json_option, master_of, note, print_json
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.following import Follower
 from runrig._internal.cli.jobs.phrases import killed_text, title
 from runrig._internal.cli.jobs.printing import Printer, Screen
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.unread import Unread
+from runrig._internal.cli.output import add_json_option, note, print_json
 from runrig._internal.jobs.client.attempts import attempt_of, counted_attempt, tasks_that_ran
 from runrig._internal.jobs.client.logs import Texts, catch_up
 from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue

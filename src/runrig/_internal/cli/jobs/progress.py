@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
-from runrig._internal.cli.tables import printable
+from runrig._internal.cli.output import printable
 
 if TYPE_CHECKING:
     from tqdm import tqdm

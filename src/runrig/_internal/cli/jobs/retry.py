@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from runrig._internal.cli.calling import add_json_option, master_of, note, print_json
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import count_text, summary, title
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.submitting import add_job_options, given_spec, uploaded
+from runrig._internal.cli.output import add_json_option, note, print_json
 from runrig._internal.jobs.client.options import RETRY_OPTIONS
 from runrig._internal.jobs.client.queue import Document, reference
 

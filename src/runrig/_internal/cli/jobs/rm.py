@@ -1,9 +1,10 @@
 """`runrig rm`"""
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import add_json_option, master_of, print_json, say
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import count_text, size_text
 from runrig._internal.cli.jobs.session import job_parser, queue_at
+from runrig._internal.cli.output import add_json_option, print_json, say
 
 _MOST_IDS_SHOWN = 20
 

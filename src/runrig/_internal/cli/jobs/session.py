@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
-from runrig._internal.cli.calling import add_master_option, client_errors, opened, warn
+from runrig._internal.cli.connection import add_master_option, client_errors, open_client
+from runrig._internal.cli.output import warn
 from runrig._internal.jobs.client.options import OptionError
 from runrig._internal.jobs.client.queue import Queue
 
@@ -15,7 +16,7 @@ NOT_SUCCEEDED, TIMED_OUT = 1, 124
 @contextlib.contextmanager
 def queue_at(master: str | None) -> Iterator[Queue]:
     """A queue, whose failures end the command with the right exit code."""
-    with contextlib.closing(opened(Queue, master)) as queue, client_errors():
+    with contextlib.closing(open_client(Queue, master)) as queue, client_errors():
         queue.transport.on_trouble = lambda error: warn(f"{error}; trying again")
         queue.warn = warn
         try:

@@ -1,7 +1,7 @@
 """`runrig submit`"""
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
-from runrig._internal.cli.calling import add_json_option, add_master_option, master_of, print_json
+from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.jobs.session import queue_at
 from runrig._internal.cli.jobs.submitting import (
     add_job_options,
@@ -9,6 +9,7 @@ from runrig._internal.cli.jobs.submitting import (
     parse_with_command,
     uploaded,
 )
+from runrig._internal.cli.output import add_json_option, print_json
 
 
 def main(arguments: list[str]) -> int:

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterable
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
-from runrig._internal.cli.calling import warn
 from runrig._internal.cli.jobs.progress import progress
 from runrig._internal.cli.jobs.session import flag_of
+from runrig._internal.cli.output import warn
 from runrig._internal.jobs.client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
 from runrig._internal.jobs.client.queue import Queue, Upload
 from runrig._internal.jobs.client.script import STDIN, NotAScript

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from runrig._internal.cli.calling import REFUSED, UNREACHABLE, warn
+from runrig._internal.cli.connection import REFUSED, UNREACHABLE
+from runrig._internal.cli.output import warn
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.reader import failure_text
 from runrig._internal.net.discovery.errors import ClientError, Unreachable

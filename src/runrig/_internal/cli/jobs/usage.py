@@ -1,10 +1,10 @@
 """`runrig usage`"""
 
 from runrig._internal.cli.arguments import ArgumentParser
-from runrig._internal.cli.calling import add_json_option, add_master_option, master_of, print_json
+from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.jobs.phrases import size_text
 from runrig._internal.cli.jobs.session import queue_at
-from runrig._internal.cli.tables import table
+from runrig._internal.cli.output import add_json_option, print_json, table
 
 _COLUMNS = {"CPU-HOURS": "cpu_hours", "MEM-GB-HOURS": "mem_gb_hours", "GPU-HOURS": "gpu_hours"}
 

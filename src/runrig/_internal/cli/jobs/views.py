@@ -13,7 +13,7 @@ from runrig._internal.cli.jobs.phrases import (
     time_text,
 )
 from runrig._internal.cli.jobs.session import flag_of
-from runrig._internal.cli.tables import printable, table
+from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
 
 _WIDEST_ITEM = 60

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from runrig._internal.base.units import parse_duration
 from runrig._internal.cli.arguments import CommandError, checked
-from runrig._internal.cli.calling import add_json_option, master_of, print_json, say
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import counts_text, ended_count, summary, title
 from runrig._internal.cli.jobs.progress import progress
 from runrig._internal.cli.jobs.session import NOT_SUCCEEDED, TIMED_OUT, job_parser, queue_at
+from runrig._internal.cli.output import add_json_option, print_json, say
 from runrig._internal.jobs.client.queue import (
     LONG_POLL_SECONDS,
     UNFINISHED,

@@ -1,7 +1,8 @@
 """`runrig why`"""
 
-from runrig._internal.cli.calling import add_json_option, master_of, print_json, say
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.session import job_parser, queue_at
+from runrig._internal.cli.output import add_json_option, print_json, say
 
 
 def main(arguments: list[str]) -> int:

@@ -6,7 +6,7 @@ import os
 import time
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
-from runrig._internal.cli.calling import UNREACHABLE, add_master_option, master_of, note
+from runrig._internal.cli.connection import UNREACHABLE, add_master_option, master_of
 from runrig._internal.cli.jobs.following import Follower
 from runrig._internal.cli.jobs.phrases import killed_text, summary, title
 from runrig._internal.cli.jobs.progress import Bar, progress
@@ -17,6 +17,7 @@ from runrig._internal.cli.jobs.submitting import (
     parse_with_command,
     uploaded,
 )
+from runrig._internal.cli.output import note
 from runrig._internal.cli.run.interruptions import Impatience, Interruptions
 from runrig._internal.jobs.client.options import Spec
 from runrig._internal.jobs.client.queue import Document, Queue

@@ -9,7 +9,7 @@ from pathlib import Path
 from runrig._internal.auth.login import Credential
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
-from runrig._internal.cli.loading import loading
+from runrig._internal.cli.commands import bulk_import
 from runrig._internal.cli.run.forking import READY, forked
 from runrig._internal.server import process
 from runrig._internal.server.credentials import new_local_token
@@ -31,7 +31,7 @@ def serve(parent: socket.socket, environment: dict[str, str]) -> None:
     logs.configure("run", "ERROR")
     if not tempfile.gettempdir().isprintable():
         raise StartupError("the temporary directory's name is not UTF-8 text; change TMPDIR")
-    with loading():
+    with bulk_import():
         for name in _NEEDED_BY_BOTH:
             importlib.import_module(name)
     token = new_local_token()
@@ -48,7 +48,7 @@ def serve(parent: socket.socket, environment: dict[str, str]) -> None:
 async def _master(
     parent: socket.socket, agent: socket.socket, work_dir: Path, token: Credential
 ) -> None:
-    with loading():
+    with bulk_import():
         from runrig._internal.master.config import MasterConfig
         from runrig._internal.master.server import serve_master
 
@@ -76,7 +76,7 @@ async def _master(
 async def _agent(
     master: socket.socket, work_dir: Path, token: Credential, environment: dict[str, str]
 ) -> None:
-    with loading():
+    with bulk_import():
         from runrig._internal.agent.config import AgentConfig
         from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
         from runrig._internal.agent.server import serve_agent

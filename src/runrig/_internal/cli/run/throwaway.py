@@ -6,8 +6,8 @@ import socket
 from collections.abc import Iterator
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import note
-from runrig._internal.cli.loading import loading
+from runrig._internal.cli.commands import bulk_import
+from runrig._internal.cli.output import note
 from runrig._internal.cli.run.forking import READY, forked
 from runrig._internal.jobs.client.options import Spec, is_utf8
 from runrig._internal.jobs.client.queue import Document, Queue
@@ -38,7 +38,7 @@ def cluster(spec: Spec) -> Iterator[str]:
     """The master's address, once its agent has joined."""
 
     def serve(parent: socket.socket) -> None:
-        with loading():
+        with bulk_import():
             from runrig._internal.cli.run import servers
 
         servers.serve(parent, _environment(spec))

@@ -6,13 +6,13 @@ import signal
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
 from runrig._internal.agent.server import serve_agent
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags import mesos
 from runrig._internal.server import process
 
 
 def main(arguments: list[str]) -> int:
-    config = servers.set_up("agent", AgentConfig, mesos.AGENT, arguments)
+    config = startup.set_up("agent", AgentConfig, mesos.AGENT, arguments)
     get_own_cgroup(config, keep_session=True)
     process.run_until_signalled(_serve(config))
     return 0
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
 async def _serve(config: AgentConfig) -> None:
     async with serve_agent(config, leave_checkpointed=True) as agent:
         if config.credential or not config.on_loopback:
-            servers.say_who_is_trusted(config)
+            startup.say_who_is_trusted(config)
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.leave)
         process.started()
         await asyncio.shield(agent.stopped)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from runrig._internal.base import logs as logs
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags import flag, parsers, required_flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.discovery import MASTERS
@@ -31,7 +31,7 @@ class _Config:
 
 def main(arguments: list[str]) -> int:
     catalog = Catalog(flags_of(_Config), {})
-    servers.exit_if_asked_about("emulate", _DESCRIPTION, catalog, arguments)
+    startup.exit_on_help_or_version("emulate", _DESCRIPTION, catalog, arguments)
     values, warnings = catalog.resolve(catalog.from_command_line(arguments))
     config = _Config(**values)
     logs.configure("emulate", "WARNING")

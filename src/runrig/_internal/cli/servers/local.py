@@ -14,7 +14,7 @@ from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.server import serve_agent
 from runrig._internal.base.errors import StartupError
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags import mesos
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import Flag, flags_of
@@ -41,13 +41,13 @@ def main(arguments: list[str]) -> int:
     # A workstation's disk is often over 90% full, and ended tasks' sandboxes should outlast that.
     flags["gc_disk_headroom"] = flags["gc_disk_headroom"]._replace(default=0.01)
     catalog = Catalog(flags, mesos.AGENT | mesos.MASTER)
-    servers.exit_if_asked_about("local", _DESCRIPTION, catalog, arguments)
+    startup.exit_on_help_or_version("local", _DESCRIPTION, catalog, arguments)
     given = catalog.from_command_line(arguments)
     if any(setting.name == "master" for setting in given):
         raise StartupError("--master has no place here; to join another master, use runrig agent")
     values, warnings = catalog.resolve([*catalog.from_environment(os.environ), *given])
     warnings += libprocess_warnings(os.environ)
-    values = servers.with_discovered_ip(values)
+    values = startup.with_discovered_ip(values)
 
     work_dir = values.get("work_dir") or _default_work_dir()
     for name in ("preemption", "gc_disk_headroom"):
@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> int:
     )
     if master.require_agent_domain and not master.domain:
         raise StartupError("--require_agent_domain would keep the agent out; add --domain")
-    servers.start_log("master", master, warnings)
+    startup.start_log("master", master, warnings)
     get_own_cgroup(IsolationConfig(**_own(IsolationConfig, values)), keep_session=True)
     process.run_until_signalled(_serve(master, agent_values))
     return 0
@@ -101,7 +101,7 @@ async def _serve(config: MasterConfig, agent_values: dict[str, Any]) -> None:
         await asyncio.wait([registered, agent.stopped], return_when=asyncio.FIRST_COMPLETED)
         if registered.done():
             joined.set()
-            servers.say_who_is_trusted(config)
+            startup.say_who_is_trusted(config)
             process.started()
             _show_link(config, address)
             print(address, flush=True)

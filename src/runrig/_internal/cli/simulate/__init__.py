@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import print_json, warn
+from runrig._internal.cli.output import print_json, printable, warn
 from runrig._internal.cli.simulate.options import parse_options
 from runrig._internal.cli.simulate.output import Progress, report_text
 from runrig._internal.cli.simulate.scenario import scenario_of, warn_of_idle_roles
-from runrig._internal.cli.tables import printable
 from runrig._internal.simulation.replay import replay
 from runrig._internal.simulation.report import Outcome, report
 from runrig._internal.simulation.traces import Skip, Trace, TraceError, read_trace

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from multiprocessing import Pool
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import note, print_json
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.output import note, print_json
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags import flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import flags_of
@@ -36,7 +36,7 @@ class Options:
 
 def main(arguments: list[str]) -> int:
     catalog = Catalog(flags_of(Options), {})
-    servers.exit_if_asked_about("simulate --faults", _DESCRIPTION, catalog, arguments)
+    startup.exit_on_help_or_version("simulate --faults", _DESCRIPTION, catalog, arguments)
     options = Options(**catalog.resolve(catalog.from_command_line(arguments))[0])
     if options.story and options.json:
         raise CommandError("give --story or --json, not both")

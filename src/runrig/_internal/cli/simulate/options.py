@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import warn
-from runrig._internal.cli.servers import servers
+from runrig._internal.cli.output import warn
+from runrig._internal.cli.servers import startup
 from runrig._internal.flags import flag, required_flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import flags_of
@@ -60,7 +60,7 @@ _CATALOG = Catalog(flags_of(Options), {})
 
 
 def parse_options(arguments: list[str]) -> tuple[Path, Options]:
-    servers.exit_if_asked_about("simulate TRACE", _DESCRIPTION, _CATALOG, arguments)
+    startup.exit_on_help_or_version("simulate TRACE", _DESCRIPTION, _CATALOG, arguments)
     traces, flag_words = _split(arguments)
     settings = _CATALOG.from_command_line(flag_words)
     if not traces and not settings:

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from runrig._internal.cli.tables import table
+from runrig._internal.cli.output import table
 
 _HEADER = ["ROLE", "JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
 _UNITS = {"d": 86400, "h": 3600, "m": 60}

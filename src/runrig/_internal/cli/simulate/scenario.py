@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from runrig._internal.base.errors import Refusal
 from runrig._internal.cli.amounts import Amounts, amount_text
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.calling import warn
-from runrig._internal.cli.cluster.role.file import read_role_file
-from runrig._internal.cli.cluster.role.settings import Settings, changes_between, omissions
+from runrig._internal.cli.cluster.role_settings import (
+    RoleSettings,
+    changes_between,
+    omissions,
+    read_role_file,
+)
+from runrig._internal.cli.output import printable, warn
 from runrig._internal.cli.simulate.options import Options
-from runrig._internal.cli.tables import printable
 from runrig._internal.resources import Quantities, to_thousandths
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.allocation.eligibility import Policy
@@ -49,7 +52,7 @@ def warn_of_idle_roles(scenario: Scenario, trace: Trace) -> None:
             warn(f"--roles names {role!r}, but no job has that role")
 
 
-def _quota(settings: Settings) -> Quota:
+def _quota(settings: RoleSettings) -> Quota:
     guarantees, limits = _quantities(settings.guarantee), _quantities(settings.limit)
     return Quota(guarantees, limits, settings.preemptible, settings.grace, settings.min_run)
 
@@ -71,7 +74,7 @@ def _check_guarantees(scenario: Scenario) -> None:
             )
 
 
-def _warn_of_names(scenario: Scenario, roles: Mapping[str, Settings]) -> None:
+def _warn_of_names(scenario: Scenario, roles: Mapping[str, RoleSettings]) -> None:
     named = {name for each in roles.values() for name in (*each.guarantee, *each.limit)}
     used = {"cpus", "mem"} & scenario.resources.scalars.keys()
     for name in sorted(named - used):

@@ -31,7 +31,7 @@ def set_up(
     server: str, config_type: type[Config], rules: Mapping[str, Rule], arguments: list[str]
 ) -> Config:
     catalog = Catalog(flags_of(config_type), rules)
-    exit_if_asked_about(server, f"Run a Runrig {server}. {_SOURCES}", catalog, arguments)
+    exit_on_help_or_version(server, f"Run a Runrig {server}. {_SOURCES}", catalog, arguments)
     etc = EtcFiles(server, os.environ)
     values, warnings = catalog.resolve(
         [
@@ -48,7 +48,7 @@ def set_up(
     return config
 
 
-def exit_if_asked_about(
+def exit_on_help_or_version(
     command: str, description: str, catalog: Catalog, arguments: list[str]
 ) -> None:
     if "--help" in arguments or "-h" in arguments:

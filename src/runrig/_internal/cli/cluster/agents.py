@@ -1,15 +1,24 @@
 """`runrig drain`: take agents out of service."""
 
 from runrig._internal.base.units import duration_text, parse_duration
-from runrig._internal.cli.arguments import ArgumentParser, checked
-from runrig._internal.cli.calling import add_master_option, say
-from runrig._internal.cli.cluster.hosts import Agent, LostAgent, agents_named, all_agents, id_of
-from runrig._internal.cli.cluster.operating import connected
+from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
+from runrig._internal.cli.cluster.operator import (
+    Agent,
+    LostAgent,
+    agents_named,
+    all_agents,
+    id_of,
+    is_connected,
+    open_operator,
+)
+from runrig._internal.cli.connection import add_master_option, master_of
+from runrig._internal.cli.jobs.session import queue_at
+from runrig._internal.cli.output import say
 from runrig.client import Operator
 from runrig.wire import mesos
 
 
-def main(arguments: list[str]) -> int:
+def drain(arguments: list[str]) -> int:
     parser = hosts_parser(
         "runrig drain",
         "Start nothing more on these agents. `runrig status` shows them as drained once their"
@@ -27,7 +36,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--reason", metavar="TEXT", help="a note that `runrig status` shows")
     options = parser.parse_args(arguments)
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         for agent in chosen_agents(operator, options.hosts):
             outcome = _drain(operator, agent, options.deadline, options.reason)
             say(f"{agent.agent_info.hostname}: {outcome}")
@@ -83,3 +92,35 @@ def _set_deadline(
         mark_gone=bool(earlier.mark_gone),
         reason=reason,
     )
+
+
+def undrain(arguments: list[str]) -> int:
+    options = hosts_parser("runrig undrain", "Offer these agents again.").parse_args(arguments)
+    with open_operator(options) as operator:
+        for agent in chosen_agents(operator, options.hosts):
+            if agent.deactivated:
+                operator.reactivate_agent(id_of(agent))
+            outcome = "back in service" if agent.deactivated else "was not drained"
+            say(f"{agent.agent_info.hostname}: {outcome}")
+    return 0
+
+
+def forget(arguments: list[str]) -> int:
+    options = hosts_parser(
+        "runrig forget",
+        "Mark these agents gone, so that they are no longer listed. One that returns all the same"
+        " ends its tasks and exits, and joins as a new agent at its next start.",
+    ).parse_args(arguments)
+    with open_operator(options) as operator, queue_at(master_of(options)) as queue:
+        agents, chosen = all_agents(operator), list[Agent | LostAgent]()
+        for host in options.hosts:
+            named = agents_named(agents, host)
+            if not (away := [agent for agent in named if not is_connected(agent, queue.transport)]):
+                raise CommandError(
+                    f"the agent on {host} is connected; drain it and stop it, and then forget it"
+                )
+            chosen += [agent for agent in away if agent not in chosen]
+        for agent in chosen:
+            operator.mark_agent_gone(id_of(agent))
+            say(f"{agent.agent_info.hostname}: forgotten")
+    return 0

@@ -1,7 +1,33 @@
 """Tables for people. A row is one line however wide, so that grep can read it too."""
 
+import argparse
+import json
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+
+def add_json_option(*parsers: argparse.ArgumentParser) -> None:
+    for parser in parsers:
+        parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def say(text: str) -> None:
+    """A result, which may hold names that others chose."""
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    if sys.stderr:  # Or `print` would fall back on stdout.
+        print(printable(text), file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

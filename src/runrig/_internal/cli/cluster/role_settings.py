@@ -1,18 +1,25 @@
 """A role's settings: reading them, and changing several roles' all or none."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from runrig._internal.cli.amounts import (
     Amounts,
+    amount_text,
     amounts_text,
     from_scalars,
+    parse_amount,
     to_scalars,
     usual_order,
 )
+from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.toml_file import Key, TomlFile
 from runrig._internal.flags.parsers import BOOLEAN, DURATION, POSITIVE_DURATION, Parser
+from runrig._internal.flags.resources import ROLE
 from runrig.client import ClientError, Operator, Refused
 from runrig.wire.quota import QuotaConfig
 
@@ -26,7 +33,7 @@ INHERITED: dict[str, Parser[Any]] = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class RoleSettings:
     weight: float = 1.0
     guarantee: Amounts = field(default_factory=dict)
     limit: Amounts = field(default_factory=dict)
@@ -62,10 +69,10 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Change:
+class RoleChange:
     role: str
-    before: Settings
-    after: Settings
+    before: RoleSettings
+    after: RoleSettings
 
     def lines(self) -> Iterator[str]:
         before = self.before.texts()
@@ -85,24 +92,26 @@ def parse_weight(text: str) -> float:
     return weight
 
 
-def read_settings(operator: Operator) -> dict[str, Settings]:
+def read_settings(operator: Operator) -> dict[str, RoleSettings]:
     """For every role that the master knows."""
     weights = {name: role.weight for name, role in operator.accounts().items()}
     quota = operator.quota()
     return {
-        name: Settings.of(weights.get(name, 1.0), quota.get(name, QuotaConfig(name)))
+        name: RoleSettings.of(weights.get(name, 1.0), quota.get(name, QuotaConfig(name)))
         for name in weights.keys() | quota.keys()
     }
 
 
 def changes_between(
-    present: Mapping[str, Settings], wanted: Mapping[str, Settings]
-) -> list[Change]:
-    changes = (Change(role, present.get(role, Settings()), wanted[role]) for role in sorted(wanted))
+    present: Mapping[str, RoleSettings], wanted: Mapping[str, RoleSettings]
+) -> list[RoleChange]:
+    changes = (
+        RoleChange(role, present.get(role, RoleSettings()), wanted[role]) for role in sorted(wanted)
+    )
     return [change for change in changes if change.before != change.after]
 
 
-def apply_changes(operator: Operator, changes: list[Change], *, force: bool) -> None:
+def apply_changes(operator: Operator, changes: list[RoleChange], *, force: bool) -> None:
     """Quota goes first, since that is what a master is likely to refuse."""
     quota = [c for c in changes if c.before.quota(c.role) != c.after.quota(c.role)]
     weights = {c.role: c.after.weight for c in changes if c.before.weight != c.after.weight}
@@ -119,7 +128,7 @@ def apply_changes(operator: Operator, changes: list[Change], *, force: bool) -> 
         raise
 
 
-def omissions(roles: Mapping[str, Settings], changes: list[Change]) -> Iterator[str]:
+def omissions(roles: Mapping[str, RoleSettings], changes: list[RoleChange]) -> Iterator[str]:
     """Warnings about guarantees that leave out what another names, if the changes touch either."""
     changed = {c.role for c in changes if c.before.guarantee != c.after.guarantee}
     naming: dict[str, list[str]] = {}
@@ -134,3 +143,46 @@ def omissions(roles: Mapping[str, Settings], changes: list[Change]) -> Iterator[
                     f"the guarantee of {role} omits {name}, which that of {others[0]} names,"
                     f" so {role} may find no {name} to go with what it is guaranteed"
                 )
+
+
+_Parsed = TypeVar("_Parsed")
+
+
+def read_role_file(path: Path) -> dict[str, RoleSettings]:
+    file = TomlFile(path)
+    file.table((), known=["roles"])
+    if not (roles := file.table(("roles",))):
+        raise CommandError(f"{path} names no role; begin one with a line such as [roles.vision]")
+    return {role: _settings_in_file(file, ("roles", role)) for role in roles}
+
+
+def _settings_in_file(file: TomlFile, key: Key) -> RoleSettings:
+    _parsed(file, key, ROLE.parse, key[-1])
+    table = file.table(key, known=["weight", "guarantee", "limit", *INHERITED])
+    weight = _parsed(file, (*key, "weight"), parse_weight, table.get("weight", 1))
+    guarantee, limit = _amounts(file, (*key, "guarantee")), _amounts(file, (*key, "limit"))
+    for name, most in limit.items():
+        if guarantee.get(name, 0) > most:
+            problem = f"is above the limit of {amount_text(name, most, exact=True)}"
+            raise file.mistake((*key, "guarantee", name), problem)
+    guarantee = {name: amount for name, amount in guarantee.items() if amount}
+    inheritable = {
+        name: _parsed(file, (*key, name), parser.parse, table[name])
+        for name, parser in INHERITED.items()
+        if name in table
+    }
+    return RoleSettings(weight, guarantee, limit, **inheritable)
+
+
+def _amounts(file: TomlFile, key: Key) -> Amounts:
+    return {
+        name: _parsed(file, (*key, name), partial(parse_amount, name), value)
+        for name, value in file.table(key).items()
+    }
+
+
+def _parsed(file: TomlFile, key: Key, parse: Callable[[str], _Parsed], value: object) -> _Parsed:
+    try:
+        return parse(str(value).lower() if isinstance(value, bool) else str(value))
+    except ValueError as error:
+        raise file.mistake(key, f"{value!r} will not do: {error}") from None

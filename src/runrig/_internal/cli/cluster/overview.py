@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from runrig._internal.cli.amounts import Amounts, amount_text, amounts_text
-from runrig._internal.cli.cluster.hosts import Agent, LostAgent, id_of, is_connected
+from runrig._internal.cli.cluster.operator import Agent, LostAgent, id_of, is_connected
 from runrig._internal.cli.jobs.phrases import set_aside_text, time_text
-from runrig._internal.cli.tables import printable, table
+from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.transport import Transport
 from runrig.client import Operator, totals

@@ -2,22 +2,29 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.base.logs import Logger
-from runrig._internal.master.copies import ledger
-from runrig._internal.master.copies.exchange import Exchange
-from runrig._internal.master.copies.holdings import FAILURES, new_draft
-from runrig._internal.master.copies.ledger import Ledger, Restored
-from runrig._internal.master.copies.peer import DamagedCopy, Listing, News, Peer, Question
-from runrig._internal.master.copies.standbys import Standbys
-from runrig._internal.master.term import Term
+from runrig._internal.master.leadership import Term
+from runrig._internal.master.replication import record as ledger
+from runrig._internal.master.replication.peer import (
+    DamagedCopy,
+    Peer,
+    SyncRequest,
+    SyncResponse,
+    UploadListing,
+)
+from runrig._internal.master.replication.record import PendingRestore, ReplicationRecord
+from runrig._internal.master.replication.replica import REPLICA_ERRORS, new_draft
+from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.upload_records import ENTRY_PREFIX, Entry
@@ -29,13 +36,13 @@ _MOST_DROPPED = 10_000  # That are remembered, to be passed on as changes.
 _log = Logger(__name__)
 
 
-class Custody:
+class ReplicationLeader:
     """It lasts for one term, and does nothing until `begin`. Close it."""
 
-    def __init__(self, exchange: Exchange, term: Term, patience: float) -> None:
+    def __init__(self, exchange: Replicator, term: Term, patience: float) -> None:
         self._exchange, self._holdings, self._term = exchange, exchange.holdings, term
-        self._standbys = Standbys(patience)
-        self._ledger = Ledger("")
+        self._standbys = StandbyTracker(patience)
+        self._ledger = ReplicationRecord("")
         self._writing = asyncio.Lock()
         self._entries: dict[str, Entry] = {}
         self._changes: dict[str, int] = {}  # Each upload's latest stamp, the oldest first.
@@ -46,7 +53,7 @@ class Custody:
         self._reviewer: asyncio.Task[None] | None = None
 
     async def begin(self) -> None:
-        """Before a queue opens the history. May raise one of `FAILURES`, and be called again."""
+        """Before a queue opens the history. It may raise `REPLICA_ERRORS`, and be repeated."""
         if self._reviewer:
             return
         exchange = self._exchange
@@ -56,14 +63,14 @@ class Custody:
         if record := (await self._store.page(ledger.KEY)).get(ledger.KEY):
             self._ledger = ledger.decode(record)
         else:
-            await self._amend(lambda _: Ledger(secrets.token_hex(8)))
+            await self._amend(lambda _: ReplicationRecord(secrets.token_hex(8)))
         await exchange.on_disk(self._holdings.adopt, self._ledger.cluster)
         if restored := self._ledger.restored:
             await self._take_backup_from_store(restored)
             await exchange.on_disk(self._holdings.adopt, self._ledger.cluster, restored)
         self._reviewer = asyncio.create_task(self._keep_reviewing())
 
-    async def set_list(self, entries: dict[str, Entry]) -> None:
+    async def set_uploads(self, entries: dict[str, Entry]) -> None:
         """As a queue is about to start. Standbys drop what is not in it, so it must be whole."""
         self._lacking = await self._exchange.on_disk(self._holdings.lacking, entries.keys())
         self._entries, self._changes = entries, {}
@@ -95,7 +102,7 @@ class Custody:
                 self._announce(upload_id)
 
     async def replicate(self) -> None:
-        """Return once the standbys have what is here now. May raise one of `FAILURES`."""
+        """Return once the standbys have what is here now. May raise one of `REPLICA_ERRORS`."""
         stamp = self._exchange.announce()
         self._standbys.expect(stamp, time.monotonic())
         await self._note_history()
@@ -114,17 +121,17 @@ class Custody:
 
     # For the exchange
 
-    def listing(self, after: int | None) -> Listing | None:
+    def listing(self, after: int | None) -> UploadListing | None:
         if not self._term.is_current():
             return None
         if after is None:
-            return Listing(dict(self._entries), True, self._ledger.restored)
+            return UploadListing(dict(self._entries), True, self._ledger.restored)
         uploads = {}
         for upload_id, stamp in reversed(self._changes.items()):
             if stamp <= after:
                 break
             uploads[upload_id] = self._entries.get(upload_id)
-        return Listing(uploads, False, self._ledger.restored)
+        return UploadListing(uploads, False, self._ledger.restored)
 
     def roster_changed(self) -> None:
         peers = self._exchange.peers
@@ -134,7 +141,7 @@ class Custody:
         self._changed.set()
         self._wake_replications()
 
-    def asked(self, question: Question) -> None:
+    def asked(self, question: SyncRequest) -> None:
         if question.asker:
             is_ours = question.done.series == self._exchange.stamp.series
             done = question.done.number if is_ours else -1
@@ -144,7 +151,7 @@ class Custody:
     def progressed(self, address: str) -> None:
         self._standbys.progressed(address, time.monotonic())
 
-    def caught_up_with(self, peer: Peer, news: News) -> None:
+    def caught_up_with(self, peer: Peer, news: SyncResponse) -> None:
         if news.page and self._heard.get(peer) != news.has_backup:
             self._heard[peer], self._asked[peer] = news.has_backup, set()
             self._changed.set()
@@ -162,7 +169,7 @@ class Custody:
 
     # Getting what this master lacks
 
-    async def _take_backup_from_store(self, restored: Restored) -> None:
+    async def _take_backup_from_store(self, restored: PendingRestore) -> None:
         holdings = self._holdings
         if holdings.label.has_backup or not (
             pieces := await self._store.load(ledger.BACKUP_PREFIX)
@@ -202,7 +209,7 @@ class Custody:
                 if await self._fetch_the_lacking():
                     await self._settle()
                     pause, last_failure = _REVIEW_SECONDS, None
-            except FAILURES as error:
+            except REPLICA_ERRORS as error:
                 if str(error) != last_failure:
                     _log.error("Cannot look after the uploads and the history: {}", error)
                 last_failure = str(error)
@@ -210,7 +217,7 @@ class Custody:
                 await asyncio.wait_for(self._changed.wait(), pause)
             self._changed.set()
 
-    def _with_masters(self, old: Ledger) -> Ledger:
+    def _with_masters(self, old: ReplicationRecord) -> ReplicationRecord:
         exchange, now = self._exchange, time.time()
         if not exchange.members:
             return replace(old, masters={})
@@ -289,8 +296,70 @@ class Custody:
                     )
                 )
 
-    async def _amend(self, change: Callable[[Ledger], Ledger]) -> None:
+    async def _amend(self, change: Callable[[ReplicationRecord], ReplicationRecord]) -> None:
         async with self._writing:
             if (new := change(self._ledger)) != self._ledger:
                 await self._store.commit({ledger.KEY: msgspec.msgpack.encode(new)})
                 self._ledger = new
+
+
+LONGEST_WAIT_SECONDS = 45.0  # For one that is making progress, but has far to go.
+_MOST_OWED = 10_000
+
+
+@dataclass
+class _Standby:
+    done: int = -1
+    owes_since: dict[int, float] = field(default_factory=dict)  # By stamp, the oldest first.
+    progress_at: float = -math.inf
+    problem: str | None = None
+    is_passed_over: bool = False
+
+
+class StandbyTracker:
+    """Patience runs from the oldest change that a standby lacks, so a dead one costs it once."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._by_address: dict[str, _Standby] = {}
+
+    def set_present(self, addresses: Collection[str]) -> None:
+        self._by_address = {each: self._by_address.get(each) or _Standby() for each in addresses}
+
+    def expect(self, stamp: int, now: float) -> None:
+        for standby in self._by_address.values():
+            if len(standby.owes_since) < _MOST_OWED:
+                standby.owes_since[stamp] = now
+
+    def heard(self, address: str, done: int, problem: str | None, now: float) -> None:
+        if (standby := self._by_address.get(address)) is None:
+            return
+        standby.done, standby.problem, standby.progress_at = done, problem, now
+        standby.owes_since = {s: at for s, at in standby.owes_since.items() if s > done}
+        if standby.is_passed_over and not (standby.owes_since or problem):
+            standby.is_passed_over = False
+            _log.info("The standby at {} has caught up", address)
+
+    def progressed(self, address: str, now: float) -> None:
+        if standby := self._by_address.get(address):
+            standby.progress_at = now
+
+    def seconds_to_wait(self, stamp: int, now: float) -> float:
+        """Until the next standby that lacks this is given up on, or 0 if none is awaited."""
+        waits = []
+        for address, standby in self._by_address.items():
+            if standby.done >= stamp or not standby.owes_since:
+                continue
+            since = next(iter(standby.owes_since.values()))
+            stalls_at = max(since, standby.progress_at) + self._patience
+            wait = min(stalls_at, since + max(LONGEST_WAIT_SECONDS, self._patience)) - now
+            if wait > 0 and not standby.problem:
+                waits.append(wait)
+            elif not standby.is_passed_over:
+                standby.is_passed_over = True
+                _log.warning(
+                    "Going on without the standby at {}, which lacks uploads or history: {}",
+                    address,
+                    standby.problem or ("it is silent" if stalls_at <= now else "it is far behind"),
+                )
+        return min(waits, default=0)

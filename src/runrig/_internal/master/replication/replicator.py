@@ -18,9 +18,16 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.copies import peer as protocol
-from runrig._internal.master.copies.holdings import FAILURES, Holdings
-from runrig._internal.master.copies.peer import DamagedCopy, Listing, News, Peer, Question, Stamp
+from runrig._internal.master.replication import peer as protocol
+from runrig._internal.master.replication.peer import (
+    DamagedCopy,
+    Peer,
+    Revision,
+    SyncRequest,
+    SyncResponse,
+    UploadListing,
+)
+from runrig._internal.master.replication.replica import REPLICA_ERRORS, Replica
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.server.guard import Access
@@ -39,37 +46,37 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Leading(Protocol):
+class LeaderHooks(Protocol):
     """What the exchange needs of a master that leads."""
 
-    def listing(self, after: int | None) -> Listing | None: ...
+    def listing(self, after: int | None) -> UploadListing | None: ...
 
     def roster_changed(self) -> None: ...
 
-    def asked(self, question: Question) -> None: ...
+    def asked(self, question: SyncRequest) -> None: ...
 
     def progressed(self, address: str) -> None: ...
 
-    def caught_up_with(self, peer: Peer, news: News) -> None: ...
+    def caught_up_with(self, peer: Peer, news: SyncResponse) -> None: ...
 
 
-class Exchange:
+class Replicator:
     """It lasts from the master's start to its exit. Close it."""
 
     def __init__(self, config: MasterConfig, own_address: str) -> None:
-        self.holdings = Holdings(config.work_dir)
+        self.holdings = Replica(config.work_dir)
         self.members: tuple[Member, ...] = ()  # Of the election, in which a lone master is not.
         self.seen: set[str] = set()  # The addresses of the other masters that it has met.
         self.peers: dict[str, Peer] = {}  # By address: the others that keep copies.
-        self.leading: Leading | None = None
-        self.stamp = Stamp(secrets.token_hex(8))
+        self.leading: LeaderHooks | None = None
+        self.stamp = Revision(secrets.token_hex(8))
         self._config, self.own_address = config, own_address
         self._thread = ThreadPoolExecutor(1, "copies")
         self._followers: dict[Peer, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
 
     def add_routes(self, router: Router) -> None:
-        router.add(protocol.NEWS_PATH, self._answer, POST, access=Access.MASTER)
+        router.add(protocol.SYNC_PATH, self._answer, POST, access=Access.MASTER)
         router.add(protocol.UPLOAD_PATH, self._serve_upload, ("GET",), access=Access.MASTER)
 
     async def close(self) -> None:
@@ -87,7 +94,7 @@ class Exchange:
     def announce(self, *, new_series: bool = False) -> int:
         """Wake those who wait for news. A new series makes them ask for the whole list."""
         series = secrets.token_hex(8) if new_series else self.stamp.series
-        self.stamp = Stamp(series, self.stamp.number + 1)
+        self.stamp = Revision(series, self.stamp.number + 1)
         self._news.set()
         self._news = asyncio.Event()
         return self.stamp.number
@@ -120,7 +127,7 @@ class Exchange:
 
     async def _answer(self, request: Request) -> Reply:
         try:
-            question = msgspec.msgpack.decode(request.body, type=Question)
+            question = msgspec.msgpack.decode(request.body, type=SyncRequest)
         except ValueError as error:
             raise Refusal(f"This is not a master's question: {error}") from None
         if self.leading:
@@ -133,15 +140,15 @@ class Exchange:
             is_known = question.listed.series == stamp.series
             listing = self.leading.listing(question.listed.number if is_known else None)
 
-        def read() -> News:
+        def read() -> SyncResponse:
             label = self.holdings.label
             is_ours = label.cluster and label.cluster == question.cluster
             page = self.holdings.page(question.held) if is_ours else None
-            return News(label.cluster, stamp, label.has_backup, listing, page)
+            return SyncResponse(label.cluster, stamp, label.has_backup, listing, page)
 
         try:
             news = await self.on_disk(read)
-        except FAILURES as error:
+        except REPLICA_ERRORS as error:
             raise Refusal(str(error), 500) from None
         return Response(200, msgspec.msgpack.encode(news), "application/msgpack")
 
@@ -159,34 +166,34 @@ class Exchange:
     # Following
 
     async def _follow(self, peer: Peer) -> None:
-        question = Question(cluster="", held={}, asker=self.own_address)
+        question = SyncRequest(cluster="", held={}, asker=self.own_address)
         pause, last_failure = _FIRST_PAUSE_SECONDS, None
         while True:
             try:
                 question = await self._catch_up(peer, question)
                 pause, last_failure = _FIRST_PAUSE_SECONDS, None
-            except (TransferError, *FAILURES) as error:
+            except (TransferError, *REPLICA_ERRORS) as error:
                 is_local = not isinstance(error, TransferError)
                 failure = getattr(error, "strerror", None) or str(error)
                 if failure != last_failure and (is_local or pause == _LONGEST_PAUSE_SECONDS):
                     _log.warning("Cannot copy from the master at {}: {}", peer.address, error)
                     last_failure = failure
                 if is_local:  # It is told at once, so that it does not wait, and asked for nothing.
-                    question = replace(question, cluster="", done=Stamp(), problem=failure)
+                    question = replace(question, cluster="", done=Revision(), problem=failure)
                     with contextlib.suppress(TransferError):
                         await peer.ask(question)
                 await asyncio.sleep(pause)
                 longest = _FULL_DISK_PAUSE_SECONDS if is_local else _LONGEST_PAUSE_SECONDS
                 pause = min(2 * pause, longest)
 
-    async def _catch_up(self, peer: Peer, last: Question) -> Question:
+    async def _catch_up(self, peer: Peer, last: SyncRequest) -> SyncRequest:
         """Ask once, and take what the answer offers. Returns the next question."""
         holdings = self.holdings
         cluster, held = await self.on_disk(
             lambda: (holdings.label.cluster, holdings.positions() if holdings.label.cluster else {})
         )
         if cluster != last.cluster:
-            last = replace(last, listed=Stamp(), done=Stamp())
+            last = replace(last, listed=Revision(), done=Revision())
         news = await peer.ask(question := replace(last, cluster=cluster, held=held))
         if news.listing and self.members[0] == peer.member:
             before = holdings.label
@@ -208,7 +215,7 @@ class Exchange:
             self.leading.caught_up_with(peer, news)
         return replace(question, done=news.stamp, problem=None)
 
-    async def _mirror(self, leader: Peer, listing: Listing) -> None:
+    async def _mirror(self, leader: Peer, listing: UploadListing) -> None:
         """One that the leader lacks is passed over: it lists it again when it has it."""
         holdings = self.holdings
         listed = {upload_id: entry for upload_id, entry in listing.uploads.items() if entry}

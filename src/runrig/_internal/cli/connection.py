@@ -2,13 +2,10 @@
 
 import argparse
 import contextlib
-import json
-import sys
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.tables import printable
 from runrig._internal.net.discovery.errors import Refused, Unreachable
 
 REFUSED, UNREACHABLE = 2, 3
@@ -31,12 +28,7 @@ def master_of(options: argparse.Namespace) -> str | None:
     return getattr(options, "master", None)
 
 
-def add_json_option(*parsers: argparse.ArgumentParser) -> None:
-    for parser in parsers:
-        parser.add_argument("--json", action="store_true", help="print one JSON document")
-
-
-def opened(client: Callable[[str | None], T], master: str | None) -> T:
+def open_client(client: Callable[[str | None], T], master: str | None) -> T:
     try:
         return client(master)
     except ValueError as error:
@@ -54,24 +46,6 @@ def client_errors() -> Iterator[None]:
         if not (error.outcome_unknown or error.status):
             error.add_note("start one with `runrig local`, or name it with --master")
         raise CommandError(_with_notes(error), exit_code=UNREACHABLE) from None
-
-
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
-
-
-def say(text: str) -> None:
-    """A result, which may hold names that others chose."""
-    print(printable(text))
-
-
-def note(text: str) -> None:
-    if sys.stderr:  # Or `print` would fall back on stdout.
-        print(printable(text), file=sys.stderr)
-
-
-def warn(text: str) -> None:
-    note(f"warning: {text}")
 
 
 def _with_notes(error: Exception) -> str:

@@ -8,27 +8,27 @@ from pathlib import Path
 
 from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars, parse_amount
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
-from runrig._internal.cli.calling import add_json_option, add_master_option, print_json, say, warn
-from runrig._internal.cli.cluster.accounts import account_document
-from runrig._internal.cli.cluster.operating import connected
-from runrig._internal.cli.cluster.role.file import read_role_file
-from runrig._internal.cli.cluster.role.settings import (
+from runrig._internal.cli.cluster.operator import open_operator
+from runrig._internal.cli.cluster.role_settings import (
     INHERITED,
-    Change,
-    Settings,
+    RoleChange,
+    RoleSettings,
     apply_changes,
     changes_between,
     omissions,
     parse_weight,
+    read_role_file,
     read_settings,
 )
-from runrig._internal.cli.tables import table
+from runrig._internal.cli.cluster.top import account_document
+from runrig._internal.cli.connection import add_master_option
+from runrig._internal.cli.output import add_json_option, print_json, say, table, warn
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
 from runrig.client import Operator
 from runrig.wire.quota import QuotaConfig
 
-Roles = Mapping[str, Settings]
+Roles = Mapping[str, RoleSettings]
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,11 @@ def _parser() -> ArgumentParser:
 
 
 def _list(options: argparse.Namespace) -> None:
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         roles = [role for _, role in sorted(operator.accounts().items())]
         quota = operator.quota()
     settings = {
-        r.name: Settings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
+        r.name: RoleSettings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
     }
     if options.json:
         documents = [account_document(role) | settings[role.name].inheritable() for role in roles]
@@ -117,7 +117,7 @@ def _list(options: argparse.Namespace) -> None:
         ]
         for role in roles
     ]
-    print(table(["ROLE", *map(str.upper, Settings().texts()), "CONSUMED"], rows))
+    print(table(["ROLE", *map(str.upper, RoleSettings().texts()), "CONSUMED"], rows))
 
 
 def _set(options: argparse.Namespace) -> None:
@@ -126,7 +126,7 @@ def _set(options: argparse.Namespace) -> None:
         raise CommandError("say what to set, such as --weight, --guarantee or --limit; see --help")
 
     def wanted(present: Roles) -> Roles:
-        old = present.get(options.role, Settings())
+        old = present.get(options.role, RoleSettings())
         guarantee = _edited(old.guarantee, options.guarantee or [])
         guarantee = {name: amount for name, amount in guarantee.items() if amount}
         limit = _edited(old.limit, options.limit or [])
@@ -140,7 +140,7 @@ def _remove(options: argparse.Namespace) -> None:
     def wanted(present: Roles) -> Roles:
         if unknown := [role for role in options.roles if role not in present]:
             raise CommandError(f"there is no role {unknown[0]!r}; see `runrig role list`")
-        return dict.fromkeys(options.roles, Settings())
+        return dict.fromkeys(options.roles, RoleSettings())
 
     _change(options, wanted)
 
@@ -151,7 +151,7 @@ def _apply(options: argparse.Namespace) -> None:
 
 
 def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> None:
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         present = read_settings(operator)
         changes = changes_between(present, wanted(present))
         for name in _unknown_resources(operator, changes):
@@ -169,7 +169,7 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
         say("Dry run: nothing was changed.")
 
 
-def _unknown_resources(operator: Operator, changes: list[Change]) -> list[str]:
+def _unknown_resources(operator: Operator, changes: list[RoleChange]) -> list[str]:
     """A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed."""
     names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
     if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):

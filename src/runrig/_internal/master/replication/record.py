@@ -14,7 +14,7 @@ BACKUP_PREFIX = "backup/"  # Of the pieces of a small backup, until a leader has
 Positions = dict[str, int]  # In history files, by their identities.
 
 
-class Restored(msgspec.Struct, frozen=True):
+class PendingRestore(msgspec.Struct, frozen=True):
     """A backup whose records are in ZooKeeper, and whose files no master is known to have yet."""
 
     path: bytes
@@ -22,16 +22,16 @@ class Restored(msgspec.Struct, frozen=True):
     since: float | None = None  # When a leader first waited for them.
 
 
-class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
+class ReplicationRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     cluster: str  # New after a restore too, since job ids are then given out again.
     written: Positions = {}  # A whole history has each of these files' rows up to there.
     masters: dict[str, float | None] = {}  # By address: when it left the election, if it has.
-    restored: Restored | None = None
+    restored: PendingRestore | None = None
 
 
-def decode(record: bytes) -> Ledger:
+def decode(record: bytes) -> ReplicationRecord:
     try:
-        return msgspec.msgpack.decode(record, type=Ledger)
+        return msgspec.msgpack.decode(record, type=ReplicationRecord)
     except ValueError as error:
         raise StoreError(f"the record {NAMESPACE}/{KEY} is damaged: {error}") from None
 

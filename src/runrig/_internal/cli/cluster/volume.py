@@ -8,19 +8,11 @@ from dataclasses import asdict, dataclass
 
 from runrig._internal.cli.amounts import amount_text, parse_amount
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
-from runrig._internal.cli.calling import (
-    add_json_option,
-    add_master_option,
-    master_of,
-    note,
-    print_json,
-    say,
-)
-from runrig._internal.cli.cluster.hosts import id_of
-from runrig._internal.cli.cluster.operating import connected
-from runrig._internal.cli.cluster.volume import changes
-from runrig._internal.cli.cluster.volume.placement import Disk, size_text, volumes_on
-from runrig._internal.cli.tables import table
+from runrig._internal.cli.cluster import volume_operations
+from runrig._internal.cli.cluster.operator import id_of, open_operator
+from runrig._internal.cli.cluster.volume_operations import Disk, size_text, volumes_on
+from runrig._internal.cli.connection import add_master_option, master_of
+from runrig._internal.cli.output import add_json_option, note, print_json, say, table
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
 from runrig._internal.jobs.volume_api import Answer, Question
@@ -51,7 +43,7 @@ class _Listed:
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
-    with connected(options) as operator:
+    with open_operator(options) as operator:
         options.action(operator, options)
     return 0
 
@@ -139,7 +131,7 @@ def _whose(operator: Operator, volume: Disk, silent: set[str]) -> Answer | None:
 def _create(operator: Operator, options: argparse.Namespace) -> None:
     name, role = options.name, options.role
     ownership = mesos.VolumeOwnership(options.owner, options.for_role or None)
-    volume = changes.create(
+    volume = volume_operations.create(
         operator, name, role, options.size, options.agent, _principal(options), ownership
     )
     whole = " (a whole MOUNT disk)" if volume.type == "MOUNT" else ""
@@ -154,28 +146,30 @@ def _principal(options: argparse.Namespace) -> str | None:
 
 def _grow(operator: Operator, options: argparse.Namespace) -> None:
     volume = _only(_matching(operator, options), options)
-    changes.grow(operator, volume, options.size)
+    volume_operations.grow(operator, volume, options.size)
     say(f"{options.name}: {size_text(volume.size)} -> {size_text(options.size)}")
 
 
 def _shrink(operator: Operator, options: argparse.Namespace) -> None:
     volume = _only(_matching(operator, options), options)
-    changes.shrink(operator, volume, options.size)
+    volume_operations.shrink(operator, volume, options.size)
     say(f"{options.name}: {size_text(volume.size)} -> {size_text(options.size)}")
 
 
 def _destroy(operator: Operator, options: argparse.Namespace) -> None:
     name, found = options.name, _matching(operator, options)
-    if not found and (size := changes.give_back(operator, name, options.role, options.agent)):
+    if not found and (
+        size := volume_operations.give_back(operator, name, options.role, options.agent)
+    ):
         say(f"{name}: no such volume, but {size_text(size)} was reserved for it, and is now free")
         return
     volume = _only(found, options)
-    changes.destroy(operator, volume)
+    volume_operations.destroy(operator, volume)
     say(f"{name}: destroyed on {volume.host}")
 
 
 def _volumes(operator: Operator, options: argparse.Namespace) -> list[Disk]:
-    volumes = volumes_on(changes.read_agents(operator, options.agent))
+    volumes = volumes_on(volume_operations.read_agents(operator, options.agent))
     return [volume for volume in volumes if options.role in (None, volume.kind.role)]
 
 

@@ -1,9 +1,12 @@
 """Finding agents by the names that people know them by."""
 
-from collections.abc import Sequence
+import argparse
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.connection import client_errors, master_of, open_client
 from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.transport import Transport
 from runrig.client import ClientError, Operator
@@ -49,3 +52,10 @@ def is_connected(agent: Agent | LostAgent, transport: Transport) -> bool:
     except ClientError as error:
         return error.status not in (None, 404, 503)
     return True
+
+
+@contextlib.contextmanager
+def open_operator(options: argparse.Namespace) -> Iterator[Operator]:
+    """An operator, whose failures end the command with the right exit code."""
+    with open_client(Operator, master_of(options)) as operator, client_errors():
+        yield operator

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from runrig._internal.auth import login as login
-from runrig._internal.master.copies.holdings import Page, new_draft
-from runrig._internal.master.copies.ledger import Positions, Restored
+from runrig._internal.master.replication.record import PendingRestore, Positions
+from runrig._internal.master.replication.replica import HistoryPage, new_draft
 from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import Address
 from runrig._internal.net.http_client import TransferError
@@ -26,41 +26,41 @@ from runrig._internal.queue.upload_records import Entry
 if TYPE_CHECKING:
     from runrig._internal.store.zookeeper.election import Member
 
-NEWS_PATH = "/internal/copies/news"
+SYNC_PATH = "/internal/copies/news"
 UPLOAD_PATH = "/internal/copies/upload"
 POLL_SECONDS = 20.0  # How long a master holds a question to which it has no new answer.
 _SILENCE_SECONDS = 10.0
 _SYNC_BYTES = 16 * 2**20  # So that the last sync is short, and is not taken for a stall.
 
 
-class Stamp(msgspec.Struct, frozen=True):
+class Revision(msgspec.Struct, frozen=True):
     """Counts the changes to one master's files. Numbers compare only within a series."""
 
     series: str = ""
     number: int = 0
 
 
-class Question(msgspec.Struct, frozen=True, kw_only=True):
+class SyncRequest(msgspec.Struct, frozen=True, kw_only=True):
     cluster: str
     held: Positions
     asker: str | None = None  # A master's address. A backup has none, and is answered at once.
-    listed: Stamp = Stamp()  # The asker has the uploads as of then,
-    done: Stamp = Stamp()  # and the history too.
+    listed: Revision = Revision()  # The asker has the uploads as of then,
+    done: Revision = Revision()  # and the history too.
     problem: str | None = None  # Why it cannot keep up.
 
 
-class Listing(msgspec.Struct, frozen=True):
+class UploadListing(msgspec.Struct, frozen=True):
     uploads: dict[str, Entry | None]  # None for one that was dropped.
     is_whole: bool  # Or else it has only the changes.
-    restored: Restored | None
+    restored: PendingRestore | None
 
 
-class News(msgspec.Struct, frozen=True):
+class SyncResponse(msgspec.Struct, frozen=True):
     cluster: str
-    stamp: Stamp
+    stamp: Revision
     has_backup: bool
-    listing: Listing | None  # Only the leader has one.
-    page: Page | None  # Only for one of the same cluster.
+    listing: UploadListing | None  # Only the leader has one.
+    page: HistoryPage | None  # Only for one of the same cluster.
 
 
 class DamagedCopy(Exception):
@@ -81,12 +81,12 @@ class Peer:
         self._headers = {"Authorization": f"Bearer {secret}"}
         self._own_tls = own_tls
 
-    async def ask(self, question: Question) -> News:
+    async def ask(self, question: SyncRequest) -> SyncResponse:
         body, patience = msgspec.msgpack.encode(question), POLL_SECONDS + _SILENCE_SECONDS
-        async with self._request(NEWS_PATH, body, patience) as answer:
+        async with self._request(SYNC_PATH, body, patience) as answer:
             await _require_success(answer)
             try:
-                return msgspec.msgpack.decode(await answer.read(), type=News)
+                return msgspec.msgpack.decode(await answer.read(), type=SyncResponse)
             except ValueError as error:
                 raise TransferError(f"its answer makes no sense: {error}") from None
 

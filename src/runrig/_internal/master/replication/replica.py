@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runrig._internal.base import syncing
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
-from runrig._internal.master.copies.ledger import Positions, Restored, furthest
+from runrig._internal.master.replication.record import PendingRestore, Positions, furthest
 from runrig._internal.queue import history_store, upload_records
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from runrig._internal.store import StoreError, archive
@@ -23,11 +23,11 @@ FORMAT_VERSION = 1
 LABEL_NAME = "history.json"
 HISTORY_PART, UPLOAD_PART = "history", "upload/"  # The names of a backup's parts.
 DRAFT_SUFFIX = ".draft"
-FAILURES = (OSError, HistoryError, StoreError)
+REPLICA_ERRORS = (OSError, HistoryError, StoreError)
 _log = Logger(__name__)
 
 
-class Label(msgspec.Struct, frozen=True):
+class ReplicaLabel(msgspec.Struct, frozen=True):
     format: int
     cluster: str
     since: float  # From when this directory has followed that cluster's list of uploads.
@@ -36,22 +36,22 @@ class Label(msgspec.Struct, frozen=True):
     has_backup: bool = False  # The files of the backup that the cluster was restored from.
 
 
-class Page(msgspec.Struct, frozen=True):
+class HistoryPage(msgspec.Struct, frozen=True):
     rows: bytes | None
     reached: Positions  # What whoever merges the rows then has.
     is_last: bool
 
 
-class Holdings:
-    """Every method blocks, is for one thread at a time, and may raise one of `FAILURES`."""
+class Replica:
+    """Every method blocks, is for one thread at a time, and may raise one of `REPLICA_ERRORS`."""
 
     def __init__(self, work_dir: Path) -> None:
         self.uploads = work_dir / upload_records.DIRECTORY_NAME
-        self.label = Label(FORMAT_VERSION, "", 0)  # Until `adopt` or `inspect`.
+        self.label = ReplicaLabel(FORMAT_VERSION, "", 0)  # Until `adopt` or `inspect`.
         self._work_dir = work_dir
         self._path = work_dir / history_store.FILE_NAME
         self._store: HistoryStore | None = None
-        self._tried: Restored | None = None
+        self._tried: PendingRestore | None = None
 
     def close(self) -> None:
         if store := self._store:
@@ -60,7 +60,7 @@ class Holdings:
 
     # Whose they are
 
-    def adopt(self, cluster: str, restored: Restored | None = None) -> None:
+    def adopt(self, cluster: str, restored: PendingRestore | None = None) -> None:
         """Set another cluster's history aside, and bring out this one's if it was set aside."""
         if self.label.cluster != cluster:
             self.close()
@@ -70,7 +70,7 @@ class Holdings:
                 _log.warning("The history was another cluster's, and is set aside as {}", aside)
             if label is None or label.cluster != cluster:
                 is_staged = self._aside(cluster).exists()
-                label = Label(FORMAT_VERSION, cluster, time.time(), has_backup=is_staged)
+                label = ReplicaLabel(FORMAT_VERSION, cluster, time.time(), has_backup=is_staged)
                 self._write_label(label)
             if self._aside(cluster).exists():
                 if self._path.exists():
@@ -90,7 +90,7 @@ class Holdings:
             self.label = label
         if self._aside(cluster).exists():
             self._path = self._aside(cluster)
-            self.label = Label(FORMAT_VERSION, cluster, 0, has_backup=True)
+            self.label = ReplicaLabel(FORMAT_VERSION, cluster, 0, has_backup=True)
         elif label and label.cluster != cluster:
             return False
         return self._path.exists()
@@ -111,13 +111,13 @@ class Holdings:
         for ending in ("", "-wal", "-shm", "-journal"):
             Path(f"{self._aside(cluster)}{ending}").unlink(missing_ok=True)
 
-    def take_from(self, backup: Path, restored: Restored) -> None:
+    def take_from(self, backup: Path, restored: PendingRestore) -> None:
         """Add a backup's files to these. A failure is only logged: another master may do it."""
         try:
             if archive.read(backup).made_at != restored.made_at:
                 raise StoreError(f"{backup} is now another backup")
             self._unpack(backup, self._history())
-        except FAILURES as error:
+        except REPLICA_ERRORS as error:
             _log.warning("Cannot take the restored uploads and history from the backup: {}", error)
         else:
             self._relabel(replace(self.label, has_backup=True))
@@ -141,10 +141,10 @@ class Holdings:
     def _aside(self, cluster: str) -> Path:
         return self._work_dir / f"history-{cluster}.db"
 
-    def _read_label(self) -> Label | None:
+    def _read_label(self) -> ReplicaLabel | None:
         path = self._work_dir / LABEL_NAME
         try:
-            label = msgspec.json.decode(path.read_bytes(), type=Label)
+            label = msgspec.json.decode(path.read_bytes(), type=ReplicaLabel)
         except FileNotFoundError:
             return None
         except ValueError as error:
@@ -152,12 +152,12 @@ class Holdings:
         check_format(str(path), label.format, FORMAT_VERSION)
         return label
 
-    def _write_label(self, label: Label) -> None:
+    def _write_label(self, label: ReplicaLabel) -> None:
         draft = self._work_dir / f"{LABEL_NAME}{DRAFT_SUFFIX}"
         draft.write_bytes(msgspec.json.encode(label))
         upload_records.put_in_place(draft, self._work_dir / LABEL_NAME)
 
-    def _relabel(self, label: Label) -> None:
+    def _relabel(self, label: ReplicaLabel) -> None:
         if label != self.label:
             self._write_label(label)
             self.label = label
@@ -174,15 +174,15 @@ class Holdings:
         is_same_file = self.label.identity == self._history().identity
         return (self.label.copied if is_same_file else {}) | self.own_position()
 
-    def page(self, held: Positions) -> Page:
+    def page(self, held: Positions) -> HistoryPage:
         """The next rows for a master that holds so much."""
         history, everything = self._history(), self.positions()
         rows, position = history.changes_since(held.get(history.identity, 0))
         is_last = position >= everything.get(history.identity, 0)
         reached = {history.identity: position} if rows else {}
-        return Page(rows, everything | reached if is_last else reached, is_last)
+        return HistoryPage(rows, everything | reached if is_last else reached, is_last)
 
-    def merge(self, cluster: str, page: Page) -> bool:
+    def merge(self, cluster: str, page: HistoryPage) -> bool:
         """Whether that brought anything new. A page of another cluster's is passed over."""
         if cluster != self.label.cluster:
             return False

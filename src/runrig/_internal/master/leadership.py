@@ -1,11 +1,28 @@
-"""How a master answers while it does not lead."""
+"""One spell of leading."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
+from runrig._internal.net.link.connection import Epoch
 from runrig._internal.server.messages import Handler, Reply, Request, Response
 from runrig._internal.server.routes import Router, path_parts
+from runrig._internal.store import Committer
 from runrig.wire import mesos
+
+
+async def _unelected() -> None:
+    """A lone master needs no epoch, because the lock on its store keeps any other out."""
+
+
+@dataclass(frozen=True)
+class Term:
+    info: mesos.MasterInfo  # With an id that no other term has.
+    committer: Committer
+    claim: Callable[[], Awaitable[Epoch | None]] = _unelected  # Once the store has proved sound.
+    # False from when another might lead. A master that was paused learns it here first.
+    is_current: Callable[[], bool] = lambda: True
+
 
 _ABOUT_THIS_PROCESS = frozenset({"health", "version", "flags", "metrics", "logging", "files"})
 _COPIES = ["internal", "copies"]

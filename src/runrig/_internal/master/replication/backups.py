@@ -1,0 +1,325 @@
+"""Copying a cluster to a file and back: its store, its uploads and its history.
+
+The store is in a work directory or in ZooKeeper. The rest is only ever in work directories.
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from runrig._internal.auth import login as login
+from runrig._internal.base.errors import StartupError
+from runrig._internal.master.replication import record
+from runrig._internal.master.replication.peer import DamagedCopy, Peer, SyncRequest
+from runrig._internal.master.replication.record import PendingRestore, Positions, ReplicationRecord
+from runrig._internal.master.replication.replica import (
+    HISTORY_PART,
+    UPLOAD_PART,
+    HistoryPage,
+    Replica,
+)
+from runrig._internal.net.discovery.address import ZooKeeperUrl
+from runrig._internal.net.discovery.masters import SESSION_SECONDS
+from runrig._internal.net.discovery.zookeeper import contenders
+from runrig._internal.net.http_client import TransferError
+from runrig._internal.queue import upload_records
+from runrig._internal.queue.history_store import HistoryError
+from runrig._internal.queue.upload_records import CONTENT_PREFIX, ENTRY_PREFIX, Entry
+from runrig._internal.store import SqliteStore, Store, StoreError, archive, namespace
+from runrig._internal.store.archive import Gap, Piece
+from runrig._internal.store.locking import locked
+from runrig._internal.store.zookeeper.closing import close_open_nodes
+from runrig._internal.store.zookeeper.election import read_roster
+from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot
+from runrig._internal.store.zookeeper.session import Session
+
+Place = Path | ZooKeeperUrl
+MAX_CARRIED_BYTES = 64 * 2**20  # Of a backup that passes through ZooKeeper to the first leader.
+_RECORD_BYTES = 2**20
+
+
+def back_up(
+    place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
+) -> tuple[int, list[str]]:
+    """One moment's records, even while a master writes. Returns their number, and what is lacking.
+
+    With ZooKeeper, the files come from `work_dir` if it is given, and from the running masters.
+    """
+    work_dir = _masters_dir(place) if isinstance(place, Path) else work_dir
+    with _reading(place) as (store, peers):
+        if not store.page():
+            raise StoreError(f"{store} is empty; no master has run there")
+        wanted = ExpectedFiles()
+        beside = FileCollector(work_dir, peers, file.parent).pieces(wanted)
+        with contextlib.closing(beside):
+            return archive.write(
+                file, wanted.noting(_scan_and_close(store)), beside, overwrite=overwrite
+            )
+
+
+def restore(
+    place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
+) -> tuple[archive.Contents, bool]:
+    """All or nothing. Also returns whether a master has yet to read the files from `file`.
+
+    With ZooKeeper, the files go to `work_dir` if it is given, or else through the store if they are
+    small. Either way the other masters get them from the first that has them.
+    """
+    contents, cluster = archive.read(file), secrets.token_hex(8)
+    records = {k: v for k, v in contents.records.items() if k.split("/")[0] != record.NAMESPACE}
+    if contents.parts:
+        restored = PendingRestore(os.fsencode(file.absolute()), contents.made_at)
+        book = ReplicationRecord(cluster, restored=None if isinstance(place, Path) else restored)
+        records[record.NAMESPACE] = b"%d" % record.FORMAT_VERSION
+        records[f"{record.NAMESPACE}/{record.KEY}"] = msgspec.msgpack.encode(book)
+    is_needed = bool(contents.parts) and not (work_dir or isinstance(place, Path))
+    if is_needed and file.stat().st_size <= MAX_CARRIED_BYTES:
+        records, is_needed = records | _as_records(file), False
+    with _writing(place) as store, contextlib.ExitStack() as stack:
+        present = [key for key, _ in store.scan()]
+        # A master that was only started has written the namespaces' versions, and no more.
+        if not overwrite and any("/" in key for key in present):
+            raise StoreError(f"{store} already holds a cluster; add --overwrite to replace it")
+        if isinstance(place, Path):
+            work_dir = _masters_dir(place)
+        elif work_dir:
+            stack.enter_context(locked(work_dir / namespace.FILE_NAME))
+        if work_dir and contents.parts:
+            _stage(Replica(work_dir), file, cluster)
+        writes: Mapping[str, bytes | None] = dict.fromkeys(present) | records
+        store.commit(writes)
+    return contents, is_needed
+
+
+def _as_records(file: Path) -> dict[str, bytes]:
+    data, prefix = file.read_bytes(), f"{record.NAMESPACE}/{record.BACKUP_PREFIX}"
+    starts = range(0, len(data), _RECORD_BYTES)
+    return {f"{prefix}{at:012d}": data[at : at + _RECORD_BYTES] for at in starts}
+
+
+def _scan_and_close(store: Store) -> Iterator[tuple[str, bytes]]:
+    """The files may take long, and SQLite's log grows for as long as a snapshot is open."""
+    yield from store.scan()
+    store.close()
+
+
+def _stage(holdings: Replica, file: Path, cluster: str) -> None:
+    try:
+        holdings.stage(file, cluster)
+    except (OSError, HistoryError) as error:
+        holdings.unstage(cluster)
+        raise StoreError(f"cannot unpack the uploads and the history: {error}") from None
+
+
+@contextlib.contextmanager
+def _reading(place: Place) -> Iterator[tuple[Store, list[Peer]]]:
+    if isinstance(place, ZooKeeperUrl):
+        with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
+            store, (members, secret) = snapshot(session), read_roster(session)
+            keepers = [member for member in members if member.keeps_copies]
+            yield store, [Peer(member, secret or "", _own_tls()) for member in keepers]
+    elif (path := _masters_dir(place) / namespace.FILE_NAME).exists():
+        store = SqliteStore(path, namespace.FORMAT_VERSION, snapshot=True)
+        with contextlib.closing(store):
+            yield store, []
+    else:
+        raise StoreError(f"there is no {path}; give a master's --work_dir, or its --zk")
+
+
+def _own_tls() -> dict[str, str]:
+    """It may name a certificate, for masters that demand one."""
+    try:
+        path = os.environ.get("RUNRIG_CREDENTIAL")
+        return login.read_credential(path).tls if path else {}
+    except ValueError:  # Other masters need none, and these will say so.
+        return {}
+
+
+@contextlib.contextmanager
+def _writing(place: Place) -> Iterator[Store]:
+    if isinstance(place, ZooKeeperUrl):
+        with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
+            if contenders(session.children(place.path)):
+                raise StoreError(f"a master is running at {place}; stop them all first")
+            close_open_nodes(session)
+            yield ZooKeeperStore(session)
+    else:
+        path = _masters_dir(place) / namespace.FILE_NAME
+        with contextlib.closing(SqliteStore(path, namespace.FORMAT_VERSION)) as store:
+            yield store
+
+
+def _masters_dir(work_dir: Path) -> Path:
+    of_local = work_dir / "master"  # Where `runrig local` has it.
+    return of_local if (of_local / namespace.FILE_NAME).exists() else work_dir
+
+
+_PIECE_BYTES = 4 * 2**20
+_MOST_NAMED = 5
+
+
+class _OldPlan(msgspec.Struct):
+    send: str | None = None
+
+
+class _OldProgress(msgspec.Struct):
+    ended_at: float | None = None
+
+
+class ExpectedFiles:
+    """What the store's records say should be beside them."""
+
+    def __init__(self) -> None:
+        self.ledger: ReplicationRecord | None = None
+        self._entries: dict[str, Entry] = {}
+        self._in_store: set[str] = set()
+        self._has_no_list = False  # The first release wrote it, so its jobs must be asked.
+        self._sent_by_job: dict[str, str] = {}
+        self._ended_jobs: set[str] = set()
+
+    def noting(self, records: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        """Passes them on. They must be in the order of keys."""
+        for key, value in records:
+            try:
+                self._note(key, value)
+            except (ValueError, StartupError) as error:
+                raise StoreError(f"the record {key!r} is damaged: {error}") from None
+            yield key, value
+
+    def uploads(self) -> dict[str, Entry]:
+        jobs = self._sent_by_job.keys() - self._ended_jobs
+        return {self._sent_by_job[job]: Entry(0) for job in jobs} | self._entries
+
+    def is_in_store(self, upload_id: str) -> bool:
+        return upload_id in self._in_store
+
+    def _note(self, key: str, value: bytes) -> None:
+        namespace, _, name = key.partition("/")
+        if (namespace, name) == (record.NAMESPACE, record.KEY):
+            self.ledger = record.decode(value)
+        elif namespace != "jobs":
+            return
+        elif not name:
+            self._has_no_list = value == b"1"
+        elif name.startswith(ENTRY_PREFIX):
+            self._entries |= upload_records.entries_in({name: value})
+        elif name.startswith(CONTENT_PREFIX):
+            self._in_store.add(name.removeprefix(CONTENT_PREFIX))
+        elif self._has_no_list:
+            kind, _, job = name.partition("/")
+            if kind == "plan" and (sent := msgspec.msgpack.decode(value, type=_OldPlan).send):
+                self._sent_by_job[job] = sent
+            elif kind == "progress" and msgspec.msgpack.decode(value, type=_OldProgress).ended_at:
+                self._ended_jobs.add(job)
+
+
+class FileCollector:
+    """The work directory is tried first, and then each master. Downloads pass through `scratch`."""
+
+    def __init__(self, work_dir: Path | None, peers: Sequence[Peer], scratch: Path) -> None:
+        self._holdings = Replica(work_dir) if work_dir else None
+        self._peers, self._scratch = list(peers), scratch
+        self._runner = asyncio.Runner()
+        self._troubles: list[str] = []
+        if not (work_dir or peers):
+            self._troubles.append(
+                "no master that keeps copies is running; add --work_dir, on a master's machine"
+            )
+
+    def pieces(self, wanted: ExpectedFiles) -> Generator[Piece | Gap, None, None]:
+        """After the store has been read, because records move from there to the history."""
+        try:
+            with self._runner:
+                if wanted.ledger:
+                    yield from self._history(wanted.ledger)
+                yield from self._uploads(wanted)
+        except HistoryError as error:
+            raise StoreError(str(error)) from None
+        except OSError as error:
+            raise StoreError(
+                f"cannot use {error.filename or self._scratch}: {error.strerror}"
+            ) from None
+        finally:
+            if self._holdings:
+                self._holdings.close()
+
+    def _history(self, book: ReplicationRecord) -> Iterator[Piece | Gap]:
+        held: Positions = {}
+        has_backup = book.restored is None
+        sources: list[Replica | Peer] = [self._holdings] if self._holdings else []
+        for number, source in enumerate([*sources, *self._peers]):
+            if number and has_backup and not record.lacking(held, book.written):
+                break
+            while found := self._page(source, book.cluster, held):
+                page, source_has_backup = found
+                if page.rows:
+                    yield Piece(HISTORY_PART, page.rows)
+                held = record.furthest(held, page.reached)
+                if page.is_last:
+                    has_backup = has_backup or source_has_backup
+                    break
+        if record.lacking(held, book.written):
+            yield self._gap("records of ended jobs")
+        if book.restored and not has_backup:
+            yield self._gap(f"the history that is still in {os.fsdecode(book.restored.path)}")
+
+    def _page(
+        self, source: Replica | Peer, cluster: str, held: Positions
+    ) -> tuple[HistoryPage, bool] | None:
+        """With whether the source has the files of the backup that was last restored."""
+        if isinstance(source, Replica):
+            return (source.page(held), source.label.has_backup) if source.inspect(cluster) else None
+        with self._asking(source):
+            news = self._runner.run(source.ask(SyncRequest(cluster=cluster, held=held)))
+            return (news.page, news.has_backup) if news.page else None
+        return None
+
+    def _uploads(self, wanted: ExpectedFiles) -> Iterator[Piece | Gap]:
+        entries, lacking = wanted.uploads(), []
+        # Those that the first release keeps for a retry are in no list.
+        files = upload_records.files_in(self._holdings.uploads) if self._holdings else {}
+        for upload_id, entry in (dict.fromkeys(files, Entry(0)) | entries).items():
+            with tempfile.TemporaryDirectory(".part", ".upload.", self._scratch) as directory:
+                if (path := self._find(upload_id, entry, Path(directory))) is None:
+                    if upload_id in entries and not wanted.is_in_store(upload_id):
+                        lacking.append(f"{upload_id[:8]}...")
+                    continue
+                with path.open("rb") as file:
+                    yield Piece(UPLOAD_PART + upload_id, file.read(_PIECE_BYTES))
+                    while data := file.read(_PIECE_BYTES):
+                        yield Piece(UPLOAD_PART + upload_id, data)
+        if lacking:
+            yield self._gap(f"{len(lacking)} of the uploads ({', '.join(lacking[:_MOST_NAMED])})")
+
+    def _find(self, upload_id: str, entry: Entry, directory: Path) -> Path | None:
+        if self._holdings:
+            path = upload_records.file_of(self._holdings.uploads, upload_id)
+            with contextlib.suppress(FileNotFoundError):
+                if entry.sha256 in (None, upload_records.digest_of(path)):
+                    return path
+                self._troubles.append(f"{path} is damaged")
+        for peer in list(self._peers):
+            with self._asking(peer):
+                if self._runner.run(peer.fetch(upload_id, entry, directory)):
+                    return upload_records.file_of(directory, upload_id)
+        return None
+
+    @contextlib.contextmanager
+    def _asking(self, peer: Peer) -> Iterator[None]:
+        try:
+            yield
+        except DamagedCopy as error:
+            self._troubles.append(str(error))
+        except TransferError as error:
+            self._troubles.append(f"the master at {peer.address} failed: {error}")
+            self._peers.remove(peer)
+
+    def _gap(self, what: str) -> Gap:
+        causes = "; ".join(self._troubles[:_MOST_NAMED]) or "no copy was found"
+        return Gap(f"{what}: {causes}")
