@@ -11,7 +11,7 @@ import sys
 from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.storage.volumes import Directories
 from runrig._internal.net.link.messages import OperationUpdate
-from runrig._internal.store import SqliteStore
+from runrig._internal.store.sqlite import SqliteStore
 
 STEPS = {
     "resize": (Directories, "resize", lambda *_: True),

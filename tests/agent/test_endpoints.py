@@ -9,6 +9,7 @@ import pytest
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import Refusal
 from runrig._internal.server import files
+from runrig._internal.server.messages import http_status
 from tests.support.builders import duration, ident
 from tests.support.waiting import settles
 
@@ -28,7 +29,7 @@ def served(sandbox):
 def refusal(action, *arguments):
     with pytest.raises(Refusal) as caught:
         action(*arguments)
-    return caught.value.status
+    return http_status(caught.value.code)
 
 
 def test_links_are_followed_only_while_they_stay_inside(sandbox):

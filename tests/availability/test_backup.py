@@ -8,7 +8,9 @@ import pytest
 
 from runrig._internal.master.replication.backups import back_up, restore
 from runrig._internal.net.discovery.address import parse_zookeeper
-from runrig._internal.store import SqliteStore, StoreError, archive
+from runrig._internal.store import archive
+from runrig._internal.store.interface import StoreError
+from runrig._internal.store.sqlite import SqliteStore
 from tests.availability.quotas import limits, set_limit
 from tests.cli.program import refusal, runrig
 from tests.support.waiting import DEADLINE, FOREVER, settles

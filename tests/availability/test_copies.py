@@ -13,7 +13,7 @@ from runrig._internal.master.replication import backups
 from runrig._internal.master.replication.leader import LONGEST_WAIT_SECONDS, StandbyTracker
 from runrig._internal.net.discovery.address import parse_zookeeper
 from runrig._internal.queue.upload_records import Entry
-from runrig._internal.store import SqliteStore
+from runrig._internal.store.sqlite import SqliteStore
 from tests.availability.sending import (
     NOWHERE,
     add_history,

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from runrig._internal.store import SqliteStore
 from runrig._internal.store import archive as archives
+from runrig._internal.store.sqlite import SqliteStore
 from tests.availability.sending import (
     NOWHERE,
     add_history,

@@ -34,7 +34,8 @@ class Machine:
     def __init__(self, top, monkeypatch):
         self.top, self.hierarchy = top, top / "cgroup"
         (top / "mountinfo").write_text(f"1 1 0:1 / {self.hierarchy} rw - cgroup2 none rw\n")
-        files = {"/proc/self/cgroup": top / "own", "/proc/self/mountinfo": top / "mountinfo"}
+        files = {"/proc/self/cgroup": top / "own"}
+        monkeypatch.setattr("runrig._internal.base.mounts._TABLE", str(top / "mountinfo"))
         monkeypatch.setattr(mounts, "_lines", lambda path: files[path].read_text().splitlines())
         monkeypatch.setattr(systemd, "is_running", lambda: True)
         monkeypatch.setenv("PATH", str(top))

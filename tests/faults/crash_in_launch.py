@@ -11,7 +11,7 @@ import sys
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.launches import Launches
 from runrig._internal.agent.containerizer.processes import Processes
-from runrig._internal.store import SqliteStore
+from runrig._internal.store.sqlite import SqliteStore
 
 STEPS = {
     "recorded": (SqliteStore, "commit", lambda _, writes: any("task/" in key for key in writes)),

@@ -4,6 +4,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal, StartupError
 from runrig._internal.queue.core.state import Bounds
+from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
 
@@ -52,7 +53,7 @@ def test_a_failing_store_refuses_new_jobs_and_holds_back_the_rest_until_it_works
         rig.submit(key="k")
     rig.exit("1.1.1")
     rig.advance(10)
-    assert refusal.value.status == 507 and len(rig.launched()) == 4
+    assert http_status(refusal.value.code) == 507 and len(rig.launched()) == 4
     assert "cannot write its records: No space left" in rig.why(job)
     rig.disk_failure = None
     rig.advance(2)

@@ -5,6 +5,7 @@ from msgspec.structs import force_setattr
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.queue.core import lookup, views
+from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, variables
 from tests.support.builders import ident, reserved, scalars, volume
 
@@ -121,7 +122,7 @@ def test_only_its_owner_or_an_operator_changes_a_job(rig):
     mine, theirs = rig.submit(), rig.submit(user="bob")
     with pytest.raises(Refusal, match="belongs to 'bob'") as refusal:
         rig.cancel(mine, theirs)
-    assert refusal.value.status == 403 and len(rig.running()) == 2
+    assert http_status(refusal.value.code) == 403 and len(rig.running()) == 2
     rig.cancel(theirs, caller=lookup.Caller("ann", is_operator=True))
     assert rig.running() == ["1.0.1"]
 

@@ -11,6 +11,7 @@ from runrig._internal.jobs import api
 from runrig._internal.queue.core import audit, kept_output, lookup, revisions, submissions, views
 from runrig._internal.queue.core.records import Task
 from runrig._internal.queue.core.state import Bounds
+from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
@@ -87,7 +88,7 @@ class Scene:
             try:
                 self.rig.begin(change, order, OPERATOR)
             except Refusal as refusal:
-                assert refusal.status in (404, 409)
+                assert http_status(refusal.code) in (404, 409)
             else:
                 self.removed.update(map(int, order.jobs) if change is kept_output.remove else ())
 

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from runrig._internal.base.errors import ErrorCode
 from runrig._internal.queue import link
 from runrig._internal.queue.service import Service
 
@@ -35,12 +36,14 @@ def heard_until_answered(directory, route, **query):
 def test_a_queue_that_cannot_start_says_why_and_leaves_pings_unanswered(tmp_path):
     (tmp_path / "history.db").mkdir()
     (answer,) = heard_until_answered(tmp_path, "")
-    assert answer.status == 500 and b"history.db" in answer.body
+    assert answer.error is ErrorCode.INTERNAL and b"history.db" in answer.body
     (tmp_path / "history.db").rmdir()
     pong, answer = heard_until_answered(tmp_path, "")
-    assert (pong, answer.status) == (link.Pong(), 200)
+    assert (pong, answer.error) == (link.Pong(), None)
 
 
 @pytest.mark.parametrize(("route", "name"), [("", "first"), ("changes", "cursor")])
 def test_a_number_that_the_history_cannot_hold_is_refused(tmp_path, route, name):
-    assert heard_until_answered(tmp_path, route, **{name: str(2**63)})[-1].status == 400
+    assert (
+        heard_until_answered(tmp_path, route, **{name: str(2**63)})[-1].error is ErrorCode.INVALID
+    )

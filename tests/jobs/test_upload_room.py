@@ -9,6 +9,7 @@ import pytest
 from runrig._internal.base.errors import Refusal
 from runrig._internal.queue import uploads
 from runrig._internal.queue.core.journal import Journal
+from runrig._internal.server.messages import http_status
 
 HOUR, DAY = 3600, 86400
 
@@ -61,7 +62,7 @@ def test_one_user_cannot_take_anothers_room(tmp_path, monkeypatch):
             await desk.send("greedy", is_needed=True)
         with pytest.raises(Refusal, match="already holds 4 of yours") as refusal:
             await desk.send("greedy")
-        assert refusal.value.status == 429
+        assert http_status(refusal.value.code) == 429
         for _ in range(2):
             await desk.send("modest")
         assert len(desk.kept()) == 6

@@ -3,7 +3,8 @@
 import pytest
 
 from runrig._internal.master.core import frameworks
-from runrig._internal.store import StoreError
+from runrig._internal.server.messages import http_status
+from runrig._internal.store.interface import StoreError
 from runrig.wire.scheduler import Call
 from tests.master.world import World, decode
 from tests.support.builders import ident, quota, reserved, scalar
@@ -41,7 +42,7 @@ def world():
 def test_a_failed_write_refuses_the_change_with_its_cause_and_a_later_one_lasts(world, kind):
     before, world.disk_failure = picture(world), "the disk is full"
     (refusal,) = world.operate(kind, **CHANGES[kind](world))
-    assert (refusal.status, "the disk is full" in str(refusal)) == (503, True)
+    assert (http_status(refusal.code), "the disk is full" in str(refusal)) == (503, True)
     assert (picture(world), len(world.agents[0].running())) == (before, 1)
     world.disk_failure = None
     assert world.operate(kind, **CHANGES[kind](world)) == [None]
@@ -62,7 +63,7 @@ def test_an_operator_is_answered_once_the_agent_has_the_change_or_is_lost(world)
     agent.paused = True
     answers = world.operate("RESERVE_RESOURCES", **body)
     agent.disconnect()
-    assert [refusal.status for refusal in answers] == [503]
+    assert [http_status(refusal.code) for refusal in answers] == [503]
 
 
 def test_a_removed_frameworks_resources_are_offered_only_once_its_tasks_are_gone(world):
@@ -86,7 +87,7 @@ def test_a_fault_while_applying_a_change_still_answers_its_caller(world):
     world.cluster.commit({}, lambda: 1 / 0, answers.append)
     with pytest.raises(ZeroDivisionError):
         world.settle()
-    assert [refusal.status for refusal in answers] == [500]
+    assert [http_status(refusal.code) for refusal in answers] == [500]
 
 
 def test_an_update_takes_effect_although_the_stream_closes_while_it_is_written(world):

@@ -3,6 +3,7 @@
 import pytest
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.server.messages import http_status
 from tests.master.world import World
 from tests.support.builders import b64, ident, launch, reserved, scalar, scalars, volume
 
@@ -19,7 +20,7 @@ def world():
 def refusal(world, kind, **body):
     with pytest.raises(Refusal) as caught:
         world.operate(kind, agent_id=ident(world.agents[0].id), **body)
-    return caught.value.status, str(caught.value)
+    return http_status(caught.value.code), str(caught.value)
 
 
 def test_destroying_a_volume_that_does_not_exist_is_a_bad_request(world):

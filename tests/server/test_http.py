@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.server.http import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
 from runrig._internal.server.messages import Response, Sliced, Upgrade
 from runrig._internal.server.streams import chunk
@@ -159,7 +159,7 @@ def test_what_is_not_http_ends_that_connection_only(site, client, data):
 @pytest.mark.parametrize("waits", [False, True])
 def test_a_refusal_is_told_to_the_client_and_a_fault_only_to_the_log(site, client, caplog, waits):
     def fail(request):
-        raise Refusal("No room", 409) if request.body else KeyError("private")
+        raise Refusal("No room", ErrorCode.CONFLICT) if request.body else KeyError("private")
 
     async def fail_later(request):
         fail(request)

@@ -4,8 +4,8 @@ import asyncio
 import functools
 import queue
 
-from runrig._internal.store import Committer, StoreError
-from runrig._internal.store.interface import Deposed
+from runrig._internal.store.committer import Committer
+from runrig._internal.store.interface import Deposed, StoreError
 from tests.support.waiting import DEADLINE
 
 

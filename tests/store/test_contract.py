@@ -7,8 +7,10 @@ import random
 import pytest
 
 from runrig._internal.net.discovery.address import parse_zookeeper
-from runrig._internal.store import Committer, Namespace, SqliteStore, StoreError
-from runrig._internal.store.interface import PAGE_BYTES, PAGE_RECORDS
+from runrig._internal.store.committer import Committer
+from runrig._internal.store.interface import PAGE_BYTES, PAGE_RECORDS, StoreError
+from runrig._internal.store.namespace import Namespace
+from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.store.zookeeper import records
 from runrig._internal.store.zookeeper.session import Session
 from tests.support.waiting import DEADLINE

@@ -6,16 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from runrig._internal.base import syncing
+from runrig._internal.base import mounts
 from runrig._internal.queue.history_store import HistoryStore
-from runrig._internal.store import SqliteStore
+from runrig._internal.store.sqlite import SqliteStore
 from tests.store.test_sqlite import read, write_and_crash
 
 
 @pytest.fixture
 def mount_as(tmp_path, monkeypatch):
     device, table = tmp_path.stat().st_dev, tmp_path / "mountinfo"
-    monkeypatch.setattr(syncing, "_MOUNTS", table)
+    monkeypatch.setattr(mounts, "_TABLE", str(table))
     row = f"2 1 {os.major(device)}:{os.minor(device)} / /home rw shared:1 - %s server:/home rw\n"
     return lambda kind: table.write_text("1 1 999:999 / /mnt rw - nfs other:/ rw\n" + row % kind)
 

@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from runrig._internal.store import SqliteStore, StoreError
+from runrig._internal.store.interface import StoreError
+from runrig._internal.store.sqlite import SqliteStore
 
 
 @pytest.fixture

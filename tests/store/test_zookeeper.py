@@ -8,7 +8,7 @@ import pytest
 from kazoo.exceptions import NoAuthError
 
 from runrig._internal.net.discovery.address import parse_zookeeper
-from runrig._internal.store import StoreError
+from runrig._internal.store.interface import StoreError
 from runrig._internal.store.zookeeper import records
 from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot
 from runrig._internal.store.zookeeper.session import Session, SessionOver

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from runrig._internal.cli.jobs.phrases import time_text
+from runrig._internal.base.units import short_duration_text
 from runrig._internal.jobs.client import snapshot
 from runrig._internal.jobs.client.options import OptionError, spec_of
 from runrig._internal.jobs.client.snapshot import Snapshot
@@ -90,7 +90,7 @@ def test_an_error_never_shows_a_variables_value():
     ("seconds", "text"), [(0.26, "0.3s"), (59.6, "1m"), (5430, "1h30m"), (86405, "1d")]
 )
 def test_times_are_shown_as_they_are_written(seconds, text):
-    assert time_text(seconds) == text
+    assert short_duration_text(seconds) == text
 
 
 def write(root, files):

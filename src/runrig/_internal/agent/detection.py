@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runrig._internal.base import logs as logs
+from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.resources import Resources, from_wire
 from runrig._internal.resources.text import DeclaredResources
 from runrig.wire import mesos
@@ -100,6 +101,6 @@ def _words(path: Path) -> list[str]:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text()
+        return read_kernel_text(path)
     except OSError:
         return ""

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NoReturn, Protocol
 
-from runrig._internal.agent.alarm import Alarm
 from runrig._internal.agent.leader import Leader
+from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError

@@ -45,7 +45,9 @@ from runrig._internal.server.guard import Access
 from runrig._internal.server.http import HttpServer
 from runrig._internal.server.prometheus import store_families
 from runrig._internal.server.routes import POST, Router
-from runrig._internal.store import Committer, SqliteStore, Store, StoreError
+from runrig._internal.store.committer import Committer
+from runrig._internal.store.interface import Store, StoreError
+from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.supervisor.tree import family
 from runrig.wire import mesos
 

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from runrig._internal.agent.alarm import Alarm
 from runrig._internal.agent.api.executor_api import ExecutorApi
 from runrig._internal.agent.api.tunnel import TunnelEnd
 from runrig._internal.agent.config import AgentConfig
@@ -21,12 +20,14 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volume_owners import first_terms
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
 from runrig._internal.agent.users import UserError, account_for
+from runrig._internal.base.alarm import Alarm
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Kind
 from runrig._internal.server.routes import Router
-from runrig._internal.store import Committer
+from runrig._internal.store.committer import Committer
 
 _log = Logger(__name__)
 
@@ -83,9 +84,7 @@ class Shell:
             self._probes.cancel()
             if self._poll:
                 self._poll.cancel()
-            for loop in self._loops:
-                loop.cancel()
-            await asyncio.wait(self._loops)
+            await cancel_and_wait(*self._loops)
             await asyncio.to_thread(self._storage_thread.shutdown, cancel_futures=True)
 
     def feed(self, event: events.Event) -> None:

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import os
 import subprocess
-from pathlib import Path
 
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 
 _SPARING_MODES = ("process", "none")
 _log = Logger(__name__)
@@ -16,7 +16,7 @@ async def check_kill_mode() -> None:
     """By default systemd kills a stopped unit's whole cgroup, with the supervisor and the tasks."""
     if "INVOCATION_ID" not in os.environ:
         return
-    unit = unit_in(Path("/proc/self/cgroup").read_text())
+    unit = unit_in(read_kernel_text("/proc/self/cgroup"))
     mode = await asyncio.to_thread(property_of, unit, "KillMode") if unit else None
     if mode not in (None, *_SPARING_MODES):
         _log.warning(
@@ -51,7 +51,7 @@ def unit_in(cgroups: str) -> str | None:
 def is_running() -> bool:
     """Whether it manages this machine, and knows processes by the numbers that we do."""
     with contextlib.suppress(OSError):
-        is_first = Path("/proc/1/comm").read_text() == "systemd\n"
+        is_first = read_kernel_text("/proc/1/comm") == "systemd\n"
         if not is_first or os.readlink("/proc/self") != str(os.getpid()):
             return False
     return os.path.isdir("/run/systemd/system")

@@ -10,6 +10,8 @@ import fcntl
 import json
 import os
 
+from runrig._internal.base.text_files import read_user_text
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ssl
@@ -215,8 +217,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def _read(path: str, variable: str) -> str:
     try:
-        with open(os.path.expanduser(path.removeprefix("file://")), encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
+        text = read_user_text(os.path.expanduser(path.removeprefix("file://")), MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ValueError(f"cannot read the file that {variable} names: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runrig._internal.base.mounts import read_mounts
+
 if TYPE_CHECKING:
     import sqlite3
 
-_MOUNTS = Path("/proc/self/mountinfo")
 # Any FUSE file system may be one, whatever follows its dot.
 _NETWORK_TYPES = frozenset(
     """
@@ -29,10 +30,9 @@ def sync(path: Path) -> None:
 def is_on_network(path: Path) -> bool:
     with contextlib.suppress(OSError):
         device = path.stat().st_dev
-        for line in os.fsdecode(_MOUNTS.read_bytes()).split("\n")[:-1]:
-            if line.split(" ")[2] == f"{os.major(device)}:{os.minor(device)}":
-                kind = line.partition(" - ")[2].partition(" ")[0]
-                return kind.partition(".")[0] in _NETWORK_TYPES
+        for mount in read_mounts():
+            if mount.device == device:
+                return mount.type.partition(".")[0] in _NETWORK_TYPES
     return False
 
 

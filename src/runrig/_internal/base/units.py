@@ -1,4 +1,8 @@
-"""Times and sizes, which always have a unit. Mesos's spellings are read and written."""
+"""Parsing and printing times and sizes, which always have a unit.
+
+`duration_text` and `size_text` are exact and in Mesos's spelling, for flags and messages. The other
+forms are rounded, for people to read.
+"""
 
 import re
 
@@ -21,11 +25,12 @@ _NANOSECONDS = {
 _TIME_UNITS = _NANOSECONDS | {
     unit[0]: _NANOSECONDS[unit] for unit in ("secs", "mins", "hrs", "days", "weeks")
 }
+_SECONDS = {unit: _TIME_UNITS[unit] // 10**9 for unit in "dhms"}
 _BYTES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from the likes of `15secs`, `90s` and `1h30m`."""
+    """Return the seconds in the likes of `15secs`, `90s` and `1h30m`. Raises ValueError."""
     parts = _TIME_PART.findall(text)
     if not parts or _TIME_PART.sub("", text) or any(unit not in _TIME_UNITS for _, unit in parts):
         raise ValueError("write a time with its unit, such as 50ms, 15secs, 5mins or 1h30m")
@@ -36,11 +41,37 @@ def parse_duration(text: str) -> float:
 
 
 def duration_text(seconds: float) -> str:
+    """Return a time exactly, in the largest unit that divides it: `90secs`."""
     return _in_largest_unit(round(seconds * 10**9), _NANOSECONDS)
 
 
+def short_duration_text(seconds: float) -> str:
+    """Return a time in its two largest units, as --time takes it: `1h30m`."""
+    if seconds < 10:
+        return f"{round(max(seconds, 0), 1):g}s"
+    left, parts = round(seconds), list[str]()
+    for unit, scale in _SECONDS.items():
+        count, left = divmod(left, scale)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def decimal_duration_text(seconds: float) -> str:
+    """Return a time in tenths of the largest unit of which it has two, for a table: `2.5h`."""
+    for unit in "dhm":
+        if seconds >= 2 * _SECONDS[unit]:
+            return f"{seconds / _SECONDS[unit]:.1f}{unit}"
+    return f"{round(seconds, 1):g}s"
+
+
+def coarse_duration_text(seconds: float) -> str:
+    """Return a time in whole minutes, or in seconds below two minutes, and never as 0: `95m`."""
+    return f"{max(1, int(seconds))}s" if seconds < 120 else f"{int(seconds // 60)}m"
+
+
 def parse_size(text: str) -> int:
-    """Bytes, from the likes of `512M`, `2GB` and `1.5GiB`. All units are binary."""
+    """Return the bytes in the likes of `512M`, `2GB` and `1.5GiB`. All units are binary."""
     if not (match := _SIZE.fullmatch(text.upper())):
         raise ValueError("write a size with its unit, such as 512MB or 1.5GB")
     size = float(match[1]) * _BYTES[match[2] or ""]
@@ -50,7 +81,15 @@ def parse_size(text: str) -> int:
 
 
 def size_text(size: int) -> str:
+    """Return a size in bytes exactly, in the largest unit that divides it: `1536MB`."""
     return _in_largest_unit(size, _BYTES) + "B"
+
+
+def short_size_text(size: float, units: str = "BKMGT", digits: int = 1) -> str:
+    """Return a size in bytes, rounded, in the largest of these units that it fills: `1.5G`."""
+    scales = {unit: _BYTES[unit.strip("B")] for unit in units}
+    unit = next((unit for unit in reversed(units) if size >= scales[unit]), units[0])
+    return f"{round(size / scales[unit], 0 if unit == 'B' else digits):g}{unit}"
 
 
 def _in_largest_unit(amount: int, units: dict[str, int]) -> str:

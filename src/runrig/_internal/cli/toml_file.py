@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from runrig._internal.base.text_files import read_user_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import printable
 
@@ -18,7 +19,7 @@ class TomlFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._text = path.read_text(encoding="utf-8-sig")
+            self._text = read_user_text(path)
             self._document = tomllib.loads(self._text)
         except OSError as error:
             raise CommandError(f"cannot read {path}: {error.strerror}") from None

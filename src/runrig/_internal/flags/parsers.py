@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from runrig._internal.base import units as units
+from runrig._internal.base.text_files import read_user_text
 
 if TYPE_CHECKING:
     from runrig.wire._schema import WireMessage
@@ -127,7 +128,7 @@ def split_list(text: str, separator: str = ",") -> list[str]:
 
 def read_value(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig").strip()
+        return read_user_text(path).strip()
     except OSError as error:
         raise ValueError(f"cannot read {path} ({error.strerror})") from None
     except UnicodeDecodeError:

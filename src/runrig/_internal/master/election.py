@@ -8,11 +8,15 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.net.link.connection import Epoch
-from runrig._internal.store import Committer, SqliteStore, Store, namespace
+from runrig._internal.store import namespace
+from runrig._internal.store.committer import Committer
+from runrig._internal.store.interface import Store
+from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.store.zookeeper.closing import close_open_nodes
 from runrig._internal.store.zookeeper.election import Candidacy, Member, Roster
 from runrig._internal.store.zookeeper.records import ZooKeeperStore
@@ -85,9 +89,7 @@ class Election:
             await asyncio.wait([deposed, leading], return_when=asyncio.FIRST_COMPLETED)
             (leading if leading.done() else deposed).result()
         finally:
-            deposed.cancel()
-            leading.cancel()
-            await asyncio.gather(deposed, leading, return_exceptions=True)
+            await cancel_and_wait(deposed, leading, ignore_errors=True)
 
     async def _serve_term(self, candidacy: Candidacy) -> NoReturn:
         session = candidacy.session

@@ -10,7 +10,9 @@ import time
 from collections.abc import AsyncIterator, Mapping
 
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.backoff import Backoff
+from runrig._internal.base.cancellation import cancel_and_wait
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import FIELD_HEADER, FORMAT_VERSION
 from runrig._internal.jobs.ids import UPLOAD_ID
@@ -24,9 +26,10 @@ from runrig._internal.master.replication.replicator import Replicator, upload_re
 from runrig._internal.queue import history_store, link, upload_records
 from runrig._internal.scheduling.allocation.roles import Quota
 from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request, Response
+from runrig._internal.server.messages import Reply, Request, Response, http_status
 from runrig._internal.server.routes import Router, path_parts
-from runrig._internal.store import Namespace, StoreError, Writes
+from runrig._internal.store.interface import StoreError, Writes
+from runrig._internal.store.namespace import Namespace
 
 MAX_REQUESTS_AT_ONCE = 10_000
 _FIRST_PAUSE_SECONDS = 0.05
@@ -34,7 +37,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
 _NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
-_RESTARTING = link.Response(0, 503, b"The job queue is restarting; try again")
+_RESTARTING = link.Response(0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again")
 _Link = link.Link[link.ToMaster]
 _log = Logger(__name__)
 
@@ -94,9 +97,7 @@ class _Host:
         self._keeper = self._keeper or asyncio.create_task(self._keep_running())
 
     async def stop(self) -> None:
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        await cancel_and_wait(self._keeper)
         if self._replication:
             await self._replication.close()
         self._fail_pending()
@@ -107,7 +108,9 @@ class _Host:
         if not (self._keeper or route or request.method != b"GET"):
             return _NO_JOBS
         if len(self._pending) >= MAX_REQUESTS_AT_ONCE:
-            raise Refusal(f"The job queue already has {MAX_REQUESTS_AT_ONCE} requests", 429)
+            raise Refusal(
+                f"The job queue already has {MAX_REQUESTS_AT_ONCE} requests", ErrorCode.TOO_MANY
+            )
         self.start()
         self._look_at_quotas()
         message = link.Request(
@@ -128,10 +131,10 @@ class _Host:
             self._link.send(message)
         else:
             self._unsent.append(message)
-        if (response := await future).status == 200:
+        if (response := await future).error is None:
             return Response(200, response.body, _JSON)
         headers = {FIELD_HEADER: response.field} if response.field else None
-        return Response(response.status, response.body + b"\n", headers=headers)
+        return Response(http_status(response.error), response.body + b"\n", headers=headers)
 
     def snapshot(self, request: Request) -> Reply:
         name = path_parts(request)[-1]
@@ -140,10 +143,14 @@ class _Host:
             if reply := upload_reply(self._snapshots, upload_id):
                 return reply
             if self._keeper and not self.watch.has_answered:  # It may have one in its store.
-                raise Refusal("The job queue is starting; try again", 503)
+                raise Refusal("The job queue is starting; try again", ErrorCode.UNAVAILABLE)
             if self._replication and self._replication.may_yet_come(upload_id):
-                raise Refusal("This master lacks the upload, but another may bring it", 503)
-        raise Refusal("No master has that upload any more; retry the job with --send", 404)
+                raise Refusal(
+                    "This master lacks the upload, but another may bring it", ErrorCode.UNAVAILABLE
+                )
+        raise Refusal(
+            "No master has that upload any more; retry the job with --send", ErrorCode.NOT_FOUND
+        )
 
     def _look_at_quotas(self) -> None:
         if self._quotas != self._quotas_seen:
@@ -160,7 +167,8 @@ class _Host:
         channel.send(self._keep_sent)
 
     async def _keep_running(self) -> None:
-        pause, pinging = _FIRST_PAUSE_SECONDS, asyncio.create_task(self._keep_pinging())
+        backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        pinging = asyncio.create_task(self._keep_pinging())
         try:
             while True:
                 started = time.monotonic()
@@ -171,9 +179,9 @@ class _Host:
                     _log.error("Cannot start the job queue: {}", error)
                 self.watch.ended()
                 self._fail_pending()
-                lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
-                pause = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
-                await asyncio.sleep(pause)
+                if time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
+                    backoff.reset()
+                await asyncio.sleep(backoff.next_delay())
         finally:
             pinging.cancel()
 
@@ -273,14 +281,14 @@ class _Host:
             failure = str(error)
         channel.send(link.Replicated(number, failure))
 
-    def _refusal(self, caller: Caller, question: link.Question) -> tuple[int, str] | None:
+    def _refusal(self, caller: Caller, question: link.Question) -> tuple[ErrorCode, str] | None:
         right, target = question
         try:
             if right == "register_frameworks":
                 check_role(self._config, target)
             caller.require(right, target)
         except Refusal as refusal:
-            return refusal.status, str(refusal)
+            return refusal.code, str(refusal)
         return None
 
     def _fail_pending(self) -> None:
@@ -318,5 +326,4 @@ async def _in_this_process(end: socket.socket) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        serving.cancel()
-        await asyncio.wait([serving])
+        await cancel_and_wait(serving)

@@ -3,13 +3,13 @@
 import asyncio
 import functools
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from runrig._internal.auth.acls.callers import ANYONE, NOBODY, Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.alarm import Alarm
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.master import whitelist
 from runrig._internal.master.authorized_view import AuthorizedCluster
@@ -25,7 +25,8 @@ from runrig._internal.net.link.connection import LinkToAgent
 from runrig._internal.net.link.pacing import Pacer
 from runrig._internal.server.calls import event_chunk
 from runrig._internal.server.streams import Stream
-from runrig._internal.store import Namespace, StoreError
+from runrig._internal.store.interface import StoreError
+from runrig._internal.store.namespace import Namespace
 from runrig.wire import master, mesos, scheduler
 from runrig.wire.codec import MediaType
 
@@ -92,8 +93,7 @@ class Runtime:
         self._turn: asyncio.Handle | None = None
         self._turn_wanted_at = 0.0
         self.offer_latency = Histogram()  # From an event until the offers it led to were sent.
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
+        self._alarm = Alarm(self.enter, slack=_TIMER_GRID_SECONDS)
         self._pacer = Pacer()
         self._link_numbers = itertools.count()
         self._links: dict[int, LinkToAgent] = {}
@@ -162,17 +162,22 @@ class Runtime:
             if agent_removal.is_known(self._cluster, agent_id):
                 info = self._cluster.last_info(agent_id)
                 name = f"on {info.hostname}" if info else agent_id
-                raise Refusal(f"The agent {name} cannot be reached", 503)
-            raise Refusal(f"No agent has the id {agent_id[:300]!r}", 404)
+                raise Refusal(f"The agent {name} cannot be reached", ErrorCode.UNAVAILABLE)
+            raise Refusal(f"No agent has the id {agent_id[:300]!r}", ErrorCode.NOT_FOUND)
         if agent.link is None or (link := self._links.get(agent.link)) is None:
-            raise Refusal(f"The agent on {agent.info.hostname} is disconnected", 503)
+            raise Refusal(
+                f"The agent on {agent.info.hostname} is disconnected", ErrorCode.UNAVAILABLE
+            )
         channels = self._channels.setdefault(agent.link, Channels(lambda one: link.send([one])))
         if len(channels.open) >= MAX_CHANNELS:
             raise Refusal(
-                f"The agent already serves {MAX_CHANNELS} callers through the master", 429
+                f"The agent already serves {MAX_CHANNELS} callers through the master",
+                ErrorCode.TOO_MANY,
             )
         if not caller.is_operator and channels.has_its_share(caller.principal):
-            raise Refusal("You have too many requests open to this agent; close some", 429)
+            raise Refusal(
+                "You have too many requests open to this agent; close some", ErrorCode.TOO_MANY
+            )
         number = next(self._channel_numbers)
         link.send([messages.OpenChannel(number, caller.principal, caller.is_operator)])
         channels.attach(number, protocol, caller.principal)
@@ -243,14 +248,5 @@ class Runtime:
         due = ticks.next_deadline(cluster)
         if due <= cluster.now:
             self.enter()
-        elif due < self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at = due
-            self._alarm = self._loop.call_later(
-                min(due - cluster.now, 3600) + _TIMER_GRID_SECONDS, self._ring
-            )
-
-    def _ring(self) -> None:
-        self._alarm_at = math.inf
-        self.enter()
+        else:
+            self._alarm.ring_by(due - self._epoch)

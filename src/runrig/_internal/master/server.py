@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import msgspec
 
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.master import tunnel
 from runrig._internal.master.api import metrics, operator, prometheus, scheduler, v0
@@ -34,8 +34,12 @@ from runrig._internal.server.http import HttpServer
 from runrig._internal.server.messages import Reply, Request, Response, Upgrade
 from runrig._internal.server.prometheus import store_families
 from runrig._internal.server.routes import POST, Router
-from runrig._internal.store import Committer, Namespace, SqliteStore, Store, namespace
+from runrig._internal.store import namespace
+from runrig._internal.store.committer import Committer
+from runrig._internal.store.interface import Store
 from runrig._internal.store.locking import locked
+from runrig._internal.store.namespace import Namespace
+from runrig._internal.store.sqlite import SqliteStore
 from runrig.wire import MESOS_VERSION, master, mesos
 from runrig.wire.codec import JSON
 
@@ -224,7 +228,9 @@ def _leaders_router(
     def accept_agent(request: Request) -> Reply:
         request.caller.require("register_agents")
         if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
-            raise Refusal(f"This master's agents must speak {connection.PROTOCOL}", 426)
+            raise Refusal(
+                f"This master's agents must speak {connection.PROTOCOL}", ErrorCode.WRONG_PROTOCOL
+            )
         return Upgrade(connection.PROTOCOL, runtime.new_link(request.caller), headers)
 
     def health(_: Request) -> Reply:

@@ -8,7 +8,7 @@ from typing import cast
 
 import httptools
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.server.messages import TEXT, Reply, Request, Response, Streaming, Upgrade
 from runrig._internal.server.streams import Stream, chunk
@@ -81,7 +81,9 @@ class _Exchange(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_lost = True
         if not self.reply.done():
-            self.reply.set_exception(Refusal("The agent was lost before it answered", 503))
+            self.reply.set_exception(
+                Refusal("The agent was lost before it answered", ErrorCode.UNAVAILABLE)
+            )
         self._pass_on()
 
     def on_header(self, name: bytes, value: bytes) -> None:

@@ -7,6 +7,8 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
+from runrig._internal.base.errors import ErrorCode
+
 Question = tuple[Literal["register_frameworks", "run_tasks", "view_tasks"], str]
 
 
@@ -43,7 +45,7 @@ class Request(_Message, frozen=True):
 
 class Response(_Message, frozen=True):
     number: int
-    status: int
+    error: ErrorCode | None
     body: bytes  # JSON, or the text of a refusal.
     field: str | None = None
 
@@ -65,7 +67,7 @@ class Check(_Message, frozen=True):
 
 class Checked(_Message, frozen=True):
     number: int
-    refusals: list[tuple[int, str] | None]  # For each question: a status, and why.
+    refusals: list[tuple[ErrorCode, str] | None]  # One for each question.
 
 
 class Ping(_Message, frozen=True):

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.volume_api import Question
 from runrig._internal.jobs.volume_owners import ask
@@ -60,10 +60,10 @@ class Routes:
 
     async def answer(self, request: link.Request) -> object:
         if request.route not in self._handlers:
-            raise Refusal(f"There is no endpoint /jobs/{request.route[:200]}", 404)
+            raise Refusal(f"There is no endpoint /jobs/{request.route[:200]}", ErrorCode.NOT_FOUND)
         method, handler = self._handlers[request.route]
         if request.method != method:
-            raise Refusal(f"Use {method}, not {request.method}", 405)
+            raise Refusal(f"Use {method}, not {request.method}", ErrorCode.WRONG_METHOD)
         return await handler(request)
 
     # Changes
@@ -136,7 +136,7 @@ class Routes:
         await self._shell.take_inventory()
         for (name, role), position in positions.items():
             if cause := await self._volume_refusal(user, name, role):
-                refusal = BadOption("volume", cause, 403)
+                refusal = BadOption("volume", cause, ErrorCode.FORBIDDEN)
                 refusal.position = position
                 raise refusal
 
@@ -161,7 +161,7 @@ class Routes:
         for upload_id in upload_ids:
             await self._uploads.seal(upload_id)
         if upload_ids and (failure := await self._shell.replicate()):
-            raise Refusal(f"the upload cannot be kept safe: {failure}", 503)
+            raise Refusal(f"the upload cannot be kept safe: {failure}", ErrorCode.UNAVAILABLE)
 
     async def _upload(self, request: link.Request) -> api.Upload:
         offset = queries.number(request, "offset", 0)

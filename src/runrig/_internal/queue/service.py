@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.queue import link
 from runrig._internal.queue.core import kept_output, ticks
@@ -79,19 +79,19 @@ class Service:
         number = request.number
         try:
             if self._routes is None:
-                raise Refusal(self._damage, 500)
+                raise Refusal(self._damage, ErrorCode.INTERNAL)
             response = link.Response(
-                number, 200, msgspec.json.encode(await self._routes.answer(request))
+                number, None, msgspec.json.encode(await self._routes.answer(request))
             )
         except Refusal as refusal:
             field = (
                 f"{refusal.position}/{refusal.option}" if isinstance(refusal, BadOption) else None
             )
-            response = link.Response(number, refusal.status, str(refusal).encode(), field)
+            response = link.Response(number, refusal.code, str(refusal).encode(), field)
         except Exception:
             _log.exception("Failed to answer /jobs/{}", request.route)
             response = link.Response(
-                number, 500, b"The queue failed; the master's log has the cause"
+                number, ErrorCode.INTERNAL, b"The queue failed; the master's log has the cause"
             )
         self.link.send(response)
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import math
 import secrets
 import time
 import urllib.parse
@@ -12,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from runrig._internal.auth.login import find, parse_credential
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.alarm import Alarm
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.queue import link
 from runrig._internal.queue.core import pinning, recovery, ticks
@@ -49,8 +49,7 @@ class Shell:
         )
         self._subscription: Subscription | None = None
         self._turn: asyncio.Handle | None = None
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
+        self._alarm = Alarm(self.enter, slack=0.002)
         self._closed = False
         self._refreshing: asyncio.Task[None] | None = None
         self._waiters: dict[Job, dict[asyncio.Event, Callable[[], bool]]] = {}
@@ -105,7 +104,7 @@ class Shell:
             roles = await ask(operator.accounts)
         except ClientError as error:
             raise Refusal(
-                f"the queue cannot ask the master about its agents: {error}", 503
+                f"the queue cannot ask the master about its agents: {error}", ErrorCode.UNAVAILABLE
             ) from None
         if agents is not None:
             ticks.lost_agents_listed(self.enter(), lost)
@@ -190,15 +189,8 @@ class Shell:
     def _set_alarm(self, due: float) -> None:
         if due <= self._queue.now:
             self.enter()
-        elif due < self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at = due
-            self._alarm = self._loop.call_later(due - self._queue.now + 0.002, self._ring)
-
-    def _ring(self) -> None:
-        self._alarm_at = math.inf
-        self.enter()
+        else:
+            self._alarm.ring_by(due - self._epoch)
 
 
 def _raise_failure(task: asyncio.Task[Any]) -> None:

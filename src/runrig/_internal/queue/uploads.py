@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import MAX_PIECE_BYTES, MAX_UPLOAD_BYTES, Upload
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.core.planning import BadOption
@@ -64,13 +64,23 @@ class Uploads:
 
     async def write(self, upload_id: str, offset: int, piece: bytes) -> Upload:
         if len(piece) > MAX_PIECE_BYTES:
-            raise Refusal(f"a piece may have at most {MAX_PIECE_BYTES >> 20} MiB", 413)
+            raise Refusal(
+                f"a piece may have at most {MAX_PIECE_BYTES >> 20} MiB", ErrorCode.TOO_LARGE
+            )
         if offset + len(piece) > MAX_UPLOAD_BYTES:
-            raise Refusal(f"what is sent is over the limit of {MAX_UPLOAD_BYTES >> 20} MiB", 413)
+            raise Refusal(
+                f"what is sent is over the limit of {MAX_UPLOAD_BYTES >> 20} MiB",
+                ErrorCode.TOO_LARGE,
+            )
         if (part := self._parts.get(upload_id)) is None or not self._part(upload_id).exists():
-            raise Refusal(f"no upload {upload_id[:40]!r} is under way; send it again", 404)
+            raise Refusal(
+                f"no upload {upload_id[:40]!r} is under way; send it again", ErrorCode.NOT_FOUND
+            )
         if offset > (before := part.size or 0):
-            raise Refusal(f"offset {offset} would leave a gap after the {before} bytes so far", 409)
+            raise Refusal(
+                f"offset {offset} would leave a gap after the {before} bytes so far",
+                ErrorCode.CONFLICT,
+            )
         size = max(before, offset + len(piece))
         self._require_room(part.user, size - before, 0)
         with self._disk():
@@ -126,7 +136,10 @@ class Uploads:
             lambda failure: None if outcome.done() else outcome.set_result(failure)
         )
         if failure := await outcome:
-            raise Refusal(f"the upload was not taken, because the store failed: {failure}", 507)
+            raise Refusal(
+                f"the upload was not taken, because the store failed: {failure}",
+                ErrorCode.STORAGE_FAILED,
+            )
 
     def _take_from_store(self, upload_id: str, record: bytes) -> None:
         data = msgspec.msgpack.decode(record)
@@ -193,7 +206,7 @@ class Uploads:
             raise Refusal(
                 f"the master has no room for more uploads, and already holds {room.files[user]}"
                 f" of yours, of {room.bytes[user] >> 20} MiB; try later",
-                429,
+                ErrorCode.TOO_MANY,
             )
 
     def _room(self) -> "_Room":
@@ -214,7 +227,7 @@ class Uploads:
             yield
         except OSError as error:
             problem = f"the master cannot keep uploads in {self._directory}: {error.strerror}"
-            raise Refusal(problem, 507) from None
+            raise Refusal(problem, ErrorCode.STORAGE_FAILED) from None
 
 
 class _Room:

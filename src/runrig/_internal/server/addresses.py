@@ -4,8 +4,8 @@ import contextlib
 import ipaddress
 import socket
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
+from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.net.discovery.address import Address
 
 
@@ -44,7 +44,7 @@ def of_first_interface() -> str | None:
 
 
 def _default_interfaces() -> Iterator[str]:
-    for route in Path("/proc/net/route").read_text().splitlines()[1:]:
+    for route in read_kernel_text("/proc/net/route").splitlines()[1:]:
         name, destination, *_ = route.split()
         if destination == "00000000":
             yield name

@@ -3,7 +3,7 @@
 import functools
 import ipaddress
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 
 
 def check_host(host: bytes, allowed: frozenset[str]) -> None:
@@ -12,7 +12,7 @@ def check_host(host: bytes, allowed: frozenset[str]) -> None:
         raise Refusal(
             f"The Host {host[:100].decode('latin-1')!r} is not a name of this server;"
             " use its address, or add the name to --allowed_hosts",
-            403,
+            ErrorCode.FORBIDDEN,
         )
 
 
@@ -44,4 +44,4 @@ def check_origin(headers: dict[bytes, bytes], *, linkable: bool) -> None:
         hosts = [host.strip().lower().removesuffix(usual_port) for host in ours if host]
         foreign = authority not in hosts or site in (b"cross-site", b"same-site")
     if foreign:
-        raise Refusal("A request from a web page of another Origin is refused", 403)
+        raise Refusal("A request from a web page of another Origin is refused", ErrorCode.FORBIDDEN)

@@ -3,7 +3,7 @@
 import functools
 from typing import TypeVar
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.messages import Request
 from runrig._internal.server.streams import chunk
 from runrig.wire import codec, recordio
@@ -19,7 +19,7 @@ def read_call(request: Request, message: type[_Call]) -> _Call:
         raise Refusal(f"Content-Type is missing; give {JSON} or {PROTOBUF}")
     media_type = _MEDIA_TYPES.get(content_type) or _MEDIA_TYPES.get(_bare(content_type))
     if media_type is None:
-        raise Refusal(f"Content-Type must be {JSON} or {PROTOBUF}", 415)
+        raise Refusal(f"Content-Type must be {JSON} or {PROTOBUF}", ErrorCode.WRONG_CONTENT_TYPE)
     try:
         return codec.decode(message, request.body, media_type)
     except codec.WireError as error:
@@ -37,7 +37,7 @@ def _negotiate(accept: bytes) -> MediaType:
         patterns = (media_type.encode(), b"application/*", b"*/*")
         if next((wanted[pattern] for pattern in patterns if pattern in wanted), False):
             return media_type
-    raise Refusal(f"Accept must allow {JSON} or {PROTOBUF}", 406)
+    raise Refusal(f"Accept must allow {JSON} or {PROTOBUF}", ErrorCode.NOT_ACCEPTABLE)
 
 
 def _bare(media_type: bytes) -> bytes:

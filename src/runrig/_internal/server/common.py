@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.base.units import parse_duration
 from runrig._internal.server.documents import Document, Rows, v0_reply, v1_reply
 from runrig._internal.server.files import Files, Locate
@@ -173,7 +173,7 @@ class CommonEndpoints:
         try:
             data, size, start = await asyncio.to_thread(self._files_for(request).read, path, *part)
         except Refusal as refusal:
-            if refusal.status != 404 or query.get("missing") != "empty":
+            if refusal.code is not ErrorCode.NOT_FOUND or query.get("missing") != "empty":
                 raise
             data, size, start = b"", 0, 0
         offset = size if offset < 0 else min(offset, size)

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import pwd
 import secrets
 import stat
 import tempfile
@@ -15,6 +14,7 @@ from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.users import user_name
 from runrig._internal.flags.parsers import read_value
 
 METRICS_PRINCIPAL = "runrig-metrics"  # It may read metrics and nothing else, whatever the ACLs say.
@@ -92,10 +92,7 @@ def write_privately(path: Path, text: str) -> None:
 
 
 def new_local_token() -> Credential:
-    try:
-        return Credential(pwd.getpwuid(os.geteuid()).pw_name, new_secret())
-    except KeyError:  # A container may run under a number alone.
-        return Credential(str(os.geteuid()), new_secret())
+    return Credential(user_name(os.geteuid()), new_secret())
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import resource
 import time
 from typing import Protocol
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 
 MAX_CONNECTIONS = 100_000
 MAX_HANDSHAKES = 4096
@@ -78,7 +78,9 @@ class Crowd:
         for member in sorted(self._unfinished, key=lambda member: member not in self.strangers):
             if self._buffered <= MAX_BUFFERED_BYTES * 7 // 8:
                 return
-            member.refuse(Refusal("Too many large requests are under way; try again", 503))
+            member.refuse(
+                Refusal("Too many large requests are under way; try again", ErrorCode.UNAVAILABLE)
+            )
 
     def _sweep_later(self) -> None:
         self._sweep = asyncio.get_running_loop().call_later(PATIENCE_SECONDS / 4, self._end_slow)
@@ -87,6 +89,6 @@ class Crowd:
         self._sweep, now = None, time.monotonic()
         for member, (since, size) in list(self._unfinished.items()):
             if now - since > PATIENCE_SECONDS + size / SLOWEST_RATE and not member.is_busy:
-                member.refuse(Refusal("The request took too long to arrive", 408))
+                member.refuse(Refusal("The request took too long to arrive", ErrorCode.TOO_SLOW))
         if self._unfinished:
             self._sweep_later()

@@ -9,14 +9,14 @@ import functools
 import grp
 import itertools
 import os
-import pwd
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.base.users import user_name
 from runrig.wire import mesos
 
 MAX_READ_BYTES = 2**20
@@ -92,15 +92,15 @@ class Files:
             finally:
                 os.close(descriptor)
         except PermissionError:
-            raise Refusal(f"This server may not read {path!r}", 403) from None
+            raise Refusal(f"This server may not read {path!r}", ErrorCode.FORBIDDEN) from None
         except OSError as error:
-            raise Refusal(f"Cannot read {path!r}: {error.strerror}", 404) from None
+            raise Refusal(f"Cannot read {path!r}: {error.strerror}", ErrorCode.NOT_FOUND) from None
 
     def _pin(self, path: str) -> int:
         if "\0" in path or ".." in path.split("/"):
             raise Refusal("path must not contain '..' or a null character")
         if (place := self._locate(path)) is None:
-            raise Refusal(f"{path!r} is not in a directory that is served", 404)
+            raise Refusal(f"{path!r} is not in a directory that is served", ErrorCode.NOT_FOUND)
         self._caller.require("access_sandboxes" if place.user else "access_mesos_logs", place.user)
         try:
             target = Path(os.path.realpath(place.path))
@@ -109,7 +109,9 @@ class Files:
         for root in map(Path.resolve, place.roots):
             if target.is_relative_to(root):
                 return _pin_beneath(root, target.relative_to(root).parts)
-        raise Refusal(f"{path!r} is a link that leaves the sandbox and its volumes", 403)
+        raise Refusal(
+            f"{path!r} is a link that leaves the sandbox and its volumes", ErrorCode.FORBIDDEN
+        )
 
 
 def _pin_beneath(root: Path, names: tuple[str, ...]) -> int:
@@ -146,14 +148,17 @@ def _describe(directory: str, entry: os.DirEntry[str]) -> mesos.FileInfo:
         size=status.st_size,
         mtime=mesos.TimeInfo(status.st_mtime_ns),
         mode=status.st_mode,
-        uid=_name_of(pwd.getpwuid, status.st_uid),
-        gid=_name_of(grp.getgrgid, status.st_gid),
+        uid=_user_name(status.st_uid),
+        gid=_group_name(status.st_gid),
     )
 
 
+_user_name = functools.lru_cache(256)(user_name)
+
+
 @functools.lru_cache(256)
-def _name_of(look_up: Callable[[int], pwd.struct_passwd | grp.struct_group], number: int) -> str:
+def _group_name(gid: int) -> str:
     try:
-        return str(look_up(number)[0])
+        return grp.getgrgid(gid).gr_name
     except KeyError:
-        return str(number)
+        return str(gid)

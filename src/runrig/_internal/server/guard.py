@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from runrig._internal.auth.acls import NOBODY, QUEUE_PRINCIPAL, Acls, Caller
 from runrig._internal.auth.login import Credential
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server import browsers, peers, tokens
 from runrig._internal.server.credentials import CredentialsFile, new_secret
 from runrig._internal.server.messages import Request
@@ -38,12 +38,15 @@ _MASTER = Access.MASTER
 class Unauthenticated(Refusal):
     def __init__(self, headers: dict[bytes, bytes]) -> None:
         if b"authorization" in headers:
-            super().__init__("The principal or its secret is wrong, or the token has expired", 401)
+            super().__init__(
+                "The principal or its secret is wrong, or the token has expired",
+                ErrorCode.UNAUTHENTICATED,
+            )
         else:
             super().__init__(
                 "This needs credentials: send HTTP basic authentication."
                 " Runrig's commands read them from the file that RUNRIG_CREDENTIAL names",
-                401,
+                ErrorCode.UNAUTHENTICATED,
             )
         # Basic would make a browser cover the page's own form with a prompt.
         scheme = "Bearer" if b"x-requested-with" in headers else "Basic"
@@ -105,9 +108,11 @@ class Guard:
     def forwarded(self, principal: str | None, is_operator: bool, access: Access) -> Caller:
         """A caller whom the master has authenticated."""
         if access in (Access.FRAMEWORK, Access.AGENT, Access.EXECUTOR, Access.MASTER):
-            raise Refusal("This endpoint is not served through the master", 403)
+            raise Refusal("This endpoint is not served through the master", ErrorCode.FORBIDDEN)
         if principal is None and access in self.demanded:
-            raise Refusal("This agent demands credentials, and its master checks none", 403)
+            raise Refusal(
+                "This agent demands credentials, and its master checks none", ErrorCode.FORBIDDEN
+            )
         return dataclasses.replace(
             self._caller(principal), is_operator=is_operator, own_only=not is_operator
         )
@@ -143,7 +148,7 @@ class Guard:
             raise Refusal(
                 "The kernel cannot tell which user this caller is, as it is in another namespace"
                 " or has hung up; give the server credentials, or --insecure",
-                403,
+                ErrorCode.FORBIDDEN,
             )
         return caller
 
@@ -152,7 +157,7 @@ class Guard:
         if secret and hmac.compare_digest(shown, f"Bearer {secret}".encode()):
             return self._anonymous
         if self.identify(headers):
-            raise Refusal("This endpoint is only for the other masters", 403)
+            raise Refusal("This endpoint is only for the other masters", ErrorCode.FORBIDDEN)
         raise Unauthenticated(headers)
 
     def _bearer(self, token: bytes) -> Caller | None:

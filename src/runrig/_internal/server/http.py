@@ -11,7 +11,7 @@ from typing import cast
 import httptools
 
 from runrig._internal.auth.acls import NOBODY
-from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.server import peers
 from runrig._internal.server.crowd import Crowd
@@ -28,6 +28,7 @@ from runrig._internal.server.messages import (
     Streaming,
     Upgrade,
     head,
+    http_status,
 )
 from runrig._internal.server.streams import DEAD_PEER_SECONDS, Stream, chunk
 
@@ -176,7 +177,7 @@ class _Connection(asyncio.Protocol):
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._restart_after_upgrade() + data[upgrade.args[0] :]
         if self._head_bytes > MAX_HEAD_BYTES:
-            self.refuse(Refusal(_HEAD_TOO_LARGE, 431))
+            self.refuse(Refusal(_HEAD_TOO_LARGE, ErrorCode.HEADERS_TOO_LARGE))
 
     def _restart_after_upgrade(self) -> bytes:
         """The parser skips the body of such a request, and Java's client asks for HTTP/2 in all.
@@ -187,7 +188,7 @@ class _Connection(asyncio.Protocol):
         self._incoming = None
         self._parser = httptools.HttpRequestParser(self)
         if request.method == b"CONNECT":
-            self.refuse(Refusal("CONNECT is not supported", 405))
+            self.refuse(Refusal("CONNECT is not supported", ErrorCode.WRONG_METHOD))
         if request.method in (b"CONNECT", b"GET"):
             return b""
         self._requests.pop()
@@ -210,11 +211,13 @@ class _Connection(asyncio.Protocol):
         headers = self._headers
         self._in_head = False
         if len(headers) > MAX_HEADERS:
-            raise Refusal(f"A request may have at most {MAX_HEADERS} headers", 431)
+            raise Refusal(
+                f"A request may have at most {MAX_HEADERS} headers", ErrorCode.HEADERS_TOO_LARGE
+            )
         if self._head_bytes > MAX_HEAD_BYTES:  # A rough count, which may include the body.
             size = len(self._target) + sum(map(len, (*headers, *headers.values())))
             if size > MAX_HEAD_BYTES:
-                raise Refusal(_HEAD_TOO_LARGE, 431)
+                raise Refusal(_HEAD_TOO_LARGE, ErrorCode.HEADERS_TOO_LARGE)
         self._head_size, self._head_bytes = self._head_bytes, 0
         self._body_left = int(headers.get(b"content-length", 0))
         if headers.get(b"content-type", b"").lower().startswith(b"application/recordio"):
@@ -243,7 +246,7 @@ class _Connection(asyncio.Protocol):
         if not (guard.open_to_strangers or guard.identify(self._headers)):
             raise Unauthenticated(self._headers)
         if size > MAX_BODY_BYTES:
-            raise Refusal(_BODY_TOO_LARGE, 413)
+            raise Refusal(_BODY_TOO_LARGE, ErrorCode.TOO_LARGE)
 
     def on_message_complete(self) -> None:
         if self._incoming:
@@ -394,7 +397,7 @@ class _Connection(asyncio.Protocol):
 
 def _refusal(refusal: Refusal, headers: dict[str, str]) -> Response:
     challenge = refusal.headers if isinstance(refusal, Unauthenticated) else {}
-    return Response.text(refusal.status, str(refusal), headers | challenge)
+    return Response.text(http_status(refusal.code), str(refusal), headers | challenge)
 
 
 def _failure(request: Request, error: Exception) -> Response:

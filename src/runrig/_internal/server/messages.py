@@ -7,9 +7,35 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from runrig._internal.auth.acls import NOBODY, Caller
+from runrig._internal.base.errors import ErrorCode
 from runrig._internal.server.streams import Stream
 
 TEXT = "text/plain; charset=utf-8"
+
+_STATUSES = {
+    ErrorCode.INVALID: 400,
+    ErrorCode.UNAUTHENTICATED: 401,
+    ErrorCode.FORBIDDEN: 403,
+    ErrorCode.NOT_FOUND: 404,
+    ErrorCode.WRONG_METHOD: 405,
+    ErrorCode.NOT_ACCEPTABLE: 406,
+    ErrorCode.TOO_SLOW: 408,
+    ErrorCode.CONFLICT: 409,
+    ErrorCode.TOO_LARGE: 413,
+    ErrorCode.WRONG_CONTENT_TYPE: 415,
+    ErrorCode.WRONG_PROTOCOL: 426,
+    ErrorCode.TOO_MANY: 429,
+    ErrorCode.HEADERS_TOO_LARGE: 431,
+    ErrorCode.INTERNAL: 500,
+    ErrorCode.UNSUPPORTED: 501,
+    ErrorCode.UNAVAILABLE: 503,
+    ErrorCode.STORAGE_FAILED: 507,
+}
+
+
+def http_status(code: ErrorCode) -> int:
+    """Return the status with which a refusal of this kind is answered."""
+    return _STATUSES[code]
 
 
 @dataclass(slots=True)

@@ -6,13 +6,14 @@ The kernel is asked through sock_diag(7), or where that is missing through /proc
 import contextlib
 import functools
 import os
-import pwd
 import socket
 import struct
 import sys
 import time
-from pathlib import Path
 from typing import NamedTuple
+
+from runrig._internal.base.text_files import read_kernel_text
+from runrig._internal.base.users import user_name
 
 Address = tuple[str, int]
 
@@ -59,10 +60,7 @@ def name_of(uid: int) -> str:
 @functools.lru_cache(64)
 def _name_of(uid: int, second: int) -> str:
     """The answer may come from a directory service, so it is good for the rest of its second."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    return user_name(uid)
 
 
 def _from_netlink(source: Address, destination: Address) -> _Socket:
@@ -103,8 +101,8 @@ def _uid_of_the_unmapped() -> int | None:
     """In a user namespace, every user from outside it appears with this one id."""
     if not os.path.exists("/proc/self/uid_map"):
         return None
-    if sum(map(int, Path("/proc/self/uid_map").read_text().split()[2::3])) == _ALL_BITS:
+    if sum(map(int, read_kernel_text("/proc/self/uid_map").split()[2::3])) == _ALL_BITS:
         return None
     with contextlib.suppress(OSError):
-        return int(Path("/proc/sys/kernel/overflowuid").read_text())
+        return int(read_kernel_text("/proc/sys/kernel/overflowuid"))
     return 65534

@@ -12,7 +12,7 @@ import uvloop
 
 from runrig._internal.base.errors import StartupError
 from runrig._internal.server import collector
-from runrig._internal.store import StoreError
+from runrig._internal.store.interface import StoreError
 
 T = TypeVar("T")
 

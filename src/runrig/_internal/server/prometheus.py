@@ -9,7 +9,7 @@ from runrig import __version__
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.server.messages import Request, Response
 from runrig._internal.server.pauses import PauseMeter
-from runrig._internal.store import Committer
+from runrig._internal.store.committer import Committer
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from runrig._internal.auth.acls.document import GUARDED_ENDPOINTS
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.credentials import METRICS_PRINCIPAL
 from runrig._internal.server.guard import Access, Guard
 from runrig._internal.server.messages import Handler, Reply, Request, Response
@@ -68,7 +68,9 @@ class Router:
         route = self.routes.get(request.target) or self._search(request)
         request.caller = self.guard.admit(request, route.access)
         if request.caller.principal == METRICS_PRINCIPAL and not route.shows_metrics:
-            raise Refusal(f"{METRICS_PRINCIPAL} may read only {' and '.join(_METRICS)}", 403)
+            raise Refusal(
+                f"{METRICS_PRINCIPAL} may read only {' and '.join(_METRICS)}", ErrorCode.FORBIDDEN
+            )
         return route.handler(request) if request.method in route.methods else _wrong_method(route)
 
     def forwarded(
@@ -90,9 +92,10 @@ class Router:
                 return route
         if b"libprocess-from" in request.headers or (parts and parts[-1].startswith("mesos.")):
             raise Refusal(
-                "libprocess messages (v0 drivers) are not supported; use the v1 HTTP API", 501
+                "libprocess messages (v0 drivers) are not supported; use the v1 HTTP API",
+                ErrorCode.UNSUPPORTED,
             )
-        raise Refusal(f"There is no endpoint /{'/'.join(parts)[:200]}", 404)
+        raise Refusal(f"There is no endpoint /{'/'.join(parts)[:200]}", ErrorCode.NOT_FOUND)
 
 
 def path_parts(request: Request) -> list[str]:
@@ -115,7 +118,9 @@ def _if_allowed(endpoint: str, handler: Handler, request: Request) -> Reply | Aw
 
 
 def _refuse_disabled(request: Request) -> Reply:
-    raise Refusal(f"{_joined(path_parts(request))[:200]} is disabled by --firewall_rules", 403)
+    raise Refusal(
+        f"{_joined(path_parts(request))[:200]} is disabled by --firewall_rules", ErrorCode.FORBIDDEN
+    )
 
 
 def _wrong_method(route: Route) -> Reply:
@@ -124,4 +129,4 @@ def _wrong_method(route: Route) -> Reply:
 
 
 def _refuse_endpoint(request: Request) -> Reply:
-    raise Refusal(f"{_joined(path_parts(request))} is not supported", 501)
+    raise Refusal(f"{_joined(path_parts(request))} is not supported", ErrorCode.UNSUPPORTED)

@@ -13,7 +13,6 @@ import uuid
 
 from msgspec.structs import replace
 
-from runrig._internal.agent.alarm import Alarm
 from runrig._internal.agent.core.feedback import Feedback, outcome_of
 from runrig._internal.agent.core.statuses import (
     KILLED,
@@ -28,6 +27,7 @@ from runrig._internal.agent.core.timers import Timers
 from runrig._internal.agent.core.updates import UpdateStream
 from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.leader import Leader
+from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import image_tags

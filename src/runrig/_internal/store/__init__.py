@@ -1,8 +1,6 @@
-"""Durable records, behind one small interface."""
+"""Durable records: a map from keys to bytes, changed in atomic commits.
 
-from runrig._internal.store.committer import Committer
-from runrig._internal.store.interface import Store, StoreError, Writes
-from runrig._internal.store.namespace import Namespace
-from runrig._internal.store.sqlite import SqliteStore
-
-__all__ = ["Committer", "Namespace", "SqliteStore", "Store", "StoreError", "Writes"]
+Start with `interface`, which is all that a core may import. `sqlite` implements it for one
+machine, and `zookeeper` for several masters. `committer` writes to either from the event loop, and
+`archive` is the format of backups.
+"""

@@ -1,4 +1,4 @@
-"""Group commit, off the event loop."""
+"""Writing to a store from the event loop: in a thread, and many changes to a commit."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from runrig._internal.base.group_commit import GroupCommit
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.store.interface import Deposed, Store, StoreError, Writes
 
@@ -16,30 +17,32 @@ _GATHER_SECONDS = 0.005
 
 
 class Committer:
-    """Whatever is submitted during one commit shares the next. Callbacks keep their order.
+    """Commits in a thread. Whatever is submitted during one commit shares the next.
 
-    Once the store has raised Deposed, nobody is called back: neither answer would be true.
+    Callbacks keep their order. Once the store has raised Deposed, nobody is called back: neither
+    answer would be true.
     """
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._thread = ThreadPoolExecutor(1, "store")
-        self._writes: dict[str, bytes | None] = {}
-        self._waiting: list[Done] = []
+        self._groups: GroupCommit[str, bytes | None, StoreError] = GroupCommit()
         self.durations = Histogram()
         self.failures = 0
         self._deposed = False
         self._worker: asyncio.Task[None] | None = None
 
     def submit(self, writes: Writes, done: Done) -> None:
+        """Add writes to the next commit, and call `done` with its failure, or with None."""
         if self._deposed:
             return
-        self._writes.update(writes)
-        self._waiting.append(done)
+        self._groups.next.changes.update(writes)
+        self._groups.next.on_attempt.append(done)
         if self._worker is None:
             self._worker = asyncio.create_task(self._work())
 
     async def between_commits(self, use_store: Callable[[], T]) -> T:
+        """Call a function in the store's thread, while no commit is in flight."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, use_store)
 
     async def page(self, prefix: str, after: str) -> dict[str, bytes]:
@@ -53,15 +56,13 @@ class Committer:
         self.store.close()
 
     async def _work(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, groups = asyncio.get_running_loop(), self._groups
         try:
-            while self._waiting:
-                writes, waiting, failure = self._writes, self._waiting, None
-                self._writes, self._waiting = {}, []
-                started = time.monotonic()
+            while groups.next.on_attempt:
+                group, failure, started = groups.begin(), None, time.monotonic()
                 try:
-                    if writes:
-                        await loop.run_in_executor(self._thread, self.store.commit, writes)
+                    if group.changes:
+                        await loop.run_in_executor(self._thread, self.store.commit, group.changes)
                         self.durations.observe(time.monotonic() - started)
                 except Deposed:
                     self._deposed = True
@@ -69,9 +70,11 @@ class Committer:
                 except StoreError as error:
                     failure = error
                     self.failures += 1
-                for done in waiting:  # Each on its own, so that one's fault spares the others.
+                finally:
+                    groups.finish()
+                for done in group.on_attempt:  # Each on its own, so one's fault spares the others.
                     loop.call_soon(done, failure)
-                if self._waiting:  # Others are at it too, so let more of them share the next.
+                if groups.next.on_attempt:  # Others are writing too: let more share the next.
                     await asyncio.sleep(_GATHER_SECONDS)
         finally:
             self._worker = None

@@ -3,6 +3,7 @@
 import errno
 import os
 
+from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor import kernel
 
 
@@ -17,8 +18,7 @@ def make_read_only(path: str) -> None:
 
 def _remount_each(top: str) -> None:
     """A mount that another covers has no path, so it is out of the task's reach too."""
-    with open("/proc/self/mountinfo", "rb") as file:
-        points = {_unescaped(line.split(b" ")[4]) for line in file}
+    points = {mount.point for mount in read_mounts()}
     for point in sorted(each for each in points if f"{each}/".startswith(f"{top}/")):
         try:
             kept = os.statvfs(point).f_flag & kernel.RESTRICTIONS
@@ -26,9 +26,3 @@ def _remount_each(top: str) -> None:
         except OSError as error:
             if point == top or error.errno not in (errno.ENOENT, errno.EINVAL):
                 raise
-
-
-def _unescaped(field: bytes) -> str:
-    """The kernel writes a space, a backslash and the like as three octal digits."""
-    first, *rest = field.split(b"\\")
-    return os.fsdecode(first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in rest))

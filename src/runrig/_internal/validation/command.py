@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig.wire import mesos
 
 MAX_PORT = 65535
@@ -52,7 +52,9 @@ def _check_variable(variable: mesos.Environment.Variable, where: str) -> None:
 
 def checked_secret(secret: mesos.Secret, where: str) -> bytes:
     if secret.type == "REFERENCE" or secret.reference:
-        raise Refusal(f"{where}: REFERENCE secrets are not supported; give a VALUE", 501)
+        raise Refusal(
+            f"{where}: REFERENCE secrets are not supported; give a VALUE", ErrorCode.UNSUPPORTED
+        )
     if secret.type != "VALUE" or secret.value is None:
         raise Refusal(f"{where}: a secret needs the type VALUE and a value")
     return secret.value.data

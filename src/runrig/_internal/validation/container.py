@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.validation.command import MAX_PORT, checked_secret
 from runrig.wire import mesos
 
@@ -58,11 +58,15 @@ def _check_docker(container: mesos.ContainerInfo, field: str) -> None:
 
 def _check_image(image: mesos.Image, field: str) -> None:
     if image.type == "APPC":
-        raise Refusal(f"{field}: APPC images are not supported; give a DOCKER image", 501)
+        raise Refusal(
+            f"{field}: APPC images are not supported; give a DOCKER image", ErrorCode.UNSUPPORTED
+        )
     if not (image.docker and image.docker.name.strip()):
         raise Refusal(f"{field}.docker.name is missing")
     if image.docker.credential:
-        raise Refusal(f"{field}.docker.credential is not supported; give docker.config", 501)
+        raise Refusal(
+            f"{field}.docker.credential is not supported; give docker.config", ErrorCode.UNSUPPORTED
+        )
     if image.docker.config:
         checked_secret(image.docker.config, f"{field}.docker.config")
 
@@ -83,7 +87,7 @@ def _check_volume(volume: mesos.Volume, where: str) -> None:
 
 def _check_source(source: mesos.Volume.Source, field: str) -> None:
     if source.type == "CSI_VOLUME":
-        raise Refusal(f"{field}: CSI_VOLUME is not supported", 501)
+        raise Refusal(f"{field}: CSI_VOLUME is not supported", ErrorCode.UNSUPPORTED)
     parts = ("docker_volume", "host_path", "sandbox_path", "secret", "csi_volume")
     if [part.upper() for part in parts if getattr(source, part) is not None] != [source.type]:
         raise Refusal(f"{field} needs a type, and the field of that name alone")

@@ -21,7 +21,7 @@ from runrig._internal.agent.core.process_tree import ProcessTree, describe_end
 from runrig._internal.agent.core.requested import Requested
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.calls import answer_type
 from runrig._internal.server.documents import v1_reply
 from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request
@@ -64,7 +64,9 @@ class ContainerApi:
         if kind == "PRUNE_IMAGES":
             return await self._prune_images(caller, call.prune_images or Call.PruneImages())
         if kind == "ATTACH_CONTAINER_INPUT":
-            raise Refusal(f"{kind} needs the Content-Type {attach.RECORDIO}", 415)
+            raise Refusal(
+                f"{kind} needs the Content-Type {attach.RECORDIO}", ErrorCode.WRONG_CONTENT_TYPE
+            )
         if (body := getattr(call, kind.lower())) is None:
             raise Refusal(f"The call needs the field {kind.lower()!r}")
         name = name_of(body.container_id, must_be_nested="NESTED" in kind)
@@ -90,7 +92,10 @@ class ContainerApi:
         if first is None:
             raise Refusal("The request has no record")
         if first.type != "ATTACH_CONTAINER_INPUT":
-            raise Refusal(f"Only ATTACH_CONTAINER_INPUT may be sent as {attach.RECORDIO}", 415)
+            raise Refusal(
+                f"Only ATTACH_CONTAINER_INPUT may be sent as {attach.RECORDIO}",
+                ErrorCode.WRONG_CONTENT_TYPE,
+            )
         opening = first.attach_container_input
         if not (opening and opening.type == "CONTAINER_ID" and opening.container_id):
             raise Refusal("The first record needs the type CONTAINER_ID, and a container_id")
@@ -107,7 +112,10 @@ class ContainerApi:
     def _find(self, name: str, must_run: bool = False) -> ProcessTree:
         container = self._core.find_container(name)
         if container is None or (must_run and container.exited):
-            raise Refusal(f"Container {name!r} {'has ended' if container else 'is unknown'}", 404)
+            raise Refusal(
+                f"Container {name!r} {'has ended' if container else 'is unknown'}",
+                ErrorCode.NOT_FOUND,
+            )
         return container
 
     async def _launch(
@@ -138,7 +146,10 @@ class ContainerApi:
         user = (call.command and call.command.user) or (parent.sandbox.user if parent else "")
         authorize_launch(caller, parent, user, is_session)
         if not self._core.takes_containers or len(context.containers) >= MAX_CONTAINERS:
-            raise Refusal("The agent is stopping, has no id yet, or has too many containers", 503)
+            raise Refusal(
+                "The agent is stopping, has no id yet, or has too many containers",
+                ErrorCode.UNAVAILABLE,
+            )
         outer = parent.sandbox.directory if parent else context.settings.work_dir
         owner = owner_of(parent) if parent else None
         return saved.Request(call, f"{outer}/containers/{own_name}", user, owner, is_session)
@@ -184,17 +195,23 @@ class ContainerApi:
         if container := self._core.find_container(name):
             authorize(caller, container, "remove_nested_containers", "remove_standalone_containers")
             if not isinstance(container, Requested):
-                raise Refusal(f"Container {name!r} is a task's or an executor's", 409)
+                raise Refusal(
+                    f"Container {name!r} is a task's or an executor's", ErrorCode.CONFLICT
+                )
             if not container.exited:
-                raise Refusal(f"Container {name!r} is still running; kill it first", 409)
+                raise Refusal(
+                    f"Container {name!r} is still running; kill it first", ErrorCode.CONFLICT
+                )
         if name in self._being_removed:
-            raise Refusal(f"Another call is launching or removing container {name!r}", 409)
+            raise Refusal(
+                f"Another call is launching or removing container {name!r}", ErrorCode.CONFLICT
+            )
         self._being_removed.add(name)
         try:
             await asyncio.to_thread(self._sandboxes.remove, directory)
         except OSError as error:
             raise Refusal(
-                f"Cannot remove the sandbox of container {name!r}: {error}", 500
+                f"Cannot remove the sandbox of container {name!r}: {error}", ErrorCode.INTERNAL
             ) from None
         finally:
             self._being_removed.discard(name)
@@ -206,7 +223,9 @@ class ContainerApi:
         if not (is_piped or (order.container and order.container.tty_info)):
             raise Refusal("Only a session, or a container with tty_info, has an input to attach to")
         if container in self._with_input:
-            raise Refusal("Another caller is attached to this container's input", 409)
+            raise Refusal(
+                "Another caller is attached to this container's input", ErrorCode.CONFLICT
+            )
         self._with_input.add(container)
         try:
             await attach.pass_input(container, calls, self._processes)

@@ -9,7 +9,7 @@ from runrig._internal.agent.core import events
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import owners
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.calls import answer_type, event_chunk, read_call
 from runrig._internal.server.messages import ACCEPTED, Reply, Request, Streaming
 from runrig._internal.server.streams import Stream
@@ -27,7 +27,7 @@ class ExecutorApi:
         call = read_call(request, Call)
         called = events.ExecutorCalled(self._core.admit(call), call)
         if request.caller.container not in (None, called.container_id):
-            raise Refusal("The token belongs to another executor", 403)
+            raise Refusal("The token belongs to another executor", ErrorCode.FORBIDDEN)
         if request.caller.is_local and request.caller.container is None:
             self._check_user(request.caller, called.container_id)
         if call.type != "SUBSCRIBE":

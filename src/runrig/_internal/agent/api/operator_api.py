@@ -10,7 +10,7 @@ from runrig._internal.agent.api import container_api, prometheus
 from runrig._internal.agent.api.container_reads import ContainerReads
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import owners
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server import common
 from runrig._internal.server.authorized_view import AuthorizedView
 from runrig._internal.server.calls import answer_type, read_call
@@ -80,7 +80,7 @@ class OperatorApi:
             return self._reads.get_containers(request.caller, call, media_type)
         if call.type in (None, "UNKNOWN"):
             raise Refusal("The call has no type that an agent knows; is it meant for the master?")
-        raise Refusal(f"{call.type} is not supported", 501)
+        raise Refusal(f"{call.type} is not supported", ErrorCode.UNSUPPORTED)
 
     def _metrics(self) -> dict[str, float]:
         return state.metrics(self._core) | {"slave/uptime_secs": time.monotonic() - self._started}

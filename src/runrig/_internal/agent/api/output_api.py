@@ -18,7 +18,7 @@ from runrig._internal.agent.api.user_files import UserFiles, UserFilesError
 from runrig._internal.agent.storage import owners
 from runrig._internal.agent.storage.shortcuts import shortcut_to
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.output import frames, sources
 from runrig._internal.jobs.output.bounds import Bounds
 from runrig._internal.jobs.output.frames import Frame
@@ -85,7 +85,9 @@ class OutputApi:
 
     async def _answer(self, request: Request) -> Reply:
         if len(request.body) > _MAX_REQUEST_BYTES:
-            raise Refusal(f"The body is over the limit of {_MAX_REQUEST_BYTES >> 20} MiB", 413)
+            raise Refusal(
+                f"The body is over the limit of {_MAX_REQUEST_BYTES >> 20} MiB", ErrorCode.TOO_LARGE
+            )
         try:
             order = msgspec.json.decode(request.body, type=_Order)
         except (ValueError, RecursionError) as error:

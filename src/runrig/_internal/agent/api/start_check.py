@@ -11,7 +11,7 @@ from asyncio.subprocess import PIPE
 import msgspec
 
 from runrig._internal.agent.users import UserError, account_for
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.start_check import PATH, Needs
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response
@@ -31,7 +31,10 @@ class StartCheck:
 
     async def _answer(self, request: Request) -> Reply:
         if not request.caller.is_operator:  # As the queue is.
-            raise Refusal("Only the job queue or an operator may ask whether a task can start", 403)
+            raise Refusal(
+                "Only the job queue or an operator may ask whether a task can start",
+                ErrorCode.FORBIDDEN,
+            )
         try:
             needs = msgspec.json.decode(request.body, type=Needs)
         except ValueError as error:

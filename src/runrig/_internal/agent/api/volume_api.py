@@ -8,7 +8,7 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused
 from runrig._internal.agent.users import UserError, account_for
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.volume_api import ROUTE, Answer, Question
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response
@@ -35,7 +35,7 @@ class VolumeApi:
         try:
             return Response(200, msgspec.json.encode(self._look_up(question)), JSON)
         except VolumeError as error:
-            raise Refusal(str(error), 500) from None
+            raise Refusal(str(error), ErrorCode.INTERNAL) from None
 
     def _look_up(self, question: Question) -> Answer:
         wanted, refusal = (question.role, question.name), None

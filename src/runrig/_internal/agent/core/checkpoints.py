@@ -5,7 +5,6 @@ moment. Only one is under way at a time, and whatever happens meanwhile shares t
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 from runrig._internal.agent.core.effects import Commit, Effect
 from runrig._internal.agent.core.events import Then
 from runrig._internal.agent.core.timers import Action, Timers
+from runrig._internal.base.group_commit import CommitGroup, GroupCommit
 from runrig._internal.base.logs import Logger
 
 Records = dict[str, object]  # Immutable values. Bytes are stored as they are.
@@ -28,11 +28,7 @@ class Owner(Protocol):
         """All that the store is to hold of it now."""
 
 
-@dataclass(slots=True)
-class _Batch:
-    owners: dict[Owner, Records] = field(default_factory=dict)
-    attempts: list[Then] = field(default_factory=list)
-    actions: dict[Hashable, Action] = field(default_factory=dict)
+_Batch = CommitGroup[Owner, Records, str]
 
 
 class Checkpoints:
@@ -40,62 +36,65 @@ class Checkpoints:
         self._timers = timers
         self._emit = emit
         self._stored: dict[Owner, Records] = {}
-        self._next = _Batch()
-        self._under_way: _Batch | None = None
+        self._groups: GroupCommit[Owner, Records, str] = GroupCommit()
         self._failure: str | None = None
         self._is_due = False
 
     @property
     def settled(self) -> bool:
         """Whether everything is written, or has just been tried in vain."""
-        return not self._under_way and not (self._next.owners and self._failure is None)
+        return not self._groups.in_flight and not (
+            self._groups.next.changes and self._failure is None
+        )
 
     def note_restored(self, owner: Owner, *keys: str) -> None:
         """The store has its records, and these keys even if it needs them no longer."""
         self._stored[owner] = dict.fromkeys(keys) | owner.records()
 
     def note_change(self, owner: Owner) -> None:
-        if not self._next.owners:
+        if not self._groups.next.changes:
             self._timers.after(_LAZY_SECONDS, self.hurry)
-        self._next.owners[owner] = {}
+        self._groups.next.changes[owner] = {}
 
     def hurry(self) -> None:
         self._is_due = True
 
     def after_attempt(self, then: Then) -> None:
         """Once the changes so far are durable, or have failed to become so. Calls keep order."""
-        if batch := self._latest():
-            batch.attempts.append(then)
+        if batch := self._groups.latest():
+            batch.on_attempt.append(then)
         else:
             then(None)
 
     def when_durable(self, key: Hashable, action: Action) -> None:
         """However long that takes. It replaces an action of the same key that still waits."""
-        if batch := self._latest():
-            batch.actions[key] = action
+        if batch := self._groups.latest():
+            batch.on_durable[key] = action
         else:
             action()
 
     def flush(self) -> None:
-        while (batch := self._next).owners and not self._under_way and self._is_wanted(batch):
-            self._next, self._under_way, self._is_due = _Batch(), batch, False
+        while (
+            (batch := self._groups.next).changes
+            and not self._groups.in_flight
+            and self._is_wanted(batch)
+        ):
+            self._groups.begin()
+            self._is_due = False
             self._timers.cancel(self.hurry)
-            batch.owners = {owner: owner.records() for owner in batch.owners}
+            batch.changes = {owner: owner.records() for owner in batch.changes}
             if writes := self._writes_for(batch):
                 self._emit(Commit(writes, self._finish))
             else:
                 self._finish(None)
 
-    def _latest(self) -> _Batch | None:
-        return self._next if self._next.owners else self._under_way
-
     def _is_wanted(self, batch: _Batch) -> bool:
-        return bool(self._is_due or batch.attempts or (batch.actions and not self._failure))
+        return bool(self._is_due or batch.on_attempt or (batch.on_durable and not self._failure))
 
     def _writes_for(self, batch: _Batch) -> dict[str, bytes | None]:
         gone: dict[str, bytes | None] = {}
         new: dict[str, bytes | None] = {}
-        for owner, records in batch.owners.items():
+        for owner, records in batch.changes.items():
             before = self._stored.get(owner, {})
             gone |= {key: None for key in before if key not in records}
             for key, value in records.items():
@@ -104,27 +103,21 @@ class Checkpoints:
         return gone | new  # A key may have passed to another owner.
 
     def _finish(self, failure: str | None) -> None:
-        batch = self._under_way
-        assert batch
+        batch = self._groups.finish(retry=bool(failure))
         if failure and failure != self._failure:
             _log.error("{}. Checkpointed tasks wait to report until this is mended", failure)
         self._failure = failure
         if failure:
-            self._next.owners = batch.owners | self._next.owners
-            self._next.actions, batch.actions = batch.actions | self._next.actions, {}
-            # What was begun since may depend on what is now given up.
-            batch.attempts, self._next.attempts = batch.attempts + self._next.attempts, []
             self._timers.after(_RETRY_SECONDS, self.hurry)
         else:
             self._note_stored(batch)
-        self._under_way = None
-        for then in batch.attempts:
+        for then in batch.on_attempt:
             then(failure)
-        for action in batch.actions.values():
+        for action in batch.on_durable.values():
             action()
 
     def _note_stored(self, batch: _Batch) -> None:
-        for owner, records in batch.owners.items():
+        for owner, records in batch.changes.items():
             if records:
                 self._stored[owner] = records
             else:

@@ -15,7 +15,7 @@ from runrig._internal.agent.core.records import ID_KEY, Memory
 from runrig._internal.agent.core.timers import Timers
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
-from runrig._internal.store import Writes
+from runrig._internal.store.interface import Writes
 from runrig.wire import mesos
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from runrig._internal.agent.core.events import Leadership, Then
 from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Kind, Resources
-from runrig._internal.store import Writes
+from runrig._internal.store.interface import Writes
 from runrig.wire import executor, mesos
 
 

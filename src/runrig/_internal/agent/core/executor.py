@@ -26,7 +26,7 @@ from runrig._internal.agent.core.saved import Outcome, SavedContainer
 from runrig._internal.agent.core.statuses import Ending, lost_or
 from runrig._internal.agent.core.task import Task
 from runrig._internal.agent.isolators.interface import LaunchKind
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
@@ -142,12 +142,14 @@ class Executor(SharedContainer):
 
     def admit(self, call: Call) -> None:
         if call.type != "SUBSCRIBE" and not self.has_subscribed:
-            raise Refusal("The executor has not subscribed", 403)
+            raise Refusal("The executor has not subscribed", ErrorCode.FORBIDDEN)
         if call.type == "UPDATE" and call.update:
             status = call.update.status
             task = self.tasks.get(status.task_id.value)
             if task and task.updates.full and status.state not in TERMINAL_TASK_STATES:
-                raise Refusal(f"Task {task.id!r} has too many unacknowledged updates", 503)
+                raise Refusal(
+                    f"Task {task.id!r} has too many unacknowledged updates", ErrorCode.UNAVAILABLE
+                )
 
     def on_call(self, call: Call) -> None:
         if call.type == "SUBSCRIBE" and call.subscribe:

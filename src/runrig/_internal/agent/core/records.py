@@ -7,7 +7,7 @@ import msgspec
 from runrig._internal.agent.core import saved
 from runrig._internal.base.errors import StartupError
 from runrig._internal.resources import NOTHING, Kind, Resources, from_wire, to_wire
-from runrig._internal.store import Writes
+from runrig._internal.store.interface import Writes
 from runrig.wire import mesos
 
 FORMAT_VERSION = 1

@@ -13,6 +13,7 @@ from runrig._internal.agent.fetcher.cache import Cache, Slot
 from runrig._internal.agent.fetcher.orders import FetchError
 from runrig._internal.agent.fetcher.sources import slices_of
 from runrig._internal.agent.leader import Leader
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.net import http_client
@@ -63,17 +64,16 @@ class Uploads:
             yield descriptor
 
     async def _download(self, upload_id: str, deadline: float) -> BinaryIO:
-        pause = _FIRST_PAUSE_SECONDS
+        backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         while True:
             try:
                 return await self._download_once(upload_id)
             except Unavailable as error:
-                if time.monotonic() + pause > deadline:
+                if time.monotonic() + backoff.delay > deadline:
                     raise
-                if pause == _FIRST_PAUSE_SECONDS:
+                if not backoff.failures:
                     _log.warning("Cannot fetch an upload, and trying again: {}", error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(backoff.next_delay())
 
     async def _download_once(self, upload_id: str) -> BinaryIO:
         if self._leader is None or (address := self._leader.address) is None:

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from runrig._internal.agent.isolators.features import parse_isolation
+from runrig._internal.base.text_files import USER_ENCODING
 from runrig._internal.flags import Parser, flag, parsers
 from runrig.wire import mesos
 
@@ -61,7 +62,7 @@ class _DockerConfig(msgspec.Struct, rename="camel"):
 def registry_logins(document: bytes) -> bytes:
     """Docker's config.json, or the older .dockercfg, as skopeo reads it. Raises ValueError."""
     try:
-        text = document.decode("utf-8-sig")
+        text = document.decode(USER_ENCODING)
         config = msgspec.json.decode(text, type=_DockerConfig)
         logins = config.auths or {}
         if config == _DockerConfig():

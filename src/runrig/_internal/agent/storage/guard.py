@@ -19,6 +19,7 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitat
 from runrig._internal.agent.storage.room import Amount, Disk
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.writers import Processes, Writers
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.tree import send_signal
 
@@ -105,9 +106,7 @@ class DiskGuard(Isolator):
         self._timer = None
         self._writers.close()
         self._disk.drop_ballast()
-        if self._relief:
-            self._relief.cancel()
-            await asyncio.wait([self._relief])
+        await cancel_and_wait(self._relief)
 
     def _room(self) -> Amount:
         room = self._disk.room()

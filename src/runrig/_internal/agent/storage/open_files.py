@@ -9,6 +9,7 @@ import os
 import stat
 from pathlib import Path
 
+from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.tree import read_proc
 
 
@@ -16,7 +17,7 @@ class OpenFiles:
     """Good for one round of looks, since the ids of mounts are used again."""
 
     def __init__(self, disk: Path) -> None:
-        self._file_systems: dict[bytes, bytes | None] = {}  # By the id of a mount.
+        self._file_systems: dict[bytes, int | None] = {}  # By the id of a mount.
         pinned = os.open(disk, os.O_PATH)
         try:
             self._device = os.fstat(pinned).st_dev
@@ -37,11 +38,11 @@ class OpenFiles:
             each for each in files if stat.S_ISREG(each.st_mode) and each.st_dev == self._device
         ]
 
-    def _file_system_of(self, pid: int, descriptor: str) -> bytes | None:
+    def _file_system_of(self, pid: int, descriptor: str) -> int | None:
         """None if no mount of it is listed, as for a pipe."""
         details = read_proc(pid, f"fdinfo/{descriptor}")
         mount = details.partition(b"\nmnt_id:\t")[2].partition(b"\n")[0]
         if mount not in self._file_systems:
-            rows = map(bytes.split, read_proc(pid, "mountinfo").splitlines())
-            self._file_systems |= {mount: None} | {row[0]: row[2] for row in rows}
+            listed = {b"%d" % each.id: each.device for each in read_mounts(pid)}
+            self._file_systems |= {mount: None} | listed
         return self._file_systems[mount]

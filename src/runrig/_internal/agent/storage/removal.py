@@ -14,7 +14,7 @@ from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.scratch import Scratch
 from runrig._internal.agent.storage.trash import Trash
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
 from runrig._internal.server.guard import Access
@@ -57,7 +57,10 @@ class Removal:
 
     async def _answer(self, request: Request) -> Reply:
         if not request.caller.is_operator:  # As the queue is.
-            raise Refusal("Only the job queue or an operator may remove output; use runrig rm", 403)
+            raise Refusal(
+                "Only the job queue or an operator may remove output; use runrig rm",
+                ErrorCode.FORBIDDEN,
+            )
         try:
             jobs = msgspec.json.decode(request.body, type=_Order).jobs
         except ValueError as error:

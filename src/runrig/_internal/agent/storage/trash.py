@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.agent.storage import trees
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
 _SECONDS_BETWEEN_TRIES = 3600.0
@@ -30,8 +31,7 @@ class Trash(Isolator):
     async def close(self) -> None:
         if loop := self._loop:
             self._loop = None
-            loop.cancel()
-            await asyncio.wait([loop])
+            await cancel_and_wait(loop)
 
     def take(self, path: str) -> bool:
         """False if it stays, as on another file system or a full one. `empty_soon` must follow."""

@@ -5,6 +5,7 @@ import asyncio
 from collections.abc import Mapping
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
 _SECONDS_AFTER_A_FAILURE = 10.0
@@ -38,8 +39,7 @@ class Watcher(Isolator, abc.ABC):
         self._running.clear()
         if loop := self._loop:
             self._loop = None
-            loop.cancel()
-            await asyncio.wait([loop])
+            await cancel_and_wait(loop)
 
     async def _keep_looking(self) -> None:
         while True:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from runrig._internal.auth.acls.actions import INDIVISIBLE, OBJECT_FIELD, Action
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 
 QUEUE_PRINCIPAL = "runrig-queue"  # Acts for users whose own rights were checked; no rule binds it.
 
@@ -151,7 +151,9 @@ class Caller:
             what = "" if target is None or action in INDIVISIBLE else f" for {target[:100]!r}"
             if self.is_local and not self._reaches(action, target):
                 raise self.lacking_trust(f"{action}{what}")
-            raise Refusal(f"{who} is not authorized: the ACLs refuse {action}{what}", 403)
+            raise Refusal(
+                f"{who} is not authorized: the ACLs refuse {action}{what}", ErrorCode.FORBIDDEN
+            )
 
     def lacking_trust(self, deed: str) -> Refusal:
         """The refusal of what a local user may not do."""
@@ -159,7 +161,7 @@ class Caller:
         return Refusal(
             f"{who} is not authorized: only root and the server's own user may {deed},"
             " unless it authenticates its callers or has --insecure",
-            403,
+            ErrorCode.FORBIDDEN,
         )
 
 

@@ -12,7 +12,7 @@ from runrig._internal.flags.parsers import PATH, read_value
 from runrig._internal.flags.settings import FILE_PREFIX
 from runrig._internal.master.replication import backups
 from runrig._internal.net.discovery.address import ZooKeeperUrl
-from runrig._internal.store import StoreError
+from runrig._internal.store.interface import StoreError
 
 
 def _parse(

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import Amounts, amount_text, amounts_text
 from runrig._internal.cli.cluster.operator import Agent, LostAgent, id_of, is_connected
-from runrig._internal.cli.jobs.phrases import set_aside_text, time_text
+from runrig._internal.cli.jobs.phrases import set_aside_text
 from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.transport import Transport
@@ -190,7 +191,7 @@ def _state_text(agent: _AgentStatus) -> str:
     if agent.is_drained and agent.state in ("down", "awaited"):
         words.append("drained")
     if agent.drain_seconds_left is not None:
-        words.append(f"{time_text(agent.drain_seconds_left)} left")
+        words.append(f"{short_duration_text(agent.drain_seconds_left)} left")
     if not agent.connected and agent.state in ("draining", "drained"):
         words.append("disconnected")
     return ", ".join(words)

@@ -4,14 +4,9 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 
+from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import amount_text
-from runrig._internal.cli.jobs.phrases import (
-    counts_text,
-    killed_text,
-    size_text,
-    summary,
-    time_text,
-)
+from runrig._internal.cli.jobs.phrases import counts_text, killed_text, size_text, summary
 from runrig._internal.cli.jobs.session import flag_of
 from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
@@ -90,7 +85,7 @@ def _kept(job: Document) -> str:
 
 def _settings(job: Document) -> Iterator[str]:
     yield f"user {job['user']}, role {job['role']}"
-    limit = job["time_seconds"] and time_text(job["time_seconds"])
+    limit = job["time_seconds"] and short_duration_text(job["time_seconds"])
     sizes = {"cpus": f"{job['cpus']:g}", "mem": amount_text("mem", job["mem_mb"]), "time": limit}
     others = {name: job[name] for name in ("gpus", "retries", "priority", "parallel", "image")}
     repeated = [(name, each) for name in ("after", "after_any", "env") for each in job[name]]
@@ -125,7 +120,7 @@ def _attempt_cells(attempt: Document | None) -> dict[str, str]:
 def _elapsed(timed: Document) -> str:
     if timed["started_at"] is None:
         return ""
-    return time_text((timed["ended_at"] or time.time()) - timed["started_at"])
+    return short_duration_text((timed["ended_at"] or time.time()) - timed["started_at"])
 
 
 def _shortened(text: str) -> str:

@@ -4,10 +4,10 @@ import sys
 import time
 from typing import Any
 
+from runrig._internal.base.units import decimal_duration_text
 from runrig._internal.cli.output import table
 
 _HEADER = ["ROLE", "JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
-_UNITS = {"d": 86400, "h": 3600, "m": 60}
 
 
 class Progress:
@@ -62,9 +62,4 @@ def _row(name: str, figures: dict[str, Any]) -> list[str]:
 
 
 def _time_text(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    for unit, scale in _UNITS.items():
-        if seconds >= 2 * scale:
-            return f"{seconds / scale:.1f}{unit}"
-    return f"{round(seconds, 1):g}s"
+    return "" if seconds is None else decimal_duration_text(seconds)

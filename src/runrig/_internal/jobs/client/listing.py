@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from runrig._internal.base.text_files import read_user_text
 from runrig._internal.jobs.client.options import OptionError, Warn
 
 # A repository's own config must not make us run a program, or fetch.
@@ -125,7 +126,7 @@ def _rules_in(directory: Path) -> list[_Rules]:
     file = directory / ".gitignore"
     if not file.is_file():
         return []
-    lines = file.read_text("utf-8-sig", "surrogateescape").split("\n")
+    lines = read_user_text(file, errors="surrogateescape").split("\n")
     try:
         return [_Rules(directory, GitIgnoreSpec.from_lines(lines))]
     except (ValueError, re.error) as error:

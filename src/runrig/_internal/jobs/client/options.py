@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from runrig._internal.base.spelling import suggestion
+from runrig._internal.base.text_files import read_user_text
 from runrig._internal.jobs.client import script
 from runrig._internal.jobs.client.shells import bare_program
 
@@ -306,8 +307,7 @@ def _lines(spec: Spec, base: str) -> list[str]:
         return list(path)
     try:
         source = 0 if path == "-" else _absolute(path, base)
-        with open(source, encoding="utf-8-sig", closefd=path != "-") as file:
-            text = file.read(MAX_LIST_BYTES + 1)
+        text = read_user_text(source, MAX_LIST_BYTES + 1)
     except OSError as error:
         raise ValueError(f"cannot read {path!r} ({error.strerror})") from None
     except UnicodeDecodeError:

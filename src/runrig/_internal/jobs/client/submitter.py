@@ -1,11 +1,11 @@
 """What a job takes from the process that submits it: variables, limits, a directory and a user."""
 
 import os
-import pwd
 import resource
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from runrig._internal.base.users import user_name
 from runrig._internal.jobs.client.options import Spec, Warn, is_utf8
 from runrig._internal.jobs.environment import is_carried, may_be_carried, suits_an_image
 from runrig._internal.net.discovery.errors import Refused
@@ -36,10 +36,7 @@ def asked_variables(spec: Spec, warn: Warn, *, in_image: bool) -> Spec:
 
 
 def login_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # No passwd entry, as in many containers.
-        return str(os.geteuid())
+    return user_name(os.geteuid())
 
 
 def _matches(pattern: str, warn: Warn) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Generator, Iterator
 
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.api import explain, permissions, reads
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import operator_calls
@@ -29,7 +29,10 @@ class OperatorApi:
     def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
         call, media_type = read_call(request, Call), answer_type(request)
         if call.type is None or call.type == "UNKNOWN":
-            raise Refusal("The call needs a known type", 501 if call.type else 400)
+            raise Refusal(
+                "The call needs a known type",
+                ErrorCode.UNSUPPORTED if call.type else ErrorCode.INVALID,
+            )
         caller = request.caller
         if call.type in common.CALLS:
             return self._shared.answer(caller, call, media_type)

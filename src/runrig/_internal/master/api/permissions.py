@@ -1,7 +1,7 @@
 """The ACLs that govern the operator's changes."""
 
 from runrig._internal.auth.acls import Action, Caller
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.core import authorization, operator_calls, shares
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.resources import NOTHING
@@ -39,7 +39,7 @@ def check_change(cluster: Cluster, caller: Caller, call: Call) -> None:
                     raise Refusal(
                         f"Only an operator may change how long role {config.role[:300]!r} keeps"
                         " its jobs' output",
-                        403,
+                        ErrorCode.FORBIDDEN,
                     )
         case Call.SetQuota(quota_request=request):
             caller.require("update_quotas", request.role)
@@ -52,7 +52,7 @@ def check_change(cluster: Cluster, caller: Caller, call: Call) -> None:
                     caller = caller.acls.caller(None)
                 caller.require("teardown_frameworks", framework.info.principal)
         case _:
-            raise Refusal(f"{call.type} is not supported", 501)
+            raise Refusal(f"{call.type} is not supported", ErrorCode.UNSUPPORTED)
 
 
 def _check_each(caller: Caller, action: Action, roles: list[str | None]) -> None:

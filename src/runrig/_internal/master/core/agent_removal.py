@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import (
     former_ids,
@@ -56,7 +56,7 @@ def mark_gone(cluster: Cluster, agent_id: str, answer: Answer) -> None:
     elif is_known(cluster, agent_id):
         remove(cluster, [agent_id], GONE, answer)
     else:
-        raise Refusal(f"agent_id: no agent has the id {agent_id!r}", 404)
+        raise Refusal(f"agent_id: no agent has the id {agent_id!r}", ErrorCode.NOT_FOUND)
 
 
 def is_known(cluster: Cluster, agent_id: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.deadlines import Deadlines
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.outbox import Commit, Outbox
@@ -20,7 +20,7 @@ from runrig._internal.scheduling.allocation.constraints import region_of
 from runrig._internal.scheduling.allocation.eligibility import Policy
 from runrig._internal.scheduling.allocation.ledger import Offer
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
-from runrig._internal.store import Writes
+from runrig._internal.store.interface import Writes
 from runrig.wire import allocator, maintenance, master, mesos
 from runrig.wire.scheduler import Event
 
@@ -107,12 +107,17 @@ class Cluster:
         def done(failure: str | None) -> None:
             if failure is not None:
                 _log.error("Refusing a change: {}", failure)
-                answer(Refusal(f"The change was not made: {failure}", 503))
+                answer(Refusal(f"The change was not made: {failure}", ErrorCode.UNAVAILABLE))
                 return
             try:
                 apply()
             except Exception:  # Our mistake, but its caller holds up every later change.
-                answer(Refusal("The master failed to apply the change; its log has the cause", 500))
+                answer(
+                    Refusal(
+                        "The master failed to apply the change; its log has the cause",
+                        ErrorCode.INTERNAL,
+                    )
+                )
                 raise
             answer(None)
 

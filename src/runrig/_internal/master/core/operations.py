@@ -4,7 +4,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.conditions import NOT_UPGRADED
 from runrig._internal.master.core.records import Agent, Answer, Framework, Operation
@@ -80,7 +80,9 @@ def apply_for_operator(
         raise Refusal(f"agent_id: no agent has the id {agent_id!r}")
     conversion, ledger = checked_conversion(cluster, agent, info), agent.ledger
     if agent.link is None:
-        raise Refusal(f"The agent {agent.id} is disconnected, so nothing was changed", 503)
+        raise Refusal(
+            f"The agent {agent.id} is disconnected, so nothing was changed", ErrorCode.UNAVAILABLE
+        )
     missing = conversion.before.without(ledger.available).without(ledger.shared)
     in_the_way = []
     for offer in ledger.offers:
@@ -89,7 +91,10 @@ def apply_for_operator(
             missing = less
     if missing:
         cause = "is in use on" if ledger.total.contains(conversion.before) else "is missing from"
-        raise Refusal(f"{info.type}: {missing} {cause} the agent, which has {ledger.total}", 409)
+        raise Refusal(
+            f"{info.type}: {missing} {cause} the agent, which has {ledger.total}",
+            ErrorCode.CONFLICT,
+        )
     for offer in in_the_way:
         cluster.rescind(offer)
     apply(cluster, agent, info, conversion, answer=answer)
@@ -123,7 +128,9 @@ def _settle(cluster: Cluster, operation: Operation, status: mesos.OperationStatu
         stop_withholding(cluster, operation)
         if finished:
             cluster.allocator.convert(operation.agent.ledger, conversion)
-    _answer(operation, None if finished else Refusal(status.message or status.state, 409))
+    _answer(
+        operation, None if finished else Refusal(status.message or status.state, ErrorCode.CONFLICT)
+    )
 
 
 def stop_withholding(cluster: Cluster, operation: Operation) -> None:
@@ -162,7 +169,10 @@ def _release(cluster: Cluster, operation: Operation) -> None:
 def lose_contact(agent: Agent) -> None:
     for operation in agent.operations.values():
         _answer(
-            operation, Refusal(f"The agent {agent.id} was lost, so the outcome is unknown", 503)
+            operation,
+            Refusal(
+                f"The agent {agent.id} was lost, so the outcome is unknown", ErrorCode.UNAVAILABLE
+            ),
         )
 
 

@@ -1,6 +1,6 @@
 """The operator's calls that change something. Each is answered once the change is on disk."""
 
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.core import (
     agent_removal,
     drains,
@@ -83,4 +83,4 @@ def change_registry(cluster: Cluster, call: Call, answer: Answer) -> None:
                 raise Refusal(f"framework_id: no framework has the id {framework_id.value!r}")
             frameworks.remove(cluster, framework, answer)
         case _:
-            raise Refusal(f"{call.type} is not supported", 501)
+            raise Refusal(f"{call.type} is not supported", ErrorCode.UNSUPPORTED)

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from runrig._internal.master.core.records import Hold
-from runrig._internal.store import StoreError
+from runrig._internal.store.interface import StoreError
 from runrig.wire import maintenance, mesos
 
 FORMAT_VERSION = 1

@@ -1,6 +1,6 @@
 """The calls of a subscribed framework that take effect at once."""
 
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.core import (
     demand,
@@ -25,7 +25,7 @@ def caller(cluster: Cluster, call: Call, stream: str | None) -> Framework:
     if (framework := cluster.frameworks.get(framework_id)) is None:
         raise Refusal(f"framework_id: no framework has the id {framework_id[:300]!r}")
     if framework.stream is None:
-        raise Refusal("The framework is not subscribed", 403)
+        raise Refusal("The framework is not subscribed", ErrorCode.FORBIDDEN)
     if stream != framework.stream:
         raise Refusal("The header Mesos-Stream-Id must be that of the latest SUBSCRIBE's answer")
     return framework
@@ -84,7 +84,7 @@ def perform(cluster: Cluster, framework: Framework, call: Call) -> None:
         case "REQUEST":
             demand.restate(cluster, framework, (call.request or Call.Request()).requests)
         case _:
-            raise Refusal("The call needs a known type", 501)
+            raise Refusal("The call needs a known type", ErrorCode.UNSUPPORTED)
 
 
 def _acknowledge(cluster: Cluster, framework: Framework, first: Call.Acknowledge) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core import registry
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.framework_validation import check_role
@@ -103,7 +103,9 @@ def set_quota(cluster: Cluster, request: QuotaRequest, answer: Answer) -> None:
     if len(limits) < len(request.guarantee):
         raise Refusal("guarantee names a resource twice")
     changes = {role: Quota(resources.scalars, limits, keep=keep_of(cluster, role))}
-    _change_quota(cluster, changes, answer, check_capacity=not request.force, capacity_status=409)
+    _change_quota(
+        cluster, changes, answer, check_capacity=not request.force, capacity_code=ErrorCode.CONFLICT
+    )
 
 
 def remove_quota(cluster: Cluster, role: str, answer: Answer) -> None:
@@ -124,7 +126,7 @@ def _change_quota(
     *,
     check_capacity: bool = False,
     check_consumption: bool = False,
-    capacity_status: int = 400,
+    capacity_code: ErrorCode = ErrorCode.INVALID,
 ) -> None:
     roles = cluster.allocator.ledger.roles
     writes: registry.Records = {}
@@ -145,7 +147,7 @@ def _change_quota(
         raise Refusal(
             f"The guarantees would add up to {quantities.to_text(guaranteed)}, but the cluster has "
             f"{quantities.to_text(roles.capacity)}; use force to allow that",
-            capacity_status,
+            capacity_code,
         )
 
     def apply() -> None:

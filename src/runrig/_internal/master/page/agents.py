@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Agent
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
@@ -86,7 +86,7 @@ async def one(reading: Reading) -> Document:
     cluster, agent_id = reading.cluster, reading.query.get("agent", "")
     agent, hold = cluster.agents.get(agent_id), cluster.holds.get(agent_id)
     if _state(cluster, agent_id, agent) == "removed":
-        raise Refusal(f"No agent has the id {agent_id[:200]!r}", 404)
+        raise Refusal(f"No agent has the id {agent_id[:200]!r}", ErrorCode.NOT_FOUND)
     total = agent.ledger.total if agent else Resources({})
     attributes = summary.summarise_attributes(agent.info.attributes[:ROWS] if agent else ())
     window = agent.unavailability if agent else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from runrig._internal.auth.acls import Caller
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.server.authorized_view import AuthorizedView
@@ -43,7 +43,7 @@ class Reading:
         ended = (f for f in self.cluster.completed_frameworks if f.id == wanted)
         framework = self.cluster.frameworks.get(wanted) or next(ended, None)
         if framework is None or not self.sight.framework(framework.info):
-            raise Refusal(f"No framework has the id {wanted[:200]!r}", 404)
+            raise Refusal(f"No framework has the id {wanted[:200]!r}", ErrorCode.NOT_FOUND)
         return framework
 
     def page(self, items: Sequence[T], render: Callable[[T], Document]) -> Document:

@@ -5,7 +5,7 @@ import gzip
 import hashlib
 from pathlib import Path
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.messages import TEXT, Request, Response
 
 BUNDLE = Path(__file__).with_name("bundle")
@@ -43,7 +43,9 @@ def serve(path: str, request: Request) -> Response:
         body, packed, tag = _load(name, (BUNDLE / name).stat().st_mtime_ns)
     except FileNotFoundError:
         if path != "/":
-            raise Refusal("The web page was not built; / says what is missing", 404) from None
+            raise Refusal(
+                "The web page was not built; / says what is missing", ErrorCode.NOT_FOUND
+            ) from None
         return Response(200, _NOT_BUILT, HTML, _HEADERS)
     headers = _HEADERS | {"ETag": tag}
     if request.headers.get(b"if-none-match") == tag.encode():

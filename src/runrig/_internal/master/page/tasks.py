@@ -1,6 +1,6 @@
 """The tasks of a framework or an agent, and one task in full."""
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
@@ -44,7 +44,9 @@ async def one(reading: Reading) -> Document:
     else:
         found = await those(_ended(framework), lambda task: task.task_id.value == wanted)
     if not found or not reading.shows_task(framework.info, task := found[0]):
-        raise Refusal(f"The master remembers no task {wanted[:200]!r} of this framework", 404)
+        raise Refusal(
+            f"The master remembers no task {wanted[:200]!r} of this framework", ErrorCode.NOT_FOUND
+        )
     labels = task.labels.labels[:ROWS] if task.labels else ()
     return row(reading.cluster, framework.info, task) | {
         "user": brief(task.user or framework.info.user),

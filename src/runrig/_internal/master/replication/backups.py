@@ -31,9 +31,11 @@ from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.history_store import HistoryError
 from runrig._internal.queue.upload_records import CONTENT_PREFIX, ENTRY_PREFIX, Entry
-from runrig._internal.store import SqliteStore, Store, StoreError, archive, namespace
+from runrig._internal.store import archive, namespace
 from runrig._internal.store.archive import Gap, Piece
+from runrig._internal.store.interface import Store, StoreError
 from runrig._internal.store.locking import locked
+from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.store.zookeeper.closing import close_open_nodes
 from runrig._internal.store.zookeeper.election import read_roster
 from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot

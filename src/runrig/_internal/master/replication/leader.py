@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.leadership import Term
 from runrig._internal.master.replication import record as ledger
@@ -28,7 +29,7 @@ from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.upload_records import ENTRY_PREFIX, Entry
-from runrig._internal.store import Namespace
+from runrig._internal.store.namespace import Namespace
 
 ABSENCE_SECONDS = 86400.0  # For so long, a master that has left may still bring what is lacking.
 _RETRY_SECONDS, _REVIEW_SECONDS = 2.0, 600.0
@@ -81,9 +82,7 @@ class ReplicationLeader:
     async def close(self) -> None:
         self._exchange.leading = None
         self._exchange.announce(new_series=True)
-        if self._reviewer:
-            self._reviewer.cancel()
-            await asyncio.wait([self._reviewer])
+        await cancel_and_wait(self._reviewer)
 
     # For the queue
 

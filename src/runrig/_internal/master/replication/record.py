@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from runrig._internal.store import StoreError
+from runrig._internal.store.interface import StoreError
 
 NAMESPACE = "masters"
 FORMAT_VERSION = 1

@@ -16,8 +16,8 @@ from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.replication.record import PendingRestore, Positions, furthest
 from runrig._internal.queue import history_store, upload_records
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
-from runrig._internal.store import StoreError, archive
-from runrig._internal.store.interface import check_format
+from runrig._internal.store import archive
+from runrig._internal.store.interface import StoreError, check_format
 
 FORMAT_VERSION = 1
 LABEL_NAME = "history.json"

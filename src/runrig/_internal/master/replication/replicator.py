@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.cancellation import cancel_and_wait
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
@@ -80,9 +81,7 @@ class Replicator:
         router.add(protocol.UPLOAD_PATH, self._serve_upload, ("GET",), access=Access.MASTER)
 
     async def close(self) -> None:
-        for follower in self._followers.values():
-            follower.cancel()
-        await asyncio.gather(*self._followers.values(), return_exceptions=True)
+        await cancel_and_wait(*self._followers.values(), ignore_errors=True)
         self._thread.submit(self.holdings.close)
         self._thread.shutdown()
 
@@ -149,7 +148,7 @@ class Replicator:
         try:
             news = await self.on_disk(read)
         except REPLICA_ERRORS as error:
-            raise Refusal(str(error), 500) from None
+            raise Refusal(str(error), ErrorCode.INTERNAL) from None
         return Response(200, msgspec.msgpack.encode(news), "application/msgpack")
 
     def _serve_upload(self, request: Request) -> Reply:
@@ -161,7 +160,7 @@ class Replicator:
 
         if reply := upload_reply(self.holdings.uploads, path_parts(request)[-1], progressed):
             return reply
-        raise Refusal("This master has no such upload", 404)
+        raise Refusal("This master has no such upload", ErrorCode.NOT_FOUND)
 
     # Following
 

@@ -6,13 +6,13 @@ A frame is a 4-byte length and a MessagePack array of messages.
 import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import msgspec
 
-from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.pacing import Pacer
+from runrig._internal.net.messaging import MessageConnection
 
 PATH = "/internal/agent"
 PROTOCOL = f"runrig-link/{messages.VERSION}"
@@ -20,10 +20,6 @@ EPOCH_HEADER = "Runrig-Epoch"
 MAX_FRAME_BYTES = 256 * 2**20
 BACKED_UP_BYTES = 16 * 2**20
 _MAX_HEAD_BYTES = 8192
-
-_log = Logger(__name__)
-_encode = msgspec.msgpack.Encoder().encode
-_Received = TypeVar("_Received")
 
 
 class Epoch(NamedTuple):
@@ -36,66 +32,7 @@ class Epoch(NamedTuple):
         return f"{self.cluster}/{self.number}"
 
 
-class Link(asyncio.Protocol, Generic[_Received]):
-    """One end. `on_close` is called exactly once, with the cause."""
-
-    _decoder: msgspec.msgpack.Decoder[Any]
-
-    def __init__(
-        self, on_messages: Callable[[list[_Received]], None], on_close: Callable[[str], None]
-    ) -> None:
-        self._on_messages = on_messages
-        self._on_close = on_close
-        self._buffer = bytearray()
-        self._cause = "the connection was closed"
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._on_close(str(exc) if exc else self._cause)
-
-    def send(self, batch: Sequence[messages.ToAgent | messages.ToMaster]) -> None:
-        if self._transport.is_closing():
-            return
-        if self._transport.get_write_buffer_size() > MAX_FRAME_BYTES:
-            self.abort("the other end has stopped reading")
-            return
-        frame = _encode(batch)
-        self._transport.write(len(frame).to_bytes(4) + frame)
-
-    def close(self) -> None:
-        """Close once all that was sent has left."""
-        self._transport.close()
-
-    def abort(self, cause: str) -> None:
-        self._cause = cause
-        self._transport.abort()
-
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
-        self._take_frames()
-
-    def _take_frames(self) -> None:
-        buffer = self._buffer
-        while len(buffer) >= 4 and not self._transport.is_closing():
-            end = 4 + int.from_bytes(buffer[:4])
-            if end > MAX_FRAME_BYTES:
-                self.abort(f"a frame of {end} bytes is over the limit of {MAX_FRAME_BYTES}")
-                return
-            if end > len(buffer):
-                return
-            try:
-                batch = self._decoder.decode(buffer[4:end])
-            except (ValueError, RecursionError) as error:
-                _log.warning("Dropping a link that sent a malformed frame: {}", error)
-                self.abort(f"a frame was malformed: {error}")
-                return
-            del buffer[:end]
-            self._on_messages(batch)
-
-
-class LinkToAgent(Link[messages.ToMaster]):
+class LinkToAgent(MessageConnection[list[messages.ToMaster], Sequence[messages.ToAgent]]):
     """The master's end, which takes over from the HTTP server.
 
     `on_backed_up` is told when over `BACKED_UP_BYTES` wait to be sent, and when most have left.
@@ -110,7 +47,7 @@ class LinkToAgent(Link[messages.ToMaster]):
         pacer: Pacer,
         on_backed_up: Callable[[bool], None] = lambda _: None,
     ) -> None:
-        super().__init__(on_messages, on_close)
+        super().__init__(self._decoder, on_messages, on_close, MAX_FRAME_BYTES)
         self._pacer = pacer
         self._on_backed_up = on_backed_up
         self._awaits_turn = self._is_paused = False
@@ -153,7 +90,7 @@ class LinkToAgent(Link[messages.ToMaster]):
             self._transport.resume_reading()
 
 
-class LinkToMaster(Link[messages.ToAgent]):
+class LinkToMaster(MessageConnection[list[messages.ToAgent], Sequence[messages.ToMaster]]):
     """An agent's end. It may send once `on_open` has been called."""
 
     _decoder = msgspec.msgpack.Decoder(list[messages.ToAgent])
@@ -165,7 +102,7 @@ class LinkToMaster(Link[messages.ToAgent]):
         on_messages: Callable[[list[messages.ToAgent]], None],
         on_close: Callable[[str], None],
     ) -> None:
-        super().__init__(on_messages, on_close)
+        super().__init__(self._decoder, on_messages, on_close, MAX_FRAME_BYTES)
         self._headers = {**headers, "Connection": "upgrade", "Upgrade": PROTOCOL}
         self.epoch: Epoch | None = None  # Of an elected master.
         self.redirect: str | None = None  # From a standby.
@@ -184,7 +121,7 @@ class LinkToMaster(Link[messages.ToAgent]):
     def abandon(self) -> None:
         """Close it if it was greeted, and call nothing back: a paused master may never let go."""
         self._on_close = lambda _: None
-        self._on_messages = lambda _: None
+        self._on_message = lambda _: None
         if self._greeted:
             self.close()
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.jobs.api import State
 from runrig._internal.queue.core import catalog, history, lifecycle, outcomes, sick_agents
 from runrig._internal.queue.core.job import Job, Run
@@ -115,8 +116,7 @@ def _verdict(job: Job, group: range, attempts: list[Attempt]) -> tuple[State, fl
     for rank in group:
         job.tasks[rank].failures = failures
     if plan.service:
-        doubled = FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16)
-        return "waiting", min(doubled, LONGEST_BACKOFF_SECONDS)
+        return "waiting", backoff_delay(failures, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
     return "waiting" if failures <= plan.retries else "failed", 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Literal
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs import api
 from runrig._internal.queue.core import catalog, history, lookup
@@ -96,7 +96,7 @@ def remove(
 
     def stored(failure: str | None) -> None:
         text = f"the store failed, so the removal waits until it can be stored: {failure}"
-        answer(Refusal(text, 507) if failure else removed)
+        answer(Refusal(text, ErrorCode.STORAGE_FAILED) if failure else removed)
 
     queue.journal.answer(stored)
 
@@ -123,10 +123,12 @@ def _named(
         if index is not None:
             raise Refusal(f"only a whole job can be removed, such as {job.id}")
         if not job.ended:
-            raise Refusal(f"job {job.id} has not ended; cancel it first", 409)
+            raise Refusal(f"job {job.id} has not ended; cancel it first", ErrorCode.CONFLICT)
         if later := needed.get(job.id):
             name = "another user's job" if later.plan.user in caller.hidden else f"job {later.id}"
-            raise Refusal(f"job {job.id} is needed by {name}, which has not ended", 409)
+            raise Refusal(
+                f"job {job.id} is needed by {name}, which has not ended", ErrorCode.CONFLICT
+            )
         jobs[job.id] = job
     return list(jobs.values())
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.queue.core import history
 from runrig._internal.queue.core.history_rows import Filter
 from runrig._internal.queue.core.job import Job
@@ -33,7 +33,7 @@ def find(queue: Queue, reference: str, caller: Caller) -> Target:
         edges = job.all_indexes().edges
         raise Refusal(
             f"job {job.id} has no task {index}; its indexes are from {edges[0]} to {edges[-1] - 1}",
-            404,
+            ErrorCode.NOT_FOUND,
         )
     return Target(job, int(index))
 
@@ -43,13 +43,14 @@ def find_own(queue: Queue, reference: str, caller: Caller) -> Target:
     if not (caller.is_operator or caller.user == target.job.plan.user):
         owner = target.job.plan.user
         raise Refusal(
-            f"job {target.job.id} belongs to {owner!r}; only they or an operator can change it", 403
+            f"job {target.job.id} belongs to {owner!r}; only they or an operator can change it",
+            ErrorCode.FORBIDDEN,
         )
     return target
 
 
 def unknown(reference: str) -> Refusal:
-    return Refusal(f"there is no job {reference[:200]!r}", 404)
+    return Refusal(f"there is no job {reference[:200]!r}", ErrorCode.NOT_FOUND)
 
 
 def was_removed(queue: Queue, reference: str) -> bool:
@@ -80,7 +81,7 @@ def has_name(queue: Queue, name: str) -> bool:
 def _absence(queue: Queue, reference: str, whole: str) -> Refusal:
     for each in (reference, whole):
         if was_removed(queue, each):
-            return Refusal(f"there is no job {each} any more: it was removed", 404)
+            return Refusal(f"there is no job {each} any more: it was removed", ErrorCode.NOT_FOUND)
     return unknown(reference)
 
 

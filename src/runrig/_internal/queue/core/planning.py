@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Options, Spec, Submission
 from runrig._internal.queue.core import placeholders, sweeps, values
 from runrig._internal.queue.core.amounts import Amounts
@@ -38,8 +38,8 @@ _PLAIN_OPTIONS: dict[str, tuple[str, Callable[[Any], object]]] = {
 
 
 class BadOption(Refusal):
-    def __init__(self, option: str, message: str, status: int = 400) -> None:
-        super().__init__(message, status)
+    def __init__(self, option: str, message: str, code: ErrorCode = ErrorCode.INVALID) -> None:
+        super().__init__(message, code)
         self.option = option
         self.position = 0  # Of its job in the submission.
 

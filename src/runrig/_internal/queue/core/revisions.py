@@ -1,6 +1,6 @@
 """Cancelling and retrying jobs."""
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Cancellation, Options, Retry
 from runrig._internal.queue.core import attempts, catalog, feasibility, history, lifecycle, lookup
 from runrig._internal.queue.core.job import UNSUCCESSFUL, Job
@@ -36,9 +36,14 @@ def retry(queue: Queue, order: Retry, caller: Caller, answer: Answer) -> None:
         return _answer_once_stored(queue, [job], answer)
     if failed := lifecycle.failed_dependency(queue, job):
         remedy = "retry that one" if history.find_job(queue, failed) else "that one is removed"
-        raise Refusal(f"job {job.id} runs after job {failed}, which did not succeed; {remedy}", 409)
+        raise Refusal(
+            f"job {job.id} runs after job {failed}, which did not succeed; {remedy}",
+            ErrorCode.CONFLICT,
+        )
     if plan.stdin:
-        raise Refusal(f"job {job.id} has read its submitter's input; run it again instead", 409)
+        raise Refusal(
+            f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT
+        )
     if (plan.shape, plan.role) != (job.plan.shape, job.plan.role):
         plan = feasibility.checked(queue.inventory, plan, force=order.force)
     check_roles(queue, plan.user, {plan.role})
@@ -67,7 +72,7 @@ def _cannot_apply(job: Job, index: int | None) -> Refusal:
         text = "is running, and a running task keeps its options; cancel it first"
     else:
         text = "has succeeded, so nothing would run with these options; submit it again"
-    return Refusal(f"{subject} {text}", 409)
+    return Refusal(f"{subject} {text}", ErrorCode.CONFLICT)
 
 
 def _changeable(queue: Queue, reference: str, caller: Caller) -> Target:
@@ -97,6 +102,6 @@ def _requeue(queue: Queue, job: Job, index: int | None) -> None:
 def _answer_once_stored(queue: Queue, jobs: list[Job], answer: Answer) -> None:
     def stored(failure: str | None) -> None:
         text = f"the store failed, so the change waits until it can be stored: {failure}"
-        answer(Refusal(text, 507) if failure else jobs)
+        answer(Refusal(text, ErrorCode.STORAGE_FAILED) if failure else jobs)
 
     queue.journal.answer(stored)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
 from runrig._internal.queue.core import catalog, feasibility, lifecycle, lookup
@@ -40,7 +40,10 @@ def submit(
             for job in new:
                 catalog.forget(queue, job)
             return answer(
-                Refusal(f"the job was not taken, because the store failed: {failure}", 507)
+                Refusal(
+                    f"the job was not taken, because the store failed: {failure}",
+                    ErrorCode.STORAGE_FAILED,
+                )
             )
         for job in new:
             job.accepted = True
@@ -103,11 +106,13 @@ def _check_room(queue: Queue, submission: Submission, user: str) -> None:
     own = [job.size for job in queue.unfinished.values() if job.plan.user == user]
     if _is_beyond(bounds.unfinished_jobs, count, len(own) + len(submission.jobs)):
         raise Refusal(
-            f"the queue is full, with {len(queue.unfinished):,} unfinished jobs; use arrays", 429
+            f"the queue is full, with {len(queue.unfinished):,} unfinished jobs; use arrays",
+            ErrorCode.TOO_MANY,
         )
     if _is_beyond(bounds.plan_bytes, queue.plan_bytes, sum(own)):
         raise Refusal(
-            f"the queue is full, with {bounds.plan_bytes >> 20} MiB of jobs' options", 429
+            f"the queue is full, with {bounds.plan_bytes >> 20} MiB of jobs' options",
+            ErrorCode.TOO_MANY,
         )
 
 
@@ -124,7 +129,7 @@ def check_roles(queue: Queue, user: str, roles: set[str]) -> None:
         raise Refusal(
             f"the queue is full: its jobs may be in at most {MAX_ROLES:,} roles,"
             f" and one user's in {usual:,.0f}",
-            429,
+            ErrorCode.TOO_MANY,
         )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from runrig._internal.base.units import coarse_duration_text
 from runrig._internal.queue.core import backfill, demand, feasibility, pinning, views
 from runrig._internal.queue.core.amounts import Amounts, counted
 from runrig._internal.queue.core.job import Job
@@ -75,7 +76,7 @@ def _own_reason(queue: Queue, caller: Caller, job: Job) -> str | None:
     if job.resting and not job.lane:
         task = job.tasks[min(job.resting)]
         last = task.attempts[-1]
-        pause = _time((task.rests_until or 0) - queue.now)
+        pause = coarse_duration_text((task.rests_until or 0) - queue.now)
         return f"restarts in {pause}, after attempt {last.number}: {last.cause or 'it exited'}."
     if job.plan.parallel and not job.lane:
         return f"waits for one of them to end, because of --parallel {job.plan.parallel}."
@@ -99,7 +100,11 @@ def _lack_of_room(queue: Queue, caller: Caller, job: Job, reasons: Sequence[_Rea
     if hold := _hold_in_the_way(queue, lane, earlier):
         first = _name(caller, hold.lane.jobs[0])
         text = f"waits because the free room is held for {first}, which is ahead of it."
-        within = f" of at most {_time(hold.until - queue.now)}" if hold.until < math.inf else ""
+        within = (
+            f" of at most {coarse_duration_text(hold.until - queue.now)}"
+            if hold.until < math.inf
+            else ""
+        )
         return f"{text} With a --time{within} it could start now."
     ahead = [each for other in earlier for each in other.jobs] + lane.jobs[: lane.jobs.index(job)]
     behind = f", behind {_named(caller, ahead)}" if ahead else ""
@@ -175,7 +180,3 @@ def _name(caller: Caller, job: Job) -> str:
     if (owner := job.plan.user) in caller.hidden:
         return "another user's job"
     return f"job {job.id} ({job.plan.name}{'' if owner == caller.user else f', of {owner}'})"
-
-
-def _time(seconds: float) -> str:
-    return f"{max(1, int(seconds))}s" if seconds < 120 else f"{int(seconds // 60)}m"

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from runrig._internal.simulation.faults.clock import Action, Life
-from runrig._internal.store import Writes
+from runrig._internal.store.interface import Writes
 
 Done = Callable[[str | None], None]  # Takes the cause of a failure.
 

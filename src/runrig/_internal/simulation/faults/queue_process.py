@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.views import AgentView
 from runrig._internal.queue.core import recovery, ticks
@@ -149,7 +149,10 @@ class QueueProcess:
         """As in the client, a call that may not have been made ends the subscription."""
         call = self._calls.popleft()
         if refusal and self._end:
-            require(refusal.status != 400, f"the queue's {call.type} is refused: {refusal}")
+            require(
+                refusal.code is not ErrorCode.INVALID,
+                f"the queue's {call.type} is refused: {refusal}",
+            )
             self._end.close()
         if self._calls:
             self.life.after(0, self._send)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.records import Answer
 from runrig._internal.net.link import messages
 from runrig._internal.simulation.faults.clock import Alarm, Life
@@ -142,7 +142,9 @@ class FrameworkSession(_Session):
             call = replace(call, framework_id=self.subscribed.framework_id)
             arrive = functools.partial(leader.schedule, self._stream, call, reply)
             network.post(self._life, leader.life, arrive)
-        self._life.after(_CALL_TIMEOUT_SECONDS, lambda: conclude(Refusal("no answer", 503)))
+        self._life.after(
+            _CALL_TIMEOUT_SECONDS, lambda: conclude(Refusal("no answer", ErrorCode.UNAVAILABLE))
+        )
 
     def _dial(self) -> None:
         if self._subscription():

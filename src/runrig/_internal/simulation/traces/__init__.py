@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from runrig._internal.base.text_files import USER_ENCODING
 from runrig._internal.simulation.traces.jobs import Job, Skip, Trace, TraceError
 from runrig._internal.simulation.traces.swf import MEMORY_UNITS, read_swf
 from runrig._internal.simulation.traces.table import read_csv
@@ -22,7 +23,7 @@ def read_trace(path: Path, memory_unit: str | None = None) -> Trace:
     opener = gzip.open if name.endswith(".gz") else open
     try:
         # A stray byte in a comment, or in a column that is not used, does no harm.
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        with opener(path, "rt", encoding=USER_ENCODING, errors="surrogateescape") as file:
             if is_csv:
                 trace = read_csv(_lines(file), with_memory=bool(memory_unit))
             else:

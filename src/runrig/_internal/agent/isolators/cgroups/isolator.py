@@ -25,6 +25,7 @@ from runrig._internal.agent.isolators.interface import (
     Waiting,
 )
 from runrig._internal.agent.isolators.workspaces import file_name, write_whole
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 
 _PATIENCE_SECONDS = 60.0  # With a process that SIGKILL does not end.
@@ -278,7 +279,7 @@ def _keep_if_used(root: Cgroup, spared: Collection[str] = ()) -> bool:
 
 
 async def _clear(cgroup: Cgroup) -> None:
-    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
+    deadline, backoff = time.monotonic() + _PATIENCE_SECONDS, Backoff(0.002, 0.5)
     while cgroup.processes() or not cgroup.remove():
         if time.monotonic() > deadline:
             _log.error("Cannot end the processes in the cgroup {}", cgroup.directories[0])
@@ -287,4 +288,4 @@ async def _clear(cgroup: Cgroup) -> None:
         if cgroup.holds_protected():
             _log.warning("Leaving the cgroup {}, which this agent is run from", cgroup.tracker)
             return
-        await asyncio.sleep(pause := min(2 * pause, 0.5))
+        await asyncio.sleep(backoff.next_delay())

@@ -1,9 +1,9 @@
 """From what a container asks for to what its cgroup is given."""
 
 import math
-from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Launch, Limitation
+from runrig._internal.base.text_files import read_kernel_text
 from runrig.wire import mesos
 
 MEGABYTE = 2**20
@@ -45,4 +45,4 @@ def memory_limitation(limit: int, used: int) -> Limitation:
 
 def default_process_limit() -> int:
     names = ("pid_max", "threads-max")
-    return min(int(Path("/proc/sys/kernel", name).read_text()) for name in names) // 4
+    return min(int(read_kernel_text(f"/proc/sys/kernel/{name}")) for name in names) // 4

@@ -1,9 +1,13 @@
 """Where this process's own cgroups are."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from runrig._internal.base.mounts import read_mounts
+from runrig._internal.base.text_files import read_kernel_text
 
 UNIFIED = ""  # Stands for v2 among the names of v1's controllers.
 SYSTEMD = "name=systemd"  # Under v1, the hierarchy in which systemd tracks its units.
@@ -40,13 +44,12 @@ def path_within_mount(directory: str) -> str:
 
 
 def _mounts() -> Iterator[_Mount]:
-    for line in _lines("/proc/self/mountinfo"):
-        place, _, source = line.partition(" - ")
-        if source.startswith(("cgroup ", "cgroup2 ")):
-            root, point = place.split()[3:5]
-            is_unified = source.startswith("cgroup2")
-            yield _Mount(root, point, [UNIFIED] if is_unified else source.split()[-1].split(","))
+    with contextlib.suppress(FileNotFoundError):
+        for mount in read_mounts():
+            if mount.type in ("cgroup", "cgroup2"):
+                controllers = [UNIFIED] if mount.type == "cgroup2" else mount.options
+                yield _Mount(mount.root, mount.point, controllers)
 
 
 def _lines(path: str) -> list[str]:
-    return os.fsdecode(Path(path).read_bytes()).splitlines() if os.path.exists(path) else []
+    return read_kernel_text(path).splitlines() if os.path.exists(path) else []

@@ -20,6 +20,7 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base import logs as logs
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
 _RECORD = "gpus"
@@ -91,9 +92,7 @@ class Gpus(Isolator):
         self._ended.discard(launch.id)
 
     async def close(self) -> None:
-        if self._checks:
-            self._checks.cancel()
-            await asyncio.wait([self._checks])
+        await cancel_and_wait(self._checks)
         if self._monitor:
             await self._monitor.close()
 

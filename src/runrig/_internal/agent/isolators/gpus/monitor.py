@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
 from runrig._internal.agent.isolators.gpus.reports import Probes, Report
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
 _LEAST_PAUSE, _LONGEST_PAUSE_WHILE_FAILED, _USUAL_PAUSE = 1.0, 15.0, 60.0
@@ -30,9 +31,7 @@ class Monitor:
 
     async def close(self) -> None:
         tasks = [self._task, *self._watchers]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await cancel_and_wait(*tasks)
         await self._probes.close()
 
     async def _run(self) -> None:

@@ -7,11 +7,11 @@ import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 from runrig._internal.agent.isolators import programs
 from runrig._internal.agent.isolators.devices import DeviceRule, rule_for
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 
 UVM = ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")  # In the order of their minor numbers.
 MODESET = "/dev/nvidia-modeset"
@@ -71,5 +71,5 @@ async def make_uvm() -> None:
 
 def _uvm_major() -> int | None:
     """The kernel chooses it when the module is loaded."""
-    match = re.search(r"^ *(\d+) nvidia-uvm$", Path("/proc/devices").read_text(), re.MULTILINE)
+    match = re.search(r"^ *(\d+) nvidia-uvm$", read_kernel_text("/proc/devices"), re.MULTILINE)
     return int(match[1]) if match else None

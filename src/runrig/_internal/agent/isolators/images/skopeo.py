@@ -18,6 +18,7 @@ import msgspec
 from runrig._internal.agent.isolators import programs
 from runrig._internal.agent.isolators.images.reference import Reference
 from runrig._internal.agent.isolators.interface import LaunchError
+from runrig._internal.base.cancellation import cancel_and_wait
 
 PULL_PAUSES: Sequence[float] = (1, 2, 4, 8, 15)  # Between the tries.
 SECONDS = 3600
@@ -124,8 +125,7 @@ async def copy(
                 _check(reference, programs.Outcome(-1, b"", b"the registry has sent nothing more"))
         _check(reference, running.result())
     finally:
-        running.cancel()
-        await asyncio.wait([running])
+        await cancel_and_wait(running)
     if is_by_tag:  # It may have been replaced meanwhile.
         await _check_archive(reference, scratch)
 

@@ -9,7 +9,8 @@ from runrig._internal.agent.isolators.features import Features, lack
 from runrig._internal.agent.isolators.images import reference, skopeo
 from runrig._internal.agent.isolators.images.store import ImageStore
 from runrig._internal.agent.isolators.interface import LaunchError
-from runrig._internal.base.errors import Refusal
+from runrig._internal.base.cancellation import cancel_and_wait
+from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import image_tags
 from runrig._internal.jobs.image_tags import Answer
 from runrig._internal.server.messages import Reply, Request, Response
@@ -28,7 +29,9 @@ class Tags:
 
     async def answer(self, request: Request) -> Reply:
         if not request.caller.is_operator:  # As the queue is.
-            raise Refusal("Only the job queue or an operator may have an image looked up", 403)
+            raise Refusal(
+                "Only the job queue or an operator may have an image looked up", ErrorCode.FORBIDDEN
+            )
         try:
             name = msgspec.json.decode(request.body, type=image_tags.Request).image
         except ValueError as error:
@@ -39,9 +42,7 @@ class Tags:
         return Response(200, msgspec.json.encode(await asyncio.shield(search)), "application/json")
 
     async def close(self) -> None:
-        for search in self._searches:
-            search.cancel()
-        await asyncio.gather(*self._searches, return_exceptions=True)
+        await cancel_and_wait(*self._searches, ignore_errors=True)
 
     async def resolve(self, name: str) -> Answer:
         try:

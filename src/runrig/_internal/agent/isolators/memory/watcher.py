@@ -14,6 +14,7 @@ from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
 from runrig._internal.agent.isolators.memory import measure
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.marks import Census
 from runrig._internal.supervisor.tree import birth_of, family, is_alive
@@ -79,10 +80,7 @@ class MemoryWatcher(Isolator):
             launch.peak_memory_bytes = max(watched.used, launch.peak_memory_bytes or 0)
 
     async def close(self) -> None:
-        tasks = [task for task in (self._looking, self._counting) if task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(self._looking, self._counting, ignore_errors=True)
 
     async def _keep_looking(self) -> None:
         cost = 0.0

@@ -10,6 +10,7 @@ from typing import Any
 from runrig._internal.agent.isolators import programs
 from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_user_text
 
 Document = dict[str, Any]
 
@@ -36,7 +37,7 @@ def find_network(directory: Path | None, name: str) -> Document | None:
     """As a list of plugins. The files are read each time, so a network can be added at any time."""
     for path in sorted(directory.iterdir()) if directory else ():
         try:
-            network = json.loads(path.read_text("utf-8-sig"))
+            network = json.loads(read_user_text(path))
             if network["name"] == name:
                 plugins = network.get("plugins") or [network]
                 return {**network, "plugins": list(map(_without_mesos_port_mapper, plugins))}

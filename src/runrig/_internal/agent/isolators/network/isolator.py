@@ -28,6 +28,7 @@ from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
 from runrig._internal.agent.isolators.sockets import in_network
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor import kernel
 from runrig.wire import codec, mesos
 
@@ -191,7 +192,7 @@ class Networks(Isolator):
 
 def _traffic(namespace: Path) -> dict[str, Any]:
     try:
-        table = in_network(str(namespace), Path("/proc/thread-self/net/dev").read_text)
+        table = in_network(str(namespace), lambda: read_kernel_text("/proc/thread-self/net/dev"))
     except OSError:
         return {}
     interfaces = [line.split(":") for line in table.splitlines()[2:]]

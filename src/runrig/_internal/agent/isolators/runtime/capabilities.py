@@ -6,6 +6,7 @@ import re
 import typing
 from pathlib import Path
 
+from runrig._internal.base.text_files import read_kernel_text
 from runrig.wire import mesos
 
 # In the order of their numbers.
@@ -20,7 +21,7 @@ _DOCKERS = """
 def held() -> frozenset[str]:
     """Those that the agent can pass on. In a user namespace of its making, that is all."""
     match = re.search(rb"CapBnd:\s*(\w+)", Path("/proc/self/status").read_bytes())
-    last = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
+    last = int(read_kernel_text("/proc/sys/kernel/cap_last_cap"))
     mask = int(match[1], 16) if match and os.geteuid() == 0 else 2 ** (last + 1) - 1
     return frozenset(name for bit, name in enumerate(NAMES) if mask >> bit & 1)
 

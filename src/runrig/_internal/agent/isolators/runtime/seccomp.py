@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from runrig._internal.base.text_files import read_user_text
+
 _MACHINES = {  # As a profile's conditions name each, and as libseccomp does.
     "x86_64": ("amd64", "SCMP_ARCH_X86_64"),
     "aarch64": ("arm64", "SCMP_ARCH_AARCH64"),
@@ -46,7 +48,7 @@ class Profile(msgspec.Struct, rename="camel"):
 def read_profile(path: Path) -> Profile:
     """Raises ValueError."""
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Profile)
+        return msgspec.json.decode(read_user_text(path), type=Profile)
     except OSError as error:
         raise ValueError(f"cannot read the seccomp profile {path} ({error.strerror})") from None
     except ValueError as error:

@@ -7,6 +7,7 @@ from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
+from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.sandbox import open_sandbox
 from runrig.wire import mesos
 
@@ -110,6 +111,6 @@ class Volumes(Isolator):
 
 def _is_shared_mount(path: str) -> bool:
     real = Path(path).resolve()
-    rows = map(str.split, os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines())
-    around = [row for row in rows if real.is_relative_to(row[4])]
-    return max(reversed(around), key=lambda row: len(row[4]))[6].startswith("shared:")
+    around = [mount for mount in read_mounts() if real.is_relative_to(mount.point)]
+    topmost = max(reversed(around), key=lambda mount: len(mount.point))
+    return any(tag.startswith("shared:") for tag in topmost.propagation)

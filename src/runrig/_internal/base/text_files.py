@@ -1,0 +1,32 @@
+"""Reading text files, by one of two policies, whatever the locale.
+
+What a person wrote is UTF-8. A byte order mark is dropped, and CRLF or CR reads as LF, so it does
+not matter which editor saved the file. What the kernel wrote may hold any bytes, such as a path's,
+and is decoded as file names are, so that it always can be.
+
+The supervisor imports this module, so it imports only `os`.
+"""
+
+from __future__ import annotations
+
+import os
+
+USER_ENCODING = "utf-8-sig"  # For a user's text that is not in a plain file.
+
+
+def read_user_text(
+    source: str | os.PathLike[str] | int, most_characters: int = -1, errors: str = "strict"
+) -> str:
+    """Return the text of a file that a person wrote, or of a descriptor, which is left open.
+
+    Raises OSError, and UnicodeDecodeError unless `errors` names another of Python's handlers.
+    """
+    is_path = not isinstance(source, int)
+    with open(source, encoding=USER_ENCODING, errors=errors, closefd=is_path) as file:
+        return file.read(most_characters)
+
+
+def read_kernel_text(path: str | os.PathLike[str]) -> str:
+    """Return the text of a file under /proc or /sys, or one that we wrote. Raises OSError."""
+    with open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
