@@ -13,13 +13,11 @@ import time
 from benchmarks.measure import calibrate
 from runrig._internal.resources import Resources
 from runrig._internal.resources.text import parse_resources
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.demand import Need
-from runrig._internal.scheduling.allocation.eligibility import Policy
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole, Preferences
-from runrig._internal.scheduling.allocation.roles import Quota
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import FrameworkRole, Preferences, Requirements
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
+from runrig._internal.scheduling.roles import Quota
+from runrig._internal.scheduling.settings import AllocatorSettings, PreemptionSettings
 from runrig.wire import mesos
 
 AGENTS, ROLES, REPEATS = 5000, 200, 5
@@ -31,8 +29,8 @@ def size(cpus: int) -> Resources:
 
 
 def full_cluster(chance: random.Random) -> tuple[Allocator, Preemptor, list[FrameworkRole]]:
-    allocator = Allocator(Policy(), "O")
-    preemptor = Preemptor(allocator, PreemptionConfig(preemption="on"))
+    allocator = Allocator(AllocatorSettings(), "O")
+    preemptor = Preemptor(allocator, PreemptionSettings(mode="on"))
     framework_roles = []
     for name in (f"role{number}" for number in range(ROLES)):
         allocator.set_roles(name, {name: Preferences(demand_driven=True)})
@@ -79,15 +77,15 @@ def measure(seed: int) -> dict[str, float]:
     gc.freeze()  # As the servers do.
     figures = {"no_demand_ms": timed_round(allocator, preemptor, 0)}
     for framework_role in framework_roles[1::2]:
-        allocator.set_demand(framework_role, [(Need(size(2), priority=-1), 1000)], 1)
+        allocator.set_demand(framework_role, [(Requirements(size(2), priority=-1), 1000)], 1)
     figures["only_uncovered_demand_ms"] = timed_round(allocator, preemptor, 1)
-    assert not preemptor.asks
+    assert not preemptor.notices
     for framework_role in framework_roles[0::2]:
-        allocator.set_demand(framework_role, [(Need(size(chance.randint(1, 8))), 1)], 2)
+        allocator.set_demand(framework_role, [(Requirements(size(chance.randint(1, 8))), 1)], 2)
     figures["new_claims_ms"] = timed_round(allocator, preemptor, 2)
-    victims = set(preemptor.asks)
+    victims = set(preemptor.notices)
     figures["standing_claims_ms"] = timed_round(allocator, preemptor, 3)
-    assert set(preemptor.asks) == victims
+    assert set(preemptor.notices) == victims
     return figures | {"claims": len(list(allocator.earmarks)), "victims": len(victims)}
 
 

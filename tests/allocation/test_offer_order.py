@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from runrig._internal.scheduling.allocation.turned_down import NOTHING_TURNED_DOWN
+from runrig._internal.scheduling.model import NOTHING_DECLINED
 from tests.master.world import World
 from tests.support.builders import ident
 
@@ -134,7 +134,7 @@ def test_room_under_a_limit_that_is_freed_on_one_agent_is_offered_on_another():
 
 def test_many_unlike_amounts_cannot_keep_a_decliner_eager_for_ever():
     amounts = [{"cpus": cpus, "mem": 101 - cpus} for cpus in range(1, 101)]
-    memory = NOTHING_TURNED_DOWN
+    memory = NOTHING_DECLINED
     for amount in amounts:
         memory = memory.plus(amount)
     assert all(map(memory.includes, amounts))

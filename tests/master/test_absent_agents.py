@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from runrig._internal.master.config import Rate
-from runrig._internal.scheduling.allocation import audit
+from runrig._internal.scheduling import audit
 from tests.master.world import World
 from tests.support.builders import ident
 from tests.support.waiting import eventually

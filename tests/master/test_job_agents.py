@@ -13,7 +13,7 @@ from runrig._internal.master.core import agents, conditions, former_ids
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import BACKED_UP_BYTES, LinkToAgent
 from runrig._internal.net.link.pacing import Pacer
-from runrig._internal.scheduling.allocation import audit
+from runrig._internal.scheduling import audit
 from runrig.wire.master import Call
 from tests.master.world import World, decode, want
 from tests.preemption.scenes import AWARE, DRIVEN, borrower, lending

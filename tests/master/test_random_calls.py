@@ -5,9 +5,8 @@ import random
 from collections import Counter
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.resources import Resources, from_wire, to_wire
-from runrig._internal.scheduling.allocation import audit
-from runrig._internal.scheduling.allocation.ledger import unshared
+from runrig._internal.resources import Resources, from_wire, to_wire, unshared
+from runrig._internal.scheduling import audit
 from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.master.world import World, plain, want
 from tests.support.builders import ident, launch, quota, reserved, scalar, tagged, volume
@@ -301,7 +300,7 @@ class Play:
 
     def check_nobody_eager_waits(self):
         """Looks at every agent, as the allocator must not have to."""
-        contest = self.world.cluster.allocator.contest
+        contest = self.world.cluster.allocator.selector
         for agent in self.world.ledger.agents.values():
             if agent.open and agent.available and not self.world.cluster.awaits_agents:
                 contest.open(agent)

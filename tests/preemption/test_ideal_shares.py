@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.scheduling.preemption.ideal import Queue, ideal_shares
+from runrig._internal.scheduling.preemption.ideal_shares import ShareNode, ideal_shares
 
 CASES = json.loads(Path(__file__).with_name("yarn_cases.json").read_text())["cases"]
 
@@ -16,7 +16,7 @@ def tree(rows):
     for row in rows:
         parent = queues.get(row["path"].rpartition(".")[0])
         inherited = parent is not None and not parent.preemptible
-        queue = queues[row["path"]] = Queue(
+        queue = queues[row["path"]] = ShareNode(
             row["path"],
             row["guaranteed"],
             row["used"],
@@ -44,6 +44,6 @@ def test_debts_match_exact_water_filling(case):
 
 
 def test_guarantees_are_filled_before_weights_count():
-    queues = [Queue("light", 60, 0, 100, weight=1), Queue("heavy", 0, 100, 0, weight=9)]
+    queues = [ShareNode("light", 60, 0, 100, weight=1), ShareNode("heavy", 0, 100, 0, weight=9)]
     shares = ideal_shares(queues, 100, dead_zone=0.1, balance=True)
     assert shares == {"light": (60, 0), "heavy": (pytest.approx(40), pytest.approx(60))}

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runrig._internal.resources import NOTHING, Resources, to_wire
-from runrig._internal.scheduling.allocation import audit, fitting
+from runrig._internal.scheduling import audit, fitting
 from tests.master.world import World, plain, want
 from tests.preemption.scenes import AWARE, DRIVEN
 from tests.support.builders import ident, launch

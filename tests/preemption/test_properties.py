@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from runrig._internal.resources import from_wire
-from runrig._internal.scheduling.allocation import audit
+from runrig._internal.scheduling import audit
 from tests.master.world import World, want
 from tests.preemption.scenes import AWARE, DRIVEN
 from tests.support.builders import ident, launch, scalars
@@ -164,13 +164,13 @@ class Scene:
         cluster = self.world.cluster
         if (
             cluster.preemptor._last_round != cluster.now
-            or cluster.preemptor._planned_version != cluster.allocator.agenda.version
+            or cluster.preemptor._planned_version != cluster.allocator.dirty_agents.version
         ):
             return
         tasks = {name: task for f in cluster.frameworks.values() for name, task in f.tasks.items()}
         orders = [order for orders in cluster.outbox.orders.values() for order in orders]
         killed = {order.task_id for order in orders if type(order).__name__ == "Preempt"}
-        asked = {part.name for work in cluster.preemptor.asks for part in work.parts}
+        asked = {part.name for work in cluster.preemptor.notices for part in work.parts}
         assert not (asked | killed) & self.covered(), "a covered task is a victim"
         for name in killed:
             assert cluster.now - self.first_asked[name] >= GRACE, "killed before its grace had run"
@@ -217,7 +217,7 @@ def play(seed):
     kills = len(scene.world.preempted())
     scene.run(45)
     assert len(scene.world.preempted()) == kills, "kills go on although demand stands still"
-    assert not scene.world.cluster.preemptor.asks
+    assert not scene.world.cluster.preemptor.notices
     return scene
 
 
@@ -242,7 +242,7 @@ def test_the_latest_event_alone_says_all_that_is_asked(seed):
                         pytest.approx(ask.deadline - cluster.preemptor._last_round),
                         part.resources,
                     )
-                    for work, ask in cluster.preemptor.asks.items()
+                    for work, ask in cluster.preemptor.notices.items()
                     for part in work.parts
                     if work.framework_role.framework_id == tenant.framework.id
                 }

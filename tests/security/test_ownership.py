@@ -10,8 +10,8 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volume_owners import VolumeOwners, first_terms
 from runrig._internal.agent.storage.volumes import Directories, VolumeError, VolumeRefused
 from runrig._internal.agent.users import account_for
-from runrig._internal.resources import Kind
-from runrig._internal.resources.volume_labels import labels_for_volume
+from runrig._internal.resources import ResourceKind
+from runrig._internal.resources.conversions import labels_for_volume
 from runrig.wire import mesos
 from tests.cli.operating import Shell
 from tests.support.local_users import called_by, cluster_open_to_all, framework_run_by, needs_root
@@ -140,7 +140,7 @@ class Disk:
         reservation = mesos.Resource.ReservationInfo("DYNAMIC", "dev", labels=labels)
         stored = mesos.Resource.DiskInfo.Persistence("db")
         info = mesos.Resource.DiskInfo(stored, mesos.Volume(mode="RW", container_path=path))
-        self.volume = Kind.of("disk", "SCALAR", (reservation,), info, 8000)
+        self.volume = ResourceKind.of("disk", "SCALAR", (reservation,), info, 8000)
         self.work_dir, self.storage = work_dir, Directories(work_dir)
         self.storage.create(self.volume)
         self.directory = self.storage.directory(self.volume)

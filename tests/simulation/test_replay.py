@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runrig._internal.resources.text import parse_resources
-from runrig._internal.scheduling.allocation.roles import Quota
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.roles import Quota
+from runrig._internal.scheduling.settings import PreemptionSettings
 from runrig._internal.simulation.replay import replay
 from runrig._internal.simulation.report import report
 from runrig._internal.simulation.scenario import Scenario
 from runrig._internal.simulation.traces import Job, Skip, Trace
 
-ON = PreemptionConfig(preemption="on")
+ON = PreemptionSettings(mode="on")
 
 
 def job(user, submit, run, cpus, *, role=None, mem=0, priority=0):
@@ -111,7 +111,7 @@ BORROWER_THEN_OWNER = job("b", 0, 1000, 2), job("b", 1, 1000, 2), job("a", 100, 
 
 @pytest.mark.parametrize("mode", ["off", "observe"])
 def test_a_guarantee_is_held_idle(mode):
-    preemption = PreemptionConfig(preemption=mode)
+    preemption = PreemptionSettings(mode=mode)
     result = Replay(*BORROWER_THEN_OWNER, quotas={"a": quota(2)}, preemption=preemption)
     assert result.runs == [[(0, 1000)], [(1000, 2000)], [(100, 150)]]
 
@@ -170,7 +170,7 @@ def test_guaranteed_work_is_what_fits_beside_the_roles_unfinished_jobs():
         (job("a/b", 0, 1, 3), {"quotas": {"a": quota(limit=2)}}, Skip.OVER_LIMIT),
         (
             job("a", 0, 1, 3),
-            {"quotas": {"b": quota(2)}, "preemption": PreemptionConfig(preemption="off")},
+            {"quotas": {"b": quota(2)}, "preemption": PreemptionSettings(mode="off")},
             Skip.HELD_IDLE,
         ),
         (
@@ -219,7 +219,7 @@ QUOTAS = st.fixed_dictionaries(
 @settings(max_examples=100)
 @given(JOBS, QUOTAS, st.sampled_from(["off", "observe", "on"]), st.booleans())
 def test_every_job_is_accounted_for_and_nothing_is_overcommitted(jobs, quotas, mode, balance):
-    preemption = PreemptionConfig(preemption=mode, preemption_balance=balance)
+    preemption = PreemptionSettings(mode=mode, balance=balance)
     result = Replay(*jobs, resources="cpus:4;mem:1000", quotas=quotas, preemption=preemption)
     skipped = result.outcome.skipped
     assert len(result.histories) + skipped.total() == len(jobs)
@@ -240,6 +240,6 @@ def test_every_job_is_accounted_for_and_nothing_is_overcommitted(jobs, quotas, m
 def test_guaranteed_work_waits_for_no_more_than_the_grace_and_two_rounds(jobs, of_a, of_b, mode):
     alike = [(*fields[:5], 0, 0) for fields in jobs]  # Without memory or priorities.
     quotas = {"a": quota(of_a), "b": quota(of_b)}
-    preemption = PreemptionConfig(preemption=mode, preemption_round_limit=1)
+    preemption = PreemptionSettings(mode=mode, round_limit=1)
     result = Replay(*alike, agents=4, quotas=quotas, preemption=preemption)
     assert (result.report["guaranteed"]["wait_max_s"] or 0) <= (17 if mode == "on" else 0)

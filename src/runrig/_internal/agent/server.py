@@ -39,7 +39,7 @@ from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link.messages import Condition
-from runrig._internal.resources import Kind, from_wire, to_wire
+from runrig._internal.resources import ResourceKind, from_wire, to_wire
 from runrig._internal.server.files import Place
 from runrig._internal.server.guard import Access
 from runrig._internal.server.http import HttpServer
@@ -181,7 +181,7 @@ def _processes_of(core: Agent, launch: Launch) -> list[int]:
     return family(container.pid) if container and container.pid else []
 
 
-def _volumes_in_use(core: Agent) -> list[Kind]:
+def _volumes_in_use(core: Agent) -> list[ResourceKind]:
     return [volume for container in core.running.values() for volume in container.volumes]
 
 

@@ -25,7 +25,7 @@ from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Kind
+from runrig._internal.resources import ResourceKind
 from runrig._internal.server.routes import Router
 from runrig._internal.store.committer import Committer
 
@@ -173,7 +173,7 @@ class Shell:
         leadership = await ask_masters(self._leader.masters, effect.masters, effect.timeout)
         self.feed(events.MastersAnswered(effect.then, leadership))
 
-    def _link(self, sandbox: effects.Sandbox, volumes: tuple[Kind, ...]) -> None:
+    def _link(self, sandbox: effects.Sandbox, volumes: tuple[ResourceKind, ...]) -> None:
         account = account_for(sandbox.user, self._switch_user)
         self._sandboxes.link(sandbox.directory, volumes, sandbox.user, account)
 

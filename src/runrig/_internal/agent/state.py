@@ -12,13 +12,8 @@ from runrig._internal.agent.core.executor import Executor
 from runrig._internal.agent.core.framework import Framework
 from runrig._internal.agent.core.task import Task
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
-from runrig._internal.resources import Format, Resources, from_wire, to_wire
-from runrig._internal.resources.summary import (
-    by_reservation,
-    summarise,
-    summarise_attributes,
-    unreserved,
-)
+from runrig._internal.resources import Format, Resources, from_wire, to_wire, unreserved
+from runrig._internal.resources.summary import by_reservation, summarise, summarise_attributes
 from runrig._internal.server import v0_models
 from runrig._internal.server.authorized_view import AuthorizedView
 from runrig._internal.server.documents import Document, Rows

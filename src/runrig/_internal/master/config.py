@@ -22,8 +22,8 @@ from runrig._internal.flags.parsers import (
 )
 from runrig._internal.flags.resources import QUANTITY_OPTIONS, ROLES, WEIGHTS
 from runrig._internal.master.election_config import ElectionConfig
+from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.resources import Quantities
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
 from runrig._internal.server.security import MasterSecurity
 
 _NOWHERE = Path(os.devnull)

@@ -24,7 +24,7 @@ from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
 from runrig._internal.master.replication.replicator import Replicator, upload_reply
 from runrig._internal.queue import history_store, link, upload_records
-from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response, http_status
 from runrig._internal.server.routes import Router, path_parts

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from runrig._internal.resources.amounts import ResourceError, scalar_text, to_thousandths
-from runrig._internal.resources.bag import Resources
-from runrig._internal.resources.kind import Kind
+from runrig._internal.resources.arithmetic import Resources
+from runrig._internal.resources.kind import ResourceKind
 from runrig._internal.resources.names import id_problem
 from runrig._internal.resources.wire_format import Messages, from_wire
 from runrig.wire import mesos
@@ -128,7 +128,7 @@ def _check_new_volumes(volumes: Resources, count: int, total: Resources) -> None
         taken.add((kind.role, kind.volume_id))
 
 
-def mount_problem(volume: Kind) -> str | None:
+def mount_problem(volume: ResourceKind) -> str | None:
     """Why a volume cannot be placed in a sandbox as it asks, if it cannot."""
     place = volume.disk.volume if volume.disk else None
     if place is None or place.host_path is not None:
@@ -147,7 +147,7 @@ def _underlying(volumes: Resources) -> Resources:
     )
 
 
-def _resizable(message: mesos.Resource, total: Resources) -> tuple[Kind, int]:
+def _resizable(message: mesos.Resource, total: Resources) -> tuple[ResourceKind, int]:
     ((volume, size),) = _volumes((message,), "volume").as_in(total).items()
     if volume.shared:
         raise ResourceError(f"{volume} is shared, so it cannot be resized")
@@ -156,7 +156,7 @@ def _resizable(message: mesos.Resource, total: Resources) -> tuple[Kind, int]:
     return volume, size
 
 
-def _target_size(volume: Kind, target: mesos.Resource) -> int:
+def _target_size(volume: ResourceKind, target: mesos.Resource) -> int:
     ((kind, size),) = _volumes((target,), "target").items()
     if kind.identity() != volume.with_size(size).identity():
         raise ResourceError(f"target must be {volume} with only its size changed, not {kind}")
@@ -197,3 +197,11 @@ def _shrink(shrink: Operation.ShrinkVolume, total: Resources) -> Conversion:
         )
     after = {volume.with_size(new_size): new_size, volume.underlying_disk(): size - new_size}
     return Conversion(Resources({volume: size}), Resources(after))
+
+
+def labels_for_volume(name: str) -> mesos.Labels:
+    return mesos.Labels((mesos.Label("runrig.volume", name),))
+
+
+def is_reserved_for_volume(kind: ResourceKind, name: str) -> bool:
+    return bool(kind.role) and kind.reservations[-1].labels == labels_for_volume(name)

@@ -10,15 +10,15 @@ multiplied, such as a given port, serves one unit only.
 
 from collections.abc import Callable
 
-from runrig._internal.resources.bag import Resources
-from runrig._internal.resources.kind import Kind
+from runrig._internal.resources.arithmetic import Resources
+from runrig._internal.resources.kind import ResourceKind
 from runrig._internal.resources.names import is_within
 
 # Whether the taker may use resources of a kind. It must accept every unreserved kind.
-MayUse = Callable[[Kind], bool]
+MayUse = Callable[[ResourceKind], bool]
 
 
-def is_open_to(role: str, kind: Kind) -> bool:
+def is_open_to(role: str, kind: ResourceKind) -> bool:
     """Return whether `kind` is unreserved, or reserved for `role` or one of its ancestors."""
     return not kind.role or is_within(role, kind.role)
 
@@ -44,7 +44,7 @@ def part_for(free: Resources, wanted: Resources, may_use: MayUse, units: int = 1
     """Return the part of `free` that `units` of `wanted` take, or as much of it as is there."""
     if units == 1 and free.plain and free.contains(wanted):
         return wanted
-    taken: dict[Kind, object] = {}
+    taken: dict[ResourceKind, object] = {}
     for kind, amount in wanted.items():
         if kind.type != "SCALAR" or kind.size:
             whole = Resources({kind: amount})
@@ -59,7 +59,9 @@ def part_for(free: Resources, wanted: Resources, may_use: MayUse, units: int = 1
     return Resources(taken)
 
 
-def _sources(free: Resources, wanted: Resources, scalar: Kind, may_use: MayUse) -> list[Kind]:
+def _sources(
+    free: Resources, wanted: Resources, scalar: ResourceKind, may_use: MayUse
+) -> list[ResourceKind]:
     """Return the kinds that can meet one scalar of `wanted`, in the order of taking."""
     if scalar.role or scalar.disk or not wanted.plain:
         return [scalar] if may_use(scalar) else []

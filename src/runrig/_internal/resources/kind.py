@@ -9,10 +9,10 @@ from runrig.wire import mesos
 
 Reservations = tuple[mesos.Resource.ReservationInfo, ...]
 
-_known: weakref.WeakValueDictionary[tuple[Any, ...], Kind] = weakref.WeakValueDictionary()
+_known: weakref.WeakValueDictionary[tuple[Any, ...], ResourceKind] = weakref.WeakValueDictionary()
 
 
-class Kind:
+class ResourceKind:
     """Amounts of one kind add up. Equal kinds are one object, so they hash and compare quickly."""
 
     __slots__ = (
@@ -47,7 +47,7 @@ class Kind:
         *,
         shared: bool = False,
         revocable: bool = False,
-    ) -> Kind:
+    ) -> ResourceKind:
         whole = disk and (disk.persistence or (disk.source and disk.source.type == "MOUNT"))
         key = (name, type, reservations, disk, size if whole else 0, shared, revocable)
         if (kind := _known.get(key)) is None:
@@ -65,8 +65,8 @@ class Kind:
     def source(self) -> mesos.Resource.DiskInfo.Source | None:
         return self.disk.source if self.disk else None
 
-    def with_reservations(self, reservations: Reservations) -> Kind:
-        return Kind.of(
+    def with_reservations(self, reservations: Reservations) -> ResourceKind:
+        return ResourceKind.of(
             self.name,
             self.type,
             reservations,
@@ -76,13 +76,15 @@ class Kind:
             revocable=self.revocable,
         )
 
-    def with_size(self, size: int) -> Kind:
-        return Kind.of(self.name, self.type, self.reservations, self.disk, size, shared=self.shared)
+    def with_size(self, size: int) -> ResourceKind:
+        return ResourceKind.of(
+            self.name, self.type, self.reservations, self.disk, size, shared=self.shared
+        )
 
-    def underlying_disk(self) -> Kind:
+    def underlying_disk(self) -> ResourceKind:
         """What a volume is made of."""
         disk = mesos.Resource.DiskInfo(source=self.source) if self.source else None
-        return Kind.of(self.name, self.type, self.reservations, disk, self.size)
+        return ResourceKind.of(self.name, self.type, self.reservations, disk, self.size)
 
     def identity(self) -> tuple[Any, ...]:
         """What Mesos compares: not the order of labels, nor where a task mounts a volume."""

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from runrig._internal.resources.amounts import Items, Ranges
-from runrig._internal.resources.bag import Resources
+from runrig._internal.resources.arithmetic import Resources
 from runrig.wire import mesos
 
 _ALWAYS_SHOWN = dict.fromkeys(("disk", "mem", "gpus", "cpus"), 0.0)
@@ -32,10 +32,6 @@ def by_reservation(resources: Resources) -> dict[str, Resources]:
         if kind.role:
             amounts.setdefault(kind.role, {})[kind] = amount
     return {role: Resources(part) for role, part in amounts.items()}
-
-
-def unreserved(resources: Resources) -> Resources:
-    return resources if resources.plain else resources.where(lambda kind: not kind.role)
 
 
 def summarise_attributes(attributes: tuple[mesos.Attribute, ...]) -> dict[str, float | str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from runrig._internal.resources.amounts import Ranges, ResourceError
-from runrig._internal.resources.bag import Resources
+from runrig._internal.resources.arithmetic import Resources
 from runrig._internal.resources.quantities import Quantities
 from runrig._internal.resources.wire_format import Messages, from_wire
 from runrig.wire import _json, mesos

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from runrig._internal.resources.amounts import Items, Ranges, ResourceError, to_thousandths
-from runrig._internal.resources.bag import Resources
-from runrig._internal.resources.kind import Kind, Reservations
+from runrig._internal.resources.arithmetic import Resources
+from runrig._internal.resources.kind import Reservations, ResourceKind
 from runrig._internal.resources.names import id_problem, is_within, role_problem
 from runrig.wire import mesos
 
@@ -51,7 +51,7 @@ def restyle(messages: Messages, form: Format, role: str | None) -> Messages:
 
 
 def _parse(messages: Messages) -> Resources:
-    parts: dict[Kind, list[Any]] = {}
+    parts: dict[ResourceKind, list[Any]] = {}
     types: dict[str, str] = {}
     for message in messages:
         try:
@@ -69,7 +69,7 @@ def _parse(messages: Messages) -> Resources:
 _parse_cached = functools.lru_cache(_CACHED_VALUES)(_parse)
 
 
-def _total(kind: Kind, amounts: list[Any]) -> Any:
+def _total(kind: ResourceKind, amounts: list[Any]) -> Any:
     if kind.type == "RANGES":
         return Ranges.of(span for ranges in amounts for span in ranges.spans)
     if kind.type == "SET":
@@ -103,7 +103,7 @@ def _checked_ranges(spans: Iterable[tuple[int, int]]) -> Ranges:
     return Ranges.of(ordered)
 
 
-def _kind(message: mesos.Resource, amount: Any) -> Kind:
+def _kind(message: mesos.Resource, amount: Any) -> ResourceKind:
     if not message.name:
         raise ResourceError("name is empty")
     if message.provider_id:
@@ -113,7 +113,7 @@ def _kind(message: mesos.Resource, amount: Any) -> Kind:
         _check_disk(message, message.disk, reservations)
     if message.shared and not (message.disk and message.disk.persistence):
         raise ResourceError("only a persistent volume can be shared")
-    return Kind.of(
+    return ResourceKind.of(
         message.name,
         message.type,
         reservations,
@@ -184,7 +184,7 @@ def _check_stack(stack: Reservations) -> None:
 
 
 def _message(
-    kind: Kind, amount: Any, form: Format, stamp: mesos.Resource.AllocationInfo | None
+    kind: ResourceKind, amount: Any, form: Format, stamp: mesos.Resource.AllocationInfo | None
 ) -> mesos.Resource:
     stack = kind.reservations
     legacy = form is not Format.REFINED and len(stack) <= 1

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.roles import Role
 
 Allowance = Quantities
 # How much of a resource a role, with its sub-roles, is taken to consume.

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import Preferences
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.roles import NO_QUOTA
+from runrig._internal.scheduling.model import AgentLedger, Offer, Preferences, ResourceRequest
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
-from runrig._internal.scheduling.preemption.workload import Part, Work
+from runrig._internal.scheduling.preemption.workload import Work, WorkPart
+from runrig._internal.scheduling.roles import NO_QUOTA
 from runrig._internal.simulation.report import History, Outcome, Run
 from runrig._internal.simulation.scenario import Scenario
 from runrig._internal.simulation.shapes import need_of, obstacle, resources_of
@@ -29,7 +27,7 @@ class _Attempt:
     history: History
     started_at: float
     holds: dict[AgentLedger, Resources] = field(default_factory=dict)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[WorkPart] = field(default_factory=list)
 
 
 def replay(jobs: Iterable[Job], scenario: Scenario, progress: Progress) -> Outcome:
@@ -128,7 +126,7 @@ class _Replay:
         self._to_restate.set(queue, self._now)
 
     def _accept(self, offers: list[Offer]) -> None:
-        gangs: dict[Request, list[Offer]] = {}
+        gangs: dict[ResourceRequest, list[Offer]] = {}
         for offer in offers:
             self._allocator.withdraw(offer)
             for request in offer.units:
@@ -140,7 +138,7 @@ class _Replay:
                 self._start(queue.take(request), request, gangs[request])
             self._to_restate.set(queue, self._now)
 
-    def _start(self, history: History, request: Request, offers: list[Offer]) -> None:
+    def _start(self, history: History, request: ResourceRequest, offers: list[Offer]) -> None:
         job, framework_role, now = history.job, request.framework_role, self._now
         attempt = _Attempt(history, now)
         for offer in offers:

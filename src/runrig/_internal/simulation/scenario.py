@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from runrig._internal.resources import Resources
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.eligibility import Policy
-from runrig._internal.scheduling.allocation.roles import Quota
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.roles import Quota
+from runrig._internal.scheduling.settings import AllocatorSettings, PreemptionSettings
 from runrig.wire import mesos
 
 
@@ -19,8 +18,8 @@ class Scenario:
     quotas: Mapping[str, Quota] = field(default_factory=dict)
     honours_guarantees: bool = True  # If not, they only say which work to report as guaranteed.
     load: float = 1.0
-    policy: Policy = field(default_factory=Policy)
-    preemption: PreemptionConfig = field(default_factory=PreemptionConfig)
+    policy: AllocatorSettings = field(default_factory=AllocatorSettings)
+    preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
 
     def total(self, name: str) -> int:
         """In thousandths."""

@@ -2,17 +2,16 @@
 
 import functools
 
-from runrig._internal.resources import Kind, Resources
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.demand import Need
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
+from runrig._internal.resources import ResourceKind, Resources
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import FrameworkRole, Requirements
 from runrig._internal.simulation.scenario import Scenario
 from runrig._internal.simulation.traces import Job, Skip
 
-_CPUS, _MEM = Kind.of("cpus"), Kind.of("mem")
+_CPUS, _MEM = ResourceKind.of("cpus"), ResourceKind.of("mem")
 
 
-def need_of(job: Job) -> Need:
+def need_of(job: Job) -> Requirements:
     return _need(job.mem_per_processor, job.priority)
 
 
@@ -38,8 +37,8 @@ def obstacle(
 
 
 @functools.lru_cache(4096)
-def _need(megabytes: float, priority: int) -> Need:
-    return Need(_resources(megabytes, 1), gang=True, priority=priority)
+def _need(megabytes: float, priority: int) -> Requirements:
+    return Requirements(_resources(megabytes, 1), gang=True, priority=priority)
 
 
 @functools.lru_cache(4096)

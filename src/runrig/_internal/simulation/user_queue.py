@@ -4,9 +4,8 @@ import bisect
 import itertools
 import math
 
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import FrameworkRole, ResourceRequest
 from runrig._internal.simulation.report import History
 from runrig._internal.simulation.shapes import need_of
 
@@ -27,7 +26,7 @@ class UserQueue:
     ) -> None:
         self.framework_role = framework_role
         self.waiting: list[History] = []
-        self.asked_for: dict[Request, History] = {}
+        self.asked_for: dict[ResourceRequest, History] = {}
         self._allocator = allocator
         self._honours_guarantees = honours_guarantees
         self._first: History | None = None
@@ -36,7 +35,7 @@ class UserQueue:
     def add(self, history: History) -> None:
         bisect.insort(self.waiting, history, key=_place)
 
-    def take(self, request: Request) -> History:
+    def take(self, request: ResourceRequest) -> History:
         history = self.asked_for.pop(request)
         self.waiting.remove(history)
         if history is self._first:
@@ -47,7 +46,7 @@ class UserQueue:
         """Return when to do so again, if nothing else changes."""
         if self.waiting and self.waiting[0] is not self._first:
             self._first = self.waiting[0]
-            self._holds_back_at = now + self._allocator.policy.offer_hold
+            self._holds_back_at = now + self._allocator.settings.offer_hold
         window = 1 if now >= self._holds_back_at else WINDOW
         chosen = self.waiting[:window]
         if self._honours_guarantees:

@@ -12,7 +12,7 @@ from runrig._internal.agent.storage import owners
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeStorage
 from runrig._internal.agent.users import Account, login_variables
-from runrig._internal.resources import Kind
+from runrig._internal.resources import ResourceKind
 
 _LARGEST_WINDOW = 2**16 - 1
 _USUAL_WINDOW = (24, 80)
@@ -69,7 +69,7 @@ class Launches:
             job_launch.settle(launch, start.job)
         return launch
 
-    def _mount(self, volume: Kind) -> Mount:
+    def _mount(self, volume: ResourceKind) -> Mount:
         place = place_of(volume)
         return Mount(str(self._storage.directory(volume)), place.container_path, place.mode == "RO")
 

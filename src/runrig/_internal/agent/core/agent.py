@@ -22,7 +22,7 @@ from runrig._internal.agent.core.task import Task
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Kind, to_wire
+from runrig._internal.resources import ResourceKind, to_wire
 from runrig.wire import mesos
 from runrig.wire.executor import Call
 
@@ -284,7 +284,7 @@ class Agent:
         framework = self.frameworks.get(framework_id)
         return framework.tasks.get(task_id) if framework else None
 
-    def _is_in_use(self, volume: Kind) -> bool:
+    def _is_in_use(self, volume: ResourceKind) -> bool:
         held = (kind for container in self.running.values() for kind in container.volumes)
         return any((kind.role, kind.volume_id) == (volume.role, volume.volume_id) for kind in held)
 

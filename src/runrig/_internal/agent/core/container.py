@@ -24,7 +24,7 @@ from runrig._internal.agent.core.statuses import Ending, lost_or, preempted
 from runrig._internal.agent.core.task import Task
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Kind
+from runrig._internal.resources import ResourceKind
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Container(ProcessTree):
         return [task for task in self.tasks.values() if not task.ended]
 
     @property
-    def volumes(self) -> tuple[Kind, ...]:
+    def volumes(self) -> tuple[ResourceKind, ...]:
         """Those that are in use."""
         if self.exited:
             return ()

@@ -7,7 +7,7 @@ from typing import Literal
 from runrig._internal.agent.core.events import Leadership, Then
 from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Kind, Resources
+from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.store.interface import Writes
 from runrig.wire import executor, mesos
 
@@ -38,7 +38,7 @@ class StartProcess:
     environment: dict[str, str]
     resources: Resources
     limits: dict[str, float]
-    volumes: tuple[Kind, ...] = ()
+    volumes: tuple[ResourceKind, ...] = ()
     task_id: str | None = None  # Of a group's member.
     executor: tuple[str, str] | None = None  # The ids that a custom executor subscribes with.
     streams: Literal["files", "session", "none"] = "files"  # A session has an input too.
@@ -132,14 +132,14 @@ class CloseExecutorStream:
 @dataclass(frozen=True, slots=True)
 class LinkVolumes:
     sandbox: Sandbox
-    volumes: tuple[Kind, ...]
+    volumes: tuple[ResourceKind, ...]
     then: Then
 
 
 @dataclass(frozen=True, slots=True)
 class UnlinkVolumes:
     sandbox: Sandbox
-    keep: tuple[Kind, ...]
+    keep: tuple[ResourceKind, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,9 +147,9 @@ class ChangeStorage:
     """Erase, then create, then resize. These effects are carried out one at a time, in order."""
 
     then: Then
-    erase: tuple[Kind, ...] = ()
-    create: tuple[Kind, ...] = ()
-    resize: tuple[Kind, int] | None = None  # To thousandths of a MB.
+    erase: tuple[ResourceKind, ...] = ()
+    create: tuple[ResourceKind, ...] = ()
+    resize: tuple[ResourceKind, int] | None = None  # To thousandths of a MB.
     ownership: mesos.VolumeOwnership | None = None  # Of what is created.
     by_framework: bool = False
 

@@ -16,7 +16,7 @@ from runrig._internal.agent.core.effects import ChangeStorage, Commit
 from runrig._internal.agent.core.feedback import Feedback, outcome_of
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import ApplyOperation
-from runrig._internal.resources import Kind, ResourceError, Resources
+from runrig._internal.resources import ResourceError, ResourceKind, Resources
 from runrig._internal.resources.conversions import RESIZES, Conversion, conversion_of
 from runrig.wire import mesos
 
@@ -30,7 +30,7 @@ class Operations:
         self,
         context: Context,
         memory: records.Memory,
-        is_in_use: Callable[[Kind], bool],
+        is_in_use: Callable[[ResourceKind], bool],
         register_again: Callable[[], None],
     ) -> None:
         self.total = memory.total
@@ -113,7 +113,7 @@ class Operations:
             writes[records.destroyed_key(volume)] = record
         return writes | dict.fromkeys(map(records.destroyed_key, _volumes(conversion.after)))
 
-    def _destroyed_by(self, conversion: Conversion) -> tuple[Kind, ...]:
+    def _destroyed_by(self, conversion: Conversion) -> tuple[ResourceKind, ...]:
         return _volumes(conversion.before) if self.queue[0].operation.type == "DESTROY" else ()
 
     def _finish(
@@ -146,15 +146,15 @@ class Operations:
         context = self._context
         return outcome_of(self.queue[0], context.agent_id, context.new_uuid().bytes, failure)
 
-    def _erase(self, volume: Kind) -> None:
+    def _erase(self, volume: ResourceKind) -> None:
         self._context.emit(ChangeStorage(functools.partial(self._erased, volume), erase=(volume,)))
 
-    def _erased(self, volume: Kind, failure: str | None) -> None:
+    def _erased(self, volume: ResourceKind, failure: str | None) -> None:
         if failure:
             _log.error("{}. The agent will try again when it restarts", failure)
         elif self._destroyed.pop(key := records.destroyed_key(volume), None):
             self._context.store({key: None})
 
 
-def _volumes(resources: Resources) -> tuple[Kind, ...]:
+def _volumes(resources: Resources) -> tuple[ResourceKind, ...]:
     return tuple(kind for kind in resources if kind.volume_id)

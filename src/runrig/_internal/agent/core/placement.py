@@ -1,11 +1,11 @@
 """The persistent volumes that a task or an executor asks to have in its sandbox."""
 
-from runrig._internal.resources import Kind, from_wire
+from runrig._internal.resources import ResourceKind, from_wire
 from runrig._internal.resources.conversions import mount_problem
 from runrig.wire import mesos
 
 
-def volumes_in(resources: tuple[mesos.Resource, ...]) -> tuple[Kind, ...]:
+def volumes_in(resources: tuple[mesos.Resource, ...]) -> tuple[ResourceKind, ...]:
     return tuple(
         kind
         for resource in resources
@@ -14,11 +14,11 @@ def volumes_in(resources: tuple[mesos.Resource, ...]) -> tuple[Kind, ...]:
     )
 
 
-def placement_problem(volumes: tuple[Kind, ...]) -> str | None:
+def placement_problem(volumes: tuple[ResourceKind, ...]) -> str | None:
     return next(filter(None, map(mount_problem, volumes)), None)
 
 
-def late_placement_problem(volumes: tuple[Kind, ...]) -> str | None:
+def late_placement_problem(volumes: tuple[ResourceKind, ...]) -> str | None:
     """Into a container that already runs, a volume can only be linked, and not mounted."""
     for volume in volumes:
         place = place_of(volume)
@@ -30,6 +30,6 @@ def late_placement_problem(volumes: tuple[Kind, ...]) -> str | None:
     return None
 
 
-def place_of(volume: Kind) -> mesos.Volume:
+def place_of(volume: ResourceKind) -> mesos.Volume:
     assert volume.disk and volume.disk.volume
     return volume.disk.volume

@@ -6,7 +6,7 @@ import msgspec
 
 from runrig._internal.agent.core import saved
 from runrig._internal.base.errors import StartupError
-from runrig._internal.resources import NOTHING, Kind, Resources, from_wire, to_wire
+from runrig._internal.resources import NOTHING, ResourceKind, Resources, from_wire, to_wire
 from runrig._internal.store.interface import Writes
 from runrig.wire import mesos
 
@@ -32,7 +32,7 @@ class Memory:
     declared: mesos.AgentInfo | None = None  # What the flags said, and what was detected.
     total: Resources = NOTHING
     operations: tuple[mesos.Operation, ...] = ()
-    destroyed: dict[str, Kind] = field(default_factory=dict)  # Volumes still to be erased.
+    destroyed: dict[str, ResourceKind] = field(default_factory=dict)  # Volumes still to be erased.
     checkpointed: saved.Saved = field(default_factory=saved.Saved)
     checkpoint_keys: tuple[str, ...] = ()
     lease: LeaseTerms | None = None
@@ -42,7 +42,7 @@ def operation_key(uuid: bytes) -> str:
     return _OPERATION_PREFIX + uuid.hex()
 
 
-def destroyed_key(volume: Kind) -> str:
+def destroyed_key(volume: ResourceKind) -> str:
     """The same for all volumes that could have the same directory."""
     if volume.source and volume.source.mount:
         return f"{_DESTROYED_PREFIX}mount/{volume.source.mount.root}"

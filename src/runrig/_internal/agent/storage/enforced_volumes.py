@@ -18,7 +18,7 @@ from runrig._internal.agent.storage.volumes import (
 )
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
-from runrig._internal.resources import Kind, Resources
+from runrig._internal.resources import ResourceKind, Resources
 
 SMALLEST_MEGABYTES = 8  # Below this, ext4 has no journal.
 _LAYOUT = "images"
@@ -36,11 +36,11 @@ class Volumes(Directories):
         if enforce:
             _check_machine()
 
-    def directory(self, volume: Kind) -> Path:
+    def directory(self, volume: ResourceKind) -> Path:
         image = self._image(volume)
         return image.data if image else super().directory(volume)
 
-    def create(self, volume: Kind) -> None:
+    def create(self, volume: ResourceKind) -> None:
         with explained("create", volume):
             if image := self._image(volume):
                 self._restore(image, volume)
@@ -51,7 +51,7 @@ class Volumes(Directories):
             else:
                 super().create(volume)
 
-    def resize(self, volume: Kind, size: int) -> None:
+    def resize(self, volume: ResourceKind, size: int) -> None:
         if (image := self._image(volume)) is None:
             super().resize(volume, size)
             return
@@ -61,13 +61,13 @@ class Volumes(Directories):
                 check_fit(volume, image.data, size)
             image.resize(_image_size(volume, size))
 
-    def erase(self, volume: Kind) -> None:
+    def erase(self, volume: ResourceKind) -> None:
         if not fills_its_disk(volume):
             with explained("erase", volume):
                 Image(self.place(volume, _LAYOUT)).erase()
         super().erase(volume)
 
-    def mount_all(self, total: Resources, in_use: Collection[Kind]) -> None:
+    def mount_all(self, total: Resources, in_use: Collection[ResourceKind]) -> None:
         """At the start. It undoes a resize that a crash kept from being committed."""
         known = [kind for kind in total if kind.volume_id]
         self.unmount_all(total, known)
@@ -83,7 +83,7 @@ class Volumes(Directories):
                     "Cannot restore volume {volume_id!r}: {}", error, volume_id=volume.volume_id
                 )
 
-    def unmount_all(self, total: Resources, keep: Collection[Kind]) -> None:
+    def unmount_all(self, total: Resources, keep: Collection[ResourceKind]) -> None:
         kept = {self.place(volume, _LAYOUT) for volume in keep}
         roots = {self.root(kind) for kind in total if not fills_its_disk(kind)}
         for home in {home for root in roots for home in root.glob(f"volumes/{_LAYOUT}/*/*")} - kept:
@@ -92,12 +92,12 @@ class Volumes(Directories):
             except OSError as error:
                 _log.error("Cannot unmount the volume in {}: {}", home, error)
 
-    def _image(self, volume: Kind) -> Image | None:
+    def _image(self, volume: ResourceKind) -> Image | None:
         """On a MOUNT disk, whatever has that path is the volume's own data."""
         image = Image(self.place(volume, _LAYOUT))
         return image if not fills_its_disk(volume) and image.exists() else None
 
-    def _is_plain(self, volume: Kind) -> bool:
+    def _is_plain(self, volume: ResourceKind) -> bool:
         if found := super().directory(volume).exists():
             _log.warning(
                 "The size of volume {volume_id!r} is not enforced: its data is a directory",
@@ -105,13 +105,13 @@ class Volumes(Directories):
             )
         return found
 
-    def _restore(self, image: Image, volume: Kind) -> None:
+    def _restore(self, image: Image, volume: ResourceKind) -> None:
         image.mount()
         if image.size != (size := _image_size(volume, volume.size)):
             image.resize(size)
 
 
-def _image_size(volume: Kind, thousandths: int) -> int:
+def _image_size(volume: ResourceKind, thousandths: int) -> int:
     if thousandths < SMALLEST_MEGABYTES * 1000:
         raise VolumeError(
             f"Volume {volume.volume_id!r} needs at least {SMALLEST_MEGABYTES} MB, "

@@ -11,7 +11,7 @@ from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.volumes import VolumeStorage, bytes_of
 from runrig._internal.agent.storage.watcher import Watcher
 from runrig._internal.base.logs import Logger
-from runrig._internal.resources import Kind, Resources, to_wire
+from runrig._internal.resources import ResourceKind, Resources, to_wire
 from runrig.wire import mesos
 
 _log = Logger(__name__)
@@ -22,12 +22,12 @@ def sandbox_quota(resources: Resources) -> int:
     return bytes_of(resources.where(_is_for_the_sandbox).scalars.get("disk", 0))
 
 
-def _is_for_the_sandbox(kind: Kind) -> bool:
+def _is_for_the_sandbox(kind: ResourceKind) -> bool:
     return kind.name == "disk" and not kind.volume_id
 
 
 class _Use(NamedTuple):
-    volume: Kind | None  # None stands for the sandbox.
+    volume: ResourceKind | None  # None stands for the sandbox.
     size: int
 
 

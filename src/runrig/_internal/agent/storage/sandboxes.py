@@ -17,7 +17,7 @@ from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
 from runrig._internal.agent.users import Account
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
-from runrig._internal.resources import Kind
+from runrig._internal.resources import ResourceKind
 from runrig._internal.server.files import Place
 from runrig._internal.supervisor import job_layout
 
@@ -145,13 +145,13 @@ class Sandboxes:
         outermost, rest = self._split(directory) or (directory, "")
         return _directory_in(outermost, PurePosixPath(rest.lstrip("/")), account, create)
 
-    def adopt(self, sandbox: str, volumes: tuple[Kind, ...]) -> None:
+    def adopt(self, sandbox: str, volumes: tuple[ResourceKind, ...]) -> None:
         """Take note of the links of a container that has outlived the last agent."""
         if volumes:
             self._links[sandbox] = {_place_of(v): self._storage.directory(v) for v in volumes}
 
     def link(
-        self, sandbox: str, volumes: tuple[Kind, ...], user: str, account: Account | None
+        self, sandbox: str, volumes: tuple[ResourceKind, ...], user: str, account: Account | None
     ) -> None:
         """One with an absolute place is only handed over: an isolator mounts it."""
         if not volumes:
@@ -179,7 +179,7 @@ class Sandboxes:
                 ) from None
             self._links[sandbox] = self._links.get(sandbox, {}) | {place: target}
 
-    def unlink(self, sandbox: str, keep: tuple[Kind, ...]) -> None:
+    def unlink(self, sandbox: str, keep: tuple[ResourceKind, ...]) -> None:
         links, wanted = self._links.pop(sandbox, {}), set(map(_place_of, keep))
         for place in links.keys() - wanted:
             # The task may have moved the link, or put something of its own there.
@@ -298,7 +298,7 @@ def _make_way_to(directory: str) -> None:
     os.chmod(directory, 0o755)
 
 
-def _place_of(volume: Kind) -> PurePosixPath:
+def _place_of(volume: ResourceKind) -> PurePosixPath:
     return PurePosixPath(place_of(volume).container_path)
 
 

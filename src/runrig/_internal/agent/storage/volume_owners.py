@@ -22,8 +22,8 @@ from runrig._internal.agent.storage.volumes import (
 )
 from runrig._internal.agent.users import Account
 from runrig._internal.base import syncing
-from runrig._internal.resources import Kind
-from runrig._internal.resources.volume_labels import is_reserved_for_volume
+from runrig._internal.resources import ResourceKind
+from runrig._internal.resources.conversions import is_reserved_for_volume
 from runrig._internal.server.peers import name_of
 from runrig.wire import mesos
 
@@ -51,13 +51,13 @@ class VolumeOwners:
         self._root, self._storage = work_dir / "meta" / "volumes", storage
         self._of_frameworks: set[Path] = set()  # For those without a record.
 
-    def recover(self, total: Iterable[Kind]) -> None:
+    def recover(self, total: Iterable[ResourceKind]) -> None:
         """`total` has each volume as it was created, which tells what made one without a record."""
         self._of_frameworks = {
             self._record(kind) for kind in total if kind.volume_id and not _is_of_the_command(kind)
         }
 
-    def create(self, volume: Kind, terms: Terms, account: Account | None) -> None:
+    def create(self, volume: ResourceKind, terms: Terms, account: Account | None) -> None:
         """For one whose storage has just been made. `account` is that of `terms.user`."""
         directory = self._storage.directory(volume)
         with explained("create", volume):
@@ -68,11 +68,11 @@ class VolumeOwners:
                 directory.chmod(mode_of(volume))
             self._write(volume, terms)
 
-    def forget(self, volume: Kind) -> None:
+    def forget(self, volume: ResourceKind) -> None:
         with explained("erase", volume):
             self._record(volume).unlink(missing_ok=True)
 
-    def terms(self, volume: Kind) -> Terms:
+    def terms(self, volume: ResourceKind) -> Terms:
         record = self._record(volume)
         try:
             return msgspec.json.decode(record.read_bytes(), type=Terms)
@@ -83,14 +83,16 @@ class VolumeOwners:
                 f"Cannot tell whose volume {volume.volume_id!r} is from {record}: {error}"
             ) from None
 
-    def owner(self, volume: Kind) -> str | None:
+    def owner(self, volume: ResourceKind) -> str | None:
         """None while it has had no user, and if it is its role's."""
         terms = self.terms(volume)
         if terms.is_unclaimed or terms.open_to == "role":
             return None
         return terms.user or name_of(self._uid_of(volume))
 
-    def admit(self, volume: Kind, user: str, account: Account | None, *, is_job: bool) -> bool:
+    def admit(
+        self, volume: ResourceKind, user: str, account: Account | None, *, is_job: bool
+    ) -> bool:
         """Whether its directory is to be the task's user's. Raises VolumeRefused."""
         terms, uid = self.terms(volume), account.uid if account else os.geteuid()
         user = user or name_of(uid)
@@ -107,7 +109,7 @@ class VolumeOwners:
             " only one that was created with --for-role is open to its whole role"
         )
 
-    def claim(self, volume: Kind, user: str, *, is_job: bool) -> None:
+    def claim(self, volume: ResourceKind, user: str, *, is_job: bool) -> None:
         """For a task that has been admitted. The first settles whose the volume is."""
         terms = self.terms(volume)
         if terms.is_unclaimed and terms.open_to == "frameworks" and not is_job:
@@ -115,20 +117,20 @@ class VolumeOwners:
         elif terms.is_unclaimed:
             self._write(volume, Terms("owner", user or name_of(os.geteuid())))
 
-    def hand_over(self, volume: Kind, account: Account | None) -> None:
+    def hand_over(self, volume: ResourceKind, account: Account | None) -> None:
         """The directory, and not the files in it."""
         uid, gid = (account.uid, account.gid) if account else (os.geteuid(), os.getegid())
         if os.geteuid() == 0 and self._uid_of(volume) != uid:
             os.chown(self._storage.directory(volume), uid, gid)
 
-    def _uid_of(self, volume: Kind) -> int:
+    def _uid_of(self, volume: ResourceKind) -> int:
         with explained("find the owner of", volume):
             return self._storage.directory(volume).stat().st_uid
 
-    def _record(self, volume: Kind) -> Path:
+    def _record(self, volume: ResourceKind) -> Path:
         return self._root / str(volume.role).replace("/", " ") / str(volume.volume_id)
 
-    def _write(self, volume: Kind, terms: Terms) -> None:
+    def _write(self, volume: ResourceKind, terms: Terms) -> None:
         record = self._record(volume)
         make_durably(record.parent, 0o700)
         draft = self._root / f".{os.urandom(8).hex()}"
@@ -142,7 +144,7 @@ class VolumeOwners:
         syncing.sync(record.parent)
 
 
-def _is_of_the_command(volume: Kind) -> bool:
+def _is_of_the_command(volume: ResourceKind) -> bool:
     """`runrig volume create` labels what it reserves, and makes a volume's name its path."""
     name, place = str(volume.volume_id), volume.disk and volume.disk.volume
     is_named_so = bool(place and place.container_path == name and not volume.shared)

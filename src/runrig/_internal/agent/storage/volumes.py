@@ -8,7 +8,7 @@ from typing import Protocol
 from runrig._internal.agent.storage import trees
 from runrig._internal.base import syncing
 from runrig._internal.base.errors import StartupError
-from runrig._internal.resources import Kind, Resources
+from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.resources.amounts import scalar_text
 
 
@@ -23,15 +23,15 @@ class VolumeRefused(VolumeError):
 class VolumeStorage(Protocol):
     """A change may block, is durable when it returns, and may be repeated after a crash."""
 
-    def directory(self, volume: Kind) -> Path: ...
+    def directory(self, volume: ResourceKind) -> Path: ...
 
-    def create(self, volume: Kind) -> None:
+    def create(self, volume: ResourceKind) -> None:
         """Data that is already there is kept."""
 
-    def resize(self, volume: Kind, size: int) -> None:
+    def resize(self, volume: ResourceKind, size: int) -> None:
         """To thousandths of a MB. Raises VolumeError if the data would not fit."""
 
-    def erase(self, volume: Kind) -> None: ...
+    def erase(self, volume: ResourceKind) -> None: ...
 
 
 class Directories:
@@ -55,22 +55,22 @@ class Directories:
                     "make that a PATH disk in --resources"
                 )
 
-    def directory(self, volume: Kind) -> Path:
+    def directory(self, volume: ResourceKind) -> Path:
         return self.root(volume) if fills_its_disk(volume) else self.place(volume, "roles")
 
-    def place(self, volume: Kind, layout: str) -> Path:
+    def place(self, volume: ResourceKind, layout: str) -> Path:
         role = str(volume.role).replace("/", " ")
         return self.root(volume) / "volumes" / layout / role / str(volume.volume_id)
 
-    def create(self, volume: Kind) -> None:
+    def create(self, volume: ResourceKind) -> None:
         with explained("create", volume):
             make_durably(self.directory(volume), mode_of(volume))
 
-    def resize(self, volume: Kind, size: int) -> None:
+    def resize(self, volume: ResourceKind, size: int) -> None:
         if size < volume.size:
             check_fit(volume, self.directory(volume), size)
 
-    def erase(self, volume: Kind) -> None:
+    def erase(self, volume: ResourceKind) -> None:
         directory = self.directory(volume)
         with explained("erase", volume):
             if not directory.exists() and not fills_its_disk(volume):
@@ -82,12 +82,12 @@ class Directories:
                 trees.remove(directory)
                 syncing.sync(directory.parent)
 
-    def root(self, disk: Kind) -> Path:
+    def root(self, disk: ResourceKind) -> Path:
         place = (disk.source.mount or disk.source.path) if disk.source else None
         return self._work_dir / (place.root if place and place.root else "")
 
 
-def fills_its_disk(volume: Kind) -> bool:
+def fills_its_disk(volume: ResourceKind) -> bool:
     return bool(volume.source and volume.source.type == "MOUNT")
 
 
@@ -95,7 +95,7 @@ def bytes_of(thousandths_of_a_megabyte: int) -> int:
     return thousandths_of_a_megabyte * 2**20 // 1000
 
 
-def mode_of(volume: Kind) -> int:
+def mode_of(volume: ResourceKind) -> int:
     return 0o755 if volume.shared else 0o700
 
 
@@ -107,7 +107,7 @@ def make_durably(directory: Path, mode: int) -> None:
         syncing.sync(path.parent)
 
 
-def check_fit(volume: Kind, directory: Path, size: int) -> None:
+def check_fit(volume: ResourceKind, directory: Path, size: int) -> None:
     with explained("measure", volume):
         held_bytes, problem = trees.measure(directory.resolve())
         if problem:
@@ -120,7 +120,7 @@ def check_fit(volume: Kind, directory: Path, size: int) -> None:
 
 
 @contextlib.contextmanager
-def explained(verb: str, volume: Kind) -> Iterator[None]:
+def explained(verb: str, volume: ResourceKind) -> Iterator[None]:
     try:
         yield
     except OSError as error:

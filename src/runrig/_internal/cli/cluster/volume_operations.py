@@ -9,9 +9,9 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.operator import Agent, agents_named, id_of
 from runrig._internal.jobs.volume_api import Question
 from runrig._internal.jobs.volume_owners import ask
-from runrig._internal.resources import Kind, Resources, from_wire, to_wire
+from runrig._internal.resources import ResourceKind, Resources, from_wire, to_wire
+from runrig._internal.resources.conversions import is_reserved_for_volume, labels_for_volume
 from runrig._internal.resources.names import is_within
-from runrig._internal.resources.volume_labels import is_reserved_for_volume, labels_for_volume
 from runrig.client import ClientError, Operator, Refused, Unreachable
 from runrig.wire import mesos
 from runrig.wire.master import Call
@@ -22,7 +22,7 @@ class Disk:
     """Some disk of one kind on one agent, which may be a volume."""
 
     agent: Agent
-    kind: Kind
+    kind: ResourceKind
     size: float
 
     @property
@@ -44,7 +44,9 @@ class Disk:
         )
         size = round(self.size * 1000)
         return Disk(
-            self.agent, Kind.of("disk", "SCALAR", self.kind.reservations, info, size), self.size
+            self.agent,
+            ResourceKind.of("disk", "SCALAR", self.kind.reservations, info, size),
+            self.size,
         )
 
 
@@ -75,7 +77,7 @@ def unallocated_disks(agents: Iterable[Agent]) -> Iterator[Disk]:
                 yield Disk(agent, kind, amount / 1000)
 
 
-def room_in(agent: Agent, kind: Kind) -> float:
+def room_in(agent: Agent, kind: ResourceKind) -> float:
     return sum(disk.size for disk in unallocated_disks([agent]) if disk.kind is kind)
 
 
@@ -96,7 +98,7 @@ def choose_disk(agents: Iterable[Agent], role: str, size: float) -> Disk:
     return best if best.type == "MOUNT" else Disk(best.agent, best.kind, size)
 
 
-def _is_open_to(kind: Kind, role: str) -> bool:
+def _is_open_to(kind: ResourceKind, role: str) -> bool:
     """Whoever labelled a reservation has plans for it."""
     return kind.role is None or (is_within(role, kind.role) and not kind.reservations[-1].labels)
 

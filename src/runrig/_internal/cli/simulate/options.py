@@ -12,9 +12,9 @@ from runrig._internal.flags.fields import flags_of
 from runrig._internal.flags.parsers import BOOLEAN, PATH, POSITIVE_DURATION, choice, integer, number
 from runrig._internal.flags.resources import RESOURCES
 from runrig._internal.flags.settings import canonical_name
+from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.resources.text import DeclaredResources
-from runrig._internal.scheduling.allocation.eligibility import Policy
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig._internal.simulation.traces import MEMORY_UNITS
 
 _DESCRIPTION = (
@@ -45,7 +45,7 @@ class _Replay:
     json: bool = flag(False, BOOLEAN, "Print one JSON document in place of the table.")
     plot: Path | None = flag(None, PATH, "Chart use and waits in this .png, .svg or .pdf file.")
     offer_hold: float = flag(
-        Policy.offer_hold,
+        AllocatorSettings.offer_hold,
         POSITIVE_DURATION,
         "How long a job can be overtaken before room is gathered for it.",
     )

@@ -15,8 +15,8 @@ from runrig._internal.cli.output import printable, warn
 from runrig._internal.cli.simulate.options import Options
 from runrig._internal.resources import Quantities, to_thousandths
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.allocation.eligibility import Policy
-from runrig._internal.scheduling.allocation.roles import NO_QUOTA, Quota, guaranteed_in_all
+from runrig._internal.scheduling.roles import NO_QUOTA, Quota, guaranteed_in_all
+from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig._internal.simulation.scenario import Scenario
 from runrig._internal.simulation.traces import Trace
 
@@ -35,8 +35,8 @@ def scenario_of(options: Options) -> Scenario:
         quotas={role: _quota(settings) for role, settings in roles.items()},
         honours_guarantees=options.guarantees,
         load=options.load,
-        policy=Policy(offer_hold=options.offer_hold),
-        preemption=options,
+        policy=AllocatorSettings(offer_hold=options.offer_hold),
+        preemption=options.preemption_settings,
     )
     if scenario.quotas.get("*", NO_QUOTA) != NO_QUOTA:
         raise CommandError("--roles: the role '*' cannot have quota")

@@ -10,8 +10,8 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.demand import checked_request
 from runrig._internal.master.core.records import time_info
 from runrig._internal.resources import quantities, to_wire
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.preemption.explanation import Explanation, Finding
+from runrig._internal.scheduling.explain import Explanation, Finding
+from runrig._internal.scheduling.model import ResourceRequest
 from runrig._internal.server.documents import Document, Rows, in_turns
 from runrig.wire import mesos
 from runrig.wire.master import Call, ReasonType, Response
@@ -53,12 +53,12 @@ async def explain(sight: AuthorizedCluster, call: Call.Explain) -> Document:
         for r in framework_role.demand.requests
         if r.need == need and (r.count == count or not need.gang)
     )
-    request = next(stated, Request(framework_role, need, count, cluster.now, cluster.now))
+    request = next(stated, ResourceRequest(framework_role, need, count, cluster.now, cluster.now))
     return {"reasons": await reasons_for(cluster, request, sight.caller)}
 
 
 async def reasons_for(
-    cluster: Cluster, request: Request, caller: Caller
+    cluster: Cluster, request: ResourceRequest, caller: Caller
 ) -> list[Response.Explain.Reason]:
     explanation = Explanation(cluster.preemptor.view(cluster.now), request)
     async for agents in in_turns(list(cluster.allocator.ledger.agents.values()), _AGENTS_PER_TURN):
@@ -85,7 +85,7 @@ def _as_seen(sight: AuthorizedCluster, finding: Finding) -> Finding:
 
 def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Explain.Reason:
     roles, now = ", ".join(map(repr, finding.roles)), cluster.now
-    lending_is_off = kind == "HELD_FOR_GUARANTEE" and not cluster.config.lends
+    lending_is_off = kind == "HELD_FOR_GUARANTEE" and not cluster.preemptor.settings.lends
     message = _SENTENCES[kind].format(
         roles=roles or "another role",
         largest=finding.largest,
@@ -106,7 +106,7 @@ def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Ex
 
 def preemption(sight: AuthorizedCluster) -> Document:
     cluster = sight.cluster
-    standings = cluster.preemptor.view(cluster.now).standings
+    standings = cluster.preemptor.view(cluster.now).role_shares
     known = cluster.allocator.ledger.roles.by_name
     roles = [
         Response.GetPreemption.Role(name, *map(quantities.to_scalars, (s.demand, s.ideal, s.debt)))

@@ -8,7 +8,7 @@ from runrig._internal.master.core import asks
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.resources import Quantities
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.roles import Role
 from runrig._internal.server.prometheus import Family, Labels, by, counter, gauge, histogram
 from runrig.wire.states import TERMINAL_TASK_STATES
 
@@ -105,7 +105,7 @@ def _offers(cluster: Cluster) -> Iterator[Family]:
     yield histogram(
         "request_wait_seconds",
         "How long a request had found no room when it was offered some.",
-        cluster.allocator.book.waits,
+        cluster.allocator.offer_tracker.waits,
     )
 
 

@@ -12,7 +12,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Executor, Hold, time_info
 from runrig._internal.master.core.views import AgentView, FrameworkView
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
@@ -119,7 +119,7 @@ def _accounts(role: RoleView) -> Response.GetAccounts.Role:
 
 
 def _all_accounts(sight: AuthorizedCluster) -> Document:
-    note = {} if sight.cluster.config.lends else {"lending_is_off": True}
+    note = {} if sight.cluster.preemptor.settings.lends else {"lending_is_off": True}
     return {"roles": Rows(roles(sight), _accounts), **note}
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.model import FrameworkRole
+from runrig._internal.scheduling.roles import Role
 
 _USUAL_RESOURCES = ("cpus", "mem", "gpus", "disk")
 _MOST_RESOURCES = 8
@@ -64,7 +64,7 @@ def waiting_by_role(cluster: Cluster) -> dict[Role, Waiting]:
 def is_hoarding(cluster: Cluster, framework_role: FrameworkRole) -> bool:
     """It holds an offer past `--offer_hold`, or lost one so and has answered none since."""
     oldest = next(iter(framework_role.offers), None)
-    is_overdue = oldest is not None and oldest not in cluster.allocator.book.not_overdue
+    is_overdue = oldest is not None and oldest not in cluster.allocator.offer_tracker.not_overdue
     return is_overdue or (framework_role.hoarding and not framework_role.suppressed)
 
 

@@ -8,13 +8,8 @@ from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.records import Executor, Framework, roles_of
 from runrig._internal.master.core.views import AgentView, FrameworkView, OfferView
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
-from runrig._internal.resources import Format, Resources, quantities, to_wire
-from runrig._internal.resources.summary import (
-    by_reservation,
-    summarise,
-    summarise_attributes,
-    unreserved,
-)
+from runrig._internal.resources import Format, Resources, quantities, to_wire, unreserved
+from runrig._internal.resources.summary import by_reservation, summarise, summarise_attributes
 from runrig._internal.server import v0_models
 from runrig._internal.server.documents import Document, Rows
 from runrig.wire import MESOS_VERSION, mesos

@@ -42,18 +42,18 @@ class Asked(NamedTuple):
 
 
 def run_round(cluster: Cluster) -> None:
-    had_asks = bool(cluster.preemptor.asks)
+    had_asks = bool(cluster.preemptor.notices)
     outcome = cluster.preemptor.run_round(cluster.now)
     for offer in outcome.rescinded:
         cluster.tell_rescinded(offer)
-    for work in outcome.newly_asked:
-        ask = outcome.due.get(work) or cluster.preemptor.asks[work]
+    for work in outcome.newly_notified:
+        ask = outcome.due.get(work) or cluster.preemptor.notices[work]
         for task in _tasks_of(cluster, work):
             give_notice(cluster, task, ask.deadline, is_drain=False)
     # Executors last, so that their tasks end as preempted.
     for work in sorted(outcome.due, key=lambda work: work.tasks is not None):
         _preempt(cluster, work, outcome.due[work])
-    if had_asks or cluster.preemptor.asks:
+    if had_asks or cluster.preemptor.notices:
         announce(cluster)
 
 
@@ -104,8 +104,8 @@ def _tasks_of(cluster: Cluster, work: Work) -> Iterator[Task]:
 
 def present(cluster: Cluster, *, observed_too: bool = False) -> list[Asked]:
     found = {}
-    if observed_too or cluster.config.lends:
-        for work, ask in cluster.preemptor.asks.items():
+    if observed_too or cluster.preemptor.settings.lends:
+        for work, ask in cluster.preemptor.notices.items():
             for task in _tasks_of(cluster, work):
                 found[task] = Asked(
                     task, ask.deadline, f"Role {ask.claimant!r} claims its room", False
@@ -126,7 +126,9 @@ def announce(cluster: Cluster, _: None = None) -> None:
     cluster.asked = [framework for framework, asks in by_framework.items() if asks]
     for framework, asks in by_framework.items():
         _tell(cluster, framework, asks)
-    if cluster.drain_deadlines and not cluster.preemptor.asks:  # No round will come to repeat it.
+    if (
+        cluster.drain_deadlines and not cluster.preemptor.notices
+    ):  # No round will come to repeat it.
         cluster.timers.set((announce, None), cluster.now + cluster.config.preemption_interval)
     else:
         cluster.timers.cancel((announce, None))

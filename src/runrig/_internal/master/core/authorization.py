@@ -3,9 +3,9 @@
 from runrig._internal.auth.acls import ANYONE, Acls, Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.records import Framework, is_queue, roles_of
-from runrig._internal.resources import Kind, ResourceError, Resources, from_wire
+from runrig._internal.resources import ResourceError, ResourceKind, Resources, from_wire
+from runrig._internal.resources.conversions import is_reserved_for_volume
 from runrig._internal.resources.kind import Reservations
-from runrig._internal.resources.volume_labels import is_reserved_for_volume
 from runrig._internal.resources.wire_format import Messages
 from runrig.wire import mesos
 from runrig.wire.master import Call
@@ -151,11 +151,11 @@ def _check_signed(caller: Caller, principal: str | None, field: str) -> None:
         raise Refusal(f"{field} must be {caller.principal!r}")
 
 
-def _creator(kind: Kind) -> str | None:
+def _creator(kind: ResourceKind) -> str | None:
     return kind.disk.persistence.principal if kind.disk and kind.disk.persistence else None
 
 
-def _kinds(messages: Messages) -> list[Kind]:
+def _kinds(messages: Messages) -> list[ResourceKind]:
     """One at a time, since a sum could merge what differs only in its principal."""
     try:
         return [kind for message in messages for kind in from_wire((message,))]

@@ -15,11 +15,11 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.outbox import Commit, Outbox
 from runrig._internal.master.core.records import Agent, Answer, Arrival, Framework, Hold, Place
 from runrig._internal.master.core.tallies import Tallies
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.constraints import region_of
-from runrig._internal.scheduling.allocation.eligibility import Policy
-from runrig._internal.scheduling.allocation.ledger import Offer
+from runrig._internal.resources.constraints import region_of
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import Offer
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
+from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig._internal.store.interface import Writes
 from runrig.wire import allocator, maintenance, master, mesos
 from runrig.wire.scheduler import Event
@@ -53,7 +53,7 @@ class Cluster:
         self.outbox = Outbox()
         self.timers: Deadlines[Timer] = Deadlines()
         self.allocator = Allocator(_policy(config, info), f"{info.id}-O")
-        self.preemptor = Preemptor(self.allocator, config)
+        self.preemptor = Preemptor(self.allocator, config.preemption_settings)
         self.asked: list[Framework] = []  # Those whose latest PREEMPTION had victims.
         self.serials: Counter[str] = Counter()
         self.counters: Counter[str] = Counter()
@@ -179,13 +179,13 @@ class Cluster:
             self.update_openness(agent)
 
 
-def _policy(config: MasterConfig, info: mesos.MasterInfo) -> Policy:
-    return Policy(
+def _policy(config: MasterConfig, info: mesos.MasterInfo) -> AllocatorSettings:
+    return AllocatorSettings(
         interval=config.allocation_interval,
         offer_hold=config.offer_hold,
         offer_timeout=config.offer_timeout,
         minimum=config.min_allocatable_resources,
         keep_gpu_agents_for_gpu_frameworks=config.filter_gpu_resources,
-        unweighed_names=config.fair_sharing_excluded_resource_names,
+        excluded_from_shares=config.fair_sharing_excluded_resource_names,
         region=region_of(info),
     )

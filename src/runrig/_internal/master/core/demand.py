@@ -6,9 +6,8 @@ from runrig._internal.master.core import registry
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework, is_queue
 from runrig._internal.master.core.task_validation import checked_resources
-from runrig._internal.scheduling.allocation.constraints import Constraints
-from runrig._internal.scheduling.allocation.demand import Need
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
+from runrig._internal.resources.constraints import Constraints
+from runrig._internal.scheduling.model import FrameworkRole, Requirements
 from runrig.wire import mesos
 
 MAX_REQUESTS = 1000
@@ -20,7 +19,7 @@ def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Reques
     if len(requests) > MAX_REQUESTS:
         raise Refusal(f"requests may have at most {MAX_REQUESTS} entries; give equal ones a count")
     framework_roles = cluster.allocator.subscribed(framework.id)
-    wanted: dict[FrameworkRole, list[tuple[Need, int]]] = {
+    wanted: dict[FrameworkRole, list[tuple[Requirements, int]]] = {
         framework_role: [] for framework_role in framework_roles.values()
     }
     for index, request in enumerate(requests):
@@ -48,7 +47,7 @@ def restate(cluster: Cluster, framework: Framework, requests: tuple[mesos.Reques
 
 def checked_request(
     framework_roles: dict[str, FrameworkRole], request: mesos.Request, field: str
-) -> tuple[FrameworkRole, Need, int]:
+) -> tuple[FrameworkRole, Requirements, int]:
     role = request.role
     if role is None:
         if len(framework_roles) != 1:
@@ -60,7 +59,7 @@ def checked_request(
         raise Refusal(f"{field}.count must be at least 1")
     if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
         raise Refusal(f"{field}.resources is empty; a request needs some")
-    need = Need(
+    need = Requirements(
         resources,
         gang=bool(request.gang),
         distinct_agents=bool(request.distinct_agents),

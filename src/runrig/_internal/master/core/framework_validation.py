@@ -6,9 +6,9 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.records import capabilities_of, is_queue, roles_of
 from runrig._internal.resources import Quantities, ResourceError, quantities
+from runrig._internal.resources.constraints import Constraints
 from runrig._internal.resources.names import id_problem, role_problem
-from runrig._internal.scheduling.allocation.constraints import Constraints
-from runrig._internal.scheduling.allocation.framework_role import Preferences
+from runrig._internal.scheduling.model import Preferences
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 

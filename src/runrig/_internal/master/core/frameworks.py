@@ -28,9 +28,8 @@ from runrig._internal.master.core.records import (
 )
 from runrig._internal.master.core.views import FrameworkView
 from runrig._internal.net.link import messages
-from runrig._internal.resources import NOTHING, Resources
-from runrig._internal.scheduling.allocation.framework_role import Preferences
-from runrig._internal.scheduling.allocation.ledger import unshared
+from runrig._internal.resources import NOTHING, Resources, unshared
+from runrig._internal.scheduling.model import Preferences
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Call, Event
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Agent, Framework, time_info
-from runrig._internal.scheduling.allocation.filters import refusal_seconds
+from runrig._internal.scheduling.offers.filters import refusal_seconds
 from runrig.wire import allocator, mesos
 from runrig.wire.scheduler import Call, Event
 

@@ -9,9 +9,9 @@ from runrig._internal.master.core import authorization, group_validation, task_v
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Agent, Executor, Framework, Task, is_queue
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Format, Resources, to_wire
+from runrig._internal.resources import Format, Resources, to_wire, unshared
 from runrig._internal.resources.wire_format import restyle
-from runrig._internal.scheduling.allocation.ledger import Offer, unshared
+from runrig._internal.scheduling.model import Offer
 from runrig.wire import mesos
 
 

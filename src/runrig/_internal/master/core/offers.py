@@ -12,11 +12,11 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.outbox import offer_message
 from runrig._internal.master.core.records import Agent, Framework
 from runrig._internal.master.core.task_validation import check_stamps
-from runrig._internal.resources import Format, Resources
+from runrig._internal.resources import Format, Resources, pooled
 from runrig._internal.resources.conversions import RESIZES, Conversion
 from runrig._internal.resources.wire_format import restyle
-from runrig._internal.scheduling.allocation.filters import refusal_seconds
-from runrig._internal.scheduling.allocation.ledger import Offer, pooled
+from runrig._internal.scheduling.model import Offer
+from runrig._internal.scheduling.offers.filters import refusal_seconds
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event
 
@@ -73,7 +73,7 @@ def accept(cluster: Cluster, framework: Framework, call: Call.Accept) -> None:
             left = _perform(cluster, framework, agent, offers, operation, left)
         except Refusal as refusal:
             _refuse(cluster, framework, operation, str(refusal))
-    allocator.revise(framework_role)
+    allocator.forget_declines(framework_role)
     if seconds := refusal_seconds(call.filters):
         unconverted = left.without(left.without(offered))
         allocator.refuse(framework_role, agent.ledger, unconverted, seconds, cluster.now)

@@ -9,9 +9,8 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.conditions import NOT_UPGRADED
 from runrig._internal.master.core.records import Agent, Answer, Framework, Operation
 from runrig._internal.net.link import messages
-from runrig._internal.resources import ResourceError
+from runrig._internal.resources import ResourceError, unshared
 from runrig._internal.resources.conversions import RESIZES, Conversion, conversion_of
-from runrig._internal.scheduling.allocation.ledger import unshared
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 from runrig.wire.states import TERMINAL_OPERATION_STATES

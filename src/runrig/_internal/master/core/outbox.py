@@ -11,7 +11,7 @@ from runrig._internal.master.core.records import Agent, Framework
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Format, Resources, to_wire
 from runrig._internal.resources.wire_format import Messages
-from runrig._internal.scheduling.allocation.ledger import Offer
+from runrig._internal.scheduling.model import Offer
 from runrig._internal.store.interface import Writes
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Event

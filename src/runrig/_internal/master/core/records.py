@@ -14,8 +14,8 @@ from runrig._internal.master.core.tallies import FrameworkTally
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.resources.conversions import Conversion
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
-from runrig._internal.scheduling.preemption.workload import Part
+from runrig._internal.scheduling.model import AgentLedger
+from runrig._internal.scheduling.preemption.workload import WorkPart
 from runrig.wire import mesos, scheduler
 
 # Tells a caller who has been kept waiting how its call ended.
@@ -144,7 +144,7 @@ class Task:
     priority: int = 0
     gang_id: str | None = None
     update_number: int = 0  # The place of its pending update among those sent to its framework.
-    part: Part | None = None  # Its place in preemption's index.
+    part: WorkPart | None = None  # Its place in preemption's index.
     kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.
     # For a task of the queue: its agent's last status, whole, once the master has seen it.
     final_status: mesos.TaskStatus | None = None
@@ -162,7 +162,7 @@ class Executor:
     agent: Agent
     role: str
     resources: Resources
-    part: Part | None = None
+    part: WorkPart | None = None
 
 
 @dataclass(eq=False, slots=True)

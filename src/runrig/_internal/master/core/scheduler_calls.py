@@ -14,7 +14,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.core.task_validation import check_duration
 from runrig._internal.net.link import messages
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
+from runrig._internal.scheduling.model import FrameworkRole
 from runrig.wire.scheduler import Call
 
 _log = Logger(__name__)
@@ -139,7 +139,7 @@ def _suppress(cluster: Cluster, framework: Framework, call: Call.Suppress) -> No
 def _revive(cluster: Cluster, framework: Framework, call: Call.Revive) -> None:
     framework_roles = _framework_roles_or_none(cluster, framework, call.roles)
     for framework_role in framework_roles:
-        cluster.allocator.revise(framework_role)
+        cluster.allocator.forget_declines(framework_role)
         cluster.allocator.clear_filters(framework_role)
         cluster.allocator.unsuppress(framework_role)
     if framework_roles:

@@ -8,10 +8,9 @@ from runrig._internal.master.core import registry
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.framework_validation import check_role
 from runrig._internal.master.core.records import Answer
-from runrig._internal.resources import Quantities, ResourceError, from_wire, quantities
-from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.ledger import Offer
-from runrig._internal.scheduling.allocation.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
+from runrig._internal.resources import Quantities, ResourceError, from_wire, quantities, unreserved
+from runrig._internal.scheduling.model import Offer
+from runrig._internal.scheduling.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
 from runrig.wire import mesos
 from runrig.wire.quota import QuotaConfig, QuotaRequest
 

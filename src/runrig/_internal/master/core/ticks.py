@@ -17,7 +17,7 @@ from runrig._internal.master.core import (
     registry,
 )
 from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.scheduling.allocation.roles import Quota
+from runrig._internal.scheduling.roles import Quota
 
 _TIMERS_PER_TURN = 500
 # A limit means little until the master knows what is consumed, so offers wait for this many agents.

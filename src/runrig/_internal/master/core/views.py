@@ -9,8 +9,7 @@ from runrig._internal.master.core.outbox import offer_message
 from runrig._internal.master.core.records import Agent, Framework, Hold, time_info
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, to_wire
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import Offer
+from runrig._internal.scheduling.model import FrameworkRole, Offer
 from runrig.wire import MESOS_VERSION, mesos, scheduler
 from runrig.wire.master import Response
 

@@ -12,7 +12,7 @@ from runrig._internal.master.core.records import Agent
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
 from runrig._internal.master.page.shared import Shared
 from runrig._internal.resources import Resources, quantities, summary
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.model import AgentLedger
 from runrig._internal.server.documents import Document, in_turns
 
 _MOST_CELLS = 500
@@ -71,7 +71,7 @@ class Agents:
             cluster.expected_agents,
             cluster.unreachable_agents,
         ]
-        version = (cluster.allocator.ledger.layout, *map(len, groups))
+        version = (cluster.allocator.ledger.layout_version, *map(len, groups))
         if version != self._order_made_for:
             keys = {}
             async for part in in_turns([i for group in groups for i in group], _AGENTS_PER_TURN):

@@ -10,10 +10,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.page.reading import ROWS, Reading, brief, named, those
 from runrig._internal.resources import Resources, quantities
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.filters import Filter
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.model import AgentLedger, Filter, FrameworkRole, ResourceRequest
 from runrig._internal.server.documents import Document, in_turns
 
 _LISTED = 10
@@ -125,11 +122,11 @@ def _placed(framework_role: FrameworkRole, agent: AgentLedger, resources: Resour
     }
 
 
-def _oldest(requests: Iterable[Request], count: int) -> list[Request]:
+def _oldest(requests: Iterable[ResourceRequest], count: int) -> list[ResourceRequest]:
     return heapq.nsmallest(count, requests, key=lambda request: request.waiting_since)
 
 
-def _request(request: Request) -> Document:
+def _request(request: ResourceRequest) -> Document:
     return {
         "role": request.framework_role.role.name,
         "count": request.count,

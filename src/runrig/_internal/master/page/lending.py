@@ -8,7 +8,7 @@ each consumes beyond its own guarantee.
 from collections import defaultdict
 
 from runrig._internal.resources import Quantities
-from runrig._internal.scheduling.allocation.roles import Role, RoleTree
+from runrig._internal.scheduling.roles import Role, RoleTree
 
 
 class Loans:

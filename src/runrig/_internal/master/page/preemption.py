@@ -32,7 +32,7 @@ async def view(reading: Reading) -> Document:
 
 def _victim(reading: Reading, asked: asks.Asked) -> Document:
     cluster, task = reading.cluster, asked.task
-    ask = cluster.preemptor.asks.get(task.part.work) if task.part and not asked.strict else None
+    ask = cluster.preemptor.notices.get(task.part.work) if task.part and not asked.strict else None
     return tasks.row(cluster, task.framework.info, task.message) | {
         "role": _role(reading, task.role),
         "claimant": _role(reading, ask.claimant) if ask else None,

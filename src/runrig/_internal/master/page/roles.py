@@ -4,7 +4,7 @@ from runrig._internal.master.api import standing
 from runrig._internal.master.page.lending import Loans
 from runrig._internal.master.page.reading import Reading
 from runrig._internal.resources.quantities import to_numbers
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.roles import Role
 from runrig._internal.server.documents import Document
 
 

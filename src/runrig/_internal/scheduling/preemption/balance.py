@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator
 
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import Offer
-from runrig._internal.scheduling.allocation.ranking import precedence
-from runrig._internal.scheduling.allocation.roles import Role
-from runrig._internal.scheduling.preemption.room import Room, Source
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling.model import Offer, ResourceRequest
+from runrig._internal.scheduling.offers.sorter import precedence
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
+from runrig._internal.scheduling.preemption.view import ClusterView
 from runrig._internal.scheduling.preemption.workload import Work
+from runrig._internal.scheduling.roles import Role
 
 
-def within_ideal(view: View, requests: list[Request]) -> Iterator[tuple[Request, int]]:
+def within_ideal(
+    view: ClusterView, requests: list[ResourceRequest]
+) -> Iterator[tuple[ResourceRequest, int]]:
     """The uncovered units with which a role would still be within its ideal share."""
     left: dict[Role, Quantities] = {}
     for request in requests:
@@ -31,11 +32,11 @@ def within_ideal(view: View, requests: list[Request]) -> Iterator[tuple[Request,
 
 
 def restricted(
-    room: Room, allowed: Callable[[Source, list[Source]], bool]
-) -> Callable[[Source, list[Source]], bool]:
+    room: Snapshot, allowed: Callable[[Occupant, list[Occupant]], bool]
+) -> Callable[[Occupant, list[Occupant]], bool]:
     """Only from a role that has a debt, and only while it stays at or above its ideal share."""
 
-    def still_allowed(source: Source, chosen: list[Source]) -> bool:
+    def still_allowed(source: Occupant, chosen: list[Occupant]) -> bool:
         if isinstance(source, Offer):
             return allowed(source, chosen)
         role = source.framework_role.role

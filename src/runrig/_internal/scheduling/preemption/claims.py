@@ -5,17 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from runrig._internal.resources import quantities
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.ranking import precedence
-from runrig._internal.scheduling.preemption import balance, presumed
-from runrig._internal.scheduling.preemption.holdings import Holdings
-from runrig._internal.scheduling.preemption.plan import Mark, Plan, Units
-from runrig._internal.scheduling.preemption.room import Room, Source
-from runrig._internal.scheduling.preemption.sparing import spare_unneeded
-from runrig._internal.scheduling.preemption.victims import Clearing, Search
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
+from runrig._internal.scheduling.offers.sorter import precedence
+from runrig._internal.scheduling.preemption import balance, implicit_demand
+from runrig._internal.scheduling.preemption.plan import PlannedEarmark, RoundPlan, Units
+from runrig._internal.scheduling.preemption.reprieve import spare_unneeded
+from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
+from runrig._internal.scheduling.preemption.victims import Candidate, VictimSearch
+from runrig._internal.scheduling.preemption.view import ClusterView
 from runrig._internal.scheduling.preemption.workload import Work
 
 # These bound a round's pause. A gang is planned whole, whatever its size.
@@ -25,7 +24,7 @@ _MOST_PLACES = 2000  # A place is one request's earmark on one agent. Every roun
 
 @dataclass(slots=True)
 class _Claim:
-    request: Request
+    request: ResourceRequest
     missing: int
     for_balance: bool = False
 
@@ -35,7 +34,9 @@ class _Claim:
         return self.request.need.gang and self.missing > 1
 
 
-def plan_claims(view: View, standing: Mapping[Request, Units], asked: Collection[Work]) -> Plan:
+def plan_claims(
+    view: ClusterView, standing: Mapping[ResourceRequest, Units], asked: Collection[Work]
+) -> RoundPlan:
     """`standing` is the last round's claims as they are now, and `asked` its victims."""
     requests = [request for of_role in view.requests.values() for request in of_role]
     claims = [
@@ -44,33 +45,35 @@ def plan_claims(view: View, standing: Mapping[Request, Units], asked: Collection
     claims.sort(
         key=lambda claim: (precedence(claim.request.framework_role), -claim.request.need.priority)
     )
-    if view.config.preemption_balance:
+    if view.settings.balance:
         claims += [
             _Claim(request, units, True) for request, units in balance.within_ideal(view, requests)
         ]
-    hopefuls = presumed.hopefuls(view, standing)
+    hopefuls = implicit_demand.hopefuls(view, standing)
     if not claims and not hopefuls:
-        return Plan()
+        return RoundPlan()
     return _Planner(view, standing, asked).plan(claims, hopefuls)
 
 
 class _Planner:
     def __init__(
-        self, view: View, standing: Mapping[Request, Units], asked: Collection[Work]
+        self, view: ClusterView, standing: Mapping[ResourceRequest, Units], asked: Collection[Work]
     ) -> None:
         self._view = view
         self._standing = {request: dict(units) for request, units in standing.items()}
         self._asked = asked
-        self._room = Room.of(view)
-        self._holdings = Holdings(self._room)
-        self._placed: defaultdict[Request, Counter[AgentLedger]] = defaultdict(Counter)
+        self._room = Snapshot.of(view)
+        self._holdings = SatisfiedDemand(self._room)
+        self._placed: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
         self._newly_asked = 0.0  # As a share of the cluster.
         self._units_left = min(
             _NEW_UNITS_PER_ROUND, _MOST_PLACES - sum(map(len, standing.values()))
         )
         self._hopeless: set[object] = set()
 
-    def plan(self, claims: list[_Claim], hopefuls: list[presumed.Hopeful]) -> Plan:
+    def plan(
+        self, claims: list[_Claim], hopefuls: list[implicit_demand.ImplicitDemand]
+    ) -> RoundPlan:
         for count in (self._holdings.count_offered, self._holdings.count_free):
             for claim in claims:
                 claim.missing -= count(claim.request, claim.missing) if claim.missing else 0
@@ -82,7 +85,9 @@ class _Planner:
             if claim.missing and not self._view.changes_at(claim.request.backoff.until):
                 self._find_room(claim)
         for hopeful in hopefuls:
-            if request := presumed.best_request(self._room, hopeful, self._presumed_agents()):
+            if request := implicit_demand.best_request(
+                self._room, hopeful, self._presumed_agents()
+            ):
                 self._find_room(_Claim(request, 1))
         spare_unneeded(self._room, self._placed, self._asked)
         for request, agent, units in self._holdings.give_way():
@@ -104,10 +109,14 @@ class _Planner:
         if before and claim.missing:
             self._roll_back(claim, before)
 
-    def _keep_presumed(self, hopeful: presumed.Hopeful) -> presumed.Hopeful:
+    def _keep_presumed(
+        self, hopeful: implicit_demand.ImplicitDemand
+    ) -> implicit_demand.ImplicitDemand:
         """Return it with what is on loan beyond the claims that stand."""
         on_loan = hopeful.on_loan
-        for request, agent in presumed.renewed(self._room, hopeful, self._standing, self._asked):
+        for request, agent in implicit_demand.renewed(
+            self._room, hopeful, self._standing, self._asked
+        ):
             self._keep_standing(claim := _Claim(request, 1), {agent: 1})
             if not claim.missing:
                 on_loan = quantities.excess(on_loan, request.need.resources.scalars)
@@ -144,14 +153,14 @@ class _Planner:
             self._continue_next_round()
 
     def _commit(
-        self, claim: _Claim, clearing: Clearing, units: int, *, unlimited: bool = False
+        self, claim: _Claim, clearing: Candidate, units: int, *, unlimited: bool = False
     ) -> bool:
         """Return False if that would ask for more than one round may."""
         view, request, room, agent = self._view, claim.request, self._room, clearing.agent
         more = sum(
             view.share_of(work.scalars) for work in clearing.victims if work not in self._asked
         )
-        past_limit = self._newly_asked + more > view.config.preemption_round_limit + 1e-9
+        past_limit = self._newly_asked + more > view.settings.round_limit + 1e-9
         if more and past_limit and self._newly_asked and not unlimited:
             self._continue_next_round()
             return False
@@ -166,35 +175,35 @@ class _Planner:
         return True
 
     def _continue_next_round(self) -> None:
-        self._view.changes_at(self._view.now + self._view.config.preemption_interval)
+        self._view.changes_at(self._view.now + self._view.settings.interval)
 
-    def _checkpoint(self) -> tuple[Room, float]:
+    def _checkpoint(self) -> tuple[Snapshot, float]:
         return self._room.copy(), self._newly_asked
 
-    def _roll_back(self, claim: _Claim, before: tuple[Room, float]) -> None:
+    def _roll_back(self, claim: _Claim, before: tuple[Snapshot, float]) -> None:
         room, self._newly_asked = before
         self._room.restore(room)
         claim.missing += self._placed.pop(claim.request, Counter()).total()
 
-    def _search(self, claim: _Claim) -> Search:
+    def _search(self, claim: _Claim) -> VictimSearch:
         request = claim.request
 
-        def allowed(source: Source, _: list[Source]) -> bool:
+        def allowed(source: Occupant, _: list[Occupant]) -> bool:
             if request.implied:
-                return presumed.is_on_loan(source, request.framework_role)
-            return not presumed.is_won_back(source)
+                return implicit_demand.is_on_loan(source, request.framework_role)
+            return not implicit_demand.is_won_back(source)
 
-        return Search(
+        return VictimSearch(
             self._room,
             request,
             self._asked,
             balance.restricted(self._room, allowed) if claim.for_balance else allowed,
         )
 
-    def _result(self) -> Plan:
+    def _result(self) -> RoundPlan:
         taken, kept = self._room.taken, self._holdings.kept_offers()
-        return Plan(
-            earmarks={r: Mark(dict(+units), True) for r, units in self._placed.items()},
+        return RoundPlan(
+            earmarks={r: PlannedEarmark(dict(+units), True) for r, units in self._placed.items()},
             victims={s: request for s, request in taken.items() if isinstance(s, Work)},
             offers=[s for s in taken if isinstance(s, Offer) and s not in kept],
             surplus=self._room.free,

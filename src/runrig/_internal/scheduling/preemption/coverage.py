@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runrig._internal.resources import Quantities, quantities
-from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.resources import Quantities, quantities, unreserved
+from runrig._internal.scheduling.model import ResourceRequest
 from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload, age_order
+from runrig._internal.scheduling.roles import Role
 
 
 @dataclass(slots=True)
@@ -24,12 +23,12 @@ class _Unplaced:
     # By priority: whole buckets, and what is left of those that a guarantee has reached into.
     buckets: dict[int, list[Bucket]] = field(default_factory=dict)
     work: dict[int, list[Work]] = field(default_factory=dict)
-    requests: list[tuple[Request, int]] = field(default_factory=list)
+    requests: list[tuple[ResourceRequest, int]] = field(default_factory=list)
 
 
 class _Charge(NamedTuple):
     guarantor: Role
-    request: Request
+    request: ResourceRequest
     units: int
     each: Quantities
 
@@ -37,12 +36,14 @@ class _Charge(NamedTuple):
 class Coverage:
     """Worked out for one top-level role at a time, and only when asked."""
 
-    def __init__(self, workload: Workload, requests_of: Callable[[Role], list[Request]]) -> None:
+    def __init__(
+        self, workload: Workload, requests_of: Callable[[Role], list[ResourceRequest]]
+    ) -> None:
         self._workload = workload
         self._requests_of = requests_of
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
-        self._units: dict[Request, int] = {}
+        self._units: dict[ResourceRequest, int] = {}
         self._charges: list[_Charge] = []
 
     def is_covered(self, work: Work) -> bool:
@@ -59,14 +60,14 @@ class Coverage:
             return reversed(bucket.works)
         return filter(self._uncovered.__contains__, reversed(bucket.works))
 
-    def units(self, request: Request) -> int:
+    def units(self, request: ResourceRequest) -> int:
         self._prepare(request.framework_role.role)
         return self._units.get(request, 0)
 
-    def wanted(self, in_offers: Mapping[Request, int]) -> dict[Role, Quantities]:
+    def wanted(self, in_offers: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
         """The covered demand that is neither offered nor claimed, by its guarantor."""
         wanted: dict[Role, Quantities] = {}
-        with_room: dict[Request, int] = {}
+        with_room: dict[ResourceRequest, int] = {}
         for role, request, units, charge in self._charges:
             claimed = request.earmark.count if request.earmark and request.earmark.is_claim else 0
             offered = max(request.offered, in_offers.get(request, 0))
@@ -152,7 +153,9 @@ class Coverage:
                 pool[name] -= amount
         return left, pool
 
-    def _fill_with_request(self, role: Role, pool: Quantities, request: Request, count: int) -> int:
+    def _fill_with_request(
+        self, role: Role, pool: Quantities, request: ResourceRequest, count: int
+    ) -> int:
         resources = request.need.resources
         if pool.keys().isdisjoint(resources.scalars):
             return 0
@@ -181,7 +184,7 @@ def _room_under_limits(role: Role, uncovered: _Unplaced) -> Quantities:
     return {name: max(0, limit - staying.get(name, 0)) for name, limit in role.limits.items()}
 
 
-def _against_limits(request: Request, role: Role) -> Quantities:
+def _against_limits(request: ResourceRequest, role: Role) -> Quantities:
     """Reservations count against a limit already, and may be what meets the request."""
     scalars = unreserved(request.need.resources).scalars
     return {name: n for name, n in scalars.items() if name not in role.reserved}

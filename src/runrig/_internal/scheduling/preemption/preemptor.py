@@ -4,46 +4,47 @@ import math
 from dataclasses import dataclass, field
 
 from runrig._internal.resources import Quantities, Resources
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
 from runrig._internal.scheduling.preemption import stale_offers, starvation
 from runrig._internal.scheduling.preemption.claims import plan_claims
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
-from runrig._internal.scheduling.preemption.plan import Plan, Units
-from runrig._internal.scheduling.preemption.view import View
-from runrig._internal.scheduling.preemption.workload import Part, Work, Workload
+from runrig._internal.scheduling.preemption.plan import RoundPlan, Units
+from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.workload import Work, Workload, WorkPart
+from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.settings import PreemptionSettings
 
 
 @dataclass(slots=True)
 class PreemptionNotice:
     deadline: float
     claimant: str  # The role.
-    newest: Part  # A task that joins a gang later shares its deadline, but needs its own notice.
+    newest: (
+        WorkPart  # A task that joins a gang later shares its deadline, but needs its own notice.
+    )
 
 
 @dataclass(slots=True)
-class Outcome:
+class RoundResult:
     rescinded: list[Offer] = field(default_factory=list)
-    newly_asked: list[Work] = field(default_factory=list)
+    newly_notified: list[Work] = field(default_factory=list)
     due: dict[Work, PreemptionNotice] = field(default_factory=dict)  # To be killed now.
 
 
 class Preemptor:
     """Tell `workload` of every task. Call `run_round` at `next_deadline`, after `decide`."""
 
-    def __init__(self, allocator: Allocator, config: PreemptionConfig) -> None:
-        self.config = config
-        self.tracks_work = config.preemption != "off"
+    def __init__(self, allocator: Allocator, settings: PreemptionSettings) -> None:
+        self.settings = settings
+        self.tracks_work = settings.mode != "off"
         self.workload = Workload(allocator.ledger.lending.spares)
-        self.asks: dict[Work, PreemptionNotice] = {}  # When observing, those that would be made.
+        self.notices: dict[Work, PreemptionNotice] = {}  # When observing, those that would be made.
         self.surplus: dict[AgentLedger, Resources] = {}
         self._allocator = allocator
         self._lending = allocator.ledger.lending
-        self._lending.only_to_aware = config.preemption == "aware"
+        self._lending.only_to_aware = settings.mode == "aware"
         self._claiming = self._is_paused = False
-        self._observed: dict[Request, Units] = {}
+        self._observed: dict[ResourceRequest, Units] = {}
         self._wanting: list[Role] = []
         self._last_round = -math.inf
         self._next_change = math.inf
@@ -59,8 +60,8 @@ class Preemptor:
         )
         if (claiming := self.tracks_work and has_borrowers and not paused) != self._claiming:
             self._claiming = claiming
-            self._lending.is_on = claiming and self.config.lends
-            self._allocator.agenda.room_grew()
+            self._lending.is_on = claiming and self.settings.lends
+            self._allocator.dirty_agents.room_grew()
 
     def set_aware(self, framework_id: str, is_aware: bool) -> None:
         """Say whether the framework has the capability PREEMPTION_AWARE.
@@ -78,61 +79,63 @@ class Preemptor:
         else:
             del self._lending.aware[framework_id]
         self.set_paused(self._is_paused)
-        self._allocator.agenda.room_grew()
+        self._allocator.dirty_agents.room_grew()
 
-    def expect_end(self, part: Part, now: float) -> None:
+    def expect_end(self, part: WorkPart, now: float) -> None:
         """Its owner is killing it, so its room is counted on for one grace. An ask stands."""
-        if part.work not in self.asks:
+        if part.work not in self.notices:
             self.workload.mark_leaving(part, now + self._grace(part.work))
-            self._allocator.agenda.room_grew()
+            self._allocator.dirty_agents.room_grew()
 
-    def view(self, now: float) -> View:
-        self._allocator.contenders.refresh()
-        return View(self._allocator, self.workload, self.config, now)
+    def view(self, now: float) -> ClusterView:
+        self._allocator.sorter.refresh()
+        return ClusterView(self._allocator, self.workload, self.settings, now)
 
     def next_deadline(self) -> float:
         """With no demand, or while nothing changes, there are no rounds."""
-        allocator, next_round = self._allocator, self._last_round + self.config.preemption_interval
-        if self.asks:
+        allocator, next_round = self._allocator, self._last_round + self.settings.interval
+        if self.notices:
             return min(next_round, self._next_change)
         ledger = allocator.ledger
         hopeful = self._claiming and ledger.presumed and ledger.roles.with_headroom
         if not (ledger.requesting or hopeful or self._wanting or allocator.earmarks):
             return math.inf
-        if allocator.agenda.version != self._planned_version:
+        if allocator.dirty_agents.version != self._planned_version:
             return next_round
         return max(next_round, self._next_change)
 
-    def run_round(self, now: float) -> Outcome:
+    def run_round(self, now: float) -> RoundResult:
         allocator, view = self._allocator, self.view(now)
         for framework_role in allocator.ledger.presumed if self._claiming else ():
             framework_role.demand.backoff.start_if_lapsed(now)
         for framework_role in allocator.ledger.requesting:
             for request in framework_role.demand.requests:
                 request.backoff.start_if_lapsed(now)
-        claims = plan_claims(view, self._standing(), self.asks) if self._claiming else Plan()
-        acting = self.config.lends
-        plan = claims if acting else Plan()
+        claims = (
+            plan_claims(view, self._standing(), self.notices) if self._claiming else RoundPlan()
+        )
+        acting = self.settings.lends
+        plan = claims if acting else RoundPlan()
         self._observed = {} if acting else {r: mark.units for r, mark in claims.earmarks.items()}
         stale_offers.add_earmarks(view, plan)
         starvation.add_earmark(view, plan)
 
-        outcome = Outcome(plan.offers)
+        outcome = RoundResult(plan.offers)
         self._carry_out(plan)
         self._hold_wanted(view.coverage.wanted(claims.in_offers) if acting else {})
         self._ask(claims, now, outcome if acting else None)
-        self._last_round, self._planned_version = now, allocator.agenda.version
-        deadlines = [ask.deadline for ask in self.asks.values() if ask.deadline > now]
+        self._last_round, self._planned_version = now, allocator.dirty_agents.version
+        deadlines = [ask.deadline for ask in self.notices.values() if ask.deadline > now]
         self._next_change = (
-            min(deadlines) if deadlines else math.inf if self.asks else view.next_change
+            min(deadlines) if deadlines else math.inf if self.notices else view.next_change
         )
         return outcome
 
-    def _standing(self) -> dict[Request, Units]:
+    def _standing(self) -> dict[ResourceRequest, Units]:
         earmarks = self._allocator.earmarks
         return self._observed or {e.request: e.units for e in earmarks if e.is_claim}
 
-    def _carry_out(self, plan: Plan) -> None:
+    def _carry_out(self, plan: RoundPlan) -> None:
         allocator = self._allocator
         for earmark in allocator.earmarks:
             if earmark.request not in plan.earmarks:
@@ -141,7 +144,7 @@ class Preemptor:
             offer.earmarked = False  # Its request has not let it go, and must not back off.
             allocator.withdraw(offer)
             if not offer.units:
-                allocator.contenders.turn_down(offer.framework_role, offer.resources, hoarding=True)
+                allocator.sorter.turn_down(offer.framework_role, offer.resources, hoarding=True)
         for request, mark in plan.earmarks.items():
             allocator.set_earmark(request, mark.units, is_claim=mark.is_claim)
 
@@ -151,27 +154,25 @@ class Preemptor:
         for role in dict.fromkeys([*self._wanting, *wanted]):
             if role.wanted != wanted.get(role, {}):
                 roles.set_wanted(role, wanted.get(role, {}))
-                self._allocator.agenda.room_grew()
+                self._allocator.dirty_agents.room_grew()
         self._wanting = list(wanted)
 
-    def _ask(self, plan: Plan, now: float, outcome: Outcome | None) -> None:
-        earlier, self.asks, self.surplus = self.asks, {}, plan.surplus
+    def _ask(self, plan: RoundPlan, now: float, outcome: RoundResult | None) -> None:
+        earlier, self.notices, self.surplus = self.notices, {}, plan.surplus
         for work, request in plan.victims.items():
             deadline = earlier[work].deadline if work in earlier else now + self._grace(work)
             ask = PreemptionNotice(
                 deadline, request.framework_role.role.name, next(reversed(work.parts))
             )
             if outcome and (work not in earlier or earlier[work].newest is not ask.newest):
-                outcome.newly_asked.append(work)
+                outcome.newly_notified.append(work)
             if outcome and deadline <= now:
                 outcome.due[work] = ask
                 for part in work.parts:
                     self.workload.mark_leaving(part)
             else:
-                self.asks[work] = ask
+                self.notices[work] = ask
 
     def _grace(self, work: Work) -> float:
         given = (role.quota.grace_seconds for role in work.framework_role.role.lineage)
-        return next(
-            (seconds for seconds in given if seconds is not None), self.config.preemption_grace
-        )
+        return next((seconds for seconds in given if seconds is not None), self.settings.grace)

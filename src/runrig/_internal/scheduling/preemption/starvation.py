@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from runrig._internal.resources import NOTHING, Resources, quantities
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.earmarks import Earmark
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, pooled
-from runrig._internal.scheduling.allocation.ranking import has_lower_share, precedence
-from runrig._internal.scheduling.preemption.plan import Mark, Plan, Units
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.resources import NOTHING, Resources, pooled, quantities
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.earmarks import Earmark
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
+from runrig._internal.scheduling.offers.sorter import has_lower_share, precedence
+from runrig._internal.scheduling.preemption.plan import PlannedEarmark, RoundPlan, Units
+from runrig._internal.scheduling.preemption.view import ClusterView
 
 
-def add_earmark(view: View, plan: Plan) -> None:
+def add_earmark(view: ClusterView, plan: RoundPlan) -> None:
     """The oldest request that fair order would serve, but that has long found no room."""
     for earmark in view.allocator.earmarks:
         request = earmark.request
@@ -41,11 +39,11 @@ def add_earmark(view: View, plan: Plan) -> None:
             return
 
 
-def _lacks_only_room(view: View, request: Request) -> bool:
+def _lacks_only_room(view: ClusterView, request: ResourceRequest) -> bool:
     return _could_be_served(view, request) and not _is_in_hand(request)
 
 
-def _must_give_way(view: View, earmark: Earmark) -> bool:
+def _must_give_way(view: ClusterView, earmark: Earmark) -> bool:
     """Whether a job waits for its own role's tasks, while a role with a lower share waits too.
 
     Otherwise one user could keep an agent idle for good, with a small job and a large one.
@@ -61,8 +59,8 @@ def _must_give_way(view: View, earmark: Earmark) -> bool:
     )
 
 
-def _long_waiting(view: View, plan: Plan) -> Iterator[Request]:
-    hold = view.allocator.policy.offer_hold
+def _long_waiting(view: ClusterView, plan: RoundPlan) -> Iterator[ResourceRequest]:
+    hold = view.allocator.settings.offer_hold
     for framework_role in view.ledger.requesting:
         for request in framework_role.demand.waiting():
             ready_at = max(request.waiting_since + hold, request.backoff.until)
@@ -70,15 +68,15 @@ def _long_waiting(view: View, plan: Plan) -> Iterator[Request]:
                 yield request
 
 
-def _rivals(view: View) -> Iterator[FrameworkRole]:
+def _rivals(view: ClusterView) -> Iterator[FrameworkRole]:
     """Those whom fair order could serve. One that states no demand counts until it declines."""
     for framework_role in view.ledger.requesting:
         if any(_could_be_served(view, request) for request in framework_role.demand.waiting()):
             yield framework_role
-    yield from (b for b in view.ledger.presumed if not b.turned_down and not b.offers)
+    yield from (b for b in view.ledger.presumed if not b.declined and not b.offers)
 
 
-def _could_be_served(view: View, request: Request) -> bool:
+def _could_be_served(view: ClusterView, request: ResourceRequest) -> bool:
     """Whether neither a limit nor others' guarantees would forbid it."""
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
@@ -105,7 +103,7 @@ def _could_be_served(view: View, request: Request) -> bool:
     return True
 
 
-def _is_in_hand(request: Request) -> bool:
+def _is_in_hand(request: ResourceRequest) -> bool:
     """Whether the offers of a framework that is offered everything hold it already."""
     if request.framework_role.preferences.demand_driven:
         return False
@@ -122,7 +120,7 @@ def _is_in_hand(request: Request) -> bool:
     return units >= (request.count if request.need.gang else 1)
 
 
-def _best_place(view: View, plan: Plan, request: Request) -> Units | None:
+def _best_place(view: ClusterView, plan: RoundPlan, request: ResourceRequest) -> Units | None:
     """Where most of the room is there already. Units move later, if room comes free elsewhere."""
     scalars = request.need.resources.scalars
     claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
@@ -153,9 +151,9 @@ def _best_place(view: View, plan: Plan, request: Request) -> Units | None:
     return None
 
 
-def _gather(plan: Plan, request: Request, units: Units) -> None:
+def _gather(plan: RoundPlan, request: ResourceRequest, units: Units) -> None:
     """Others' offers there are rescinded if they hold some of what is missing."""
-    plan.earmarks[request] = Mark(units, False)
+    plan.earmarks[request] = PlannedEarmark(units, False)
     for agent, count in units.items():
         free = agent.available + agent.shared
         for offer in agent.offers:

@@ -6,20 +6,19 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.roles import Role
-from runrig._internal.scheduling.preemption.room import Room, Source, against_limit
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot, against_limit
 from runrig._internal.scheduling.preemption.workload import Work
+from runrig._internal.scheduling.roles import Role
 
 _AGENTS_COMPARED = 3  # From each way of finding them.
 _AGENTS_TRIED = 100  # Before all are indexed, which is slow.
 
 
-class Clearing(NamedTuple):
+class Candidate(NamedTuple):
     agent: AgentLedger
-    sources: list[Source]
+    sources: list[Occupant]
 
     @property
     def victims(self) -> list[Work]:
@@ -29,13 +28,13 @@ class Clearing(NamedTuple):
 class _Choice:
     """Sources that might go, cheapest first, and what would then be free on one agent."""
 
-    def __init__(self, room: Room, agent: AgentLedger) -> None:
+    def __init__(self, room: Snapshot, agent: AgentLedger) -> None:
         self._room = room
         self._agent = agent
         self.free = room.on(agent)
-        self.sources: dict[Source, dict[AgentLedger, Resources]] = {}
+        self.sources: dict[Occupant, dict[AgentLedger, Resources]] = {}
 
-    def add(self, source: Source) -> None:
+    def add(self, source: Occupant) -> None:
         parts = self.sources[source] = self._room.yields(source)
         self.free += parts.get(self._agent, NOTHING)
 
@@ -60,15 +59,15 @@ class _Choice:
         return True
 
 
-class Search:
+class VictimSearch:
     """For one request. `allowed(source, chosen)` says what else it may take."""
 
     def __init__(
         self,
-        room: Room,
-        request: Request,
+        room: Snapshot,
+        request: ResourceRequest,
         asked: Collection[Work],
-        allowed: Callable[[Source, list[Source]], bool],
+        allowed: Callable[[Occupant, list[Occupant]], bool],
         *,
         tasks_too: bool = True,
     ) -> None:
@@ -83,7 +82,7 @@ class Search:
         self._current: AgentLedger | None = None
         self._reclaimable: Iterator[AgentLedger] | None = None
 
-    def best(self, admits: Callable[[AgentLedger], bool]) -> Clearing | None:
+    def best(self, admits: Callable[[AgentLedger], bool]) -> Candidate | None:
         """The cheapest room for one more unit, among a few likely agents."""
         if (agent_id := self._request.need.agent_id) is not None:
             agent = self._view.ledger.agents.get(agent_id)
@@ -104,7 +103,7 @@ class Search:
         self._current = best.agent if best else None
         return best
 
-    def on(self, agent: AgentLedger, units: int, *, tasks_too: bool = True) -> Clearing | None:
+    def on(self, agent: AgentLedger, units: int, *, tasks_too: bool = True) -> Candidate | None:
         """What must go for so many units to fit there, and under every limit."""
         request, tasks_too = self._request, tasks_too and self._tasks_too
         if fitting.units_in(agent.total, request) < units:
@@ -121,10 +120,10 @@ class Search:
         if not self._add_until(relieved, choice, self._sources_under(short, tasks_too)):
             return None
         choice.spare_while(lambda: fits() and relieved())
-        return Clearing(agent, list(choice.sources))
+        return Candidate(agent, list(choice.sources))
 
     def _add_until(
-        self, is_enough: Callable[[], bool], choice: _Choice, sources: Iterator[Source]
+        self, is_enough: Callable[[], bool], choice: _Choice, sources: Iterator[Occupant]
     ) -> bool:
         if is_enough():
             return True
@@ -135,7 +134,7 @@ class Search:
                     return True
         return False
 
-    def _anywhere(self, admits: Callable[[AgentLedger], bool]) -> Clearing | None:
+    def _anywhere(self, admits: Callable[[AgentLedger], bool]) -> Candidate | None:
         if self._reclaimable is None:
             self._reclaimable = self._view.reclaimable.having(self._request.need.resources.scalars)
         clearings = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
@@ -153,7 +152,7 @@ class Search:
             -work.serial,
         )
 
-    def _cost(self, clearing: Clearing) -> tuple[object, ...]:
+    def _cost(self, clearing: Candidate) -> tuple[object, ...]:
         orders = [self.order(work) for work in clearing.victims]
         dearest = max((order[1:5] for order in orders), default=())
         return dearest, sum(order[5] for order in orders), len(orders)
@@ -190,7 +189,7 @@ class Search:
             if top is None or top in role.lineage:
                 yield from self._view.victims_in(role)
 
-    def _sources_on(self, agent: AgentLedger, tasks_too: bool) -> Iterator[Source]:
+    def _sources_on(self, agent: AgentLedger, tasks_too: bool) -> Iterator[Occupant]:
         yield from agent.offers
         if tasks_too:
             victims = sorted(self._view.victims_on(agent), key=self.order)
@@ -203,14 +202,14 @@ class Search:
                 )
             yield from victims
 
-    def _sources_under(self, short: dict[Role, Quantities], tasks_too: bool) -> Iterator[Source]:
+    def _sources_under(self, short: dict[Role, Quantities], tasks_too: bool) -> Iterator[Occupant]:
         for role in short:
             offers = self._view.allocator.offers.values()
             yield from [offer for offer in offers if role in offer.framework_role.role.lineage]
             if tasks_too:
                 yield from sorted(self._victims_under(role), key=self.order)
 
-    def _may_add(self, source: Source, chosen: Collection[Source]) -> bool:
+    def _may_add(self, source: Occupant, chosen: Collection[Occupant]) -> bool:
         room = self._room
         if source in room.taken or not self._allowed(source, list(chosen)):
             return False
@@ -222,7 +221,7 @@ class Search:
         )
 
 
-def is_run_by(source: Source, others: Collection[Source]) -> bool:
+def is_run_by(source: Occupant, others: Collection[Occupant]) -> bool:
     """Whether it is a task whose executor is among `others`."""
     return isinstance(source, Work) and any(
         part.executor in others for part in source.parts if part.executor

@@ -8,21 +8,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from runrig._internal.resources import NOTHING, Quantities, quantities
-from runrig._internal.scheduling.allocation.allocator import Allocator
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
-from runrig._internal.scheduling.allocation.roles import Role
-from runrig._internal.scheduling.preemption.config import PreemptionConfig
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import AgentLedger, ResourceRequest
 from runrig._internal.scheduling.preemption.coverage import Coverage
-from runrig._internal.scheduling.preemption.ideal import Queue, ideal_shares
+from runrig._internal.scheduling.preemption.ideal_shares import ShareNode, ideal_shares
 from runrig._internal.scheduling.preemption.workload import Work, Workload
+from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.settings import PreemptionSettings
 
 _OWN_FRAMEWORKS = "/."  # No role's name ends so.
 _FEW_AGENTS = 50  # Quicker to look at than to sort all by another resource.
 
 
 @dataclass(slots=True)
-class Standing:
+class RoleShare:
     """A role's demand, ideal share and debt."""
 
     demand: Quantities = field(default_factory=dict)
@@ -59,15 +58,15 @@ class AgentIndex:
         return self._sorted[name]
 
 
-class View:
+class ClusterView:
     def __init__(
-        self, allocator: Allocator, workload: Workload, config: PreemptionConfig, now: float
+        self, allocator: Allocator, workload: Workload, settings: PreemptionSettings, now: float
     ) -> None:
         self.allocator = allocator
         self.ledger = allocator.ledger
         self.roles = allocator.ledger.roles
         self.workload = workload
-        self.config = config
+        self.settings = settings
         self.now = now
         self.next_change = math.inf  # When the clock alone will alter something that was looked at.
         self.coverage = Coverage(workload, lambda role: self.requests.get(role, []))
@@ -81,9 +80,9 @@ class View:
         return when > self.now
 
     @cached_property
-    def requests(self) -> dict[Role, list[Request]]:
+    def requests(self) -> dict[Role, list[ResourceRequest]]:
         """Those that count as demand."""
-        found: dict[Role, list[Request]] = {}
+        found: dict[Role, list[ResourceRequest]] = {}
         for framework_role in self.ledger.requesting:
             possible = filter(
                 self.allocator.eligibility.could_ever_fit, framework_role.demand.requests
@@ -174,9 +173,9 @@ class View:
         return amounts
 
     @cached_property
-    def standings(self) -> dict[str, Standing]:
+    def role_shares(self) -> dict[str, RoleShare]:
         """By role. A role that has sub-roles has a second entry for its own frameworks."""
-        standings = {name: Standing() for name in self.roles.by_name}
+        standings = {name: RoleShare() for name in self.roles.by_name}
         top = list(self.roles.root.children.values())
         pending = self._pending()
         consumed = {role: role.consumed for role in self.roles.by_name.values()}
@@ -185,12 +184,12 @@ class View:
             if name not in in_play:
                 continue
             queues = [self._queue(role, name, consumed, pending, standings) for role in top]
-            config = self.config
+            settings = self.settings
             shares = ideal_shares(
                 queues,
                 capacity,
-                dead_zone=config.preemption_dead_zone,
-                balance=config.preemption_balance,
+                dead_zone=settings.dead_zone,
+                balance=settings.balance,
             )
             for role, (ideal, debt) in shares.items():
                 if ideal >= 1:
@@ -199,9 +198,11 @@ class View:
                     standings[role].debt[name] = round(debt)
         return standings
 
-    def standing_of(self, role: Role) -> Standing:
+    def standing_of(self, role: Role) -> RoleShare:
         """That of the role's own frameworks."""
-        return self.standings.get(role.name + _OWN_FRAMEWORKS * bool(role.children)) or Standing()
+        return (
+            self.role_shares.get(role.name + _OWN_FRAMEWORKS * bool(role.children)) or RoleShare()
+        )
 
     def _pending(self) -> dict[Role, Quantities]:
         pending: dict[Role, Quantities] = {}
@@ -221,9 +222,9 @@ class View:
         name: str,
         consumed: dict[Role, Quantities],
         pending: dict[Role, Quantities],
-        standings: dict[str, Standing],
-    ) -> Queue:
-        queue = Queue(
+        standings: dict[str, RoleShare],
+    ) -> ShareNode:
+        queue = ShareNode(
             role.name,
             role.guarantees.get(name, 0),
             consumed[role].get(name, 0),
@@ -237,14 +238,14 @@ class View:
             children = [
                 self._queue(c, name, consumed, pending, standings) for c in role.children.values()
             ]
-            own = Queue(
+            own = ShareNode(
                 role.name + _OWN_FRAMEWORKS,
                 queue.guarantee - sum(child.guarantee for child in children),
                 max(0, queue.consumed - sum(child.consumed for child in children)),
                 queue.pending,
                 preemptible=queue.preemptible,
             )
-            standings.setdefault(own.name, Standing())
+            standings.setdefault(own.name, RoleShare())
             queue.children = [*children, own]
             queue.pending = sum(child.pending for child in queue.children)
         # Demand that the limit would forbid even with all uncovered work gone is no demand.

@@ -7,11 +7,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, unshared
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.resources import Quantities, Resources, quantities, unreserved, unshared
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
+from runrig._internal.scheduling.roles import Role
 
 
 @dataclass(eq=False, slots=True)
@@ -32,8 +30,8 @@ class Work:
     started_at: float
     serial: int
     gang_id: str | None = None
-    tasks: dict[Part, None] | None = None  # Set for an executor: the tasks that it runs.
-    parts: dict[Part, None] = field(default_factory=dict)
+    tasks: dict[WorkPart, None] | None = None  # Set for an executor: the tasks that it runs.
+    parts: dict[WorkPart, None] = field(default_factory=dict)
     bucket: Bucket | None = None  # None if its framework is spared.
     # These are replaced and never changed, so that work of one size shares them.
     scalars: Quantities = field(default_factory=dict)
@@ -41,7 +39,7 @@ class Work:
 
 
 @dataclass(eq=False, slots=True)
-class Part:
+class WorkPart:
     """One task or executor. `name` is its id."""
 
     work: Work
@@ -61,8 +59,10 @@ class Workload:
         self._serials = itertools.count()
         self._gangs: dict[tuple[FrameworkRole, str], Work] = {}
         self.by_role: dict[Role, dict[int, Bucket]] = {}  # Then by priority.
-        self.by_agent: dict[AgentLedger, dict[Part, None]] = {}
-        self.leaving: dict[Part, float] = {}  # Until when each is counted on to free its resources.
+        self.by_agent: dict[AgentLedger, dict[WorkPart, None]] = {}
+        self.leaving: dict[
+            WorkPart, float
+        ] = {}  # Until when each is counted on to free its resources.
         self._unordered: set[Role] = set()
 
     def add_task(
@@ -75,14 +75,16 @@ class Workload:
         *,
         priority: int = 0,
         gang_id: str | None = None,
-        executor: Part | None = None,
-    ) -> Part:
+        executor: WorkPart | None = None,
+    ) -> WorkPart:
         work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
             work = Work(framework_role, priority, started_at, next(self._serials), gang_id)
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
-        part = self._join(Part(work, name, agent, resources, executor.work if executor else None))
+        part = self._join(
+            WorkPart(work, name, agent, resources, executor.work if executor else None)
+        )
         if part.executor and part.executor.tasks is not None:
             part.executor.tasks[part] = None
             self._raise_priority(part.executor, priority)
@@ -96,11 +98,11 @@ class Workload:
         agent: AgentLedger,
         resources: Resources,
         started_at: float,
-    ) -> Part:
+    ) -> WorkPart:
         work = Work(framework_role, 0, started_at, next(self._serials), tasks={})
-        return self._join(Part(work, name, agent, resources))
+        return self._join(WorkPart(work, name, agent, resources))
 
-    def remove(self, part: Part) -> None:
+    def remove(self, part: WorkPart) -> None:
         work = part.work
         del work.parts[part], self.by_agent[part.agent][part]
         if not self.by_agent[part.agent]:
@@ -117,7 +119,7 @@ class Workload:
             self._unfile(work)
             self._gangs.pop((work.framework_role, work.gang_id or ""), None)
 
-    def mark_leaving(self, part: Part, until: float = math.inf) -> None:
+    def mark_leaving(self, part: WorkPart, until: float = math.inf) -> None:
         part.dying = True
         self.leaving[part] = until
 
@@ -140,7 +142,7 @@ class Workload:
                 bucket.works = dict.fromkeys(sorted(bucket.works, key=age_order))
         return buckets
 
-    def _join(self, part: Part) -> Part:
+    def _join(self, part: WorkPart) -> WorkPart:
         work = part.work
         scalars, charge = unshared(part.resources).scalars, unreserved(part.resources).scalars
         if work.parts:

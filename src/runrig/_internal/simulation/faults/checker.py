@@ -5,7 +5,7 @@ from collections import Counter
 from runrig._internal.agent.core import records
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.resources import Resources
-from runrig._internal.scheduling.allocation import audit
+from runrig._internal.scheduling import audit
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
 from runrig._internal.simulation.faults.promises import Promises, TaskStory

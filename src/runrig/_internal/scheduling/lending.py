@@ -8,8 +8,8 @@ others leave every unmet guarantee free, as in Mesos.
 from collections import Counter
 
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.roles import Role, RoleTree
+from runrig._internal.scheduling.model import FrameworkRole
+from runrig._internal.scheduling.roles import Role, RoleTree
 
 
 class Lending:

@@ -5,14 +5,17 @@ first.
 Anything else must be there exactly.
 """
 
-from runrig._internal.resources import Kind, Resources
+from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.allocation.demand import Need, Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.model import (
+    AgentLedger,
+    FrameworkRole,
+    Requirements,
+    ResourceRequest,
+)
 
 
-def may_use(framework_role: FrameworkRole, kind: Kind) -> bool:
+def may_use(framework_role: FrameworkRole, kind: ResourceKind) -> bool:
     preferences = framework_role.preferences
     return not kind.role or (
         is_within(framework_role.role.name, kind.role)
@@ -21,7 +24,7 @@ def may_use(framework_role: FrameworkRole, kind: Kind) -> bool:
     )
 
 
-def units_in(free: Resources, request: Request) -> int:
+def units_in(free: Resources, request: ResourceRequest) -> int:
     most, wanted = 2**62, request.need.resources
     for kind, amount in wanted.items():
         if kind.type != "SCALAR" or kind.size:
@@ -40,12 +43,12 @@ def units_in(free: Resources, request: Request) -> int:
     return 1 if request.need.distinct_agents else most
 
 
-def part_for(free: Resources, request: Request, units: int) -> Resources:
+def part_for(free: Resources, request: ResourceRequest, units: int) -> Resources:
     """What so many units take. If they do not fit, as much of it as there is."""
     wanted = request.need.resources
     if units == 1 and free.plain and free.contains(wanted):
         return wanted
-    taken: dict[Kind, object] = {}
+    taken: dict[ResourceKind, object] = {}
     for kind, amount in wanted.items():
         if kind.type != "SCALAR" or kind.size:
             whole = Resources({kind: amount})
@@ -59,7 +62,7 @@ def part_for(free: Resources, request: Request, units: int) -> Resources:
     return Resources(taken)
 
 
-def allows(request: Request, agent: AgentLedger) -> bool:
+def allows(request: ResourceRequest, agent: AgentLedger) -> bool:
     """Whether the request's own conditions let a further unit go there."""
     if request.need.distinct_agents and (
         agent in request.offered_on
@@ -69,13 +72,13 @@ def allows(request: Request, agent: AgentLedger) -> bool:
     return selects(request.need, agent)
 
 
-def selects(need: Need, agent: AgentLedger) -> bool:
+def selects(need: Requirements, agent: AgentLedger) -> bool:
     if (need.agent_id is not None and need.agent_id != agent.id) or agent.id in need.avoided:
         return False
     return not need.constraints or need.constraints.allow(agent.info)
 
 
-def _sources(free: Resources, request: Request, kind: Kind) -> list[Kind]:
+def _sources(free: Resources, request: ResourceRequest, kind: ResourceKind) -> list[ResourceKind]:
     framework_role = request.framework_role
     if kind.role or kind.disk or not request.need.resources.plain:
         return [kind] if may_use(framework_role, kind) else []

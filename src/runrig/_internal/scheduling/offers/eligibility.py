@@ -1,43 +1,29 @@
 """How much of an agent's free resources one framework role may be offered, or why none."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, Resources
+from runrig._internal.resources.constraints import region_of
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.constraints import region_of
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.earmarks import unclaimed, unearmarked
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.earmarks import unclaimed, unearmarked
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
+from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig.wire.master import ReasonType
 
 
-@dataclass(frozen=True)
-class Policy:
-    """The master's settings for allocation. Times are in seconds."""
-
-    interval: float = 1.0
-    offer_hold: float = 30.0
-    offer_timeout: float | None = None
-    minimum: tuple[Quantities, ...] = ()  # An offer must have one of these, if there are any.
-    keep_gpu_agents_for_gpu_frameworks: bool = True
-    unweighed_names: frozenset[str] = frozenset()  # Resources that do not count toward shares.
-    region: str | None = None
-
-
-class Barrier(NamedTuple):
+class Obstacle(NamedTuple):
     reason: ReasonType
     role: str | None = None  # Whose limit it is.
     until: float | None = None  # When a filter ends.
 
 
-UNSUITED = Barrier("CONSTRAINTS")
-NO_ROOM = Barrier("WAITING_ITS_TURN")
-_EARMARKED = Barrier("EARMARKED")
-_TOO_SMALL = Barrier("TOO_SMALL")
+UNSUITED = Obstacle("CONSTRAINTS")
+NO_ROOM = Obstacle("WAITING_ITS_TURN")
+_EARMARKED = Obstacle("EARMARKED")
+_TOO_SMALL = Obstacle("TOO_SMALL")
 
 
 def is_large_enough(resources: Resources, minimum: tuple[Quantities, ...]) -> bool:
@@ -54,7 +40,7 @@ def _adds_a_volume(framework_role: FrameworkRole, agent: AgentLedger, resources:
     return has_volume and any(offer.framework_role is framework_role for offer in agent.offers)
 
 
-def _units_guaranteed(request: Request) -> int:
+def _units_guaranteed(request: ResourceRequest) -> int:
     """How many fit in what is unmet of its role's guarantees. A gang fits whole or not at all."""
     lineage = request.framework_role.role.lineage[:-1]
     fits = [
@@ -76,15 +62,15 @@ def _is_owed_some(framework_role: FrameworkRole, free: Resources) -> bool:
 
 def filter_on(
     framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
-) -> Barrier | None:
+) -> Obstacle | None:
     ends = [
         f.until for f in framework_role.filters.get(agent, ()) if f.resources.contains(resources)
     ]
-    return Barrier("FILTERED", until=max(ends)) if ends else None
+    return Obstacle("FILTERED", until=max(ends)) if ends else None
 
 
 class Eligibility:
-    def __init__(self, ledger: Ledger, policy: Policy) -> None:
+    def __init__(self, ledger: Ledger, policy: AllocatorSettings) -> None:
         self._ledger = ledger
         self._roles = ledger.roles
         self._policy = policy
@@ -93,7 +79,7 @@ class Eligibility:
 
     def offerable(
         self, framework_role: FrameworkRole, agent: AgentLedger, free: Resources
-    ) -> Resources | Barrier:
+    ) -> Resources | Obstacle:
         """For a framework role that is offered all that it may have."""
         if not self.suits(agent, framework_role):
             return UNSUITED
@@ -122,8 +108,8 @@ class Eligibility:
         )
 
     def room_for(
-        self, request: Request, agent: AgentLedger, free: Resources, most: int
-    ) -> tuple[Resources, int] | Barrier:
+        self, request: ResourceRequest, agent: AgentLedger, free: Resources, most: int
+    ) -> tuple[Resources, int] | Obstacle:
         """For up to `most` units of a request: what they take, and how many they are."""
         framework_role = request.framework_role
         if not (units := fitting.units_in(free, request)):
@@ -167,20 +153,20 @@ class Eligibility:
             return False
         return not preferences.constraints or preferences.constraints.allow(agent.info)
 
-    def admits(self, agent: AgentLedger, request: Request) -> bool:
+    def admits(self, agent: AgentLedger, request: ResourceRequest) -> bool:
         return (
             agent.open
             and fitting.allows(request, agent)
             and self.suits(agent, request.framework_role)
         )
 
-    def could_ever_fit(self, request: Request) -> bool:
+    def could_ever_fit(self, request: ResourceRequest) -> bool:
         """Whether the open agents and the limits would hold it, were nothing else there."""
-        if request.possible_at[0] != self._ledger.layout:
-            request.possible_at = (self._ledger.layout, self._could_ever_fit(request))
+        if request.possible_at[0] != self._ledger.layout_version:
+            request.possible_at = (self._ledger.layout_version, self._could_ever_fit(request))
         return request.possible_at[1]
 
-    def _could_ever_fit(self, request: Request) -> bool:
+    def _could_ever_fit(self, request: ResourceRequest) -> bool:
         units = request.count if request.need.gang else 1
         for role in request.framework_role.role.lineage:
             for name, amount in request.need.resources.scalars.items():
@@ -206,7 +192,7 @@ class Eligibility:
             map(self.is_plentiful, framework_role.demand.waiting())
         )
 
-    def is_plentiful(self, request: Request) -> bool:
+    def is_plentiful(self, request: ResourceRequest) -> bool:
         need, available = request.need, self._roles.available
         units = request.unserved if need.gang else 1
         for name, amount in need.resources.scalars.items() if need.resources.plain else ():
@@ -214,7 +200,7 @@ class Eligibility:
                 return False
         return self._spares_headroom(request, units)
 
-    def _spares_headroom(self, request: Request, units: int) -> bool:
+    def _spares_headroom(self, request: ResourceRequest, units: int) -> bool:
         """Saves looking at every agent that stands idle for a guarantee."""
         root, framework_role = self._roles.root, request.framework_role
         if root.headroom_below and not root.reserved:
@@ -242,8 +228,8 @@ class Eligibility:
         self,
         framework_role: FrameworkRole,
         resources: Resources,
-        earmarked_for: Request | None = None,
-    ) -> tuple[Resources, Barrier | None]:
+        earmarked_for: ResourceRequest | None = None,
+    ) -> tuple[Resources, Obstacle | None]:
         """As much as limits and others' guarantees allow, and the first of them that cut any."""
         if not (bounds := self._bounds(framework_role, earmarked_for)):
             return resources, None
@@ -266,7 +252,7 @@ class Eligibility:
         return (Resources(amounts) if barrier else resources), barrier
 
     def _bounds(
-        self, framework_role: FrameworkRole, earmarked_for: Request | None
+        self, framework_role: FrameworkRole, earmarked_for: ResourceRequest | None
     ) -> list[tuple[Role, Quantities]]:
         """How much more each role allows. Earmarks count against all but themselves."""
         roles = self._roles
@@ -287,5 +273,5 @@ class Eligibility:
         return bounds
 
 
-def _barrier_of(role: Role) -> Barrier:
-    return Barrier("AT_LIMIT", role.name) if role.parent else Barrier("HELD_FOR_GUARANTEE")
+def _barrier_of(role: Role) -> Obstacle:
+    return Obstacle("AT_LIMIT", role.name) if role.parent else Obstacle("HELD_FOR_GUARANTEE")

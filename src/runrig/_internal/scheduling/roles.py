@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.resources import Kind, Quantities, Resources, quantities
+from runrig._internal.resources import Quantities, ResourceKind, Resources, quantities
 from runrig._internal.resources.names import is_within
 
 if TYPE_CHECKING:
-    from runrig._internal.scheduling.allocation.ranking import Ranking
+    from runrig._internal.scheduling.offers.sorter import Ranking
 
 
 class Quota(NamedTuple):
@@ -72,7 +72,7 @@ class Node:
         self.offered: Quantities = {}
         self.allocated: Quantities = {}
         # For each agent's shared volume: how many offers hold it, and how many tasks.
-        self.shared_holds: dict[tuple[str, Kind], tuple[int, int]] = {}
+        self.shared_holds: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
         self.last_offer = 0
         self.rank: Rank = (0.0, 0, serial, self)
         self.rankings: dict[Ranking, None] = {}
@@ -129,7 +129,7 @@ class Role(Node):
     def own_headroom(self, name: str) -> int:
         return self.headroom.get(name, 0) - self.headroom_below.get(name, 0)
 
-    def owns(self, kind: Kind) -> bool:
+    def owns(self, kind: ResourceKind) -> bool:
         """Whether `kind` is reserved for this role or one beneath it."""
         return kind.role is not None and (not self.parent or is_within(kind.role, self.name))
 

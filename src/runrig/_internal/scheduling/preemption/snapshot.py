@@ -3,32 +3,32 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
-from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer, unshared
-from runrig._internal.scheduling.allocation.roles import Role
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.resources import NOTHING, Quantities, Resources, quantities, unshared
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
+from runrig._internal.scheduling.preemption.view import ClusterView
 from runrig._internal.scheduling.preemption.workload import Work
+from runrig._internal.scheduling.roles import Role
 
-Source = Offer | Work  # What can be made to give up its resources.
+Occupant = Offer | Work  # What can be made to give up its resources.
 
 
 @dataclass(slots=True)
-class Room:
-    view: View
+class Snapshot:
+    view: ClusterView
     free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Where it is not `available`.
     beneath_limit: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
-    taken: dict[Source, Request] = field(default_factory=dict)  # And for whom.
+    taken: dict[Occupant, ResourceRequest] = field(default_factory=dict)  # And for whom.
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
     gained: dict[Role, Quantities] = field(default_factory=dict)
-    apart: set[tuple[Request, AgentLedger]] = field(default_factory=set)  # With distinct agents.
+    apart: set[tuple[ResourceRequest, AgentLedger]] = field(
+        default_factory=set
+    )  # With distinct agents.
     _debts: dict[Role, float] = field(default_factory=dict)
     _having: dict[str, dict[AgentLedger, None]] = field(default_factory=dict)  # Of those in `free`.
 
     @classmethod
-    def of(cls, view: View) -> "Room":
+    def of(cls, view: ClusterView) -> "Snapshot":
         """What is on its way out counts as free."""
         room = cls(view)
         for part, until in view.workload.leaving.items():
@@ -40,12 +40,12 @@ class Room:
                 )
         return room
 
-    def copy(self) -> "Room":
+    def copy(self) -> "Snapshot":
         beneath_limit, given_up, gained = (
             {role: dict(amounts) for role, amounts in sums.items()}
             for sums in (self.beneath_limit, self.given_up, self.gained)
         )
-        return Room(
+        return Snapshot(
             self.view,
             dict(self.free),
             beneath_limit,
@@ -57,11 +57,11 @@ class Room:
             {name: dict(agents) for name, agents in self._having.items()},
         )
 
-    def restore(self, copy: "Room") -> None:
+    def restore(self, copy: "Snapshot") -> None:
         for each in fields(self):
             setattr(self, each.name, getattr(copy, each.name))
 
-    def admits(self, request: Request, agent: AgentLedger) -> bool:
+    def admits(self, request: ResourceRequest, agent: AgentLedger) -> bool:
         """Whether a further unit may go there."""
         eligibility = self.view.allocator.eligibility
         return (request, agent) not in self.apart and eligibility.admits(agent, request)
@@ -71,7 +71,7 @@ class Room:
             return agent.available + agent.shared + agent.withheld
         return free
 
-    def with_leftovers_for(self, request: Request) -> list[AgentLedger]:
+    def with_leftovers_for(self, request: ResourceRequest) -> list[AgentLedger]:
         """Where what has been taken is more than was needed."""
         scalars = request.need.resources.scalars
         agents = min((self._having.get(name, {}) for name in scalars), key=len, default=self.free)
@@ -102,7 +102,7 @@ class Room:
         leaving, now = self.view.workload.leaving, self.view.now
         return bool(leaving) and all(leaving.get(part, now) > now for part in work.parts)
 
-    def yields(self, source: Source) -> dict[AgentLedger, Resources]:
+    def yields(self, source: Occupant) -> dict[AgentLedger, Resources]:
         """What taking it would add to the room."""
         if isinstance(source, Offer):
             return {source.agent: unshared(source.resources)}
@@ -113,7 +113,7 @@ class Room:
                 found[part.agent] = found.get(part.agent, NOTHING) + unshared(part.resources)
         return found
 
-    def take(self, sources: Iterable[Source], request: Request) -> None:
+    def take(self, sources: Iterable[Occupant], request: ResourceRequest) -> None:
         for source in sources:
             self.taken[source] = request
             for agent, resources in self.yields(source).items():
@@ -145,7 +145,7 @@ class Room:
             self._debit(holder, agent, resources)
         return True
 
-    def use(self, request: Request, agent: AgentLedger, units: int) -> Resources:
+    def use(self, request: ResourceRequest, agent: AgentLedger, units: int) -> Resources:
         resources = fitting.part_for(self.on(agent), request, units)
         self._debit(request.framework_role, agent, resources)
         quantities.add(self.gained.setdefault(request.framework_role.role, {}), resources.scalars)
@@ -153,7 +153,9 @@ class Room:
             self.apart.add((request, agent))
         return resources
 
-    def move(self, request: Request, origin: AgentLedger, target: AgentLedger, units: int) -> None:
+    def move(
+        self, request: ResourceRequest, origin: AgentLedger, target: AgentLedger, units: int
+    ) -> None:
         """For plain resources, which count alike against limits wherever they are."""
         resources = fitting.part_for(self.on(target), request, units)
         self._set_free(target, self.on(target) - resources)
@@ -161,13 +163,13 @@ class Room:
         if request.need.distinct_agents:
             self.apart ^= {(request, origin), (request, target)}
 
-    def units_under_limits(self, request: Request, agent: AgentLedger, units: int) -> int:
+    def units_under_limits(self, request: ResourceRequest, agent: AgentLedger, units: int) -> int:
         """How many of `units`, which fit on the agent, the limits leave room for."""
         while units and self.shortfalls(request, fitting.part_for(self.on(agent), request, units)):
             units = units // 2 if units > 64 else units - 1
         return units
 
-    def shortfalls(self, request: Request, resources: Resources) -> dict[Role, Quantities]:
+    def shortfalls(self, request: ResourceRequest, resources: Resources) -> dict[Role, Quantities]:
         """By how much each limit would be passed."""
         found = {}
         for role in request.framework_role.role.lineage:

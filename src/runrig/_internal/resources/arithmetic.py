@@ -6,7 +6,7 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator
 from typing import Any
 
 from runrig._internal.resources.amounts import Ranges, ResourceError, scalar_text
-from runrig._internal.resources.kind import Kind
+from runrig._internal.resources.kind import ResourceKind
 from runrig._internal.resources.quantities import Quantities
 
 
@@ -15,7 +15,7 @@ class Resources:
 
     __slots__ = ("_amounts", "_hash", "_plain", "_quantities", "_scalars")
 
-    def __init__(self, amounts: dict[Kind, Any]) -> None:
+    def __init__(self, amounts: dict[ResourceKind, Any]) -> None:
         self._amounts = amounts
         self._hash: int | None = None
         self._plain = True
@@ -24,8 +24,10 @@ class Resources:
 
     @classmethod
     def sum(cls, parts: Iterable[Resources]) -> Resources:
-        amounts: dict[Kind, Any] = {}
-        spans: dict[Kind, list[tuple[int, int]]] = {}  # Merging these one by one is quadratic.
+        amounts: dict[ResourceKind, Any] = {}
+        spans: dict[
+            ResourceKind, list[tuple[int, int]]
+        ] = {}  # Merging these one by one is quadratic.
         for part in parts:
             for kind, amount in part._amounts.items():
                 if kind not in amounts:
@@ -80,7 +82,7 @@ class Resources:
                 return False
         return True
 
-    def where(self, test: Callable[[Kind], object]) -> Resources:
+    def where(self, test: Callable[[ResourceKind], object]) -> Resources:
         amounts = {kind: amount for kind, amount in self._amounts.items() if test(kind)}
         return self if len(amounts) == len(self._amounts) else Resources(amounts)
 
@@ -96,11 +98,11 @@ class Resources:
             for kind, amount in self._amounts.items()
         )
 
-    def amount(self, scalar: Kind) -> int:
+    def amount(self, scalar: ResourceKind) -> int:
         amount: int = self._amounts.get(scalar, 0)
         return amount
 
-    def items(self) -> ItemsView[Kind, Any]:
+    def items(self) -> ItemsView[ResourceKind, Any]:
         return self._amounts.items()
 
     @property
@@ -138,7 +140,7 @@ class Resources:
         self._quantities = scalars | counted if counted else scalars
         return self._quantities
 
-    def __iter__(self) -> Iterator[Kind]:
+    def __iter__(self) -> Iterator[ResourceKind]:
         return iter(self._amounts)
 
     def __bool__(self) -> bool:
@@ -162,3 +164,18 @@ class Resources:
 
 _NO_QUANTITIES: Quantities = {}
 NOTHING = Resources({})
+
+
+def unshared(resources: Resources) -> Resources:
+    return resources if resources.plain else resources.where(lambda kind: not kind.shared)
+
+
+def pooled(one: Resources, other: Resources) -> Resources:
+    """Two offers as one, in which a shared volume appears once."""
+    return one + (
+        other if other.plain else other.where(lambda kind: not (kind.shared and kind in one))
+    )
+
+
+def unreserved(resources: Resources) -> Resources:
+    return resources if resources.plain else resources.where(lambda kind: not kind.role)

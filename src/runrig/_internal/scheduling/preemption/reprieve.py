@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
-from runrig._internal.scheduling.preemption.room import Room
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, ResourceRequest
+from runrig._internal.scheduling.preemption.snapshot import Snapshot
 from runrig._internal.scheduling.preemption.victims import is_run_by
 from runrig._internal.scheduling.preemption.workload import Work
 
 
 def spare_unneeded(
-    room: Room, placed: Mapping[Request, Counter[AgentLedger]], asked: Collection[Work]
+    room: Snapshot, placed: Mapping[ResourceRequest, Counter[AgentLedger]], asked: Collection[Work]
 ) -> None:
     """This may move units within `placed`."""
     _spare(room, (source for source in reversed(room.taken) if isinstance(source, Work)), asked)
@@ -20,7 +19,7 @@ def spare_unneeded(
         _use_leftovers(room, request, units, asked)
 
 
-def _spare(room: Room, works: Iterable[Work], asked: Collection[Work]) -> bool:
+def _spare(room: Snapshot, works: Iterable[Work], asked: Collection[Work]) -> bool:
     """Those not yet asked are spared first. Return whether any was."""
     spared = False
     for work in sorted(works, key=lambda work: (work.tasks is None, work in asked)):
@@ -29,7 +28,7 @@ def _spare(room: Room, works: Iterable[Work], asked: Collection[Work]) -> bool:
 
 
 def _use_leftovers(
-    room: Room, request: Request, placed: Counter[AgentLedger], asked: Collection[Work]
+    room: Snapshot, request: ResourceRequest, placed: Counter[AgentLedger], asked: Collection[Work]
 ) -> None:
     """Move units to room that other victims leave, if that spares one."""
     for target in room.with_leftovers_for(request):

@@ -6,16 +6,15 @@ An earmark moves nothing in the ledger. It is a first call on what is available 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from runrig._internal.resources import NOTHING, Resources, quantities
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.fitting import part_for, units_in
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, unshared
+from runrig._internal.resources import NOTHING, Resources, quantities, unshared
+from runrig._internal.scheduling.fitting import part_for, units_in
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
 
 
 @dataclass(eq=False, slots=True)
 class Earmark:
-    request: Request
+    request: ResourceRequest
     is_claim: bool  # Tasks may be preempted for it. Otherwise it only waits for them to end.
     units: dict[AgentLedger, int] = field(default_factory=dict)
     count: int = 0

@@ -1,9 +1,9 @@
 """Recounts the ledger from nothing, to catch a mistake in its running accounts."""
 
-from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import Ledger, unshared
-from runrig._internal.scheduling.allocation.roles import Node, Role
+from runrig._internal.resources import Quantities, Resources, quantities, unshared
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import FrameworkRole
+from runrig._internal.scheduling.roles import Node, Role
 
 
 def check(ledger: Ledger) -> None:

@@ -6,12 +6,11 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from runrig._internal.base.histogram import LONG, Histogram
-from runrig._internal.resources import Resources
-from runrig._internal.scheduling.allocation.agenda import Agenda
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Ledger, Offer, pooled
-from runrig._internal.scheduling.allocation.ranking import Contenders
+from runrig._internal.resources import Resources, pooled
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
+from runrig._internal.scheduling.offers.dirty_agents import DirtyAgents
+from runrig._internal.scheduling.offers.sorter import DRFSorter
 
 
 @dataclass(slots=True)
@@ -23,9 +22,9 @@ class Decisions:
     unsent: dict[tuple[FrameworkRole, AgentLedger], Offer] = field(default_factory=dict)
 
 
-class Book:
+class OfferTracker:
     def __init__(
-        self, ledger: Ledger, agenda: Agenda, contenders: Contenders, id_prefix: str
+        self, ledger: Ledger, agenda: DirtyAgents, contenders: DRFSorter, id_prefix: str
     ) -> None:
         self._ledger = ledger
         self._agenda = agenda
@@ -62,7 +61,7 @@ class Book:
         self._contenders.note_offer(framework_role)
         return offer
 
-    def serve(self, offer: Offer, request: Request, units: int) -> None:
+    def serve(self, offer: Offer, request: ResourceRequest, units: int) -> None:
         offer.units = {**offer.units, request: offer.units.get(request, 0) + units}
         request.offered += units
         self.waits.observe(offer.made_at - request.waiting_since)

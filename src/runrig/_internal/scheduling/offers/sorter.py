@@ -8,10 +8,9 @@ from collections import OrderedDict
 from collections.abc import Iterator
 
 from runrig._internal.resources import Quantities, Resources, quantities
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import Ledger
-from runrig._internal.scheduling.allocation.roles import Node, Rank
-from runrig._internal.scheduling.allocation.turned_down import TurnedDown
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import DeclineHistory, FrameworkRole
+from runrig._internal.scheduling.roles import Node, Rank
 
 _MOST_FLOORS = 8
 
@@ -32,10 +31,10 @@ def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
 class Ranking:
     """Some framework roles and their ancestors, with each node's children in order of rank."""
 
-    __slots__ = ("children", "floors", "turned_down")
+    __slots__ = ("children", "declined", "floors")
 
-    def __init__(self, turned_down: TurnedDown) -> None:
-        self.turned_down = turned_down
+    def __init__(self, turned_down: DeclineHistory) -> None:
+        self.declined = turned_down
         self.floors: list[Quantities] = []  # What reaches none of these is of no use to any.
         self.children: dict[Node, list[Rank]] = {}
 
@@ -79,7 +78,7 @@ class Ranking:
                 stack.pop()
 
 
-class Contenders:
+class DRFSorter:
     """The framework roles that want offers.
 
     Those that have turned down the same amounts share a `Ranking`, so that one comparison passes
@@ -87,11 +86,11 @@ class Contenders:
     """
 
     def __init__(
-        self, ledger: Ledger, unweighed_names: frozenset[str], minimum: tuple[Quantities, ...]
+        self, ledger: Ledger, excluded_from_shares: frozenset[str], minimum: tuple[Quantities, ...]
     ) -> None:
         self._minimum = minimum
         self._ledger = ledger
-        self._unweighed_names = unweighed_names
+        self._excluded_from_shares = excluded_from_shares
         self._capacity: list[tuple[str, int]] = []
         self._offer_serials = itertools.count(1)
         self.members: dict[FrameworkRole, None] = {}
@@ -100,7 +99,7 @@ class Contenders:
         self.waiting: OrderedDict[FrameworkRole, None] = OrderedDict()
 
     def add(self, framework_role: FrameworkRole) -> None:
-        memory = framework_role.turned_down
+        memory = framework_role.declined
         if memory.key not in self.rankings:
             self.rankings[memory.key] = Ranking(memory)
         self.rankings[memory.key].add(framework_role)
@@ -110,15 +109,15 @@ class Contenders:
             self.waiting[framework_role] = None
 
     def remove(self, framework_role: FrameworkRole) -> None:
-        ranking = self.rankings[framework_role.turned_down.key]
+        ranking = self.rankings[framework_role.declined.key]
         ranking.remove(framework_role)
         if not ranking.children:
-            del self.rankings[framework_role.turned_down.key]
+            del self.rankings[framework_role.declined.key]
         del self.members[framework_role]
         self.waiting.pop(framework_role, None)
 
     def note_needs(self, member: FrameworkRole) -> None:
-        ranking = self.rankings[member.turned_down.key]
+        ranking = self.rankings[member.declined.key]
         preferences = member.preferences
         if preferences.demand_driven:
             ranking.add_floor(member.demand.least)
@@ -128,12 +127,12 @@ class Contenders:
         ]:
             ranking.add_floor(floor)
 
-    def remember(self, framework_role: FrameworkRole, turned_down: TurnedDown) -> None:
-        if turned_down is framework_role.turned_down:
+    def remember(self, framework_role: FrameworkRole, turned_down: DeclineHistory) -> None:
+        if turned_down is framework_role.declined:
             return
         if contending := framework_role in self.members:
             self.remove(framework_role)
-        framework_role.turned_down = turned_down
+        framework_role.declined = turned_down
         if contending:
             self.add(framework_role)
 
@@ -141,7 +140,7 @@ class Contenders:
         self, framework_role: FrameworkRole, resources: Resources, *, hoarding: bool = False
     ) -> None:
         framework_role.hoarding = hoarding
-        self.remember(framework_role, framework_role.turned_down.plus(resources.scalars))
+        self.remember(framework_role, framework_role.declined.plus(resources.scalars))
 
     def note_offer(self, framework_role: FrameworkRole) -> None:
         """Among equal shares, it now goes last."""
@@ -157,7 +156,9 @@ class Contenders:
         if ledger.capacity_changed:
             ledger.capacity_changed = False
             capacity = ledger.roles.capacity.items()
-            self._capacity = [item for item in capacity if item[0] not in self._unweighed_names]
+            self._capacity = [
+                item for item in capacity if item[0] not in self._excluded_from_shares
+            ]
             for framework_roles in ledger.framework_roles.values():
                 ledger.changed.update(
                     (b, None) for b in framework_roles.values() if b.offered or b.allocated

@@ -4,14 +4,12 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from runrig._internal.resources import NOTHING, Resources, quantities
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.eligibility import NO_ROOM, UNSUITED, Barrier
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, pooled
-from runrig._internal.scheduling.allocation.ranking import has_lower_share, precedence
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.resources import NOTHING, Resources, pooled, quantities
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
+from runrig._internal.scheduling.offers.eligibility import NO_ROOM, UNSUITED, Obstacle
+from runrig._internal.scheduling.offers.sorter import has_lower_share, precedence
+from runrig._internal.scheduling.preemption.view import ClusterView
 from runrig.wire.master import ReasonType
 
 _NAMED = 20  # Of those who stand in the way.
@@ -29,7 +27,7 @@ class Finding:
 class Explanation:
     """Each agent is counted under the first reason that applies to it."""
 
-    def __init__(self, view: View, request: Request) -> None:
+    def __init__(self, view: ClusterView, request: ResourceRequest) -> None:
         self.findings: dict[ReasonType, Finding] = {}
         self._view = view
         self._request = request
@@ -63,17 +61,17 @@ class Explanation:
         if barrier.reason == "TOO_BIG":
             finding.largest = max(finding.largest, agent.total, key=self._nearness)
 
-    def _barrier_on(self, agent: AgentLedger) -> tuple[Barrier, Iterable[FrameworkRole]]:
+    def _barrier_on(self, agent: AgentLedger) -> tuple[Obstacle, Iterable[FrameworkRole]]:
         request, eligibility = self._request, self._eligibility
         if not agent.open or (
             request.framework_role.preferences.runs_jobs and not agent.takes_jobs
         ):
-            return Barrier("AGENT_UNAVAILABLE"), ()
+            return Obstacle("AGENT_UNAVAILABLE"), ()
         if not eligibility.admits(agent, request):
             return UNSUITED, ()
         if not fitting.units_in(agent.total, request):
             has_enough = quantities.covers(agent.total.scalars, request.need.resources.scalars)
-            return Barrier(
+            return Obstacle(
                 "RESERVED_ELSEWHERE" if has_enough and not agent.total.plain else "TOO_BIG"
             ), ()
         free = agent.available + agent.shared
@@ -83,32 +81,32 @@ class Explanation:
             if offer.framework_role is request.framework_role
         ]
         if not self._whole and own and fitting.units_in(functools.reduce(pooled, own), request):
-            return Barrier("OFFERED"), [request.framework_role]
+            return Obstacle("OFFERED"), [request.framework_role]
         found = eligibility.room_for(request, agent, free, 1)
         if found is NO_ROOM:
             return self._why_no_room(agent, free)
-        if not isinstance(found, Barrier) and not request.framework_role.preferences.demand_driven:
+        if not isinstance(found, Obstacle) and not request.framework_role.preferences.demand_driven:
             offerable = eligibility.offerable(request.framework_role, agent, free)
-            found = offerable if isinstance(offerable, Barrier) else found
+            found = offerable if isinstance(offerable, Obstacle) else found
         barrier = (
-            found if isinstance(found, Barrier) else self._whole or self._quota_barrier or NO_ROOM
+            found if isinstance(found, Obstacle) else self._whole or self._quota_barrier or NO_ROOM
         )
         earmarked = [earmark.request.framework_role for earmark in agent.earmarks]
         return barrier, earmarked if barrier.reason == "EARMARKED" else ()
 
     def _why_no_room(
         self, agent: AgentLedger, free: Resources
-    ) -> tuple[Barrier, Iterable[FrameworkRole]]:
+    ) -> tuple[Obstacle, Iterable[FrameworkRole]]:
         request, view = self._request, self._view
         if self._whole:
             return self._whole, ()
         if (limit := self._quota_barrier) and limit.reason == "AT_LIMIT":
             return limit, ()
         if request.earmark in agent.earmarks:
-            return Barrier("EARMARKED"), [request.framework_role]
+            return Obstacle("EARMARKED"), [request.framework_role]
         free = functools.reduce(pooled, [offer.resources for offer in agent.offers], free)
         if fitting.units_in(free, request):
-            return Barrier("OFFERED"), [offer.framework_role for offer in agent.offers]
+            return Obstacle("OFFERED"), [offer.framework_role for offer in agent.offers]
         covered = [
             p for p in view.workload.by_agent.get(agent, ()) if view.coverage.is_covered(p.work)
         ]
@@ -116,17 +114,17 @@ class Explanation:
             agent.total.without(Resources.sum(part.resources for part in covered)), request
         ):
             return NO_ROOM, ()
-        return Barrier("TAKEN_BY_COVERED_TASKS"), [part.work.framework_role for part in covered]
+        return Obstacle("TAKEN_BY_COVERED_TASKS"), [part.work.framework_role for part in covered]
 
-    def _barrier_to_the_whole(self) -> Barrier | None:
+    def _barrier_to_the_whole(self) -> Obstacle | None:
         """For a gang whose units fit one at a time, but never all together."""
         if not self._request.need.gang or self._eligibility.could_ever_fit(self._request):
             return None
         limit = self._quota_barrier
-        return limit if limit and limit.reason == "AT_LIMIT" else Barrier("TOO_BIG")
+        return limit if limit and limit.reason == "AT_LIMIT" else Obstacle("TOO_BIG")
 
     @functools.cached_property
-    def _quota_barrier(self) -> Barrier | None:
+    def _quota_barrier(self) -> Obstacle | None:
         need = self._request.need
         units = self._request.count if need.gang else 1
         scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
@@ -136,7 +134,7 @@ class Explanation:
     @functools.cached_property
     def _ahead(self) -> list[FrameworkRole]:
         """Those who want offers and come first in fair order."""
-        rivals = self._view.allocator.contenders.members
+        rivals = self._view.allocator.sorter.members
         return sorted(
             (b for b in rivals if has_lower_share(b, self._request.framework_role)), key=precedence
         )

@@ -4,26 +4,24 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from runrig._internal.resources import NOTHING, Resources
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer, pooled, unshared
-from runrig._internal.scheduling.preemption.room import Room
+from runrig._internal.resources import NOTHING, Resources, pooled, unshared
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
+from runrig._internal.scheduling.preemption.snapshot import Snapshot
 
 _Hand = tuple[FrameworkRole, AgentLedger]  # A framework role's offers on one agent.
 
 
-class Holdings:
+class SatisfiedDemand:
     """An offer that holds a request goes into the room whole, so claims may use the rest of it."""
 
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: Snapshot) -> None:
         self._room = room
-        self.units: defaultdict[Request, Counter[AgentLedger]] = defaultdict(Counter)
+        self.units: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
         self._kept: dict[_Hand, list[Offer]] = {}
         self._used: dict[_Hand, Resources] = {}
 
-    def count_offered(self, request: Request, wanted: int) -> int:
+    def count_offered(self, request: ResourceRequest, wanted: int) -> int:
         """How many of `wanted` further units are in offers that were made for the request."""
         found = 0
         counted = Counter(self.units[request])
@@ -36,14 +34,14 @@ class Holdings:
                 found += units
         return found
 
-    def count_free(self, request: Request, wanted: int) -> int:
+    def count_free(self, request: ResourceRequest, wanted: int) -> int:
         """How many of `wanted` further units fit in what is free, or in its other offers."""
         is_gang = request.need.gang and wanted > 1
-        if is_gang and Holdings(self._room.copy())._find(request, wanted) < wanted:
+        if is_gang and SatisfiedDemand(self._room.copy())._find(request, wanted) < wanted:
             return 0
         return self._find(request, wanted)
 
-    def _find(self, request: Request, wanted: int) -> int:
+    def _find(self, request: ResourceRequest, wanted: int) -> int:
         found = 0
         for agent, offers, fitting_units in self._places(request) if wanted else ():
             self._keep(offers, request)
@@ -54,7 +52,7 @@ class Holdings:
                     break
         return found
 
-    def give_way(self) -> Iterator[tuple[Request, AgentLedger, int]]:
+    def give_way(self) -> Iterator[tuple[ResourceRequest, AgentLedger, int]]:
         """Give up offers whose rest a claim needs. Yield what they held, to be earmarked."""
         disturbed = [hand for hand in self._kept if not self._withdraw_rest(hand)]
         while disturbed:
@@ -69,7 +67,7 @@ class Holdings:
     def kept_offers(self) -> set[Offer]:
         return {offer for offers in self._kept.values() for offer in offers}
 
-    def in_offers(self) -> dict[Request, int]:
+    def in_offers(self) -> dict[ResourceRequest, int]:
         return {
             request: sum(
                 min(
@@ -82,13 +80,13 @@ class Holdings:
             for request, units in self.units.items()
         }
 
-    def _keep(self, offers: Iterable[Offer], request: Request) -> None:
+    def _keep(self, offers: Iterable[Offer], request: ResourceRequest) -> None:
         for offer in offers:
             if offer not in self._room.taken:
                 self._room.take([offer], request)
                 self._kept.setdefault((offer.framework_role, offer.agent), []).append(offer)
 
-    def _use(self, request: Request, agent: AgentLedger, units: int) -> None:
+    def _use(self, request: ResourceRequest, agent: AgentLedger, units: int) -> None:
         hand = (request.framework_role, agent)
         self._used[hand] = self._used.get(hand, NOTHING) + self._room.use(request, agent, units)
         self.units[request][agent] += units
@@ -98,7 +96,7 @@ class Holdings:
         rest = unshared(_pool(self._kept[hand])).without(self._used.get(hand, NOTHING))
         return not rest or self._room.withdraw_if_unneeded(framework_role, {agent: rest})
 
-    def _places(self, request: Request) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
+    def _places(self, request: ResourceRequest) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
         """Each with its own offers there, and how many units fit."""
         framework_role, room, view = request.framework_role, self._room, self._room.view
         own: dict[AgentLedger, list[Offer]] = {}

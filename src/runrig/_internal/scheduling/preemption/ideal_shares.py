@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 @dataclass(slots=True)
-class Queue:
+class ShareNode:
     """`consumed` and `pending` include the children's."""
 
     name: str
@@ -17,21 +17,21 @@ class Queue:
     limit: float = math.inf
     weight: float = 1
     preemptible: bool = True
-    children: list["Queue"] = field(default_factory=list)
+    children: list["ShareNode"] = field(default_factory=list)
 
 
-class Share(NamedTuple):
+class IdealShare(NamedTuple):
     ideal: float
     debt: float
 
 
 def ideal_shares(
-    queues: list[Queue], capacity: float, *, dead_zone: float, balance: bool
-) -> dict[str, Share]:
+    queues: list[ShareNode], capacity: float, *, dead_zone: float, balance: bool
+) -> dict[str, IdealShare]:
     """Divide `capacity` among sibling queues, and each one's share among its children."""
-    shares: dict[str, Share] = {}
+    shares: dict[str, IdealShare] = {}
 
-    def most(queue: Queue) -> float:
+    def most(queue: ShareNode) -> float:
         wanted = min(queue.consumed + queue.pending, queue.limit)
         if queue.children or balance:
             return wanted
@@ -43,18 +43,18 @@ def ideal_shares(
     for queue, ideal in zip(queues, ideals, strict=True):
         keeps = max(ideal, min(queue.consumed + queue.pending, queue.guarantee))
         in_debt = queue.consumed > queue.guarantee * (1 + dead_zone)
-        shares[queue.name] = Share(ideal, max(0, queue.consumed - keeps) if in_debt else 0)
+        shares[queue.name] = IdealShare(ideal, max(0, queue.consumed - keeps) if in_debt else 0)
         if queue.children:
             shares |= ideal_shares(queue.children, ideal, dead_zone=dead_zone, balance=balance)
     return shares
 
 
-def _untouchable(queue: Queue) -> float:
+def _untouchable(queue: ShareNode) -> float:
     """What it has beyond its guarantee that cannot be preempted."""
     return max(0, queue.consumed - queue.guarantee) - _touchable(queue)
 
 
-def _touchable(queue: Queue) -> float:
+def _touchable(queue: ShareNode) -> float:
     excess = max(0, queue.consumed - queue.guarantee)
     if queue.children:
         return min(excess, sum(map(_touchable, queue.children)))
@@ -63,10 +63,10 @@ def _touchable(queue: Queue) -> float:
 
 def _fill(
     ideals: list[float],
-    queues: list[Queue],
+    queues: list[ShareNode],
     capacity: float,
-    weight_of: Callable[[Queue], float],
-    most_of: Callable[[Queue], float],
+    weight_of: Callable[[ShareNode], float],
+    most_of: Callable[[ShareNode], float],
 ) -> None:
     """Raise the ideals that are lowest for their weight, together, until `capacity` is used."""
     left = capacity - sum(ideals)

@@ -4,14 +4,13 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from runrig._internal.scheduling.allocation.eligibility import Eligibility
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
+from runrig._internal.scheduling.offers.eligibility import Eligibility
 
 _FEW = 8
 
 
-class Agenda:
+class DirtyAgents:
     """An agent is looked at when it changes. One that nobody wanted is set aside, and swept again
     when a framework role wakes: when it comes to want more, or quota comes to allow it more.
     """

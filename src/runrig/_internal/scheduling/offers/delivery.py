@@ -2,17 +2,17 @@
 
 from runrig._internal.resources import Resources
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.allocation import fitting
-from runrig._internal.scheduling.allocation.agenda import Agenda
-from runrig._internal.scheduling.allocation.book import Book, Decisions
-from runrig._internal.scheduling.allocation.earmarks import Earmark, Earmarks, in_order, unearmarked
-from runrig._internal.scheduling.allocation.eligibility import Eligibility
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling.earmarks import Earmark, Earmarks, in_order, unearmarked
+from runrig._internal.scheduling.model import AgentLedger
+from runrig._internal.scheduling.offers.dirty_agents import DirtyAgents
+from runrig._internal.scheduling.offers.eligibility import Eligibility
+from runrig._internal.scheduling.offers.tracker import Decisions, OfferTracker
 
 
-class Delivery:
+class EarmarkDelivery:
     def __init__(
-        self, earmarks: Earmarks, eligibility: Eligibility, agenda: Agenda, book: Book
+        self, earmarks: Earmarks, eligibility: Eligibility, agenda: DirtyAgents, book: OfferTracker
     ) -> None:
         self._earmarks = earmarks
         self._eligibility = eligibility

@@ -2,81 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from runrig._internal.resources import NOTHING, Kind, Quantities, Resources, quantities
+from runrig._internal.resources import (
+    NOTHING,
+    Quantities,
+    ResourceKind,
+    Resources,
+    quantities,
+    unshared,
+)
 from runrig._internal.resources.conversions import Conversion
-from runrig._internal.scheduling.allocation.demand import Request
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.lending import Lending
-from runrig._internal.scheduling.allocation.roles import Node, Role, RoleTree
+from runrig._internal.scheduling.lending import Lending
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer
+from runrig._internal.scheduling.roles import Node, Role, RoleTree
 from runrig._internal.scheduling.shares import dominant_share
-from runrig.wire import mesos
-
-if TYPE_CHECKING:
-    from runrig._internal.scheduling.allocation.earmarks import Earmark
 
 _Change = Callable[[Quantities, Quantities], None]
-
-
-class AgentLedger:
-    """`total` is `available`, the offers, `allocated`, `withheld` and `shared` together.
-
-    A shared volume always stays in `shared`. Offers and tasks hold copies of it.
-    """
-
-    __slots__ = (
-        "allocated",
-        "available",
-        "earmarks",
-        "id",
-        "idle_turn_at",
-        "info",
-        "last_offer_was_idle",
-        "offers",
-        "open",
-        "shared",
-        "takes_jobs",
-        "total",
-        "withheld",
-    )
-
-    def __init__(self, agent_id: str, info: mesos.AgentInfo) -> None:
-        self.id = agent_id
-        self.info = info
-        self.total = self.available = self.withheld = self.shared = NOTHING
-        self.offers: dict[Offer, None] = {}
-        self.allocated: dict[FrameworkRole, Resources] = {}
-        self.earmarks: dict[Earmark, None] = {}
-        self.open = False  # Whether its resources may be offered.
-        self.takes_jobs = True  # Whether they may be offered to the job queue too.
-        self.idle_turn_at = -math.inf
-        self.last_offer_was_idle = False
-
-
-@dataclass(eq=False, slots=True)
-class Offer:
-    id: str
-    framework_role: FrameworkRole
-    agent: AgentLedger
-    resources: Resources
-    made_at: float
-    units: Mapping[Request, int] = field(default_factory=dict)  # The requests that it serves.
-    earmarked: bool = False
-
-
-def unshared(resources: Resources) -> Resources:
-    return resources if resources.plain else resources.where(lambda kind: not kind.shared)
-
-
-def pooled(one: Resources, other: Resources) -> Resources:
-    """Two offers as one, in which a shared volume appears once."""
-    return one + (
-        other if other.plain else other.where(lambda kind: not (kind.shared and kind in one))
-    )
 
 
 class Ledger:
@@ -93,7 +35,9 @@ class Ledger:
         self.changed: dict[Node, None] = {}  # Nodes whose rank, and whose ancestors', is stale.
         self.capacity_changed = False
         self.totals: dict[Resources, int] = {}  # How many agents are of each make.
-        self.layout = 0  # Moves on whenever what could ever be offered to whom may have changed.
+        self.layout_version = (
+            0  # Moves on whenever what could ever be offered to whom may have changed.
+        )
         # Unsuppressed framework roles: those with requests, and those taken to want all their
         # guarantee.
         self.requesting: dict[FrameworkRole, None] = {}
@@ -145,7 +89,7 @@ class Ledger:
         self.roles.add_capacity(total)
         self.roles.remove_capacity(agent.total)
         self.capacity_changed |= total.scalars != agent.total.scalars
-        self.layout += 1
+        self.layout_version += 1
         if agent.total and (others := self.totals.pop(agent.total) - 1):
             self.totals[agent.total] = others
         if total:
@@ -217,14 +161,16 @@ class Ledger:
             self.roles.update_headroom(framework_role.role)
 
 
-def _count_one(node: Node, kind: Kind, amount: object, change: _Change, *, offered: bool) -> None:
+def _count_one(
+    node: Node, kind: ResourceKind, amount: object, change: _Change, *, offered: bool
+) -> None:
     amounts = Resources({kind: amount}).quantities
     change(node.offered if offered else node.allocated, amounts)
     if isinstance(node, Role) and node.owns(kind):
         change(node.offered_of_reserved if offered else node.allocated_of_reserved, amounts)
 
 
-def _count_shared(node: Node, volume: tuple[str, Kind], offers: int, tasks: int) -> None:
+def _count_shared(node: Node, volume: tuple[str, ResourceKind], offers: int, tasks: int) -> None:
     """However many hold it, it counts once: as allocated if any task does, or else as offered."""
     kind = volume[1]
     in_offers, in_tasks = node.shared_holds.pop(volume, (0, 0))

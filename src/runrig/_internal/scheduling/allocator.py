@@ -5,14 +5,20 @@ from collections.abc import Iterable, Mapping
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.resources.conversions import Conversion
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.allocation.demand import NEVER_CHECKED, Need, Request
-from runrig._internal.scheduling.allocation.dispatch import Dispatcher
-from runrig._internal.scheduling.allocation.earmarks import Earmark
-from runrig._internal.scheduling.allocation.filters import Filter
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole, Preferences
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.roles import Quota
-from runrig._internal.scheduling.allocation.turned_down import NOTHING_TURNED_DOWN
+from runrig._internal.scheduling.dispatch import Dispatcher
+from runrig._internal.scheduling.earmarks import Earmark
+from runrig._internal.scheduling.model import (
+    NEVER_CHECKED,
+    NOTHING_DECLINED,
+    AgentLedger,
+    Filter,
+    FrameworkRole,
+    Offer,
+    Preferences,
+    Requirements,
+    ResourceRequest,
+)
+from runrig._internal.scheduling.roles import Quota
 from runrig.wire import mesos
 
 
@@ -20,7 +26,7 @@ class Allocator(Dispatcher):
     @property
     def offers(self) -> Mapping[str, Offer]:
         """By id, oldest first."""
-        return self.book.offers
+        return self.offer_tracker.offers
 
     # Agents
 
@@ -39,17 +45,17 @@ class Allocator(Dispatcher):
 
     def set_open(self, agent: AgentLedger, is_open: bool) -> None:
         agent.open = is_open
-        self.ledger.layout += 1
-        self.agenda.drop_agent(agent)
-        self.agenda.agent_changed(agent)
+        self.ledger.layout_version += 1
+        self.dirty_agents.drop_agent(agent)
+        self.dirty_agents.agent_changed(agent)
         for earmark in list(agent.earmarks):
             self._take_off(earmark, agent)
 
     def set_takes_jobs(self, agent: AgentLedger, takes_jobs: bool) -> None:
         """The job queue must hold no offer there."""
         agent.takes_jobs = takes_jobs
-        self.ledger.layout += 1
-        self.agenda.agent_changed(agent)
+        self.ledger.layout_version += 1
+        self.dirty_agents.agent_changed(agent)
         for earmark in list(agent.earmarks):
             if earmark.request.framework_role.preferences.runs_jobs:
                 self._take_off(earmark, agent)
@@ -61,11 +67,11 @@ class Allocator(Dispatcher):
     def clear_filters_on(self, agent: AgentLedger) -> None:
         """For when something about it has changed that frameworks should hear of."""
         self.filters.clear_agent(agent)
-        self.agenda.agent_changed(agent)
+        self.dirty_agents.agent_changed(agent)
 
     def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
         self.ledger.convert(agent, conversion)
-        self.agenda.freed(agent)
+        self.dirty_agents.freed(agent)
 
     def allocate(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
@@ -80,25 +86,25 @@ class Allocator(Dispatcher):
             framework_role = self.ledger.framework_roles[framework_id][role]
             self.ledger.release(framework_role, agent, resources)
             self.ledger.drop_if_unused(framework_role)
-            self.agenda.freed(agent)
+            self.dirty_agents.freed(agent)
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
         self.ledger.withhold(agent, resources)
 
     def stop_withholding(self, agent: AgentLedger, resources: Resources) -> None:
         self.ledger.stop_withholding(agent, resources)
-        self.agenda.freed(agent)
+        self.dirty_agents.freed(agent)
 
     # Roles
 
     def set_weight(self, role: str, weight: float) -> None:
         self.ledger.changed[self.ledger.roles.set_weight(role, weight)] = None
-        self.agenda.room_grew()
+        self.dirty_agents.room_grew()
 
     def set_quota(self, role: str, quota: Quota) -> None:
         self.ledger.roles.set_quota(role, quota)
-        self.ledger.layout += 1
-        self.agenda.room_grew()
+        self.ledger.layout_version += 1
+        self.dirty_agents.room_grew()
 
     # Frameworks
 
@@ -116,7 +122,7 @@ class Allocator(Dispatcher):
             if role not in roles:
                 self.suppress(framework_role)
                 self.set_demand(framework_role, [], 0)
-                self.revise(framework_role)
+                self.forget_declines(framework_role)
                 self.filters.clear(framework_role, framework_role.filters)
                 framework_role.subscribed = False
                 self.ledger.drop_if_unused(framework_role)
@@ -125,9 +131,9 @@ class Allocator(Dispatcher):
             framework_role.subscribed = True
             if preferences != framework_role.preferences:
                 framework_role.preferences = preferences
-                self.ledger.layout += 1
+                self.ledger.layout_version += 1
                 self._wishes_changed(framework_role)
-                self.book.wake(framework_role)
+                self.offer_tracker.wake(framework_role)
 
     def suppress(self, framework_role: FrameworkRole) -> None:
         if not framework_role.suppressed:
@@ -139,7 +145,7 @@ class Allocator(Dispatcher):
 
     def unsuppress(self, framework_role: FrameworkRole) -> None:
         if framework_role.suppressed:
-            self.revise(framework_role)
+            self.forget_declines(framework_role)
             framework_role.suppressed = False
             self._wishes_changed(framework_role)
 
@@ -149,25 +155,25 @@ class Allocator(Dispatcher):
         for agent in self.filters.clear(
             framework_role, framework_role.filters if agents is None else agents
         ):
-            self.agenda.agent_changed(agent)
-            self.revise(framework_role)
+            self.dirty_agents.agent_changed(agent)
+            self.forget_declines(framework_role)
 
-    def revise(self, framework_role: FrameworkRole) -> None:
+    def forget_declines(self, framework_role: FrameworkRole) -> None:
         """Forget what it has turned down, since its needs may have changed."""
         framework_role.hoarding = False
-        if framework_role.turned_down:
-            self.contenders.remember(framework_role, NOTHING_TURNED_DOWN)
-            self.book.wake(framework_role)
+        if framework_role.declined:
+            self.sorter.remember(framework_role, NOTHING_DECLINED)
+            self.offer_tracker.wake(framework_role)
 
     def _wishes_changed(self, framework_role: FrameworkRole) -> None:
-        self.book.demand_changed(framework_role)
+        self.offer_tracker.demand_changed(framework_role)
         self.ledger.note_wishes(framework_role)
-        self.agenda.room_grew()
+        self.dirty_agents.room_grew()
 
     # Demand
 
     def set_demand(
-        self, framework_role: FrameworkRole, wanted: list[tuple[Need, int]], now: float
+        self, framework_role: FrameworkRole, wanted: list[tuple[Requirements, int]], now: float
     ) -> None:
         """Replace all that the framework role has asked for."""
         demand = framework_role.demand
@@ -178,8 +184,8 @@ class Allocator(Dispatcher):
         for request in demand.requests:
             self._trim_earmark(request)
         self._wishes_changed(framework_role)
-        self.revise(framework_role)
-        self.book.wake(framework_role)
+        self.forget_declines(framework_role)
+        self.offer_tracker.wake(framework_role)
 
     def launched(
         self,
@@ -189,7 +195,7 @@ class Allocator(Dispatcher):
         offers: Iterable[Offer],
         now: float,
         count: int = 1,
-    ) -> Request | None:
+    ) -> ResourceRequest | None:
         """Lower the first request that contains the task, preferring those that `offers` serve."""
         demand = framework_role.demand
         matching = (
@@ -217,7 +223,7 @@ class Allocator(Dispatcher):
         return request
 
     def set_earmark(
-        self, request: Request, units: Mapping[AgentLedger, int], *, is_claim: bool = False
+        self, request: ResourceRequest, units: Mapping[AgentLedger, int], *, is_claim: bool = False
     ) -> None:
         """With no units, it ends."""
         if request.earmark and units and request.earmark.is_claim != is_claim:
@@ -230,12 +236,12 @@ class Allocator(Dispatcher):
         }
         for agent, count in sorted(changes.items(), key=lambda change: not change[1]):
             self.earmarks.set_units(earmark, agent, count)
-            self.agenda.freed(agent)
+            self.dirty_agents.freed(agent)
         if changes:
-            self.book.demand_changed(request.framework_role)
-            self.book.wake(request.framework_role)
+            self.offer_tracker.demand_changed(request.framework_role)
+            self.offer_tracker.wake(request.framework_role)
 
-    def _trim_earmark(self, request: Request) -> None:
+    def _trim_earmark(self, request: ResourceRequest) -> None:
         if (earmark := request.earmark) and earmark.count > (
             room := request.count - request.offered
         ):
@@ -249,11 +255,11 @@ class Allocator(Dispatcher):
 
     def withdraw(self, offer: Offer) -> None:
         """Its resources are available again, and stay so until the next `decide`."""
-        self.book.withdraw(offer)
+        self.offer_tracker.withdraw(offer)
 
     def decline(self, offer: Offer, refuse_seconds: float, now: float) -> None:
         self.withdraw(offer)
-        self.contenders.turn_down(offer.framework_role, offer.resources)
+        self.sorter.turn_down(offer.framework_role, offer.resources)
         self.refuse(offer.framework_role, offer.agent, offer.resources, refuse_seconds, now)
 
     def refuse(
@@ -266,5 +272,5 @@ class Allocator(Dispatcher):
     ) -> None:
         if seconds and resources:
             self.filters.add(
-                Filter(framework_role, agent, resources, now + max(seconds, self.policy.interval))
+                Filter(framework_role, agent, resources, now + max(seconds, self.settings.interval))
             )

@@ -7,28 +7,38 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from runrig._internal.resources import NOTHING, Kind, Quantities, Resources, quantities
-from runrig._internal.resources.summary import unreserved
-from runrig._internal.scheduling.allocation.demand import Need, Request
-from runrig._internal.scheduling.allocation.earmarks import unclaimed
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger, Offer
-from runrig._internal.scheduling.allocation.ranking import precedence
-from runrig._internal.scheduling.allocation.roles import Role
+from runrig._internal.resources import (
+    NOTHING,
+    Quantities,
+    ResourceKind,
+    Resources,
+    quantities,
+    unreserved,
+)
+from runrig._internal.scheduling.earmarks import unclaimed
+from runrig._internal.scheduling.model import (
+    AgentLedger,
+    FrameworkRole,
+    Offer,
+    Requirements,
+    ResourceRequest,
+)
+from runrig._internal.scheduling.offers.sorter import precedence
 from runrig._internal.scheduling.preemption.plan import Units
-from runrig._internal.scheduling.preemption.room import Room, Source
-from runrig._internal.scheduling.preemption.view import View
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
+from runrig._internal.scheduling.preemption.view import ClusterView
 from runrig._internal.scheduling.preemption.workload import Work
+from runrig._internal.scheduling.roles import Role
 
 _AGENTS_COMPARED = 8
 
 
-class Hopeful(NamedTuple):
+class ImplicitDemand(NamedTuple):
     framework_role: FrameworkRole
     on_loan: Quantities
 
 
-def hopefuls(view: View, standing: Iterable[Request]) -> list[Hopeful]:
+def hopefuls(view: ClusterView, standing: Iterable[ResourceRequest]) -> list[ImplicitDemand]:
     """For each unmet guarantee, who claims it, and how much of it is not free.
 
     One whose claim stands goes on with it, however fair order has changed since.
@@ -56,15 +66,15 @@ def hopefuls(view: View, standing: Iterable[Request]) -> list[Hopeful]:
         on_loan = quantities.excess(unmet, free)
         quantities.add(counted_free, quantities.excess(unmet, on_loan))
         if on_loan:
-            found.append(Hopeful(framework_role, on_loan))
+            found.append(ImplicitDemand(framework_role, on_loan))
     return found
 
 
-def _free_for(view: View, framework_role: FrameworkRole, enough: Quantities) -> Quantities:
+def _free_for(view: ClusterView, framework_role: FrameworkRole, enough: Quantities) -> Quantities:
     free: Quantities = {}
     if not any(view.roles.available(name) for name in enough):
         return free
-    for agent in view.allocator.agenda.with_anything_free():
+    for agent in view.allocator.dirty_agents.with_anything_free():
         if view.allocator.eligibility.suits(agent, framework_role):
             quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
             if quantities.covers(free, enough):
@@ -73,8 +83,11 @@ def _free_for(view: View, framework_role: FrameworkRole, enough: Quantities) -> 
 
 
 def renewed(
-    room: Room, hopeful: Hopeful, standing: Mapping[Request, Units], asked: Collection[Work]
-) -> Iterator[tuple[Request, AgentLedger]]:
+    room: Snapshot,
+    hopeful: ImplicitDemand,
+    standing: Mapping[ResourceRequest, Units],
+    asked: Collection[Work],
+) -> Iterator[tuple[ResourceRequest, AgentLedger]]:
     """Its standing claims, cut to what is still on loan, or grown by what is now free there."""
     framework_role, left = hopeful
     kept = []
@@ -93,12 +106,12 @@ def renewed(
             yield _request(room.view, framework_role, agent, amounts), agent
 
 
-def is_won_back(source: Source) -> bool:
+def is_won_back(source: Occupant) -> bool:
     """Whether it is the offer that a claim by amount has led to."""
     return isinstance(source, Offer) and any(request.implied for request in source.units)
 
 
-def is_on_loan(source: Source, claimant: FrameworkRole) -> bool:
+def is_on_loan(source: Occupant, claimant: FrameworkRole) -> bool:
     """Its own role's holdings count toward the guarantee already, and others' may be their due."""
     lineage = source.framework_role.role.lineage
     if claimant.role in lineage or is_won_back(source):
@@ -111,7 +124,9 @@ def is_on_loan(source: Source, claimant: FrameworkRole) -> bool:
     )
 
 
-def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger]) -> Request | None:
+def best_request(
+    room: Snapshot, hopeful: ImplicitDemand, claimed: Collection[AgentLedger]
+) -> ResourceRequest | None:
     """A request for as much of what is on loan as one agent can give back."""
     view, (framework_role, on_loan) = room.view, hopeful
     if not on_loan:
@@ -128,20 +143,22 @@ def best_request(room: Room, hopeful: Hopeful, claimed: Collection[AgentLedger])
         default=None,
     )
     if best and not quantities.covers(best[1], on_loan):
-        view.changes_at(view.now + view.config.preemption_interval)
+        view.changes_at(view.now + view.settings.interval)
     return _request(view, framework_role, *best) if best else None
 
 
 def _request(
-    view: View, framework_role: FrameworkRole, agent: AgentLedger, amounts: Quantities
-) -> Request:
-    need = Need(Resources({Kind.of(name): n for name, n in amounts.items()}), agent_id=agent.id)
-    return Request(
+    view: ClusterView, framework_role: FrameworkRole, agent: AgentLedger, amounts: Quantities
+) -> ResourceRequest:
+    need = Requirements(
+        Resources({ResourceKind.of(name): n for name, n in amounts.items()}), agent_id=agent.id
+    )
+    return ResourceRequest(
         framework_role, need, 1, view.now, view.now, framework_role.demand.backoff, implied=True
     )
 
 
-def _lenders(room: Room, framework_role: FrameworkRole) -> Iterable[AgentLedger]:
+def _lenders(room: Snapshot, framework_role: FrameworkRole) -> Iterable[AgentLedger]:
     """Agents with others' offers, then those with the victims of the largest debtors."""
     view, roles = room.view, room.by_debt()
     offered = (
@@ -159,8 +176,8 @@ def _lenders(room: Room, framework_role: FrameworkRole) -> Iterable[AgentLedger]
             yield agent
 
 
-def _recoverable(room: Room, agent: AgentLedger, hopeful: Hopeful) -> Quantities:
-    sources: list[Source] = [*agent.offers, *room.view.victims_on(agent)]
+def _recoverable(room: Snapshot, agent: AgentLedger, hopeful: ImplicitDemand) -> Quantities:
+    sources: list[Occupant] = [*agent.offers, *room.view.victims_on(agent)]
     sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.framework_role)]
     lent = _yielded(room, sources, agent)
     if not _least(_plain_amounts(lent), hopeful.on_loan):
@@ -168,13 +185,13 @@ def _recoverable(room: Room, agent: AgentLedger, hopeful: Hopeful) -> Quantities
     return _least(_plain_amounts(lent + room.on(agent)), hopeful.on_loan)
 
 
-def _yielded(room: Room, sources: Iterable[Source], agent: AgentLedger) -> Resources:
+def _yielded(room: Snapshot, sources: Iterable[Occupant], agent: AgentLedger) -> Resources:
     return Resources.sum(room.yields(source).get(agent, NOTHING) for source in sources)
 
 
 def _plain_amounts(resources: Resources) -> Quantities:
     """What a claim by amount can name."""
-    return {name: resources.amount(Kind.of(name)) for name in resources.scalars}
+    return {name: resources.amount(ResourceKind.of(name)) for name in resources.scalars}
 
 
 def _least(one: Quantities, other: Quantities) -> Quantities:

@@ -1,12 +1,9 @@
 """What a framework role has asked not to be offered again for a while."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from runrig._internal.base.deadlines import Deadlines
-from runrig._internal.resources import Resources
-from runrig._internal.scheduling.allocation.framework_role import FrameworkRole
-from runrig._internal.scheduling.allocation.ledger import AgentLedger
+from runrig._internal.scheduling.model import AgentLedger, Filter, FrameworkRole
 from runrig.wire import mesos
 
 DEFAULT_SECONDS = 5.0
@@ -18,16 +15,6 @@ def refusal_seconds(filters: mesos.Filters | None) -> float:
     return (
         min(seconds, LONGEST_SECONDS) if seconds is not None and seconds >= 0 else DEFAULT_SECONDS
     )
-
-
-@dataclass(eq=False, slots=True)
-class Filter:
-    """It withholds an offer that it contains in full. Filters are never added up."""
-
-    framework_role: FrameworkRole
-    agent: AgentLedger
-    resources: Resources
-    until: float
 
 
 class Filters:

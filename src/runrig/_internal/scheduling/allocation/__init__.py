@@ -1,1 +1,0 @@
-"""Who holds what, and who is offered what next. Nothing here reads a clock, socket or disk."""

@@ -1,0 +1,1 @@
+"""The parts of the allocator that make offers."""
