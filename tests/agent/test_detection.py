@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from runrig._internal.agent import detection
+from runrig._internal.agent.host import detection
 from runrig._internal.resources import NOTHING
 from runrig._internal.resources.text import parse_resources
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.agent.api.container_calls import authorize, authorize_launch
+from runrig._internal.agent.api.container_api import authorize, authorize_launch
 from runrig._internal.agent.core import effects, events
 from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.auth.acls.callers import Acls, Caller

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runrig._internal.agent.users import UserError, account_for
+from runrig._internal.agent.host.users import UserError, account_for
 from tests.support.builders import duration
 from tests.support.waiting import DEADLINE, FOREVER, eventually
 from tests.support.workloads import Job, running

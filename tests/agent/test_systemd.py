@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runrig._internal.agent import systemd
+from runrig._internal.agent.host import systemd
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runrig._internal.agent.isolators.cgroups.delegation import is_delegated
+from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, is_delegated, own_cgroups
 from runrig._internal.agent.isolators.cgroups.isolator import Cgroups
-from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
 from runrig._internal.agent.isolators.cgroups.root import is_occupied, own_cgroup, root_name
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.interface import Launch

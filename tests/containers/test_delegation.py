@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.agent import systemd
-from runrig._internal.agent.isolators.assembly import build_pipeline
-from runrig._internal.agent.isolators.cgroups import mounts, root, scope
+from runrig._internal.agent.host import systemd
+from runrig._internal.agent.isolators.cgroups import hierarchies, root, scope
 from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.factory import build_pipeline
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.base.errors import StartupError
 from runrig._internal.resources import NOTHING
@@ -36,7 +36,9 @@ class Machine:
         (top / "mountinfo").write_text(f"1 1 0:1 / {self.hierarchy} rw - cgroup2 none rw\n")
         files = {"/proc/self/cgroup": top / "own"}
         monkeypatch.setattr("runrig._internal.base.mounts._TABLE", str(top / "mountinfo"))
-        monkeypatch.setattr(mounts, "_lines", lambda path: files[path].read_text().splitlines())
+        monkeypatch.setattr(
+            hierarchies, "_lines", lambda path: files[path].read_text().splitlines()
+        )
         monkeypatch.setattr(systemd, "is_running", lambda: True)
         monkeypatch.setenv("PATH", str(top))
         self.install("systemctl", SYSTEMCTL)

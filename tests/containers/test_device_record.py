@@ -2,12 +2,12 @@
 
 import asyncio
 
-from runrig._internal.agent.isolators.assembly import build_pipeline
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.device_record import DeviceRecord
 from runrig._internal.agent.isolators.devices import DeviceRule
-from runrig._internal.agent.isolators.enclosure import Enclosure
+from runrig._internal.agent.isolators.factory import build_pipeline
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.runc_options import Enclosure
+from runrig._internal.agent.isolators.runtime.device_record import DeviceRecord
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.resources import NOTHING
 

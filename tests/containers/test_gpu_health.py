@@ -9,10 +9,10 @@ import msgspec
 import pytest
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.gpus import discovery, nodes, reports
+from runrig._internal.agent.isolators.gpus import device_files, discovery
 from runrig._internal.agent.isolators.gpus.inventory import Inventory
 from runrig._internal.agent.isolators.gpus.isolator import Gpus
-from runrig._internal.agent.isolators.gpus.reports import Reading, Report
+from runrig._internal.agent.isolators.gpus.nvml import Probes, Reading, Report
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.errors import StartupError
@@ -49,7 +49,7 @@ def failures(gpus):
 def start(tmp_path, monkeypatch):
     """Starts an agent in one work directory, again and again. Returns the GPUs that it offers."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(nodes, "of_gpus", list)
+    monkeypatch.setattr(device_files, "of_gpus", list)
 
     def start(report, count=None, **flags):
         monkeypatch.setattr(discovery, "first_report", lambda: report)
@@ -206,7 +206,7 @@ def test_cudas_number_for_a_gpu_is_given_only_if_it_is_certain(cards, expected):
 
 def probe(nvml):
     """What it reports, with less patience than usual."""
-    program = "import os, runrig._internal.agent.isolators.gpus.probe as p\n"
+    program = "import os, runrig._internal.agent.isolators.gpus.nvml_worker as p\n"
     program += "p._ANSWER_SECONDS = 2; p.main(1, 'survey'); os._exit(0)"
     done = subprocess.run([sys.executable, "-c", program], env=nvml.variables, capture_output=True)
     return msgspec.json.decode(done.stdout, type=Report)
@@ -244,11 +244,11 @@ def test_without_a_cgroup_or_events_a_loss_is_noticed_and_healed(tmp_path, monke
     nvml = Nvml(tmp_path, "-DMINIMAL")
     for name, value in nvml.variables.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(nodes, "lacks_uvm", lambda: False)
+    monkeypatch.setattr(device_files, "lacks_uvm", lambda: False)
     one_gpu = from_wire((mesos.Resource("gpus", "SCALAR", scalar=mesos.Value.Scalar(1)),))
 
     async def scenario():
-        inventory = Inventory(start(await reports.Probes().survey()))
+        inventory = Inventory(start(await Probes().survey()))
         gpus = Gpus(inventory, Workspaces(tmp_path / "w"), False, IsolationConfig(), tmp_path)
         ended, changed = asyncio.Queue(), asyncio.Queue()
         gpus.on_condition = lambda: changed.put_nowait(gpus.failed_gpus)

@@ -18,7 +18,7 @@ import pytest
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
-from runrig._internal.agent.isolators.images import reference, skopeo, stack, store, tags
+from runrig._internal.agent.isolators.images import overlay, reference, resolver, skopeo, store
 from runrig._internal.agent.isolators.interface import LaunchError
 from tests.containers.registry import layer
 from tests.containers.rig import needs
@@ -62,7 +62,7 @@ class Agent:
         self.root, self._source = directory / "images", source
         self.store = store.ImageStore(self.root, list)
         config = IsolationConfig(docker_registry=source)
-        self.tags = tags.Tags(config, Features(None, set()), self.store)
+        self.tags = resolver.Tags(config, Features(None, set()), self.store)
 
     def resolve(self, name):
         return asyncio.run(self.tags.resolve(name))
@@ -72,7 +72,7 @@ class Agent:
 
     def read(self, name, path="version", afresh=False):
         layers = self.store.layers(asyncio.run(self.obtain(name, afresh)))
-        way, exists = stack.way_to(layers, path)
+        way, exists = overlay.way_to(layers, path)
         return Path(way[-1].places[0]).read_text() if exists else None
 
 
@@ -88,7 +88,7 @@ def gate(registry):
 @pytest.fixture
 def new_agent(tmp_path, gate, monkeypatch):
     monkeypatch.setattr(skopeo, "PULL_PAUSES", (0, 0))
-    monkeypatch.setattr(tags, "_PAUSES", (0,))
+    monkeypatch.setattr(resolver, "_PAUSES", (0,))
     with contextlib.ExitStack() as cleanup:
 
         def make(name="agent", source=f"http://{gate.address}"):

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from runrig._internal.agent.isolators.assembly import build_pipeline
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.config import IsolationConfig
+from runrig._internal.agent.isolators.factory import build_pipeline
 from runrig._internal.agent.isolators.features import parse_isolation
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
 from runrig._internal.agent.isolators.pipeline import Pipeline

@@ -16,7 +16,7 @@ import pytest
 
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.shared_memory import SharedMemory
+from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemory
 from runrig.wire import mesos
 from tests.agent.supervised import NOTHING
 from tests.cli.jobs.user import User

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.agent.fetcher import archives
-from runrig._internal.agent.fetcher.orders import FetchError
+from runrig._internal.agent.isolators.fetcher import archives
+from runrig._internal.agent.isolators.fetcher.messages import FetchError
 
 KINDS = {
     "file": tarfile.REGTYPE,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from runrig._internal.agent.isolators.config import DiskConfig
+from runrig._internal.agent.isolators.disk import gc
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.storage import collector
-from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import Directories
 from runrig._internal.resources import NOTHING
@@ -36,7 +36,7 @@ def ages(sandboxes):
 
 def collect(sandboxes, until, running=(), ending=(), **flags):
     async def run():
-        instance = collector.Collector(DiskConfig(**flags), sandboxes)
+        instance = gc.Collector(DiskConfig(**flags), sandboxes)
         await instance.recover({launch.id: launch for launch in (*running, *ending)}, None)
         for launch in ending:
             instance.destroy(launch)
@@ -57,9 +57,9 @@ def test_the_oldest_go_until_the_disk_allows_the_rest_however_many_there_are(
 ):
     for days in (4, 1, 6, 2, 5, 3, 9):
         ended(sandboxes, days)
-    monkeypatch.setattr(collector, "MAX_QUEUED", 2)
+    monkeypatch.setattr(gc, "MAX_QUEUED", 2)
     # Each takes 15% of the disk. With three left, 3.15 days are allowed; with four, 2.1.
-    monkeypatch.setattr(collector, "fullness", lambda _: 0.15 * len(ages(sandboxes)))
+    monkeypatch.setattr(gc, "fullness", lambda _: 0.15 * len(ages(sandboxes)))
     collect(sandboxes, lambda: len(os.listdir(sandboxes.root)) <= 3)
     assert ages(sandboxes) == [1, 2, 3]
 

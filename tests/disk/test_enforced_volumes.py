@@ -11,9 +11,8 @@ from unittest import mock
 import msgspec
 import pytest
 
-from runrig._internal.agent.storage import images
-from runrig._internal.agent.storage.enforced_volumes import Volumes
-from runrig._internal.agent.storage.volumes import VolumeError
+from runrig._internal.agent.storage import loop_image
+from runrig._internal.agent.storage.volumes import VolumeError, Volumes
 from runrig._internal.base import syncing
 from runrig._internal.resources import from_wire
 from runrig.wire import mesos
@@ -153,7 +152,7 @@ def crashed_at(step, work):
 
         try:
             with (
-                mock.patch.object(images, "_run", fatal(images._run)),
+                mock.patch.object(loop_image, "_run", fatal(loop_image._run)),
                 mock.patch.object(syncing, "sync", fatal(syncing.sync)),
             ):
                 work()

@@ -12,10 +12,10 @@ import psutil
 import pytest
 import uvloop
 
-from runrig._internal.agent.fetcher.isolator import Fetcher
+from runrig._internal.agent.host.users import account_for
+from runrig._internal.agent.isolators.config import DiskConfig
+from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.interface import Launch, LaunchError, Mount
-from runrig._internal.agent.storage.config import DiskConfig
-from runrig._internal.agent.users import account_for
 from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from tests.disk.test_archives import tar_of, zip_of

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.agent.former_ids import FormerIds
+from runrig._internal.agent.identity import FormerIds
+from runrig._internal.agent.isolators.config import DiskConfig
+from runrig._internal.agent.isolators.disk import gc
+from runrig._internal.agent.isolators.disk.log_cap import LogCap
+from runrig._internal.agent.isolators.disk.trash import Trash
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.job_output.isolator import Outputs
+from runrig._internal.agent.isolators.job_output.removal import PATH, Removal
+from runrig._internal.agent.isolators.job_output.scratch import Scratch
 from runrig._internal.agent.isolators.pipeline import Pipeline
-from runrig._internal.agent.storage import collector
-from runrig._internal.agent.storage.config import DiskConfig
-from runrig._internal.agent.storage.log_cap import LogCap
-from runrig._internal.agent.storage.outputs import Outputs
-from runrig._internal.agent.storage.removal import PATH, Removal
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.scratch import Scratch
-from runrig._internal.agent.storage.trash import Trash
 from runrig._internal.agent.storage.volumes import Directories
 from runrig._internal.auth.acls import ANYONE, Acls
 from runrig._internal.base.errors import Refusal
@@ -60,7 +60,7 @@ class Agent:
         config, trash = DiskConfig(**flags), Trash(work_dir / "trash")
         scratch = Scratch(config, self.sandboxes, work_dir / "scratch", INNER)
         self.outputs = Outputs(scratch, trash, INNER, lambda _: False)
-        others = collector.Collector(config, self.sandboxes), LogCap(8192, self.sandboxes)
+        others = gc.Collector(config, self.sandboxes), LogCap(8192, self.sandboxes)
         self.pipeline = Pipeline([trash, scratch, self.outputs, *others])
         self._router = Router("slave(1)", Guard())
         Removal(self.sandboxes, scratch, trash).add_routes(self._router)
@@ -104,7 +104,7 @@ async def running(work_dir, **flags):
 @pytest.fixture
 def on_agent(tmp_path, monkeypatch):
     """Calls a coroutine function with an agent whose disk is half full."""
-    monkeypatch.setattr(collector, "fullness", lambda _: 0.5)
+    monkeypatch.setattr(gc, "fullness", lambda _: 0.5)
 
     def run(scenario, **flags):
         async def main():
@@ -272,7 +272,7 @@ def test_a_short_disk_costs_scratch_and_frameworks_sandboxes_but_no_output(
 
     new, old, frameworks = on_agent(first_run)
     assert all("left" in files_in(sandbox) for sandbox in (new, old, frameworks))
-    monkeypatch.setattr(collector, "fullness", lambda _: 0.95)
+    monkeypatch.setattr(gc, "fullness", lambda _: 0.95)
     on_agent(second_run, disk_watch_interval=0.05)
 
 

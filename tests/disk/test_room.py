@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runrig._internal.agent.fetcher.cache import Cache
-from runrig._internal.agent.storage.open_files import OpenFiles
-from runrig._internal.agent.storage.room import Disk
+from runrig._internal.agent.isolators.disk.free_space import Disk
+from runrig._internal.agent.isolators.disk.writers import OpenFiles
+from runrig._internal.agent.isolators.fetcher.cache import Cache
 
 MB = 2**20
 

@@ -7,11 +7,11 @@ import os
 import pytest
 import uvloop
 
-from runrig._internal.agent.fetcher import uploads
-from runrig._internal.agent.fetcher.isolator import Fetcher
+from runrig._internal.agent.isolators.config import DiskConfig
+from runrig._internal.agent.isolators.fetcher import uploads
+from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.leader import Leader
-from runrig._internal.agent.storage.config import DiskConfig
 from runrig._internal.auth.login import Login
 from runrig._internal.net.discovery.address import Address
 from runrig._internal.net.discovery.masters import Masters

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.agent.origin import Origin
+from runrig._internal.agent.identity import Origin
 from tests.cli.jobs.user import User, sh
 from tests.support.server import Server
 from tests.support.waiting import DEADLINE

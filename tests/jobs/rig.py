@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
-from runrig._internal.jobs import api, image_tags
+from runrig._internal.jobs import agent_api, api
 from runrig._internal.master.api import explain, reads
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import frameworks, scheduler_calls
@@ -48,7 +48,7 @@ class Rig:
         self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
         self.stream, self.offers, self.sent = None, {}, []
         self.before_call = lambda call: None
-        self.resolve = lambda agent, image: image_tags.Answer("found", "sha256:" + "0" * 64)
+        self.resolve = lambda agent, image: agent_api.ImageResolution("found", "sha256:" + "0" * 64)
         self.has = lambda agent_id, needs: True
         self._seeds = itertools.count(1)
         self.restart()

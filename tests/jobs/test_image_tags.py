@@ -2,19 +2,19 @@
 
 import pytest
 
-from runrig._internal.jobs.image_tags import Answer
+from runrig._internal.jobs.agent_api import ImageResolution
 from runrig._internal.queue.core import audit, pinning
 from tests.jobs.rig import Rig
 
 ONE, TWO = (f"sha256:{digit * 64}" for digit in "12")
 AGENT = "cpus:2;mem:1024"
-MISSING = Answer("refused", cause="Cannot pull the image app: manifest unknown")
-DOWN = Answer("unreachable", cause="Cannot pull the image app: connection refused")
+MISSING = ImageResolution("refused", cause="Cannot pull the image app: manifest unknown")
+DOWN = ImageResolution("unreachable", cause="Cannot pull the image app: connection refused")
 
 
 def rig_with(count):
     rig = Rig(*[AGENT] * count)
-    rig.asked, rig.answers = [], [Answer("found", ONE)]
+    rig.asked, rig.answers = [], [ImageResolution("found", ONE)]
 
     def resolve(agent, image):
         """Each agent has its own answer, or else the last."""
@@ -38,7 +38,7 @@ def images(rig, job):
 
 def test_tasks_retries_and_restarts_keep_the_digest_and_a_new_job_gets_the_new_one(rig):
     old = rig.submit(image="app:1", array="1-2", parallel=1, retries=1)
-    rig.answers = [Answer("found", TWO)]
+    rig.answers = [ImageResolution("found", TWO)]
     rig.exit(rig.running(old)[0], 1)
     rig.restart_master()
     rig.advance(5)
@@ -52,13 +52,13 @@ def test_tasks_retries_and_restarts_keep_the_digest_and_a_new_job_gets_the_new_o
 def test_no_task_starts_until_the_digest_is_stored(rig):
     def break_the_disk(agent, image):
         rig.disk_failure = "full"
-        return Answer("found", ONE)
+        return ImageResolution("found", ONE)
 
     resolve, rig.resolve = rig.resolve, break_the_disk
     job = rig.submit(image="app")
     rig.advance(3)
     assert not rig.launched()
-    rig.resolve, rig.answers, rig.disk_failure = resolve, [Answer("found", TWO)], None
+    rig.resolve, rig.answers, rig.disk_failure = resolve, [ImageResolution("found", TWO)], None
     rig.restart()
     rig.advance(3)
     assert images(rig, job) == [f"app@{TWO}"]
@@ -68,7 +68,7 @@ def test_a_job_gets_the_image_that_its_dependency_built(rig):
     rig.answers = [MISSING]
     build = rig.submit()
     job = rig.submit(image="app", after=[build])
-    rig.answers = [Answer("found", TWO)]
+    rig.answers = [ImageResolution("found", TWO)]
     rig.finish(build)
     assert images(rig, job) == [f"app@{TWO}"]
 
@@ -82,7 +82,7 @@ def test_jobs_that_come_together_share_a_question_and_a_digest_needs_none(rig):
 
 def test_retry_keeps_the_digest_unless_it_names_the_image(rig):
     job = rig.submit(image="app")
-    rig.answers = [Answer("found", TWO)]
+    rig.answers = [ImageResolution("found", TWO)]
     for options in ({}, {"image": "app"}):
         rig.exit(rig.running(job)[0], 1)
         rig.retry(job, **options)
@@ -98,7 +98,7 @@ def test_a_missing_image_fails_the_whole_job_at_once_and_retry_looks_again(rig):
     assert "manifest unknown" in view.cause
     assert (task.cause, task.exit_code, task.record_missing) == (view.cause, 125, False)
     assert not rig.launched()
-    rig.answers = [Answer("found", ONE)]
+    rig.answers = [ImageResolution("found", ONE)]
     rig.retry(job)
     assert rig.running(job) and rig.job(job).cause is None
 
@@ -107,11 +107,23 @@ def test_a_missing_image_fails_the_whole_job_at_once_and_retry_looks_again(rig):
     ("answers", "asked", "digest"),
     [
         ([MISSING], 9, None),
-        ([Answer("unable", cause="no skopeo")] * 11 + [Answer("found", ONE)], 12, ONE),
-        ([Answer("unable", cause="no skopeo")], 12, None),
-        ([MISSING, Answer("away"), Answer("found", ONE)], 9, ONE),
-        ([Answer("cached", TWO), DOWN, Answer("found", ONE), DOWN], 9, ONE),
-        ([Answer("cached", ONE, seen_at=1), Answer("cached", TWO, seen_at=2), DOWN], 9, TWO),
+        (
+            [ImageResolution("unable", cause="no skopeo")] * 11 + [ImageResolution("found", ONE)],
+            12,
+            ONE,
+        ),
+        ([ImageResolution("unable", cause="no skopeo")], 12, None),
+        ([MISSING, ImageResolution("away"), ImageResolution("found", ONE)], 9, ONE),
+        ([ImageResolution("cached", TWO), DOWN, ImageResolution("found", ONE), DOWN], 9, ONE),
+        (
+            [
+                ImageResolution("cached", ONE, seen_at=1),
+                ImageResolution("cached", TWO, seen_at=2),
+                DOWN,
+            ],
+            9,
+            TWO,
+        ),
     ],
 )
 def test_other_agents_are_asked_when_one_cannot_tell(answers, asked, digest):
@@ -130,7 +142,7 @@ def test_an_unreachable_registry_is_waited_for_but_not_for_good(rig):
     assert "waits for an agent to look up the image app: cannot pull" in rig.why(job)
     rig.advance(pinning.PATIENCE_SECONDS)
     assert (rig.state(job), rig.state(service)) == ("failed", "waiting")
-    rig.answers = [Answer("found", ONE)]
+    rig.answers = [ImageResolution("found", ONE)]
     rig.advance(60)
     assert images(rig, service) == [f"app@{ONE}"]
 
@@ -139,12 +151,12 @@ def test_a_job_waits_for_an_agent_that_can_answer_and_can_be_cancelled_meanwhile
     rig = rig_with(0)
     job, other = (rig.submit(image="app", force=True) for _ in range(2))
     assert rig.job(job).cause == "cannot fit: the cluster has no agent"
-    rig.answers = [Answer("away", cause="The agent is disconnected")]
+    rig.answers = [ImageResolution("away", cause="The agent is disconnected")]
     rig.world.agent(AGENT)
     rig.advance(300)
     assert "the agent is disconnected" in rig.why(job)
     rig.cancel(other)
-    rig.answers = [Answer("found", ONE)]
+    rig.answers = [ImageResolution("found", ONE)]
     rig.advance(5)
     assert (rig.state(job), rig.state(other)) == ("running", "cancelled")
     assert not rig.queue.unresolved.searches

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from runrig._internal.agent.host.users import account_for
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volume_owners import VolumeOwners, first_terms
 from runrig._internal.agent.storage.volumes import Directories, VolumeError, VolumeRefused
-from runrig._internal.agent.users import account_for
 from runrig._internal.resources import ResourceKind
 from runrig._internal.resources.conversions import labels_for_volume
 from runrig.wire import mesos

@@ -20,7 +20,7 @@ import sys
 import time
 from pathlib import Path
 
-from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
+from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cgroups
 from runrig._internal.supervisor import kernel
 from runrig._internal.supervisor.tree import family, is_alive, read_proc
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.storage.config import DiskConfig
+from runrig._internal.agent.isolators.config import DiskConfig, IsolationConfig
 from runrig._internal.flags import Parser, flag, parsers, required_flag
 from runrig._internal.flags.discovery import MASTERS, SessionConfig
 from runrig._internal.flags.resources import ATTRIBUTES, RESOURCES, ROLE

@@ -13,8 +13,8 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import ProbeNetwork
+from runrig._internal.agent.host.namespaces import socket_in
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.sockets import socket_in
 
 NewSocket = Callable[[socket.AddressFamily], socket.socket]
 

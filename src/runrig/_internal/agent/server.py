@@ -10,12 +10,12 @@ from random import Random
 
 import msgspec
 
-from runrig._internal.agent import detection, origin, ownership, state, systemd
+from runrig._internal.agent import identity, state
 from runrig._internal.agent.api.container_api import ContainerApi
-from runrig._internal.agent.api.container_reads import ContainerReads
+from runrig._internal.agent.api.container_stats import ContainerReads
 from runrig._internal.agent.api.operator_api import OperatorApi
 from runrig._internal.agent.api.output_api import OutputApi
-from runrig._internal.agent.api.start_check import StartCheck
+from runrig._internal.agent.api.start_check import StartCheckApi
 from runrig._internal.agent.api.volume_api import VolumeApi
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.containerizer import Containerizer
@@ -23,18 +23,22 @@ from runrig._internal.agent.containerizer.supervisor_link import check_platform
 from runrig._internal.agent.core import events, records
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.core.context import Settings
-from runrig._internal.agent.former_ids import FormerIds
-from runrig._internal.agent.health_check import HealthCheck
-from runrig._internal.agent.isolators.assembly import build_pipeline
+from runrig._internal.agent.host import detection, systemd
+from runrig._internal.agent.host.health_check import HealthCheck
+from runrig._internal.agent.identity import FormerIds
+from runrig._internal.agent.isolators.disk.guard import DiskGuard
+from runrig._internal.agent.isolators.factory import (
+    UnusedImages,
+    build_housekeeping,
+    build_pipeline,
+)
 from runrig._internal.agent.isolators.gpus import discovery
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.shell import Shell
-from runrig._internal.agent.storage.assembly import UnusedImages, build_housekeeping
-from runrig._internal.agent.storage.enforced_volumes import Volumes
-from runrig._internal.agent.storage.guard import DiskGuard
 from runrig._internal.agent.storage.sandboxes import Sandboxes
+from runrig._internal.agent.storage.volumes import Volumes
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
@@ -82,7 +86,7 @@ async def serve_agent(
             store = SqliteStore(work_dir / STORE, records.FORMAT_VERSION)
             committer = Committer(store)
             stack.push_async_callback(committer.close)
-            ownership.disown_others(config, work_dir)
+            identity.disown_others(config, work_dir)
             port = await http.listen(config.ip, config.port)
             stack.callback(http.close)
             core = _recover(config, work_dir, port, store, storage, former_ids)
@@ -141,7 +145,7 @@ async def serve_agent(
         stack.callback(output_api.close)
         output_api.add_routes(router)
         pipeline.add_routes(router)
-        StartCheck(config.switch_user).add_routes(router)
+        StartCheckApi(config.switch_user).add_routes(router)
         VolumeApi(core, sandboxes.volume_owners, config.switch_user).add_routes(router)
         removal.add_routes(router)
         stack.callback(removal.close)
@@ -193,10 +197,10 @@ def _recover(
     storage: Volumes,
     former_ids: FormerIds,
 ) -> Agent:
-    here, stored = origin.Origin.of(config, work_dir), store.load()
+    here, stored = identity.Origin.of(config, work_dir), store.load()
     try:
         memory = records.recall(stored, config.strict)
-        is_copy = origin.is_copy(here, stored)
+        is_copy = identity.is_copy(here, stored)
     except ValueError as error:
         raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
     for key, cause in memory.checkpointed.unusable.items():
@@ -218,8 +222,8 @@ def _recover(
     memory, given_up = records.without_id(memory) if is_copy else (memory, {})
     memory, writes = records.reconfigure(memory, info, config.reconfiguration_policy)
     place = msgspec.json.encode(here)
-    moved = {} if stored.get(origin.KEY) == place else {origin.KEY: place}
-    moved |= {origin.COPIED_KEY: b"yes"} if is_copy else {}
+    moved = {} if stored.get(identity.KEY) == place else {identity.KEY: place}
+    moved |= {identity.COPIED_KEY: b"yes"} if is_copy else {}
     store.commit({**given_up, **writes, **moved})
     settings = Settings(
         info=info,
@@ -234,7 +238,7 @@ def _recover(
         recovery_timeout=config.recovery_timeout,
         former_ids=ids,
         instance=here.instance,
-        is_copy=is_copy or origin.COPIED_KEY in stored,
+        is_copy=is_copy or identity.COPIED_KEY in stored,
         listed_masters=len(Masters(config.master).listed),
     )
     return Agent(settings, memory, Random().getrandbits)

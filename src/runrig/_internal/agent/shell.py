@@ -13,13 +13,13 @@ from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core import effects, events
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.dialer import Dialer
+from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.leadership import ask_masters
 from runrig._internal.agent.probes import NetworkProbes
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volume_owners import first_terms
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
-from runrig._internal.agent.users import UserError, account_for
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.errors import StartupError

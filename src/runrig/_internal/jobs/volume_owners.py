@@ -4,17 +4,17 @@ import urllib.parse
 
 import msgspec
 
-from runrig._internal.jobs.volume_api import ROUTE, Answer, Question
+from runrig._internal.jobs.agent_api import VOLUME_PATH, VolumeAccess, VolumeQuery
 from runrig.client import Operator, Unreachable
 
 _PATIENCE_SECONDS = 5.0
 
 
-def ask(operator: Operator, agent_id: str, question: Question) -> Answer:
+def ask(operator: Operator, agent_id: str, question: VolumeQuery) -> VolumeAccess:
     """This blocks. Raises ClientError; an agent that keeps no owners answers with 404."""
-    path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{ROUTE}"
+    path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{VOLUME_PATH}"
     body = operator._transport.post(path, msgspec.json.encode(question), _PATIENCE_SECONDS)
     try:
-        return msgspec.json.decode(body, type=Answer)
+        return msgspec.json.decode(body, type=VolumeAccess)
     except ValueError as error:
         raise Unreachable(f"the agent's answer about a volume is malformed: {error}") from None

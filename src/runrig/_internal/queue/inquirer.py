@@ -4,7 +4,7 @@ import asyncio
 
 import msgspec
 
-from runrig._internal.jobs.start_check import PATH
+from runrig._internal.jobs.agent_api import START_CHECK_PATH
 from runrig._internal.queue.asker import Asker
 from runrig._internal.queue.core import ticks
 from runrig._internal.queue.core.blame import ANSWER_SECONDS
@@ -32,7 +32,7 @@ class Inquirer(Asker):
 
     def _has(self, agent_id: str, body: bytes) -> bool | None:
         try:
-            status, answer = self._post(agent_id, PATH, body)
+            status, answer = self._post(agent_id, START_CHECK_PATH, body)
         except ClientError:
             return None
         return answer == b"true" if status == 200 else None

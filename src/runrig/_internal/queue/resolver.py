@@ -4,7 +4,7 @@ import asyncio
 
 import msgspec
 
-from runrig._internal.jobs.image_tags import ROUTE, Answer, Request
+from runrig._internal.jobs.agent_api import RESOLVE_IMAGE_PATH, ImageResolution, ResolveImage
 from runrig._internal.queue.asker import Asker
 from runrig._internal.queue.core import pinning
 from runrig.client import ClientError
@@ -16,18 +16,20 @@ class Resolver(Asker):
 
     async def _settle(self, question: pinning.Question) -> None:
         run = asyncio.get_running_loop().run_in_executor
-        answers: list[Answer] = []
+        answers: list[ImageResolution] = []
         while agents := pinning.whom_to_ask(question, answers):
             calls = (run(self._threads, self._ask_agent, a.id, question.image) for a in agents)
             answers += await asyncio.gather(*calls)
         pinning.answered(self._enter(), question, answers)
 
-    def _ask_agent(self, agent_id: str, image: str) -> Answer:
+    def _ask_agent(self, agent_id: str, image: str) -> ImageResolution:
         try:
-            status, body = self._post(agent_id, ROUTE, msgspec.json.encode(Request(image)))
+            status, body = self._post(
+                agent_id, RESOLVE_IMAGE_PATH, msgspec.json.encode(ResolveImage(image))
+            )
             if status == 200:
-                return msgspec.json.decode(body, type=Answer)
+                return msgspec.json.decode(body, type=ImageResolution)
         except (ClientError, ValueError) as error:
-            return Answer("away", cause=str(error))
+            return ImageResolution("away", cause=str(error))
         cause = body.decode(errors="replace").strip()
-        return Answer("unable" if status == 403 else "away", cause=cause)
+        return ImageResolution("unable" if status == 403 else "away", cause=cause)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
-from runrig._internal.jobs.volume_api import Question
+from runrig._internal.jobs.agent_api import VolumeQuery
 from runrig._internal.jobs.volume_owners import ask
 from runrig._internal.queue import link, queries
 from runrig._internal.queue.core import kept_output, lookup, revisions, submissions, views, why
@@ -147,7 +147,7 @@ class Routes:
             found = agent.volume(Volume(name, ""))
             if not (found and is_open_to(found, role)):
                 continue
-            question = Question(reserved_for(found) or role, name, user)
+            question = VolumeQuery(reserved_for(found) or role, name, user)
             try:
                 answer = await asyncio.to_thread(ask, self._shell.operator, agent.id, question)
             except ClientError:

@@ -30,7 +30,7 @@ from runrig._internal.agent.leader import Leader
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs import image_tags
+from runrig._internal.jobs import agent_api
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link import messages
 from runrig._internal.resources import ResourceError, Resources, to_wire
@@ -39,7 +39,7 @@ from runrig.wire import mesos
 
 _REGISTERING_AT_ONCE = 512
 _SPARE_FILES = 64
-_LOOK_UP = f"POST {image_tags.ROUTE} ".encode()
+_LOOK_UP = f"POST {agent_api.RESOLVE_IMAGE_PATH} ".encode()
 _DIGEST = b'{"finding":"found","digest":"sha256:%064d"}' % 0  # Of any image, since none is pulled.
 _FOUND = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(_DIGEST), _DIGEST)
 _SLEEP = re.compile(r"\s*sleep\s+(\d+\.?\d*|\.\d+)\s*")

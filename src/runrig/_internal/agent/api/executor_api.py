@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.storage import owners
+from runrig._internal.agent.storage import sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server.calls import answer_type, event_chunk, read_call
@@ -52,7 +52,7 @@ class ExecutorApi:
         if caller.principal == sandbox.user:
             return
         with contextlib.suppress(OSError):  # Root's may run as its image's user, who is given this.
-            if caller.principal == owners.user_of(Path(sandbox.directory)):
+            if caller.principal == sandboxes.user_of(Path(sandbox.directory)):
                 return
         raise caller.lacking_trust("speak for another user's executor")
 

@@ -2,14 +2,14 @@
 
 import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 
 from runrig._internal.agent import state
-from runrig._internal.agent.api import container_api, prometheus
-from runrig._internal.agent.api.container_reads import ContainerReads
+from runrig._internal.agent.api import container_api
+from runrig._internal.agent.api.container_stats import ContainerReads
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.storage import owners
+from runrig._internal.agent.storage import sandboxes
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.server import common
 from runrig._internal.server.authorized_view import AuthorizedView
@@ -18,6 +18,7 @@ from runrig._internal.server.documents import Document, v0_reply, v1_reply
 from runrig._internal.server.files import Locate, Place
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request
+from runrig._internal.server.prometheus import Family, by, counter, gauge
 from runrig._internal.server.routes import POST, Router
 from runrig.wire import MESOS_VERSION
 from runrig.wire.agent import Call, Response
@@ -51,7 +52,7 @@ class OperatorApi:
             Response, flags, self._metrics, functools.partial(_owned, locate, flags.get("log_dir"))
         )
         self.exporter = self._common.exporter
-        self.exporter.sources.append(lambda: prometheus.families(self._metrics()))
+        self.exporter.sources.append(lambda: families(self._metrics()))
 
     def close(self) -> None:
         self._common.close()
@@ -96,8 +97,43 @@ def _owned(locate: Locate, log_dir: str | None, path: str) -> Place | None:
     if log_dir and path.strip("/") == "slave/log":
         return Place(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
     place = locate(path)
-    return place and place._replace(user=owners.user_of(place.roots[0]))
+    return place and place._replace(user=sandboxes.user_of(place.roots[0]))
 
 
 def _reply(kind: str, body: Document, media_type: MediaType) -> Reply:
     return v1_reply(Response, {"type": kind, kind.lower(): body}, media_type)
+
+
+def families(snapshot: Mapping[str, float]) -> Iterator[Family]:
+    def each(label: str, pattern: str, *keys: str) -> list[tuple[dict[str, str], float]]:
+        return by(label, {key: snapshot[f"slave/{pattern.format(key)}"] for key in keys})
+
+    resources = ("cpus", "mem", "disk", "gpus")
+    yield gauge(
+        "agent_registered", "1 while a master has admitted it.", snapshot["slave/registered"]
+    )
+    yield gauge(
+        "agent_capacity",
+        "What the agent has; mem and disk in MiB.",
+        each("resource", "{}_total", *resources),
+    )
+    yield gauge(
+        "agent_allocated",
+        "What its tasks and executors hold; mem and disk in MiB.",
+        each("resource", "{}_used", *resources),
+    )
+    yield gauge(
+        "agent_tasks",
+        "Tasks that have not ended.",
+        each("state", "tasks_{}", "staging", "starting", "running", "killing"),
+    )
+    yield counter(
+        "agent_tasks_ended",
+        "Tasks that have ended.",
+        each("state", "tasks_{}", "finished", "failed", "killed", "lost", "gone"),
+    )
+    yield counter(
+        "agent_launch_errors",
+        "Containers that could not be started.",
+        snapshot["slave/container_launch_errors"],
+    )

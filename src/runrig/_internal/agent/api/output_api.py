@@ -15,8 +15,8 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from runrig._internal.agent.api.user_files import UserFiles, UserFilesError
-from runrig._internal.agent.storage import owners
-from runrig._internal.agent.storage.shortcuts import shortcut_to
+from runrig._internal.agent.isolators.job_output.tmpdir_links import shortcut_to
+from runrig._internal.agent.storage.sandboxes import user_of
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.output import frames, sources
@@ -136,7 +136,7 @@ class OutputApi:
         try:
             if (place := self._locate(path)) is None:
                 return None
-            user, uid = owners.user_of(place.roots[0]), place.roots[0].stat().st_uid
+            user, uid = user_of(place.roots[0]), place.roots[0].stat().st_uid
         except OSError:
             return None
         caller.require("access_sandboxes", user)

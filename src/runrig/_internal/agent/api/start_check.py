@@ -10,9 +10,9 @@ from asyncio.subprocess import PIPE
 
 import msgspec
 
-from runrig._internal.agent.users import UserError, account_for
+from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.jobs.start_check import PATH, Needs
+from runrig._internal.jobs.agent_api import START_CHECK_PATH, StartCheck
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response
 from runrig._internal.server.routes import POST, Router
@@ -21,13 +21,13 @@ _SECONDS = 3.0
 _MOST_AT_ONCE = 8
 
 
-class StartCheck:
+class StartCheckApi:
     def __init__(self, switch_user: bool) -> None:
         self._switch_user = switch_user
         self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
 
     def add_routes(self, router: Router) -> None:
-        router.add(PATH, self._answer, POST, access=Access.WRITE)
+        router.add(START_CHECK_PATH, self._answer, POST, access=Access.WRITE)
 
     async def _answer(self, request: Request) -> Reply:
         if not request.caller.is_operator:  # As the queue is.
@@ -36,13 +36,13 @@ class StartCheck:
                 ErrorCode.FORBIDDEN,
             )
         try:
-            needs = msgspec.json.decode(request.body, type=Needs)
+            needs = msgspec.json.decode(request.body, type=StartCheck)
         except ValueError as error:
             raise Refusal(f"The task's needs are not valid: {error}") from None
         async with self._turns:
             return Response(200, msgspec.json.encode(await self._has(needs)), "application/json")
 
-    async def _has(self, needs: Needs) -> bool:
+    async def _has(self, needs: StartCheck) -> bool:
         try:
             account = account_for(needs.user, self._switch_user)
             worker = await asyncio.create_subprocess_exec(

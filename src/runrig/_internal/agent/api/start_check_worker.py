@@ -5,13 +5,13 @@ import sys
 
 import msgspec
 
-from runrig._internal.agent.users import Account
-from runrig._internal.jobs.start_check import Needs
+from runrig._internal.agent.host.users import Account
+from runrig._internal.jobs.agent_api import StartCheck
 from runrig._internal.supervisor import programs
 from runrig._internal.supervisor.rights import Failure
 
 
-def has(needs: Needs) -> bool:
+def has(needs: StartCheck) -> bool:
     search_path = needs.search_path or os.defpath
     try:
         os.chdir(needs.directory or "/")
@@ -33,7 +33,9 @@ def _can_write(path: str) -> bool:
 
 
 def main() -> None:
-    account, needs = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Account | None, Needs])
+    account, needs = msgspec.json.decode(
+        sys.stdin.buffer.read(), type=tuple[Account | None, StartCheck]
+    )
     if account:
         os.setgroups(account.groups)
         os.setgid(account.gid)

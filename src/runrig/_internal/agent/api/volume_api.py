@@ -5,11 +5,11 @@ import dataclasses
 import msgspec
 
 from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused
-from runrig._internal.agent.users import UserError, account_for
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.jobs.volume_api import ROUTE, Answer, Question
+from runrig._internal.jobs.agent_api import VOLUME_PATH, VolumeAccess, VolumeQuery
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response
 from runrig._internal.server.routes import POST, Router
@@ -21,13 +21,13 @@ class VolumeApi:
         self._core, self._owners, self._switch_user = core, owners, switch_user
 
     def add_routes(self, router: Router) -> None:
-        router.add(ROUTE, self._answer, POST, access=Access.READ)
+        router.add(VOLUME_PATH, self._answer, POST, access=Access.READ)
 
     def _answer(self, request: Request) -> Reply:
         # Whoever may see a volume may see whose it is, though it is not their own.
         caller = dataclasses.replace(request.caller, own_only=False)
         try:
-            question = msgspec.json.decode(request.body, type=Question)
+            question = msgspec.json.decode(request.body, type=VolumeQuery)
         except (ValueError, RecursionError) as error:
             caller.require("view_roles")
             raise Refusal(f"This is no question about a volume: {error}") from None
@@ -37,7 +37,7 @@ class VolumeApi:
         except VolumeError as error:
             raise Refusal(str(error), ErrorCode.INTERNAL) from None
 
-    def _look_up(self, question: Question) -> Answer:
+    def _look_up(self, question: VolumeQuery) -> VolumeAccess:
         wanted, refusal = (question.role, question.name), None
         total = self._core.operations.total
         volume = next((kind for kind in total if (kind.role, kind.volume_id) == wanted), None)
@@ -50,6 +50,6 @@ class VolumeApi:
         except VolumeRefused as error:
             refusal = str(error)
         if volume is None:
-            return Answer(refusal=refusal)
+            return VolumeAccess(refusal=refusal)
         for_role = self._owners.terms(volume).open_to == "role"
-        return Answer(self._owners.owner(volume), for_role, refusal)
+        return VolumeAccess(self._owners.owner(volume), for_role, refusal)

@@ -15,6 +15,7 @@ from runrig._internal.agent.containerizer.supervisor_link import Message
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.saved import parent_of
+from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.isolators.interface import (
     Launch,
     LaunchError,
@@ -24,7 +25,6 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused, VolumeStorage
-from runrig._internal.agent.users import UserError, account_for
 from runrig._internal.supervisor import job_layout
 from runrig.wire import mesos
 

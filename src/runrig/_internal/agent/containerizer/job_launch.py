@@ -4,8 +4,8 @@ import os
 import resource
 
 from runrig._internal.agent.containerizer.supervisor_link import Message
-from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.supervisor import job_layout
 from runrig._internal.supervisor.programs import interpreter_line
 from runrig.wire import mesos

@@ -14,7 +14,7 @@ from pathlib import Path
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer import leftovers
 from runrig._internal.agent.containerizer.supervisor_link import Message, SupervisorLink
-from runrig._internal.agent.ownership import supervisor_directory
+from runrig._internal.agent.identity import supervisor_directory
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.protocol import VERSION

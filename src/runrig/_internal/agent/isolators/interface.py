@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
-from runrig._internal.agent.isolators.enclosure import Enclosure
-from runrig._internal.agent.users import Account
+from runrig._internal.agent.isolators.runc_options import Enclosure
 from runrig._internal.resources import Resources
 from runrig._internal.server.routes import Router
 from runrig.wire import mesos

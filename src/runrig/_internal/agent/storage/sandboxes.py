@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from runrig._internal.agent.core.placement import place_of
+from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
-from runrig._internal.agent.users import Account
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
 from runrig._internal.resources import ResourceKind
 from runrig._internal.server.files import Place
+from runrig._internal.server.peers import name_of
 from runrig._internal.supervisor import job_layout
 
 # Beneath the work directory: a sandbox that lies in no other, and a path in it.
@@ -326,3 +327,19 @@ def _make_directory(name: str, parent: int) -> bool:
     except FileExistsError:
         return False
     return True
+
+
+_ATTRIBUTE = "user.runrig.user"
+
+
+def mark(sandbox: str, user: str) -> None:
+    """For an agent that does not switch users, where the directory's owner does not tell."""
+    with contextlib.suppress(OSError):
+        os.setxattr(sandbox, _ATTRIBUTE, user.encode())
+
+
+def user_of(sandbox: Path) -> str:
+    """Raises OSError if it is gone."""
+    with contextlib.suppress(OSError):
+        return os.getxattr(sandbox, _ATTRIBUTE).decode(errors="replace")
+    return name_of(sandbox.stat().st_uid)

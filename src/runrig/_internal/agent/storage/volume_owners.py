@@ -12,6 +12,7 @@ from typing import Literal
 
 import msgspec
 
+from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.storage.volumes import (
     VolumeError,
     VolumeRefused,
@@ -20,7 +21,6 @@ from runrig._internal.agent.storage.volumes import (
     make_durably,
     mode_of,
 )
-from runrig._internal.agent.users import Account
 from runrig._internal.base import syncing
 from runrig._internal.resources import ResourceKind
 from runrig._internal.resources.conversions import is_reserved_for_volume

@@ -15,7 +15,7 @@ from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.output import add_json_option, note, print_json, say, table
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
-from runrig._internal.jobs.volume_api import Answer, Question
+from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
 from runrig._internal.jobs.volume_owners import ask
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.resources import from_wire
@@ -115,12 +115,12 @@ def _list(operator: Operator, options: argparse.Namespace) -> None:
     print(table(["VOLUME", "ROLE", "AGENT", "SIZE", "DISK", "STATE", "OWNER"], rows))
 
 
-def _whose(operator: Operator, volume: Disk, silent: set[str]) -> Answer | None:
+def _whose(operator: Operator, volume: Disk, silent: set[str]) -> VolumeAccess | None:
     """An agent that has failed to answer joins `silent`, and is not waited for again."""
     agent_id, kind = id_of(volume.agent).value, volume.kind
     if agent_id not in silent:
         try:
-            return ask(operator, agent_id, Question(str(kind.role), str(kind.volume_id)))
+            return ask(operator, agent_id, VolumeQuery(str(kind.role), str(kind.volume_id)))
         except Unreachable:
             silent.add(agent_id)
         except Refused:
@@ -203,7 +203,7 @@ def _choices(volumes: list[Disk]) -> str:
     return " or ".join(map(repr, choices))
 
 
-def _listed(volume: Disk, whose: Answer | None) -> _Listed:
+def _listed(volume: Disk, whose: VolumeAccess | None) -> _Listed:
     kind, agent = volume.kind, volume.agent
     place = (kind.source.path or kind.source.mount) if kind.source else None
 

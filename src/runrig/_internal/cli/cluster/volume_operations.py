@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from runrig._internal.cli.amounts import amount_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.operator import Agent, agents_named, id_of
-from runrig._internal.jobs.volume_api import Question
+from runrig._internal.jobs.agent_api import VolumeQuery
 from runrig._internal.jobs.volume_owners import ask
 from runrig._internal.resources import ResourceKind, Resources, from_wire, to_wire
 from runrig._internal.resources.conversions import is_reserved_for_volume, labels_for_volume
@@ -124,7 +124,7 @@ def create(
     agents = [a for a in read_agents(operator, host) if host or (a.active and not a.deactivated)]
     disk = choose_disk(agents, role, size)
     if ownership.user:
-        _check_owner(operator, disk, Question(role, name, ownership.user))
+        _check_owner(operator, disk, VolumeQuery(role, name, ownership.user))
     with contextlib.ExitStack() as reservation:
         if disk.kind.role != role:
             stack = (*disk.kind.reservations, own_reservation(name, role, principal))
@@ -136,7 +136,7 @@ def create(
     return volume
 
 
-def _check_owner(operator: Operator, disk: Disk, question: Question) -> None:
+def _check_owner(operator: Operator, disk: Disk, question: VolumeQuery) -> None:
     try:
         refusal = ask(operator, id_of(disk.agent).value, question).refusal
     except Refused:  # It does not answer this caller, and will check when it creates.

@@ -15,7 +15,7 @@ import itertools
 import posixpath
 from collections.abc import Mapping
 
-from runrig._internal.jobs.start_check import Needs
+from runrig._internal.jobs.agent_api import StartCheck
 from runrig._internal.queue.core import sick_agents, sweeps
 from runrig._internal.queue.core.inventory import Agent
 from runrig._internal.queue.core.job import Job, Run
@@ -135,7 +135,7 @@ def _is_machines(
     return inquiry.culprit == "machine"
 
 
-def _needs(run: Run) -> Needs:
+def _needs(run: Run) -> StartCheck:
     """What lies in an image or a sandbox is the same on every agent, and is left out."""
     plan = run.job.plan
     directory = working_directory(plan)
@@ -143,7 +143,7 @@ def _needs(run: Run) -> Needs:
         directory = None
     program = sweeps.arguments_for(plan, run.rank)[0][0]
     is_own = plan.image or (directory is None and "/" in program and not posixpath.isabs(program))
-    return Needs(
+    return StartCheck(
         plan.user,
         directory,
         None if is_own else program,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runrig._internal.jobs.image_tags import DIGEST, Answer, Finding
+from runrig._internal.jobs.agent_api import DIGEST, ImageResolution, ResolutionStatus
 from runrig._internal.queue.core import lifecycle, outcomes
 from runrig._internal.queue.core.inventory import Agent
 from runrig._internal.queue.core.job import Job
@@ -24,7 +24,14 @@ _LONGEST_PAUSE_SECONDS = 60.0
 _MAX_CAUSE_CHARACTERS = 500
 _NAMED_DIGEST = re.compile(rf"@({DIGEST})\s*\Z")
 # The most telling first.
-_FINDINGS: tuple[Finding, ...] = ("found", "cached", "refused", "unreachable", "away", "unable")
+_FINDINGS: tuple[ResolutionStatus, ...] = (
+    "found",
+    "cached",
+    "refused",
+    "unreachable",
+    "away",
+    "unable",
+)
 
 
 class Question(NamedTuple):
@@ -53,7 +60,7 @@ def questions(queue: Queue) -> list[Question]:
     return list(found.values())
 
 
-def whom_to_ask(question: Question, answers: Sequence[Answer]) -> list[Agent]:
+def whom_to_ask(question: Question, answers: Sequence[ImageResolution]) -> list[Agent]:
     """After these answers, which are in the order of its agents. Nobody, once there are enough.
 
     One agent's failure is not believed, since others may have other logins, routes and caches.
@@ -66,9 +73,9 @@ def whom_to_ask(question: Question, answers: Sequence[Answer]) -> list[Agent]:
     return question.agents[len(answers) : len(answers) + _AGENTS_AT_ONCE]
 
 
-def answered(queue: Queue, question: Question, answers: Sequence[Answer]) -> None:
+def answered(queue: Queue, question: Question, answers: Sequence[ImageResolution]) -> None:
     if named := _NAMED_DIGEST.search(question.image):
-        host, answer = "", Answer("found", named[1])
+        host, answer = "", ImageResolution("found", named[1])
     else:
         host, answer = min(
             zip((agent.host for agent in question.agents), answers, strict=False),
@@ -103,7 +110,9 @@ def _pin(queue: Queue, job: Job, digest: str, cached_on: str | None) -> None:
     lifecycle.advance(queue, job)
 
 
-def _note_failure(queue: Queue, need: Need, jobs: list[Job], answer: Answer, host: str) -> None:
+def _note_failure(
+    queue: Queue, need: Need, jobs: list[Job], answer: ImageResolution, host: str
+) -> None:
     search = queue.unresolved.searches[need]
     cause = answer.cause[:_MAX_CAUSE_CHARACTERS]
     search.cause = cause = f"{cause[:1].lower()}{cause[1:]} (on {host})"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from runrig._internal.base.deadlines import Deadlines
-from runrig._internal.jobs.start_check import Needs
+from runrig._internal.jobs.agent_api import StartCheck
 from runrig._internal.queue.core.avoidance import Avoidance
 from runrig._internal.queue.core.history_rows import HistoryReader, Row
 from runrig._internal.queue.core.inventory import Inventory
@@ -48,7 +48,7 @@ class Inquiry:
     """A question to agents after a failed launch: who has what the task needs?"""
 
     job_id: int
-    needs: Needs
+    needs: StartCheck
     agent_ids: tuple[str, ...]  # The first is where it failed.
     statuses: dict[str, mesos.TaskStatus] = field(default_factory=dict)  # These wait, by task id.
     culprit: Literal["machine", "task", "unknown"] | None = None  # Once they have answered.

@@ -12,8 +12,8 @@ from typing import Any
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
 from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
+from runrig._internal.agent.isolators.cgroups.pool import Spares
 from runrig._internal.agent.isolators.cgroups.root import cgroup_at, claim, reclaim
-from runrig._internal.agent.isolators.cgroups.spares import Spares
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, USUAL_DEVICES, allowed_devices

@@ -9,9 +9,9 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from runrig._internal.agent.isolators.cgroups import delegation, v2
+from runrig._internal.agent.isolators.cgroups import hierarchies, v2
 from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup, read, subdirectories, write
-from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, own_cgroups
+from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cgroups
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
 from runrig._internal.agent.isolators.marking import mark_of
@@ -37,7 +37,7 @@ def own_cgroup(hierarchy: Path, parent: str | None, wanted: Collection[str]) -> 
     """With the wanted controllers that the agent may use; None if it may make no cgroup."""
     found = own_cgroups(hierarchy, parent)
     own = {name: path for name, path in found.items() if os.access(path, os.W_OK)}
-    if not (own.keys() & {"pids", UNIFIED} and delegation.is_delegated(hierarchy, parent)):
+    if not (own.keys() & {"pids", UNIFIED} and hierarchies.is_delegated(hierarchy, parent)):
         return None
     if "pids" in own:  # Under v1, that one does the killing.
         names = {"pids", *wanted, *(["cpuacct"] if "cpu" in wanted else [])}

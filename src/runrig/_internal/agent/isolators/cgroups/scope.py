@@ -7,15 +7,17 @@ import subprocess
 import time
 from pathlib import Path, PurePosixPath
 
-from runrig._internal.agent import systemd
+from runrig._internal.agent.host import systemd
 from runrig._internal.agent.isolators.cgroups import v2
 from runrig._internal.agent.isolators.cgroups.cgroup import read
-from runrig._internal.agent.isolators.cgroups.delegation import (
+from runrig._internal.agent.isolators.cgroups.hierarchies import (
+    UNIFIED,
     is_delegated,
     is_users_manager,
+    memberships,
+    own_cgroups,
     own_place,
 )
-from runrig._internal.agent.isolators.cgroups.mounts import UNIFIED, memberships, own_cgroups
 from runrig._internal.agent.isolators.cgroups.root import own_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.base.logs import Logger

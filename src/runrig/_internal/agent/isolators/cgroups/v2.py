@@ -18,7 +18,7 @@ from runrig._internal.agent.isolators.cgroups.cgroup import (
     table,
     write,
 )
-from runrig._internal.agent.isolators.cgroups.mounts import path_within_mount
+from runrig._internal.agent.isolators.cgroups.hierarchies import path_within_mount
 from runrig._internal.agent.isolators.devices import DeviceRule
 
 CONTROLLERS = ("cpu", "memory", "pids")  # Killing and the device filter need none.

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from runrig._internal.agent.isolators.devices import rule_for
-from runrig._internal.agent.isolators.enclosure import Bind
-from runrig._internal.agent.isolators.gpus import nodes
+from runrig._internal.agent.isolators.gpus import device_files
 from runrig._internal.agent.isolators.gpus.inventory import Gpu
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.base.logs import Logger
 
 _DIRECTORIES = (Path("/var/run/cdi"), Path("/etc/cdi"))  # The first outranks the second.
@@ -131,7 +131,7 @@ def inject(launch: Launch, gpus: Sequence[Gpu], driver: str | None) -> None:
         return
     entries = [catalogue.entry_of(gpu, driver) for gpu in gpus]
     # A specification that was made before these files lacks them.
-    _apply(launch, _Edits(device_nodes=[_Node(path) for path in nodes.UVM if exists(path)]))
+    _apply(launch, _Edits(device_nodes=[_Node(path) for path in device_files.UVM if exists(path)]))
     for edits in {entry.file: entry.common for entry in entries}.values():
         _apply(launch, edits)
     for entry in entries:
@@ -153,7 +153,7 @@ def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
     """NVML knows the GPU's device file and the driver's version."""
     both = (entry.common, entry.edits)
     sources = [node.source for edits in both for node in edits.device_nodes]
-    given = sorted(set(filter(nodes.is_of_a_gpu, sources)))
+    given = sorted(set(filter(device_files.is_of_a_gpu, sources)))
     if gpu.path and given != [gpu.path]:
         listed = ", ".join(given) or "no device file"
         yield f"it gives {listed} for GPU {gpu.number} ({gpu.name}), which is {gpu.path}"
@@ -166,7 +166,7 @@ def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
             yield f"it is for the driver {match[1]}, and the machine has {driver}"
     hooks = [str(hook.get("path")) for edits in both for hook in edits.hooks]
     for path in (*sources, *mounted, *hooks):
-        if path not in (*nodes.UVM, nodes.MODESET) and not exists(path):
+        if path not in (*device_files.UVM, device_files.MODESET) and not exists(path):
             yield f"it lists {path}, which does not exist"
 
 
@@ -197,7 +197,9 @@ def _apply(launch: Launch, edits: _Edits) -> None:
         if exists(node.source):
             enclosure.device_nodes[node.path] = node.source
             launch.devices += (rule_for(node.source, node.permissions or "rwm"),)
-        elif node.source == nodes.UVM[0]:  # CUDA does without the others that may be missing.
+        elif (
+            node.source == device_files.UVM[0]
+        ):  # CUDA does without the others that may be missing.
             raise LaunchError(
                 f"The agent lacks {node.source}, and cannot make it; on the agent, run: "
                 "nvidia-modprobe -u -c=0",

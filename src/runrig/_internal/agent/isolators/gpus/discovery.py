@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.gpus import nodes
+from runrig._internal.agent.isolators.gpus import device_files
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
-from runrig._internal.agent.isolators.gpus.reports import Report, first_report
+from runrig._internal.agent.isolators.gpus.nvml import Report, first_report
 from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
@@ -84,7 +84,7 @@ def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> Invent
     selection = _selection(config)
     if report.problem:
         known = len(glob.glob("/proc/driver/nvidia/gpus/*"))
-        least = max(expected, min(known, len(nodes.of_gpus())))
+        least = max(expected, min(known, len(device_files.of_gpus())))
         inventory.gpus += map(Gpu, range(len(inventory.gpus), least))
     inventory.take_survey(report, time.time())
     if selection != inventory.selection:  # Its numbers are those of today.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from runrig._internal.agent.isolators.gpus import xids
-from runrig._internal.agent.isolators.gpus.reports import NO_ANSWER, Reading, Report
+from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, Reading, Report
 
 _FIRST_REST, _LONGEST_REST = 30.0, 3600.0
 _FORGIVEN_AFTER = 86400.0

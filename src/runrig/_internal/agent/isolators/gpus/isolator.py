@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, allowed_devices
-from runrig._internal.agent.isolators.gpus import cdi, discovery, nodes
+from runrig._internal.agent.isolators.gpus import cdi, device_files, discovery
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
 from runrig._internal.agent.isolators.gpus.monitor import Monitor
 from runrig._internal.agent.isolators.interface import (
@@ -72,7 +72,7 @@ class Gpus(Isolator):
                 f"{_wanted(launch)} GPUs are not free on the agent{failed}",
                 machine_fault=self._lender_of(launch) is None,
             )
-        if self._inventory.has_driver and self._visible(launch) and nodes.lacks_uvm():
+        if self._inventory.has_driver and self._visible(launch) and device_files.lacks_uvm():
             return self._make_uvm_and_furnish(launch)
         self._furnish(launch)
         return None
@@ -97,10 +97,12 @@ class Gpus(Isolator):
             await self._monitor.close()
 
     async def _check_machine(self) -> None:
-        if nodes.lacks_uvm():
-            await nodes.make_uvm()
-        if not os.path.exists(nodes.UVM[0]):
-            _log.warning("{} is missing, and CUDA needs it; install nvidia-modprobe", nodes.UVM[0])
+        if device_files.lacks_uvm():
+            await device_files.make_uvm()
+        if not os.path.exists(device_files.UVM[0]):
+            _log.warning(
+                "{} is missing, and CUDA needs it; install nvidia-modprobe", device_files.UVM[0]
+            )
         sound = [gpu for gpu in self._inventory.offered if not gpu.failure]
         if problem := cdi.problem_with(sound, self._inventory.driver):
             logs.notices.warning("{}", problem)
@@ -149,7 +151,7 @@ class Gpus(Isolator):
         return self._visible(launch.parent)
 
     async def _make_uvm_and_furnish(self, launch: Launch) -> None:
-        await nodes.make_uvm()
+        await device_files.make_uvm()
         self._furnish(launch)
 
     def _furnish(self, launch: Launch) -> None:
@@ -168,7 +170,7 @@ class Gpus(Isolator):
             launch.environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         if self._can_deny:
             minors = (gpu.minor for gpu in self._inventory.gpus if gpu.minor is not None)
-            rules = nodes.rules([gpu.path for gpu in gpus if gpu.path], minors)
+            rules = device_files.rules([gpu.path for gpu in gpus if gpu.path], minors)
             replaced = {rule[:3] for rule in rules}
             launch.devices = (*(one for one in launch.devices if one[:3] not in replaced), *rules)
 
@@ -189,14 +191,14 @@ class Gpus(Isolator):
             enclosure = launch.enclose()
             paths = {*enclosure.device_nodes.values(), *self._in_every_image}
             targets = (f"{bind.target}/" for bind in enclosure.binds)
-            if any(map(nodes.is_of_a_gpu, paths - own)) or any(
+            if any(map(device_files.is_of_a_gpu, paths - own)) or any(
                 target.startswith("/dev/nvidia") or target == "/dev/" for target in targets
             ):
                 return names
             is_apart = True
         if is_apart and has_files:
             return list(map(str, range(len(gpus))))
-        if is_apart and nodes.of_gpus():  # It is denied some, and may yet make its own.
+        if is_apart and device_files.of_gpus():  # It is denied some, and may yet make its own.
             return names
         numbers = self._inventory.cuda_numbers(gpus)
         return names if numbers is None else list(map(str, numbers))

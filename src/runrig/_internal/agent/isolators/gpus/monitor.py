@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
-from runrig._internal.agent.isolators.gpus.reports import Probes, Report
+from runrig._internal.agent.isolators.gpus.nvml import Probes, Report
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 

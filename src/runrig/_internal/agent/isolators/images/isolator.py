@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 
 from runrig._internal.agent.isolators.config import IsolationConfig, registry_logins
-from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.isolators.disk.quota import sandbox_quota
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.images import process, reference, skopeo
 from runrig._internal.agent.isolators.images.pull import Runtime
+from runrig._internal.agent.isolators.images.resolver import Tags
 from runrig._internal.agent.isolators.images.store import Image, ImageStore
-from runrig._internal.agent.isolators.images.tags import Tags
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -22,11 +22,11 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
-from runrig._internal.agent.storage.quota import sandbox_quota
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs import image_tags
+from runrig._internal.jobs import agent_api
 from runrig._internal.server.guard import Access
 from runrig._internal.server.routes import POST, Router
 from runrig.wire import mesos
@@ -71,7 +71,7 @@ class Images(Isolator):
         self._used.pop(launch.id, None)
 
     def add_routes(self, router: Router) -> None:
-        router.add(image_tags.ROUTE, self.tags.answer, POST, access=Access.WRITE)
+        router.add(agent_api.RESOLVE_IMAGE_PATH, self.tags.answer, POST, access=Access.WRITE)
 
     async def prune_images(self, excluded: Iterable[mesos.Image]) -> None:
         await self._store.prune(self._names(excluded), until=lambda: False)

@@ -4,11 +4,11 @@ import asyncio
 import os
 
 from runrig._internal.agent.containerizer import job_launch
-from runrig._internal.agent.isolators.images import stack, users
+from runrig._internal.agent.host.users import Account, login_variables
+from runrig._internal.agent.isolators.images import overlay, users
 from runrig._internal.agent.isolators.images.pull import Runtime
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.isolators.runtime.docker import parameter
-from runrig._internal.agent.users import Account, login_variables
 
 _OF_THE_HOST = ("PATH", "HOME", "USER", "LOGNAME")
 _ROOT = Account(0, 0, [])
@@ -50,7 +50,7 @@ def _is_open(directory: str, launch: Launch) -> bool:
     """Whether its user may enter and list it. The way may end early, for the rest is made."""
     if not (account := launch.account):
         return True
-    way, exists = stack.way_to(launch.enclose().layers, directory)
+    way, exists = overlay.way_to(launch.enclose().layers, directory)
 
     def rights(status: os.stat_result) -> int:
         is_member = status.st_gid in (account.gid, *account.groups)

@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 import runrig
-from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.images import skopeo
 from runrig._internal.agent.isolators.images.reference import Reference
 from runrig._internal.agent.isolators.images.unpack import MACHINE_FAULT, TOO_LARGE

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
-from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.images.reference import Reference
 from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.base.cancellation import cancel_and_wait

@@ -20,9 +20,9 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, Literal, NamedTuple
 
-from runrig._internal.agent.isolators.images import archive, attributes, stack
+from runrig._internal.agent.isolators.images import archive, attributes, overlay
 from runrig._internal.agent.isolators.images.attributes import Attributes
-from runrig._internal.agent.isolators.images.stack import Node
+from runrig._internal.agent.isolators.images.overlay import Node
 
 TOO_LARGE, MACHINE_FAULT = 3, 4  # Exit statuses.
 
@@ -45,7 +45,7 @@ class _Place(NamedTuple):
     parent: "_Place | None"
 
     def child(self, name: str) -> "_Place":
-        return _Place(f"{self.path}/{name}", stack.child(self.lower, name), self)
+        return _Place(f"{self.path}/{name}", overlay.child(self.lower, name), self)
 
     def upper(self) -> os.stat_result | None:
         try:
@@ -55,7 +55,7 @@ class _Place(NamedTuple):
 
     def visible(self) -> Node | None:
         if status := self.upper():
-            return None if stack.is_whiteout(status) else Node((self.path,), status)
+            return None if overlay.is_whiteout(status) else Node((self.path,), status)
         return self.lower
 
 
@@ -63,7 +63,7 @@ class _Layer:
     def __init__(self, blob: str, most: int, lower: tuple[str, ...]) -> None:
         self.size = 0
         self._blob, self._most = blob, most
-        self._root = _Place(".", stack.root_of(lower), None)
+        self._root = _Place(".", overlay.root_of(lower), None)
         self._own: set[str] = set()  # What this layer adds, with the directories above it.
         self._stated: set[str] = set()  # Those of them that have an entry.
         self._devices: set[str] = set()
@@ -133,7 +133,7 @@ class _Layer:
 
     def _hide_within(self, directory: _Place) -> None:
         here = os.listdir(directory.path) if directory.upper() else ()
-        for name in stack.names_in(directory.lower).union(here):
+        for name in overlay.names_in(directory.lower).union(here):
             self._hide(directory.child(name))
 
     def _delete(self, place: _Place) -> None:
@@ -221,7 +221,7 @@ class _Layer:
                     return self._find(names, purpose)
                 if purpose == "whiteout" and inner.path in (self._all_names or ()):
                     return None  # It is about the directory that is, or was, in the link's place.
-                if (links := links + 1) > stack.MOST_LINKS:
+                if (links := links + 1) > overlay.MOST_LINKS:
                     raise _Refused("leads through a loop of links")
                 target = os.readlink(node.places[0])
                 if inner.path in self._own and self._aims_at_the_host(place, target):
@@ -244,7 +244,7 @@ class _Layer:
         if not target.startswith("/"):
             return f"{posixpath.normpath(f'{directory.path}/{target}')}/".startswith("../")
         lower = self._root.lower.places if self._root.lower else ()
-        return not stack.way_to((".", *lower), target)[1]
+        return not overlay.way_to((".", *lower), target)[1]
 
     def _make_directory(self, place: _Place) -> None:
         """One that is there already keeps its content and attributes."""
@@ -261,7 +261,7 @@ class _Layer:
         self._clear(place)
         os.mkdir(place.path)
         self._directories[place.path] = attributes.OF_A_NEW_DIRECTORY
-        for name in stack.names_in(place.lower):  # Or overlayfs would show them again.
+        for name in overlay.names_in(place.lower):  # Or overlayfs would show them again.
             os.mknod(f"{place.path}/{name}", stat.S_IFCHR)
 
     def _clear(self, place: _Place) -> None:

@@ -5,9 +5,9 @@ import grp
 import os
 import stat
 
-from runrig._internal.agent.isolators.images import stack
+from runrig._internal.agent.host.users import Account
+from runrig._internal.agent.isolators.images import overlay
 from runrig._internal.agent.isolators.interface import LaunchError
-from runrig._internal.agent.users import Account
 
 _LARGEST_TABLE = 2**20
 _Row = list[str]
@@ -62,7 +62,7 @@ def _rows(layers: tuple[str, ...], name: str) -> list[_Row]:
 
 
 def _lines(layers: tuple[str, ...], name: str) -> list[str]:
-    way, exists = stack.way_to(layers, f"/etc/{name}")
+    way, exists = overlay.way_to(layers, f"/etc/{name}")
     if not (exists and stat.S_ISREG(way[-1].status.st_mode)):
         return []
     with open(way[-1].places[0], "rb") as file:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.agent.isolators import programs
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_user_text

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from runrig._internal.agent.host.namespaces import in_network
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import (
     Isolator,
@@ -23,9 +23,9 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.network import cni, names, wishes
+from runrig._internal.agent.isolators.network import cni, etc_files
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
-from runrig._internal.agent.isolators.sockets import in_network
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
@@ -64,7 +64,7 @@ class Networks(Isolator):
                 _describe(launch, record)
 
     def prepare(self, launch: Launch) -> Waiting:
-        if (wanted := wishes.networks_of(launch)) is not None:
+        if (wanted := networks_of(launch)) is not None:
             self._features.require(launch, "network/cni", "a container a network of its own")
             return self._provide(
                 launch, [self._attachment(launch, *one) for one in enumerate(wanted)]
@@ -91,11 +91,11 @@ class Networks(Isolator):
         return record if launch else None
 
     def _attachment(self, launch: Launch, index: int, info: mesos.NetworkInfo) -> _Attachment:
-        wishes.check_ports(launch, info)
+        check_ports(launch, info)
         network = cni.find_network(self._config.network_cni_config_dir, info.name or "")
-        if network is None and not (launch.docker and info.name == wishes.BRIDGE):
+        if network is None and not (launch.docker and info.name == BRIDGE):
             raise LaunchError(f"The agent's --network_cni_config_dir has no network {info.name!r}")
-        workspace, capabilities = self._workspaces.of(launch), wishes.capabilities_of(info)
+        workspace, capabilities = self._workspaces.of(launch), capabilities_of(info)
         variables = {
             "CNI_CONTAINERID": hashlib.sha256(os.fsencode(workspace)).hexdigest()[:32],
             "CNI_NETNS": str(workspace / "net"),
@@ -153,17 +153,19 @@ class Networks(Isolator):
         entries = [(address, hostname) for address in addresses]
         if not entries and hostname != socket.gethostname():
             entries = [("127.0.1.1", hostname)]
-        resolver = self._resolver(launch, attachments or []) or names.machines_resolver(own)
+        resolver = self._resolver(launch, attachments or []) or etc_files.machines_resolver(own)
         texts = {
             "hostname": f"{hostname}\n",
-            "hosts": names.hosts([*entries, *enclosure.extra_hosts], with_machines=not own),
-            "resolv.conf": names.resolv_conf(resolver | enclosure.dns),
+            "hosts": etc_files.hosts([*entries, *enclosure.extra_hosts], with_machines=not own),
+            "resolv.conf": etc_files.resolv_conf(resolver | enclosure.dns),
         }
         for name, text in texts.items():
             (path := self._workspaces.of(launch) / name).write_text(text)
             path.chmod(0o644)
 
-    def _resolver(self, launch: Launch, attachments: list[_Attachment]) -> names.Resolver | None:
+    def _resolver(
+        self, launch: Launch, attachments: list[_Attachment]
+    ) -> etc_files.Resolver | None:
         defaults = self._config.default_container_dns
         entries = defaults.docker if launch.docker else defaults.mesos
         mode = launch.docker.network if launch.docker else "CNI"
@@ -174,7 +176,7 @@ class Networks(Isolator):
             for entry in entries
             if (entry.network_mode, entry.network_name) == (mode, name)
         ]
-        return next((names.resolver_of(dns) for dns in choices if dns.get("nameservers")), None)
+        return next((etc_files.resolver_of(dns) for dns in choices if dns.get("nameservers")), None)
 
     def _enter(self, launch: Launch, names_directory: Path) -> None:
         enclosure = launch.enclose()
@@ -186,7 +188,9 @@ class Networks(Isolator):
         if addresses and addresses[0].ip_address:
             launch.environment["LIBPROCESS_IP"] = "0.0.0.0"
             launch.environment["MESOS_CONTAINER_IP"] = addresses[0].ip_address
-        files = [name for name in names.FILES if enclosure.layers or os.path.exists(f"/etc/{name}")]
+        files = [
+            name for name in etc_files.FILES if enclosure.layers or os.path.exists(f"/etc/{name}")
+        ]
         enclosure.binds[:0] = [Bind(f"{names_directory}/{name}", f"/etc/{name}") for name in files]
 
 
@@ -224,3 +228,51 @@ def _describe(launch: Launch, record: Path) -> None:
 
 def _address(text: str) -> mesos.NetworkInfo.IPAddress:
     return mesos.NetworkInfo.IPAddress("IPv6" if ":" in text else "IPv4", text)
+
+
+BRIDGE = "bridge"
+
+
+def networks_of(launch: Launch) -> list[mesos.NetworkInfo] | None:
+    """None for its parent's or the agent's. With an empty list it has only a loopback."""
+    named = (
+        [info for info in launch.container.network_infos if info.name] if launch.container else []
+    )
+    if not (docker := launch.docker):
+        return named or None
+    if docker.network in (None, "HOST", "NONE"):
+        return [] if docker.network == "NONE" else None
+    info = named[0] if docker.network == "USER" else mesos.NetworkInfo(name=BRIDGE)
+    mappings = tuple(
+        mesos.NetworkInfo.PortMapping(one.host_port, one.container_port, one.protocol)
+        for one in docker.port_mappings
+    )
+    return [replace(info, port_mappings=(*info.port_mappings, *mappings))]
+
+
+def check_ports(launch: Launch, info: mesos.NetworkInfo) -> None:
+    """An executor may map ports for tasks that are still to come."""
+    spans = [
+        span
+        for kind, amount in launch.resources.items()
+        if kind.name == "ports"
+        for span in getattr(amount, "spans", ())
+    ]
+    for mapping in info.port_mappings if launch.kind == "task" else ():
+        if not any(begin <= mapping.host_port <= end for begin, end in spans):
+            raise LaunchError(f"The host_port {mapping.host_port} is not among the task's ports")
+
+
+def capabilities_of(info: mesos.NetworkInfo) -> dict[str, object]:
+    """As CNI's conventions name them."""
+    return {
+        "ips": [address.ip_address for address in info.ip_addresses if address.ip_address],
+        "portMappings": [
+            {
+                "hostPort": mapping.host_port,
+                "containerPort": mapping.container_port,
+                "protocol": (mapping.protocol or "tcp").lower(),
+            }
+            for mapping in info.port_mappings
+        ],
+    }

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, rule_for
-from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime import capabilities
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED
 from runrig._internal.supervisor.kernel import RLIMIT_NUMBERS

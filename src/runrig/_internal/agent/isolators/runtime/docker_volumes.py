@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from runrig._internal.agent.isolators import programs
-from runrig._internal.agent.isolators.enclosure import Bind
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.features import Features, lack
 from runrig._internal.agent.isolators.interface import (
     Isolator,
@@ -19,6 +18,7 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.docker import parameters
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole

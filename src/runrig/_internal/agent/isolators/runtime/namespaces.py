@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.supervisor import kernel
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import allowed_devices
-from runrig._internal.agent.isolators.enclosure import Enclosure
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.runc_options import Enclosure
 from runrig._internal.agent.isolators.runtime import capabilities, seccomp
 from runrig._internal.base.errors import StartupError
 from runrig._internal.supervisor.kernel import RLIMIT_NUMBERS

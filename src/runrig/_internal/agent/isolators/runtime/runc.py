@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.agent.isolators import programs
-from runrig._internal.agent.isolators.enclosure import Enclosure
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.features import Features, lack
 from runrig._internal.agent.isolators.interface import (
     Isolator,
@@ -18,7 +17,8 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.runtime import spec
+from runrig._internal.agent.isolators.runc_options import Enclosure
+from runrig._internal.agent.isolators.runtime import oci_spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.logs import Logger
 
@@ -61,19 +61,20 @@ class Runc(Isolator):
         enclosure.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
         # Outer ones first, or they would cover the inner.
         binds = sorted(enclosure.binds, key=lambda bind: bind.target.count("/"))
-        for bind in filter(spec.is_left_to_runc, binds):
+        for bind in filter(oci_spec.is_left_to_runc, binds):
             if launch.account and bind.target != "/dev/shm":
                 raise LaunchError(f"A volume at {bind.target!r} is only for tasks that run as root")
         cgroup = None if rootless else self._cgroup_path(launch, _name(workspace))
-        document = spec.container(launch, binds, workspace, cgroup, self._all_devices)
+        document = oci_spec.container(launch, binds, workspace, cgroup, self._all_devices)
         (workspace / "config.json").write_text(json.dumps(document))
         options = ["run", "--keep", f"--bundle={workspace}"]
         launch.setup["runc"] = _plan(launch, workspace, workspace, options) | {
-            "init": spec.has_init(enclosure) and shutil.which("sleep"),
+            "init": oci_spec.has_init(enclosure) and shutil.which("sleep"),
             "file_system": {
                 "layers": enclosure.layers,
                 "binds": [
-                    bind._asdict() | {"left_to_runc": spec.is_left_to_runc(bind)} for bind in binds
+                    bind._asdict() | {"left_to_runc": oci_spec.is_left_to_runc(bind)}
+                    for bind in binds
                 ],
                 "working_directory": enclosure.working_directory,
                 "owns_directory": enclosure.owns_directory,
@@ -89,11 +90,11 @@ class Runc(Isolator):
         workspace, process = self._workspaces.of(launch), json.loads(config.read_text())["process"]
         own = {variable.name: launch.environment[variable.name] for variable in launch.variables}
         launch.environment = dict(entry.split("=", 1) for entry in process["env"]) | own
-        process |= spec.command_of(launch)
+        process |= oci_spec.command_of(launch)
         if directory := (launch.command.working_directory or "").removeprefix(f"{host.sandbox}/"):
             process["cwd"] = os.path.join(launch.environment["MESOS_SANDBOX"], directory)
         if launch.account != host.account:
-            process["user"] = spec.user_of(launch.account, [])
+            process["user"] = oci_spec.user_of(launch.account, [])
             process["capabilities"] = {"bounding": process["capabilities"]["bounding"]}
             process["noNewPrivileges"] |= launch.account is not None
         (workspace / "process.json").write_text(json.dumps(process))

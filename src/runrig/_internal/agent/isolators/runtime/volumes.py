@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.enclosure import Bind
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
+from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.sandbox import open_sandbox
 from runrig.wire import mesos

@@ -1,0 +1,146 @@
+"""What each container uses: GET_CONTAINERS, `/containers` and `/monitor/statistics`."""
+
+import asyncio
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from runrig._internal.agent.api.container_api import owner_of
+from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.container import Container
+from runrig._internal.agent.core.process_tree import ProcessTree, wire_id
+from runrig._internal.agent.core.requested import Requested
+from runrig._internal.agent.isolators.pipeline import Pipeline
+from runrig._internal.agent.storage.volumes import bytes_of
+from runrig._internal.auth.acls import Caller
+from runrig._internal.resources import Resources
+from runrig._internal.server.documents import Document, Rows, v0_reply, v1_reply
+from runrig._internal.server.messages import Reply, Request
+from runrig._internal.supervisor.tree import family
+from runrig.wire import mesos
+from runrig.wire.agent import Call, Response
+from runrig.wire.codec import MediaType
+
+_Measured = tuple[ProcessTree, mesos.ResourceStatistics]
+_SUMS = ("processes", "threads", "cpus_user_time_secs", "cpus_system_time_secs", "mem_rss_bytes")
+
+
+class ContainerReads:
+    def __init__(self, core: Agent, pipeline: Pipeline) -> None:
+        self._core, self._pipeline = core, pipeline
+
+    async def get_containers(self, caller: Caller, call: Call, media_type: MediaType) -> Reply:
+        rows = Rows(await self._measure(caller, call.get_containers), _v1_container)
+        body = {"type": "GET_CONTAINERS", "get_containers": {"containers": rows}}
+        return v1_reply(Response, body, media_type)
+
+    async def containers(self, request: Request) -> Reply:
+        wanted = request.query.get("container_id")
+        measured = await self._measure(request.caller)
+        return v0_reply(
+            request,
+            Rows([item for item in measured if wanted in (None, item[0].id)], _v0_container),
+        )
+
+    async def statistics(self, request: Request) -> Reply:
+        return v0_reply(request, Rows(await self._measure(request.caller), _v0_statistics))
+
+    async def _measure(
+        self, caller: Caller, options: Call.GetContainers | None = None
+    ) -> list[_Measured]:
+        shown = [
+            (container, _first_processes(container), launch.resources)
+            for container in self._core.context.containers.values()
+            if _is_shown(container, caller, options or Call.GetContainers())
+            and (launch := self._pipeline.find(container.id))
+        ]
+        return await asyncio.to_thread(
+            lambda: [(item, self._usage(item.id, pids, held)) for item, pids, held in shown]
+        )
+
+    def _usage(self, name: str, pids: list[int], held: Resources) -> mesos.ResourceStatistics:
+        parts = [measure(pid, held) for pid in pids]
+        sums = {field: sum(getattr(part, field) or 0 for part in parts) for field in _SUMS}
+        first = parts[0] if parts else mesos.ResourceStatistics(time.time())
+        return replace(first, **(sums | self._pipeline.usage(name)))
+
+
+def _is_shown(container: ProcessTree, caller: Caller, options: Call.GetContainers) -> bool:
+    if container.started_at is None or not isinstance(container, Container | Requested):
+        return False
+    if container.parent and not options.show_nested:
+        return False
+    if (owner := owner_of(container)) is None:
+        return bool(options.show_standalone) and caller.may("view_standalone_containers")
+    return caller.may("view_containers", owner)
+
+
+def _first_processes(container: ProcessTree) -> list[int]:
+    nested = (pid for child in container.children.values() for pid in _first_processes(child))
+    return [container.pid, *nested] if container.pid else list(nested)
+
+
+def _v1_container(measured: _Measured) -> Response.GetContainers.Container:
+    container, statistics = measured
+    entry = Response.GetContainers.Container(
+        wire_id(container.id),
+        container_status=container.status_with(None),
+        resource_statistics=statistics,
+    )
+    while container.parent:
+        container = container.parent
+    if not isinstance(container, Container):
+        return entry
+    return replace(
+        entry,
+        framework_id=mesos.FrameworkID(container.framework.id),
+        executor_id=container.info.executor_id,
+        executor_name=container.info.name or "",
+    )
+
+
+def _v0_statistics(measured: _Measured) -> Document:
+    container, statistics = measured
+    assert isinstance(container, Container)
+    return {
+        "executor_id": container.info.executor_id.value,
+        "executor_name": container.info.name or "",
+        "framework_id": container.framework.id,
+        "source": container.info.source or "",
+        "statistics": statistics,
+    }
+
+
+def _v0_container(measured: _Measured) -> Document:
+    container, _ = measured
+    identity = {"container_id": container.id, "status": container.status_with(None)}
+    return _v0_statistics(measured) | identity
+
+
+def measure(pid: int, allocated: Resources) -> mesos.ResourceStatistics:
+    """Reads /proc, so it is for a thread."""
+    import psutil  # Slow to import, and many agents are never asked.
+
+    user = system = 0.0
+    resident = processes = threads = 0
+    for member in family(pid):
+        with contextlib.suppress(psutil.Error), (process := psutil.Process(member)).oneshot():
+            times = process.cpu_times()
+            user += times.user + times.children_user
+            system += times.system + times.children_system
+            resident += process.memory_info().rss
+            threads += process.num_threads()
+            processes += 1
+    memory = bytes_of(allocated.scalars.get("mem", 0))
+    return mesos.ResourceStatistics(
+        time.time(),
+        processes=processes,
+        threads=threads,
+        cpus_user_time_secs=user,
+        cpus_system_time_secs=system,
+        cpus_soft_limit=allocated.scalars.get("cpus", 0) / 1000,
+        mem_limit_bytes=memory,
+        mem_soft_limit_bytes=memory,
+        mem_rss_bytes=resident,
+    )

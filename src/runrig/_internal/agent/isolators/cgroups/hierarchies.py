@@ -1,0 +1,101 @@
+"""Where this process's own cgroups are."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from runrig._internal.agent.host import systemd
+from runrig._internal.base.mounts import read_mounts
+from runrig._internal.base.text_files import read_kernel_text
+
+UNIFIED = ""  # Stands for v2 among the names of v1's controllers.
+SYSTEMD = "name=systemd"  # Under v1, the hierarchy in which systemd tracks its units.
+
+
+class _Mount(NamedTuple):
+    root: str  # The cgroup that is seen at the mount point.
+    point: str
+    controllers: list[str]
+
+
+def memberships() -> dict[str, PurePosixPath]:
+    """By controller, as in /proc/PID/cgroup."""
+    rows = (line.split(":", 2) for line in _lines("/proc/self/cgroup"))
+    return {name: PurePosixPath(path) for _, names, path in rows for name in names.split(",")}
+
+
+def own_cgroups(hierarchy: Path, instead: str | None = None) -> dict[str, str]:
+    """Their directories by controller, of those that are mounted beneath `hierarchy`."""
+    paths = {name: PurePosixPath("/", instead or path) for name, path in memberships().items()}
+    return {
+        name: str(Path(mount.point, paths[name].relative_to(mount.root)))
+        for mount in _mounts()
+        for name in mount.controllers
+        if name in paths
+        and Path(mount.point).is_relative_to(hierarchy)
+        and paths[name].is_relative_to(mount.root)
+    }
+
+
+def path_within_mount(directory: str) -> str:
+    point = next(path for path in (Path(directory), *Path(directory).parents) if path.is_mount())
+    return os.path.normpath(f"/{os.path.relpath(directory, point)}")
+
+
+def _mounts() -> Iterator[_Mount]:
+    with contextlib.suppress(FileNotFoundError):
+        for mount in read_mounts():
+            if mount.type in ("cgroup", "cgroup2"):
+                controllers = [UNIFIED] if mount.type == "cgroup2" else mount.options
+                yield _Mount(mount.root, mount.point, controllers)
+
+
+def _lines(path: str) -> list[str]:
+    return read_kernel_text(path).splitlines() if os.path.exists(path) else []
+
+
+_UNITS = (".service", ".scope", ".slice")
+_SIGNS = ("user.delegate", "trusted.delegate")
+
+
+def is_delegated(hierarchy: Path, parent: str | None) -> bool:
+    """Of `parent`, or else of this process's cgroup. One that systemd does not manage is."""
+    path = PurePosixPath("/", parent) if parent else own_place()
+    if (unit := _unit_around(path)) is None:
+        return path != PurePosixPath("/") or not systemd.is_running()
+    if unit.suffix == ".slice" or is_users_manager(unit):
+        return False
+    for inner in (path, *path.parents):
+        if inner.is_relative_to(unit) and _bears_sign(hierarchy, inner):
+            return True
+    # A user's manager sets no sign, and older ones only one that needs root to be read.
+    is_users = any(map(is_users_manager, unit.parents))
+    name = unit.name.removeprefix("_")  # Which keeps it apart from the kernel's files.
+    return systemd.property_of(name, "Delegate", is_users=is_users) == "yes"
+
+
+def own_place() -> PurePosixPath:
+    """This process's cgroup in the hierarchy that systemd goes by."""
+    found = memberships()
+    return found.get(SYSTEMD) or found.get(UNIFIED) or PurePosixPath("/")
+
+
+def _unit_around(path: PurePosixPath) -> PurePosixPath | None:
+    return next((each for each in (path, *path.parents) if each.suffix in _UNITS), None)
+
+
+def is_users_manager(unit: PurePosixPath) -> bool:
+    """That is delegated, but to the user's systemd."""
+    return unit.name.startswith("user@") and unit.suffix == ".service"
+
+
+def _bears_sign(hierarchy: Path, path: PurePosixPath) -> bool:
+    found = own_cgroups(hierarchy, str(path))
+    for directory in filter(None, map(found.get, (UNIFIED, SYSTEMD))):
+        for sign in _SIGNS:
+            with contextlib.suppress(OSError):
+                if os.getxattr(directory, sign) == b"1":
+                    return True
+    return False

@@ -1,0 +1,1 @@
+"""Keeping tasks from filling the disk."""

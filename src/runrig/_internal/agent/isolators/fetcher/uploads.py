@@ -1,0 +1,129 @@
+"""Getting a job's upload from whichever master leads."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import BinaryIO
+
+from runrig._internal.agent.isolators.fetcher.cache import Cache, Slot
+from runrig._internal.agent.isolators.fetcher.messages import FetchError
+from runrig._internal.agent.isolators.fetcher.sources import slices_of
+from runrig._internal.agent.leader import Leader
+from runrig._internal.base.backoff import Backoff
+from runrig._internal.base.logs import Logger
+from runrig._internal.jobs.ids import UPLOAD_ID
+from runrig._internal.net import http_client
+from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.discovery.errors import ClientError
+
+PATIENCE_SECONDS = 90.0  # Longer than a restart or a fail-over takes.
+_SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
+_MOST_REDIRECTS = 3
+_TOO_MANY_REQUESTS = 429
+_log = Logger(__name__)
+
+
+class Unavailable(Exception):
+    """The cluster is at fault, and not the task, so another try may do better."""
+
+
+def path_of(upload_id: str) -> str:
+    return f"/jobs/snapshots/{upload_id}.tar.gz"
+
+
+class Uploads:
+    """The agent downloads them itself, since its key for the master is not for a task's user."""
+
+    def __init__(self, leader: Leader | None, cache: Cache, work_dir: Path) -> None:
+        self._leader, self._cache, self._work_dir = leader, cache, work_dir
+
+    @contextlib.asynccontextmanager
+    async def opened(self, upload_id: str) -> AsyncIterator[int]:
+        """A descriptor that reads the whole archive. Raises FetchError or Unavailable."""
+        if not UPLOAD_ID.fullmatch(upload_id):
+            raise FetchError(f"{upload_id[:40]!r} is not the id of an upload")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        with contextlib.ExitStack() as held:
+            async with contextlib.AsyncExitStack() as stack:
+                slot = Slot(None)
+                if self._cache.capacity:
+                    key = (None, path_of(upload_id))
+                    slot = await stack.enter_async_context(self._cache.slot(key))
+                if slot.descriptor is not None and slot.mode is not None:
+                    descriptor = os.dup(slot.descriptor)
+                    held.callback(os.close, descriptor)
+                else:
+                    file = held.enter_context(await self._download(upload_id, deadline))
+                    descriptor = file.fileno()
+                    await self._fill(slot, descriptor)
+            yield descriptor
+
+    async def _download(self, upload_id: str, deadline: float) -> BinaryIO:
+        backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        while True:
+            try:
+                return await self._download_once(upload_id)
+            except Unavailable as error:
+                if time.monotonic() + backoff.delay > deadline:
+                    raise
+                if not backoff.failures:
+                    _log.warning("Cannot fetch an upload, and trying again: {}", error)
+            await asyncio.sleep(backoff.next_delay())
+
+    async def _download_once(self, upload_id: str) -> BinaryIO:
+        if self._leader is None or (address := self._leader.address) is None:
+            raise Unavailable("no master is known")
+        try:
+            for _ in range(_MOST_REDIRECTS):
+                async with self._request(self._leader, address, upload_id) as answer:
+                    if answer.status == 200:
+                        return await self._save(answer)
+                    if answer.status != 307:
+                        passing = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
+                        cause = f"the master answers {answer.status}: {await answer.cause()}"
+                        raise Unavailable(cause) if passing else FetchError(cause)
+                address = parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
+        except (http_client.TransferError, ClientError, ValueError) as error:
+            raise Unavailable(f"the master at {address} did not deliver it ({error})") from None
+        except OSError as error:
+            raise Unavailable(f"the agent cannot keep it ({error.strerror})") from None
+        raise Unavailable("the masters do not agree which of them leads")
+
+    @staticmethod
+    def _request(
+        leader: Leader, address: Address, upload_id: str
+    ) -> contextlib.AbstractAsyncContextManager[http_client.Answer]:
+        login, path = leader.masters.login_at(address), path_of(upload_id)
+        return http_client.request(
+            address, login.tls, login.headers, path, patience=_SILENCE_SECONDS
+        )
+
+    async def _save(self, answer: http_client.Answer) -> BinaryIO:
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(tempfile.TemporaryFile(dir=self._work_dir))
+            async for piece in answer.pieces():
+                await asyncio.to_thread(file.write, piece)
+            file.flush()
+            stack.pop_all()
+        return file
+
+    async def _fill(self, slot: Slot, source: int) -> None:
+        if slot.descriptor is None or os.fstat(source).st_size > self._cache.capacity:
+            return
+        # The thread has descriptors of its own, since it goes on if the launch is cancelled.
+        copying = asyncio.to_thread(_copy, os.dup(source), os.dup(slot.descriptor))
+        if await asyncio.shield(copying):
+            slot.mode = 0o644
+
+
+def _copy(source: int, destination: int) -> bool:
+    with contextlib.suppress(OSError):  # A full cache must not fail the task.
+        with open(source, "rb"), open(destination, "wb") as file:
+            file.writelines(slices_of(source))
+        return True
+    return False

@@ -1,0 +1,104 @@
+"""What the probe, a process of its own, says of the GPUs, and how the agent runs it."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncGenerator, Iterable
+
+import msgspec
+
+NO_ANSWER = "NVML does not answer"
+_COMMAND = (sys.executable, "-P", "-m", "runrig._internal.agent.isolators.gpus.nvml_worker")
+_SECONDS = 60.0  # The probe gives up on a hung call much sooner. This is for a hung probe.
+
+
+class Reading(msgspec.Struct, frozen=True):
+    number: int  # NVML's index, which nvidia-smi shows.
+    uuid: str | None = None
+    minor: int | None = None
+    address: tuple[int, int, int] | None = None  # On the PCI bus.
+    is_mig: bool = False
+    problem: str | None = None
+    is_lost: bool = False  # The problem is one that no program on the GPU survives.
+    has_memory_errors: bool = False  # Uncorrected ones, since it was last reset.
+
+
+class Report(msgspec.Struct, frozen=True):
+    readings: tuple[Reading, ...] = ()
+    xids: tuple[tuple[str, int], ...] = ()  # Each after the UUID of its GPU.
+    driver: str | None = None  # Its version.
+    problem: str | None = None  # Of NVML as a whole. Then there are no readings.
+
+
+@functools.cache
+def first_report() -> Report | None:
+    """Blocks, for the start of an agent. None if NVML is not installed."""
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return None
+    process = subprocess.Popen([*_COMMAND, "list"], stdout=subprocess.PIPE, start_new_session=True)
+    assert process.stdout
+    (timer := threading.Timer(_SECONDS, process.kill)).start()
+    with process.stdout:
+        line = process.stdout.readline()
+    timer.cancel()
+    process.kill()
+    (reaper := threading.Thread(target=process.wait, daemon=True)).start()
+    reaper.join(1)  # The driver can hold it for ever.
+    return _decode(line)
+
+
+class Probes:
+    def __init__(self) -> None:
+        self._processes: list[asyncio.subprocess.Process] = []
+
+    @property
+    def alive(self) -> int:
+        """With those that were killed, but are stuck in the driver."""
+        self._processes = [one for one in self._processes if one.returncode is None]
+        return len(self._processes)
+
+    async def survey(self) -> Report:
+        """Of every GPU, as a program that starts now would find it."""
+        async with contextlib.aclosing(self._run("survey")) as reports:
+            return await anext(reports)
+
+    def watch(self, numbers: Iterable[int]) -> AsyncGenerator[Report, None]:
+        """Of these GPUs, each second and at each Xid. The last report has a `problem`."""
+        return self._run("watch", *map(str, numbers))
+
+    async def close(self) -> None:
+        if exits := [asyncio.create_task(one.wait()) for one in self._processes]:
+            for late in (await asyncio.wait(exits, timeout=1))[1]:
+                late.cancel()
+
+    async def _run(self, *arguments: str) -> AsyncGenerator[Report, None]:
+        process = await asyncio.create_subprocess_exec(
+            *_COMMAND, *arguments, stdout=asyncio.subprocess.PIPE, start_new_session=True
+        )
+        assert process.stdout
+        self._processes.append(process)
+        try:
+            while True:
+                try:
+                    report = _decode(await asyncio.wait_for(process.stdout.readline(), _SECONDS))
+                except TimeoutError:
+                    report = Report(problem=NO_ANSWER)
+                yield report
+                if report.problem:
+                    return
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+
+
+def _decode(line: bytes) -> Report:
+    try:
+        return msgspec.json.decode(line, type=Report)
+    except msgspec.DecodeError:
+        return Report(problem="the process that asks NVML has crashed")

@@ -1,0 +1,1 @@
+"""What a job's task leaves in its sandbox."""

@@ -1,0 +1,193 @@
+"""Telling a job's output from its scratch, in the sandbox of a task that has ended."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from runrig._internal.agent.isolators.job_output.tmpdir_links import shortcut_to
+from runrig._internal.agent.storage import trees
+from runrig._internal.base import syncing
+from runrig._internal.supervisor import job_layout
+
+Way = tuple[str, ...]  # The names from the sandbox to something in it.
+
+_PLACES_NAME = os.path.basename(job_layout.PLACES)
+_MOST_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole disk.
+_MOST_LINKS_IN_A_ROW = 40  # As in the kernel.
+
+
+class Contents:
+    """The output is the logs, the results, and whatever their links lead to in the sandbox.
+
+    `inner_sandbox` is where a task in an image sees its sandbox. This blocks, and raises OSError
+    if the sandbox cannot be listed, or InterruptedError once `keep_going` has said no.
+    """
+
+    def __init__(self, sandbox: str, inner_sandbox: str, keep_going: Callable[[], bool]) -> None:
+        self.sandbox = sandbox
+        self.names = _names_in(sandbox, keep_going)
+        self.kept: trees.Spared = dict.fromkeys(job_layout.OUTPUT)
+        self.kept_bytes = 0
+        self._inner_sandbox = inner_sandbox
+        self._keep_going = keep_going
+        self._links: list[Way] = []
+        self._ours: set[str] = set()
+        if job_layout.OURS in self.names:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                self._ours = _names_in(f"{sandbox}/{job_layout.OURS}", keep_going)
+        if self.has_places:
+            self.kept[job_layout.OURS] = {_PLACES_NAME: None}
+        lengths = [self._count_log(name) for name in job_layout.LOGS]
+        self.log_bytes = None if None in lengths else sum(filter(None, lengths))  # None: unknown.
+        self.result_files = self._count((job_layout.RESULTS,))
+        self._has_links = bool(self._links)
+        while self._links and keep_going():
+            self._follow(self._links.pop())
+        if not keep_going():
+            raise InterruptedError
+
+    @property
+    def has_places(self) -> bool:
+        return _PLACES_NAME in self._ours
+
+    @property
+    def has_output(self) -> bool:
+        """A log that has gone counts, so that readers find out."""
+        return self.log_bytes != 0 or self.result_files != 0 or self.has_places
+
+    @property
+    def has_scratch(self) -> bool:
+        """Apart from TMPDIR. It may all turn out to be what links lead to."""
+        others = self.names.difference(job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
+        return bool(others) or any(name != _PLACES_NAME for name in self._ours)
+
+    def sync_results(self) -> None:
+        """With what their links lead to, and the directories on the way."""
+        top, entries = Path(self.sandbox), self.result_files
+        if entries is None or entries > _MOST_SYNCED_ONE_BY_ONE or self._has_links:
+            trees.sync_file_system(top)
+            return
+        trees.sync_tree(top / job_layout.RESULTS)
+        for directory in (top, top.parent, top.parent.parent):
+            syncing.sync(directory)
+
+    def remove_temporary(self) -> None:
+        name = job_layout.TEMPORARY
+        if name not in self.kept:
+            trees.remove(Path(self.sandbox, name), self._keep_going)
+        elif spared := self.kept[name]:
+            others: trees.Spared = dict.fromkeys(self.names)
+            trees.empty(Path(self.sandbox), self._keep_going, others | {name: spared})
+
+    def remove_scratch(self) -> None:
+        trees.empty(Path(self.sandbox), self._keep_going, self.kept)
+
+    @functools.cached_property
+    def _aliases(self) -> tuple[str, ...]:
+        """`WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path."""
+        sandbox = self.sandbox
+        return sandbox, os.path.realpath(sandbox), self._inner_sandbox, shortcut_to(sandbox)
+
+    def _path(self, way: Way) -> str:
+        return "/".join((self.sandbox, *way))
+
+    def _count_log(self, name: str) -> int | None:
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG((status := os.lstat(self._path((name,)))).st_mode):
+                self.kept_bytes += trees.stored_bytes(status)
+                return status.st_size + self._lost_bytes(name)
+        self._count((name,))
+        return None
+
+    def _lost_bytes(self, log: str) -> int:
+        mark = job_layout.LOST % log
+        return os.lstat(self._path((mark,))).st_size if os.path.basename(mark) in self._ours else 0
+
+    def _count(self, way: Way) -> int | None:
+        """Add it to what is kept. Return how many entries it is or has, if that can be told."""
+        try:
+            status = os.lstat(path := self._path(way))
+            if stat.S_ISDIR(status.st_mode) and _is_empty(path):
+                return 0
+        except FileNotFoundError:
+            return 0
+        except OSError:
+            return None
+        if stat.S_ISDIR(status.st_mode):
+            survey = trees.survey(Path(path), self._keep_going)
+            self.kept_bytes += survey.size
+            self._links += [(*way, *link) for link in survey.links]
+            return None if survey.problem else survey.entries
+        self.kept_bytes += trees.stored_bytes(status)
+        if stat.S_ISLNK(status.st_mode):
+            self._links.append(way)
+        return None
+
+    def _follow(self, link: Way) -> None:
+        """Resolve it as the kernel would, and keep each link and directory on the way."""
+        here, ahead, followed = link[:-1], [link[-1]], 0
+        while ahead:
+            if (name := ahead.pop()) in ("", "."):
+                continue
+            if name == "..":
+                if not here:
+                    return
+                self._keep(here, whole=False)
+                here = here[:-1]
+                continue
+            try:
+                target = os.readlink(self._path((*here, name)))
+            except (FileNotFoundError, NotADirectoryError):
+                return
+            except OSError:  # It is no link.
+                here = (*here, name)
+                continue
+            self._keep((*here, name), whole=True)
+            if target.startswith("/"):
+                tops = (top for top in self._aliases if f"{target}/".startswith(f"{top}/"))
+                if (top := next(tops, None)) is None:
+                    return
+                here, target = (), target[len(top) :]
+            if (followed := followed + 1) > _MOST_LINKS_IN_A_ROW:
+                return
+            ahead += reversed(target.split("/"))
+        everything = [(name,) for name in self.names - {job_layout.TEMPORARY}]
+        for way in [here] if here else everything:
+            if self._keep(way, whole=True):
+                self._count(way)
+
+    def _keep(self, way: Way, whole: bool) -> bool:
+        """False if all of it was kept already."""
+        level = self.kept
+        for name in way[:-1]:
+            if (inner := level.setdefault(name, {})) is None:
+                return False
+            level = inner
+        if level.setdefault(way[-1], {}) is None:
+            return False
+        if whole:
+            level[way[-1]] = None
+        return True
+
+
+def _is_empty(directory: str) -> bool:
+    with os.scandir(directory) as scan:
+        return next(scan, None) is None
+
+
+def _names_in(directory: str, keep_going: Callable[[], bool]) -> set[str]:
+    """A link raises NotADirectoryError."""
+    names = set()
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        with os.scandir(descriptor) as scan:
+            for entry in scan:
+                if not keep_going():
+                    raise InterruptedError
+                names.add(entry.name)
+    finally:
+        os.close(descriptor)
+    return names

@@ -1,1 +1,0 @@
-"""Holding containers to their memory where no cgroup does."""

@@ -1,0 +1,51 @@
+"""All that sets a container apart from a plain process. Isolators add to it, for runc."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from runrig._internal.agent.host.users import Account
+
+
+class Bind(NamedTuple):
+    """Something to be seen at the absolute path `target`."""
+
+    # A path on the host, "." for the sandbox, an image's layers, a secret file's content, or None
+    # for a tmpfs.
+    source: str | tuple[str, ...] | bytes | None
+    target: str
+    read_only: bool = False
+    chosen_by_task: bool = False  # Then the source is opened with the rights of the task's user.
+    create: bool = False  # A missing source becomes a directory.
+    bidirectional: bool = False
+    no_exec: bool = False
+    options: str = ""  # Of a tmpfs.
+
+
+@dataclass(slots=True, kw_only=True)
+class Enclosure:
+    layers: tuple[str, ...] = ()  # Its image's directories, topmost first; none for the host's.
+    read_only_root: bool = False
+    binds: list[Bind] = field(default_factory=list)
+    working_directory: str | None = None
+    user: Account | None = None  # The image's, in place of root.
+    owns_directory: bool = False  # Its user is given the working directory, if that is the image's.
+    user_tables: dict[str, bytes] = field(default_factory=dict)  # To replace the image's, in /etc.
+    extra_groups: list[int] = field(default_factory=list)
+
+    # By kind, the one to join, or None for a new one.
+    namespaces: dict[str, str | None] = field(default_factory=dict)
+    needs_init: bool = False  # Its command is not to be process 1 of its new pid namespace.
+    shm_bytes: int | None = None  # The size of a /dev/shm of its own.
+    hostname: str | None = None
+    extra_hosts: list[tuple[str, str]] = field(default_factory=list)  # Addresses with their names.
+    dns: dict[str, list[str]] = field(default_factory=dict)  # Lines of resolv.conf, by keyword.
+    max_processes: int | None = None
+    sysctls: dict[str, str] = field(default_factory=dict)
+
+    privileged: bool = False
+    capabilities: frozenset[str] | None = None  # What it starts with, if not its user's usual ones.
+    bounding_capabilities: frozenset[str] | None = None
+    unconfined: bool = False
+    seccomp: dict[str, Any] | None = None
+    device_nodes: dict[str, str] = field(default_factory=dict)  # The host's, by their path inside.
+    hooks: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
