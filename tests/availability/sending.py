@@ -5,7 +5,7 @@ import io
 import os
 import tarfile
 
-from runrig._internal.queue.core.history_rows import PLAN, Row
+from runrig._internal.queue.core.model.history_rows import SPEC, HistoryRow
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.queue.uploads import MAX_STORED_BYTES
 from tests.support.builders import serial
@@ -51,7 +51,7 @@ def download(master, upload):
 
 def add_history(master, count=1):
     """As the queue's process does. The next upload's submit has it copied. Returns the rows."""
-    rows = [Row(10**6 + next(serial), PLAN, "", 1, os.urandom(100)) for _ in range(count)]
+    rows = [HistoryRow(10**6 + next(serial), SPEC, "", 1, os.urandom(100)) for _ in range(count)]
     with contextlib.closing(HistoryStore(master.work_dir / "history.db")) as history:
         history.write(rows)
     return rows

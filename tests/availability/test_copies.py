@@ -12,7 +12,7 @@ import pytest
 from runrig._internal.master.replication import backups
 from runrig._internal.master.replication.leader import LONGEST_WAIT_SECONDS, StandbyTracker
 from runrig._internal.net.discovery.address import parse_zookeeper
-from runrig._internal.queue.upload_records import Entry
+from runrig._internal.queue.upload_records import UploadRecord
 from runrig._internal.store.sqlite import SqliteStore
 from tests.availability.sending import (
     NOWHERE,
@@ -106,7 +106,7 @@ def test_what_the_leader_drops_goes_on_standbys_but_not_what_a_job_needs(
     stop(lone)
     store = SqliteStore(lone.work_dir / "registry.db", 1)
     store.commit(
-        {f"jobs/upload/{each}": msgspec.msgpack.encode(Entry(0)) for each in (needed, old)}
+        {f"jobs/upload/{each}": msgspec.msgpack.encode(UploadRecord(0)) for each in (needed, old)}
     )
     ((key, record),) = store.load(f"jobs/progress/{job}").items()  # Its job ended long ago, too.
     store.commit({key: msgspec.msgpack.encode(msgspec.msgpack.decode(record) | {"ended_at": 1.0})})

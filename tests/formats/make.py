@@ -29,7 +29,7 @@ USER, YEARS = "nobody", 10**9
 COMMITS_THAT_FILL_ZOOKEEPERS_LOG = 500
 # For the queue's process, so that a few jobs are enough to need the history.
 SMALL_BOUNDS = """
-from runrig._internal.queue.core.state import Bounds, Settings
+from runrig._internal.queue.core.model.state import Bounds, Settings
 small = Bounds(ended_jobs=1, ended_tasks=1)
 defaults = Settings.__new__.__defaults__
 Settings.__new__.__defaults__ = tuple(small if each == Bounds() else each for each in defaults)

@@ -20,7 +20,7 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import task_validation
 from runrig._internal.net.discovery import address
 from runrig._internal.net.discovery.errors import ClientError
-from runrig._internal.queue.core import planning, sweeps
+from runrig._internal.queue.core.spec import planning, sweeps
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.conversions import conversion_of
 from runrig._internal.server.calls import answer_type

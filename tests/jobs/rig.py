@@ -16,24 +16,23 @@ from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import frameworks, scheduler_calls
 from runrig._internal.master.core import ticks as master_turns
 from runrig._internal.net.link import messages
-from runrig._internal.queue.core import (
-    kept_output,
+from runrig._internal.queue.core import recovery, ticks
+from runrig._internal.queue.core.execution import image_digests
+from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
+from runrig._internal.queue.core.requests import (
     lookup,
-    pinning,
-    recovery,
+    retention,
     revisions,
     submissions,
-    ticks,
     views,
     why,
 )
-from runrig._internal.queue.core.state import Bounds, Settings
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.server.documents import v1_slices
 from runrig.wire import codec, master, mesos, scheduler
 from tests.master.world import World
 
-ANN = lookup.Caller("ann")
+ANN = lookup.Requester("ann")
 
 
 class Rig:
@@ -43,7 +42,7 @@ class Rig:
         self.world = World(**flags)
         self.world.frameworks.append(self)  # A restart of the master ends `stream`.
         self.agents = [self.world.agent(resources) for resources in agents]
-        self.bounds = bounds or Bounds()
+        self.bounds = bounds or QueueBounds()
         self.disk, self.disk_failure, self.slow_disk = {}, None, False
         self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
         self.stream, self.offers, self.sent = None, {}, []
@@ -67,7 +66,7 @@ class Rig:
         """As after SIGKILL: what was not stored is gone."""
         self.disconnect()
         self._events, self._writes, self._rows, self._info = deque(), None, None, None
-        settings = Settings(next(self._seeds), QUEUE_PRINCIPAL, self.bounds)
+        settings = QueueSettings(next(self._seeds), QUEUE_PRINCIPAL, self.bounds)
         self.queue = recovery.recover(settings, self.disk, self.now, self.history)
         self.settle()
 
@@ -129,11 +128,11 @@ class Rig:
             self._send(call)
         if effects.take_inventory:
             self.take_inventory()
-        for question in pinning.questions(self.queue):
+        for question in image_digests.questions(self.queue):
             answers, busy = [], True
-            while agents := pinning.whom_to_ask(question, answers):
+            while agents := image_digests.whom_to_ask(question, answers):
                 answers += [self.resolve(agent, question.image) for agent in agents]
-            pinning.answered(self.enter(), question, answers)
+            image_digests.answered(self.enter(), question, answers)
         for inquiry in effects.inquiries if self.has else ():
             answers, busy = {a: self.has(a, inquiry.needs) for a in inquiry.agent_ids}, True
             ticks.answered(self.enter(), inquiry, answers)
@@ -213,7 +212,7 @@ class Rig:
 
     def remove(self, *jobs, caller=ANN, older_than=None):
         order = api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
-        (answer,) = self.begin(kept_output.remove, order, caller)
+        (answer,) = self.begin(retention.remove, order, caller)
         if isinstance(answer, Refusal):
             raise answer
         return answer

@@ -3,7 +3,7 @@
 import pytest
 
 from runrig._internal.base.errors import Refusal, StartupError
-from runrig._internal.queue.core.state import Bounds
+from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
@@ -122,7 +122,7 @@ def usage(rig, seconds, by):
 
 
 def test_usage_counts_ended_and_running_attempts_and_outlives_its_jobs():
-    rig = Rig(f"{AGENT};gpus:2", bounds=Bounds(ended_jobs=0), agent_ping_timeout=3600.0)
+    rig = Rig(f"{AGENT};gpus:2", bounds=QueueBounds(ended_jobs=0), agent_ping_timeout=3600.0)
     rig.submit(cpus=2, mem="1G", gpus=1, role="ml")
     rig.submit(cpus=0.5, mem="2G", user="bob", role="ml")
     rig.advance(2 * 3600)
@@ -147,14 +147,14 @@ def test_usage_does_not_count_the_time_that_the_queue_was_away(rig):
 
 
 def test_a_full_queue_refuses():
-    rig = Rig(AGENT, bounds=Bounds(unfinished_jobs=2))
+    rig = Rig(AGENT, bounds=QueueBounds(unfinished_jobs=2))
     rig.submit()
     with pytest.raises(Refusal, match="the queue is full"):
         rig.submit_all({}, {})
 
 
 def test_one_user_cannot_fill_the_queue_for_others():
-    rig = Rig(AGENT, bounds=Bounds(unfinished_jobs=100))
+    rig = Rig(AGENT, bounds=QueueBounds(unfinished_jobs=100))
     rig.submit_all(*[{}] * 100)
     with pytest.raises(Refusal, match="the queue is full"):
         rig.submit()

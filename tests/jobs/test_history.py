@@ -4,18 +4,19 @@ import msgspec
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core import audit, kept_output, lookup, ticks, views
-from runrig._internal.queue.core.state import Bounds
+from runrig._internal.queue.core import audit, ticks
+from runrig._internal.queue.core.model.state import QueueBounds
+from runrig._internal.queue.core.requests import lookup, retention, views
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"
-BOB, OPERATOR = lookup.Caller("bob"), lookup.Caller("root", is_operator=True)
+BOB, OPERATOR = lookup.Requester("bob"), lookup.Requester("root", is_operator=True)
 DAY = 86400
 
 
 def new_rig(**bounds):
-    return Rig(AGENT, bounds=Bounds(**bounds), agent_ping_timeout=100.0 * DAY)
+    return Rig(AGENT, bounds=QueueBounds(**bounds), agent_ping_timeout=100.0 * DAY)
 
 
 @pytest.fixture(params=[10, 0], ids=["in memory", "in the history"])
@@ -92,7 +93,7 @@ def test_jobs_are_listed_and_found_by_name_wherever_they_are():
     assert listed(rig, first=2, page=slice(0, 3)) == ([2, 3, 4], 4)
     assert listed(rig, states=("failed",)) == ([2], 1)
     assert listed(rig, owner="bob") == ([3], 1)
-    blind = lookup.Caller("cy", hidden=frozenset({"bob"}))
+    blind = lookup.Requester("cy", hidden=frozenset({"bob"}))
     assert listed(rig, blind) == ([5, 4, 2, 1], 4)
     found = [lookup.find(rig.queue, "fit", who).job.id for who in (ANN, BOB, OPERATOR, blind)]
     assert found == [2, 3, 3, 2]
@@ -238,7 +239,7 @@ def test_only_a_roles_keep_expires_jobs_and_sub_roles_inherit_it(rig):
     inner, other, needed = ran(rig, role="ml/a"), ran(rig, role="mlx"), ran(rig, role="ml")
     later = rig.submit(after=[needed])
     assert rig.job(inner).expires_at is None
-    kept_output.set_keep(rig.enter(), {"ml": 3600.0})
+    retention.set_keep(rig.enter(), {"ml": 3600.0})
     assert rig.job(inner).expires_at == rig.job(inner).ended_at + 3600
     rig.advance(3500)
     assert listed(rig)[1] == 4
@@ -273,7 +274,7 @@ def test_a_history_that_is_newer_than_a_restored_store_does_not_count_against_it
 
 
 def test_old_jobs_with_large_options_are_removed_a_few_at_a_time(rig, monkeypatch):
-    monkeypatch.setattr(kept_output, "_PLAN_BYTES_AT_ONCE", 15_000)
+    monkeypatch.setattr(retention, "_PLAN_BYTES_AT_ONCE", 15_000)
     for _ in range(3):
         ran(rig, env={"DATA": "x" * 10_000})
     answers = [rig.remove(older_than="0s") for _ in range(2)]

@@ -3,7 +3,8 @@
 import pytest
 
 from runrig._internal.jobs.agent_api import ImageResolution
-from runrig._internal.queue.core import audit, pinning
+from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.execution import image_digests
 from tests.jobs.rig import Rig
 
 ONE, TWO = (f"sha256:{digit * 64}" for digit in "12")
@@ -138,9 +139,9 @@ def test_other_agents_are_asked_when_one_cannot_tell(answers, asked, digest):
 def test_an_unreachable_registry_is_waited_for_but_not_for_good(rig):
     rig.answers = [DOWN]
     job, service = rig.submit(image="app"), rig.submit(image="app", service=True)
-    rig.advance(pinning.PATIENCE_SECONDS - 1)
+    rig.advance(image_digests.REGISTRY_TIMEOUT_SECONDS - 1)
     assert "waits for an agent to look up the image app: cannot pull" in rig.why(job)
-    rig.advance(pinning.PATIENCE_SECONDS)
+    rig.advance(image_digests.REGISTRY_TIMEOUT_SECONDS)
     assert (rig.state(job), rig.state(service)) == ("failed", "waiting")
     rig.answers = [ImageResolution("found", ONE)]
     rig.advance(60)

@@ -4,8 +4,10 @@ import pytest
 
 from runrig._internal.jobs.api import Cancellation, Spec, Submission
 from runrig._internal.net.link import messages
-from runrig._internal.queue.core import audit, revisions, submissions, updates
-from runrig._internal.queue.core.state import Bounds
+from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.execution import status_updates
+from runrig._internal.queue.core.model.state import QueueBounds
+from runrig._internal.queue.core.requests import revisions, submissions
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"
@@ -13,7 +15,7 @@ AGENT = "cpus:4;mem:4096"
 
 @pytest.fixture(params=[10, 0], ids=["in memory", "in the history"])
 def rig(request):
-    return Rig(AGENT, bounds=Bounds(ended_jobs=request.param))
+    return Rig(AGENT, bounds=QueueBounds(ended_jobs=request.param))
 
 
 def lose(rig, agent=0):
@@ -43,7 +45,7 @@ def test_a_lost_task_is_replaced_only_once_it_must_be_paused(rig):
     rig.world.agent(AGENT)
     lose(rig)
     rig.restart()
-    rig.advance(updates.PAUSE_SECONDS - 1)
+    rig.advance(status_updates.PAUSE_SECONDS - 1)
     assert rig.outcomes(job) == ["lost"]
     rig.advance(2)
     assert rig.outcomes(job) == ["lost", None]
@@ -58,7 +60,7 @@ def test_a_retry_also_waits_until_the_lost_task_must_be_paused(no_requeue):
     rig.cancel(job)
     rig.retry(job)
     rig.restart()
-    rig.advance(updates.PAUSE_SECONDS - 1)
+    rig.advance(status_updates.PAUSE_SECONDS - 1)
     assert rig.outcomes(job) == ["lost"]
     rig.advance(2)
     assert rig.outcomes(job) == ["lost", None]

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import force_setattr
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core import lookup, views
+from runrig._internal.queue.core.requests import lookup, views
 from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, variables
 from tests.support.builders import ident, reserved, scalars, volume
@@ -123,7 +123,7 @@ def test_only_its_owner_or_an_operator_changes_a_job(rig):
     with pytest.raises(Refusal, match="belongs to 'bob'") as refusal:
         rig.cancel(mine, theirs)
     assert http_status(refusal.value.code) == 403 and len(rig.running()) == 2
-    rig.cancel(theirs, caller=lookup.Caller("ann", is_operator=True))
+    rig.cancel(theirs, caller=lookup.Requester("ann", is_operator=True))
     assert rig.running() == ["1.0.1"]
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core.ranges import Ranges, union
+from runrig._internal.queue.core.model.index_set import IndexSet, union
 from tests.jobs.rig import Rig, variables
 
 AWKWARD = "a  b'\"$(echo no)`echo no`;*{index}\\\n\x1b[2J"
@@ -132,7 +132,7 @@ def test_where_a_task_starts_and_what_it_inherits(rig, spec, directory):
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 30), st.integers(1, 8))))
 def test_ranges_are_sets(steps):
-    ranges, model = Ranges(), set()
+    ranges, model = IndexSet(), set()
     for adding, start, length in steps:
         span = range(start, start + length)
         assert ranges.count_in(span.start, span.stop) == len(model.intersection(span))

@@ -8,20 +8,23 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import api
-from runrig._internal.queue.core import audit, kept_output, lookup, revisions, submissions, views
-from runrig._internal.queue.core.records import Task
-from runrig._internal.queue.core.state import Bounds
+from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.model.records import Task
+from runrig._internal.queue.core.model.state import QueueBounds
+from runrig._internal.queue.core.requests import lookup, retention, revisions, submissions, views
 from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
-OPERATOR = lookup.Caller("root", is_operator=True)
+OPERATOR = lookup.Requester("root", is_operator=True)
 
 
 class Scene:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        bounds = Bounds(ended_jobs=3, ended_tasks=10, attempts=2) if seed % 2 else Bounds()
+        bounds = (
+            QueueBounds(ended_jobs=3, ended_tasks=10, attempts=2) if seed % 2 else QueueBounds()
+        )
         self.rig = Rig(AGENT, AGENT, AGENT, bounds=bounds, preemption="on", preemption_grace=3.0)
         self.rig.world.quota("owner", {"cpus": 4})
         self.rig.before_call = self.check_call
@@ -78,7 +81,7 @@ class Scene:
                 [
                     (revisions.cancel, api.Cancellation(jobs=(job,))),
                     (revisions.retry, api.Retry(job=job)),
-                    (kept_output.remove, api.Removal(jobs=(job.partition(".")[0],))),
+                    (retention.remove, api.Removal(jobs=(job.partition(".")[0],))),
                     (
                         revisions.retry,
                         api.Retry(job=job, options=api.Options(role="b"), force=True),
@@ -90,7 +93,7 @@ class Scene:
             except Refusal as refusal:
                 assert http_status(refusal.code) in (404, 409)
             else:
-                self.removed.update(map(int, order.jobs) if change is kept_output.remove else ())
+                self.removed.update(map(int, order.jobs) if change is retention.remove else ())
 
     def end_a_task(self):
         if running := self.rig.running():

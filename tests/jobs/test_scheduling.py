@@ -6,7 +6,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.link import messages
-from runrig._internal.queue.core import lookup
+from runrig._internal.queue.core.requests import lookup
 from runrig.wire import codec
 from tests.jobs.rig import Rig, job_end
 from tests.support.builders import ident
@@ -172,7 +172,7 @@ def test_why_gives_the_masters_reasons_and_hides_what_the_acls_hide():
     rig.submit(user="bob", name="secret", cpus=4)
     mine = rig.submit()
     assert "taken by job 2 (secret, of bob)" in rig.why(mine)
-    assert "taken by another user's job" in rig.why(mine, lookup.Caller("ann", False, {"bob"}))
+    assert "taken by another user's job" in rig.why(mine, lookup.Requester("ann", False, {"bob"}))
     rig.world.operate("DEACTIVATE_AGENT", agent_id=ident(rig.agents[0].id))
     assert "drained or disconnected" in rig.why(mine)
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from runrig._internal.base.errors import ErrorCode
-from runrig._internal.queue import link
+from runrig._internal.queue import channel
 from runrig._internal.queue.service import Service
 
 
@@ -16,15 +16,15 @@ def heard_until_answered(directory, route, **query):
     async def main():
         (ours, theirs), inbox = socket.socketpair(), asyncio.Queue()
         serving = asyncio.create_task(Service().serve(theirs))
-        master = link.Link(link.ToMaster, inbox.put_nowait)
+        master = channel.Link(channel.ToMaster, inbox.put_nowait)
         await master.open(ours)
         credential = '{"principal": "queue", "secret": "secret"}'
         history = str(directory / "history.db")
-        master.send(link.Start("http://127.0.0.1:1", credential, str(directory), history))
-        master.send(link.Ping())
-        master.send(link.Request(0, "GET", route, query, b"", None, True, True, True, 0))
+        master.send(channel.Start("http://127.0.0.1:1", credential, str(directory), history))
+        master.send(channel.Ping())
+        master.send(channel.UserRequest(0, "GET", route, query, b"", None, True, True, True, 0))
         heard = [await inbox.get()]
-        while not isinstance(heard[-1], link.Response):
+        while not isinstance(heard[-1], channel.UserResponse):
             heard.append(await inbox.get())
         master.close()
         await serving
@@ -39,7 +39,7 @@ def test_a_queue_that_cannot_start_says_why_and_leaves_pings_unanswered(tmp_path
     assert answer.error is ErrorCode.INTERNAL and b"history.db" in answer.body
     (tmp_path / "history.db").rmdir()
     pong, answer = heard_until_answered(tmp_path, "")
-    assert (pong, answer.error) == (link.Pong(), None)
+    assert (pong, answer.error) == (channel.Pong(), None)
 
 
 @pytest.mark.parametrize(("route", "name"), [("", "first"), ("changes", "cursor")])

@@ -8,7 +8,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.queue import uploads
-from runrig._internal.queue.core.journal import Journal
+from runrig._internal.queue.core.model.journal import Journal
 from runrig._internal.server.messages import http_status
 
 HOUR, DAY = 3600, 86400

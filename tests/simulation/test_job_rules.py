@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from runrig._internal.agent.core import job_command, verdict
 from runrig._internal.agent.core.effects import ResumeProcess
 from runrig._internal.agent.core.lease import Lease
-from runrig._internal.queue.core import attempts, updates
+from runrig._internal.queue.core.execution import attempts, status_updates
 from runrig._internal.simulation.faults import run as runs
 from runrig._internal.simulation.faults.mishaps import Mishaps
 
@@ -77,7 +77,7 @@ def resume_unasked(patch):
 
 
 def replace_before_the_pause(patch):
-    patch.setattr(updates, "PAUSE_SECONDS", -100.0)
+    patch.setattr(status_updates, "PAUSE_SECONDS", -100.0)
 
 
 def ignore_a_late_success(patch):
@@ -85,7 +85,7 @@ def ignore_a_late_success(patch):
 
 
 def never_take_a_paused_task_back(patch):
-    patch.setattr(updates, "_can_go_on", lambda *_: False)
+    patch.setattr(status_updates, "_can_go_on", lambda *_: False)
 
 
 def requeue_every_job(patch):

@@ -23,7 +23,8 @@ from runrig._internal.master.queue_watch import PING_SECONDS, QueueWatch
 from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
 from runrig._internal.master.replication.replicator import Replicator, upload_reply
-from runrig._internal.queue import history_store, link, upload_records
+from runrig._internal.queue import channel as link
+from runrig._internal.queue import history_store, upload_records
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response, http_status
@@ -37,7 +38,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
 _NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
-_RESTARTING = link.Response(0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again")
+_RESTARTING = link.UserResponse(0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again")
 _Link = link.Link[link.ToMaster]
 _log = Logger(__name__)
 
@@ -90,8 +91,8 @@ class _Host:
         self._keeper: asyncio.Task[None] | None = None
         self._link: _Link | None = None  # While a queue is there.
         self._numbers = itertools.count()
-        self._unsent: list[link.Request] = []
-        self._pending: dict[int, tuple[Caller, asyncio.Future[link.Response]]] = {}
+        self._unsent: list[link.UserRequest] = []
+        self._pending: dict[int, tuple[Caller, asyncio.Future[link.UserResponse]]] = {}
 
     def start(self) -> None:
         self._keeper = self._keeper or asyncio.create_task(self._keep_running())
@@ -113,7 +114,7 @@ class _Host:
             )
         self.start()
         self._look_at_quotas()
-        message = link.Request(
+        message = link.UserRequest(
             next(self._numbers),
             request.method.decode(),
             route,
@@ -125,7 +126,7 @@ class _Host:
             caller.may_all("run_tasks") and caller.may_all("register_frameworks"),
             self._quota_version,
         )
-        future: asyncio.Future[link.Response] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[link.UserResponse] = asyncio.get_running_loop().create_future()
         self._pending[message.number] = caller, future
         if self._link:
             self._link.send(message)
@@ -226,12 +227,12 @@ class _Host:
     async def _send_records(self, channel: _Link) -> None:
         await self._records.commit({})  # After whatever the last queue wrote.
         last, count, size = "", 0, 0
-        uploads: dict[str, upload_records.Entry] = {}
+        uploads: dict[str, upload_records.UploadRecord] = {}
         while page := await self._records.page("", last):
             channel.send(link.Records(page))
             last = next(reversed(page))
             count, size = count + len(page), size + sum(map(len, page.values()))
-            uploads |= upload_records.entries_in(page)
+            uploads |= upload_records.records_in(page)
         if self._replication:
             await self._replication.set_uploads(uploads)
         self.watch.started(count, size)
@@ -253,12 +254,12 @@ class _Host:
                 self._records.submit(writes, functools.partial(self._committed, channel, writes))
             case link.Pong():
                 self.watch.answered()
-            case link.Response(number) if number in self._pending:
+            case link.UserResponse(number) if number in self._pending:
                 if not (future := self._pending.pop(number)[1]).done():
                     future.set_result(message)
-            case link.Check(number, questions) if number in self._pending:
+            case link.Authorize(number, questions) if number in self._pending:
                 caller = self._pending[number][0]
-                channel.send(link.Checked(number, [self._refusal(caller, q) for q in questions]))
+                channel.send(link.Authorized(number, [self._refusal(caller, q) for q in questions]))
             case link.Replicate(number):
                 self._replications.add(
                     task := asyncio.create_task(self._replicate(channel, number))
@@ -281,7 +282,7 @@ class _Host:
             failure = str(error)
         channel.send(link.Replicated(number, failure))
 
-    def _refusal(self, caller: Caller, question: link.Question) -> tuple[ErrorCode, str] | None:
+    def _refusal(self, caller: Caller, question: link.Permission) -> tuple[ErrorCode, str] | None:
         right, target = question
         try:
             if right == "register_frameworks":

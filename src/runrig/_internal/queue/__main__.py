@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 
 from runrig._internal.base.logs import fields_of
-from runrig._internal.queue import link
+from runrig._internal.queue import channel
 from runrig._internal.queue.service import Service
 
 
@@ -23,7 +23,7 @@ class _ToMastersLog(logging.Handler):
         self._link, self._loop = service.link, asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = link.Log(record.levelno, record.name, self.format(record), fields_of(record))
+        message = channel.Log(record.levelno, record.name, self.format(record), fields_of(record))
         self._loop.call_soon_threadsafe(self._link.send, message)
 
 

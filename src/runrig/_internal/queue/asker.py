@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 
-from runrig._internal.queue.core.state import Queue
+from runrig._internal.queue.core.model.state import QueueState
 
 # Takes an agent's id, a route and a body, and returns a status and a body. It blocks.
 Post = Callable[[str, str, bytes], tuple[int, bytes]]
@@ -15,7 +15,7 @@ _MOST_THREADS = 32
 class Asker:
     """Each kind of question has its own threads, so that a slow registry holds up no other."""
 
-    def __init__(self, enter: Callable[[], Queue], post: Post) -> None:
+    def __init__(self, enter: Callable[[], QueueState], post: Post) -> None:
         self._enter, self._post = enter, post
         self._threads = ThreadPoolExecutor(_MOST_THREADS, type(self).__name__)
         self._tasks: set[asyncio.Task[None]] = set()

@@ -15,7 +15,15 @@ from typing import Any
 import msgspec
 
 from runrig._internal.base import syncing
-from runrig._internal.queue.core.history_rows import JOB, ORDER, REMOVED, TASK, Filter, Row, Summary
+from runrig._internal.queue.core.model.history_rows import (
+    JOB,
+    ORDER,
+    REMOVED,
+    TASK,
+    HistoryFilter,
+    HistoryRow,
+    JobSummary,
+)
 
 FORMAT_VERSION = 1
 FILE_NAME = "history.db"  # In a master's work directory.
@@ -82,7 +90,7 @@ class HistoryStore:
 
     # Writing, and copying among masters
 
-    def write(self, rows: Iterable[Row]) -> None:
+    def write(self, rows: Iterable[HistoryRow]) -> None:
         """All or none, and durably. A row that is no newer than the one here changes nothing."""
         with self._errors(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
@@ -99,7 +107,7 @@ class HistoryStore:
         rows, size = [], 0
         with self._errors(), contextlib.closing(self._db.cursor()) as cursor:
             for found in cursor.execute(query, (position, _PAGE_ROWS)):
-                position, row = found[0], Row(*found[1:])
+                position, row = found[0], HistoryRow(*found[1:])
                 rows.append(row)
                 if (size := size + len(row.value or b"")) > _PAGE_BYTES:
                     break
@@ -107,9 +115,9 @@ class HistoryStore:
 
     def merge(self, page: bytes) -> None:
         with self._errors():
-            self.write(msgspec.msgpack.decode(page, type=list[Row]))
+            self.write(msgspec.msgpack.decode(page, type=list[HistoryRow]))
 
-    def _write(self, row: Row) -> None:
+    def _write(self, row: HistoryRow) -> None:
         execute = self._db.execute
         if row.kind != ORDER and self.value(row.job, REMOVED):
             return
@@ -123,7 +131,7 @@ class HistoryStore:
             execute("DELETE FROM awaits WHERE job = ?", (row.job,))
         execute("INSERT OR REPLACE INTO rows VALUES (NULL, ?, ?, ?, ?, ?)", row)
         if row.kind == JOB and row.value:
-            *columns, awaits = msgspec.msgpack.decode(row.value, type=Summary)
+            *columns, awaits = msgspec.msgpack.decode(row.value, type=JobSummary)
             execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", (row.job, *columns))
             pairs = [(awaited, row.job) for awaited in awaits]
             self._db.executemany("INSERT OR IGNORE INTO awaits VALUES (?, ?)", pairs)
@@ -149,17 +157,19 @@ class HistoryStore:
             WHERE job = ? AND kind = {TASK} AND version > ? ORDER BY version LIMIT ?"""
         return self._all(query, job, cursor, limit)
 
-    def job_ids(self, wanted: Filter, limit: int, *, newest_first: bool = False) -> list[int]:
+    def job_ids(
+        self, wanted: HistoryFilter, limit: int, *, newest_first: bool = False
+    ) -> list[int]:
         where, arguments = _where(wanted)
         query = f"SELECT id FROM jobs {where} ORDER BY id {'DESC' * newest_first} LIMIT ?"
         return [job for (job,) in self._all(query, *arguments, limit)]
 
-    def count_jobs(self, wanted: Filter) -> int:
+    def count_jobs(self, wanted: HistoryFilter) -> int:
         where, arguments = _where(wanted)
         return int(self._one(f"SELECT count(*) FROM jobs {where}", *arguments))
 
     def totals(self, excluded: Iterable[int]) -> list[tuple[str, str, int, int]]:
-        where, arguments = _where(Filter(excluded=tuple(excluded)))
+        where, arguments = _where(HistoryFilter(excluded=tuple(excluded)))
         query = f"SELECT user, role, count(*), sum(kept_bytes) FROM jobs {where} GROUP BY 1, 2"
         return self._all(query, *arguments)
 
@@ -170,10 +180,10 @@ class HistoryStore:
         query = f"SELECT DISTINCT item FROM rows WHERE kind = {ORDER} AND value IS NOT NULL"
         return [agent for (agent,) in self._all(query)]
 
-    def orders(self, agent_id: str, limit: int) -> list[Row]:
+    def orders(self, agent_id: str, limit: int) -> list[HistoryRow]:
         query = f"""SELECT job, kind, item, version, value FROM rows
             WHERE kind = {ORDER} AND value IS NOT NULL AND item = ? LIMIT ?"""
-        return [Row(*found) for found in self._all(query, agent_id, limit)]
+        return [HistoryRow(*found) for found in self._all(query, agent_id, limit)]
 
     def _distinct(self, column: str) -> list[str]:
         """One look-up in the index for each, where DISTINCT would read all jobs."""
@@ -198,7 +208,7 @@ class HistoryStore:
             raise HistoryError(f"cannot use {self._name}: {error}") from None
 
 
-def _where(wanted: Filter) -> tuple[str, list[object]]:
+def _where(wanted: HistoryFilter) -> tuple[str, list[object]]:
     def listed(values: Iterable[object]) -> str | None:
         return msgspec.json.encode(list(values)).decode() if values else None
 

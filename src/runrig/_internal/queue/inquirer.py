@@ -7,8 +7,8 @@ import msgspec
 from runrig._internal.jobs.agent_api import START_CHECK_PATH
 from runrig._internal.queue.asker import Asker
 from runrig._internal.queue.core import ticks
-from runrig._internal.queue.core.blame import ANSWER_SECONDS
-from runrig._internal.queue.core.state import Inquiry
+from runrig._internal.queue.core.execution.launch_failures import ANSWER_SECONDS
+from runrig._internal.queue.core.model.state import Inquiry
 from runrig.client import ClientError
 
 

@@ -9,10 +9,10 @@ import msgspec
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs.api import MAX_PAGE, MAX_WAIT_SECONDS, State
-from runrig._internal.queue.core import values
-from runrig._internal.queue.core.job import STATES
-from runrig._internal.queue.core.planning import BadOption
-from runrig._internal.queue.link import Request
+from runrig._internal.queue.channel import UserRequest
+from runrig._internal.queue.core.model.job import STATES
+from runrig._internal.queue.core.spec import values
+from runrig._internal.queue.core.spec.planning import BadOption
 
 _Body = TypeVar("_Body")
 _Choice = TypeVar("_Choice", bound=str)
@@ -21,7 +21,7 @@ _INT64 = 2**63 - 1  # The most that the history can be asked about.
 _PLACE = re.compile(r"(.*) - at `\$\.jobs\[(\d+)\]\.?(\w*).*`", re.DOTALL)
 
 
-def body(request: Request, body_type: type[_Body]) -> _Body:
+def body(request: UserRequest, body_type: type[_Body]) -> _Body:
     try:
         return msgspec.json.decode(request.body, type=body_type)
     except (ValueError, RecursionError) as error:
@@ -33,27 +33,29 @@ def body(request: Request, body_type: type[_Body]) -> _Body:
     raise refusal
 
 
-def number(request: Request, name: str, default: int, least: int = 0, most: int = _INT64) -> int:
+def number(
+    request: UserRequest, name: str, default: int, least: int = 0, most: int = _INT64
+) -> int:
     try:
         return values.whole_number(request.query.get(name, default), least, most)
     except ValueError as error:
         raise Refusal(f"{name}: {error}") from None
 
 
-def limit(request: Request) -> int:
+def limit(request: UserRequest) -> int:
     return number(request, "limit", _DEFAULT_PAGE, 0, MAX_PAGE)
 
 
-def page(request: Request) -> slice:
+def page(request: UserRequest) -> slice:
     offset = number(request, "offset", 0, 0, 2**31)
     return slice(offset, offset + limit(request))
 
 
-def first(request: Request) -> int | None:
+def first(request: UserRequest) -> int | None:
     return number(request, "first", 0) if "first" in request.query else None
 
 
-def wait(request: Request) -> float:
+def wait(request: UserRequest) -> float:
     try:
         seconds = float(request.query.get("wait", 0))
     except ValueError:
@@ -63,19 +65,19 @@ def wait(request: Request) -> float:
     return min(seconds, MAX_WAIT_SECONDS)
 
 
-def since(request: Request) -> float:
+def since(request: UserRequest) -> float:
     try:
         return parse_duration(request.query.get("since", "30d").strip().lower())
     except ValueError as error:
         raise Refusal(f"since: {error}") from None
 
 
-def choice(request: Request, name: str, choices: tuple[_Choice, ...]) -> _Choice:
+def choice(request: UserRequest, name: str, choices: tuple[_Choice, ...]) -> _Choice:
     """The first is the default."""
     return _one_of(name, request.query.get(name, choices[0]), choices)
 
 
-def states(request: Request) -> tuple[State, ...]:
+def states(request: UserRequest) -> tuple[State, ...]:
     names = filter(None, request.query.get("state", "").split(","))
     return tuple(_one_of("state", name, STATES) for name in names)
 

@@ -9,8 +9,8 @@ from typing import NoReturn
 import msgspec
 
 from runrig._internal.queue.core import ticks
-from runrig._internal.queue.core.history_rows import Row
-from runrig._internal.queue.core.state import Queue
+from runrig._internal.queue.core.model.history_rows import HistoryRow
+from runrig._internal.queue.core.model.state import QueueState
 from runrig.client import ClientError
 
 Post = Callable[[str, bytes], bytes]  # Takes an agent's id and a body. It blocks.
@@ -27,7 +27,7 @@ class _Answer(msgspec.Struct):
 
 
 class Remover:
-    def __init__(self, enter: Callable[[], Queue], post: Post) -> None:
+    def __init__(self, enter: Callable[[], QueueState], post: Post) -> None:
         self._enter, self._post = enter, post
         self._has_news = asyncio.Event()
         self._round_began_at = 0.0  # Of the last round that has ended.
@@ -62,7 +62,7 @@ class Remover:
     async def _tell(self, agent_id: str) -> None:
         async with self._limit:
             rows = self._enter().history.orders(agent_id, _ORDERS_AT_ONCE)
-            orders: dict[Row, dict[str, object]] = {
+            orders: dict[HistoryRow, dict[str, object]] = {
                 row: msgspec.msgpack.decode(row.value) for row in rows if row.value
             }
             body = msgspec.json.encode({"jobs": list(orders.values())})

@@ -6,21 +6,21 @@ import msgspec
 
 from runrig._internal.jobs.agent_api import RESOLVE_IMAGE_PATH, ImageResolution, ResolveImage
 from runrig._internal.queue.asker import Asker
-from runrig._internal.queue.core import pinning
+from runrig._internal.queue.core.execution import image_digests
 from runrig.client import ClientError
 
 
 class Resolver(Asker):
-    def ask(self, question: pinning.Question) -> asyncio.Task[None]:
+    def ask(self, question: image_digests.Question) -> asyncio.Task[None]:
         return self._begin(self._settle(question))
 
-    async def _settle(self, question: pinning.Question) -> None:
+    async def _settle(self, question: image_digests.Question) -> None:
         run = asyncio.get_running_loop().run_in_executor
         answers: list[ImageResolution] = []
-        while agents := pinning.whom_to_ask(question, answers):
+        while agents := image_digests.whom_to_ask(question, answers):
             calls = (run(self._threads, self._ask_agent, a.id, question.image) for a in agents)
             answers += await asyncio.gather(*calls)
-        pinning.answered(self._enter(), question, answers)
+        image_digests.answered(self._enter(), question, answers)
 
     def _ask_agent(self, agent_id: str, image: str) -> ImageResolution:
         try:

@@ -13,22 +13,29 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.agent_api import VolumeQuery
 from runrig._internal.jobs.volume_owners import ask
-from runrig._internal.queue import link, queries
-from runrig._internal.queue.core import kept_output, lookup, revisions, submissions, views, why
-from runrig._internal.queue.core.feasibility import Unfit
-from runrig._internal.queue.core.inventory import is_open_to, reserved_for
-from runrig._internal.queue.core.job import Job
-from runrig._internal.queue.core.lookup import Caller, Target
-from runrig._internal.queue.core.planning import DEFAULT_ROLE, BadOption
-from runrig._internal.queue.core.records import Volume
-from runrig._internal.queue.core.state import Queue
-from runrig._internal.queue.shell import Shell
+from runrig._internal.queue import channel, queries
+from runrig._internal.queue.core.model.inventory import is_open_to, reserved_for
+from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.records import Volume
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.requests import (
+    lookup,
+    retention,
+    revisions,
+    submissions,
+    views,
+    why,
+)
+from runrig._internal.queue.core.requests.lookup import Requester, Target
+from runrig._internal.queue.core.scheduling.feasibility import Unfit
+from runrig._internal.queue.core.spec.planning import DEFAULT_ROLE, BadOption
+from runrig._internal.queue.shell import QueueShell
 from runrig._internal.queue.uploads import Uploads
 from runrig.client import ClientError
 from runrig.wire import mesos
 from runrig.wire.master import Response
 
-Change = Callable[[Queue, submissions.Answer], None]
+Change = Callable[[QueueState, submissions.Answer], None]
 _Result = TypeVar("_Result")
 _FRESH_ENOUGH_SECONDS = 5.0  # For agents that say yes. A no is always asked again.
 _MOST_CELLS = 2000
@@ -37,13 +44,15 @@ _MOST_CELLS = 2000
 class Routes:
     def __init__(
         self,
-        shell: Shell,
+        shell: QueueShell,
         uploads: Uploads,
-        check: Callable[[link.Check], Awaitable[link.Checked]],
+        check: Callable[[channel.Authorize], Awaitable[channel.Authorized]],
     ) -> None:
         self._shell, self._uploads, self._check = shell, uploads, check
         self._quota_version = -1  # The limits in the inventory are at least this new.
-        self._handlers: dict[str, tuple[str, Callable[[link.Request], Awaitable[object]]]] = {
+        self._handlers: dict[
+            str, tuple[str, Callable[[channel.UserRequest], Awaitable[object]]]
+        ] = {
             "": ("GET", self._list),
             "submit": ("POST", self._submit),
             "cancel": ("POST", self._cancel),
@@ -58,7 +67,7 @@ class Routes:
             "usage": ("GET", self._usage),
         }
 
-    async def answer(self, request: link.Request) -> object:
+    async def answer(self, request: channel.UserRequest) -> object:
         if request.route not in self._handlers:
             raise Refusal(f"There is no endpoint /jobs/{request.route[:200]}", ErrorCode.NOT_FOUND)
         method, handler = self._handlers[request.route]
@@ -68,7 +77,7 @@ class Routes:
 
     # Changes
 
-    async def _submit(self, request: link.Request) -> api.Jobs:
+    async def _submit(self, request: channel.UserRequest) -> api.Jobs:
         submission = queries.body(request, api.Submission)
         user = request.principal or submission.user or getpass.getuser()
         submissions.check_size(submission)
@@ -87,17 +96,17 @@ class Routes:
             fresh=any(spec.volume for spec in submission.jobs),
         )
 
-    async def _cancel(self, request: link.Request) -> api.Jobs:
+    async def _cancel(self, request: channel.UserRequest) -> api.Jobs:
         order = queries.body(request, api.Cancellation)
         caller = await self._caller(request, order.user)
         return await self._change(
             lambda queue, answer: revisions.cancel(queue, order, caller, answer)
         )
 
-    async def _retry(self, request: link.Request) -> api.Jobs:
+    async def _retry(self, request: channel.UserRequest) -> api.Jobs:
         order = queries.body(request, api.Retry)
         caller = await self._caller(request, order.user)
-        plan = lookup.find_own(self._shell.enter(), order.job, caller).job.plan
+        plan = lookup.find_own(self._shell.enter(), order.job, caller).job.spec
         role = plan.role if order.options.role is None else order.options.role
         if not request.is_operator:
             await self._require(request, plan.user, [role])
@@ -113,12 +122,12 @@ class Routes:
             fresh=bool(order.options.volume),
         )
 
-    async def _remove(self, request: link.Request) -> api.Removed:
+    async def _remove(self, request: channel.UserRequest) -> api.Removed:
         order = queries.body(request, api.Removal)
         caller = await self._caller(request, order.user)
         await self._refresh_inventory(request)
         removed: api.Removed = await self._answer_of(
-            lambda queue, answer: kept_output.remove(queue, order, caller, answer)
+            lambda queue, answer: retention.remove(queue, order, caller, answer)
         )
         await self._shell.remover.catch_up()
         return removed
@@ -163,7 +172,7 @@ class Routes:
         if upload_ids and (failure := await self._shell.replicate()):
             raise Refusal(f"the upload cannot be kept safe: {failure}", ErrorCode.UNAVAILABLE)
 
-    async def _upload(self, request: link.Request) -> api.Upload:
+    async def _upload(self, request: channel.UserRequest) -> api.Upload:
         offset = queries.number(request, "offset", 0)
         if request.principal:
             await self._require(request, request.principal, [])
@@ -172,7 +181,7 @@ class Routes:
         return await self._uploads.write(upload_id, offset, request.body)
 
     async def _change_if_it_fits(
-        self, request: link.Request, change: Change, *, fresh: bool
+        self, request: channel.UserRequest, change: Change, *, fresh: bool
     ) -> api.Jobs:
         if not fresh:
             await self._refresh_inventory(request)
@@ -181,7 +190,7 @@ class Routes:
         await self._shell.take_inventory()
         return await self._change(change)
 
-    async def _refresh_inventory(self, request: link.Request) -> None:
+    async def _refresh_inventory(self, request: channel.UserRequest) -> None:
         queue = self._shell.enter()
         seconds = _FRESH_ENOUGH_SECONDS + queue.inventory.shelf_life
         is_old = queue.now >= queue.inventory.taken_at + seconds
@@ -194,7 +203,7 @@ class Routes:
         return views.jobs_view(self._shell.enter(), jobs, len(jobs))
 
     async def _answer_of(
-        self, change: Callable[[Queue, Callable[[_Result | Refusal], None]], None]
+        self, change: Callable[[QueueState, Callable[[_Result | Refusal], None]], None]
     ) -> _Result:
         answer: asyncio.Future[_Result | Refusal] = asyncio.get_running_loop().create_future()
         change(self._shell.enter(), lambda it: None if answer.done() else answer.set_result(it))
@@ -204,21 +213,21 @@ class Routes:
 
     # Reads
 
-    async def _list(self, request: link.Request) -> api.Jobs:
+    async def _list(self, request: channel.UserRequest) -> api.Jobs:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
         caller = await self._caller(request)
         owner, role = request.query.get("owner") or None, request.query.get("role") or None
         return views.listing(self._shell.enter(), caller, states, owner, role, page, first)
 
-    async def _tasks(self, request: link.Request) -> api.Tasks:
+    async def _tasks(self, request: channel.UserRequest) -> api.Tasks:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
         target = await self._target(request)
-        if target.job.lane:  # So that it says at once if the job cannot fit.
+        if target.job.startable:  # So that it says at once if the job cannot fit.
             await self._refresh_inventory(request)
         attempt = queries.number(request, "attempt", 0, 0, 2**31) or None
         return views.tasks(self._shell.enter(), target, states, page, first, attempt)
 
-    async def _wait(self, request: link.Request) -> api.Waited:
+    async def _wait(self, request: channel.UserRequest) -> api.Waited:
         target, others = await self._target(request), list[Job]()
         if queries.number(request, "unfinished", 0, 0, 1):
             queue = self._shell.enter()
@@ -227,7 +236,7 @@ class Routes:
         namesakes = tuple(str(job.id) for job in others)
         return replace(views.waited(self._shell.enter(), target), namesakes=namesakes)
 
-    async def _changes(self, request: link.Request) -> api.Changes:
+    async def _changes(self, request: channel.UserRequest) -> api.Changes:
         cursor, limit = queries.number(request, "cursor", 0), queries.limit(request)
         only_ended = bool(queries.number(request, "ended", 0, 0, 1))
         target, queue = await self._target(request), self._shell.enter()
@@ -239,11 +248,11 @@ class Routes:
         await self._shell.until(target.job, has_news, queries.wait(request))
         return views.changes(self._shell.enter(), target, cursor, only_ended, limit)
 
-    async def _glance(self, request: link.Request) -> api.Glance:
+    async def _glance(self, request: channel.UserRequest) -> api.Glance:
         cells = queries.number(request, "cells", 500, 1, _MOST_CELLS)
         return views.glance((await self._target(request)).job, cells)
 
-    async def _why(self, request: link.Request) -> api.Why:
+    async def _why(self, request: channel.UserRequest) -> api.Why:
         caller, shell = await self._caller(request), self._shell
         target = lookup.find(shell.enter(), request.query.get("job", ""), caller)
         reasons: tuple[Response.Explain.Reason, ...] = ()
@@ -256,7 +265,7 @@ class Routes:
         text = why.answer(shell.enter(), caller, target, reasons)
         return api.Why(job=views.job_view(queue, target.job), text=text)
 
-    async def _usage(self, request: link.Request) -> api.Usage:
+    async def _usage(self, request: channel.UserRequest) -> api.Usage:
         groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
         by, seconds = queries.choice(request, "by", groupings), queries.since(request)
         caller = await self._caller(request)
@@ -264,28 +273,32 @@ class Routes:
 
     # Who may do what
 
-    async def _target(self, request: link.Request) -> Target:
+    async def _target(self, request: channel.UserRequest) -> Target:
         caller = await self._caller(request)
         return lookup.find(self._shell.enter(), request.query.get("job", ""), caller)
 
-    async def _caller(self, request: link.Request, named: str | None = None) -> Caller:
+    async def _caller(self, request: channel.UserRequest, named: str | None = None) -> Requester:
         user = request.principal or named or request.query.get("user")
         if request.sees_all:
-            return Caller(user, request.is_operator)
+            return Requester(user, request.is_operator)
         queue = self._shell.enter()
-        owners = (job.plan.user for job in queue.jobs.values())
+        owners = (job.spec.user for job in queue.jobs.values())
         users = list({*owners, *queue.usage.users(), *queue.history.users()})
-        checked = await self._check(link.Check(request.number, [("view_tasks", u) for u in users]))
+        checked = await self._check(
+            channel.Authorize(request.number, [("view_tasks", u) for u in users])
+        )
         hidden = frozenset(itertools.compress(users, checked.refusals))
-        return Caller(user, request.is_operator, hidden - {request.principal})
+        return Requester(user, request.is_operator, hidden - {request.principal})
 
-    async def _require(self, request: link.Request, user: str | None, roles: list[str]) -> None:
+    async def _require(
+        self, request: channel.UserRequest, user: str | None, roles: list[str]
+    ) -> None:
         """That the sender may run tasks in each job's role, and as the user if one is given."""
         if request.runs_all and set(roles) <= (self._shell.enter().connection.roles or set()):
             return
-        questions: list[link.Question] = [("register_frameworks", role) for role in roles]
+        questions: list[channel.Permission] = [("register_frameworks", role) for role in roles]
         questions += [] if user is None else [("run_tasks", user)]
-        checked = await self._check(link.Check(request.number, questions))
+        checked = await self._check(channel.Authorize(request.number, questions))
         if user is not None and (refused := checked.refusals[-1]):
             raise Refusal(refused[1], refused[0])
         for position, refused in enumerate(checked.refusals):

@@ -14,11 +14,12 @@ from runrig._internal.auth.login import find, parse_credential
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.net.discovery.masters import Masters
-from runrig._internal.queue import link
-from runrig._internal.queue.core import pinning, recovery, ticks
-from runrig._internal.queue.core.history_rows import REMOVED, Row
-from runrig._internal.queue.core.job import Job
-from runrig._internal.queue.core.state import Queue, Settings
+from runrig._internal.queue import channel
+from runrig._internal.queue.core import recovery, ticks
+from runrig._internal.queue.core.execution import image_digests
+from runrig._internal.queue.core.model.history_rows import REMOVED, HistoryRow
+from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.state import QueueSettings, QueueState
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from runrig._internal.queue.inquirer import Inquirer
 from runrig._internal.queue.remover import Remover
@@ -30,12 +31,12 @@ from runrig.client._connection import Connection
 _AGENT_SECONDS = 60.0
 
 
-class Shell:
+class QueueShell:
     def __init__(
         self,
-        start: link.Start,
+        start: channel.Start,
         records: Mapping[str, bytes],
-        commit: Callable[[link.Commit], None],
+        commit: Callable[[channel.Commit], None],
         replicate: Callable[[], Awaitable[str | None]],
     ) -> None:
         """`replicate` returns once the standbys have this master's files, or with why not."""
@@ -55,7 +56,7 @@ class Shell:
         self._waiters: dict[Job, dict[asyncio.Event, Callable[[], bool]]] = {}
         self._writing: asyncio.Task[None] | None = None
         path = Path(start.history_path) if start.history_path else None
-        settings = Settings(
+        settings = QueueSettings(
             secrets.randbits(32) | 1,
             self._credential.principal,
             lease_seconds=start.lease_seconds,
@@ -75,7 +76,7 @@ class Shell:
         self._removing.add_done_callback(_raise_failure)
         self.enter()
 
-    def enter(self) -> Queue:
+    def enter(self) -> QueueState:
         """The core, ready for an event or a read."""
         self._queue.now = self._epoch + time.monotonic()
         if self._turn is None and not self._closed:
@@ -130,7 +131,7 @@ class Shell:
         self._turn = None
         effects = ticks.tick(queue)
         if effects.writes:
-            self._commit(link.Commit(effects.writes))
+            self._commit(channel.Commit(effects.writes))
         if effects.history_rows:
             self._writing = self._loop.create_task(self._write_history(effects.history_rows))
             self._writing.add_done_callback(_raise_failure)
@@ -150,11 +151,11 @@ class Shell:
                     met.set()
         for inquiry in effects.inquiries:
             self._inquirer.ask(inquiry).add_done_callback(_raise_failure)
-        for question in pinning.questions(queue):
+        for question in image_digests.questions(queue):
             self._resolver.ask(question).add_done_callback(_raise_failure)
         self._set_alarm(ticks.next_deadline(queue))
 
-    async def _write_history(self, rows: list[Row]) -> None:
+    async def _write_history(self, rows: list[HistoryRow]) -> None:
         try:
             if self._writer is self._reader:
                 self._writer.write(rows)

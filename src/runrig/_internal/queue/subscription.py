@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from runrig._internal.auth.login import Credential
 from runrig._internal.queue.core import ticks
-from runrig._internal.queue.core.state import Queue
+from runrig._internal.queue.core.model.state import QueueState
 from runrig.client import Refused, Scheduler, Unreachable
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -26,7 +26,7 @@ class Subscription:
         info: mesos.FrameworkInfo,
         master: str,
         credential: Credential,
-        enter: Callable[[], Queue],
+        enter: Callable[[], QueueState],
     ) -> None:
         self._scheduler = Scheduler(
             info,

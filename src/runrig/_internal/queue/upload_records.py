@@ -12,13 +12,13 @@ from runrig._internal.base.errors import StartupError
 from runrig._internal.jobs.ids import UPLOAD_ID
 
 DIRECTORY_NAME = "snapshots"  # In a master's work directory.
-ENTRY_PREFIX = "upload/"
+RECORD_PREFIX = "upload/"
 CONTENT_PREFIX = "snapshot/"  # Of the records that hold small uploads themselves.
 KEPT_SECONDS = 7 * 86400  # From its last use, for a retry, unless the room is needed.
 SUFFIX = ".tar.gz"
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+class UploadRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """One for an upload that the first release took has only what could be found out."""
 
     used_at: float
@@ -27,14 +27,14 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     sha256: str | None = None
 
 
-def entries_in(records: Mapping[str, bytes]) -> dict[str, Entry]:
+def records_in(records: Mapping[str, bytes]) -> dict[str, UploadRecord]:
     entries = {}
     for key, value in records.items():
-        if key.startswith(ENTRY_PREFIX) and UPLOAD_ID.fullmatch(
-            name := key.removeprefix(ENTRY_PREFIX)
+        if key.startswith(RECORD_PREFIX) and UPLOAD_ID.fullmatch(
+            name := key.removeprefix(RECORD_PREFIX)
         ):
             try:
-                entries[name] = msgspec.msgpack.decode(value, type=Entry)
+                entries[name] = msgspec.msgpack.decode(value, type=UploadRecord)
             except ValueError as error:
                 raise StartupError(f"the job queue's record {key!r} is damaged: {error}") from None
     return entries

@@ -14,9 +14,14 @@ from msgspec.structs import replace
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import MAX_PIECE_BYTES, MAX_UPLOAD_BYTES, Upload
 from runrig._internal.queue import upload_records
-from runrig._internal.queue.core.planning import BadOption
-from runrig._internal.queue.core.state import Queue
-from runrig._internal.queue.upload_records import CONTENT_PREFIX, ENTRY_PREFIX, KEPT_SECONDS, Entry
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.upload_records import (
+    CONTENT_PREFIX,
+    KEPT_SECONDS,
+    RECORD_PREFIX,
+    UploadRecord,
+)
 
 MAX_DIRECTORY_BYTES = 8 * 2**30
 MAX_FILES = 20_000
@@ -38,12 +43,12 @@ class Uploads:
     """
 
     def __init__(
-        self, directory: Path, enter: Callable[[], Queue], records: Mapping[str, bytes]
+        self, directory: Path, enter: Callable[[], QueueState], records: Mapping[str, bytes]
     ) -> None:
         self._directory, self._enter = directory, enter
-        self._listed = upload_records.entries_in(records)
+        self._listed = upload_records.records_in(records)
         self._parts = {
-            upload_id: Entry(status.st_mtime, size=status.st_size)
+            upload_id: UploadRecord(status.st_mtime, size=status.st_size)
             for upload_id, status in upload_records.files_in(directory, _PART).items()
         }
         self._in_store: dict[str, int] = {}
@@ -59,7 +64,7 @@ class Uploads:
             self._require_room(user, MAX_UPLOAD_BYTES, 1)
             self._directory.mkdir(0o700, parents=True, exist_ok=True)
             self._part(upload_id).touch(0o600)
-        self._parts[upload_id] = Entry(time.time(), user, 0)
+        self._parts[upload_id] = UploadRecord(time.time(), user, 0)
         return upload_id
 
     async def write(self, upload_id: str, offset: int, piece: bytes) -> Upload:
@@ -86,7 +91,7 @@ class Uploads:
         with self._disk():
             await asyncio.to_thread(_write, self._part(upload_id), offset, piece)
         if part := self._parts.get(upload_id):
-            self._parts[upload_id] = Entry(time.time(), part.user, max(size, part.size or 0))
+            self._parts[upload_id] = UploadRecord(time.time(), part.user, max(size, part.size or 0))
         return Upload(id=upload_id, size=size)
 
     async def seal(self, upload_id: str) -> None:
@@ -108,11 +113,11 @@ class Uploads:
                 self._enter().journal.put(CONTENT_PREFIX + upload_id, lambda: data)
         await self._stored()
 
-    async def _finish(self, upload_id: str, part: Entry) -> None:
-        def finish(draft: Path, whole: Path) -> Entry:
+    async def _finish(self, upload_id: str, part: UploadRecord) -> None:
+        def finish(draft: Path, whole: Path) -> UploadRecord:
             digest, size = upload_records.digest_of(draft), draft.stat().st_size
             upload_records.put_in_place(draft, whole)
-            return Entry(time.time(), part.user, size, digest)
+            return UploadRecord(time.time(), part.user, size, digest)
 
         paths = self._part(upload_id), self._whole(upload_id)
         try:
@@ -126,9 +131,9 @@ class Uploads:
 
     # The list
 
-    def _list(self, upload_id: str, entry: Entry) -> None:
+    def _list(self, upload_id: str, entry: UploadRecord) -> None:
         self._listed[upload_id] = entry
-        self._enter().journal.put(ENTRY_PREFIX + upload_id, lambda: entry)
+        self._enter().journal.put(RECORD_PREFIX + upload_id, lambda: entry)
 
     async def _stored(self) -> None:
         outcome: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
@@ -152,14 +157,14 @@ class Uploads:
 
     def _list_the_unlisted(self) -> None:
         """The first release kept no list, and what it took may be on another master."""
-        found = {upload_id: Entry(time.time()) for upload_id in self._needed()}
+        found = {upload_id: UploadRecord(time.time()) for upload_id in self._needed()}
         for upload_id, status in upload_records.files_in(self._directory).items():
-            found[upload_id] = Entry(status.st_mtime, size=status.st_size)
+            found[upload_id] = UploadRecord(status.st_mtime, size=status.st_size)
         for upload_id in found.keys() - self._listed.keys():
             self._list(upload_id, found[upload_id])
 
     def _needed(self) -> set[str]:
-        return {job.plan.send for job in self._enter().unfinished.values() if job.plan.send}
+        return {job.spec.send for job in self._enter().unfinished.values() if job.spec.send}
 
     # Room
 
@@ -183,7 +188,7 @@ class Uploads:
                 files.append(self._part(upload_id))
             elif upload_id not in needed and (in_the_way or now - entry.used_at > KEPT_SECONDS):
                 del self._listed[upload_id]
-                journal.delete(ENTRY_PREFIX + upload_id)
+                journal.delete(RECORD_PREFIX + upload_id)
                 files.append(self._whole(upload_id))
             else:
                 continue
@@ -195,7 +200,7 @@ class Uploads:
     def _note_ends(self) -> None:
         """A job that can be retried has used its upload until its end, however long it took."""
         for job in self._enter().ended.values():
-            if (upload_id := job.plan.send) and (entry := self._listed.get(upload_id)):
+            if (upload_id := job.spec.send) and (entry := self._listed.get(upload_id)):
                 ended_at = job.progress.ended_at or 0
                 if ended_at > entry.used_at and job.state != "succeeded":
                     self._list(upload_id, replace(entry, used_at=ended_at))
@@ -236,7 +241,7 @@ class _Room:
     def __init__(self) -> None:
         self.bytes, self.files = Counter[str](), Counter[str]()
 
-    def count(self, entry: Entry, sign: int) -> None:
+    def count(self, entry: UploadRecord, sign: int) -> None:
         self.bytes[entry.user] += sign * (entry.size or 0)
         self.files[entry.user] += sign
 

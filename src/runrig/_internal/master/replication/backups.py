@@ -30,7 +30,7 @@ from runrig._internal.net.discovery.zookeeper import contenders
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.history_store import HistoryError
-from runrig._internal.queue.upload_records import CONTENT_PREFIX, ENTRY_PREFIX, Entry
+from runrig._internal.queue.upload_records import CONTENT_PREFIX, RECORD_PREFIX, UploadRecord
 from runrig._internal.store import archive, namespace
 from runrig._internal.store.archive import Gap, Piece
 from runrig._internal.store.interface import Store, StoreError
@@ -179,7 +179,7 @@ class ExpectedFiles:
 
     def __init__(self) -> None:
         self.ledger: ReplicationRecord | None = None
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, UploadRecord] = {}
         self._in_store: set[str] = set()
         self._has_no_list = False  # The first release wrote it, so its jobs must be asked.
         self._sent_by_job: dict[str, str] = {}
@@ -194,9 +194,9 @@ class ExpectedFiles:
                 raise StoreError(f"the record {key!r} is damaged: {error}") from None
             yield key, value
 
-    def uploads(self) -> dict[str, Entry]:
+    def uploads(self) -> dict[str, UploadRecord]:
         jobs = self._sent_by_job.keys() - self._ended_jobs
-        return {self._sent_by_job[job]: Entry(0) for job in jobs} | self._entries
+        return {self._sent_by_job[job]: UploadRecord(0) for job in jobs} | self._entries
 
     def is_in_store(self, upload_id: str) -> bool:
         return upload_id in self._in_store
@@ -209,8 +209,8 @@ class ExpectedFiles:
             return
         elif not name:
             self._has_no_list = value == b"1"
-        elif name.startswith(ENTRY_PREFIX):
-            self._entries |= upload_records.entries_in({name: value})
+        elif name.startswith(RECORD_PREFIX):
+            self._entries |= upload_records.records_in({name: value})
         elif name.startswith(CONTENT_PREFIX):
             self._in_store.add(name.removeprefix(CONTENT_PREFIX))
         elif self._has_no_list:
@@ -286,7 +286,7 @@ class FileCollector:
         entries, lacking = wanted.uploads(), []
         # Those that the first release keeps for a retry are in no list.
         files = upload_records.files_in(self._holdings.uploads) if self._holdings else {}
-        for upload_id, entry in (dict.fromkeys(files, Entry(0)) | entries).items():
+        for upload_id, entry in (dict.fromkeys(files, UploadRecord(0)) | entries).items():
             with tempfile.TemporaryDirectory(".part", ".upload.", self._scratch) as directory:
                 if (path := self._find(upload_id, entry, Path(directory))) is None:
                     if upload_id in entries and not wanted.is_in_store(upload_id):
@@ -299,7 +299,7 @@ class FileCollector:
         if lacking:
             yield self._gap(f"{len(lacking)} of the uploads ({', '.join(lacking[:_MOST_NAMED])})")
 
-    def _find(self, upload_id: str, entry: Entry, directory: Path) -> Path | None:
+    def _find(self, upload_id: str, entry: UploadRecord, directory: Path) -> Path | None:
         if self._holdings:
             path = upload_records.file_of(self._holdings.uploads, upload_id)
             with contextlib.suppress(FileNotFoundError):

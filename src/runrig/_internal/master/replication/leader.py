@@ -28,7 +28,7 @@ from runrig._internal.master.replication.replica import REPLICA_ERRORS, new_draf
 from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
-from runrig._internal.queue.upload_records import ENTRY_PREFIX, Entry
+from runrig._internal.queue.upload_records import RECORD_PREFIX, UploadRecord
 from runrig._internal.store.namespace import Namespace
 
 ABSENCE_SECONDS = 86400.0  # For so long, a master that has left may still bring what is lacking.
@@ -45,7 +45,7 @@ class ReplicationLeader:
         self._standbys = StandbyTracker(patience)
         self._ledger = ReplicationRecord("")
         self._writing = asyncio.Lock()
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, UploadRecord] = {}
         self._changes: dict[str, int] = {}  # Each upload's latest stamp, the oldest first.
         self._lacking: set[str] = set()
         self._asked: dict[Peer, set[str]] = {}  # For what they have been asked in vain.
@@ -71,7 +71,7 @@ class ReplicationLeader:
             await exchange.on_disk(self._holdings.adopt, self._ledger.cluster, restored)
         self._reviewer = asyncio.create_task(self._keep_reviewing())
 
-    async def set_uploads(self, entries: dict[str, Entry]) -> None:
+    async def set_uploads(self, entries: dict[str, UploadRecord]) -> None:
         """As a queue is about to start. Standbys drop what is not in it, so it must be whole."""
         self._lacking = await self._exchange.on_disk(self._holdings.lacking, entries.keys())
         self._entries, self._changes = entries, {}
@@ -89,13 +89,13 @@ class ReplicationLeader:
     def committed(self, writes: Mapping[str, bytes | None]) -> None:
         """Follow the list of uploads in the queue's records."""
         for key, value in writes.items():
-            if key.startswith(ENTRY_PREFIX):
-                upload_id = key.removeprefix(ENTRY_PREFIX)
+            if key.startswith(RECORD_PREFIX):
+                upload_id = key.removeprefix(RECORD_PREFIX)
                 if value is None:
                     self._entries.pop(upload_id, None)
                     self._lacking.discard(upload_id)
                 else:
-                    self._entries[upload_id] = msgspec.msgpack.decode(value, type=Entry)
+                    self._entries[upload_id] = msgspec.msgpack.decode(value, type=UploadRecord)
                     if not upload_records.file_of(self._holdings.uploads, upload_id).exists():
                         self._miss(upload_id)
                 self._announce(upload_id)

@@ -21,7 +21,7 @@ from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import Address
 from runrig._internal.net.http_client import TransferError
 from runrig._internal.queue import upload_records
-from runrig._internal.queue.upload_records import Entry
+from runrig._internal.queue.upload_records import UploadRecord
 
 if TYPE_CHECKING:
     from runrig._internal.store.zookeeper.election import Member
@@ -50,7 +50,7 @@ class SyncRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class UploadListing(msgspec.Struct, frozen=True):
-    uploads: dict[str, Entry | None]  # None for one that was dropped.
+    uploads: dict[str, UploadRecord | None]  # None for one that was dropped.
     is_whole: bool  # Or else it has only the changes.
     restored: PendingRestore | None
 
@@ -90,7 +90,9 @@ class Peer:
             except ValueError as error:
                 raise TransferError(f"its answer makes no sense: {error}") from None
 
-    async def fetch(self, upload_id: str, entry: Entry, directory: Path, asker: str = "") -> bool:
+    async def fetch(
+        self, upload_id: str, entry: UploadRecord, directory: Path, asker: str = ""
+    ) -> bool:
         """Put it there durably. False if that master lacks it. May raise OSError or DamagedCopy."""
         target = f"{UPLOAD_PATH}/{upload_id}?asker={asker}"
         async with self._request(target, None, _SILENCE_SECONDS) as answer:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from runrig._internal.queue.core.amounts import total
-from runrig._internal.queue.core.catalog import LIVE
-from runrig._internal.queue.core.job import Job, Run
-from runrig._internal.queue.core.state import Queue
+from runrig._internal.queue.core.model.amounts import total
+from runrig._internal.queue.core.model.catalog import LIVE
+from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.state import QueueState
 
 
-def check(queue: Queue) -> None:
+def check(queue: QueueState) -> None:
     jobs = queue.jobs.values()
     for job in jobs:
         _check_job(queue, job)
@@ -21,12 +21,12 @@ def check(queue: Queue) -> None:
     assert queue.runs == {run.task_id: run for run in runs}
     assert sum(map(len, queue.runs_on.values())) == len(runs)
     assert queue.ports == Counter(port for run in runs for port in run.attempt.ports)
-    roles = [job.plan.role for job in jobs if not job.ended] + [run.attempt.role for run in runs]
+    roles = [job.spec.role for job in jobs if not job.ended] + [run.attempt.role for run in runs]
     assert queue.roles == Counter(roles)
-    for key, share in queue.lanes.shares.items():
-        own = (run for run in runs if (run.attempt.role, run.job.plan.user) == key)
+    for key, share in queue.pending.shares.items():
+        own = (run for run in runs if (run.attempt.role, run.job.spec.user) == key)
         assert share.held == total(run.attempt.amounts for run in own)
-    for lanes in queue.lanes.by_role.values():
+    for lanes in queue.pending.by_role.values():
         for lane in lanes.values():
             assert lane.startable == sum(job.startable for job in lane.jobs) > 0
     assert queue.ended_tasks == sum(t.state not in LIVE for job in jobs for t in job.tasks.values())
@@ -34,16 +34,16 @@ def check(queue: Queue) -> None:
     assert links == {(awaited, job) for job in jobs for awaited in job.progress.awaits}
     assert queue.overridden == {job.id for job in jobs if job.progress.in_history}
     assert queue.removed.keys().isdisjoint(queue.jobs)
-    assert queue.plan_bytes == sum(job.size for job in jobs)
+    assert queue.spec_bytes == sum(job.size for job in jobs)
 
 
-def _check_job(queue: Queue, job: Job) -> None:
+def _check_job(queue: QueueState, job: Job) -> None:
     assert (job.id in queue.ended, job.id in queue.unfinished) == (job.ended, not job.ended)
     assert (job.progress.ended_at is not None) == job.ended
     assert (job.lane is not None) == bool(job.startable)
     assert len(job.all_indexes()) == sum(map(len, job.indexes.values()))
     assert all(index in job.indexes[task.state] for index, task in job.tasks.items())
     assert all(index in job.tasks for index in job.indexes["running"])
-    assert all(job.state_of(index) == "waiting" for index in job.resting)
-    if job.plan.shape.nodes:
-        assert len(job.indexes[job.state]) == job.plan.shape.nodes
+    assert all(job.state_of(index) == "waiting" for index in job.backing_off)
+    if job.spec.shape.nodes:
+        assert len(job.indexes[job.state]) == job.spec.shape.nodes

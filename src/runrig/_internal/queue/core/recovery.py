@@ -7,19 +7,27 @@ from typing import TypeVar
 import msgspec
 
 from runrig._internal.base.errors import StartupError
-from runrig._internal.queue.core import attempts, catalog, history, kept_output, lifecycle
-from runrig._internal.queue.core.history_rows import JOB, HistoryReader
-from runrig._internal.queue.core.job import Job, Run
-from runrig._internal.queue.core.records import (
+from runrig._internal.queue.core.execution import attempts, history, lifecycle
+from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.history_rows import JOB, HistoryReader
+from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.records import (
+    ArrayTotals,
+    HourlyUsage,
     JobSpec,
     Meta,
     Progress,
     RemovedJob,
-    Tally,
     Task,
-    Use,
 )
-from runrig._internal.queue.core.state import META_KEY, Queue, Settings, progress_key, tally_key
+from runrig._internal.queue.core.model.state import (
+    META_KEY,
+    QueueSettings,
+    QueueState,
+    progress_key,
+    tally_key,
+)
+from runrig._internal.queue.core.requests import retention
 
 # Each start numbers its changes above those of all before it, which need not have been stored.
 _CHANGES_PER_START = 2**32
@@ -28,9 +36,9 @@ _Record = TypeVar("_Record")
 
 
 def recover(
-    settings: Settings, records: Mapping[str, bytes], now: float, reader: HistoryReader
-) -> Queue:
-    queue = Queue(settings, now, reader)
+    settings: QueueSettings, records: Mapping[str, bytes], now: float, reader: HistoryReader
+) -> QueueState:
+    queue = QueueState(settings, now, reader)
     if META_KEY in records:
         queue.meta = _decoded(records, META_KEY, Meta)
         queue.meta.starts += 1
@@ -52,7 +60,7 @@ def recover(
             case ["removed", job_id]:
                 queue.removed[int(job_id)] = _decoded(records, key, RemovedJob)
             case ["usage", hour]:
-                queue.usage.load(int(hour), _decoded(records, key, list[Use]))
+                queue.usage.load(int(hour), _decoded(records, key, list[HourlyUsage]))
     jobs.sort(key=lambda job: job.id)
     for job in jobs:
         job.accepted = True
@@ -61,7 +69,7 @@ def recover(
         _find_old_sandboxes(queue, job)
         if job.id <= last_in_history and reader.value(job.id, JOB):
             job.progress.in_history = True
-        catalog.remember(queue, job)
+        catalog.add(queue, job)
     queue.ended = dict(sorted(queue.ended.items(), key=lambda i: i[1].progress.ended_at or 0))
     for job in jobs:
         lifecycle.advance(queue, job)
@@ -71,12 +79,12 @@ def recover(
 def _progress(records: Mapping[str, bytes], job_id: int) -> Progress:
     progress = _decoded(records, progress_key(job_id), Progress)
     if tally_key(job_id) in records:
-        tally = _decoded(records, tally_key(job_id), Tally)
+        tally = _decoded(records, tally_key(job_id), ArrayTotals)
         progress.kept_bytes, progress.killed_processes = tally.kept_bytes, tally.killed_processes
     return progress
 
 
-def _restore(queue: Queue, job: Job, index: int, task: Task) -> None:
+def _restore(queue: QueueState, job: Job, index: int, task: Task) -> None:
     if (old := job.state_of(index)) is None:
         raise StartupError(f"the job queue's records are damaged: job {job.id} has no task {index}")
     job.move(index, old, task.state)
@@ -87,11 +95,11 @@ def _restore(queue: Queue, job: Job, index: int, task: Task) -> None:
         attempts.track(queue, Run(job, index, attempt))
     if (attempt.peak_memory or 0) > (job.progress.peak_memory or 0):
         job.progress.peak_memory = attempt.peak_memory
-    if task.rests_until:
-        lifecycle.rest(queue, job, index, task.rests_until)
+    if task.backoff_until:
+        lifecycle.back_off(queue, job, index, task.backoff_until)
 
 
-def _find_old_sandboxes(queue: Queue, job: Job) -> None:
+def _find_old_sandboxes(queue: QueueState, job: Job) -> None:
     """Format 1 kept no list of where a job's output is, and dropped some records that said."""
     progress = job.progress
     if progress.framework_ids:
@@ -109,7 +117,7 @@ def _find_old_sandboxes(queue: Queue, job: Job) -> None:
         progress.many_holders = has_gaps or bool(progress.forgotten_attempts)
         queue.save_progress(job)
     for run in runs:
-        kept_output.note_holder(queue, run)
+        retention.note_holder(queue, run)
 
 
 def _decoded(records: Mapping[str, bytes], key: str, record_type: type[_Record]) -> _Record:

@@ -4,10 +4,12 @@ import functools
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs.api import Cancellation, Spec, Submission
-from runrig._internal.queue.core import audit, history, revisions, submissions, views
-from runrig._internal.queue.core.job import Job
-from runrig._internal.queue.core.lookup import Caller
-from runrig._internal.queue.core.state import Bounds, Queue
+from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.state import QueueBounds, QueueState
+from runrig._internal.queue.core.requests import revisions, submissions, views
+from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import Violation, require
 from runrig._internal.simulation.faults.disk import Disk, Writer
@@ -18,7 +20,7 @@ from runrig._internal.simulation.faults.queue_process import QueueProcess, Stora
 
 ROLE = "jobs"
 _REPEAT_SECONDS = 3.0
-_SMALL_BOUNDS = Bounds(ended_jobs=2, ended_tasks=3, attempts=2)  # Records move to the history.
+_SMALL_BOUNDS = QueueBounds(ended_jobs=2, ended_tasks=3, attempts=2)  # Records move to the history.
 _OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
 
 
@@ -27,7 +29,7 @@ class JobQueue:
         self.disk = Disk()
         self._network, self._masters, self._promises = network, masters, promises
         self._clock = network.clock
-        bounds = _SMALL_BOUNDS if self._clock.chance(0.5) else Bounds()
+        bounds = _SMALL_BOUNDS if self._clock.chance(0.5) else QueueBounds()
         self.storage = Storage(self.disk, HistoryStore(None), bounds)
         self._process: QueueProcess | None = None
         self._ids: dict[str, int | None] = {}  # What each submission was told, by its key.
@@ -78,7 +80,7 @@ class JobQueue:
         if (core := self._core()) and (known := [each for each in self._ids.values() if each]):
             self._cancelled.add(job_id := self._clock.random.choice(known))
             revisions.cancel(
-                core, Cancellation(jobs=(str(job_id),)), Caller("user"), lambda _: None
+                core, Cancellation(jobs=(str(job_id),)), Requester("user"), lambda _: None
             )
 
     def _submit_until_answered(self, submission: Submission) -> None:
@@ -107,7 +109,7 @@ class JobQueue:
                 require(len(made) <= 1, f"one submission made the jobs {made}")
                 if job_id is not None:
                     found = history.find_job(core, job_id)
-                    require(found and found.plan.key == key, f"job {job_id} is lost")
+                    require(found and found.spec.key == key, f"job {job_id} is lost")
 
     def unrest(self) -> str | None:
         if (core := self._core()) is None or None in self._ids.values():
@@ -126,7 +128,7 @@ class JobQueue:
             for index in job.all_indexes(("succeeded", "failed")):
                 self._check_task(core, job, index)
 
-    def _check_task(self, core: Queue, job: Job, index: int) -> None:
+    def _check_task(self, core: QueueState, job: Job, index: int) -> None:
         task, name = views.task_view(core, job, index), f"task {job.id}.{index}"
         require(task.attempts, f"the record of {name} is lost")
         attempts = [
@@ -139,16 +141,16 @@ class JobQueue:
         successes = [story for story in stories if story.outcome == "TASK_FINISHED"]
         if task.state == "succeeded":
             require(successes, f"{name} did not really succeed")
-        elif not job.plan.shape.nodes:
+        elif not job.spec.shape.nodes:
             is_lost = any(story.is_owed and not story.is_given_up for story in successes)
             require(not is_lost, f"{name} has failed, though it had succeeded")
             failures = sum(attempt.outcome in _OWN_FAILURES for attempt in attempts)
             require(
-                failures == job.plan.retries + 1 or not job.plan.requeues,
+                failures == job.spec.retries + 1 or not job.spec.requeues,
                 f"{name} had {failures} failures",
             )
 
-    def _core(self) -> Queue | None:
+    def _core(self) -> QueueState | None:
         return (
             self._process.enter() if self._process and self._masters.leader.life.is_alive else None
         )

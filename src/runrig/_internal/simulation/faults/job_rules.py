@@ -6,8 +6,8 @@ task runs twice at once, and none is paused or given up without need.
 
 from collections import defaultdict
 
-from runrig._internal.queue.core import history
-from runrig._internal.queue.core.state import Queue
+from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
@@ -72,7 +72,7 @@ class JobRules:
 class QueueRules:
     """Of one life of the queue, since what it had heard and not yet stored dies with it."""
 
-    def __init__(self, queue: Queue, promises: Promises) -> None:
+    def __init__(self, queue: QueueState, promises: Promises) -> None:
         self._queue = queue
         self._promises = promises
         self._last_attempts: dict[str, int] = {}  # Of each task, when its success was heard.
@@ -93,7 +93,7 @@ class QueueRules:
         job_id, index, number = map(int, name.split("."))
         job = history.find_job(self._queue, job_id)
         task = history.find_task(self._queue, job, index) if job else None
-        if not job or not task or job.plan.shape.nodes:
+        if not job or not task or job.spec.shape.nodes:
             return
         last = task.attempts[-1]
         if is_success:

@@ -11,8 +11,8 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.views import AgentView
 from runrig._internal.queue.core import recovery, ticks
-from runrig._internal.queue.core.history_rows import Row
-from runrig._internal.queue.core.state import Bounds, Queue, Settings
+from runrig._internal.queue.core.model.history_rows import HistoryRow
+from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings, QueueState
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.clock import Alarm, Life
@@ -33,7 +33,7 @@ class Storage(NamedTuple):
 
     disk: Disk
     history: HistoryStore
-    bounds: Bounds
+    bounds: QueueBounds
 
 
 class QueueProcess:
@@ -44,7 +44,7 @@ class QueueProcess:
     ) -> None:
         clock = network.clock
         self.life = Life(clock, master.life.host)
-        settings = Settings(
+        settings = QueueSettings(
             clock.random.getrandbits(32) | 1,
             principal=QUEUE_PRINCIPAL,
             bounds=storage.bounds,
@@ -61,7 +61,7 @@ class QueueProcess:
         self._calls: deque[Call] = deque()  # The first is under way.
         self.enter()
 
-    def enter(self) -> Queue:
+    def enter(self) -> QueueState:
         self.core.now = self.life.clock.now
         self._alarm.ring_by(self.core.now)
         return self.core
@@ -98,7 +98,7 @@ class QueueProcess:
     def _stored(self, failure: str | None) -> None:
         self.life.after(0, lambda: ticks.stored(self.enter(), failure))
 
-    def _write_history(self, rows: list[Row]) -> None:
+    def _write_history(self, rows: list[HistoryRow]) -> None:
         is_full = self.life.clock.now < self._storage.disk.full_until
         if not is_full:
             self._storage.history.write(rows)

@@ -1,0 +1,1 @@
+"""What becomes of tasks and jobs once they are queued."""

@@ -1,0 +1,212 @@
+"""An attempt's beginning and end, and what becomes of its task."""
+
+import contextlib
+from collections.abc import Iterator
+
+from runrig._internal.base.backoff import backoff_delay
+from runrig._internal.jobs.api import State
+from runrig._internal.queue.core.execution import agent_health, history, lifecycle, outcomes
+from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.records import Attempt, Failure, Task
+from runrig._internal.queue.core.model.state import QueueState
+
+FIRST_BACKOFF_SECONDS = 1.0
+LONGEST_BACKOFF_SECONDS = 60.0
+_STEADY_SECONDS = 60.0  # A service that ran this long begins its back-off afresh.
+
+
+def next_number(queue: QueueState, job: Job, group: range) -> int:
+    tasks = [history.recall_task(queue, job, index) for index in group]
+    known = (task.attempts[-1].number + 1 for task in tasks if task)
+    return max(known, default=job.progress.first_attempt)
+
+
+def begin(queue: QueueState, run: Run) -> None:
+    job = run.job
+    task = job.tasks.setdefault(run.rank, Task("waiting", []))
+    task.attempts.append(run.attempt)
+    history.note_attempts(queue, job, run.rank)
+    lifecycle.set_state(queue, job, run.rank, "running")
+    track(queue, run)
+    if job.progress.started_at is None:
+        job.progress.started_at = queue.now
+        queue.save_progress(job)
+
+
+def track(queue: QueueState, run: Run) -> None:
+    attempt, task_id = run.attempt, run.task_id
+    queue.runs[task_id] = queue.runs_on.setdefault(attempt.agent_id, {})[task_id] = run
+    queue.roles[attempt.role] += 1
+    if attempt.ports:
+        queue.ports.update(attempt.ports)
+    share = queue.pending.shares[attempt.role, run.job.spec.user]
+    share.held = share.held.plus(attempt.amounts)
+
+
+def _untrack(queue: QueueState, run: Run) -> None:
+    attempt, task_id = run.attempt, run.task_id
+    del queue.runs[task_id], queue.runs_on[attempt.agent_id][task_id]
+    if not queue.runs_on[attempt.agent_id]:
+        del queue.runs_on[attempt.agent_id]
+    queue.connection.unheard.pop(task_id, None)
+    catalog.release(queue.roles, attempt.role)
+    for port in attempt.ports:
+        catalog.release(queue.ports, port)
+    share = queue.pending.shares[attempt.role, run.job.spec.user]
+    share.held = share.held.minus(attempt.amounts)
+    queue.pending.changed = True
+
+
+def end(
+    queue: QueueState, run: Run, ending: outcomes.AttemptResult, at: float, peak: int | None
+) -> None:
+    job, index, attempt = run
+    attempt.outcome, attempt.exit_code, attempt.cause = ending
+    attempt.ended_at, attempt.peak_memory = at, peak
+    if peak and peak > (job.progress.peak_memory or 0):
+        job.progress.peak_memory = peak
+    _untrack(queue, run)
+    queue.usage.charge(run, at)
+    queue.save_task(job, index, job.tasks[index])
+    agent_health.note_end(queue, run)
+    group = job.group(index)
+    if all(job.tasks[rank].attempts[-1].outcome for rank in group):
+        _settle(queue, job, group)
+    elif attempt.outcome not in ("succeeded", "gang_ended", "cancelled") or (
+        job.spec.service and not attempt.stop
+    ):
+        for rank in group:
+            if (other := job.tasks[rank].attempts[-1]).outcome is None:
+                lifecycle.stop(queue, Run(job, rank, other), "gang_ended")
+
+
+def _settle(queue: QueueState, job: Job, group: range) -> None:
+    """All of the group's attempts have ended."""
+    attempts = [job.tasks[rank].attempts[-1] for rank in group]
+    state, pause = _verdict(job, group, attempts)
+    until = max(queue.now + pause, *(attempt.paused_by or 0 for attempt in attempts))
+    for rank in group:
+        lifecycle.set_state(queue, job, rank, state)
+        if state == "waiting" and until > queue.now:
+            lifecycle.back_off(queue, job, rank, until)
+    if state == "waiting" and not job.spec.service:
+        culprit = job.tasks[_culprit(job, group)].attempts[-1]
+        if culprit.outcome not in outcomes.SPEND_NO_RETRY:
+            agent_health.retry_elsewhere(queue, job, culprit.agent_id)
+    if state == "failed" and job.progress.failure is None:
+        job.progress.failure = first_failure(job, group)
+        queue.save_progress(job)
+    lifecycle.advance(queue, job)
+
+
+def _verdict(job: Job, group: range, attempts: list[Attempt]) -> tuple[State, float]:
+    """The tasks' next state, and how long they are to back off."""
+    plan = job.spec
+    if _has_succeeded(job, group):
+        return "succeeded", 0
+    if any(attempt.stop == "cancelled" for attempt in attempts):
+        return "cancelled", 0
+    if any(attempt.was_refused for attempt in attempts):
+        return "failed", 0
+    if free := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
+        if plan.requeues or all(attempt.never_ran for attempt in attempts):
+            return "waiting", 0
+        if free != {"machine_fault"} or plan.stdin:  # Otherwise it may still have a retry.
+            return "failed", 0
+    lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
+    failures = 1 if plan.service and lasted >= _STEADY_SECONDS else job.tasks[group[0]].failures + 1
+    for rank in group:
+        job.tasks[rank].failures = failures
+    if plan.service:
+        return "waiting", backoff_delay(failures, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
+    return "waiting" if failures <= plan.retries else "failed", 0
+
+
+def _has_succeeded(job: Job, group: range) -> bool:
+    """Whether all of its tasks have, in one attempt, which need not be the last."""
+    if job.spec.service:
+        return False
+    numbers = [
+        {attempt.number for attempt in job.tasks[rank].attempts if attempt.outcome == "succeeded"}
+        for rank in group
+    ]
+    common = set.intersection(*numbers)
+    if common and job.spec.shape.nodes:
+        job.progress.gang_attempt = max(common)  # Stored as the job ends.
+    return bool(common)
+
+
+def _culprit(job: Job, indexes: range | list[int]) -> int:
+    """The first to fail. In a gang, that is the rank which took the others with it."""
+
+    def order(index: int) -> tuple[bool, float]:
+        attempt = job.tasks[index].attempts[-1]
+        return attempt.outcome in ("succeeded", "gang_ended"), attempt.ended_at or 0
+
+    return min(indexes, key=order)
+
+
+def first_failure(job: Job, indexes: range | list[int]) -> Failure:
+    """Of tasks that have failed."""
+    attempt = job.tasks[index := _culprit(job, indexes)].attempts[-1]
+    noun = "rank" if job.spec.shape.nodes else "task" if job.spec.is_array else None
+    return Failure(attempt.exit_code, f"{noun} {index}: {attempt.cause}" if noun else attempt.cause)
+
+
+@contextlib.contextmanager
+def reopened(queue: QueueState, job: Job) -> Iterator[list[Job]]:
+    """For changing tasks that have ended. Afterwards the list has the dependents that revived."""
+    revived: list[Job] = []
+    catalog.unfile(queue, job)
+    yield revived
+    progress = job.progress
+    if failed := [index for index, task in job.tasks.items() if task.state == "failed"]:
+        progress.failure = first_failure(job, failed)
+    elif not (job.indexes["failed"] or job.indexes["skipped"]):
+        progress.failure = None
+    progress.ended_at = (progress.ended_at or queue.now) if job.ended else None
+    catalog.file(queue, job)
+    queue.save_progress(job)
+    queue.pending.update(job, queue.now)
+    revived += lifecycle.revive_dependents(queue, job)
+    for each in (job, *revived, *queue.dependents.get(job.id, ())):
+        lifecycle.advance(queue, each)
+
+
+def take_back(queue: QueueState, run: Run) -> None:
+    """It was given up as lost, but is there after all, and nothing has taken its place."""
+    job, index, attempt = run
+    # Its use has been charged up to its supposed end.
+    attempt.launched_at = attempt.ended_at or attempt.launched_at
+    attempt.outcome = attempt.exit_code = attempt.cause = None
+    attempt.ended_at = attempt.paused_by = None
+    if job.spec.requeues:  # The master's word that it runs may be older than its end.
+        attempt.requeue_reason = "lost"
+    with reopened(queue, job) if job.state_of(index) == "failed" else contextlib.nullcontext():
+        lifecycle.set_state(queue, job, index, "running")
+        track(queue, run)
+    lifecycle.advance(queue, job)
+
+
+def end_late(queue: QueueState, run: Run, ending: outcomes.AttemptResult, peak: int | None) -> None:
+    """Its agent has returned with the real end of an attempt that was given up."""
+    job, index, attempt = run
+    attempt.outcome, attempt.exit_code, attempt.cause = ending
+    attempt.started_at = attempt.started_at or attempt.launched_at
+    attempt.peak_memory = peak
+    job.progress.peak_memory = max(job.progress.peak_memory or 0, peak or 0) or None
+    group, state = job.group(index), job.state_of(index)
+    tasks = [history.recall_task(queue, job, rank) for rank in group]
+    stands = all(tasks) and _has_succeeded(job, group)
+    if stands and state == "running":
+        for rank in group:
+            if (last := job.tasks[rank].attempts[-1]).outcome is None:
+                lifecycle.stop(queue, Run(job, rank, last), "superseded")
+    elif stands and state == "waiting":
+        _settle(queue, job, group)
+    elif stands or state == "failed":
+        with reopened(queue, job):
+            if stands:
+                for rank in group:
+                    lifecycle.set_state(queue, job, rank, "succeeded")

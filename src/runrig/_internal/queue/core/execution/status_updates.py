@@ -1,0 +1,171 @@
+"""Status updates, and asking for them after a break."""
+
+from runrig._internal.queue.core.execution import (
+    agent_health,
+    attempts,
+    history,
+    launch_failures,
+    lifecycle,
+    outcomes,
+)
+from runrig._internal.queue.core.model.job import Run
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.requests import retention
+from runrig.wire import mesos
+from runrig.wire.scheduler import Call
+
+_RECONCILE_SECONDS = 5.0
+_TASKS_PER_RECONCILE = 10_000
+_ALIVE = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
+_OUT_OF_TOUCH = ("TASK_UNREACHABLE", "TASK_UNKNOWN", "TASK_LOST")
+# From the loss of an agent until its tasks may be replaced. By then its lease has run out, and its
+# supervisor has paused them.
+PAUSE_SECONDS = 5.0
+
+
+def on_status(queue: QueueState, status: mesos.TaskStatus) -> None:
+    task_id, alive = status.task_id.value, status.state in _ALIVE
+    if run := queue.runs.get(task_id) or _on_late(queue, status):
+        if status.container_status and status.container_status.container_id:
+            run.attempt.container_id = status.container_status.container_id.value
+        if alive:
+            _on_alive(queue, run, status)
+        elif not _on_end(queue, run, status):
+            return
+    elif alive and status.agent_id:
+        lifecycle.kill(queue, task_id, status.agent_id.value)
+    if status.uuid and status.agent_id:
+        resume = bool(status.paused and run and not run.attempt.stop) or None
+        body = Call.Acknowledge(status.agent_id, status.task_id, status.uuid, resume=resume)
+        call = Call(type="ACKNOWLEDGE", acknowledge=body)
+        if alive and not status.paused:
+            queue.effects.calls.append(call)
+        else:
+            queue.send_once_stored(call)
+
+
+def _on_alive(queue: QueueState, run: Run, status: mesos.TaskStatus) -> None:
+    """Nothing here is stored, since reconciliation tells it again."""
+    job, index, attempt = run
+    if run.task_id in queue.connection.unheard or status.paused:
+        queue.connection.unheard.pop(run.task_id, None)
+        if attempt.stop:
+            lifecycle.kill(queue, run.task_id, attempt.agent_id)
+    if status.state == "TASK_RUNNING":
+        if attempt.started_at is None:
+            attempt.started_at = (
+                _time_of(queue, run, status) if status.uuid else attempt.launched_at
+            )
+        agent_health.note_start(queue, run)
+        if status.healthy is not None:
+            attempt.healthy = status.healthy
+        queue.publish(job, index, job.tasks[index])
+
+
+def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
+    """Return False if the status is kept until its cause is known."""
+    if _is_hearsay(status):
+        return True
+    ending = launch_failures.judged(queue, run, status, outcomes.result_of(status, run.attempt))
+    if ending is None:
+        return False
+    if status.state in ("TASK_ERROR", "TASK_DROPPED"):  # Its launch may have lowered no request.
+        queue.connection.demand = None
+        run.attempt.never_ran = run.attempt.started_at is None
+    if status.reason == "REASON_TASK_UNAUTHORIZED" and status.job_end:
+        run.attempt.was_refused = True
+    if status.state in _OUT_OF_TOUCH:
+        # An agent that this master never heard from has its lease from the one before.
+        lease_ends = max(queue.now, queue.started_at + queue.settings.lease_seconds)
+        run.attempt.paused_by = lease_ends + PAUSE_SECONDS
+    retention.note_output(queue, run, status.job_end)
+    if run.attempt.started_at is None and ending.outcome in ("succeeded", "exited", "signalled"):
+        run.attempt.started_at = run.attempt.launched_at
+    attempts.end(queue, run, ending, _time_of(queue, run, status), status.peak_memory_bytes)
+    return True
+
+
+def _is_hearsay(status: mesos.TaskStatus) -> bool:
+    """Whether the agent's own update, which has the cause, is still to come."""
+    is_bare = status.reason == "REASON_RECONCILIATION" and status.job_end is None
+    return is_bare and status.state in ("TASK_FAILED", "TASK_KILLED")
+
+
+def _time_of(queue: QueueState, run: Run, status: mesos.TaskStatus) -> float:
+    """The agent's time, since the queue may have been away, but only as far as it can be right."""
+    earliest = run.attempt.started_at or run.attempt.launched_at
+    return max(earliest, min(status.timestamp or queue.now, queue.now))
+
+
+def _on_late(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
+    """News of an attempt that has ended on record. Return it if it is to run on after all."""
+    if (found := _recorded(queue, status)) is None:
+        return None
+    if status.state in _ALIVE:
+        if not _can_go_on(queue, found):
+            return None
+        attempts.take_back(queue, run := _recalled(queue, found))
+        return run
+    attempt, ending = found.attempt, outcomes.result_of(status, found.attempt)
+    if ending.outcome == "succeeded":
+        is_news = attempt.outcome != "succeeded"
+    else:  # A task that is not requeued has failed as lost, but it may have a cause of its own.
+        is_own = ending.outcome not in outcomes.SPEND_NO_RETRY and not _is_hearsay(status)
+        is_news = attempt.outcome == "lost" and is_own and not found.job.spec.requeues
+    if is_news or (status.job_end and status.job_end.output and attempt.kept_bytes is None):
+        run = _recalled(queue, found)
+        retention.note_output(queue, run, status.job_end)
+        if is_news:
+            attempts.end_late(queue, run, ending, status.peak_memory_bytes)
+        queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
+    return None
+
+
+def _recorded(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
+    parts = status.task_id.value.split(".")
+    if len(parts) != 3 or not all(part.isdecimal() and len(part) < 19 for part in parts):
+        return None
+    job_id, index, number = map(int, parts)
+    job = history.find_job(queue, job_id)
+    attempt = job and history.find_attempt(queue, job, index, number)
+    is_ours = attempt and status.agent_id == mesos.AgentID(attempt.agent_id)
+    return Run(job, index, attempt) if job and attempt and is_ours else None
+
+
+def _recalled(queue: QueueState, run: Run) -> Run:
+    job = history.recall(queue, run.job)
+    attempt = history.recall_attempt(queue, job, run.rank, run.attempt.number)
+    assert attempt
+    return Run(job, run.rank, attempt)
+
+
+def _can_go_on(queue: QueueState, run: Run) -> bool:
+    """It was lost with its agent, and nothing has taken its place."""
+    job, index, attempt = run
+    task = history.find_task(queue, job, index)
+    if not task or job.spec.shape.nodes > 1 or attempt.stop or attempt.outcome != "lost":
+        return False
+    is_last = task.attempts[-1].number == attempt.number
+    return is_last and task.state in ("waiting", "failed") and attempt.kept_bytes is None
+
+
+def reconcile_all(queue: QueueState) -> None:
+    """Also of tasks that only the master knows, which are then killed."""
+    queue.connection.unheard = dict.fromkeys(queue.runs)
+    queue.send_once_stored(Call(type="RECONCILE", reconcile=Call.Reconcile()))
+    _reconcile_unheard(queue)
+
+
+def _reconcile_unheard(queue: QueueState, _: None = None) -> None:
+    if not (queue.connection.up and queue.connection.unheard):
+        return
+    tasks = [
+        Call.Reconcile.Task(
+            mesos.TaskID(task_id), mesos.AgentID(queue.runs[task_id].attempt.agent_id)
+        )
+        for task_id in queue.connection.unheard
+    ]
+    for start in range(0, len(tasks), _TASKS_PER_RECONCILE):
+        body = Call.Reconcile(tuple(tasks[start : start + _TASKS_PER_RECONCILE]))
+        queue.send_once_stored(Call(type="RECONCILE", reconcile=body))
+    queue.timers.set((_reconcile_unheard, None), queue.now + _RECONCILE_SECONDS)

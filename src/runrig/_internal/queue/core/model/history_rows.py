@@ -1,0 +1,71 @@
+"""What the history holds, and how the core reads it. `HistoryStore` keeps it in SQLite."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Protocol
+
+# The kinds of row, and what `item` and `value` are in each.
+JOB = 0  # A `JobSummary`.
+SPEC = 1
+PROGRESS = 2
+TASK = 3  # By index. Its version is the number of the task's latest change.
+ATTEMPT = 4  # By `INDEX.NUMBER`: one that its task's record has no more room for.
+REMOVED = 5  # Its last state. This deletes the job's other rows for good, but for orders.
+ORDER = 6  # By agent: to delete the job's output there. It has no value once that is done.
+
+
+class HistoryRow(NamedTuple):
+    job: int
+    kind: int
+    item: str
+    version: int
+    value: bytes | None
+
+
+class JobSummary(NamedTuple):
+    name: str
+    user: str
+    role: str
+    state: str
+    ended_at: float
+    kept_bytes: int
+    awaits: list[int]
+
+
+class HistoryFilter(NamedTuple):
+    name: str | None = None
+    user: str | None = None
+    role: str | None = None
+    first_id: int | None = None
+    ended_by: float | None = None
+    states: Collection[str] = ()
+    hidden: Collection[str] = ()  # Users.
+    excluded: Collection[int] = ()
+
+
+class HistoryReader(Protocol):
+    def value(self, job: int, kind: int, item: str = "") -> bytes | None: ...
+
+    def last_job(self) -> int: ...
+
+    def users(self) -> list[str]: ...
+
+    def roles(self) -> list[str]: ...
+
+    def changed_tasks(self, job: int, cursor: int, limit: int) -> list[tuple[int, int]]:
+        """The first changes after the cursor, each with its task's index."""
+
+    def job_ids(
+        self, wanted: HistoryFilter, limit: int, *, newest_first: bool = False
+    ) -> list[int]: ...
+
+    def count_jobs(self, wanted: HistoryFilter) -> int: ...
+
+    def totals(self, excluded: Iterable[int]) -> list[tuple[str, str, int, int]]:
+        """Each user and role, with the number of their jobs and the bytes that those keep."""
+
+    def dependents(self, job: int) -> list[int]:
+        """The jobs that still await it, because they were skipped or cancelled."""
+
+    def agents_with_orders(self) -> list[str]: ...
+
+    def orders(self, agent_id: str, limit: int) -> list[HistoryRow]: ...

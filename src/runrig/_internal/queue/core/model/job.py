@@ -1,0 +1,129 @@
+"""A job in memory: one plan, a range of indexes for each state, and its launched tasks."""
+
+from __future__ import annotations
+
+from itertools import chain, islice
+from typing import TYPE_CHECKING, NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from runrig._internal.jobs.api import State
+from runrig._internal.queue.core.model.index_set import IndexSet, union
+from runrig._internal.queue.core.model.records import Attempt, JobSpec, Progress, Task
+
+if TYPE_CHECKING:
+    from runrig._internal.queue.core.model.pending import SchedulingClass
+
+STATES: tuple[State, ...] = get_args(State)
+UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "skipped")
+_MOST_PASSED_OVER = 100
+_NO_FAILURES = ("succeeded", "cancelled", "preempted", "drained", "lost")
+_PRECEDENCE: tuple[State, ...] = ("running", "waiting", *UNSUCCESSFUL, "succeeded")
+
+
+class Job:
+    def __init__(self, job_id: int, plan: JobSpec, progress: Progress, size: int) -> None:
+        self.id = job_id
+        self.spec = plan
+        self.size = size  # Of its stored plan, in bytes.
+        self.indexes = {state: IndexSet(progress.edges.get(state, ())) for state in STATES}
+        self.progress = replace(progress, edges={})
+        self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
+        self.backing_off: set[int] = set()  # Waiting tasks that may not start yet.
+        self.revision = 0  # Rises with each change.
+        self.accepted = False  # It is on disk.
+        self.lane: SchedulingClass | None = None
+        self.avoided: frozenset[str] = frozenset()  # The agents that it is kept off for now.
+
+    @property
+    def key(self) -> str:
+        """Tells it from a job of the same id in another cluster, or before a restore."""
+        return f"{self.id}-{int(self.spec.submitted_at * 1000):x}"
+
+    @property
+    def state(self) -> State:
+        return next(state for state in _PRECEDENCE if self.indexes[state])
+
+    @property
+    def ended(self) -> bool:
+        return not (self.indexes["waiting"] or self.indexes["running"])
+
+    @property
+    def needs_digest(self) -> bool:
+        """Whether it is time to resolve its image's tag."""
+        if not self.spec.image or self.progress.image_digest is not None:
+            return False
+        return self.accepted and not self.progress.awaits and bool(self.indexes["waiting"])
+
+    @property
+    def image(self) -> str | None:
+        """The name by which agents get it."""
+        name, digest = self.spec.image, self.progress.image_digest
+        return f"{name.strip()}@{digest}" if name and digest and "@" not in name else name
+
+    @property
+    def startable(self) -> int:
+        """How many tasks could start now, given room."""
+        if not self.accepted or self.progress.awaits or self.needs_digest:
+            return 0
+        waiting, parallel = len(self.indexes["waiting"]), self.spec.parallel
+        if self.spec.shape.nodes and self.backing_off:
+            return 0
+        room = parallel - len(self.indexes["running"]) if parallel else waiting
+        return max(0, min(waiting - len(self.backing_off), room))
+
+    def counted_attempt(self, task: Task) -> Attempt:
+        """The one whose output counts. A replacement may follow a success that came late."""
+        if task.state != "succeeded" or self.spec.service:
+            return task.attempts[-1]
+        if number := self.progress.gang_attempt:
+            return next(each for each in task.attempts if each.number == number)
+        return next(each for each in reversed(task.attempts) if each.outcome == "succeeded")
+
+    def next_group(self, agent_id: str | None = None, *, is_failing: bool = False) -> range:
+        """A task that has failed lets others go first where it did, or where others are failing."""
+        ready = (index for index in self.indexes["waiting"] if index not in self.backing_off)
+        for index in chain([first := next(ready)], islice(ready, _MOST_PASSED_OVER)):
+            last = task.attempts[-1] if (task := self.tasks.get(index)) else None
+            has_failed = last and last.outcome not in _NO_FAILURES
+            if not (last and has_failed and (is_failing or last.agent_id == agent_id)):
+                return self.group(index)
+        return self.group(first)
+
+    def group(self, index: int) -> range:
+        """The tasks that start, fail and retry together with this one."""
+        return range(self.spec.shape.nodes) if self.spec.shape.nodes else range(index, index + 1)
+
+    def state_of(self, index: int) -> State | None:
+        if task := self.tasks.get(index):
+            return task.state
+        return next((state for state in STATES if index in self.indexes[state]), None)
+
+    def all_indexes(self, states: tuple[State, ...] = STATES) -> IndexSet:
+        return union(chain.from_iterable(self.indexes[state].spans() for state in states))
+
+    def move(self, index: int, old: State, new: State) -> None:
+        self.indexes[old].remove(index, index + 1)
+        self.indexes[new].add(index, index + 1)
+
+    def stored_progress(self) -> Progress:
+        edges = {state: ranges.edges for state, ranges in self.indexes.items() if ranges}
+        return replace(self.progress, edges=edges)
+
+
+class Run(NamedTuple):
+    """One attempt at one task."""
+
+    job: Job
+    rank: int  # The task's index.
+    attempt: Attempt
+
+    @property
+    def task_id(self) -> str:
+        return f"{self.job.id}.{self.rank}.{self.attempt.number}"
+
+    @property
+    def due_at(self) -> float:
+        """When its time limit will have ended it."""
+        attempt = self.attempt
+        return (attempt.started_at or attempt.launched_at) + (attempt.seconds or float("inf"))

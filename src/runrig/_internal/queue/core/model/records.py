@@ -1,0 +1,203 @@
+"""What the queue stores, as MessagePack. Fields may be added at the end, with defaults."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runrig._internal.jobs.api import Outcome, State
+from runrig._internal.queue.core.model.amounts import Amounts, OtherScalars, quantities_of
+from runrig._internal.resources import Quantities
+
+StopReason = Literal["cancelled", "gang_ended", "preempted", "superseded"]
+Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
+
+
+class Meta(Struct):
+    framework_id: str
+    next_job: int = 1
+    starts: int = 0  # How often a queue has started on these records.
+
+
+class Volume(Struct, frozen=True):
+    name: str
+    path: str
+    host: str | None = None  # Where it was when the job was submitted.
+
+
+class Mount(Struct, frozen=True):
+    host_path: str
+    path: str
+    read_only: bool
+
+
+class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """All that decides where a task can go."""
+
+    amounts: Amounts
+    on: tuple[tuple[str, str], ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    ports: int = 0
+    nodes: int = 0  # 0 unless it is a gang.
+    scalars: OtherScalars = ()  # Any others than `amounts` has.
+
+    @property
+    def width(self) -> int:
+        """How many tasks start together."""
+        return self.nodes or 1
+
+    @property
+    def quantities(self) -> Quantities:
+        """Every scalar that one task needs. The result is shared, and must not be changed."""
+        return quantities_of(self.amounts, self.scalars)
+
+
+class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job's checked options."""
+
+    name: str
+    user: str
+    role: str
+    command: tuple[str, ...] | str
+    shape: Shape
+    submitted_at: float
+    key: str | None = None
+    is_array: bool = False
+    items: tuple[str, ...] = ()
+    grid: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    parallel: int | None = None
+    after: tuple[int, ...] = ()
+    after_any: tuple[int, ...] = ()
+    replaces: tuple[int, ...] = ()
+    seconds: float | None = None
+    retries: int = 0
+    priority: int = 0
+    notice: int | None = None
+    service: bool = False
+    ports: tuple[str, ...] = ()
+    check: str | None = None
+    tty: bool | tuple[int, int] = False
+    image: str | None = None
+    mounts: tuple[Mount, ...] = ()
+    env: dict[str, str] = {}
+    inherited: dict[str, str] = {}
+    directory: str | None = None
+    cwd: str | None = None
+    send: str | None = None
+    notice_lead: float | None = None
+    no_requeue: bool = False
+    script: bytes | None = None
+    stdin: bool = False
+    umask: int | None = None
+    stack_limit: int | None = None
+    output: str | None = None
+    error: str | None = None
+    results: str | None = None
+
+    @property
+    def requeues(self) -> bool:
+        """Whether a task runs again after preemption, a drain or the loss of its agent."""
+        return not (self.no_requeue or self.stdin)
+
+
+class Failure(Struct, frozen=True):
+    exit_code: int | None
+    cause: str | None
+
+
+class Progress(Struct, omit_defaults=True):
+    """What changes about a job as a whole."""
+
+    edges: dict[State, list[int]] = {}  # As of the last write. A task's own record overrides it.
+    awaits: list[int] = []
+    started_at: float | None = None
+    ended_at: float | None = None
+    failure: Failure | None = None  # The first.
+    peak_memory: int | None = None
+    forgotten_attempts: int = 0  # The most that any task had whose record format 1 dropped.
+    first_attempt: int = 1  # For a task with no record.
+    retry_key: str | None = None
+    kept_bytes: int = 0
+    killed_processes: int = 0
+    holders: list[str] = []  # The agents that have its output,
+    many_holders: bool = False  # unless they are too many to list, or not all known.
+    framework_ids: list[str] = []  # Under which format 1 left its sandboxes.
+    gang_attempt: int | None = None  # The one in which all ranks succeeded.
+    tasks_in_history: bool = False  # A task without a record here may have one there.
+    in_history: bool = False  # The history may list the job too, but this record overrides that.
+    image_digest: str | None = None  # What its tag was resolved to.
+    image_cached_on: str | None = None  # The host whose cache stood in for the registry.
+    image_failure: str | None = None  # Why its tasks once failed without a digest.
+
+
+class ArrayTotals(Struct):
+    """An array's sums, which change far more often than its ranges are worth storing."""
+
+    kept_bytes: int
+    killed_processes: int
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    number: int
+    framework_id: str
+    agent_id: str
+    host: str
+    role: str
+    amounts: Amounts
+    launched_at: float
+    seconds: float | None = None
+    ports: tuple[int, ...] = ()  # A gang's MASTER_PORT comes last.
+    container_id: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    cause: str | None = None
+    peak_memory: int | None = None
+    healthy: bool | None = None
+    stop: StopReason | None = None  # Why the queue is killing it.
+    requeue_reason: Literal["preempted", "drained", "lost"] | None = None  # Makes a failure free.
+    in_job_directory: bool = False  # Format 1's attempts ran in a framework's usual sandbox.
+    never_ran: bool = False  # Its launch was dropped.
+    paused_by: float | None = None  # It was lost, and until then it may still be running.
+    killed_processes: int = 0
+    kept_bytes: int | None = None  # These three are None until its agent has said.
+    log_bytes: int | None = None
+    result_files: int | None = None
+    paths: Paths | None = None
+    was_refused: bool = False  # By its agent, which would refuse another attempt too.
+    scalars: OtherScalars = ()  # Any others than `amounts` has.
+
+    @property
+    def quantities(self) -> Quantities:
+        """Every scalar that it holds. The result is shared, and must not be changed."""
+        return quantities_of(self.amounts, self.scalars)
+
+
+class Task(Struct, array_like=True, gc=False):
+    """Only a task that has been launched has a record."""
+
+    state: State
+    attempts: list[Attempt]
+    change: int = 0
+    failures: int = 0  # Those that count against its retries, or a service's in a row.
+    backoff_until: float | None = None
+
+
+class RemovedJob(Struct):
+    """A job that is gone, until the history has the orders to delete its output."""
+
+    state: State
+    key: str
+    agents: list[str]
+    framework_ids: list[str]
+
+
+class HourlyUsage(Struct, array_like=True, gc=False):
+    """What one user of one role used within an hour, in thousandths times seconds."""
+
+    role: str
+    user: str
+    first: float
+    last: float
+    used: tuple[float, float, float]  # Of cpus, mem and gpus.
+    other: dict[str, float] = {}  # Of any other scalar, by name.

@@ -1,0 +1,110 @@
+"""Cancelling and retrying jobs."""
+
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.jobs.api import Cancellation, Options, Retry
+from runrig._internal.queue.core.execution import attempts, history, lifecycle
+from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.requests import lookup
+from runrig._internal.queue.core.requests.lookup import Requester, Target
+from runrig._internal.queue.core.requests.submissions import Answer, check_key, check_roles
+from runrig._internal.queue.core.scheduling import feasibility
+from runrig._internal.queue.core.spec.planning import with_options
+
+_LONGEST_GRACE_SECONDS = 86400
+
+
+def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: Answer) -> None:
+    if not 0 <= (order.grace_seconds or 0) <= _LONGEST_GRACE_SECONDS:
+        raise Refusal(f"grace_seconds must be from 0 to {_LONGEST_GRACE_SECONDS}")
+    targets = [_changeable(queue, reference, caller) for reference in order.jobs]
+    for job, index in targets:
+        lifecycle.cancel(queue, job, index, order.grace_seconds)
+    for job, _ in targets:  # Only now, or one that is named would be skipped for another.
+        lifecycle.advance(queue, job)
+    _answer_once_stored(queue, [job for job, _ in targets], answer)
+
+
+def retry(queue: QueueState, order: Retry, caller: Requester, answer: Answer) -> None:
+    job, index = _changeable(queue, order.job, caller)
+    check_key(order.key)
+    plan = with_options(job.spec, order.options)
+    if order.key and order.key == job.progress.retry_key:
+        return _answer_once_stored(queue, [job], answer)
+    index = None if plan.shape.nodes else index
+    if not _has_tasks_to_start(job, index):
+        if order.options != Options():
+            raise _cannot_apply(job, index)
+        return _answer_once_stored(queue, [job], answer)
+    if failed := lifecycle.failed_dependency(queue, job):
+        remedy = "retry that one" if history.find_job(queue, failed) else "that one is removed"
+        raise Refusal(
+            f"job {job.id} runs after job {failed}, which did not succeed; {remedy}",
+            ErrorCode.CONFLICT,
+        )
+    if plan.stdin:
+        raise Refusal(
+            f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT
+        )
+    if (plan.shape, plan.role) != (job.spec.shape, job.spec.role):
+        plan = feasibility.checked_spec(queue.inventory, plan, force=order.force)
+    check_roles(queue, plan.user, {plan.role})
+    job = history.recall(queue, job)
+    with attempts.reopened(queue, job) as revived:
+        if plan != job.spec:
+            job.spec = plan
+            catalog.save_spec(queue, job)
+        if order.options.image:  # Even the same tag is resolved anew.
+            job.progress.image_digest = job.progress.image_cached_on = None
+        job.progress.retry_key = order.key
+        _requeue(queue, job, index)
+    return _answer_once_stored(queue, [job, *revived], answer)
+
+
+def _has_tasks_to_start(job: Job, index: int | None) -> bool:
+    states = ("waiting", *UNSUCCESSFUL)
+    if index is None:
+        return any(job.indexes[state] for state in states)
+    return job.state_of(index) in states
+
+
+def _cannot_apply(job: Job, index: int | None) -> Refusal:
+    subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
+    if (job.state if index is None else job.state_of(index)) == "running":
+        text = "is running, and a running task keeps its options; cancel it first"
+    else:
+        text = "has succeeded, so nothing would run with these options; submit it again"
+    return Refusal(f"{subject} {text}", ErrorCode.CONFLICT)
+
+
+def _changeable(queue: QueueState, reference: str, caller: Requester) -> Target:
+    target = lookup.find_own(queue, reference, caller)
+    if not target.job.accepted:
+        raise lookup.unknown(reference)
+    return target
+
+
+def _requeue(queue: QueueState, job: Job, index: int | None) -> None:
+    job.progress.first_attempt = job.progress.forgotten_attempts + 1
+    again = {
+        each: task
+        for each, task in job.tasks.items()
+        if task.state in UNSUCCESSFUL and index in (None, each)
+    }
+    if index is None:
+        lifecycle.set_states(queue, job, UNSUCCESSFUL, "waiting")
+    elif job.state_of(index) in UNSUCCESSFUL:
+        lifecycle.set_state(queue, job, index, "waiting")
+    for each, task in again.items():
+        task.failures = 0
+        if (paused_by := task.attempts[-1].paused_by or 0) > queue.now:
+            lifecycle.back_off(queue, job, each, paused_by)
+
+
+def _answer_once_stored(queue: QueueState, jobs: list[Job], answer: Answer) -> None:
+    def stored(failure: str | None) -> None:
+        text = f"the store failed, so the change waits until it can be stored: {failure}"
+        answer(Refusal(text, ErrorCode.STORAGE_FAILED) if failure else jobs)
+
+    queue.journal.answer(stored)

@@ -1,0 +1,214 @@
+"""Taking new jobs, all or none."""
+
+import graphlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.base.logs import Logger
+from runrig._internal.jobs.api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
+from runrig._internal.queue.core.execution import lifecycle
+from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.records import JobSpec, Progress
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.requests import lookup
+from runrig._internal.queue.core.scheduling import feasibility
+from runrig._internal.queue.core.spec.planning import BadOption, new_plan
+
+MAX_ROLES = 1000
+MAX_DEPENDENCIES = 10_000
+MAX_KEY_CHARACTERS = 200
+_RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
+
+Answer = Callable[[list[Job] | Refusal], None]
+_log = Logger(__name__)
+
+
+def submit(
+    queue: QueueState,
+    submission: Submission,
+    user: str,
+    answer: Answer,
+    hidden: frozenset[str] = frozenset(),
+) -> None:
+    """Raise a Refusal, or answer once the store has. No job may follow a `hidden` user's."""
+    repeated = queue.by_key.get((user, submission.key or ""), ())
+    jobs = list(repeated) or _add(queue, submission, user, hidden)
+
+    def stored(failure: str | None) -> None:
+        new = [job for job in jobs if not job.accepted and job.id in queue.jobs]
+        if failure and not all(job.accepted for job in jobs):
+            for job in new:
+                catalog.remove(queue, job)
+            return answer(
+                Refusal(
+                    f"the job was not taken, because the store failed: {failure}",
+                    ErrorCode.STORAGE_FAILED,
+                )
+            )
+        for job in new:
+            job.accepted = True
+            _log.info(
+                "Job {job_id} of user {!r} is queued in role {role!r}",
+                user,
+                job_id=job.id,
+                role=job.spec.role,
+            )
+        for job in new:
+            lifecycle.advance(queue, job)
+        return answer(jobs)
+
+    queue.journal.answer(stored)
+
+
+def _add(queue: QueueState, submission: Submission, user: str, hidden: frozenset[str]) -> list[Job]:
+    _check_room(queue, submission, user)
+    ids = _ids_by_name(submission, queue.meta.next_job)
+    jobs = []
+    for position, spec in enumerate(submission.jobs):
+        try:
+            jobs.append(
+                _new_job(queue, queue.meta.next_job + position, spec, submission, user, hidden, ids)
+            )
+        except BadOption as error:
+            error.position = position
+            if len(submission.jobs) > 1:
+                error.args = (f"job {spec.name or position + 1!r}: {error}",)
+            raise
+    _check_for_cycles(jobs)
+    check_roles(queue, user, {job.spec.role for job in jobs})
+    queue.meta.next_job += len(jobs)
+    queue.save_meta()
+    for job in jobs:
+        catalog.add(queue, job)
+        catalog.save_spec(queue, job)
+        queue.save_progress(job)
+    return jobs
+
+
+def check_size(submission: Submission) -> None:
+    if not 0 < len(submission.jobs) <= MAX_JOBS_IN_A_SUBMISSION:
+        raise Refusal(f"a submission must have 1 to {MAX_JOBS_IN_A_SUBMISSION:,} jobs")
+    check_key(submission.key)
+    if len(submission.user or "") > MAX_KEY_CHARACTERS:
+        raise Refusal(f"the user's name may have at most {MAX_KEY_CHARACTERS} characters")
+
+
+def check_key(key: str | None) -> None:
+    if len(key or "") > MAX_KEY_CHARACTERS:
+        raise Refusal(f"the key may have at most {MAX_KEY_CHARACTERS} characters")
+
+
+def _check_room(queue: QueueState, submission: Submission, user: str) -> None:
+    """A full queue has a reserve for those who hold little of it, so that nobody can shut it."""
+    bounds, count = queue.settings.bounds, len(queue.unfinished) + len(submission.jobs)
+    if count <= bounds.unfinished_jobs and queue.spec_bytes <= bounds.spec_bytes:
+        return
+    own = [job.size for job in queue.unfinished.values() if job.spec.user == user]
+    if _is_beyond(bounds.unfinished_jobs, count, len(own) + len(submission.jobs)):
+        raise Refusal(
+            f"the queue is full, with {len(queue.unfinished):,} unfinished jobs; use arrays",
+            ErrorCode.TOO_MANY,
+        )
+    if _is_beyond(bounds.spec_bytes, queue.spec_bytes, sum(own)):
+        raise Refusal(
+            f"the queue is full, with {bounds.spec_bytes >> 20} MiB of jobs' options",
+            ErrorCode.TOO_MANY,
+        )
+
+
+def _is_beyond(bound: int, used: int, own: int) -> bool:
+    return used > bound and (own > bound * _SMALL_PART or used > bound * (1 + _RESERVE))
+
+
+def check_roles(queue: QueueState, user: str, roles: set[str]) -> None:
+    count, usual = len(roles | queue.roles.keys()), MAX_ROLES * (1 - _RESERVE)
+    if count <= max(usual, len(queue.roles)):
+        return
+    own = roles | {job.spec.role for job in queue.unfinished.values() if job.spec.user == user}
+    if count > MAX_ROLES or len(own) > MAX_ROLES * _SMALL_PART:
+        raise Refusal(
+            f"the queue is full: its jobs may be in at most {MAX_ROLES:,} roles,"
+            f" and one user's in {usual:,.0f}",
+            ErrorCode.TOO_MANY,
+        )
+
+
+def _ids_by_name(submission: Submission, first_id: int) -> dict[str, int]:
+    return {spec.name: first_id + n for n, spec in enumerate(submission.jobs) if spec.name}
+
+
+def _new_job(
+    queue: QueueState,
+    job_id: int,
+    spec: Spec,
+    submission: Submission,
+    user: str,
+    hidden: frozenset[str],
+    ids: dict[str, int],
+) -> Job:
+    plan, indexes = new_plan(spec, submission, user, queue.now)
+    if spec.name and ids[spec.name] != job_id:
+        raise BadOption("name", "another job of this submission has the same name")
+    # A job on its own may follow an earlier one of the same name.
+    has_dependencies = spec.after or spec.after_any
+    siblings = (
+        ids
+        if len(ids) > 1
+        or not (has_dependencies and spec.name and lookup.has_name(queue, spec.name))
+        else {}
+    )
+    caller = lookup.Requester(user, hidden=hidden)
+    plan = replace(
+        plan,
+        after=_dependencies(queue, spec, "after", caller, siblings),
+        after_any=_dependencies(queue, spec, "after_any", caller, siblings),
+        replaces=_replaced(queue, plan) if spec.service and spec.name else (),
+    )
+    plan = feasibility.checked_spec(queue.inventory, plan, force=submission.force)
+    awaits = list(dict.fromkeys((*plan.after, *plan.after_any, *plan.replaces)))
+    return Job(job_id, plan, Progress({"waiting": indexes.edges}, awaits), 0)
+
+
+def _dependencies(
+    queue: QueueState, spec: Spec, option: str, caller: lookup.Requester, siblings: dict[str, int]
+) -> tuple[int, ...]:
+    if len(references := getattr(spec, option)) > MAX_DEPENDENCIES:
+        raise BadOption(option, f"{option}: name at most {MAX_DEPENDENCIES:,} jobs")
+    found = []
+    for reference in map(str, references):
+        if reference in siblings:
+            found.append(siblings[reference])
+            continue
+        try:
+            job, index = lookup.find(queue, reference, caller)
+        except Refusal as refusal:
+            raise BadOption(option, f"{option}: {refusal}") from None
+        if index is not None:
+            raise BadOption(
+                option, f"{option}: a job can wait only for a whole job, such as {job.id}"
+            )
+        found.append(job.id)
+    return tuple(dict.fromkeys(found))
+
+
+def _replaced(queue: QueueState, plan: JobSpec) -> tuple[int, ...]:
+    return tuple(
+        job.id
+        for job in queue.by_name.get(plan.name, {}).values()
+        if job.spec.service and job.spec.user == plan.user and not job.ended
+    )
+
+
+def _check_for_cycles(jobs: list[Job]) -> None:
+    try:
+        graphlib.TopologicalSorter({job.id: job.progress.awaits for job in jobs}).prepare()
+    except graphlib.CycleError as error:
+        cycle = [jobs[job_id - jobs[0].id] for job_id in reversed(error.args[1])]
+        names = " after ".join(repr(job.spec.name) for job in cycle)
+        option = "after" if cycle[1].id in cycle[0].spec.after else "after_any"
+        refusal = BadOption(option, f"the dependencies form a cycle: {names}")
+        refusal.position = cycle[0].id - jobs[0].id
+        raise refusal from None

@@ -1,0 +1,339 @@
+"""Jobs and tasks as the API shows them."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
+from typing import Literal
+
+from msgspec.structs import replace
+
+from runrig._internal.jobs import api
+from runrig._internal.jobs.api import State
+from runrig._internal.jobs.order import FAILURES_FIRST
+from runrig._internal.queue.core.execution import history, outcomes
+from runrig._internal.queue.core.model.catalog import LIVE
+from runrig._internal.queue.core.model.history_rows import HistoryFilter
+from runrig._internal.queue.core.model.job import STATES, Job, Run
+from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
+from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.queue.core.requests import retention
+from runrig._internal.queue.core.requests.lookup import Requester, Target
+from runrig._internal.queue.core.scheduling import feasibility
+from runrig._internal.queue.core.spec import sweeps
+from runrig._internal.queue.core.spec.task_info import working_directory
+
+_MAX_LISTED_COMMAND_CHARACTERS = 2000
+_MOST_SET_ASIDE = 20
+
+
+def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
+    plan, progress, (cpus, mem, gpus) = job.spec, job.progress, job.spec.shape.amounts
+    counts = {state: len(job.indexes[state]) for state in STATES}
+    command = ("sh", "-c", plan.command) if isinstance(plan.command, str) else plan.command
+    return api.Job(
+        id=str(job.id),
+        name=plan.name,
+        user=plan.user,
+        role=plan.role,
+        state=job.state,
+        kind=_kind(plan),
+        command=_shortened(command) if brief else command,
+        tasks=sum(counts.values()),
+        counts=counts,
+        exit_code=_exit_code(job),
+        cause=_cause(queue, job),
+        submitted_at=plan.submitted_at,
+        started_at=progress.started_at,
+        ended_at=progress.ended_at,
+        cpus=cpus / 1000,
+        mem_mb=mem / 1000,
+        gpus=gpus // 1000,
+        priority=plan.priority,
+        time_seconds=plan.seconds,
+        retries=plan.retries,
+        parallel=plan.parallel,
+        image=plan.image,
+        image_digest=progress.image_digest,
+        image_cached_on=progress.image_cached_on,
+        sent=bool(plan.send),
+        cwd=working_directory(plan),
+        env=tuple(plan.env),
+        after=tuple(map(str, plan.after)),
+        after_any=tuple(map(str, plan.after_any)),
+        peak_memory_mb=_megabytes(progress.peak_memory),
+        key=job.key,
+        no_requeue=plan.no_requeue,
+        output=plan.output,
+        error=plan.error,
+        results=plan.results,
+        kept_mb=progress.kept_bytes / 2**20,
+        expires_at=retention.expires_at(queue, job),
+        killed_processes=progress.killed_processes,
+        set_aside=_set_aside(queue, job),
+    )
+
+
+def _set_aside(queue: QueueState, job: Job) -> tuple[api.SetAside, ...]:
+    return tuple(
+        api.SetAside(
+            agent_id=agent_id,
+            host=streak.host,
+            failures=streak.failures,
+            cause=streak.cause,
+            until=streak.until or queue.now,
+        )
+        for agent_id, streak in islice(queue.exclusions.excluded_for(job).items(), _MOST_SET_ASIDE)
+    )
+
+
+def _kind(plan: JobSpec) -> api.Kind:
+    if plan.service:
+        return "service"
+    if plan.shape.nodes:
+        return "gang"
+    return "array" if plan.is_array else "single"
+
+
+def _shortened(command: tuple[str, ...]) -> tuple[str, ...]:
+    room = _MAX_LISTED_COMMAND_CHARACTERS
+    for position, word in enumerate(command):
+        if len(word) > room:
+            return (*command[:position], word[:room] + "...")
+        room -= len(word) + 1
+    return command
+
+
+def _exit_code(job: Job) -> int | None:
+    if not job.ended:
+        return None
+    if job.state == "succeeded":
+        return 0
+    return (job.progress.failure and job.progress.failure.exit_code) or outcomes.RUNRIG_ERROR
+
+
+def _cause(queue: QueueState, job: Job) -> str | None:
+    if job.progress.failure:
+        return job.progress.failure.cause
+    if (job.startable or job.needs_digest) and (
+        found := feasibility.obstacle(queue.inventory, job.spec)
+    ):
+        return f"cannot fit: {found[1]}"
+    return None
+
+
+def task_view(queue: QueueState, job: Job, index: int, number: int | None = None) -> api.Task:
+    """With its latest attempts, or with only the one of that number."""
+    state, task = job.state_of(index), history.find_task(queue, job, index)
+    assert state
+    attempts = task.attempts if task else []
+    counted = job.counted_attempt(task) if task else None
+    peaks = (each.peak_memory for each in (counted, *reversed(attempts)) if each)
+    end = _end_of(job, state, counted)
+    if number is not None:
+        attempts = list(filter(None, [history.find_attempt(queue, job, index, number)]))
+    has_run = state == "succeeded" or (state == "failed" and not job.progress.image_failure)
+    may_have_run = has_run or job.progress.forgotten_attempts > 0
+    return api.Task(
+        index=index,
+        state=state,
+        item=sweeps.item_of(job.spec, index),
+        parameters=sweeps.combination(job.spec, index),
+        exit_code=end.exit_code,
+        cause=end.cause,
+        peak_memory_mb=_megabytes(next(filter(None, peaks), None)),
+        attempts=tuple(_attempt_view(Run(job, index, attempt)) for attempt in attempts),
+        attempt=counted.number if counted else None,
+        record_missing=task is None and may_have_run and state not in ("waiting", "skipped"),
+    )
+
+
+def _end_of(job: Job, state: State, last: Attempt | None) -> Failure:
+    if state == "succeeded":
+        return Failure(0, None)
+    if state == "skipped":
+        return job.progress.failure or Failure(None, None)
+    if state == "cancelled":
+        return Failure(last.exit_code if last and last.stop == "cancelled" else None, "cancelled")
+    lacked_image = last is None or job.progress.image_digest is None
+    if state == "failed" and job.progress.image_failure and lacked_image:
+        return Failure(outcomes.RUNRIG_ERROR, job.progress.image_failure)
+    if last is None:
+        return Failure(None, "its record is missing" if state == "failed" else None)
+    if state == "failed" and last.outcome in outcomes.SPEND_NO_RETRY:
+        return Failure(last.exit_code or outcomes.RUNRIG_ERROR, f"{last.cause}; it is not requeued")
+    if state == "failed":
+        return Failure(last.exit_code, last.cause or "another rank of its gang failed")
+    return Failure(None, last.cause and f"attempt {last.number}: {last.cause}")
+
+
+def _attempt_view(run: Run) -> api.Attempt:
+    attempt = run.attempt
+    output, error, results = attempt.paths or (None, None, None)
+    if attempt.in_job_directory:
+        sandbox = f"/jobs/{run.job.key}/{run.task_id}"
+    else:
+        sandbox = f"/frameworks/{attempt.framework_id}/executors/{run.task_id}/runs/latest"
+    return api.Attempt(
+        number=attempt.number,
+        task_id=run.task_id,
+        agent_id=attempt.agent_id,
+        host=attempt.host,
+        sandbox=sandbox,
+        container_id=attempt.container_id,
+        launched_at=attempt.launched_at,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        outcome=attempt.outcome,
+        exit_code=attempt.exit_code,
+        cause=attempt.cause,
+        peak_memory_mb=_megabytes(attempt.peak_memory),
+        ports=dict(zip(run.job.spec.ports, attempt.ports, strict=False)),
+        healthy=attempt.healthy,
+        killed_processes=attempt.killed_processes,
+        log_bytes=0 if attempt.never_ran else attempt.log_bytes,
+        result_files=0 if attempt.never_ran else attempt.result_files,
+        stdout_path=output,
+        stderr_path=error,
+        results_path=results,
+    )
+
+
+def _megabytes(size: int | None) -> float | None:
+    return None if size is None else round(size / 2**20, 1)
+
+
+def jobs_view(queue: QueueState, jobs: Iterable[Job], total: int) -> api.Jobs:
+    return api.Jobs(jobs=tuple(job_view(queue, job, brief=True) for job in jobs), total=total)
+
+
+def listing(
+    queue: QueueState,
+    caller: Requester,
+    states: tuple[State, ...],
+    owner: str | None,
+    role: str | None,
+    page: slice,
+    first_id: int | None = None,
+) -> api.Jobs:
+    def ids_in(jobs: Iterable[Job]) -> list[int]:
+        return [
+            job.id
+            for job in jobs
+            if job.id >= (first_id or 0)
+            and owner in (None, job.spec.user)
+            and job.spec.user not in caller.hidden
+            and role in (None, job.spec.role)
+            and (not states or job.state in states)
+        ]
+
+    wanted = HistoryFilter(
+        None, owner, role, first_id, None, states, caller.hidden, history.outdated(queue)
+    )
+    unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
+    total = len(unfinished) + len(ended)
+    if not states or any(state not in LIVE for state in states):
+        total += queue.history.count_jobs(wanted)
+        ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
+    if first_id is None:
+        ids = sorted(unfinished, reverse=True) + sorted(ended, reverse=True)
+    else:
+        ids = sorted(unfinished + ended)
+    return jobs_view(queue, filter(None, (history.find_job(queue, i) for i in ids[page])), total)
+
+
+def tasks(
+    queue: QueueState,
+    target: Target,
+    states: tuple[State, ...],
+    page: slice,
+    first_index: int | None = None,
+    attempt: int | None = None,
+) -> api.Tasks:
+    job, only = target
+    states = tuple(state for state in FAILURES_FIRST if state in states or not states)
+    if only is not None:
+        found = [only] if job.state_of(only) in states and only >= (first_index or 0) else []
+        found, total = found[page], len(found)
+    else:
+        groups = [job.indexes[state] for state in states]
+        if first_index is not None:
+            groups = [job.all_indexes(states)]
+            groups[0].remove(-1, first_index)
+        found, total = [], 0
+        for group in groups:
+            found += group.page(max(0, page.start - total), page.stop - page.start - len(found))
+            total += len(group)
+    rows = tuple(task_view(queue, job, index, attempt) for index in found)
+    return api.Tasks(job=job_view(queue, job), index=only, tasks=rows, total=total)
+
+
+def has_ended(target: Target) -> bool:
+    job, index = target
+    return job.ended if index is None else job.state_of(index) not in LIVE
+
+
+def waited(queue: QueueState, target: Target) -> api.Waited:
+    job, index = target
+    view = job_view(queue, job)
+    if index is None:
+        return api.Waited(job=view, index=None, state=view.state, exit_code=view.exit_code)
+    task = task_view(queue, job, index)
+    return api.Waited(job=view, index=index, state=task.state, exit_code=task.exit_code)
+
+
+def changed_since(
+    queue: QueueState, target: Target, cursor: int, only_ended: bool
+) -> Iterator[tuple[int, int]]:
+    """The latest change and the index of each task, in that order."""
+    job, only = target
+    if only is None:
+        newer = takewhile(lambda item: item[1].change > cursor, reversed(job.tasks.items()))
+        ours = [(task.change, index) for index, task in newer][::-1]
+        merged: Iterable[tuple[int, int]] = heapq.merge(
+            history.changed_tasks(queue, job, cursor), ours
+        )
+    else:
+        task = history.find_task(queue, job, only)
+        merged = [(task.change, only)] if task and task.change > cursor else []
+    return (each for each in merged if not (only_ended and job.state_of(each[1]) in LIVE))
+
+
+def changes(
+    queue: QueueState, target: Target, cursor: int, only_ended: bool, limit: int
+) -> api.Changes:
+    found = list(islice(changed_since(queue, target, cursor, only_ended), limit + 1))
+    return api.Changes(
+        job=job_view(queue, target.job),
+        index=target.task,
+        tasks=tuple(task_view(queue, target.job, index) for _, index in found[:limit]),
+        cursor=found[:limit][-1][0] if found[:limit] else cursor,
+        more=len(found) > limit,
+    )
+
+
+def usage(
+    queue: QueueState, seconds: float, by: Literal["role", "user"], hidden: frozenset[str]
+) -> api.Usage:
+    used = queue.usage.report(queue.runs.values(), queue.now - seconds, queue.now, by, hidden)
+    rows = {row.name: row for row in used.rows}
+    for name, (count, size) in retention.totals(queue, by, hidden).items():
+        row = rows.get(name) or api.Usage.Row(name, 0, 0, 0)
+        rows[name] = replace(row, kept_jobs=count, kept_mb=size / 2**20)
+    return api.Usage(by=by, rows=tuple(rows[name] for name in sorted(rows)))
+
+
+def glance(job: Job, most_cells: int) -> api.Glance:
+    edges = [
+        edge for ranges in job.indexes.values() for edge in ranges.edges[:1] + ranges.edges[-1:]
+    ]
+    start, stop = min(edges), max(edges)
+    width = -((start - stop) // most_cells)
+    cells = []
+    for first in range(start, stop, width):
+        end = min(first + width, stop)
+        counts = {
+            s: n for s in STATES if job.indexes[s] and (n := job.indexes[s].count_in(first, end))
+        }
+        if counts:
+            cells.append(api.Glance.Cell(first, end - 1, counts))
+    return api.Glance(cells=tuple(cells))

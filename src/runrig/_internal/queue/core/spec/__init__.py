@@ -1,0 +1,1 @@
+"""From a job's options to what an agent runs."""
