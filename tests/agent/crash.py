@@ -9,13 +9,13 @@ import signal
 import sys
 
 from runrig._internal.agent.dialer import Dialer
-from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.agent.storage.volumes import DirectoryVolumes
 from runrig._internal.net.link.messages import OperationUpdate
 from runrig._internal.store.sqlite import SqliteStore
 
 STEPS = {
-    "resize": (Directories, "resize", lambda *_: True),
-    "erase": (Directories, "erase", lambda *_: True),
+    "resize": (DirectoryVolumes, "resize", lambda *_: True),
+    "erase": (DirectoryVolumes, "erase", lambda *_: True),
     "commit": (
         SqliteStore,
         "commit",

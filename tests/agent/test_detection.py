@@ -27,7 +27,7 @@ V2 = {
 
 
 def complete(text, folder, earlier=NOTHING, role="*"):
-    return detection.complete(parse_resources(text), role, folder, earlier)
+    return detection.complete_resources(parse_resources(text), role, folder, earlier)
 
 
 @pytest.mark.parametrize("files", [V1, V2], ids=["v1", "v2"])

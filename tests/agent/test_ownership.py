@@ -191,7 +191,7 @@ def test_a_copy_drops_workspaces_before_recovery_can_undo_them(tmp_path):
     for work_dir in (original, copy, original):
         if work_dir is copy:
             subprocess.run(["cp", "-a", original, copy], check=True)
-        identity.disown_others(AgentConfig(master="localhost:1", work_dir=work_dir), work_dir)
+        identity.disown_copied_tasks(AgentConfig(master="localhost:1", work_dir=work_dir), work_dir)
     assert [os.listdir(each / "workspaces") for each in (original, copy)] == [["one"], []]
 
 

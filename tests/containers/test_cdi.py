@@ -90,7 +90,7 @@ def test_what_a_sound_specification_gives(write):
     optional = [{"path": "/dev/nvidia-uvm-tools"}]
     library = mount("/lib/libcuda.so.580.65.06")
     write("etc/nvidia.yaml", name="gpu0", additionalGids=[0, 44], deviceNodes=optional, **library)
-    enclosure = injected().enclosure
-    assert (list(enclosure.device_nodes), enclosure.extra_groups) == (["/dev/nvidia1"], [44])
+    runc = injected().runc
+    assert (list(runc.device_nodes), runc.extra_groups) == (["/dev/nvidia1"], [44])
     write("etc/nvidia.yaml", deviceNodes=[{"path": "/dev/nvidia-uvm"}])
     assert "nvidia-modprobe -u -c=0" in refusal()

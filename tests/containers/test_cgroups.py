@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, is_delegated, own_cgroups
-from runrig._internal.agent.isolators.cgroups.isolator import Cgroups
+from runrig._internal.agent.isolators.cgroups.isolator import CgroupsIsolator
 from runrig._internal.agent.isolators.cgroups.root import is_occupied, own_cgroup, root_name
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.interface import Launch
@@ -123,7 +123,7 @@ def test_a_job_cannot_swap_past_its_memory_although_a_frameworks_task_can(tmp_pa
         return allowed
 
     async def one_after_another():  # Under v1, a task may get the cgroup of the one before.
-        cgroups = Cgroups(IsolationConfig(), root, ["memory"], tmp_path)
+        cgroups = CgroupsIsolator(IsolationConfig(), root, ["memory"], tmp_path)
         try:
             if not cgroups.counts_swap:
                 pytest.skip("needs a kernel that counts swap")
@@ -162,7 +162,7 @@ def test_an_agent_that_comes_back_with_other_controllers_keeps_its_own_cgroup(tm
     (tmp_path / "meta/cgroups.json").write_text(json.dumps([before.paths]))
 
     async def restart():
-        cgroups = Cgroups(IsolationConfig(), now, ["memory"], tmp_path)
+        cgroups = CgroupsIsolator(IsolationConfig(), now, ["memory"], tmp_path)
         await cgroups.recover({}, None)
         left = set(filter(os.path.exists, before.directories + now.directories))
         await cgroups.close()
@@ -214,7 +214,7 @@ def test_the_cgroup_ends_a_process_that_no_one_else_knows_of(rig):
     (root,) = roots_of(rig.agent.work_dir)
     (name,) = root.containers()
     with psutil.Popen([sys.executable, "-ISc", "input()"], stdin=-1) as stranger:
-        for door in root.child(name).open_doors():
+        for door in root.child(name).join_paths():
             Path(door).write_text(str(stranger.pid))
         rig.stop(task)
         assert stranger.wait(40) == -9

@@ -63,7 +63,7 @@ class Machine:
 
     def ask(self, **flags):
         config = IsolationConfig(cgroups_hierarchy=self.hierarchy, **flags)
-        scope.get_own_cgroup(config, keep_session=False)
+        scope.move_to_delegated_cgroup(config, keep_session=False)
         return (self.top / "asked").read_text() if (self.top / "asked").exists() else None
 
 
@@ -135,7 +135,7 @@ def test_runc_is_not_let_make_a_cgroup_in_one_that_is_not_delegated(machine):
     config, errors = IsolationConfig(cgroups_hierarchy=machine.hierarchy), []
     sandbox = str(machine.top)
     launch = Launch(id="a", kind="task", sandbox=sandbox, account=None, resources=NOTHING)
-    launch.enclose()
+    launch.require_runc()
 
     async def prepare():
         pipeline = build_pipeline(config, machine.top, NOTHING, [])

@@ -6,8 +6,8 @@ from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.factory import build_pipeline
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.runc_options import Enclosure
-from runrig._internal.agent.isolators.runtime.device_record import DeviceRecord
+from runrig._internal.agent.isolators.runc_options import RuncOptions
+from runrig._internal.agent.isolators.runtime.device_checkpoint import DeviceCheckpoint
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.resources import NOTHING
 
@@ -18,8 +18,8 @@ def executor(**fields):
 
 def test_a_surviving_container_has_its_rules_back(tmp_path):
     rules = (DeviceRule("c", 1, 11, "r"), DeviceRule("c", 195, 0, "rw", allow=False))
-    granted = executor(enclosure=Enclosure(), devices=rules)
-    DeviceRecord(Workspaces(tmp_path / "workspaces")).prepare(granted)
+    granted = executor(runc=RuncOptions(), devices=rules)
+    DeviceCheckpoint(Workspaces(tmp_path / "workspaces")).prepare(granted)
 
     async def restart():
         pipeline = build_pipeline(IsolationConfig(launcher="posix"), tmp_path, NOTHING, ())

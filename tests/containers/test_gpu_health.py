@@ -10,9 +10,9 @@ import pytest
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.gpus import device_files, discovery
-from runrig._internal.agent.isolators.gpus.inventory import Inventory
-from runrig._internal.agent.isolators.gpus.isolator import Gpus
-from runrig._internal.agent.isolators.gpus.nvml import Probes, Reading, Report
+from runrig._internal.agent.isolators.gpus.inventory import GpuInventory
+from runrig._internal.agent.isolators.gpus.isolator import GpuIsolator
+from runrig._internal.agent.isolators.gpus.nvml import GpuStatus, NvmlReport, NvmlWorkers
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.errors import StartupError
@@ -30,14 +30,14 @@ def survey(*cards, xids=()):
     """A card is the end of its UUID, or that and some fields."""
     pairs = [card if isinstance(card, tuple) else (card, {}) for card in cards]
     readings = (
-        Reading(**{"number": number, "uuid": f"GPU-{name}", "minor": number} | fields)
+        GpuStatus(**{"number": number, "uuid": f"GPU-{name}", "minor": number} | fields)
         for number, (name, fields) in enumerate(pairs)
     )
-    return Report(tuple(readings), xids)
+    return NvmlReport(tuple(readings), xids)
 
 
 def inventory_of(*cards):
-    (inventory := Inventory()).take_survey(survey(*cards), 0)
+    (inventory := GpuInventory()).apply_survey(survey(*cards), 0)
     return inventory
 
 
@@ -49,7 +49,7 @@ def failures(gpus):
 def start(tmp_path, monkeypatch):
     """Starts an agent in one work directory, again and again. Returns the GPUs that it offers."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(device_files, "of_gpus", list)
+    monkeypatch.setattr(device_files, "gpu_files", list)
 
     def start(report, count=None, **flags):
         monkeypatch.setattr(discovery, "first_report", lambda: report)
@@ -58,7 +58,7 @@ def start(tmp_path, monkeypatch):
             count = discovery.detected_gpus(config, tmp_path, start.earlier)
         start.earlier, inventory = count, discovery.offered_gpus(config, count, tmp_path)
         if inventory.has_driver:
-            discovery.remember(inventory, tmp_path)
+            discovery.save_inventory(inventory, tmp_path)
         return inventory.offered
 
     start.earlier = 0
@@ -83,7 +83,7 @@ def test_a_gpu_that_is_lost_at_the_first_start_costs_one(start):
         (survey("a", ("b", LOST), "c"), ["GPU 1 (GPU-b): lost"]),
         (survey("a", ("b", MIG), "c"), ["GPU 1 (GPU-b): it is in MIG mode"]),
         (survey("c", "a", "new"), []),
-        (Report(problem="mismatch"), ["mismatch"] * 3),
+        (NvmlReport(problem="mismatch"), ["mismatch"] * 3),
         (None, ["NVML is not installed"] * 3),
     ],
 )
@@ -152,18 +152,18 @@ def test_without_nvml_gpus_are_numbers(start, monkeypatch):
 )
 def test_what_an_xid_costs(xid, is_out, ends_task):
     inventory = inventory_of("a", "b")
-    inventory.take_xids([("GPU-b", xid)], 0)
+    inventory.apply_xids([("GPU-b", xid)], 0)
     first, second = inventory.gpus
-    assert (first.failure, bool(second.failure), second.ends_its_task) == (None, is_out, ends_task)
+    assert (first.failure, bool(second.failure), second.is_fatal) == (None, is_out, ends_task)
 
 
 def test_a_gpu_rests_after_an_xid_and_twice_as_long_after_the_next():
     inventory = inventory_of("a")
     for at, rest in [(0, 30), (100, 60), (200, 120), (10**6, 30)]:
-        inventory.take_xids([("GPU-a", 154), ("GPU-a", 119), ("GPU-a", 120)], at)
-        inventory.take_survey(survey("a"), at + rest - 1)
+        inventory.apply_xids([("GPU-a", 154), ("GPU-a", 119), ("GPU-a", 120)], at)
+        inventory.apply_survey(survey("a"), at + rest - 1)
         assert failures(inventory.gpus) == ["GPU 0 (GPU-a): Xid 119, its firmware does not answer"]
-        inventory.take_survey(survey("a"), at + rest)
+        inventory.apply_survey(survey("a"), at + rest)
         assert not failures(inventory.gpus)
 
 
@@ -177,10 +177,10 @@ def test_a_gpu_rests_after_an_xid_and_twice_as_long_after_the_next():
 )
 def test_no_rest_brings_back_a_gpu_that_is_still_sick(sick):
     inventory = inventory_of("a")
-    inventory.take_xids([("GPU-a", 48)], 0)
-    inventory.take_survey(sick, 1000)
+    inventory.apply_xids([("GPU-a", 48)], 0)
+    inventory.apply_survey(sick, 1000)
     assert "Xid 48" in inventory.gpus[0].failure
-    inventory.take_survey(survey("a"), 1030)
+    inventory.apply_survey(survey("a"), 1030)
     assert not failures(inventory.gpus)
 
 
@@ -200,7 +200,7 @@ def test_no_rest_brings_back_a_gpu_that_is_still_sick(sick):
 )
 def test_cudas_number_for_a_gpu_is_given_only_if_it_is_certain(cards, expected):
     inventory = inventory_of("a", "b", "c")
-    inventory.take_survey(survey(*cards), 0)
+    inventory.apply_survey(survey(*cards), 0)
     assert inventory.cuda_numbers([inventory.gpus[1]]) == expected
 
 
@@ -209,7 +209,7 @@ def probe(nvml):
     program = "import os, runrig._internal.agent.isolators.gpus.nvml_worker as p\n"
     program += "p._ANSWER_SECONDS = 2; p.main(1, 'survey'); os._exit(0)"
     done = subprocess.run([sys.executable, "-c", program], env=nvml.variables, capture_output=True)
-    return msgspec.json.decode(done.stdout, type=Report)
+    return msgspec.json.decode(done.stdout, type=NvmlReport)
 
 
 @needs_cc
@@ -218,9 +218,9 @@ def test_a_library_with_few_functions_and_a_gpu_that_hangs(tmp_path):
     nvml.set("2.hung")
     nvml.set("1.lost")
     assert probe(nvml).readings == (
-        Reading(0, problem="NVML does not answer"),
-        Reading(1, problem='NVML says "GPU is lost"', is_lost=True),
-        Reading(2, "GPU-0", 0),
+        GpuStatus(0, problem="NVML does not answer"),
+        GpuStatus(1, problem='NVML says "GPU is lost"', is_lost=True),
+        GpuStatus(2, "GPU-0", 0),
     )
 
 
@@ -230,11 +230,11 @@ def test_what_the_probe_reads(tmp_path):
     for state in ("2.mig", "1.reset", "0.ecc"):
         nvml.set(state)
     readings = (
-        Reading(0, "GPU-2", 2, is_mig=True),
-        Reading(1, "GPU-1", 1, problem="the driver asks for its reset"),
-        Reading(2, "GPU-0", 0, has_memory_errors=True),
+        GpuStatus(0, "GPU-2", 2, is_mig=True),
+        GpuStatus(1, "GPU-1", 1, problem="the driver asks for its reset"),
+        GpuStatus(2, "GPU-0", 0, has_memory_errors=True),
     )
-    assert probe(nvml) == Report(readings, driver="580.65.06")
+    assert probe(nvml) == NvmlReport(readings, driver="580.65.06")
     nvml.set("broken")
     assert "version mismatch" in probe(nvml).problem
 
@@ -248,8 +248,10 @@ def test_without_a_cgroup_or_events_a_loss_is_noticed_and_healed(tmp_path, monke
     one_gpu = from_wire((mesos.Resource("gpus", "SCALAR", scalar=mesos.Value.Scalar(1)),))
 
     async def scenario():
-        inventory = Inventory(start(await Probes().survey()))
-        gpus = Gpus(inventory, Workspaces(tmp_path / "w"), False, IsolationConfig(), tmp_path)
+        inventory = GpuInventory(start(await NvmlWorkers().survey()))
+        gpus = GpuIsolator(
+            inventory, Workspaces(tmp_path / "w"), False, IsolationConfig(), tmp_path
+        )
         ended, changed = asyncio.Queue(), asyncio.Queue()
         gpus.on_condition = lambda: changed.put_nowait(gpus.failed_gpus)
         await gpus.recover({}, lambda *cause: ended.put_nowait(cause))

@@ -134,9 +134,9 @@ def test_each_page_counts_once_and_the_page_cache_not_at_all(program, dots, mega
     command = [sys.executable, "-ISc", f"{start}{program}\nos.write(1, b'.'), os.read(0, 1)", file]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.read(dots + 1)
-        held = memory_watcher.fairly(processes := family(process.pid), with_swap=True)
+        held = memory_watcher.proportional_bytes(processes := family(process.pid), with_swap=True)
         assert megabytes <= held / MB < megabytes + 20
-        assert memory_watcher.at_most(processes, with_swap=True) >= held
+        assert memory_watcher.resident_bytes(processes, with_swap=True) >= held
 
 
 def test_a_child_that_has_yet_to_exec_does_not_double_its_parents_memory(tmp_path):
@@ -146,7 +146,7 @@ def test_a_child_that_has_yet_to_exec_does_not_double_its_parents_memory(tmp_pat
     command = [sys.executable, "-ISc", f"import os; held = b'x' * (40 << 20); {spawn}"]
     with subprocess.Popen(command) as process:
         eventually(lambda: len(family(process.pid)) == 2)
-        held = memory_watcher.fairly(family(process.pid), with_swap=False)
+        held = memory_watcher.proportional_bytes(family(process.pid), with_swap=False)
         gate.write_text("")
     assert 40 <= held / MB < 60
 
@@ -158,7 +158,7 @@ def test_a_process_whose_first_thread_has_ended_still_counts():
     )
     with subprocess.Popen([sys.executable, "-ISc", program], stdin=subprocess.PIPE) as process:
         eventually(lambda: ") Z " in Path(f"/proc/{process.pid}/stat").read_text())
-        held = memory_watcher.fairly([process.pid], with_swap=False)
+        held = memory_watcher.proportional_bytes([process.pid], with_swap=False)
         process.kill()
     assert 40 <= held / MB < 60
 
@@ -170,5 +170,8 @@ def test_swap_counts_only_if_asked(monkeypatch):
     }
     monkeypatch.setattr(memory_watcher, "read_proc", lambda _, name: files[name])
     monkeypatch.setattr(memory_watcher, "_rollup", lambda _: files["smaps_rollup"])
-    assert [memory_watcher.at_most([7], each) // 1024 for each in (False, True)] == [10, 610]
-    assert [memory_watcher.fairly([7], each) // 1024 for each in (False, True)] == [10, 310]
+    assert [memory_watcher.resident_bytes([7], each) // 1024 for each in (False, True)] == [10, 610]
+    assert [memory_watcher.proportional_bytes([7], each) // 1024 for each in (False, True)] == [
+        10,
+        310,
+    ]

@@ -62,7 +62,7 @@ class Agent:
         self.root, self._source = directory / "images", source
         self.store = store.ImageStore(self.root, list)
         config = IsolationConfig(docker_registry=source)
-        self.tags = resolver.Tags(config, Features(None, set()), self.store)
+        self.tags = resolver.TagResolver(config, Features(None, set()), self.store)
 
     def resolve(self, name):
         return asyncio.run(self.tags.resolve(name))
@@ -72,7 +72,7 @@ class Agent:
 
     def read(self, name, path="version", afresh=False):
         layers = self.store.layers(asyncio.run(self.obtain(name, afresh)))
-        way, exists = overlay.way_to(layers, path)
+        way, exists = overlay.resolve(layers, path)
         return Path(way[-1].places[0]).read_text() if exists else None
 
 
@@ -87,7 +87,7 @@ def gate(registry):
 
 @pytest.fixture
 def new_agent(tmp_path, gate, monkeypatch):
-    monkeypatch.setattr(skopeo, "PULL_PAUSES", (0, 0))
+    monkeypatch.setattr(skopeo, "PULL_RETRY_DELAYS", (0, 0))
     monkeypatch.setattr(resolver, "_PAUSES", (0,))
     with contextlib.ExitStack() as cleanup:
 
@@ -152,7 +152,9 @@ def test_the_last_copy_stands_in_only_for_a_registry_that_is_unreachable(registr
 def test_a_pull_is_tried_again(registry, gate, new_agent, monkeypatch, part, trouble):
     if trouble == "stall":
         monkeypatch.setattr(skopeo, "_SILENT_SECONDS", 0.3)
-        monkeypatch.setattr(skopeo, "PULL_PAUSES", [0] * 100)  # A busy machine looks stalled too.
+        monkeypatch.setattr(
+            skopeo, "PULL_RETRY_DELAYS", [0] * 100
+        )  # A busy machine looks stalled too.
     registry.push("flaky", content := version("1"), compress=bytes)
     part = hashlib.sha256(content).hexdigest() if part == "layer" else part
     troubles = [trouble] * 2

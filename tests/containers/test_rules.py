@@ -75,7 +75,7 @@ def test_only_what_has_begun_is_undone_after_a_failure_or_a_kill(fails):
     ],
 )
 def test_memory_limits(kind, mem, limit, megabytes):
-    assert limits.memory_of(launch_of(kind, mem, limits=limit))[1] == (
+    assert limits.memory_limits(launch_of(kind, mem, limits=limit))[1] == (
         megabytes and megabytes << 20
     )
 

@@ -16,7 +16,7 @@ import pytest
 
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemory
+from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemoryIsolator
 from runrig.wire import mesos
 from tests.agent.supervised import NOTHING
 from tests.cli.jobs.user import User
@@ -174,5 +174,5 @@ def test_a_work_directory_in_dev_shm_works(cluster):
 )
 def test_it_is_for_jobs_unless_isolation_leaves_it_out(isolation, job, is_own):
     launch = Launch(id="c", kind="task", sandbox="/s", account=None, resources=NOTHING, job=job)
-    SharedMemory(Features(isolation, set())).prepare(launch)
+    SharedMemoryIsolator(Features(isolation, set())).prepare(launch)
     assert ("own_shm" in launch.setup) == is_own

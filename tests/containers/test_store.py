@@ -8,7 +8,7 @@ import pytest
 
 from runrig._internal.agent.isolators.config import ImageGc, IsolationConfig, registry_logins
 from runrig._internal.agent.isolators.features import Features
-from runrig._internal.agent.isolators.images.isolator import Images
+from runrig._internal.agent.isolators.images.isolator import ImageIsolator
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.errors import StartupError
@@ -23,7 +23,9 @@ pytestmark = [needs("runc", "skopeo", "docker-registry"), pytest.mark.xdist_grou
 
 def images_in(directory, **flags):
     config = IsolationConfig(docker_registry=str(directory), **flags)
-    return Images(config, Features(None, set()), Workspaces(directory / "workspaces"), directory)
+    return ImageIsolator(
+        config, Features(None, set()), Workspaces(directory / "workspaces"), directory
+    )
 
 
 def launch_of(name):

@@ -68,7 +68,7 @@ def test_links_are_kept_and_never_followed(unpack):
     ids=["large", "many"],
 )
 def test_too_much_is_refused(unpack, entries):
-    with pytest.raises(skopeo.TooLarge):
+    with pytest.raises(skopeo.ImageTooLarge):
         unpack(gzip.compress(layer(*entries)))
 
 

@@ -11,7 +11,7 @@ from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.disk import gc
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.agent.storage.volumes import DirectoryVolumes
 from runrig._internal.resources import NOTHING
 from tests.support.waiting import eventually
 
@@ -20,7 +20,7 @@ DAY = 86400
 
 @pytest.fixture
 def sandboxes(tmp_path):
-    return Sandboxes(tmp_path, Directories(tmp_path))
+    return Sandboxes(tmp_path, DirectoryVolumes(tmp_path))
 
 
 def ended(sandboxes, days_ago):
@@ -31,12 +31,12 @@ def ended(sandboxes, days_ago):
 
 
 def ages(sandboxes):
-    return sorted(int(entry.name) for entry in sandboxes.of_executors())
+    return sorted(int(entry.name) for entry in sandboxes.executor_sandboxes())
 
 
 def collect(sandboxes, until, running=(), ending=(), **flags):
     async def run():
-        instance = gc.Collector(DiskConfig(**flags), sandboxes)
+        instance = gc.SandboxCollector(DiskConfig(**flags), sandboxes)
         await instance.recover({launch.id: launch for launch in (*running, *ending)}, None)
         for launch in ending:
             instance.destroy(launch)

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from runrig._internal.agent.storage import loop_image
-from runrig._internal.agent.storage.volumes import VolumeError, Volumes
+from runrig._internal.agent.storage.volumes import PersistentVolumes, VolumeError
 from runrig._internal.base import syncing
 from runrig._internal.resources import from_wire
 from runrig.wire import mesos
@@ -70,7 +70,7 @@ def capacity(directory):
 @pytest.fixture
 def storage(tmp_path):
     """It has a volume of 32 MB, with 3 MB in it."""
-    storage = Volumes(tmp_path, enforce=True)
+    storage = PersistentVolumes(tmp_path, enforce=True)
     storage.create(kind(32))
     (storage.directory(kind(32)) / "blob").write_bytes(BLOB)
     return storage
@@ -174,7 +174,7 @@ def test_a_crash_at_any_step_of_a_resize_leaves_the_recorded_size(storage, tmp_p
         assert crashed or 0.6 * target < capacity(data) < target
         if target == 64:  # A reboot.
             unmount_all(tmp_path)
-        Volumes(tmp_path, enforce=True).mount_all(total(32), ())
+        PersistentVolumes(tmp_path, enforce=True).mount_all(total(32), ())
         assert (capacity(data), (data / "blob").read_bytes()) == (before, BLOB)
         assert len(mounts_in(tmp_path)) == 1
         if not crashed:

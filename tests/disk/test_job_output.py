@@ -15,12 +15,12 @@ from runrig._internal.agent.isolators.disk import gc
 from runrig._internal.agent.isolators.disk.log_cap import LogCap
 from runrig._internal.agent.isolators.disk.trash import Trash
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.job_output.isolator import Outputs
-from runrig._internal.agent.isolators.job_output.removal import PATH, Removal
-from runrig._internal.agent.isolators.job_output.scratch import Scratch
+from runrig._internal.agent.isolators.job_output.isolator import JobOutputIsolator
+from runrig._internal.agent.isolators.job_output.removal import PATH, OutputRemover
+from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.volumes import Directories
+from runrig._internal.agent.storage.volumes import DirectoryVolumes
 from runrig._internal.auth.acls import ANYONE, Acls
 from runrig._internal.base.errors import Refusal
 from runrig._internal.resources import NOTHING
@@ -56,14 +56,14 @@ class Agent:
     """The isolators that look after sandboxes, for one run of an agent."""
 
     def __init__(self, work_dir, **flags):
-        self.sandboxes = Sandboxes(work_dir, Directories(work_dir))
+        self.sandboxes = Sandboxes(work_dir, DirectoryVolumes(work_dir))
         config, trash = DiskConfig(**flags), Trash(work_dir / "trash")
-        scratch = Scratch(config, self.sandboxes, work_dir / "scratch", INNER)
-        self.outputs = Outputs(scratch, trash, INNER, lambda _: False)
-        others = gc.Collector(config, self.sandboxes), LogCap(8192, self.sandboxes)
+        scratch = ScratchCollector(config, self.sandboxes, work_dir / "scratch", INNER)
+        self.outputs = JobOutputIsolator(scratch, trash, INNER, lambda _: False)
+        others = gc.SandboxCollector(config, self.sandboxes), LogCap(8192, self.sandboxes)
         self.pipeline = Pipeline([trash, scratch, self.outputs, *others])
         self._router = Router("slave(1)", Guard())
-        Removal(self.sandboxes, scratch, trash).add_routes(self._router)
+        OutputRemover(self.sandboxes, scratch, trash).add_routes(self._router)
 
     def start(self, script, task="12.0.1", key=KEY, **job):
         return self.start_in(f"{self.sandboxes.jobs_root}/{key}/{task}", script, key=key, **job)
@@ -387,7 +387,7 @@ def test_only_an_operator_may_order_a_removal(on_agent):
 
 
 def test_a_jobs_sandbox_is_found_by_each_of_its_names(tmp_path):
-    sandboxes = Sandboxes(tmp_path, Directories(tmp_path))
+    sandboxes = Sandboxes(tmp_path, DirectoryVolumes(tmp_path))
     new, old = f"{tmp_path}/jobs/{KEY}/12.0.1", of_the_release(tmp_path, "3.0.1")
     for sandbox in (new, old, of_the_release(tmp_path, "t", "other")):
         sandboxes.create(sandbox, None)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runrig._internal.agent.isolators.disk.free_space import Disk
+from runrig._internal.agent.isolators.disk.free_space import FreeSpace
 from runrig._internal.agent.isolators.disk.writers import OpenFiles
-from runrig._internal.agent.isolators.fetcher.cache import Cache
+from runrig._internal.agent.isolators.fetcher.cache import FetcherCache
 
 MB = 2**20
 
@@ -32,7 +32,7 @@ def test_the_floor_is_small_on_any_disk(
         f_frsize=MB, f_blocks=megabytes, f_bavail=free, f_files=10_000, f_favail=free_inodes
     )
     monkeypatch.setattr(os, "statvfs", lambda _: status)
-    disk = Disk(tmp_path)
+    disk = FreeSpace(tmp_path)
     assert disk.room().is_under(disk.lines.floor) != has_room
 
 
@@ -65,12 +65,12 @@ def test_the_cache_gives_up_its_oldest_files_until_there_is_room(tmp_path):
         return {path.read_text() for path in tmp_path.glob("*/*")}
 
     async def run():
-        cache = Cache(tmp_path, tmp_path, MB)
+        cache = FetcherCache(tmp_path, tmp_path, MB)
         for name in "abc":
             async with cache.slot((None, name)) as slot:
                 os.write(slot.descriptor, name.encode())
                 slot.mode = 0o644
-        await cache.relieve(lambda: len(kept()) < 3)
+        await cache.reclaim(lambda: len(kept()) < 3)
         return cache.size
 
     assert (asyncio.run(run()), kept()) == (2, {"b", "c"})

@@ -113,7 +113,7 @@ def test_a_fetch_moves_to_the_new_leader(tmp_path, master, cluster):
 def test_only_an_upload_that_is_gone_or_bad_is_the_tasks_failure(
     tmp_path, master, monkeypatch, given, reason, cause
 ):
-    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(uploads, "RETRY_TIMEOUT", 0.3)
     master.answers = [given]
     with pytest.raises(LaunchError, match=cause) as caught:
         fetch(tmp_path, master)

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.agent.identity import Origin
+from runrig._internal.agent.identity import WorkDirLocation
 from tests.cli.jobs.user import User, sh
 from tests.support.server import Server
 from tests.support.waiting import DEADLINE
@@ -30,13 +30,13 @@ def test_what_counts_as_a_copy(tmp_path, monkeypatch, change, is_copy):
     monkeypatch.chdir(tmp_path)
     for name in ("first", "copy"):
         (tmp_path / name / "meta").mkdir(parents=True)
-    first = Origin("machine", "node1", "first", "boot", device=1, inode=2)
+    first = WorkDirLocation("machine", "node1", "first", "boot", device=1, inode=2)
     assert replace(first, **change).is_copy_of(first) == is_copy
 
 
 def test_a_directory_that_has_left_its_place_is_no_copy(tmp_path):
     (tmp_path / "new/meta").mkdir(parents=True)
-    first = Origin("machine", "node1", str(tmp_path / "old"), "boot", device=1, inode=2)
+    first = WorkDirLocation("machine", "node1", str(tmp_path / "old"), "boot", device=1, inode=2)
     moved = replace(first, path=str(tmp_path / "new"), device=7)
     assert not moved.is_copy_of(first)
     (tmp_path / "old").symlink_to("new")

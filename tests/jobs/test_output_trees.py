@@ -12,9 +12,9 @@ import pytest
 from runrig._internal.jobs.client.copies import Copy
 from runrig._internal.jobs.client.manifests import Records
 from runrig._internal.jobs.output import frames, trees
-from runrig._internal.jobs.output.bounds import Bounds
 from runrig._internal.jobs.output.frames import Frame
-from runrig._internal.jobs.output.sources import Sandbox, UserPlace, of_user_place
+from runrig._internal.jobs.output.links import LinkResolver
+from runrig._internal.jobs.output.sources import ExternalOutput, SandboxReader, read_external
 
 
 class Scene:
@@ -24,8 +24,8 @@ class Scene:
         for directory in (self.out, self.got, self.secret):
             directory.mkdir(parents=True)
         (self.secret / "file").write_text("secret")
-        bounds = Bounds([str(self.sandbox)], {"/mnt/inner": str(self.sandbox)})
-        self.source = Sandbox(str(self.sandbox), bounds, None)
+        bounds = LinkResolver([str(self.sandbox)], {"/mnt/inner": str(self.sandbox)})
+        self.source = SandboxReader(str(self.sandbox), bounds, None)
         self._top = os.open(self.got, os.O_RDONLY)
         self._records = cleanup.enter_context(contextlib.closing(Records(self._top)))
         cleanup.callback(os.close, self._top)
@@ -317,5 +317,5 @@ def test_an_attempt_that_ends_as_it_is_read_gets_no_byte_of_the_next(tmp_path, r
     log, places = tmp_path / "log", tmp_path / "places.json"
     log.write_bytes(b"otherfirstsecond")
     places.write_text(record)
-    found = of_user_place(UserPlace("stdout", str(log), start=5, record=str(places)))
+    found = read_external(ExternalOutput("stdout", str(log), start=5, record=str(places)))
     assert b"".join(frame.data for frame in found if frame.kind == frames.DATA) == expected

@@ -8,8 +8,8 @@ import pytest
 
 from runrig._internal.agent.host.users import account_for
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.volume_owners import VolumeOwners, first_terms
-from runrig._internal.agent.storage.volumes import Directories, VolumeError, VolumeRefused
+from runrig._internal.agent.storage.volume_owners import VolumeOwners, initial_policy
+from runrig._internal.agent.storage.volumes import DirectoryVolumes, VolumeError, VolumeRefused
 from runrig._internal.resources import ResourceKind
 from runrig._internal.resources.conversions import labels_for_volume
 from runrig.wire import mesos
@@ -141,12 +141,12 @@ class Disk:
         stored = mesos.Resource.DiskInfo.Persistence("db")
         info = mesos.Resource.DiskInfo(stored, mesos.Volume(mode="RW", container_path=path))
         self.volume = ResourceKind.of("disk", "SCALAR", (reservation,), info, 8000)
-        self.work_dir, self.storage = work_dir, Directories(work_dir)
+        self.work_dir, self.storage = work_dir, DirectoryVolumes(work_dir)
         self.storage.create(self.volume)
         self.directory = self.storage.directory(self.volume)
 
     def create(self, ownership=None, by_framework=False):
-        terms = first_terms(ownership, by_framework=by_framework)
+        terms = initial_policy(ownership, by_framework=by_framework)
         account = account_for(terms.user or "", True)
         VolumeOwners(self.work_dir, self.storage).create(self.volume, terms, account)
 

@@ -41,7 +41,7 @@ def free_controllers():
         from runrig._internal.agent.isolators.cgroups import root, scope, v2
         from runrig._internal.agent.isolators.config import IsolationConfig
 
-        scope.get_own_cgroup(IsolationConfig(), keep_session=False)
+        scope.move_to_delegated_cgroup(IsolationConfig(), keep_session=False)
         root.own_cgroup(HIERARCHY, None, v2.CONTROLLERS)
 
 

@@ -27,14 +27,14 @@ from runrig._internal.supervisor.journal import this_boot
 from runrig._internal.supervisor.protocol import COMMAND_LINE_MARK, SOCKET
 from runrig._internal.supervisor.tree import all_processes, is_same_file, read_proc, sees
 
-KEY = "origin"
+LOCATION_KEY = "origin"
 COPIED_KEY = "copied"  # It stays for good, since the ids from before are another agent's.
 # The first that can be read. Images are often cloned with their machine-id.
 _MACHINE_IDS = (Path("/sys/class/dmi/id/product_uuid"), Path("/etc/machine-id"))
 _log = Logger(__name__)
 
 
-class Origin(msgspec.Struct, frozen=True):
+class WorkDirLocation(msgspec.Struct, frozen=True):
     machine: str
     hostname: str
     path: str
@@ -43,7 +43,7 @@ class Origin(msgspec.Struct, frozen=True):
     inode: int
 
     @classmethod
-    def of(cls, config: AgentConfig, work_dir: Path) -> "Origin":
+    def of(cls, config: AgentConfig, work_dir: Path) -> "WorkDirLocation":
         # A name from DNS could differ at the next start, and so could a laptop's own.
         is_fixed = config.hostname or config.effective_hostname == "localhost"
         hostname = config.effective_hostname if is_fixed else socket.gethostname()
@@ -55,7 +55,7 @@ class Origin(msgspec.Struct, frozen=True):
         """No two directories that exist at one time have the same."""
         return f"{self.boot}/{self.device}/{self.inode}"
 
-    def is_copy_of(self, earlier: "Origin") -> bool:
+    def is_copy_of(self, earlier: "WorkDirLocation") -> bool:
         """A directory that was moved, or restored to its own place, is no copy."""
         if self.instance == earlier.instance:
             return False
@@ -67,9 +67,13 @@ class Origin(msgspec.Struct, frozen=True):
         return os.path.exists(original) and not original.samefile(Path(self.path, "meta"))
 
 
-def is_copy(here: Origin, records: Mapping[str, bytes]) -> bool:
+def is_copy(here: WorkDirLocation, records: Mapping[str, bytes]) -> bool:
     """Whether the store was last opened somewhere else. Raises ValueError if it is damaged."""
-    earlier = msgspec.json.decode(records[KEY], type=Origin) if KEY in records else here
+    earlier = (
+        msgspec.json.decode(records[LOCATION_KEY], type=WorkDirLocation)
+        if LOCATION_KEY in records
+        else here
+    )
     if found := here.is_copy_of(earlier):
         _log.warning(
             "The work directory is a copy of {} on {}, so this agent joins as a new one",
@@ -118,7 +122,7 @@ def supervisor_directory(config: AgentConfig, work_dir: Path) -> Path:
         ) from None
 
 
-def disown_others(config: AgentConfig, work_dir: Path) -> None:
+def disown_copied_tasks(config: AgentConfig, work_dir: Path) -> None:
     """If the work directory was copied from another agent's, drop what leads to that one's tasks.
 
     Call it before recovery, which would end them or undo their networks and mounts.

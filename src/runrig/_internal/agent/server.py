@@ -12,7 +12,7 @@ import msgspec
 
 from runrig._internal.agent import identity, state
 from runrig._internal.agent.api.container_api import ContainerApi
-from runrig._internal.agent.api.container_stats import ContainerReads
+from runrig._internal.agent.api.container_stats import ContainerStats
 from runrig._internal.agent.api.operator_api import OperatorApi
 from runrig._internal.agent.api.output_api import OutputApi
 from runrig._internal.agent.api.start_check import StartCheckApi
@@ -38,7 +38,7 @@ from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.shell import Shell
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.volumes import Volumes
+from runrig._internal.agent.storage.volumes import PersistentVolumes
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
@@ -77,7 +77,7 @@ async def serve_agent(
     if leave_checkpointed and config.systemd_enable_support:
         await systemd.check_kill_mode()
     work_dir = config.work_dir.resolve()
-    storage = Volumes(work_dir, config.enforce_volume_size)
+    storage = PersistentVolumes(work_dir, config.enforce_volume_size)
     sandboxes = Sandboxes(work_dir, storage)
     former_ids = FormerIds(work_dir, sandboxes.root)
     async with contextlib.AsyncExitStack() as stack:
@@ -86,7 +86,7 @@ async def serve_agent(
             store = SqliteStore(work_dir / STORE, records.FORMAT_VERSION)
             committer = Committer(store)
             stack.push_async_callback(committer.close)
-            identity.disown_others(config, work_dir)
+            identity.disown_copied_tasks(config, work_dir)
             port = await http.listen(config.ip, config.port)
             stack.callback(http.close)
             core = _recover(config, work_dir, port, store, storage, former_ids)
@@ -105,7 +105,7 @@ async def serve_agent(
             times = config.health_check_interval, config.health_check_timeout
             health_check = HealthCheck(config.health_check_command, *times)
             stack.callback(asyncio.create_task(health_check.run()).cancel)
-        guard.expendables.append(UnusedImages(config, work_dir, pipeline))
+        guard.reclaimables.append(UnusedImages(config, work_dir, pipeline))
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
@@ -136,7 +136,7 @@ async def serve_agent(
             config.shown_flags() | {"port": str(port)},
             locate,
             ContainerApi(core, shell.feed, sandboxes, containerizer),
-            ContainerReads(core, pipeline),
+            ContainerStats(core, pipeline),
         )
         stack.callback(operator_api.close)
         operator_api.exporter.sources.append(lambda: store_families(committer))
@@ -194,10 +194,10 @@ def _recover(
     work_dir: Path,
     port: int,
     store: Store,
-    storage: Volumes,
+    storage: PersistentVolumes,
     former_ids: FormerIds,
 ) -> Agent:
-    here, stored = identity.Origin.of(config, work_dir), store.load()
+    here, stored = identity.WorkDirLocation.of(config, work_dir), store.load()
     try:
         memory = records.recall(stored, config.strict)
         is_copy = identity.is_copy(here, stored)
@@ -210,7 +210,9 @@ def _recover(
     if is_copy:
         (work_dir / discovery.RECORD).unlink(missing_ok=True)
     gpus = discovery.detected_gpus(config, work_dir, earlier.scalars.get("gpus", 0) // 1000)
-    resources = detection.complete(config.resources, config.default_role, work_dir, earlier, gpus)
+    resources = detection.complete_resources(
+        config.resources, config.default_role, work_dir, earlier, gpus
+    )
     storage.check_disks(resources)
     info = mesos.AgentInfo(
         config.effective_hostname,
@@ -222,7 +224,7 @@ def _recover(
     memory, given_up = records.without_id(memory) if is_copy else (memory, {})
     memory, writes = records.reconfigure(memory, info, config.reconfiguration_policy)
     place = msgspec.json.encode(here)
-    moved = {} if stored.get(identity.KEY) == place else {identity.KEY: place}
+    moved = {} if stored.get(identity.LOCATION_KEY) == place else {identity.LOCATION_KEY: place}
     moved |= {identity.COPIED_KEY: b"yes"} if is_copy else {}
     store.commit({**given_up, **writes, **moved})
     settings = Settings(

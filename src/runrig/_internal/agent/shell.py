@@ -18,7 +18,7 @@ from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.leadership import ask_masters
 from runrig._internal.agent.probes import NetworkProbes
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.agent.storage.volume_owners import first_terms
+from runrig._internal.agent.storage.volume_owners import initial_policy
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.cancellation import cancel_and_wait
@@ -185,7 +185,7 @@ class Shell:
                 self._storage.erase(volume)
                 owners.forget(volume)
             for volume in effect.create:
-                terms = first_terms(effect.ownership, by_framework=effect.by_framework)
+                terms = initial_policy(effect.ownership, by_framework=effect.by_framework)
                 account = account_for(terms.user or "", self._switch_user)
                 self._storage.create(volume)
                 owners.create(volume, terms, account)

@@ -10,7 +10,7 @@ from runrig.client import Operator, Unreachable
 _PATIENCE_SECONDS = 5.0
 
 
-def ask(operator: Operator, agent_id: str, question: VolumeQuery) -> VolumeAccess:
+def query_volume(operator: Operator, agent_id: str, question: VolumeQuery) -> VolumeAccess:
     """This blocks. Raises ClientError; an agent that keeps no owners answers with 404."""
     path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{VOLUME_PATH}"
     body = operator._transport.post(path, msgspec.json.encode(question), _PATIENCE_SECONDS)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.agent_api import VolumeQuery
-from runrig._internal.jobs.volume_owners import ask
+from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.queue import channel, queries
 from runrig._internal.queue.core.model.inventory import is_open_to, reserved_for
 from runrig._internal.queue.core.model.job import Job
@@ -158,7 +158,9 @@ class Routes:
                 continue
             question = VolumeQuery(reserved_for(found) or role, name, user)
             try:
-                answer = await asyncio.to_thread(ask, self._shell.operator, agent.id, question)
+                answer = await asyncio.to_thread(
+                    query_volume, self._shell.operator, agent.id, question
+                )
             except ClientError:
                 return None
             if (cause := answer.refusal) is None:

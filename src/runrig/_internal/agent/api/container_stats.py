@@ -26,7 +26,7 @@ _Measured = tuple[ProcessTree, mesos.ResourceStatistics]
 _SUMS = ("processes", "threads", "cpus_user_time_secs", "cpus_system_time_secs", "mem_rss_bytes")
 
 
-class ContainerReads:
+class ContainerStats:
     def __init__(self, core: Agent, pipeline: Pipeline) -> None:
         self._core, self._pipeline = core, pipeline
 

@@ -52,7 +52,7 @@ class ExecutorApi:
         if caller.principal == sandbox.user:
             return
         with contextlib.suppress(OSError):  # Root's may run as its image's user, who is given this.
-            if caller.principal == sandboxes.user_of(Path(sandbox.directory)):
+            if caller.principal == sandboxes.sandbox_owner(Path(sandbox.directory)):
                 return
         raise caller.lacking_trust("speak for another user's executor")
 

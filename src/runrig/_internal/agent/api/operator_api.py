@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runrig._internal.agent import state
 from runrig._internal.agent.api import container_api
-from runrig._internal.agent.api.container_stats import ContainerReads
+from runrig._internal.agent.api.container_stats import ContainerStats
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import sandboxes
 from runrig._internal.base.errors import ErrorCode, Refusal
@@ -42,7 +42,7 @@ class OperatorApi:
         flags: dict[str, str],
         locate: Locate,
         containers: container_api.ContainerApi,
-        reads: ContainerReads,
+        reads: ContainerStats,
     ) -> None:
         self._containers, self._reads = containers, reads
         self._core = core
@@ -97,7 +97,7 @@ def _owned(locate: Locate, log_dir: str | None, path: str) -> Place | None:
     if log_dir and path.strip("/") == "slave/log":
         return Place(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
     place = locate(path)
-    return place and place._replace(user=sandboxes.user_of(place.roots[0]))
+    return place and place._replace(user=sandboxes.sandbox_owner(place.roots[0]))
 
 
 def _reply(kind: str, body: Document, media_type: MediaType) -> Reply:

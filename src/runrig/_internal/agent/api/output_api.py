@@ -15,13 +15,13 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from runrig._internal.agent.api.user_files import UserFiles, UserFilesError
-from runrig._internal.agent.isolators.job_output.tmpdir_links import shortcut_to
-from runrig._internal.agent.storage.sandboxes import user_of
+from runrig._internal.agent.isolators.job_output.tmpdir_links import link_path_for
+from runrig._internal.agent.storage.sandboxes import sandbox_owner
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.output import frames, sources
-from runrig._internal.jobs.output.bounds import Bounds
 from runrig._internal.jobs.output.frames import Frame
+from runrig._internal.jobs.output.links import LinkResolver
 from runrig._internal.server.files import Locate
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Awaited, Reply, Request, Response
@@ -65,7 +65,7 @@ class _Places(msgspec.Struct, frozen=True):
 class _Found(NamedTuple):
     path: str
     uid: int  # The directory's owner, whom no task can change.
-    sandbox: sources.Sandbox
+    sandbox: sources.SandboxReader
 
 
 class OutputApi:
@@ -136,7 +136,7 @@ class OutputApi:
         try:
             if (place := self._locate(path)) is None:
                 return None
-            user, uid = user_of(place.roots[0]), place.roots[0].stat().st_uid
+            user, uid = sandbox_owner(place.roots[0]), place.roots[0].stat().st_uid
         except OSError:
             return None
         caller.require("access_sandboxes", user)
@@ -144,16 +144,16 @@ class OutputApi:
             raise Refusal(f"{path[:200]!r} is in a sandbox, and not one itself")
         roots = {str(root): os.path.realpath(root) for root in place.roots}
         real = roots[str(place.path)]
-        aliases = dict.fromkeys((self._image_sandbox, shortcut_to(real)), real)
-        bounds = Bounds(list(roots.values()), roots | aliases)
+        aliases = dict.fromkeys((self._image_sandbox, link_path_for(real)), real)
+        bounds = LinkResolver(list(roots.values()), roots | aliases)
         return _Found(
-            real, uid, sources.Sandbox(real, bounds, None if uid == os.geteuid() else uid)
+            real, uid, sources.SandboxReader(real, bounds, None if uid == os.geteuid() else uid)
         )
 
 
 class _Elsewhere(NamedTuple):
     uid: int
-    place: sources.UserPlace
+    place: sources.ExternalOutput
 
 
 _Source = Generator[Frame | _Elsewhere, None, None]
@@ -173,7 +173,9 @@ def _elsewhere(found: _Found, part: _Part, key: str) -> Iterator[Frame | _Elsewh
         return
     place = (part.name, where.path, part.offset, where.start, where.end, key, found.path)
     record = f"{found.path}/{job_layout.PLACES}"
-    yield _Elsewhere(found.uid, sources.UserPlace(*place, where.check, places.result_files, record))
+    yield _Elsewhere(
+        found.uid, sources.ExternalOutput(*place, where.check, places.result_files, record)
+    )
 
 
 class _Reading:

@@ -14,7 +14,7 @@ from collections.abc import AsyncGenerator
 
 from runrig._internal.agent.api.user_files_worker import HEAD
 from runrig._internal.jobs.output.frames import SLICE_BYTES
-from runrig._internal.jobs.output.sources import UserPlace
+from runrig._internal.jobs.output.sources import ExternalOutput
 
 SILENT_SECONDS = 15.0  # Less than a client waits for the next slice.
 _IDLE_SECONDS = 10.0
@@ -35,7 +35,7 @@ class UserFiles:
         for worker in self._workers:
             self._end(worker)
 
-    async def read(self, uid: int, place: UserPlace) -> AsyncGenerator[bytes, None]:
+    async def read(self, uid: int, place: ExternalOutput) -> AsyncGenerator[bytes, None]:
         """Slices of whole frames, up to the part's END."""
         worker, is_last = self._take_idle(uid) or await self._start(uid), False
         assert worker.stdin and worker.stdout

@@ -25,7 +25,10 @@ def main() -> None:
         os.setuid(uid)
     with open(1, "wb") as answers:
         for line in sys.stdin.buffer:
-            source, is_last = sources.of_user_place(sources.UserPlace(*json.loads(line))), False
+            source, is_last = (
+                sources.read_external(sources.ExternalOutput(*json.loads(line))),
+                False,
+            )
             while not is_last:
                 data, is_last = frames.next_slice(source)
                 answers.write(HEAD.pack(len(data), is_last) + data)

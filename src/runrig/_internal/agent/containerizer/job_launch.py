@@ -21,7 +21,7 @@ def settle(launch: Launch, job: mesos.JobInfo) -> None:
     launch.environment["RUNRIG_DONE"] = f"{sandbox}/{job_layout.DONE}"
     if job.results_path and launch.has_image:
         inner = launch.environment["RUNRIG_OUT"] = f"{sandbox}/{job_layout.RESULTS}"
-        launch.enclose().binds.append(Bind(job.results_path, inner, chosen_by_task=True))
+        launch.require_runc().binds.append(Bind(job.results_path, inner, chosen_by_task=True))
     elif job.results_path:
         launch.environment["RUNRIG_OUT"] = job.results_path
     if job.script is not None:  # Its interpreter is run, since the sandbox may be noexec.

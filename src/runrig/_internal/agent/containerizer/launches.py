@@ -9,7 +9,7 @@ from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.placement import place_of
 from runrig._internal.agent.host.users import Account, login_variables
 from runrig._internal.agent.isolators.interface import Launch, Mount
-from runrig._internal.agent.storage.sandboxes import Sandboxes, mark
+from runrig._internal.agent.storage.sandboxes import Sandboxes, record_owner
 from runrig._internal.agent.storage.volumes import VolumeStorage
 from runrig._internal.resources import ResourceKind
 
@@ -32,7 +32,7 @@ class Launches:
         if parent is None:
             sandboxes.create(directory, account)
             if not self._config.switch_user:
-                mark(directory, start.sandbox.user)
+                record_owner(directory, start.sandbox.user)
         elif directory != parent.sandbox:
             sandboxes.create_nested(
                 parent.sandbox, os.path.basename(directory), account, start.task_id

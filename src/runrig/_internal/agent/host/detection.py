@@ -22,7 +22,7 @@ _USUAL_NAMES = {
 }
 
 
-def complete(
+def complete_resources(
     declared: DeclaredResources,
     default_role: str,
     work_dir: Path,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 _LONGEST_CAUSE = 600
 
 
-class Outcome(NamedTuple):
+class CompletedProgram(NamedTuple):
     status: int
     output: bytes
     errors: bytes
@@ -30,7 +30,7 @@ async def run(
     variables: Mapping[str, str] | None = None,
     directory: os.PathLike[str] | None = None,
     largest_file: int | None = None,
-) -> Outcome:
+) -> CompletedProgram:
     """It is killed if this is cancelled, or takes longer than `seconds`."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
@@ -46,9 +46,9 @@ async def run(
             with contextlib.suppress(OSError, ValueError):
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
         output, errors = await asyncio.wait_for(process.communicate(given or None), seconds)
-        return Outcome(await process.wait(), output, errors)
+        return CompletedProgram(await process.wait(), output, errors)
     except TimeoutError:
-        return Outcome(-1, b"", f"it took more than {seconds:g} seconds".encode())
+        return CompletedProgram(-1, b"", f"it took more than {seconds:g} seconds".encode())
     finally:
         if process.returncode is None:
             process.kill()

@@ -33,7 +33,7 @@ async def is_shutting_down() -> bool:
     Without systemd this is False, and `supervisor/shutdown.py` judges the tasks' exits afterwards.
     """
     try:
-        await asyncio.to_thread(ask, ["systemctl", "is-system-running"])
+        await asyncio.to_thread(run_command, ["systemctl", "is-system-running"])
     except subprocess.CalledProcessError as error:  # So it does for any state but "running".
         return bool(error.stdout.strip() == "stopping")
     except (OSError, subprocess.SubprocessError):
@@ -60,13 +60,15 @@ def is_running() -> bool:
 def property_of(unit: str, name: str, *, is_users: bool = False) -> str | None:
     manager = ["--user"] if is_users else []
     try:
-        return ask(["systemctl", *manager, "show", f"--property={name}", "--value", "--", unit])
+        return run_command(
+            ["systemctl", *manager, "show", f"--property={name}", "--value", "--", unit]
+        )
     except (OSError, subprocess.SubprocessError) as error:
         _log.warning("Cannot ask systemd for {} of the unit {}: {}", name, unit, error)
         return None
 
 
-def ask(command: list[str]) -> str:
+def run_command(command: list[str]) -> str:
     """What one of its programs prints. Raises OSError or SubprocessError."""
     # Without this, as under cron, they do not find the user's manager.
     environment = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}", **os.environ}

@@ -10,39 +10,44 @@ from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.isolators.cgroups import root
 from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup
 from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, is_delegated, own_cgroups
-from runrig._internal.agent.isolators.cgroups.isolator import Cgroups
+from runrig._internal.agent.isolators.cgroups.isolator import CgroupsIsolator
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.disk.gc import Collector
+from runrig._internal.agent.isolators.disk.gc import SandboxCollector
 from runrig._internal.agent.isolators.disk.guard import DiskGuard
 from runrig._internal.agent.isolators.disk.log_cap import LogCap, log_limit
 from runrig._internal.agent.isolators.disk.quota import DiskQuota
 from runrig._internal.agent.isolators.disk.trash import Trash
-from runrig._internal.agent.isolators.disk.writers import Processes
-from runrig._internal.agent.isolators.features import CONTROLLERS, WITHOUT_EFFECT, Features, lack
+from runrig._internal.agent.isolators.disk.writers import ListProcesses
+from runrig._internal.agent.isolators.features import (
+    CONTROLLERS,
+    WITHOUT_EFFECT,
+    Features,
+    missing_requirement,
+)
 from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.gpus.discovery import offered_gpus
-from runrig._internal.agent.isolators.gpus.isolator import Gpus
-from runrig._internal.agent.isolators.images.isolator import Images
+from runrig._internal.agent.isolators.gpus.isolator import GpuIsolator
+from runrig._internal.agent.isolators.images.isolator import ImageIsolator
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
-from runrig._internal.agent.isolators.job_output.isolator import Outputs
-from runrig._internal.agent.isolators.job_output.permissions import Closing
-from runrig._internal.agent.isolators.job_output.removal import Removal
-from runrig._internal.agent.isolators.job_output.scratch import Scratch
-from runrig._internal.agent.isolators.job_output.tmpdir_links import Shortcuts
-from runrig._internal.agent.isolators.marking import Marking
+from runrig._internal.agent.isolators.job_output.isolator import JobOutputIsolator
+from runrig._internal.agent.isolators.job_output.permissions import PermissionMigration
+from runrig._internal.agent.isolators.job_output.removal import OutputRemover
+from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
+from runrig._internal.agent.isolators.job_output.tmpdir_links import TmpdirLinks
+from runrig._internal.agent.isolators.marking import MarkIsolator
 from runrig._internal.agent.isolators.memory_watcher import MemoryWatcher
-from runrig._internal.agent.isolators.network.isolator import Networks
+from runrig._internal.agent.isolators.network.isolator import NetworkIsolator
 from runrig._internal.agent.isolators.pipeline import Pipeline
-from runrig._internal.agent.isolators.runtime.container_info import Admission
-from runrig._internal.agent.isolators.runtime.device_record import DeviceRecord
-from runrig._internal.agent.isolators.runtime.docker import DockerParameters
-from runrig._internal.agent.isolators.runtime.docker_volumes import DockerVolumes
-from runrig._internal.agent.isolators.runtime.namespaces import Namespaces
-from runrig._internal.agent.isolators.runtime.privileges import Privileges
-from runrig._internal.agent.isolators.runtime.rdma import Rdma
-from runrig._internal.agent.isolators.runtime.runc import Runc
-from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemory
-from runrig._internal.agent.isolators.runtime.volumes import Volumes
+from runrig._internal.agent.isolators.runtime.container_info import ContainerInfoIsolator
+from runrig._internal.agent.isolators.runtime.device_checkpoint import DeviceCheckpoint
+from runrig._internal.agent.isolators.runtime.docker import DockerParameterIsolator
+from runrig._internal.agent.isolators.runtime.docker_volumes import DockerVolumeIsolator
+from runrig._internal.agent.isolators.runtime.namespaces import NamespaceIsolator
+from runrig._internal.agent.isolators.runtime.privileges import PrivilegeIsolator
+from runrig._internal.agent.isolators.runtime.rdma import RdmaIsolator
+from runrig._internal.agent.isolators.runtime.runc import RuncIsolator
+from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemoryIsolator
+from runrig._internal.agent.isolators.runtime.volumes import VolumeIsolator
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.storage.sandboxes import Sandboxes
@@ -82,7 +87,7 @@ def build_pipeline(
     hides_gpus = features.allows("gpu/nvidia") and gpus.has_driver and bool(gpus.offered)
     own = _own_cgroup(config, enforced | ({"devices"} if hides_gpus else set()), named)
     hides_gpus = hides_gpus and own is not None and "devices" in own.paths
-    privileges = Privileges(config, features)
+    privileges = PrivilegeIsolator(config, features)
     cgroups = _cgroups(config, own, enforced, work_dir) if own else None
     limits_memory = own is not None and "memory" in own.paths
     # Mesos's own default, posix/mem, limits nothing, so a framework's tasks are spared under it.
@@ -100,22 +105,26 @@ def build_pipeline(
     return Pipeline(
         [
             workspaces,
-            Marking(work_dir),
-            Admission(config),
+            MarkIsolator(work_dir),
+            ContainerInfoIsolator(config),
             *sandbox_isolators,
-            Images(config, features, workspaces, work_dir),
-            DockerParameters(),
-            Volumes(config, features),
-            DockerVolumes(features, workspaces, work_dir, config.docker_volume_chown),
-            Namespaces(config, features, workspaces),
-            SharedMemory(features),
-            Networks(config, features, workspaces),
-            *([Gpus(gpus, workspaces, hides_gpus, config, work_dir)] if gpus.offered else []),
-            Rdma(features),
+            ImageIsolator(config, features, workspaces, work_dir),
+            DockerParameterIsolator(),
+            VolumeIsolator(config, features),
+            DockerVolumeIsolator(features, workspaces, work_dir, config.docker_volume_chown),
+            NamespaceIsolator(config, features, workspaces),
+            SharedMemoryIsolator(features),
+            NetworkIsolator(config, features, workspaces),
+            *(
+                [GpuIsolator(gpus, workspaces, hides_gpus, config, work_dir)]
+                if gpus.offered
+                else []
+            ),
+            RdmaIsolator(features),
             privileges,
-            DeviceRecord(workspaces),
+            DeviceCheckpoint(workspaces),
             MemoryWatcher(workspaces, lambda launch: watches_jobs if launch.job else watches_all),
-            Runc(features, workspaces, runc_cgroup),
+            RuncIsolator(features, workspaces, runc_cgroup),
             *([cgroups] if cgroups else []),  # Last, so that it is the first to destroy.
         ]
     )
@@ -184,14 +193,14 @@ def _check_parent(config: IsolationConfig, own: Cgroup | None, wanted: Collectio
 
 def _cgroups(
     config: IsolationConfig, own: Cgroup, enforced: Collection[str], work_dir: Path
-) -> Cgroups:
+) -> CgroupsIsolator:
     counts_swap = "memory" in own.paths and (UNIFIED in own.paths or own.counts_swap())
     if config.cgroups_limit_swap and not counts_swap:
         raise StartupError("--cgroups_limit_swap needs a memory cgroup that counts swap")
     try:
         root.sweep(own)
         holder = own.child(root.root_name(config.cgroups_root, work_dir))
-        return Cgroups(config, holder, enforced, work_dir)
+        return CgroupsIsolator(config, holder, enforced, work_dir)
     except OSError as error:
         raise StartupError(f"cannot make a cgroup ({error}); add --launcher=posix") from None
 
@@ -216,7 +225,9 @@ def _announce(
     version = (
         "no cgroups" if own is None else "cgroups v2" if UNIFIED in own.paths else "cgroups v1"
     )
-    problem = lack("docker/runtime") or (None if may_run_runc else "its cgroup is not delegated")
+    problem = missing_requirement("docker/runtime") or (
+        None if may_run_runc else "its cgroup is not delegated"
+    )
     parts = [
         f"{version}, limiting {', '.join(working) or 'nothing'}",
         f"no images, as {problem}" if problem else "images" + " without root" * bool(os.geteuid()),
@@ -236,7 +247,7 @@ _MEASURING = {"disk/du", "posix/disk"}
 class Housekeeping(NamedTuple):
     isolators: list[Isolator]
     guard: DiskGuard
-    removal: Removal
+    removal: OutputRemover
 
 
 class UnusedImages:
@@ -244,7 +255,7 @@ class UnusedImages:
         self.disk = config.docker_store_dir or work_dir / "images"
         self._pipeline = pipeline
 
-    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+    async def reclaim(self, is_enough: Callable[[], bool]) -> None:
         await self._pipeline.prune_images(())
 
 
@@ -254,23 +265,23 @@ def build_housekeeping(
     sandboxes: Sandboxes,
     storage: VolumeStorage,
     leader: Leader,
-    processes: Processes,
+    processes: ListProcesses,
 ) -> Housekeeping:
-    trash, collector = Trash(work_dir / "trash"), Collector(config, sandboxes)
-    scratch = Scratch(config, sandboxes, work_dir / "scratch", config.sandbox_directory)
+    trash, collector = Trash(work_dir / "trash"), SandboxCollector(config, sandboxes)
+    scratch = ScratchCollector(config, sandboxes, work_dir / "scratch", config.sandbox_directory)
     fetcher = Fetcher(config, work_dir, _cluster_certificates(config), leader)
     guard = DiskGuard(sandboxes, processes)
-    guard.expendables += [trash, fetcher.cache, scratch, collector]
-    outputs = Outputs(scratch, trash, config.sandbox_directory, guard.has_filled_the_disk)
+    guard.reclaimables += [trash, fetcher.cache, scratch, collector]
+    outputs = JobOutputIsolator(scratch, trash, config.sandbox_directory, guard.has_filled_disk)
     # Containers are destroyed backwards, and `outputs` needs the three before it until then.
     isolators: list[Isolator] = [guard, trash, scratch, outputs, collector]
     if limit := log_limit(config, sandboxes.disk):
         isolators.append(LogCap(limit, sandboxes))
     if config.enforce_container_disk_quota or _MEASURING.intersection(config.isolation or ()):
         isolators.append(DiskQuota(config, storage))
-    isolators += [fetcher, outputs.unpacked, Shortcuts(str(sandboxes.jobs_root))]
-    isolators.append(Closing(sandboxes, work_dir / "meta" / "sandboxes-closed"))
-    return Housekeeping(isolators, guard, Removal(sandboxes, scratch, trash))
+    isolators += [fetcher, outputs.unpacked, TmpdirLinks(str(sandboxes.jobs_root))]
+    isolators.append(PermissionMigration(sandboxes, work_dir / "meta" / "sandboxes-closed"))
+    return Housekeeping(isolators, guard, OutputRemover(sandboxes, scratch, trash))
 
 
 def _cluster_certificates(config: AgentConfig) -> str:

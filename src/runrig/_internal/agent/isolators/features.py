@@ -67,7 +67,7 @@ class Features:
         self.named |= {name for given in self.named for name in _IMPLIED.get(given, ())}
         self._allowed = {*self.named, *also_allowed, *_NEVER_OFF}
         for name in sorted(isolation or ()):
-            if problem := lack(name):
+            if problem := missing_requirement(name):
                 raise StartupError(f"--isolation names {name}, but {problem}")
 
     def allows(self, name: str) -> bool:
@@ -78,12 +78,12 @@ class Features:
         if not (self.allows(name) or launch.docker):
             problem: str | None = f"its --isolation lacks {name}"
         else:
-            problem = lack(name)
+            problem = missing_requirement(name)
         if problem:
             raise LaunchError(f"This agent cannot give {wish}: {problem}", machine_fault=True)
 
 
-def lack(name: str) -> str | None:
+def missing_requirement(name: str) -> str | None:
     """What keeps the machine from having this isolator."""
     for need in _NEEDS.get(name, ()):
         if need == "root" and os.geteuid() != 0:

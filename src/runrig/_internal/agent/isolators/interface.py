@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
-from runrig._internal.agent.isolators.runc_options import Enclosure
+from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.resources import Resources
 from runrig._internal.server.routes import Router
 from runrig.wire import mesos
@@ -60,7 +60,7 @@ class Launch:
     setup: dict[str, Any] = field(default_factory=dict)  # For the forked child, through `marshal`.
     networks: tuple[mesos.NetworkInfo, ...] = ()  # For its statuses, if it has its own addresses.
     network_namespace: str | None = None
-    enclosure: Enclosure | None = None  # None for a plain process, which needs no runc.
+    runc: RuncOptions | None = None  # None for a plain process, which needs no runc.
     writable_layer: str | None = None  # Where its changes to its image are kept.
     devices: tuple[DeviceRule, ...] = ()  # Allowed beside the usual ones, or else denied.
     pid: int | None = None  # Of its first process, once that has started.
@@ -76,7 +76,7 @@ class Launch:
 
     @property
     def has_image(self) -> bool:
-        return bool(self.enclosure and self.enclosure.layers)
+        return bool(self.runc and self.runc.layers)
 
     @property
     def inner_sandbox(self) -> str:
@@ -92,10 +92,10 @@ class Launch:
         container = self.container
         return container.docker if container and container.type == "DOCKER" else None
 
-    def enclose(self) -> Enclosure:
+    def require_runc(self) -> RuncOptions:
         """Have it run by runc."""
-        self.enclosure = self.enclosure or Enclosure()
-        return self.enclosure
+        self.runc = self.runc or RuncOptions()
+        return self.runc
 
 
 class LaunchError(Exception):

@@ -13,7 +13,7 @@ def mark_of(work_dir: Path) -> str:
     return hashlib.sha256(f"{status.st_dev}:{status.st_ino}".encode()).hexdigest()[:16]
 
 
-class Marking(Isolator):
+class MarkIsolator(Isolator):
     def __init__(self, work_dir: Path) -> None:
         self._agent = mark_of(work_dir)
 

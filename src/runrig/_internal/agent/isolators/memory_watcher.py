@@ -114,7 +114,7 @@ def _start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
 
 def _limit_of(launch: Launch) -> int | None:
     has_limits = launch.kind != "inside" and limits.has_limits(launch)
-    return limits.memory_of(launch)[1] if has_limits else None
+    return limits.memory_limits(launch)[1] if has_limits else None
 
 
 def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
@@ -131,7 +131,7 @@ def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
     for watched in everything:
         if watched.limit and not watched.used and watched.count_due_at <= now:
             held = members[watched.launch.id]
-            if at_most(held, bool(watched.launch.job)) > watched.limit:
+            if resident_bytes(held, bool(watched.launch.job)) > watched.limit:
                 suspects[watched] = held
     return suspects, time.thread_time() - began
 
@@ -150,7 +150,7 @@ def _processes_of(watched: _Watched, census: Census) -> list[int]:
 
 def _count(processes: set[int], with_swap: bool) -> tuple[int, float]:
     began = time.thread_time()
-    return fairly(processes, with_swap), time.thread_time() - began
+    return proportional_bytes(processes, with_swap), time.thread_time() - began
 
 
 _FIGURE = re.compile(rb"\n(PPid|Rss\w+|VmSize|VmSwap|Pss\w*|SwapPss|LazyFree):\s+(\d+)")
@@ -163,12 +163,12 @@ class _Share(NamedTuple):
     space: tuple[bytes, int, int] | None  # Its addresses and sizes. None if it may not be read.
 
 
-def at_most(processes: Iterable[int], with_swap: bool) -> int:
+def resident_bytes(processes: Iterable[int], with_swap: bool) -> int:
     """Quick, from the kernel's counters, but a page counts for each process that has it."""
     return sum(_whole(_status(pid)[1], with_swap) for pid in processes)
 
 
-def fairly(processes: Iterable[int], with_swap: bool) -> int:
+def proportional_bytes(processes: Iterable[int], with_swap: bool) -> int:
     """Each page counts once, or in part if others share it. The kernel walks them all for this.
 
     A process's share grows when a sharer ends, so one pass could count a page twice. Hence the

@@ -22,7 +22,7 @@ class Bind(NamedTuple):
 
 
 @dataclass(slots=True, kw_only=True)
-class Enclosure:
+class RuncOptions:
     layers: tuple[str, ...] = ()  # Its image's directories, topmost first; none for the host's.
     read_only_root: bool = False
     binds: list[Bind] = field(default_factory=list)

@@ -19,7 +19,7 @@ SEARCH_PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 _CAP_SYS_RESOURCE = 24
 
 
-class Image:
+class LoopImage:
     """`home` holds the file and its mount point. Methods block, and raise OSError."""
 
     def __init__(self, home: Path) -> None:

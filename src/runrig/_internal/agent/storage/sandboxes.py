@@ -60,7 +60,7 @@ class Sandboxes:
         """A directory on the file system that holds those of jobs."""
         return self.jobs_root if self.jobs_root.is_dir() else self.jobs_root.parent
 
-    def is_of_a_job(self, sandbox: str) -> bool:
+    def is_job_sandbox(self, sandbox: str) -> bool:
         """Whether it is a job's task's own, in either layout."""
         if os.path.dirname(os.path.dirname(sandbox)) == str(self.jobs_root):
             return True
@@ -75,7 +75,7 @@ class Sandboxes:
             if runs.startswith(f"{self.jobs_root}/"):
                 _make_job_sandbox(name, parent, account)
                 return
-            _make_sandbox(name, parent, account, is_private=self.is_of_a_job(directory))
+            _make_sandbox(name, parent, account, is_private=self.is_job_sandbox(directory))
             if runs.startswith(f"{self._work_dir}/slaves/"):
                 _replace_link("latest", name, parent)
         finally:
@@ -106,7 +106,7 @@ class Sandboxes:
                 where = str(error.filename).replace(pinned, outer, 1)
                 raise OSError(error.errno, error.strerror, where) from None
 
-    def remove_way_to(self, sandbox: str) -> None:
+    def remove_empty_parents(self, sandbox: str) -> None:
         """Remove what led only to a removed sandbox. Never while `create` runs."""
         runs, name = os.path.split(sandbox)
         if self._split(runs) or not runs.startswith(f"{self.root}/"):
@@ -123,17 +123,17 @@ class Sandboxes:
         """Each framework's directory under each agent id. This blocks."""
         return _directories_at(str(self.root), (None, "frameworks", None))
 
-    def of_executors(self) -> Iterator[os.DirEntry[str]]:
+    def executor_sandboxes(self) -> Iterator[os.DirEntry[str]]:
         """All that are on the disk, under any agent id, but for those of jobs. This blocks."""
         for framework in self.frameworks():
             if not QUEUE_FRAMEWORK.fullmatch(framework.name):
                 yield from _directories_at(framework.path, _RUNS_LEVELS)
 
-    def of_jobs(self) -> Iterator[os.DirEntry[str]]:
+    def job_sandboxes(self) -> Iterator[os.DirEntry[str]]:
         """All that are in `jobs_root`. This blocks."""
         return _directories_at(str(self.jobs_root), (None, None))
 
-    def of_the_queue(self) -> Iterator[os.DirEntry[str]]:
+    def legacy_job_sandboxes(self) -> Iterator[os.DirEntry[str]]:
         """Those of jobs that are laid out as a framework's, under any agent id. This blocks."""
         for framework in self.frameworks():
             if QUEUE_FRAMEWORK.fullmatch(framework.name):
@@ -157,7 +157,7 @@ class Sandboxes:
         """One with an absolute place is only handed over: an isolator mounts it."""
         if not volumes:
             return
-        owners, is_job = self.volume_owners, self.is_of_a_job(sandbox)
+        owners, is_job = self.volume_owners, self.is_job_sandbox(sandbox)
         given = [v for v in volumes if owners.admit(v, user, account, is_job=is_job)]
         for volume in volumes:
             place, target = _place_of(volume), self._storage.directory(volume)
@@ -229,7 +229,7 @@ class Sandboxes:
         return (self._work_dir + match[1], match[2] or "") if match else None
 
 
-def close_to_others(sandbox: str) -> None:
+def make_private(sandbox: str) -> None:
     """For a job's. No task can put a link in its place: the directory above is the agent's."""
     if (mode := stat.S_IMODE(os.stat(sandbox).st_mode)) & 0o077:
         os.chmod(sandbox, mode & ~0o077)
@@ -332,13 +332,13 @@ def _make_directory(name: str, parent: int) -> bool:
 _ATTRIBUTE = "user.runrig.user"
 
 
-def mark(sandbox: str, user: str) -> None:
+def record_owner(sandbox: str, user: str) -> None:
     """For an agent that does not switch users, where the directory's owner does not tell."""
     with contextlib.suppress(OSError):
         os.setxattr(sandbox, _ATTRIBUTE, user.encode())
 
 
-def user_of(sandbox: Path) -> str:
+def sandbox_owner(sandbox: Path) -> str:
     """Raises OSError if it is gone."""
     with contextlib.suppress(OSError):
         return os.getxattr(sandbox, _ATTRIBUTE).decode(errors="replace")

@@ -17,24 +17,26 @@ from runrig._internal.base import syncing
 from runrig._internal.supervisor import kernel
 
 Visit = Callable[[int, str, bool], None]  # Takes a directory, a name, and whether that is one too.
-Spared: TypeAlias = "dict[str, Spared | None]"  # By name: all of it if None, or else those parts.
+KeepTree: TypeAlias = (
+    "dict[str, KeepTree | None]"  # By name: all of it if None, or else those parts.
+)
 
 _PINNED = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Measure(NamedTuple):
+class DiskUsage(NamedTuple):
     size: int
     problem: OSError | None  # With one, the size may be too low.
 
 
-class Survey(NamedTuple):
+class TreeSummary(NamedTuple):
     size: int  # The files' lengths, less their holes.
     entries: int
     links: list[tuple[str, ...]]  # The way to each symbolic link.
     problem: OSError | None
 
 
-class Budget:
+class StepLimit:
     """A `keep_going` that ends a walk after so many steps, for one on the event loop."""
 
     def __init__(self, steps: int) -> None:
@@ -49,12 +51,12 @@ class Budget:
         return self._left < 0
 
 
-def measure(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> Measure:
+def measure(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> DiskUsage:
     """As `du` counts: blocks in use, and each file once."""
     return measure_and_count(directory, keep_going)[0]
 
 
-def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[Measure, int]:
+def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[DiskUsage, int]:
     """With the number of its entries."""
     size, entries, linked = 0, 0, set()
 
@@ -68,10 +70,10 @@ def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[
             linked.add(identity)
 
     problem = _Walk(directory, count, keep_going, unlock=False).run()
-    return Measure(size, problem), entries
+    return DiskUsage(size, problem), entries
 
 
-def survey(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> Survey:
+def summarize(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> TreeSummary:
     size, entries, links = 0, 0, []
 
     def note(parent: int, name: str, is_directory: bool) -> None:
@@ -86,7 +88,7 @@ def survey(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> Su
 
     walk = _Walk(directory, note, keep_going, unlock=False)
     problem = walk.run()
-    return Survey(size, entries, links, problem)
+    return TreeSummary(size, entries, links, problem)
 
 
 def has_changed(directory: Path, since_ns: int, keep_going: Callable[[], bool]) -> bool:
@@ -106,7 +108,7 @@ def stored_bytes(status: os.stat_result) -> int:
 
 
 def empty(
-    directory: Path, keep_going: Callable[[], bool] = lambda: True, spared: "Spared | None" = None
+    directory: Path, keep_going: Callable[[], bool] = lambda: True, spared: "KeepTree | None" = None
 ) -> None:
     """Remove all that can be removed, and then raise the first failure."""
 
@@ -174,7 +176,7 @@ class _Level(NamedTuple):
     name: str
     identity: tuple[int, int]
     directories: list[str]  # Those that are still to be walked.
-    spared: Spared
+    spared: KeepTree
 
 
 class _Walk:
@@ -194,7 +196,7 @@ class _Walk:
         """From the root to the directory whose entries are being visited."""
         return [level.name for level in self._levels[1:]]
 
-    def run(self, spared: "Spared | None" = None) -> OSError | None:
+    def run(self, spared: "KeepTree | None" = None) -> OSError | None:
         """Return the first failure. What is `spared` is not visited, nor is the way to it."""
         try:
             self._here = os.open(self._root, _PINNED)
@@ -237,7 +239,7 @@ class _Walk:
             self._move_to(os.dup(inner))
         self._list(name, self._levels[-1].spared.get(name) or {})
 
-    def _list(self, name: str, spared: Spared) -> None:
+    def _list(self, name: str, spared: KeepTree) -> None:
         level = _Level(name, _identity(self._here), [], spared)
         self._levels.append(level)
         if self._unlock and not name:

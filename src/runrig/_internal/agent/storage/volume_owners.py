@@ -17,7 +17,7 @@ from runrig._internal.agent.storage.volumes import (
     VolumeError,
     VolumeRefused,
     VolumeStorage,
-    explained,
+    as_volume_error,
     make_durably,
     mode_of,
 )
@@ -31,19 +31,19 @@ from runrig.wire import mesos
 OpenTo = Literal["owner", "role", "frameworks"]
 
 
-class Terms(msgspec.Struct, frozen=True):
+class VolumePolicy(msgspec.Struct, frozen=True):
     open_to: OpenTo
     user: str | None = None
     is_unclaimed: bool = False  # Its first user becomes its owner.
 
 
-def first_terms(ownership: mesos.VolumeOwnership | None, *, by_framework: bool) -> Terms:
+def initial_policy(ownership: mesos.VolumeOwnership | None, *, by_framework: bool) -> VolumePolicy:
     """Of a new volume. What a framework made is not for the first job that names it."""
     if ownership is None:
-        return Terms("frameworks", is_unclaimed=not by_framework)
+        return VolumePolicy("frameworks", is_unclaimed=not by_framework)
     if ownership.for_role:
-        return Terms("role")
-    return Terms("owner", ownership.user, is_unclaimed=ownership.user is None)
+        return VolumePolicy("role")
+    return VolumePolicy("owner", ownership.user, is_unclaimed=ownership.user is None)
 
 
 class VolumeOwners:
@@ -57,27 +57,29 @@ class VolumeOwners:
             self._record(kind) for kind in total if kind.volume_id and not _is_of_the_command(kind)
         }
 
-    def create(self, volume: ResourceKind, terms: Terms, account: Account | None) -> None:
+    def create(self, volume: ResourceKind, terms: VolumePolicy, account: Account | None) -> None:
         """For one whose storage has just been made. `account` is that of `terms.user`."""
         directory = self._storage.directory(volume)
-        with explained("create", volume):
+        with as_volume_error("create", volume):
             if terms.is_unclaimed and set(os.listdir(directory)) - {"lost+found"}:
-                terms = Terms(terms.open_to)  # Data that has outlived a lost store keeps its owner.
+                terms = VolumePolicy(
+                    terms.open_to
+                )  # Data that has outlived a lost store keeps its owner.
             elif terms.open_to != "frameworks" and os.geteuid() == 0:
                 self.hand_over(volume, account)  # A MOUNT disk may be its last user's, and open.
                 directory.chmod(mode_of(volume))
             self._write(volume, terms)
 
     def forget(self, volume: ResourceKind) -> None:
-        with explained("erase", volume):
+        with as_volume_error("erase", volume):
             self._record(volume).unlink(missing_ok=True)
 
-    def terms(self, volume: ResourceKind) -> Terms:
+    def terms(self, volume: ResourceKind) -> VolumePolicy:
         record = self._record(volume)
         try:
-            return msgspec.json.decode(record.read_bytes(), type=Terms)
+            return msgspec.json.decode(record.read_bytes(), type=VolumePolicy)
         except FileNotFoundError:
-            return Terms("frameworks" if record in self._of_frameworks else "owner")
+            return VolumePolicy("frameworks" if record in self._of_frameworks else "owner")
         except (OSError, ValueError) as error:
             raise VolumeError(
                 f"Cannot tell whose volume {volume.volume_id!r} is from {record}: {error}"
@@ -113,9 +115,9 @@ class VolumeOwners:
         """For a task that has been admitted. The first settles whose the volume is."""
         terms = self.terms(volume)
         if terms.is_unclaimed and terms.open_to == "frameworks" and not is_job:
-            self._write(volume, Terms("frameworks"))
+            self._write(volume, VolumePolicy("frameworks"))
         elif terms.is_unclaimed:
-            self._write(volume, Terms("owner", user or name_of(os.geteuid())))
+            self._write(volume, VolumePolicy("owner", user or name_of(os.geteuid())))
 
     def hand_over(self, volume: ResourceKind, account: Account | None) -> None:
         """The directory, and not the files in it."""
@@ -124,13 +126,13 @@ class VolumeOwners:
             os.chown(self._storage.directory(volume), uid, gid)
 
     def _uid_of(self, volume: ResourceKind) -> int:
-        with explained("find the owner of", volume):
+        with as_volume_error("find the owner of", volume):
             return self._storage.directory(volume).stat().st_uid
 
     def _record(self, volume: ResourceKind) -> Path:
         return self._root / str(volume.role).replace("/", " ") / str(volume.volume_id)
 
-    def _write(self, volume: ResourceKind, terms: Terms) -> None:
+    def _write(self, volume: ResourceKind, terms: VolumePolicy) -> None:
         record = self._record(volume)
         make_durably(record.parent, 0o700)
         draft = self._root / f".{os.urandom(8).hex()}"

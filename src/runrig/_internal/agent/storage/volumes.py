@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from runrig._internal.agent.storage import trees
-from runrig._internal.agent.storage.loop_image import PROGRAMS, SEARCH_PATH, Image
+from runrig._internal.agent.storage.loop_image import PROGRAMS, SEARCH_PATH, LoopImage
 from runrig._internal.base import syncing
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
@@ -38,7 +38,7 @@ class VolumeStorage(Protocol):
     def erase(self, volume: ResourceKind) -> None: ...
 
 
-class Directories:
+class DirectoryVolumes:
     """Plain directories, laid out as in Mesos. Their sizes are counted and not enforced."""
 
     def __init__(self, work_dir: Path) -> None:
@@ -60,14 +60,14 @@ class Directories:
                 )
 
     def directory(self, volume: ResourceKind) -> Path:
-        return self.root(volume) if fills_its_disk(volume) else self.place(volume, "roles")
+        return self.root(volume) if is_mount_disk(volume) else self.place(volume, "roles")
 
     def place(self, volume: ResourceKind, layout: str) -> Path:
         role = str(volume.role).replace("/", " ")
         return self.root(volume) / "volumes" / layout / role / str(volume.volume_id)
 
     def create(self, volume: ResourceKind) -> None:
-        with explained("create", volume):
+        with as_volume_error("create", volume):
             make_durably(self.directory(volume), mode_of(volume))
 
     def resize(self, volume: ResourceKind, size: int) -> None:
@@ -76,11 +76,11 @@ class Directories:
 
     def erase(self, volume: ResourceKind) -> None:
         directory = self.directory(volume)
-        with explained("erase", volume):
-            if not directory.exists() and not fills_its_disk(volume):
+        with as_volume_error("erase", volume):
+            if not directory.exists() and not is_mount_disk(volume):
                 return
             trees.empty(directory.resolve())
-            if fills_its_disk(volume):
+            if is_mount_disk(volume):
                 syncing.sync(directory)
             else:
                 trees.remove(directory)
@@ -91,7 +91,7 @@ class Directories:
         return self._work_dir / (place.root if place and place.root else "")
 
 
-def fills_its_disk(volume: ResourceKind) -> bool:
+def is_mount_disk(volume: ResourceKind) -> bool:
     return bool(volume.source and volume.source.type == "MOUNT")
 
 
@@ -112,7 +112,7 @@ def make_durably(directory: Path, mode: int) -> None:
 
 
 def check_fit(volume: ResourceKind, directory: Path, size: int) -> None:
-    with explained("measure", volume):
+    with as_volume_error("measure", volume):
         held_bytes, problem = trees.measure(directory.resolve())
         if problem:
             raise problem
@@ -124,7 +124,7 @@ def check_fit(volume: ResourceKind, directory: Path, size: int) -> None:
 
 
 @contextlib.contextmanager
-def explained(verb: str, volume: ResourceKind) -> Iterator[None]:
+def as_volume_error(verb: str, volume: ResourceKind) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -138,7 +138,7 @@ _BLOCK_BYTES = 4096
 _log = Logger(__name__)
 
 
-class Volumes(Directories):
+class PersistentVolumes(DirectoryVolumes):
     """`enforce` decides the kind of a new volume. An existing one keeps its kind."""
 
     def __init__(self, work_dir: Path, enforce: bool) -> None:
@@ -152,13 +152,13 @@ class Volumes(Directories):
         return image.data if image else super().directory(volume)
 
     def create(self, volume: ResourceKind) -> None:
-        with explained("create", volume):
+        with as_volume_error("create", volume):
             if image := self._image(volume):
                 self._restore(image, volume)
-            elif self._enforce and not fills_its_disk(volume) and not self._is_plain(volume):
+            elif self._enforce and not is_mount_disk(volume) and not self._is_plain(volume):
                 size, home = _image_size(volume, volume.size), self.place(volume, _LAYOUT)
                 make_durably(home, 0o755)
-                Image(home).create(size, mode_of(volume))
+                LoopImage(home).create(size, mode_of(volume))
             else:
                 super().create(volume)
 
@@ -166,16 +166,16 @@ class Volumes(Directories):
         if (image := self._image(volume)) is None:
             super().resize(volume, size)
             return
-        with explained("resize", volume):
+        with as_volume_error("resize", volume):
             image.mount()
             if size < volume.size:
                 check_fit(volume, image.data, size)
             image.resize(_image_size(volume, size))
 
     def erase(self, volume: ResourceKind) -> None:
-        if not fills_its_disk(volume):
-            with explained("erase", volume):
-                Image(self.place(volume, _LAYOUT)).erase()
+        if not is_mount_disk(volume):
+            with as_volume_error("erase", volume):
+                LoopImage(self.place(volume, _LAYOUT)).erase()
         super().erase(volume)
 
     def mount_all(self, total: Resources, in_use: Collection[ResourceKind]) -> None:
@@ -196,17 +196,17 @@ class Volumes(Directories):
 
     def unmount_all(self, total: Resources, keep: Collection[ResourceKind]) -> None:
         kept = {self.place(volume, _LAYOUT) for volume in keep}
-        roots = {self.root(kind) for kind in total if not fills_its_disk(kind)}
+        roots = {self.root(kind) for kind in total if not is_mount_disk(kind)}
         for home in {home for root in roots for home in root.glob(f"volumes/{_LAYOUT}/*/*")} - kept:
             try:
-                Image(home).unmount()
+                LoopImage(home).unmount()
             except OSError as error:
                 _log.error("Cannot unmount the volume in {}: {}", home, error)
 
-    def _image(self, volume: ResourceKind) -> Image | None:
+    def _image(self, volume: ResourceKind) -> LoopImage | None:
         """On a MOUNT disk, whatever has that path is the volume's own data."""
-        image = Image(self.place(volume, _LAYOUT))
-        return image if not fills_its_disk(volume) and image.exists() else None
+        image = LoopImage(self.place(volume, _LAYOUT))
+        return image if not is_mount_disk(volume) and image.exists() else None
 
     def _is_plain(self, volume: ResourceKind) -> bool:
         if found := super().directory(volume).exists():
@@ -216,7 +216,7 @@ class Volumes(Directories):
             )
         return found
 
-    def _restore(self, image: Image, volume: ResourceKind) -> None:
+    def _restore(self, image: LoopImage, volume: ResourceKind) -> None:
         image.mount()
         if image.size != (size := _image_size(volume, volume.size)):
             image.resize(size)

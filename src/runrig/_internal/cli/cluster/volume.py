@@ -16,7 +16,7 @@ from runrig._internal.cli.output import add_json_option, note, print_json, say, 
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
 from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
-from runrig._internal.jobs.volume_owners import ask
+from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.resources import from_wire
 from runrig._internal.resources.names import id_problem
@@ -120,7 +120,9 @@ def _whose(operator: Operator, volume: Disk, silent: set[str]) -> VolumeAccess |
     agent_id, kind = id_of(volume.agent).value, volume.kind
     if agent_id not in silent:
         try:
-            return ask(operator, agent_id, VolumeQuery(str(kind.role), str(kind.volume_id)))
+            return query_volume(
+                operator, agent_id, VolumeQuery(str(kind.role), str(kind.volume_id))
+            )
         except Unreachable:
             silent.add(agent_id)
         except Refused:

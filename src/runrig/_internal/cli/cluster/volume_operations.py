@@ -8,7 +8,7 @@ from runrig._internal.cli.amounts import amount_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.operator import Agent, agents_named, id_of
 from runrig._internal.jobs.agent_api import VolumeQuery
-from runrig._internal.jobs.volume_owners import ask
+from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.resources import ResourceKind, Resources, from_wire, to_wire
 from runrig._internal.resources.conversions import is_reserved_for_volume, labels_for_volume
 from runrig._internal.resources.names import is_within
@@ -138,7 +138,7 @@ def create(
 
 def _check_owner(operator: Operator, disk: Disk, question: VolumeQuery) -> None:
     try:
-        refusal = ask(operator, id_of(disk.agent).value, question).refusal
+        refusal = query_volume(operator, id_of(disk.agent).value, question).refusal
     except Refused:  # It does not answer this caller, and will check when it creates.
         return
     if refusal:

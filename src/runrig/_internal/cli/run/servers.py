@@ -78,7 +78,7 @@ async def _agent(
 ) -> None:
     with bulk_import():
         from runrig._internal.agent.config import AgentConfig
-        from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
+        from runrig._internal.agent.isolators.cgroups.scope import move_to_delegated_cgroup
         from runrig._internal.agent.server import serve_agent
 
     if not (address := await _hear(master)):
@@ -93,7 +93,7 @@ async def _agent(
         executor_environment_variables=environment,
         max_log_size=0,  # The log is the command's only way out, so none of it may be dropped.
     )
-    get_own_cgroup(config, keep_session=False)  # Our parents stay in it.
+    move_to_delegated_cgroup(config, keep_session=False)  # Our parents stay in it.
     async with serve_agent(config) as agent:
         joined = asyncio.ensure_future(agent.registered.wait())
         joined.add_done_callback(lambda _: joined.cancelled() or master.send(READY.encode()))

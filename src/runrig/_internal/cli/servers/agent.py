@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 from runrig._internal.agent.config import AgentConfig
-from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
+from runrig._internal.agent.isolators.cgroups.scope import move_to_delegated_cgroup
 from runrig._internal.agent.server import serve_agent
 from runrig._internal.cli.servers import startup
 from runrig._internal.flags import mesos
@@ -13,7 +13,7 @@ from runrig._internal.server import process
 
 def main(arguments: list[str]) -> int:
     config = startup.set_up("agent", AgentConfig, mesos.AGENT, arguments)
-    get_own_cgroup(config, keep_session=True)
+    move_to_delegated_cgroup(config, keep_session=True)
     process.run_until_signalled(_serve(config))
     return 0
 

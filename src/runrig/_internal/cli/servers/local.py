@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runrig._internal.agent.config import AgentConfig
-from runrig._internal.agent.isolators.cgroups.scope import get_own_cgroup
+from runrig._internal.agent.isolators.cgroups.scope import move_to_delegated_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.server import serve_agent
 from runrig._internal.base.errors import StartupError
@@ -67,7 +67,7 @@ def main(arguments: list[str]) -> int:
     if master.require_agent_domain and not master.domain:
         raise StartupError("--require_agent_domain would keep the agent out; add --domain")
     startup.start_log("master", master, warnings)
-    get_own_cgroup(IsolationConfig(**_own(IsolationConfig, values)), keep_session=True)
+    move_to_delegated_cgroup(IsolationConfig(**_own(IsolationConfig, values)), keep_session=True)
     process.run_until_signalled(_serve(master, agent_values))
     return 0
 

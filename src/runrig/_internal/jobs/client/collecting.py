@@ -13,7 +13,7 @@ from runrig._internal.jobs.client.manifests import Records
 from runrig._internal.jobs.client.queue import Document, Queue, reference
 from runrig._internal.jobs.client.reader import Part, Reader
 from runrig._internal.jobs.output import frames
-from runrig._internal.jobs.output.sources import claim_on
+from runrig._internal.jobs.output.sources import results_job_key
 from runrig._internal.jobs.output.trees import Cursor
 from runrig._internal.net.discovery.errors import ClientError, Refused
 
@@ -134,7 +134,7 @@ class _Collection:
         path = os.path.join(self._path, str(task["index"]))
         counted = [each for each in task["attempts"] if each["number"] == task["attempt"]]
         written = (counted or task["attempts"])[-1]["results_path"]
-        if not (written and os.path.isdir(path) and claim_on(path) == self._job["key"]):
+        if not (written and os.path.isdir(path) and results_job_key(path) == self._job["key"]):
             return False
         return not os.path.exists(written) or os.path.samefile(written, path)
 
@@ -142,7 +142,7 @@ class _Collection:
         """The job's --results may name a directory of its agent that has a namesake here."""
         return (
             path == os.path.join(os.path.realpath(self._path), str(index))
-            and claim_on(path) is None
+            and results_job_key(path) is None
             and self._copy_of(index).manifest.attempt is not None
         )
 

@@ -21,7 +21,7 @@ from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.reader import failure_of, may_have_left_output
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
-from runrig._internal.jobs.output.sources import claim_on
+from runrig._internal.jobs.output.sources import results_job_key
 from runrig._internal.jobs.output.trees import Cursor
 from runrig._internal.net.discovery.errors import ClientError, Refused
 
@@ -63,7 +63,7 @@ class Copy:
 
     def clear(self) -> None:
         """For a task that has not run, unless it has just begun to write its --results here."""
-        if _exists(self._top, self._name) and claim_on(self.shown) != self._key:
+        if _exists(self._top, self._name) and results_job_key(self.shown) != self._key:
             self._begin("none", is_final=False)
 
     def receive(
@@ -123,7 +123,7 @@ class Copy:
     def _check_apart(self, attempt: Document) -> None:
         source = attempt["results_path"]
         is_here = source and os.path.realpath(source) == os.path.realpath(self.shown)
-        if is_here and claim_on(self.shown) == self._key and _exists(self._top, self._name):
+        if is_here and results_job_key(self.shown) == self._key and _exists(self._top, self._name):
             raise FileExistsError(
                 errno.EEXIST, "The task has just begun to write its results there"
             )
@@ -148,7 +148,7 @@ class Copy:
 
     def _is_claimed_by_another(self) -> bool:
         """Whether this is where another job's --results go."""
-        return claim_on(self.shown) not in (None, "", self._key)
+        return results_job_key(self.shown) not in (None, "", self._key)
 
     def _prune(self, kept: set[bytes]) -> None:
         with Cursor(self._top, self._name) as cursor:

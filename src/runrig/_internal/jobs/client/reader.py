@@ -102,8 +102,10 @@ class Reader:
                 deque(source, 0)
                 yield Frame(frames.AGAIN)
                 path, start = part.user_path or "", part.start or 0
-                place = sources.UserPlace(part.name, path, part.offset, start, key=self.job["key"])
-                yield from sources.of_user_place(place)
+                place = sources.ExternalOutput(
+                    part.name, path, part.offset, start, key=self.job["key"]
+                )
+                yield from sources.read_external(place)
                 return
             yield frame
 
@@ -112,9 +114,9 @@ class Reader:
             return False
         if part.name != frames.RESULTS:
             return os.path.isfile(path)
-        from runrig._internal.jobs.output.sources import claim_on
+        from runrig._internal.jobs.output.sources import results_job_key
 
-        return os.path.isdir(path) and claim_on(path) == self.job["key"]
+        return os.path.isdir(path) and results_job_key(path) == self.job["key"]
 
     def _from_agent(self, feed: "_Feed", once: bool) -> Iterator[Frame]:
         part = feed.parts[0]

@@ -10,14 +10,14 @@ from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from runrig._internal.jobs.output import frames, trees
-from runrig._internal.jobs.output.bounds import Bounds, Names, names_of
 from runrig._internal.jobs.output.frames import Frame, problem
+from runrig._internal.jobs.output.links import LinkResolver, Names, names_of
 
 _MOST_NESTED_LINKS = 8
 MAX_RECORD_BYTES = 64 * 2**10
 
 
-class UserPlace(NamedTuple):
+class ExternalOutput(NamedTuple):
     """A log or results on the user's own file system, to be read with that user's rights."""
 
     part: str
@@ -32,7 +32,7 @@ class UserPlace(NamedTuple):
     record: str | None = None  # The file that will give `end`, once the attempt has ended.
 
 
-def of_user_place(place: UserPlace) -> Iterator[Frame]:
+def read_external(place: ExternalOutput) -> Iterator[Frame]:
     try:
         size = yield from (_user_results if place.part == frames.RESULTS else _user_log)(place)
     except OSError as error:
@@ -41,7 +41,7 @@ def of_user_place(place: UserPlace) -> Iterator[Frame]:
     yield Frame(frames.END, number=size)
 
 
-def claim_on(results: str) -> str | None:
+def results_job_key(results: str) -> str | None:
     """What `DIR/.runrig/INDEX` says of `DIR/INDEX`: the key of the job whose results these are."""
     parent, index = os.path.split(results.rstrip("/"))
     try:
@@ -51,7 +51,7 @@ def claim_on(results: str) -> str | None:
         return None
 
 
-def _user_log(place: UserPlace) -> Generator[Frame, None, int]:
+def _user_log(place: ExternalOutput) -> Generator[Frame, None, int]:
     with _opened(os.open(place.path, os.O_PATH)) as file:
         size = os.fstat(file).st_size
         if place.end is None:
@@ -70,7 +70,7 @@ def _user_log(place: UserPlace) -> Generator[Frame, None, int]:
         return max(end - place.start, 0)
 
 
-def _recorded_end(place: UserPlace) -> int | None:
+def _recorded_end(place: ExternalOutput) -> int | None:
     if place.record is None:
         return None
     try:
@@ -81,21 +81,21 @@ def _recorded_end(place: UserPlace) -> int | None:
     return end if isinstance(end, int) and 0 <= end <= 2**62 else None
 
 
-def _user_results(place: UserPlace) -> Generator[Frame, None, int]:
-    if claim_on(place.path) not in (place.key, None):
+def _user_results(place: ExternalOutput) -> Generator[Frame, None, int]:
+    if results_job_key(place.path) not in (place.key, None):
         raise OSError(errno.EEXIST, "It now holds another job's results")
     real = os.path.realpath(place.path)
-    bounds = Bounds([real, place.sandbox] if place.sandbox else [real], {place.path: real})
+    bounds = LinkResolver([real, place.sandbox] if place.sandbox else [real], {place.path: real})
     count = yield from _Results(bounds, None).frames(*bounds.follow(names_of(real), b"."))
     if count < (recorded := place.result_files):
         yield problem(f"only {count} of its {recorded} files and directories are left in {real}")
     return count
 
 
-class Sandbox:
+class SandboxReader:
     """`owner` is the task's user, if it is not ours: we may then have rights that it had not."""
 
-    def __init__(self, path: str, bounds: Bounds, owner: int | None) -> None:
+    def __init__(self, path: str, bounds: LinkResolver, owner: int | None) -> None:
         self._names, self._bounds, self._owner = names_of(path), bounds, owner
 
     def open(self, name: str) -> contextlib.AbstractContextManager[int]:
@@ -167,7 +167,7 @@ class _Results:
     otherwise be left out. One to a directory of the copy leads there. Any other stays as it is.
     """
 
-    def __init__(self, bounds: Bounds, owner: int | None) -> None:
+    def __init__(self, bounds: LinkResolver, owner: int | None) -> None:
         self._bounds, self._owner = bounds, owner
         self._copied: dict[Names, Names] = {}  # Each tree's real path, and its path in the copy.
 

@@ -17,7 +17,7 @@ CONTAINER_PREFIX = "container-"
 HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8  # What one page of 8-byte table entries maps.
 
 
-class Memory(NamedTuple):
+class MemoryStat(NamedTuple):
     """In bytes."""
 
     held: int  # Anonymous and shared memory, with files in a tmpfs.
@@ -81,7 +81,7 @@ class Cgroup(abc.ABC):
         """Let the cgroups beneath have limits."""
 
     @abc.abstractmethod
-    def open_doors(self) -> list[str]:
+    def join_paths(self) -> list[str]:
         """The files to which a process writes "0" in order to join."""
 
     @abc.abstractmethod
@@ -105,7 +105,7 @@ class Cgroup(abc.ABC):
         """With the page cache."""
 
     @abc.abstractmethod
-    def memory(self) -> Memory | None:
+    def memory(self) -> MemoryStat | None:
         """None if the cgroup has gone."""
 
     @abc.abstractmethod
@@ -113,7 +113,7 @@ class Cgroup(abc.ABC):
         """Of its own processes, and not those of nested containers."""
 
     @abc.abstractmethod
-    def oom_alarm(self) -> int | None:
+    def oom_eventfd(self) -> int | None:
         """A descriptor that can be read at an OOM, unless the kernel then ends all inside."""
 
     @abc.abstractmethod

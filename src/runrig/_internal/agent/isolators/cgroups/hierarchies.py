@@ -62,7 +62,7 @@ _SIGNS = ("user.delegate", "trusted.delegate")
 
 def is_delegated(hierarchy: Path, parent: str | None) -> bool:
     """Of `parent`, or else of this process's cgroup. One that systemd does not manage is."""
-    path = PurePosixPath("/", parent) if parent else own_place()
+    path = PurePosixPath("/", parent) if parent else systemd_cgroup()
     if (unit := _unit_around(path)) is None:
         return path != PurePosixPath("/") or not systemd.is_running()
     if unit.suffix == ".slice" or is_users_manager(unit):
@@ -76,7 +76,7 @@ def is_delegated(hierarchy: Path, parent: str | None) -> bool:
     return systemd.property_of(name, "Delegate", is_users=is_users) == "yes"
 
 
-def own_place() -> PurePosixPath:
+def systemd_cgroup() -> PurePosixPath:
     """This process's cgroup in the hierarchy that systemd goes by."""
     found = memberships()
     return found.get(SYSTEMD) or found.get(UNIFIED) or PurePosixPath("/")

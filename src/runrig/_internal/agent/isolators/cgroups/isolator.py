@@ -12,7 +12,7 @@ from typing import Any
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
 from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
-from runrig._internal.agent.isolators.cgroups.pool import Spares
+from runrig._internal.agent.isolators.cgroups.pool import CgroupPool
 from runrig._internal.agent.isolators.cgroups.root import cgroup_at, claim, reclaim
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.config import IsolationConfig
@@ -34,7 +34,7 @@ _SAMPLE_SECONDS, _SAMPLE_SECONDS_FOR_EACH = 0.1, 0.01  # Of memory: at least, an
 _log = Logger(__name__)
 
 
-class Cgroups(Isolator):
+class CgroupsIsolator(Isolator):
     def __init__(
         self, config: IsolationConfig, root: Cgroup, enforced: Collection[str], work_dir: Path
     ) -> None:
@@ -55,7 +55,7 @@ class Cgroups(Isolator):
                 self._roots.append(earlier)
                 self._locks.append(lock)
         root.delegate()
-        self._spares = Spares(root) if isinstance(root, CgroupV1) else None
+        self._spares = CgroupPool(root) if isinstance(root, CgroupV1) else None
         self._reusable: dict[str, Hashable] = {}  # With their limits.
         self._peaks: dict[str, PeakMemory] = {}  # Of the tasks of jobs.
         self._sampler: asyncio.TimerHandle | None = None
@@ -79,7 +79,7 @@ class Cgroups(Isolator):
     def prepare(self, launch: Launch) -> None:
         parent = launch.parent and self._cgroups.get(launch.parent.id)
         if launch.kind == "inside":
-            launch.setup["cgroups"] = parent.open_doors() if parent else []
+            launch.setup["cgroups"] = parent.join_paths() if parent else []
             return
         if parent:
             parent.delegate()
@@ -94,7 +94,7 @@ class Cgroups(Isolator):
         if limited := self._plain_limits(launch):
             self._reusable[launch.id] = limited
         if launch.kind != "group":
-            launch.setup["cgroups"] = cgroup.open_doors()
+            launch.setup["cgroups"] = cgroup.join_paths()
 
     def update(self, launch: Launch) -> None:
         self._reusable.pop(launch.id, None)
@@ -107,7 +107,7 @@ class Cgroups(Isolator):
         found = cgroup.statistics()
         if "memory" in cgroup.paths and limits.has_limits(launch):
             found["mem_limit_bytes"] = cgroup.memory_limit()
-            found["mem_soft_limit_bytes"] = limits.memory_of(launch)[0]
+            found["mem_soft_limit_bytes"] = limits.memory_limits(launch)[0]
         found["processes"], found["threads"] = len(cgroup.processes()), cgroup.threads()
         return {field: value for field, value in found.items() if value is not None}
 
@@ -147,12 +147,12 @@ class Cgroups(Isolator):
 
     def _plain_limits(self, launch: Launch) -> Hashable | None:
         """All that its cgroup is given, if that is so little that another task could have it."""
-        if not self._spares or launch.kind != "task" or launch.enclosure or launch.devices:
+        if not self._spares or launch.kind != "task" or launch.runc or launch.devices:
             return None
-        share, cap = limits.cpu_of(launch, self._config.cgroups_enable_cfs)
+        share, cap = limits.cpu_limits(launch, self._config.cgroups_enable_cfs)
         if cap:  # Its counters never reset.
             return None
-        return share, limits.memory_of(launch), self._limits_swap(launch)
+        return share, limits.memory_limits(launch), self._limits_swap(launch)
 
     def _limits_swap(self, launch: Launch) -> bool:
         return bool(launch.job) or self._config.cgroups_limit_swap
@@ -200,9 +200,9 @@ class Cgroups(Isolator):
 
     def _limit(self, launch: Launch, cgroup: Cgroup, earlier_memory: int | None) -> None:
         if limits.has_limits(launch) and "cpu" in cgroup.paths:
-            cgroup.limit_cpu(*limits.cpu_of(launch, self._config.cgroups_enable_cfs))
+            cgroup.limit_cpu(*limits.cpu_limits(launch, self._config.cgroups_enable_cfs))
         if limits.has_limits(launch) and "memory" in cgroup.paths:
-            soft, hard = limits.memory_of(launch)
+            soft, hard = limits.memory_limits(launch)
             if hard and earlier_memory:  # Lowering it could kill an executor whose task has ended.
                 hard = max(hard, earlier_memory)
             cgroup.limit_memory(soft, hard, self._limits_swap(launch))
@@ -237,7 +237,7 @@ class Cgroups(Isolator):
 
     def _watch(self, launch: Launch, cgroup: Cgroup) -> None:
         if "memory" in cgroup.paths:
-            self._listen(launch, cgroup.oom_alarm())
+            self._listen(launch, cgroup.oom_eventfd())
 
     def _listen(self, launch: Launch, alarm: int | None) -> None:
         if alarm is not None:

@@ -18,14 +18,14 @@ def has_limits(launch: Launch) -> bool:
     return launch.parent is None or launch.linux.share_cgroups is False
 
 
-def cpu_of(launch: Launch, cap_at_request: bool) -> tuple[float, float | None]:
+def cpu_limits(launch: Launch, cap_at_request: bool) -> tuple[float, float | None]:
     """Its share and its cap."""
     share = launch.resources.scalars.get("cpus", 0) / 1000 or 0.1
     cap = launch.limits.get("cpus", share if cap_at_request else math.inf)
     return share, cap if cap < 2**16 else None
 
 
-def memory_of(launch: Launch) -> tuple[int, int | None]:
+def memory_limits(launch: Launch) -> tuple[int, int | None]:
     """Its soft and its hard limit, in bytes."""
     allowance = _COMMAND_ALLOWANCE if launch.kind == "task" else 0
     request = launch.resources.scalars.get("mem", 0) / 1000

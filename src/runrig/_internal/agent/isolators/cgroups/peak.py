@@ -4,7 +4,7 @@ The kernel keeps a peak only of all that a cgroup is charged for. So the held pa
 spike between two samples is worked out from that peak and from the largest process.
 """
 
-from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup, Memory
+from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup, MemoryStat
 
 _NEGLIGIBLE_BYTES = 4 * 2**20  # Under this, the cache is not worth telling apart.
 
@@ -12,7 +12,7 @@ _NEGLIGIBLE_BYTES = 4 * 2**20  # Under this, the cache is not worth telling apar
 class PeakMemory:
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
-        self._last = cgroup.memory() or Memory(0, 0, 0, 0)
+        self._last = cgroup.memory() or MemoryStat(0, 0, 0, 0)
         self._charged_peak = self._held = self._possible = self._mapped = 0
 
     def sample(self) -> None:

@@ -18,15 +18,15 @@ _MOST = 64
 _KEPT_SECONDS = 2.0
 
 
-class Spare(NamedTuple):
+class PooledCgroup(NamedTuple):
     cgroup: CgroupV1
     alarm: int | None
 
 
-class Spares:
+class CgroupPool:
     def __init__(self, root: CgroupV1) -> None:
         self._root = root
-        self._kept: list[tuple[Hashable, Spare]] = []
+        self._kept: list[tuple[Hashable, PooledCgroup]] = []
         self._serial = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         for name in {name for path in root.directories for name in subdirectories(path)}:
@@ -35,7 +35,7 @@ class Spares:
 
     def keep(self, limits: Hashable, cgroup: CgroupV1, alarm: int | None) -> bool:
         """If so, the alarm is no longer the caller's to close."""
-        if len(self._kept) >= _MOST or not cgroup.is_as_good_as_new():
+        if len(self._kept) >= _MOST or not cgroup.is_reusable():
             return False
         place = self._root.child(f"{_PREFIX}{next(self._serial)}")
         try:
@@ -44,12 +44,12 @@ class Spares:
         except OSError:
             place.remove()
             return False
-        self._kept.append((limits, Spare(place, alarm)))
+        self._kept.append((limits, PooledCgroup(place, alarm)))
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self.clear)
         return True
 
-    def take(self, limits: Hashable) -> Spare | None:
+    def take(self, limits: Hashable) -> PooledCgroup | None:
         for index in reversed(range(len(self._kept))):
             if self._kept[index][0] == limits:
                 return self._kept.pop(index)[1]

@@ -16,7 +16,7 @@ from runrig._internal.agent.isolators.cgroups.hierarchies import (
     is_users_manager,
     memberships,
     own_cgroups,
-    own_place,
+    systemd_cgroup,
 )
 from runrig._internal.agent.isolators.cgroups.root import own_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
@@ -27,7 +27,7 @@ _NO_LIMIT = str(2**64 - 1)
 _log = Logger(__name__)
 
 
-def get_own_cgroup(config: IsolationConfig, *, keep_session: bool) -> None:
+def move_to_delegated_cgroup(config: IsolationConfig, *, keep_session: bool) -> None:
     """Call it before starting any other process, which would be in the way.
 
     A user's systemd stops, with all its scopes, once no login session has a process. So with
@@ -69,7 +69,7 @@ def _may_leave(hierarchy: Path) -> bool:
 
     A service, a limited scope or a batch system's cgroup is meant to hold all that starts in it.
     """
-    place, own = own_place(), own_cgroups(hierarchy)
+    place, own = systemd_cgroup(), own_cgroups(hierarchy)
     is_of_use = os.geteuid() == 0 or "pids" not in own  # Under v1, a user gets no controller.
     is_scope = place.suffix == ".scope" and systemd.is_running()
     return is_scope and is_of_use and not _has_limits(own, place)
@@ -77,7 +77,7 @@ def _may_leave(hierarchy: Path) -> bool:
 
 def _move_to_new_scope() -> bool:
     """Whether systemd has put this process, alone, in a delegated scope."""
-    old, is_users = own_place(), os.geteuid() != 0
+    old, is_users = systemd_cgroup(), os.geteuid() != 0
     name = f"runrig-local-{secrets.token_hex(4)}.scope"
     properties = [
         ("Description", "s", "Runrig's local cluster"),
@@ -97,13 +97,15 @@ def _move_to_new_scope() -> bool:
     ]
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
-        systemd.ask(command)
+        systemd.run_command(command)
     except (OSError, subprocess.SubprocessError) as error:
         _log.info("systemd gives no cgroup: {}", getattr(error, "stderr", None) or error)
         return False
-    while own_place().name != name and time.monotonic() < deadline:  # It has only queued the move.
+    while (
+        systemd_cgroup().name != name and time.monotonic() < deadline
+    ):  # It has only queued the move.
         time.sleep(0.005)
-    return own_place().name == name
+    return systemd_cgroup().name == name
 
 
 def _has_limits(own: dict[str, str], scope: PurePosixPath) -> bool:

@@ -11,7 +11,7 @@ from runrig._internal.agent.isolators.cgroups.cgroup import (
     HUGE_PAGE_BYTES,
     PERIOD_MICROSECONDS,
     Cgroup,
-    Memory,
+    MemoryStat,
     number,
     read,
     read_all,
@@ -39,7 +39,7 @@ class CgroupV1(Cgroup):
         if (memory := self.paths.get("memory")) and number(memory, "memory.use_hierarchy") == 0:
             write(memory, "memory.use_hierarchy", 1)
 
-    def open_doors(self) -> list[str]:
+    def join_paths(self) -> list[str]:
         # Moving one thread is quicker than moving a process, which takes a lock on all.
         return [f"{path}/tasks" for path in self.directories]
 
@@ -78,7 +78,7 @@ class CgroupV1(Cgroup):
     def peak_memory(self) -> int | None:
         return number(self.paths["memory"], "memory.max_usage_in_bytes")
 
-    def memory(self) -> Memory | None:
+    def memory(self) -> MemoryStat | None:
         sizes = table(read(self.paths["memory"], "memory.stat"))
         charged = number(self.paths["memory"], "memory.usage_in_bytes")
         if not sizes or charged is None:
@@ -86,7 +86,7 @@ class CgroupV1(Cgroup):
         shared = sizes.get("total_shmem", 0)
         held = sizes["total_rss"] + shared
         faulted = sizes["total_pgfault"] * mmap.PAGESIZE + _huge_faults() * HUGE_PAGE_BYTES
-        return Memory(
+        return MemoryStat(
             held, max(charged - held, 0), max(sizes["total_mapped_file"] - shared, 0), faulted
         )
 
@@ -94,7 +94,7 @@ class CgroupV1(Cgroup):
         texts = read_all(self.paths["memory"], "memory.oom_control", nested=False)
         return sum(table(text).get("oom_kill", 0) for text in texts)
 
-    def oom_alarm(self) -> int:
+    def oom_eventfd(self) -> int:
         memory = self.paths["memory"]
         alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         try:
@@ -135,7 +135,7 @@ class CgroupV1(Cgroup):
             found["mem_total_memsw_bytes"] = number(memory, "memory.memsw.usage_in_bytes")
         return found
 
-    def is_as_good_as_new(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether nothing of its container is left but what `reset_counters` clears."""
         if self.threads() != 0 or any(map(subdirectories, self.directories)):
             return False

@@ -11,7 +11,7 @@ from runrig._internal.agent.isolators.cgroups.cgroup import (
     HUGE_PAGE_BYTES,
     PERIOD_MICROSECONDS,
     Cgroup,
-    Memory,
+    MemoryStat,
     number,
     read,
     read_all,
@@ -42,7 +42,7 @@ class CgroupV2(Cgroup):
         if wanted := [f"+{name}" for name in CONTROLLERS if name in self.paths]:
             write(self._path, "cgroup.subtree_control", " ".join(wanted))
 
-    def open_doors(self) -> list[str]:
+    def join_paths(self) -> list[str]:
         self.child("leaf").create()
         return [f"{self._path}/leaf/cgroup.procs"]
 
@@ -70,7 +70,7 @@ class CgroupV2(Cgroup):
     def peak_memory(self) -> int | None:
         return number(self._path, "memory.peak")
 
-    def memory(self) -> Memory | None:
+    def memory(self) -> MemoryStat | None:
         sizes, charged = (
             table(read(self._path, "memory.stat")),
             number(self._path, "memory.current"),
@@ -81,7 +81,7 @@ class CgroupV2(Cgroup):
         faulted = (
             sizes["pgfault"] * mmap.PAGESIZE + sizes.get("thp_fault_alloc", 0) * HUGE_PAGE_BYTES
         )
-        return Memory(
+        return MemoryStat(
             held, max(charged - held, 0), max(sizes["file_mapped"] - sizes["shmem"], 0), faulted
         )
 
@@ -89,7 +89,7 @@ class CgroupV2(Cgroup):
         texts = read_all(self._path, "memory.events.local", nested=False)
         return sum(table(text).get("oom_kill", 0) for text in texts)
 
-    def oom_alarm(self) -> None:
+    def oom_eventfd(self) -> None:
         return None
 
     def restrict_devices(self, rules: Sequence[DeviceRule], allow_others: bool) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runrig._internal.agent.isolators.config import DiskConfig
-from runrig._internal.agent.isolators.disk.periodic import Watcher
+from runrig._internal.agent.isolators.disk.periodic import PeriodicIsolator
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
@@ -37,7 +37,7 @@ def fullness(directory: Path) -> float:
     return max(used / (used + disk.f_bavail or 1), inodes)
 
 
-class Collector(Watcher):
+class SandboxCollector(PeriodicIsolator):
     _least_seconds = _SECONDS_TO_READ_LOGS
     _what_goes = "the sandboxes and logs of frameworks' ended tasks are"
 
@@ -63,7 +63,7 @@ class Collector(Watcher):
             if not self._overflowed:
                 self._ended[launch.sandbox] = time.time()
 
-    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+    async def reclaim(self, is_enough: Callable[[], bool]) -> None:
         """Collect ahead of time, the oldest first."""
         if not self._ended and (self._overflowed or self._scan_at == -math.inf):
             await self._scan()
@@ -75,7 +75,7 @@ class Collector(Watcher):
         return self._sandboxes.disk
 
     def _is_mine(self, launch: Launch) -> bool:
-        return not self._sandboxes.is_of_a_job(launch.sandbox)
+        return not self._sandboxes.is_job_sandbox(launch.sandbox)
 
     def _is_collected(self, launch: Launch) -> bool:
         is_executor = not launch.parent and launch.sandbox.startswith(f"{self._sandboxes.root}/")
@@ -151,7 +151,7 @@ class Collector(Watcher):
                     yield min(status.st_mtime, status.st_ctime), sandbox
 
     def _candidates(self) -> Iterator[str]:
-        return (entry.path for entry in self._sandboxes.of_executors())
+        return (entry.path for entry in self._sandboxes.executor_sandboxes())
 
     def _touch(self, launches: list[Launch]) -> None:
         for launch in launches:
@@ -165,5 +165,5 @@ class Collector(Watcher):
         except OSError as error:
             _log.warning("Cannot remove all of a sandbox, and will try again: {}", error)
             return False
-        self._sandboxes.remove_way_to(sandbox)
+        self._sandboxes.remove_empty_parents(sandbox)
         return True

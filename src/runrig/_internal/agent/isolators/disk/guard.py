@@ -15,8 +15,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from runrig._internal.agent.isolators.disk.free_space import Amount, Disk
-from runrig._internal.agent.isolators.disk.writers import Processes, Writers
+from runrig._internal.agent.isolators.disk.free_space import FreeSpace, Space
+from runrig._internal.agent.isolators.disk.writers import DiskWriters, ListProcesses
 from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.cancellation import cancel_and_wait
@@ -24,35 +24,35 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.tree import send_signal
 
 _MB = 2**20
-_FASTEST = Amount(8000 * _MB, 200_000)  # A second's use. The next look comes before it would fill.
+_FASTEST = Space(8000 * _MB, 200_000)  # A second's use. The next look comes before it would fill.
 _IDLE_PAUSE, _STEADY_PAUSE, _SHORTEST_PAUSE = 0.5, 0.01, 0.002
 _SECONDS_AHEAD = 1.0  # Room is made for so long at the present rate.
 _SECONDS_BETWEEN_RELIEFS = 5.0
 _SECONDS_BETWEEN_SAMPLES = 30.0  # On a low disk whose room stays the same.
 # From meeting a full disk to the exit that it causes: for any task, and for one that says so.
 _SECONDS_TO_FAIL, _SECONDS_TO_COMPLAIN = 1.0, 30.0
-_FULL = Amount(64 * 1024, 1)
+_FULL = Space(64 * 1024, 1)
 _CRASHES = (signal.SIGABRT, signal.SIGBUS)  # As from a failed write, or one to a mapped file.
 _ADVICE = "write less there, or free some with runrig rm"
 
 _log = Logger(__name__)
 
 
-class Expendable(Protocol):
+class Reclaimable(Protocol):
     @property
     def disk(self) -> Path: ...
 
-    def relieve(self, is_enough: Callable[[], bool]) -> Awaitable[None]: ...
+    def reclaim(self, is_enough: Callable[[], bool]) -> Awaitable[None]: ...
 
 
 class DiskGuard(Isolator):
-    def __init__(self, sandboxes: Sandboxes, processes: Processes) -> None:
-        self.expendables: list[Expendable] = []  # In the order in which they are given up.
+    def __init__(self, sandboxes: Sandboxes, processes: ListProcesses) -> None:
+        self.reclaimables: list[Reclaimable] = []  # In the order in which they are given up.
         self.problem: str | None = None  # Why the agent can take no new task of a job.
         self.on_problem: Callable[[str | None], None] = lambda problem: None
         self._sandboxes, self._processes = sandboxes, processes
-        self._disk = Disk(sandboxes.jobs_disk)
-        self._writers = Writers(sandboxes.jobs_disk, processes, self._on_measured)
+        self._disk = FreeSpace(sandboxes.jobs_disk)
+        self._writers = DiskWriters(sandboxes.jobs_disk, processes, self._on_measured)
         self._ended: dict[str, Limitation] = {}  # For filling the disk, by container.
         self._timer: asyncio.TimerHandle | None = None
         self._relief: asyncio.Task[None] | None = None
@@ -63,7 +63,7 @@ class DiskGuard(Isolator):
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         self._report = report
         for launch in running.values():
-            if self._sandboxes.is_of_a_job(launch.sandbox) and not launch.parent:
+            if self._sandboxes.is_job_sandbox(launch.sandbox) and not launch.parent:
                 self._writers.add(launch, is_new=False)
         self._look()
 
@@ -76,7 +76,7 @@ class DiskGuard(Isolator):
 
     def limitation(self, launch: Launch) -> Limitation | None:
         """A task can meet the end of the disk, and exit, between two looks."""
-        if launch.parent or not self._sandboxes.is_of_a_job(launch.sandbox):
+        if launch.parent or not self._sandboxes.is_job_sandbox(launch.sandbox):
             return None
         if launch.id in self._ended or launch.wait_status is None:
             return self._ended.get(launch.id)
@@ -92,7 +92,7 @@ class DiskGuard(Isolator):
             return _limitation("It failed while its agent's disk was full")
         return None
 
-    def has_filled_the_disk(self, launch: Launch) -> bool:
+    def has_filled_disk(self, launch: Launch) -> bool:
         return launch.id in self._ended
 
     def destroy(self, launch: Launch) -> None:
@@ -105,10 +105,10 @@ class DiskGuard(Isolator):
             self._timer.cancel()
         self._timer = None
         self._writers.close()
-        self._disk.drop_ballast()
+        self._disk.release_reserve()
         await cancel_and_wait(self._relief)
 
-    def _room(self) -> Amount:
+    def _room(self) -> Space:
         room = self._disk.room()
         if room.is_under(self._disk.lines.brink):
             self._short_at = time.monotonic()
@@ -136,13 +136,13 @@ class DiskGuard(Isolator):
         lines, (then, before) = self._disk.lines, self._last_look
         self._last_look = now, room
         if room.is_under(lines.floor):
-            self._disk.drop_ballast()
+            self._disk.release_reserve()
         is_due = room.is_under(lines.low) and now >= self._sampled_at + _SECONDS_BETWEEN_SAMPLES
         if has_moved := self._writers.follow(room, now, afresh=is_due):
             self._sampled_at, self._has_news = now, True
         span = max(now - then, _STEADY_PAUSE) / _SECONDS_AHEAD if self._writers else math.inf
         ahead = (int((old - new) / span) for old, new in zip(before, room, strict=True))
-        wanted = Amount(*map(_clamp, ahead, lines.low))
+        wanted = Space(*map(_clamp, ahead, lines.low))
         # What is being given up may yet leave a task the room that it needs.
         if self._has_news and (self._relief is None or room.is_under(lines.floor)):
             self._has_news = False
@@ -155,7 +155,7 @@ class DiskGuard(Isolator):
             self._announce(f"its disk has next to no free {lack}")
         elif not (self.problem and room.is_under(lines.clear)):
             self._announce(None)
-            self._disk.hold_ballast()
+            self._disk.hold_reserve()
         if not self._writers:
             return _IDLE_PAUSE
         shortest = _SHORTEST_PAUSE if room.is_under(before) else _STEADY_PAUSE
@@ -178,21 +178,21 @@ class DiskGuard(Isolator):
             _log.info("The agent has room for the tasks of jobs again")
         self.on_problem(problem)
 
-    def _relieve_soon(self, wanted: Amount, now: float, has_moved: bool) -> None:
+    def _relieve_soon(self, wanted: Space, now: float, has_moved: bool) -> None:
         is_due = has_moved or now >= self._relieved_at + _SECONDS_BETWEEN_RELIEFS
         if is_due and self._relief is None:
             self._relieved_at = now
             self._relief = asyncio.create_task(self._relieve(wanted))
 
-    async def _relieve(self, wanted: Amount) -> None:
+    async def _relieve(self, wanted: Space) -> None:
         def is_enough() -> bool:
             return not self._disk.room().is_under(wanted)
 
         try:
-            for expendable in self.expendables:
+            for expendable in self.reclaimables:
                 try:
                     if not is_enough() and self._disk.holds(expendable.disk):
-                        await expendable.relieve(is_enough)
+                        await expendable.reclaim(is_enough)
                 except OSError as error:
                     _log.warning("Cannot make room in {}: {}", expendable.disk, error)
         finally:
@@ -201,7 +201,7 @@ class DiskGuard(Isolator):
                 self._relieved_at = time.monotonic()
                 self._look_in(0)
 
-    def _end(self, launch: Launch, room: Amount) -> None:
+    def _end(self, launch: Launch, room: Space) -> None:
         """The signal goes from here, since the usual way waits for a write to this very disk."""
         pids = self._processes(launch)
         is_of_files = room.bytes >= self._disk.lines.brink.bytes

@@ -13,7 +13,7 @@ import stat
 from pathlib import Path
 
 from runrig._internal.agent.isolators.config import DiskConfig
-from runrig._internal.agent.isolators.disk.periodic import Watcher
+from runrig._internal.agent.isolators.disk.periodic import PeriodicIsolator
 from runrig._internal.agent.isolators.interface import Launch, Waiting
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
@@ -33,7 +33,7 @@ def log_limit(config: DiskConfig, disk: Path) -> int:
     return min(_DEFAULT_BYTES, shutil.disk_usage(disk).total // _DEFAULT_SHARE_OF_THE_DISK)
 
 
-class LogCap(Watcher):
+class LogCap(PeriodicIsolator):
     def __init__(self, limit: int, sandboxes: Sandboxes) -> None:
         super().__init__()
         self._limit = limit
@@ -43,7 +43,7 @@ class LogCap(Watcher):
     def prepare(self, launch: Launch) -> None:
         """A job's task that comes without `JobInfo` may be no service, so it has no cap."""
         is_service = launch.job and launch.job.is_service
-        if is_service or not self._sandboxes.is_of_a_job(launch.sandbox):
+        if is_service or not self._sandboxes.is_job_sandbox(launch.sandbox):
             super().prepare(launch)
 
     def destroy(self, launch: Launch) -> Waiting:

@@ -13,7 +13,7 @@ _SECONDS_AFTER_A_FAILURE = 10.0
 _log = Logger(__name__)
 
 
-class Watcher(Isolator, abc.ABC):
+class PeriodicIsolator(Isolator, abc.ABC):
     def __init__(self) -> None:
         self._running: dict[str, Launch] = {}
         self._loop: asyncio.Task[None] | None = None

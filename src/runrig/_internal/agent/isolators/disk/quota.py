@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runrig._internal.agent.isolators.config import DiskConfig
-from runrig._internal.agent.isolators.disk.periodic import Watcher
+from runrig._internal.agent.isolators.disk.periodic import PeriodicIsolator
 from runrig._internal.agent.isolators.interface import Launch, Limitation, OnLimitation
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volumes import VolumeStorage, bytes_of
@@ -31,7 +31,7 @@ class _Use(NamedTuple):
     size: int
 
 
-class DiskQuota(Watcher):
+class DiskQuota(PeriodicIsolator):
     """Nested containers count towards their outermost one, whose sandbox holds theirs."""
 
     def __init__(self, config: DiskConfig, storage: VolumeStorage) -> None:

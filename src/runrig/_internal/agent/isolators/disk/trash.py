@@ -48,7 +48,7 @@ class Trash(Isolator):
     async def emptied(self) -> None:
         await self._is_idle.wait()
 
-    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+    async def reclaim(self, is_enough: Callable[[], bool]) -> None:
         await self.emptied()
 
     async def _keep_emptying(self) -> None:

@@ -18,23 +18,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from runrig._internal.agent.isolators.disk.free_space import Amount, Lines
+from runrig._internal.agent.isolators.disk.free_space import Space, Watermarks
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.tree import read_proc
 
-Processes = Callable[[Launch], list[int]]
+ListProcesses = Callable[[Launch], list[int]]
 
 _STEPS_ON_THE_LOOP = 200  # A tree that takes more to walk is left to a thread.
 _SECONDS_ON_THE_LOOP = 0.02
 _MOST_SAMPLES = 64
-_LEAST_LOSS = Amount(2**20, 64)  # Less on a small disk.
-_NOTHING = Amount(0, 0)
+_LEAST_LOSS = Space(2**20, 64)  # Less on a small disk.
+_NOTHING = Space(0, 0)
 
 
 class _Use(NamedTuple):
-    tree: Amount | None  # Its sandbox and its image's layer. None until they have been walked.
+    tree: Space | None  # Its sandbox and its image's layer. None until they have been walked.
     written: int  # How much its open files have grown, wherever they are on the disk.
 
 
@@ -43,7 +43,7 @@ _NEW = _Use(_NOTHING, 0)
 
 @dataclass(slots=True)
 class _Sample:
-    room: Amount
+    room: Space
     uses: dict[str, _Use]
     held_until: float  # When the room was last seen to be about this.
 
@@ -58,8 +58,10 @@ class _Meter:
     is_stale: bool = False  # It was wanted again during that walk.
 
 
-class Writers:
-    def __init__(self, disk: Path, processes: Processes, on_measured: Callable[[], None]) -> None:
+class DiskWriters:
+    def __init__(
+        self, disk: Path, processes: ListProcesses, on_measured: Callable[[], None]
+    ) -> None:
         """`on_measured` is called when a walk in the background has ended."""
         self._disk, self._processes, self._on_measured = disk, processes, on_measured
         self._meters: dict[str, _Meter] = {}
@@ -80,7 +82,7 @@ class Writers:
         self._meters.clear()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def follow(self, room: Amount, now: float, afresh: bool = False) -> bool:
+    def follow(self, room: Space, now: float, afresh: bool = False) -> bool:
         """Measure the tasks if the room has changed enough, and say whether it did."""
         last = self._samples[-1] if self._samples else None
         if (
@@ -97,14 +99,14 @@ class Writers:
         self.note(room, now)
         return True
 
-    def note(self, room: Amount, now: float) -> None:
+    def note(self, room: Space, now: float) -> None:
         """Take a sample from what has been measured."""
         uses = {name: meter.use for name, meter in self._meters.items()}
         if self._samples and self._samples[-1].room == room:
             self._samples.pop()
         self._samples.append(_Sample(room, uses, now))
 
-    def culprits(self, room: Amount, lines: Lines, now: float) -> list[Launch]:
+    def culprits(self, room: Space, lines: Watermarks, now: float) -> list[Launch]:
         """Those that have just used up more than is left: at the floor, or sooner if they race."""
         found: dict[str, Launch] = {}
         for kind in range(len(room)):
@@ -151,7 +153,7 @@ class Writers:
             meter.is_stale = True
             return
         if at_once and not meter.is_large:
-            budget = trees.Budget(_STEPS_ON_THE_LOOP)
+            budget = trees.StepLimit(_STEPS_ON_THE_LOOP)
             tree = _measure(meter.launch, budget)
             if not budget.is_spent:
                 meter.use = meter.use._replace(tree=tree)
@@ -162,7 +164,7 @@ class Writers:
             self._threads, _measure, meter.launch, lambda: meter.launch.id in self._meters
         ).add_done_callback(lambda walk: self._on_walked(meter, walk))
 
-    def _on_walked(self, meter: _Meter, walk: asyncio.Future[Amount]) -> None:
+    def _on_walked(self, meter: _Meter, walk: asyncio.Future[Space]) -> None:
         meter.is_walking = False
         if walk.cancelled() or meter.launch.id not in self._meters:
             return
@@ -172,18 +174,18 @@ class Writers:
         self._on_measured()
 
 
-def _growth(before: _Use, now: _Use) -> Amount:
+def _growth(before: _Use, now: _Use) -> Space:
     """A file in the sandbox that is open shows in both measures."""
     old, new = (before.tree, now.tree) if before.tree and now.tree else (_NOTHING, _NOTHING)
-    return Amount(
+    return Space(
         max(new.bytes - old.bytes, now.written - before.written, 0), max(new.files - old.files, 0)
     )
 
 
-def _measure(launch: Launch, keep_going: Callable[[], bool]) -> Amount:
+def _measure(launch: Launch, keep_going: Callable[[], bool]) -> Space:
     directories = filter(None, (launch.sandbox, launch.writable_layer))
     found = [trees.measure_and_count(Path(directory), keep_going) for directory in directories]
-    return Amount(sum(measure.size for measure, _ in found), sum(count for _, count in found))
+    return Space(sum(measure.size for measure, _ in found), sum(count for _, count in found))
 
 
 class OpenFiles:

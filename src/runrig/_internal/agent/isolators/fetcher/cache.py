@@ -31,14 +31,14 @@ class _Entry(NamedTuple):
 
 
 @dataclass
-class Slot:
+class CacheSlot:
     """Without a `mode` the file is empty, and whoever fills it sets that."""
 
     descriptor: int | None
     mode: int | None = None
 
 
-class Cache:
+class FetcherCache:
     def __init__(self, parent: Path, work_dir: Path, capacity: int) -> None:
         self.capacity = capacity
         self.size = 0
@@ -56,19 +56,19 @@ class Cache:
         except OSError as error:
             _log.warning("Cannot clear the fetcher's cache: {}", error)
 
-    async def relieve(self, is_enough: Callable[[], bool]) -> None:
+    async def reclaim(self, is_enough: Callable[[], bool]) -> None:
         """Give up downloads for a short disk, the least recently used first."""
         while self._entries and not is_enough():
             await asyncio.to_thread(_unlink_all, [self._evict()])
 
     @contextlib.asynccontextmanager
-    async def slot(self, key: Key) -> AsyncIterator[Slot]:
+    async def slot(self, key: Key) -> AsyncIterator[CacheSlot]:
         """Those who come while a slot is being filled wait. If it fails, they do without."""
         if filling := self._filling.get(key):
             await filling.wait()
         if (slot := self._open(key)) or filling:
             try:
-                yield slot or Slot(None)
+                yield slot or CacheSlot(None)
             finally:
                 if slot and slot.descriptor is not None:
                     os.close(slot.descriptor)
@@ -81,7 +81,7 @@ class Cache:
             del self._filling[key]
             filling.set()
 
-    def _open(self, key: Key) -> Slot | None:
+    def _open(self, key: Key) -> CacheSlot | None:
         if (entry := self._entries.pop(key, None)) is None:
             return None
         try:
@@ -90,16 +90,16 @@ class Cache:
             self.size -= entry.size
             return None
         self._entries[key] = entry
-        return Slot(descriptor, entry.mode)
+        return CacheSlot(descriptor, entry.mode)
 
     @contextlib.asynccontextmanager
-    async def _new_slot(self, key: Key) -> AsyncIterator[Slot]:
+    async def _new_slot(self, key: Key) -> AsyncIterator[CacheSlot]:
         path = self._directory / str(next(self._serial))
         try:
-            slot = Slot(self._create(path))
+            slot = CacheSlot(self._create(path))
         except OSError as error:
             _log.warning("Cannot use the fetcher's cache: {}", error)
-            yield Slot(None)
+            yield CacheSlot(None)
             return
         assert slot.descriptor is not None
         try:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.disk.quota import sandbox_quota
-from runrig._internal.agent.isolators.fetcher.cache import Cache, Slot
-from runrig._internal.agent.isolators.fetcher.messages import FetchError, Order, Outcome
-from runrig._internal.agent.isolators.fetcher.uploads import Unavailable, Uploads
+from runrig._internal.agent.isolators.fetcher.cache import CacheSlot, FetcherCache
+from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest, FetchResult
+from runrig._internal.agent.isolators.fetcher.uploads import UploadDownloader, UploadUnavailable
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -46,8 +46,8 @@ class Fetcher(Isolator):
         self._config = config
         self._cluster_certificates = cluster_certificates
         cache_dir = config.fetcher_cache_dir or work_dir / "fetch"
-        self.cache = Cache(cache_dir, work_dir, config.fetcher_cache_size)
-        self._uploads = Uploads(leader, self.cache, work_dir)
+        self.cache = FetcherCache(cache_dir, work_dir, config.fetcher_cache_size)
+        self._uploads = UploadDownloader(leader, self.cache, work_dir)
         home = config.hadoop_home or os.environ.get("HADOOP_HOME")
         self._hadoop = os.path.join(home, "bin/hadoop") if home else "hadoop"
 
@@ -73,21 +73,23 @@ class Fetcher(Isolator):
     async def _unpack_upload(self, launch: Launch, upload_id: str) -> int:
         try:
             async with self._uploads.opened(upload_id) as descriptor:
-                order = self._order(launch, mesos.CommandInfo.URI("upload.tar.gz"), 0, Slot(None))
+                order = self._order(
+                    launch, mesos.CommandInfo.URI("upload.tar.gz"), 0, CacheSlot(None)
+                )
                 outcome = await _run_worker(dataclasses.replace(order, upload_file=descriptor))
             if outcome.failure:
                 raise FetchError(outcome.failure)
-        except (FetchError, Unavailable) as error:
+        except (FetchError, UploadUnavailable) as error:
             message = f"Failed to fetch what was sent with --send: {error}"
             _log.warning("Container {container_id}: {}", message, container_id=launch.id)
-            if isinstance(error, Unavailable):
+            if isinstance(error, UploadUnavailable):
                 raise LaunchError(message, "REASON_AGENT_DISCONNECTED") from None
             raise LaunchError(message) from None
         return outcome.unpacked
 
     async def _fetch(self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int) -> int:
         async with contextlib.AsyncExitStack() as stack:
-            slot = Slot(None)
+            slot = CacheSlot(None)
             if uri.cache and self.cache.capacity:
                 key = (launch.account.uid if launch.account else None, uri.value)
                 slot = await stack.enter_async_context(self.cache.slot(key))
@@ -98,12 +100,12 @@ class Fetcher(Isolator):
             return outcome.unpacked
 
     def _order(
-        self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int, slot: Slot
-    ) -> Order:
+        self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int, slot: CacheSlot
+    ) -> FetchRequest:
         config, disk = self._config, _disk_of(launch)
         free = shutil.disk_usage(launch.sandbox).free
         enforced = disk and config.enforce_container_disk_quota
-        return Order(
+        return FetchRequest(
             uri=uri.value.strip(),
             name=_file_name(uri),
             executable=bool(uri.executable),
@@ -150,7 +152,7 @@ def _without_secrets(text: str) -> str:
     return _QUERY.sub("?...", _CREDENTIALS.sub("...@", text))
 
 
-async def _run_worker(order: Order) -> Outcome:
+async def _run_worker(order: FetchRequest) -> FetchResult:
     worker = await asyncio.create_subprocess_exec(
         *(
             sys.executable,
@@ -176,4 +178,4 @@ async def _run_worker(order: Order) -> Outcome:
         await worker.wait()
     if not answer:
         raise FetchError("the fetcher was killed, or failed; the agent's log may say why")
-    return Outcome(**json.loads(answer))
+    return FetchResult(**json.loads(answer))

@@ -8,7 +8,7 @@ class FetchError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class FetchRequest:
     """Fetch one URI."""
 
     uri: str
@@ -33,7 +33,7 @@ class Order:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class FetchResult:
     failure: str | None = None
     unpacked: int = 0
     cached_mode: int | None = None  # Set if the cache file was filled.

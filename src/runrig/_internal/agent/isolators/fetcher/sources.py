@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Generator, Iterable, Iterator
 from typing import BinaryIO
 
-from runrig._internal.agent.isolators.fetcher.messages import FetchError, Order
+from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest
 from runrig._internal.base.units import duration_text
 from runrig._internal.supervisor.kernel import open_memory_file
 
@@ -34,7 +34,7 @@ def create(name: str, mode: int) -> BinaryIO:
     return open(name, "x+b", opener=lambda path, flags: os.open(path, flags, mode))
 
 
-def download(order: Order) -> None:
+def download(order: FetchRequest) -> None:
     scheme, separator, rest = order.uri.partition("://")
     if order.cached_mode is not None:
         assert order.cache_file is not None
@@ -52,7 +52,7 @@ def download(order: Order) -> None:
         _run_hadoop(order)
 
 
-def _save(order: Order, slices: Iterable[bytes], mode: int) -> None:
+def _save(order: FetchRequest, slices: Iterable[bytes], mode: int) -> None:
     with create(order.name, mode) as file:
         try:
             for data in slices:
@@ -63,7 +63,7 @@ def _save(order: Order, slices: Iterable[bytes], mode: int) -> None:
             raise
 
 
-def _check_size(order: Order, size: int) -> None:
+def _check_size(order: FetchRequest, size: int) -> None:
     if size > order.download_limit:
         raise FetchError(
             f"it is larger than the {order.download_limit / 2**20:.1f} MB of disk that is left "
@@ -71,13 +71,13 @@ def _check_size(order: Order, size: int) -> None:
         )
 
 
-def _in_frameworks_home(order: Order) -> str:
+def _in_frameworks_home(order: FetchRequest) -> str:
     if order.frameworks_home is None and not order.uri.startswith("/"):
         raise FetchError("the path is relative, and the agent has no --frameworks_home")
     return os.path.join(order.frameworks_home or "", order.uri)
 
 
-def _copy(order: Order, path: str) -> None:
+def _copy(order: FetchRequest, path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
@@ -93,7 +93,7 @@ def _environment() -> dict[str, str]:
     }
 
 
-def _slices_from_curl(order: Order) -> Generator[bytes, None, None]:
+def _slices_from_curl(order: FetchRequest) -> Generator[bytes, None, None]:
     """The URI may hold a password, so it goes by standard input."""
     schemes = "=" + ",".join(_CURL_SCHEMES)
     argv = ["curl", "--disable", "--silent", "--show-error", "--fail", "--location", "--globoff"]
@@ -139,7 +139,7 @@ def _bundle_with(certificates: str) -> int:
     return bundle
 
 
-def _run_hadoop(order: Order) -> None:
+def _run_hadoop(order: FetchRequest) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(order.name)
     argv = [order.hadoop, "fs", "-copyToLocal", order.uri, os.path.abspath(order.name)]

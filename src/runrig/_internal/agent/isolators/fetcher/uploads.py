@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO
 
-from runrig._internal.agent.isolators.fetcher.cache import Cache, Slot
+from runrig._internal.agent.isolators.fetcher.cache import CacheSlot, FetcherCache
 from runrig._internal.agent.isolators.fetcher.messages import FetchError
 from runrig._internal.agent.isolators.fetcher.sources import slices_of
 from runrig._internal.agent.leader import Leader
@@ -20,7 +20,7 @@ from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError
 
-PATIENCE_SECONDS = 90.0  # Longer than a restart or a fail-over takes.
+RETRY_TIMEOUT = 90.0  # Longer than a restart or a fail-over takes.
 _SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
 _MOST_REDIRECTS = 3
@@ -28,7 +28,7 @@ _TOO_MANY_REQUESTS = 429
 _log = Logger(__name__)
 
 
-class Unavailable(Exception):
+class UploadUnavailable(Exception):
     """The cluster is at fault, and not the task, so another try may do better."""
 
 
@@ -36,10 +36,10 @@ def path_of(upload_id: str) -> str:
     return f"/jobs/snapshots/{upload_id}.tar.gz"
 
 
-class Uploads:
+class UploadDownloader:
     """The agent downloads them itself, since its key for the master is not for a task's user."""
 
-    def __init__(self, leader: Leader | None, cache: Cache, work_dir: Path) -> None:
+    def __init__(self, leader: Leader | None, cache: FetcherCache, work_dir: Path) -> None:
         self._leader, self._cache, self._work_dir = leader, cache, work_dir
 
     @contextlib.asynccontextmanager
@@ -47,10 +47,10 @@ class Uploads:
         """A descriptor that reads the whole archive. Raises FetchError or Unavailable."""
         if not UPLOAD_ID.fullmatch(upload_id):
             raise FetchError(f"{upload_id[:40]!r} is not the id of an upload")
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + RETRY_TIMEOUT
         with contextlib.ExitStack() as held:
             async with contextlib.AsyncExitStack() as stack:
-                slot = Slot(None)
+                slot = CacheSlot(None)
                 if self._cache.capacity:
                     key = (None, path_of(upload_id))
                     slot = await stack.enter_async_context(self._cache.slot(key))
@@ -68,7 +68,7 @@ class Uploads:
         while True:
             try:
                 return await self._download_once(upload_id)
-            except Unavailable as error:
+            except UploadUnavailable as error:
                 if time.monotonic() + backoff.delay > deadline:
                     raise
                 if not backoff.failures:
@@ -77,7 +77,7 @@ class Uploads:
 
     async def _download_once(self, upload_id: str) -> BinaryIO:
         if self._leader is None or (address := self._leader.address) is None:
-            raise Unavailable("no master is known")
+            raise UploadUnavailable("no master is known")
         try:
             for _ in range(_MOST_REDIRECTS):
                 async with self._request(self._leader, address, upload_id) as answer:
@@ -86,13 +86,15 @@ class Uploads:
                     if answer.status != 307:
                         passing = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
                         cause = f"the master answers {answer.status}: {await answer.cause()}"
-                        raise Unavailable(cause) if passing else FetchError(cause)
+                        raise UploadUnavailable(cause) if passing else FetchError(cause)
                 address = parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
         except (http_client.TransferError, ClientError, ValueError) as error:
-            raise Unavailable(f"the master at {address} did not deliver it ({error})") from None
+            raise UploadUnavailable(
+                f"the master at {address} did not deliver it ({error})"
+            ) from None
         except OSError as error:
-            raise Unavailable(f"the agent cannot keep it ({error.strerror})") from None
-        raise Unavailable("the masters do not agree which of them leads")
+            raise UploadUnavailable(f"the agent cannot keep it ({error.strerror})") from None
+        raise UploadUnavailable("the masters do not agree which of them leads")
 
     @staticmethod
     def _request(
@@ -112,7 +114,7 @@ class Uploads:
             stack.pop_all()
         return file
 
-    async def _fill(self, slot: Slot, source: int) -> None:
+    async def _fill(self, slot: CacheSlot, source: int) -> None:
         if slot.descriptor is None or os.fstat(source).st_size > self._cache.capacity:
             return
         # The thread has descriptors of its own, since it goes on if the launch is cancelled.

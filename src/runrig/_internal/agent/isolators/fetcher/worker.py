@@ -1,6 +1,6 @@
 """The program that fetches one URI, as the task's user.
 
-It reads an `Order` from standard input and writes an `Outcome`. It leads a process group, which it
+It reads an `FetchRequest` from standard input and writes an `FetchResult`. It leads a process group, which it
 kills when standard input closes, so nothing outlives a cancelled fetch or a killed agent.
 """
 
@@ -18,31 +18,31 @@ import threading
 from typing import BinaryIO
 
 from runrig._internal.agent.isolators.fetcher import archives, sources
-from runrig._internal.agent.isolators.fetcher.messages import FetchError, Order, Outcome
+from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest, FetchResult
 from runrig._internal.supervisor.sandbox import open_sandbox
 
 _UNPACKING_MEMORY_BYTES = 2**30
 
 
-def _fetch(order: Order) -> Outcome:
+def _fetch(order: FetchRequest) -> FetchResult:
     if order.upload_file is not None:
         with open(order.upload_file, "rb") as upload:
             upload.seek(0)
-            return Outcome(unpacked=_unpack(order, upload))
+            return FetchResult(unpacked=_unpack(order, upload))
     _make_way(order)
     sources.download(order)
     if os.path.isdir(order.name):  # Hadoop copies directories too.
-        return Outcome()
+        return FetchResult()
     with open(order.name, "rb") as file:
         cached_mode = _fill_cache(order, file)
         if order.executable:
             os.chmod(order.name, 0o755)
         elif order.extract and archives.is_archive(order.name):
-            return Outcome(unpacked=_unpack(order, file), cached_mode=cached_mode)
-    return Outcome(cached_mode=cached_mode)
+            return FetchResult(unpacked=_unpack(order, file), cached_mode=cached_mode)
+    return FetchResult(cached_mode=cached_mode)
 
 
-def _make_way(order: Order) -> None:
+def _make_way(order: FetchRequest) -> None:
     """An earlier archive may have left a link to anywhere. Only a volume's may lead outside."""
     directory = os.path.normpath(os.path.dirname(order.name))
     is_in_a_volume = any(
@@ -56,7 +56,7 @@ def _make_way(order: Order) -> None:
     os.makedirs(directory, exist_ok=True)
 
 
-def _fill_cache(order: Order, file: BinaryIO) -> int | None:
+def _fill_cache(order: FetchRequest, file: BinaryIO) -> int | None:
     status = os.fstat(file.fileno())
     if order.cache_file is None or order.cached_mode is not None:
         return None
@@ -70,7 +70,7 @@ def _fill_cache(order: Order, file: BinaryIO) -> int | None:
     return stat.S_IMODE(status.st_mode)
 
 
-def _unpack(order: Order, archive: BinaryIO) -> int:
+def _unpack(order: FetchRequest, archive: BinaryIO) -> int:
     if order.cache_file is not None:  # As in Mesos, only what a cached archive holds is left.
         os.unlink(order.name)
     # Headers and dictionaries can claim any size, and the libraries believe them.
@@ -88,7 +88,7 @@ def _unpack(order: Order, archive: BinaryIO) -> int:
     return archives.unpack(archive, order.name, room, too_large)
 
 
-def _outcome_of(order: Order) -> Outcome:
+def _outcome_of(order: FetchRequest) -> FetchResult:
     try:
         os.umask(0o022)
         os.fchdir(open_sandbox(order.sandbox, order.container_id))
@@ -99,10 +99,10 @@ def _outcome_of(order: Order) -> Outcome:
             os.setuid(uid)
         return _fetch(order)
     except FetchError as error:
-        return Outcome(failure=str(error))
+        return FetchResult(failure=str(error))
     except OSError as error:
         where = f": {str(error.filename)[:200]!r}" if error.filename else ""
-        return Outcome(failure=f"{error.strerror or error}{where}")
+        return FetchResult(failure=f"{error.strerror or error}{where}")
 
 
 def _end_with_the_agent() -> None:
@@ -111,7 +111,7 @@ def _end_with_the_agent() -> None:
 
 
 def _main() -> None:
-    order = Order(**json.loads(sys.stdin.buffer.readline()))
+    order = FetchRequest(**json.loads(sys.stdin.buffer.readline()))
     codecs.lookup("cp437")  # Of names in zip files; loaded while it can be.
     watcher = threading.Thread(target=_end_with_the_agent, daemon=True)
     watcher.start()

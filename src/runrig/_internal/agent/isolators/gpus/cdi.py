@@ -153,7 +153,7 @@ def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
     """NVML knows the GPU's device file and the driver's version."""
     both = (entry.common, entry.edits)
     sources = [node.source for edits in both for node in edits.device_nodes]
-    given = sorted(set(filter(device_files.is_of_a_gpu, sources)))
+    given = sorted(set(filter(device_files.is_gpu_file, sources)))
     if gpu.path and given != [gpu.path]:
         listed = ", ".join(given) or "no device file"
         yield f"it gives {listed} for GPU {gpu.number} ({gpu.name}), which is {gpu.path}"
@@ -190,12 +190,12 @@ def _remedy(file: Path) -> str:
 
 
 def _apply(launch: Launch, edits: _Edits) -> None:
-    enclosure = launch.enclose()
+    runc = launch.require_runc()
     launch.environment |= dict(entry.partition("=")[::2] for entry in edits.env)
-    enclosure.extra_groups += filter(None, edits.additional_gids)  # CDI never adds root's group.
+    runc.extra_groups += filter(None, edits.additional_gids)  # CDI never adds root's group.
     for node in edits.device_nodes:
         if exists(node.source):
-            enclosure.device_nodes[node.path] = node.source
+            runc.device_nodes[node.path] = node.source
             launch.devices += (rule_for(node.source, node.permissions or "rwm"),)
         elif (
             node.source == device_files.UVM[0]
@@ -206,7 +206,7 @@ def _apply(launch: Launch, edits: _Edits) -> None:
                 machine_fault=True,
             )
     for mount in edits.mounts:
-        enclosure.binds.append(Bind(mount.host_path, mount.container_path, "ro" in mount.options))
+        runc.binds.append(Bind(mount.host_path, mount.container_path, "ro" in mount.options))
     for hook in edits.hooks:
         call = {name: value for name, value in hook.items() if name != "hookName"}
-        enclosure.hooks.setdefault(hook["hookName"], []).append(call)
+        runc.hooks.setdefault(hook["hookName"], []).append(call)

@@ -21,24 +21,24 @@ _SECONDS = 20.0
 _log = Logger(__name__)
 
 
-def is_of_a_gpu(path: str) -> bool:
+def is_gpu_file(path: str) -> bool:
     return bool(_OF_A_GPU.fullmatch(path))
 
 
-def of_gpus() -> list[str]:
-    return sorted(filter(is_of_a_gpu, glob.glob("/dev/nvidia*")))
+def gpu_files() -> list[str]:
+    return sorted(filter(is_gpu_file, glob.glob("/dev/nvidia*")))
 
 
 def rules(own: Collection[str], minors: Iterable[int]) -> list[DeviceRule]:
     """Allow the `own` and the shared files. Deny every other GPU's, even one yet to be made."""
     found: dict[tuple[int, int], DeviceRule] = {}
     majors = set()
-    for path in (*_SHARED, *of_gpus()):
+    for path in (*_SHARED, *gpu_files()):
         with contextlib.suppress(OSError):
             rule = rule_for(path)
             is_allowed = path in own or path in _SHARED
             found[rule[1:3]] = rule if is_allowed else rule._replace(access="rw", allow=False)
-            majors |= {rule.major} if is_of_a_gpu(path) else set()
+            majors |= {rule.major} if is_gpu_file(path) else set()
     for minor in minors:
         for major in majors if not os.path.exists(f"/dev/nvidia{minor}") else ():
             found.setdefault((major, minor), DeviceRule("c", major, minor, "rw", allow=False))

@@ -12,8 +12,8 @@ import msgspec
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.gpus import device_files
-from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
-from runrig._internal.agent.isolators.gpus.nvml import Report, first_report
+from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
+from runrig._internal.agent.isolators.gpus.nvml import NvmlReport, first_report
 from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
@@ -36,7 +36,7 @@ def detected_gpus(config: IsolationConfig, work_dir: Path, earlier: int) -> int:
     return max(whole, min(earlier, len(candidates)))
 
 
-def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Inventory:
+def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> GpuInventory:
     """Without NVML they are only numbers, which still keeps well-behaved tasks apart."""
     named = config.nvidia_gpu_devices
     inventory = _inventory(config, work_dir, max(named) + 1 if named else count)
@@ -48,7 +48,7 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Invento
         _log.warning("No GPU can be used: {}", report.problem)
     if not inventory.gpus:
         numbers = named or _own_numbers(count) or range(count)
-        return Inventory([Gpu(number, is_offered=True) for number in numbers], has_driver=False)
+        return GpuInventory([Gpu(number, is_offered=True) for number in numbers], has_driver=False)
     candidates, left_out = _candidates(config, inventory)
     if left_out:
         logs.notices.warning("{}", left_out)
@@ -66,7 +66,7 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> Invento
     return inventory
 
 
-def remember(inventory: Inventory, work_dir: Path) -> None:
+def save_inventory(inventory: GpuInventory, work_dir: Path) -> None:
     try:
         (work_dir / RECORD).parent.mkdir(exist_ok=True)
         write_whole(work_dir / RECORD, msgspec.json.encode(inventory))
@@ -74,19 +74,21 @@ def remember(inventory: Inventory, work_dir: Path) -> None:
         _log.warning("Cannot record the GPUs: {}", error)
 
 
-def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> Inventory:
+def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> GpuInventory:
     """While NVML cannot count them, there are taken to be at least the `expected`."""
     try:
-        inventory = msgspec.json.decode((work_dir / RECORD).read_bytes(), type=Inventory)
+        inventory = msgspec.json.decode((work_dir / RECORD).read_bytes(), type=GpuInventory)
     except (OSError, msgspec.DecodeError):
-        inventory = Inventory()
-    report = first_report() or Report(problem="NVML is not installed" if inventory.gpus else None)
+        inventory = GpuInventory()
+    report = first_report() or NvmlReport(
+        problem="NVML is not installed" if inventory.gpus else None
+    )
     selection = _selection(config)
     if report.problem:
         known = len(glob.glob("/proc/driver/nvidia/gpus/*"))
-        least = max(expected, min(known, len(device_files.of_gpus())))
+        least = max(expected, min(known, len(device_files.gpu_files())))
         inventory.gpus += map(Gpu, range(len(inventory.gpus), least))
-    inventory.take_survey(report, time.time())
+    inventory.apply_survey(report, time.time())
     if selection != inventory.selection:  # Its numbers are those of today.
         inventory.gpus = [gpu for gpu in inventory.gpus if gpu.is_listed]
         inventory.selection = selection
@@ -101,7 +103,7 @@ def _selection(config: IsolationConfig) -> str | None:
     return os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
-def _candidates(config: IsolationConfig, inventory: Inventory) -> tuple[list[Gpu], str | None]:
+def _candidates(config: IsolationConfig, inventory: GpuInventory) -> tuple[list[Gpu], str | None]:
     """An agent that was itself given some of a machine's GPUs hands out only those.
 
     As for CUDA, the list ends before the first name that is no GPU's. The text says so.

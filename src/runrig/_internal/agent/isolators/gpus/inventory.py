@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from runrig._internal.agent.isolators.gpus import xids
-from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, Reading, Report
+from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, GpuStatus, NvmlReport
 
 _FIRST_REST, _LONGEST_REST = 30.0, 3600.0
 _FORGIVEN_AFTER = 86400.0
 _UNLISTED = "NVML no longer lists it"
 
 
-class Fault(msgspec.Struct):
+class XidFault(msgspec.Struct):
     """The latest Xid that has taken a GPU out of use."""
 
     xid: int
@@ -34,7 +34,7 @@ class Gpu(msgspec.Struct, eq=False):
     is_mig: bool = False
     problem: str | None = None  # As of the latest survey.
     is_lost: bool = False
-    fault: Fault | None = None
+    fault: XidFault | None = None
 
     @property
     def name(self) -> str:
@@ -54,15 +54,15 @@ class Gpu(msgspec.Struct, eq=False):
         return f"{label}: {causes[0]}" if causes else None
 
     @property
-    def ends_its_task(self) -> bool:
+    def is_fatal(self) -> bool:
         fault = self.fault
         return self.is_lost or bool(fault and fault.stands and fault.xid not in xids.MILD)
 
-    def agrees_with(self, reading: Reading) -> bool:
+    def agrees_with(self, reading: GpuStatus) -> bool:
         ours = (self.uuid, self.is_mig, self.problem)
         return ours == (reading.uuid, reading.is_mig, reading.problem)
 
-    def take(self, reading: Reading) -> None:
+    def take(self, reading: GpuStatus) -> None:
         """What the reading could not tell is kept."""
         self.number, self.problem, self.is_lost = reading.number, reading.problem, reading.is_lost
         if reading.uuid and reading.uuid != self.uuid:
@@ -72,7 +72,7 @@ class Gpu(msgspec.Struct, eq=False):
         self.is_mig = reading.is_mig or (self.is_mig and bool(reading.problem) and self.is_listed)
 
 
-class Inventory(msgspec.Struct):
+class GpuInventory(msgspec.Struct):
     gpus: list[Gpu] = []  # With those that the agent does not offer.
     has_driver: bool = True  # Otherwise they are only names, and nothing watches them.
     driver: str | None = None  # Its version.
@@ -82,7 +82,7 @@ class Inventory(msgspec.Struct):
     def offered(self) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.is_offered]
 
-    def take_survey(self, report: Report, now: float) -> None:
+    def apply_survey(self, report: NvmlReport, now: float) -> None:
         if report.problem:  # Programs that are running keep their GPUs, as after an upgrade.
             for gpu in self.gpus:
                 gpu.problem, gpu.is_lost = report.problem, False
@@ -90,24 +90,24 @@ class Inventory(msgspec.Struct):
         self.driver = report.driver
         found = self._match(report.readings)
         for gpu in self.gpus:
-            reading = found.get(gpu) or Reading(gpu.number, problem=_UNLISTED, is_lost=True)
+            reading = found.get(gpu) or GpuStatus(gpu.number, problem=_UNLISTED, is_lost=True)
             gpu.is_listed = gpu in found
             gpu.take(reading)
-        self.take_xids(report.xids, now)
+        self.apply_xids(report.xids, now)
         troubled = {uuid for uuid, xid in report.xids if xid not in xids.OF_A_PROGRAM}
         for gpu in self.gpus:
             if gpu.fault and gpu.fault.stands and gpu.uuid not in troubled:
                 _review(gpu.fault, gpu, found.get(gpu), now)
 
-    def take_xids(self, events: Iterable[tuple[str, int]], now: float) -> None:
+    def apply_xids(self, events: Iterable[tuple[str, int]], now: float) -> None:
         for uuid, xid in events:
             gpu = next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
             if gpu is None or xid in xids.OF_A_PROGRAM:
                 continue
             if (last := gpu.fault) is None or now - last.at > _FORGIVEN_AFTER:
-                gpu.fault = Fault(xid, now, _FIRST_REST)
+                gpu.fault = XidFault(xid, now, _FIRST_REST)
             elif not last.stands:
-                gpu.fault = Fault(xid, now, min(2 * last.rest, _LONGEST_REST))
+                gpu.fault = XidFault(xid, now, min(2 * last.rest, _LONGEST_REST))
             else:  # One error brings on others. The first grave one is the cause.
                 last.xid, last.at = xid if last.xid in xids.MILD else last.xid, now
 
@@ -124,7 +124,7 @@ class Inventory(msgspec.Struct):
         places = [listed.index(gpu) for gpu in own]
         return None if any(gpu.problem for gpu in listed[: max(places, default=0)]) else places
 
-    def _match(self, readings: Sequence[Reading]) -> dict[Gpu, Reading]:
+    def _match(self, readings: Sequence[GpuStatus]) -> dict[Gpu, GpuStatus]:
         """By UUID, and then the rest: a lost GPU tells none, and a new card has another."""
         by_uuid = {reading.uuid: reading for reading in readings if reading.uuid}
         found = {gpu: by_uuid[gpu.uuid] for gpu in self.gpus if gpu.uuid in by_uuid}
@@ -139,7 +139,7 @@ class Inventory(msgspec.Struct):
         return found
 
 
-def _review(fault: Fault, gpu: Gpu, reading: Reading | None, now: float) -> None:
+def _review(fault: XidFault, gpu: Gpu, reading: GpuStatus | None, now: float) -> None:
     """A GPU that NVML found broken and now finds sound was reset, so it need rest no longer."""
     awaits_reset = reading and reading.has_memory_errors and fault.xid in xids.NEED_A_RESET
     if gpu.problem or awaits_reset:

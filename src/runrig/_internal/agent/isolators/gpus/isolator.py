@@ -8,8 +8,8 @@ from pathlib import Path
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, allowed_devices
 from runrig._internal.agent.isolators.gpus import cdi, device_files, discovery
-from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
-from runrig._internal.agent.isolators.gpus.monitor import Monitor
+from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
+from runrig._internal.agent.isolators.gpus.monitor import GpuMonitor
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -27,12 +27,12 @@ _RECORD = "gpus"
 _log = Logger(__name__)
 
 
-class Gpus(Isolator):
+class GpuIsolator(Isolator):
     """A task of a group draws on the agent's GPUs; another nested container, on its parent's."""
 
     def __init__(
         self,
-        inventory: Inventory,
+        inventory: GpuInventory,
         workspaces: Workspaces,
         can_deny: bool,
         config: IsolationConfig,
@@ -46,7 +46,7 @@ class Gpus(Isolator):
         self._held: dict[str, list[str]] = {}  # By name: NVML may not know the GPU yet.
         self._lenders: dict[str, str | None] = {}  # The container that each draws on.
         self._ended: set[str] = set()  # For the failure of a GPU.
-        self._monitor: Monitor | None = None
+        self._monitor: GpuMonitor | None = None
         self._checks: asyncio.Task[None] | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
@@ -58,9 +58,9 @@ class Gpus(Isolator):
         for launch in running.values():
             self._show(launch)
         if self._inventory.has_driver:
-            discovery.remember(self._inventory, self._work_dir)
+            discovery.save_inventory(self._inventory, self._work_dir)
             self._on_news()
-            self._monitor = Monitor(self._inventory, self._on_news)
+            self._monitor = GpuMonitor(self._inventory, self._on_news)
             self._checks = asyncio.create_task(self._check_machine())
 
     def prepare(self, launch: Launch) -> Waiting:
@@ -117,12 +117,12 @@ class Gpus(Isolator):
             log = _log.warning if failed else _log.info
             log("GPUs out of use: %s", "; ".join(failed) or "none")
             self.failed_gpus = failed
-            discovery.remember(self._inventory, self._work_dir)
+            discovery.save_inventory(self._inventory, self._work_dir)
             self.on_condition()
 
     def _failure_of(self, container_id: str) -> Limitation | None:
         for gpu in self._named(self._held.get(container_id, ())):
-            if gpu.ends_its_task:
+            if gpu.is_fatal:
                 cause = f"Its GPU failed. {gpu.failure}"
                 return Limitation("REASON_CONTAINER_LIMITATION", cause, machine_fault=True)
         return None
@@ -187,18 +187,18 @@ class Gpus(Isolator):
             return names
         has_files = all(path and os.path.exists(path) for path in own)
         is_apart = self._confines(launch)
-        if not is_apart and launch.has_image and not launch.enclose().privileged:
-            enclosure = launch.enclose()
-            paths = {*enclosure.device_nodes.values(), *self._in_every_image}
-            targets = (f"{bind.target}/" for bind in enclosure.binds)
-            if any(map(device_files.is_of_a_gpu, paths - own)) or any(
+        if not is_apart and launch.has_image and not launch.require_runc().privileged:
+            runc = launch.require_runc()
+            paths = {*runc.device_nodes.values(), *self._in_every_image}
+            targets = (f"{bind.target}/" for bind in runc.binds)
+            if any(map(device_files.is_gpu_file, paths - own)) or any(
                 target.startswith("/dev/nvidia") or target == "/dev/" for target in targets
             ):
                 return names
             is_apart = True
         if is_apart and has_files:
             return list(map(str, range(len(gpus))))
-        if is_apart and device_files.of_gpus():  # It is denied some, and may yet make its own.
+        if is_apart and device_files.gpu_files():  # It is denied some, and may yet make its own.
             return names
         numbers = self._inventory.cuda_numbers(gpus)
         return names if numbers is None else list(map(str, numbers))

@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from runrig._internal.agent.isolators.gpus.inventory import Gpu, Inventory
-from runrig._internal.agent.isolators.gpus.nvml import Probes, Report
+from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
+from runrig._internal.agent.isolators.gpus.nvml import NvmlReport, NvmlWorkers
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
@@ -15,15 +15,15 @@ _MOST_PROBES = 6
 _log = Logger(__name__)
 
 
-class Monitor:
+class GpuMonitor:
     """One probe watches the GPUs that are in use or free, and short-lived ones survey them all.
 
     A failed GPU is not watched, since it cannot be reset while a process has it open.
     """
 
-    def __init__(self, inventory: Inventory, on_news: Callable[[], None]) -> None:
+    def __init__(self, inventory: GpuInventory, on_news: Callable[[], None]) -> None:
         self._inventory, self._on_news = inventory, on_news
-        self._probes = Probes()
+        self._probes = NvmlWorkers()
         self._doubt = asyncio.Event()  # Brings the next survey forward.
         self._watchers: list[asyncio.Task[None]] = []
         self._watched: dict[int, Gpu] = {}
@@ -46,7 +46,7 @@ class Monitor:
             self._doubt.clear()
             if self._probes.alive < _MOST_PROBES:
                 try:
-                    self._inventory.take_survey(await self._probes.survey(), time.time())
+                    self._inventory.apply_survey(await self._probes.survey(), time.time())
                 except OSError as error:
                     _log.warning("Cannot survey the GPUs: {}", error)
                 self._on_news()
@@ -58,7 +58,7 @@ class Monitor:
         sound = {
             gpu.number: gpu
             for gpu in self._inventory.offered
-            if not (gpu.problem or gpu.is_mig or gpu.ends_its_task)
+            if not (gpu.problem or gpu.is_mig or gpu.is_fatal)
         }
         self._watchers = [task for task in self._watchers if not task.done()]
         if not sound:
@@ -85,14 +85,14 @@ class Monitor:
             _log.warning("Cannot watch the GPUs: {}", error)
         self._doubt.set()
 
-    def _take(self, report: Report, gpus: dict[int, Gpu]) -> bool:
+    def _take(self, report: NvmlReport, gpus: dict[int, Gpu]) -> bool:
         """Whether its watcher is to go on. If the numbers have shifted, only a survey can tell."""
         changed = [each for each in report.readings if not gpus[each.number].agrees_with(each)]
         if all(each.uuid in (None, gpus[each.number].uuid) for each in changed):
             for reading in changed:
                 if reading.problem or reading.is_mig:
                     gpus[reading.number].take(reading)
-        self._inventory.take_xids(report.xids, time.time())
+        self._inventory.apply_xids(report.xids, time.time())
         self._on_news()
         if report.xids and any(gpu.failure for gpu in gpus.values()):
             self._doubt.set()

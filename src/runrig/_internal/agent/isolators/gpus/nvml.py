@@ -16,7 +16,7 @@ _COMMAND = (sys.executable, "-P", "-m", "runrig._internal.agent.isolators.gpus.n
 _SECONDS = 60.0  # The probe gives up on a hung call much sooner. This is for a hung probe.
 
 
-class Reading(msgspec.Struct, frozen=True):
+class GpuStatus(msgspec.Struct, frozen=True):
     number: int  # NVML's index, which nvidia-smi shows.
     uuid: str | None = None
     minor: int | None = None
@@ -27,15 +27,15 @@ class Reading(msgspec.Struct, frozen=True):
     has_memory_errors: bool = False  # Uncorrected ones, since it was last reset.
 
 
-class Report(msgspec.Struct, frozen=True):
-    readings: tuple[Reading, ...] = ()
+class NvmlReport(msgspec.Struct, frozen=True):
+    readings: tuple[GpuStatus, ...] = ()
     xids: tuple[tuple[str, int], ...] = ()  # Each after the UUID of its GPU.
     driver: str | None = None  # Its version.
     problem: str | None = None  # Of NVML as a whole. Then there are no readings.
 
 
 @functools.cache
-def first_report() -> Report | None:
+def first_report() -> NvmlReport | None:
     """Blocks, for the start of an agent. None if NVML is not installed."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
@@ -53,7 +53,7 @@ def first_report() -> Report | None:
     return _decode(line)
 
 
-class Probes:
+class NvmlWorkers:
     def __init__(self) -> None:
         self._processes: list[asyncio.subprocess.Process] = []
 
@@ -63,12 +63,12 @@ class Probes:
         self._processes = [one for one in self._processes if one.returncode is None]
         return len(self._processes)
 
-    async def survey(self) -> Report:
+    async def survey(self) -> NvmlReport:
         """Of every GPU, as a program that starts now would find it."""
         async with contextlib.aclosing(self._run("survey")) as reports:
             return await anext(reports)
 
-    def watch(self, numbers: Iterable[int]) -> AsyncGenerator[Report, None]:
+    def watch(self, numbers: Iterable[int]) -> AsyncGenerator[NvmlReport, None]:
         """Of these GPUs, each second and at each Xid. The last report has a `problem`."""
         return self._run("watch", *map(str, numbers))
 
@@ -77,7 +77,7 @@ class Probes:
             for late in (await asyncio.wait(exits, timeout=1))[1]:
                 late.cancel()
 
-    async def _run(self, *arguments: str) -> AsyncGenerator[Report, None]:
+    async def _run(self, *arguments: str) -> AsyncGenerator[NvmlReport, None]:
         process = await asyncio.create_subprocess_exec(
             *_COMMAND, *arguments, stdout=asyncio.subprocess.PIPE, start_new_session=True
         )
@@ -88,7 +88,7 @@ class Probes:
                 try:
                     report = _decode(await asyncio.wait_for(process.stdout.readline(), _SECONDS))
                 except TimeoutError:
-                    report = Report(problem=NO_ANSWER)
+                    report = NvmlReport(problem=NO_ANSWER)
                 yield report
                 if report.problem:
                     return
@@ -97,8 +97,8 @@ class Probes:
                 process.kill()
 
 
-def _decode(line: bytes) -> Report:
+def _decode(line: bytes) -> NvmlReport:
     try:
-        return msgspec.json.decode(line, type=Report)
+        return msgspec.json.decode(line, type=NvmlReport)
     except msgspec.DecodeError:
-        return Report(problem="the process that asks NVML has crashed")
+        return NvmlReport(problem="the process that asks NVML has crashed")

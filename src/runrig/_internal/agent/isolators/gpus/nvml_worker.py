@@ -1,4 +1,4 @@
-"""Asks NVML about the GPUs, and prints `Report`s. The agent runs it as a process of its own.
+"""Asks NVML about the GPUs, and prints `NvmlReport`s. The agent runs it as a process of its own.
 
 A call into a failing driver can hang or crash, and a process keeps NVML's first view of a GPU.
 
@@ -22,7 +22,7 @@ import msgspec
 import pynvml as nvml
 from msgspec.structs import replace
 
-from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, Reading, Report
+from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, GpuStatus, NvmlReport
 
 _T = TypeVar("_T")
 
@@ -43,21 +43,21 @@ class _Probe:
         self._uuids: dict[int | None, str] = {}  # By handle, since a lost GPU no longer tells it.
         self._xids: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
 
-    def start(self, listens: bool) -> Report | tuple[int, str | None]:
+    def start(self, listens: bool) -> NvmlReport | tuple[int, str | None]:
         """The number of GPUs and the driver's version, or else why NVML cannot be used."""
         try:
             nvml.nvmlInit()
             count = nvml.nvmlDeviceGetCount()
         except nvml.NVMLError as error:
-            return Report(problem=f'NVML cannot start: "{error}"')
+            return NvmlReport(problem=f'NVML cannot start: "{error}"')
         with contextlib.suppress(nvml.NVMLError):
             self._events = nvml.nvmlEventSetCreate() if listens else None
         with contextlib.suppress(nvml.NVMLError):
             return count, nvml.nvmlSystemGetDriverVersion()
         return count, None
 
-    def read(self, number: int) -> Reading:
-        reading = Reading(number)
+    def read(self, number: int) -> GpuStatus:
+        reading = GpuStatus(number)
         try:
             handle = nvml.nvmlDeviceGetHandleByIndex(number)
             reading = replace(reading, uuid=nvml.nvmlDeviceGetUUID(handle))
@@ -97,7 +97,7 @@ class _Probe:
         return tuple(dict.fromkeys(heard))
 
 
-def _examine(reading: Reading, handle: Any) -> Reading:
+def _examine(reading: GpuStatus, handle: Any) -> GpuStatus:
     _ask(nvml.nvmlDeviceGetMemoryInfo, handle, failures=_UNREACHABLE)  # Does it answer?
     pci = _ask(nvml.nvmlDeviceGetPciInfo, handle)
     mig = _ask(nvml.nvmlDeviceGetMigMode, handle)
@@ -146,31 +146,31 @@ def _answers(calls: Iterable[Callable[[], _T]], seconds: float) -> list[_T]:
     return answers
 
 
-def _readings(probe: _Probe, numbers: list[int]) -> tuple[Reading, ...]:
+def _readings(probe: _Probe, numbers: list[int]) -> tuple[GpuStatus, ...]:
     calls = (functools.partial(probe.read, number) for number in numbers)
     answered = {reading.number: reading for reading in _answers(calls, _ANSWER_SECONDS)}
-    return tuple(answered.get(n) or Reading(n, problem=NO_ANSWER) for n in numbers)
+    return tuple(answered.get(n) or GpuStatus(n, problem=NO_ANSWER) for n in numbers)
 
 
 def main(output: int, mode: str, *watched: str) -> None:
-    def say(report: Report) -> None:
+    def say(report: NvmlReport) -> None:
         os.write(output, msgspec.json.encode(report) + b"\n")
 
     probe = _Probe()
     answers = _answers([functools.partial(probe.start, mode != "list")], _START_SECONDS)
-    if isinstance(started := answers[0] if answers else Report(problem=NO_ANSWER), Report):
+    if isinstance(started := answers[0] if answers else NvmlReport(problem=NO_ANSWER), NvmlReport):
         say(started)
         return
     count, driver = started
     numbers = list(map(int, watched) if mode == "watch" else range(count))
     readings = _readings(probe, numbers)
     threading.Thread(target=probe.listen).start()
-    say(Report(readings, probe.xids(_SURVEY_SECONDS if mode == "survey" else 0), driver))
+    say(NvmlReport(readings, probe.xids(_SURVEY_SECONDS if mode == "survey" else 0), driver))
     while mode == "watch":
         # An Xid does not wait for readings, which its GPU may never give.
         if not (xids := probe.xids(_WATCH_SECONDS)):
             readings = _readings(probe, numbers)
-        say(Report(readings, xids, driver))
+        say(NvmlReport(readings, xids, driver))
 
 
 if __name__ == "__main__":

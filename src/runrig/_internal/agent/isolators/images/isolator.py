@@ -12,8 +12,8 @@ from runrig._internal.agent.isolators.config import IsolationConfig, registry_lo
 from runrig._internal.agent.isolators.disk.quota import sandbox_quota
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.images import process, reference, skopeo
-from runrig._internal.agent.isolators.images.pull import Runtime
-from runrig._internal.agent.isolators.images.resolver import Tags
+from runrig._internal.agent.isolators.images.pull import ImageConfig
+from runrig._internal.agent.isolators.images.resolver import TagResolver
 from runrig._internal.agent.isolators.images.store import Image, ImageStore
 from runrig._internal.agent.isolators.interface import (
     Isolator,
@@ -34,7 +34,7 @@ from runrig.wire import mesos
 _log = Logger(__name__)
 
 
-class Images(Isolator):
+class ImageIsolator(Isolator):
     def __init__(
         self, config: IsolationConfig, features: Features, workspaces: Workspaces, work_dir: Path
     ) -> None:
@@ -43,7 +43,7 @@ class Images(Isolator):
         self._workspaces = workspaces
         self._used: dict[str, list[Image]] = {}
         self._store = ImageStore(config.docker_store_dir or work_dir / "images", self._in_use)
-        self.tags = Tags(config, features, self._store)
+        self.tags = TagResolver(config, features, self._store)
         self._watching: asyncio.Task[None] | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
@@ -88,19 +88,21 @@ class Images(Isolator):
         root: mesos.Image | None,
         volumes: list[tuple[mesos.Volume, mesos.Image]],
     ) -> None:
-        enclosure, inner_sandbox = launch.enclose(), self._config.sandbox_directory
+        runc, inner_sandbox = launch.require_runc(), self._config.sandbox_directory
         if root:
             image = await self._obtain(launch, root)
-            enclosure.layers = self._store.layers(image)
-            enclosure.binds.append(Bind(".", inner_sandbox))
+            runc.layers = self._store.layers(image)
+            runc.binds.append(Bind(".", inner_sandbox))
             ignore = self._config.docker_ignore_runtime and not launch.docker
-            process.settle(launch, Runtime() if ignore else image.runtime, inner_sandbox)
+            process.apply_image_config(
+                launch, ImageConfig() if ignore else image.runtime, inner_sandbox
+            )
             if launch.job:
-                await process.welcome_job(launch)
+                await process.set_up_job_user(launch)
         for volume, wanted in volumes:
             layers = self._store.layers(await self._obtain(launch, wanted))
             target = target_of(launch, volume.container_path)
-            enclosure.binds.append(Bind(layers, target, volume.mode == "RO"))
+            runc.binds.append(Bind(layers, target, volume.mode == "RO"))
         workspace = self._workspaces.of(launch)
         write_whole(workspace / "images", msgspec.json.encode(self._used[launch.id]))
         launch.writable_layer = str(workspace / "changes")
@@ -114,13 +116,13 @@ class Images(Isolator):
         try:
             image = await self._store.obtain(name, logins, most, afresh)
             if most and image.size > most:
-                raise skopeo.TooLarge
-        except skopeo.TooLarge:
+                raise skopeo.ImageTooLarge
+        except skopeo.ImageTooLarge:
             raise LaunchError(
                 f"The image {name} unpacks to more than the task's disk of {most / 2**20:g}MB; "
                 "ask for more disk, or use a smaller image"
             ) from None
-        except skopeo.Refused as error:
+        except skopeo.PullRefused as error:
             if not (launch.job and name.digest):
                 raise
             # Another agent may have a copy, the login, or the right architecture.

@@ -50,7 +50,7 @@ def names_in(directory: Node | None) -> set[str]:
     return {name for name in names if child(directory, name)}
 
 
-def way_to(layers: Sequence[str], path: str) -> tuple[list[Node], bool]:
+def resolve(layers: Sequence[str], path: str) -> tuple[list[Node], bool]:
     """All that is passed on the way, other than links, and whether the last is `path` itself."""
     root = root_of(layers)
     assert root

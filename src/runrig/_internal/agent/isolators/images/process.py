@@ -6,7 +6,7 @@ import os
 from runrig._internal.agent.containerizer import job_launch
 from runrig._internal.agent.host.users import Account, login_variables
 from runrig._internal.agent.isolators.images import overlay, users
-from runrig._internal.agent.isolators.images.pull import Runtime
+from runrig._internal.agent.isolators.images.pull import ImageConfig
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
 from runrig._internal.agent.isolators.runtime.docker import parameter
 
@@ -14,43 +14,41 @@ _OF_THE_HOST = ("PATH", "HOME", "USER", "LOGNAME")
 _ROOT = Account(0, 0, [])
 
 
-def settle(launch: Launch, runtime: Runtime, sandbox_directory: str) -> None:
-    enclosure = launch.enclose()
+def apply_image_config(launch: Launch, runtime: ImageConfig, sandbox_directory: str) -> None:
+    runc = launch.require_runc()
     if words := _command(launch, runtime):
         launch.program, launch.arguments = words[0], words
     _set_variables(launch, runtime, sandbox_directory)
     if launch.job:
         job_launch.settle(launch, launch.job)
     usual_directory = "/" if launch.docker else sandbox_directory
-    enclosure.working_directory = os.path.join("/", runtime.working_dir or usual_directory)
-    enclosure.user = _user(launch, runtime)
+    runc.working_directory = os.path.join("/", runtime.working_dir or usual_directory)
+    runc.user = _user(launch, runtime)
 
 
-async def welcome_job(launch: Launch) -> None:
-    """After `settle`, give it a user that the image knows, and a directory to write to."""
-    enclosure, sandbox = launch.enclose(), launch.inner_sandbox
+async def set_up_job_user(launch: Launch) -> None:
+    """After `apply_image_config`, give it a user that the image knows, and a directory to write to."""
+    runc, sandbox = launch.require_runc(), launch.inner_sandbox
     account = launch.account or _ROOT
     name = login_variables(launch.account).get("USER", "user") if launch.account else "root"
     if not any(variable.name == "USER" for variable in launch.variables):
         launch.environment["USER"] = name
     home = launch.environment.get("HOME", sandbox)
     home = sandbox if {":", "\n"} & {*home} else home
-    enclosure.user_tables = await asyncio.to_thread(
-        users.tables_with, name, account, home, enclosure.layers
-    )
-    enclosure.owns_directory = True
+    runc.user_tables = await asyncio.to_thread(users.tables_with, name, account, home, runc.layers)
+    runc.owns_directory = True
     volumes = launch.container.volumes if launch.container else ()
     places = [each.container_path for each in volumes] + [each.target for each in launch.volumes]
     has_relative_place = not all(place.startswith("/") for place in places)
-    if has_relative_place or not _is_open(enclosure.working_directory or "/", launch):
-        enclosure.working_directory = sandbox
+    if has_relative_place or not _is_open(runc.working_directory or "/", launch):
+        runc.working_directory = sandbox
 
 
 def _is_open(directory: str, launch: Launch) -> bool:
     """Whether its user may enter and list it. The way may end early, for the rest is made."""
     if not (account := launch.account):
         return True
-    way, exists = overlay.way_to(launch.enclose().layers, directory)
+    way, exists = overlay.resolve(launch.require_runc().layers, directory)
 
     def rights(status: os.stat_result) -> int:
         is_member = status.st_gid in (account.gid, *account.groups)
@@ -60,7 +58,7 @@ def _is_open(directory: str, launch: Launch) -> bool:
     return bool(may_list) and all(rights(node.status) & os.X_OK for node in way)
 
 
-def _command(launch: Launch, runtime: Runtime) -> tuple[str, ...] | None:
+def _command(launch: Launch, runtime: ImageConfig) -> tuple[str, ...] | None:
     """None if the image has no say. The two kinds of container differ as they do in Mesos."""
     command, entrypoint, default = launch.command, runtime.entrypoint or (), runtime.cmd or ()
     if command.shell is not False or (command.value and not launch.docker):
@@ -75,7 +73,7 @@ def _command(launch: Launch, runtime: Runtime) -> tuple[str, ...] | None:
     return words
 
 
-def _set_variables(launch: Launch, runtime: Runtime, sandbox_directory: str) -> None:
+def _set_variables(launch: Launch, runtime: ImageConfig, sandbox_directory: str) -> None:
     replaceable = set(_OF_THE_HOST) - {variable.name for variable in launch.variables}
     hosts = {name: launch.environment.pop(name, None) for name in replaceable}
     defaults = {"PATH": path} if (path := hosts.get("PATH")) else {}
@@ -89,7 +87,7 @@ def _set_variables(launch: Launch, runtime: Runtime, sandbox_directory: str) -> 
             launch.environment[variable.name] = f"{sandbox_directory}/{variable.value}"
 
 
-def _user(launch: Launch, runtime: Runtime) -> Account | None:
+def _user(launch: Launch, runtime: ImageConfig) -> Account | None:
     """Only a task that may be root can become another user; any other stays its own."""
     asked = parameter(launch, "user")
     if launch.account or os.geteuid() != 0:
@@ -98,4 +96,4 @@ def _user(launch: Launch, runtime: Runtime) -> Account | None:
             raise LaunchError("The Docker parameter 'user' is only for tasks that run as root")
         return None
     name = asked or (None if launch.command.user else runtime.user)
-    return users.look_up(name, launch.enclose().layers) if name else None
+    return users.look_up(name, launch.require_runc().layers) if name else None

@@ -11,7 +11,7 @@ import msgspec
 import runrig
 from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.images import skopeo
-from runrig._internal.agent.isolators.images.reference import Reference
+from runrig._internal.agent.isolators.images.reference import ImageReference
 from runrig._internal.agent.isolators.images.unpack import MACHINE_FAULT, TOO_LARGE
 from runrig._internal.agent.isolators.interface import LaunchError
 
@@ -23,7 +23,7 @@ _LARGEST_DOCUMENT = 4 * 2**20
 _Document = TypeVar("_Document")
 
 
-class Runtime(msgspec.Struct, frozen=True, rename="pascal"):
+class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
     """How the image's maker wants it run."""
 
     entrypoint: tuple[str, ...] | None = None
@@ -52,16 +52,16 @@ class _Manifest(msgspec.Struct):
 
 class _Configuration(msgspec.Struct):
     os: str = "linux"
-    config: Runtime | None = None
+    config: ImageConfig | None = None
 
 
 async def download(
-    reference: Reference, logins: bytes | None, blobs: Path, scratch: Path, most: int
-) -> tuple[list[str], Runtime]:
+    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, most: int
+) -> tuple[list[str], ImageConfig]:
     """Return the names in `blobs`/sha256 of its layers, lowest first. Those there are reused."""
     await skopeo.retried(
         lambda: skopeo.copy(reference, logins, blobs, scratch, max(most, _LARGEST_DOCUMENT)),
-        skopeo.PULL_PAUSES,
+        skopeo.PULL_RETRY_DELAYS,
     )
     try:
         index = _read(scratch / "layout/index.json", _Index)
@@ -71,7 +71,7 @@ async def download(
         raise LaunchError(f"{reference} is not an image that can be run: {error}") from None
     if configuration.os not in ("linux", ""):
         raise LaunchError(f"The image {reference} is for {configuration.os}, and not for Linux")
-    return [layer.name for layer in manifest.layers or ()], configuration.config or Runtime()
+    return [layer.name for layer in manifest.layers or ()], configuration.config or ImageConfig()
 
 
 async def unpack(
@@ -81,10 +81,11 @@ async def unpack(
     python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM]
     arguments = [Path(runrig.__file__).parents[1], blob.absolute(), directory, str(most)]
     outcome = await programs.run(
-        [*python, *map(str, arguments), *map(os.path.abspath, lower)], seconds=skopeo.SECONDS
+        [*python, *map(str, arguments), *map(os.path.abspath, lower)],
+        seconds=skopeo.TRANSFER_TIMEOUT,
     )
     if outcome.status == TOO_LARGE:
-        raise skopeo.TooLarge
+        raise skopeo.ImageTooLarge
     if outcome.status:
         raise LaunchError(
             f"Cannot unpack a layer of the image {name}: {outcome.cause}",

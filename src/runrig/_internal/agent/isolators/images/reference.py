@@ -16,7 +16,7 @@ _HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(?::\d{1,5})?", re.ASCII)
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 
 
-class Reference(NamedTuple):
+class ImageReference(NamedTuple):
     registry: str  # A host with an optional port, or the absolute path of a directory of archives.
     path: str
     tag: str
@@ -31,11 +31,11 @@ class Reference(NamedTuple):
     def is_archive(self) -> bool:
         return self.registry.startswith("/")
 
-    def at(self, digest: str | None) -> "Reference":
+    def at(self, digest: str | None) -> "ImageReference":
         return self._replace(digest=digest)
 
 
-def parse(name: str, default_registry: str) -> Reference:
+def parse(name: str, default_registry: str) -> ImageReference:
     """As in Docker, the first part names a registry if it has a dot or a port, or is localhost."""
     text = name.strip().removeprefix("docker://")
     first, slash, rest = text.partition("/")
@@ -52,7 +52,7 @@ def parse(name: str, default_registry: str) -> Reference:
         registry, path = "docker.io", path if "/" in path else f"library/{path}"
     by_flag = registry == default and default_registry.startswith("http://")
     is_insecure = by_flag or _is_loopback(registry.partition(":")[0])
-    return Reference(registry, path, match["tag"] or "latest", match["digest"], is_insecure)
+    return ImageReference(registry, path, match["tag"] or "latest", match["digest"], is_insecure)
 
 
 def _is_loopback(host: str) -> bool:

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.features import Features, missing_requirement
 from runrig._internal.agent.isolators.images import reference, skopeo
 from runrig._internal.agent.isolators.images.store import ImageStore
 from runrig._internal.agent.isolators.interface import LaunchError
@@ -21,7 +21,7 @@ _PAUSES = (0.5, 1.5)
 _AT_ONCE = 16
 
 
-class Tags:
+class TagResolver:
     def __init__(self, config: IsolationConfig, features: Features, store: ImageStore) -> None:
         self._config, self._features, self._store = config, features, store
         self._limit = asyncio.Semaphore(_AT_ONCE)
@@ -50,7 +50,11 @@ class Tags:
         except LaunchError as error:
             return ImageResolution("refused", cause=str(error))
         allowed = self._features.allows("docker/runtime")
-        if problem := lack("docker/runtime") if allowed else "its --isolation lacks docker/runtime":
+        if (
+            problem := missing_requirement("docker/runtime")
+            if allowed
+            else "its --isolation lacks docker/runtime"
+        ):
             return ImageResolution(
                 "unable", cause=f"The agent cannot give a container an image: {problem}"
             )
@@ -61,12 +65,12 @@ class Tags:
             async with self._limit, asyncio.timeout(None if wanted.is_archive else seconds):
                 digest = await skopeo.retried(lambda: self._store.look_up(wanted, logins), _PAUSES)
             return ImageResolution("found", digest)
-        except skopeo.Refused as error:
+        except skopeo.PullRefused as error:
             return ImageResolution("refused", cause=str(error))
         except TimeoutError:
             cause = f"Cannot pull the image {wanted}: its registry has not answered in {seconds}s"
             failure = ImageResolution("unreachable", cause=cause)
-        except skopeo.Unreachable as error:
+        except skopeo.RegistryUnreachable as error:
             failure = ImageResolution("unreachable", cause=str(error))
         except (LaunchError, OSError) as error:
             failure = ImageResolution("unable", cause=str(error))

@@ -16,12 +16,12 @@ from typing import TypeVar
 import msgspec
 
 from runrig._internal.agent.host import programs
-from runrig._internal.agent.isolators.images.reference import Reference
+from runrig._internal.agent.isolators.images.reference import ImageReference
 from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.base.cancellation import cancel_and_wait
 
-PULL_PAUSES: Sequence[float] = (1, 2, 4, 8, 15)  # Between the tries.
-SECONDS = 3600
+PULL_RETRY_DELAYS: Sequence[float] = (1, 2, 4, 8, 15)  # Between the tries.
+TRANSFER_TIMEOUT = 3600
 _LOOK_UP_SECONDS = 60
 # skopeo itself would wait for good. Syncing a large blob to the disk looks like silence too.
 _SILENT_SECONDS = 300.0
@@ -39,15 +39,15 @@ _Result = TypeVar("_Result")
 _archives: dict[str, tuple[object, str]] = {}
 
 
-class TooLarge(Exception):
+class ImageTooLarge(Exception):
     pass
 
 
-class Unreachable(LaunchError):
+class RegistryUnreachable(LaunchError):
     """The registry did not answer, or said to come back later."""
 
 
-class Refused(LaunchError):
+class PullRefused(LaunchError):
     """The source lacks the image, or will not give it."""
 
 
@@ -62,13 +62,13 @@ class _Manifest(msgspec.Struct):
 
 async def retried(action: Callable[[], Awaitable[_Result]], pauses: Sequence[float]) -> _Result:
     for pause in pauses:
-        with contextlib.suppress(Unreachable):
+        with contextlib.suppress(RegistryUnreachable):
             return await action()
         await asyncio.sleep(pause)
     return await action()
 
 
-async def digest_of(reference: Reference, logins: bytes | None, scratch: Path) -> str:
+async def digest_of(reference: ImageReference, logins: bytes | None, scratch: Path) -> str:
     """Of what its tag stands for now."""
     if not (reference := reference.at(None)).is_archive:
         return await _inspect(reference, logins, scratch)
@@ -79,16 +79,16 @@ async def digest_of(reference: Reference, logins: bytes | None, scratch: Path) -
     return _archives[path][1]
 
 
-async def _inspect(reference: Reference, logins: bytes | None, scratch: Path) -> str:
+async def _inspect(reference: ImageReference, logins: bytes | None, scratch: Path) -> str:
     command = ["skopeo", "inspect", "--raw", *_options(reference, logins, scratch, "--")]
-    seconds = SECONDS if reference.is_archive else _LOOK_UP_SECONDS
+    seconds = TRANSFER_TIMEOUT if reference.is_archive else _LOOK_UP_SECONDS
     source = _source(reference, scratch)
     outcome = await programs.run([*command, source], seconds=seconds, directory=scratch)
     _check(reference, outcome)
     try:
         manifest = msgspec.json.decode(outcome.output, type=_Manifest)
     except ValueError as error:
-        raise Refused(f"{reference} is not an image that can be run: {error}") from None
+        raise PullRefused(f"{reference} is not an image that can be run: {error}") from None
     if reference.is_archive and manifest.config:
         return manifest.config.digest
     if not manifest.signatures:
@@ -100,7 +100,7 @@ async def _inspect(reference: Reference, logins: bytes | None, scratch: Path) ->
 
 
 async def copy(
-    reference: Reference, logins: bytes | None, blobs: Path, scratch: Path, largest_file: int
+    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, largest_file: int
 ) -> None:
     """To the OCI layout `scratch`/layout. Blobs that are in `blobs` already are not fetched."""
     is_by_tag = reference.is_archive and not os.path.isfile(f"{reference}.tar")
@@ -112,7 +112,7 @@ async def copy(
     running = asyncio.ensure_future(
         programs.run(
             [*command, "oci:layout:image"],
-            seconds=SECONDS,
+            seconds=TRANSFER_TIMEOUT,
             directory=scratch,  # skopeo cannot be given a path that has a colon.
             largest_file=largest_file,
         )
@@ -122,7 +122,10 @@ async def copy(
         while not (await asyncio.wait([running], timeout=_SILENT_SECONDS))[0]:
             received, before = _received(scratch / "layout"), received
             if received == before and not reference.is_archive:
-                _check(reference, programs.Outcome(-1, b"", b"the registry has sent nothing more"))
+                _check(
+                    reference,
+                    programs.CompletedProgram(-1, b"", b"the registry has sent nothing more"),
+                )
         _check(reference, running.result())
     finally:
         await cancel_and_wait(running)
@@ -130,7 +133,7 @@ async def copy(
         await _check_archive(reference, scratch)
 
 
-async def _check_archive(reference: Reference, scratch: Path) -> None:
+async def _check_archive(reference: ImageReference, scratch: Path) -> None:
     if (found := await digest_of(reference, None, scratch)) != reference.digest:
         raise LaunchError(
             f"The archive of {reference.at(None)} holds the image {found}, not {reference.digest}",
@@ -147,13 +150,15 @@ def _received(layout: Path) -> dict[str, int]:
     return sizes
 
 
-def _options(reference: Reference, logins: bytes | None, scratch: Path, prefix: str) -> list[str]:
+def _options(
+    reference: ImageReference, logins: bytes | None, scratch: Path, prefix: str
+) -> list[str]:
     (scratch / "logins.json").write_bytes(logins or b"{}")
     options = [f"{prefix}authfile={scratch}/logins.json"]
     return [*options, f"{prefix}tls-verify=false"] if reference.is_insecure else options
 
 
-def _source(reference: Reference, scratch: Path) -> str:
+def _source(reference: ImageReference, scratch: Path) -> str:
     if not reference.is_archive:
         return f"docker://{reference}"
     (scratch / "archive").unlink(missing_ok=True)
@@ -161,23 +166,23 @@ def _source(reference: Reference, scratch: Path) -> str:
     return "docker-archive:archive"
 
 
-def _archive_of(reference: Reference) -> str:
+def _archive_of(reference: ImageReference) -> str:
     for name in (str(reference), str(reference).removesuffix(":latest")):
         if os.path.isfile(f"{name}.tar"):
             return f"{name}.tar"
     raise LaunchError(f"Cannot find the image's archive, {reference}.tar", machine_fault=True)
 
 
-def _check(reference: Reference, outcome: programs.Outcome) -> None:
+def _check(reference: ImageReference, outcome: programs.CompletedProgram) -> None:
     if not outcome.status:
         return
     if "file too large" in outcome.cause:
-        raise TooLarge
+        raise ImageTooLarge
     cause = outcome.cause.rpartition('msg="')[2].removesuffix('"').replace('\\"', '"')
     cause = re.sub(r'\AError parsing image name "[^"]*": ', "", cause)  # It says so of any failure.
     message = f"Cannot pull the image {reference}: {cause}"
     if _OF_THE_DISK.search(cause):
         raise LaunchError(message, machine_fault=True)
     if _MAY_PASS.search(cause) and not reference.is_archive:
-        raise Unreachable(message, machine_fault=True)
-    raise Refused(message)
+        raise RegistryUnreachable(message, machine_fault=True)
+    raise PullRefused(message)

@@ -26,7 +26,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.agent.isolators.images import pull, skopeo
-from runrig._internal.agent.isolators.images.reference import Reference
+from runrig._internal.agent.isolators.images.reference import ImageReference
 from runrig._internal.agent.isolators.interface import LaunchError
 from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.agent.storage import trees
@@ -47,7 +47,7 @@ class Image(msgspec.Struct, frozen=True):
     name: str
     blobs: tuple[str, ...]  # Of its layers, topmost first.
     size: int
-    runtime: pull.Runtime
+    runtime: pull.ImageConfig
     # Format 1 has none of these.
     directories: tuple[str, ...] = ()  # In `layers/`, topmost first.
     digest: str | None = None
@@ -67,7 +67,7 @@ class Image(msgspec.Struct, frozen=True):
 class _Turn(asyncio.Lock):
     """To pull one image. Those who wait share a failure, and do not each try as long again."""
 
-    failure: skopeo.Unreachable | None = None
+    failure: skopeo.RegistryUnreachable | None = None
 
 
 class ImageStore:
@@ -92,12 +92,12 @@ class ImageStore:
     def layers(self, image: Image) -> tuple[str, ...]:
         return tuple(f"{self.root}/layers/{name}/files" for name in image.directory_names)
 
-    def last_known(self, reference: Reference, logins: bytes | None) -> Image | None:
+    def last_known(self, reference: ImageReference, logins: bytes | None) -> Image | None:
         """The copy for which its tag stood most recently."""
         images = filter(None, map(_read, self._records(reference.at(None), logins)))
         return max(images, key=lambda image: image.seen_at, default=None)
 
-    async def look_up(self, reference: Reference, logins: bytes | None) -> str:
+    async def look_up(self, reference: ImageReference, logins: bytes | None) -> str:
         """The digest for which its tag stands now."""
         self._claim_for_a_task()
         async with self._scratch() as scratch:
@@ -108,7 +108,7 @@ class ImageStore:
         return digest
 
     async def obtain(
-        self, reference: Reference, logins: bytes | None, most: int, afresh: bool
+        self, reference: ImageReference, logins: bytes | None, most: int, afresh: bool
     ) -> Image:
         """Raises `skopeo.TooLarge` past `most` bytes, unless that is 0.
 
@@ -130,10 +130,10 @@ class ImageStore:
                     image = await self._get(
                         reference, logins, scratch, min(most or room, room), afresh
                     )
-                except skopeo.Unreachable as error:
+                except skopeo.RegistryUnreachable as error:
                     turn.failure = error
                     raise
-                except skopeo.TooLarge:
+                except skopeo.ImageTooLarge:
                     if 0 < most <= room:
                         raise
                     raise LaunchError(
@@ -220,14 +220,19 @@ class ImageStore:
             if self._is_sweep_due:
                 await self._sweep()
 
-    def _find(self, reference: Reference, logins: bytes | None) -> Image | None:
+    def _find(self, reference: ImageReference, logins: bytes | None) -> Image | None:
         if image := _read(self._records(reference, logins)[0]):
             return image
         images = filter(None, map(_read, self._records(reference.at(None), logins)))
         return next((image for image in images if reference.digest in (None, image.identity)), None)
 
     async def _get(
-        self, reference: Reference, logins: bytes | None, scratch: Path, most: int, afresh: bool
+        self,
+        reference: ImageReference,
+        logins: bytes | None,
+        scratch: Path,
+        most: int,
+        afresh: bool,
     ) -> Image:
         if afresh or not (image := self._find(reference, logins)):
             return await self._pull(reference, logins, scratch, most)
@@ -250,10 +255,10 @@ class ImageStore:
             return image
 
     async def _pull(
-        self, reference: Reference, logins: bytes | None, scratch: Path, most: int
+        self, reference: ImageReference, logins: bytes | None, scratch: Path, most: int
     ) -> Image:
         digest = reference.digest or await skopeo.retried(
-            lambda: skopeo.digest_of(reference, logins, scratch), skopeo.PULL_PAUSES
+            lambda: skopeo.digest_of(reference, logins, scratch), skopeo.PULL_RETRY_DELAYS
         )
         exact = reference.at(digest)
         blobs, runtime = await pull.download(exact, logins, self.root / "blobs", scratch, most)
@@ -269,7 +274,7 @@ class ImageStore:
         return image
 
     async def _unpack(
-        self, reference: Reference, blobs: Sequence[str], scratch: Path, most: int
+        self, reference: ImageReference, blobs: Sequence[str], scratch: Path, most: int
     ) -> tuple[tuple[str, ...], int]:
         """From the lowest blob up. Return the directories' names, topmost first, and their size."""
         last = min(max(len(blobs), 1), MOST_DIRECTORIES) - 1
@@ -309,7 +314,7 @@ class ImageStore:
         for path in (self.root / "scratch").iterdir():
             await asyncio.to_thread(trees.remove, path)
 
-    def _records(self, reference: Reference, logins: bytes | None) -> list[Path]:
+    def _records(self, reference: ImageReference, logins: bytes | None) -> list[Path]:
         """That of a digest, or the two of a tag."""
         names = [str(reference)] if reference.digest else [str(reference), f"{reference} for jobs"]
         keys = (hashlib.sha256(f"{name}\0".encode() + (logins or b"")) for name in names)

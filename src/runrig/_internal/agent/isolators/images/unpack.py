@@ -244,7 +244,7 @@ class _Layer:
         if not target.startswith("/"):
             return f"{posixpath.normpath(f'{directory.path}/{target}')}/".startswith("../")
         lower = self._root.lower.places if self._root.lower else ()
-        return not overlay.way_to((".", *lower), target)[1]
+        return not overlay.resolve((".", *lower), target)[1]
 
     def _make_directory(self, place: _Place) -> None:
         """One that is there already keeps its content and attributes."""

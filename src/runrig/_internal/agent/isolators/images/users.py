@@ -62,7 +62,7 @@ def _rows(layers: tuple[str, ...], name: str) -> list[_Row]:
 
 
 def _lines(layers: tuple[str, ...], name: str) -> list[str]:
-    way, exists = overlay.way_to(layers, f"/etc/{name}")
+    way, exists = overlay.resolve(layers, f"/etc/{name}")
     if not (exists and stat.S_ISREG(way[-1].status.st_mode)):
         return []
     with open(way[-1].places[0], "rb") as file:

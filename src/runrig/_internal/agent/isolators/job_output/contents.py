@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from runrig._internal.agent.isolators.job_output.tmpdir_links import shortcut_to
+from runrig._internal.agent.isolators.job_output.tmpdir_links import link_path_for
 from runrig._internal.agent.storage import trees
 from runrig._internal.base import syncing
 from runrig._internal.supervisor import job_layout
@@ -19,7 +19,7 @@ _MOST_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole dis
 _MOST_LINKS_IN_A_ROW = 40  # As in the kernel.
 
 
-class Contents:
+class SandboxContents:
     """The output is the logs, the results, and whatever their links lead to in the sandbox.
 
     `inner_sandbox` is where a task in an image sees its sandbox. This blocks, and raises OSError
@@ -29,7 +29,7 @@ class Contents:
     def __init__(self, sandbox: str, inner_sandbox: str, keep_going: Callable[[], bool]) -> None:
         self.sandbox = sandbox
         self.names = _names_in(sandbox, keep_going)
-        self.kept: trees.Spared = dict.fromkeys(job_layout.OUTPUT)
+        self.kept: trees.KeepTree = dict.fromkeys(job_layout.OUTPUT)
         self.kept_bytes = 0
         self._inner_sandbox = inner_sandbox
         self._keep_going = keep_going
@@ -79,7 +79,7 @@ class Contents:
         if name not in self.kept:
             trees.remove(Path(self.sandbox, name), self._keep_going)
         elif spared := self.kept[name]:
-            others: trees.Spared = dict.fromkeys(self.names)
+            others: trees.KeepTree = dict.fromkeys(self.names)
             trees.empty(Path(self.sandbox), self._keep_going, others | {name: spared})
 
     def remove_scratch(self) -> None:
@@ -89,7 +89,7 @@ class Contents:
     def _aliases(self) -> tuple[str, ...]:
         """`WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path."""
         sandbox = self.sandbox
-        return sandbox, os.path.realpath(sandbox), self._inner_sandbox, shortcut_to(sandbox)
+        return sandbox, os.path.realpath(sandbox), self._inner_sandbox, link_path_for(sandbox)
 
     def _path(self, way: Way) -> str:
         return "/".join((self.sandbox, *way))
@@ -117,7 +117,7 @@ class Contents:
         except OSError:
             return None
         if stat.S_ISDIR(status.st_mode):
-            survey = trees.survey(Path(path), self._keep_going)
+            survey = trees.summarize(Path(path), self._keep_going)
             self.kept_bytes += survey.size
             self._links += [(*way, *link) for link in survey.links]
             return None if survey.problem else survey.entries

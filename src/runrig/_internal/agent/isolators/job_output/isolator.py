@@ -9,10 +9,10 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.disk.trash import Trash
 from runrig._internal.agent.isolators.interface import Isolator, Launch, Waiting
-from runrig._internal.agent.isolators.job_output.contents import Contents
-from runrig._internal.agent.isolators.job_output.scratch import Scratch
+from runrig._internal.agent.isolators.job_output.contents import SandboxContents
+from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
-from runrig._internal.agent.storage.sandboxes import close_to_others
+from runrig._internal.agent.storage.sandboxes import make_private
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import UPLOAD_ROOT
 from runrig._internal.supervisor import job_layout
@@ -24,7 +24,7 @@ _MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS}
 _log = Logger(__name__)
 
 
-class Unpacked(Isolator):
+class UnpackTimes(Isolator):
     """Comes right after the fetcher. What changes later in an upload's copy is the task's work."""
 
     def __init__(self) -> None:
@@ -35,28 +35,28 @@ class Unpacked(Isolator):
             self.times[launch.id] = time.time_ns()
 
 
-class Outputs(Isolator):
+class JobOutputIsolator(Isolator):
     def __init__(
         self,
-        scratch: Scratch,
+        scratch: ScratchCollector,
         trash: Trash,
         inner_sandbox: str,
-        has_filled_the_disk: Callable[[Launch], bool],
+        has_filled_disk: Callable[[Launch], bool],
     ) -> None:
-        self.unpacked = Unpacked()
+        self.unpacked = UnpackTimes()
         self._scratch, self._trash = scratch, trash
         self._inner_sandbox = inner_sandbox
-        self._has_filled_the_disk = has_filled_the_disk
+        self._has_filled_the_disk = has_filled_disk
 
     def destroy(self, launch: Launch) -> Waiting:
         unpacked_at = self.unpacked.times.pop(launch.id, None)
         if not launch.job or launch.parent or self._scratch.in_use[launch.sandbox] > 1:
             return None
         with contextlib.suppress(OSError):  # `cp -a` or `tar` may have given it another's mode.
-            close_to_others(launch.sandbox)
+            make_private(launch.sandbox)
         if not self._has_filled_the_disk(launch):
             with contextlib.suppress(OSError):
-                budget = trees.Budget(_STEPS_ON_THE_LOOP)
+                budget = trees.StepLimit(_STEPS_ON_THE_LOOP)
                 contents, has_written = self._inspect(launch, unpacked_at, budget)
                 is_simple = contents.result_files == 0  # Results must be synced.
                 if is_simple and self._settle_at_once(launch, contents, has_written):
@@ -65,9 +65,9 @@ class Outputs(Isolator):
 
     def _inspect(
         self, launch: Launch, unpacked_at: int | None, keep_going: Callable[[], bool]
-    ) -> tuple[Contents, bool]:
+    ) -> tuple[SandboxContents, bool]:
         """With whether the task has written anything that is to stay."""
-        contents = Contents(launch.sandbox, self._inner_sandbox, keep_going)
+        contents = SandboxContents(launch.sandbox, self._inner_sandbox, keep_going)
         if contents.has_output:
             return contents, True
         others = contents.names - _MADE_FOR_THE_TASK - {each.target for each in launch.volumes}
@@ -79,7 +79,7 @@ class Outputs(Isolator):
             return contents, is_changed
         return contents, bool(others)
 
-    def _settle_at_once(self, launch: Launch, contents: Contents, has_written: bool) -> bool:
+    def _settle_at_once(self, launch: Launch, contents: SandboxContents, has_written: bool) -> bool:
         """False if that needs deleting in place, which can take long."""
         sandbox = launch.sandbox
         if job_layout.TEMPORARY in contents.kept:
@@ -151,7 +151,7 @@ class Outputs(Isolator):
             self._trash.empty_soon()
         return is_gone
 
-    def _conclude(self, launch: Launch, kept: Contents | None, has_scratch: bool) -> None:
+    def _conclude(self, launch: Launch, kept: SandboxContents | None, has_scratch: bool) -> None:
         job = launch.job
         assert job
         if kept is None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
-from runrig._internal.agent.storage.sandboxes import Sandboxes, close_to_others
+from runrig._internal.agent.storage.sandboxes import Sandboxes, make_private
 from runrig._internal.base.logs import Logger
 
 _SECONDS_BEFORE_THE_START = 2.0  # What is left after them is done while the agent works.
@@ -17,7 +17,7 @@ _SECONDS_BEFORE_THE_START = 2.0  # What is left after them is done while the age
 _log = Logger(__name__)
 
 
-class Closing(Isolator):
+class PermissionMigration(Isolator):
     def __init__(self, sandboxes: Sandboxes, mark: Path) -> None:
         self._sandboxes, self._mark = sandboxes, mark
         self._work: asyncio.Task[None] | None = None
@@ -35,11 +35,13 @@ class Closing(Isolator):
 
     def _close_all(self) -> None:
         failure = None
-        for entry in itertools.chain(self._sandboxes.of_jobs(), self._sandboxes.of_the_queue()):
+        for entry in itertools.chain(
+            self._sandboxes.job_sandboxes(), self._sandboxes.legacy_job_sandboxes()
+        ):
             if self._is_stopping:
                 return
             try:
-                close_to_others(entry.path)
+                make_private(entry.path)
             except FileNotFoundError:
                 pass
             except OSError as error:

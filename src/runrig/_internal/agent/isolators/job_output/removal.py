@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 
 from runrig._internal.agent.isolators.disk.trash import Trash
-from runrig._internal.agent.isolators.job_output.scratch import Scratch
+from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import ErrorCode, Refusal
@@ -43,8 +43,8 @@ class _Order(msgspec.Struct, frozen=True):
     jobs: tuple[_Job, ...]
 
 
-class Removal:
-    def __init__(self, sandboxes: Sandboxes, scratch: Scratch, trash: Trash) -> None:
+class OutputRemover:
+    def __init__(self, sandboxes: Sandboxes, scratch: ScratchCollector, trash: Trash) -> None:
         self._sandboxes, self._scratch, self._trash = sandboxes, scratch, trash
         self._work: asyncio.Task[None] | None = None
         self._is_open = True
@@ -82,7 +82,7 @@ class Removal:
         emptied = await asyncio.to_thread(self._remove_all, jobs, in_use, removed)
         self._trash.empty_soon()
         for executors in emptied:
-            self._sandboxes.remove_way_to(f"{executors}/")
+            self._sandboxes.remove_empty_parents(f"{executors}/")
 
     def _remove_all(self, jobs: Collection[_Job], in_use: list[str], removed: set[str]) -> set[str]:
         """Add the key of each job to `removed`. Return the `executors` directories that it saw."""

@@ -14,9 +14,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from runrig._internal.agent.isolators.config import DiskConfig
-from runrig._internal.agent.isolators.disk.gc import Collector
+from runrig._internal.agent.isolators.disk.gc import SandboxCollector
 from runrig._internal.agent.isolators.interface import Launch, OnLimitation
-from runrig._internal.agent.isolators.job_output.contents import Contents
+from runrig._internal.agent.isolators.job_output.contents import SandboxContents
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import JOB_KEY
@@ -25,7 +25,7 @@ from runrig._internal.supervisor import job_layout
 _log = Logger(__name__)
 
 
-class Scratch(Collector):
+class ScratchCollector(SandboxCollector):
     _least_seconds = 0.0
     _what_goes = "the scratch of jobs' ended tasks is"
 
@@ -129,7 +129,7 @@ class Scratch(Collector):
             yield sandbox
         if self._may_be_unmarked:
             self._may_be_unmarked = False
-            for entry in self._sandboxes.of_the_queue():
+            for entry in self._sandboxes.legacy_job_sandboxes():
                 if self._loop is None:
                     return
                 with contextlib.suppress(OSError):
@@ -139,11 +139,11 @@ class Scratch(Collector):
                         self._may_be_unmarked = True
                         yield entry.path
 
-    def _contents(self, sandbox: str) -> Contents:
+    def _contents(self, sandbox: str) -> SandboxContents:
         def keep_going() -> bool:
             return bool(self._loop) and sandbox not in self.in_use
 
-        return Contents(sandbox, self._inner_sandbox, keep_going)
+        return SandboxContents(sandbox, self._inner_sandbox, keep_going)
 
     async def _remove(self, sandbox: str) -> bool:
         return await asyncio.to_thread(self._strip, sandbox)

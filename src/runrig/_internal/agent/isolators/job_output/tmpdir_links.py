@@ -19,13 +19,13 @@ _LONGEST_BYTES = 64
 _log = Logger(__name__)
 
 
-def shortcut_to(sandbox: str) -> str:
+def link_path_for(sandbox: str) -> str:
     """The link's path, by which a task may have named its files, though it has gone since."""
     key_and_task = "/".join(sandbox.split("/")[-2:])
     return f"{_directory()}/{hashlib.sha256(os.fsencode(key_and_task)).hexdigest()[:16]}"
 
 
-class Shortcuts(Isolator):
+class TmpdirLinks(Isolator):
     def __init__(self, jobs_root: str) -> None:
         self._jobs_root = jobs_root
         self._has_warned = False
@@ -43,7 +43,7 @@ class Shortcuts(Isolator):
     def prepare(self, launch: Launch) -> None:
         if not _is_too_long(launch) or launch.environment.get("TMPDIR") != _tmpdir(launch.sandbox):
             return
-        link = shortcut_to(launch.sandbox)
+        link = link_path_for(launch.sandbox)
         if _is_hidden(link, launch):
             return
         try:
@@ -96,5 +96,5 @@ def _check_is_ours(directory: str) -> None:
 
 
 def _unlink(sandbox: str) -> None:
-    if os.readlink(link := shortcut_to(sandbox)) == sandbox:
+    if os.readlink(link := link_path_for(sandbox)) == sandbox:
         os.unlink(link)

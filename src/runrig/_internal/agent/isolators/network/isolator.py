@@ -49,7 +49,7 @@ class _Attachment(msgspec.Struct):
     result: cni.Document = {}
 
 
-class Networks(Isolator):
+class NetworkIsolator(Isolator):
     def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
         self._config = config
         self._features = features
@@ -147,7 +147,7 @@ class Networks(Isolator):
 
     def _write_names(self, launch: Launch, attachments: list[_Attachment] | None) -> None:
         """None stands for the machine's network."""
-        own, enclosure = attachments is not None, launch.enclose()
+        own, runc = attachments is not None, launch.require_runc()
         hostname = _hostname(launch) or (launch.id[-12:] if own else socket.gethostname())
         addresses = [a for one in attachments or () for a in cni.addresses(one.result)]
         entries = [(address, hostname) for address in addresses]
@@ -156,8 +156,8 @@ class Networks(Isolator):
         resolver = self._resolver(launch, attachments or []) or etc_files.machines_resolver(own)
         texts = {
             "hostname": f"{hostname}\n",
-            "hosts": etc_files.hosts([*entries, *enclosure.extra_hosts], with_machines=not own),
-            "resolv.conf": etc_files.resolv_conf(resolver | enclosure.dns),
+            "hosts": etc_files.hosts([*entries, *runc.extra_hosts], with_machines=not own),
+            "resolv.conf": etc_files.resolv_conf(resolver | runc.dns),
         }
         for name, text in texts.items():
             (path := self._workspaces.of(launch) / name).write_text(text)
@@ -179,19 +179,17 @@ class Networks(Isolator):
         return next((etc_files.resolver_of(dns) for dns in choices if dns.get("nameservers")), None)
 
     def _enter(self, launch: Launch, names_directory: Path) -> None:
-        enclosure = launch.enclose()
-        enclosure.hostname = _hostname(launch) or (names_directory / "hostname").read_text().strip()
-        enclosure.namespaces["uts"] = None
+        runc = launch.require_runc()
+        runc.hostname = _hostname(launch) or (names_directory / "hostname").read_text().strip()
+        runc.namespaces["uts"] = None
         if launch.network_namespace:
-            enclosure.namespaces["network"] = launch.network_namespace
+            runc.namespaces["network"] = launch.network_namespace
         addresses = [address for info in launch.networks for address in info.ip_addresses]
         if addresses and addresses[0].ip_address:
             launch.environment["LIBPROCESS_IP"] = "0.0.0.0"
             launch.environment["MESOS_CONTAINER_IP"] = addresses[0].ip_address
-        files = [
-            name for name in etc_files.FILES if enclosure.layers or os.path.exists(f"/etc/{name}")
-        ]
-        enclosure.binds[:0] = [Bind(f"{names_directory}/{name}", f"/etc/{name}") for name in files]
+        files = [name for name in etc_files.FILES if runc.layers or os.path.exists(f"/etc/{name}")]
+        runc.binds[:0] = [Bind(f"{names_directory}/{name}", f"/etc/{name}") for name in files]
 
 
 def _traffic(namespace: Path) -> dict[str, Any]:
@@ -205,7 +203,7 @@ def _traffic(namespace: Path) -> dict[str, Any]:
 
 
 def _hostname(launch: Launch) -> str | None:
-    by_parameter = launch.enclosure and launch.enclosure.hostname
+    by_parameter = launch.runc and launch.runc.hostname
     return by_parameter or (launch.container.hostname if launch.container else None)
 
 

@@ -10,7 +10,7 @@ from runrig._internal.validation.container import check_container, names_image
 from runrig.wire import mesos
 
 
-class Admission(Isolator):
+class ContainerInfoIsolator(Isolator):
     def __init__(self, config: IsolationConfig) -> None:
         self._default = config.default_container_info
         self._takes_docker = "docker" in config.containerizers

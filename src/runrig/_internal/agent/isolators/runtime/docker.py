@@ -48,17 +48,17 @@ def check_parameters(launch: Launch) -> None:
         raise LaunchError("A privileged container is only for tasks that run as root")
 
 
-class DockerParameters(Isolator):
+class DockerParameterIsolator(Isolator):
     def prepare(self, launch: Launch) -> None:
         if not launch.docker:
             return
-        enclosure = launch.enclose()
-        enclosure.namespaces |= {"pid": None, "ipc": None, "uts": None}
-        enclosure.shm_bytes = _DEFAULT_SHM_BYTES
+        runc = launch.require_runc()
+        runc.namespaces |= {"pid": None, "ipc": None, "uts": None}
+        runc.shm_bytes = _DEFAULT_SHM_BYTES
         launch.environment["MESOS_CONTAINER_NAME"] = f"mesos-{launch.id}"
         if launch.docker.privileged:
-            enclosure.privileged = enclosure.unconfined = True
-            enclosure.bounding_capabilities = capabilities.held()
+            runc.privileged = runc.unconfined = True
+            runc.bounding_capabilities = capabilities.held()
             launch.devices += (EVERY_DEVICE,)
         # As in Docker, what is added outranks what is dropped.
         for key, value in sorted(parameters(launch), key=lambda pair: pair[0] == "cap-add"):
@@ -112,13 +112,13 @@ def _env(launch: Launch, text: str) -> None:
 
 
 def _capability(launch: Launch, text: str, add: bool) -> None:
-    enclosure, name = launch.enclose(), text.upper().removeprefix("CAP_")
+    runc, name = launch.require_runc(), text.upper().removeprefix("CAP_")
     if name != "ALL" and name not in capabilities.NAMES:
         raise ValueError(f"{text[:100]!r} is not a capability")
     named = capabilities.held() if name == "ALL" else {name}
-    before = enclosure.bounding_capabilities
+    before = runc.bounding_capabilities
     before = capabilities.usual_in_images() if before is None else before
-    enclosure.bounding_capabilities = before | named if add else before - named
+    runc.bounding_capabilities = before | named if add else before - named
 
 
 def _ulimit(launch: Launch, text: str) -> None:
@@ -136,12 +136,12 @@ def _tmpfs(launch: Launch, text: str) -> None:
     if unknown := {*options} - {*sized, "rw", "ro", "exec", "nosuid", "nodev", "noexec"}:
         raise ValueError(f"its option {min(unknown)[:40]!r} is not supported")
     bind = Bind(None, _absolute(path), "ro" in options, options=",".join(sized))
-    launch.enclose().binds.append(bind._replace(no_exec="exec" not in options))
+    launch.require_runc().binds.append(bind._replace(no_exec="exec" not in options))
 
 
 def _add_host(launch: Launch, text: str) -> None:
     name, _, address = text.partition("=" if "=" in text else ":")
-    launch.enclose().extra_hosts.append((_address(address.strip("[]")), _word(name)))
+    launch.require_runc().extra_hosts.append((_address(address.strip("[]")), _word(name)))
 
 
 def _address(text: str) -> str:
@@ -149,7 +149,9 @@ def _address(text: str) -> str:
 
 
 def _resolver(keyword: str, check: Callable[[str], str]) -> Callable[[Launch, str], None]:
-    return lambda launch, text: launch.enclose().dns.setdefault(keyword, []).append(check(text))
+    return lambda launch, text: (
+        launch.require_runc().dns.setdefault(keyword, []).append(check(text))
+    )
 
 
 def _namespace(kind: str) -> Callable[[Launch, str], None]:
@@ -157,7 +159,7 @@ def _namespace(kind: str) -> Callable[[Launch, str], None]:
         if text not in ("host", "private"):
             raise ValueError("only host and private are supported")
         if text == "host":
-            launch.enclose().namespaces.pop(kind, None)
+            launch.require_runc().namespaces.pop(kind, None)
 
     return share
 
@@ -167,7 +169,7 @@ def _security_option(launch: Launch, text: str) -> None:
     if name == "no-new-privileges":
         launch.setup["no_new_privileges"] = _switch(value)
     elif (name, value) == ("seccomp", "unconfined"):
-        launch.enclose().unconfined = True
+        launch.require_runc().unconfined = True
     elif (name, value) not in (("apparmor", "unconfined"), ("label", "disable")):
         raise ValueError("only no-new-privileges and seccomp=unconfined are supported")
 
@@ -176,16 +178,18 @@ def _device(launch: Launch, text: str) -> None:
     source, *rest = text.split(":")
     access = rest.pop() if rest and re.fullmatch("[rwm]+", rest[-1]) else "rwm"
     launch.devices += (rule_for(_absolute(source), access),)
-    launch.enclose().device_nodes[_absolute(rest[0] if rest else source)] = source
+    launch.require_runc().device_nodes[_absolute(rest[0] if rest else source)] = source
 
 
 def _sysctl(launch: Launch, text: str) -> None:
     name, _, value = text.partition("=")
-    launch.enclose().sysctls[_word(name)] = value  # runc refuses any that would reach the host.
+    launch.require_runc().sysctls[_word(name)] = (
+        value  # runc refuses any that would reach the host.
+    )
 
 
 def _attribute(name: str, parse: Callable[[str], object]) -> Callable[[Launch, str], None]:
-    return lambda launch, text: setattr(launch.enclose(), name, parse(text))
+    return lambda launch, text: setattr(launch.require_runc(), name, parse(text))
 
 
 _SETTERS: dict[str, Callable[[Launch, str], None]] = {
@@ -197,7 +201,7 @@ _SETTERS: dict[str, Callable[[Launch, str], None]] = {
     "dns-option": _resolver("options", _word),
     "dns-search": _resolver("search", _word),
     "env": _env,
-    "group-add": lambda launch, text: launch.enclose().extra_groups.append(_integer(text)),
+    "group-add": lambda launch, text: launch.require_runc().extra_groups.append(_integer(text)),
     "hostname": _attribute("hostname", _word),
     "init": _attribute("needs_init", _switch),
     "ipc": _namespace("ipc"),

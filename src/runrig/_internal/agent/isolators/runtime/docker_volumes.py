@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from runrig._internal.agent.host import programs
-from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.features import Features, missing_requirement
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -38,7 +38,7 @@ class _Wish(NamedTuple):
     options: tuple[str, ...] = ()
 
 
-class DockerVolumes(Isolator):
+class DockerVolumeIsolator(Isolator):
     def __init__(
         self, features: Features, workspaces: Workspaces, work_dir: Path, hand_over: bool
     ) -> None:
@@ -74,7 +74,7 @@ class DockerVolumes(Isolator):
                 bind = bind._replace(source=self._directory(launch, wish))
             else:
                 bind = bind._replace(source=await self._mount(launch, wish))
-            launch.enclose().binds.append(bind)
+            launch.require_runc().binds.append(bind)
 
     def _directory(self, launch: Launch, wish: _Wish) -> str:
         """Each user has names of their own."""
@@ -88,7 +88,7 @@ class DockerVolumes(Isolator):
         return str(path)
 
     async def _mount(self, launch: Launch, wish: _Wish) -> str:
-        if problem := lack("docker/volume"):
+        if problem := missing_requirement("docker/volume"):
             raise LaunchError(f"This agent cannot use the volume driver {wish.driver!r}: {problem}")
         async with self._turn:
             record = self._workspaces.of(launch) / _RECORD
@@ -133,7 +133,7 @@ def _wishes(launch: Launch) -> Iterator[_Wish]:
 
 
 def _give(path: str, launch: Launch) -> None:
-    if user := launch.enclose().user or launch.account:
+    if user := launch.require_runc().user or launch.account:
         os.chown(path, user.uid, user.gid)
 
 
@@ -142,6 +142,6 @@ def _recorded(record: Path) -> set[tuple[str, str]]:
     return msgspec.json.decode(content or b"[]", type=set[tuple[str, str]])
 
 
-async def _dvdcli(verb: str, driver: str, name: str, *options: str) -> programs.Outcome:
+async def _dvdcli(verb: str, driver: str, name: str, *options: str) -> programs.CompletedProgram:
     command = ["dvdcli", verb, f"--volumedriver={driver}", f"--volumename={name}", *options]
     return await programs.run(command, seconds=_SECONDS)

@@ -29,7 +29,7 @@ def pin_namespace(path: Path, flag: int, furnish: Callable[[], None] = lambda: N
     return str(path)
 
 
-class Namespaces(Isolator):
+class NamespaceIsolator(Isolator):
     """A container with an image has its own of each, and so does any under the named isolator."""
 
     def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
@@ -48,10 +48,10 @@ class Namespaces(Isolator):
                 self._choose_pid(launch)
 
     def _check_docker(self, launch: Launch) -> None:
-        enclosure = launch.enclose()
-        if "pid" not in enclosure.namespaces:
+        runc = launch.require_runc()
+        if "pid" not in runc.namespaces:
             self._check_sharing("pid")
-        if "ipc" not in enclosure.namespaces:
+        if "ipc" not in runc.namespaces:
             self._join_ipc(launch, None)
 
     def _choose_pid(self, launch: Launch) -> None:
@@ -61,12 +61,14 @@ class Namespaces(Isolator):
         if share:
             pid_file = launch.parent and self._workspaces.find(launch.parent, "pid")
             if pid_file:
-                launch.enclose().namespaces["pid"] = f"/proc/{int(pid_file.read_text())}/ns/pid"
+                launch.require_runc().namespaces["pid"] = (
+                    f"/proc/{int(pid_file.read_text())}/ns/pid"
+                )
             else:
                 self._check_sharing("pid")
         elif share is False or self._always_pid or launch.has_image:
-            launch.enclose().namespaces["pid"] = None
-            launch.enclose().needs_init = True
+            launch.require_runc().namespaces["pid"] = None
+            launch.require_runc().needs_init = True
 
     def _choose_ipc(self, launch: Launch) -> None:
         mode, parent = launch.linux.ipc_mode, launch.parent
@@ -80,15 +82,15 @@ class Namespaces(Isolator):
         elif self._always_ipc or launch.has_image:
             keeps_out = self._config.disallow_sharing_agent_ipc_namespace
             self._make_ipc(launch, own_shm=keeps_out or launch.has_image)
-        if launch.enclosure and launch.has_image and not _has_shm(launch):
-            launch.enclosure.shm_bytes = self._shm_bytes(launch)
+        if launch.runc and launch.has_image and not _has_shm(launch):
+            launch.runc.shm_bytes = self._shm_bytes(launch)
 
     def _make_ipc(self, launch: Launch, own_shm: bool) -> None:
         """The agent holds those that nested containers may come to share."""
         if os.geteuid() != 0:
             if launch.kind != "group":
-                launch.enclose().namespaces["ipc"] = None
-                launch.enclose().shm_bytes = self._shm_bytes(launch) if own_shm else None
+                launch.require_runc().namespaces["ipc"] = None
+                launch.require_runc().shm_bytes = self._shm_bytes(launch) if own_shm else None
             return
         pinned = self._workspaces.of(launch) / "ipc"
         pin_namespace(pinned, kernel.NEW_IPC)
@@ -103,9 +105,9 @@ class Namespaces(Isolator):
             self._inherit(launch, pinned, with_shm=True)
         else:
             self._check_sharing("ipc")
-        if launch.enclosure and launch.has_image and not _has_shm(launch):
-            launch.enclosure.shm_bytes = None
-            launch.enclosure.binds.append(Bind(_SHM, _SHM))
+        if launch.runc and launch.has_image and not _has_shm(launch):
+            launch.runc.shm_bytes = None
+            launch.runc.binds.append(Bind(_SHM, _SHM))
 
     def _inherit(self, launch: Launch, pinned: Path, with_shm: bool) -> None:
         """Links let its own children find the same."""
@@ -116,9 +118,9 @@ class Namespaces(Isolator):
 
     def _use(self, launch: Launch, pinned: Path, with_shm: bool) -> None:
         if launch.kind != "group":
-            launch.enclose().namespaces["ipc"] = str(pinned.resolve())
+            launch.require_runc().namespaces["ipc"] = str(pinned.resolve())
             if with_shm and (shm := pinned.with_name("shm")).exists() and not _has_shm(launch):
-                launch.enclose().binds.append(Bind(str(shm), _SHM))
+                launch.require_runc().binds.append(Bind(str(shm), _SHM))
 
     def _shm_bytes(self, launch: Launch) -> int:
         """Zero stands for half of the machine's memory."""
@@ -131,4 +133,4 @@ class Namespaces(Isolator):
 
 
 def _has_shm(launch: Launch) -> bool:
-    return bool(launch.enclosure and any(bind.target == _SHM for bind in launch.enclosure.binds))
+    return bool(launch.runc and any(bind.target == _SHM for bind in launch.runc.binds))

@@ -1,4 +1,4 @@
-"""An `Enclosure` in the words of the OCI runtime specification."""
+"""An `RuncOptions` in the words of the OCI runtime specification."""
 
 import os
 import stat
@@ -9,8 +9,8 @@ from runrig._internal.agent.containerizer.job_launch import stack_limits, umask_
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import ANY, EVERY_DEVICE, USUAL_DEVICES, DeviceRule
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.runc_options import Bind, Enclosure
-from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED, bounds_of
+from runrig._internal.agent.isolators.runc_options import Bind, RuncOptions
+from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED, bounding_set
 
 _MASKED = """
     /proc/acpi /proc/asound /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug /proc/scsi
@@ -31,20 +31,20 @@ def container(
     launch: Launch, binds: list[Bind], workspace: Path, cgroup: str | None, all_devices: bool
 ) -> Document:
     """Without `cgroup`, it is a rootless one."""
-    enclosure, rootless = launch.enclose(), cgroup is None
-    namespaces = {"mount": None, **enclosure.namespaces}
-    if has_init(enclosure):
+    runc, rootless = launch.require_runc(), cgroup is None
+    namespaces = {"mount": None, **runc.namespaces}
+    if has_init(runc):
         namespaces["pid"] = f"{workspace}/pins/pid"
     linux: Document = {
         "namespaces": [{"type": kind, "path": path} for kind, path in namespaces.items()],
-        "devices": [_node(path, source) for path, source in enclosure.device_nodes.items()],
+        "devices": [_node(path, source) for path, source in runc.device_nodes.items()],
         "rootfsPropagation": "rshared" if any(bind.bidirectional for bind in binds) else "rslave",
-        "seccomp": enclosure.seccomp,
-        "sysctl": enclosure.sysctls,
+        "seccomp": runc.seccomp,
+        "sysctl": runc.sysctls,
     }
     if cgroup:
         linux |= {"cgroupsPath": cgroup, "resources": _resources(launch, all_devices)}
-    if enclosure.layers and not enclosure.privileged:
+    if runc.layers and not runc.privileged:
         linux |= {"maskedPaths": _MASKED.split(), "readonlyPaths": _READ_ONLY.split()}
     late = [
         _bind(f"{workspace}/pins/{index}", bind.target, "ro" if bind.read_only else "rw")
@@ -53,17 +53,17 @@ def container(
     ]
     return {
         "ociVersion": "1.0.2",
-        "root": {"path": "rootfs", "readonly": enclosure.read_only_root},
-        "hostname": enclosure.hostname,
-        "process": _process(launch, enclosure),
-        "mounts": [*_system_mounts(enclosure, rootless), *late],
-        "hooks": enclosure.hooks,
+        "root": {"path": "rootfs", "readonly": runc.read_only_root},
+        "hostname": runc.hostname,
+        "process": _process(launch, runc),
+        "mounts": [*_system_mounts(runc, rootless), *late],
+        "hooks": runc.hooks,
         "linux": linux,
     }
 
 
-def has_init(enclosure: Enclosure) -> bool:
-    return enclosure.needs_init and "pid" in enclosure.namespaces
+def has_init(runc: RuncOptions) -> bool:
+    return runc.needs_init and "pid" in runc.namespaces
 
 
 def command_of(launch: Launch) -> Document:
@@ -82,19 +82,19 @@ def user_of(account: Account | None, extra_groups: list[int]) -> Document:
     return {"uid": uid, "gid": gid, "additionalGids": [*groups, *extra_groups]}
 
 
-def _process(launch: Launch, enclosure: Enclosure) -> Document:
-    account, bounds = enclosure.user or launch.account, bounds_of(enclosure)
+def _process(launch: Launch, runc: RuncOptions) -> Document:
+    account, bounds = runc.user or launch.account, bounding_set(runc)
     usual = frozenset() if account and account.uid else bounds
-    granted = usual if enclosure.capabilities is None else enclosure.capabilities & bounds
+    granted = usual if runc.capabilities is None else runc.capabilities & bounds
     sets = {"bounding": bounds, "effective": granted, "permitted": granted}
-    if enclosure.capabilities:
+    if runc.capabilities:
         sets |= {"inheritable": granted, "ambient": granted}
     rlimits = {name: limits for name, *limits in launch.setup.get("rlimits", ())}
-    user = user_of(account, enclosure.extra_groups)
+    user = user_of(account, runc.extra_groups)
     if launch.job:
         rlimits["RLIMIT_STACK"], user["umask"] = [*stack_limits(launch.job)], umask_of(launch.job)
     return command_of(launch) | {
-        "cwd": enclosure.working_directory,
+        "cwd": runc.working_directory,
         "user": user,
         "capabilities": {kind: [f"CAP_{name}" for name in sorted(sets[kind])] for kind in sets},
         "rlimits": [
@@ -110,14 +110,14 @@ def _unsigned(limit: int) -> int:
     return 2**64 - 1 if limit == UNLIMITED else limit
 
 
-def _system_mounts(enclosure: Enclosure, rootless: bool) -> list[Document]:
-    own = enclosure.namespaces
+def _system_mounts(runc: RuncOptions, rootless: bool) -> list[Document]:
+    own = runc.namespaces
     mounts = []
-    if "pid" in own or (enclosure.layers and not rootless):
+    if "pid" in own or (runc.layers and not rootless):
         mounts.append(_mount("proc", "/proc", *_INERT))
-    elif enclosure.layers:
+    elif runc.layers:
         mounts.append(_bind("/proc", "/proc"))
-    if enclosure.layers and not enclosure.privileged:
+    if runc.layers and not runc.privileged:
         mounts.append(_mount("tmpfs", "/dev", "nosuid", "mode=755", "size=64m"))
         terminals = ("nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620")
         mounts.append(_mount("devpts", "/dev/pts", *terminals, *(() if rootless else ("gid=5",))))
@@ -125,13 +125,13 @@ def _system_mounts(enclosure: Enclosure, rootless: bool) -> list[Document]:
             mounts.append(_mount("mqueue", "/dev/mqueue", *_INERT))
     else:  # Given a bind, runc leaves /dev alone; it would otherwise alter the machine's.
         mounts.append(_bind("/dev", "/dev", "rslave"))
-    if enclosure.shm_bytes is not None:
-        size = f"size={enclosure.shm_bytes or '50%'}"
+    if runc.shm_bytes is not None:
+        size = f"size={runc.shm_bytes or '50%'}"
         mounts.append(_mount("tmpfs", "/dev/shm", "nosuid", "nodev", "mode=1777", size))
-    if enclosure.layers and rootless:
+    if runc.layers and rootless:
         mounts.append(_bind("/sys", "/sys"))
-    elif enclosure.layers:
-        mode = "rw" if enclosure.privileged else "ro"
+    elif runc.layers:
+        mode = "rw" if runc.privileged else "ro"
         mounts.append(_mount("sysfs", "/sys", *_INERT, mode))
     return mounts
 
@@ -159,14 +159,14 @@ def _node(path: str, source: str) -> Document:
 
 def _resources(launch: Launch, all_devices: bool) -> Document:
     """The agent's cgroup around runc's has the limits, and denies other tasks' GPUs."""
-    enclosure = launch.enclose()
+    runc = launch.require_runc()
     rules = [EVERY_DEVICE]
-    if not (EVERY_DEVICE in launch.devices or (all_devices and not enclosure.layers)):
+    if not (EVERY_DEVICE in launch.devices or (all_devices and not runc.layers)):
         allowed = [rule for rule in (*USUAL_DEVICES, *launch.devices) if rule.allow]
-        if enclosure.layers:  # The machine's consoles are none of its business.
+        if runc.layers:  # The machine's consoles are none of its business.
             allowed = [rule for rule in allowed if rule.major != 4 and rule[1:3] != (5, 1)]
         rules = [EVERY_DEVICE._replace(allow=False), *allowed]
-    most = enclosure.max_processes or 0
+    most = runc.max_processes or 0
     return {"devices": list(map(_rule, rules)), "pids": {"limit": most} if most > 0 else None}
 
 

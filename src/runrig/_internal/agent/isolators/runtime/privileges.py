@@ -7,7 +7,7 @@ from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import allowed_devices
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
-from runrig._internal.agent.isolators.runc_options import Enclosure
+from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.agent.isolators.runtime import capabilities, seccomp
 from runrig._internal.base.errors import StartupError
 from runrig._internal.supervisor.kernel import RLIMIT_NUMBERS
@@ -17,7 +17,7 @@ UNLIMITED = -1
 _MACHINES_PROFILE = Path("/usr/share/containers/seccomp.json")  # It comes with skopeo.
 
 
-class Privileges(Isolator):
+class PrivilegeIsolator(Isolator):
     def __init__(self, config: IsolationConfig, features: Features) -> None:
         self._config = config
         self._features = features
@@ -42,8 +42,8 @@ class Privileges(Isolator):
             return
         self._set_capabilities(launch)
         self._set_seccomp(launch)
-        if launch.enclosure and launch.enclosure.layers and self._features.allows("linux/devices"):
-            launch.enclosure.device_nodes |= {path: path for path in self._devices}
+        if launch.runc and launch.runc.layers and self._features.allows("linux/devices"):
+            launch.runc.device_nodes |= {path: path for path in self._devices}
             launch.devices += tuple(self._devices.values())
 
     def _set_rlimits(self, launch: Launch) -> None:
@@ -71,17 +71,17 @@ class Privileges(Isolator):
         bounding = _names(linux.bounding_capabilities)
         if effective is not None or bounding is not None:
             self._features.require(launch, "linux/capabilities", "a container capabilities")
-        if bounding is None and launch.enclosure:
-            bounding = launch.enclosure.bounding_capabilities
+        if bounding is None and launch.runc:
+            bounding = launch.runc.bounding_capabilities
         self._check_capabilities(launch, effective or frozenset(), bounding or frozenset())
         if bounding is None:
             bounding = effective if self._bounding is None else self._bounding
         if effective is None and self._effective is not None:
             effective = self._effective if bounding is None else self._effective & bounding
         if bounding is not None or effective is not None:
-            enclosure = launch.enclose()
-            enclosure.capabilities = effective
-            enclosure.bounding_capabilities = effective if bounding is None else bounding
+            runc = launch.require_runc()
+            runc.capabilities = effective
+            runc.bounding_capabilities = effective if bounding is None else bounding
 
     def _check_capabilities(
         self, launch: Launch, effective: frozenset[str], bounding: frozenset[str]
@@ -103,15 +103,15 @@ class Privileges(Isolator):
         if asked.profile_name:
             self._features.require(launch, "linux/seccomp", "a container a seccomp profile")
         name = asked.profile_name or self._config.seccomp_profile_name
-        enclosure = launch.enclose() if name and not asked.unconfined else launch.enclosure
-        if enclosure is None or enclosure.unconfined or asked.unconfined:
+        runc = launch.require_runc() if name and not asked.unconfined else launch.runc
+        if runc is None or runc.unconfined or asked.unconfined:
             return
         try:
             if name:
-                enclosure.seccomp = seccomp.for_runc(self._profile(name), bounds_of(enclosure))
+                runc.seccomp = seccomp.for_runc(self._profile(name), bounding_set(runc))
             elif launch.docker and _MACHINES_PROFILE.exists():
                 profile = seccomp.read_profile(_MACHINES_PROFILE)
-                enclosure.seccomp = seccomp.for_runc(profile, bounds_of(enclosure))
+                runc.seccomp = seccomp.for_runc(profile, bounding_set(runc))
         except ValueError as error:
             raise LaunchError(f"Cannot confine the container: {error}") from None
 
@@ -123,10 +123,10 @@ class Privileges(Isolator):
         return seccomp.read_profile(directory / name)
 
 
-def bounds_of(enclosure: Enclosure) -> frozenset[str]:
-    if enclosure.bounding_capabilities is not None:
-        return enclosure.bounding_capabilities & capabilities.held()
-    return capabilities.usual_in_images() if enclosure.layers else capabilities.held()
+def bounding_set(runc: RuncOptions) -> frozenset[str]:
+    if runc.bounding_capabilities is not None:
+        return runc.bounding_capabilities & capabilities.held()
+    return capabilities.usual_in_images() if runc.layers else capabilities.held()
 
 
 def _names(info: mesos.CapabilityInfo | None) -> frozenset[str] | None:

@@ -17,7 +17,7 @@ _DEVICES = ("uverbs*", "rdma_cm")  # Not umad* and issm*, which manage the fabri
 _KERNELS_LIMITS = (64 * 2**10, 8 * 2**20)  # The defaults before and since Linux 5.16.
 
 
-class Rdma(Isolator):
+class RdmaIsolator(Isolator):
     """A container with a network of its own gets no devices, since RDMA would bypass it."""
 
     def __init__(self, features: Features) -> None:
@@ -45,7 +45,7 @@ class Rdma(Isolator):
         if launch.network_namespace:
             return
         if launch.has_image:
-            launch.enclose().device_nodes |= {path: path for path in devices}
+            launch.require_runc().device_nodes |= {path: path for path in devices}
         if launch.has_image or self._filters_all:
             launch.devices += tuple(devices.values())
 

@@ -1,4 +1,4 @@
-"""Turns a launch that has an `Enclosure` into a run of runc, and clears up after it."""
+"""Turns a launch that has an `RuncOptions` into a run of runc, and clears up after it."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runrig._internal.agent.host import programs
-from runrig._internal.agent.isolators.features import Features, lack
+from runrig._internal.agent.isolators.features import Features, missing_requirement
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -17,7 +17,7 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.runc_options import Enclosure
+from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.agent.isolators.runtime import oci_spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.logs import Logger
@@ -25,7 +25,7 @@ from runrig._internal.base.logs import Logger
 _log = Logger(__name__)
 
 
-class Runc(Isolator):
+class RuncIsolator(Isolator):
     def __init__(
         self, features: Features, workspaces: Workspaces, cgroup_path: Callable[[Launch, str], str]
     ) -> None:
@@ -45,22 +45,22 @@ class Runc(Isolator):
             host = host.parent
         if host is not launch and (config := self._workspaces.find(host, "config.json")):
             self._prepare_inside(launch, host, config)
-        elif launch.enclosure and launch.kind != "group":
-            if problem := lack("filesystem/linux"):
+        elif launch.runc and launch.kind != "group":
+            if problem := missing_requirement("filesystem/linux"):
                 message = f"This agent cannot set the container apart: {problem}"
                 raise LaunchError(message, machine_fault=True)
-            self._prepare_container(launch, launch.enclosure)
+            self._prepare_container(launch, launch.runc)
 
     def destroy(self, launch: Launch) -> Waiting:
         state = self._workspaces.find(launch, "state")
         return _delete(state.parent) if state else None
 
-    def _prepare_container(self, launch: Launch, enclosure: Enclosure) -> None:
+    def _prepare_container(self, launch: Launch, runc: RuncOptions) -> None:
         workspace, rootless = self._workspaces.of(launch), os.geteuid() != 0
-        asked = launch.command.working_directory or enclosure.working_directory or "."
-        enclosure.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
+        asked = launch.command.working_directory or runc.working_directory or "."
+        runc.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
         # Outer ones first, or they would cover the inner.
-        binds = sorted(enclosure.binds, key=lambda bind: bind.target.count("/"))
+        binds = sorted(runc.binds, key=lambda bind: bind.target.count("/"))
         for bind in filter(oci_spec.is_left_to_runc, binds):
             if launch.account and bind.target != "/dev/shm":
                 raise LaunchError(f"A volume at {bind.target!r} is only for tasks that run as root")
@@ -69,17 +69,17 @@ class Runc(Isolator):
         (workspace / "config.json").write_text(json.dumps(document))
         options = ["run", "--keep", f"--bundle={workspace}"]
         launch.setup["runc"] = _plan(launch, workspace, workspace, options) | {
-            "init": oci_spec.has_init(enclosure) and shutil.which("sleep"),
+            "init": oci_spec.has_init(runc) and shutil.which("sleep"),
             "file_system": {
-                "layers": enclosure.layers,
+                "layers": runc.layers,
                 "binds": [
                     bind._asdict() | {"left_to_runc": oci_spec.is_left_to_runc(bind)}
                     for bind in binds
                 ],
-                "working_directory": enclosure.working_directory,
-                "owns_directory": enclosure.owns_directory,
-                "user_tables": enclosure.user_tables,
-                "owner": tuple((enclosure.user or launch.account or (0, 0))[:2]),
+                "working_directory": runc.working_directory,
+                "owns_directory": runc.owns_directory,
+                "user_tables": runc.user_tables,
+                "owner": tuple((runc.user or launch.account or (0, 0))[:2]),
                 "rootless": rootless,
             },
         }

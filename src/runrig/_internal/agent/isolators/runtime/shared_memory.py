@@ -14,7 +14,7 @@ from runrig._internal.supervisor.shared_memory import SHM
 _MENTION = re.compile(rf"{SHM}/+[^/\s'\"`:;,&|<>()]+")
 
 
-class SharedMemory(Isolator):
+class SharedMemoryIsolator(Isolator):
     """For jobs, under root. An ordinary user would need a user namespace, which breaks `sudo`.
 
     It follows `Namespaces`, which provides for a task that has an image.
@@ -26,7 +26,7 @@ class SharedMemory(Isolator):
     def prepare(self, launch: Launch) -> None:
         if not (self._is_on and (job := launch.job)) or launch.has_image:
             return
-        binds = launch.enclosure.binds if launch.enclosure else ()
+        binds = launch.runc.binds if launch.runc else ()
         paths = [
             launch.command.working_directory,
             job.results_path,

@@ -25,7 +25,7 @@ def target_of(launch: Launch, container_path: str) -> str:
     return path
 
 
-class Volumes(Isolator):
+class VolumeIsolator(Isolator):
     def __init__(self, config: IsolationConfig, features: Features) -> None:
         self._may_create_in = config.host_path_volume_force_creation
         self._features = features
@@ -37,7 +37,7 @@ class Volumes(Isolator):
             self._add_persistent(launch, persistent)
         for volume in launch.container.volumes if launch.container else ():
             self._add(launch, volume)
-        if launch.enclosure and (user := launch.enclosure.user):
+        if launch.runc and (user := launch.runc.user):
             sandbox = open_sandbox(launch.sandbox, launch.id)
             try:
                 os.chown(".", user.uid, user.gid, dir_fd=sandbox)
@@ -55,14 +55,16 @@ class Volumes(Isolator):
             wish = "a persistent volume that is read-only or has an absolute container_path"
             self._features.require(launch, "filesystem/linux", wish)
         target = volume.source if is_linked else target_of(launch, volume.target)
-        launch.enclose().binds.append(Bind(volume.source, target, volume.read_only))
+        launch.require_runc().binds.append(Bind(volume.source, target, volume.read_only))
 
     def _add(self, launch: Launch, volume: mesos.Volume) -> None:
         source = volume.source or mesos.Volume.Source()
         if source.secret and source.secret.value:
             self._features.require(launch, "volume/secret", "a secret as a file")
             target = target_of(launch, volume.container_path)
-            launch.enclose().binds.append(Bind(source.secret.value.data, target, read_only=True))
+            launch.require_runc().binds.append(
+                Bind(source.secret.value.data, target, read_only=True)
+            )
         elif source.sandbox_path:
             in_parent = source.sandbox_path.type == "PARENT"
             if in_parent and not launch.parent:
@@ -85,7 +87,7 @@ class Volumes(Isolator):
         self._features.require(launch, "volume/sandbox_path", "a mounted volume")
         target = target_of(launch, volume.container_path)
         bind = Bind(source, target, volume.mode == "RO", chosen_by_task=True, create=True)
-        launch.enclose().binds.append(bind)
+        launch.require_runc().binds.append(bind)
 
     def _add_host_path(
         self, launch: Launch, volume: mesos.Volume, path: str, both_ways: bool
@@ -106,7 +108,7 @@ class Volumes(Isolator):
             create=create,
             bidirectional=both_ways,
         )
-        launch.enclose().binds.append(bind)
+        launch.require_runc().binds.append(bind)
 
 
 def _is_shared_mount(path: str) -> bool:

@@ -16,7 +16,7 @@ Names = tuple[bytes, ...]  # An absolute path.
 _MOST_STEPS = 512
 
 
-class Bounds:
+class LinkResolver:
     """`roots` are real paths. `aliases` map other paths, by which the task knew them, to those."""
 
     def __init__(self, roots: Sequence[str], aliases: Mapping[str, str]) -> None:

@@ -12,14 +12,14 @@ from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 _RECORD = "devices"
 
 
-class DeviceRecord(Isolator):
+class DeviceCheckpoint(Isolator):
     """A cgroup's rules are written whole at each resize, which would drop those not known."""
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
 
     def prepare(self, launch: Launch) -> None:
-        if launch.enclosure and launch.devices:
+        if launch.runc and launch.devices:
             write_whole(self._workspaces.of(launch) / _RECORD, msgspec.json.encode(launch.devices))
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
