@@ -6,9 +6,9 @@ from random import Random
 import msgspec
 from msgspec.structs import replace
 
-from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.core import effects, events, stored_state
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.context import Settings
+from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.net.link import messages
 from runrig._internal.resources import to_wire
 from runrig._internal.resources.text import parse_resources
@@ -72,11 +72,11 @@ class Rig:
         self.framework = replace(framework_info(*capabilities), checkpoint=checkpoint)
         self.epoch, self.seed, self.bookkeeping = epoch, seed, []
         self.now, self.effects, self.store = 0.0, [], dict(store or {})
-        memory, writes = records.reconfigure(
-            records.recall(self.store, strict), agent_info(), "additive"
+        memory, writes = stored_state.reconfigure(
+            stored_state.load(self.store, strict), agent_info(), "additive"
         )
         self.write(writes)
-        settings = Settings(
+        settings = AgentSettings(
             info=agent_info(),
             ip="127.0.0.1",
             endpoint="127.0.0.1:5051",
@@ -88,7 +88,7 @@ class Rig:
             listed_masters=listed_masters,
         )
         self.core = Agent(settings, memory, Random(seed).getrandbits)
-        self.feed(events.Surveyed(tuple(reports)))
+        self.feed(events.ContainersRecovered(tuple(reports)))
         self.first_register = self.connect()
         self.commit()
 
@@ -125,7 +125,7 @@ class Rig:
         commits = self.take(effects.Commit)
         for commit in commits:
             self.write({} if failure else commit.writes)
-            self.feed(events.Done(commit.then, failure))
+            self.feed(events.EffectDone(commit.then, failure))
         return len(commits)
 
     def launch(self, *tasks, new_executors=()):

@@ -17,11 +17,11 @@ import psutil
 import pytest
 
 import runrig
-from runrig._internal.agent.containerizer import job_launch
 from runrig._internal.agent.containerizer.launches import order_for
 from runrig._internal.agent.containerizer.supervisor_link import _PROGRAM
 from runrig._internal.agent.core.effects import Sandbox, StartProcess
 from runrig._internal.agent.host.users import Account
+from runrig._internal.agent.isolators import job_launch
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.resources import Resources
 from runrig._internal.supervisor.protocol import frame

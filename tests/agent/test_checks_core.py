@@ -5,8 +5,7 @@ import functools
 import pytest
 
 from runrig._internal.agent.core import effects, events
-from runrig._internal.agent.core.checks import MAX_WAITING_RESULTS
-from runrig._internal.agent.core.probing import DOUBT_SECONDS
+from runrig._internal.agent.core.executors.checks import DOUBT_SECONDS, MAX_WAITING_RESULTS
 from runrig._internal.net.link import messages
 from tests.agent.rig import FRAMEWORK_ID, Rig
 
@@ -23,7 +22,7 @@ def rig():
 def answer(rig, code, failure=None, after=0):
     rig.wait(after)
     (probe,) = rig.take(effects.ProbeNetwork)
-    rig.feed(events.Done(functools.partial(probe.then, code), failure))
+    rig.feed(events.EffectDone(functools.partial(probe.then, code), failure))
     return probe
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runrig._internal.agent.core import effects, events
-from runrig._internal.agent.core.updates import MAX_WAITING_UPDATES
+from runrig._internal.agent.core.statuses import MAX_WAITING_UPDATES
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.link import messages
 from runrig.wire import codec, mesos

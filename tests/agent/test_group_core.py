@@ -55,7 +55,7 @@ def test_all_tasks_of_a_group_report_why_it_was_ended(state, reason):
     if state == "TASK_KILLED":
         rig.feed(messages.Preempt(FRAMEWORK_ID, "a", "For role b", 10))
     else:
-        rig.feed(events.Overstepped(starts[None].container_id, Limitation(reason, "Too much")))
+        rig.feed(events.LimitExceeded(starts[None].container_id, Limitation(reason, "Too much")))
     rig.feed(*(events.ProcessEnded(starts[name].container_id, signal.SIGKILL) for name in "ab"))
     assert rig.outcomes() == [(state, reason)] * 2
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.agent.containerizer.job_launch import stack_limits
+from runrig._internal.agent.isolators.job_launch import stack_limits
 from runrig.wire import mesos
 from tests.agent.supervised import AS_ROOT, PYTHON, nobody, supervised
 

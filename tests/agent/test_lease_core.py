@@ -199,7 +199,7 @@ def test_a_paused_service_is_not_killed_as_unhealthy():
     pause(rig)
     for _ in range(30):
         for probe in rig.take(effects.ProbeNetwork):
-            rig.tell(events.Done(lambda _, probe=probe: probe.then(None, "no answer")))
+            rig.tell(events.EffectDone(lambda _, probe=probe: probe.then(None, "no answer")))
         rig.pass_time(1)
     assert rig.signals() == []
     assert False not in [status.healthy for status in rig.seen]

@@ -5,7 +5,7 @@ import itertools
 import msgspec
 import pytest
 
-from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.core import effects, events, stored_state
 from runrig._internal.base.errors import StartupError
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire
@@ -32,7 +32,7 @@ def order(operation):
 
 def change_storage(rig, failure=None):
     (change,) = rig.take(effects.ChangeStorage)
-    rig.feed(events.Done(change.then, failure))
+    rig.feed(events.EffectDone(change.then, failure))
     return change
 
 
@@ -152,9 +152,11 @@ def test_a_volume_created_again_is_erased_first_and_never_afterwards(rig):
 
 
 def reconfigure(rig, resources, policy):
-    memory, writes = records.reconfigure(records.recall(rig.store), agent_info(resources), policy)
+    memory, writes = stored_state.reconfigure(
+        stored_state.load(rig.store), agent_info(resources), policy
+    )
     rig.write(writes)
-    assert records.recall(rig.store) == memory
+    assert stored_state.load(rig.store) == memory
     return memory
 
 

@@ -15,9 +15,9 @@ from runrig._internal.agent.containerizer import leftovers
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
 from runrig._internal.agent.isolators.marking import mark_of
-from runrig._internal.supervisor import tree
-from runrig._internal.supervisor.adoption import Adoptee
-from runrig._internal.supervisor.marks import Census
+from runrig._internal.supervisor.container import AdoptedProcess
+from runrig._internal.supervisor.linux import processes
+from runrig._internal.supervisor.linux.markers import ProcessScan
 from tests.agent.supervised import AS_ROOT
 from tests.agent.test_restarts import DURABLE, supervisor_above
 from tests.support import server
@@ -33,7 +33,7 @@ def signalled(monkeypatch):
     """No signal is really sent."""
     sent = []
     fake = SimpleNamespace(**vars(os) | {"kill": lambda pid, _: sent.append(pid)})
-    monkeypatch.setattr(tree, "os", fake)
+    monkeypatch.setattr(processes, "os", fake)
     return sent
 
 
@@ -66,9 +66,9 @@ def covering(place, directory):
 def test_no_signal_goes_to_pid_0_pid_1_an_ancestor_or_their_groups(sleeper, signalled):
     child = sleeper("setsid").pid
     for pid in (0, 1, -1, *ancestors(), *(-os.getpgid(pid) for pid in ancestors()), child, -child):
-        tree.send_signal(pid, signal.SIGKILL)
+        processes.send_signal(pid, signal.SIGKILL)
     assert signalled == [child, -child]
-    assert Adoptee(os.getppid(), tree.birth_of(os.getppid())).has_ended()
+    assert AdoptedProcess(os.getppid(), processes.start_time_of(os.getppid())).has_ended()
 
 
 @pytest.mark.parametrize(("kind", "controller"), [(CgroupV1, "pids"), (CgroupV2, "")])
@@ -128,7 +128,7 @@ def test_the_same_path_in_another_mount_namespace_is_anothers(tmp_path, sleeper)
     logging = ("sh", "-c", 'exec "$@" 2>> $MESOS_SANDBOX/stderr', "sh")
     theirs = sleeper(*covering(work_dir, tmp_path / "theirs"), *logging, MESOS_SANDBOX=sandbox)
     ours = sleeper(*logging, MESOS_SANDBOX=sandbox)
-    assert Census().bearers({sandbox, ""}) == {ours.pid}
+    assert ProcessScan().bearers({sandbox, ""}) == {ours.pid}
     leftovers.end_all_but(work_dir, (), (), ())
     leftovers.end_those_of(work_dir, "a", sandbox)
     assert (running(ours.pid), running(theirs.pid)) == (False, True)

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.core import effects, events, stored_state
 from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
@@ -135,7 +135,7 @@ def test_a_time_limit_and_its_notice_count_from_the_start():
 def test_a_limitation_is_reported_although_the_agent_died_before_the_end():
     rig = DurableRig()
     name = rig.started(task_info("t"))
-    rig.feed(events.Overstepped(name, Limitation("REASON_CONTAINER_LIMITATION_DISK", "Too much")))
+    rig.feed(events.LimitExceeded(name, Limitation("REASON_CONTAINER_LIMITATION_DISK", "Too much")))
     rig.settle()
     (last,) = rig.restarted(events.ProcessEnded(name, signal.SIGKILL)).settle()
     assert (last.state, last.reason) == ("TASK_FAILED", "REASON_CONTAINER_LIMITATION_DISK")
@@ -143,7 +143,7 @@ def test_a_limitation_is_reported_although_the_agent_died_before_the_end():
 
 def test_the_agent_registers_only_once_its_orphans_have_ended():
     rig = Rig()
-    rig.feed(events.Surveyed((events.ProcessStarted("orphan", 7),)))
+    rig.feed(events.ContainersRecovered((events.ProcessStarted("orphan", 7),)))
     rig.feed(events.LinkClosed(), events.LinkOpened())
     assert rig.effects == [effects.SignalProcess("orphan", force=True)]
     rig.feed(events.ProcessEnded("orphan", signal.SIGKILL))
@@ -230,10 +230,10 @@ def test_a_damaged_record_is_refused_by_name_or_costs_only_its_task(prefix):
     key = next(key for key in sorted(rig.store.keys() - sound) if key.startswith(prefix))
     rig.store[key] = b"\xc1"
     with pytest.raises(ValueError, match=f"{key}.*--no-strict"):
-        records.recall(rig.store)
+        stored_state.load(rig.store)
     heir = rig.restarted(strict=False)
     assert [task.task_id.value for task in heir.first_register.tasks] == ["sound"]
-    assert not records.recall(heir.store).checkpointed.unusable
+    assert not stored_state.load(heir.store).checkpointed.unusable
 
 
 def test_an_agent_that_has_given_up_its_id_keeps_no_task():

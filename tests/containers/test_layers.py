@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from runrig._internal.agent.isolators.images import unpack
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 from tests.containers.registry import layer
 from tests.containers.rig import needs
 

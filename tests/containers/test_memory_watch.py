@@ -15,7 +15,7 @@ from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.memory_watcher import MemoryWatcher
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.resources import from_wire
-from runrig._internal.supervisor.tree import family
+from runrig._internal.supervisor.linux.processes import process_tree
 from runrig.wire import mesos
 from tests.cli.jobs.user import User, sh
 from tests.containers.rig import Rig, on_host, shared_rig
@@ -134,7 +134,9 @@ def test_each_page_counts_once_and_the_page_cache_not_at_all(program, dots, mega
     command = [sys.executable, "-ISc", f"{start}{program}\nos.write(1, b'.'), os.read(0, 1)", file]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.read(dots + 1)
-        held = memory_watcher.proportional_bytes(processes := family(process.pid), with_swap=True)
+        held = memory_watcher.proportional_bytes(
+            processes := process_tree(process.pid), with_swap=True
+        )
         assert megabytes <= held / MB < megabytes + 20
         assert memory_watcher.resident_bytes(processes, with_swap=True) >= held
 
@@ -145,8 +147,8 @@ def test_a_child_that_has_yet_to_exec_does_not_double_its_parents_memory(tmp_pat
     spawn = f"os.posix_spawn('/bin/true', ['true'], {{}}, file_actions={opening})"
     command = [sys.executable, "-ISc", f"import os; held = b'x' * (40 << 20); {spawn}"]
     with subprocess.Popen(command) as process:
-        eventually(lambda: len(family(process.pid)) == 2)
-        held = memory_watcher.proportional_bytes(family(process.pid), with_swap=False)
+        eventually(lambda: len(process_tree(process.pid)) == 2)
+        held = memory_watcher.proportional_bytes(process_tree(process.pid), with_swap=False)
         gate.write_text("")
     assert 40 <= held / MB < 60
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 from tests.containers.registry import Registry
 from tests.containers.rig import in_docker, in_image, needs, on_host, servers_apart, shared_rig
 from tests.support.builders import ports

@@ -68,8 +68,9 @@ def test_what_the_machine_mounts_later_is_not_writable(rig, image, data):
 
 def test_on_a_kernel_without_mount_setattr(data):
     program = (
-        "import sys; from runrig._internal.supervisor import kernel, read_only; "
-        "kernel._SYS_MOUNT_SETATTR = 10**6; read_only.make_read_only(sys.argv[1])"
+        "import sys; from runrig._internal.supervisor.linux import kernel; "
+        "from runrig._internal.supervisor.start import mounts; "
+        "kernel._SYS_MOUNT_SETATTR = 10**6; mounts.make_read_only(sys.argv[1])"
     )
     script = f'set -e; {FURNISH.format(data)}\n"$0" -c "$1" {data} {TRY.format(data)}'
     script += f"; grep -c '{data}/in.*noexec' /proc/self/mounts"

@@ -27,7 +27,7 @@ from runrig._internal.resources import NOTHING
 from runrig._internal.server.guard import Guard
 from runrig._internal.server.messages import Request
 from runrig._internal.server.routes import Router
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 from runrig.wire import mesos
 from tests.support.waiting import eventually
 

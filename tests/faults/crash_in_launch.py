@@ -10,7 +10,7 @@ import sys
 
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.launches import Launches
-from runrig._internal.agent.containerizer.processes import Processes
+from runrig._internal.agent.containerizer.supervisor_client import Processes
 from runrig._internal.store.sqlite import SqliteStore
 
 STEPS = {

@@ -65,7 +65,7 @@ def start_a_recovered_task_again(patch):
     def start_again(self, found):
         survey(self, found)
         for container in self._context.containers.values():
-            self._context.emit(container.order())
+            self._context.emit(container.start_effect())
 
     patch.setattr(recovery.Recovery, "survey", start_again)
 

@@ -5,8 +5,9 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.agent.core import job_command, verdict
 from runrig._internal.agent.core.effects import ResumeProcess
+from runrig._internal.agent.core.executors import job as job_executor
+from runrig._internal.agent.core.executors.notices import classify_exit
 from runrig._internal.agent.core.lease import Lease
 from runrig._internal.queue.core.execution import attempts, status_updates
 from runrig._internal.simulation.faults import run as runs
@@ -34,9 +35,9 @@ def _jobs_and_long_faults(monkeypatch):
 def judge_as_if(patch, change):
     def judge(outcome, exited_at, kill, notices, number):
         outcome, kill, notices = change(outcome, kill, notices)
-        return verdict.cause_of_exit(outcome, exited_at, kill, notices, number)
+        return classify_exit(outcome, exited_at, kill, notices, number)
 
-    patch.setattr(job_command, "cause_of_exit", judge)
+    patch.setattr(job_executor, "classify_exit", judge)
 
 
 def believe_an_exit_after_a_notice(patch):

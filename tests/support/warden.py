@@ -21,8 +21,8 @@ import time
 from pathlib import Path
 
 from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cgroups
-from runrig._internal.supervisor import kernel
-from runrig._internal.supervisor.tree import family, is_alive, read_proc
+from runrig._internal.supervisor.linux import kernel
+from runrig._internal.supervisor.linux.processes import is_alive, process_tree, read_proc
 
 HIERARCHY = Path("/sys/fs/cgroup")
 MOST_THREADS = 4096
@@ -128,7 +128,7 @@ def _kill_marked(spared):
     """
     mark, everyone = mark_of(os.getpid()), map(int, filter(str.isdecimal, os.listdir("/proc")))
     bearers = [pid for pid in everyone if pid not in spared and mark_of(pid) == mark]
-    found = {pid for bearer in bearers for pid in family(bearer) if is_alive(pid)}
+    found = {pid for bearer in bearers for pid in process_tree(bearer) if is_alive(pid)}
     found = {pid for pid in found if not _is_warden(pid)}
     for pid in found:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 import runrig
-from runrig._internal.agent.core import records
+from runrig._internal.agent.core import stored_state
 from runrig._internal.agent.isolators.images import store as images
 from runrig._internal.jobs import api
 from runrig._internal.master.core import registry
@@ -73,7 +73,7 @@ def _formats() -> Iterator[str]:
         "history": history_store.FORMAT_VERSION,
         "zookeeper": nodes.FORMAT_VERSION,
         "backup": archive.FORMAT_VERSION,
-        "agent-store": records.FORMAT_VERSION,
+        "agent-store": stored_state.FORMAT_VERSION,
         "journal": journal.FORMAT,
         "images": int(images.FORMAT.split()[-1]),
     }

@@ -24,8 +24,8 @@ from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import journal
 from runrig._internal.supervisor.journal import this_boot
+from runrig._internal.supervisor.linux.processes import all_processes, is_same_file, read_proc, sees
 from runrig._internal.supervisor.protocol import COMMAND_LINE_MARK, SOCKET
-from runrig._internal.supervisor.tree import all_processes, is_same_file, read_proc, sees
 
 LOCATION_KEY = "origin"
 COPIED_KEY = "copied"  # It stays for good, since the ids from before are another agent's.

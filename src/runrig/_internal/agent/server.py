@@ -20,9 +20,9 @@ from runrig._internal.agent.api.volume_api import VolumeApi
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.supervisor_link import check_platform
-from runrig._internal.agent.core import events, records
+from runrig._internal.agent.core import events, stored_state
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.context import Settings
+from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.agent.host import detection, systemd
 from runrig._internal.agent.host.health_check import HealthCheck
 from runrig._internal.agent.identity import FormerIds
@@ -52,7 +52,7 @@ from runrig._internal.server.routes import POST, Router
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import Store, StoreError
 from runrig._internal.store.sqlite import SqliteStore
-from runrig._internal.supervisor.tree import family
+from runrig._internal.supervisor.linux.processes import process_tree
 from runrig.wire import mesos
 
 STORE = Path("meta/agent.sqlite")
@@ -83,7 +83,7 @@ async def serve_agent(
     async with contextlib.AsyncExitStack() as stack:
         http = HttpServer(config.guard)
         try:
-            store = SqliteStore(work_dir / STORE, records.FORMAT_VERSION)
+            store = SqliteStore(work_dir / STORE, stored_state.FORMAT_VERSION)
             committer = Committer(store)
             stack.push_async_callback(committer.close)
             identity.disown_copied_tasks(config, work_dir)
@@ -109,7 +109,9 @@ async def serve_agent(
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
-        stored = {name: container.order() for name, container in core.context.containers.items()}
+        stored = {
+            name: container.start_effect() for name, container in core.context.containers.items()
+        }
         first_events = await containerizer.recover(stored)
         await asyncio.to_thread(storage.mount_all, core.operations.total, _volumes_in_use(core))
 
@@ -182,7 +184,7 @@ async def _close(core: Agent, shell: Shell, leave_checkpointed: bool) -> None:
 
 def _processes_of(core: Agent, launch: Launch) -> list[int]:
     container = core.context.containers.get(launch.id)
-    return family(container.pid) if container and container.pid else []
+    return process_tree(container.pid) if container and container.pid else []
 
 
 def _volumes_in_use(core: Agent) -> list[ResourceKind]:
@@ -199,7 +201,7 @@ def _recover(
 ) -> Agent:
     here, stored = identity.WorkDirLocation.of(config, work_dir), store.load()
     try:
-        memory = records.recall(stored, config.strict)
+        memory = stored_state.load(stored, config.strict)
         is_copy = identity.is_copy(here, stored)
     except ValueError as error:
         raise StoreError(f"{work_dir / STORE} has a damaged record ({error})") from None
@@ -221,13 +223,13 @@ def _recover(
         config.attributes,
         domain=config.domain,
     )
-    memory, given_up = records.without_id(memory) if is_copy else (memory, {})
-    memory, writes = records.reconfigure(memory, info, config.reconfiguration_policy)
+    memory, given_up = stored_state.without_id(memory) if is_copy else (memory, {})
+    memory, writes = stored_state.reconfigure(memory, info, config.reconfiguration_policy)
     place = msgspec.json.encode(here)
     moved = {} if stored.get(identity.LOCATION_KEY) == place else {identity.LOCATION_KEY: place}
     moved |= {identity.COPIED_KEY: b"yes"} if is_copy else {}
     store.commit({**given_up, **writes, **moved})
-    settings = Settings(
+    settings = AgentSettings(
         info=info,
         ip=config.advertised_ip,
         endpoint=f"{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{port}",

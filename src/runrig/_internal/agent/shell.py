@@ -148,7 +148,9 @@ class Shell:
             case effects.CloseExecutorStream(container_id):
                 self.executor_api.close(container_id)
             case effects.LinkVolumes(sandbox, volumes, then):
-                self.feed(events.Done(then, _failure_of(lambda: self._link(sandbox, volumes))))
+                self.feed(
+                    events.EffectDone(then, _failure_of(lambda: self._link(sandbox, volumes)))
+                )
             case effects.UnlinkVolumes(sandbox, keep):
                 self._sandboxes.unlink(sandbox.directory, keep)
             case effects.ChangeStorage():
@@ -156,7 +158,7 @@ class Shell:
             case effects.Commit(writes, then):
                 self._committer.submit(
                     writes,
-                    lambda error: self.feed(events.Done(then, str(error) if error else None)),
+                    lambda error: self.feed(events.EffectDone(then, str(error) if error else None)),
                 )
             case effects.HangUp():
                 self._dialer.hang_up()
@@ -194,7 +196,7 @@ class Shell:
 
         def report(job: asyncio.Future[str | None]) -> None:
             if not job.cancelled():
-                self.feed(events.Done(effect.then, job.result()))
+                self.feed(events.EffectDone(effect.then, job.result()))
 
         loop = asyncio.get_running_loop()
         loop.run_in_executor(self._storage_thread, _failure_of, change).add_done_callback(report)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.container import Container
-from runrig._internal.agent.core.executor import Executor
+from runrig._internal.agent.core.container import Executor
+from runrig._internal.agent.core.executors.custom import CustomExecutor
 from runrig._internal.agent.core.framework import Framework
 from runrig._internal.agent.core.task import Task
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
@@ -22,7 +22,7 @@ from runrig.wire._redaction import without_secrets
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 
-def _allocated_to(container: Container) -> Resources:
+def _allocated_to(container: Executor) -> Resources:
     parts = (container.info.resources, *(task.info.resources for task in container.live_tasks))
     return Resources.sum(map(from_wire, parts))
 
@@ -46,16 +46,16 @@ def _all_frameworks(agent: Agent, sight: AuthorizedView) -> list[Framework]:
     return _frameworks(sight, agent.frameworks, agent.completed_frameworks)
 
 
-def _all_containers(framework: Framework) -> list[Container]:
+def _all_containers(framework: Framework) -> list[Executor]:
     return [*framework.completed_containers, *framework.containers.values()]
 
 
-def _containers(sight: AuthorizedView, containers: Iterable[Container]) -> list[Container]:
+def _containers(sight: AuthorizedView, containers: Iterable[Executor]) -> list[Executor]:
     return [c for c in containers if sight.executor(c.framework.info, c.info)]
 
 
 def _is_queued(task: Task) -> bool:
-    return isinstance(task.container, Executor) and task.id in task.container.queued
+    return isinstance(task.container, CustomExecutor) and task.id in task.container.queued
 
 
 def listed_sandbox(agent: Agent, framework_id: str, executor_id: str) -> str | None:
@@ -81,7 +81,7 @@ def get_frameworks(agent: Agent, sight: AuthorizedView) -> Document:
 
 
 def get_executors(agent: Agent, sight: AuthorizedView) -> Document:
-    def listed(containers: Iterable[Container]) -> Rows:
+    def listed(containers: Iterable[Executor]) -> Rows:
         infos = list(map(_shown_info, _containers(sight, containers)))
         return Rows(infos, lambda info: {"executor_info": without_secrets(info)})
 
@@ -92,10 +92,10 @@ def get_executors(agent: Agent, sight: AuthorizedView) -> Document:
     }
 
 
-def _shown_info(container: Container) -> mesos.ExecutorInfo:
+def _shown_info(container: Executor) -> mesos.ExecutorInfo:
     """A command task's environment may hold secrets, and Mesos does not show it either."""
     info = container.info
-    return info if isinstance(container, Executor) else replace(info, command=None)
+    return info if isinstance(container, CustomExecutor) else replace(info, command=None)
 
 
 def get_tasks(agent: Agent, sight: AuthorizedView) -> Document:
@@ -192,11 +192,11 @@ def _v0_framework(sight: AuthorizedView, framework: Framework) -> Document:
     }
 
 
-def _v0_executor(sight: AuthorizedView, container: Container) -> Document:
+def _v0_executor(sight: AuthorizedView, container: Executor) -> Document:
     info, framework = container.info, container.framework.info
     tasks = sight.tasks(framework, [task.record() for task in container.tasks.values()])
     completed = sight.tasks(framework, container.completed_tasks)
-    queued = container.queued if isinstance(container, Executor) else {}
+    queued = container.queued if isinstance(container, CustomExecutor) else {}
     running = {task.id for task in container.live_tasks} - queued.keys()
     ended = [task for task in tasks if task.state in TERMINAL_TASK_STATES]
     everything = [*completed, *tasks]
@@ -249,8 +249,8 @@ def metrics(agent: Agent) -> dict[str, float]:
     return {f"slave/{name}": float(value) for name, value in values.items()}
 
 
-def _phase(container: Container) -> str:
+def _phase(container: Executor) -> str:
     if container.terminating:
         return "terminating"
-    waiting = isinstance(container, Executor) and not container.has_subscribed
+    waiting = isinstance(container, CustomExecutor) and not container.has_subscribed
     return "registering" if waiting else "running"

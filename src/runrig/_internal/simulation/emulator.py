@@ -13,18 +13,18 @@ import uuid
 
 from msgspec.structs import replace
 
-from runrig._internal.agent.core.feedback import Feedback, outcome_of
+from runrig._internal.agent.core.operations import OperationUpdates, finished_operation
 from runrig._internal.agent.core.statuses import (
     KILLED,
     NO_SANDBOX,
-    Ending,
+    KillCause,
+    UpdateStream,
     drained,
     lost_or,
     preempted,
-    standings,
+    task_priorities,
 )
 from runrig._internal.agent.core.timers import Timers
-from runrig._internal.agent.core.updates import UpdateStream
 from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.leader import Leader
 from runrig._internal.base.alarm import Alarm
@@ -127,14 +127,14 @@ class _Task:
         seconds = _seconds_of(self.info.command.value if self.info.command else None)
         if seconds is None:
             message = "An emulated agent runs only the command `sleep SECONDS`"
-            self.end(Ending("TASK_FAILED", "REASON_CONTAINER_LAUNCH_FAILED", message))
+            self.end(KillCause("TASK_FAILED", "REASON_CONTAINER_LAUNCH_FAILED", message))
         elif seconds:
             self.updates.add(self._status("TASK_RUNNING"))
             self.agent.fleet.timers.after(seconds, self._finish)
         else:
             self.updates.add(self._status("TASK_RUNNING"), self._status("TASK_FINISHED"))
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: KillCause) -> None:
         if not self.updates.ended:
             self.agent.fleet.timers.cancel(self._finish)
             self.updates.add(self._status(*ending))
@@ -196,7 +196,7 @@ class _Agent:
         self._registered = self._draining = False
         self._tasks: dict[tuple[str, str], _Task] = {}
         self._frameworks: dict[str, mesos.FrameworkInfo] = {}
-        self._feedback = Feedback(fleet.timers, self.send)
+        self._feedback = OperationUpdates(fleet.timers, self.send)
 
     def send(self, message: messages.ToMaster) -> None:
         if self._registered:
@@ -212,7 +212,7 @@ class _Agent:
             frameworks=tuple(self._frameworks.values()),
             tasks=tuple([task.record() for task in self._tasks.values()]),
             operations=tuple(self._feedback.unacknowledged.values()),
-            standings=standings((key[0], task.info) for key, task in self._tasks.items()),
+            standings=task_priorities((key[0], task.info) for key, task in self._tasks.items()),
             runs_jobs=True,
             sent_at=time.monotonic(),
         )
@@ -292,7 +292,7 @@ class _Agent:
                 earlier.discard()
             task = self._tasks[key] = _Task(self, framework, info)
             if self._draining:
-                task.end(Ending(lost_or(framework, "TASK_DROPPED"), "REASON_AGENT_DRAINING"))
+                task.end(KillCause(lost_or(framework, "TASK_DROPPED"), "REASON_AGENT_DRAINING"))
             else:
                 task.run()
         for executor_id in launch.new_executors:
@@ -322,7 +322,7 @@ class _Agent:
             self._total = conversion_of(order.operation, self._total).applied_to(self._total)
         except ResourceError as error:
             failure = str(error)
-        outcome = outcome_of(order, self._info.id.value, self.fleet.new_uuid(), failure)
+        outcome = finished_operation(order, self._info.id.value, self.fleet.new_uuid(), failure)
         self._feedback.report(outcome)
         self._feedback.forget(self._feedback.over_the_limit())
         if failure and order.operation.type not in RESIZES:

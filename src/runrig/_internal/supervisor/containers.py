@@ -13,16 +13,20 @@ import signal
 import time
 from contextlib import suppress
 
-from runrig._internal.supervisor.adoption import Adoptee
 from runrig._internal.supervisor.console import Console
-from runrig._internal.supervisor.container import PATIENCE_SECONDS, Container
+from runrig._internal.supervisor.container import PATIENCE_SECONDS, AdoptedProcess, Container
 from runrig._internal.supervisor.helpers import Helpers
 from runrig._internal.supervisor.job_task import JobTask
 from runrig._internal.supervisor.lease import Lease
-from runrig._internal.supervisor.logs import Relays
-from runrig._internal.supervisor.marks import Census, marks_of
-from runrig._internal.supervisor.spares import KEPT_SECONDS, Spares
-from runrig._internal.supervisor.tree import birth_of, children, send_signal, session_of
+from runrig._internal.supervisor.linux.markers import ProcessScan, markers_of
+from runrig._internal.supervisor.linux.processes import (
+    children,
+    send_signal,
+    session_of,
+    start_time_of,
+)
+from runrig._internal.supervisor.output.relays import Relays
+from runrig._internal.supervisor.start.spares import KEPT_SECONDS, Spares
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +60,7 @@ class Containers:
         running = [entry for entry in journal.entries.values() if "wait_status" not in entry]
         self._lease = Lease(has_tasks=bool(running))
         self._stop_again_at = self._stop_again_after = 0.0
-        census = Census()
+        census = ProcessScan()
         for entry in running:
             self._adopt(entry, census)
 
@@ -174,7 +178,7 @@ class Containers:
             self._conclude(name, {"wait_status": None, "failure": failure})
             return
         self.by_name[name] = self._children[container.pid] = container
-        container.birth = birth_of(container.pid)
+        container.birth = start_time_of(container.pid)
         entry: Message = {
             "pid": container.pid,
             "birth": container.birth,
@@ -210,10 +214,10 @@ class Containers:
             for entrance in logs:
                 os.close(entrance)
 
-    def _adopt(self, entry: Message, census: Census) -> None:
+    def _adopt(self, entry: Message, census: ProcessScan) -> None:
         container = self._new_container(entry["id"], entry.get("durable", False), entry.get("job"))
         container.pid, container.birth = entry["pid"], entry["birth"]
-        adoptee = container.adoptee = Adoptee(container.pid, container.birth)
+        adoptee = container.adoptee = AdoptedProcess(container.pid, container.birth)
         container.outcome["adopted"] = True
         self.by_name[container.name] = container
         if adoptee.pidfd is None:
@@ -280,7 +284,7 @@ class Containers:
             self._take_in(newcomers)
         self._bereaved.clear()
         settled = all(now > since + PATIENCE_SECONDS for since in self._strays.values())
-        census = Census()
+        census = ProcessScan()
         for container in list(self._ending):
             if isinstance(container, JobTask):
                 if container.clear_up(self._relays, census):
@@ -349,16 +353,16 @@ def _owners_of(
     def owner_of(pid: int) -> Container | None:
         if owner := known.get(pid) or known.get(session_of(pid) or 0):
             return owner
-        for mark in marks_of(pid) & marked.keys():
+        for mark in markers_of(pid) & marked.keys():
             return marked[mark]
-        birth = birth_of(pid) or 0
+        birth = start_time_of(pid) or 0
         elders = [suspect for suspect in suspects if (suspect.birth or 0) <= birth]
         return max(elders, key=lambda each: (each in bereaved, each.birth or 0), default=None)
 
     return {pid: owner_of(pid) for pid in orphans}
 
 
-def _has_cleared_up(container: Container, adoptee: Adoptee) -> bool:
+def _has_cleared_up(container: Container, adoptee: AdoptedProcess) -> bool:
     survivors = adoptee.survivors()
     if container.in_grace & survivors:
         return False

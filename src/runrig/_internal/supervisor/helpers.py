@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 
-from runrig._internal.supervisor import kernel
-from runrig._internal.supervisor.tree import send_signal
+from runrig._internal.supervisor.linux import kernel
+from runrig._internal.supervisor.linux.processes import send_signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,19 +8,19 @@ import stat
 import time
 from contextlib import suppress
 
-from runrig._internal.supervisor import job_layout, notice
-from runrig._internal.supervisor.catchers import has_handler
+from runrig._internal.supervisor import job_layout, notices
 from runrig._internal.supervisor.container import PATIENCE_SECONDS, Container
-from runrig._internal.supervisor.logs import Logs
-from runrig._internal.supervisor.marks import Census, marks_of_task
-from runrig._internal.supervisor.tree import (
-    birth_of,
-    family,
+from runrig._internal.supervisor.linux.markers import ProcessScan, markers_of_task
+from runrig._internal.supervisor.linux.processes import (
     is_alive,
+    open_file_of,
+    process_tree,
     send_signal,
     session_of,
-    target_of,
+    start_time_of,
 )
+from runrig._internal.supervisor.notices import has_handler
+from runrig._internal.supervisor.output.relays import Logs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from runrig._internal.supervisor.helpers import Helpers
     from runrig._internal.supervisor.journal import Journal
-    from runrig._internal.supervisor.logs import Relays
+    from runrig._internal.supervisor.output.relays import Relays
 
 _LATE_SECONDS = 5.0  # For processes that outlive the command. Then they get SIGTERM.
 _LATE_GRACE_SECONDS = 1.0
@@ -64,7 +64,7 @@ class JobTask(Container):
         self._counts_late = True
         self._has_exit_on_record = self._has_emptied = False
 
-    def restore(self, entry: dict[str, Any], relays: Relays, census: Census) -> None:
+    def restore(self, entry: dict[str, Any], relays: Relays, census: ProcessScan) -> None:
         """Take up what an earlier supervisor knew, once `adoptee` is set."""
         self.paused_at = entry.get("paused")
         self.outcome.update(entry.get("exit", {}))
@@ -94,7 +94,9 @@ class JobTask(Container):
 
     def notify(self, number: int, seconds: float | None) -> None:
         def processes() -> list[int]:
-            return self._own(family(self.pid)) if birth_of(self.pid) == self.birth else []
+            return (
+                self._own(process_tree(self.pid)) if start_time_of(self.pid) == self.birth else []
+            )
 
         self._helpers.kill(self._notifier)
         if self.is_running and not self.had_sigterm:
@@ -102,7 +104,7 @@ class JobTask(Container):
             self._note("noticed_at", time.time())
             with suppress(OSError):  # The machine has no room for another process.
                 self._notifier = self._helpers.start(
-                    notice.TITLE, lambda: notice.offer(number, seconds, processes)
+                    notices.TITLE, lambda: notices.offer(number, seconds, processes)
                 )
 
     def terminate(self) -> None:
@@ -193,10 +195,12 @@ class JobTask(Container):
     def marks(self) -> set[int | str]:
         # If it ended unseen, its number may since have been that of a stranger's session.
         was_seen = not self.adoptee or self.adoptee.was_found
-        session = self.pid if was_seen and birth_of(self.pid) in (None, self.birth) else None
-        return marks_of_task(session, self.name, self.plan["directory"], self.logs.inodes.values())
+        session = self.pid if was_seen and start_time_of(self.pid) in (None, self.birth) else None
+        return markers_of_task(
+            session, self.name, self.plan["directory"], self.logs.inodes.values()
+        )
 
-    def clear_up(self, relays: Relays, census: Census) -> bool:
+    def clear_up(self, relays: Relays, census: ProcessScan) -> bool:
         """Whether its processes have gone and its logs are written, so that it has ended."""
         if self.adoptee and not self._has_emptied:
             self._find_orphans(census)
@@ -217,7 +221,7 @@ class JobTask(Container):
         self._exited_at = time.monotonic()
         self._late_until = self._exited_at + _LATE_SECONDS
 
-    def _find_orphans(self, census: Census) -> None:
+    def _find_orphans(self, census: ProcessScan) -> None:
         """Those of an adopted task fall to init."""
         assert self.adoptee
         found = self.adoptee.survivors() | census.bearers(self.marks())
@@ -275,7 +279,7 @@ class JobTask(Container):
     def _everyone(self) -> list[int]:
         """Parents come before their children."""
         roots = [self.pid] if self.is_running else sorted(self.orphans)
-        return list(dict.fromkeys(pid for root in roots for pid in family(root)))
+        return list(dict.fromkeys(pid for root in roots for pid in process_tree(root)))
 
     def _own(self, processes: list[int]) -> list[int]:
         """Without those that only serve runc, which gives the command a session of its own."""
@@ -290,10 +294,10 @@ def _readers_of_survivors(processes: set[int]) -> set[int]:
     That process would die of SIGPIPE in its grace, as in `train | tee log`. They end after it.
     """
     writers = {pid for pid in processes if has_handler(pid, signal.SIGTERM)}
-    inputs = {pid: target_of(pid, 0) for pid in processes - writers} if writers else {}
+    inputs = {pid: open_file_of(pid, 0) for pid in processes - writers} if writers else {}
     readers: set[int] = set()
     while writers:
-        outputs = {target_of(pid, descriptor) for pid in writers for descriptor in (1, 2)}
+        outputs = {open_file_of(pid, descriptor) for pid in writers for descriptor in (1, 2)}
         pipes = {name for name in outputs if name.startswith("pipe:")}
         writers = {pid for pid, name in inputs.items() if name in pipes} - readers
         readers |= writers

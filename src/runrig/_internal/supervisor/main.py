@@ -17,9 +17,9 @@ from contextlib import suppress
 from runrig._internal.supervisor import shutdown
 from runrig._internal.supervisor.containers import Containers
 from runrig._internal.supervisor.journal import FILE, Journal, JournalError
+from runrig._internal.supervisor.linux.processes import become_subreaper
 from runrig._internal.supervisor.poller import Poller
 from runrig._internal.supervisor.protocol import SOCKET, VERSION, frame, take_messages
-from runrig._internal.supervisor.tree import become_subreaper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

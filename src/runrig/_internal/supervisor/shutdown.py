@@ -11,8 +11,8 @@ import os
 import signal
 import time
 
-from runrig._internal.supervisor.catchers import has_handler
-from runrig._internal.supervisor.tree import family
+from runrig._internal.supervisor.linux.processes import process_tree
+from runrig._internal.supervisor.notices import has_handler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def watch(containers: Iterable[Container]) -> None:
             is_due = now // _LOOK_SECONDS != outcome.get("unattended_at", 0) // _LOOK_SECONDS
             outcome["unattended_at"] = now
             if is_due and not outcome.get("catches_sigterm"):
-                handlers = (has_handler(pid, signal.SIGTERM) for pid in family(container.pid))
+                handlers = (has_handler(pid, signal.SIGTERM) for pid in process_tree(container.pid))
                 outcome["catches_sigterm"] = any(handlers)
 
 

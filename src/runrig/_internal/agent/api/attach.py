@@ -13,8 +13,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runrig._internal.agent.containerizer.launches import window_of
-from runrig._internal.agent.containerizer.processes import Processes
-from runrig._internal.agent.core.process_tree import ProcessTree
+from runrig._internal.agent.containerizer.supervisor_client import Processes
+from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import Refusal
 from runrig._internal.server.calls import answer_type, event_chunk, read_call
@@ -46,7 +46,7 @@ class Format(NamedTuple):
     is_named: bool  # As RecordIO. Older clients ask for the records' type, and get the same bytes.
 
 
-async def until(container: ProcessTree, condition: Callable[[], bool]) -> None:
+async def until(container: Container, condition: Callable[[], bool]) -> None:
     changed = asyncio.Event()
     container.watchers.append(changed.set)
     try:
@@ -65,7 +65,7 @@ def output_format(request: Request) -> Format:
 
 
 def output_of(
-    container: ProcessTree,
+    container: Container,
     sandboxes: Sandboxes,
     wanted: Format,
     on_close: Callable[[], None] | None = None,
@@ -91,7 +91,7 @@ def output_of(
 
 
 async def _follow(
-    container: ProcessTree,
+    container: Container,
     sandboxes: Sandboxes,
     stream: Stream,
     wanted: Format,
@@ -128,7 +128,7 @@ class _Log:
 
 
 async def _send_until_end(
-    container: ProcessTree, logs: list[_Log], stream: Stream, media_type: MediaType
+    container: Container, logs: list[_Log], stream: Stream, media_type: MediaType
 ) -> None:
     def and_then_tell(data: bytes, taken: asyncio.Event) -> Iterator[bytes]:
         yield data
@@ -166,7 +166,7 @@ async def calls_in(request: Request) -> AsyncIterator[Call]:
 
 
 async def pass_input(
-    container: ProcessTree, calls: AsyncIterator[Call], processes: Processes
+    container: Container, calls: AsyncIterator[Call], processes: Processes
 ) -> None:
     """Until the caller's stream or the container ends."""
 

@@ -8,10 +8,10 @@ from typing import Any, Final
 
 from runrig._internal.agent.api import attach
 from runrig._internal.agent.containerizer.containerizer import Containerizer
-from runrig._internal.agent.core import events, saved
+from runrig._internal.agent.core import events, stored_state
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.process_tree import ProcessTree, describe_end
-from runrig._internal.agent.core.requested import Requested
+from runrig._internal.agent.core.operator_containers import OperatorContainer
+from runrig._internal.agent.core.process_tree import Container, describe_exit
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.auth.acls.actions import Action
@@ -55,7 +55,7 @@ class ContainerApi:
         self._sandboxes, self._processes = sandboxes, containerizer.processes
         self._pipeline = containerizer.pipeline
         self._being_removed: set[str] = set()
-        self._with_input: set[ProcessTree] = set()
+        self._with_input: set[Container] = set()
 
     async def answer(self, request: Request, call: Call) -> Reply:
         kind, caller = str(call.type), request.caller
@@ -107,7 +107,7 @@ class ContainerApi:
         await self._pipeline.prune_images(body.excluded_images)
         return OK
 
-    def _find(self, name: str, must_run: bool = False) -> ProcessTree:
+    def _find(self, name: str, must_run: bool = False) -> Container:
         container = self._core.find_container(name)
         if container is None or (must_run and container.exited):
             raise Refusal(
@@ -118,7 +118,7 @@ class ContainerApi:
 
     async def _launch(
         self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool = False
-    ) -> ProcessTree | None:
+    ) -> Container | None:
         """None if it runs already. An ended one of the same id is removed."""
         check_launch(call, is_session)
         request = self._request_for(caller, name, call, is_session)
@@ -130,13 +130,13 @@ class ContainerApi:
         self._feed(events.ContainerRequested(name, request))
         container = self._find(name)
         await attach.until(container, lambda: container.started_at is not None or container.exited)
-        if container.outcome and container.outcome.reason:
-            raise Refusal(str(container.outcome.cause))
+        if container.termination and container.termination.reason:
+            raise Refusal(str(container.termination.cause))
         return container
 
     def _request_for(
         self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool
-    ) -> saved.Request:
+    ) -> stored_state.ContainerRequest:
         context, (parent_name, _, own_name) = self._core.context, name.rpartition(".")
         parent = context.containers.get(parent_name)
         if parent_name and parent is None:
@@ -150,7 +150,9 @@ class ContainerApi:
             )
         outer = parent.sandbox.directory if parent else context.settings.work_dir
         owner = owner_of(parent) if parent else None
-        return saved.Request(call, f"{outer}/containers/{own_name}", user, owner, is_session)
+        return stored_state.ContainerRequest(
+            call, f"{outer}/containers/{own_name}", user, owner, is_session
+        )
 
     async def _open_session(self, request: Request, name: str, call: Call.LaunchContainer) -> Reply:
         """The container is killed when the caller hangs up."""
@@ -192,7 +194,7 @@ class ContainerApi:
     async def _remove_sandbox(self, caller: Caller, name: str, directory: str) -> None:
         if container := self._core.find_container(name):
             authorize(caller, container, "remove_nested_containers", "remove_standalone_containers")
-            if not isinstance(container, Requested):
+            if not isinstance(container, OperatorContainer):
                 raise Refusal(
                     f"Container {name!r} is a task's or an executor's", ErrorCode.CONFLICT
                 )
@@ -215,8 +217,8 @@ class ContainerApi:
             self._being_removed.discard(name)
         self._feed(events.ContainerRemoved(name))
 
-    async def _pass_input(self, container: ProcessTree, calls: AsyncIterator[Call]) -> None:
-        order = container.order()
+    async def _pass_input(self, container: Container, calls: AsyncIterator[Call]) -> None:
+        order = container.start_effect()
         is_piped = order.streams == "session" or (order.job and order.job.stdin)
         if not (is_piped or (order.container and order.container.tty_info)):
             raise Refusal("Only a session, or a container with tty_info, has an input to attach to")
@@ -239,8 +241,8 @@ def _as_launch(body: Any) -> Call.LaunchContainer:
     return Call.LaunchContainer(body.container_id, body.command, container=body.container)
 
 
-def _termination(container: ProcessTree) -> dict[str, object]:
-    outcome, fields = container.outcome, dict[str, object]()
+def _termination(container: Container) -> dict[str, object]:
+    outcome, fields = container.termination, dict[str, object]()
     assert outcome
     if limitation := container.limitation:
         exceeded = mesos.TaskResourceLimitation(limitation.resources)
@@ -249,7 +251,7 @@ def _termination(container: ProcessTree) -> dict[str, object]:
     elif outcome.reason:
         fields = {"state": "TASK_FAILED", "reason": outcome.reason, "message": outcome.cause}
     elif outcome.wait_status is None and container.kind != "group":
-        fields = {"message": f"Container {describe_end(None)}"}
+        fields = {"message": f"Container {describe_exit(None)}"}
     return fields if outcome.wait_status is None else fields | {"exit_status": outcome.wait_status}
 
 
@@ -300,14 +302,14 @@ def check_launch(call: Call.LaunchContainer, is_session: bool) -> None:
         )
 
 
-def owner_of(container: ProcessTree) -> str | None:
+def owner_of(container: Container) -> str | None:
     """The user of the executor that it is, or is nested in. None if it is standalone."""
-    if isinstance(container, Requested):
+    if isinstance(container, OperatorContainer):
         return container.request.owner
     return owner_of(container.parent) if container.parent else container.sandbox.user
 
 
-def authorize(caller: Caller, container: ProcessTree, nested: Action, standalone: Action) -> None:
+def authorize(caller: Caller, container: Container, nested: Action, standalone: Action) -> None:
     """One that runs as another user than its executor needs the right for both."""
     if (owner := owner_of(container)) is None:
         caller.require(standalone)
@@ -317,9 +319,7 @@ def authorize(caller: Caller, container: ProcessTree, nested: Action, standalone
         caller.require(nested, container.sandbox.user)
 
 
-def authorize_launch(
-    caller: Caller, parent: ProcessTree | None, user: str, is_session: bool
-) -> None:
+def authorize_launch(caller: Caller, parent: Container | None, user: str, is_session: bool) -> None:
     under: Action = "launch_nested_containers_under_parent_with_user"
     as_user: Action = "launch_nested_containers_as_user"
     if is_session:

@@ -8,21 +8,21 @@ from msgspec.structs import replace
 
 from runrig._internal.agent.api.container_api import owner_of
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.container import Container
-from runrig._internal.agent.core.process_tree import ProcessTree, wire_id
-from runrig._internal.agent.core.requested import Requested
+from runrig._internal.agent.core.container import Executor
+from runrig._internal.agent.core.operator_containers import OperatorContainer
+from runrig._internal.agent.core.process_tree import Container, wire_id
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.volumes import bytes_of
 from runrig._internal.auth.acls import Caller
 from runrig._internal.resources import Resources
 from runrig._internal.server.documents import Document, Rows, v0_reply, v1_reply
 from runrig._internal.server.messages import Reply, Request
-from runrig._internal.supervisor.tree import family
+from runrig._internal.supervisor.linux.processes import process_tree
 from runrig.wire import mesos
 from runrig.wire.agent import Call, Response
 from runrig.wire.codec import MediaType
 
-_Measured = tuple[ProcessTree, mesos.ResourceStatistics]
+_Measured = tuple[Container, mesos.ResourceStatistics]
 _SUMS = ("processes", "threads", "cpus_user_time_secs", "cpus_system_time_secs", "mem_rss_bytes")
 
 
@@ -66,8 +66,8 @@ class ContainerStats:
         return replace(first, **(sums | self._pipeline.usage(name)))
 
 
-def _is_shown(container: ProcessTree, caller: Caller, options: Call.GetContainers) -> bool:
-    if container.started_at is None or not isinstance(container, Container | Requested):
+def _is_shown(container: Container, caller: Caller, options: Call.GetContainers) -> bool:
+    if container.started_at is None or not isinstance(container, Executor | OperatorContainer):
         return False
     if container.parent and not options.show_nested:
         return False
@@ -76,7 +76,7 @@ def _is_shown(container: ProcessTree, caller: Caller, options: Call.GetContainer
     return caller.may("view_containers", owner)
 
 
-def _first_processes(container: ProcessTree) -> list[int]:
+def _first_processes(container: Container) -> list[int]:
     nested = (pid for child in container.children.values() for pid in _first_processes(child))
     return [container.pid, *nested] if container.pid else list(nested)
 
@@ -90,7 +90,7 @@ def _v1_container(measured: _Measured) -> Response.GetContainers.Container:
     )
     while container.parent:
         container = container.parent
-    if not isinstance(container, Container):
+    if not isinstance(container, Executor):
         return entry
     return replace(
         entry,
@@ -102,7 +102,7 @@ def _v1_container(measured: _Measured) -> Response.GetContainers.Container:
 
 def _v0_statistics(measured: _Measured) -> Document:
     container, statistics = measured
-    assert isinstance(container, Container)
+    assert isinstance(container, Executor)
     return {
         "executor_id": container.info.executor_id.value,
         "executor_name": container.info.name or "",
@@ -124,7 +124,7 @@ def measure(pid: int, allocated: Resources) -> mesos.ResourceStatistics:
 
     user = system = 0.0
     resident = processes = threads = 0
-    for member in family(pid):
+    for member in process_tree(pid):
         with contextlib.suppress(psutil.Error), (process := psutil.Process(member)).oneshot():
             times = process.cpu_times()
             user += times.user + times.children_user

@@ -7,8 +7,8 @@ import msgspec
 
 from runrig._internal.agent.host.users import Account
 from runrig._internal.jobs.agent_api import StartCheck
-from runrig._internal.supervisor import programs
-from runrig._internal.supervisor.rights import Failure
+from runrig._internal.supervisor.linux.privileges import StartFailure
+from runrig._internal.supervisor.start import programs
 
 
 def has(needs: StartCheck) -> bool:
@@ -21,7 +21,7 @@ def has(needs: StartCheck) -> bool:
             programs.check_start(
                 needs.program, programs.find(needs.program, search_path), search_path
             )
-    except (OSError, ValueError, Failure):
+    except (OSError, ValueError, StartFailure):
         return False
     return all(map(os.path.exists, needs.present)) and all(map(_can_write, needs.writable))
 

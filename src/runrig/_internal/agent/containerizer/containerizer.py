@@ -10,11 +10,11 @@ from pathlib import Path
 
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.launches import Launches, order_for
-from runrig._internal.agent.containerizer.processes import Processes
+from runrig._internal.agent.containerizer.supervisor_client import Processes
 from runrig._internal.agent.containerizer.supervisor_link import Message
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import StartProcess
-from runrig._internal.agent.core.saved import parent_of
+from runrig._internal.agent.core.stored_state import parent_of
 from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.isolators.interface import (
     Launch,
@@ -83,7 +83,7 @@ class Containerizer:
         self.on_event = heard.append
         await self.pipeline.recover(
             [container.launch for container in self._containers.values()],
-            lambda name, limitation: self.on_event(events.Overstepped(name, limitation)),
+            lambda name, limitation: self.on_event(events.LimitExceeded(name, limitation)),
         )
         for container in list(self._containers.values()):
             if container.start.kind == "group":
@@ -96,7 +96,9 @@ class Containerizer:
         while any(item.stage is _Stage.DESTROYING for item in self._containers.values()):
             await asyncio.sleep(0.005)
         latest = {e.container_id: e for e in heard if isinstance(e, events.ProcessReport)}
-        survey = events.Surveyed(tuple(latest.values()), frozenset(reports.keys() - latest.keys()))
+        survey = events.ContainersRecovered(
+            tuple(latest.values()), frozenset(reports.keys() - latest.keys())
+        )
         heard[:] = [survey, *(e for e in heard if not isinstance(e, events.ProcessReport))]
         return heard
 

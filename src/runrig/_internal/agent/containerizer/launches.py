@@ -3,11 +3,11 @@
 import os
 
 from runrig._internal.agent.config import AgentConfig
-from runrig._internal.agent.containerizer import job_launch
 from runrig._internal.agent.containerizer.supervisor_link import Message
 from runrig._internal.agent.core.effects import StartProcess
-from runrig._internal.agent.core.placement import place_of
+from runrig._internal.agent.core.volumes import mount_of
 from runrig._internal.agent.host.users import Account, login_variables
+from runrig._internal.agent.isolators import job_launch
 from runrig._internal.agent.isolators.interface import Launch, Mount
 from runrig._internal.agent.storage.sandboxes import Sandboxes, record_owner
 from runrig._internal.agent.storage.volumes import VolumeStorage
@@ -69,7 +69,7 @@ class Launches:
         return launch
 
     def _mount(self, volume: ResourceKind) -> Mount:
-        place = place_of(volume)
+        place = mount_of(volume)
         return Mount(str(self._storage.directory(volume)), place.container_path, place.mode == "RO")
 
     def _credentials(self, start: StartProcess) -> dict[str, str]:

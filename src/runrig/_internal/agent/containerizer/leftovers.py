@@ -8,17 +8,17 @@ from pathlib import Path
 from runrig._internal.agent.isolators.marking import mark_of
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor import job_layout
-from runrig._internal.supervisor.marks import Claims
-from runrig._internal.supervisor.tree import (
+from runrig._internal.supervisor.linux.markers import EnvironmentMarkers
+from runrig._internal.supervisor.linux.processes import (
     all_processes,
-    family,
     is_alive,
     is_protected,
     is_same_file,
+    open_file_of,
     parent_of,
+    process_tree,
     sees,
     send_signal,
-    target_of,
 )
 
 _PATIENCE_SECONDS = 5.0
@@ -37,7 +37,7 @@ def end_all_but(
     agent = mark_of(work_dir)
 
     def is_leftover(pid: int) -> bool:
-        if (claims := Claims(pid)).agent:
+        if (claims := EnvironmentMarkers(pid)).agent:
             is_ours = claims.agent == agent and claims.container not in containers
         else:
             place = _place_of_stderr(pid, roots)
@@ -53,7 +53,7 @@ def end_those_of(work_dir: Path, container: str, sandbox: str) -> None:
     agent = mark_of(work_dir)
 
     def is_leftover(pid: int) -> bool:
-        if (claims := Claims(pid)).agent:
+        if (claims := EnvironmentMarkers(pid)).agent:
             return claims.agent == agent and f"{claims.container}.".startswith(f"{container}.")
         if claims.sandbox and claims.sandbox == sandbox:  # Release 0.1.0 gave no mark.
             return sees(pid, sandbox)
@@ -67,7 +67,7 @@ def _place_of_stderr(pid: int, directories: list[Path]) -> str | None:
 
     That usually still holds for one that has cleared its environment.
     """
-    file = Path(target_of(pid, 2))
+    file = Path(open_file_of(pid, 2))
     is_inside = file.name == "stderr" and any(place in file.parents for place in directories)
     return str(file.parent) if is_inside and is_same_file(f"/proc/{pid}/fd/2", str(file)) else None
 
@@ -91,7 +91,7 @@ def _frozen(roots: set[int]) -> set[int]:
     """Stop the families first, so that none forks out of sight while its elders are killed."""
     stopped: set[int] = set()
     for _ in range(100):
-        if not (found := {pid for root in roots for pid in family(root)} - stopped):
+        if not (found := {pid for root in roots for pid in process_tree(root)} - stopped):
             break
         for pid in found:
             send_signal(pid, signal.SIGSTOP)

@@ -12,7 +12,7 @@ from typing import Any
 
 import runrig
 from runrig._internal.base.errors import StartupError
-from runrig._internal.supervisor.marks import VARIABLE
+from runrig._internal.supervisor.linux.markers import VARIABLE
 from runrig._internal.supervisor.protocol import MODULE, OLDEST_VERSION, SOCKET, VERSION, frame
 
 Message = dict[str, Any]

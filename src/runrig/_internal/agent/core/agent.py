@@ -4,20 +4,19 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from runrig._internal.agent.core import events, records
-from runrig._internal.agent.core.container import Container
-from runrig._internal.agent.core.context import Context, RandomBits, Settings
+from runrig._internal.agent.core import events, stored_state
+from runrig._internal.agent.core.container import Executor
+from runrig._internal.agent.core.context import AgentSettings, Context, RandomBits
 from runrig._internal.agent.core.effects import Effect, HangUp, Stopped
-from runrig._internal.agent.core.executor import Executor
-from runrig._internal.agent.core.executor_calls import check_call
-from runrig._internal.agent.core.framework import Framework, Obstacle
+from runrig._internal.agent.core.executors.custom import CustomExecutor, check_call
+from runrig._internal.agent.core.executors.job import JobExecutor
+from runrig._internal.agent.core.framework import DropCause, Framework
 from runrig._internal.agent.core.grace import seconds
-from runrig._internal.agent.core.job_command import JobCommand
 from runrig._internal.agent.core.operations import Operations
-from runrig._internal.agent.core.process_tree import ProcessTree
+from runrig._internal.agent.core.operator_containers import OperatorContainers
+from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.core.recovery import Recovery
-from runrig._internal.agent.core.requested import RequestedContainers
-from runrig._internal.agent.core.statuses import Ending, drained, lost_or, standings
+from runrig._internal.agent.core.statuses import KillCause, drained, lost_or, task_priorities
 from runrig._internal.agent.core.task import Task
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
@@ -34,9 +33,11 @@ _log = Logger(__name__)
 
 
 class Agent:
-    def __init__(self, settings: Settings, memory: records.Memory, random_bits: RandomBits) -> None:
-        self.context = Context(settings, memory, random_bits)
-        self.operations = Operations(self.context, memory, self._is_in_use, self._hang_up)
+    def __init__(
+        self, settings: AgentSettings, stored: stored_state.StoredState, random_bits: RandomBits
+    ) -> None:
+        self.context = Context(settings, stored, random_bits)
+        self.operations = Operations(self.context, stored, self._is_in_use, self._hang_up)
         self.frameworks: dict[str, Framework] = {}
         self.completed_frameworks: dict[str, Framework] = {}
         self.master: mesos.MasterInfo | None = None
@@ -47,16 +48,16 @@ class Agent:
         self._master_runs_jobs = False  # An older one cannot decode `Condition`.
         self._stop_reason: str | None = None
         self._must_unregister = self._stopped = self._leaves_checkpointed = False
-        self._requested = RequestedContainers(self.context)
+        self._requested = OperatorContainers(self.context)
         self._recovery = Recovery(
-            self.context, memory.checkpointed, self._framework, self._requested
+            self.context, stored.checkpointed, self._framework, self._requested
         )
 
     @property
-    def running(self) -> dict[str, Container]:
+    def running(self) -> dict[str, Executor]:
         """The containers of executors, and of command tasks."""
         containers = self.context.containers.items()
-        return {key: c for key, c in containers if isinstance(c, Container) and "." not in key}
+        return {key: c for key, c in containers if isinstance(c, Executor) and "." not in key}
 
     @property
     def info(self) -> mesos.AgentInfo:
@@ -67,7 +68,7 @@ class Agent:
     def takes_containers(self) -> bool:
         return bool(self.context.agent_id) and self._stop_reason is None
 
-    def find_container(self, container_id: str) -> ProcessTree | None:
+    def find_container(self, container_id: str) -> Container | None:
         """It may have ended."""
         live, ended = self.context.containers, self._requested.ended
         if found := live.get(container_id) or ended.get(container_id):
@@ -98,7 +99,7 @@ class Agent:
         framework_id, executor_id = call.framework_id.value, call.executor_id.value
         if (framework := self.frameworks.get(framework_id)) is None:
             raise Refusal(f"framework_id {framework_id!r} has nothing on this agent")
-        if not isinstance(executor := framework.executors.get(executor_id), Executor):
+        if not isinstance(executor := framework.executors.get(executor_id), CustomExecutor):
             raise Refusal(f"executor_id {executor_id!r} is not running on this agent")
         executor.admit(call)
         return executor.id
@@ -109,13 +110,13 @@ class Agent:
                 pass
             case events.ProcessStarted() | events.ProcessEnded() | events.ProcessNotStarted():
                 self._recovery.on_report(event)
-            case events.Surveyed():
+            case events.ContainersRecovered():
                 self._recovery.survey(event)
                 for framework in list(self.frameworks.values()):
                     framework.leave_if_idle()
                 self.context.lease.begin()
             case events.ProcessPaused(container_id, since):
-                if isinstance(command := self.context.containers.get(container_id), JobCommand):
+                if isinstance(command := self.context.containers.get(container_id), JobExecutor):
                     command.on_paused(since)
             case events.ConditionChanged(condition):
                 if self._stop_reason is None:
@@ -127,14 +128,18 @@ class Agent:
                 self._tell_condition()
             case events.MastersAnswered(answered, leadership):
                 answered(leadership)
-            case events.Overstepped(container_id, limitation):
+            case events.LimitExceeded(container_id, limitation):
                 if container := self.context.containers.get(container_id):
                     container.on_overstepped(limitation)
             case events.ExecutorCalled(container_id, call):
-                if isinstance(executor := self.context.containers.get(container_id), Executor):
+                if isinstance(
+                    executor := self.context.containers.get(container_id), CustomExecutor
+                ):
                     executor.on_call(call)
             case events.ExecutorDisconnected(container_id):
-                if isinstance(executor := self.context.containers.get(container_id), Executor):
+                if isinstance(
+                    executor := self.context.containers.get(container_id), CustomExecutor
+                ):
                     executor.on_disconnected()
             case (
                 events.ContainerRequested()
@@ -142,7 +147,7 @@ class Agent:
                 | events.ContainerRemoved()
             ):
                 self._requested.obey(event)
-            case events.Done(then, failure):
+            case events.EffectDone(then, failure):
                 then(failure)
             case events.LinkOpened():
                 self._must_register = True
@@ -189,7 +194,7 @@ class Agent:
             case messages.ExecutorMessage(framework_id, executor_id, data):
                 framework = self.frameworks.get(framework_id)
                 executor = framework.executors.get(executor_id) if framework else None
-                if isinstance(executor, Executor):
+                if isinstance(executor, CustomExecutor):
                     executor.deliver(data)
             case messages.ShutdownExecutor(framework_id, executor_id):
                 if framework := self.frameworks.get(framework_id):
@@ -209,7 +214,7 @@ class Agent:
             case messages.Reactivate():
                 self.drain = None
                 for container in self.context.containers.values():
-                    if isinstance(container, JobCommand):
+                    if isinstance(container, JobExecutor):
                         container.on_reactivated()
             case messages.Shutdown(reason):
                 _log.warning("The master has shut this agent down: {}", reason)
@@ -229,7 +234,7 @@ class Agent:
             executors=tuple(e.info for f in frameworks for e in f.executors.values()),
             tasks=tuple(task.record() for task in self._tasks()),
             operations=tuple(self.operations.feedback.unacknowledged.values()),
-            standings=standings((task.framework.id, task.info) for task in self._tasks()),
+            standings=task_priorities((task.framework.id, task.info) for task in self._tasks()),
             runs_jobs=True,
             former_ids=self.context.settings.former_ids,
             condition=self.context.condition,
@@ -252,7 +257,7 @@ class Agent:
         self.operations.feedback.repeat()
         context.effects += news
         for container in list(context.containers.values()):
-            if isinstance(container, JobCommand):
+            if isinstance(container, JobExecutor):
                 container.say_if_paused()
         self._tell_condition()
 
@@ -299,7 +304,7 @@ class Agent:
         else:
             framework.launch(launch, self._obstacle())
 
-    def _obstacle(self) -> Obstacle | None:
+    def _obstacle(self) -> DropCause | None:
         if self._stop_reason is not None:
             return "REASON_AGENT_DISCONNECTED", "The agent is stopping"
         return ("REASON_AGENT_DRAINING", "The agent is draining") if self.drain else None
@@ -342,7 +347,7 @@ class Agent:
         for task in self._tasks():
             if not (self._leaves_checkpointed and task.framework.durable):
                 state = lost_or(task.framework.info, "TASK_GONE")
-                task.expect(Ending(state, "REASON_AGENT_DISCONNECTED", reason))
+                task.expect(KillCause(state, "REASON_AGENT_DISCONNECTED", reason))
         if self._doomed():  # Or the room that they free would be offered, and each launch dropped.
             self.context.condition = replace(self.context.condition, outage="it is stopping")
             self._tell_condition()
@@ -350,7 +355,7 @@ class Agent:
             container.shut_down(self.context.settings.executor_shutdown_grace_period)
         self.context.checkpoints.hurry()
 
-    def _doomed(self) -> list[ProcessTree]:
+    def _doomed(self) -> list[Container]:
         containers = self.context.containers.values()
         return [c for c in containers if not (self._leaves_checkpointed and c.durable)]
 

@@ -23,20 +23,20 @@ _encode = msgspec.msgpack.Encoder().encode
 _log = Logger(__name__)
 
 
-class Owner(Protocol):
+class Checkpointed(Protocol):
     def records(self) -> Records:
         """All that the store is to hold of it now."""
 
 
-_Batch = CommitGroup[Owner, Records, str]
+_Batch = CommitGroup[Checkpointed, Records, str]
 
 
 class Checkpoints:
     def __init__(self, timers: Timers, emit: Callable[[Effect], None]) -> None:
         self._timers = timers
         self._emit = emit
-        self._stored: dict[Owner, Records] = {}
-        self._groups: GroupCommit[Owner, Records, str] = GroupCommit()
+        self._stored: dict[Checkpointed, Records] = {}
+        self._groups: GroupCommit[Checkpointed, Records, str] = GroupCommit()
         self._failure: str | None = None
         self._is_due = False
 
@@ -47,11 +47,11 @@ class Checkpoints:
             self._groups.next.changes and self._failure is None
         )
 
-    def note_restored(self, owner: Owner, *keys: str) -> None:
+    def note_restored(self, owner: Checkpointed, *keys: str) -> None:
         """The store has its records, and these keys even if it needs them no longer."""
         self._stored[owner] = dict.fromkeys(keys) | owner.records()
 
-    def note_change(self, owner: Owner) -> None:
+    def note_change(self, owner: Checkpointed) -> None:
         if not self._groups.next.changes:
             self._timers.after(_LAZY_SECONDS, self.hurry)
         self._groups.next.changes[owner] = {}

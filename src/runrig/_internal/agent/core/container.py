@@ -16,12 +16,12 @@ from runrig._internal.agent.core.effects import (
     UpdateContainer,
 )
 from runrig._internal.agent.core.grace import capped_policy, seconds
-from runrig._internal.agent.core.holdings import Holdings
-from runrig._internal.agent.core.placement import volumes_in
-from runrig._internal.agent.core.process_tree import LOST, ProcessTree, describe_end
-from runrig._internal.agent.core.saved import Outcome, SavedContainer
-from runrig._internal.agent.core.statuses import Ending, lost_or, preempted
+from runrig._internal.agent.core.holdings import ExecutorResources
+from runrig._internal.agent.core.process_tree import LOST, Container, describe_exit
+from runrig._internal.agent.core.statuses import KillCause, lost_or, preempted
+from runrig._internal.agent.core.stored_state import SavedContainer, Termination
 from runrig._internal.agent.core.task import Task
+from runrig._internal.agent.core.volumes import volumes_in
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
 from runrig._internal.resources import ResourceKind
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 MAX_COMPLETED_TASKS = 200
 
 
-class Container(ProcessTree):
+class Executor(Container):
     def __init__(
         self, framework: Framework, info: mesos.ExecutorInfo, container_id: str, user: str
     ) -> None:
@@ -48,7 +48,7 @@ class Container(ProcessTree):
         self.tasks: dict[str, Task] = {}
         self.completed_tasks: deque[mesos.Task] = deque(maxlen=MAX_COMPLETED_TASKS)
         self._own_volumes = volumes_in(info.resources)
-        self._holdings = Holdings(info.resources)
+        self._holdings = ExecutorResources(info.resources)
 
     @abc.abstractmethod
     def kill(self, task: Task, policy: mesos.KillPolicy | None) -> None: ...
@@ -69,7 +69,7 @@ class Container(ProcessTree):
         own = self.info.shutdown_grace_period
         return seconds(own) if own else self.context.settings.executor_shutdown_grace_period
 
-    def order(self) -> StartProcess:
+    def start_effect(self) -> StartProcess:
         command = self.info.command or mesos.CommandInfo()
         variables = (
             environment.agent_variables(self.context.settings)
@@ -101,9 +101,9 @@ class Container(ProcessTree):
     def give_notice(self, task: Task, notice: messages.Notice) -> None:
         task.give_notice()
 
-    def drain(self, task: Task, longest_grace: float | None, ending: Ending) -> None:
+    def drain(self, task: Task, longest_grace: float | None, kill_cause: KillCause) -> None:
         task.give_notice()
-        task.kill(capped_policy(task, longest_grace), ending)
+        task.kill(capped_policy(task, longest_grace), kill_cause)
 
     def preempt(self, task: Task, message: str, longest_grace: float) -> None:
         task.kill(capped_policy(task, longest_grace), preempted(message))
@@ -126,35 +126,40 @@ class Container(ProcessTree):
             held = self._holdings
             self._emit_after_saving(UpdateContainer(self.id, held.resources, held.limits))
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, termination: Termination) -> None:
         if not self.parent:
             self.context.counts["executors_terminated"] += 1
         if self._own_volumes:
             self.context.emit(UnlinkVolumes(self.sandbox, ()))
         for task in self.live_tasks:
             if task.container is self and not task.ended:
-                self._report_end(task, outcome)
+                self._report_end(task, termination)
         self.framework.container_ended(self)
 
-    def _report_end(self, task: Task, outcome: Outcome) -> None:
+    def _report_end(self, task: Task, termination: Termination) -> None:
         if limitation := self.limitation:
             exceeded = (
                 mesos.TaskResourceLimitation(limitation.resources) if limitation.resources else None
             )
             task.report("TASK_FAILED", limitation.reason, limitation.message, limitation=exceeded)
-        elif outcome.reason is None:
-            self._report_exit(task, outcome.wait_status)
-        elif task.ending and outcome.reason in (LOST.reason, "REASON_TASK_KILLED_DURING_LAUNCH"):
-            task.report("TASK_KILLED", outcome.reason, outcome.cause)
-        elif outcome.reason == LOST.reason:
-            task.report(lost_or(self.framework.info, "TASK_GONE"), outcome.reason, outcome.cause)
+        elif termination.reason is None:
+            self._report_exit(task, termination.wait_status)
+        elif task.kill_cause and termination.reason in (
+            LOST.reason,
+            "REASON_TASK_KILLED_DURING_LAUNCH",
+        ):
+            task.report("TASK_KILLED", termination.reason, termination.cause)
+        elif termination.reason == LOST.reason:
+            task.report(
+                lost_or(self.framework.info, "TASK_GONE"), termination.reason, termination.cause
+            )
         else:
             self.context.counts["launch_errors"] += 1
-            task.report("TASK_FAILED", outcome.reason, outcome.cause)
+            task.report("TASK_FAILED", termination.reason, termination.cause)
 
     def _report_exit(self, task: Task, wait_status: int | None) -> None:
-        state: mesos.TaskState = "TASK_KILLED" if task.ending else "TASK_FAILED"
-        task.report(state, "REASON_EXECUTOR_TERMINATED", f"Executor {describe_end(wait_status)}")
+        state: mesos.TaskState = "TASK_KILLED" if task.kill_cause else "TASK_FAILED"
+        task.report(state, "REASON_EXECUTOR_TERMINATED", f"Executor {describe_exit(wait_status)}")
 
     def _is_kept(self) -> bool:
         return not self.exited or bool(self.tasks)
@@ -176,7 +181,7 @@ class Container(ProcessTree):
         }
 
 
-class SharedContainer(Container):
+class NamedExecutor(Executor):
     """An executor that its framework has named. It is sent tasks for as long as it runs."""
 
     @abc.abstractmethod

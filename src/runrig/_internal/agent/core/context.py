@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from runrig._internal.agent.core.checkpoints import Checkpoints, Records
 from runrig._internal.agent.core.effects import Commit, Effect
 from runrig._internal.agent.core.lease import Lease
-from runrig._internal.agent.core.records import ID_KEY, Memory
+from runrig._internal.agent.core.stored_state import ID_KEY, StoredState
 from runrig._internal.agent.core.timers import Timers
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
@@ -19,7 +19,7 @@ from runrig._internal.store.interface import Writes
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
-    from runrig._internal.agent.core.process_tree import ProcessTree
+    from runrig._internal.agent.core.process_tree import Container
 
 RandomBits = Callable[[int], int]
 
@@ -27,7 +27,7 @@ _log = Logger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class AgentSettings:
     info: mesos.AgentInfo  # Without an id.
     ip: str
     endpoint: str  # Where executors reach the agent.
@@ -45,9 +45,11 @@ class Settings:
 
 
 class Context:
-    def __init__(self, settings: Settings, memory: Memory, random_bits: RandomBits) -> None:
+    def __init__(
+        self, settings: AgentSettings, stored: StoredState, random_bits: RandomBits
+    ) -> None:
         self.settings = settings
-        self.agent_id = memory.agent_id or ""
+        self.agent_id = stored.agent_id or ""
         self.timers = Timers()
         self.unix_time = 0.0
         self.effects: list[Effect] = []
@@ -56,9 +58,9 @@ class Context:
         self.condition = messages.Condition()
         # From `Register` to `Registered`, what has happened since the former.
         self.news: list[messages.ToMaster] | None = None
-        self.containers: dict[str, ProcessTree] = {}  # Those that have not ended, nested or not.
+        self.containers: dict[str, Container] = {}  # Those that have not ended, nested or not.
         self.checkpoints = Checkpoints(self.timers, self.emit)
-        self.lease = Lease(self, memory.lease)
+        self.lease = Lease(self, stored.lease)
         self._random_bits = random_bits
         self._keeps_id = True
         self.checkpoints.note_restored(self)

@@ -1,6 +1,6 @@
 """The variables that a container's first process is given."""
 
-from runrig._internal.agent.core.context import Settings
+from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.base.units import duration_text
 from runrig.wire import mesos
 
@@ -8,7 +8,7 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LONGEST_BACKOFF_SECONDS = 2.0  # Between an executor's tries to subscribe again.
 
 
-def agent_variables(settings: Settings) -> dict[str, str]:
+def agent_variables(settings: AgentSettings) -> dict[str, str]:
     return {"PATH": DEFAULT_PATH, "LIBPROCESS_IP": settings.ip, **settings.environment}
 
 
@@ -18,7 +18,7 @@ def command_variables(command: mesos.CommandInfo | None, sandbox: str) -> dict[s
     return own | {"MESOS_DIRECTORY": sandbox, "MESOS_SANDBOX": sandbox}
 
 
-def recovery_variables(settings: Settings) -> dict[str, str]:
+def recovery_variables(settings: AgentSettings) -> dict[str, str]:
     return {
         "MESOS_RECOVERY_TIMEOUT": duration_text(settings.recovery_timeout),
         "MESOS_SUBSCRIPTION_BACKOFF_MAX": duration_text(LONGEST_BACKOFF_SECONDS),

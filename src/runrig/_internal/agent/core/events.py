@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from runrig._internal.agent.core.saved import Request
+from runrig._internal.agent.core.stored_state import ContainerRequest
 from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.net.link import messages
 from runrig.wire import executor, mesos
@@ -67,7 +67,7 @@ class ProcessEnded:
 
 @dataclass(frozen=True, slots=True)
 class ProcessPaused:
-    """The lease ran out. It is told again, after `Surveyed`, to each agent that finds it so."""
+    """The lease ran out. It is repeated, after recovery, to each agent that finds it so."""
 
     container_id: str
     since: float  # A Unix time.
@@ -82,7 +82,7 @@ ProcessReport = ProcessStarted | ProcessNotStarted | ProcessEnded
 
 
 @dataclass(frozen=True, slots=True)
-class Surveyed:
+class ContainersRecovered:
     """The first event: the latest report on each container that has not been forgotten."""
 
     reports: tuple[ProcessReport, ...] = ()
@@ -90,7 +90,7 @@ class Surveyed:
 
 
 @dataclass(frozen=True, slots=True)
-class Overstepped:
+class LimitExceeded:
     container_id: str
     limitation: Limitation
 
@@ -100,7 +100,7 @@ class ContainerRequested:
     """Its parent runs, and no container of its id does."""
 
     container_id: str
-    request: Request
+    request: ContainerRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +131,7 @@ class ExecutorDisconnected:
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class EffectDone:
     """Answers an effect that has a `then`."""
 
     then: Then
@@ -158,15 +158,15 @@ Event = (
     | Tick
     | LinkOpened
     | LinkClosed
-    | Surveyed
+    | ContainersRecovered
     | ProcessReport
     | ProcessPaused
     | ConditionChanged
-    | Overstepped
+    | LimitExceeded
     | ContainerCall
     | ExecutorCalled
     | ExecutorDisconnected
-    | Done
+    | EffectDone
     | MastersAnswered
     | Stop
 )

@@ -4,21 +4,21 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from runrig._internal.agent.core.checkpoints import Records
-from runrig._internal.agent.core.command import Command
-from runrig._internal.agent.core.container import Container, SharedContainer
+from runrig._internal.agent.core.container import Executor, NamedExecutor
 from runrig._internal.agent.core.context import Context
-from runrig._internal.agent.core.executor import Executor
-from runrig._internal.agent.core.job_command import JobCommand
-from runrig._internal.agent.core.placement import placement_problem, volumes_in
-from runrig._internal.agent.core.pod import Pod
-from runrig._internal.agent.core.saved import FRAMEWORK
-from runrig._internal.agent.core.statuses import Ending, lost_or
+from runrig._internal.agent.core.executors.command import CommandExecutor
+from runrig._internal.agent.core.executors.custom import CustomExecutor
+from runrig._internal.agent.core.executors.default import DefaultExecutor
+from runrig._internal.agent.core.executors.job import JobExecutor
+from runrig._internal.agent.core.statuses import KillCause, lost_or
+from runrig._internal.agent.core.stored_state import FRAMEWORK
 from runrig._internal.agent.core.task import Task
+from runrig._internal.agent.core.volumes import placement_problem, volumes_in
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 
 AnyLaunch = messages.Launch | messages.LaunchGroup
-Obstacle = tuple[mesos.TaskStatusReason, str]
+DropCause = tuple[mesos.TaskStatusReason, str]
 
 
 class Framework:
@@ -32,10 +32,10 @@ class Framework:
         self.durable = bool(info.checkpoint)
         self.shutting_down = False
         self.tasks: dict[str, Task] = {}
-        self.executors: dict[str, SharedContainer] = {}  # Those that are running.
+        self.executors: dict[str, NamedExecutor] = {}  # Those that are running.
         # A container is complete once it has exited and its last update is acknowledged.
-        self.containers: dict[str, Container] = {}
-        self.completed_containers: deque[Container] = deque(
+        self.containers: dict[str, Executor] = {}
+        self.completed_containers: deque[Executor] = deque(
             maxlen=context.settings.max_completed_executors
         )
         self._on_idle = on_idle
@@ -55,7 +55,7 @@ class Framework:
         if not self.shutting_down:
             self.context.send(message)
 
-    def launch(self, launch: AnyLaunch, obstacle: Obstacle | None) -> None:
+    def launch(self, launch: AnyLaunch, obstacle: DropCause | None) -> None:
         """With an obstacle, the tasks are dropped."""
         unstarted = self.unstarted_executors(launch)
         if isinstance(launch, messages.LaunchGroup):
@@ -75,28 +75,28 @@ class Framework:
         named = {launch.executor.executor_id.value} if launch.is_new_executor else set()
         return named - self.executors.keys()
 
-    def new_executor(
-        self, info: mesos.ExecutorInfo, container_id: str, user: str
-    ) -> SharedContainer:
-        return (Pod if info.type == "DEFAULT" else Executor)(self, info, container_id, user)
+    def new_executor(self, info: mesos.ExecutorInfo, container_id: str, user: str) -> NamedExecutor:
+        return (DefaultExecutor if info.type == "DEFAULT" else CustomExecutor)(
+            self, info, container_id, user
+        )
 
-    def new_command(self, task: Task, container_id: str, user: str) -> Command:
-        return (JobCommand if task.info.job else Command)(self, task, container_id, user)
+    def new_command(self, task: Task, container_id: str, user: str) -> CommandExecutor:
+        return (JobExecutor if task.info.job else CommandExecutor)(self, task, container_id, user)
 
-    def known_containers(self) -> Iterator[Container]:
+    def known_containers(self) -> Iterator[Executor]:
         yield from (task.container for task in self.tasks.values() if task.container)
         yield from (*self.containers.values(), *self.completed_containers)
 
-    def keep(self, container: Container) -> None:
+    def keep(self, container: Executor) -> None:
         self.containers[container.id] = container
-        if isinstance(container, SharedContainer) and not container.exited:
+        if isinstance(container, NamedExecutor) and not container.exited:
             self.executors[container.info.executor_id.value] = container
 
     def acknowledge(self, task_id: str, uuid: bytes, resume: bool) -> None:
         if task := self.tasks.get(task_id):
             oldest = task.updates.oldest
             task.acknowledge(uuid)
-            if isinstance(task.container, JobCommand) and oldest and oldest.uuid == uuid:
+            if isinstance(task.container, JobExecutor) and oldest and oldest.uuid == uuid:
                 task.container.on_acknowledged(oldest, resume)
             if task.updates.complete:
                 self._complete(task)
@@ -127,22 +127,24 @@ class Framework:
         if not self.shutting_down:
             self.context.tell(messages.ExecutorExited(self.id, executor_id, wait_status))
 
-    def container_ended(self, container: Container) -> None:
-        if isinstance(container, SharedContainer) and container.outcome:
-            self.executor_exited(container.info.executor_id.value, container.outcome.wait_status)
+    def container_ended(self, container: Executor) -> None:
+        if isinstance(container, NamedExecutor) and container.termination:
+            self.executor_exited(
+                container.info.executor_id.value, container.termination.wait_status
+            )
         if self.shutting_down:
             for task in [task for task in container.tasks.values() if task.ended]:
                 self._complete(task)
         self.retire_if_complete(container)
         self.leave_if_idle()
 
-    def retire_if_complete(self, container: Container) -> None:
+    def retire_if_complete(self, container: Executor) -> None:
         if container.exited and not container.tasks and container.id in self.containers:
             del self.containers[container.id]
             self.completed_containers.append(container)
 
     def _admit_group(
-        self, infos: tuple[mesos.TaskInfo, ...], obstacle: Obstacle | None
+        self, infos: tuple[mesos.TaskInfo, ...], obstacle: DropCause | None
     ) -> list[Task]:
         group = self.context.new_uuid().hex
         tasks = [task for info in infos if (task := self._admit(info, obstacle, group))]
@@ -153,13 +155,13 @@ class Framework:
         return []
 
     def _admit(
-        self, info: mesos.TaskInfo, obstacle: Obstacle | None, group: str | None
+        self, info: mesos.TaskInfo, obstacle: DropCause | None, group: str | None
     ) -> Task | None:
         if earlier := self.tasks.get(info.task_id.value):
             if not earlier.ended:
                 # The master has only one task of this id, which ends when the earlier one does.
                 message = "The task was launched again while it was still running"
-                earlier.kill(ending=Ending("TASK_KILLED", "REASON_TASK_INVALID", message))
+                earlier.kill(kill_cause=KillCause("TASK_KILLED", "REASON_TASK_INVALID", message))
                 return None
             self._complete(earlier)
         task = self.tasks[info.task_id.value] = Task(self, info, self.context.new_uuid().hex, group)

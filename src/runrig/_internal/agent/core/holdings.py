@@ -4,7 +4,7 @@ from runrig._internal.resources import from_wire
 from runrig.wire import mesos
 
 
-class Holdings:
+class ExecutorResources:
     """It is kept up task by task, since an executor may have thousands."""
 
     def __init__(self, own: tuple[mesos.Resource, ...]) -> None:

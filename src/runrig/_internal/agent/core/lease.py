@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from runrig._internal.agent.core.checkpoints import Records
 from runrig._internal.agent.core.effects import AskMasters, RenewLease
 from runrig._internal.agent.core.events import Leadership
-from runrig._internal.agent.core.records import LEASE_KEY, LeaseTerms
+from runrig._internal.agent.core.stored_state import LEASE_KEY, LeaseTerms
 from runrig._internal.net.link import messages
 
 if TYPE_CHECKING:

@@ -6,16 +6,17 @@ volume is erased, under a record that outlives a crash and that creating it agai
 
 import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
-from runrig._internal.agent.core import records
+from runrig._internal.agent.core import stored_state
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import ChangeStorage, Commit
-from runrig._internal.agent.core.feedback import Feedback, outcome_of
+from runrig._internal.agent.core.statuses import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS
+from runrig._internal.agent.core.timers import Timers
 from runrig._internal.base.logs import Logger
-from runrig._internal.net.link.messages import ApplyOperation
+from runrig._internal.net.link.messages import ApplyOperation, OperationUpdate
 from runrig._internal.resources import ResourceError, ResourceKind, Resources
 from runrig._internal.resources.conversions import RESIZES, Conversion, conversion_of
 from runrig.wire import mesos
@@ -29,15 +30,15 @@ class Operations:
     def __init__(
         self,
         context: Context,
-        memory: records.Memory,
+        stored: stored_state.StoredState,
         is_in_use: Callable[[ResourceKind], bool],
         register_again: Callable[[], None],
     ) -> None:
-        self.total = memory.total
-        self.feedback = Feedback(context.timers, context.tell, memory.operations)
+        self.total = stored.total
+        self.feedback = OperationUpdates(context.timers, context.tell, stored.operations)
         self.queue: deque[ApplyOperation] = deque()  # The first is under way.
         self._context = context
-        self._destroyed = dict(memory.destroyed)
+        self._destroyed = dict(stored.destroyed)
         self._is_in_use = is_in_use
         self._register_again = register_again
         disks = {kind.source for kind in self.total}
@@ -61,7 +62,7 @@ class Operations:
 
     def forget(self, uuids: list[bytes]) -> None:
         known = self.feedback.forget(uuids)
-        self._context.store(dict.fromkeys(map(records.operation_key, known)))
+        self._context.store(dict.fromkeys(map(stored_state.operation_key, known)))
 
     def _prepare(self) -> None:
         operation = self.queue[0].operation
@@ -73,7 +74,7 @@ class Operations:
         then = functools.partial(self._decide, conversion)
         old, new = _volumes(conversion.before), _volumes(conversion.after)
         if operation.type == "CREATE" and operation.create:
-            keys = map(records.destroyed_key, new)
+            keys = map(stored_state.destroyed_key, new)
             stale = tuple(self._destroyed[key] for key in keys if key in self._destroyed)
             self._context.emit(
                 ChangeStorage(
@@ -102,16 +103,16 @@ class Operations:
         outcome = self._outcome(failure)
         writes = self._writes_for(conversion) if conversion else {}
         if outcome.latest_status.uuid:
-            writes[records.operation_key(outcome.uuid.value)] = msgspec.json.encode(outcome)
+            writes[stored_state.operation_key(outcome.uuid.value)] = msgspec.json.encode(outcome)
         self._context.emit(Commit(writes, functools.partial(self._finish, conversion, outcome)))
 
     def _writes_for(self, conversion: Conversion) -> dict[str, bytes | None]:
-        total = records.encode_resources(conversion.applied_to(self.total))
-        writes: dict[str, bytes | None] = {records.TOTAL_KEY: total}
+        total = stored_state.encode_resources(conversion.applied_to(self.total))
+        writes: dict[str, bytes | None] = {stored_state.TOTAL_KEY: total}
         for volume in self._destroyed_by(conversion):
-            record = records.encode_resources(Resources({volume: volume.size}))
-            writes[records.destroyed_key(volume)] = record
-        return writes | dict.fromkeys(map(records.destroyed_key, _volumes(conversion.after)))
+            record = stored_state.encode_resources(Resources({volume: volume.size}))
+            writes[stored_state.destroyed_key(volume)] = record
+        return writes | dict.fromkeys(map(stored_state.destroyed_key, _volumes(conversion.after)))
 
     def _destroyed_by(self, conversion: Conversion) -> tuple[ResourceKind, ...]:
         return _volumes(conversion.before) if self.queue[0].operation.type == "DESTROY" else ()
@@ -137,14 +138,16 @@ class Operations:
     def _take_effect(self, conversion: Conversion) -> None:
         self.total = conversion.applied_to(self.total)
         for volume in _volumes(conversion.after):
-            self._destroyed.pop(records.destroyed_key(volume), None)
+            self._destroyed.pop(stored_state.destroyed_key(volume), None)
         for volume in self._destroyed_by(conversion):
-            self._destroyed[records.destroyed_key(volume)] = volume
+            self._destroyed[stored_state.destroyed_key(volume)] = volume
             self._erase(volume)
 
     def _outcome(self, failure: str | None) -> mesos.Operation:
         context = self._context
-        return outcome_of(self.queue[0], context.agent_id, context.new_uuid().bytes, failure)
+        return finished_operation(
+            self.queue[0], context.agent_id, context.new_uuid().bytes, failure
+        )
 
     def _erase(self, volume: ResourceKind) -> None:
         self._context.emit(ChangeStorage(functools.partial(self._erased, volume), erase=(volume,)))
@@ -152,9 +155,78 @@ class Operations:
     def _erased(self, volume: ResourceKind, failure: str | None) -> None:
         if failure:
             _log.error("{}. The agent will try again when it restarts", failure)
-        elif self._destroyed.pop(key := records.destroyed_key(volume), None):
+        elif self._destroyed.pop(key := stored_state.destroyed_key(volume), None):
             self._context.store({key: None})
 
 
 def _volumes(resources: Resources) -> tuple[ResourceKind, ...]:
     return tuple(kind for kind in resources if kind.volume_id)
+
+
+MAX_UNACKNOWLEDGED_OPERATIONS = 10_000
+
+
+def finished_operation(
+    order: ApplyOperation, agent_id: str, status_uuid: bytes, failure: str | None
+) -> mesos.Operation:
+    status = mesos.OperationStatus(
+        "OPERATION_FAILED" if failure else "OPERATION_FINISHED",
+        operation_id=order.operation.id,
+        message=failure,
+        uuid=mesos.UUID(status_uuid) if order.operation.id else None,
+        agent_id=mesos.AgentID(agent_id),
+    )
+    return mesos.Operation(
+        order.operation,
+        status,
+        mesos.UUID(order.uuid),
+        framework_id=mesos.FrameworkID(order.framework_id) if order.framework_id else None,
+        agent_id=status.agent_id,
+        statuses=(status,),
+    )
+
+
+class OperationUpdates:
+    def __init__(
+        self,
+        timers: Timers,
+        send: Callable[[OperationUpdate], None],
+        unacknowledged: Iterable[mesos.Operation] = (),
+    ) -> None:
+        self.unacknowledged = {outcome.uuid.value: outcome for outcome in unacknowledged}
+        self._timers = timers
+        self._send = send
+        self._retry_seconds = FIRST_RETRY_SECONDS
+
+    def report(self, outcome: mesos.Operation) -> None:
+        self._send(OperationUpdate(outcome.uuid.value, outcome.latest_status))
+        if outcome.latest_status.uuid:
+            self.unacknowledged[outcome.uuid.value] = outcome
+            self._retry_seconds = FIRST_RETRY_SECONDS
+            self._timers.after(self._retry_seconds, self._retry)
+
+    def repeat(self) -> None:
+        for outcome in list(self.unacknowledged.values()):
+            self.report(outcome)
+
+    def forget(self, uuids: Iterable[bytes]) -> list[bytes]:
+        """Return those that were known."""
+        known = [uuid for uuid in list(uuids) if self.unacknowledged.pop(uuid, None)]
+        if not self.unacknowledged:
+            self._timers.cancel(self._retry)
+        return known
+
+    def of_framework(self, framework_id: str) -> list[bytes]:
+        owner = mesos.FrameworkID(framework_id)
+        return [uuid for uuid, item in self.unacknowledged.items() if item.framework_id == owner]
+
+    def over_the_limit(self) -> list[bytes]:
+        """The oldest, which are given up on."""
+        excess = len(self.unacknowledged) - MAX_UNACKNOWLEDGED_OPERATIONS
+        return list(self.unacknowledged)[:excess] if excess > 0 else []
+
+    def _retry(self) -> None:
+        for uuid, outcome in self.unacknowledged.items():
+            self._send(OperationUpdate(uuid, outcome.latest_status))
+        self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+        self._timers.after(self._retry_seconds, self._retry)

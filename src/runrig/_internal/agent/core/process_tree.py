@@ -20,8 +20,13 @@ from runrig._internal.agent.core.effects import (
     SignalProcess,
     StartProcess,
 )
-from runrig._internal.agent.core.saved import CONTAINER, Outcome, SavedContainer, parent_of
 from runrig._internal.agent.core.statuses import NO_SANDBOX
+from runrig._internal.agent.core.stored_state import (
+    CONTAINER,
+    SavedContainer,
+    Termination,
+    parent_of,
+)
 from runrig._internal.agent.core.timers import Action
 from runrig._internal.agent.isolators.interface import LaunchKind, Limitation
 from runrig.wire import mesos
@@ -30,13 +35,13 @@ if TYPE_CHECKING:
     from runrig._internal.agent.core.checkpoints import Records
     from runrig._internal.agent.core.context import Context
 
-LOST = Outcome(
+LOST = Termination(
     reason="REASON_AGENT_RESTARTED",
     cause="The agent restarted and found no process, as after a reboot or a crash during launch",
 )
 
 
-def describe_end(wait_status: int | None) -> str:
+def describe_exit(wait_status: int | None) -> str:
     """In Mesos's words, which clients parse."""
     if wait_status is None:
         return "ended after the agent's supervisor was killed, so its exit status is lost"
@@ -52,7 +57,7 @@ def wire_id(container_id: str) -> mesos.ContainerID:
     return mesos.ContainerID(name, wire_id(parent) if parent else None)
 
 
-class ProcessTree(abc.ABC):
+class Container(abc.ABC):
     """It is either started, or restored and then resumed. `watchers` hear of its start and end."""
 
     kind: LaunchKind
@@ -65,25 +70,25 @@ class ProcessTree(abc.ABC):
         self.sandbox = sandbox
         self.durable = durable
         self.parent = context.containers.get(parent_of(container_id))
-        self.children: dict[str, ProcessTree] = {}  # Those that have not ended.
+        self.children: dict[str, Container] = {}  # Those that have not ended.
         self.pid: int | None = None
         self.networks: tuple[mesos.NetworkInfo, ...] = ()
         self.started_at: float | None = None
         self.limitation: Limitation | None = None
-        self.outcome: Outcome | None = None
+        self.termination: Termination | None = None
         self.watchers: list[Callable[[], None]] = []
         self._asked_at: float | None = None
         self._destroy_at = math.inf
 
     @abc.abstractmethod
-    def order(self) -> StartProcess: ...
+    def start_effect(self) -> StartProcess: ...
 
     @abc.abstractmethod
-    def _conclude(self, outcome: Outcome) -> None: ...
+    def _conclude(self, termination: Termination) -> None: ...
 
     @property
     def exited(self) -> bool:
-        return self.outcome is not None
+        return self.termination is not None
 
     @property
     def paused(self) -> bool:
@@ -100,7 +105,7 @@ class ProcessTree(abc.ABC):
         if self.durable:
             self.context.checkpoints.after_attempt(self._start_if_recorded)
         else:
-            self.context.emit(self.order())
+            self.context.emit(self.start_effect())
 
     def shut_down(self, longest_grace: float | None = None) -> None:
         self.destroy_after(0)
@@ -121,9 +126,9 @@ class ProcessTree(abc.ABC):
             child.on_overstepped(limitation)
         self.destroy_after(0)
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, termination: Termination) -> None:
         context = self.context
-        self.outcome = outcome
+        self.termination = termination
         del context.containers[self.id]
         if self.parent:
             del self.parent.children[self.id]
@@ -131,7 +136,7 @@ class ProcessTree(abc.ABC):
         for child in self.children.values():
             child.destroy_after(0)
         self.note_change()
-        self._conclude(outcome)
+        self._conclude(termination)
         forget = functools.partial(context.emit, ForgetProcess(self.id))
         if self.durable:
             context.checkpoints.when_durable(self, forget)
@@ -166,7 +171,7 @@ class ProcessTree(abc.ABC):
 
     def restore(self, saved: SavedContainer) -> None:
         """Its times stay Unix times until `set_clock`."""
-        self.networks, self.outcome = saved.networks, saved.outcome
+        self.networks, self.termination = saved.networks, saved.termination
         self.limitation = saved.limitation
         self.started_at, self._asked_at = saved.started_at, saved.asked_at
         self._destroy_at = math.inf if saved.destroy_at is None else saved.destroy_at
@@ -196,7 +201,7 @@ class ProcessTree(abc.ABC):
             asked_at=_shifted(self._asked_at, offset),
             destroy_at=self._destroy_at + offset if self._destroy_at < math.inf else None,
             limitation=self.limitation,
-            outcome=self.outcome,
+            termination=self.termination,
         )
 
     def _emit_after_saving(self, effect: Effect) -> None:
@@ -220,7 +225,7 @@ class ProcessTree(abc.ABC):
         if failure:
             self.end(unrecorded(failure))
         else:
-            self.context.emit(self.order())
+            self.context.emit(self.start_effect())
 
     def _join(self) -> None:
         self.context.containers[self.id] = self
@@ -241,10 +246,10 @@ class ProcessTree(abc.ABC):
             watcher()
 
 
-def unrecorded(failure: str) -> Outcome:
+def unrecorded(failure: str) -> Termination:
     cause = f"Cannot record the launch: {failure}"
     end = mesos.JobTaskEnd(output=NO_SANDBOX, machine_fault=True)
-    return Outcome(None, "REASON_CONTAINER_LAUNCH_FAILED", cause, job_end=end)
+    return Termination(None, "REASON_CONTAINER_LAUNCH_FAILED", cause, job_end=end)
 
 
 def _shifted(time: float | None, offset: float) -> float | None:

@@ -4,23 +4,23 @@ import itertools
 from collections.abc import Callable
 
 from runrig._internal.agent.core import events
-from runrig._internal.agent.core.container import Container
+from runrig._internal.agent.core.container import Executor
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import ForgetProcess, SignalProcess
+from runrig._internal.agent.core.executors.default import DefaultExecutor, GroupMember
+from runrig._internal.agent.core.executors.job import JobExecutor
 from runrig._internal.agent.core.framework import Framework
-from runrig._internal.agent.core.job_command import JobCommand
-from runrig._internal.agent.core.pod import Member, Pod
-from runrig._internal.agent.core.process_tree import LOST, ProcessTree
-from runrig._internal.agent.core.requested import RequestedContainers
-from runrig._internal.agent.core.saved import (
+from runrig._internal.agent.core.operator_containers import OperatorContainers
+from runrig._internal.agent.core.process_tree import LOST, Container
+from runrig._internal.agent.core.statuses import NO_SANDBOX
+from runrig._internal.agent.core.stored_state import (
     CONTAINER,
     FRAMEWORK,
-    Outcome,
-    Saved,
     SavedContainer,
+    SavedWork,
+    Termination,
     parent_of,
 )
-from runrig._internal.agent.core.statuses import NO_SANDBOX
 from runrig._internal.agent.core.task import Task
 from runrig._internal.base.logs import Logger
 from runrig.wire import mesos
@@ -35,9 +35,9 @@ class Recovery:
     def __init__(
         self,
         context: Context,
-        saved: Saved,
+        saved: SavedWork,
         open_framework: Callable[[mesos.FrameworkInfo], Framework],
-        requested: RequestedContainers,
+        requested: OperatorContainers,
     ) -> None:
         self._context = context
         self._has_surveyed = False
@@ -49,7 +49,7 @@ class Recovery:
             task.restore(saved.progress[key], saved.statuses.get(key, {}))
             task.framework.tasks[task.id] = task
             tasks.setdefault(record.container_id, []).append(task)
-        self._restored: dict[str, ProcessTree] = {}
+        self._restored: dict[str, Container] = {}
         for name, container in sorted(saved.containers.items()):  # Parents come first.
             if container.request:
                 self._restored[name] = requested.restore(name, container)
@@ -67,13 +67,13 @@ class Recovery:
     def done(self) -> bool:
         return self._has_surveyed and not self._orphans
 
-    def survey(self, survey: events.Surveyed) -> None:
+    def survey(self, survey: events.ContainersRecovered) -> None:
         """A container is never started again, since it may have run already."""
         containers = self._context.containers
         self._has_surveyed = True
         for container in self._restored.values():
             container.set_clock()
-            if isinstance(container, Container) and container.exited and not container.tasks:
+            if isinstance(container, Executor) and container.exited and not container.tasks:
                 container.note_change()
                 container.framework.retire_if_complete(container)
         self._restored = {}
@@ -109,16 +109,16 @@ class Recovery:
         else:
             if isinstance(report, events.ProcessEnded):
                 container.limitation = container.limitation or report.limitation
-            container.end(_outcome_of(report, isinstance(container, JobCommand)))
+            container.end(_termination_of(report, isinstance(container, JobExecutor)))
 
     def _restore(
         self, framework: Framework, name: str, saved: SavedContainer, tasks: list[Task]
     ) -> None:
-        container: Container
+        container: Executor
         if saved.executor:
             container = framework.new_executor(saved.executor, name, saved.user)
-        elif isinstance(pod := self._restored.get(parent_of(name)), Pod):
-            container = Member(pod, tasks[0], name, saved.user)
+        elif isinstance(pod := self._restored.get(parent_of(name)), DefaultExecutor):
+            container = GroupMember(pod, tasks[0], name, saved.user)
         else:
             container = framework.new_command(tasks[0], name, saved.user)
         for task in tasks:
@@ -150,7 +150,9 @@ class Recovery:
         self._orphans.clear()
 
 
-def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool) -> Outcome:
+def _termination_of(
+    report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool
+) -> Termination:
     if isinstance(report, events.ProcessNotStarted):
         output = report.output or NO_SANDBOX
         end = mesos.JobTaskEnd(
@@ -159,11 +161,11 @@ def _outcome_of(report: events.ProcessEnded | events.ProcessNotStarted, is_job: 
             machine_fault=report.machine_fault or None,
             errno=report.errno,
         )
-        return Outcome(None, report.reason, report.cause, job_end=end if is_job else None)
+        return Termination(None, report.reason, report.cause, job_end=end if is_job else None)
     if not is_job:
-        return Outcome(report.wait_status, peak_memory=report.peak_memory)
+        return Termination(report.wait_status, peak_memory=report.peak_memory)
     killed = report.killed_processes or None
-    return Outcome(
+    return Termination(
         report.wait_status,
         peak_memory=report.peak_memory,
         exited_at=report.exited_at,

@@ -1,13 +1,15 @@
 """What real and emulated agents both report about tasks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from runrig._internal.net.link.messages import TaskPriority
+from runrig._internal.agent.core.timers import Timers
+from runrig._internal.net.link.messages import StatusUpdate, TaskPriority
 from runrig.wire import mesos
+from runrig.wire.states import TERMINAL_TASK_STATES
 
 
-class Ending(NamedTuple):
+class KillCause(NamedTuple):
     """What to report in place of a plain TASK_KILLED."""
 
     state: mesos.TaskState = "TASK_KILLED"
@@ -15,7 +17,7 @@ class Ending(NamedTuple):
     message: str | None = None
 
 
-KILLED = Ending()
+KILLED = KillCause()
 NO_SANDBOX = mesos.JobOutput(has_sandbox=False)
 
 
@@ -28,11 +30,11 @@ def lost_or(framework: mesos.FrameworkInfo, state: mesos.TaskState) -> mesos.Tas
     return state if is_capable(framework, "PARTITION_AWARE") else "TASK_LOST"
 
 
-def preempted(message: str) -> Ending:
-    return Ending("TASK_KILLED", "REASON_CONTAINER_PREEMPTED", message)
+def preempted(message: str) -> KillCause:
+    return KillCause("TASK_KILLED", "REASON_CONTAINER_PREEMPTED", message)
 
 
-def standings(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:
+def task_priorities(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:
     """Each task comes with its framework's id."""
     return tuple(
         TaskPriority(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
@@ -41,6 +43,80 @@ def standings(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority
     )
 
 
-def drained(framework: mesos.FrameworkInfo, config: mesos.DrainConfig) -> Ending:
+def drained(framework: mesos.FrameworkInfo, config: mesos.DrainConfig) -> KillCause:
     gone = config.mark_gone and is_capable(framework, "PARTITION_AWARE")
-    return Ending("TASK_GONE_BY_OPERATOR" if gone else "TASK_KILLED", "REASON_AGENT_DRAINING")
+    return KillCause("TASK_GONE_BY_OPERATOR" if gone else "TASK_KILLED", "REASON_AGENT_DRAINING")
+
+
+FIRST_RETRY_SECONDS = 10.0
+LONGEST_RETRY_SECONDS = 600.0
+MAX_WAITING_UPDATES = 1000
+
+
+class UpdateStream:
+    __slots__ = ("_framework_id", "_retry_seconds", "_send", "_timers", "latest_state", "waiting")
+
+    def __init__(
+        self, framework_id: str, timers: Timers, send: Callable[[StatusUpdate], None]
+    ) -> None:
+        self.latest_state: mesos.TaskState = "TASK_STAGING"
+        self._framework_id = framework_id
+        self._timers = timers
+        self._send = send
+        self.waiting: list[mesos.TaskStatus] = []
+        self._retry_seconds = FIRST_RETRY_SECONDS
+
+    @property
+    def oldest(self) -> mesos.TaskStatus | None:
+        return self.waiting[0] if self.waiting else None
+
+    @property
+    def full(self) -> bool:
+        """Whether there is room only for a final status."""
+        return len(self.waiting) >= MAX_WAITING_UPDATES
+
+    @property
+    def ended(self) -> bool:
+        return self.latest_state in TERMINAL_TASK_STATES
+
+    @property
+    def complete(self) -> bool:
+        return not self.waiting and self.ended
+
+    def restore(self, waiting: list[mesos.TaskStatus], latest_state: mesos.TaskState) -> None:
+        self.waiting, self.latest_state = waiting, latest_state
+
+    def add(self, *statuses: mesos.TaskStatus) -> None:
+        assert not self.ended
+        was_idle = not self.waiting
+        self.waiting += statuses
+        self.latest_state = statuses[-1].state
+        if was_idle or self.ended:
+            self.repeat()
+
+    def is_oldest(self, uuid: bytes) -> bool:
+        return bool(self.waiting) and self.waiting[0].uuid == uuid
+
+    def acknowledge(self, uuid: bytes) -> None:
+        if not self.is_oldest(uuid):
+            return
+        del self.waiting[0]
+        if self.waiting:
+            self.repeat()
+        else:
+            self._timers.cancel(self._transmit)
+
+    def repeat(self) -> None:
+        """Send the oldest status now, and start the back-off afresh."""
+        if self.waiting:
+            self._retry_seconds = FIRST_RETRY_SECONDS
+            self._transmit()
+
+    def discard(self) -> None:
+        self.waiting.clear()
+        self._timers.cancel(self._transmit)
+
+    def _transmit(self) -> None:
+        self._send(StatusUpdate(self._framework_id, self.waiting[0], self.latest_state))
+        self._timers.after(self._retry_seconds, self._transmit)
+        self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)

@@ -10,12 +10,17 @@ from msgspec.structs import replace
 
 from runrig._internal.agent.core.checkpoints import Records
 from runrig._internal.agent.core.effects import SignalGroup
-from runrig._internal.agent.core.placement import volumes_in
 from runrig._internal.agent.core.process_tree import LOST, unrecorded
-from runrig._internal.agent.core.saved import PROGRESS, STATUS, TASK, Progress, SavedTask
-from runrig._internal.agent.core.statuses import KILLED, NO_SANDBOX, Ending
+from runrig._internal.agent.core.statuses import KILLED, NO_SANDBOX, KillCause, UpdateStream
+from runrig._internal.agent.core.stored_state import (
+    PROGRESS,
+    STATUS,
+    TASK,
+    SavedProgress,
+    SavedTask,
+)
 from runrig._internal.agent.core.timers import Action
-from runrig._internal.agent.core.updates import UpdateStream
+from runrig._internal.agent.core.volumes import volumes_in
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import StatusUpdate
@@ -23,8 +28,8 @@ from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 if TYPE_CHECKING:
-    from runrig._internal.agent.core.checks import Checks
-    from runrig._internal.agent.core.container import Container
+    from runrig._internal.agent.core.container import Executor
+    from runrig._internal.agent.core.executors.checks import Checks
     from runrig._internal.agent.core.framework import Framework
 
 _LONGEST_JOB_MESSAGE = 4096  # It may quote a huge path, and all must fit in one `Register`.
@@ -42,10 +47,10 @@ class Task:
         self.framework = framework
         self.group = group
         self.volumes = volumes_in(info.resources)
-        self.container: Container | None = None
+        self.container: Executor | None = None
         self.checks: Checks | None = None  # Those that the agent runs.
         self.queued = False  # For a custom executor.
-        self.ending: Ending | None = None  # Set once it is being killed.
+        self.kill_cause: KillCause | None = None  # Set once it is being killed.
         self.updates = UpdateStream(framework.id, framework.context.timers, self._send)
         self._key = key
         self._durable = framework.durable
@@ -67,9 +72,9 @@ class Task:
     def ended(self) -> bool:
         return self.updates.ended
 
-    def kill(self, policy: mesos.KillPolicy | None = None, ending: Ending = KILLED) -> None:
+    def kill(self, policy: mesos.KillPolicy | None = None, kill_cause: KillCause = KILLED) -> None:
         if self.container and not self.ended:
-            self.expect(ending)
+            self.expect(kill_cause)
             self.container.kill(self, policy)
 
     def give_notice(self) -> None:
@@ -82,10 +87,10 @@ class Task:
             self._notice_sent = True
             container.context.emit(SignalGroup(container.id, number))
 
-    def expect(self, ending: Ending) -> None:
+    def expect(self, kill_cause: KillCause) -> None:
         """The first reason that is given for a kill stands."""
-        if not (self.ending and self.ending.reason):
-            self.ending = ending
+        if not (self.kill_cause and self.kill_cause.reason):
+            self.kill_cause = kill_cause
             self.note_change()
 
     def report(
@@ -171,39 +176,39 @@ class Task:
         )
 
     def _peak_memory(self) -> int | None:
-        outcome = self.container.outcome if self.container else None
-        return outcome.peak_memory if outcome and self.info.report_peak_memory else None
+        termination = self.container.termination if self.container else None
+        return termination.peak_memory if termination and self.info.report_peak_memory else None
 
     def _job_end(self, status: mesos.TaskStatus) -> mesos.JobTaskEnd | None:
         container = self.container
-        outcome = container.outcome if container else None
+        termination = container.termination if container else None
         if not self.info.job:
             # The first release's queue launched its tasks without a `JobInfo`.
             is_queues = self.framework.info.principal == QUEUE_PRINCIPAL
-            if is_queues and outcome and outcome.wait_status is not None:
-                return mesos.JobTaskEnd(outcome.wait_status)
+            if is_queues and termination and termination.wait_status is not None:
+                return mesos.JobTaskEnd(termination.wait_status)
             return None
-        end = status.job_end or (outcome.job_end if outcome else None)
-        end = end or mesos.JobTaskEnd(output=None if outcome == LOST else NO_SANDBOX)
+        end = status.job_end or (termination.job_end if termination else None)
+        end = end or mesos.JobTaskEnd(output=None if termination == LOST else NO_SANDBOX)
         if container and container.limitation and container.limitation.machine_fault:
             return replace(end, machine_fault=True)
         return end
 
     def _with_cause_of_kill(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
-        ending = self.ending
-        if not ending:
+        kill_cause = self.kill_cause
+        if not kill_cause:
             return status
         # A preempted task must not be taken for one that failed, whatever its executor says.
         unfinished = status.state in TERMINAL_TASK_STATES - {"TASK_FINISHED"}
-        if unfinished and ending.reason == "REASON_CONTAINER_PREEMPTED":
+        if unfinished and kill_cause.reason == "REASON_CONTAINER_PREEMPTED":
             status = replace(status, state="TASK_KILLED")
         if status.state not in ("TASK_KILLING", "TASK_KILLED"):
             return status
         return replace(
             status,
-            state=ending.state if status.state == "TASK_KILLED" else status.state,
-            reason=ending.reason or status.reason,
-            message=ending.message or status.message,
+            state=kill_cause.state if status.state == "TASK_KILLED" else status.state,
+            reason=kill_cause.reason or status.reason,
+            message=kill_cause.message or status.message,
         )
 
     # Checkpoints
@@ -230,16 +235,20 @@ class Task:
         numbered = (*self._history.values(), *enumerate(self.updates.waiting, self._acknowledged))
         return {
             TASK + key: SavedTask(self.framework.id, self.info, container_id, self.group),
-            PROGRESS + key: Progress(
-                self._acknowledged, self.queued, self.ending, self._notice_asked, self._notice_sent
+            PROGRESS + key: SavedProgress(
+                self._acknowledged,
+                self.queued,
+                self.kill_cause,
+                self._notice_asked,
+                self._notice_sent,
             ),
             **{f"{STATUS}{key}/{number}": status for number, status in numbered},
         }
 
-    def restore(self, progress: Progress, statuses: dict[int, mesos.TaskStatus]) -> None:
+    def restore(self, progress: SavedProgress, statuses: dict[int, mesos.TaskStatus]) -> None:
         self._acknowledged, self.queued = progress.acknowledged, progress.queued
         self._notice_asked, self._notice_sent = progress.notice_asked, progress.notice_sent
-        self.ending = progress.ending
+        self.kill_cause = progress.kill_cause
         numbered = sorted(statuses.items())
         for number, status in numbered:
             self._history.pop(status.state, None)
@@ -267,5 +276,7 @@ class Task:
             self.updates.repeat()
         else:
             self.updates.discard()
-            outcome = unrecorded(failure)
-            self.report("TASK_FAILED", outcome.reason, outcome.cause, job_end=outcome.job_end)
+            termination = unrecorded(failure)
+            self.report(
+                "TASK_FAILED", termination.reason, termination.cause, job_end=termination.job_end
+            )

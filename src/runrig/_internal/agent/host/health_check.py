@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.units import duration_text
-from runrig._internal.supervisor.tree import send_signal
+from runrig._internal.supervisor.linux.processes import send_signal
 
 _KEPT_BYTES = 4096
 _log = Logger(__name__)

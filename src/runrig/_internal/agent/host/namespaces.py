@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 
 _Result = TypeVar("_Result")
 

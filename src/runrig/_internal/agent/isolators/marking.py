@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch
-from runrig._internal.supervisor.marks import VARIABLE
+from runrig._internal.supervisor.linux.markers import VARIABLE
 
 
 def mark_of(work_dir: Path) -> str:

@@ -18,8 +18,13 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitat
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
-from runrig._internal.supervisor.marks import Census
-from runrig._internal.supervisor.tree import birth_of, family, is_alive, read_proc
+from runrig._internal.supervisor.linux.markers import ProcessScan
+from runrig._internal.supervisor.linux.processes import (
+    is_alive,
+    process_tree,
+    read_proc,
+    start_time_of,
+)
 
 _LEAST_PAUSE_SECONDS = 0.1
 _PAUSE_FOR_EACH_SECOND = 30  # So that looking takes a thirtieth of a CPU at most.
@@ -119,7 +124,7 @@ def _limit_of(launch: Launch) -> int | None:
 
 def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
     """Those that may hold too much, with their processes; and the CPU seconds that it took."""
-    began, census = time.thread_time(), Census()
+    began, census = time.thread_time(), ProcessScan()
     members: dict[str, set[int]] = {}
     for watched in everything:
         processes = _processes_of(watched, census)
@@ -136,16 +141,16 @@ def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
     return suspects, time.thread_time() - began
 
 
-def _processes_of(watched: _Watched, census: Census) -> list[int]:
+def _processes_of(watched: _Watched, census: ProcessScan) -> list[int]:
     """All are beneath the first, until that ends. Those of a job's task may then run on."""
     if not (pid := watched.launch.pid):
         return []
     if watched.has_exited:
         bearers = census.bearers({watched.launch.id}) if watched.launch.job else ()
-        return [member for bearer in bearers for member in family(bearer)]
-    watched.birth = watched.birth or birth_of(pid)
+        return [member for bearer in bearers for member in process_tree(bearer)]
+    watched.birth = watched.birth or start_time_of(pid)
     watched.has_exited = not is_alive(pid, watched.birth)  # Most are gone by the next look.
-    return [] if watched.has_exited else family(pid)
+    return [] if watched.has_exited else process_tree(pid)
 
 
 def _count(processes: set[int], with_swap: bool) -> tuple[int, float]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.logs import Logger
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 
 _LONGEST_NAME = 120
 _MOUNT_POINTS = ("net", "ipc", "shm")

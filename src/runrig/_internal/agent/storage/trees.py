@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from runrig._internal.base import syncing
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 
 Visit = Callable[[int, str, bool], None]  # Takes a directory, a name, and whether that is one too.
 KeepTree: TypeAlias = (

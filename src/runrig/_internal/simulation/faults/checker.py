@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from runrig._internal.agent.core import records
+from runrig._internal.agent.core import stored_state
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.resources import Resources
 from runrig._internal.scheduling import audit
@@ -64,7 +64,7 @@ class Checker:
         by_host = {agent.info.hostname: agent for agent in cluster.agents.values()}
         require(len(by_host) == len(cluster.agents), "a machine is listed twice")
         for host, machine in self._machines.items():
-            stored = records.recall(machine.disk.records)
+            stored = stored_state.load(machine.disk.records)
             require(by_host[host].ledger.total == stored.total, f"the master is wrong about {host}")
             self._check_volume_sizes(host, stored.total)
             require(not stored.checkpointed.tasks, f"{host} has ended tasks left in its store")

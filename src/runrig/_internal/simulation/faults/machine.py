@@ -3,9 +3,9 @@
 import functools
 from collections import deque
 
-from runrig._internal.agent.core import effects, events, records
+from runrig._internal.agent.core import effects, events, stored_state
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.context import Settings
+from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.base.errors import StartupError
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Resources, to_wire
@@ -71,10 +71,12 @@ class _AgentProcess:
     def _recover(self) -> Agent:
         machine = self._machine
         info = mesos.AgentInfo(machine.host, 5051, to_wire(machine.total))
-        memory, writes = records.reconfigure(records.recall(machine.disk.records), info, "equal")
+        memory, writes = stored_state.reconfigure(
+            stored_state.load(machine.disk.records), info, "equal"
+        )
         if failure := machine.disk.write(self.life, writes):
             raise StartupError(failure)
-        settings = Settings(
+        settings = AgentSettings(
             info=info,
             ip="192.0.2.1",
             endpoint=f"{machine.host}:5051",
@@ -137,7 +139,9 @@ class _AgentProcess:
         supervisor = self._machine.supervisor
         match effect:
             case effects.Commit(writes, then):
-                self._writer.submit(writes, lambda failure: self.feed(events.Done(then, failure)))
+                self._writer.submit(
+                    writes, lambda failure: self.feed(events.EffectDone(then, failure))
+                )
             case effects.StartProcess():
                 self._in_turn("supervisor", lambda: supervisor.start(effect))
             case effects.SignalProcess(container_id, force):
@@ -158,7 +162,7 @@ class _AgentProcess:
             case effects.ChangeStorage():
                 self._in_turn("storage", functools.partial(self._change_storage, effect))
             case effects.LinkVolumes(then=then):
-                self.feed(events.Done(then))
+                self.feed(events.EffectDone(then))
             case effects.HangUp():
                 self._session.hang_up()
             case effects.Stopped():
@@ -178,4 +182,4 @@ class _AgentProcess:
             failure = "the disk is full"
         else:
             machine.volumes |= {volume.volume_id for volume in effect.create}
-        self._in_turn("storage", lambda: self.feed(events.Done(effect.then, failure)))
+        self._in_turn("storage", lambda: self.feed(events.EffectDone(effect.then, failure)))

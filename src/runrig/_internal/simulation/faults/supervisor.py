@@ -52,8 +52,10 @@ class ModelSupervisor:
     def running(self) -> list[Process]:
         return [process for process in self.processes.values() if process.is_running]
 
-    def survey(self) -> events.Surveyed:
-        return events.Surveyed(tuple(process.report for process in self.processes.values()))
+    def survey(self) -> events.ContainersRecovered:
+        return events.ContainersRecovered(
+            tuple(process.report for process in self.processes.values())
+        )
 
     def pauses(self) -> list[events.ProcessPaused]:
         return [

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from runrig._internal.agent.isolators.devices import DeviceRule
-from runrig._internal.supervisor.tree import is_protected, send_signal
+from runrig._internal.supervisor.linux.processes import is_protected, send_signal
 
 PERIOD_MICROSECONDS = 100_000
 CONTAINER_PREFIX = "container-"

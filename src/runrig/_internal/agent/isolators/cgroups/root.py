@@ -15,7 +15,7 @@ from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cg
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
 from runrig._internal.agent.isolators.marking import mark_of
-from runrig._internal.supervisor.tree import sees
+from runrig._internal.supervisor.linux.processes import sees
 
 _AGENTS_LEAF = "runrig-agents"
 _ROOT_NAME = re.compile(r".*\.runrig-[0-9a-f]{16}|runrig-[0-9a-f]{16}")

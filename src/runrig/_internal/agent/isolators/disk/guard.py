@@ -21,7 +21,7 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitat
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
-from runrig._internal.supervisor.tree import send_signal
+from runrig._internal.supervisor.linux.processes import send_signal
 
 _MB = 2**20
 _FASTEST = Space(8000 * _MB, 200_000)  # A second's use. The next look comes before it would fill.

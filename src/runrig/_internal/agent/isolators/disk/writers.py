@@ -22,7 +22,7 @@ from runrig._internal.agent.isolators.disk.free_space import Space, Watermarks
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.mounts import read_mounts
-from runrig._internal.supervisor.tree import read_proc
+from runrig._internal.supervisor.linux.processes import read_proc
 
 ListProcesses = Callable[[Launch], list[int]]
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest
 from runrig._internal.base.units import duration_text
-from runrig._internal.supervisor.kernel import open_memory_file
+from runrig._internal.supervisor.linux.kernel import open_memory_file
 
 SLICE_BYTES = 2**20
 _CURL_SCHEMES = ("http", "https", "ftp", "ftps")

@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from runrig._internal.agent.isolators.fetcher import archives, sources
 from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest, FetchResult
-from runrig._internal.supervisor.sandbox import open_sandbox
+from runrig._internal.supervisor.linux.privileges import open_sandbox
 
 _UNPACKING_MEMORY_BYTES = 2**30
 

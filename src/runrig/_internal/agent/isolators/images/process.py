@@ -3,8 +3,8 @@
 import asyncio
 import os
 
-from runrig._internal.agent.containerizer import job_launch
 from runrig._internal.agent.host.users import Account, login_variables
+from runrig._internal.agent.isolators import job_launch
 from runrig._internal.agent.isolators.images import overlay, users
 from runrig._internal.agent.isolators.images.pull import ImageConfig
 from runrig._internal.agent.isolators.interface import Launch, LaunchError

@@ -29,7 +29,7 @@ from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 from runrig.wire import codec, mesos
 
 _RECORD = "networks"

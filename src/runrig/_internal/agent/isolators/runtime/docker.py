@@ -10,7 +10,7 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchE
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime import capabilities
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED
-from runrig._internal.supervisor.kernel import RLIMIT_NUMBERS
+from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
 
 _OTHER_NAMES = {
     "e": "env",

@@ -10,7 +10,7 @@ from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.workspaces import Workspaces
-from runrig._internal.supervisor import kernel
+from runrig._internal.supervisor.linux import kernel
 
 _SHM = "/dev/shm"
 

@@ -5,10 +5,10 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.agent.containerizer.job_launch import stack_limits, umask_of
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import ANY, EVERY_DEVICE, USUAL_DEVICES, DeviceRule
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.job_launch import stack_limits, umask_of
 from runrig._internal.agent.isolators.runc_options import Bind, RuncOptions
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED, bounding_set
 

@@ -10,7 +10,7 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchE
 from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.agent.isolators.runtime import capabilities, seccomp
 from runrig._internal.base.errors import StartupError
-from runrig._internal.supervisor.kernel import RLIMIT_NUMBERS
+from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
 from runrig.wire import mesos
 
 UNLIMITED = -1

@@ -9,7 +9,7 @@ import re
 
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch
-from runrig._internal.supervisor.shared_memory import SHM
+from runrig._internal.supervisor.start.shared_memory import SHM
 
 _MENTION = re.compile(rf"{SHM}/+[^/\s'\"`:;,&|<>()]+")
 

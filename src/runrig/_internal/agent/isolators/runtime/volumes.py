@@ -8,7 +8,7 @@ from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.base.mounts import read_mounts
-from runrig._internal.supervisor.sandbox import open_sandbox
+from runrig._internal.supervisor.linux.privileges import open_sandbox
 from runrig.wire import mesos
 
 

@@ -1,0 +1,117 @@
+"""Processes and their descendants, as /proc shows them."""
+
+import ctypes
+import os
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+_protected: set[int] = set()  # As last seen.
+
+
+def become_subreaper() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def all_processes() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def children(pid: int, thread: int | str) -> list[int]:
+    with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", 0) as file:
+        return list(map(int, file.readall().split()))
+    return []
+
+
+def process_tree(pid: int) -> list[int]:
+    """A process and its descendants."""
+    members = [pid]
+    for member in members:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{member}/task"):
+                members += children(member, thread)
+    return members
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    """Empty if the process has gone, or may not be looked at."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
+        return file.readall()
+    return b""
+
+
+def _status_of(pid: int) -> list[bytes]:
+    return read_proc(pid, "stat").rpartition(b") ")[2].split()
+
+
+def start_time_of(pid: int) -> int | None:
+    """Its start time in clock ticks, which tells it from a later process of the same number."""
+    return int(fields[19]) if (fields := _status_of(pid)) else None
+
+
+def parent_of(pid: int) -> int | None:
+    return int(fields[1]) if (fields := _status_of(pid)) else None
+
+
+def session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
+
+
+def open_file_of(pid: int, descriptor: int) -> str:
+    """What it has open there, such as `pipe:[INODE]`."""
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
+
+
+def is_same_file(path: str, other: str) -> bool:
+    with suppress(OSError, ValueError):
+        return os.path.samefile(path, other)
+    return False
+
+
+def sees(pid: int, path: str) -> bool:
+    """Whether the path leads to the same file for it as for us, whatever its mount namespace."""
+    return path.startswith("/") and is_same_file(f"/proc/{pid}/root{path}", path)
+
+
+def is_alive(pid: int, birth: int | None = None) -> bool:
+    """A process whose first thread has ended looks like a zombie, but has other threads."""
+    fields = _status_of(pid)
+    if not fields or birth not in (None, int(fields[19])):
+        return False
+    return fields[0] not in b"ZX" or int(fields[17]) > 1
+
+
+def is_protected(pid: int) -> bool:
+    """Whether a signal to it could reach process 1, this process or one of its ancestors.
+
+    As for `kill`, a negative number is a process group, 0 is our own, and -1 is everyone.
+    """
+    global _protected
+    if abs(pid) <= 1:
+        return True
+    # A process gains no ancestors, but the number of one that has ended may be used again.
+    if pid in _protected or os.getpid() not in _protected:
+        _protected = _lineage()
+    return pid in _protected
+
+
+def _lineage() -> set[int]:
+    """This process and its ancestors, and their groups as negative numbers."""
+    found, pid = {os.getpid(), -os.getpgrp()}, os.getppid()
+    while pid and pid not in found:
+        found.add(pid)
+        with suppress(OSError):
+            found.add(-os.getpgid(pid))
+        pid = parent_of(pid) or 0
+    return found
+
+
+def send_signal(pid: int, number: int) -> None:
+    """To a process, or to a group if negative, unless that is protected."""
+    if not is_protected(pid):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)

@@ -1,0 +1,127 @@
+"""The process that stands for a runc container, so that the supervisor sees a plain task.
+
+It has runc start the container, takes over as the parent of its command, passes signals on, and
+ends as that command did.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+
+from runrig._internal.supervisor.linux import kernel
+from runrig._internal.supervisor.linux.privileges import StartFailure, doing
+from runrig._internal.supervisor.linux.processes import send_signal
+from runrig._internal.supervisor.start import job_setup
+from runrig._internal.supervisor.start.mounts import arrange
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_SIGNALS = signal.valid_signals()
+
+
+def keep(order: dict[str, Any], report: int) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    plan, is_job = order["setup"]["runc"], bool(order["job"])
+    workspace = plan["workspace"]
+    if is_job:
+        os.umask(0o022)  # For runc's own files. It gives the command the job's.
+    if os.geteuid() != 0:
+        with doing("have a user namespace, which containers need unless the agent is root"):
+            _become_root_of_a_namespace(plan.get("user_namespace"))
+    if "file_system" in plan:
+        check = (lambda: job_setup.check_program(order)) if is_job else (lambda: None)
+        arrange(workspace, plan["file_system"], order["account"], check)
+    init = _start_init(f"{workspace}/pins/pid", plan["init"]) if plan.get("init") else None
+    with doing("run runc"):
+        runc = os.posix_spawn(plan["command"][0], plan["command"], {}, setsigmask=())
+    if plan["terminal"]:  # Then runc stays, to carry input and output, and it passes signals on.
+        _await_pid_file(runc, workspace)
+        os.close(report)
+        wait_status = os.waitpid(runc, 0)[1]
+    else:
+        os.waitpid(runc, 0)
+        command = _started(workspace)
+        os.close(report)
+        wait_status = _stand_for(command)
+    if init and not is_job:  # The supervisor first lets what a job has left there finish.
+        send_signal(init, signal.SIGKILL)
+    _end_with(wait_status)
+
+
+def _become_root_of_a_namespace(existing: str | None) -> None:
+    if existing:
+        kernel.enter_namespace(existing)
+        return
+    maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
+    kernel.unshare(kernel.NEW_USERS)
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb", 0) as file:
+            file.write(text.encode())
+
+
+def _start_init(pin: str, sleep: str) -> int:
+    """Process 1 ignores SIGTERM and must reap orphans, so the command had better be another."""
+    answer, write_end = os.pipe()
+    if not (helper := os.fork()):  # After unshare, all its children are in the new namespace.
+        try:
+            kernel.unshare(kernel.NEW_PIDS)
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps for it.
+            os.closerange(0, 3)
+            init = os.posix_spawn(sleep, ["sleep", str(2**31 - 1)], {}, setsigmask=())
+            os.close(os.open(pin, os.O_CREAT))
+            kernel.mount("/proc/self/ns/pid_for_children", pin, kernel.BIND)
+            os.write(write_end, b"%d" % init)
+        finally:
+            os._exit(0)
+    os.close(write_end)
+    os.waitpid(helper, 0)
+    with open(answer, "rb", 0) as file:
+        if not (pid := file.read(32)):
+            raise StartFailure("Cannot make a pid namespace")
+    return int(pid)
+
+
+def _await_pid_file(runc: int, workspace: str) -> None:
+    peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    while not (os.path.exists(f"{workspace}/pid") or os.waitid(os.P_PID, runc, peek)):
+        time.sleep(0.005)
+    _started(workspace)
+
+
+def _started(workspace: str) -> int:
+    with suppress(FileNotFoundError), open(f"{workspace}/pid", "rb") as file:
+        return int(file.read())
+    cause = "runc was killed"
+    with suppress(OSError, IndexError), open(f"{workspace}/log", errors="replace") as log:
+        message = [line for line in log if "level=error" in line][-1].partition("msg=")[2]
+        cause = message.strip().removeprefix('"').removesuffix('"').replace('\\"', '"')
+    raise StartFailure(f"Cannot start the container: {cause}")
+
+
+def _stand_for(command: int) -> int:
+    if signal.SIGTERM in signal.sigpending():  # It came too early for the command to get it.
+        send_signal(command, signal.SIGTERM)
+    while True:
+        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            if reaped[0] == command:
+                return reaped[1]
+        number = signal.sigwait(_SIGNALS)
+        if number not in (signal.SIGCHLD, signal.SIGTERM):  # Each process gets its own SIGTERM.
+            send_signal(-command, number)
+
+
+def _end_with(wait_status: int) -> NoReturn:
+    if os.WIFSIGNALED(wait_status):
+        number = os.WTERMSIG(wait_status)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os._exit(os.WEXITSTATUS(wait_status))
