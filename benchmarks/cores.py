@@ -13,10 +13,10 @@ import subprocess
 import sys
 import time
 
+from runrig._internal.auth.acls import ANYONE
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, scheduler_calls, ticks
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.outbox import Outbox
+from runrig._internal.master.core.effects import Outbox
+from runrig._internal.master.core.master import Master
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire, to_wire
 from runrig._internal.resources.text import parse_resources
@@ -31,21 +31,44 @@ COMMAND = mesos.CommandInfo(value="work")
 NO_FILTER = mesos.Filters(0)
 
 
+def must_succeed(refusal) -> None:
+    if refusal:
+        raise refusal
+
+
+class Session:
+    """A framework's session, which hands each event to `react`."""
+
+    def __init__(self, react) -> None:
+        self.react, self.framework_id = react, None
+
+    def send(self, events) -> None:
+        for event in events:
+            if event.subscribed:
+                self.framework_id = event.subscribed.framework_id
+            self.react(self, event)
+
+    def close(self, refusal) -> None:
+        sys.exit(f"the master closed a session: {refusal}")
+
+
 class Drive:
     """Agents obey at once. Every framework takes all that it is offered."""
 
     def __init__(self) -> None:
         config = MasterConfig(registry="in_memory", agent_ping_timeout=1e6)
-        self.cluster = Cluster(config, mesos.MasterInfo("M", 0, 5050), 1e6)
+        self.master = Master(config.core_settings(), mesos.MasterInfo("M", 0, 5050), {}, 1e6)
         self.cpu_s, self.events, self.serial = 0.0, 0, 0
         self.running = []
-        self.timed(ticks.recover, {})
 
-    def timed(self, function, *arguments) -> None:
+    def timed(self, method, *arguments) -> None:
         start = time.process_time()
-        function(self.cluster, *arguments)
+        method(self.master, *arguments)
         self.cpu_s += time.process_time() - start
-        self.events += function is not ticks.tick
+        self.events += method is not Master.tick
+
+    def call(self, session, call) -> None:
+        self.timed(Master.scheduler_call, session, ANYONE, call, must_succeed)
 
     def phase(self, work) -> float:
         """Microseconds of CPU for each event."""
@@ -56,33 +79,35 @@ class Drive:
 
     def settle(self) -> None:
         while True:
-            self.timed(ticks.tick)
-            outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
-            if outbox == Outbox() and ticks.next_deadline(self.cluster) > self.cluster.now:
+            self.timed(Master.tick)
+            outbox = self.master.take_effects()
+            if outbox == Outbox() and self.master.next_deadline() > self.master.now:
                 return
             for commit in outbox.commits:
-                self.timed(lambda _, done=commit.done: done(None))
+                self.timed(Master.commit_done, commit, None)
             for link, orders in outbox.orders.items():
                 for order in orders:
                     for task in order.tasks if isinstance(order, messages.Launch) else ():
                         self.running.append(placed := (link, order.framework.id.value, task))
                         self.report(*placed, "TASK_RUNNING")
-            for stream, events in outbox.events.items():
-                for event in events:
-                    self.react(self.cluster.streams[stream], event)
+            outbox.deliver()
 
-    def react(self, framework, event) -> None:
+    def react(self, session, event) -> None:
         if event.update:
             status = event.update.status
             receipt = Call.Acknowledge(status.agent_id, status.task_id, status.uuid)
-            call = Call(type="ACKNOWLEDGE", acknowledge=receipt)
-            self.timed(scheduler_calls.perform, framework, call)
+            call = Call(session.framework_id, "ACKNOWLEDGE", acknowledge=receipt)
+            self.call(session, call)
         for offer in event.offers.offers if event.offers else ():
             count = from_wire(offer.resources).scalars.get("cpus", 0) // 1000
             launch = mesos.Offer.Operation.Launch(tuple(self.task(offer) for _ in range(count)))
             operation = mesos.Offer.Operation("LAUNCH", launch=launch)
-            call = Call(type="ACCEPT", accept=Call.Accept((offer.id,), (operation,), NO_FILTER))
-            self.timed(scheduler_calls.perform, framework, call)
+            call = Call(
+                session.framework_id,
+                "ACCEPT",
+                accept=Call.Accept((offer.id,), (operation,), NO_FILTER),
+            )
+            self.call(session, call)
 
     def task(self, offer) -> mesos.TaskInfo:
         self.serial += 1
@@ -93,13 +118,18 @@ class Drive:
         self.serial += 1
         uuid = self.serial.to_bytes(16)
         status = mesos.TaskStatus(task.task_id, state, agent_id=task.agent_id, uuid=uuid)
-        self.timed(agents.receive, link, [messages.StatusUpdate(framework_id, status, state)])
+        self.timed(
+            Master.agent_messages, link, [messages.StatusUpdate(framework_id, status, state)]
+        )
 
     def register(self, count: int) -> None:
-        for link in range(count):
+        for _ in range(count):
+            link = self.master.link_opened(ANYONE)
             info = mesos.AgentInfo(f"host{link}", 5051, AGENT)
             self.timed(
-                agents.receive, link, [messages.Register(info, "127.0.0.1", AGENT, runs_jobs=True)]
+                Master.agent_messages,
+                link,
+                [messages.Register(info, "127.0.0.1", AGENT, runs_jobs=True)],
             )
 
     def subscribe(self, count: int) -> None:
@@ -108,7 +138,8 @@ class Drive:
         filters = mesos.OfferFilters(mesos.OfferFilters.MinAllocatableResources((least,)))
         for name in map("role{}".format, range(count)):
             info = mesos.FrameworkInfo("user", name, role=name, offer_filters={name: filters})
-            self.timed(frameworks.subscribe, name, Call.Subscribe(info))
+            call = Call(type="SUBSCRIBE", subscribe=Call.Subscribe(info))
+            self.timed(Master.subscribe, Session(self.react), ANYONE, call)
 
     def replace(self) -> None:
         chance, running = random.Random(0), self.running
@@ -117,7 +148,7 @@ class Drive:
                 index = chance.randrange(len(running))
                 running[index], running[-1] = running[-1], running[index]
                 self.report(*running.pop(), "TASK_FINISHED")
-            self.cluster.now += 0.01
+            self.master.set_time(self.master.now + 0.01)
             self.settle()
 
 
@@ -130,7 +161,7 @@ def measure(scale: float) -> dict:
         "fill_us_per_event": drive.phase(lambda: drive.subscribe(round(FRAMEWORKS * scale))),
         "replace_us_per_event": drive.phase(drive.replace),
     }
-    cluster = drive.cluster
+    cluster = drive.master.cluster
     tasks = sum(len(agent.tasks) for agent in cluster.agents.values())
     if not tasks == cluster.task_states["TASK_RUNNING"] == agent_count * TASKS_PER_AGENT:
         sys.exit(f"the core holds {tasks} tasks")

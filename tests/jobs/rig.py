@@ -12,9 +12,6 @@ from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import agent_api, api
 from runrig._internal.master.api import explain, reads
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core import frameworks, scheduler_calls
-from runrig._internal.master.core import ticks as master_turns
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import recovery, ticks
 from runrig._internal.queue.core.execution import image_digests
@@ -30,7 +27,7 @@ from runrig._internal.queue.core.requests import (
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.server.documents import v1_slices
 from runrig.wire import codec, master, mesos, scheduler
-from tests.master.world import World
+from tests.master.world import Session, World
 
 ANN = lookup.Requester("ann")
 
@@ -78,8 +75,7 @@ class Rig:
 
     def disconnect(self):
         if self.stream:
-            del self.world.streams[self.stream]
-            frameworks.stream_closed(self.world.cluster, self.stream)
+            self.stream.hang_up()
         self.stream = None
 
     def receive(self, event):
@@ -110,8 +106,8 @@ class Rig:
         end = self.now + seconds
         self.settle()
         while self.now < end:
-            due = master_turns.next_deadline(self.world.cluster), ticks.next_deadline(self.queue)
-            self.world.cluster.now = max(self.now, min(*due, end))
+            due = self.world.master.next_deadline(), ticks.next_deadline(self.queue)
+            self.world.master.set_time(max(self.now, min(*due, end)))
             self.settle()
 
     def _turn(self):
@@ -148,21 +144,18 @@ class Rig:
 
     def _subscribe(self, info):
         self.disconnect()
-        self._info, self.stream = info, f"stream{next(self.world.serials)}"
-        self.world.streams[self.stream] = self
-        frameworks.subscribe(self.world.cluster, self.stream, scheduler.Call.Subscribe(info))
+        self._info, self.stream = (
+            info,
+            Session(self.world, self, ANYONE.acls.caller(QUEUE_PRINCIPAL)),
+        )
+        self.stream.subscribe(scheduler.Call.Subscribe(info))
 
     def _send(self, call):
-        if self.world.cluster.streams.get(self.stream):
+        if self.stream and self.stream.is_subscribed:
             self.before_call(call)
             self.sent.append(call)
-            call, cluster = replace(call, framework_id=self._info.id), self.world.cluster
-            call = codec.decode(scheduler.Call, codec.encode(call))
-            framework = scheduler_calls.caller(cluster, call, self.stream)
-            if call.update_framework:
-                frameworks.update(cluster, framework, call.update_framework, lambda _: None)
-            else:
-                scheduler_calls.perform(cluster, framework, call)
+            call = replace(call, framework_id=self._info.id)
+            self.stream.call(codec.decode(scheduler.Call, codec.encode(call)))
             self.world.settle()  # An answer comes only once the call has taken effect.
 
     def take_inventory(self):
@@ -171,9 +164,7 @@ class Rig:
         ticks.inventory_taken(self.enter(), agents, accounts.roles)
 
     def _read(self, kind):
-        document = {
-            kind.lower(): reads.BY_CALL[kind](AuthorizedCluster(self.world.cluster, ANYONE))
-        }
+        document = {kind.lower(): reads.BY_CALL[kind](self.world.master.view(ANYONE))}
         body = b"".join(v1_slices(master.Response, document, codec.JSON))
         return getattr(codec.decode(master.Response, body), kind.lower())
 
@@ -237,7 +228,7 @@ class Rig:
         target, reasons = self.target(job), ()
         if request := why.question(self.queue, target.job):
             call = master.Call.Explain(self._info.id, request)
-            sight = AuthorizedCluster(self.world.cluster, ANYONE)
+            sight = self.world.master.view(ANYONE)
             reasons = asyncio.run(explain.explain(sight, call))["reasons"]
         return why.answer(self.queue, caller, target, reasons)
 

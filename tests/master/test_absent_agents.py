@@ -5,7 +5,7 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.master.config import Rate
+from runrig._internal.master.core.settings import Rate
 from runrig._internal.scheduling import audit
 from tests.master.world import World
 from tests.support.builders import ident

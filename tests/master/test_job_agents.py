@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import explain
-from runrig._internal.master.core import agents, conditions, former_ids
+from runrig._internal.master.core import conditions, former_ids
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import BACKED_UP_BYTES, LinkToAgent
 from runrig._internal.net.link.pacing import Pacer
@@ -98,10 +98,10 @@ def test_an_agent_whose_link_is_backed_up_gets_no_new_offer_and_keeps_the_old():
     world = World()
     agent, queue = world.agent(), world.queue("a", capabilities=[DRIVEN])
     queue.request(want())
-    agents.set_backed_up(world.cluster, agent.link, True)
+    world.master.link_backed_up(agent.link, True)
     queue.request(want(count=3))
     assert queue.amount("cpus") == 1
-    agents.set_backed_up(world.cluster, agent.link, False)
+    world.master.link_backed_up(agent.link, False)
     world.settle()
     assert queue.amount("cpus") == 3
 

@@ -4,7 +4,7 @@ import pytest
 
 from runrig._internal.auth.acls import Acls
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.api import permissions
+from runrig._internal.master.core import permissions
 from runrig.wire.master import Call
 from tests.master.world import World, decode
 from tests.support.builders import quota, scalars, tagged

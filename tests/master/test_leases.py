@@ -3,8 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from runrig._internal.master.config import Rate
-from runrig._internal.master.core import ticks
+from runrig._internal.master.core.settings import Rate
 from runrig._internal.net.link import messages
 from tests.master.world import World
 
@@ -82,7 +81,7 @@ def test_none_is_granted_while_the_agents_removal_waits_for_the_disk(failure):
     agent.paused = True
     world.advance(19)
     world.cluster.now += 2
-    ticks.tick(world.cluster)
+    world.master.tick()
     assert world.cluster.outbox.commits
     world.disk_failure = failure
     speak_once(agent)

@@ -3,7 +3,6 @@
 import pytest
 
 from runrig._internal.master.api import metrics
-from runrig._internal.master.core import ticks
 from tests.master.world import World, plain
 from tests.support.builders import ident, launch, scalars
 
@@ -16,7 +15,7 @@ def listed(world, group):
 
 
 def metric(world, name):
-    return metrics.snapshot(world.cluster, 0)[f"master/{name}"]
+    return metrics.snapshot(world.cluster)[f"master/{name}"]
 
 
 def cut_off(world, agent):
@@ -106,7 +105,7 @@ def subscribe_slowly(world, framework):
     world.advance(9)
     framework.subscribe()
     world.cluster.now += 2
-    ticks.tick(world.cluster)
+    world.master.tick()
 
 
 def test_a_framework_that_returns_in_time_is_not_removed_because_the_disk_is_slow(world):
@@ -133,7 +132,7 @@ def test_an_agent_is_announced_as_lost_once_however_slow_the_disk_is(world):
     agent.disconnect()
     for _ in range(world.config.max_agent_ping_timeouts + 3):
         world.cluster.now += world.config.agent_ping_timeout + 1
-        ticks.tick(world.cluster)
+        world.master.tick()
     world.settle()
     assert sum(event.type == "FAILURE" for event in framework.events) == 1
     assert metric(world, "slave_removals") == 1

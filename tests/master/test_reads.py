@@ -63,7 +63,7 @@ def test_an_agent_that_is_out_of_service_is_connected_but_not_active(kind):
     def activity():
         state, gauges = (
             rendered(v0_reads.state(world.sight, {})),
-            metrics.snapshot(world.cluster, 0),
+            metrics.snapshot(world.cluster),
         )
         assert gauges["master/slaves_connected"] == 1
         return {

@@ -8,11 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
-from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, ticks
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.outbox import Batch, Outbox
+from runrig._internal.master.core.effects import Outbox, flatten
+from runrig._internal.master.core.master import Master
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire, to_wire
 from runrig._internal.resources.conversions import RESIZES, conversion_of
@@ -31,6 +29,51 @@ def decode(message, document):
 
 def plain(message):
     return json.loads(codec.encode(message))
+
+
+def raising(call, *arguments):
+    """Make a call to the core, and raise a refusal that comes at once.
+
+    Returns a list that comes to hold any other answer: None, or a Refusal.
+    """
+    answers = []
+    call(*arguments, answers.append)
+    if answers and answers[0]:
+        raise answers[0]
+    return answers
+
+
+class Session:
+    """A scheduler session that passes events to `peer.receive`, while the world has it open."""
+
+    def __init__(self, world, peer, caller):
+        self.world, self.peer, self.caller = world, peer, caller
+        self.refusal = None  # With which the master closed it.
+        world.sessions.add(self)
+
+    def subscribe(self, body):
+        call = scheduler.Call(body.framework_info.id, "SUBSCRIBE", subscribe=body)
+        self.world.master.subscribe(self, self.caller, call)
+
+    def call(self, call):
+        return raising(self.world.master.scheduler_call, self, self.caller, call)
+
+    @property
+    def is_subscribed(self):
+        return bool(self.world.cluster.streams.get(self))
+
+    def hang_up(self):
+        self.world.sessions.remove(self)
+        self.world.master.session_closed(self)
+
+    def send(self, events):
+        for event in flatten(events) if self in self.world.sessions else ():
+            self.peer.receive(event)
+
+    def close(self, refusal):
+        self.refusal = refusal
+        if self in self.world.sessions and self.peer.stream is self:
+            self.peer.disconnect()
 
 
 class World:
@@ -52,21 +95,20 @@ class World:
 
     @property
     def sight(self):
-        return AuthorizedCluster(self.cluster, ANYONE)
+        return self.master.view(ANYONE)
 
     def restart(self):
-        now = self.cluster.now if self.cluster else 1_000_000.0
-        self.cluster = Cluster(
-            self.config, mesos.MasterInfo(f"M{next(self.serials)}", 0, 5050), now
-        )
-        self.links, self.streams = {}, {}
+        now = self.master.now if self.cluster else 1_000_000.0
+        info = mesos.MasterInfo(f"M{next(self.serials)}", 0, 5050)
+        self.master = Master(self.config.core_settings(), info, self.disk, now)
+        self.cluster = self.master.cluster
+        self.links, self.sessions = {}, set()
         for agent in self.agents:
             agent.link = None
             agent.inbox.clear()
         for framework in self.frameworks:
             framework.stream = None
             framework.offers.clear()
-        ticks.recover(self.cluster, self.disk)
 
     def agent(self, resources="cpus:4;mem:1024", attributes="", **register):
         self.agents.append(agent := ModelAgent(self, resources, attributes))
@@ -87,10 +129,8 @@ class World:
 
     def operate(self, kind, **body):
         """Returns a list that comes to hold the answer: None, or a Refusal."""
-        call, answers = decode(master.Call, tagged(kind, **body)), []
-        on_agent = kind in operator_calls.ON_AN_AGENT
-        change = operator_calls.change_agent if on_agent else operator_calls.change_registry
-        change(self.cluster, call, answers.append)
+        call = decode(master.Call, tagged(kind, **body))
+        answers = raising(self.master.operator_call, ANYONE, call)
         self.settle()
         return answers
 
@@ -102,18 +142,18 @@ class World:
         return [task for agent in self.agents for task, _ in agent.preempted]
 
     def advance(self, seconds):
-        end = self.cluster.now + seconds
+        end = self.master.now + seconds
         self.settle()
-        while (due := ticks.next_deadline(self.cluster)) <= end:
-            self.cluster.now = max(self.cluster.now, due)
+        while (due := self.master.next_deadline()) <= end:
+            self.master.set_time(max(self.master.now, due))
             self.settle()
-        self.cluster.now = end
+        self.master.set_time(end)
 
     def settle(self):
         """Run until nothing more can happen at this moment."""
         for _ in range(10_000):
             before = set(self.cluster.allocator.offers)
-            ticks.tick(self.cluster)
+            self.master.tick()
             self.on_turn()
             self.on_offers(
                 [o for o in self.cluster.allocator.offers.values() if o.id not in before]
@@ -123,12 +163,12 @@ class World:
                 while agent.inbox and not agent.paused:
                     agent.obey(agent.inbox.popleft())
                     busy = True
-            if not busy and ticks.next_deadline(self.cluster) > self.cluster.now:
+            if not busy and self.master.next_deadline() > self.master.now:
                 return
         raise AssertionError("the master never comes to rest")
 
     def _deliver(self):
-        outbox, self.cluster.outbox = self.cluster.outbox, Outbox()
+        outbox = self.master.take_effects()
         self.fatal = self.fatal or outbox.fatal
         for link, orders in outbox.orders.items():
             if link in self.links:
@@ -136,18 +176,12 @@ class World:
         for link in outbox.closed_links:
             if link in self.links:
                 self.links[link].inbox.append(None)
-        for stream, events in outbox.events.items():
-            for event in events if stream in self.streams else ():
-                for one in map(event.render, event.items) if isinstance(event, Batch) else [event]:
-                    self.streams[stream].receive(one)
-        for stream in outbox.closed_streams:
-            if stream in self.streams and self.streams[stream].stream == stream:
-                self.streams[stream].disconnect()
+        outbox.deliver()
         for commit in outbox.commits:
             failure = self.disk_failure if commit.writes else None
             if not failure:
                 self.disk = {k: v for k, v in (self.disk | commit.writes).items() if v is not None}
-            commit.done(failure)
+            self.master.commit_done(commit, failure)
         return outbox != Outbox()
 
 
@@ -171,7 +205,7 @@ class ModelAgent:
 
     def connect(self):
         self.disconnect()
-        self.link = next(self.world.serials)
+        self.link = self.world.master.link_opened(ANYONE)
         self.world.links[self.link] = self
         held = (self.frameworks, self.executors, self.tasks, self.operations, self.standings)
         truth = [tuple(part.values()) for part in held]
@@ -179,12 +213,12 @@ class ModelAgent:
         self.send(replace(register, sent_at=self._sent_at(), **self.register))
 
     def _sent_at(self):
-        return self.world.cluster.now if self.register["runs_jobs"] else None
+        return self.world.master.now if self.register["runs_jobs"] else None
 
     def disconnect(self):
         if self.link:
             del self.world.links[self.link]
-            agents.link_closed(self.world.cluster, self.link)
+            self.world.master.link_closed(self.link)
         self.link = None
         self.inbox.clear()
 
@@ -194,7 +228,7 @@ class ModelAgent:
 
     def send(self, message):
         if self.link:
-            agents.receive(self.world.cluster, self.link, [message])
+            self.world.master.agent_messages(self.link, [message])
 
     def running(self):
         return [key for key, task in self.tasks.items() if task.state not in TERMINAL_TASK_STATES]
@@ -244,7 +278,7 @@ class ModelAgent:
                     self.finish((framework_id, task_id), "TASK_KILLED")
             case messages.Preempt(framework_id=framework_id, task_id=task_id):
                 if (framework_id, task_id) in self.running():
-                    self.preempted.append((task_id, self.world.cluster.now))
+                    self.preempted.append((task_id, self.world.master.now))
                     reason = "REASON_CONTAINER_PREEMPTED"
                     self.finish(
                         (framework_id, task_id), "TASK_KILLED", reason=reason, message=order.message
@@ -327,17 +361,21 @@ class ModelFramework:
     def id(self):
         return self.info["id"]["value"]
 
+    @property
+    def caller(self):
+        """Only the queue authenticates. Any other framework is taken at its word."""
+        is_queue = self.info.get("principal") == QUEUE_PRINCIPAL
+        return ANYONE.acls.caller(QUEUE_PRINCIPAL) if is_queue else ANYONE
+
     def subscribe(self, **body):
-        self.stream = f"stream{next(self.world.serials)}"
-        self.world.streams[self.stream] = self
+        self.stream = Session(self.world, self, self.caller)
         self.offers.clear()
         call = decode(scheduler.Call.Subscribe, {"framework_info": self.info} | body)
-        frameworks.subscribe(self.world.cluster, self.stream, call)
+        self.stream.subscribe(call)
 
     def disconnect(self):
         if self.stream:
-            del self.world.streams[self.stream]
-            frameworks.stream_closed(self.world.cluster, self.stream)
+            self.stream.hang_up()
         self.stream = None
         self.offers.clear()
 
@@ -361,14 +399,13 @@ class ModelFramework:
             )
 
     def _acknowledge(self, kind, status, subject, uuid):
-        if self.world.cluster.streams.get(self.stream):
+        if self.stream and self.stream.is_subscribed:
             self.send(kind, agent_id=status["agent_id"], uuid=uuid, **{subject: status[subject]})
 
     def send(self, kind, **body):
         """Make a call, and leave the world to be settled later."""
         call = decode(scheduler.Call, tagged(kind, **body) | {"framework_id": self.info["id"]})
-        cluster = self.world.cluster
-        scheduler_calls.perform(cluster, scheduler_calls.caller(cluster, call, self.stream), call)
+        return raising(self.world.master.scheduler_call, self.stream, self.caller, call)
 
     def call(self, kind, **body):
         self.send(kind, **body)

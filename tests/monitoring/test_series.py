@@ -8,7 +8,7 @@ from tests.master.world import World, want
 
 
 def samples(world):
-    runtime = SimpleNamespace(enter=lambda: world.cluster, offer_latency=Histogram())
+    runtime = SimpleNamespace(enter=lambda: world.master, offer_latency=Histogram())
     families = prometheus.families(runtime)
     return {(f.name + end, *labels.values()): n for f in families for end, labels, n in f.samples}
 
@@ -40,7 +40,7 @@ def test_each_framework_has_mesoss_metrics_unless_they_are_turned_off():
         agent.finish((framework.id, framework.launch(2)[0]), "TASK_FAILED")
         world.settle()
         prefix = f"master/frameworks/my%20jobs%2F1/{framework.id}/"
-        found = metrics.snapshot(world.cluster, 0).items()
+        found = metrics.snapshot(world.cluster).items()
         return {name.removeprefix(prefix): n for name, n in found if name.startswith(prefix)}
 
     assert published(publish_per_framework_metrics=False) == {}

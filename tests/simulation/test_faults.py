@@ -11,7 +11,7 @@ from runrig._internal.agent.core import operations, recovery
 from runrig._internal.cli.simulate import main
 from runrig._internal.master.core import agent_reports, tasks
 from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.outbox import Commit
+from runrig._internal.master.core.effects import Commit
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.simulation.faults.run import run
 from tests.support.server import RUNRIG

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import NamedTuple
 
 from runrig._internal.base.errors import StartupError
 from runrig._internal.flags import flag
@@ -21,6 +20,7 @@ from runrig._internal.flags.parsers import (
     number,
 )
 from runrig._internal.flags.resources import QUANTITY_OPTIONS, ROLES, WEIGHTS
+from runrig._internal.master.core.settings import MasterSettings, Rate
 from runrig._internal.master.election_config import ElectionConfig
 from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.resources import Quantities
@@ -29,19 +29,15 @@ from runrig._internal.server.security import MasterSecurity
 _NOWHERE = Path(os.devnull)
 
 
-class Rate(NamedTuple):
-    events: int
-    seconds: float
-
-    def __str__(self) -> str:
-        return f"{self.events}/{POSITIVE_DURATION.show(self.seconds)}"
-
-
 def _rate(text: str) -> Rate:
     events, slash, period = text.partition("/")
     if not slash:
         raise ValueError("write a count and a time, such as 1/10mins")
     return Rate(integer(1).parse(events.strip()), POSITIVE_DURATION.parse(period.strip()))
+
+
+def _show_rate(rate: Rate) -> str:
+    return f"{rate.events}/{POSITIVE_DURATION.show(rate.seconds)}"
 
 
 def _percentage(text: str) -> float:
@@ -111,7 +107,7 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
         600.0, POSITIVE_DURATION, "How long agents have to return after the master restarts."
     )
     agent_removal_rate_limit: Rate | None = flag(
-        None, Parser("N/TIME", _rate), "Mark agents unreachable no faster than this."
+        None, Parser("N/TIME", _rate, _show_rate), "Mark agents unreachable no faster than this."
     )
     recovery_agent_removal_limit: float = flag(
         1.0,
@@ -156,6 +152,14 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
                 f"{self._open_zookeeper}, which `runrig init DIR --renew` writes to an existing"
                 " DIR/master/zk"
             )
+
+    def core_settings(self) -> MasterSettings:
+        """Return the values that the core decides by."""
+        names = {field.name for field in fields(MasterSettings)} - {"uses_tls", "preemption"}
+        values = {name: getattr(self, name) for name in names}
+        return MasterSettings(
+            uses_tls=bool(self.tls_cert), preemption=self.preemption_settings, **values
+        )
 
     def security_warnings(self) -> list[str]:
         problem = self._open_zookeeper if self.tells_users_apart else None

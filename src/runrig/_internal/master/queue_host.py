@@ -286,7 +286,7 @@ class _Host:
         right, target = question
         try:
             if right == "register_frameworks":
-                check_role(self._config, target)
+                check_role(self._config.core_settings(), target)
             caller.require(right, target)
         except Refusal as refusal:
             return refusal.code, str(refusal)

@@ -15,8 +15,7 @@ import msgspec
 
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
-from runrig._internal.master import tunnel
-from runrig._internal.master.api import metrics, operator, prometheus, scheduler, v0
+from runrig._internal.master.api import metrics, operator, prometheus, v0
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import registry
 from runrig._internal.master.leadership import Standby, Term
@@ -25,6 +24,7 @@ from runrig._internal.master.queue_host import host_queue
 from runrig._internal.master.queue_watch import QueueWatch
 from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports import tunnel, v1_scheduler
 from runrig._internal.net.link import connection
 from runrig._internal.server import collector
 from runrig._internal.server.common import CommonEndpoints
@@ -104,7 +104,7 @@ class RunningMaster:
     def name_masters(self, runtime: Runtime) -> None:
         if members := self.replicator.members:  # There are none only as a term ends.
             names = (f"{member.info.hostname}:{member.info.port}" for member in members)
-            runtime.set_masters(tuple(dict.fromkeys(names)))
+            runtime.enter().set_masters(tuple(dict.fromkeys(names)))
 
     def answer(self, request: Request) -> Reply | Awaitable[Reply]:
         if (leading := self.leading) and leading.term.is_current():
@@ -121,7 +121,7 @@ class RunningMaster:
     def _metrics(self) -> dict[str, float]:
         if (runtime := self.runtime) is None:
             return {"master/elected": 0.0}
-        return metrics.snapshot(runtime.enter(), len(runtime.watchers))
+        return metrics.snapshot(runtime.enter().cluster)
 
 
 @contextlib.asynccontextmanager
@@ -162,7 +162,7 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         parts.enter_context(collector.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
         parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
-        quotas = runtime.enter().allocator.ledger.roles.quotas
+        quotas = runtime.enter().cluster.allocator.ledger.roles.quotas
         queue = await parts.enter_async_context(
             host_queue(server.config, server.port, term, server.replicator, router, quotas)
         )
@@ -226,19 +226,22 @@ def _leaders_router(
     headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
 
     def accept_agent(request: Request) -> Reply:
-        request.caller.require("register_agents")
+        link = runtime.enter().link_opened(request.caller)
         if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
+            runtime.enter().link_closed(link)
             raise Refusal(
                 f"This master's agents must speak {connection.PROTOCOL}", ErrorCode.WRONG_PROTOCOL
             )
-        return Upgrade(connection.PROTOCOL, runtime.new_link(request.caller), headers)
+        return Upgrade(connection.PROTOCOL, runtime.new_link(link), headers)
 
     def health(_: Request) -> Reply:
         """For the page, where a 503 means that no master leads."""
         return Response(200, msgspec.json.encode({"problem": server.problem()}), JSON)
 
     router, operator_api = server.new_router(), operator.OperatorApi(runtime, server.common)
-    router.add("/api/v1/scheduler", scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK)
+    router.add(
+        "/api/v1/scheduler", v1_scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK
+    )
     router.add("/api/v1", operator_api, POST, access=Access.WRITE)
     router.add(connection.PATH, accept_agent, ("GET",), access=Access.AGENT)
     router.add("/ui/api/health", health, ("GET", "HEAD"), access=Access.USER)

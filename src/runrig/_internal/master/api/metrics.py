@@ -25,7 +25,7 @@ _COUNTERS = (
 )
 
 
-def snapshot(cluster: Cluster, watchers: int) -> dict[str, float]:
+def snapshot(cluster: Cluster) -> dict[str, float]:
     frameworks, agents = cluster.frameworks.values(), cluster.agents.values()
     subscribed = sum(framework.stream is not None for framework in frameworks)
     connected = sum(agent.link is not None for agent in agents)
@@ -34,7 +34,7 @@ def snapshot(cluster: Cluster, watchers: int) -> dict[str, float]:
         "elected": 1,
         "uptime_secs": cluster.now - cluster.started_at,
         "outstanding_offers": len(cluster.allocator.offers),
-        "operator_event_stream_subscribers": watchers,
+        "operator_event_stream_subscribers": cluster.watched,
         **dict.fromkeys(("frameworks_active", "frameworks_connected"), subscribed),
         **dict.fromkeys(
             ("frameworks_inactive", "frameworks_disconnected"), len(frameworks) - subscribed

@@ -1,15 +1,15 @@
 """The operator API."""
 
-import asyncio
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterator, Sequence
 
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal, required
-from runrig._internal.master.api import explain, permissions, reads
+from runrig._internal.master.api import explain, reads
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core import operator_calls
-from runrig._internal.master.core.frameworks import HEARTBEAT_SECONDS
-from runrig._internal.master.runtime import Runtime, Subscriber
+from runrig._internal.master.core.effects import HEARTBEAT_SECONDS
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports.event_stream import EventStream
 from runrig._internal.server import common
 from runrig._internal.server.calls import answer_type, event_chunk, read_call
 from runrig._internal.server.documents import v1_reply, v1_slices
@@ -23,8 +23,7 @@ class OperatorApi:
     def __init__(self, runtime: Runtime, shared: common.CommonEndpoints) -> None:
         self._runtime = runtime
         self._shared = shared
-        # A change is checked against the state that it will be applied to.
-        self._registry_turn = asyncio.Lock()
+        self._encoder = _SharedEncoder()
 
     def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
         call, media_type = read_call(request, Call), answer_type(request)
@@ -46,30 +45,22 @@ class OperatorApi:
         return self.change(caller, call)
 
     def _sight(self, caller: Caller) -> AuthorizedCluster:
-        return AuthorizedCluster(self._runtime.enter(), caller)
+        return self._runtime.enter().view(caller)
 
     async def _explain(self, caller: Caller, call: Call.Explain, media_type: MediaType) -> Reply:
         answer = await explain.explain(self._sight(caller), call)
         return v1_reply(Response, {"type": "EXPLAIN", "explain": answer}, media_type)
 
-    async def change(self, caller: Caller, call: Call) -> Reply:
-        permissions.check_change(self._runtime.enter(), caller, call)
-        if call.type in operator_calls.ON_AN_AGENT:
-            await self._runtime.outcome(
-                lambda cluster, answer: operator_calls.change_agent(cluster, call, answer)
-            )
-            return ACCEPTED
-        async with self._registry_turn:
-            await self._runtime.outcome(
-                lambda cluster, answer: operator_calls.change_registry(cluster, call, answer)
-            )
-        return OK
+    def change(self, caller: Caller, call: Call) -> Reply | Awaitable[Reply]:
+        """Make a call that changes something, and reply once it has taken effect."""
+        return self._runtime.call(
+            lambda core, answer: core.operator_call(caller, call, answer),
+            ACCEPTED if call.type in operator_calls.ON_AN_AGENT else OK,
+        )
 
     def _watch(self, caller: Caller, stream: Stream, media_type: MediaType) -> None:
-        runtime, watcher = self._runtime, Subscriber(stream, media_type)
-        watcher.caller = caller
-        cluster = runtime.enter()
-        runtime.flush()  # Earlier events are in the snapshot already.
+        """Send a snapshot of the state, and then the events that follow it."""
+        session = _HttpOperatorSession(stream, media_type, self._encoder)
         subscribed = {
             "get_state": reads.state(self._sight(caller)),
             "heartbeat_interval_seconds": HEARTBEAT_SECONDS,
@@ -77,20 +68,40 @@ class OperatorApi:
         slices = v1_slices(Event, {"type": "SUBSCRIBED", "subscribed": subscribed}, media_type)
         stream.send_lazily(_as_one_record(slices))
         stream.send(heartbeat := event_chunk(Event(type="HEARTBEAT"), media_type))
-        watcher.beat(heartbeat)
-        runtime.watchers[watcher] = None
-        cluster.watched = True
+        session.start_heartbeats(heartbeat)
 
         def closed() -> None:
-            watcher.stop_beating()
-            runtime.watchers.pop(watcher, None)
-            cluster.watched = bool(runtime.watchers)
+            session.stop_heartbeats()
+            self._runtime.enter().unwatch(session)
 
         stream.on_close = closed
-        if len(runtime.watchers) > cluster.config.max_operator_event_stream_subscribers:
-            oldest = next(iter(runtime.watchers))
-            del runtime.watchers[oldest]
-            oldest.stream.end()
+        self._runtime.enter().watch(session, caller)
+
+
+class _SharedEncoder:
+    """Encodes a list of events once for each media type, however many sessions in a row send it."""
+
+    def __init__(self) -> None:
+        self._events: Sequence[Event] = ()
+        self._encoded: dict[MediaType, bytes] = {}
+
+    def encode(self, events: Sequence[Event], media_type: MediaType) -> bytes:
+        if events is not self._events:
+            self._events, self._encoded = events, {}
+        if media_type not in self._encoded:
+            self._encoded[media_type] = b"".join([event_chunk(e, media_type) for e in events])
+        return self._encoded[media_type]
+
+
+class _HttpOperatorSession(EventStream):
+    """An `OperatorSession` on a streamed HTTP response."""
+
+    def __init__(self, stream: Stream, media_type: MediaType, encoder: _SharedEncoder) -> None:
+        super().__init__(stream, media_type)
+        self._encoder = encoder
+
+    def send(self, events: Sequence[Event]) -> None:
+        self.stream.send(self._encoder.encode(events, self.media_type))
 
 
 def _as_one_record(slices: Iterator[bytes]) -> Generator[bytes, None, None]:

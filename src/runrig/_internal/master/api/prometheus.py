@@ -25,7 +25,7 @@ _UNITS = "mem and disk in MiB."
 def families(runtime: Runtime | None) -> Iterator[Family]:
     yield gauge("leader", "1 while this master leads, and 0 while it stands by.", bool(runtime))
     if runtime:
-        cluster = runtime.enter()
+        cluster = runtime.enter().cluster
         yield from _members(cluster)
         yield from _accounts(cluster)
         yield from _offers(cluster)

@@ -63,7 +63,7 @@ class Endpoints:
             router.add(path, _by_method(handlers), tuple(handlers), access=Access.WRITE)
 
     def _sight(self, request: Request) -> AuthorizedCluster:
-        return AuthorizedCluster(self._runtime.enter(), request.caller)
+        return self._runtime.enter().view(request.caller)
 
     def _reader(self, read: _Read) -> Handler:
         return lambda request: v0_reply(request, read(self._sight(request), request.query))
@@ -78,7 +78,7 @@ class Endpoints:
         return v0_reply(request, await v0_reads.tasks(self._sight(request), request.query))
 
     def _redirect(self, _: Request) -> Reply:
-        info = self._runtime.enter().info
+        info = self._runtime.enter().cluster.info
         return Response(307, headers={"Location": f"//{info.hostname}:{info.port}"})
 
 

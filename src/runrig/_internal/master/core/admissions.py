@@ -158,7 +158,7 @@ def _admit(
 ) -> Agent:
     assert info.id and info.port
     config, agent_id = cluster.config, info.id.value
-    scheme = "https" if cluster.config.tls_cert else "http"  # As in Mesos, all or none have TLS.
+    scheme = "https" if cluster.config.uses_tls else "http"  # As in Mesos, all or none have TLS.
     url = mesos.URL(scheme, mesos.Address(info.port, info.hostname, register.ip), "/slave(1)")
     known = cluster.agents.get(agent_id)
     if agent := known:

@@ -125,6 +125,7 @@ def apply_removal(cluster: Cluster, agent_ids: list[str], cause: Cause) -> None:
         if is_repeat or not is_known(cluster, agent_id):
             continue
         _log.warning("Agent {agent_id} is removed: {}", cause.text, agent_id=agent_id)
+        cluster.outbox.changes.agents[agent_id] = None
         info = cluster.recorded_info(agent_id)
         if agent := cluster.agents.get(agent_id):
             _dismantle(cluster, agent, cause)

@@ -67,7 +67,7 @@ def give_notice(cluster: Cluster, task: Task, deadline: float, *, is_drain: bool
 def _preempt(cluster: Cluster, work: Work, ask: PreemptionNotice) -> None:
     framework_id, max_grace = (
         work.framework_role.framework_id,
-        cluster.config.preemption_max_kill_grace,
+        cluster.config.preemption.max_kill_grace,
     )
     for task in _tasks_of(cluster, work):
         text = f"Preempted to make room for role {ask.claimant!r}"
@@ -129,7 +129,7 @@ def announce(cluster: Cluster, _: None = None) -> None:
     if (
         cluster.drain_deadlines and not cluster.preemptor.notices
     ):  # No round will come to repeat it.
-        cluster.timers.set((announce, None), cluster.now + cluster.config.preemption_interval)
+        cluster.timers.set((announce, None), cluster.now + cluster.config.preemption.interval)
     else:
         cluster.timers.cancel((announce, None))
 
@@ -145,7 +145,7 @@ def _tell(cluster: Cluster, framework: Framework, asks: list[Asked]) -> None:
             tuple([asked.message(cluster.now) for asked in asks if asked.strict]),
             tuple([asked.message(cluster.now) for asked in asks if not asked.strict]),
             _needed(cluster, framework, [asked.task for asked in asks if not asked.strict]),
-            _VALID_ROUNDS * cluster.config.preemption_interval,
+            _VALID_ROUNDS * cluster.config.preemption.interval,
         )
         cluster.outbox.tell(framework, Event(type="PREEMPTION", preemption=preemption))
 

@@ -11,9 +11,10 @@ from runrig._internal.auth.acls import Caller
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
-from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core.outbox import Commit, Outbox
+from runrig._internal.master.core.effects import Commit, SchedulerSession
+from runrig._internal.master.core.outbox import Outbox
 from runrig._internal.master.core.records import Agent, Answer, Arrival, Framework, Hold, Place
+from runrig._internal.master.core.settings import MasterSettings
 from runrig._internal.master.core.tallies import Tallies
 from runrig._internal.resources.constraints import region_of
 from runrig._internal.scheduling.allocator import Allocator
@@ -46,14 +47,14 @@ class Maintenance:
 class Cluster:
     """`now` is in seconds since the epoch. The shell moves it forward before each event."""
 
-    def __init__(self, config: MasterConfig, info: mesos.MasterInfo, now: float) -> None:
+    def __init__(self, config: MasterSettings, info: mesos.MasterInfo, now: float) -> None:
         self.config = config
         self.info = info
         self.now = self.started_at = now
         self.outbox = Outbox()
         self.timers: Deadlines[Timer] = Deadlines()
         self.allocator = Allocator(_policy(config, info), f"{info.id}-O")
-        self.preemptor = Preemptor(self.allocator, config.preemption_settings)
+        self.preemptor = Preemptor(self.allocator, config.preemption)
         self.asked: list[Framework] = []  # Those whose latest PREEMPTION had victims.
         self.serials: Counter[str] = Counter()
         self.counters: Counter[str] = Counter()
@@ -61,10 +62,12 @@ class Cluster:
             Counter()
         )  # Tasks now in each state, or ever, if it is final.
         self.tallies = Tallies()
-        self.watched = False  # Whether anyone follows the operator events.
+        self.watched = 0  # How many follow the operator events.
 
         self.frameworks: dict[str, Framework] = {}
-        self.streams: dict[str, Framework | None] = {}  # None until the subscription is on disk.
+        self.streams: dict[
+            SchedulerSession, Framework | None
+        ] = {}  # None until the subscription is on disk.
         self.completed_frameworks: deque[Framework] = deque(maxlen=config.max_completed_frameworks)
         self.removed_frameworks: OrderedDict[str, float] = OrderedDict()
 
@@ -125,7 +128,7 @@ class Cluster:
 
     def announce(self, event: Callable[[], master.Event]) -> None:
         if self.watched:
-            self.outbox.operator_events.append(event())
+            self.outbox.announced.append(event())
 
     def rescind(self, offer: Offer) -> None:
         self.allocator.withdraw(offer)
@@ -155,6 +158,7 @@ class Cluster:
 
     def update_openness(self, agent: Agent) -> None:
         """Offer the agent's resources if nothing stands against it."""
+        self.outbox.changes.agents[agent.id] = None
         is_listed = self.whitelist is None or agent.info.hostname.lower() in self.whitelist
         is_open = is_listed and self.is_active(agent) and not agent.condition.outage
         if not is_open:
@@ -173,13 +177,14 @@ class Cluster:
             self.update_openness(agent)
 
     def workload_changed(self, agent: Agent) -> None:
+        self.outbox.changes.allocations[agent.id] = None
         if agent.id in self.holds:
             self.maybe_drained[agent] = None
         elif self.config.max_executors_per_agent:
             self.update_openness(agent)
 
 
-def _policy(config: MasterConfig, info: mesos.MasterInfo) -> AllocatorSettings:
+def _policy(config: MasterSettings, info: mesos.MasterInfo) -> AllocatorSettings:
     return AllocatorSettings(
         interval=config.allocation_interval,
         offer_hold=config.offer_hold,

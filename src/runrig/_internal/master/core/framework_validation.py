@@ -3,8 +3,8 @@
 import math
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.records import capabilities_of, is_queue, roles_of
+from runrig._internal.master.core.settings import MasterSettings
 from runrig._internal.resources import Quantities, ResourceError, quantities
 from runrig._internal.resources.constraints import Constraints
 from runrig._internal.resources.names import id_problem, role_problem
@@ -16,7 +16,7 @@ MAX_ROLES = 10_000
 
 
 def checked_roles(
-    config: MasterConfig, call: Call.Subscribe | Call.UpdateFramework
+    config: MasterSettings, call: Call.Subscribe | Call.UpdateFramework
 ) -> dict[str, Preferences]:
     """Raise `Refusal`, or return what the framework wants in each of its roles."""
     info = call.framework_info
@@ -50,18 +50,18 @@ def checked_roles(
     }
 
 
-def _is_listed(config: MasterConfig, role: str) -> bool:
+def _is_listed(config: MasterSettings, role: str) -> bool:
     return config.roles is None or role == "*" or role in config.roles
 
 
-def check_role(config: MasterConfig, role: str) -> None:
+def check_role(config: MasterSettings, role: str) -> None:
     if problem := role_problem(role):
         raise Refusal(problem)
     if not _is_listed(config, role):
         raise Refusal(f"role {role!r} is not in the master's --roles")
 
 
-def _check_info(config: MasterConfig, info: mesos.FrameworkInfo) -> None:
+def _check_info(config: MasterSettings, info: mesos.FrameworkInfo) -> None:
     if "MULTI_ROLE" in capabilities_of(info):
         if info.role is not None:
             raise Refusal("With MULTI_ROLE, give framework_info.roles and not framework_info.role")

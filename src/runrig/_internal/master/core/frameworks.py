@@ -17,6 +17,11 @@ from runrig._internal.master.core import (
     tasks,
 )
 from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.effects import (
+    HEARTBEAT_SECONDS,
+    FrameworkRemoved,
+    SchedulerSession,
+)
 from runrig._internal.master.core.framework_validation import checked_roles
 from runrig._internal.master.core.records import (
     Agent,
@@ -33,20 +38,21 @@ from runrig._internal.scheduling.model import Preferences
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Call, Event
 
-HEARTBEAT_SECONDS = 15.0
 MAX_REMOVED_FRAMEWORKS = 100_000
 RETRY_SECONDS = 5.0  # After a failed write that no caller is waiting for.
 
 _log = Logger(__name__)
 
 
-def subscribe(cluster: Cluster, stream: str, call: Call.Subscribe, local_user: str = "") -> None:
+def subscribe(
+    cluster: Cluster, stream: SchedulerSession, call: Call.Subscribe, local_user: str = ""
+) -> None:
     """Whatever the outcome, it is an event on `stream`. `local_user` is as in `Framework`."""
 
     def answer(refusal: Refusal | None) -> None:
         if refusal:
             cluster.streams.pop(stream, None)
-            cluster.outbox.reject(stream, str(refusal))
+            cluster.outbox.reject(stream, refusal)
 
     cluster.streams[stream] = None
     try:
@@ -77,7 +83,9 @@ def subscribe(cluster: Cluster, stream: str, call: Call.Subscribe, local_user: s
 
 
 def _removed(framework_id: str) -> Refusal:
-    return Refusal(f"Framework has been removed: the id {framework_id} cannot be used again")
+    return FrameworkRemoved(
+        f"Framework has been removed: the id {framework_id} cannot be used again"
+    )
 
 
 def _to_store(
@@ -109,7 +117,7 @@ def _to_store(
 
 def _connect(
     cluster: Cluster,
-    stream: str,
+    stream: SchedulerSession,
     stored: registry.StoredFramework,
     call: Call.Subscribe,
     roles: dict[str, Preferences],
@@ -118,7 +126,7 @@ def _connect(
     known = cluster.frameworks.get(stored.info.id.value)
     framework = known or _add(cluster, stored)
     if framework.stream:
-        cluster.outbox.reject(framework.stream, "Framework failed over")
+        cluster.outbox.reject(framework.stream, Refusal("Framework failed over"))
         _deactivate(cluster, framework)
     cluster.timers.cancel((_failover_expired, framework))
     framework.tally.calls["SUBSCRIBE"] += 1
@@ -233,7 +241,7 @@ def _agents_of(cluster: Cluster, framework: Framework) -> dict[Agent, None]:
     )
 
 
-def stream_closed(cluster: Cluster, stream: str) -> None:
+def stream_closed(cluster: Cluster, stream: SchedulerSession) -> None:
     if framework := cluster.streams.get(stream):
         _log.info("Framework {framework_id} disconnected", framework_id=framework.id)
         _deactivate(cluster, framework)
@@ -243,7 +251,8 @@ def stream_closed(cluster: Cluster, stream: str) -> None:
 
 
 def _deactivate(cluster: Cluster, framework: Framework) -> None:
-    cluster.streams.pop(framework.stream or "", None)
+    if framework.stream:
+        cluster.streams.pop(framework.stream, None)
     framework.stream = None
     allocator = cluster.allocator
     for framework_role in allocator.subscribed(framework.id).values():
@@ -290,7 +299,7 @@ def _remove(cluster: Cluster, framework: Framework) -> None:
     )
     framework.removed_at = cluster.removed_frameworks[framework.id] = cluster.now
     if framework.stream:
-        cluster.outbox.closed_streams.append(framework.stream)
+        cluster.outbox.closed_sessions.append((framework.stream, None))
     _deactivate(cluster, framework)
     cluster.timers.cancel((_failover_expired, framework))
     held = dict.fromkeys(_agents_of(cluster, framework), NOTHING)

@@ -67,6 +67,7 @@ def apply(
     else:
         cluster.allocator.convert(agent.ledger, conversion)
     add(operation)
+    cluster.outbox.changes.agents[agent.id] = None
     order = messages.ApplyOperation(message.uuid.value, info, framework.id if framework else None)
     cluster.outbox.order(agent, order)
 

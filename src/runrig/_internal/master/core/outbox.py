@@ -1,18 +1,18 @@
 """The core's effects, for its shell to carry out."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core import effects
+from runrig._internal.master.core.effects import Batch, SchedulerSession
 from runrig._internal.master.core.records import Agent, Framework
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Format, Resources, to_wire
 from runrig._internal.resources.wire_format import Messages
 from runrig._internal.scheduling.model import Offer
-from runrig._internal.store.interface import Writes
 from runrig.wire import master, mesos
 from runrig.wire.scheduler import Event
 
@@ -20,38 +20,8 @@ _Stamp = TypeVar("_Stamp", str, mesos.Resource.AllocationInfo)
 
 
 @dataclass(slots=True)
-class Commit:
-    """The shell makes `writes` durable, then calls `done` with the cause of a failure, if any.
-
-    Commits end in the order in which they were made.
-    """
-
-    writes: Writes
-    done: Callable[[str | None], None]
-
-
-@dataclass(slots=True)
-class Batch:
-    """Many updates, each made by `render(item)` only when the reader is ready for it."""
-
-    items: Sequence[Any]
-    render: Callable[[Any], Event]
-
-
-@dataclass(slots=True)
-class Outbox:
-    """Streams and links are closed after their messages have been sent."""
-
-    events: defaultdict[str, list[Event | Batch]] = field(default_factory=lambda: defaultdict(list))
-    orders: defaultdict[int, list[messages.ToAgent]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    operator_events: list[master.Event] = field(default_factory=list)
-    closed_streams: list[str] = field(default_factory=list)
-    closed_links: list[int] = field(default_factory=list)
-    channel_traffic: list[tuple[int, messages.ChannelTraffic]] = field(default_factory=list)
-    commits: list[Commit] = field(default_factory=list)
-    fatal: str | None = None  # Why the master must exit.
+class Outbox(effects.Outbox):
+    announced: list[master.Event] = field(default_factory=list)
 
     def tell(self, framework: Framework, event: Event | Batch) -> None:
         if framework.stream:
@@ -68,9 +38,9 @@ class Outbox:
         update = Event.UpdateOperationStatus(status)
         self.tell(framework, Event(type="UPDATE_OPERATION_STATUS", update_operation_status=update))
 
-    def reject(self, stream: str, cause: str) -> None:
-        self.events[stream].append(Event(type="ERROR", error=Event.Error(cause)))
-        self.closed_streams.append(stream)
+    def reject(self, stream: SchedulerSession, refusal: Refusal) -> None:
+        self.events[stream].append(Event(type="ERROR", error=Event.Error(str(refusal))))
+        self.closed_sessions.append((stream, refusal))
 
     def order(self, agent: Agent, message: messages.ToAgent) -> None:
         if agent.link is not None:

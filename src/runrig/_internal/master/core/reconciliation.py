@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.outbox import Batch, status_event
+from runrig._internal.master.core.effects import Batch
+from runrig._internal.master.core.outbox import status_event
 from runrig._internal.master.core.records import Framework, Task, is_queue, time_info
 from runrig._internal.master.core.tasks import master_status, retold, state_for
 from runrig.wire import mesos

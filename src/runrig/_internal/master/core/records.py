@@ -10,6 +10,7 @@ import msgspec
 
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core.effects import SchedulerSession
 from runrig._internal.master.core.tallies import FrameworkTally
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources
@@ -56,7 +57,7 @@ class Framework:
     completed_tasks: deque[mesos.Task]
     capabilities: frozenset[str] = frozenset()
     constraints: scheduler.OfferConstraints | None = None
-    stream: str | None = None  # Its Mesos-Stream-Id, while it is connected.
+    stream: SchedulerSession | None = None  # While it is connected.
     recovered: bool = True  # It has not subscribed to this master yet.
     has_requested: bool = False
     # The ordinary user who subscribed it without credentials, and to whom it is confined.

@@ -11,6 +11,7 @@ from runrig._internal.master.core import (
     tasks,
 )
 from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.effects import SchedulerSession
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.core.task_validation import check_duration
 from runrig._internal.net.link import messages
@@ -20,7 +21,7 @@ from runrig.wire.scheduler import Call
 _log = Logger(__name__)
 
 
-def caller(cluster: Cluster, call: Call, stream: str | None) -> Framework:
+def caller(cluster: Cluster, call: Call, stream: SchedulerSession | None) -> Framework:
     framework_id = required(call.framework_id, "framework_id").value
     if (framework := cluster.frameworks.get(framework_id)) is None:
         raise Refusal(f"framework_id: no framework has the id {framework_id[:300]!r}")

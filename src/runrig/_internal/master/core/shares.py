@@ -152,6 +152,7 @@ def _change_quota(
     def apply() -> None:
         for name, quota in changes.items():
             cluster.allocator.set_quota(name, quota)
+        cluster.outbox.changes.quotas = True
         _rescind_offers_in_the_way(cluster)
 
     cluster.commit(writes, apply, answer)

@@ -63,7 +63,7 @@ def add(cluster: Cluster, task: Task) -> None:
     cluster.workload_changed(agent)
     if cluster.watched:
         added = master.Event.TaskAdded(message)
-        cluster.outbox.operator_events.append(master.Event(type="TASK_ADDED", task_added=added))
+        cluster.outbox.announced.append(master.Event(type="TASK_ADDED", task_added=added))
 
 
 def allocate(cluster: Cluster, task: Task) -> None:
@@ -152,9 +152,7 @@ def record(cluster: Cluster, task: Task, status: mesos.TaskStatus, latest: mesos
             free(cluster, task)
     if cluster.watched and (state != old.state or status.uuid != old.status_update_uuid):
         updated = master.Event.TaskUpdated(old.framework_id, status, state)
-        cluster.outbox.operator_events.append(
-            master.Event(type="TASK_UPDATED", task_updated=updated)
-        )
+        cluster.outbox.announced.append(master.Event(type="TASK_UPDATED", task_updated=updated))
 
 
 def free(cluster: Cluster, task: Task) -> None:
@@ -163,6 +161,7 @@ def free(cluster: Cluster, task: Task) -> None:
         task.part = None
     cluster.allocator.release(task.framework.id, task.role, task.agent.ledger, task.resources)
     task.resources = NOTHING
+    cluster.outbox.changes.allocations[task.agent.id] = None
 
 
 def acknowledge(cluster: Cluster, framework: Framework, call: Call.Acknowledge) -> None:

@@ -28,7 +28,7 @@ async def pulse(reading: Reading) -> Document:
         "now": cluster.now,
         "principal": reading.caller.principal,
         "agents": len(cluster.agents),
-        "preemption": cluster.config.preemption,
+        "preemption": cluster.config.preemption.mode,
         "capacity": {name: capacity[name] / 1000 for name in standing.resource_names(cluster)},
     }
 

@@ -65,7 +65,9 @@ class Page:
 
     async def _answer(self, view: View, request: Request) -> Response:
         async def make() -> Response:
-            document = await view(Reading(self._runtime.enter(), request.caller, request.query))
+            document = await view(
+                Reading(self._runtime.enter().cluster, request.caller, request.query)
+            )
             return Response(200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"})
 
         if view is overview.pulse:  # It sets the page's clock.
@@ -78,4 +80,4 @@ class Page:
 
     def _sample(self) -> None:
         self._sampler = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._sample)
-        self._history.record(self._runtime.enter())
+        self._history.record(self._runtime.enter().cluster)

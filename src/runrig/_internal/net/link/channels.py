@@ -32,11 +32,6 @@ class Channels:
         channel = self.open[number] = Channel(self, number, protocol, owner)
         protocol.connection_made(channel)
 
-    def has_its_share(self, owner: str | None) -> bool:
-        """Whether it holds as many as are free, which are left for others."""
-        held = sum(channel.owner == owner for channel in self.open.values())
-        return held >= MAX_CHANNELS - len(self.open)
-
     def receive(self, message: ChannelTraffic) -> None:
         if channel := self.open.get(message.number):
             channel.receive(message)

@@ -2,136 +2,115 @@
 
 import functools
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from runrig._internal.agent.core.events import Leadership
-from runrig._internal.base.errors import Refusal, required
+from runrig._internal.auth.acls import ANYONE, Caller
+from runrig._internal.base.errors import Refusal
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import agents, frameworks, operator_calls, scheduler_calls, ticks
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.outbox import Batch, Commit, Outbox
-from runrig._internal.master.core.records import Answer
+from runrig._internal.master.core.effects import Answer, Batch, Commit, Outbox, flatten
+from runrig._internal.master.core.master import Master as MasterCore
 from runrig._internal.net.link import messages
 from runrig._internal.simulation.faults.clock import Alarm, Life
 from runrig._internal.simulation.faults.disk import Disk, Writer
 from runrig._internal.simulation.faults.network import End, Network
 from runrig.wire import master, mesos, scheduler
 
-_MOST_TURNS_AT_ONE_MOMENT = 1000
+_MOST_TICKS_AT_ONE_MOMENT = 1000
+
+
+class SimulatedSession:
+    """A `SchedulerSession` on a simulated connection."""
+
+    def __init__(self, end: End) -> None:
+        self.end: End | None = end  # Until the master has seen it close.
+
+    def send(self, events: Sequence[scheduler.Event | Batch]) -> None:
+        if self.end:
+            for event in flatten(events):
+                self.end.send(event)
+
+    def close(self, _: Refusal | None) -> None:
+        if self.end:
+            self.end.close()
 
 
 class Master:
+    """One term of a master: the real core, with a simulated clock, network and disk."""
+
     def __init__(self, life: Life, config: MasterConfig, disk: Disk) -> None:
         self.life = life
-        self.cluster = Cluster(config, mesos.MasterInfo(life.host, 0, 5050), life.clock.now)
+        info = mesos.MasterInfo(life.host, 0, 5050)
+        self._core = MasterCore(config.core_settings(), info, disk.records, life.clock.now)
+        self.cluster = self._core.cluster
         self.writer = Writer(disk, life)
         self._alarm = Alarm(life, self._tick)
         self._links: dict[int, End] = {}
-        self._streams: dict[str, End] = {}
-        self._changes: deque[tuple[master.Call, Answer]] = deque()  # The first is under way.
-        self._turns_at_this_moment = 0
-        ticks.recover(self._enter(), disk.records)
+        self._ticks_at_this_moment = 0
+        self.enter()
 
     def accept_agent(self, end: End) -> None:
         def receive(message: messages.ToMaster) -> None:
-            agents.receive(self._enter(), number, [message])
+            self.enter().agent_messages(number, [message])
 
         def closed() -> None:
             del self._links[number]
-            agents.link_closed(self._enter(), number)
+            self.enter().link_closed(number)
 
-        number = self.life.clock.serial()
+        number = self._core.link_opened(ANYONE)
         self._links[number], end.on_message, end.on_close = end, receive, closed
 
-    def accept_framework(self, end: End) -> str:
-        """Return the stream's id. The first message on it is the subscription."""
+    def accept_framework(self, end: End, caller: Caller) -> SimulatedSession:
+        """Open a session, whose first message is the subscription."""
+
+        def subscribe(body: scheduler.Call.Subscribe) -> None:
+            call = scheduler.Call(body.framework_info.id, "SUBSCRIBE", subscribe=body)
+            self.enter().subscribe(session, caller, call)
 
         def closed() -> None:
-            del self._streams[stream]
-            frameworks.stream_closed(self._enter(), stream)
+            session.end = None
+            self.enter().session_closed(session)
 
-        stream = f"stream{self.life.clock.serial()}"
-        self._streams[stream], end.on_close = end, closed
-        end.on_message = lambda call: frameworks.subscribe(self._enter(), stream, call)
-        return stream
-
-    def schedule(self, stream: str, call: scheduler.Call, answer: Answer) -> None:
-        cluster = self._enter()
-        try:
-            framework = scheduler_calls.caller(cluster, call, stream)
-            if call.type == "UPDATE_FRAMEWORK":
-                update = required(call.update_framework, "update_framework")
-                frameworks.update(cluster, framework, update, answer)
-                return
-            scheduler_calls.perform(cluster, framework, call)
-        except Refusal as refusal:
-            answer(refusal)
-        else:
-            answer(None)
+        session = SimulatedSession(end)
+        end.on_message, end.on_close = subscribe, closed
+        return session
 
     def operate(self, call: master.Call, answer: Answer) -> None:
-        if call.type in operator_calls.ON_AN_AGENT:
-            self._attempt(operator_calls.change_agent, call, answer)
-            return
-        self._changes.append((call, answer))
-        if len(self._changes) == 1:
-            self._change_registry()
+        self.enter().operator_call(ANYONE, call, answer)
 
-    def _change_registry(self) -> None:
-        def answered(refusal: Refusal | None) -> None:
-            self._changes.popleft()[1](refusal)
-            if self._changes:
-                self._change_registry()
+    def enter(self) -> MasterCore:
+        """Return the core with its clock set, ready for an event. A tick will follow."""
+        self._set_time()
+        self._alarm.ring_by(self._core.now)
+        return self._core
 
-        self._attempt(operator_calls.change_registry, self._changes[0][0], answered)
-
-    def _attempt(
-        self,
-        change: Callable[[Cluster, master.Call, Answer], None],
-        call: master.Call,
-        answer: Answer,
-    ) -> None:
-        try:
-            change(self._enter(), call, answer)
-        except Refusal as refusal:
-            answer(refusal)
-
-    def _enter(self) -> Cluster:
-        now = self.life.clock.now
-        if now != self.cluster.now:
-            self.cluster.now, self._turns_at_this_moment = now, 0
-        self._alarm.ring_by(now)
-        return self.cluster
+    def _set_time(self) -> None:
+        if self._core.now != self.life.clock.now:
+            self._core.set_time(self.life.clock.now)
+            self._ticks_at_this_moment = 0
 
     def _tick(self) -> None:
-        cluster = self.cluster
-        if cluster.now != self.life.clock.now:
-            cluster.now, self._turns_at_this_moment = self.life.clock.now, 0
-        self._turns_at_this_moment += 1
-        assert self._turns_at_this_moment < _MOST_TURNS_AT_ONE_MOMENT, "the master never rests"
-        ticks.tick(cluster)
-        outbox, cluster.outbox = cluster.outbox, Outbox()
-        self._carry_out(outbox)
-        self._alarm.ring_by(ticks.next_deadline(cluster))
+        self._set_time()
+        self._ticks_at_this_moment += 1
+        assert self._ticks_at_this_moment < _MOST_TICKS_AT_ONE_MOMENT, "the master never rests"
+        self._core.tick()
+        self._carry_out(self._core.take_effects())
+        self._alarm.ring_by(self._core.next_deadline())
 
     def _carry_out(self, outbox: Outbox) -> None:
         for commit in outbox.commits:
             self.writer.submit(commit.writes, functools.partial(self._committed, commit))
         for number, orders in outbox.orders.items():
-            for order in orders if number in self._links else ():
-                self._links[number].send(order)
-        for stream, events in outbox.events.items():
-            for event in events if stream in self._streams else ():
-                for one in map(event.render, event.items) if isinstance(event, Batch) else [event]:
-                    self._streams[stream].send(one)
-        links = map(self._links.get, outbox.closed_links)
-        for end in filter(None, (*links, *map(self._streams.get, outbox.closed_streams))):
-            end.close()
+            if end := self._links.get(number):
+                for order in orders:
+                    end.send(order)
+        outbox.deliver()
+        for number in outbox.closed_links:
+            if end := self._links.get(number):
+                end.close()
 
     def _committed(self, commit: Commit, failure: str | None) -> None:
-        self._enter()
-        commit.done(failure)
+        self.enter().commit_done(commit, failure)
 
 
 class Masters:
@@ -188,5 +167,5 @@ class Masters:
         life.clock.tell(life.host, "leads")
         leader = Master(life, self.config, self.disk)
         standbys = () if self.is_lone else ("standby1:5050", "standby2:5050")
-        leader.cluster.masters = ("master:5050", *standbys)
+        leader.enter().set_masters(("master:5050", *standbys))
         return leader

@@ -55,7 +55,7 @@ class ModelOperator:
         """Unless all may borrow, they hold room for ever, and the rest may not fit a gang."""
         cluster = self._masters.leader.cluster
         for role in cluster.allocator.ledger.roles.by_name.values():
-            if cluster.config.preemption != "on" and role.guarantees.get("cpus", 0) > 1000:
+            if cluster.config.preemption.mode != "on" and role.guarantees.get("cpus", 0) > 1000:
                 self.set_guarantee(role.name, 1)
 
     def mark_one_gone(self) -> None:

@@ -18,7 +18,7 @@ from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.clock import Alarm, Life
 from runrig._internal.simulation.faults.disk import Disk, Writer
 from runrig._internal.simulation.faults.job_rules import QueueRules
-from runrig._internal.simulation.faults.masters import Master
+from runrig._internal.simulation.faults.masters import Master, SimulatedSession
 from runrig._internal.simulation.faults.network import End, Network
 from runrig._internal.simulation.faults.promises import Promises
 from runrig.wire import mesos
@@ -34,6 +34,9 @@ class Storage(NamedTuple):
     disk: Disk
     history: HistoryStore
     bounds: QueueBounds
+
+
+_CALLER = ANYONE.acls.caller(QUEUE_PRINCIPAL)
 
 
 class QueueProcess:
@@ -57,7 +60,7 @@ class QueueProcess:
         self._alarm = Alarm(self.life, self._tick)
         self._info: mesos.FrameworkInfo | None = None
         self._end: End | None = None
-        self._stream: str | None = None  # From SUBSCRIBED on.
+        self._stream: SimulatedSession | None = None  # From SUBSCRIBED on.
         self._calls: deque[Call] = deque()  # The first is under way.
         self.enter()
 
@@ -108,7 +111,7 @@ class QueueProcess:
     def _subscribe(self) -> None:
         if self._info and self._end is None and self._master.life.is_alive:
             self._end, theirs = self._network.connect(self.life, self._master.life)
-            stream = self._master.accept_framework(theirs)
+            stream = self._master.accept_framework(theirs, _CALLER)
             self._end.on_message = functools.partial(self._receive, stream)
             self._end.on_close = self._closed
             self._end.send(Call.Subscribe(self._info))
@@ -119,7 +122,7 @@ class QueueProcess:
         self._end = self._stream = None
         self.life.after(0.1, self._subscribe)
 
-    def _receive(self, stream: str, event: Event) -> None:
+    def _receive(self, stream: SimulatedSession, event: Event) -> None:
         if event.subscribed:
             self._stream = stream
         elif event.update:
@@ -142,7 +145,11 @@ class QueueProcess:
         def answer(refusal: Refusal | None) -> None:
             self.life.after(_LOOPBACK_SECONDS, lambda: self._answered(refusal))
 
-        arrive = functools.partial(self._master.schedule, self._stream, call, answer)
+        session = self._stream
+
+        def arrive() -> None:
+            self._master.enter().scheduler_call(session, _CALLER, call, answer)
+
         self._master.life.after(_LOOPBACK_SECONDS, arrive)
 
     def _answered(self, refusal: Refusal | None) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runrig._internal.master.config import MasterConfig, Rate
+from runrig._internal.master.config import MasterConfig
+from runrig._internal.master.core.settings import Rate
 from runrig._internal.resources.text import parse_resources
 from runrig._internal.simulation.faults.checker import Checker, Violation
 from runrig._internal.simulation.faults.clock import Clock

@@ -6,8 +6,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.master.core.records import Answer
+from runrig._internal.auth.acls import ANYONE
+from runrig._internal.base.errors import ErrorCode, Refusal, required
+from runrig._internal.master.core.effects import Answer
 from runrig._internal.net.link import messages
 from runrig._internal.simulation.faults.clock import Alarm, Life
 from runrig._internal.simulation.faults.masters import Master, Masters
@@ -140,7 +141,11 @@ class FrameworkSession(_Session):
                 network.post(leader.life, self._life, lambda: conclude(refusal))
 
             call = replace(call, framework_id=self.subscribed.framework_id)
-            arrive = functools.partial(leader.schedule, self._stream, call, reply)
+            session, caller = self._session, self._caller
+
+            def arrive() -> None:
+                leader.enter().scheduler_call(session, caller, call, reply)
+
             network.post(self._life, leader.life, arrive)
         self._life.after(
             _CALL_TIMEOUT_SECONDS, lambda: conclude(Refusal("no answer", ErrorCode.UNAVAILABLE))
@@ -153,9 +158,11 @@ class FrameworkSession(_Session):
             self._dial_soon()
 
     def _opened(self, leader: Master, ours: End, theirs: End) -> None:
-        self._leader, self._stream = leader, leader.accept_framework(theirs)
+        subscription = required(self._subscription(), "subscribe")
+        self._caller = ANYONE.acls.caller(subscription.framework_info.principal)
+        self._leader, self._session = leader, leader.accept_framework(theirs, self._caller)
         ours.on_message = self._receive
-        ours.send(self._subscription())
+        ours.send(subscription)
 
     def _lost(self) -> None:
         self.subscribed = None

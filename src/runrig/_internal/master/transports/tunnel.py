@@ -3,15 +3,17 @@
 import asyncio
 import urllib.parse
 from collections import deque
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping
 from typing import cast
 
 import httptools
 
+from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.server.messages import TEXT, Reply, Request, Response, Streaming, Upgrade
 from runrig._internal.server.streams import Stream, chunk
+from runrig.wire.codec import JSON
 
 PATH = "/agents"
 PROTOCOL = "runrig-tunnel"
@@ -35,27 +37,41 @@ class Tunnel:
             caller.other, agent.other = agent, caller
             self._runtime.open_channel(agent_id, request.caller, agent)
             return Upgrade(PROTOCOL, caller)
-        exchange = _Exchange(_as_bytes(request, target))
+        exchange = _Exchange(_encode(request.method, target, request.headers, request.body))
         self._runtime.open_channel(agent_id, request.caller, exchange)
         return exchange.reply
 
 
-def _as_bytes(request: Request, target: bytes) -> bytes:
-    passed = [name for name in _REQUEST_HEADERS if name in request.headers]
+async def post(runtime: Runtime, agent_id: str, caller: Caller, path: str, body: bytes) -> Response:
+    """Send JSON to one of an agent's endpoints, and return its whole answer or raise `Refusal`."""
+    headers = {b"content-type": JSON.encode(), b"accept": JSON.encode()}
+    exchange = _Exchange(
+        _encode(b"POST", path.lstrip("/").encode(), headers, body), may_stream=False
+    )
+    runtime.open_channel(agent_id, caller, exchange)
+    try:
+        return cast(Response, await exchange.reply)
+    finally:
+        exchange.abort()
+
+
+def _encode(method: bytes, target: bytes, headers: Mapping[bytes, bytes], body: bytes) -> bytes:
+    passed = [name for name in _REQUEST_HEADERS if name in headers]
     lines = [
-        b"%b /%b HTTP/1.1" % (request.method, target),
+        b"%b /%b HTTP/1.1" % (method, target),
         b"Host: localhost",
         b"Connection: close",
-        b"Content-Length: %d" % len(request.body),
-        *(b"%b: %b" % (name, request.headers[name]) for name in passed),
+        b"Content-Length: %d" % len(body),
+        *(b"%b: %b" % (name, headers[name]) for name in passed),
     ]
-    return b"\r\n".join([*lines, b"", request.body])
+    return b"\r\n".join([*lines, b"", body])
 
 
 class _Exchange(asyncio.Protocol):
     """One request. A chunked answer is passed on as it comes, and no faster than it is read."""
 
-    def __init__(self, request: bytes) -> None:
+    def __init__(self, request: bytes, *, may_stream: bool = True) -> None:
+        self._may_stream = may_stream
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._request = request
         self._parser = httptools.HttpResponseParser(self)
@@ -64,6 +80,9 @@ class _Exchange(asyncio.Protocol):
         self._stream: Stream | None = None
         self._pieces: deque[bytes] = deque()
         self._is_streaming = self._is_complete = self._is_lost = self._is_sending = False
+
+    def abort(self) -> None:
+        self._channel.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._channel = cast(asyncio.Transport, transport)
@@ -90,7 +109,7 @@ class _Exchange(asyncio.Protocol):
         self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace")
 
     def on_headers_complete(self) -> None:
-        if "transfer-encoding" in self._headers and not self.reply.done():
+        if self._may_stream and "transfer-encoding" in self._headers and not self.reply.done():
             self._is_streaming = True
             self.reply.set_result(Streaming(self._open, *self._type_and_headers()))
 

@@ -1,0 +1,80 @@
+"""Mesos's v1 scheduler API: calls by POST, and events on the response to SUBSCRIBE."""
+
+import uuid
+from collections.abc import Awaitable, Iterator, Sequence
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.master.core.effects import Batch
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports.event_stream import EventStream
+from runrig._internal.server.calls import answer_type, event_chunk, read_call
+from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request, Streaming
+from runrig._internal.server.streams import Stream
+from runrig.wire.scheduler import Call, Event
+
+_EVENTS_PER_SLICE = 200
+_TYPICAL_EVENT_BYTES = 400
+_ANSWERED_WITH_OK = frozenset({"UNSUPPRESS", "CLEAR_FILTER", "UPDATE_FRAMEWORK"})
+
+
+class HttpSchedulerSession(EventStream):
+    """A `SchedulerSession` on a streamed HTTP response."""
+
+    def send(self, events: Sequence[Event | Batch]) -> None:
+        """Write the events at once, but a large batch only as fast as it is read."""
+        chunks: list[bytes] = []
+        for event in events:
+            if not isinstance(event, Batch):
+                chunks.append(event_chunk(event, self.media_type))
+            elif len(event.items) <= _EVENTS_PER_SLICE:
+                chunks += self._slices(event)
+            else:
+                self.stream.send(b"".join(chunks))
+                chunks.clear()
+                self.stream.send_lazily(
+                    self._slices(event), len(event.items) * _TYPICAL_EVENT_BYTES
+                )
+        self.stream.send(b"".join(chunks))
+
+    def _slices(self, batch: Batch) -> Iterator[bytes]:
+        for start in range(0, len(batch.items), _EVENTS_PER_SLICE):
+            events = map(batch.render, batch.items[start : start + _EVENTS_PER_SLICE])
+            yield b"".join([event_chunk(event, self.media_type) for event in events])
+
+
+class SchedulerApi:
+    """The handler of /api/v1/scheduler. A call names its session in `Mesos-Stream-Id`."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._sessions: dict[str, HttpSchedulerSession] = {}  # By stream id.
+
+    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+        call = read_call(request, Call)
+        if call.type == "SUBSCRIBE":
+            return self._subscribe(request, call)
+        session = self._sessions.get(request.headers.get(b"mesos-stream-id", b"").decode("latin-1"))
+        return self._runtime.call(
+            lambda core, answer: core.scheduler_call(session, request.caller, call, answer),
+            OK if call.type in _ANSWERED_WITH_OK else ACCEPTED,
+        )
+
+    def _subscribe(self, request: Request, call: Call) -> Reply:
+        runtime = self._runtime
+        runtime.enter().check_subscribe(request.caller, call)  # While a status can still tell.
+        if b"mesos-stream-id" in request.headers:
+            raise Refusal("SUBSCRIBE must not have the header Mesos-Stream-Id")
+        media_type, stream_id = answer_type(request), str(uuid.uuid4())
+
+        def opened(stream: Stream) -> None:
+            session = self._sessions[stream_id] = HttpSchedulerSession(stream, media_type)
+            session.start_heartbeats(event_chunk(Event(type="HEARTBEAT"), media_type))
+            stream.on_close = closed
+            runtime.enter().subscribe(session, request.caller, call)
+
+        def closed() -> None:
+            session = self._sessions.pop(stream_id)
+            session.stop_heartbeats()
+            runtime.enter().session_closed(session)
+
+        return Streaming(opened, media_type, {"Mesos-Stream-Id": stream_id})
