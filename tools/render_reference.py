@@ -1,10 +1,10 @@
 """Write docs/reference.md from the commands' own options: `make reference`."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from tools.command_lines import CommandLine, Option, command_lines
+from tools.markdown import row, sentence
 
 DESTINATION = Path(__file__).parents[1] / "docs/reference.md"
 
@@ -31,7 +31,7 @@ def _link(name: str) -> str:
 
 def _section(line: CommandLine) -> Iterator[str]:
     yield f"{'###' if ' ' in line.name else '##'} runrig {line.name}\n"
-    yield f"{_sentence(line.description)}\n"
+    yield f"{sentence(line.description)}\n"
     options = line.options()
     if lenders := BORROWERS.get(line.name):
         shared = {option for name in lenders for option in command_lines()[name].options()}
@@ -44,21 +44,11 @@ def _section(line: CommandLine) -> Iterator[str]:
 
 def _table(options: list[Option]) -> Iterator[str]:
     width = 3 if any(option.default for option in options) else 2
-    yield _row(["Option", "Meaning", "Default"][:width])
+    yield row(["Option", "Meaning", "Default"][:width])
     yield "|---" * width + "|"
     for option in options:
         default = option.default and f"`{option.default}`"
-        yield _row([f"`{option.form}`", _sentence(option.help), default][:width])
-
-
-def _row(cells: list[str]) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-
-
-def _sentence(text: str) -> str:
-    """Outside backquotes, what Markdown would take for markup is escaped."""
-    text = re.sub(r"`[^`]*`|([*<$~])", lambda m: f"\\{m[1]}" if m[1] else m[0], text)
-    return re.sub(r"^[a-z](?=[a-z]*\b(?![:=_/]))", lambda m: m[0].upper(), text)
+        yield row([f"`{option.form}`", sentence(option.help), default][:width])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 import pytest
 
-from runrig._internal.jobs.api import Cancellation, Spec, Submission
+from runrig._internal.jobs.api import Cancellation, Submission
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import status_updates

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core.spec import placeholders
+from runrig._internal.jobs import placeholders
 from tests.jobs.rig import Rig, variables
 
 ITEM = """a  b'c"d $(echo run) `echo run` * \\n ; {index}"""

@@ -8,6 +8,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import api
+from runrig._internal.jobs.options.structs import Options, Spec
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.model.records import Task
 from runrig._internal.queue.core.model.state import QueueBounds
@@ -58,7 +59,7 @@ class Scene:
             {"nodes": 2},
             {"port": ("p",)},
         ]
-        spec = api.Spec(
+        spec = Spec(
             command=("work",),
             role=choice(["default", "default", "owner"]),
             cpus=choice([0.5, 1, 1, 3]),
@@ -84,7 +85,7 @@ class Scene:
                     (retention.remove, api.Removal(jobs=(job.partition(".")[0],))),
                     (
                         revisions.retry,
-                        api.Retry(job=job, options=api.Options(role="b"), force=True),
+                        api.Retry(job=job, options=Options(role="b"), force=True),
                     ),
                 ]
             )

@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.server import serve_agent
 from runrig._internal.jobs import api
+from runrig._internal.jobs.options import structs
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.server import serve_master
 from runrig._internal.queue.routes import Routes
@@ -67,7 +68,8 @@ def job_bodies() -> list[type[msgspec.Struct]]:
         classes = [each for each in vars(holder).values() if isinstance(each, msgspec.StructMeta)]
         return [each for each in classes if each.__module__ == api.__name__]  # type: ignore[misc]
 
-    return [each for body in within(api) for each in (body, *within(body))]
+    bodies: list[type[msgspec.Struct]] = [structs.Options, structs.Spec, *within(api)]
+    return [each for body in bodies for each in (body, *within(body))]
 
 
 def lines() -> list[str]:

@@ -1,31 +1,41 @@
 """The Python client of the job queue."""
 
 import functools
+import inspect
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, TypeVar
 
 from runrig._internal.base.units import parse_duration
-from runrig._internal.jobs.client import options as _options
 from runrig._internal.jobs.client.attempts import counted_attempt
 from runrig._internal.jobs.client.collecting import collect
 from runrig._internal.jobs.client.logs import Texts, catch_up
-from runrig._internal.jobs.client.queue import (
-    LONG_POLL_SECONDS,
-    UNFINISHED,
-    Document,
-    Queue,
-    has_passed,
-)
+from runrig._internal.jobs.client.options import OptionError, Spec, spec_of
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, Queue, has_passed
 from runrig._internal.jobs.client.reader import Reader, failure_text
+from runrig._internal.jobs.constants import UNFINISHED
+from runrig._internal.jobs.options.readers import as_list
+from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
 from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
 
 Timeout = str | float | None  # Such as "1h", or seconds.
 
 _MOST_CAUSES = 5
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def _lists(options: list[Option]) -> Callable[[_Method], _Method]:
+    """Return a decorator that adds these options to a method's docstring, for `help`."""
+
+    def decorate(method: _Method) -> _Method:
+        lines = [f"    {o.name}={o.metavar or True}: {o.help}" for o in options]
+        method.__doc__ = "\n".join([inspect.getdoc(method) or "", "", "Options:", *lines])
+        return method
+
+    return decorate
 
 
 @dataclass(frozen=True)
@@ -92,10 +102,11 @@ class Job:
                 seen.add(task["index"])
                 yield self._task(task)
 
+    @_lists(options_of("retry"))
     def retry(self, **options: object) -> None:
         """Run again what did not succeed, and skipped dependents, with these options changed."""
-        if fixed := sorted(options.keys() - _options.RETRY_OPTIONS):
-            raise _options.OptionError(fixed[0], "is not an option that a retry can change")
+        if fixed := sorted(options.keys() - {option.name for option in options_of("retry")}):
+            raise OptionError(fixed[0], "is not an option that a retry can change")
         elsewhere = "cwd" in options and self._queue.runs_elsewhere(self.id)
         self._queue.retry(self.id, _prepared(self._queue, options, runs_elsewhere=elsewhere))
 
@@ -178,16 +189,16 @@ class Client:
         """Its jobs go on."""
         self._queue.close()
 
+    @_lists(keywords())
     def submit(self, command: str | Sequence[object] | None = None, **options: object) -> Job:
         """The options are those of `runrig submit`. A `command` that is one string runs in `sh`.
 
         In place of a command, `script` names a file to store now, and `args` are its arguments.
         """
-        for name in options.keys() & {"after", "after_any"}:
-            options[name] = [
-                each.id if isinstance(each, Job) else each
-                for each in _options.several(options[name] or ())
-            ]
+        for name, value in options.items():
+            if name in OPTIONS and OPTIONS[name].type is JOBS:
+                jobs = as_list(value or ())
+                options[name] = [each.id if isinstance(each, Job) else each for each in jobs]
         (job,) = self._queue.submit([_prepared(self._queue, {"command": command, **options})])
         return Job(self._queue, job)
 
@@ -198,10 +209,8 @@ class Client:
         return Job(self._queue, found["job"])
 
 
-def _prepared(
-    queue: Queue, options: dict[str, object], *, runs_elsewhere: bool = False
-) -> _options.Spec:
-    spec = _options.spec_of(options, runs_elsewhere=runs_elsewhere)
+def _prepared(queue: Queue, options: dict[str, object], *, runs_elsewhere: bool = False) -> Spec:
+    spec = spec_of(options, runs_elsewhere=runs_elsewhere)
     if "send" in spec:
         from runrig._internal.jobs.client.snapshot import Snapshot
 

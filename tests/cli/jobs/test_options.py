@@ -8,9 +8,9 @@ import tarfile
 import pytest
 
 from runrig._internal.base.units import short_duration_text
-from runrig._internal.jobs.client import snapshot
 from runrig._internal.jobs.client.options import OptionError, spec_of
 from runrig._internal.jobs.client.snapshot import Snapshot
+from runrig._internal.jobs.constants import MAX_UPLOAD_BYTES
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,6 @@ def test_links_that_leave_and_pipes_are_left_out_by_name(tmp_path):
 
 def test_a_snapshot_over_the_limit_names_its_bulk(tmp_path):
     write(tmp_path, {"a.py": "x", "data/big": ""})
-    os.truncate(tmp_path / "data/big", snapshot.MAX_BYTES)
+    os.truncate(tmp_path / "data/big", MAX_UPLOAD_BYTES)
     with pytest.raises(OptionError, match="limit of 256M, much of it in 'data'"):
         Snapshot(str(tmp_path))

@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from runrig._internal.jobs.api import MAX_SCRIPT_BYTES
 from runrig._internal.jobs.client.options import OptionError, spec_of
 from runrig._internal.jobs.client.submitter import asked_variables, surroundings
+from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
 from runrig._internal.net.discovery.errors import Refused
 
 SCRIPT = b"#!/bin/sh\n# note\necho \xe9\n"

@@ -1,6 +1,7 @@
 import { number } from "../format";
 import { useLive, useMaster } from "../live";
-import { type Counts, type Job, onQueue, STATES } from "../queue";
+import { type Counts, onQueue, STATES } from "../queue";
+import type { Why as Explanation, Job } from "../queue-types";
 import { link } from "../route";
 import { Bar, Meter, type Segment } from "./bars";
 
@@ -37,6 +38,6 @@ export function PeakMemory({ peak, job }: { peak: number | null; job: Job }) {
 /** For each answer the master looks at every agent, so a large cluster is asked rarely. */
 export function Why({ job }: { job: Job }) {
   const seconds = 4 + useMaster().agents / AGENTS_PER_SECOND;
-  const { data, failure } = useLive<{ text: string }>(onQueue("/why", { job: job.id }), seconds);
+  const { data, failure } = useLive<Explanation>(onQueue("/why", { job: job.id }), seconds);
   return <>{data?.text ?? failure?.message ?? "…"}</>;
 }

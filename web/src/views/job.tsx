@@ -9,18 +9,8 @@ import { Output } from "../parts/log";
 import { type Column, Pager, ROWS, StateTabs, Table } from "../parts/table";
 import { AgentLink } from "../parts/tasks";
 import { Ago, Elapsed } from "../parts/time";
-import {
-  type Attempt,
-  countingAttempt,
-  type Glance,
-  hasEnded,
-  type Job,
-  type JobTask,
-  type JobTasks,
-  onQueue,
-  STATES,
-  type State,
-} from "../queue";
+import { countingAttempt, hasEnded, onQueue, STATES } from "../queue";
+import type { Attempt, Glance, Job, State, Task, Tasks } from "../queue-types";
 import { here, link, type Route } from "../route";
 
 const CELLS = 500;
@@ -29,7 +19,7 @@ const RETRIED: State[] = ["failed", "cancelled", "skipped"];
 export function JobView({ parts: [, id], query }: Route) {
   const { state } = query;
   const offset = Number(query.offset) || 0;
-  const live = useLive<JobTasks>(onQueue("/tasks", { job: id, state, offset, limit: ROWS }));
+  const live = useLive<Tasks>(onQueue("/tasks", { job: id, state, offset, limit: ROWS }));
   return (
     <LoadedView live={live}>
       {({ job, tasks, total }) => {
@@ -70,7 +60,7 @@ export function JobView({ parts: [, id], query }: Route) {
 export function JobTaskView({ parts: [, id, index], query }: Route) {
   const name = `${id}.${index}`;
   return (
-    <LoadedView live={useLive<JobTasks>(onQueue("/tasks", { job: name }))}>
+    <LoadedView live={useLive<Tasks>(onQueue("/tasks", { job: name }))}>
       {({ job, tasks: [task] }) =>
         task && (
           <>
@@ -174,6 +164,7 @@ function About({ job }: { job: Job }) {
   const after = [...job.after, ...job.after_any].map((id) => (
     <a key={id} href={link(["jobs", id])}>{`#${id} `}</a>
   ));
+  const needs = { cpus: job.cpus, mem: job.mem_mb, gpus: job.gpus, ...job.resources };
   const peak = job.peak_memory_mb;
   return (
     <Card>
@@ -183,7 +174,7 @@ function About({ job }: { job: Job }) {
           ["Id", job.id],
           ["User", job.user],
           ["Role", job.role],
-          ["Each task asks for", amounts({ cpus: job.cpus, mem: job.mem_mb, gpus: job.gpus })],
+          ["Each task asks for", amounts(needs)],
           ["Peak memory", peak !== null && <PeakMemory key="peak" peak={peak} job={job} />],
           ["Submitted", <Ago key="submitted" at={job.submitted_at} />],
           ["Ran", job.started_at && <Elapsed key="ran" from={job.started_at} to={job.ended_at} />],
@@ -199,8 +190,8 @@ function About({ job }: { job: Job }) {
   );
 }
 
-function taskColumns(job: Job): Column<JobTask>[] {
-  const ofAttempt = (task: JobTask, cell: Column<Attempt>[1]) => {
+function taskColumns(job: Job): Column<Task>[] {
+  const ofAttempt = (task: Task, cell: Column<Attempt>[1]) => {
     const attempt = countingAttempt(task);
     return attempt ? cell(attempt) : "";
   };
@@ -224,7 +215,7 @@ function taskColumns(job: Job): Column<JobTask>[] {
   ];
 }
 
-function Attempts({ job, task }: { job: Job; task: JobTask }) {
+function Attempts({ job, task }: { job: Job; task: Task }) {
   const columns: Column<Attempt>[] = [
     ["Attempt", ({ number }) => <a href={here({ attempt: number, at: null })}>Attempt {number}</a>],
     ["Outcome", (attempt) => <Badge state={attempt.outcome ?? "running"} />],
@@ -246,7 +237,7 @@ function Attempts({ job, task }: { job: Job; task: JobTask }) {
 }
 
 interface AttemptOutputProps {
-  task: JobTask;
+  task: Task;
   isAlone: boolean;
   query: Route["query"];
 }

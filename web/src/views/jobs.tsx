@@ -4,7 +4,8 @@ import { JobLink, Progress } from "../parts/jobs";
 import { Badge, Card, Empty, Heading, Loaded } from "../parts/layout";
 import { type Column, Pager, ROWS, StateTabs, Table } from "../parts/table";
 import { Ago, Elapsed } from "../parts/time";
-import { type Job, type Jobs, onQueue } from "../queue";
+import { onQueue } from "../queue";
+import type { Job, Jobs } from "../queue-types";
 import { here, link, type Route } from "../route";
 
 const FILTERS = ["waiting", "running", "failed", "succeeded"];

@@ -7,8 +7,8 @@ from runrig._internal.cli.jobs import views
 from runrig._internal.cli.jobs.phrases import set_aside_text
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.output import add_json_option, note, print_json, printable
-from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue, reference
-from runrig._internal.jobs.order import FAILURES_FIRST
+from runrig._internal.jobs.client.queue import Document, Queue, reference
+from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 
 _MOST_ROWS = 100
 _MOST_REASONS = 10

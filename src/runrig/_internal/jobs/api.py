@@ -1,10 +1,15 @@
-"""The JSON bodies of the routes under /jobs. Times are Unix seconds, and `_mb` sizes are MiB."""
+"""The JSON bodies of the routes under /jobs. Times are Unix seconds, and `_mb` sizes are MiB.
+
+The fields for a job's options come from `options/table.py`. `make reference` generates the page's
+types from the answers here.
+"""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-_Cells = Annotated[int, Meta(ge=0, le=65535)]
+from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec
+
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
 Kind = Literal["single", "array", "gang", "service"]
 Outcome = Literal[
@@ -25,62 +30,12 @@ Outcome = Literal[
 ]
 
 FORMAT_VERSION = 2  # Of the queue's records in the master's store.
-MAX_TASKS_IN_A_JOB = 1_000_000
-MAX_JOBS_IN_A_SUBMISSION = 1000
-MAX_PAGE = 1000
-MAX_WAIT_SECONDS = 60.0
-MAX_SCRIPT_BYTES = 2**20
-MAX_UPLOAD_BYTES = 256 * 2**20
-MAX_PIECE_BYTES = 8 * 2**20
-UPLOAD_ROOT = "work"  # The one directory at the top of an uploaded archive.
 FIELD_HEADER = "Runrig-Field"  # On a refusal: the job's position and the option, as in `0/mem`.
 
 
-class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What a retry can change. Values are written as on the command line."""
-
-    role: str | None = None
-    cpus: float | str | None = None
-    mem: str | int | float | None = None  # A bare number is refused, for want of a unit.
-    gpus: int | str | None = None
-    on: dict[str, str | int | float] | None = None
-    parallel: int | str | None = None
-    time: str | int | float | None = None
-    retries: int | str | None = None
-    priority: int | str | None = None
-    notice: str | int | None = None  # Such as "USR1", or "USR1@5m".
-    no_requeue: bool | None = None
-    image: str | None = None
-    mount: tuple[str, ...] | None = None
-    volume: tuple[str, ...] | None = None
-    env: dict[str, str] | None = None
-    env_all: dict[str, str] | None = None  # The submitter's whole environment, to be carried.
-    cwd: str | None = None
-    send: str | None = None  # An upload's id.
-    # Absolute paths, which may hold {job}, {name}, {index} and {attempt}.
-    output: str | None = None
-    error: str | None = None
-    results: str | None = None
-
-
-class Spec(Options, frozen=True, kw_only=True):
-    command: tuple[str, ...] | str  # `sh` reads a string.
-    name: str | None = None
-    array: str | int | None = None  # Such as "1-500", "0-90:10" or "1,4,7-9".
-    each: tuple[str, ...] | None = None
-    grid: dict[str, tuple[str | int | float | bool, ...]] | None = None
-    after: tuple[str | int, ...] = ()
-    after_any: tuple[str | int, ...] = ()
-    nodes: int | str | None = None
-    service: bool = False
-    port: tuple[str, ...] = ()
-    check: str | None = None
-    tty: bool | tuple[_Cells, _Cells] = False  # Rows and columns, if they are known.
-    script: bytes | None = None  # Then `command` is the script's name, and its arguments.
-    stdin: bool = False  # Its submitter will attach an input, so it cannot run a second time.
-
-
 class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/submit: jobs that are taken all or none, and their submitter's settings."""
+
     jobs: tuple[Spec, ...]
     key: str | None = None  # A repeat with the same key makes no new jobs.
     user: str | None = None  # Counts only without authentication.
@@ -92,12 +47,16 @@ class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Cancellation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/cancel."""
+
     jobs: tuple[str, ...]  # Each is JOB or JOB.INDEX.
     user: str | None = None
     grace_seconds: float | None = None  # From SIGTERM to SIGKILL. A second call can shorten it.
 
 
 class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/retry."""
+
     job: str  # JOB or JOB.INDEX.
     options: Options = Options()
     key: str | None = None
@@ -106,7 +65,7 @@ class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Removal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Of the jobs that are named, or else of the caller's that ended so long ago."""
+    """The body of /jobs/remove. It means the named jobs, or else the caller's old ones."""
 
     jobs: tuple[str, ...] = ()
     older_than: str | None = None  # Such as "30d".
@@ -114,6 +73,8 @@ class Removal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Removed(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/remove."""
+
     jobs: tuple[str, ...]  # Ids.
     kept_mb: float  # What they kept.
     needed: tuple[str, ...]  # Those that `older_than` spared, since an unfinished job needs them.
@@ -121,6 +82,8 @@ class Removed(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
+    """One run of a task, on one agent."""
+
     number: int  # From 1.
     task_id: str
     agent_id: str
@@ -147,6 +110,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Task(Struct, frozen=True, kw_only=True):
+    """One task of a job, with its latest attempts."""
+
     index: int
     state: State
     item: str | None  # Its line of `each`, or its combination of `grid`.
@@ -169,7 +134,9 @@ class SetAside(Struct, frozen=True, kw_only=True):
     until: float
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(ShownOptions, frozen=True, kw_only=True):
+    """A job's options and its progress. The fields for plain options are in the base class."""
+
     id: str
     name: str
     user: str
@@ -187,11 +154,7 @@ class Job(Struct, frozen=True, kw_only=True):
     cpus: float
     mem_mb: float
     gpus: int
-    priority: int
-    time_seconds: float | None
-    retries: int
-    parallel: int | None
-    image: str | None
+    resources: dict[str, float]  # Any other scalars that each task holds. `disk` is in MiB.
     sent: bool  # Whether it runs in a copy of an upload.
     cwd: str | None
     env: tuple[str, ...]  # Names only.
@@ -199,10 +162,6 @@ class Job(Struct, frozen=True, kw_only=True):
     after_any: tuple[str, ...]
     peak_memory_mb: float | None  # The largest of any attempt.
     key: str  # Unlike the id, no job of any other cluster has it.
-    no_requeue: bool
-    output: str | None
-    error: str | None
-    results: str | None
     kept_mb: float  # Of logs and results on the agents.
     expires_at: float | None  # When its role's `keep` will remove it.
     killed_processes: int  # In all of its attempts.
@@ -212,11 +171,15 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class Jobs(Struct, frozen=True, kw_only=True):
+    """A page of jobs: the answer of /jobs, and of a submission, a cancellation or a retry."""
+
     jobs: tuple[Job, ...]
     total: int  # How many match, on all pages.
 
 
 class Tasks(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/tasks: a page of one job's tasks."""
+
     job: Job
     index: int | None  # Set if the query named one task.
     tasks: tuple[Task, ...]
@@ -224,6 +187,8 @@ class Tasks(Struct, frozen=True, kw_only=True):
 
 
 class Changes(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/changes: the tasks that have changed since a cursor."""
+
     job: Job
     index: int | None
     tasks: tuple[Task, ...]  # Each as it is now, in the order of their latest changes.
@@ -232,6 +197,8 @@ class Changes(Struct, frozen=True, kw_only=True):
 
 
 class Waited(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/wait: how a job, or one of its tasks, stands."""
+
     job: Job
     index: int | None
     state: State  # The task's, if the query named one.
@@ -240,9 +207,11 @@ class Waited(Struct, frozen=True, kw_only=True):
 
 
 class Glance(Struct, frozen=True, kw_only=True):
-    """A whole array in a bounded number of cells."""
+    """The answer of /jobs/glance: a whole array in a bounded number of cells."""
 
     class Cell(Struct, frozen=True):
+        """The states of the tasks from index `first` to index `last`."""
+
         first: int
         last: int
         counts: dict[State, int]  # Only those above 0.
@@ -251,23 +220,32 @@ class Glance(Struct, frozen=True, kw_only=True):
 
 
 class Why(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/why: what a job waits for."""
+
     job: Job
     text: str  # One or two plain sentences.
 
 
 class Usage(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/usage: what jobs were allocated, and the output that they keep."""
+
     class Row(Struct, frozen=True):
+        """The sums for one role or one user."""
+
         name: str  # A role or a user.
         cpu_hours: float
         mem_gb_hours: float
         gpu_hours: float
         kept_jobs: int = 0  # These two are as of now, whatever the period.
         kept_mb: float = 0
+        resource_hours: dict[str, float] = {}  # Of any other scalars, by name.
 
     by: Literal["role", "user"]
     rows: tuple[Row, ...]
 
 
 class Upload(Struct, frozen=True, kw_only=True):
+    """The answer of /jobs/uploads: an upload's id, and how many bytes of it have come."""
+
     id: str
     size: int

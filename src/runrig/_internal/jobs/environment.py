@@ -1,4 +1,7 @@
-"""Which of a submitter's variables go with a job. The client and the queue both ask here."""
+"""Which of a submitter's environment variables go with a job, and how its ports' are named.
+
+The client and the queue both decide by this module.
+"""
 
 # These choose tools and libraries. They name places on the submitter's file system, or go with
 # those that do, so they are no use in an image. A name that ends in `*` is a prefix.
@@ -25,6 +28,8 @@ _PLACE_ENDINGS = ("PATH", "_HOME", "_ROOT", "_DIR", "_DIRS", "_PREFIX", "LD_PREL
 
 
 class _Names:
+    """A set of variables' names, in which `NAME*` stands for all that begin with NAME."""
+
     def __init__(self, words: str) -> None:
         self._exact = frozenset(words.split())
         self._prefixes = tuple(word[:-1] for word in self._exact if word.endswith("*"))
@@ -38,14 +43,20 @@ _reserved, _of_the_shell = _Names(_RESERVED), _Names(_OF_THE_SHELL)
 
 
 def is_carried(name: str) -> bool:
-    """Whether it goes with a job unasked."""
+    """Return whether this variable goes with a job unasked."""
     return name in _tools or name in _locale
 
 
 def may_be_carried(name: str) -> bool:
-    """Whether `--env-all`, or a pattern given to `--env`, can take it."""
+    """Return whether `--env-all`, or a pattern given to `--env`, can take this variable."""
     return name not in _reserved and name not in _of_the_shell
 
 
 def suits_an_image(name: str) -> bool:
+    """Return whether this variable is of use in an image, which lacks the submitter's files."""
     return name not in _tools and not name.endswith(_PLACE_ENDINGS)
+
+
+def port_variable(port_name: str) -> str:
+    """Return the name of the variable that tells a task the number of this port."""
+    return "RUNRIG_PORT_" + port_name.upper().replace("-", "_")

@@ -8,10 +8,11 @@ import msgspec
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.units import parse_duration
-from runrig._internal.jobs.api import MAX_PAGE, MAX_WAIT_SECONDS, State
+from runrig._internal.jobs.api import State
+from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
+from runrig._internal.jobs.options import checks
 from runrig._internal.queue.channel import UserRequest
 from runrig._internal.queue.core.model.job import STATES
-from runrig._internal.queue.core.spec import values
 from runrig._internal.queue.core.spec.planning import BadOption
 
 _Body = TypeVar("_Body")
@@ -37,7 +38,7 @@ def number(
     request: UserRequest, name: str, default: int, least: int = 0, most: int = _INT64
 ) -> int:
     try:
-        return values.whole_number(request.query.get(name, default), least, most)
+        return checks.whole_number(request.query.get(name, default), least, most)
     except ValueError as error:
         raise Refusal(f"{name}: {error}") from None
 

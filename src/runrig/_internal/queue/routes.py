@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.agent_api import VolumeQuery
+from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.queue import channel, queries
 from runrig._internal.queue.core.model.inventory import is_open_to, reserved_for
@@ -28,7 +29,7 @@ from runrig._internal.queue.core.requests import (
 )
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.scheduling.feasibility import Unfit
-from runrig._internal.queue.core.spec.planning import DEFAULT_ROLE, BadOption
+from runrig._internal.queue.core.spec.planning import BadOption
 from runrig._internal.queue.shell import QueueShell
 from runrig._internal.queue.uploads import Uploads
 from runrig.client import ClientError

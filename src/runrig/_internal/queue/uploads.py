@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.jobs.api import MAX_PIECE_BYTES, MAX_UPLOAD_BYTES, Upload
+from runrig._internal.jobs.api import Upload
+from runrig._internal.jobs.constants import MAX_PIECE_BYTES, MAX_UPLOAD_BYTES
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.spec.planning import BadOption

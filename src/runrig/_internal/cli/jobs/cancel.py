@@ -5,7 +5,8 @@ from runrig._internal.cli.jobs.phrases import title
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.wait import report, wait_for
 from runrig._internal.cli.output import add_json_option, note
-from runrig._internal.jobs.client.queue import UNFINISHED, reference
+from runrig._internal.jobs.client.queue import reference
+from runrig._internal.jobs.constants import UNFINISHED
 
 
 def main(arguments: list[str]) -> int:

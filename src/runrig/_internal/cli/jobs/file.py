@@ -6,11 +6,13 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.jobs.submitting import upload
 from runrig._internal.cli.output import warn
 from runrig._internal.cli.toml_file import TomlFile
-from runrig._internal.jobs.client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
+from runrig._internal.jobs.client.options import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.queue import Document, Queue, Upload
 from runrig._internal.jobs.client.transport import OptionRefused
+from runrig._internal.jobs.options.table import JOBS, OPTIONS, keywords
 
-_KEYS = [*WHAT_TO_RUN, *OPTIONS, *(name.replace("_", "-") for name in OPTIONS if "_" in name)]
+_NAMES = [option.name for option in keywords()]
+_KEYS = [*_NAMES, *(name.replace("_", "-") for name in _NAMES if "_" in name)]
 
 
 class JobFile:
@@ -25,8 +27,9 @@ class JobFile:
             raise CommandError(f"{path} names no job; begin one with a line such as [jobs.sweep]")
         self._specs = {name: self._spec(name) for name in names}
         for spec in self._specs.values():
-            for option in spec.keys() & {"after", "after_any"}:
-                spec[option] = [self._submitted_name(name) for name in spec[option]]
+            for option, value in spec.items():
+                if OPTIONS[option].type is JOBS:
+                    spec[option] = [self._submitted_name(name) for name in value]
 
     def submit(self, queue: Queue) -> list[Document]:
         uploads: dict[str, Upload] = {}
@@ -53,7 +56,7 @@ class JobFile:
         except OptionError as error:
             raise self._mistake(name, error.option, error.problem) from None
         for option, value in self._overrides.items():
-            if option in spec and OPTIONS[option].repeats:
+            if option in spec and OPTIONS[option].type.repeats:
                 value = spec[option] | value if isinstance(value, dict) else spec[option] + value
             spec[option] = value
         return spec

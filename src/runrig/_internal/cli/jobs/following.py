@@ -12,8 +12,9 @@ from runrig._internal.cli.jobs.unread import Unread
 from runrig._internal.cli.output import note
 from runrig._internal.jobs.client.attempts import attempt_of
 from runrig._internal.jobs.client.logs import catch_up
-from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, UNFINISHED, Document, Queue
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, Queue
 from runrig._internal.jobs.client.reader import Reader
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.discovery.errors import ClientError
 
 # The queue pushes each end, but logs must be asked for: soon after news, and then ever more slowly.

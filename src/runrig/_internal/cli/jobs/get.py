@@ -10,7 +10,8 @@ from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.unread import Unread
 from runrig._internal.cli.output import add_json_option, print_json, say, warn
 from runrig._internal.jobs.client.collecting import collect
-from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue
+from runrig._internal.jobs.client.queue import Document, Queue
+from runrig._internal.jobs.constants import UNFINISHED
 
 
 def main(arguments: list[str]) -> int:

@@ -10,8 +10,9 @@ from runrig._internal.cli.jobs.unread import Unread
 from runrig._internal.cli.output import add_json_option, note, print_json
 from runrig._internal.jobs.client.attempts import attempt_of, counted_attempt, tasks_that_ran
 from runrig._internal.jobs.client.logs import Texts, catch_up
-from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue
+from runrig._internal.jobs.client.queue import Document, Queue
 from runrig._internal.jobs.client.reader import Reader
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.output.frames import LOGS
 from runrig._internal.net.discovery.errors import Refused
 

@@ -3,9 +3,8 @@
 import time
 
 from runrig._internal.base.units import short_duration_text, short_size_text
-from runrig._internal.jobs.client.queue import UNFINISHED, Document
-
-_STATES = ("failed", "running", "waiting", "cancelled", "skipped", "succeeded")
+from runrig._internal.jobs.client.queue import Document
+from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 
 
 def title(job: Document, index: int | None = None) -> str:
@@ -15,7 +14,7 @@ def title(job: Document, index: int | None = None) -> str:
 
 def counts_text(job: Document) -> str:
     counts = job["counts"]
-    return ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state])
+    return ", ".join(f"{counts[state]} {state}" for state in FAILURES_FIRST if counts[state])
 
 
 def ended_count(job: Document) -> int:

@@ -7,7 +7,6 @@ from runrig._internal.cli.jobs.phrases import count_text, summary, title
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.submitting import add_job_options, given_spec, uploaded
 from runrig._internal.cli.output import add_json_option, note, print_json
-from runrig._internal.jobs.client.options import RETRY_OPTIONS
 from runrig._internal.jobs.client.queue import Document, reference
 
 _RUN_AGAIN = ("failed", "cancelled", "skipped")
@@ -21,7 +20,7 @@ def main(arguments: list[str]) -> int:
         ["sweep", "sweep --mem 8G --time 4h", "sweep --send .", "sweep.7"],
     )
     add_json_option(parser)
-    add_job_options(parser, RETRY_OPTIONS)
+    add_job_options(parser, "retry")
     options = parser.parse_args(arguments)
     with queue_at(master_of(options)) as queue:
         before = queue.read("/wait", job=options.job)

@@ -9,6 +9,7 @@ from runrig._internal.cli.connection import add_master_option, client_errors, op
 from runrig._internal.cli.output import warn
 from runrig._internal.jobs.client.options import OptionError
 from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.jobs.options.table import flag_of
 
 NOT_SUCCEEDED, TIMED_OUT = 1, 124
 
@@ -23,10 +24,6 @@ def queue_at(master: str | None) -> Iterator[Queue]:
             yield queue
         except OptionError as error:
             raise CommandError(f"{flag_of(error.option)}: {error.problem}") from None
-
-
-def flag_of(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def job_parser(

@@ -52,5 +52,5 @@ def _parser() -> ArgumentParser:
     parser.add_argument("-f", "--file", help="a TOML file of jobs; options given here apply to all")
     add_master_option(parser)
     add_json_option(parser)
-    add_job_options(parser)
+    add_job_options(parser, "submit")
     return parser

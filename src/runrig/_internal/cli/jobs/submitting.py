@@ -1,26 +1,26 @@
 """From a command line's job options to what the queue takes."""
 
 import argparse
-from collections.abc import Iterable
 
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.jobs.progress import progress
-from runrig._internal.cli.jobs.session import flag_of
 from runrig._internal.cli.output import warn
-from runrig._internal.jobs.client.options import OPTIONS, WHAT_TO_RUN, OptionError, Spec, spec_of
+from runrig._internal.jobs.client.options import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.queue import Queue, Upload
-from runrig._internal.jobs.client.script import STDIN, NotAScript
+from runrig._internal.jobs.client.script import NotAScript
+from runrig._internal.jobs.options.readers import STDIN
+from runrig._internal.jobs.options.table import OPTIONS, flag_of, options_of
 
 
-def add_job_options(parser: ArgumentParser, names: Iterable[str] = OPTIONS) -> None:
+def add_job_options(parser: ArgumentParser, command: str) -> None:
+    """Add a flag for each job option that this command takes. One that is left out is None."""
     group = parser.add_argument_group("job options")
-    for name in names:
-        option, flag = OPTIONS[name], flag_of(name)
-        if option.placeholder:
-            action = "append" if option.repeats else "store"
-            group.add_argument(flag, action=action, metavar=option.placeholder, help=option.help)
+    for option in options_of(command):
+        if option.metavar:
+            action = "append" if option.type.repeats else "store"
+            group.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
         else:
-            group.add_argument(flag, action="store_const", const=True, help=option.help)
+            group.add_argument(option.flag, action="store_const", const=True, help=option.help)
 
 
 def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:
@@ -43,9 +43,15 @@ def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse
 def given_spec(
     options: argparse.Namespace, *, runs_elsewhere: bool = False, has_input: bool = False
 ) -> Spec:
-    given = {name: getattr(options, name) for name in (*WHAT_TO_RUN, *OPTIONS) if name in options}
+    given = {name: getattr(options, name) for name in OPTIONS if name in options}
     try:
-        return spec_of(given, runs_elsewhere=runs_elsewhere, has_input=has_input, warn=warn)
+        return spec_of(
+            given,
+            known=OPTIONS.values(),
+            runs_elsewhere=runs_elsewhere,
+            has_input=has_input,
+            warn=warn,
+        )
     except OptionError as error:
         raise CommandError(_problem(error, options)) from None
 

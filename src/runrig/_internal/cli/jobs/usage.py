@@ -26,16 +26,19 @@ def main(arguments: list[str]) -> int:
     if options.json:
         print_json(usage)
     else:
+        others = sorted({name for row in usage["rows"] for name in row.get("resource_hours", ())})
         rows = [
             [
                 row["name"],
                 *(_hours_text(row[field]) for field in _COLUMNS.values()),
+                *(_hours_text(row["resource_hours"].get(name, 0)) for name in others),
                 str(row["kept_jobs"]),
                 size_text(row["kept_mb"]),
             ]
             for row in usage["rows"]
         ]
-        print(table([options.by.upper(), *_COLUMNS, "KEPT-JOBS", "KEPT"], rows))
+        hours = [*_COLUMNS, *(f"{name.upper()}-HOURS" for name in others)]
+        print(table([options.by.upper(), *hours, "KEPT-JOBS", "KEPT"], rows))
     return 0
 
 

@@ -3,15 +3,17 @@
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import amount_text
 from runrig._internal.cli.jobs.phrases import counts_text, killed_text, size_text, summary
-from runrig._internal.cli.jobs.session import flag_of
 from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
+from runrig._internal.jobs.options.table import DURATION, OPTIONS, RESOURCES, SIZE, Option
 
 _WIDEST_ITEM = 60
+_SHOWN_APART = ("command", "name", "role")  # Options that a job's heading has elsewhere.
 
 
 def jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
@@ -85,20 +87,37 @@ def _kept(job: Document) -> str:
 
 def _settings(job: Document) -> Iterator[str]:
     yield f"user {job['user']}, role {job['role']}"
-    limit = job["time_seconds"] and short_duration_text(job["time_seconds"])
-    sizes = {"cpus": f"{job['cpus']:g}", "mem": amount_text("mem", job["mem_mb"]), "time": limit}
-    others = {name: job[name] for name in ("gpus", "retries", "priority", "parallel", "image")}
-    repeated = [(name, each) for name in ("after", "after_any", "env") for each in job[name]]
-    places = {name: job[name] for name in ("output", "error", "results")}
-    options = [*sizes.items(), *others.items(), *repeated, *places.items()]
-    words = [f"{flag_of(name)} {value}" for name, value in options if value]
-    yield " ".join([*words, "--no-requeue"] if job["no_requeue"] else words)
+    yield " ".join(
+        words
+        for option in OPTIONS.values()
+        if option.view_field and option.name not in _SHOWN_APART
+        for words in _as_flags(option, job.get(option.view_field))
+    )
     if digest := job.get("image_digest"):
         host = job.get("image_cached_on")
         remark = f", as cached on {host}, since its registry could not be reached" if host else ""
         yield f"image {digest}{remark}"
     if job["cwd"]:
         yield f"in {job['cwd']}"
+
+
+def _as_flags(option: Option, value: Any) -> list[str]:
+    """Return an option's value in a job's view as the flags that give it. An empty one has none."""
+    if not value:
+        return []
+    if not option.metavar:
+        return [option.flag]
+    if option.type is RESOURCES:
+        texts = [f"{name}={amount_text(name, amount)}" for name, amount in value.items()]
+    elif option.type is SIZE:
+        texts = [amount_text("mem", value)]
+    elif option.type is DURATION:
+        texts = [short_duration_text(value)]
+    elif isinstance(value, float):
+        texts = [f"{value:g}"]
+    else:
+        texts = value if isinstance(value, list) else [value]
+    return [f"{option.flag} {text}" for text in texts]
 
 
 def _attempt_cells(attempt: Document | None) -> dict[str, str]:

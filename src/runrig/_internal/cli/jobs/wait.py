@@ -10,13 +10,8 @@ from runrig._internal.cli.jobs.phrases import counts_text, ended_count, summary,
 from runrig._internal.cli.jobs.progress import progress
 from runrig._internal.cli.jobs.session import NOT_SUCCEEDED, TIMED_OUT, job_parser, queue_at
 from runrig._internal.cli.output import add_json_option, print_json, say
-from runrig._internal.jobs.client.queue import (
-    LONG_POLL_SECONDS,
-    UNFINISHED,
-    Document,
-    Queue,
-    reference,
-)
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, Queue, reference
+from runrig._internal.jobs.constants import UNFINISHED
 
 _BAR_SECONDS = 0.25
 

@@ -21,7 +21,7 @@ from runrig._internal.cli.output import note
 from runrig._internal.cli.run.interruptions import Impatience, Interruptions
 from runrig._internal.jobs.client.options import Spec
 from runrig._internal.jobs.client.queue import Document, Queue
-from runrig._internal.jobs.client.script import STDIN
+from runrig._internal.jobs.options.readers import STDIN
 from runrig._internal.net.discovery.errors import ClientError, Unreachable
 
 OUR_ERROR, SIGNALLED = 125, 128
@@ -34,9 +34,7 @@ def main(arguments: list[str]) -> int:
     _fill_closed_standard_streams()
     if options.stdin and STDIN in (options.each, getattr(options, "script", None)):
         raise CommandError("--stdin passes stdin on to the task, so - cannot read it too")
-    spec = given_spec(options, has_input=options.tty or options.stdin)
-    if options.stdin:
-        spec["stdin"] = True
+    spec = given_spec(options, has_input=bool(options.tty or options.stdin))
     if options.tty:
         from runrig._internal.cli.run.terminal import with_terminal
 
@@ -74,16 +72,14 @@ def _parser() -> ArgumentParser:
         ],
     )
     parser.add_argument("--local", action="store_true", help="on a throwaway cluster, here")
-    parser.add_argument("--tty", action="store_true", help="with a terminal, joined to this one")
-    parser.add_argument("--stdin", action="store_true", help="pass stdin on to the task")
     add_master_option(parser)
-    add_job_options(parser)
+    add_job_options(parser, "run")
     return parser
 
 
 def _run(queue: Queue, spec: Spec, options: argparse.Namespace) -> int:
     spec = uploaded(queue, spec)
-    needs_us = options.local or options.tty or options.stdin
+    needs_us = bool(options.local or options.tty or options.stdin)
     with contextlib.ExitStack() as stack:
         interruptions = stack.enter_context(Interruptions(queue, by_hanging_up=needs_us))
         (job,) = queue.submit([spec])

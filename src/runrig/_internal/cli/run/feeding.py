@@ -6,7 +6,8 @@ import select
 import threading
 
 from runrig._internal.cli.run.input_call import InputCall
-from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, UNFINISHED, Document, Queue
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, Queue
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.discovery.errors import ClientError, Unreachable
 
 _SLICE_BYTES = 256 * 2**10

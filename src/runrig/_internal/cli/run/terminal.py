@@ -14,8 +14,9 @@ from runrig._internal.cli.run.keyboard import Keyboard, window_size
 from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.logs import catch_up
 from runrig._internal.jobs.client.options import Spec
-from runrig._internal.jobs.client.queue import UNFINISHED, Document, Queue
+from runrig._internal.jobs.client.queue import Document, Queue
 from runrig._internal.jobs.client.reader import Reader
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.discovery.errors import ClientError
 
 _PAUSE_SECONDS = 0.5

@@ -9,9 +9,10 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.commands import bulk_import
 from runrig._internal.cli.output import note
 from runrig._internal.cli.run.forking import READY, forked
-from runrig._internal.jobs.client.options import Spec, is_utf8
+from runrig._internal.jobs.client.options import Spec
 from runrig._internal.jobs.client.queue import Document, Queue
 from runrig._internal.jobs.environment import suits_an_image
+from runrig._internal.jobs.options.readers import is_utf8
 from runrig._internal.net.discovery.errors import ClientError
 
 # The agent hands on the whole environment, but the queue would replace these.

@@ -15,15 +15,14 @@ from runrig._internal.jobs.client.transport import (
     OptionRefused,
     Transport,
 )
+from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
 from runrig._internal.net.discovery.errors import Refused, Unreachable
 
 Document = dict[str, Any]
 
-UNFINISHED = ("waiting", "running")
 LONG_POLL_SECONDS = 30.0  # Less than middleboxes allow a connection to be idle.
 
 _WAITERS_PATIENCE_SECONDS = 600.0  # Outlasts a reboot of the master's machine.
-_PAGE = 1000
 _BINARY = {"Content-Type": "application/octet-stream"}
 _PIECE_BYTES = 4 * 2**20
 _MOST_SENDINGS = 5  # Of one upload. Each restart or fail-over may lose it.
@@ -146,7 +145,12 @@ class Queue:
         *,
         only_ended: bool = False,
     ) -> Document:
-        query = {"job": job, "cursor": cursor, "limit": _PAGE, "ended": 1 if only_ended else None}
+        query = {
+            "job": job,
+            "cursor": cursor,
+            "limit": MAX_PAGE,
+            "ended": 1 if only_ended else None,
+        }
         return self.poll("/changes", deadline, interval, **query)
 
     def poll(
@@ -168,7 +172,7 @@ class Queue:
         """By `key`, since entries change places in any other order while the pages are read."""
         first = 0
         while True:
-            page = self.read(route, first=first, limit=_PAGE, **query)
+            page = self.read(route, first=first, limit=MAX_PAGE, **query)
             yield from page[field]
             if len(page[field]) >= page["total"]:
                 return
@@ -186,7 +190,7 @@ class Queue:
             try:
                 return self._change(call, body)
             except OptionRefused as error:
-                if error.option != "send" or "send it again" not in error.message:
+                if error.option != "send":  # Otherwise the queue lacks the upload.
                     raise
             for upload in uploads:
                 upload.id = self.upload(upload.archive, lambda size: None).id

@@ -3,8 +3,8 @@
 import codecs
 import os
 
-MAX_BYTES = 2**20
-STDIN = "-"
+from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
+from runrig._internal.jobs.options.readers import STDIN
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -19,7 +19,7 @@ def read_script(path: str, base: str) -> bytes:
     source = 0 if path == STDIN else os.path.join(base, os.path.expanduser(path))
     try:
         with open(source, "rb", closefd=path != STDIN) as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(MAX_SCRIPT_BYTES + 1)
     except FileNotFoundError:
         raise NotAScript(f"there is no script {shown}") from None
     except IsADirectoryError:
@@ -30,8 +30,9 @@ def read_script(path: str, base: str) -> bytes:
         raise ValueError(f"{shown} is UTF-16 text; save it as UTF-8")
     if b"\0" in content.partition(b"\n")[0]:
         raise NotAScript(f"{shown} is a binary file, not a script")
-    if len(content) > MAX_BYTES:
-        raise NotAScript(f"{shown} is over the limit of {MAX_BYTES >> 20}M for a stored script")
+    if len(content) > MAX_SCRIPT_BYTES:
+        limit = f"{MAX_SCRIPT_BYTES >> 20}M"
+        raise NotAScript(f"{shown} is over the limit of {limit} for a stored script")
     content = _with_unix_line_ends(content.removeprefix(codecs.BOM_UTF8))
     if not content.strip():
         raise ValueError(f"{shown} is empty, so there is nothing to run")

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from runrig._internal.jobs.client.listing import entries
 from runrig._internal.jobs.client.options import OptionError
+from runrig._internal.jobs.constants import MAX_UPLOAD_BYTES, UPLOAD_ROOT
 
-MAX_BYTES = 256 * 2**20
 MAX_FILES = 100_000
-_ARCHIVE_ROOT = Path("work")
+_ARCHIVE_ROOT = Path(UPLOAD_ROOT)
 
 
 class Snapshot:
@@ -56,9 +56,9 @@ class Snapshot:
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             sizes[name.parts[0]] += size
             self.size += size
-            if self.size > MAX_BYTES:
+            if self.size > MAX_UPLOAD_BYTES:
                 ((largest, _),) = sizes.most_common(1)
-                raise _too_much(f"{MAX_BYTES >> 20}M, much of it in {largest!r}")
+                raise _too_much(f"{MAX_UPLOAD_BYTES >> 20}M, much of it in {largest!r}")
             if len(self._paths) > MAX_FILES:
                 raise _too_much(f"{MAX_FILES:,} files")
 

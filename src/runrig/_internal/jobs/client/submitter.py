@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from runrig._internal.base.users import user_name
-from runrig._internal.jobs.client.options import Spec, Warn, is_utf8
+from runrig._internal.jobs.client.options import Spec, Warn
 from runrig._internal.jobs.environment import is_carried, may_be_carried, suits_an_image
+from runrig._internal.jobs.options.readers import is_utf8
 from runrig._internal.net.discovery.errors import Refused
 
 

@@ -3,7 +3,8 @@
 import functools
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.jobs.api import Cancellation, Spec, Submission
+from runrig._internal.jobs.api import Cancellation, Submission
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model.job import Job

@@ -14,7 +14,7 @@ from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import make_private
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs.api import UPLOAD_ROOT
+from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.supervisor import job_layout
 from runrig.wire import mesos
 

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from runrig._internal.jobs.api import Outcome, State
+from runrig._internal.jobs.options.structs import StoredOptions
 from runrig._internal.queue.core.model.amounts import Amounts, OtherScalars, quantities_of
 from runrig._internal.resources import Quantities
 
@@ -51,47 +52,31 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         return quantities_of(self.amounts, self.scalars)
 
 
-class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A job's checked options."""
+class JobSpec(StoredOptions, frozen=True, kw_only=True):
+    """A job's checked options, and what it takes from its submitter.
+
+    The base class has a field for each plain option of `jobs/options/table.py`. Those here hold the
+    table's custom options, and what is no option.
+    """
 
     name: str
     user: str
     role: str
-    command: tuple[str, ...] | str
+    command: tuple[str, ...] | str  # `sh` reads a string.
     shape: Shape
     submitted_at: float
-    key: str | None = None
-    is_array: bool = False
-    items: tuple[str, ...] = ()
-    grid: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    parallel: int | None = None
+    key: str | None = None  # The submission's, by which a repeat of it is known.
+    is_array: bool = False  # It has `array`, `each` or `grid`.
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
-    replaces: tuple[int, ...] = ()
-    seconds: float | None = None
-    retries: int = 0
-    priority: int = 0
-    notice: int | None = None
-    service: bool = False
-    ports: tuple[str, ...] = ()
-    check: str | None = None
-    tty: bool | tuple[int, int] = False
-    image: str | None = None
+    replaces: tuple[int, ...] = ()  # The unfinished services that had its name.
+    notice: int | None = None  # A signal's number.
+    notice_lead: float | None = None  # Seconds before the time limit.
     mounts: tuple[Mount, ...] = ()
-    env: dict[str, str] = {}
-    inherited: dict[str, str] = {}
-    directory: str | None = None
-    cwd: str | None = None
-    send: str | None = None
-    notice_lead: float | None = None
-    no_requeue: bool = False
-    script: bytes | None = None
-    stdin: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    directory: str | None = None  # These three are the submitter's.
     umask: int | None = None
     stack_limit: int | None = None
-    output: str | None = None
-    error: str | None = None
-    results: str | None = None
 
     @property
     def requeues(self) -> bool:

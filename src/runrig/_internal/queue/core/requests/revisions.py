@@ -1,7 +1,8 @@
 """Cancelling and retrying jobs."""
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.jobs.api import Cancellation, Options, Retry
+from runrig._internal.jobs.api import Cancellation, Retry
+from runrig._internal.jobs.options.structs import Options
 from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job

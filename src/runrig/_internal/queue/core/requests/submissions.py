@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs.api import MAX_JOBS_IN_A_SUBMISSION, Spec, Submission
+from runrig._internal.jobs.api import Submission
+from runrig._internal.jobs.constants import MAX_JOBS_IN_A_SUBMISSION
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.core.execution import lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from runrig._internal.jobs import api
 from runrig._internal.jobs.api import State
-from runrig._internal.jobs.order import FAILURES_FIRST
+from runrig._internal.jobs.constants import FAILURES_FIRST
+from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.queue.core.execution import history, outcomes
 from runrig._internal.queue.core.model.catalog import LIVE
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
@@ -24,52 +25,51 @@ from runrig._internal.queue.core.spec.task_info import working_directory
 
 _MAX_LISTED_COMMAND_CHARACTERS = 2000
 _MOST_SET_ASIDE = 20
+# The spec's field for each field of a job's view that shows a plain option.
+_PLAIN_OPTIONS = {
+    option.view_field: option.spec_field
+    for option in OPTIONS.values()
+    if option.view_field and not option.custom
+}
 
 
 def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
-    plan, progress, (cpus, mem, gpus) = job.spec, job.progress, job.spec.shape.amounts
+    spec, progress, (cpus, mem, gpus) = job.spec, job.progress, job.spec.shape.amounts
     counts = {state: len(job.indexes[state]) for state in STATES}
-    command = ("sh", "-c", plan.command) if isinstance(plan.command, str) else plan.command
+    command = ("sh", "-c", spec.command) if isinstance(spec.command, str) else spec.command
     return api.Job(
         id=str(job.id),
-        name=plan.name,
-        user=plan.user,
-        role=plan.role,
+        name=spec.name,
+        user=spec.user,
+        role=spec.role,
         state=job.state,
-        kind=_kind(plan),
+        kind=_kind(spec),
         command=_shortened(command) if brief else command,
         tasks=sum(counts.values()),
         counts=counts,
         exit_code=_exit_code(job),
         cause=_cause(queue, job),
-        submitted_at=plan.submitted_at,
+        submitted_at=spec.submitted_at,
         started_at=progress.started_at,
         ended_at=progress.ended_at,
         cpus=cpus / 1000,
         mem_mb=mem / 1000,
         gpus=gpus // 1000,
-        priority=plan.priority,
-        time_seconds=plan.seconds,
-        retries=plan.retries,
-        parallel=plan.parallel,
-        image=plan.image,
+        resources={name: amount / 1000 for name, amount in spec.shape.scalars},
         image_digest=progress.image_digest,
         image_cached_on=progress.image_cached_on,
-        sent=bool(plan.send),
-        cwd=working_directory(plan),
-        env=tuple(plan.env),
-        after=tuple(map(str, plan.after)),
-        after_any=tuple(map(str, plan.after_any)),
+        sent=bool(spec.send),
+        cwd=working_directory(spec),
+        env=tuple(spec.env),
+        after=tuple(map(str, spec.after)),
+        after_any=tuple(map(str, spec.after_any)),
         peak_memory_mb=_megabytes(progress.peak_memory),
         key=job.key,
-        no_requeue=plan.no_requeue,
-        output=plan.output,
-        error=plan.error,
-        results=plan.results,
         kept_mb=progress.kept_bytes / 2**20,
         expires_at=retention.expires_at(queue, job),
         killed_processes=progress.killed_processes,
         set_aside=_set_aside(queue, job),
+        **{shown: getattr(spec, stored) for shown, stored in _PLAIN_OPTIONS.items()},
     )
 
 
@@ -86,12 +86,12 @@ def _set_aside(queue: QueueState, job: Job) -> tuple[api.SetAside, ...]:
     )
 
 
-def _kind(plan: JobSpec) -> api.Kind:
-    if plan.service:
+def _kind(spec: JobSpec) -> api.Kind:
+    if spec.service:
         return "service"
-    if plan.shape.nodes:
+    if spec.shape.nodes:
         return "gang"
-    return "array" if plan.is_array else "single"
+    return "array" if spec.is_array else "single"
 
 
 def _shortened(command: tuple[str, ...]) -> tuple[str, ...]:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from runrig._internal.jobs import environment as carrying
-from runrig._internal.jobs import threads as threads
-from runrig._internal.jobs.api import UPLOAD_ROOT
+from runrig._internal.jobs import environment, placeholders, threads
+from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import JobSpec, Paths
 from runrig._internal.queue.core.scheduling.pool import Pool
-from runrig._internal.queue.core.spec import placeholders, sweeps, values
+from runrig._internal.queue.core.spec import sweeps
 from runrig.wire import mesos
 
 _Variable = mesos.Environment.Variable
@@ -125,7 +124,7 @@ def _variables(run: Run) -> dict[str, str]:
     if not attempt.amounts.gpus:  # Otherwise the agent names the devices.
         variables["CUDA_VISIBLE_DEVICES"] = ""
     ports = zip(plan.ports, attempt.ports, strict=False)
-    return variables | {values.port_variable(name): str(port) for name, port in ports}
+    return variables | {environment.port_variable(name): str(port) for name, port in ports}
 
 
 def _gang_variables(run: Run, gang: Sequence[Pool]) -> dict[str, str]:
@@ -150,7 +149,7 @@ def _environment(plan: JobSpec, variables: dict[str, str]) -> mesos.Environment:
     carried = {
         name: value
         for name, value in plan.inherited.items()
-        if not plan.image or carrying.suits_an_image(name)
+        if not plan.image or environment.suits_an_image(name)
     }
     ours = (_Variable(name, value=value) for name, value in variables.items())
     places = (_TMPDIR,) if plan.results else (_OUT, _TMPDIR)

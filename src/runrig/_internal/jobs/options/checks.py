@@ -1,0 +1,333 @@
+"""The parsers with which the queue judges an option's value, and gives it the form that is stored.
+
+Each takes what the request's body decoded to, and raises ValueError with what to write instead.
+`runrig submit` loads this module with the table but calls none of it, so nothing is compiled at the
+top, and what only a check needs is imported there.
+"""
+
+import posixpath
+import re
+import signal
+from collections.abc import Mapping, Sequence
+
+from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES, MAX_TASKS_IN_A_JOB
+from runrig._internal.jobs.environment import is_carried, may_be_carried, port_variable
+
+MAX_NAME_CHARACTERS = 200
+MAX_WORD_BYTES = 128 * 2**10 - 1  # What Linux allows one argument or variable.
+MAX_WORDS_BYTES = 2**20
+MAX_PATH_BYTES = 4095
+MAX_ENTRIES = 64  # Of `on`, `resource`, `port`, `mount` and `volume`.
+# These keep each call to the master within its limits, since one call serves many users.
+MAX_ENTRIES_BYTES = 16 * 2**10
+MAX_ATTRIBUTE_BYTES = 4 * 2**10
+MAX_RESOURCE_NAME_BYTES = 64
+MAX_IMAGE_BYTES = 2**10
+MAX_VARIABLES = 10_000
+
+MAX_RESOURCE_AMOUNT = 10**9
+MAX_INDEX = 2**31 - 1
+MAX_ITEM_BYTES = 64 * 2**10
+MAX_LIST_BYTES = 16 * 2**20
+MAX_GRID_KEYS = 64
+
+_SANDBOX_ENTRIES = (".", "..", "out", "stdout", "stderr", "tmp", ".runrig")
+_UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
+
+
+# Numbers
+
+
+def whole_number(value: int | str, least: int, most: int) -> int:
+    try:
+        if least <= (number := int(value)) <= most:
+            return number
+    except ValueError:
+        pass
+    raise ValueError(f"write a whole number from {least:,} to {most:,}")
+
+
+def cpus(value: float | str) -> int:
+    """Return a number of CPUs in thousandths."""
+    if not 0.001 <= (number := _number_or_nan(value)) <= 1e6:
+        raise ValueError("write a number from 0.001 to 1,000,000, such as 4 or 0.5")
+    return round(number * 1000)
+
+
+def memory(value: str | float) -> int:
+    """Return a size in thousandths of a MiB."""
+    from runrig._internal.base.units import parse_size
+
+    if (size := parse_size(str(value).strip())) < 2**20:
+        raise ValueError("write at least 1M")
+    return round(size * 1000 / 2**20)
+
+
+def seconds(value: str | float) -> float:
+    from runrig._internal.base.units import parse_duration
+
+    if not (duration := parse_duration(str(value).strip().lower())):
+        raise ValueError("write a time above 0, such as 90s or 2h")
+    return duration
+
+
+def resources(given: Mapping[str, str | float]) -> dict[str, int]:
+    """Return each resource's amount in thousandths. A 0 stays, as a retry drops one with it."""
+    _entries(list(given))
+    amounts = {}
+    for resource, amount in given.items():
+        _check_resource_name(resource)
+        try:
+            amounts[resource] = _resource_amount(resource, amount)
+        except ValueError as error:
+            raise ValueError(f"{resource}={str(amount)[:40]!r}: {error}") from None
+    return amounts
+
+
+def _check_resource_name(resource: str) -> None:
+    if resource in ("cpus", "mem", "gpus"):
+        raise ValueError(f"{resource} has an option of its own; use --{resource}")
+    if resource == "ports":
+        raise ValueError("ports are ranges, and not a scalar; ask for each with --port NAME")
+    # No agent's --resources can give a name with one of these characters.
+    if not (resource.isprintable() and re.fullmatch(r"[^\s(),=:;]+", resource)):
+        raise ValueError(f"{resource[:40]!r} is not a resource's name; write as in licence=1")
+    if len(resource.encode()) > MAX_RESOURCE_NAME_BYTES:
+        raise ValueError(f"a resource's name may have at most {MAX_RESOURCE_NAME_BYTES} bytes")
+
+
+def _resource_amount(resource: str, amount: str | float) -> int:
+    if (number := _number_or_nan(amount)) == 0:
+        return 0
+    if resource == "disk":  # Agents count it in MiB, as they do memory.
+        if (thousandths := memory(amount)) > MAX_RESOURCE_AMOUNT * 1000:
+            raise ValueError(f"write at most {MAX_RESOURCE_AMOUNT >> 20}T")
+        return thousandths
+    if not 0.001 <= number <= MAX_RESOURCE_AMOUNT:
+        raise ValueError(f"write one number from 0.001 to {MAX_RESOURCE_AMOUNT:,}, or 0 for none")
+    return round(number * 1000)
+
+
+def _number_or_nan(value: str | float) -> float:
+    """Return the number, or else NaN, which is within no bounds."""
+    try:
+        return float(value)
+    except ValueError:
+        return float("nan")
+
+
+def notice(value: str | int) -> tuple[int, float | None]:
+    """Return a signal's number, and how many seconds before the time limit it comes."""
+    text, at, lead = (part.strip() for part in str(value).upper().partition("@"))
+    known = {each.name: each.value for each in signal.Signals if each not in _UNCATCHABLE}
+    known |= {str(number): number for number in known.values()}
+    if not (number := known.get(text) or known.get(f"SIG{text}")):
+        raise ValueError("write a signal that a program can catch, such as USR1 or USR1@5m")
+    return number, seconds(lead) if at else None
+
+
+# Text
+
+
+def word(value: str) -> str:
+    """Return a string that is not empty, and that a command can be given."""
+    if not value:
+        raise ValueError("it is empty")
+    return _words([value])[0]
+
+
+def _words(texts: Sequence[str]) -> tuple[str, ...]:
+    sizes = [len(text.encode()) for text in texts]
+    if max(sizes, default=0) > MAX_WORD_BYTES or sum(sizes) + len(sizes) > MAX_WORDS_BYTES:
+        raise ValueError("it is too long; the limits are 128 KiB for each value and 1 MiB for all")
+    if any("\0" in text for text in texts):
+        raise ValueError("it holds a NUL character, which no command can be given")
+    return tuple(texts)
+
+
+def _entries(texts: Sequence[str], most_bytes: int = MAX_ENTRIES_BYTES) -> tuple[str, ...]:
+    """Return the values of an option that repeats, if they are few and short enough."""
+    if len(texts) > MAX_ENTRIES:
+        raise ValueError(f"give at most {MAX_ENTRIES}")
+    if len("".join(texts).encode()) > most_bytes:
+        raise ValueError(f"it is too long; the limit is {most_bytes >> 10} KiB for all")
+    return _words(texts)
+
+
+def name(value: str) -> str:
+    if not value.strip() or len(value) > MAX_NAME_CHARACTERS or "\0" in value:
+        raise ValueError(f"write 1 to {MAX_NAME_CHARACTERS} characters")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        raise ValueError("a number would be taken for a job's id; add a letter")
+    return value
+
+
+def command(value: tuple[str, ...] | str) -> tuple[str, ...] | str:
+    if isinstance(value, str):
+        return word(value if value.strip() else "")
+    if not (value and value[0]):
+        raise ValueError("it names no program")
+    return _words(value)
+
+
+def script(value: bytes) -> bytes:
+    if not value.strip():
+        raise ValueError("it is empty")
+    if len(value) > MAX_SCRIPT_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB")
+    return value
+
+
+def image(value: str) -> str:
+    return _entries([word(value)], MAX_IMAGE_BYTES)[0]
+
+
+def url_path(path: str) -> str:
+    if not re.fullmatch(r"/[!-~]{0,2000}", path):
+        raise ValueError("write a URL's path, such as /health")
+    return path
+
+
+def path_pattern(value: str) -> str:
+    """Return an absolute path whose placeholders are all known."""
+    from runrig._internal.jobs import placeholders
+
+    if not word(value).startswith("/"):
+        raise ValueError("write an absolute path")
+    if len(value.encode()) > MAX_PATH_BYTES:
+        raise ValueError(f"a path may have at most {MAX_PATH_BYTES:,} bytes")
+    placeholders.fill_path(value, dict.fromkeys(placeholders.PATH_KEYS, ""))
+    return value
+
+
+# Environment variables
+
+
+def variables(given: Mapping[str, str]) -> dict[str, str]:
+    if any(not key or "=" in key for key in given):
+        raise ValueError("a variable's name must not be empty or hold '='")
+    if len(given) > MAX_VARIABLES:
+        raise ValueError(f"give at most {MAX_VARIABLES:,} variables")
+    _words([f"{key}={value}" for key, value in given.items()])
+    return dict(given)
+
+
+def carried_unasked(given: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the submitter's variables that go with every job."""
+    return variables({key: value for key, value in given.items() if is_carried(key)})
+
+
+def carried(given: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the submitter's variables that `env_all` takes."""
+    return variables({key: value for key, value in given.items() if may_be_carried(key)})
+
+
+# Placement
+
+
+def attributes(given: Mapping[str, str | float]) -> tuple[tuple[str, str], ...]:
+    pairs = sorted((key, str(value)) for key, value in given.items())
+    if not all(key and value for key, value in pairs):
+        raise ValueError("write KEY=VALUE, such as rack=r1 or host=node3")
+    _entries([f"{key}={value}" for key, value in pairs], MAX_ATTRIBUTE_BYTES)
+    return tuple(pairs)
+
+
+def ports(names: Sequence[str]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", each) for each in _entries(names)):
+        raise ValueError("name each port, such as http; its number is chosen for you")
+    if len({port_variable(each) for each in names}) < len(names):
+        raise ValueError("two ports have the same name")
+    return tuple(names)
+
+
+def mounts(texts: Sequence[str]) -> list[tuple[str, str, bool]]:
+    """Return each mount's path on the agent, its path in the task, and whether it is read-only."""
+    found = []
+    for text in _entries(texts):
+        if not (match := re.fullmatch(r"(/[^:]*):([^:]+)(?::(r[ow]))?", text, re.IGNORECASE)):
+            raise ValueError("write HOST:PATH or HOST:PATH:ro, where HOST begins with /")
+        found.append((match[1], _mount_point(match[2]), (match[3] or "").lower() == "ro"))
+    return found
+
+
+def volumes(texts: Sequence[str]) -> dict[str, str]:
+    """Return each volume's path in the task, by the volume's name."""
+    found = {}
+    for text in _entries(texts):
+        volume, _, path = text.rpartition(":")
+        if not (volume and path):
+            raise ValueError("write NAME:PATH, such as db:data")
+        if volume in found:
+            raise ValueError(f"volume {volume!r} is given twice")
+        found[volume] = _mount_point(path)
+    return found
+
+
+def _mount_point(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if normal.partition("/")[0] in _SANDBOX_ENTRIES or normal == "/":
+        raise ValueError(f"the task's directory has no place for {path!r}; choose another PATH")
+    return normal
+
+
+# Arrays, lists and grids
+
+
+def indexes(value: str | int) -> list[range]:
+    """Return the ranges of an array such as `1,4,7-9` or `0-90:10`. They may overlap."""
+    one_range = re.compile(r"([0-9]{1,10})(?:\s*-\s*([0-9]{1,10})(?::([0-9]{1,10}))?)?")
+    parts: list[range] = []
+    for part in str(value).split(",", MAX_TASKS_IN_A_JOB):
+        if not (match := one_range.fullmatch(part.strip())):
+            raise ValueError("write numbers and ranges, such as 1-500, 1,4,7-9 or 0-90:10")
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if last < first or not step:
+            raise ValueError(f"{part.strip()} is empty; count upward, as in 1-500")
+        parts.append(range(first, last + 1, step))
+    _check_task_count(sum(map(len, parts)))
+    if max(part[-1] for part in parts) > MAX_INDEX:
+        raise ValueError(f"an index may be at most {MAX_INDEX:,}")
+    return parts
+
+
+def items(given: Sequence[str]) -> tuple[str, ...]:
+    if not given:
+        raise ValueError("the list is empty")
+    _check_task_count(len(given))
+    if len(whole := "".join(given).encode()) > MAX_LIST_BYTES:
+        raise ValueError(f"the list is over the limit of {MAX_LIST_BYTES >> 20} MiB")
+    if b"\0" in whole:
+        raise ValueError("an item holds a NUL character, which no command can be given")
+    long_ones = (item for item in given if len(item) > MAX_ITEM_BYTES / 4)  # Up to 4 bytes each.
+    if any(len(item.encode()) > MAX_ITEM_BYTES for item in long_ones):
+        raise ValueError(f"an item is over the limit of {MAX_ITEM_BYTES >> 10} KiB")
+    return tuple(given)
+
+
+def grid(
+    given: Mapping[str, Sequence[str | float | bool]],
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Return each key of a grid with its values, as text."""
+    from runrig._internal.jobs import placeholders
+
+    if not 0 < len(given) <= MAX_GRID_KEYS:
+        raise ValueError(f"give 1 to {MAX_GRID_KEYS} keys, as in lr=0.1,0.01")
+    count = 1
+    for key, values in given.items():
+        if not placeholders.KEY.fullmatch(key) or key in ("index", "item"):
+            raise ValueError(f"{key[:100]!r} cannot be a key; use a name other than index and item")
+        if not values:
+            raise ValueError(f"{key} has no values")
+        count *= len(values)
+    _check_task_count(count)
+    return tuple((key, items([*map(_grid_text, values)])) for key, values in given.items())
+
+
+def _grid_text(value: str | float | bool) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _check_task_count(count: int) -> None:
+    if count > MAX_TASKS_IN_A_JOB:
+        raise ValueError(f"that makes {count:,} tasks, and the limit is {MAX_TASKS_IN_A_JOB:,}")

@@ -1,0 +1,146 @@
+// The job queue's answers. `make reference` generates this from jobs/api.py.
+
+export type State =
+  | "cancelled"
+  | "failed"
+  | "running"
+  | "skipped"
+  | "succeeded"
+  | "waiting";
+
+export type Kind =
+  | "array"
+  | "gang"
+  | "service"
+  | "single";
+
+export type Outcome =
+  | "cancelled"
+  | "drained"
+  | "error"
+  | "exited"
+  | "gang_ended"
+  | "lost"
+  | "machine_fault"
+  | "out_of_disk"
+  | "out_of_memory"
+  | "preempted"
+  | "signalled"
+  | "succeeded"
+  | "time_limit"
+  | "unhealthy";
+
+export interface SetAside {
+  agent_id: string;
+  host: string;
+  failures: number;
+  cause: string;
+  until: number;
+}
+
+export interface Job {
+  time_seconds: number | null;
+  retries: number;
+  priority: number;
+  parallel: number | null;
+  image: string | null;
+  output: string | null;
+  error: string | null;
+  results: string | null;
+  no_requeue: boolean;
+  id: string;
+  name: string;
+  user: string;
+  role: string;
+  state: State;
+  kind: Kind;
+  command: string[];
+  tasks: number;
+  counts: Record<State, number>;
+  exit_code: number | null;
+  cause: string | null;
+  submitted_at: number;
+  started_at: number | null;
+  ended_at: number | null;
+  cpus: number;
+  mem_mb: number;
+  gpus: number;
+  resources: Record<string, number>;
+  sent: boolean;
+  cwd: string | null;
+  env: string[];
+  after: string[];
+  after_any: string[];
+  peak_memory_mb: number | null;
+  key: string;
+  kept_mb: number;
+  expires_at: number | null;
+  killed_processes: number;
+  set_aside: SetAside[];
+  image_digest: string | null;
+  image_cached_on: string | null;
+}
+
+export interface Jobs {
+  jobs: Job[];
+  total: number;
+}
+
+export interface Attempt {
+  number: number;
+  task_id: string;
+  agent_id: string;
+  host: string;
+  sandbox: string;
+  container_id: string | null;
+  launched_at: number;
+  started_at: number | null;
+  ended_at: number | null;
+  outcome: Outcome | null;
+  exit_code: number | null;
+  cause: string | null;
+  peak_memory_mb: number | null;
+  ports: Record<string, number>;
+  healthy: boolean | null;
+  killed_processes: number;
+  log_bytes: number | null;
+  result_files: number | null;
+  stdout_path: string | null;
+  stderr_path: string | null;
+  results_path: string | null;
+}
+
+export interface Task {
+  index: number;
+  state: State;
+  item: string | null;
+  parameters: Record<string, string>;
+  exit_code: number | null;
+  cause: string | null;
+  peak_memory_mb: number | null;
+  attempts: Attempt[];
+  attempt: number | null;
+  record_missing: boolean;
+}
+
+export interface Tasks {
+  job: Job;
+  index: number | null;
+  tasks: Task[];
+  total: number;
+}
+
+export interface GlanceCell {
+  first: number;
+  last: number;
+  counts: Record<State, number>;
+}
+
+export interface Glance {
+  cells: GlanceCell[];
+}
+
+export interface Why {
+  job: Job;
+  text: string;
+}
