@@ -21,7 +21,7 @@ RUNRIG = [sys.executable, "-m", "runrig"]
 CPUS, GUARANTEED = 4, 2
 SWEEP_STEPS, TRAINING_STEPS = 120, 20  # counter.py takes ten a second.
 SMALL = "--cpus 1 --mem 64M"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 @contextlib.contextmanager
@@ -61,7 +61,7 @@ def quietly(line: str) -> Any:
 
 
 def until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             sys.exit("The cluster did not get there in time.")

@@ -202,7 +202,7 @@ def test_a_lone_master_that_starts_empty_sets_the_old_history_aside(cluster):
 class TestWaitingForStandbys:
     @pytest.fixture
     def waiting(self):
-        waiting = StandbyTracker(patience=10)
+        waiting = StandbyTracker(timeout=10)
         waiting.set_present(["a", "b"])
         waiting.expect(1, now=100)
         waiting.heard("a", 1, None, now=101)
@@ -213,7 +213,7 @@ class TestWaitingForStandbys:
         waiting.set_present(["a"])
         assert waiting.seconds_to_wait(1, now=102) == 0
 
-    def test_a_silent_one_costs_the_patience_once_and_counts_again_when_it_is_back(self, waiting):
+    def test_a_silent_one_costs_the_timeout_once_and_counts_again_when_it_is_back(self, waiting):
         assert waiting.seconds_to_wait(1, now=110) == 0
         waiting.expect(2, now=111)
         waiting.heard("a", 2, None, now=111)

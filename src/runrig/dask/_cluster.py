@@ -11,7 +11,6 @@ import os
 import sys
 import time
 import weakref
-from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_bytes, parse_timedelta
@@ -22,6 +21,7 @@ from distributed.deploy.spec import ProcessInterface
 from distributed.security import Security
 from distributed.utils import format_dashboard_link, get_ip, get_ip_interface
 
+from runrig._internal.base.text_files import read_user_text
 from runrig._internal.base.units import parse_size
 from runrig._internal.jobs.client.options import spec_of
 from runrig._internal.jobs.constants import UNFINISHED
@@ -32,7 +32,7 @@ from runrig.wire.master import Call
 
 _RETRIES = 3  # In place of Dask's nanny. Preemption spends none.
 _SET_BY_THE_CLUSTER = {"array", "each", "grid", "nodes", "service", "notice", "script", "args"}
-_IN_PLACE_OF_JOBQUEUES = {
+_UNSUPPORTED_JOBQUEUE_OPTIONS = {
     "give role, or queue": ("account", "project"),
     "give name": ("job_name",),
     "give cores and memory": ("job_cpu", "job_mem"),
@@ -46,7 +46,7 @@ _IN_PLACE_OF_JOBQUEUES = {
 _LOOPBACK = "127.0.0.1:0"
 _TLS_FIELDS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
 _TIME_LIMIT = 124  # The exit code of a task that has reached it.
-_REVIEW_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -103,15 +103,15 @@ class RunrigCluster(SpecCluster):
             "death_timeout": parse_timedelta(death_timeout),
             "interface": interface,
             "local_directory": local_directory and os.fspath(local_directory),
-            **_with_private_pages(worker_options or {}),
+            **_with_loopback_dashboard(worker_options or {}),
         }
         self._processes = processes
         self._prefix = name or f"dask-{os.urandom(3).hex()}"
         self._client = Client(master)
-        self._reviewing: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
         shared = {"client": self._client, "python": python, "job": job}
         template = {"cls": _WorkerJob, "options": shared | worker}
-        scheduler = {"port": 0, "security": security} | _with_private_pages(scheduler_options)
+        scheduler = {"port": 0, "security": security} | _with_loopback_dashboard(scheduler_options)
         super().__init__(
             workers={self._new_worker_name(number): template for number in range(n_workers)},
             scheduler={"cls": Scheduler, "options": scheduler | {"host": host}},
@@ -125,7 +125,7 @@ class RunrigCluster(SpecCluster):
 
     @property
     def dashboard_link(self) -> str:
-        """Dask's own takes the dashboard to be at the scheduler's address."""
+        """The dashboard's URL. Dask's own assumes the scheduler's address, not loopback."""
         server: Any = self.scheduler and self.scheduler.http_server
         if server and _is_loopback(server.address):
             return str(format_dashboard_link(server.address, server.port))
@@ -139,7 +139,7 @@ class RunrigCluster(SpecCluster):
         *,
         jobs: int = 0,
     ) -> Any:
-        """To at least this many workers, and this much memory and cores."""
+        """Scale to at least this many workers, and this much memory and cores."""
         return super().scale(max(n, jobs * self._processes), memory, cores)
 
     def adapt(  # type: ignore[override]
@@ -155,32 +155,37 @@ class RunrigCluster(SpecCluster):
         return f"{self._prefix}-{worker_number}"
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
-        """SpecCluster would give up on a worker that has left, but its job waits to run again."""
+        """Track workers as a plain Cluster does.
+
+        SpecCluster would give up on a worker that has left, but its job waits to run again.
+        """
         Cluster._update_worker_status(self, op, msg)
 
     async def _start(self) -> None:
         await super()._start()
-        if self._reviewing is None:
+        if self._watcher is None:
             self.scheduler.handlers[EXPIRED] = self._note_expiry
-            self._reviewing = asyncio.create_task(self._review_absent_workers())
+            self._watcher = asyncio.create_task(self._watch_absent_workers())
 
     def _note_expiry(self, name: str) -> None:
+        """Note that a worker has reached its lifetime, and so needs a successor."""
         if name in self.workers:
             self.workers[name].has_expired = True
 
-    async def _review_absent_workers(self) -> None:
-        """Only its job can tell whether a worker that is not connected will ever come."""
+    async def _watch_absent_workers(self) -> None:
+        """Poll the job of each worker that is not connected, to learn if it will ever come."""
         while True:
             began = time.monotonic()
             present = {worker.name for worker in self.scheduler.workers.values()}
             for name in self.workers.keys() - present:
                 try:
-                    await self._review(name)
+                    await self._check_worker(name)
                 except ClientError as error:
                     _log.warning("Cannot look after worker %s: %s", name, error)
-            await asyncio.sleep(max(_REVIEW_SECONDS, 4 * (time.monotonic() - began)))
+            await asyncio.sleep(max(_CHECK_SECONDS, 4 * (time.monotonic() - began)))
 
-    async def _review(self, name: str) -> None:
+    async def _check_worker(self, name: str) -> None:
+        """If the worker's job has ended, replace it, forget it, or warn that it failed."""
         worker = self.workers.get(name)
         if worker is None or (task := await asyncio.to_thread(worker.ended_task)) is None:
             return
@@ -198,14 +203,16 @@ class RunrigCluster(SpecCluster):
                 _log.warning("Worker %s is not replaced: %s", name, task.cause or task.state)
 
     async def _close(self) -> None:
-        if self._reviewing:
+        if self._watcher:
             async with self._lock:  # Not in the middle of a submit, whose job nobody would cancel.
-                self._reviewing.cancel()
+                self._watcher.cancel()
         await super()._close()
         self._client.close()
 
 
 class _WorkerJob(ProcessInterface):
+    """One Dask worker, as the Runrig job that runs it."""
+
     _cluster: "weakref.ref[RunrigCluster]"  # SpecCluster sets it.
 
     def __init__(
@@ -232,6 +239,7 @@ class _WorkerJob(ProcessInterface):
         await super().start()
 
     def ended_task(self) -> Task | None:
+        """Return the job's task if the job has ended."""
         job = self.job
         return job.tasks()[0] if job and job.state not in UNFINISHED else None
 
@@ -254,15 +262,19 @@ async def _in_a_thread(call: Any) -> None:
 
 
 def _check_names(job_options: dict[str, Any]) -> None:
+    """Refuse options that the cluster sets itself, and dask-jobqueue's that are not supported."""
     if taken := sorted(job_options.keys() & _SET_BY_THE_CLUSTER):
         raise ValueError(f"{taken[0]} is not an option of a Dask worker")
-    for advice, names in _IN_PLACE_OF_JOBQUEUES.items():
+    for advice, names in _UNSUPPORTED_JOBQUEUE_OPTIONS.items():
         if given := [name for name in names if name in job_options]:
             raise ValueError(f"dask-jobqueue's {given[0]} is not supported; {advice}")
 
 
-def _with_private_pages(options: dict[str, Any]) -> dict[str, Any]:
-    """With the address None, Dask drops the dashboard but serves its other pages to the network."""
+def _with_loopback_dashboard(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options with Dask's HTTP pages on loopback, unless they name an address.
+
+    With the address None, Dask drops the dashboard but serves its other pages to the network.
+    """
     if not options.get("dashboard_address", _LOOPBACK):
         options = {"dashboard": False} | options
     return options | {"dashboard_address": options.get("dashboard_address") or _LOOPBACK}
@@ -271,7 +283,7 @@ def _with_private_pages(options: dict[str, Any]) -> dict[str, Any]:
 def _worker_size(
     cores: float | None, memory: str | int | None, processes: int, job_options: dict[str, Any]
 ) -> tuple[float, int]:
-    """CPUs and bytes, from Dask's words or ours."""
+    """Return one worker's CPUs and bytes, from Dask's options or ours."""
     if (cores and "cpus" in job_options) or (memory and "mem" in job_options):
         raise ValueError("give cores or cpus, and memory or mem, but not both")
     cpus = float(cores or job_options.get("cpus", processes))
@@ -283,14 +295,17 @@ def _worker_size(
 
 
 def _time(walltime: str | None) -> str | None:
-    """Also from the HH:MM:SS that dask-jobqueue's users write."""
+    """Return `walltime` as a job's time. It may be the HH:MM:SS that dask-jobqueue takes."""
     if walltime and len(parts := walltime.split(":")) == 3:
         return "{}h{}m{}s".format(*parts)
     return walltime
 
 
 def _scheduler_host(master: str | None, scheduler_options: dict[str, Any]) -> str:
-    """By default this machine's address towards the master, which is on the agents' network."""
+    """Return the address on which the scheduler listens.
+
+    By default it is this machine's address towards the master, which is on the agents' network.
+    """
     if interface := scheduler_options.pop("interface"):
         return str(scheduler_options.get("host") or get_ip_interface(interface))
     if host := scheduler_options.get("host"):
@@ -302,6 +317,7 @@ def _scheduler_host(master: str | None, scheduler_options: dict[str, Any]) -> st
 
 
 def _security(given: Security | bool | None, host: str) -> Security:
+    """Return the security that was given, or by default TLS unless `host` is loopback."""
     if given is None:
         given = not _is_loopback(host)
     if isinstance(given, bool):
@@ -317,12 +333,12 @@ def _is_loopback(host: str) -> bool:
 
 
 def _environment(security: Security) -> dict[str, str]:
-    """Keys go in a variable, whose value the queue never shows."""
+    """Return the variable that carries the TLS keys. The queue never shows its value."""
     if not security.require_encryption:
         return {}
     given = {field: getattr(security, field) for field in _TLS_FIELDS}
     pems = {
-        field: value if "\n" in value else Path(value).read_text()
+        field: value if "\n" in value else read_user_text(value)
         for field, value in given.items()
         if value
     }

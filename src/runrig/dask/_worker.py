@@ -22,6 +22,8 @@ _RETIRE_PAUSE_SECONDS = 0.5
 
 
 class _Worker(Worker):
+    """A worker that asks for a successor when it reaches its lifetime."""
+
     async def close_gracefully(
         self, restart: bool | None = None, reason: str = "worker-close-gracefully"
     ) -> None:
@@ -32,7 +34,10 @@ class _Worker(Worker):
 
 
 async def _work(scheduler: str, options: dict[str, Any]) -> int:
-    """A worker that was dismissed, or has expired, is done. One that gave way is to run again."""
+    """Run the worker, and return the exit code.
+
+    One that was dismissed, or has expired, is done. One that gave way is to run again.
+    """
     worker = await _new_worker(scheduler, options)
     asked, killed = asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -62,7 +67,10 @@ def _new_worker(scheduler: str, options: dict[str, Any]) -> Worker:
 
 
 def _local_directory(given: str | None) -> str | None:
-    """As in dask-jobqueue, `~` and variables are those of the worker's machine."""
+    """Return the directory for spilled data, by default the sandbox.
+
+    As in dask-jobqueue, `~` and variables are those of the worker's machine.
+    """
     if not given:
         return os.environ.get("MESOS_SANDBOX")
     try:
@@ -74,7 +82,7 @@ def _local_directory(given: str | None) -> str | None:
 
 
 async def _retire(worker: Worker, asked: asyncio.Event) -> None:
-    """Ends once its results are elsewhere. While no other worker can take them, it works on."""
+    """Once `asked`, move the results to other workers. While none can take them, work on."""
     await asked.wait()
     while not await worker.scheduler.retire_workers(workers=[worker.address], remove=False):
         await asyncio.sleep(_RETIRE_PAUSE_SECONDS)

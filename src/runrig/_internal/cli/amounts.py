@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from runrig._internal.base.units import parse_size
+from runrig._internal.base.units import parse_size, short_size_text
 from runrig._internal.resources import to_thousandths
 from runrig._internal.resources.amounts import scalar_text
 from runrig.wire import mesos
@@ -14,6 +14,7 @@ _USUAL_ORDER = {"cpus": 0, "mem": 1, "disk": 2, "gpus": 3}
 
 
 def parse_amount(name: str, text: str) -> float:
+    """Return an amount of the resource `name`. A size needs a unit. Raises ValueError."""
     if name in _SIZES and text != "0":
         amount = parse_size(text) / 2**20
     else:
@@ -28,23 +29,28 @@ def parse_amount(name: str, text: str) -> float:
 
 
 def amount_text(name: str, amount: float, *, exact: bool = False) -> str:
-    """A size is rounded to a tenth of its unit, unless it is to be `exact`."""
+    """Return an amount of the resource `name`, with a unit if it is a size.
+
+    A size is rounded to a tenth of its unit. An `exact` one takes a smaller unit instead.
+    """
     if name not in _SIZES or not amount:
         return scalar_text(round(amount * 1000))
+    if amount >= 2**10 and not exact:
+        return short_size_text(amount * 2**20, "GT")
     for unit, scale in (("T", 2**20), ("G", 2**10)):
-        rounded = round(amount / scale, 1)
-        if amount >= scale and (not exact or rounded * scale == amount):
-            return scalar_text(round(rounded * 1000)) + unit
+        if amount >= scale and round(amount / scale, 1) * scale == amount:
+            return scalar_text(round(amount / scale * 1000)) + unit
     return scalar_text(round(amount * 1000)) + "M"
 
 
 def amounts_text(amounts: Mapping[str, float], *, exact: bool = False) -> str:
-    """In the form that --guarantee takes."""
+    """Return amounts in the form that --guarantee takes: `cpus=4,mem=8G`."""
     names = sorted(amounts, key=usual_order)
     return ",".join(f"{name}={amount_text(name, amounts[name], exact=exact)}" for name in names)
 
 
 def usual_order(name: str) -> tuple[int, str]:
+    """Return a sort key that puts cpus, mem, disk and gpus first."""
     return _USUAL_ORDER.get(name, len(_USUAL_ORDER)), name
 
 

@@ -1,4 +1,4 @@
-"""What the subcommands share: reading options, and ending with one line."""
+"""Parsing a subcommand's options, and ending it with a one-line error."""
 
 import argparse
 import os
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class CommandError(Exception):
-    """Ends the command with this line on stderr, and by default its usual code for an error."""
+    """An error that ends the command with one line on stderr.
+
+    Without `exit_code`, the command's usual code for an error is used.
+    """
 
     def __init__(self, message: str, exit_code: int | None = None) -> None:
         super().__init__(message)
@@ -19,7 +22,10 @@ class CommandError(Exception):
 
 
 class _Formatter(argparse.HelpFormatter):
-    """Every option makes one, and argparse's would import all of `shutil` to find the width."""
+    """A help formatter that finds the terminal's width cheaply.
+
+    Every option makes a formatter, and argparse's own would import all of `shutil` for that.
+    """
 
     def __init__(self, prog: str) -> None:
         columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
@@ -27,7 +33,7 @@ class _Formatter(argparse.HelpFormatter):
 
 
 class ArgumentParser(argparse.ArgumentParser):
-    """In option names `-` equals `_`, and a mistake raises CommandError."""
+    """A parser for which `-` equals `_` in option names, and whose mistakes raise CommandError."""
 
     last_shown: "ArgumentParser | None" = None  # How shell completion finds a command's options.
 
@@ -54,7 +60,7 @@ class ArgumentParser(argparse.ArgumentParser):
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """An argparse `type` that shows the text of the ValueError that `parse` raises."""
+    """Wrap `parse` as an argparse `type` that shows the text of its ValueError."""
 
     def convert(text: str) -> T:
         try:
@@ -66,6 +72,7 @@ def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def _respelled(words: Iterable[str], known: dict[str, str]) -> list[str]:
+    """Return the words with each option spelled as it was declared, up to any `--`."""
     result: list[str] = []
     for word in (rest := iter(words)):
         if word == "--":

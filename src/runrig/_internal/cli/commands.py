@@ -1,4 +1,4 @@
-"""The subcommands. Each module has `main(arguments) -> int`, and is imported only when chosen."""
+"""The table of subcommands, each of which is imported only when it is chosen."""
 
 import contextlib
 import gc
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 
 class Command:
-    """A subcommand. `entry` is MODULE or MODULE:FUNCTION within `cli`, and by default `main`."""
+    """A subcommand. `entry` is MODULE:FUNCTION within `cli`, or MODULE for its `main`."""
 
     def __init__(self, entry: str, summary: str, *, error_exit_code: int = 2) -> None:
         self._entry = entry
@@ -60,9 +60,10 @@ COMMANDS = {
 
 @contextlib.contextmanager
 def bulk_import() -> Iterator[None]:
-    """Ctrl-C exits at once: an extension module may lose a KeyboardInterrupt, or crash on it.
+    """Guard a large import, during which Ctrl-C exits at once and the collector is off.
 
-    What is imported lives for ever, so the collector is kept from it, now and at exit.
+    An extension module may lose a KeyboardInterrupt, or crash on it. What is imported lives for
+    ever, so it is frozen, and the collector skips it from now on and at exit.
     """
     gc.disable()
     usual = signal.getsignal(signal.SIGINT)

@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
 
 
 def complete() -> None:
-    """Answers, and ends the process. The shell has put its line in the environment."""
+    """Print the completions of the line that the shell put in the environment, and exit."""
     line = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
     chosen = re.match(r"\s*\S+\s+(?:--master[= ]\s*\S+\s+)?([a-z]\S*)\s", line)
     parser = argparse.ArgumentParser(prog="runrig")
@@ -46,7 +46,10 @@ def complete() -> None:
 
 
 def _parser_of(name: str) -> argparse.ArgumentParser:
-    """A command shows its options by being asked for help, which can change nothing."""
+    """Return a parser with the command's options.
+
+    They are found by asking the command for help, which can change nothing.
+    """
     main = COMMANDS[name].load()
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         main(["--help"])
@@ -63,6 +66,7 @@ def _parser_of(name: str) -> argparse.ArgumentParser:
 
 
 def _jobs(parsed_args: argparse.Namespace, **_: Any) -> list[str]:
+    """Return the ids and names of recent jobs, or nothing if the master does not answer."""
     from runrig._internal.jobs.client.queue import Queue
     from runrig._internal.net.discovery.errors import ClientError
 

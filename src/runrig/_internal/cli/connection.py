@@ -1,4 +1,7 @@
-"""What all commands that call a master share. It imports little, for the sake of `submit`."""
+"""Naming the master, and turning a client's failures into exit codes.
+
+It imports little, so that `submit` starts quickly.
+"""
 
 import argparse
 import contextlib
@@ -25,10 +28,12 @@ def add_master_option(*parsers: argparse.ArgumentParser) -> None:
 
 
 def master_of(options: argparse.Namespace) -> str | None:
+    """Return --master, or None if it was not given."""
     return getattr(options, "master", None)
 
 
 def open_client(client: Callable[[str | None], T], master: str | None) -> T:
+    """Return `client(master)`, or end the command if the address is malformed."""
     try:
         return client(master)
     except ValueError as error:
@@ -37,7 +42,7 @@ def open_client(client: Callable[[str | None], T], master: str | None) -> T:
 
 @contextlib.contextmanager
 def client_errors() -> Iterator[None]:
-    """A client's failure ends the command with the right exit code."""
+    """End the command with the right exit code if a client call in the block fails."""
     try:
         yield
     except Refused as error:

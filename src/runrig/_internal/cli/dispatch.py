@@ -18,6 +18,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def dispatch() -> int:
+    """Run the subcommand that the command line names, and return the exit code."""
     if "_ARGCOMPLETE" in os.environ:
         importlib.import_module("runrig._internal.cli.completion").complete()
     name, *arguments = _command_first(sys.argv[1:]) or [""]
@@ -40,12 +41,15 @@ def dispatch() -> int:
 
 
 def _discard_stdout() -> None:
-    """Python flushes once more at exit."""
+    """Point stdout at /dev/null, or Python's flush at exit would fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _command_first(words: list[str]) -> list[str]:
-    """`help` may come before the command's name, and so may `--master`, as in a shell alias."""
+    """Return the words with the command's name first.
+
+    `help` may come before the name, and so may `--master`, as in a shell alias.
+    """
     if len(words) > 1 and words[0] == "help":
         return [*words[1:], "--help"]
     if not words or words[0].partition("=")[0] != "--master":
@@ -68,6 +72,7 @@ def _run(name: str, arguments: list[str]) -> int:
 
 
 def _without_command(word: str) -> int:
+    """Answer --help or --version, or say that there is no such command."""
     if word in ("--help", "-h", "help"):
         print(_usage())
         return 0

@@ -1,4 +1,7 @@
-"""Tables for people. A row is one line however wide, so that grep can read it too."""
+"""What commands print: results, notes, JSON and tables.
+
+Text may hold names that others chose, so all of it goes through `printable`.
+"""
 
 import argparse
 import json
@@ -17,11 +20,12 @@ def print_json(document: object) -> None:
 
 
 def say(text: str) -> None:
-    """A result, which may hold names that others chose."""
+    """Print a result on stdout."""
     print(printable(text))
 
 
 def note(text: str) -> None:
+    """Print a remark on stderr."""
     if sys.stderr:  # Or `print` would fall back on stdout.
         print(printable(text), file=sys.stderr)
 
@@ -31,6 +35,7 @@ def warn(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return aligned columns. A row is one line however wide, so that grep can read it too."""
     lines = [[printable(cell) or "-" for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -42,13 +47,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def printable(text: str) -> str:
-    """With escapes spelled out, so that a name cannot steer the terminal."""
+    """Return the text with control characters escaped, so that it cannot steer the terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _width(text: str) -> int:
+    """Return how many of a terminal's cells the text takes."""
     if text.isascii():
         return len(text)
     return sum(

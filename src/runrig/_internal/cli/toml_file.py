@@ -16,6 +16,8 @@ Key = tuple[str, ...]
 
 
 class TomlFile:
+    """A parsed TOML file. Every problem with it becomes a CommandError."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
@@ -30,7 +32,7 @@ class TomlFile:
             raise CommandError(printable(f"{path} is not valid TOML: {error}")) from None
 
     def table(self, key: Key, *, known: Collection[str] | None = None) -> dict[str, Any]:
-        """The table at `key`, empty if there is none. With `known`, it may have no other keys."""
+        """Return the table at `key`, or an empty one. With `known`, refuse any other key in it."""
         found = _lookup(self._document, key)
         if not isinstance(found, dict | None):
             raise self.mistake(key, "must be a table")
@@ -41,11 +43,16 @@ class TomlFile:
         return found or {}
 
     def mistake(self, key: Key, problem: str) -> CommandError:
+        """Return the error to raise about `key`, which names its line."""
         where = f"{self._path}, line {self._line_of(key)}"
         return CommandError(printable(f"{where}: {'.'.join(key)}: {problem}"))
 
     def _line_of(self, key: Key) -> int:
-        """tomllib keeps no positions, so look for the shortest start of the file that has `key`."""
+        """Return the line that defines `key`.
+
+        tomllib keeps no positions, so this looks for the shortest start of the file that has the
+        key.
+        """
         lines = self._text.split("\n")
 
         def is_begun_by(line: int) -> bool:

@@ -1,4 +1,9 @@
-"""Taking part in the election again and again, and leading whenever it is won."""
+"""A master's part in the ZooKeeper election: standing by, leading, and joining again.
+
+Each ZooKeeper session is one candidacy. The master redirects to whoever leads until its own node is
+first, and then serves a `Term` until the session ends. It does not exit when it is deposed, as a
+Mesos master does, but drops the term's state and stands again with a new id.
+"""
 
 import asyncio
 import contextlib
@@ -27,7 +32,7 @@ _log = Logger(__name__)
 
 
 class Election:
-    """`lead` runs until it is cancelled."""
+    """Stands for election for as long as the master runs. `lead` is cancelled as a term ends."""
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Election:
         self._thread = ThreadPoolExecutor(1, "election")
 
     async def run(self) -> NoReturn:
-        """Raises StoreError if another attempt would not help."""
+        """Run for ever, or raise StoreError if another attempt would not help."""
         config, loop = self._config, asyncio.get_running_loop()
         assert config.zk
         earlier, last_cause = None, None
@@ -72,11 +77,12 @@ class Election:
                     gc.collect()  # A term's whole state may be garbage, and now nobody waits.
 
     def _report(self, loop: asyncio.AbstractEventLoop, session: Session, roster: Roster) -> None:
-        """From the election's thread."""
+        """Pass a change of members from the election's thread to the event loop."""
         with contextlib.suppress(RuntimeError):  # The loop has just closed.
             loop.call_soon_threadsafe(lambda: None if session.ended() else self._on_roster(roster))
 
     async def _stand(self, candidacy: Candidacy, earlier: Candidacy | None) -> None:
+        """Follow each leader until this master is elected, and then lead until it is deposed."""
         loop, leaders, own = asyncio.get_running_loop(), candidacy.leaders(earlier), candidacy.info
         while (leader := await loop.run_in_executor(self._thread, next, leaders)) != own:
             _log.info("Standing by: the leader is {}", leader.pid)
@@ -92,6 +98,7 @@ class Election:
             await cancel_and_wait(deposed, leading, ignore_errors=True)
 
     async def _serve_term(self, candidacy: Candidacy) -> NoReturn:
+        """Open the store, fenced by this candidacy's node, and lead."""
         session = candidacy.session
         await asyncio.to_thread(close_open_nodes, session)
         shared = await asyncio.to_thread(ZooKeeperStore, session, candidacy.node)

@@ -1,4 +1,4 @@
-"""One spell of leading."""
+"""A master's two conditions: leading for a `Term`, and redirecting clients as a `Standby`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,11 +12,13 @@ from runrig.wire import mesos
 
 
 async def _unelected() -> None:
-    """A lone master needs no epoch, because the lock on its store keeps any other out."""
+    """Claim no epoch. A lone master needs none, because the lock on its store keeps others out."""
 
 
 @dataclass(frozen=True)
 class Term:
+    """One period of leadership, from an election (or a lone master's start) to its loss."""
+
     info: mesos.MasterInfo  # With an id that no other term has.
     committer: Committer
     claim: Callable[[], Awaitable[Epoch | None]] = _unelected  # Once the store has proved sound.
@@ -29,7 +31,11 @@ _COPIES = ["internal", "copies"]
 
 
 class Standby:
-    """As in Mesos, a redirect names no scheme, so that the client keeps its own."""
+    """The HTTP handler of a master that does not lead. It redirects to the one that does.
+
+    Questions about this process are answered here. As in Mesos, a redirect names no scheme, so that
+    the client keeps its own.
+    """
 
     def __init__(self, own: Router, ask_again: Handler) -> None:
         self._own = own
@@ -39,11 +45,12 @@ class Standby:
         self._settled.set()
 
     def follow(self, leader: mesos.MasterInfo | None) -> None:
+        """Redirect to `leader` from now on, or with None answer 503."""
         self._leader = leader
         self._settled.set()
 
     def hold(self) -> None:
-        """This master is taking over, so requests wait until `follow` and need not be repeated."""
+        """Make requests wait until `follow`, so that they survive this master's taking over."""
         self._leader = None
         self._settled.clear()
 

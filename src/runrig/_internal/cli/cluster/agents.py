@@ -1,4 +1,4 @@
-"""`runrig drain`: take agents out of service."""
+"""`runrig drain`, `undrain` and `forget`: taking agents out of service, and back, or for good."""
 
 from runrig._internal.base.units import duration_text, parse_duration
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
@@ -19,7 +19,7 @@ from runrig.wire import mesos
 
 
 def drain(arguments: list[str]) -> int:
-    parser = hosts_parser(
+    parser = _hosts_parser(
         "runrig drain",
         "Start nothing more on these agents. `runrig status` shows them as drained once their"
         " tasks have ended.",
@@ -37,28 +37,29 @@ def drain(arguments: list[str]) -> int:
     parser.add_argument("--reason", metavar="TEXT", help="a note that `runrig status` shows")
     options = parser.parse_args(arguments)
     with open_operator(options) as operator:
-        for agent in chosen_agents(operator, options.hosts):
-            outcome = _drain(operator, agent, options.deadline, options.reason)
+        for agent in _chosen_agents(operator, options.hosts):
+            outcome = _drain_agent(operator, agent, options.deadline, options.reason)
             say(f"{agent.agent_info.hostname}: {outcome}")
     return 0
 
 
-def hosts_parser(prog: str, description: str) -> ArgumentParser:
+def _hosts_parser(prog: str, description: str) -> ArgumentParser:
     parser = ArgumentParser(prog=prog, description=description)
     parser.add_argument("hosts", nargs="+", metavar="HOST", help="a host name or an agent id")
     add_master_option(parser)
     return parser
 
 
-def chosen_agents(operator: Operator, hosts: list[str]) -> list[Agent | LostAgent]:
-    """One unknown name refuses them all, before anything is changed."""
+def _chosen_agents(operator: Operator, hosts: list[str]) -> list[Agent | LostAgent]:
+    """Return the agents named. One unknown name refuses them all, before anything is changed."""
     agents = all_agents(operator)
     return list({id_of(a): a for host in hosts for a in agents_named(agents, host)}.values())
 
 
-def _drain(
+def _drain_agent(
     operator: Operator, agent: Agent | LostAgent, deadline: float | None, reason: str | None
 ) -> str:
+    """Drain one agent, and return what to tell the operator."""
     if deadline is not None:
         _set_deadline(operator, agent, deadline, reason)
     elif reason is not None or not agent.deactivated:
@@ -79,7 +80,7 @@ def _drain(
 def _set_deadline(
     operator: Operator, agent: Agent | LostAgent, seconds: float, reason: str | None
 ) -> None:
-    """The call replaces an earlier drain, whose other settings are to stay."""
+    """Drain with a deadline. The call replaces any earlier drain, so its settings are repeated."""
     if isinstance(agent, LostAgent):
         earlier = agent.drain_config or mesos.DrainConfig()
     else:
@@ -95,9 +96,9 @@ def _set_deadline(
 
 
 def undrain(arguments: list[str]) -> int:
-    options = hosts_parser("runrig undrain", "Offer these agents again.").parse_args(arguments)
+    options = _hosts_parser("runrig undrain", "Offer these agents again.").parse_args(arguments)
     with open_operator(options) as operator:
-        for agent in chosen_agents(operator, options.hosts):
+        for agent in _chosen_agents(operator, options.hosts):
             if agent.deactivated:
                 operator.reactivate_agent(id_of(agent))
             outcome = "back in service" if agent.deactivated else "was not drained"
@@ -106,7 +107,7 @@ def undrain(arguments: list[str]) -> int:
 
 
 def forget(arguments: list[str]) -> int:
-    options = hosts_parser(
+    options = _hosts_parser(
         "runrig forget",
         "Mark these agents gone, so that they are no longer listed. One that returns all the same"
         " ends its tasks and exits, and joins as a new agent at its next start.",

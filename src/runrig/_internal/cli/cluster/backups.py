@@ -1,4 +1,4 @@
-"""What `runrig backup` and `runrig restore` share."""
+"""`runrig backup` and `runrig restore`. The work is in `master.replication.backups`."""
 
 import argparse
 import contextlib
@@ -18,7 +18,7 @@ from runrig._internal.store.interface import StoreError
 def _parse(
     command: str, description: str, overwrite: str, arguments: list[str]
 ) -> argparse.Namespace:
-    """It has `file`, `overwrite`, `place`, and with ZooKeeper as the place perhaps `work_dir`."""
+    """Return the options `file`, `overwrite`, `work_dir`, and `place`, where the store is."""
     parser = ArgumentParser(
         prog=f"runrig {command}",
         description=description,
@@ -47,6 +47,7 @@ def _parse(
 
 @contextlib.contextmanager
 def _store_errors() -> Iterator[None]:
+    """Turn a failure of the store or of a file into a one-line error."""
     try:
         yield
     except StoreError as error:
@@ -63,7 +64,7 @@ def _work_dir(text: str) -> Path:
 
 
 def _zookeeper(text: str) -> ZooKeeperUrl:
-    """The text is not repeated in an error, because it may hold a password."""
+    """Parse --zk. An error does not repeat the text, which may hold a password."""
     try:
         if text.startswith(FILE_PREFIX):
             text = read_value(Path(text.removeprefix(FILE_PREFIX)))

@@ -1,4 +1,4 @@
-"""Finding agents by the names that people know them by."""
+"""Opening the operator API for a command, and finding agents by the names that people use."""
 
 import argparse
 import contextlib
@@ -24,13 +24,13 @@ def id_of(agent: Agent | LostAgent) -> mesos.AgentID:
 
 
 def all_agents(operator: Operator) -> list[Agent | LostAgent]:
-    """Those that are admitted, and those that are lost."""
+    """Return the agents that are admitted, and those that are lost."""
     listed: list[Agent | LostAgent] = [*operator.lost_agents(), *operator.agents().agents]
     return list({id_of(agent): agent for agent in listed}.values())
 
 
 def agents_named(agents: Sequence[_Listed], name: str) -> list[_Listed]:
-    """The agent with this id, or all those on this host."""
+    """Return the agent with this id, or all those on this host. Refuse a name that has none."""
     found = [
         agent
         for agent in agents
@@ -42,7 +42,11 @@ def agents_named(agents: Sequence[_Listed], name: str) -> list[_Listed]:
 
 
 def is_connected(agent: Agent | LostAgent, transport: Transport) -> bool:
-    """Mesos's `active` is false for any that is deactivated, so the way to those is tried."""
+    """Return whether the agent has a link to the master.
+
+    Mesos's `active` is false for any agent that is deactivated, so those are asked through the
+    master.
+    """
     if isinstance(agent, LostAgent):
         return False
     if not agent.deactivated:
@@ -56,6 +60,6 @@ def is_connected(agent: Agent | LostAgent, transport: Transport) -> bool:
 
 @contextlib.contextmanager
 def open_operator(options: argparse.Namespace) -> Iterator[Operator]:
-    """An operator, whose failures end the command with the right exit code."""
+    """Yield an operator client, whose failures end the command with the right exit code."""
     with open_client(Operator, master_of(options)) as operator, client_errors():
         yield operator

@@ -17,11 +17,11 @@ from runrig.wire import mesos
 from runrig.wire.master import Response
 from runrig.wire.states import TERMINAL_TASK_STATES
 
-_DRAINED = "Its agent is being drained"
-
 
 @dataclass(frozen=True)
 class _AgentStatus:
+    """One agent's row. The fields are those of --json."""
+
     id: str
     hostname: str
     state: str
@@ -40,6 +40,8 @@ class _AgentStatus:
 
 @dataclass(frozen=True)
 class _FrameworkStatus:
+    """One framework's row. The fields are those of --json."""
+
     id: str
     name: str
     roles: list[str]
@@ -50,13 +52,14 @@ class _FrameworkStatus:
 
 
 class ClusterStatus:
+    """The agents and frameworks, read from the master once."""
+
     def __init__(self, operator: Operator, transport: Transport) -> None:
         state = operator.state()
         tasks = state.get_tasks.tasks if state.get_tasks else ()
         live = [task for task in tasks if task.state not in TERMINAL_TASK_STATES]
         listed = state.get_agents or Response.GetAgents()
-        is_draining = any(agent.drain_info for agent in listed.agents)
-        deadlines = _drain_deadlines(operator) if is_draining else {}
+        deadlines = _drain_deadlines(operator, listed)
         agents = [*map(_lost, operator.lost_agents()), *_agents(listed, live, deadlines, transport)]
         self._agents = sorted({a.id: a for a in agents}.values(), key=lambda a: (a.hostname, a.id))
         self._frameworks = _frameworks(state.get_frameworks or Response.GetFrameworks(), live)
@@ -68,15 +71,22 @@ class ClusterStatus:
         }
 
     def text(self, jobs: Sequence[Document]) -> str:
-        """With the agents that are set aside for any of `jobs`."""
+        """Return the tables, with notes on agents that have problems or that `jobs` avoid."""
         notes = map(printable, [*_remarks(self._agents), *_set_aside(jobs)])
         agents = "\n".join([_agents_table(self._agents), *notes]) if self._agents else "No agents."
         return f"{agents}\n\n{_frameworks_table(self._frameworks)}" if self._frameworks else agents
 
 
-def _drain_deadlines(operator: Operator) -> dict[mesos.AgentID, float | None]:
-    victims = operator.preemption().victims
-    return {victim.agent_id: victim.seconds_left for victim in victims if victim.reason == _DRAINED}
+def _drain_deadlines(
+    operator: Operator, listed: Response.GetAgents
+) -> dict[mesos.AgentID, float | None]:
+    """Return the seconds until the kill, for each agent whose drain has a deadline and tasks.
+
+    All victims on a draining agent are the drain's, since no role claims room there.
+    """
+    draining = {id_of(a) for a in listed.agents if a.drain_info}
+    victims = operator.preemption().victims if draining else ()
+    return {each.agent_id: each.seconds_left for each in victims if each.agent_id in draining}
 
 
 def _agents(
@@ -168,6 +178,7 @@ def _agents_table(agents: list[_AgentStatus]) -> str:
 
 
 def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
+    """Yield a line for each drain reason, problem and failed GPU."""
     for agent in agents:
         if agent.drain_reason:
             yield f"{agent.hostname} is out of service: {agent.drain_reason}"
@@ -178,7 +189,7 @@ def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
 
 
 def _set_aside(jobs: Sequence[Document]) -> Iterator[str]:
-    """One line for each agent, about the first job that names it."""
+    """Yield a line for each agent that is set aside, about the first job that names it."""
     firsts = {each["agent_id"]: (job, each) for job in reversed(jobs) for each in job["set_aside"]}
     for job, agent in firsts.values():
         yield set_aside_text(job, agent)

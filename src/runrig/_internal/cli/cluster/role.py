@@ -15,7 +15,7 @@ from runrig._internal.cli.cluster.role_settings import (
     RoleSettings,
     apply_changes,
     changes_between,
-    omissions,
+    guarantee_warnings,
     parse_weight,
     read_role_file,
     read_settings,
@@ -33,7 +33,7 @@ Roles = Mapping[str, RoleSettings]
 
 @dataclass(frozen=True)
 class _Edit:
-    """One part of --guarantee or --limit. No amount removes the name, and no name removes all."""
+    """One part of --guarantee or --limit. With no amount it removes one, with no name all."""
 
     name: str | None
     amount: float | None
@@ -151,6 +151,7 @@ def _apply(options: argparse.Namespace) -> None:
 
 
 def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> None:
+    """Apply and print the changes. `wanted` maps the present settings to those that are to be."""
     with open_operator(options) as operator:
         present = read_settings(operator)
         changes = changes_between(present, wanted(present))
@@ -158,8 +159,8 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
             warn(f"no agent has a scalar resource named {name!r}")
         if not options.dry_run:
             apply_changes(operator, changes, force=options.force)
-    for omission in omissions(present | {c.role: c.after for c in changes}, changes):
-        warn(omission)
+    for warning in guarantee_warnings(present | {c.role: c.after for c in changes}, changes):
+        warn(warning)
     if options.json:
         print_json({"changes": [asdict(c) for c in changes], "applied": not options.dry_run})
         return
@@ -170,7 +171,10 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
 
 
 def _unknown_resources(operator: Operator, changes: list[RoleChange]) -> list[str]:
-    """A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed."""
+    """Return the resources in the changes that no agent has.
+
+    A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed.
+    """
     names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
     if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
         return []

@@ -1,4 +1,4 @@
-"""A role's settings: reading them, and changing several roles' all or none."""
+"""A role's settings: reading them from a master or a role file, and changing them all or none."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -34,6 +34,8 @@ INHERITED: dict[str, Parser[Any]] = {
 
 @dataclass(frozen=True)
 class RoleSettings:
+    """All that an operator can set for a role. The fields are the keys of the role file."""
+
     weight: float = 1.0
     guarantee: Amounts = field(default_factory=dict)
     limit: Amounts = field(default_factory=dict)
@@ -49,6 +51,7 @@ class RoleSettings:
         return cls(weight, guarantee, limit, quota.preemptible, *times)
 
     def quota(self, role: str) -> QuotaConfig:
+        """Return all but the weight, as UPDATE_QUOTA takes it."""
         guarantees, limits = to_scalars(self.guarantee), to_scalars(self.limit)
         times = (self.grace, self.min_run, self.keep)
         return QuotaConfig(role, guarantees, limits, self.preemptible, *times)
@@ -57,6 +60,7 @@ class RoleSettings:
         return {name: getattr(self, name) for name in INHERITED}
 
     def texts(self) -> dict[str, str]:
+        """Return each setting as people write it, and "" for one that is not set."""
         return {
             "weight": f"{self.weight:.15g}",
             "guarantee": amounts_text(self.guarantee, exact=True),
@@ -70,6 +74,8 @@ class RoleSettings:
 
 @dataclass(frozen=True)
 class RoleChange:
+    """One role's settings before and after a command."""
+
     role: str
     before: RoleSettings
     after: RoleSettings
@@ -93,7 +99,7 @@ def parse_weight(text: str) -> float:
 
 
 def read_settings(operator: Operator) -> dict[str, RoleSettings]:
-    """For every role that the master knows."""
+    """Return the settings of every role that the master knows."""
     weights = {name: role.weight for name, role in operator.accounts().items()}
     quota = operator.quota()
     return {
@@ -112,7 +118,10 @@ def changes_between(
 
 
 def apply_changes(operator: Operator, changes: list[RoleChange], *, force: bool) -> None:
-    """Quota goes first, since that is what a master is likely to refuse."""
+    """Send the changes, and undo the quota if the weights are then refused.
+
+    Quota goes first, since that is what a master is likely to refuse.
+    """
     quota = [c for c in changes if c.before.quota(c.role) != c.after.quota(c.role)]
     weights = {c.role: c.after.weight for c in changes if c.before.weight != c.after.weight}
     if quota:
@@ -128,8 +137,13 @@ def apply_changes(operator: Operator, changes: list[RoleChange], *, force: bool)
         raise
 
 
-def omissions(roles: Mapping[str, RoleSettings], changes: list[RoleChange]) -> Iterator[str]:
-    """Warnings about guarantees that leave out what another names, if the changes touch either."""
+def guarantee_warnings(
+    roles: Mapping[str, RoleSettings], changes: list[RoleChange]
+) -> Iterator[str]:
+    """Yield a warning for each guarantee that omits a resource which another one names.
+
+    Only pairs of roles that the changes touch are considered.
+    """
     changed = {c.role for c in changes if c.before.guarantee != c.after.guarantee}
     naming: dict[str, list[str]] = {}
     for role in sorted(roles):
@@ -149,6 +163,7 @@ _Parsed = TypeVar("_Parsed")
 
 
 def read_role_file(path: Path) -> dict[str, RoleSettings]:
+    """Return the settings in a file for `role apply`, by role."""
     file = TomlFile(path)
     file.table((), known=["roles"])
     if not (roles := file.table(("roles",))):
@@ -182,6 +197,7 @@ def _amounts(file: TomlFile, key: Key) -> Amounts:
 
 
 def _parsed(file: TomlFile, key: Key, parse: Callable[[str], _Parsed], value: object) -> _Parsed:
+    """Return `parse` of the value's text, or raise an error that names the key's line."""
     try:
         return parse(str(value).lower() if isinstance(value, bool) else str(value))
     except ValueError as error:

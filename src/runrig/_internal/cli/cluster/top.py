@@ -1,4 +1,4 @@
-"""`runrig top`: the four accounts of every role."""
+"""`runrig top`: what each role is offered, allocated and reserved, and what it consumes."""
 
 import shutil
 import sys
@@ -33,6 +33,8 @@ _CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 @dataclass(frozen=True)
 class _Snapshot:
+    """One reading of the cluster's size and the roles' accounts."""
+
     agents: int
     total: Amounts
     roles: list[Role]
@@ -41,7 +43,7 @@ class _Snapshot:
     def text(self) -> str:
         cluster = f"Agents: {self.agents}  Total: {amounts_text(self.total) or 'nothing'}"
         note = "" if self.lending else f"\n{_LENDING_IS_OFF}"
-        return f"{printable(cluster)}{note}\n\n{accounts_table(self.roles)}"
+        return f"{printable(cluster)}{note}\n\n{_accounts_table(self.roles)}"
 
 
 def main(arguments: list[str]) -> int:
@@ -84,6 +86,7 @@ def _read(operator: Operator) -> _Snapshot:
 
 
 def _follow(operator: Operator, text: str, interval: float) -> NoReturn:
+    """Redraw the screen at each interval, until Ctrl-C."""
     try:
         print(_TAKE_SCREEN, end="")
         while True:
@@ -98,6 +101,7 @@ def _follow(operator: Operator, text: str, interval: float) -> NoReturn:
 
 
 def _fitted(text: str) -> str:
+    """Return the text cut to the terminal's height."""
     lines, room = text.split("\n"), shutil.get_terminal_size().lines
     if len(lines) > room:
         lines[room - 1 :] = [f"... and {len(lines) - room + 1} more: `runrig top | less` has all"]
@@ -105,10 +109,11 @@ def _fitted(text: str) -> str:
 
 
 def account_document(role: Role) -> dict[str, object]:
+    """Return a role's accounts, as --json prints them."""
     return {"name": role.name, "weight": role.weight, **_columns(role)}
 
 
-def accounts_table(roles: Iterable[Role]) -> str:
+def _accounts_table(roles: Iterable[Role]) -> str:
     header = [
         "ROLE",
         "WEIGHT",

@@ -1,4 +1,4 @@
-"""`runrig volume`: persistent volumes."""
+"""`runrig volume`: listing, creating, resizing and destroying persistent volumes."""
 
 import argparse
 import contextlib
@@ -27,7 +27,9 @@ Action = Callable[[Operator, argparse.Namespace], None]
 
 
 @dataclass(frozen=True)
-class _Listed:
+class _VolumeRow:
+    """One volume in `volume list`. The fields are those of --json."""
+
     name: str
     role: str
     hostname: str
@@ -77,21 +79,21 @@ def _parser() -> ArgumentParser:
         )
     for each in (creating, growing, shrinking):
         each.add_argument("size", type=checked(_parse_size), help="its whole size, such as 50G")
-    whose = creating.add_mutually_exclusive_group()
-    whose.add_argument(
+    owners = creating.add_mutually_exclusive_group()
+    owners.add_argument(
         "--owner",
         metavar="USER",
         type=checked(_parse_user),
-        help="the only user whose tasks get it; by default its first user",
+        help="the only user ownership tasks get it; by default its first user",
     )
-    whose.add_argument("--for-role", action="store_true", help="open it to all its role's users")
+    owners.add_argument("--for-role", action="store_true", help="open it to all its role's users")
     return parser
 
 
 def _list(operator: Operator, options: argparse.Namespace) -> None:
     silent: set[str] = set()
     volumes = sorted(
-        (_listed(v, _whose(operator, v, silent)) for v in _volumes(operator, options)),
+        (_row(v, _ownership(operator, v, silent)) for v in _volumes(operator, options)),
         key=lambda v: (v.name, v.role, v.hostname),
     )
     lost = () if options.agent else operator.lost_agents()
@@ -115,8 +117,11 @@ def _list(operator: Operator, options: argparse.Namespace) -> None:
     print(table(["VOLUME", "ROLE", "AGENT", "SIZE", "DISK", "STATE", "OWNER"], rows))
 
 
-def _whose(operator: Operator, volume: Disk, silent: set[str]) -> VolumeAccess | None:
-    """An agent that has failed to answer joins `silent`, and is not waited for again."""
+def _ownership(operator: Operator, volume: Disk, silent: set[str]) -> VolumeAccess | None:
+    """Ask the volume's agent who owns it. Return None if it does not say.
+
+    An agent that has failed to answer joins `silent`, and is not waited for again.
+    """
     agent_id, kind = id_of(volume.agent).value, volume.kind
     if agent_id not in silent:
         try:
@@ -141,19 +146,19 @@ def _create(operator: Operator, options: argparse.Namespace) -> None:
 
 
 def _principal(options: argparse.Namespace) -> str | None:
-    """A master that authenticates wants reservations and volumes to name their maker."""
+    """Return the caller's principal, which a master that authenticates wants in new resources."""
     with contextlib.closing(Masters(master_of(options))) as masters:
         return masters.reach(masters.login_at).principal
 
 
 def _grow(operator: Operator, options: argparse.Namespace) -> None:
-    volume = _only(_matching(operator, options), options)
+    volume = _the_unused_one(_matching(operator, options), options)
     volume_operations.grow(operator, volume, options.size)
     say(f"{options.name}: {size_text(volume.size)} -> {size_text(options.size)}")
 
 
 def _shrink(operator: Operator, options: argparse.Namespace) -> None:
-    volume = _only(_matching(operator, options), options)
+    volume = _the_unused_one(_matching(operator, options), options)
     volume_operations.shrink(operator, volume, options.size)
     say(f"{options.name}: {size_text(volume.size)} -> {size_text(options.size)}")
 
@@ -161,11 +166,11 @@ def _shrink(operator: Operator, options: argparse.Namespace) -> None:
 def _destroy(operator: Operator, options: argparse.Namespace) -> None:
     name, found = options.name, _matching(operator, options)
     if not found and (
-        size := volume_operations.give_back(operator, name, options.role, options.agent)
+        size := volume_operations.unreserve_spare(operator, name, options.role, options.agent)
     ):
         say(f"{name}: no such volume, but {size_text(size)} was reserved for it, and is now free")
         return
-    volume = _only(found, options)
+    volume = _the_unused_one(found, options)
     volume_operations.destroy(operator, volume)
     say(f"{name}: destroyed on {volume.host}")
 
@@ -179,8 +184,8 @@ def _matching(operator: Operator, options: argparse.Namespace) -> list[Disk]:
     return [v for v in _volumes(operator, options) if v.kind.volume_id == options.name]
 
 
-def _only(found: list[Disk], options: argparse.Namespace) -> Disk:
-    """The one volume that is meant, which no task may be using."""
+def _the_unused_one(found: list[Disk], options: argparse.Namespace) -> Disk:
+    """Return the one volume that is meant. Refuse none, several, or one that a task is using."""
     if not found:
         role = f" in role {options.role!r}" if options.role else ""
         agent = f" on {options.agent!r}" if options.agent else ""
@@ -191,12 +196,13 @@ def _only(found: list[Disk], options: argparse.Namespace) -> Disk:
         raise CommandError(
             f"{len(found)} volumes are named {options.name!r}; choose with {_choices(found)}"
         )
-    if _listed(found[0], None).state == "allocated":
+    if _row(found[0], None).state == "allocated":
         raise CommandError(f"{options.name!r} is in use; end the task that holds it first")
     return found[0]
 
 
 def _choices(volumes: list[Disk]) -> str:
+    """Return the options that would tell these volumes apart."""
     hosts_differ = len({v.host for v in volumes}) == len({id_of(v.agent) for v in volumes})
     choices = sorted(
         f"--role {v.kind.role} --agent {v.host if hosts_differ else id_of(v.agent).value}"
@@ -205,7 +211,7 @@ def _choices(volumes: list[Disk]) -> str:
     return " or ".join(map(repr, choices))
 
 
-def _listed(volume: Disk, whose: VolumeAccess | None) -> _Listed:
+def _row(volume: Disk, ownership: VolumeAccess | None) -> _VolumeRow:
     kind, agent = volume.kind, volume.agent
     place = (kind.source.path or kind.source.mount) if kind.source else None
 
@@ -213,7 +219,7 @@ def _listed(volume: Disk, whose: VolumeAccess | None) -> _Listed:
         return any(held.identity() == kind.identity() for held in from_wire(resources))
 
     state = "offered" if is_among(agent.offered_resources) else "free"
-    return _Listed(
+    return _VolumeRow(
         kind.volume_id or "",
         kind.role or "",
         volume.host,
@@ -223,8 +229,8 @@ def _listed(volume: Disk, whose: VolumeAccess | None) -> _Listed:
         place.root if place else None,
         kind.shared,
         "allocated" if is_among(agent.allocated_resources) else state,
-        whose.owner if whose else None,
-        whose.for_role if whose else None,
+        ownership.owner if ownership else None,
+        ownership.for_role if ownership else None,
     )
 
 

@@ -1,4 +1,9 @@
-"""Which volumes there are, and which disk a new one should be made of. Sizes are in MB."""
+"""Choosing disk for a volume, and changing the volume together with its reservation.
+
+A volume lies on reserved disk, so each change takes two calls to the master. The reservation is
+labelled with the volume's name. Wherever a change is cut short, running its command again therefore
+finds what was left and finishes it. Sizes are in MB.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -57,6 +62,7 @@ def size_text(size: float) -> str:
 def own_reservation(
     name: str, role: str | None, principal: str | None = None
 ) -> mesos.Resource.ReservationInfo:
+    """Return a reservation that is labelled as being for the volume `name`."""
     labels = labels_for_volume(name)
     return mesos.Resource.ReservationInfo("DYNAMIC", role, principal=principal, labels=labels)
 
@@ -69,7 +75,7 @@ def volumes_on(agents: Iterable[Agent]) -> Iterator[Disk]:
 
 
 def unallocated_disks(agents: Iterable[Agent]) -> Iterator[Disk]:
-    """Disk that is in no volume. It may be offered, since the master rescinds what it needs."""
+    """Yield the disk that no volume or task has. It may be offered: the master rescinds offers."""
     for agent in agents:
         left = from_wire(agent.total_resources).without(from_wire(agent.allocated_resources))
         for kind, amount in left.items():
@@ -77,12 +83,13 @@ def unallocated_disks(agents: Iterable[Agent]) -> Iterator[Disk]:
                 yield Disk(agent, kind, amount / 1000)
 
 
-def room_in(agent: Agent, kind: ResourceKind) -> float:
+def free_size(agent: Agent, kind: ResourceKind) -> float:
+    """Return how much unallocated disk of this kind the agent has."""
     return sum(disk.size for disk in unallocated_disks([agent]) if disk.kind is kind)
 
 
 def choose_disk(agents: Iterable[Agent], role: str, size: float) -> Disk:
-    """`size` of the disk with most room; failing that, the whole of the smallest MOUNT disk."""
+    """Return `size` of the disk with most room; failing that, all of the smallest MOUNT disk."""
     usable = [disk for disk in unallocated_disks(agents) if _is_open_to(disk.kind, role)]
     if not (fitting := [disk for disk in usable if disk.size >= size]):
         problem = f"no disk has {size_text(size)} free for role {role!r}"
@@ -99,7 +106,7 @@ def choose_disk(agents: Iterable[Agent], role: str, size: float) -> Disk:
 
 
 def _is_open_to(kind: ResourceKind, role: str) -> bool:
-    """Whoever labelled a reservation has plans for it."""
+    """Return whether `role` may use the disk. Whoever labelled a reservation has plans for it."""
     return kind.role is None or (is_within(role, kind.role) and not kind.reservations[-1].labels)
 
 
@@ -117,10 +124,11 @@ def create(
     principal: str | None,
     ownership: mesos.VolumeOwnership,
 ) -> Disk:
+    """Reserve disk if need be, make a volume of it, and return that."""
     for volume in volumes_on(read_agents(operator, None)):
         if (volume.kind.role, volume.kind.volume_id) == (role, name):
             raise CommandError(f"role {role!r} already has the volume {name!r}, on {volume.host!r}")
-    give_back(operator, name, role, host)
+    unreserve_spare(operator, name, role, host)
     agents = [a for a in read_agents(operator, host) if host or (a.active and not a.deactivated)]
     disk = choose_disk(agents, role, size)
     if ownership.user:
@@ -137,6 +145,7 @@ def create(
 
 
 def _check_owner(operator: Operator, disk: Disk, question: VolumeQuery) -> None:
+    """Refuse an owner whom the agent would refuse, before anything is reserved."""
     try:
         refusal = query_volume(operator, id_of(disk.agent).value, question).refusal
     except Refused:  # It does not answer this caller, and will check when it creates.
@@ -152,7 +161,7 @@ def grow(operator: Operator, volume: Disk, size: float) -> None:
     if size == volume.size:
         return
     underlying = volume.kind.underlying_disk()
-    missing = round(size - volume.size - room_in(volume.agent, underlying), 3)
+    missing = round(size - volume.size - free_size(volume.agent, underlying), 3)
     with contextlib.ExitStack() as reservation:
         if missing > 0:
             _check_reservable(volume, missing, size)
@@ -167,16 +176,16 @@ def shrink(operator: Operator, volume: Disk, size: float) -> None:
         raise CommandError(f"{_present_size(volume)}; give the new size, or use `volume grow`")
     if size < volume.size:
         operator.shrink_volume(id_of(volume.agent), volume.resource(), to=size)
-    _give_back_beneath(operator, volume)
+    _unreserve_beneath(operator, volume)
 
 
 def destroy(operator: Operator, volume: Disk) -> None:
     operator.destroy_volumes(id_of(volume.agent), [volume.resource()])
-    _give_back_beneath(operator, volume)
+    _unreserve_beneath(operator, volume)
 
 
-def give_back(operator: Operator, name: str, role: str | None, host: str | None) -> float:
-    """Unreserve the disk that was reserved for this volume and is no part of it; say how much."""
+def unreserve_spare(operator: Operator, name: str, role: str | None, host: str | None) -> float:
+    """Unreserve disk that was reserved for this volume and is no part of it. Return how much."""
     spare = [
         disk
         for disk in unallocated_disks(read_agents(operator, host))
@@ -187,10 +196,10 @@ def give_back(operator: Operator, name: str, role: str | None, host: str | None)
     return sum(disk.size for disk in spare)
 
 
-def _give_back_beneath(operator: Operator, volume: Disk) -> None:
+def _unreserve_beneath(operator: Operator, volume: Disk) -> None:
     name = volume.kind.volume_id or ""
     try:
-        give_back(operator, name, volume.kind.role, id_of(volume.agent).value)
+        unreserve_spare(operator, name, volume.kind.role, id_of(volume.agent).value)
     except ClientError as error:
         error.add_note("the volume has changed, but its disk is still reserved: run this again")
         raise
@@ -198,6 +207,7 @@ def _give_back_beneath(operator: Operator, volume: Disk) -> None:
 
 @contextlib.contextmanager
 def _reserved_unless_refused(operator: Operator, disk: Disk) -> Iterator[None]:
+    """Reserve the disk, and unreserve it if the master refuses the call in the block."""
     operator.reserve(id_of(disk.agent), [disk.resource()])
     left_behind = f"{size_text(disk.size)} may still be reserved on {disk.host}: run this again"
     try:
@@ -219,11 +229,14 @@ def _check_resizable(volume: Disk) -> None:
 
 
 def _check_reservable(volume: Disk, missing: float, size: float) -> None:
-    """A volume grows only by disk with the very same reservation, and none can become STATIC."""
+    """Refuse to grow the volume if `missing` more cannot be reserved beneath it.
+
+    A volume grows only by disk with the very same reservation, and none can become STATIC.
+    """
     disk = volume.kind.underlying_disk()
     room = 0.0
     if dynamic := disk.reservations[-1].type == "DYNAMIC":
-        room = room_in(volume.agent, disk.with_reservations(disk.reservations[:-1]))
+        room = free_size(volume.agent, disk.with_reservations(disk.reservations[:-1]))
     if room < missing:
         bound = "free disk" if dynamic else "static reservation"
         most = size_text(round(size - missing + room, 3))

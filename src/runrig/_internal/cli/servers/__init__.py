@@ -1,1 +1,1 @@
-"""The commands that run servers."""
+"""The commands that run servers. `startup` turns their flags into a configuration."""

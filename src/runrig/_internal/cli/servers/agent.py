@@ -1,4 +1,4 @@
-"""`runrig agent`"""
+"""`runrig agent`: run an agent until it is signalled or shut down."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""`runrig emulate`"""
+"""`runrig emulate`: pose as many agents, to test a master."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,8 @@ _DEFAULT_RESOURCES = parse_resources("cpus:32;mem:131072;disk:1000000;ports:[310
 
 @dataclass(frozen=True, kw_only=True)
 class _Config:
+    """The command's flags."""
+
     master: str = required_flag(MASTERS, "The master to join, all masters, or their ZooKeeper.")
     count: int = flag(1, parsers.integer(1, 10**6), "How many agents.")
     resources: DeclaredResources = flag(_DEFAULT_RESOURCES, RESOURCES, "What each agent has.")

@@ -54,9 +54,9 @@ def main(arguments: list[str]) -> int:
         values.setdefault(name, flags[name].default)
     token = None if values.get("insecure") else new_local_token()
     master = MasterConfig(
-        **_own(MasterConfig, values, work_dir=work_dir / "master", local_token=token)
+        **_values_for(MasterConfig, values, work_dir=work_dir / "master", local_token=token)
     )
-    agent_values = _own(
+    agent_values = _values_for(
         AgentConfig,
         values,
         work_dir=work_dir / "agent",
@@ -67,12 +67,15 @@ def main(arguments: list[str]) -> int:
     if master.require_agent_domain and not master.domain:
         raise StartupError("--require_agent_domain would keep the agent out; add --domain")
     startup.start_log("master", master, warnings)
-    move_to_delegated_cgroup(IsolationConfig(**_own(IsolationConfig, values)), keep_session=True)
+    move_to_delegated_cgroup(
+        IsolationConfig(**_values_for(IsolationConfig, values)), keep_session=True
+    )
     process.run_until_signalled(_serve(master, agent_values))
     return 0
 
 
-def _own(config_type: type, values: Mapping[str, Any], **fixed: Any) -> dict[str, Any]:
+def _values_for(config_type: type, values: Mapping[str, Any], **fixed: Any) -> dict[str, Any]:
+    """Return those of the values that are flags of `config_type`, overridden by `fixed`."""
     return {name: values[name] for name in values.keys() & flags_of(config_type).keys()} | fixed
 
 
@@ -109,7 +112,10 @@ async def _serve(config: MasterConfig, agent_values: dict[str, Any]) -> None:
 
 
 def _show_link(config: MasterConfig, address: str) -> None:
-    """Not through the log, since it signs in whoever opens it. A browser never sends its end."""
+    """Print the page's address, with a token that signs in whoever opens it.
+
+    That is why it bypasses the log. The token is in the fragment, which a browser never sends.
+    """
     token = config.local_token
     fragment = f"#token={urllib.parse.quote(token.token, safe='')}" if token else ""
     scheme = "https" if config.tls_cert else "http"
@@ -117,7 +123,7 @@ def _show_link(config: MasterConfig, address: str) -> None:
 
 
 def _hold_requests(server: HttpServer, until: asyncio.Event) -> None:
-    """Only the agent's link gets through, so that any answer means a cluster ready for work."""
+    """Delay all requests but the agent's link, so that any answer means a cluster that is ready."""
     answer = server.handler
 
     async def answer_later(request: Request) -> Reply:

@@ -1,4 +1,4 @@
-"""`runrig master`"""
+"""`runrig master`: run a master until it is signalled."""
 
 import asyncio
 

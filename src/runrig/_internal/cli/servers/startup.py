@@ -1,4 +1,4 @@
-"""What `master`, `agent` and `local` share: from the ways of giving flags to a config and a log."""
+"""Starting a server: gathering its flags from all sources, and setting up its log."""
 
 import os
 import subprocess
@@ -30,6 +30,10 @@ _SOURCES = (
 def set_up(
     server: str, config_type: type[Config], rules: Mapping[str, Rule], arguments: list[str]
 ) -> Config:
+    """Return the server's configuration, and start its log.
+
+    The command line overrides /etc/mesos*, which overrides the MESOS_* variables.
+    """
     catalog = Catalog(flags_of(config_type), rules)
     exit_on_help_or_version(server, f"Run a Runrig {server}. {_SOURCES}", catalog, arguments)
     etc = EtcFiles(server, os.environ)
@@ -51,6 +55,7 @@ def set_up(
 def exit_on_help_or_version(
     command: str, description: str, catalog: Catalog, arguments: list[str]
 ) -> None:
+    """Print the help or the version and exit, if the arguments ask for either."""
     if "--help" in arguments or "-h" in arguments:
         print(usage(f"runrig {command}", description, catalog.flags), flush=True)
     elif "--version" in arguments:
@@ -61,6 +66,7 @@ def exit_on_help_or_version(
 
 
 def with_discovered_ip(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags' values, with `ip` set by any --ip_discovery_command."""
     if not (command := values.get("ip_discovery_command")):
         return values
     if "ip" in values:
@@ -87,6 +93,7 @@ def start_log(server: str, config: SecuredConfig, warnings: list[str]) -> None:
 
 
 def say_who_is_trusted(config: SecuredConfig) -> None:
+    """Warn about whatever this server lets callers do without authentication."""
     who = "every local user" if config.on_loopback else f"whoever can reach {config.ip}"
     realms = config.open_realms
     if config.tells_users_apart:

@@ -8,7 +8,7 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.role_settings import (
     RoleSettings,
     changes_between,
-    omissions,
+    guarantee_warnings,
     read_role_file,
 )
 from runrig._internal.cli.output import printable, warn
@@ -79,5 +79,5 @@ def _warn_of_names(scenario: Scenario, roles: Mapping[str, RoleSettings]) -> Non
     used = {"cpus", "mem"} & scenario.resources.scalars.keys()
     for name in sorted(named - used):
         warn(f"--roles names {name!r}, which no replayed job uses")
-    for omission in omissions(roles, changes_between({}, roles)):
-        warn(omission)
+    for warning in guarantee_warnings(roles, changes_between({}, roles)):
+        warn(warning)

@@ -1,6 +1,9 @@
 """Copying a cluster to a file and back: its store, its uploads and its history.
 
-The store is in a work directory or in ZooKeeper. The rest is only ever in work directories.
+The store is in a work directory or in ZooKeeper. The rest is only ever in work directories, so a
+backup reads the store first, learns from it which files should exist (`ExpectedFiles`), and then
+collects them from a directory or from running masters (`FileCollector`). What cannot be found is
+named in the backup as a gap.
 """
 
 import asyncio
@@ -49,7 +52,7 @@ _RECORD_BYTES = 2**20
 def back_up(
     place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
 ) -> tuple[int, list[str]]:
-    """One moment's records, even while a master writes. Returns their number, and what is lacking.
+    """Write a snapshot to `file`, even while a master runs. Return its record count and its gaps.
 
     With ZooKeeper, the files come from `work_dir` if it is given, and from the running masters.
     """
@@ -57,18 +60,18 @@ def back_up(
     with _reading(place) as (store, peers):
         if not store.page():
             raise StoreError(f"{store} is empty; no master has run there")
-        wanted = ExpectedFiles()
-        beside = FileCollector(work_dir, peers, file.parent).pieces(wanted)
+        expected = ExpectedFiles()
+        beside = FileCollector(work_dir, peers, file.parent).pieces(expected)
         with contextlib.closing(beside):
             return archive.write(
-                file, wanted.noting(_scan_and_close(store)), beside, overwrite=overwrite
+                file, expected.scan(_scan_and_close(store)), beside, overwrite=overwrite
             )
 
 
 def restore(
     place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
 ) -> tuple[archive.Contents, bool]:
-    """All or nothing. Also returns whether a master has yet to read the files from `file`.
+    """Restore `file`, all or nothing. Return its contents, and whether a master must still read it.
 
     With ZooKeeper, the files go to `work_dir` if it is given, or else through the store if they are
     small. Either way the other masters get them from the first that has them.
@@ -77,9 +80,9 @@ def restore(
     records = {k: v for k, v in contents.records.items() if k.split("/")[0] != record.NAMESPACE}
     if contents.parts:
         restored = PendingRestore(os.fsencode(file.absolute()), contents.made_at)
-        book = ReplicationRecord(cluster, restored=None if isinstance(place, Path) else restored)
+        state = ReplicationRecord(cluster, restored=None if isinstance(place, Path) else restored)
         records[record.NAMESPACE] = b"%d" % record.FORMAT_VERSION
-        records[f"{record.NAMESPACE}/{record.KEY}"] = msgspec.msgpack.encode(book)
+        records[f"{record.NAMESPACE}/{record.KEY}"] = msgspec.msgpack.encode(state)
     is_needed = bool(contents.parts) and not (work_dir or isinstance(place, Path))
     if is_needed and file.stat().st_size <= MAX_CARRIED_BYTES:
         records, is_needed = records | _as_records(file), False
@@ -100,27 +103,32 @@ def restore(
 
 
 def _as_records(file: Path) -> dict[str, bytes]:
+    """Cut a backup into records, in which it travels through ZooKeeper."""
     data, prefix = file.read_bytes(), f"{record.NAMESPACE}/{record.BACKUP_PREFIX}"
     starts = range(0, len(data), _RECORD_BYTES)
     return {f"{prefix}{at:012d}": data[at : at + _RECORD_BYTES] for at in starts}
 
 
 def _scan_and_close(store: Store) -> Iterator[tuple[str, bytes]]:
-    """The files may take long, and SQLite's log grows for as long as a snapshot is open."""
+    """Yield the records, and then close the store.
+
+    The files may take long, and SQLite's log grows for as long as a snapshot is open.
+    """
     yield from store.scan()
     store.close()
 
 
-def _stage(holdings: Replica, file: Path, cluster: str) -> None:
+def _stage(replica: Replica, file: Path, cluster: str) -> None:
     try:
-        holdings.stage(file, cluster)
+        replica.stage(file, cluster)
     except (OSError, HistoryError) as error:
-        holdings.unstage(cluster)
+        replica.unstage(cluster)
         raise StoreError(f"cannot unpack the uploads and the history: {error}") from None
 
 
 @contextlib.contextmanager
 def _reading(place: Place) -> Iterator[tuple[Store, list[Peer]]]:
+    """Open a snapshot of the store, with a client for each running master that keeps files."""
     if isinstance(place, ZooKeeperUrl):
         with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
             store, (members, secret) = snapshot(session), read_roster(session)
@@ -135,7 +143,7 @@ def _reading(place: Place) -> Iterator[tuple[Store, list[Peer]]]:
 
 
 def _own_tls() -> dict[str, str]:
-    """It may name a certificate, for masters that demand one."""
+    """Return the caller's TLS settings, for masters that demand a client certificate."""
     try:
         path = os.environ.get("RUNRIG_CREDENTIAL")
         return login.read_credential(path).tls if path else {}
@@ -145,6 +153,7 @@ def _own_tls() -> dict[str, str]:
 
 @contextlib.contextmanager
 def _writing(place: Place) -> Iterator[Store]:
+    """Open the store for a restore, which no master may be using."""
     if isinstance(place, ZooKeeperUrl):
         with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
             if contenders(session.children(place.path)):
@@ -163,30 +172,34 @@ def _masters_dir(work_dir: Path) -> Path:
 
 
 _PIECE_BYTES = 4 * 2**20
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class _OldPlan(msgspec.Struct):
+    """The part of a first-release job's record that names its upload."""
+
     send: str | None = None
 
 
 class _OldProgress(msgspec.Struct):
+    """The part of a first-release job's record that says whether it has ended."""
+
     ended_at: float | None = None
 
 
 class ExpectedFiles:
-    """What the store's records say should be beside them."""
+    """The uploads and the history that should exist, according to the store's records."""
 
     def __init__(self) -> None:
-        self.ledger: ReplicationRecord | None = None
+        self.state: ReplicationRecord | None = None
         self._entries: dict[str, UploadRecord] = {}
         self._in_store: set[str] = set()
         self._has_no_list = False  # The first release wrote it, so its jobs must be asked.
         self._sent_by_job: dict[str, str] = {}
         self._ended_jobs: set[str] = set()
 
-    def noting(self, records: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
-        """Passes them on. They must be in the order of keys."""
+    def scan(self, records: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        """Yield the records unchanged, and learn from them. They must be in the order of keys."""
         for key, value in records:
             try:
                 self._note(key, value)
@@ -204,7 +217,7 @@ class ExpectedFiles:
     def _note(self, key: str, value: bytes) -> None:
         namespace, _, name = key.partition("/")
         if (namespace, name) == (record.NAMESPACE, record.KEY):
-            self.ledger = record.decode(value)
+            self.state = record.decode(value)
         elif namespace != "jobs":
             return
         elif not name:
@@ -222,25 +235,31 @@ class ExpectedFiles:
 
 
 class FileCollector:
-    """The work directory is tried first, and then each master. Downloads pass through `scratch`."""
+    """Finds a backup's files: in the work directory first, and then at each master.
+
+    Downloads pass through `scratch`.
+    """
 
     def __init__(self, work_dir: Path | None, peers: Sequence[Peer], scratch: Path) -> None:
-        self._holdings = Replica(work_dir) if work_dir else None
+        self._replica = Replica(work_dir) if work_dir else None
         self._peers, self._scratch = list(peers), scratch
         self._runner = asyncio.Runner()
-        self._troubles: list[str] = []
+        self._problems: list[str] = []
         if not (work_dir or peers):
-            self._troubles.append(
+            self._problems.append(
                 "no master that keeps copies is running; add --work_dir, on a master's machine"
             )
 
-    def pieces(self, wanted: ExpectedFiles) -> Generator[Piece | Gap, None, None]:
-        """After the store has been read, because records move from there to the history."""
+    def pieces(self, expected: ExpectedFiles) -> Generator[Piece | Gap, None, None]:
+        """Yield the history and the uploads, and a `Gap` for what cannot be found.
+
+        Call it after the store has been read, because records move from there to the history.
+        """
         try:
             with self._runner:
-                if wanted.ledger:
-                    yield from self._history(wanted.ledger)
-                yield from self._uploads(wanted)
+                if expected.state:
+                    yield from self._history(expected.state)
+                yield from self._uploads(expected)
         except HistoryError as error:
             raise StoreError(str(error)) from None
         except OSError as error:
@@ -248,17 +267,17 @@ class FileCollector:
                 f"cannot use {error.filename or self._scratch}: {error.strerror}"
             ) from None
         finally:
-            if self._holdings:
-                self._holdings.close()
+            if self._replica:
+                self._replica.close()
 
-    def _history(self, book: ReplicationRecord) -> Iterator[Piece | Gap]:
+    def _history(self, state: ReplicationRecord) -> Iterator[Piece | Gap]:
         held: Positions = {}
-        has_backup = book.restored is None
-        sources: list[Replica | Peer] = [self._holdings] if self._holdings else []
+        has_backup = state.restored is None
+        sources: list[Replica | Peer] = [self._replica] if self._replica else []
         for number, source in enumerate([*sources, *self._peers]):
-            if number and has_backup and not record.lacking(held, book.written):
+            if number and has_backup and not record.missing(held, state.written):
                 break
-            while found := self._page(source, book.cluster, held):
+            while found := self._page(source, state.cluster, held):
                 page, source_has_backup = found
                 if page.rows:
                     yield Piece(HISTORY_PART, page.rows)
@@ -266,46 +285,47 @@ class FileCollector:
                 if page.is_last:
                     has_backup = has_backup or source_has_backup
                     break
-        if record.lacking(held, book.written):
+        if record.missing(held, state.written):
             yield self._gap("records of ended jobs")
-        if book.restored and not has_backup:
-            yield self._gap(f"the history that is still in {os.fsdecode(book.restored.path)}")
+        if state.restored and not has_backup:
+            yield self._gap(f"the history that is still in {os.fsdecode(state.restored.path)}")
 
     def _page(
         self, source: Replica | Peer, cluster: str, held: Positions
     ) -> tuple[HistoryPage, bool] | None:
-        """With whether the source has the files of the backup that was last restored."""
+        """Return the source's next page, and whether it has the last restored backup's files."""
         if isinstance(source, Replica):
             return (source.page(held), source.label.has_backup) if source.inspect(cluster) else None
         with self._asking(source):
-            news = self._runner.run(source.ask(SyncRequest(cluster=cluster, held=held)))
-            return (news.page, news.has_backup) if news.page else None
+            response = self._runner.run(source.ask(SyncRequest(cluster=cluster, held=held)))
+            return (response.page, response.has_backup) if response.page else None
         return None
 
-    def _uploads(self, wanted: ExpectedFiles) -> Iterator[Piece | Gap]:
-        entries, lacking = wanted.uploads(), []
+    def _uploads(self, expected: ExpectedFiles) -> Iterator[Piece | Gap]:
+        entries, missing = expected.uploads(), []
         # Those that the first release keeps for a retry are in no list.
-        files = upload_records.files_in(self._holdings.uploads) if self._holdings else {}
+        files = upload_records.files_in(self._replica.uploads) if self._replica else {}
         for upload_id, entry in (dict.fromkeys(files, UploadRecord(0)) | entries).items():
             with tempfile.TemporaryDirectory(".part", ".upload.", self._scratch) as directory:
                 if (path := self._find(upload_id, entry, Path(directory))) is None:
-                    if upload_id in entries and not wanted.is_in_store(upload_id):
-                        lacking.append(f"{upload_id[:8]}...")
+                    if upload_id in entries and not expected.is_in_store(upload_id):
+                        missing.append(f"{upload_id[:8]}...")
                     continue
                 with path.open("rb") as file:
                     yield Piece(UPLOAD_PART + upload_id, file.read(_PIECE_BYTES))
                     while data := file.read(_PIECE_BYTES):
                         yield Piece(UPLOAD_PART + upload_id, data)
-        if lacking:
-            yield self._gap(f"{len(lacking)} of the uploads ({', '.join(lacking[:_MOST_NAMED])})")
+        if missing:
+            yield self._gap(f"{len(missing)} of the uploads ({', '.join(missing[:_MAX_NAMED])})")
 
     def _find(self, upload_id: str, entry: UploadRecord, directory: Path) -> Path | None:
-        if self._holdings:
-            path = upload_records.file_of(self._holdings.uploads, upload_id)
+        """Return an undamaged copy of the upload, downloaded to `directory` if need be."""
+        if self._replica:
+            path = upload_records.file_of(self._replica.uploads, upload_id)
             with contextlib.suppress(FileNotFoundError):
                 if entry.sha256 in (None, upload_records.digest_of(path)):
                     return path
-                self._troubles.append(f"{path} is damaged")
+                self._problems.append(f"{path} is damaged")
         for peer in list(self._peers):
             with self._asking(peer):
                 if self._runner.run(peer.fetch(upload_id, entry, directory)):
@@ -314,14 +334,15 @@ class FileCollector:
 
     @contextlib.contextmanager
     def _asking(self, peer: Peer) -> Iterator[None]:
+        """Note a failure of `peer` instead of raising it, and drop a peer that does not answer."""
         try:
             yield
         except DamagedCopy as error:
-            self._troubles.append(str(error))
+            self._problems.append(str(error))
         except TransferError as error:
-            self._troubles.append(f"the master at {peer.address} failed: {error}")
+            self._problems.append(f"the master at {peer.address} failed: {error}")
             self._peers.remove(peer)
 
     def _gap(self, what: str) -> Gap:
-        causes = "; ".join(self._troubles[:_MOST_NAMED]) or "no copy was found"
+        causes = "; ".join(self._problems[:_MAX_NAMED]) or "no copy was found"
         return Gap(f"{what}: {causes}")

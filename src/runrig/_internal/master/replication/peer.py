@@ -1,4 +1,10 @@
-"""What one master asks of another, and the asking."""
+"""The protocol by which masters copy files from each other, and its client.
+
+A master sends a `SyncRequest` that says what it has. The other answers with the next page of
+history and, if it leads, with the list of uploads; with nothing new, it holds the request for up to
+`POLL_SECONDS`. Uploads are then fetched one by one. Masters of different releases speak this to
+each other, so the names of the fields must stay.
+"""
 
 from __future__ import annotations
 
@@ -28,19 +34,21 @@ if TYPE_CHECKING:
 
 SYNC_PATH = "/internal/copies/news"
 UPLOAD_PATH = "/internal/copies/upload"
-POLL_SECONDS = 20.0  # How long a master holds a question to which it has no new answer.
+POLL_SECONDS = 20.0  # How long a master holds a request to which it has no new answer.
 _SILENCE_SECONDS = 10.0
 _SYNC_BYTES = 16 * 2**20  # So that the last sync is short, and is not taken for a stall.
 
 
 class Revision(msgspec.Struct, frozen=True):
-    """Counts the changes to one master's files. Numbers compare only within a series."""
+    """A count of the changes to one master's files. Numbers compare only within a series."""
 
     series: str = ""
     number: int = 0
 
 
 class SyncRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """What the asker has already, and so what it needs next."""
+
     cluster: str
     held: Positions
     asker: str | None = None  # A master's address. A backup has none, and is answered at once.
@@ -50,21 +58,25 @@ class SyncRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class UploadListing(msgspec.Struct, frozen=True):
+    """The leader's list of uploads, or the changes to it since the asker's revision."""
+
     uploads: dict[str, UploadRecord | None]  # None for one that was dropped.
     is_whole: bool  # Or else it has only the changes.
     restored: PendingRestore | None
 
 
 class SyncResponse(msgspec.Struct, frozen=True):
+    """A master's current revision, and the next part of what the asker lacks."""
+
     cluster: str
-    stamp: Revision
+    revision: Revision = msgspec.field(name="stamp")
     has_backup: bool
     listing: UploadListing | None  # Only the leader has one.
     page: HistoryPage | None  # Only for one of the same cluster.
 
 
 class DamagedCopy(Exception):
-    """An upload is not what the list says."""
+    """An upload's size or digest differs from its entry in the list."""
 
 
 def address_of(member: Member) -> Address:
@@ -73,17 +85,21 @@ def address_of(member: Member) -> Address:
 
 
 class Peer:
-    """Its methods raise TransferError. It is known by the certificate in its election node."""
+    """A client of another master, which is known by the certificate in its election node.
+
+    Its methods raise TransferError.
+    """
 
     def __init__(self, member: Member, secret: str, own_tls: Mapping[str, str]) -> None:
-        """`own_tls` may name a client's certificate and key, for a master that demands them."""
+        """`own_tls` may name a client certificate and key, for a master that demands them."""
         self.member, self.address = member, address_of(member)
         self._headers = {"Authorization": f"Bearer {secret}"}
         self._own_tls = own_tls
 
-    async def ask(self, question: SyncRequest) -> SyncResponse:
-        body, patience = msgspec.msgpack.encode(question), POLL_SECONDS + _SILENCE_SECONDS
-        async with self._request(SYNC_PATH, body, patience) as answer:
+    async def ask(self, sync: SyncRequest) -> SyncResponse:
+        """Send the request and return the answer, which may take `POLL_SECONDS`."""
+        body, timeout = msgspec.msgpack.encode(sync), POLL_SECONDS + _SILENCE_SECONDS
+        async with self._request(SYNC_PATH, body, timeout) as answer:
             await _require_success(answer)
             try:
                 return msgspec.msgpack.decode(await answer.read(), type=SyncResponse)
@@ -93,7 +109,10 @@ class Peer:
     async def fetch(
         self, upload_id: str, entry: UploadRecord, directory: Path, asker: str = ""
     ) -> bool:
-        """Put it there durably. False if that master lacks it. May raise OSError or DamagedCopy."""
+        """Download an upload durably into `directory`. Return False if that master lacks it.
+
+        It may also raise OSError or DamagedCopy.
+        """
         target = f"{UPLOAD_PATH}/{upload_id}?asker={asker}"
         async with self._request(target, None, _SILENCE_SECONDS) as answer:
             if answer.status == 404:
@@ -113,10 +132,10 @@ class Peer:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, path: str, body: bytes | None, patience: float
+        self, path: str, body: bytes | None, timeout: float
     ) -> AsyncIterator[http_client.Answer]:
         async with http_client.request(
-            self.address, self._tls, self._headers, path, body, patience=patience
+            self.address, self._tls, self._headers, path, body, patience=timeout
         ) as answer:
             yield answer
 
@@ -137,6 +156,7 @@ async def _require_success(answer: http_client.Answer) -> None:
 
 
 async def _save(answer: http_client.Answer, file: BinaryIO) -> tuple[int, str]:
+    """Write the body to `file`, and return its size and SHA-256."""
     digest = hashlib.sha256()
 
     def write(piece: bytes) -> None:

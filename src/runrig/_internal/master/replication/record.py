@@ -1,4 +1,8 @@
-"""What the store says about the files that masters keep beside it."""
+"""The one record in the store that describes the files which masters keep beside it.
+
+Each master writes history rows to a file with an identity of its own, in which a position only
+grows. A set of positions, one for each identity, therefore says how much history someone has.
+"""
 
 from datetime import datetime
 
@@ -15,7 +19,7 @@ Positions = dict[str, int]  # In history files, by their identities.
 
 
 class PendingRestore(msgspec.Struct, frozen=True):
-    """A backup whose records are in ZooKeeper, and whose files no master is known to have yet."""
+    """A restored backup whose files no master is known to have yet. Its records are stored."""
 
     path: bytes
     made_at: datetime
@@ -23,6 +27,8 @@ class PendingRestore(msgspec.Struct, frozen=True):
 
 
 class ReplicationRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which cluster this is, how much history it has written, and which masters it has had."""
+
     cluster: str  # New after a restore too, since job ids are then given out again.
     written: Positions = {}  # A whole history has each of these files' rows up to there.
     masters: dict[str, float | None] = {}  # By address: when it left the election, if it has.
@@ -30,15 +36,18 @@ class ReplicationRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def decode(record: bytes) -> ReplicationRecord:
+    """Return the stored record, or raise StoreError if it is damaged."""
     try:
         return msgspec.msgpack.decode(record, type=ReplicationRecord)
     except ValueError as error:
         raise StoreError(f"the record {NAMESPACE}/{KEY} is damaged: {error}") from None
 
 
-def lacking(held: Positions, wanted: Positions) -> Positions:
-    return {name: position for name, position in wanted.items() if held.get(name, 0) < position}
+def missing(held: Positions, expected: Positions) -> Positions:
+    """Return the positions in `expected` that `held` has not reached."""
+    return {name: position for name, position in expected.items() if held.get(name, 0) < position}
 
 
 def furthest(one: Positions, other: Positions) -> Positions:
-    return one | lacking(one, other)
+    """Return the later position for each history file."""
+    return one | missing(one, other)

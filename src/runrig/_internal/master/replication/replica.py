@@ -1,4 +1,9 @@
-"""The files in one master's work directory, and which cluster they belong to."""
+"""One master's copy of the uploads and the history, in its work directory.
+
+A label beside the files names their cluster. A restore makes a new cluster, whose job ids repeat
+the old one's, so two clusters' histories must never mix: another cluster's is set aside as
+`history-CLUSTER.db`. A restore unpacks to that same name, from which the master then adopts it.
+"""
 
 import contextlib
 import os
@@ -28,6 +33,8 @@ _log = Logger(__name__)
 
 
 class ReplicaLabel(msgspec.Struct, frozen=True):
+    """The contents of `history.json`: whose files these are, and how complete."""
+
     format: int
     cluster: str
     since: float  # From when this directory has followed that cluster's list of uploads.
@@ -37,13 +44,18 @@ class ReplicaLabel(msgspec.Struct, frozen=True):
 
 
 class HistoryPage(msgspec.Struct, frozen=True):
+    """A batch of history rows, on its way from one master to another."""
+
     rows: bytes | None
     reached: Positions  # What whoever merges the rows then has.
     is_last: bool
 
 
 class Replica:
-    """Every method blocks, is for one thread at a time, and may raise one of `REPLICA_ERRORS`."""
+    """The files in one work directory.
+
+    Every method blocks, is for one thread at a time, and may raise one of `REPLICA_ERRORS`.
+    """
 
     def __init__(self, work_dir: Path) -> None:
         self.uploads = work_dir / upload_records.DIRECTORY_NAME
@@ -58,10 +70,13 @@ class Replica:
             self._store = None
             store.close()
 
-    # Whose they are
+    # Which cluster the files belong to
 
     def adopt(self, cluster: str, restored: PendingRestore | None = None) -> None:
-        """Set another cluster's history aside, and bring out this one's if it was set aside."""
+        """Make these the files of `cluster`, and unpack a `restored` backup if they lack it.
+
+        Another cluster's history is set aside, and this one's is brought back if it was set aside.
+        """
         if self.label.cluster != cluster:
             self.close()
             label = self._read_label()
@@ -84,7 +99,7 @@ class Replica:
             self.take_from(Path(os.fsdecode(restored.path)), restored)
 
     def inspect(self, cluster: str) -> bool:
-        """Prepare to read, beside a running master. False if the cluster has no history here."""
+        """Prepare to read, even beside a running master. Return whether there is history."""
         label = self._read_label()
         if label and label.cluster == cluster:
             self.label = label
@@ -108,6 +123,7 @@ class Replica:
         syncing.sync(self._work_dir)
 
     def unstage(self, cluster: str) -> None:
+        """Delete the history that `stage` unpacked."""
         for ending in ("", "-wal", "-shm", "-journal"):
             Path(f"{self._aside(cluster)}{ending}").unlink(missing_ok=True)
 
@@ -139,6 +155,7 @@ class Replica:
                     draft.unlink(missing_ok=True)
 
     def _aside(self, cluster: str) -> Path:
+        """Return where the history of `cluster` lies while it is not the adopted one."""
         return self._work_dir / f"history-{cluster}.db"
 
     def _read_label(self) -> ReplicaLabel | None:
@@ -165,17 +182,17 @@ class Replica:
     # The history
 
     def own_position(self) -> Positions:
-        """Empty while the history is."""
+        """Return how far this master's own history file goes; nothing while it is empty."""
         history = self._history()
         return {history.identity: position} if (position := history.position()) else {}
 
     def positions(self) -> Positions:
-        """All that this history is known to hold."""
+        """Return all that this history is known to hold, its copies of others included."""
         is_same_file = self.label.identity == self._history().identity
         return (self.label.copied if is_same_file else {}) | self.own_position()
 
     def page(self, held: Positions) -> HistoryPage:
-        """The next rows for a master that holds so much."""
+        """Return the next rows for a master that has `held`."""
         history, everything = self._history(), self.positions()
         rows, position = history.changes_since(held.get(history.identity, 0))
         is_last = position >= everything.get(history.identity, 0)
@@ -183,7 +200,7 @@ class Replica:
         return HistoryPage(rows, everything | reached if is_last else reached, is_last)
 
     def merge(self, cluster: str, page: HistoryPage) -> bool:
-        """Whether that brought anything new. A page of another cluster's is passed over."""
+        """Add the page's rows, unless it is another cluster's. Return whether any was new."""
         if cluster != self.label.cluster:
             return False
         history = self._history()
@@ -201,7 +218,8 @@ class Replica:
 
     # The uploads
 
-    def lacking(self, upload_ids: Collection[str]) -> set[str]:
+    def missing(self, upload_ids: Collection[str]) -> set[str]:
+        """Return those of the uploads that have no file here."""
         file_of = upload_records.file_of
         return {each for each in upload_ids if not file_of(self.uploads, each).exists()}
 
@@ -210,7 +228,11 @@ class Replica:
             upload_records.file_of(self.uploads, upload_id).unlink(missing_ok=True)
 
     def drop_all_but(self, listed: Collection[str]) -> None:
-        """Files from before the list may be ones that it has yet to learn of, so they get time."""
+        """Delete the uploads that are not listed.
+
+        A file from before this replica followed the list may be one that the list has yet to learn
+        of, so it is kept for a while.
+        """
         since = self.label.since
         had_time = time.time() - since > upload_records.KEPT_SECONDS
         files = upload_records.files_in(self.uploads)
@@ -219,6 +241,7 @@ class Replica:
 
 
 def new_draft(directory: Path) -> Path:
+    """Create an empty private file in `directory`, to be filled and then renamed."""
     directory.mkdir(0o700, parents=True, exist_ok=True)
     draft = directory / f"{secrets.token_hex(8)}{DRAFT_SUFFIX}"
     draft.touch(0o600)
@@ -226,7 +249,7 @@ def new_draft(directory: Path) -> Path:
 
 
 def _move_database(old: Path, new: Path) -> None:
-    """Its log goes first, so that a move that was cut short can be repeated."""
+    """Rename a SQLite database. Its log goes first, so that an interrupted move can be repeated."""
     for log in ("-wal", "-journal"):
         with contextlib.suppress(FileNotFoundError):
             Path(f"{old}{log}").replace(f"{new}{log}")

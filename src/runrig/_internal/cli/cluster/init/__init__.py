@@ -1,4 +1,8 @@
-"""`runrig init`: the credentials, ACLs and certificates of a new cluster."""
+"""`runrig init`: the credentials, ACLs and certificates of a new cluster.
+
+This module is the command line. `directory` writes the files, with what `certificates` and `policy`
+make, and `instructions` says how to use them.
+"""
 
 import argparse
 import getpass
@@ -111,6 +115,7 @@ def _masters(options: argparse.Namespace) -> list[Address]:
 
 
 def _zookeeper(given: str | None) -> str | None:
+    """Return the checked address that --zk gives, or that the file which it names holds."""
     if given is None:
         return None
     url = read_value(Path(given.removeprefix("file://"))) if given.startswith("file://") else given
@@ -122,7 +127,10 @@ def _zookeeper(given: str | None) -> str | None:
 
 
 def _address_of(host: str) -> str:
-    """Debian puts a machine's own name on loopback, while its master advertises an interface."""
+    """Return the IPv4 address at which a master on `host` will be reached.
+
+    Debian puts a machine's own name on loopback, while its master advertises an interface.
+    """
     try:
         ip = socket.gethostbyname(host)
     except OSError:
@@ -133,7 +141,10 @@ def _address_of(host: str) -> str:
 
 
 def _names(addresses: dict[Address, str]) -> list[str]:
-    """A client that asks ZooKeeper is given the leader's address, not its name."""
+    """Return the names and addresses that the masters' certificate must cover.
+
+    A client that asks ZooKeeper is given the leader's address, not its name.
+    """
     names = [*(master.host for master in addresses), *addresses.values(), "localhost", "127.0.0.1"]
     return list(dict.fromkeys(names))
 

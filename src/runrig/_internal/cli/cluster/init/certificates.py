@@ -35,14 +35,14 @@ E = TypeVar("E", bound=x509.ExtensionType)
 
 
 def new_authority() -> tuple[str, str]:
-    """Its certificate, without constraints, and its key."""
+    """Return a new authority's certificate, without constraints, and its key."""
     key = _new_key()
     name = _name(f"Runrig cluster {x509.random_serial_number() % 16**8:08x}")
     return _signed(_authority_draft(name, key), name, key), _key_text(key)
 
 
 def reissue(authority: str, authority_key: str, names: list[str] | None) -> str:
-    """Another certificate for the same authority. With `names`, it vouches only for TLS there."""
+    """Return another certificate for the authority. With `names`, it vouches only for TLS there."""
     name, key = _load_authority(authority, authority_key)
     draft = _authority_draft(name, key)
     if names:
@@ -52,7 +52,7 @@ def reissue(authority: str, authority_key: str, names: list[str] | None) -> str:
 
 
 def issue(authority: str, authority_key: str, names: list[str]) -> str:
-    """A server's certificate, its key, and a successor for each year of the authority's."""
+    """Return a server's certificate, its key, and a successor for each year of the authority's."""
     issuer, key, now = _load_authority(authority, authority_key), _new_key(), _now()
     draft = (
         _draft(_name(names[0][:64]), key, "digital_signature")
@@ -69,7 +69,7 @@ def issue(authority: str, authority_key: str, names: list[str]) -> str:
 
 
 def names_in(certificate: str, file: str) -> list[str]:
-    """Those of a server."""
+    """Return the host names and addresses in a server's certificate. `file` is for errors."""
     names = _extension(_load(certificate, file), x509.SubjectAlternativeName)
     if not names:
         raise ValueError(f"{file} names no host")
@@ -77,13 +77,15 @@ def names_in(certificate: str, file: str) -> list[str]:
 
 
 def constraints_of(authority: str) -> frozenset[x509.GeneralName]:
-    """Empty if it can vouch for any name."""
+    """Return the names that the authority may vouch for; none if it may vouch for any."""
     found = _extension(_load(authority, "ca.pem"), x509.NameConstraints)
     return frozenset(found.permitted_subtrees or () if found else ())
 
 
 def _constraints(names: list[str]) -> x509.NameConstraints:
-    """A kind of name that is not listed is not constrained, so `names` must have an address.
+    """Return constraints that permit only `names`.
+
+    A kind of name that is not listed is not constrained, so `names` must have an address.
 
     A permitted name brings all that are beneath it, which for a master called `dev` is a top-level
     domain. A leading dot excludes those. It is not in RFC 5280, so it is used only for such names.
@@ -165,7 +167,7 @@ def _signed(
 
 
 def _now() -> datetime.datetime:
-    """By the slowest clock that is allowed for."""
+    """Return the time by the slowest clock that is allowed for."""
     return datetime.datetime.now(datetime.UTC) - _CLOCK_SKEW
 
 

@@ -28,7 +28,7 @@ _ZOOKEEPER_USER = "runrig"
 
 
 class Renewal(NamedTuple):
-    """What has changed besides the servers' certificates."""
+    """What a renewal changed besides the servers' certificates."""
 
     constraints: bool
     metrics_secret: bool
@@ -36,6 +36,7 @@ class Renewal(NamedTuple):
 
 
 def user_name(text: str) -> str:
+    """Return `text` if it can name a user of the cluster, or raise ValueError."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", text):
         raise ValueError(f"{text!r} is not a Unix user's name")
     if text in (QUEUE_PRINCIPAL, METRICS_PRINCIPAL, policy.AGENT_PRINCIPAL):
@@ -44,7 +45,7 @@ def user_name(text: str) -> str:
 
 
 class Directory:
-    """Its methods raise ValueError or OSError."""
+    """The directory that `runrig init` makes. Its methods raise ValueError or OSError."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -61,7 +62,7 @@ class Directory:
         return self.users / f"{name}.credential"
 
     def create(self, names: list[str], operator: str, zookeeper: str | None) -> None:
-        """All is made aside first, so that a failure leaves nothing half made."""
+        """Write a new cluster's files. All is made aside first, so a failure leaves nothing."""
         self.root.mkdir(0o755, parents=True, exist_ok=True)
         with self._locked(), tempfile.TemporaryDirectory(dir=self.root) as aside:
             draft = Directory(Path(aside))
@@ -77,7 +78,7 @@ class Directory:
                 path.rename(self.root / path.name)
 
     def add_user(self, name: str, *, operator: bool) -> None:
-        """With `operator`, an existing user is promoted."""
+        """Give a user a credential. With `operator`, a new or existing user becomes one."""
         self._check_made()
         with self._locked():
             known = CredentialsFile(self.credentials).credentials
@@ -89,12 +90,15 @@ class Directory:
                 )
             acls = self._acls_with_operator(name) if operator else None
             if is_new:
-                self._admit(name, self.user_file(name))
+                self._add_principal(name, self.user_file(name))
             if acls:
                 write_privately(self.master_acls, acls)
 
     def renew(self, names: list[str] | None) -> Renewal:
-        """None keeps the names. What an earlier release did not make is added."""
+        """Issue new certificates, by default for the same names.
+
+        What an earlier release did not make is added.
+        """
         self._check_made()
         with self._locked():
             before, key = read_value(self.authority), read_value(self.authority_key)
@@ -102,8 +106,8 @@ class Directory:
             names = names or certificates.names_in(read_value(self.master_tls), "master/tls.pem")
             zookeeper = read_value(self.zookeeper) if self.zookeeper.exists() else None
             protected = zookeeper and _with_password(zookeeper)
-            added_scraper = self._admit_scraper()
-            self._certify(authority, key, names)
+            added_scraper = self._add_scraper()
+            self._write_certificates(authority, key, names)
             if protected != zookeeper:
                 write_privately(self.zookeeper, f"{protected}\n")
             old, new = map(certificates.constraints_of, (before, read_value(self.authority)))
@@ -114,45 +118,52 @@ class Directory:
             directory.mkdir(0o700)
         authority, key = certificates.new_authority()
         write_privately(self.authority_key, key)
-        self._certify(authority, key, names)
+        self._write_certificates(authority, key, names)
         self.authority.chmod(0o644)
         write_privately(self.master_acls, _acls_text(policy.for_masters(operator)))
         write_privately(self.agent_acls, _acls_text(policy.for_agents()))
         write_privately(self.credentials, "")
-        self._admit(policy.AGENT_PRINCIPAL, self.agent_credential)
-        self._admit(operator, self.user_file(operator))
-        self._admit_scraper()
+        self._add_principal(policy.AGENT_PRINCIPAL, self.agent_credential)
+        self._add_principal(operator, self.user_file(operator))
+        self._add_scraper()
         if zookeeper:
             write_privately(self.zookeeper, f"{_with_password(zookeeper)}\n")
 
-    def _certify(self, authority: str, key: str, names: list[str]) -> None:
-        """Credentials get `authority` unconstrained, to accept masters that are added later."""
+    def _write_certificates(self, authority: str, key: str, names: list[str]) -> None:
+        """Write the authority's and the servers' certificates.
+
+        Credentials get `authority` unconstrained, so that they accept masters that are added later.
+        """
         write_privately(self.clients_authority, authority)
         write_privately(self.authority, certificates.reissue(authority, key, [*names, AGENTS_NAME]))
         write_privately(self.master_tls, certificates.issue(authority, key, names))
         write_privately(self.agent_tls, certificates.issue(authority, key, [AGENTS_NAME]))
 
-    def _admit(self, name: str, path: Path) -> None:
+    def _add_principal(self, name: str, path: Path) -> None:
+        """Write a new credential to `path`, and add it to the masters' list."""
         credential = Credential(name, new_secret(), {"ca": self._authority_for_credentials()})
         write_privately(path, credential.as_json())
-        self._list(credential)
+        self._append_credential(credential)
 
     def _authority_for_credentials(self) -> str:
-        """In a directory of the first release, ca.pem has no constraints and serves for both."""
+        """Return the unconstrained authority. In a first-release directory, that is ca.pem."""
         if self.clients_authority.exists():
             return read_value(self.clients_authority) + "\n"
         if certificates.constraints_of(authority := read_value(self.authority)):
             raise ValueError(f"{self.clients_authority} is missing; --renew makes it again")
         return authority + "\n"
 
-    def _admit_scraper(self) -> bool:
-        """Whether the servers lacked its secret. The masters' list has the one that counts."""
+    def _add_scraper(self) -> bool:
+        """Give Prometheus a secret that all servers know. Return whether they lacked it.
+
+        If the files disagree, the masters' list has the one that counts.
+        """
         agent, *_ = CredentialsFile(self.agent_credential).credentials
         known = CredentialsFile(self.credentials).credentials
         listed = next((c for c in known if c.principal == METRICS_PRINCIPAL), None)
         scraper = listed or Credential(METRICS_PRINCIPAL, new_secret())
         if not listed:
-            self._list(scraper)
+            self._append_credential(scraper)
         write_privately(self.metrics_secret, f"{scraper.secret}\n")
         if agent.metrics_secret == scraper.secret:
             return False
@@ -160,8 +171,8 @@ class Directory:
         write_privately(self.agent_credential, agent.as_json())
         return True
 
-    def _list(self, credential: Credential) -> None:
-        """The list keeps the form, and any comments, that it was given."""
+    def _append_credential(self, credential: Credential) -> None:
+        """Add to the masters' list, which keeps its form and any comments."""
         listed = read_value(self.credentials)
         if listed.startswith(("{", "[")):
             known = [*CredentialsFile(self.credentials).credentials, credential]
@@ -194,6 +205,7 @@ class Directory:
 
 
 def _with_password(zookeeper: str) -> str:
+    """Return the ZooKeeper address with credentials, which are new if it had none."""
     if parse_zookeeper(zookeeper).credentials:
         return zookeeper
     place = zookeeper.strip()[len(ZOOKEEPER_SCHEME) :]
@@ -201,7 +213,7 @@ def _with_password(zookeeper: str) -> str:
 
 
 def _acls_text(acls: policy.Document) -> str:
-    """A rule on each line."""
+    """Return the ACLs as JSON, with a rule on each line."""
 
     def value(rules: object) -> str:
         if not isinstance(rules, list):

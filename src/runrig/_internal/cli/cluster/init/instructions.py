@@ -18,7 +18,7 @@ _EVERYWHERE = ["--ip=0.0.0.0"]
 def for_cluster(
     directory: Directory, masters: dict[Address, str], work: Path, operator: str
 ) -> str:
-    """`masters` has each one's IP address."""
+    """Return how to start the servers and use the cluster. `masters` has each one's IP address."""
     listed = ",".join(map(str, masters))
     alone = all(master.host in ("localhost", "127.0.0.1") for master in masters)
     lines = []
@@ -67,6 +67,7 @@ def _master(directory: Directory, master: Address, ip: str, work: Path, alone: b
 
 
 def for_user(directory: Directory, name: str, *, operator: bool) -> str:
+    """Return how to hand a new user their credential."""
     lines = [
         f"# Give {directory.user_file(name)} to {name} alone, who uses the cluster with:",
         f"export RUNRIG_CREDENTIAL={shlex.quote(str(directory.user_file(name)))}",
@@ -78,6 +79,7 @@ def for_user(directory: Directory, name: str, *, operator: bool) -> str:
 
 
 def after_renewal(directory: Directory, renewal: Renewal) -> str:
+    """Return what to copy and restart after --renew."""
     lines = [
         f"# Copy {directory.master}/ to the masters and {directory.agent}/ to the agents,"
         " and restart them.",

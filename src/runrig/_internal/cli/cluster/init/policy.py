@@ -50,6 +50,7 @@ _WAYS_TO_RUN_CODE: tuple[Action, ...] = (
 
 
 def for_masters(operator: str) -> Document:
+    """Return the masters' ACLs: users see and end their own work, and `operator` may do all."""
     document: Document = {"permissive": False}
 
     def add(actions: tuple[Action, ...], principals: Document, objects: Document) -> None:
@@ -67,7 +68,10 @@ def for_masters(operator: str) -> Document:
 
 
 def add_operator(document: Document, name: str) -> None:
-    """Join the operators' rule for each action, which is the last that names some for anything."""
+    """Add `name` to the operators' rule for each action.
+
+    That is the last rule which names some principals, for any object.
+    """
     for action in _FOR_OPERATORS:
         rules = document.setdefault(action, [])
         named = [
@@ -83,7 +87,10 @@ def add_operator(document: Document, name: str) -> None:
 
 
 def for_agents() -> Document:
-    """Callers come through the master, so all but operators are confined to their own already."""
+    """Return the agents' ACLs, which restrict only the ways to run code.
+
+    Callers come through the master, so all but operators are confined to their own work already.
+    """
     document: Document = {
         action: [_rule(action, _ANY, _SELF), _rule(action, _ANY, _NONE)]
         for action in _WAYS_TO_RUN_CODE
