@@ -138,7 +138,7 @@ def test_runc_is_not_let_make_a_cgroup_in_one_that_is_not_delegated(machine):
     launch.require_runc()
 
     async def prepare():
-        pipeline = build_pipeline(config, machine.top, NOTHING, [])
+        pipeline, _ = build_pipeline(config, machine.top, NOTHING, [])
         pipeline.prepare(launch, errors.append)
         await pipeline.close()
 

@@ -22,7 +22,7 @@ def test_a_surviving_container_has_its_rules_back(tmp_path):
     DeviceCheckpoint(Workspaces(tmp_path / "workspaces")).prepare(granted)
 
     async def restart():
-        pipeline = build_pipeline(IsolationConfig(launcher="posix"), tmp_path, NOTHING, ())
+        pipeline, _ = build_pipeline(IsolationConfig(launcher="posix"), tmp_path, NOTHING, ())
         await pipeline.recover([survivor := executor()], None)
         await pipeline.close()
         return survivor

@@ -218,7 +218,7 @@ def test_a_library_with_few_functions_and_a_gpu_that_hangs(tmp_path):
     nvml.set("2.hung")
     nvml.set("1.lost")
     assert probe(nvml).readings == (
-        GpuStatus(0, problem="NVML does not answer"),
+        GpuStatus(0, problem="NVML does not answer", timed_out=True),
         GpuStatus(1, problem='NVML says "GPU is lost"', is_lost=True),
         GpuStatus(2, "GPU-0", 0),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from runrig._internal.agent.api.queue_api import QueueApi
 from runrig._internal.agent.identity import FormerIds
 from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.disk import gc
@@ -16,13 +17,14 @@ from runrig._internal.agent.isolators.disk.log_cap import LogCap
 from runrig._internal.agent.isolators.disk.trash import Trash
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.job_output.isolator import JobOutputIsolator
-from runrig._internal.agent.isolators.job_output.removal import PATH, OutputRemover
+from runrig._internal.agent.isolators.job_output.removal import OutputRemover
 from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import DirectoryVolumes
 from runrig._internal.auth.acls import ANYONE, Acls
 from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs.agent_api import REMOVE_OUTPUT_PATH
 from runrig._internal.resources import NOTHING
 from runrig._internal.server.guard import Guard
 from runrig._internal.server.messages import Request
@@ -63,7 +65,8 @@ class Agent:
         others = gc.SandboxCollector(config, self.sandboxes), LogCap(8192, self.sandboxes)
         self.pipeline = Pipeline([trash, scratch, self.outputs, *others])
         self._router = Router("slave(1)", Guard())
-        OutputRemover(self.sandboxes, scratch, trash).add_routes(self._router)
+        remover = OutputRemover(self.sandboxes, scratch, trash)
+        QueueApi(None, remover, None, None, False).add_routes(self._router)
 
     def start(self, script, task="12.0.1", key=KEY, **job):
         return self.start_in(f"{self.sandboxes.jobs_root}/{key}/{task}", script, key=key, **job)
@@ -86,7 +89,9 @@ class Agent:
         return launch.output
 
     async def remove(self, *jobs, caller=ANYONE):
-        request = Request(b"POST", PATH.encode(), {}, json.dumps({"jobs": jobs}).encode())
+        request = Request(
+            b"POST", REMOVE_OUTPUT_PATH.encode(), {}, json.dumps({"jobs": jobs}).encode()
+        )
         reply = await self._router.forwarded(request, caller.principal, caller.is_operator)
         return json.loads(reply.body)["pending"]
 

@@ -22,6 +22,7 @@ from runrig._internal.agent.isolators.workspaces import Workspaces, file_name, w
 from runrig._internal.base import syncing
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor import journal
 from runrig._internal.supervisor.journal import this_boot
 from runrig._internal.supervisor.linux.processes import all_processes, is_same_file, read_proc, sees
@@ -157,7 +158,7 @@ def _claim(directory: Path, work_dir: Path) -> None:
 
 def _claim_on(directory: Path) -> list[str]:
     with contextlib.suppress(FileNotFoundError):
-        return (directory / _CLAIM).read_text(errors="replace").split()
+        return read_kernel_text(directory / _CLAIM).split()
     return []
 
 

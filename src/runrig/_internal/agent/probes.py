@@ -56,7 +56,7 @@ class NetworkProbes:
 
 def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
     """It is the task's user's, since a server on loopback may ask the kernel who is calling."""
-    made = socket_in(launch, family)
+    made = socket_in(launch.network_namespace, family)
     try:
         if launch.account:
             os.fchown(made.fileno(), launch.account.uid, launch.account.gid)

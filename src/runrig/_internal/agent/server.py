@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import ssl
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,7 @@ from runrig._internal.agent.api.container_api import ContainerApi
 from runrig._internal.agent.api.container_stats import ContainerStats
 from runrig._internal.agent.api.operator_api import OperatorApi
 from runrig._internal.agent.api.output_api import OutputApi
-from runrig._internal.agent.api.start_check import StartCheckApi
-from runrig._internal.agent.api.volume_api import VolumeApi
+from runrig._internal.agent.api.queue_api import QueueApi
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.supervisor_link import check_platform
@@ -28,10 +28,9 @@ from runrig._internal.agent.host.health_check import HealthCheck
 from runrig._internal.agent.identity import FormerIds
 from runrig._internal.agent.isolators.disk.guard import DiskGuard
 from runrig._internal.agent.isolators.factory import (
-    UnusedImages,
-    build_housekeeping,
-    build_pipeline,
+    build_isolation,
 )
+from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.gpus import discovery
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.pipeline import Pipeline
@@ -95,17 +94,21 @@ async def serve_agent(
 
         sandboxes.volume_owners.recover(core.operations.total)
         leader = Leader(Masters(config.master, config.login, config.zk_session_timeout))
-        processes = functools.partial(_processes_of, core)
-        isolators, guard, removal = build_housekeeping(
-            config, work_dir, sandboxes, storage, leader, processes
+        pipeline, guard, remover, resolver = build_isolation(
+            config,
+            config,
+            work_dir,
+            core.operations.total,
+            sandboxes,
+            storage,
+            Fetcher(config, work_dir, _cluster_certificates(config), leader),
+            functools.partial(_processes_of, core),
         )
-        pipeline = build_pipeline(config, work_dir, core.operations.total, isolators)
         health_check = None  # It starts only now, since a child would be in the way of cgroups.
         if config.health_check_command:
             times = config.health_check_interval, config.health_check_timeout
             health_check = HealthCheck(config.health_check_command, *times)
             stack.callback(asyncio.create_task(health_check.run()).cancel)
-        guard.reclaimables.append(UnusedImages(config, work_dir, pipeline))
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
@@ -146,11 +149,14 @@ async def serve_agent(
         output_api = OutputApi(locate, config.sandbox_directory)
         stack.callback(output_api.close)
         output_api.add_routes(router)
-        pipeline.add_routes(router)
-        StartCheckApi(config.switch_user).add_routes(router)
-        VolumeApi(core, sandboxes.volume_owners, config.switch_user).add_routes(router)
-        removal.add_routes(router)
-        stack.callback(removal.close)
+        QueueApi(
+            resolver,
+            remover,
+            sandboxes.volume_owners,
+            lambda: core.operations.total,
+            config.switch_user,
+        ).add_routes(router)
+        stack.callback(remover.close)
         router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
         http.handler = router
         _log.info("The agent is listening on {}:{} with {}", config.ip, port, core.operations.total)
@@ -246,3 +252,10 @@ def _recover(
         listed_masters=len(Masters(config.master).listed),
     )
     return Agent(settings, memory, Random().getrandbits)
+
+
+def _cluster_certificates(config: AgentConfig) -> str:
+    """Whom the agent trusts to be its master, which serves the snapshots of jobs."""
+    context = config.login("", 0).tls
+    authorities = context.get_ca_certs(binary_form=True) if context else []
+    return "".join(map(ssl.DER_cert_to_PEM_cert, authorities)) + (config.own_certificate or "")

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from runrig._internal.agent.host.users import Account
+from runrig._internal.agent.host.users import Account, become
 from runrig._internal.jobs.agent_api import StartCheck
 from runrig._internal.supervisor.linux.privileges import StartFailure
 from runrig._internal.supervisor.start import programs
@@ -37,9 +37,7 @@ def main() -> None:
         sys.stdin.buffer.read(), type=tuple[Account | None, StartCheck]
     )
     if account:
-        os.setgroups(account.groups)
-        os.setgid(account.gid)
-        os.setuid(account.uid)
+        become(account)
     sys.exit(not has(needs))
 
 

@@ -8,11 +8,11 @@ import asyncio
 import contextlib
 import json
 import os
-import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator
 
 from runrig._internal.agent.api.user_files_worker import HEAD
+from runrig._internal.agent.host import programs
 from runrig._internal.jobs.output.frames import SLICE_BYTES
 from runrig._internal.jobs.output.sources import ExternalOutput
 
@@ -71,14 +71,14 @@ class UserFiles:
                 f"{_MOST_WORKERS_OF_A_USER} reads of this user's files are already under way"
             )
         try:
-            worker = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-X", "utf8", "-m", f"{__name__}_worker", str(uid)),
+            worker = await programs.start_worker(
+                f"{__name__}_worker",
+                str(uid),
                 stdin=PIPE,
                 stdout=PIPE,
                 env={
                     name: os.environ[name] for name in os.environ.keys() & _INTERPRETERS_VARIABLES
                 },
-                start_new_session=True,
                 limit=SLICE_BYTES,
             )
         except OSError as error:

@@ -9,6 +9,7 @@ import pwd
 import struct
 import sys
 
+from runrig._internal.agent.host.users import Account, become
 from runrig._internal.jobs.output import frames, sources
 
 HEAD = struct.Struct("!I?")  # The slice's size, and whether it is the last.
@@ -20,9 +21,7 @@ def main() -> None:
             entry = pwd.getpwuid(uid)
         except KeyError:
             sys.exit(f"There is no user {uid} to read files as")
-        os.initgroups(entry.pw_name, entry.pw_gid)
-        os.setgid(entry.pw_gid)
-        os.setuid(uid)
+        become(Account(uid, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid)))
     with open(1, "wb") as answers:
         for line in sys.stdin.buffer:
             source, is_last = (

@@ -39,6 +39,13 @@ def account_for(user: str, switch_user: bool) -> Account | None:
     return account
 
 
+def become(account: Account) -> None:
+    """Make this process the user's for good. It is for workers, and needs root."""
+    os.setgroups(account.groups)
+    os.setgid(account.gid)
+    os.setuid(account.uid)
+
+
 def login_variables(account: Account | None) -> dict[str, str]:
     with contextlib.suppress(KeyError):
         entry = _entry_of(account.uid if account else os.geteuid(), int(time.monotonic()))

@@ -73,13 +73,16 @@ class Features:
     def allows(self, name: str) -> bool:
         return self.is_default or name in self._allowed
 
+    def obstacle(self, name: str) -> str | None:
+        """Return why the flags or the machine rule this isolator out, or None if it can be used."""
+        return missing_requirement(name) if self.allows(name) else f"its --isolation lacks {name}"
+
     def require(self, launch: Launch, name: str, wish: str) -> None:
-        """As in Mesos, `--isolation` has no say over DOCKER containers."""
-        if not (self.allows(name) or launch.docker):
-            problem: str | None = f"its --isolation lacks {name}"
-        else:
-            problem = missing_requirement(name)
-        if problem:
+        """Raise LaunchError unless the launch can have `wish`, which needs this isolator.
+
+        As in Mesos, `--isolation` has no say over DOCKER containers.
+        """
+        if problem := missing_requirement(name) if launch.docker else self.obstacle(name):
             raise LaunchError(f"This agent cannot give {wish}: {problem}", machine_fault=True)
 
 

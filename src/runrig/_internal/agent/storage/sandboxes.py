@@ -11,7 +11,6 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from runrig._internal.agent.core.volumes import mount_of
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
@@ -300,7 +299,8 @@ def _make_way_to(directory: str) -> None:
 
 
 def _place_of(volume: ResourceKind) -> PurePosixPath:
-    return PurePosixPath(mount_of(volume).container_path)
+    assert volume.disk and volume.disk.volume
+    return PurePosixPath(volume.disk.volume.container_path)
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ import os
 import re
 import shutil
 import signal
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.disk.quota import sandbox_quota
 from runrig._internal.agent.isolators.fetcher.cache import CacheSlot, FetcherCache
@@ -153,19 +153,11 @@ def _without_secrets(text: str) -> str:
 
 
 async def _run_worker(order: FetchRequest) -> FetchResult:
-    worker = await asyncio.create_subprocess_exec(
-        *(
-            sys.executable,
-            "-P",
-            "-X",
-            "utf8",
-            "-m",
-            "runrig._internal.agent.isolators.fetcher.worker",
-        ),
+    worker = await programs.start_worker(
+        "runrig._internal.agent.isolators.fetcher.worker",
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         pass_fds=[file for file in (order.cache_file, order.upload_file) if file is not None],
-        start_new_session=True,
     )
     assert worker.stdin and worker.stdout
     try:

@@ -1,7 +1,7 @@
 """The program that fetches one URI, as the task's user.
 
-It reads an `FetchRequest` from standard input and writes an `FetchResult`. It leads a process group, which it
-kills when standard input closes, so nothing outlives a cancelled fetch or a killed agent.
+It reads a `FetchRequest` from standard input and writes a `FetchResult`. It leads a process group,
+which it kills when standard input closes, so nothing outlives a cancelled fetch or a killed agent.
 """
 
 import bz2  # noqa: F401 (the task's user may be unable to read Python's library later)
@@ -17,6 +17,7 @@ import sys
 import threading
 from typing import BinaryIO
 
+from runrig._internal.agent.host.users import Account, become
 from runrig._internal.agent.isolators.fetcher import archives, sources
 from runrig._internal.agent.isolators.fetcher.messages import FetchError, FetchRequest, FetchResult
 from runrig._internal.supervisor.linux.privileges import open_sandbox
@@ -93,10 +94,7 @@ def _outcome_of(order: FetchRequest) -> FetchResult:
         os.umask(0o022)
         os.fchdir(open_sandbox(order.sandbox, order.container_id))
         if order.account:
-            uid, gid, groups = order.account
-            os.setgroups(groups)
-            os.setgid(gid)
-            os.setuid(uid)
+            become(Account(*order.account))
         return _fetch(order)
     except FetchError as error:
         return FetchResult(failure=str(error))

@@ -56,10 +56,10 @@ async def make_uvm() -> None:
     """
     try:
         if program := shutil.which("nvidia-modprobe"):  # It is setuid, so any user can.
-            await programs.run([program, "-u", "-c=0"], seconds=_SECONDS)
+            await programs.run([program, "-u", "-c=0"], timeout=_SECONDS)
         if lacks_uvm() and os.geteuid() == 0:
             if _uvm_major() is None and (program := shutil.which("modprobe")):
-                await programs.run([program, "nvidia-uvm"], seconds=_SECONDS)
+                await programs.run([program, "nvidia-uvm"], timeout=_SECONDS)
             if (major := _uvm_major()) is not None:
                 for minor, path in enumerate(UVM):
                     with contextlib.suppress(FileExistsError):

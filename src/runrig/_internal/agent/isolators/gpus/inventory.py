@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from runrig._internal.agent.isolators.gpus import xids
-from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, GpuStatus, NvmlReport
+from runrig._internal.agent.isolators.gpus.nvml import GpuStatus, NvmlReport
 
 _FIRST_REST, _LONGEST_REST = 30.0, 3600.0
 _FORGIVEN_AFTER = 86400.0
@@ -143,6 +143,6 @@ def _review(fault: XidFault, gpu: Gpu, reading: GpuStatus | None, now: float) ->
     """A GPU that NVML found broken and now finds sound was reset, so it need rest no longer."""
     awaits_reset = reading and reading.has_memory_errors and fault.xid in xids.NEED_A_RESET
     if gpu.problem or awaits_reset:
-        fault.is_confirmed |= gpu.problem != NO_ANSWER
+        fault.is_confirmed |= not (reading and reading.timed_out)
     elif fault.is_confirmed or not 0 <= now - fault.at < fault.rest:
         fault.stands = False

@@ -22,6 +22,7 @@ from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base import logs as logs
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 
 _RECORD = "gpus"
 _log = Logger(__name__)
@@ -53,7 +54,7 @@ class GpuIsolator(Isolator):
         self._report = report
         for launch in running.values():
             if record := self._workspaces.find(launch, _RECORD):
-                self._held[launch.id] = record.read_text().split()
+                self._held[launch.id] = read_kernel_text(record).split()
                 self._lenders[launch.id] = self._lender_of(launch)
         for launch in running.values():
             self._show(launch)

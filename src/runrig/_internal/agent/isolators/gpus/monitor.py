@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
 from runrig._internal.agent.isolators.gpus.nvml import NvmlReport, NvmlWorkers
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
@@ -35,13 +36,16 @@ class GpuMonitor:
         await self._probes.close()
 
     async def _run(self) -> None:
-        pause = _LEAST_PAUSE
+        backoff = Backoff(1.2 * _LEAST_PAUSE, _LONGEST_PAUSE_WHILE_FAILED, factor=1.2)
         while True:
             self._choose_watcher()
-            is_failed = any(gpu.failure for gpu in self._inventory.offered)
-            pause = min(1.2 * pause, _LONGEST_PAUSE_WHILE_FAILED) if is_failed else _LEAST_PAUSE
+            if any(gpu.failure for gpu in self._inventory.offered):
+                delay = backoff.next_delay()
+            else:
+                delay = _USUAL_PAUSE
+                backoff.reset()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause if is_failed else _USUAL_PAUSE):
+                async with asyncio.timeout(delay):
                     await self._doubt.wait()
             self._doubt.clear()
             if self._probes.alive < _MOST_PROBES:

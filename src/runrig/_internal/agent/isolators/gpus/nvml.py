@@ -5,14 +5,15 @@ import contextlib
 import ctypes
 import functools
 import subprocess
-import sys
 import threading
 from collections.abc import AsyncGenerator, Iterable
 
 import msgspec
 
+from runrig._internal.agent.host import programs
+
 NO_ANSWER = "NVML does not answer"
-_COMMAND = (sys.executable, "-P", "-m", "runrig._internal.agent.isolators.gpus.nvml_worker")
+_WORKER = "runrig._internal.agent.isolators.gpus.nvml_worker"
 _SECONDS = 60.0  # The probe gives up on a hung call much sooner. This is for a hung probe.
 
 
@@ -25,6 +26,7 @@ class GpuStatus(msgspec.Struct, frozen=True):
     problem: str | None = None
     is_lost: bool = False  # The problem is one that no program on the GPU survives.
     has_memory_errors: bool = False  # Uncorrected ones, since it was last reset.
+    timed_out: bool = False  # NVML did not answer, which proves nothing about the GPU.
 
 
 class NvmlReport(msgspec.Struct, frozen=True):
@@ -41,7 +43,8 @@ def first_report() -> NvmlReport | None:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
         return None
-    process = subprocess.Popen([*_COMMAND, "list"], stdout=subprocess.PIPE, start_new_session=True)
+    command = programs.worker_command(_WORKER, "list")
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
     assert process.stdout
     (timer := threading.Timer(_SECONDS, process.kill)).start()
     with process.stdout:
@@ -78,9 +81,7 @@ class NvmlWorkers:
                 late.cancel()
 
     async def _run(self, *arguments: str) -> AsyncGenerator[NvmlReport, None]:
-        process = await asyncio.create_subprocess_exec(
-            *_COMMAND, *arguments, stdout=asyncio.subprocess.PIPE, start_new_session=True
-        )
+        process = await programs.start_worker(_WORKER, *arguments, stdout=asyncio.subprocess.PIPE)
         assert process.stdout
         self._processes.append(process)
         try:

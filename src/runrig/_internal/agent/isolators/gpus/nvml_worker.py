@@ -149,7 +149,9 @@ def _answers(calls: Iterable[Callable[[], _T]], seconds: float) -> list[_T]:
 def _readings(probe: _Probe, numbers: list[int]) -> tuple[GpuStatus, ...]:
     calls = (functools.partial(probe.read, number) for number in numbers)
     answered = {reading.number: reading for reading in _answers(calls, _ANSWER_SECONDS)}
-    return tuple(answered.get(n) or GpuStatus(n, problem=NO_ANSWER) for n in numbers)
+    return tuple(
+        answered.get(n) or GpuStatus(n, problem=NO_ANSWER, timed_out=True) for n in numbers
+    )
 
 
 def main(output: int, mode: str, *watched: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -26,9 +26,6 @@ from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs import agent_api
-from runrig._internal.server.guard import Access
-from runrig._internal.server.routes import POST, Router
 from runrig.wire import mesos
 
 _log = Logger(__name__)
@@ -43,7 +40,7 @@ class ImageIsolator(Isolator):
         self._workspaces = workspaces
         self._used: dict[str, list[Image]] = {}
         self._store = ImageStore(config.docker_store_dir or work_dir / "images", self._in_use)
-        self.tags = TagResolver(config, features, self._store)
+        self.resolver = TagResolver(config, features, self._store)
         self._watching: asyncio.Task[None] | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
@@ -70,16 +67,21 @@ class ImageIsolator(Isolator):
     def destroy(self, launch: Launch) -> None:
         self._used.pop(launch.id, None)
 
-    def add_routes(self, router: Router) -> None:
-        router.add(agent_api.RESOLVE_IMAGE_PATH, self.tags.answer, POST, access=Access.WRITE)
-
     async def prune_images(self, excluded: Iterable[mesos.Image]) -> None:
         await self._store.prune(self._names(excluded), until=lambda: False)
+
+    @property
+    def disk(self) -> Path:
+        return self._store.root
+
+    async def reclaim(self, is_enough: Callable[[], bool]) -> None:
+        """Remove every unused image, for the disk guard."""
+        await self.prune_images(())
 
     async def close(self) -> None:
         if self._watching:
             self._watching.cancel()
-        await self.tags.close()
+        await self.resolver.close()
         self._store.close()
 
     async def _provide(

@@ -27,7 +27,10 @@ def apply_image_config(launch: Launch, runtime: ImageConfig, sandbox_directory: 
 
 
 async def set_up_job_user(launch: Launch) -> None:
-    """After `apply_image_config`, give it a user that the image knows, and a directory to write to."""
+    """Give a job's task a user that the image knows, and a directory that it can write to.
+
+    Call it after `apply_image_config`.
+    """
     runc, sandbox = launch.require_runc(), launch.inner_sandbox
     account = launch.account or _ROOT
     name = login_variables(launch.account).get("USER", "user") if launch.account else "root"

@@ -82,7 +82,7 @@ async def unpack(
     arguments = [Path(runrig.__file__).parents[1], blob.absolute(), directory, str(most)]
     outcome = await programs.run(
         [*python, *map(str, arguments), *map(os.path.abspath, lower)],
-        seconds=skopeo.TRANSFER_TIMEOUT,
+        timeout=skopeo.TRANSFER_TIMEOUT,
     )
     if outcome.status == TOO_LARGE:
         raise skopeo.ImageTooLarge
@@ -91,7 +91,7 @@ async def unpack(
             f"Cannot unpack a layer of the image {name}: {outcome.cause}",
             machine_fault=outcome.status == MACHINE_FAULT,
         )
-    return int(outcome.output)
+    return int(outcome.stdout)
 
 
 def _read(path: Path, form: type[_Document]) -> _Document:

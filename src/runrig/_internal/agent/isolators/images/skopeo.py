@@ -27,7 +27,7 @@ _LOOK_UP_SECONDS = 60
 _SILENT_SECONDS = 300.0
 _MAY_PASS = re.compile(
     r"dial tcp|connection re|broken pipe|i/o timeout|handshake timeout|deadline exceeded"
-    r"|: EOF|unexpected EOF|stream error|GOAWAY|server closed|it took more than|has sent nothing"
+    r"|: EOF|unexpected EOF|stream error|GOAWAY|server closed"
     r"|(status|registry|status ?code):? (5\d\d|429|408)\b|too many requests|toomanyrequests:"
     r"|pinging container registry|service unavailable|bad gateway|gateway timeout"
     r"|unknown error|digest did not match",
@@ -83,24 +83,24 @@ async def _inspect(reference: ImageReference, logins: bytes | None, scratch: Pat
     command = ["skopeo", "inspect", "--raw", *_options(reference, logins, scratch, "--")]
     seconds = TRANSFER_TIMEOUT if reference.is_archive else _LOOK_UP_SECONDS
     source = _source(reference, scratch)
-    outcome = await programs.run([*command, source], seconds=seconds, directory=scratch)
+    outcome = await programs.run([*command, source], timeout=seconds, directory=scratch)
     _check(reference, outcome)
     try:
-        manifest = msgspec.json.decode(outcome.output, type=_Manifest)
+        manifest = msgspec.json.decode(outcome.stdout, type=_Manifest)
     except ValueError as error:
         raise PullRefused(f"{reference} is not an image that can be run: {error}") from None
     if reference.is_archive and manifest.config:
         return manifest.config.digest
     if not manifest.signatures:
-        return f"sha256:{hashlib.sha256(outcome.output).hexdigest()}"
-    (scratch / "manifest").write_bytes(outcome.output)  # Docker's oldest form digests only a part.
+        return f"sha256:{hashlib.sha256(outcome.stdout).hexdigest()}"
+    (scratch / "manifest").write_bytes(outcome.stdout)  # Docker's oldest form digests only a part.
     command = ["skopeo", "manifest-digest", "manifest"]
-    _check(reference, outcome := await programs.run(command, seconds=seconds, directory=scratch))
-    return outcome.output.decode().strip()
+    _check(reference, outcome := await programs.run(command, timeout=seconds, directory=scratch))
+    return outcome.stdout.decode().strip()
 
 
 async def copy(
-    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, largest_file: int
+    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, max_file_bytes: int
 ) -> None:
     """To the OCI layout `scratch`/layout. Blobs that are in `blobs` already are not fetched."""
     is_by_tag = reference.is_archive and not os.path.isfile(f"{reference}.tar")
@@ -112,9 +112,9 @@ async def copy(
     running = asyncio.ensure_future(
         programs.run(
             [*command, "oci:layout:image"],
-            seconds=TRANSFER_TIMEOUT,
+            timeout=TRANSFER_TIMEOUT,
             directory=scratch,  # skopeo cannot be given a path that has a colon.
-            largest_file=largest_file,
+            max_file_bytes=max_file_bytes,
         )
     )
     try:
@@ -124,7 +124,7 @@ async def copy(
             if received == before and not reference.is_archive:
                 _check(
                     reference,
-                    programs.CompletedProgram(-1, b"", b"the registry has sent nothing more"),
+                    programs.timed_out("the registry has sent nothing more"),
                 )
         _check(reference, running.result())
     finally:
@@ -183,6 +183,6 @@ def _check(reference: ImageReference, outcome: programs.CompletedProgram) -> Non
     message = f"Cannot pull the image {reference}: {cause}"
     if _OF_THE_DISK.search(cause):
         raise LaunchError(message, machine_fault=True)
-    if _MAY_PASS.search(cause) and not reference.is_archive:
+    if (outcome.timed_out or _MAY_PASS.search(cause)) and not reference.is_archive:
         raise RegistryUnreachable(message, machine_fault=True)
     raise PullRefused(message)

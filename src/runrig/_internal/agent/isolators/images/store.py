@@ -32,6 +32,7 @@ from runrig._internal.agent.isolators.workspaces import write_whole
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 
 FORMAT = b"runrig images 2\n"
 _FORMAT_1 = b"runrig images 1\n"
@@ -294,7 +295,7 @@ class ImageStore:
                 await asyncio.to_thread(trees.sync_file_system, files)
                 if not layer.exists():  # Another image may have it too.
                     files.parent.rename(layer)
-            names, size = (name, *names), size + int((layer / "size").read_text() or 0)
+            names, size = (name, *names), size + int(read_kernel_text(layer / "size") or 0)
         return names, size
 
     async def _sweep(self) -> None:

@@ -3,44 +3,20 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
 
 from runrig._internal.agent.isolators.disk.trash import Trash
 from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import Sandboxes
-from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request, Response
-from runrig._internal.server.routes import POST, Router
+from runrig._internal.jobs.agent_api import RemovedJob
 
-PATH = "/internal/outputs/remove"
 _PATIENCE_SECONDS = 15.0
 _SECONDS_FOR_THE_TRASH = 2.0  # So that, as a rule, the room is free by the time of the answer.
 
 _log = Logger(__name__)
-
-
-def _matching(pattern: re.Pattern[str]) -> msgspec.Meta:
-    return msgspec.Meta(pattern=rf"\A{pattern.pattern}\Z")
-
-
-class _Job(msgspec.Struct, frozen=True):
-    key: Annotated[str, _matching(JOB_KEY)]
-    id: Annotated[int, msgspec.Meta(ge=0)]
-    # Those under which it has sandboxes that are laid out as a framework's.
-    framework_ids: tuple[Annotated[str, _matching(QUEUE_FRAMEWORK)], ...] = ()
-
-
-class _Order(msgspec.Struct, frozen=True):
-    jobs: tuple[_Job, ...]
 
 
 class OutputRemover:
@@ -49,22 +25,14 @@ class OutputRemover:
         self._work: asyncio.Task[None] | None = None
         self._is_open = True
 
-    def add_routes(self, router: Router) -> None:
-        router.add(PATH, self._answer, POST, access=Access.WRITE)
-
     def close(self) -> None:
         self._is_open = False
 
-    async def _answer(self, request: Request) -> Reply:
-        if not request.caller.is_operator:  # As the queue is.
-            raise Refusal(
-                "Only the job queue or an operator may remove output; use runrig rm",
-                ErrorCode.FORBIDDEN,
-            )
-        try:
-            jobs = msgspec.json.decode(request.body, type=_Order).jobs
-        except ValueError as error:
-            raise Refusal(f"The order to remove output is not valid: {error}") from None
+    async def remove(self, jobs: Collection[RemovedJob]) -> list[str]:
+        """Delete the jobs' sandboxes, and return the keys of the jobs that are not gone yet.
+
+        Those have a running task, or met an error, or are still being deleted at the timeout.
+        """
         removed: set[str] = set()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -74,17 +42,18 @@ class OutputRemover:
                 await asyncio.shield(self._work)
                 async with asyncio.timeout(_SECONDS_FOR_THE_TRASH):
                     await self._trash.emptied()
-        pending = [job.key for job in jobs if job.key not in removed]
-        return Response(200, msgspec.json.encode({"pending": pending}), "application/json")
+        return [job.key for job in jobs if job.key not in removed]
 
-    async def _remove(self, jobs: Collection[_Job], removed: set[str]) -> None:
+    async def _remove(self, jobs: Collection[RemovedJob], removed: set[str]) -> None:
         in_use = list(self._scratch.in_use)
         emptied = await asyncio.to_thread(self._remove_all, jobs, in_use, removed)
         self._trash.empty_soon()
         for executors in emptied:
             self._sandboxes.remove_empty_parents(f"{executors}/")
 
-    def _remove_all(self, jobs: Collection[_Job], in_use: list[str], removed: set[str]) -> set[str]:
+    def _remove_all(
+        self, jobs: Collection[RemovedJob], in_use: list[str], removed: set[str]
+    ) -> set[str]:
         """Add the key of each job to `removed`. Return the `executors` directories that it saw."""
         busy = {str(directory) for sandbox in in_use for directory in Path(sandbox).parents[:2]}
         places = {job.key: [f"{self._sandboxes.jobs_root}/{job.key}"] for job in jobs}

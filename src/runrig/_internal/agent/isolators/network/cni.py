@@ -81,12 +81,12 @@ async def call(request: Document, variables: dict[str, str], plugins: Sequence[P
     path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"  # They run iptables.
     outcome = await programs.run(
         [program],
-        seconds=_SECONDS,
-        given=json.dumps(request).encode(),
+        timeout=_SECONDS,
+        stdin=json.dumps(request).encode(),
         variables=variables | {"CNI_PATH": search_path, "PATH": path},
     )
     try:
-        answer: Document = dict(json.loads(outcome.output or b"{}"))
+        answer: Document = dict(json.loads(outcome.stdout or b"{}"))
     except (ValueError, TypeError):
         answer = {"msg": "its answer is not a JSON object"}
     if outcome.status or "msg" in answer:

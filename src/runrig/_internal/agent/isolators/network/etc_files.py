@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Iterable
-from pathlib import Path
+
+from runrig._internal.base.text_files import read_user_text
 
 Resolver = dict[str, list[str]]  # The words of resolv.conf, by keyword.
 FILES = ("hosts", "hostname", "resolv.conf")
@@ -51,5 +52,5 @@ def _parse(text: str) -> Resolver:
 
 def _text(path: str) -> str:
     with contextlib.suppress(OSError):
-        return Path(path).read_text(errors="replace")
+        return read_user_text(path, errors="replace")
     return ""

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from runrig._internal.agent.host.namespaces import in_network
+from runrig._internal.agent.host.namespaces import in_network, pin_namespace
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import (
@@ -25,7 +25,6 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.network import cni, etc_files
 from runrig._internal.agent.isolators.runc_options import Bind
-from runrig._internal.agent.isolators.runtime.namespaces import pin_namespace
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
@@ -180,7 +179,7 @@ class NetworkIsolator(Isolator):
 
     def _enter(self, launch: Launch, names_directory: Path) -> None:
         runc = launch.require_runc()
-        runc.hostname = _hostname(launch) or (names_directory / "hostname").read_text().strip()
+        runc.hostname = _hostname(launch) or read_kernel_text(names_directory / "hostname").strip()
         runc.namespaces["uts"] = None
         if launch.network_namespace:
             runc.namespaces["network"] = launch.network_namespace

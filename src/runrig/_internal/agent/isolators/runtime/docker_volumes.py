@@ -95,7 +95,7 @@ class DockerVolumeIsolator(Isolator):
             write_whole(record, msgspec.json.encode(_recorded(record) | {wish[:2]}))
             options = [f"--volumeopts={option}" for option in wish.options]
             outcome = await _dvdcli("mount", wish.driver, wish.name, *options)
-        path = os.fsdecode(outcome.output).strip()
+        path = os.fsdecode(outcome.stdout).strip()
         if outcome.status or not path.startswith("/"):
             raise LaunchError(f"Cannot mount the Docker volume {wish.name!r}: {outcome.cause}")
         if self._hand_over:
@@ -144,4 +144,4 @@ def _recorded(record: Path) -> set[tuple[str, str]]:
 
 async def _dvdcli(verb: str, driver: str, name: str, *options: str) -> programs.CompletedProgram:
     command = ["dvdcli", verb, f"--volumedriver={driver}", f"--volumename={name}", *options]
-    return await programs.run(command, seconds=_SECONDS)
+    return await programs.run(command, timeout=_SECONDS)

@@ -1,32 +1,18 @@
 """Which processes, IPC objects and /dev/shm a container sees."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from runrig._internal.agent.host.namespaces import pin_namespace
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.workspaces import Workspaces
+from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor.linux import kernel
 
 _SHM = "/dev/shm"
-
-
-def pin_namespace(path: Path, flag: int, furnish: Callable[[], None] = lambda: None) -> str:
-    """Make one that lasts, with no process inside, until `path` is unmounted."""
-
-    def make() -> None:
-        kernel.unshare(flag)
-        furnish()
-        kernel.mount(f"/proc/thread-self/ns/{path.name}", str(path), kernel.BIND)
-
-    path.touch()
-    with ThreadPoolExecutor(1) as thread:  # It ends, so nothing else runs in there.
-        thread.submit(make).result()
-    return str(path)
 
 
 class NamespaceIsolator(Isolator):
@@ -62,7 +48,7 @@ class NamespaceIsolator(Isolator):
             pid_file = launch.parent and self._workspaces.find(launch.parent, "pid")
             if pid_file:
                 launch.require_runc().namespaces["pid"] = (
-                    f"/proc/{int(pid_file.read_text())}/ns/pid"
+                    f"/proc/{int(read_kernel_text(pid_file))}/ns/pid"
                 )
             else:
                 self._check_sharing("pid")

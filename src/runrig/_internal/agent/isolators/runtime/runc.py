@@ -21,6 +21,7 @@ from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.agent.isolators.runtime import oci_spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_kernel_text
 
 _log = Logger(__name__)
 
@@ -87,7 +88,7 @@ class RuncIsolator(Isolator):
     def _prepare_inside(self, launch: Launch, host: Launch, config: Path) -> None:
         if not (pid_file := self._workspaces.find(host, "pid")):
             raise LaunchError("The parent container has not started")
-        workspace, process = self._workspaces.of(launch), json.loads(config.read_text())["process"]
+        workspace, process = self._workspaces.of(launch), json.loads(config.read_bytes())["process"]
         own = {variable.name: launch.environment[variable.name] for variable in launch.variables}
         launch.environment = dict(entry.split("=", 1) for entry in process["env"]) | own
         process |= oci_spec.command_of(launch)
@@ -100,7 +101,7 @@ class RuncIsolator(Isolator):
         (workspace / "process.json").write_text(json.dumps(process))
         options = ["exec", f"--process={workspace}/process.json"]
         launch.setup["runc"] = _plan(launch, workspace, config.parent, options) | {
-            "user_namespace": f"/proc/{int(pid_file.read_text())}/ns/user"
+            "user_namespace": f"/proc/{int(read_kernel_text(pid_file))}/ns/user"
         }
 
 
@@ -128,7 +129,7 @@ async def _delete(workspace: Path) -> None:
     """Under cgroups v1, runc has made some in hierarchies that the agent does not use."""
     if os.geteuid() == 0 and shutil.which("runc"):
         command = [*_runc(workspace), "delete", "--force", _name(workspace)]
-        if (outcome := await programs.run(command, seconds=60)).status:
+        if (outcome := await programs.run(command, timeout=60)).status:
             _log.error(
                 "runc cannot delete container {container_id}: {}",
                 outcome.cause,
