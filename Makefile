@@ -47,6 +47,8 @@ bench: .venv/dev.installed page
 	$(BENCH).leads
 
 reference: .venv/dev.installed
+	$(BIN)/python -m tools.render_job_options
+	$(BIN)/python -m tools.render_page_types
 	$(BIN)/python -m tools.render_reference
 	$(BIN)/python -m tools.surface
 
