@@ -15,11 +15,11 @@ from runrig._internal.auth import login as login
 from runrig._internal.base.errors import Refusal
 from runrig._internal.flags.fields import flags_of
 from runrig._internal.jobs.api import Submission
-from runrig._internal.jobs.client.connection import Connection
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import task_validation
 from runrig._internal.net.discovery import address
 from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.http_client.blocking import Connection
 from runrig._internal.queue.core.spec import planning, sweeps
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.conversions import conversion_of
@@ -158,7 +158,8 @@ def http_answer(data):
         theirs.sendall(data)
     connection = Connection(ours, address.Address("server", 1), {})
     with contextlib.closing(connection), contextlib.suppress(ClientError):
-        list(connection.read_body(connection.read_head()[1]))
+        connection.read_head()
+        list(connection.read_body())
 
 
 def job(data):

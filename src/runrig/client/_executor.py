@@ -14,7 +14,7 @@ from runrig._internal.base.units import parse_duration
 from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.discovery.masters import Masters
 from runrig.client._subscription import MAX_BACKOFF_SECONDS, OnDisconnect, Subscription
-from runrig.client._transport import Transport
+from runrig.client._transport import ApiTransport
 from runrig.wire import mesos
 from runrig.wire.executor import Call, CallType, Event
 
@@ -42,7 +42,9 @@ class Executor:
         self._updates: dict[bytes, Call.Update] = {}  # Until acknowledged, in order.
         self._unsent: list[Call.Update] = []
         self._lock = threading.RLock()  # Held while sending, so that updates leave in order.
-        self._transport = Transport(agent, "/api/v1/executor", protobuf=protobuf, timeout=timeout)
+        self._transport = ApiTransport(
+            agent, "/api/v1/executor", protobuf=protobuf, timeout=timeout
+        )
         self._subscription = Subscription(
             self._transport,
             Event,
@@ -106,7 +108,7 @@ class Executor:
         self._send(self._call("MESSAGE", message=Call.Message(data)))
 
     def close(self) -> None:
-        self._transport.close()
+        self._transport.abort()
 
     def __enter__(self) -> Self:
         return self

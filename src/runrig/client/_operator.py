@@ -11,7 +11,7 @@ from runrig._internal.net.discovery.errors import Unreachable
 from runrig._internal.net.discovery.masters import Masters
 from runrig.client._builders import nanoseconds
 from runrig.client._subscription import OnDisconnect, Subscription
-from runrig.client._transport import Transport
+from runrig.client._transport import ApiTransport
 from runrig.wire import maintenance, mesos
 from runrig.wire.google import Duration
 from runrig.wire.master import Call, Event, Response
@@ -33,7 +33,7 @@ class Operator:
         reconnect_timeout: float | None = None,
         heartbeat_timeout: float | None = None,
     ) -> None:
-        self._transport = Transport(
+        self._transport = ApiTransport(
             Masters(master, functools.partial(login.find, credential=credential)),
             "/api/v1",
             protobuf=protobuf,
@@ -63,7 +63,7 @@ class Operator:
             yield event
 
     def close(self) -> None:
-        self._transport.close()
+        self._transport.abort()
 
     def __enter__(self) -> Self:
         return self

@@ -16,7 +16,7 @@ from runrig.client._ask import Ask
 from runrig.client._builders import nanoseconds
 from runrig.client._demand import Demand
 from runrig.client._subscription import OnDisconnect, Subscription
-from runrig.client._transport import Transport
+from runrig.client._transport import ApiTransport
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event, OfferConstraints
 
@@ -62,7 +62,7 @@ class Scheduler:
         self._ask: Ask | None = None
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
-        self._transport = Transport(
+        self._transport = ApiTransport(
             Masters(master, functools.partial(login.find, credential=credential)),
             "/api/v1/scheduler",
             protobuf=protobuf,
@@ -114,7 +114,7 @@ class Scheduler:
 
     def close(self) -> None:
         """Disconnect. The framework and its tasks last for its `failover_timeout`."""
-        self._transport.close()
+        self._transport.abort()
 
     def teardown(self) -> None:
         """Remove the framework, kill its tasks, and close."""

@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.net.discovery.errors import Refused, Unreachable
-from runrig.client._transport import Transport
+from runrig.client._transport import ApiTransport
 from runrig.wire import recordio
 from runrig.wire._schema import WireMessage
 from runrig.wire.codec import WireError
@@ -27,10 +28,10 @@ _log = logging.getLogger("runrig.client")
 class Stream:
     """The records of one answer to SUBSCRIBE."""
 
-    def __init__(self, transport: Transport, call: WireMessage) -> None:
+    def __init__(self, transport: ApiTransport, call: WireMessage) -> None:
         self._transport = transport
-        self.connection, self._response = transport.open(call)
-        stream_id = self._response.headers.get("mesos-stream-id")
+        self.connection = transport.open(call)
+        stream_id = self.connection.response.headers.get("mesos-stream-id")
         self.headers = {"Mesos-Stream-Id": stream_id} if stream_id else {}
         self._reader = recordio.Reader()
         self._records: deque[bytes] = deque()
@@ -39,7 +40,7 @@ class Stream:
     def read(self) -> bytes:
         try:
             while not (self._records or self._abandoned):
-                if not (data := self.connection.read_some(self._response)):
+                if not (data := self.connection.read_some()):
                     raise Unreachable(f"{self.connection.address} ended the subscription")
                 self._records.extend(self._reader.feed(data))
         except WireError as error:
@@ -63,7 +64,7 @@ class Subscription(Generic[_Event]):
 
     def __init__(
         self,
-        transport: Transport,
+        transport: ApiTransport,
         event_type: type[_Event],
         subscribe_call: Callable[[], WireMessage],
         *,
@@ -80,8 +81,7 @@ class Subscription(Generic[_Event]):
         self._subscribe_call = subscribe_call
         self._reconnect_timeout = math.inf if reconnect_timeout is None else reconnect_timeout
         self._heartbeat_timeout = heartbeat_timeout
-        self._max_backoff = max_backoff
-        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._backoff = Backoff(_FIRST_BACKOFF_SECONDS, max_backoff)
         self._subscribed_at = 0.0
 
     @property
@@ -100,14 +100,14 @@ class Subscription(Generic[_Event]):
     def next_event(self, on_disconnect: OnDisconnect | None) -> _Event | None:
         """None once the client is closed. Raises Unreachable after `reconnect_timeout`."""
         deadline: float | None = None
-        while not self._transport.closed.is_set():
+        while not self._transport.aborted.is_set():
             try:
                 self._opened = self._opened or Stream(self._transport, self._subscribe_call())
                 return self._transport.decode(self._event_type, self._opened.read())
             except Unreachable as error:
                 with self.ending:
                     was_subscribed = self._forget_stream(error)
-                if self._transport.closed.is_set():
+                if self._transport.aborted.is_set():
                     break
                 if was_subscribed and on_disconnect:
                     on_disconnect(error)
@@ -141,12 +141,11 @@ class Subscription(Generic[_Event]):
         self._confirmed = self._opened = None
         self._transport.close_idle()
         # A server that accepts subscriptions only to drop them is not to be asked at full speed.
-        if was_subscribed and time.monotonic() - self._subscribed_at > self._backoff:
-            self._backoff = _FIRST_BACKOFF_SECONDS
+        if was_subscribed and time.monotonic() - self._subscribed_at > self._backoff.delay:
+            self._backoff.reset()
         return was_subscribed
 
     def _back_off(self, deadline: float) -> None:
         """The jitter keeps all clients of a master that restarts from returning at once."""
-        pause = random.uniform(self._backoff / 2, self._backoff)
-        self._transport.closed.wait(min(pause, deadline - time.monotonic()))
-        self._backoff = min(2 * self._backoff, self._max_backoff)
+        pause = self._backoff.next_delay() * random.uniform(0.5, 1)
+        self._transport.aborted.wait(min(pause, deadline - time.monotonic()))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from runrig._internal.jobs.client import transport
+from runrig._internal.net import leader_client
 from runrig.jobs import Client, Refused, Unreachable
 
 FULL = "the queue is full"
@@ -17,7 +17,7 @@ FULL = "the queue is full"
 @pytest.fixture(autouse=True)
 def fast_clock(monkeypatch):
     clock = SimpleNamespace(monotonic=itertools.count(1, 5).__next__, sleep=lambda _: None)
-    monkeypatch.setattr(transport, "time", clock)
+    monkeypatch.setattr(leader_client, "time", clock)
 
 
 @contextlib.contextmanager

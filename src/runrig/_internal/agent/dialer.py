@@ -9,6 +9,7 @@ from typing import NoReturn, Protocol
 
 from runrig._internal.agent.leader import Leader
 from runrig._internal.base.alarm import Alarm
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError
@@ -79,17 +80,19 @@ class Dialer:
             self._until_election.reschedule(0)
 
     async def _keep_dialling(self) -> NoReturn:
-        leader, delay, last_cause = self._leader, FIRST_DELAY_SECONDS, None
+        leader, last_cause = self._leader, None
+        backoff = Backoff(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
         while True:
             self._was_registered = False
             cause = await self._attend(leader.address) if leader.address else leader.problem
             if self._was_registered:
-                delay, last_cause = FIRST_DELAY_SECONDS, None
+                backoff.reset()
+                last_cause = None
             if cause != last_cause:
                 where = leader.address or leader.masters
                 self._warn(f"No link to the master at {where}: {cause}. Trying again")
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-            delay, last_cause = min(2 * delay, LONGEST_DELAY_SECONDS), cause
+            await asyncio.sleep(backoff.next_delay() * random.uniform(0.5, 1))
+            last_cause = cause
 
     async def _attend(self, address: Address) -> str:
         """Why there is no link any more."""

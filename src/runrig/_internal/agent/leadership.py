@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Iterable
 
 from runrig._internal.agent.core.events import Leadership
-from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.http_client.asynchronous import TransferError, request
 
 _NO_LEADER = "No leader elected"
 
@@ -22,7 +22,7 @@ async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) ->
     asked: set[Address] = set()
 
     async def ask(address: Address) -> None:
-        with contextlib.suppress(OSError, http_client.TransferError, ValueError, ClientError):
+        with contextlib.suppress(OSError, TransferError, ValueError, ClientError):
             answers[address] = named = await _leader_named_by(masters, address, timeout)
             if named:
                 begin(named)
@@ -44,14 +44,12 @@ async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) ->
     return "vacant" if answers else "unknown"
 
 
-async def _leader_named_by(masters: Masters, address: Address, patience: float) -> Address | None:
+async def _leader_named_by(masters: Masters, address: Address, timeout: float) -> Address | None:
     """Raises ValueError for an answer that is no master's, such as a proxy's own 503."""
     login = masters.login_at(address)
-    async with http_client.request(
-        address, login.tls, login.headers, "/redirect", patience=patience
-    ) as answer:
+    async with request(address, login.tls, login.headers, "/redirect", timeout=timeout) as answer:
         if answer.status == 307:
-            return parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
+            return parse_address(answer.location, MASTER_PORT)
         if answer.status == 503 and _NO_LEADER in await answer.cause():
             return None
         raise ValueError(answer.status)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import os
-import re
 import socket
 import ssl
 import string
@@ -15,15 +14,14 @@ from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import ProbeNetwork
 from runrig._internal.agent.host.namespaces import socket_in
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
+from runrig._internal.net.http_client.protocol import encode_request
 
 NewSocket = Callable[[socket.AddressFamily], socket.socket]
 
 _LOOPBACK = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}
 _PORTS = {"http": 80, "https": 443}
-_STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})\b")
 _MOST_REDIRECTS = 10
-_MOST_INTERIM_ANSWERS = 10
-_MOST_HEADERS = 200
 
 
 class NetworkProbes:
@@ -86,31 +84,15 @@ async def probe(url: str, new_socket: NewSocket) -> int:
 async def _get(url: SplitResult, new_socket: NewSocket) -> tuple[int, str]:
     target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), string.punctuation)
     host = quote(url.netloc, string.punctuation)
-    request = f"GET {target} HTTP/1.1\r\nHost: {host}\r\nAccept: */*\r\nConnection: close\r\n\r\n"
+    headers = {"Host": host, "Accept": "*/*", "Connection": "close"}
     async with _connection(url, new_socket) as (reader, writer):
-        writer.write(request.encode())
-        for _ in range(_MOST_INTERIM_ANSWERS):
-            status, location = await _read_head(reader)
-            if status >= 200:
-                break
-        return status, location
-
-
-async def _read_head(reader: asyncio.StreamReader) -> tuple[int, str]:
-    try:
-        status = _STATUS_LINE.match(await reader.readline())
-    except ValueError:  # The line is too long.
-        status = None
-    if status is None:
-        raise ValueError("the answer is not HTTP")
-    location = ""
-    for _ in range(_MOST_HEADERS):
-        if not (line := (await reader.readline()).strip()):
-            break
-        name, _, value = line.decode("latin-1").partition(":")
-        if name.lower() == "location":
-            location = value.strip()
-    return int(status[1]), location
+        writer.write(encode_request("GET", target, headers))
+        response = AsyncResponse(reader, None, lenient=True)
+        try:
+            await response.read_head()
+        except TransferError as error:
+            raise ValueError(str(error)) from None
+        return response.status, response.location
 
 
 @contextlib.asynccontextmanager

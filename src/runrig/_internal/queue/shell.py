@@ -26,7 +26,6 @@ from runrig._internal.queue.remover import Remover
 from runrig._internal.queue.resolver import Resolver
 from runrig._internal.queue.subscription import PATIENCE_SECONDS, Subscription
 from runrig.client import ClientError, Operator
-from runrig.client._connection import Connection
 
 _AGENT_SECONDS = 60.0
 
@@ -177,11 +176,16 @@ class QueueShell:
     def _post_to_agent(self, agent_id: str, route: str, body: bytes) -> tuple[int, bytes]:
         masters = Masters(self._master, functools.partial(find, credential=self._credential))
         assert masters.only
-        connection = Connection(masters, masters.only, _AGENT_SECONDS)
+        try:
+            connection = masters.connect(masters.only, _AGENT_SECONDS)
+        except OSError as error:
+            raise ClientError(f"cannot connect to {masters}: {error}") from None
         with contextlib.closing(connection):
             path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{route}"
-            response = connection.post(path, body, {"Content-Type": "application/json"})
-            return response.status, connection.read_all(response)
+            connection.send(
+                "POST", path, {"Content-Type": "application/json"}, _AGENT_SECONDS, body
+            )
+            return connection.read_head().status, b"".join(connection.read_body())
 
     async def _refresh(self) -> None:
         with contextlib.suppress(Refusal):  # The core asks again.

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.connection import client_errors, master_of, open_client
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.transport import Transport
+from runrig._internal.net.http_client.protocol import quoted
 from runrig.client import ClientError, Operator
 from runrig.wire import mesos
 from runrig.wire.master import Response
@@ -52,7 +52,7 @@ def is_connected(agent: Agent | LostAgent, transport: Transport) -> bool:
     if not agent.deactivated:
         return agent.active
     try:
-        transport.request(f"/agents/{quoted(id_of(agent).value)}/health", patience=0)
+        transport.request(f"/agents/{quoted(id_of(agent).value)}/health", timeout=0)
     except ClientError as error:
         return error.status not in (None, 404, 503)
     return True

@@ -18,6 +18,7 @@ from runrig._internal.flags.resources import ROLE
 from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
 from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.leader_client import LeaderClient
 from runrig._internal.resources import from_wire
 from runrig._internal.resources.names import id_problem
 from runrig.client import Operator, Refused, Unreachable
@@ -148,7 +149,7 @@ def _create(operator: Operator, options: argparse.Namespace) -> None:
 def _principal(options: argparse.Namespace) -> str | None:
     """Return the caller's principal, which a master that authenticates wants in new resources."""
     with contextlib.closing(Masters(master_of(options))) as masters:
-        return masters.reach(masters.login_at).principal
+        return LeaderClient(masters).retry(masters.login_at).principal
 
 
 def _grow(operator: Operator, options: argparse.Namespace) -> None:

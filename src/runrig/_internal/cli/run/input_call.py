@@ -3,9 +3,9 @@
 import binascii
 import json
 
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.transport import JSON, Transport
+from runrig._internal.net.http_client.protocol import quoted
 
 RECORDIO = "application/recordio"
 
@@ -41,9 +41,8 @@ class InputCall:
 
     def answer(self) -> tuple[int, str]:
         """The status and the text, which come once all is passed on or the task has ended."""
-        status, headers = self._agent.read_head()
-        text = b"" if status < 300 else b"".join(self._agent.read_body(headers))
-        return status, text.decode(errors="replace").strip()
+        status = self._agent.read_head().status
+        return status, "" if status < 300 else self._agent.read_message()
 
     def close(self) -> None:
         self._agent.close()

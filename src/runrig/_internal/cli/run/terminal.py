@@ -11,13 +11,13 @@ from runrig._internal.cli.jobs.printing import Printer, Screen
 from runrig._internal.cli.jobs.unread import Unread
 from runrig._internal.cli.run.input_call import RECORDIO
 from runrig._internal.cli.run.keyboard import Keyboard, window_size
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.logs import catch_up
 from runrig._internal.jobs.client.options import Spec
 from runrig._internal.jobs.client.queue import Document, Queue
 from runrig._internal.jobs.client.reader import Reader
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.http_client.protocol import quoted
 
 _PAUSE_SECONDS = 0.5
 _QUIET_SECONDS = 60.0
@@ -88,5 +88,5 @@ def _show(reader: Reader, printer: Printer, unread: Unread) -> None:
             json.dumps(call).encode(),
             headers={"Accept": RECORDIO, "Message-Accept": "application/json"},
             wait=_QUIET_SECONDS,
-            patience=0,
+            timeout=0,
         )

@@ -6,13 +6,13 @@ import os
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.queue import Document, document
 from runrig._internal.jobs.client.transport import Transport
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame, problem
 from runrig._internal.jobs.output.trees import BLOCK_BYTES
 from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.http_client.protocol import quoted
 
 _MAX_DEPTH = 100
 _ADVICE = "upgrade the agent, whose release cannot serve every file"
@@ -79,13 +79,13 @@ class OlderSandbox:
         """Unlike /files/read, this call keeps bytes that are not UTF-8."""
         wanted = {"path": f"{self._root}/{path}", "offset": offset, "length": BLOCK_BYTES}
         call = json.dumps({"type": "READ_FILE", "read_file": wanted}).encode()
-        answer = self._transport.request(f"{self._agent}/api/v1", call, patience=0)
+        answer = self._transport.request(f"{self._agent}/api/v1", call, timeout=0)
         found = document(answer)["read_file"]
         return found["size"], binascii.a2b_base64(found["data"])
 
     def _get(self, action: str, path: str) -> Any:
         target = f"{self._agent}/files/{action}?path={quoted(f'{self._root}/{path}')}"
-        return document(self._transport.request(target, patience=0))
+        return document(self._transport.request(target, timeout=0))
 
 
 def _entry(kind: int, entry: Document, size: int) -> Frame:

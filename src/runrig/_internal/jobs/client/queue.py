@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from runrig._internal.jobs.client import submitter
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.options import Spec, Warn, python_warning
 from runrig._internal.jobs.client.transport import (
-    PATIENCE_SECONDS,
+    RETRY_SECONDS,
     TOO_BUSY,
     OptionRefused,
     Transport,
 )
 from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
 from runrig._internal.net.discovery.errors import Refused, Unreachable
+from runrig._internal.net.http_client.protocol import quoted
 
 Document = dict[str, Any]
 
@@ -109,10 +109,10 @@ class Queue:
         return Upload(upload_id, archive)
 
     def read(
-        self, route: str, *, wait: float = 0, patience: float = PATIENCE_SECONDS, **query: object
+        self, route: str, *, wait: float = 0, patience: float = RETRY_SECONDS, **query: object
     ) -> Document:
         target = self._target(route, wait=f"{wait:.3f}" if wait else None, **query)
-        answer: Document = document(self.transport.request(target, wait=wait, patience=patience))
+        answer: Document = document(self.transport.request(target, wait=wait, timeout=patience))
         return answer
 
     def jobs(self) -> Iterator[Document]:

@@ -7,12 +7,12 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 
-from runrig._internal.jobs.client.connection import quoted
 from runrig._internal.jobs.client.queue import Document
-from runrig._internal.jobs.client.transport import PATIENCE_SECONDS, Transport
+from runrig._internal.jobs.client.transport import RETRY_SECONDS, Transport
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.http_client.protocol import quoted
 
 _SILENT_AGENTS_PATIENCE_SECONDS = 5.0  # For one that has not answered this reader at all.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
@@ -158,7 +158,7 @@ class Reader:
         if agent in self._absent or (part.attempt["outcome"] == "lost" and error.status):
             return 0
         if self._is_following or agent in self._heard or error.status is None:
-            return failing_since + PATIENCE_SECONDS
+            return failing_since + RETRY_SECONDS
         self._first_silence = self._first_silence or failing_since  # They all have had this long.
         return self._first_silence + _SILENT_AGENTS_PATIENCE_SECONDS
 

@@ -30,7 +30,7 @@ from runrig._internal.master.replication.replica import (
 from runrig._internal.net.discovery.address import ZooKeeperUrl
 from runrig._internal.net.discovery.masters import SESSION_SECONDS
 from runrig._internal.net.discovery.zookeeper import contenders
-from runrig._internal.net.http_client import TransferError
+from runrig._internal.net.http_client.asynchronous import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.history_store import HistoryError
 from runrig._internal.queue.upload_records import CONTENT_PREFIX, RECORD_PREFIX, UploadRecord

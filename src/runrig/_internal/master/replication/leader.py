@@ -35,7 +35,7 @@ from runrig._internal.master.replication.peer import (
 from runrig._internal.master.replication.record import PendingRestore, ReplicationRecord
 from runrig._internal.master.replication.replica import REPLICA_ERRORS, new_draft
 from runrig._internal.master.replication.replicator import Replicator
-from runrig._internal.net.http_client import TransferError
+from runrig._internal.net.http_client.asynchronous import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.upload_records import RECORD_PREFIX, UploadRecord
 from runrig._internal.store.namespace import Namespace

@@ -23,9 +23,9 @@ import msgspec
 from runrig._internal.auth import login as login
 from runrig._internal.master.replication.record import PendingRestore, Positions
 from runrig._internal.master.replication.replica import HistoryPage, new_draft
-from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import Address
-from runrig._internal.net.http_client import TransferError
+from runrig._internal.net.http_client import asynchronous
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.upload_records import UploadRecord
 
@@ -133,9 +133,9 @@ class Peer:
     @contextlib.asynccontextmanager
     async def _request(
         self, path: str, body: bytes | None, timeout: float
-    ) -> AsyncIterator[http_client.Answer]:
-        async with http_client.request(
-            self.address, self._tls, self._headers, path, body, patience=timeout
+    ) -> AsyncIterator[AsyncResponse]:
+        async with asynchronous.request(
+            self.address, self._tls, self._headers, path, body, timeout=timeout
         ) as answer:
             yield answer
 
@@ -150,12 +150,12 @@ class Peer:
             raise TransferError(str(error)) from None
 
 
-async def _require_success(answer: http_client.Answer) -> None:
+async def _require_success(answer: AsyncResponse) -> None:
     if answer.status != 200:
         raise TransferError(f"it answers {answer.status}: {await answer.cause()}")
 
 
-async def _save(answer: http_client.Answer, file: BinaryIO) -> tuple[int, str]:
+async def _save(answer: AsyncResponse, file: BinaryIO) -> tuple[int, str]:
     """Write the body to `file`, and return its size and SHA-256."""
     digest = hashlib.sha256()
 

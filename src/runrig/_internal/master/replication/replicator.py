@@ -39,7 +39,7 @@ from runrig._internal.master.replication.peer import (
     UploadListing,
 )
 from runrig._internal.master.replication.replica import REPLICA_ERRORS, Replica
-from runrig._internal.net.http_client import TransferError
+from runrig._internal.net.http_client.asynchronous import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Reply, Request, Response, Sliced

@@ -1,18 +1,17 @@
 """Asking a list of masters who leads."""
 
-import http.client
 import random
-import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.http_client.blocking import Connection
 
 # A paused master accepts connections and says nothing, so each first gets only a moment.
-_PATIENCE_SECONDS = (0.5, 5.0)
+_TIMEOUT_SECONDS = (0.5, 5.0)
 
-_Connect = Callable[[Address, float], tuple[socket.socket, dict[str, str]]]
+_Connect = Callable[[Address, float], Connection]
 
 
 class ListFinder:
@@ -22,15 +21,15 @@ class ListFinder:
         self._masters = deque(masters)
         self._masters.rotate(random.randrange(len(masters)))  # Spreads the agents' questions.
         self._connect = connect
-        self._kept: http.client.HTTPConnection | None = None
+        self._kept: Connection | None = None
 
     def leader(self) -> Address:
         causes: dict[Address, Exception] = {}
-        for seconds in _PATIENCE_SECONDS:
+        for seconds in _TIMEOUT_SECONDS:
             for _ in range(len(self._masters)):
                 try:
                     return self._ask(self._masters[0], seconds)
-                except (OSError, http.client.HTTPException, ValueError, Unreachable) as error:
+                except (OSError, ValueError, Unreachable) as error:
                     causes[self._masters[0]] = error
                 self.close()
                 self._masters.rotate(-1)
@@ -49,12 +48,13 @@ class ListFinder:
             self._kept = None
 
     def _ask(self, master: Address, seconds: float) -> Address:
-        self._kept = connection = self._kept or http.client.HTTPConnection(*master)
-        if not connection.sock:
-            connection.sock, self._headers = self._connect(master, seconds)
-        connection.request("GET", "/redirect", headers=self._headers)
-        response = connection.getresponse()
-        text = response.read(200).decode(errors="replace").strip()
+        if self._kept is None or self._kept.has_ended():
+            self.close()
+            self._kept = self._connect(master, seconds)
+        self._kept.send("GET", "/redirect", {}, seconds)
+        response, text = self._kept.read_head(), self._kept.read_message()[:200]
+        if not response.keep_alive:
+            self.close()
         if response.status != 307:
             raise Unreachable(text or response.reason, status=response.status)
-        return parse_address(response.getheader("Location", ""), MASTER_PORT)
+        return parse_address(response.headers.get("location", ""), MASTER_PORT)

@@ -3,22 +3,18 @@
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from runrig._internal.auth import login as login
 from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
 from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.http_client.blocking import Connection
 
 DEFAULT_MASTER = "127.0.0.1:5050"
 SESSION_SECONDS = 10.0
-ELECTION_SECONDS = 15.0  # How long a call waits for a leader, while there are masters.
 
 _WATCH_SECONDS = 1.0
-_RETRY_SECONDS = 0.2
-
-T = TypeVar("T")
 
 
 class _Finder(Protocol):
@@ -65,14 +61,14 @@ class Masters:
             found.tls = login.tls_context(None)
         return found
 
-    def connect(self, address: Address, seconds: float) -> tuple[socket.socket, dict[str, str]]:
-        """A connection, in TLS if need be, and the headers for its requests. Raises OSError."""
+    def connect(self, address: Address, seconds: float) -> Connection:
+        """Connect to a master, in TLS and with credentials if need be. Raises OSError."""
         found = self.login_at(address)
         connection = socket.create_connection(address, seconds)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if found.tls:
             connection = found.tls.wrap_socket(connection, server_hostname=address.host)
-        return connection, found.headers
+        return Connection(connection, address, found.headers)
 
     def leader(self) -> Address:
         """Raises Unreachable, with the status 503 if there are masters but none leads."""
@@ -87,21 +83,6 @@ class Masters:
         finally:
             if self._closed.is_set():
                 self.close()
-
-    def reach(self, attempt: Callable[[Address], T], seconds: float = ELECTION_SECONDS) -> T:
-        """Call `attempt` with the leader, and again while it raises Unreachable to no effect.
-
-        So a fail-over is waited out. With one master, there is one attempt.
-        """
-        deadline = time.monotonic() + seconds
-        while True:
-            leader = None
-            try:
-                return attempt(leader := self.leader())
-            except Unreachable as error:
-                hopeless = self.only or error.outcome_unknown or not (leader or error.status)
-                if hopeless or time.monotonic() > deadline or self._closed.wait(_RETRY_SECONDS):
-                    raise
 
     def watch(self, report: Callable[[Address | ClientError], None]) -> None:
         """Until `close`, report the leader from another thread, at least every second.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser, encode_request
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.pacing import Pacer
 from runrig._internal.net.messaging import MessageConnection
@@ -19,7 +20,6 @@ PROTOCOL = f"runrig-link/{messages.VERSION}"
 EPOCH_HEADER = "Runrig-Epoch"
 MAX_FRAME_BYTES = 256 * 2**20
 BACKED_UP_BYTES = 16 * 2**20
-_MAX_HEAD_BYTES = 8192
 
 
 class Epoch(NamedTuple):
@@ -108,15 +108,14 @@ class LinkToMaster(MessageConnection[list[messages.ToAgent], Sequence[messages.T
         self.redirect: str | None = None  # From a standby.
         self._on_open = on_open
         self._greeted = False
-        self._head: bytes | None = b""
+        self._response: ResponseParser | None = ResponseParser()  # Until the upgrade.
 
     def greet(self) -> None:
         """Ask for the upgrade. Until then, the connection is the event loop's to give up."""
         if self._transport.is_closing():
             return
         self._greeted = True
-        headers = "".join(f"{name}: {value}\r\n" for name, value in self._headers.items())
-        self._transport.write(f"GET {PATH} HTTP/1.1\r\n{headers}\r\n".encode())
+        self._transport.write(encode_request("GET", PATH, self._headers))
 
     def abandon(self) -> None:
         """Close it if it was greeted, and call nothing back: a paused master may never let go."""
@@ -126,25 +125,25 @@ class LinkToMaster(MessageConnection[list[messages.ToAgent], Sequence[messages.T
             self.close()
 
     def data_received(self, data: bytes) -> None:
-        if self._head is None:
+        if (response := self._response) is None:
             super().data_received(data)
             return
-        self._head += data
-        head, complete, rest = self._head.partition(b"\r\n\r\n")
-        if complete and head.startswith(b"HTTP/1.1 101"):
-            self._head = None
-            if epoch := re.fullmatch(r"(.+)/([0-9]{1,20})", _field(head, EPOCH_HEADER)):
+        try:
+            response.feed(data)
+        except NotHttp:
+            self.abort(f"it answered {data[:80].decode(errors='replace').strip()!r}")
+            return
+        if response.status == 101:
+            self._response = None
+            header = response.headers.get(EPOCH_HEADER.lower(), "")
+            if epoch := re.fullmatch(r"(.+)/([0-9]{1,20})", header):
                 self.epoch = Epoch(epoch[1], int(epoch[2]))
             self._on_open()
-            super().data_received(rest)
-        elif complete and head.startswith(b"HTTP/1.1 307"):
-            self.redirect = _field(head, "Location")
+            super().data_received(response.after_upgrade)
+        elif response.status == 307:
+            self.redirect = response.headers.get("location", "")
             self.abort("it does not lead")
-        elif complete or len(head) > _MAX_HEAD_BYTES:
-            answer = b" ".join((head.partition(b"\r\n")[0][:80], rest[:200]))
-            self.abort(f"it answered {answer.decode(errors='replace').strip()!r}")
-
-
-def _field(head: bytes, name: str) -> str:
-    found = re.search(rf"\n{name}: *(\S*)", head.decode("latin-1"), re.IGNORECASE)
-    return found[1] if found else ""
+        elif response.has_head:
+            text = b"".join(response.take_pieces())[:200].decode(errors="replace")
+            answer = f"HTTP/1.1 {response.status} {response.reason[:80]} {text}"
+            self.abort(f"it answered {answer.strip()!r}")

@@ -16,9 +16,10 @@ from runrig._internal.agent.leader import Leader
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
-from runrig._internal.net import http_client
 from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.http_client import asynchronous
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
 
 RETRY_TIMEOUT = 90.0  # Longer than a restart or a fail-over takes.
 _SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
@@ -87,8 +88,8 @@ class UploadDownloader:
                         passing = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
                         cause = f"the master answers {answer.status}: {await answer.cause()}"
                         raise UploadUnavailable(cause) if passing else FetchError(cause)
-                address = parse_address(answer.headers.get(b"location", b"").decode(), MASTER_PORT)
-        except (http_client.TransferError, ClientError, ValueError) as error:
+                address = parse_address(answer.location, MASTER_PORT)
+        except (TransferError, ClientError, ValueError) as error:
             raise UploadUnavailable(
                 f"the master at {address} did not deliver it ({error})"
             ) from None
@@ -99,13 +100,13 @@ class UploadDownloader:
     @staticmethod
     def _request(
         leader: Leader, address: Address, upload_id: str
-    ) -> contextlib.AbstractAsyncContextManager[http_client.Answer]:
+    ) -> contextlib.AbstractAsyncContextManager[AsyncResponse]:
         login, path = leader.masters.login_at(address), path_of(upload_id)
-        return http_client.request(
-            address, login.tls, login.headers, path, patience=_SILENCE_SECONDS
+        return asynchronous.request(
+            address, login.tls, login.headers, path, timeout=_SILENCE_SECONDS
         )
 
-    async def _save(self, answer: http_client.Answer) -> BinaryIO:
+    async def _save(self, answer: AsyncResponse) -> BinaryIO:
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile(dir=self._work_dir))
             async for piece in answer.pieces():
