@@ -9,9 +9,9 @@ import pytest
 
 from runrig._internal.cli import simulate
 from runrig._internal.cli.cluster.role_settings import read_role_file
-from runrig._internal.simulation.chart import mean_use
-from runrig._internal.simulation.report import History, Run
-from runrig._internal.simulation.traces import Job
+from runrig._internal.simulation.replay.chart import mean_use
+from runrig._internal.simulation.replay.report import Interval, JobRecord
+from runrig._internal.simulation.traces import TraceJob
 from tests.cli.program import refusal, runrig
 from tests.simulation.traces import swf, swf_line
 
@@ -125,8 +125,8 @@ def test_a_chart_is_written_in_the_format_that_its_name_says(name, start, cpus, 
 
 def test_the_chart_shows_mean_use_with_preempted_runs():
     histories = [
-        History(Job(1, "a", "a", 0, 10, 4), 0, runs=[Run(0, 5), Run(15, 25)]),
-        History(Job(2, "a", "a", 0, 10, 1), 0, runs=[Run(5, 15)]),
+        JobRecord(TraceJob(1, "a", "a", 0, 10, 4), 0, runs=[Interval(0, 5), Interval(15, 25)]),
+        JobRecord(TraceJob(2, "a", "a", 0, 10, 1), 0, runs=[Interval(5, 15)]),
     ]
     assert list(mean_use(histories, numpy.linspace(0, 40, 5))) == [2.5, 2.5, 2, 0]
 

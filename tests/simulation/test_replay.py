@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from runrig._internal.resources.text import parse_resources
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.scheduling.settings import PreemptionSettings
-from runrig._internal.simulation.replay import replay
-from runrig._internal.simulation.report import report
-from runrig._internal.simulation.scenario import Scenario
-from runrig._internal.simulation.traces import Job, Skip, Trace
+from runrig._internal.simulation.replay.driver import replay
+from runrig._internal.simulation.replay.report import report
+from runrig._internal.simulation.replay.scenario import Scenario
+from runrig._internal.simulation.traces import SkipReason, Trace, TraceJob
 
 ON = PreemptionSettings(mode="on")
 
@@ -30,7 +30,7 @@ class Replay:
     """By default on two agents of two CPUs."""
 
     def __init__(self, *jobs, agents=2, resources="cpus:2", **settings):
-        trace = Trace([Job(line, *fields) for line, fields in enumerate(jobs)])
+        trace = Trace([TraceJob(line, *fields) for line, fields in enumerate(jobs)])
         each = parse_resources(resources).resources()
         scenario = Scenario(agents=agents, resources=each, **settings)
         self.outcome = replay(trace.jobs, scenario, lambda done, total: None)
@@ -163,20 +163,20 @@ def test_guaranteed_work_is_what_fits_beside_the_roles_unfinished_jobs():
 @pytest.mark.parametrize(
     ("impossible", "settings", "reason"),
     [
-        (job("a", 0, 1, 5), {}, Skip.TOO_MANY_PROCESSORS),
-        (job("a", 0, 1, 3), {"resources": "cpus:1.5"}, Skip.TOO_MANY_PROCESSORS),
-        (job("a", 0, 1, 3, mem=600), {"resources": "cpus:2;mem:1000"}, Skip.TOO_MUCH_MEMORY),
-        (job("a", 0, 1, 3), {"quotas": {"a": quota(limit=2)}}, Skip.OVER_LIMIT),
-        (job("a/b", 0, 1, 3), {"quotas": {"a": quota(limit=2)}}, Skip.OVER_LIMIT),
+        (job("a", 0, 1, 5), {}, SkipReason.TOO_MANY_PROCESSORS),
+        (job("a", 0, 1, 3), {"resources": "cpus:1.5"}, SkipReason.TOO_MANY_PROCESSORS),
+        (job("a", 0, 1, 3, mem=600), {"resources": "cpus:2;mem:1000"}, SkipReason.TOO_MUCH_MEMORY),
+        (job("a", 0, 1, 3), {"quotas": {"a": quota(limit=2)}}, SkipReason.OVER_LIMIT),
+        (job("a/b", 0, 1, 3), {"quotas": {"a": quota(limit=2)}}, SkipReason.OVER_LIMIT),
         (
             job("a", 0, 1, 3),
             {"quotas": {"b": quota(2)}, "preemption": PreemptionSettings(mode="off")},
-            Skip.HELD_IDLE,
+            SkipReason.HELD_IDLE,
         ),
         (
             job("a", 0, 1, 3),
             {"quotas": {"a": quota(preemptible=False), "b": quota(2)}, "preemption": ON},
-            Skip.HELD_IDLE,
+            SkipReason.HELD_IDLE,
         ),
     ],
 )
@@ -223,7 +223,7 @@ def test_every_job_is_accounted_for_and_nothing_is_overcommitted(jobs, quotas, m
     result = Replay(*jobs, resources="cpus:4;mem:1000", quotas=quotas, preemption=preemption)
     skipped = result.outcome.skipped
     assert len(result.histories) + skipped.total() == len(jobs)
-    assert Skip.NEVER_STARTED not in skipped
+    assert SkipReason.NEVER_STARTED not in skipped
     changes = []
     for history in result.histories:
         last, cpus = history.runs[-1], history.job.processors

@@ -6,17 +6,20 @@ from dataclasses import replace
 import pytest
 
 from runrig._internal.simulation import traces
-from runrig._internal.simulation.traces import Job, Skip, TraceError, jobs, read_trace
+from runrig._internal.simulation.traces import SkipReason, TraceError, TraceJob, jobs, read_trace
 from tests.simulation.traces import swf, swf_line
 
 SWF = "; Version: 2.2\n" + swf((0, 100, 4, 7), (30, 0, 1, 12))
-SWF_JOBS = [Job(2, "7", "7", 0, 100, 4), Job(3, "12", "12", 30, 0, 1)]
+SWF_JOBS = [TraceJob(2, "7", "7", 0, 100, 4), TraceJob(3, "12", "12", 30, 0, 1)]
 CSV = """\
 submit_time,run_time,cpus,user,role,mem,priority
 0,100,4,zoë,,2G,
 30.5,0,1,bo,eng/ml,,-3
 """
-CSV_JOBS = [Job(2, "zoë", "zoë", 0, 100, 4, 512), Job(3, "bo", "eng/ml", 30.5, 0, 1, 0, -3)]
+CSV_JOBS = [
+    TraceJob(2, "zoë", "zoë", 0, 100, 4, 512),
+    TraceJob(3, "bo", "eng/ml", 30.5, 0, 1, 0, -3),
+]
 HEADER = "submit_time,run_time,cpus,user\n"
 SAVED = {
     "plain": lambda text: text.encode(),
@@ -50,7 +53,7 @@ def test_the_jobs_are_the_same_however_the_file_was_saved(read, save, name, text
 def test_swf_may_have_more_columns_decimals_any_status_and_stray_bytes_in_comments(read):
     line = swf_line(1356996147, 56.5, 2, 62, c6=552.21, c11=0) + " {1241,1241} q_1d 1:ppn=2#excl"
     trace = read(b"; Klus\xe1cek\n\n\t" + line.encode())
-    assert trace.jobs == [Job(3, "62", "62", 1356996147, 56.5, 2)]
+    assert trace.jobs == [TraceJob(3, "62", "62", 1356996147, 56.5, 2)]
 
 
 @pytest.mark.parametrize(("given", "asked", "expected"), [(4, 8, 4), (-1, 8, 8), (0, 8, 8)])
@@ -78,10 +81,10 @@ def test_every_job_that_cannot_run_is_counted_under_its_reason(read):
     assert [job.role for job in trace.jobs] == ["unknown"]
     assert trace.jobs_read == 6
     assert trace.skipped == {
-        Skip.UNKNOWN_SUBMIT_TIME: 1,
-        Skip.UNKNOWN_RUN_TIME: 2,
-        Skip.NEGATIVE_RUN_TIME: 1,
-        Skip.NO_PROCESSORS: 1,
+        SkipReason.UNKNOWN_SUBMIT_TIME: 1,
+        SkipReason.UNKNOWN_RUN_TIME: 2,
+        SkipReason.NEGATIVE_RUN_TIME: 1,
+        SkipReason.NO_PROCESSORS: 1,
     }
 
 
@@ -98,7 +101,7 @@ def test_every_job_that_cannot_run_is_counted_under_its_reason(read):
 )
 def test_an_unreadable_swf_line_is_named_and_counted(read, line, why):
     trace = read(SWF + line)
-    assert (trace.jobs, trace.skipped) == (SWF_JOBS, {Skip.UNREADABLE: 1})
+    assert (trace.jobs, trace.skipped) == (SWF_JOBS, {SkipReason.UNREADABLE: 1})
     assert why in trace.unreadable[4]
 
 
@@ -117,7 +120,7 @@ def test_an_unreadable_swf_line_is_named_and_counted(read, line, why):
 )
 def test_an_unreadable_csv_row_is_named_and_counted(read, row, why):
     trace = read(CSV.encode() + row, "a.csv")
-    assert (trace.jobs, trace.skipped) == (CSV_JOBS, {Skip.UNREADABLE: 1})
+    assert (trace.jobs, trace.skipped) == (CSV_JOBS, {SkipReason.UNREADABLE: 1})
     assert why in trace.unreadable[4]
 
 
@@ -134,7 +137,7 @@ def test_csv_may_have_another_delimiter(read, delimiter):
 def test_csv_columns_go_by_name_and_lines_are_counted_through_quotes(read):
     text = '\nNote,User,CPUs,Run time,Submit-Time,\n"a,\nb",bo,2,60,5,\n,,,,,\n,bo,2,60,5\n'
     trace = read(text, "a.csv")
-    job = Job(3, "bo", "bo", 5, 60, 2)
+    job = TraceJob(3, "bo", "bo", 5, 60, 2)
     assert (trace.jobs, trace.ignored_columns) == ([job, replace(job, line=6)], ["note"])
 
 
@@ -147,9 +150,9 @@ def test_an_empty_csv_cell_is_unknown(read):
     trace = read(HEADER + ",1,1,bo\n0,,1,bo\n0,1,,bo\n0,1,1,\n", "a.csv")
     assert [job.role for job in trace.jobs] == ["unknown"]
     assert list(trace.skipped) == [
-        Skip.UNKNOWN_SUBMIT_TIME,
-        Skip.UNKNOWN_RUN_TIME,
-        Skip.NO_PROCESSORS,
+        SkipReason.UNKNOWN_SUBMIT_TIME,
+        SkipReason.UNKNOWN_RUN_TIME,
+        SkipReason.NO_PROCESSORS,
     ]
 
 

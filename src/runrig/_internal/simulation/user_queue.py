@@ -6,7 +6,7 @@ import math
 
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.model import FrameworkRole, ResourceRequest
-from runrig._internal.simulation.report import History
+from runrig._internal.simulation.replay.report import JobRecord
 from runrig._internal.simulation.shapes import need_of
 
 WINDOW = 8
@@ -25,17 +25,17 @@ class UserQueue:
         self, allocator: Allocator, framework_role: FrameworkRole, honours_guarantees: bool
     ) -> None:
         self.framework_role = framework_role
-        self.waiting: list[History] = []
-        self.asked_for: dict[ResourceRequest, History] = {}
+        self.waiting: list[JobRecord] = []
+        self.asked_for: dict[ResourceRequest, JobRecord] = {}
         self._allocator = allocator
         self._honours_guarantees = honours_guarantees
-        self._first: History | None = None
+        self._first: JobRecord | None = None
         self._holds_back_at = math.inf
 
-    def add(self, history: History) -> None:
+    def add(self, history: JobRecord) -> None:
         bisect.insort(self.waiting, history, key=_place)
 
-    def take(self, request: ResourceRequest) -> History:
+    def take(self, request: ResourceRequest) -> JobRecord:
         history = self.asked_for.pop(request)
         self.waiting.remove(history)
         if history is self._first:
@@ -58,5 +58,5 @@ class UserQueue:
         return self._holds_back_at if window > 1 and len(chosen) > 1 else math.inf
 
 
-def _place(history: History) -> tuple[int, float, int]:
+def _place(history: JobRecord) -> tuple[int, float, int]:
     return -history.job.priority, history.submitted, history.job.line

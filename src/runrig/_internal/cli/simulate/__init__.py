@@ -1,16 +1,18 @@
 """`runrig simulate`"""
 
 import os
+import sys
+import time
 from pathlib import Path
+from typing import Any
 
+from runrig._internal.base.units import decimal_duration_text
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.output import print_json, printable, warn
-from runrig._internal.cli.simulate.options import parse_options
-from runrig._internal.cli.simulate.output import Progress, report_text
-from runrig._internal.cli.simulate.scenario import scenario_of, warn_of_idle_roles
-from runrig._internal.simulation.replay import replay
-from runrig._internal.simulation.report import Outcome, report
-from runrig._internal.simulation.traces import Skip, Trace, TraceError, read_trace
+from runrig._internal.cli.output import print_json, printable, table, warn
+from runrig._internal.cli.simulate.options import parse_options, scenario_of, warn_of_idle_roles
+from runrig._internal.simulation.replay.driver import replay
+from runrig._internal.simulation.replay.report import ReplayResult, report
+from runrig._internal.simulation.traces import SkipReason, Trace, TraceError, read_trace
 
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -27,7 +29,7 @@ def main(arguments: list[str]) -> int:
     trace = _read(path, options.swf_memory if "mem" in options.resources.names else None)
     warn_of_idle_roles(scenario, trace)
     outcome = replay(trace.jobs, scenario, Progress())
-    if outcome.skipped[Skip.TOO_MUCH_MEMORY] > len(outcome.finished):
+    if outcome.skipped[SkipReason.TOO_MUCH_MEMORY] > len(outcome.finished):
         warn("most jobs' memory fits nowhere; --resources takes mem in MB, and see --swf_memory")
     document = report(trace, outcome)
     if options.json:
@@ -49,7 +51,7 @@ def _read(path: Path, memory_unit: str | None) -> Trace:
         warn(f"{path}: these columns are not used: {', '.join(trace.ignored_columns)}")
     for line, why in trace.unreadable.items():
         warn(f"{path}: line {line} is skipped: {why}")
-    if more := trace.skipped[Skip.UNREADABLE] - len(trace.unreadable):
+    if more := trace.skipped[SkipReason.UNREADABLE] - len(trace.unreadable):
         warn(f"{path}: {more:,} more lines cannot be read")
     return trace
 
@@ -62,10 +64,68 @@ def _check_plot(path: Path) -> None:
         raise CommandError(f"--plot: {path.parent} is not a directory that you can write to")
 
 
-def _plot(outcome: Outcome, title: str, path: Path) -> None:
-    from runrig._internal.simulation.chart import write_chart
+def _plot(outcome: ReplayResult, title: str, path: Path) -> None:
+    from runrig._internal.simulation.replay.chart import write_chart
 
     try:
         write_chart(outcome, title, path)
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+_HEADER = ["ROLE", "JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
+
+
+class Progress:
+    """On a terminal it keeps to one line. In a log it takes a line for each tenth."""
+
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        self._began = time.monotonic()
+        self._shown = -1
+
+    def __call__(self, done: int, total: int) -> None:
+        step = (100 if self._on_terminal else 10) * done // total
+        if step != self._shown:
+            self._shown = step
+            seconds = time.monotonic() - self._began
+            text = f"Replayed {done:,} of {total:,} jobs ({100 * done // total}%) in {seconds:.0f}s"
+            end = "\r" if self._on_terminal and done < total else "\n"
+            print(text, end=end, file=sys.stderr, flush=True)
+
+
+def report_text(report: dict[str, Any]) -> str:
+    groups = dict(report["roles"])
+    if report["guaranteed"]["jobs_finished"]:
+        groups["(guaranteed work)"] = report["guaranteed"]
+    groups["(all work)"] = report
+    skipped, early = report["jobs_skipped"], report["utilisation_during_arrivals"]
+    return "\n".join(
+        [
+            table(_HEADER, [_row(name, figures) for name, figures in groups.items()]),
+            "",
+            f"Utilisation: {report['utilisation']:.1%} of {report['cpus']:,.15g} CPUs"
+            f" over {_time_text(report['span_s'])}"
+            + ("" if early is None else f", and {early:.1%} until the last submission"),
+            f"Jobs: {report['jobs_read']:,} read, {report['jobs_finished']:,} finished,"
+            f" {sum(skipped.values()):,} skipped",
+            *(f"  {reason}: {count:,}" for reason, count in skipped.items()),
+        ]
+    )
+
+
+def _row(name: str, figures: dict[str, Any]) -> list[str]:
+    return [
+        name,
+        f"{figures['jobs_finished']:,}",
+        f"{figures['cpu_seconds'] / 3600:,.1f}",
+        f"{figures['utilisation']:.1%}",
+        _time_text(figures["wait_p50_s"]),
+        _time_text(figures["wait_p99_s"]),
+        f"{figures['preemptions']:,}",
+        f"{figures['work_lost']:.1%}",
+    ]
+
+
+def _time_text(seconds: float | None) -> str:
+    return "" if seconds is None else decimal_duration_text(seconds)

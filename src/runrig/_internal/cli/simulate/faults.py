@@ -26,7 +26,7 @@ _DESCRIPTION = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class FaultOptions:
     faults: bool = flag(True, BOOLEAN, "Run the fault simulator, and replay no trace.")
     seed: int = flag(0, integer(), "The first run's seed; each later run takes the next.")
     runs: int = flag(1, integer(1, 10**7), "How many runs.")
@@ -35,9 +35,9 @@ class Options:
 
 
 def main(arguments: list[str]) -> int:
-    catalog = Catalog(flags_of(Options), {})
+    catalog = Catalog(flags_of(FaultOptions), {})
     startup.exit_on_help_or_version("simulate --faults", _DESCRIPTION, catalog, arguments)
-    options = Options(**catalog.resolve(catalog.from_command_line(arguments))[0])
+    options = FaultOptions(**catalog.resolve(catalog.from_command_line(arguments))[0])
     if options.story and options.json:
         raise CommandError("give --story or --json, not both")
     logging.disable()  # The cores would report every fault that they survive.
@@ -60,7 +60,7 @@ def main(arguments: list[str]) -> int:
     return 1 if result.violation else 0
 
 
-def _results(options: Options) -> Iterator[Result]:
+def _results(options: FaultOptions) -> Iterator[Result]:
     seeds = range(options.seed, options.seed + options.runs)
     workers = min(options.runs, len(os.sched_getaffinity(0)))
     if options.story or workers == 1:

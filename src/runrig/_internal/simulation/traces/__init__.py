@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TextIO
 
 from runrig._internal.base.text_files import USER_ENCODING
-from runrig._internal.simulation.traces.jobs import Job, Skip, Trace, TraceError
+from runrig._internal.simulation.traces.jobs import SkipReason, Trace, TraceError, TraceJob
 from runrig._internal.simulation.traces.swf import MEMORY_UNITS, read_swf
 from runrig._internal.simulation.traces.table import read_csv
 
-__all__ = ["MEMORY_UNITS", "Job", "Skip", "Trace", "TraceError", "read_trace"]
+__all__ = ["MEMORY_UNITS", "SkipReason", "Trace", "TraceError", "TraceJob", "read_trace"]
 
 MAX_LINE_LENGTH = 1_000_000
 
@@ -34,7 +34,7 @@ def read_trace(path: Path, memory_unit: str | None = None) -> Trace:
         raise TraceError(f"cannot be read ({error.strerror})") from None
     if not trace.jobs_read:
         raise TraceError("has no jobs")
-    if trace.skipped[Skip.UNREADABLE] == trace.jobs_read:
+    if trace.skipped[SkipReason.UNREADABLE] == trace.jobs_read:
         line, why = next(iter(trace.unreadable.items()))
         hint = "" if is_csv else ". The name of a CSV file must end in .csv"
         raise TraceError(f"line {line}: {why}; no other line can be read either{hint}")

@@ -19,7 +19,7 @@ class TraceError(Exception):
     """Why a file cannot be used at all."""
 
 
-class Skip(StrEnum):
+class SkipReason(StrEnum):
     """Why a job did not run."""
 
     UNREADABLE = "unreadable_line"
@@ -35,7 +35,7 @@ class Skip(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class TraceJob:
     line: int
     user: str
     role: str
@@ -48,8 +48,8 @@ class Job:
 
 @dataclass
 class Trace:
-    jobs: list[Job] = field(default_factory=list)
-    skipped: Counter[Skip] = field(default_factory=Counter)
+    jobs: list[TraceJob] = field(default_factory=list)
+    skipped: Counter[SkipReason] = field(default_factory=Counter)
     unreadable: dict[int, str] = field(default_factory=dict)  # The first few lines, and why.
     ignored_columns: list[str] = field(default_factory=list)
 
@@ -57,14 +57,14 @@ class Trace:
     def jobs_read(self) -> int:
         return len(self.jobs) + self.skipped.total()
 
-    def add(self, line: int, parse: Callable[[], Job]) -> None:
+    def add(self, line: int, parse: Callable[[], TraceJob]) -> None:
         """`parse` raises ValueError if the line cannot be read."""
         if self.jobs_read == MAX_JOBS:
             raise TraceError(f"line {line}: more than {MAX_JOBS:,} jobs; replay it in parts")
         try:
             job = parse()
         except ValueError as error:
-            self.skipped[Skip.UNREADABLE] += 1
+            self.skipped[SkipReason.UNREADABLE] += 1
             if len(self.unreadable) < MAX_NAMED_LINES:
                 self.unreadable[line] = str(error)
         else:
@@ -74,12 +74,14 @@ class Trace:
                 self.jobs.append(job)
 
 
-def _defect(job: Job) -> Skip | None:
+def _defect(job: TraceJob) -> SkipReason | None:
     if job.submit_time < 0:
-        return Skip.UNKNOWN_SUBMIT_TIME
+        return SkipReason.UNKNOWN_SUBMIT_TIME
     if job.run_time < 0:
-        return Skip.UNKNOWN_RUN_TIME if job.run_time == UNKNOWN else Skip.NEGATIVE_RUN_TIME
-    return Skip.NO_PROCESSORS if job.processors < 1 else None
+        return (
+            SkipReason.UNKNOWN_RUN_TIME if job.run_time == UNKNOWN else SkipReason.NEGATIVE_RUN_TIME
+        )
+    return SkipReason.NO_PROCESSORS if job.processors < 1 else None
 
 
 def parse_number(text: str, what: str, largest: float = MAX_SECONDS) -> float:

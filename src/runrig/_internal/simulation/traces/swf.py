@@ -6,8 +6,8 @@ from functools import partial
 from runrig._internal.simulation.traces.jobs import (
     UNKNOWN,
     UNKNOWN_USER,
-    Job,
     Trace,
+    TraceJob,
     parse_number,
     parse_role,
     parse_whole_number,
@@ -26,7 +26,7 @@ def read_swf(lines: Iterable[str], memory_unit: str | None) -> Trace:
     return trace
 
 
-def _job(line: int, fields: list[str], memory_unit: str | None) -> Job:
+def _job(line: int, fields: list[str], memory_unit: str | None) -> TraceJob:
     if len(fields) < _COLUMNS:
         raise ValueError(f"it has {len(fields)} of SWF's {_COLUMNS} columns")
     column = dict(enumerate(fields, 1))
@@ -37,7 +37,7 @@ def _job(line: int, fields: list[str], memory_unit: str | None) -> Job:
     user = UNKNOWN_USER if column[12] == str(UNKNOWN) else column[12]
     role = parse_role(user, "the user (column 12)")
     memory = _mem_per_processor(column, processors, memory_unit) if memory_unit else 0
-    return Job(line, user, role, submit_time, run_time, processors, memory)
+    return TraceJob(line, user, role, submit_time, run_time, processors, memory)
 
 
 def _mem_per_processor(column: dict[int, str], processors: int, unit: str) -> float:

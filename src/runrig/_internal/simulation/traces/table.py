@@ -10,9 +10,9 @@ from runrig._internal.base.units import parse_size
 from runrig._internal.simulation.traces.jobs import (
     UNKNOWN,
     UNKNOWN_USER,
-    Job,
     Trace,
     TraceError,
+    TraceJob,
     parse_number,
     parse_role,
     parse_whole_number,
@@ -60,7 +60,7 @@ def _header(line: int, cells: list[str]) -> list[str]:
     return names
 
 
-def _job(line: int, header: list[str], cells: list[str], with_memory: bool) -> Job:
+def _job(line: int, header: list[str], cells: list[str], with_memory: bool) -> TraceJob:
     row = dict(zip(header, cells, strict=False))
     if any(cells[len(header) :]) or not all(name in row for name in _REQUIRED):
         raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
@@ -71,7 +71,7 @@ def _job(line: int, header: list[str], cells: list[str], with_memory: bool) -> J
     role = parse_role(row["role"], "role") if row.get("role") else parse_role(user, "user")
     memory = _megabytes(row.get("mem", "")) / max(processors, 1) if with_memory else 0
     priority = parse_whole_number(row.get("priority") or "0", "priority")
-    return Job(line, user, role, submit_time, run_time, processors, memory, priority)
+    return TraceJob(line, user, role, submit_time, run_time, processors, memory, priority)
 
 
 def _submit_time(text: str) -> float:

@@ -11,10 +11,10 @@ from runrig._internal.scheduling.model import AgentLedger, Offer, Preferences, R
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig._internal.scheduling.preemption.workload import Work, WorkPart
 from runrig._internal.scheduling.roles import NO_QUOTA
-from runrig._internal.simulation.report import History, Outcome, Run
-from runrig._internal.simulation.scenario import Scenario
+from runrig._internal.simulation.replay.report import Interval, JobRecord, ReplayResult
+from runrig._internal.simulation.replay.scenario import Scenario
 from runrig._internal.simulation.shapes import need_of, obstacle, resources_of
-from runrig._internal.simulation.traces import Job, Skip
+from runrig._internal.simulation.traces import SkipReason, TraceJob
 from runrig._internal.simulation.user_queue import UserQueue
 
 Progress = Callable[[int, int], None]  # How many jobs have finished, and of how many.
@@ -24,13 +24,13 @@ _PREFERENCES = Preferences(gpus=True, demand_driven=True)
 
 @dataclass(eq=False, slots=True)
 class _Attempt:
-    history: History
+    history: JobRecord
     started_at: float
     holds: dict[AgentLedger, Resources] = field(default_factory=dict)
     parts: list[WorkPart] = field(default_factory=list)
 
 
-def replay(jobs: Iterable[Job], scenario: Scenario, progress: Progress) -> Outcome:
+def replay(jobs: Iterable[TraceJob], scenario: Scenario, progress: Progress) -> ReplayResult:
     return _Replay(scenario).run(jobs, progress)
 
 
@@ -39,7 +39,7 @@ class _Replay:
         self._scenario = scenario
         self._allocator = scenario.new_allocator()
         self._preemptor = Preemptor(self._allocator, scenario.preemption)
-        self._outcome = Outcome(scenario.total("cpus") / 1000)
+        self._outcome = ReplayResult(scenario.total("cpus") / 1000)
         self._now = 0.0
         self._queues: dict[tuple[str, str], UserQueue] = {}
         self._to_restate: Deadlines[UserQueue] = Deadlines()
@@ -47,13 +47,13 @@ class _Replay:
         self._attempts: dict[Work, _Attempt] = {}
         self._unfinished: defaultdict[str, Quantities] = defaultdict(dict)  # By role.
 
-    def run(self, jobs: Iterable[Job], progress: Progress) -> Outcome:
+    def run(self, jobs: Iterable[TraceJob], progress: Progress) -> ReplayResult:
         arrivals = self._arrivals(jobs)
         total, finished = len(arrivals), self._outcome.finished
         while len(finished) < total:
             when = min(arrivals[0].submitted if arrivals else math.inf, self._next_deadline())
             if when == math.inf:
-                self._outcome.skipped[Skip.NEVER_STARTED] = total - len(finished)
+                self._outcome.skipped[SkipReason.NEVER_STARTED] = total - len(finished)
                 break
             self._now = max(self._now, when)
             for attempt in self._ends.pop_due(self._now):
@@ -64,7 +64,7 @@ class _Replay:
             progress(len(finished), total)
         return self._outcome
 
-    def _arrivals(self, jobs: Iterable[Job]) -> deque[History]:
+    def _arrivals(self, jobs: Iterable[TraceJob]) -> deque[JobRecord]:
         """Those that could ever run, in order. The first comes at time 0."""
         possible = []
         for job in jobs:
@@ -76,11 +76,11 @@ class _Replay:
                 possible.append(job)
         possible.sort(key=lambda job: job.submit_time)
         return deque(
-            History(job, (job.submit_time - possible[0].submit_time) / self._scenario.load)
+            JobRecord(job, (job.submit_time - possible[0].submit_time) / self._scenario.load)
             for job in possible
         )
 
-    def _queue(self, job: Job) -> UserQueue:
+    def _queue(self, job: TraceJob) -> UserQueue:
         if (queue := self._queues.get((job.user, job.role))) is None:
             allocator = self._allocator
             roles = [*allocator.subscribed(job.user), job.role]
@@ -112,7 +112,7 @@ class _Replay:
             for work in self._preemptor.run_round(now).due:
                 self._preempt(self._attempts[work])
 
-    def _submit(self, history: History) -> None:
+    def _submit(self, history: JobRecord) -> None:
         job = history.job
         unfinished = self._unfinished[job.role]
         quantities.add(unfinished, resources_of(job, job.processors).scalars)
@@ -120,7 +120,7 @@ class _Replay:
         history.guaranteed = _is_covered(job, unfinished, quota.guarantees)
         self._enqueue(history)
 
-    def _enqueue(self, history: History) -> None:
+    def _enqueue(self, history: JobRecord) -> None:
         queue = self._queue(history.job)
         queue.add(history)
         self._to_restate.set(queue, self._now)
@@ -138,7 +138,7 @@ class _Replay:
                 self._start(queue.take(request), request, gangs[request])
             self._to_restate.set(queue, self._now)
 
-    def _start(self, history: History, request: ResourceRequest, offers: list[Offer]) -> None:
+    def _start(self, history: JobRecord, request: ResourceRequest, offers: list[Offer]) -> None:
         job, framework_role, now = history.job, request.framework_role, self._now
         attempt = _Attempt(history, now)
         for offer in offers:
@@ -171,7 +171,7 @@ class _Replay:
 
     def _stop(self, attempt: _Attempt) -> None:
         job = attempt.history.job
-        attempt.history.runs.append(Run(attempt.started_at, self._now))
+        attempt.history.runs.append(Interval(attempt.started_at, self._now))
         if attempt.parts:
             del self._attempts[attempt.parts[0].work]
         for part in attempt.parts:
@@ -180,7 +180,7 @@ class _Replay:
             self._allocator.release(job.user, job.role, agent, held)
 
 
-def _is_covered(job: Job, unfinished: Quantities, guarantees: Quantities) -> bool:
+def _is_covered(job: TraceJob, unfinished: Quantities, guarantees: Quantities) -> bool:
     """It uses something that the guarantee names, and all of its role's work fits in that."""
     return not guarantees.keys().isdisjoint(resources_of(job, 1).scalars) and all(
         unfinished.get(name, 0) <= amount for name, amount in guarantees.items()

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from runrig._internal.simulation.report import History, Outcome
+from runrig._internal.simulation.replay.report import JobRecord, ReplayResult
 
 _NAMED_ROLES = 8
 _STEPS = 600
@@ -18,10 +18,10 @@ _TIME_UNITS = {"days": 86400, "hours": 3600, "minutes": 60}
 _WAIT_TICKS = {0: "0", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 86400: "1 day"}
 _WAIT_TICKS |= {10 * 86400: "10 days", 100 * 86400: "100 days"}
 
-Groups = dict[str, list[History]]
+Groups = dict[str, list[JobRecord]]
 
 
-def write_chart(outcome: Outcome, title: str, path: Path) -> None:
+def write_chart(outcome: ReplayResult, title: str, path: Path) -> None:
     span = outcome.span or 1
     unit = next((each for each in _TIME_UNITS.items() if span >= 3 * each[1]), ("seconds", 1))
     groups = _groups(outcome.finished)
@@ -39,7 +39,7 @@ def write_chart(outcome: Outcome, title: str, path: Path) -> None:
         figure.savefig(path, dpi=120, metadata={undated: None})
 
 
-def _groups(histories: list[History]) -> Groups:
+def _groups(histories: list[JobRecord]) -> Groups:
     """Each of the busiest roles, and then all others together."""
     used: Counter[str] = Counter()
     for history in histories:
@@ -62,7 +62,7 @@ def _draw_use(
     axes.set(ylabel=f"CPUs in use, of {cpus:,.15g}", ylim=(0, 1.04 * cpus))
 
 
-def mean_use(histories: list[History], edges: NDArray[numpy.float64]) -> NDArray[numpy.float64]:
+def mean_use(histories: list[JobRecord], edges: NDArray[numpy.float64]) -> NDArray[numpy.float64]:
     """The mean number of CPUs in use between each edge and the next."""
     changes = sorted(
         change

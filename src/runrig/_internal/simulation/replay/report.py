@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from runrig._internal.simulation.traces import Job, Skip, Trace
+from runrig._internal.simulation.traces import SkipReason, Trace, TraceJob
 
 
-class Run(NamedTuple):
+class Interval(NamedTuple):
     start: float
     end: float
 
 
 @dataclass(eq=False, slots=True)
-class History:
+class JobRecord:
     """One job's. Times are seconds of the replay's clock."""
 
-    job: Job
+    job: TraceJob
     submitted: float
     guaranteed: bool = False  # When submitted, it fitted in what its role's guarantee had left.
-    runs: list[Run] = field(default_factory=list)  # All but the last were preempted.
+    runs: list[Interval] = field(default_factory=list)  # All but the last were preempted.
 
     @property
     def wait(self) -> float:
@@ -30,10 +30,10 @@ class History:
 
 
 @dataclass
-class Outcome:
+class ReplayResult:
     cpus: float
-    finished: list[History] = field(default_factory=list)
-    skipped: Counter[Skip] = field(default_factory=Counter)
+    finished: list[JobRecord] = field(default_factory=list)
+    skipped: Counter[SkipReason] = field(default_factory=Counter)
 
     @property
     def span(self) -> float:
@@ -41,16 +41,16 @@ class Outcome:
         return max((each.runs[-1].end for each in self.finished), default=0)
 
 
-def report(trace: Trace, outcome: Outcome) -> dict[str, Any]:
+def report(trace: Trace, outcome: ReplayResult) -> dict[str, Any]:
     """The document that `--json` prints. Fields are only ever added."""
     skipped = trace.skipped + outcome.skipped
     capacity = outcome.cpus * outcome.span
-    by_role: dict[str, list[History]] = {}
+    by_role: dict[str, list[JobRecord]] = {}
     for history in outcome.finished:
         by_role.setdefault(history.job.role, []).append(history)
     return {
         "jobs_read": trace.jobs_read,
-        "jobs_skipped": {reason.value: skipped[reason] for reason in Skip if skipped[reason]},
+        "jobs_skipped": {reason.value: skipped[reason] for reason in SkipReason if skipped[reason]},
         **_figures(outcome.finished, capacity),
         "utilisation_during_arrivals": _utilisation_during_arrivals(outcome),
         "cpus": outcome.cpus,
@@ -66,7 +66,7 @@ def _percentile(ascending: Sequence[float], percent: int) -> float:
     return ascending[math.ceil(len(ascending) * percent / 100) - 1]
 
 
-def _figures(histories: list[History], capacity: float) -> dict[str, Any]:
+def _figures(histories: list[JobRecord], capacity: float) -> dict[str, Any]:
     waits = sorted(round(each.wait, 3) for each in histories)
     useful = math.fsum(each.job.processors * each.job.run_time for each in histories)
     losses = [
@@ -85,7 +85,7 @@ def _figures(histories: list[History], capacity: float) -> dict[str, Any]:
     }
 
 
-def _utilisation_during_arrivals(outcome: Outcome) -> float | None:
+def _utilisation_during_arrivals(outcome: ReplayResult) -> float | None:
     """One long job can stretch the whole span so far that it hides what a policy does."""
     if not (until := max((each.submitted for each in outcome.finished), default=0)):
         return None
