@@ -20,7 +20,7 @@ from runrig._internal.master.core import task_validation
 from runrig._internal.net.discovery import address
 from runrig._internal.net.discovery.errors import ClientError
 from runrig._internal.net.http_client.blocking import Connection
-from runrig._internal.queue.core.spec import planning, sweeps
+from runrig._internal.queue.core.spec import building, sweeps
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.conversions import conversion_of
 from runrig._internal.server.calls import answer_type
@@ -169,7 +169,7 @@ def job(data):
         return
     for spec in submission.jobs:
         with contextlib.suppress(Refusal):
-            plan, indexes = planning.new_plan(spec, submission, "user", 0.0)
+            plan, indexes = building.new_spec(spec, submission, "user", 0.0)
             sweeps.arguments_for(plan, next(iter(indexes)))
 
 

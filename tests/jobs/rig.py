@@ -16,14 +16,7 @@ from runrig._internal.net.link import messages
 from runrig._internal.queue.core import recovery, ticks
 from runrig._internal.queue.core.execution import image_digests
 from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
-from runrig._internal.queue.core.requests import (
-    lookup,
-    retention,
-    revisions,
-    submissions,
-    views,
-    why,
-)
+from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views, why
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.server.documents import v1_slices
 from runrig.wire import codec, master, mesos, scheduler
@@ -195,11 +188,11 @@ class Rig:
 
     def cancel(self, *jobs, caller=ANN):
         fields = {"jobs": list(map(str, jobs))}
-        return self._change(revisions.cancel, api.Cancellation, fields, caller)
+        return self._change(control.cancel, api.Cancellation, fields, caller)
 
     def retry(self, job, key=None, **options):
         fields = {"job": str(job), "options": options, "key": key}
-        return self._change(revisions.retry, api.Retry, fields, ANN)
+        return self._change(control.retry, api.Retry, fields, ANN)
 
     def remove(self, *jobs, caller=ANN, older_than=None):
         order = api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)

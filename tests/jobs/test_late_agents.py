@@ -8,7 +8,7 @@ from runrig._internal.net.link import messages
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import status_updates
 from runrig._internal.queue.core.model.state import QueueBounds
-from runrig._internal.queue.core.requests import revisions, submissions
+from runrig._internal.queue.core.requests import control, submissions
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"
@@ -154,7 +154,7 @@ def test_a_paused_task_that_was_replaced_or_cancelled_is_killed_and_never_resume
     rig.world.agent(AGENT)
     if is_cancelled:
         rig.agents[0].disconnect()
-        rig.begin(revisions.cancel, Cancellation(jobs=(str(job),)), ANN)
+        rig.begin(control.cancel, Cancellation(jobs=(str(job),)), ANN)
     lose(rig)
     pauses(rig)
     rig.advance(10)

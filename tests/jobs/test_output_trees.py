@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.jobs.client.copies import Copy
-from runrig._internal.jobs.client.manifests import Records
+from runrig._internal.jobs.client.results.copies import ResultsCopy
+from runrig._internal.jobs.client.results.manifests import ManifestDirectory
 from runrig._internal.jobs.output import frames, trees
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.links import LinkResolver
@@ -27,11 +27,11 @@ class Scene:
         bounds = LinkResolver([str(self.sandbox)], {"/mnt/inner": str(self.sandbox)})
         self.source = SandboxReader(str(self.sandbox), bounds, None)
         self._top = os.open(self.got, os.O_RDONLY)
-        self._records = cleanup.enter_context(contextlib.closing(Records(self._top)))
+        self._records = cleanup.enter_context(contextlib.closing(ManifestDirectory(self._top)))
         cleanup.callback(os.close, self._top)
 
     def destination(self, key="1-a", overwrite=False):
-        return Copy(self._top, str(self.got), self._records, key, 7, overwrite=overwrite)
+        return ResultsCopy(self._top, str(self.got), self._records, key, 7, overwrite=overwrite)
 
     def frames(self):
         return frames.unpacked(map(frames.packed, self.source.results("out")))
@@ -72,7 +72,7 @@ def test_any_name_mode_and_time_arrives_and_so_does_an_empty_directory(scene):
     for name in ("tool", "hollow"):
         status = (scene.copy / name).stat()
         assert (stat.S_IMODE(status.st_mode), status.st_mtime_ns) == (0o750, 1234567890123456789)
-    assert scene.destination().first_stranger() is None
+    assert scene.destination().first_foreign_path() is None
 
 
 def descended(path, names, make=False):
@@ -96,7 +96,7 @@ def test_depth_is_bounded_neither_by_path_max_nor_by_open_files(scene):
     resource.setrlimit(resource.RLIMIT_NOFILE, (highest + 100, limits[1]))
     try:
         assert scene.get(result_files=302) == scene.get(number=2) == []
-        assert scene.destination().first_stranger() is None
+        assert scene.destination().first_foreign_path() is None
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     bottom = descended(scene.copy, names)
@@ -115,7 +115,7 @@ def test_a_huge_sparse_file_stays_sparse(scene):
         status = os.fstat(file.fileno())
         assert os.pread(file.fileno(), 8, 2**36 + 4) == b"\0middle\0"
     assert (status.st_size, status.st_blocks < 4096) == (2**37 + 1, True)
-    assert scene.destination().first_stranger() is None
+    assert scene.destination().first_foreign_path() is None
 
 
 def test_links_within_the_sandbox_give_what_they_lead_to(scene):
@@ -173,7 +173,7 @@ def test_nothing_is_written_through_a_link(scene):
     assert (scene.get(), scene.copied()) == ([], {"place/file": "new"})
     scene.copy.rename(scene.got / "moved")
     scene.copy.symlink_to(scene.secret)
-    assert scene.destination().first_stranger() == str(scene.copy)
+    assert scene.destination().first_foreign_path() == str(scene.copy)
     assert (scene.get(overwrite=True), scene.copy.is_symlink()) == ([], False)
     assert [(path.name, path.read_text()) for path in scene.secret.iterdir()] == [
         ("file", "secret")
@@ -240,9 +240,9 @@ def test_any_change_but_a_deletion_makes_a_stranger_which_overwrite_removes(scen
     scene.get()
     (scene.copy / "b").unlink()
     os.utime(scene.copy / "a")
-    assert scene.destination().first_stranger() is None
+    assert scene.destination().first_foreign_path() is None
     change(scene.copy / name)
-    assert scene.destination().first_stranger().rstrip("/") == str(scene.copy / name)
+    assert scene.destination().first_foreign_path().rstrip("/") == str(scene.copy / name)
     assert scene.get(overwrite=True) == []
     assert (sorted(os.listdir(scene.copy)), scene.copied()) == (["a", "b"], {"a": "1", "b": "2"})
 
@@ -259,7 +259,7 @@ def test_an_edit_that_is_made_after_the_check_is_spared_too(scene):
 def test_another_clusters_job_of_the_same_id_is_a_stranger(scene):
     scene.write(a="1")
     scene.get()
-    assert scene.destination("1-b").first_stranger() == str(scene.copy / "a")
+    assert scene.destination("1-b").first_foreign_path() == str(scene.copy / "a")
 
 
 @pytest.mark.parametrize("earlier", [{"number": 1}, {"number": 2, "ended_at": None}])
@@ -287,7 +287,7 @@ def test_a_copy_can_be_interrupted_at_any_frame_and_then_finished(scene):
     for count in range(len(whole)):
         with pytest.raises(KeyboardInterrupt):
             scene.get(interrupted(count), number=count + 1)
-        assert scene.destination().first_stranger() is None
+        assert scene.destination().first_foreign_path() is None
         assert scene.copied().items() <= {"a": "1", "b": "2"}.items()
         assert (
             scene.get(iter([*whole[:count], Frame(frames.AGAIN), *whole]), number=count + 1) == []

@@ -12,7 +12,7 @@ from runrig._internal.jobs.options.structs import Options, Spec
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.model.records import Task
 from runrig._internal.queue.core.model.state import QueueBounds
-from runrig._internal.queue.core.requests import lookup, retention, revisions, submissions, views
+from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views
 from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, job_end
 
@@ -80,11 +80,11 @@ class Scene:
             job = f"{self.random.choice(jobs)}{self.random.choice(['', '', '.1'])}"
             change, order = self.random.choice(
                 [
-                    (revisions.cancel, api.Cancellation(jobs=(job,))),
-                    (revisions.retry, api.Retry(job=job)),
+                    (control.cancel, api.Cancellation(jobs=(job,))),
+                    (control.retry, api.Retry(job=job)),
                     (retention.remove, api.Removal(jobs=(job.partition(".")[0],))),
                     (
-                        revisions.retry,
+                        control.retry,
                         api.Retry(job=job, options=Options(role="b"), force=True),
                     ),
                 ]

@@ -23,7 +23,7 @@ from distributed.utils import format_dashboard_link, get_ip, get_ip_interface
 
 from runrig._internal.base.text_files import read_user_text
 from runrig._internal.base.units import parse_size
-from runrig._internal.jobs.client.options import spec_of
+from runrig._internal.jobs.client.specs import spec_of
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig.client import Operator
 from runrig.dask._settings import EXPIRED, NOTICE, SECURITY_VARIABLE

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from runrig._internal.base.units import parse_duration
-from runrig._internal.jobs.client.attempts import counted_attempt
-from runrig._internal.jobs.client.collecting import collect
-from runrig._internal.jobs.client.logs import Texts, catch_up
-from runrig._internal.jobs.client.options import OptionError, Spec, spec_of
-from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, Queue, has_passed
-from runrig._internal.jobs.client.reader import Reader, failure_text
+from runrig._internal.jobs.client.logs import BufferedLogs, catch_up
+from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient, has_passed
+from runrig._internal.jobs.client.reader import OutputReader, counted_attempt, failure_text
+from runrig._internal.jobs.client.results.collection import collect
+from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.options.readers import as_list
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
@@ -64,7 +63,7 @@ class Task:
 class Job:
     """A job, which outlives the client. `Client.submit` and `Client.job` give one."""
 
-    def __init__(self, queue: Queue, job: Document) -> None:
+    def __init__(self, queue: QueueClient, job: Document) -> None:
         self._queue, self._job = queue, job
         self.id: str = job["id"]
         self.name: str = job["name"]
@@ -156,12 +155,12 @@ class Job:
         return Task(**values, _read=functools.partial(self._log, task))
 
     def _log(self, task: Document, stream: str) -> str:
-        index, reader = task["index"], Reader(self._queue.transport, self._job)
+        index, reader = task["index"], OutputReader(self._queue.transport, self._job)
         if task["state"] in UNFINISHED:  # Only a record of its end tells what must be there.
             (task,) = self._queue.tasks(f"{self.id}.{index}")
         if (attempt := counted_attempt(self._queue, self.id, task)) is None:
             return ""
-        ((texts, failures),) = catch_up(reader, [Texts(index, attempt, [stream])])
+        ((texts, failures),) = catch_up(reader, [BufferedLogs(index, attempt, [stream])])
         _raise_any([(index, attempt, failure) for failure in failures])
         return texts.text(stream)
 
@@ -177,7 +176,7 @@ class Client:
     """
 
     def __init__(self, master: str | None = None) -> None:
-        self._queue = Queue(master)
+        self._queue = QueueClient(master)
 
     def __enter__(self) -> Self:
         return self
@@ -209,12 +208,14 @@ class Client:
         return Job(self._queue, found["job"])
 
 
-def _prepared(queue: Queue, options: dict[str, object], *, runs_elsewhere: bool = False) -> Spec:
+def _prepared(
+    queue: QueueClient, options: dict[str, object], *, runs_elsewhere: bool = False
+) -> Spec:
     spec = spec_of(options, runs_elsewhere=runs_elsewhere)
     if "send" in spec:
-        from runrig._internal.jobs.client.snapshot import Snapshot
+        from runrig._internal.jobs.client.archive import DirectoryArchive
 
-        snapshot = Snapshot(spec["send"])
+        snapshot = DirectoryArchive(spec["send"])
         for problem in snapshot.left_out:
             warnings.warn(problem, stacklevel=3)
         spec["send"] = queue.upload(snapshot.pack(_ignore), _ignore)

@@ -128,7 +128,7 @@ def test_lists_have_each_entry_once_though_they_change_between_pages(user, monke
     monkeypatch.setattr(queue, "_PAGE", 1)
     never = "--on=rack=none", "--force", "--", "true"
     sweep, other = (user.submit("--array=1-3", *never) for _ in range(2))
-    with contextlib.closing(queue.Queue(None)) as client:
+    with contextlib.closing(queue.QueueClient(None)) as client:
         waiting = client.tasks(sweep, state="waiting")
         assert next(waiting)["index"] == 1
         user.ok("cancel", f"{sweep}.1")

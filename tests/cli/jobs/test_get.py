@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.jobs.client.queue import QueueClient
 from runrig._internal.jobs.output import frames
 from runrig.jobs import Client, Refused
 from tests.cli.jobs.user import SHARED, sh
@@ -166,13 +166,13 @@ def test_an_agent_without_the_output_route_serves_what_its_files_can(client, mon
 
 def test_a_task_whose_record_is_missing_is_a_failure(client, monkeypatch):
     job = ended(client, "echo 1 | tee r", array="1-2")
-    tasks = Queue.tasks
+    tasks = QueueClient.tasks
 
     def without_the_first_record(*arguments):
         first, second = tasks(*arguments)
         return [first | {"attempts": [], "attempt": None, "record_missing": True}, second]
 
-    monkeypatch.setattr(Queue, "tasks", without_the_first_record)
+    monkeypatch.setattr(QueueClient, "tasks", without_the_first_record)
     for read in (job.tasks()[0].stdout, lambda: job.get("got")):
         with pytest.raises(Refused, match="its record is missing"):
             read()

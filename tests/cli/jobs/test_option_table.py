@@ -10,11 +10,11 @@ import msgspec
 import pytest
 
 from runrig._internal.jobs.api import Submission
-from runrig._internal.jobs.client.options import OptionError, spec_of
+from runrig._internal.jobs.client.specs import OptionError, spec_of
 from runrig._internal.jobs.options.structs import Options, Spec
 from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.queue.core.model.records import JobSpec
-from runrig._internal.queue.core.spec.planning import BadOption, new_plan, with_options
+from runrig._internal.queue.core.spec.building import BadOption, new_spec, with_options
 from tools import render_job_options, render_page_types
 
 ROOT = Path(__file__).parents[3]
@@ -90,7 +90,7 @@ def test_what_is_written_in_the_table_is_what_a_job_without_options_has():
 
 def built(**options):
     given = msgspec.convert(spec_of({"command": ["true"], **options}), Spec)
-    return new_plan(given, Submission(jobs=(given,)), "ann", 0)[0]
+    return new_spec(given, Submission(jobs=(given,)), "ann", 0)[0]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import tarfile
 import pytest
 
 from runrig._internal.base.units import short_duration_text
-from runrig._internal.jobs.client.options import OptionError, spec_of
-from runrig._internal.jobs.client.snapshot import Snapshot
+from runrig._internal.jobs.client.archive import DirectoryArchive
+from runrig._internal.jobs.client.specs import OptionError, spec_of
 from runrig._internal.jobs.constants import MAX_UPLOAD_BYTES
 
 
@@ -100,7 +100,7 @@ def write(root, files):
 
 
 def members(directory):
-    with tarfile.open(fileobj=io.BytesIO(Snapshot(str(directory)).pack(int))) as archive:
+    with tarfile.open(fileobj=io.BytesIO(DirectoryArchive(str(directory)).pack(int))) as archive:
         return {each.name.removeprefix("work/"): each for each in archive if not each.isdir()}
 
 
@@ -129,7 +129,7 @@ def test_links_that_leave_and_pipes_are_left_out_by_name(tmp_path):
     os.mkfifo(tmp_path / "sent/pipe")
     found = members(tmp_path / "sent")
     assert (list(found), found["inner"].linkname) == (["file", "inner"], "file")
-    left_out = Snapshot(str(tmp_path / "sent")).left_out
+    left_out = DirectoryArchive(str(tmp_path / "sent")).left_out
     assert [line.split()[0] for line in left_out] == ["outer", "pipe"]
 
 
@@ -137,4 +137,4 @@ def test_a_snapshot_over_the_limit_names_its_bulk(tmp_path):
     write(tmp_path, {"a.py": "x", "data/big": ""})
     os.truncate(tmp_path / "data/big", MAX_UPLOAD_BYTES)
     with pytest.raises(OptionError, match="limit of 256M, much of it in 'data'"):
-        Snapshot(str(tmp_path))
+        DirectoryArchive(str(tmp_path))

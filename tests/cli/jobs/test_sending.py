@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from runrig._internal.jobs.client import queue as queue_module
-from runrig._internal.jobs.client.options import OptionError
-from runrig._internal.jobs.client.queue import Queue
-from runrig._internal.jobs.client.snapshot import Snapshot
+from runrig._internal.jobs.client.archive import DirectoryArchive
+from runrig._internal.jobs.client.queue import QueueClient
+from runrig._internal.jobs.client.specs import OptionError
 from runrig._internal.jobs.client.transport import OptionRefused
 from runrig._internal.net.discovery.errors import Refused
 from tests.cli.jobs.test_options import members, write
@@ -80,13 +80,13 @@ def test_a_repository_inside_a_plain_directory_keeps_its_secrets(project, tmp_pa
 def test_an_ignored_directory_that_is_named_goes_without_its_secrets(project):
     write(project / "build", {"app": "", "lib/b.so": "", ".env": "", "b.key": ""})
     assert sorted(members(project / "build")) == ["app", "lib/b.so"]
-    assert "asked for by name" in Snapshot(str(project / "build")).left_out[0]
+    assert "asked for by name" in DirectoryArchive(str(project / "build")).left_out[0]
 
 
 def test_a_directory_of_nothing_but_ignored_files_is_refused(project):
     write(project, {"data/a.csv": ""})
     with pytest.raises(OptionError, match="nothing would be sent"):
-        Snapshot(str(project / "data"))
+        DirectoryArchive(str(project / "data"))
 
 
 def test_the_repositorys_config_runs_no_program(project, tmp_path):
@@ -100,17 +100,21 @@ def test_the_repositorys_config_runs_no_program(project, tmp_path):
 def test_nothing_is_sent_if_git_is_missing_or_refuses(project, monkeypatch):
     (project / ".git/index").write_text("broken")
     with pytest.raises(OptionError, match=r"cannot tell what git ignores.*index"):
-        Snapshot(str(project))
+        DirectoryArchive(str(project))
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(OptionError, match="cannot run git"):
-        Snapshot(str(project))
+        DirectoryArchive(str(project))
 
 
 def test_links_that_loop_are_left_out_by_name(tmp_path):
     for name, target in {"a": "b", "b": "a", "self": "self", "dangling": "later"}.items():
         Path(tmp_path, name).symlink_to(target)
     assert list(members(tmp_path)) == ["dangling"]
-    assert [line.split()[0] for line in Snapshot(str(tmp_path)).left_out] == ["a", "b", "self"]
+    assert [line.split()[0] for line in DirectoryArchive(str(tmp_path)).left_out] == [
+        "a",
+        "b",
+        "self",
+    ]
 
 
 class ForgetfulMaster:
@@ -140,7 +144,7 @@ class ForgetfulMaster:
 @pytest.mark.parametrize("losses", [{2}, {3, 5}, {4}, {4, 6}])
 def test_an_upload_that_the_master_loses_is_sent_again(monkeypatch, losses):
     monkeypatch.setattr(queue_module, "_PIECE_BYTES", 2)
-    queue, steps = Queue("127.0.0.1:1"), []
+    queue, steps = QueueClient("127.0.0.1:1"), []
     queue.transport = master = ForgetfulMaster(losses)
     queue.submit([{"command": ["true"], "send": queue.upload(b"abcde", steps.append)}])
     assert (master.received, sum(steps)) == (b"abcde", 5)
@@ -148,7 +152,7 @@ def test_an_upload_that_the_master_loses_is_sent_again(monkeypatch, losses):
 
 def test_an_upload_is_not_sent_for_ever(monkeypatch):
     monkeypatch.setattr(queue_module, "_PIECE_BYTES", 2)
-    queue = Queue("127.0.0.1:1")
+    queue = QueueClient("127.0.0.1:1")
     queue.transport = ForgetfulMaster(range(1000))
     with pytest.raises(Refused, match="no upload is under way"):
         queue.upload(b"abcde", int)

@@ -6,8 +6,12 @@ import shlex
 
 import pytest
 
-from runrig._internal.jobs.client.options import OptionError, spec_of
-from runrig._internal.jobs.client.submitter import asked_variables, surroundings
+from runrig._internal.jobs.client.specs import (
+    OptionError,
+    asked_variables,
+    spec_of,
+    submitter_fields,
+)
 from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
 from runrig._internal.net.discovery.errors import Refused
 
@@ -142,7 +146,7 @@ def test_runrigs_own_variables_are_taken_only_by_name(variables):
 
 
 def test_a_carried_variable_that_is_not_text_is_refused_by_name(variables):
-    assert surroundings([])["environment"] == {"TZ": "UTC"}
+    assert submitter_fields([])["environment"] == {"TZ": "UTC"}
     os.environ["PYTHONPATH"] = "\udcff"
     with pytest.raises(Refused, match="'PYTHONPATH' is not UTF-8"):
-        surroundings([])
+        submitter_fields([])

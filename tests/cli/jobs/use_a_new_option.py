@@ -9,8 +9,8 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.cli.commands import COMMANDS
-from runrig._internal.cli.jobs.views import job_heading
-from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.cli.jobs.status import job_heading
+from runrig._internal.jobs.client.queue import QueueClient
 from runrig.jobs import Client, Job
 from tests.jobs.rig import Rig
 from tools.command_lines import command_lines
@@ -19,7 +19,7 @@ from tools.command_lines import command_lines
 def sent_by(submit):
     """The options of the one job that would have gone to the queue."""
     with mock.patch.object(
-        Queue, "_post", return_value={"jobs": [{"id": "1", "name": "a"}]}
+        QueueClient, "_post", return_value={"jobs": [{"id": "1", "name": "a"}]}
     ) as post:
         submit()
     (job,) = json.loads(post.call_args.args[1])["jobs"]

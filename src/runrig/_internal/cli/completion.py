@@ -67,11 +67,11 @@ def _parser_of(name: str) -> argparse.ArgumentParser:
 
 def _jobs(parsed_args: argparse.Namespace, **_: Any) -> list[str]:
     """Return the ids and names of recent jobs, or nothing if the master does not answer."""
-    from runrig._internal.jobs.client.queue import Queue
+    from runrig._internal.jobs.client.queue import QueueClient
     from runrig._internal.net.discovery.errors import ClientError
 
     try:
-        with contextlib.closing(Queue(getattr(parsed_args, "master", None))) as queue:
+        with contextlib.closing(QueueClient(getattr(parsed_args, "master", None))) as queue:
             jobs = queue.read("", limit=_MOST_JOBS, patience=0)["jobs"]
     except (ClientError, ValueError):
         return []

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
-Kind = Literal["single", "array", "gang", "service"]
-Outcome = Literal[
+JobKind = Literal["single", "array", "gang", "service"]
+AttemptOutcome = Literal[
     "succeeded",
     "exited",  # With a status other than 0.
     "signalled",
@@ -93,7 +93,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     launched_at: float
     started_at: float | None  # None until the command runs.
     ended_at: float | None
-    outcome: Outcome | None
+    outcome: AttemptOutcome | None
     exit_code: int | None  # As a shell's, with 124 for the time limit and 125 for our errors.
     cause: str | None  # A plain phrase, unless it succeeded.
     peak_memory_mb: float | None
@@ -142,7 +142,7 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     user: str
     role: str
     state: State
-    kind: Kind
+    kind: JobKind
     command: tuple[str, ...]
     tasks: int
     counts: dict[State, int]  # All six.

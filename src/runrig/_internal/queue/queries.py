@@ -13,7 +13,7 @@ from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
 from runrig._internal.jobs.options import checks
 from runrig._internal.queue.channel import UserRequest
 from runrig._internal.queue.core.model.job import STATES
-from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.core.spec.building import BadOption
 
 _Body = TypeVar("_Body")
 _Choice = TypeVar("_Choice", bound=str)

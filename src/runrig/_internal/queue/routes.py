@@ -19,24 +19,17 @@ from runrig._internal.queue.core.model.inventory import is_open_to, reserved_for
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import Volume
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import (
-    lookup,
-    retention,
-    revisions,
-    submissions,
-    views,
-    why,
-)
+from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views, why
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.scheduling.feasibility import Unfit
-from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.shell import QueueShell
 from runrig._internal.queue.uploads import Uploads
 from runrig.client import ClientError
 from runrig.wire import mesos
 from runrig.wire.master import Response
 
-Change = Callable[[QueueState, submissions.Answer], None]
+Change = Callable[[QueueState, submissions.JobsCallback], None]
 _Result = TypeVar("_Result")
 _FRESH_ENOUGH_SECONDS = 5.0  # For agents that say yes. A no is always asked again.
 _MOST_CELLS = 2000
@@ -101,7 +94,7 @@ class Routes:
         order = queries.body(request, api.Cancellation)
         caller = await self._caller(request, order.user)
         return await self._change(
-            lambda queue, answer: revisions.cancel(queue, order, caller, answer)
+            lambda queue, answer: control.cancel(queue, order, caller, answer)
         )
 
     async def _retry(self, request: channel.UserRequest) -> api.Jobs:
@@ -119,7 +112,7 @@ class Routes:
             await self._secure_uploads({upload_id})
         return await self._change_if_it_fits(
             request,
-            lambda queue, answer: revisions.retry(queue, order, caller, answer),
+            lambda queue, answer: control.retry(queue, order, caller, answer),
             fresh=bool(order.options.volume),
         )
 

@@ -12,7 +12,7 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.queue import channel
 from runrig._internal.queue.core import ticks
 from runrig._internal.queue.core.requests import retention
-from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.routes import Routes
 from runrig._internal.queue.shell import QueueShell
 from runrig._internal.queue.uploads import Uploads

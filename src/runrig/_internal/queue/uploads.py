@@ -16,7 +16,7 @@ from runrig._internal.jobs.api import Upload
 from runrig._internal.jobs.constants import MAX_PIECE_BYTES, MAX_UPLOAD_BYTES
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.upload_records import (
     CONTENT_PREFIX,
     KEPT_SECONDS,

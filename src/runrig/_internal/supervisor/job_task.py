@@ -8,7 +8,8 @@ import stat
 import time
 from contextlib import suppress
 
-from runrig._internal.supervisor import job_layout, notices
+from runrig._internal.jobs import job_layout
+from runrig._internal.supervisor import notices
 from runrig._internal.supervisor.container import PATIENCE_SECONDS, Container
 from runrig._internal.supervisor.linux.markers import ProcessScan, markers_of_task
 from runrig._internal.supervisor.linux.processes import (

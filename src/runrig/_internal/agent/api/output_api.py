@@ -19,6 +19,7 @@ from runrig._internal.agent.isolators.job_output.tmpdir_links import link_path_f
 from runrig._internal.agent.storage.sandboxes import sandbox_owner
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.output import frames, sources
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.links import LinkResolver
@@ -26,7 +27,6 @@ from runrig._internal.server.files import Locate
 from runrig._internal.server.guard import Access
 from runrig._internal.server.messages import Awaited, Reply, Request, Response
 from runrig._internal.server.routes import POST, Router
-from runrig._internal.supervisor import job_layout
 
 _BINARY = "application/octet-stream"
 _MOST_THREADS = 32

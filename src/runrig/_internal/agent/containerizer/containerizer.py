@@ -25,7 +25,7 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused, VolumeStorage
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig.wire import mesos
 
 _End = events.ProcessEnded | events.ProcessNotStarted

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.marking import mark_of
 from runrig._internal.base.logs import Logger
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.linux.markers import EnvironmentMarkers
 from runrig._internal.supervisor.linux.processes import (
     all_processes,

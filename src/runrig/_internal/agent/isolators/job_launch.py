@@ -6,7 +6,7 @@ import resource
 from runrig._internal.agent.containerizer.supervisor_link import Message
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.runc_options import Bind
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.start.programs import interpreter_line
 from runrig.wire import mesos
 

@@ -15,11 +15,11 @@ from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
 from runrig._internal.resources import ResourceKind
 from runrig._internal.server.files import Place
 from runrig._internal.server.peers import name_of
-from runrig._internal.supervisor import job_layout
 
 # Beneath the work directory: a sandbox that lies in no other, and a path in it.
 _IN_A_SANDBOX = re.compile(

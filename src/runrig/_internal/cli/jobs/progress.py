@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _TASKS_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}<{remaining}{postfix}]"
 
 
-class Bar:
+class ProgressBar:
     """Without a terminal, every method does nothing."""
 
     def __init__(self, meter: "tqdm[NoReturn] | None") -> None:
@@ -44,9 +44,11 @@ class Bar:
 
 
 @contextlib.contextmanager
-def progress(label: str, total: int | None, unit: str, *, done: int = 0) -> Iterator[Bar]:
+def progress(label: str, total: int | None, unit: str, *, done: int = 0) -> Iterator[ProgressBar]:
     """`unit` is "B" for bytes, or "task"."""
-    with contextlib.closing(Bar(_meter(label, total, unit, done) if os.isatty(2) else None)) as bar:
+    with contextlib.closing(
+        ProgressBar(_meter(label, total, unit, done) if os.isatty(2) else None)
+    ) as bar:
         yield bar
 
 

@@ -7,17 +7,17 @@ from typing import Any
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.connection import add_master_option, client_errors, open_client
 from runrig._internal.cli.output import warn
-from runrig._internal.jobs.client.options import OptionError
-from runrig._internal.jobs.client.queue import Queue
+from runrig._internal.jobs.client.queue import QueueClient
+from runrig._internal.jobs.client.specs import OptionError
 from runrig._internal.jobs.options.table import flag_of
 
 NOT_SUCCEEDED, TIMED_OUT = 1, 124
 
 
 @contextlib.contextmanager
-def queue_at(master: str | None) -> Iterator[Queue]:
+def queue_at(master: str | None) -> Iterator[QueueClient]:
     """A queue, whose failures end the command with the right exit code."""
-    with contextlib.closing(open_client(Queue, master)) as queue, client_errors():
+    with contextlib.closing(open_client(QueueClient, master)) as queue, client_errors():
         queue.transport.on_trouble = lambda error: warn(f"{error}; trying again")
         queue.warn = warn
         try:

@@ -1,15 +1,16 @@
 """`runrig submit`"""
 
+import argparse
+
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.connection import add_master_option, master_of
+from runrig._internal.cli.jobs.progress import progress
 from runrig._internal.cli.jobs.session import queue_at
-from runrig._internal.cli.jobs.submitting import (
-    add_job_options,
-    given_spec,
-    parse_with_command,
-    uploaded,
-)
-from runrig._internal.cli.output import add_json_option, print_json
+from runrig._internal.cli.output import add_json_option, print_json, warn
+from runrig._internal.jobs.client.queue import QueueClient, Upload
+from runrig._internal.jobs.client.specs import NotAScript, OptionError, Spec, spec_of
+from runrig._internal.jobs.options.readers import STDIN
+from runrig._internal.jobs.options.table import OPTIONS, flag_of, options_of
 
 
 def main(arguments: list[str]) -> int:
@@ -19,9 +20,9 @@ def main(arguments: list[str]) -> int:
     spec = given_spec(options)
     with queue_at(master_of(options)) as queue:
         if options.file:
-            from runrig._internal.cli.jobs.file import JobFile
+            from runrig._internal.cli.jobs.job_file import JobFile
 
-            jobs = JobFile(options.file, spec).submit(queue)
+            jobs = JobFile(options.file, spec).submit(queue, upload)
         else:
             jobs = queue.submit([uploaded(queue, spec)])
     if options.json:
@@ -54,3 +55,73 @@ def _parser() -> ArgumentParser:
     add_json_option(parser)
     add_job_options(parser, "submit")
     return parser
+
+
+def add_job_options(parser: ArgumentParser, command: str) -> None:
+    """Add a flag for each job option that this command takes. One that is left out is None."""
+    group = parser.add_argument_group("job options")
+    for option in options_of(command):
+        if option.metavar:
+            action = "append" if option.type.repeats else "store"
+            group.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
+        else:
+            group.add_argument(option.flag, action="store_const", const=True, help=option.help)
+
+
+def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Sets `script` and its `args`, which are all that follows it; or `command`, after `--`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments[:split])
+    options.prog = parser.prog
+    if options.rest:  # In which the parser has respelled what looks like its own options.
+        options.script, *options.args = arguments[split - len(options.rest) :]
+    elif command := arguments[split + 1 :]:
+        options.command = command
+    elif not getattr(options, "file", None):
+        raise CommandError(
+            f"name a script, or put the command after --, as in: {parser.prog} -- echo hello"
+        )
+    return options
+
+
+def given_spec(
+    options: argparse.Namespace, *, runs_elsewhere: bool = False, has_input: bool = False
+) -> Spec:
+    given = {name: getattr(options, name) for name in OPTIONS if name in options}
+    try:
+        return spec_of(
+            given,
+            known=OPTIONS.values(),
+            runs_elsewhere=runs_elsewhere,
+            has_input=has_input,
+            warn=warn,
+        )
+    except OptionError as error:
+        raise CommandError(_problem(error, options)) from None
+
+
+def _problem(error: OptionError, options: argparse.Namespace) -> str:
+    if isinstance(error.__cause__, NotAScript) and options.script != STDIN:
+        import shlex
+
+        line = f"{options.prog} -- {shlex.join([options.script, *options.args])}"
+        return f"{error.problem}; to run a program, put the command after --, as in: {line}"
+    names = {"command": "the command", "script": "the script", "args": "the script's arguments"}
+    return f"{names.get(error.option) or flag_of(error.option)}: {error.problem}"
+
+
+def upload(queue: QueueClient, directory: str) -> Upload:
+    from runrig._internal.jobs.client.archive import DirectoryArchive
+
+    snapshot = DirectoryArchive(directory)
+    for problem in snapshot.left_out:
+        warn(problem)
+    with progress("packing", snapshot.size, "B") as bar:
+        archive = snapshot.pack(bar.advance)
+    with progress("sending", len(archive), "B") as bar:
+        return queue.upload(archive, bar.advance)
+
+
+def uploaded(queue: QueueClient, spec: Spec) -> Spec:
+    return spec | {"send": upload(queue, spec["send"])} if "send" in spec else spec

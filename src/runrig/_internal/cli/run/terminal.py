@@ -3,24 +3,32 @@
 import contextlib
 import json
 import os
+import select
+import signal
+import termios
+import threading
+import tty
 from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 from runrig._internal.cli.arguments import CommandError
+from runrig._internal.cli.jobs.following import LogPrinter, MissingOutput, Screen
 from runrig._internal.cli.jobs.phrases import title
-from runrig._internal.cli.jobs.printing import Printer, Screen
-from runrig._internal.cli.jobs.unread import Unread
-from runrig._internal.cli.run.input_call import RECORDIO
-from runrig._internal.cli.run.keyboard import Keyboard, window_size
+from runrig._internal.cli.run.stdin import RECORDIO, InputCall
 from runrig._internal.jobs.client.logs import catch_up
-from runrig._internal.jobs.client.options import Spec
-from runrig._internal.jobs.client.queue import Document, Queue
-from runrig._internal.jobs.client.reader import Reader
+from runrig._internal.jobs.client.queue import Document, QueueClient
+from runrig._internal.jobs.client.reader import OutputReader
+from runrig._internal.jobs.client.specs import Spec
+from runrig._internal.jobs.client.transport import Transport
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.discovery.errors import ClientError
 from runrig._internal.net.http_client.protocol import quoted
 
 _PAUSE_SECONDS = 0.5
 _QUIET_SECONDS = 60.0
+
+
+_RECONNECT_SECONDS = 0.5
 
 
 def with_terminal(spec: Spec) -> Spec:
@@ -31,12 +39,12 @@ def with_terminal(spec: Spec) -> Spec:
 
 
 def attach(
-    queue: Queue, job: Document, each_round: Callable[[Document], None]
+    queue: QueueClient, job: Document, each_round: Callable[[Document], None]
 ) -> tuple[Document, Document | None]:
     """Until the job ends. Returns it, and its last attempt."""
     attempt, cursor, number = None, 0, 0
-    screen, reader = Screen(), Reader(queue.transport, job, is_following=True)
-    unread = Unread(screen.make_way)
+    screen, reader = Screen(), OutputReader(queue.transport, job, is_following=True)
+    missing = MissingOutput(screen.make_way)
     with contextlib.ExitStack() as session:
         while job["state"] in UNFINISHED:
             changes = queue.changes(job["id"], cursor, _PAUSE_SECONDS)
@@ -48,26 +56,28 @@ def attach(
                 continue
             if attempt["number"] != number:
                 session.close()
-                number, printer = attempt["number"], Printer(screen, 0, attempt, prefixed=False)
+                number, printer = attempt["number"], LogPrinter(screen, 0, attempt, prefixed=False)
                 if attempt["ended_at"] is None:
                     session.enter_context(Keyboard(queue.transport, attempt))
             printer.attempt = attempt
             if attempt["ended_at"] is None:
-                _show(reader, printer, unread)
+                _show(reader, printer, missing)
             else:
                 session.close()
-                _print_news(reader, printer, unread, once=False)
-    if unread.exit_code and job["state"] == "succeeded":
+                _print_news(reader, printer, missing, once=False)
+    if missing.exit_code and job["state"] == "succeeded":
         raise CommandError(f"{title(job)} succeeded, but some of its output could not be read")
     return job, attempt
 
 
-def _print_news(reader: Reader, printer: Printer, unread: Unread, *, once: bool) -> None:
+def _print_news(
+    reader: OutputReader, printer: LogPrinter, missing: MissingOutput, *, once: bool
+) -> None:
     for _, failures in catch_up(reader, [printer], once=once):
-        unread.note(0, printer.attempt, failures)
+        missing.note(0, printer.attempt, failures)
 
 
-def _show(reader: Reader, printer: Printer, unread: Unread) -> None:
+def _show(reader: OutputReader, printer: LogPrinter, missing: MissingOutput) -> None:
     """Until the task ends or the connection breaks.
 
     The stream only says when to read the log, whose offsets let a new connection repeat nothing.
@@ -76,12 +86,12 @@ def _show(reader: Reader, printer: Printer, unread: Unread) -> None:
 
     def on_news(stream: Iterator[bytes]) -> None:
         for _ in stream:
-            _print_news(reader, printer, unread, once=True)
+            _print_news(reader, printer, missing, once=True)
 
     container = {"container_id": {"value": attempt["container_id"]}}
     call = {"type": "ATTACH_CONTAINER_OUTPUT", "attach_container_output": container}
     with contextlib.suppress(ClientError):  # The queue will say what became of it.
-        _print_news(reader, printer, unread, once=True)
+        _print_news(reader, printer, missing, once=True)
         reader.transport.consume(
             f"/agents/{quoted(attempt['agent_id'])}/api/v1",
             on_news,
@@ -90,3 +100,89 @@ def _show(reader: Reader, printer: Printer, unread: Unread) -> None:
             wait=_QUIET_SECONDS,
             timeout=0,
         )
+
+
+class Keyboard:
+    """While it is entered a terminal is raw, so that Ctrl-C too goes to the task."""
+
+    def __init__(self, transport: Transport, attempt: Document) -> None:
+        self._transport = transport
+        self._attempt = attempt
+        self._stopped = threading.Event()
+        self._restoring = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        news, self._tell = os.pipe()
+        self._restoring.callback(os.close, self._tell)
+        usual = signal.signal(signal.SIGWINCH, lambda *_: self._wake())
+        self._restoring.callback(signal.signal, signal.SIGWINCH, usual)
+        if os.isatty(0):
+            self._restoring.callback(_restore_terminal, termios.tcgetattr(0))
+            tty.setraw(0, termios.TCSADRAIN)
+        threading.Thread(target=self._keep_passing, args=(news,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._restoring.close()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BrokenPipeError):  # Stdin has ended, and the thread with it.
+            os.write(self._tell, b".")
+
+    def _keep_passing(self, news: int) -> None:
+        while not self._stopped.is_set():
+            try:
+                with contextlib.closing(InputCall(self._transport, self._attempt)) as agent:
+                    self._pass(agent, news)
+                break
+            except ClientError:
+                self._stopped.wait(_RECONNECT_SECONDS)
+        os.close(news)
+
+    def _pass(self, agent: InputCall, news: int) -> None:
+        """Until stdin ends or we stop."""
+        agent.begin()
+        _send_size(agent)
+        while True:
+            ready, _, _ = select.select([0, news, agent.fileno()], [], [])
+            if self._stopped.is_set():
+                return
+            if agent.fileno() in ready:
+                raise ClientError("the agent has ended the call")
+            if news in ready:
+                os.read(news, 4096)
+                _send_size(agent)
+            elif not _send_keys(agent):
+                agent.end()
+                agent.answer()  # To hang up sooner might lose what is on its way.
+                return
+
+
+def window_size() -> tuple[int, int] | None:
+    """Rows and columns."""
+    for descriptor in (0, 1, 2):
+        with contextlib.suppress(termios.error):
+            if all(size := termios.tcgetwinsize(descriptor)):
+                return size
+    return None
+
+
+def _send_size(agent: InputCall) -> None:
+    if size := window_size():
+        agent.resize(*size)
+
+
+def _send_keys(agent: InputCall) -> bool:
+    """False at the end of stdin, of which the task is told too."""
+    try:
+        keys = os.read(0, 2**16)
+    except OSError:  # The terminal has hung up.
+        keys = b""
+    agent.send(keys)
+    return bool(keys)
+
+
+def _restore_terminal(mode: list[Any]) -> None:
+    with contextlib.suppress(termios.error):  # It may have hung up.
+        termios.tcsetattr(0, termios.TCSADRAIN, mode)

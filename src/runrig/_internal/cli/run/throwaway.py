@@ -9,8 +9,8 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.commands import bulk_import
 from runrig._internal.cli.output import note
 from runrig._internal.cli.run.forking import READY, forked
-from runrig._internal.jobs.client.options import Spec
-from runrig._internal.jobs.client.queue import Document, Queue
+from runrig._internal.jobs.client.queue import Document, QueueClient
+from runrig._internal.jobs.client.specs import Spec
 from runrig._internal.jobs.environment import suits_an_image
 from runrig._internal.jobs.options.readers import is_utf8
 from runrig._internal.net.discovery.errors import ClientError
@@ -52,7 +52,7 @@ def cluster(spec: Spec) -> Iterator[str]:
         yield line.removeprefix(READY)
 
 
-def rescue_results(queue: Queue, job: Document) -> None:
+def rescue_results(queue: QueueClient, job: Document) -> None:
     """Copies what its tasks left in $RUNRIG_OUT, which is about to go with the cluster."""
     try:
         attempts = (each for task in queue.tasks(job["id"]) for each in task["attempts"])

@@ -5,20 +5,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from runrig._internal.jobs.client.queue import Document
-from runrig._internal.jobs.client.reader import Part, Reader, failure_of, may_have_left_output
+from runrig._internal.jobs.client.reader import (
+    OutputPart,
+    OutputReader,
+    failure_of,
+    may_have_left_output,
+)
+from runrig._internal.jobs.job_layout import LOGS
 from runrig._internal.jobs.output import frames
-from runrig._internal.jobs.output.frames import LOGS, Frame
+from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.net.discovery.errors import ClientError, Refused
 
 _PAST_THE_END = 2**62  # A read from here gives only the size.
 
 
-class Logs:
+class AttemptLogs:
     """Of one attempt. A subclass says where the bytes go."""
 
     def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
         self.index = index
-        self.parts = [Part(attempt, name) for name in LOGS]
+        self.parts = [OutputPart(attempt, name) for name in LOGS]
         self._wanted = wanted
         for part in self.parts:
             part.offset = 0 if part.name in wanted else _PAST_THE_END
@@ -32,7 +38,7 @@ class Logs:
         for part in self.parts:
             part.attempt = attempt
 
-    def precede(self, later: "Logs") -> None:
+    def precede(self, later: "AttemptLogs") -> None:
         """Leave to a later attempt of the task what that one appends to the user's files."""
         for part, successor in zip(self.parts, later.parts, strict=True):
             if part.user_path and part.user_path == successor.user_path:
@@ -45,7 +51,7 @@ class Logs:
         """All that the log holds now has been written."""
 
     def take(
-        self, answers: Iterator[tuple[Part, Iterator[Frame]]], once: bool
+        self, answers: Iterator[tuple[OutputPart, Iterator[Frame]]], once: bool
     ) -> list[ClientError]:
         losses: list[ClientError] = []  # What no later read will make good.
         failures: dict[str, ClientError] = {}
@@ -72,7 +78,7 @@ class Logs:
         return [*losses, *failures.values(), *[Refused("its logs are gone")] * is_missing]
 
     def _take_part(
-        self, part: Part, source: Iterator[Frame], losses: list[ClientError]
+        self, part: OutputPart, source: Iterator[Frame], losses: list[ClientError]
     ) -> tuple[list[Frame], int]:
         """The frames that tell of trouble, and the log's size."""
         trouble, size = [], 0
@@ -97,7 +103,7 @@ class Logs:
                 trouble.append(frame)
         return trouble, size
 
-    def _is_a_loss_if_missing(self, part: Part) -> bool:
+    def _is_a_loss_if_missing(self, part: OutputPart) -> bool:
         """With a recorded size, the sizes tell. An empty log need not have a file."""
         attempt = self.attempt
         if attempt["log_bytes"] is not None and not part.user_path:
@@ -105,7 +111,7 @@ class Logs:
         return may_have_left_output(attempt)
 
 
-class Texts(Logs):
+class BufferedLogs(AttemptLogs):
     """Keeps the logs in memory."""
 
     def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
@@ -119,11 +125,11 @@ class Texts(Logs):
         return self._data[stream].decode(errors="replace")
 
 
-_Logs = TypeVar("_Logs", bound=Logs)
+_Logs = TypeVar("_Logs", bound=AttemptLogs)
 
 
 def catch_up(
-    reader: Reader, many: Iterable[_Logs], *, once: bool = False
+    reader: OutputReader, many: Iterable[_Logs], *, once: bool = False
 ) -> Iterator[tuple[_Logs, list[ClientError]]]:
     """Each once it has had all there is, with the reasons why that is not all that was written.
 

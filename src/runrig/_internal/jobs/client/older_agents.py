@@ -6,6 +6,7 @@ import os
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.client.queue import Document, document
 from runrig._internal.jobs.client.transport import Transport
 from runrig._internal.jobs.output import frames
@@ -26,7 +27,9 @@ class OlderSandbox:
         size = 0
         try:
             size = (
-                yield from self._tree("out") if part == frames.RESULTS else self._log(part, offset)
+                yield from self._tree(job_layout.RESULTS)
+                if part == frames.RESULTS
+                else self._log(part, offset)
             )
         except Refused as error:
             yield Frame(frames.MISSING) if error.status == 404 else problem(str(error))

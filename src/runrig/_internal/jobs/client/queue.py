@@ -6,8 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from runrig._internal.jobs.client import submitter
-from runrig._internal.jobs.client.options import Spec, Warn, python_warning
+from runrig._internal.jobs.client.specs import (
+    Spec,
+    Warn,
+    asked_variables,
+    login_name,
+    python_warning,
+    submitter_fields,
+)
 from runrig._internal.jobs.client.transport import (
     RETRY_SECONDS,
     TOO_BUSY,
@@ -36,11 +42,11 @@ class Upload:
         self.id, self.archive = upload_id, archive
 
 
-class Queue:
+class QueueClient:
     def __init__(self, master: str | None) -> None:
         self.transport = Transport(master)
         self.warn: Warn = python_warning
-        self._user = submitter.login_name()
+        self._user = login_name()
 
     def close(self) -> None:
         self.transport.close()
@@ -52,7 +58,7 @@ class Queue:
             "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
             "force": any(spec.get("force") for spec in specs),
         }
-        body = submission | submitter.surroundings(specs) | _key()
+        body = submission | submitter_fields(specs) | _key()
         return self._change_with_uploads("submit", body, specs)
 
     def retry(self, job: str, options: Spec) -> list[Document]:
@@ -180,7 +186,7 @@ class Queue:
 
     def _options(self, spec: Spec, *, in_image: bool) -> Document:
         options = {name: value for name, value in spec.items() if name != "force"}
-        return options | submitter.asked_variables(spec, self.warn, in_image=in_image)
+        return options | asked_variables(spec, self.warn, in_image=in_image)
 
     def _change_with_uploads(
         self, call: str, body: Document, specs: Sequence[Spec]

@@ -10,6 +10,7 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES, MAX_TASKS_IN_A_JOB
 from runrig._internal.jobs.environment import is_carried, may_be_carried, port_variable
 
@@ -31,7 +32,7 @@ MAX_ITEM_BYTES = 64 * 2**10
 MAX_LIST_BYTES = 16 * 2**20
 MAX_GRID_KEYS = 64
 
-_SANDBOX_ENTRIES = (".", "..", "out", "stdout", "stderr", "tmp", ".runrig")
+_SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS)
 _UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 ROUTE = "/internal/output"
-LOGS = ("stdout", "stderr")
 RESULTS = "results"
 MAX_PARTS = 1000
 

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.output import frames, trees
 from runrig._internal.jobs.output.frames import Frame, problem
 from runrig._internal.jobs.output.links import LinkResolver, Names, names_of
@@ -45,7 +46,7 @@ def results_job_key(results: str) -> str | None:
     """What `DIR/.runrig/INDEX` says of `DIR/INDEX`: the key of the job whose results these are."""
     parent, index = os.path.split(results.rstrip("/"))
     try:
-        with _opened(os.open(os.path.join(parent, ".runrig", index), os.O_PATH)) as file:
+        with _opened(os.open(os.path.join(parent, job_layout.OURS, index), os.O_PATH)) as file:
             return os.read(file, 256).decode(errors="replace").strip()
     except OSError:
         return None

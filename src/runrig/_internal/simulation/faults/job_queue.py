@@ -9,7 +9,7 @@ from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.state import QueueBounds, QueueState
-from runrig._internal.queue.core.requests import revisions, submissions, views
+from runrig._internal.queue.core.requests import control, submissions, views
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import Violation, require
@@ -80,7 +80,7 @@ class JobQueue:
     def cancel_one(self) -> None:
         if (core := self._core()) and (known := [each for each in self._ids.values() if each]):
             self._cancelled.add(job_id := self._clock.random.choice(known))
-            revisions.cancel(
+            control.cancel(
                 core, Cancellation(jobs=(str(job_id),)), Requester("user"), lambda _: None
             )
 

@@ -23,7 +23,7 @@ import time
 import zlib
 from contextlib import suppress
 
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.helpers import LINE
 from runrig._internal.supervisor.linux import kernel
 from runrig._internal.supervisor.linux.privileges import acting_as

@@ -13,7 +13,7 @@ import stat
 import time
 from contextlib import suppress
 
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.linux.privileges import StartFailure, doing
 
 TYPE_CHECKING = False

@@ -6,7 +6,7 @@ import os
 import resource
 from contextlib import suppress
 
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
 from runrig._internal.supervisor.linux.privileges import doing
 from runrig._internal.supervisor.output import user_files

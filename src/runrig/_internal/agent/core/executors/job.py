@@ -25,8 +25,8 @@ from runrig._internal.agent.core.process_tree import describe_exit
 from runrig._internal.agent.core.statuses import KillCause, lost_or, preempted
 from runrig._internal.agent.core.stored_state import SavedContainer, SavedJob, Termination
 from runrig._internal.agent.core.task import Task
+from runrig._internal.jobs import job_layout
 from runrig._internal.net.link import messages
-from runrig._internal.supervisor import job_layout
 from runrig.wire import mesos
 
 if TYPE_CHECKING:

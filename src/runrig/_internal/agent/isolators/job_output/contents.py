@@ -10,7 +10,7 @@ from pathlib import Path
 from runrig._internal.agent.isolators.job_output.tmpdir_links import link_path_for
 from runrig._internal.agent.storage import trees
 from runrig._internal.base import syncing
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 
 Way = tuple[str, ...]  # The names from the sandbox to something in it.
 

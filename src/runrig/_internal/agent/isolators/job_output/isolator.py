@@ -14,8 +14,8 @@ from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import make_private
 from runrig._internal.base.logs import Logger
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.constants import UPLOAD_ROOT
-from runrig._internal.supervisor import job_layout
 from runrig.wire import mesos
 
 _STEPS_ON_THE_LOOP = 100  # A sandbox that takes more to walk is left to a thread.

@@ -19,8 +19,8 @@ from runrig._internal.agent.isolators.interface import Launch, OnLimitation
 from runrig._internal.agent.isolators.job_output.contents import SandboxContents
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
+from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.ids import JOB_KEY
-from runrig._internal.supervisor import job_layout
 
 _log = Logger(__name__)
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.base.logs import Logger
-from runrig._internal.supervisor import job_layout
+from runrig._internal.jobs import job_layout
 
 _LONGEST_BYTES = 64
 

@@ -7,7 +7,7 @@ aside only for what it fails, and is tried again after a pause that doubles each
 import itertools
 
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs.api import Outcome
+from runrig._internal.jobs.api import AttemptOutcome
 from runrig._internal.queue.core.execution import lifecycle
 from runrig._internal.queue.core.model.amounts import total
 from runrig._internal.queue.core.model.exclusions import (
@@ -23,7 +23,7 @@ from runrig._internal.queue.core.model.state import QueueState
 
 FIRST_PAUSE_SECONDS = 30.0
 LONGEST_PAUSE_SECONDS = 600.0
-_FAILURES: tuple[Outcome, ...] = (
+_FAILURES: tuple[AttemptOutcome, ...] = (
     *("exited", "signalled", "out_of_disk"),
     *("error", "machine_fault"),
 )

@@ -6,7 +6,7 @@ import signal
 from typing import NamedTuple
 
 from runrig._internal.base.units import duration_text
-from runrig._internal.jobs.api import Outcome
+from runrig._internal.jobs.api import AttemptOutcome
 from runrig._internal.queue.core.model.records import Attempt
 from runrig.wire import mesos
 
@@ -16,7 +16,7 @@ NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 SIGNALLED = 128
 # These spend no retry.
-SPEND_NO_RETRY: tuple[Outcome, ...] = ("preempted", "drained", "lost", "machine_fault")
+SPEND_NO_RETRY: tuple[AttemptOutcome, ...] = ("preempted", "drained", "lost", "machine_fault")
 
 _MAX_CAUSE_CHARACTERS = 500
 _ENDED_BY_AGENT = "its agent ended it"
@@ -44,7 +44,7 @@ _SIGNALLED = re.compile(r"terminated with signal (.+?)(?: \(core dumped\))?$")
 
 
 class AttemptResult(NamedTuple):
-    outcome: Outcome
+    outcome: AttemptOutcome
     exit_code: int | None
     cause: str | None
 

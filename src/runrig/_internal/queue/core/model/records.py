@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from runrig._internal.jobs.api import Outcome, State
+from runrig._internal.jobs.api import AttemptOutcome, State
 from runrig._internal.jobs.options.structs import StoredOptions
 from runrig._internal.queue.core.model.amounts import Amounts, OtherScalars, quantities_of
 from runrig._internal.resources import Quantities
@@ -134,7 +134,7 @@ class Attempt(Struct, array_like=True, gc=False):
     container_id: str | None = None
     started_at: float | None = None
     ended_at: float | None = None
-    outcome: Outcome | None = None
+    outcome: AttemptOutcome | None = None
     exit_code: int | None = None
     cause: str | None = None
     peak_memory: int | None = None

@@ -17,14 +17,14 @@ from runrig._internal.queue.core.model.records import JobSpec, Progress
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import lookup
 from runrig._internal.queue.core.scheduling import feasibility
-from runrig._internal.queue.core.spec.planning import BadOption, new_plan
+from runrig._internal.queue.core.spec.building import BadOption, new_spec
 
 MAX_ROLES = 1000
 MAX_DEPENDENCIES = 10_000
 MAX_KEY_CHARACTERS = 200
 _RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
 
-Answer = Callable[[list[Job] | Refusal], None]
+JobsCallback = Callable[[list[Job] | Refusal], None]
 _log = Logger(__name__)
 
 
@@ -32,7 +32,7 @@ def submit(
     queue: QueueState,
     submission: Submission,
     user: str,
-    answer: Answer,
+    answer: JobsCallback,
     hidden: frozenset[str] = frozenset(),
 ) -> None:
     """Raise a Refusal, or answer once the store has. No job may follow a `hidden` user's."""
@@ -151,7 +151,7 @@ def _new_job(
     hidden: frozenset[str],
     ids: dict[str, int],
 ) -> Job:
-    plan, indexes = new_plan(spec, submission, user, queue.now)
+    plan, indexes = new_spec(spec, submission, user, queue.now)
     if spec.name and ids[spec.name] != job_id:
         raise BadOption("name", "another job of this submission has the same name")
     # A job on its own may follow an earlier one of the same name.

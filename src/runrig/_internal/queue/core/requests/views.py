@@ -86,7 +86,7 @@ def _set_aside(queue: QueueState, job: Job) -> tuple[api.SetAside, ...]:
     )
 
 
-def _kind(spec: JobSpec) -> api.Kind:
+def _kind(spec: JobSpec) -> api.JobKind:
     if spec.service:
         return "service"
     if spec.shape.nodes:

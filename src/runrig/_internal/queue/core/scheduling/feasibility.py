@@ -11,7 +11,7 @@ from runrig._internal.queue.core.model.inventory import (
     reserved_for,
 )
 from runrig._internal.queue.core.model.records import JobSpec, Volume
-from runrig._internal.queue.core.spec.planning import BadOption
+from runrig._internal.queue.core.spec.building import BadOption
 
 
 class Unfit(BadOption):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from runrig._internal.jobs import environment, placeholders, threads
+from runrig._internal.jobs import environment, job_layout, placeholders, threads
 from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import JobSpec, Paths
@@ -14,8 +14,8 @@ from runrig._internal.queue.core.spec import sweeps
 from runrig.wire import mesos
 
 _Variable = mesos.Environment.Variable
-_OUT = _Variable("RUNRIG_OUT", value="out", sandbox_directory=True)
-_TMPDIR = _Variable("TMPDIR", value="tmp", sandbox_directory=True)
+_OUT = _Variable("RUNRIG_OUT", value=job_layout.RESULTS, sandbox_directory=True)
+_TMPDIR = _Variable("TMPDIR", value=job_layout.TEMPORARY, sandbox_directory=True)
 _UNBUFFERED = _Variable("PYTHONUNBUFFERED", value="1")  # Or a kill would lose what was printed.
 
 

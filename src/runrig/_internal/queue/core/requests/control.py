@@ -9,14 +9,14 @@ from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import lookup
 from runrig._internal.queue.core.requests.lookup import Requester, Target
-from runrig._internal.queue.core.requests.submissions import Answer, check_key, check_roles
+from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
-from runrig._internal.queue.core.spec.planning import with_options
+from runrig._internal.queue.core.spec.building import with_options
 
 _LONGEST_GRACE_SECONDS = 86400
 
 
-def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: Answer) -> None:
+def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: JobsCallback) -> None:
     if not 0 <= (order.grace_seconds or 0) <= _LONGEST_GRACE_SECONDS:
         raise Refusal(f"grace_seconds must be from 0 to {_LONGEST_GRACE_SECONDS}")
     targets = [_changeable(queue, reference, caller) for reference in order.jobs]
@@ -27,7 +27,7 @@ def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: An
     _answer_once_stored(queue, [job for job, _ in targets], answer)
 
 
-def retry(queue: QueueState, order: Retry, caller: Requester, answer: Answer) -> None:
+def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallback) -> None:
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
     plan = with_options(job.spec, order.options)
@@ -103,7 +103,7 @@ def _requeue(queue: QueueState, job: Job, index: int | None) -> None:
             lifecycle.back_off(queue, job, each, paused_by)
 
 
-def _answer_once_stored(queue: QueueState, jobs: list[Job], answer: Answer) -> None:
+def _answer_once_stored(queue: QueueState, jobs: list[Job], answer: JobsCallback) -> None:
     def stored(failure: str | None) -> None:
         text = f"the store failed, so the change waits until it can be stored: {failure}"
         answer(Refusal(text, ErrorCode.STORAGE_FAILED) if failure else jobs)

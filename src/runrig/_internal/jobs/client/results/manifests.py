@@ -59,7 +59,7 @@ def digest_of_bytes(name: bytes, data: bytes) -> bytes:
     return digest.value
 
 
-class Records:
+class ManifestDirectory:
     """The files in `DIR/.runrig-get`, which is made only when the first is written."""
 
     def __init__(self, top: int) -> None:
@@ -119,7 +119,7 @@ class Records:
 class Manifest:
     """Another job's reads as empty. `is_final` means that the attempt had ended when copied."""
 
-    def __init__(self, records: Records, key: str, index: int) -> None:
+    def __init__(self, records: ManifestDirectory, key: str, index: int) -> None:
         self._records, self._key, self._name = records, key, str(index)
         self._journal: int | None = None
         head, *lines = records.read(self._name).split(b"\n")

@@ -1,17 +1,27 @@
-"""Which files `send` takes: in a repository what git lists, else what .gitignore allows."""
+"""The archive that `send` uploads: a directory, less what git would ignore."""
 
+import errno
+import gzip
+import io
 import os
 import re
 import stat
 import subprocess
-from collections.abc import Iterator
+import tarfile
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
 from runrig._internal.base.text_files import read_user_text
-from runrig._internal.jobs.client.options import OptionError, Warn
+from runrig._internal.jobs.client.specs import OptionError, Warn
+from runrig._internal.jobs.constants import MAX_UPLOAD_BYTES, UPLOAD_ROOT
+
+MAX_FILES = 100_000
+_ARCHIVE_ROOT = Path(UPLOAD_ROOT)
+
 
 # A repository's own config must not make us run a program, or fetch.
 _GIT = "git --no-pager -c core.fsmonitor= -c core.hooksPath=/dev/null -c protocol.allow=never"
@@ -21,7 +31,96 @@ _REDIRECTING = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE"}
 _REDIRECTING |= {"GIT_OBJECT_DIRECTORY", "GIT_CEILING_DIRECTORIES"}
 _SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
 
-Entry = tuple[Path, os.stat_result]
+_File = tuple[Path, os.stat_result]
+
+
+class DirectoryArchive:
+    """Raises OptionError if the directory cannot be read, or is too large."""
+
+    def __init__(self, directory: str) -> None:
+        self._root = Path(os.path.realpath(directory))
+        self._paths: list[Path] = []
+        self.size = 0
+        self.left_out: list[str] = []  # Warnings, mostly of what a task could not use.
+        try:
+            self._survey()
+        except OSError as error:
+            raise _unreadable(error) from None
+
+    def pack(self, advance: Callable[[int], object]) -> bytes:
+        """A .tar.gz, which is the same for the same files. `advance` is told of each one's size."""
+        packed = io.BytesIO()
+        try:
+            with (
+                gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressed,
+                tarfile.open(fileobj=compressed, mode="w") as archive,
+            ):
+                for path in (self._root, *self._paths):
+                    advance(self._add(archive, path))
+        except OSError as error:
+            raise _unreadable(error) from None
+        return packed.getvalue()
+
+    def _survey(self) -> None:
+        sizes: Counter[str] = Counter()
+        for path, status in _files_to_send(self._root, self.left_out.append):
+            name = path.relative_to(self._root)
+            if problem := self._why_unusable(path, status.st_mode):
+                self.left_out.append(f"{name} is not sent: it is {problem}")
+                continue
+            self._paths.append(path)
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            sizes[name.parts[0]] += size
+            self.size += size
+            if self.size > MAX_UPLOAD_BYTES:
+                ((largest, _),) = sizes.most_common(1)
+                raise _too_much(f"{MAX_UPLOAD_BYTES >> 20}M, much of it in {largest!r}")
+            if len(self._paths) > MAX_FILES:
+                raise _too_much(f"{MAX_FILES:,} files")
+
+    def _why_unusable(self, path: Path, mode: int) -> str | None:
+        if stat.S_ISLNK(mode):
+            if _loops(path):
+                return "a link that leads round in a loop"
+            inside = Path(os.path.realpath(path)).is_relative_to(self._root)
+            return None if inside else "a link that leaves the directory"
+        return None if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else "not a plain file"
+
+    def _add(self, archive: tarfile.TarFile, path: Path) -> int:
+        status = path.lstat()
+        member = tarfile.TarInfo(str(_ARCHIVE_ROOT / path.relative_to(self._root)))
+        member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
+        if stat.S_ISREG(status.st_mode):
+            member.size = status.st_size
+            with path.open("rb") as file:
+                archive.addfile(member, file)
+            return member.size
+        if stat.S_ISLNK(status.st_mode):
+            member.type = tarfile.SYMTYPE
+            member.linkname = os.path.relpath(os.path.realpath(path), path.parent)
+        else:
+            member.type = tarfile.DIRTYPE
+        archive.addfile(member)
+        return 0
+
+
+def _loops(link: Path) -> bool:
+    try:
+        link.stat()
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
+
+
+def _too_much(limit: str) -> OptionError:
+    problem = f"it is over the limit of {limit}; name what tasks do not need in .gitignore"
+    return OptionError("send", problem)
+
+
+def _unreadable(error: OSError) -> OptionError:
+    return OptionError(
+        "send", f"cannot read {error.filename or 'a file'} ({error.strerror or error})"
+    )
 
 
 class _Rules(NamedTuple):
@@ -29,7 +128,7 @@ class _Rules(NamedTuple):
     patterns: GitIgnoreSpec
 
 
-def entries(root: Path, warn: Warn) -> Iterator[Entry]:
+def _files_to_send(root: Path, warn: Warn) -> Iterator[_File]:
     """What is sent of `root`, which has no link in its path. A directory precedes what it holds."""
     holds_something = bool(set(os.listdir(root)) - {".git"})
     if not any(map(_is_repository, (root, *root.parents))):
@@ -48,7 +147,7 @@ def _is_repository(directory: Path) -> bool:
     return os.path.lexists(marker)
 
 
-def _listed(top: Path, names: bytes, warn: Warn) -> Iterator[Entry]:
+def _listed(top: Path, names: bytes, warn: Warn) -> Iterator[_File]:
     """Git names a submodule or a nested repository, but not what is in it."""
     directories = {top}
     for name in sorted(set(names.split(b"\0")) - {b""}):
@@ -104,7 +203,7 @@ def _git(directory: Path, warn: Warn, *arguments: str, also_fine: int = 0) -> by
     return done.stdout
 
 
-def _walked(root: Path, warn: Warn) -> Iterator[Entry]:
+def _walked(root: Path, warn: Warn) -> Iterator[_File]:
     pending = [(root, list[_Rules]())]
     while pending:
         directory, rules = pending.pop()
@@ -133,7 +232,7 @@ def _rules_in(directory: Path) -> list[_Rules]:
         raise OptionError("send", f"{file} has a line that is not a pattern: {error}") from None
 
 
-def _is_ignored(entry: Entry, rules: list[_Rules]) -> bool:
+def _is_ignored(entry: _File, rules: list[_Rules]) -> bool:
     path, status = entry
     for directory, patterns in reversed(rules):
         name = f"{path.relative_to(directory)}{'/' if stat.S_ISDIR(status.st_mode) else ''}"

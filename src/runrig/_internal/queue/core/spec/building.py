@@ -39,7 +39,7 @@ class BadOption(Refusal):
         self.position = 0  # Of its job in the submission.
 
 
-def new_plan(
+def new_spec(
     given: Spec, submission: Submission, user: str, now: float
 ) -> tuple[JobSpec, IndexSet]:
     """Return a new job's spec, still without its dependencies, and the indexes of its tasks."""

@@ -9,16 +9,17 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-from runrig._internal.jobs.client.manifests import (
+from runrig._internal.jobs import job_layout
+from runrig._internal.jobs.client.queue import Document
+from runrig._internal.jobs.client.reader import failure_of, may_have_left_output
+from runrig._internal.jobs.client.results.manifests import (
     Digest,
     Manifest,
-    Records,
+    ManifestDirectory,
     digest_on_disk,
     with_digests,
     write_all,
 )
-from runrig._internal.jobs.client.queue import Document
-from runrig._internal.jobs.client.reader import failure_of, may_have_left_output
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.sources import results_job_key
@@ -29,11 +30,18 @@ _TOP = b""  # Stands for the digest of DIR/INDEX itself.
 _NOT_OURS = "It was not copied from this job, or has been changed since"
 
 
-class Copy:
+class ResultsCopy:
     """`top` is DIR, and `shown` is how the user named it."""
 
     def __init__(
-        self, top: int, shown: str, records: Records, key: str, index: int, *, overwrite: bool
+        self,
+        top: int,
+        shown: str,
+        records: ManifestDirectory,
+        key: str,
+        index: int,
+        *,
+        overwrite: bool,
     ) -> None:
         self.files: list[str] = []  # Those that were copied, and links.
         self._key = key
@@ -44,7 +52,7 @@ class Copy:
         self.delivered: set[bytes] = set()
         self.failures: list[ClientError] = []
 
-    def first_stranger(self) -> str | None:
+    def first_foreign_path(self) -> str | None:
         """The path of something that is not as `get` left it."""
         try:
             cursor = Cursor(self._top, self._name)
@@ -142,7 +150,7 @@ class Copy:
                 self._prune(self.manifest.digests if is_same else set())
         if not is_same:
             if self._is_claimed_by_another():  # That job must not take the copy for its results.
-                with Cursor(self._top, b".runrig") as claims:
+                with Cursor(self._top, job_layout.OURS.encode()) as claims:
                     self.records.write(self._name.decode(), b"", claims.here)
             self.manifest.replace(attempt, is_final, set())
 
@@ -171,7 +179,7 @@ class Copy:
 class _Writer:
     """Makes the entries that frames describe. One that cannot be written stops no other."""
 
-    def __init__(self, copy: Copy, cursor: Cursor) -> None:
+    def __init__(self, copy: ResultsCopy, cursor: Cursor) -> None:
         self._copy, self._cursor = copy, cursor
         self._directories: list[tuple[Frame, bytes]] = []  # Those entered, with their digests.
         self._skipped_levels = 0  # Beneath a directory that could not be made.

@@ -2,24 +2,35 @@
 
 import contextlib
 import fcntl
+import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from runrig._internal.jobs.client import task_table
-from runrig._internal.jobs.client.attempts import counted_attempt
-from runrig._internal.jobs.client.copies import Copy
-from runrig._internal.jobs.client.manifests import Records
-from runrig._internal.jobs.client.queue import Document, Queue, reference
-from runrig._internal.jobs.client.reader import Part, Reader
+from runrig._internal.jobs.client.queue import Document, QueueClient, reference
+from runrig._internal.jobs.client.reader import OutputPart, OutputReader, counted_attempt
+from runrig._internal.jobs.client.results.copies import ResultsCopy
+from runrig._internal.jobs.client.results.manifests import (
+    ManifestDirectory,
+    digest_of_bytes,
+    digest_on_disk,
+)
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.sources import results_job_key
 from runrig._internal.jobs.output.trees import Cursor
 from runrig._internal.net.discovery.errors import ClientError, Refused
 
+TABLE_NAME = "tasks.csv"
+
+_TABLE_RECORD = "table"
+_OUTCOME = ("state", "exit_code", "cause", "attempt", "host", "copied")
+_NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
+_FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
+
 
 @dataclass(frozen=True, slots=True)
-class Collected:
+class CollectedTask:
     index: int
     attempt: Document | None
     files: list[str]  # Beneath DIR/INDEX.
@@ -27,15 +38,15 @@ class Collected:
 
 
 def collect(
-    queue: Queue,
+    queue: QueueClient,
     found: Document,
     directory: str,
     *,
     overwrite: bool,
     advance: Callable[[int], object] = lambda size: None,
-) -> Iterator[Collected]:
+) -> Iterator[CollectedTask]:
     """Each task of what `found` names. Raises Refused, with nothing changed, if it would mix."""
-    reader = Reader(queue.transport, found["job"])
+    reader = OutputReader(queue.transport, found["job"])
     try:
         with contextlib.ExitStack() as stack:
             tasks = list(queue.tasks(reference(found)))
@@ -45,7 +56,7 @@ def collect(
             stack.callback(os.close, top)
             with contextlib.suppress(OSError):  # Not every file system can lock a directory.
                 fcntl.flock(top, fcntl.LOCK_EX)
-            records = stack.enter_context(contextlib.closing(Records(top)))
+            records = stack.enter_context(contextlib.closing(ManifestDirectory(top)))
             collection = _Collection(queue, found["job"], directory, top, records, overwrite)
             collection.check(tasks)
             yield from collection.copy(tasks, reader, advance)
@@ -55,11 +66,17 @@ def collect(
 
 class _Collection:
     def __init__(
-        self, queue: Queue, job: Document, path: str, top: int, records: Records, overwrite: bool
+        self,
+        queue: QueueClient,
+        job: Document,
+        path: str,
+        top: int,
+        records: ManifestDirectory,
+        overwrite: bool,
     ) -> None:
         self._queue, self._job, self._path = queue, job, path
         self._top, self._records, self._overwrite = top, records, overwrite
-        self._table = task_table.TaskTable(top, records, job["key"])
+        self._table = TaskTable(top, records, job["key"])
         self._in_place: set[int] = set()  # Those that wrote their results to this very DIR/INDEX.
 
     def check(self, tasks: list[Document]) -> None:
@@ -75,12 +92,12 @@ class _Collection:
         present = set(os.listdir(self._top))
         self._check_table()
         for index in sorted(copied):
-            if str(index) in present and (stranger := self._copy_of(index).first_stranger()):
-                raise self._mixture(stranger)
+            if str(index) in present and (foreign := self._copy_of(index).first_foreign_path()):
+                raise self._mixture(foreign)
 
     def copy(
-        self, tasks: list[Document], reader: Reader, advance: Callable[[int], object]
-    ) -> Iterator[Collected]:
+        self, tasks: list[Document], reader: OutputReader, advance: Callable[[int], object]
+    ) -> Iterator[CollectedTask]:
         attempts: dict[int, Document | None] = {}
         unknown: dict[int, ClientError] = {}
         for task in tasks:
@@ -89,7 +106,7 @@ class _Collection:
             except Refused as error:
                 unknown[task["index"]] = error
         parts = (
-            Part(attempt, frames.RESULTS)
+            OutputPart(attempt, frames.RESULTS)
             for index, attempt in attempts.items()
             if attempt and index not in self._in_place
         )
@@ -108,18 +125,20 @@ class _Collection:
                 elif self._overwrite:
                     self._copy_of(index).clear()
                 self._table.set(task, attempt, is_whole=not failures)
-                yield Collected(index, attempt, files, failures)
+                yield CollectedTask(index, attempt, files, failures)
         if not self._overwrite:
             self._check_table()
         self._table.write()
 
-    def _copy_of(self, index: int) -> Copy:
+    def _copy_of(self, index: int) -> ResultsCopy:
         key = self._job["key"]
-        return Copy(self._top, self._path, self._records, key, index, overwrite=self._overwrite)
+        return ResultsCopy(
+            self._top, self._path, self._records, key, index, overwrite=self._overwrite
+        )
 
     def _check_table(self) -> None:
-        if self._table.is_a_stranger():
-            raise self._mixture(os.path.join(self._path, task_table.NAME))
+        if self._table.is_foreign():
+            raise self._mixture(os.path.join(self._path, TABLE_NAME))
 
     def _mixture(self, path: str) -> Refused:
         return Refused(
@@ -169,10 +188,69 @@ def _check_outside_results(tasks: list[Document], directory: str) -> None:
 def _check_apart(written: str, directory: str, copied: set[int]) -> None:
     """A copy must not replace what the job wrote on this file system, even with --overwrite."""
     first = os.path.relpath(written, directory).partition("/")[0]
-    is_in_the_way = first == task_table.NAME or (first.isdecimal() and int(first) in copied)
+    is_in_the_way = first == TABLE_NAME or (first.isdecimal() and int(first) in copied)
     if is_in_the_way and os.path.exists(written):
         raise _overlap(written)
 
 
 def _overlap(path: str) -> Refused:
     return Refused(f"the copy would overlap {path}, which the job wrote; choose another DIR")
+
+
+class TaskTable:
+    """Its rows are also kept beside the manifests, so those of other tasks outlive an edit."""
+
+    def __init__(self, top: int, records: ManifestDirectory, key: str) -> None:
+        self._top, self._records, self._key = top, records, key
+        self._rows: dict[int, str] = {}
+        self._header = ""
+        self._digests: list[str] = []  # Of the file, before and after it was last written.
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            kept = json.loads(records.read(_TABLE_RECORD))
+            if kept["key"] == key:
+                self._rows, self._digests = dict(kept["rows"]), list(kept["digests"])
+                self._header = kept["header"]
+
+    def is_foreign(self) -> bool:
+        """Whether the file is there, and is not as `get` left it for this job."""
+        return self._digest_on_disk() not in (None, *self._digests)
+
+    def set(self, task: Document, attempt: Document | None, *, is_whole: bool) -> None:
+        parameters = task["parameters"]
+        keys = [f"grid:{key}" if key in _OUTCOME else key for key in parameters]
+        self._header = _line(["index", "item", *keys, *_OUTCOME])
+        where = (attempt["number"], attempt["host"]) if attempt else (None, None)
+        outcome = task["state"], task["exit_code"], task["cause"]
+        copied = "all" if is_whole else "not all"
+        self._rows[task["index"]] = _line(
+            [task["index"], task["item"], *parameters.values(), *outcome, *where, copied]
+        )
+
+    def write(self) -> None:
+        rows = sorted(self._rows.items())
+        data = "".join([self._header, *(row for _, row in rows)]).encode(errors="backslashreplace")
+        digests = [digest_of_bytes(TABLE_NAME.encode(), data).decode()]
+        digests += {self._digest_on_disk() or ""}.intersection(self._digests)
+        kept = {"key": self._key, "digests": digests, "header": self._header, "rows": rows}
+        self._records.write(_TABLE_RECORD, json.dumps(kept).encode())
+        self._records.write(TABLE_NAME, data, self._top)
+
+    def _digest_on_disk(self) -> str | None:
+        try:
+            return digest_on_disk(self._top, b"", TABLE_NAME.encode()).decode()
+        except FileNotFoundError:
+            return None
+        except PermissionError:
+            return "unreadable"
+
+
+def _line(values: list[object]) -> str:
+    return ",".join(map(_cell, values)) + "\n"
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet shows text that starts with ' as it is, where it would run a formula."""
+    text = "" if value is None else str(value)
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"
+    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[",;\t\r\n]', text) else text

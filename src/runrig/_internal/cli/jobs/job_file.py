@@ -1,13 +1,13 @@
 """The file that `submit -f` reads."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.jobs.submitting import upload
 from runrig._internal.cli.output import warn
 from runrig._internal.cli.toml_file import TomlFile
-from runrig._internal.jobs.client.options import OptionError, Spec, spec_of
-from runrig._internal.jobs.client.queue import Document, Queue, Upload
+from runrig._internal.jobs.client.queue import Document, QueueClient, Upload
+from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.transport import OptionRefused
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, keywords
 
@@ -31,7 +31,9 @@ class JobFile:
                 if OPTIONS[option].type is JOBS:
                     spec[option] = [self._submitted_name(name) for name in value]
 
-    def submit(self, queue: Queue) -> list[Document]:
+    def submit(
+        self, queue: QueueClient, upload: Callable[[QueueClient, str], Upload]
+    ) -> list[Document]:
         uploads: dict[str, Upload] = {}
         for name, spec in self._specs.items():
             if directory := spec.get("send"):
