@@ -8,8 +8,8 @@ import runpy
 import signal
 import sys
 
-from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.storage.volumes import DirectoryVolumes
+from runrig._internal.net.link.dialer import Dialer
 from runrig._internal.net.link.messages import OperationUpdate
 from runrig._internal.store.sqlite import SqliteStore
 

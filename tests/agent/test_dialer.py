@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import time
 
-from runrig._internal.agent.dialer import Dialer
-from runrig._internal.agent.leader import Leader
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import LinkToAgent
+from runrig._internal.net.link.dialer import Dialer
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.net.link.pacing import Pacer
 from runrig.wire import mesos
 from tests.support.waiting import DEADLINE
@@ -51,7 +51,7 @@ class Script:
         async with await asyncio.start_server(self.serve, "127.0.0.1", 0) as server:
             port = server.sockets[0].getsockname()[1]
             self.dialer = Dialer(
-                Leader(Masters(f"127.0.0.1:{port}")), self, warn=self.warnings.append
+                LeaderWatcher(Masters(f"127.0.0.1:{port}")), self, warn=self.warnings.append
             )
             dialling = asyncio.create_task(self.dialer.run())
             async with asyncio.timeout(DEADLINE):

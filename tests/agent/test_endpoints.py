@@ -8,8 +8,8 @@ import pytest
 
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import Refusal
-from runrig._internal.server import files
-from runrig._internal.server.messages import http_status
+from runrig._internal.net.http_server.messages import http_status
+from runrig._internal.server.api import files
 from tests.support.builders import duration, ident
 from tests.support.waiting import settles
 
@@ -23,7 +23,7 @@ def sandbox(tmp_path):
 
 
 def served(sandbox):
-    return files.Files(lambda path: files.Place(sandbox / path, (sandbox,)), ANYONE)
+    return files.Files(lambda path: files.FileLocation(sandbox / path, (sandbox,)), ANYONE)
 
 
 def refusal(action, *arguments):

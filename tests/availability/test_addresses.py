@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
 from runrig.client import Operator, Unreachable
 from tests.support.transport import HOST
 from tests.support.zookeeper import shares_zookeeper

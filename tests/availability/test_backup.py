@@ -7,7 +7,7 @@ import random
 import pytest
 
 from runrig._internal.master.replication.backups import back_up, restore
-from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.net.address import parse_zookeeper
 from runrig._internal.store import archive
 from runrig._internal.store.interface import StoreError
 from runrig._internal.store.sqlite import SqliteStore

@@ -11,7 +11,7 @@ import pytest
 
 from runrig._internal.master.replication import backups
 from runrig._internal.master.replication.leader import LONGEST_WAIT_SECONDS, StandbyTracker
-from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.net.address import parse_zookeeper
 from runrig._internal.queue.upload_records import UploadRecord
 from runrig._internal.store.sqlite import SqliteStore
 from tests.availability.sending import (

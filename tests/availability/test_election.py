@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.net.address import parse_zookeeper
 from tests.availability.quotas import limits, set_limit
 from tests.cli.program import runrig
 from tests.support.builders import reserved, scalar, volume

@@ -6,10 +6,10 @@ import pytest
 from kazoo.exceptions import NoAuthError
 from kazoo.security import ANYONE_ID_UNSAFE, OPEN_ACL_UNSAFE, Permissions, make_acl, make_digest_acl
 
-from runrig._internal.net.discovery.address import parse_zookeeper
-from runrig._internal.store.zookeeper.closing import close_open_nodes
+from runrig._internal.net.address import parse_zookeeper
+from runrig._internal.store.zookeeper.acls import close_open_nodes
 from runrig._internal.store.zookeeper.records import ZooKeeperStore
-from runrig._internal.store.zookeeper.session import Session
+from runrig._internal.store.zookeeper.session import ZooKeeperSession
 from runrig.client import Operator
 from tests.availability.sending import NOWHERE, ended, file_of, send
 from tests.availability.test_backup import stop, succeed
@@ -28,7 +28,7 @@ def with_password(url):
 
 
 def session_at(url):
-    return contextlib.closing(Session(parse_zookeeper(url), DEADLINE))
+    return contextlib.closing(ZooKeeperSession(parse_zookeeper(url), DEADLINE))
 
 
 def open_to_all(zookeeper, url):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from runrig.client import Operator, Refused, Scheduler, Unreachable, command_task, scalars, totals
-from runrig.client._ask import Ask
+from runrig.client._scheduler import ReceivedNotice
 from runrig.wire import mesos
 from runrig.wire.scheduler import Event, Victim
 from tests.client.reading import Reader, address, framework_info, subscribed
@@ -114,9 +114,9 @@ def test_an_ask_counts_down_until_it_is_void():
         victims = [(Victim(*ids, seconds_left=left),) for left in (strict, negotiable)]
         return Event.Preemption(*victims, valid_seconds=valid)
 
-    received = Ask(ask(1, 15, 3), received_at=100)
+    received = ReceivedNotice(ask(1, 15, 3), received_at=100)
     assert [received.at(now) for now in (100, 102, 103)] == [ask(1, 15, 3), ask(0, 13, 1), None]
-    assert Ask(Event.Preemption(valid_seconds=3), received_at=100).at(100) is None
+    assert ReceivedNotice(Event.Preemption(valid_seconds=3), received_at=100).at(100) is None
 
 
 @pytest.fixture

@@ -25,10 +25,10 @@ from runrig._internal.agent.storage.volumes import DirectoryVolumes
 from runrig._internal.auth.acls import ANYONE, Acls
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs.agent_api import REMOVE_OUTPUT_PATH
+from runrig._internal.net.http_server.guard import Guard
+from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import NOTHING
-from runrig._internal.server.guard import Guard
-from runrig._internal.server.messages import Request
-from runrig._internal.server.routes import Router
 from runrig._internal.supervisor.linux import kernel
 from runrig.wire import mesos
 from tests.support.waiting import eventually

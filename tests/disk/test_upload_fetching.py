@@ -11,10 +11,10 @@ from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.fetcher import uploads
 from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
-from runrig._internal.agent.leader import Leader
 from runrig._internal.auth.login import Login
-from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.address import Address
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from tests.availability.sending import archive_of
@@ -50,7 +50,7 @@ def master(tmp_path):
 class Agent:
     def __init__(self, root, port, **flags):
         self.root, self._serial = root, itertools.count()
-        self.leader = Leader(Masters(f"{HOST}:{port}", lambda *_: Login()))
+        self.leader = LeaderWatcher(Masters(f"{HOST}:{port}", lambda *_: Login()))
         self._fetcher = Fetcher(DiskConfig(**flags), root, "", self.leader)
 
     async def start(self):

@@ -17,17 +17,17 @@ from runrig._internal.flags.fields import flags_of
 from runrig._internal.jobs.api import Submission
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import task_validation
-from runrig._internal.net.discovery import address
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net import address
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.queue.core.spec import building, sweeps
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.conversions import conversion_of
-from runrig._internal.server.calls import answer_type
-from runrig._internal.server.guard import Access, Guard
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.messages import Response
-from runrig._internal.server.routes import Router
+from runrig._internal.server.api.calls import answer_type
 from runrig._internal.simulation.traces import TraceError, swf, table
 from runrig.wire import codec, recordio, scheduler
 from tests.support.builders import ident, launch, ports, reserved, scalar, tagged, task_info, volume
@@ -145,7 +145,7 @@ def http_request(data):
             if piece and not wire.closed:
                 connection.data_received(piece)
         connection.connection_lost(None)
-        server.crowd.close()
+        server.limiter.close()
         for fault in (b"failed to answer", b"callback error"):
             assert fault not in wire.written or fault in data
 

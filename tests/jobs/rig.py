@@ -18,7 +18,7 @@ from runrig._internal.queue.core.execution import image_digests
 from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
 from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views, why
 from runrig._internal.queue.history_store import HistoryStore
-from runrig._internal.server.documents import v1_slices
+from runrig._internal.server.api.documents import v1_slices
 from runrig.wire import codec, master, mesos, scheduler
 from tests.master.world import Session, World
 

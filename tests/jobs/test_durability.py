@@ -3,8 +3,8 @@
 import pytest
 
 from runrig._internal.base.errors import Refusal, StartupError
+from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue.core.model.state import QueueBounds
-from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
 

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import force_setattr
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue.core.requests import lookup, views
-from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, variables
 from tests.support.builders import ident, reserved, scalars, volume
 

@@ -9,11 +9,11 @@ import pytest
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.options.structs import Options, Spec
+from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.model.records import Task
 from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views
-from runrig._internal.server.messages import http_status
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"

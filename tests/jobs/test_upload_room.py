@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue import uploads
 from runrig._internal.queue.core.model.journal import Journal
-from runrig._internal.server.messages import http_status
 
 HOUR, DAY = 3600, 86400
 

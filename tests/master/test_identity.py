@@ -7,7 +7,7 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import reads
 from runrig._internal.master.core import former_ids
 from runrig._internal.net.link import messages
-from runrig._internal.server.documents import v1_slices
+from runrig._internal.server.api.documents import v1_slices
 from runrig.wire import codec, master
 from tests.master.world import ModelAgent, World
 from tests.support.builders import ident

@@ -20,7 +20,7 @@ from runrig._internal.master.page import (
 from runrig._internal.master.page.history import History
 from runrig._internal.master.page.reading import ROWS, Reading
 from runrig._internal.master.page.shared import Shared
-from runrig._internal.server.messages import Request
+from runrig._internal.net.http_server.messages import Request
 from tests.master.world import World, want
 
 

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from runrig._internal.master.api import metrics, reads, v0_reads
-from runrig._internal.server.documents import v0_reply, v1_reply
-from runrig._internal.server.messages import Request, Sliced
+from runrig._internal.net.http_server.messages import Request, Sliced
+from runrig._internal.server.api.documents import v0_reply, v1_reply
 from runrig.wire import codec
 from runrig.wire.master import Response
 from tests.master.world import IP, World

@@ -3,7 +3,7 @@
 import pytest
 
 from runrig._internal.master.core import frameworks
-from runrig._internal.server.messages import http_status
+from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.store.interface import StoreError
 from runrig.wire.scheduler import Call
 from tests.master.world import World, decode

@@ -3,7 +3,7 @@
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.server.messages import http_status
+from runrig._internal.net.http_server.messages import http_status
 from tests.master.world import World
 from tests.support.builders import b64, ident, launch, reserved, scalar, scalars, volume
 

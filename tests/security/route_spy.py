@@ -4,7 +4,7 @@ import json
 import os
 import runpy
 
-from runrig._internal.server.routes import Router
+from runrig._internal.net.http_server.routes import Router
 
 add = Router.add
 

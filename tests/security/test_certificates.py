@@ -18,8 +18,8 @@ import pytest
 from cryptography import x509
 from playwright.sync_api import Error, sync_playwright
 
+from runrig._internal.auth import certificate_series
 from runrig._internal.auth import login as login
-from runrig._internal.auth import succession
 from runrig._internal.base.errors import StartupError
 from runrig._internal.cli.cluster import init as command
 from runrig._internal.cli.cluster.init import certificates
@@ -60,7 +60,7 @@ def etc(make, tmp_path):
 def set_clock(monkeypatch):
     """For the choice among a file's certificates. OpenSSL keeps the real time."""
     return lambda now: monkeypatch.setattr(
-        succession, "time", types.SimpleNamespace(time=lambda: now)
+        certificate_series, "time", types.SimpleNamespace(time=lambda: now)
     )
 
 

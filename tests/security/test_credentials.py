@@ -6,8 +6,8 @@ import os
 import pytest
 
 from runrig._internal.auth import login as login
+from runrig._internal.auth.credentials import CredentialsFile, published
 from runrig._internal.base.errors import StartupError
-from runrig._internal.server.credentials import CredentialsFile, published
 
 ALICE = {"principal": "alice", "secret": "wonder:land"}
 

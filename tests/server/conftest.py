@@ -11,10 +11,10 @@ import types
 import pytest
 import uvloop
 
-from runrig._internal.server.guard import Access
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.messages import Response
-from runrig._internal.server.routes import Router
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.net.http_server.server import HttpServer
 from tests.support.transport import HOST
 from tests.support.transport import Response as Answer
 from tests.support.waiting import DEADLINE

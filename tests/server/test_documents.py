@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from runrig._internal.server.documents import Rows, v0_reply, v1_reply
-from runrig._internal.server.messages import Sliced
+from runrig._internal.net.http_server.messages import Sliced
+from runrig._internal.server.api.documents import Rows, v0_reply, v1_reply
 from runrig.wire import codec, master, mesos
 from runrig.wire.codec import JSON, PROTOBUF
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from runrig._internal.auth import tokens
+from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
-from runrig._internal.server import tokens
-from runrig._internal.server.credentials import CredentialsFile
-from runrig._internal.server.guard import Access, Guard
-from runrig._internal.server.http import MAX_STRANGERS_BODY_BYTES
-from runrig._internal.server.messages import Response
-from runrig._internal.server.routes import Router
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.net.http_server.server import MAX_UNAUTHENTICATED_BODY_BYTES
 from tests.support.secure import ALICE, BOB
 from tests.support.transport import basic
 from tests.support.waiting import settles
@@ -32,7 +32,10 @@ def guarded(site, **settings):
 def users(site, tmp_path):
     (path := tmp_path / "credentials").write_text(" ".join(ALICE))
     guarded(
-        site, demanded=[Access.WRITE], credentials=CredentialsFile(path), open_to_strangers=False
+        site,
+        demanded=[Access.WRITE],
+        credentials=CredentialsFile(path),
+        open_to_unauthenticated=False,
     )
     return path
 
@@ -70,7 +73,7 @@ def test_a_session_ends_with_its_time_or_its_secret(users, client, monkeypatch):
 
 
 def test_a_large_body_is_refused_unread_without_credentials(users, site):
-    size, stranger = MAX_STRANGERS_BODY_BYTES + 1, site.connect()
+    size, stranger = MAX_UNAUTHENTICATED_BODY_BYTES + 1, site.connect()
     assert stranger.request("POST", "/who", content_length=size).status == 401
     chunked = site.connect()
     chunked.send(chunked.encode("POST", "/who", transfer_encoding="chunked"))

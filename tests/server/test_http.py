@@ -6,9 +6,9 @@ import socket
 import pytest
 
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
-from runrig._internal.server.http import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
-from runrig._internal.server.messages import Response, Sliced, Upgrade
-from runrig._internal.server.streams import chunk
+from runrig._internal.net.http_server.messages import Response, Sliced, Upgrade
+from runrig._internal.net.http_server.server import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
+from runrig._internal.net.http_server.streams import chunk
 from tests.support.transport import HOST
 
 CHUNKED = b"POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"

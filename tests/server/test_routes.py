@@ -2,9 +2,9 @@
 
 import pytest
 
-from runrig._internal.server.calls import answer_type, read_call
-from runrig._internal.server.messages import Response
-from runrig._internal.server.routes import POST
+from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.routes import POST
+from runrig._internal.server.api.calls import answer_type, read_call
 from runrig.wire import codec, mesos
 from tests.support.transport import JSON, PROTOBUF
 

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 
-from runrig._internal.server import streams
-from runrig._internal.server.messages import Awaited, Streaming
-from runrig._internal.server.streams import chunk
+from runrig._internal.net.http_server import streams
+from runrig._internal.net.http_server.messages import Awaited, Streaming
+from runrig._internal.net.http_server.streams import chunk
 from tests.support.waiting import DEADLINE
 
 MEBIBYTE = 2**20

@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.net.address import parse_zookeeper
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import PAGE_BYTES, PAGE_RECORDS, StoreError
 from runrig._internal.store.namespace import Namespace
 from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.store.zookeeper import records
-from runrig._internal.store.zookeeper.session import Session
+from runrig._internal.store.zookeeper.session import ZooKeeperSession
 from tests.support.waiting import DEADLINE
 from tests.support.zookeeper import shares_zookeeper
 
@@ -24,7 +24,7 @@ def opened(request, tmp_path):
         yield lambda: contextlib.closing(SqliteStore(tmp_path / "records.db", 1))
         return
     url = parse_zookeeper(request.getfixturevalue("zookeeper").new_url())
-    with contextlib.closing(Session(url, DEADLINE)) as session:
+    with contextlib.closing(ZooKeeperSession(url, DEADLINE)) as session:
         yield lambda: contextlib.closing(records.ZooKeeperStore(session))
 
 

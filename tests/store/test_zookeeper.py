@@ -7,11 +7,11 @@ import random
 import pytest
 from kazoo.exceptions import NoAuthError
 
-from runrig._internal.net.discovery.address import parse_zookeeper
+from runrig._internal.net.address import parse_zookeeper
 from runrig._internal.store.interface import StoreError
 from runrig._internal.store.zookeeper import records
 from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot
-from runrig._internal.store.zookeeper.session import Session, SessionOver
+from runrig._internal.store.zookeeper.session import SessionOver, ZooKeeperSession
 from tests.support.proxy import Proxy
 from tests.support.waiting import DEADLINE
 from tests.support.zookeeper import shares_zookeeper
@@ -30,7 +30,7 @@ class Place:
         self.client = stack.enter_context(zookeeper.client())
 
     def session(self, url=None, seconds=DEADLINE):
-        session = Session(parse_zookeeper(url or self.url), seconds)
+        session = ZooKeeperSession(parse_zookeeper(url or self.url), seconds)
         return self._stack.enter_context(contextlib.closing(session))
 
     def store(self, url=None, fence=None):

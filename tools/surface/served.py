@@ -25,9 +25,9 @@ from runrig._internal.jobs import api
 from runrig._internal.jobs.options import structs
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.server import serve_master
+from runrig._internal.net.http_server import routes
 from runrig._internal.queue.routes import Routes
 from runrig._internal.resources.text import parse_resources
-from runrig._internal.server import routes
 from tools.command_lines import command_lines
 
 # Each command that has --json, in an order in which every list has something in it.

@@ -5,7 +5,7 @@ from any thread while one thread reads its `events()`.
 """
 
 from runrig._internal.auth.login import Credential
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig.client._builders import command_task, scalars, totals
 from runrig.client._executor import Executor
 from runrig.client._operator import Operator

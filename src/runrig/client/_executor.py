@@ -11,8 +11,8 @@ from typing import Self
 
 from runrig._internal.auth import login as login
 from runrig._internal.base.units import parse_duration
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig.client._subscription import MAX_BACKOFF_SECONDS, OnDisconnect, Subscription
 from runrig.client._transport import ApiTransport
 from runrig.wire import mesos

@@ -7,8 +7,8 @@ from typing import Self, TypeVar
 from msgspec.structs import replace
 
 from runrig._internal.auth import login as login
-from runrig._internal.net.discovery.errors import Unreachable
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import Unreachable
 from runrig.client._builders import nanoseconds
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import ApiTransport

@@ -4,21 +4,19 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
 from runrig._internal.auth import login as login
-from runrig._internal.net.discovery.errors import Refused, Unreachable
 from runrig._internal.net.discovery.masters import Masters
-from runrig.client._ask import Ask
+from runrig._internal.net.errors import Refused, Unreachable
 from runrig.client._builders import nanoseconds
-from runrig.client._demand import Demand
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import ApiTransport
 from runrig.wire import mesos
-from runrig.wire.scheduler import Call, Event, OfferConstraints
+from runrig.wire.scheduler import Call, Event, OfferConstraints, Victim
 
 _IDEMPOTENT = frozenset(
     {
@@ -58,8 +56,8 @@ class Scheduler:
         self._constraints = offer_constraints
         self._settings_lock = threading.RLock()  # The three above change in the master's order.
         self._subscribed_with: Call.Subscribe | None = None
-        self._demand = Demand(self._send)
-        self._ask: Ask | None = None
+        self._demand = StatedDemand(self._send)
+        self._ask: ReceivedNotice | None = None
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = ApiTransport(
@@ -106,7 +104,7 @@ class Scheduler:
             if event.subscribed:
                 self._on_subscribed(event.subscribed)
             elif event.preemption:
-                self._ask = Ask(event.preemption, time.monotonic())
+                self._ask = ReceivedNotice(event.preemption, time.monotonic())
             elif self._acknowledges and (update := event.update or event.update_operation_status):
                 self._being_handled.status = update.status
             yield event
@@ -351,3 +349,62 @@ def _ids(
 
 def _filters(refuse_seconds: float | None) -> mesos.Filters | None:
     return None if refuse_seconds is None else mesos.Filters(refuse_seconds)
+
+
+class ReceivedNotice(NamedTuple):
+    event: Event.Preemption
+    received_at: float
+
+    def at(self, now: float) -> Event.Preemption | None:
+        """None if it asks for nothing, or is void by now."""
+        event, age = self.event, now - self.received_at
+        valid_seconds = (event.valid_seconds or 0) - age
+        if valid_seconds <= 0 or not (event.strict or event.negotiable):
+            return None
+        return replace(
+            event,
+            strict=_aged(event.strict, age),
+            negotiable=_aged(event.negotiable, age),
+            valid_seconds=valid_seconds,
+        )
+
+
+def _aged(victims: tuple[Victim, ...], age: float) -> tuple[Victim, ...]:
+    return tuple(replace(v, seconds_left=max(0.0, (v.seconds_left or 0) - age)) for v in victims)
+
+
+class StatedDemand:
+    """Stating too much has other people's tasks killed, so whatever is in doubt is forgotten."""
+
+    def __init__(self, send: Callable[[Call], None]) -> None:
+        self._send = send
+        self._requests: tuple[mesos.Request, ...] | None = None
+        # A REQUEST that overtook a launch would have that launch taken off its counts again.
+        self._lock = threading.RLock()
+
+    def state(self, requests: tuple[mesos.Request, ...]) -> None:
+        with self._lock:
+            with contextlib.suppress(Unreachable):
+                self._send(Call(type="REQUEST", request=Call.Request(requests)))
+            self._requests = requests
+
+    def restate(self) -> None:
+        with self._lock:
+            if self._requests is not None:
+                self.state(self._requests)
+
+    def forget(self) -> None:
+        with self._lock:
+            self._requests = None
+
+    @contextlib.contextmanager
+    def launching(self) -> Iterator[None]:
+        """Only the master knows which counts a launch has lowered."""
+        with self._lock:
+            requests, self._requests = self._requests, None
+            try:
+                yield
+            except Unreachable as error:
+                if not error.outcome_unknown:
+                    self._requests = requests
+                raise

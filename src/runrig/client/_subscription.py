@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from runrig._internal.base.backoff import Backoff
-from runrig._internal.net.discovery.errors import Refused, Unreachable
+from runrig._internal.net.errors import Refused, Unreachable
 from runrig.client._transport import ApiTransport
 from runrig.wire import recordio
 from runrig.wire._schema import WireMessage
@@ -25,7 +25,7 @@ _Event = TypeVar("_Event", bound=WireMessage)
 _log = logging.getLogger("runrig.client")
 
 
-class Stream:
+class EventStream:
     """The records of one answer to SUBSCRIBE."""
 
     def __init__(self, transport: ApiTransport, call: WireMessage) -> None:
@@ -74,8 +74,8 @@ class Subscription(Generic[_Event]):
     ) -> None:
         # Held from a call that ends the stream until the client is closed: that end is no loss.
         self.ending = threading.RLock()
-        self._opened: Stream | None = None
-        self._confirmed: Stream | None = None  # The same, from its SUBSCRIBED on.
+        self._opened: EventStream | None = None
+        self._confirmed: EventStream | None = None  # The same, from its SUBSCRIBED on.
         self._transport = transport
         self._event_type = event_type
         self._subscribe_call = subscribe_call
@@ -102,7 +102,7 @@ class Subscription(Generic[_Event]):
         deadline: float | None = None
         while not self._transport.aborted.is_set():
             try:
-                self._opened = self._opened or Stream(self._transport, self._subscribe_call())
+                self._opened = self._opened or EventStream(self._transport, self._subscribe_call())
                 return self._transport.decode(self._event_type, self._opened.read())
             except Unreachable as error:
                 with self.ending:

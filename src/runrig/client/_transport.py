@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from runrig._internal.net.discovery.errors import ClientError, Unreachable
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError, Unreachable
 from runrig._internal.net.http_client.blocking import Connection
 from runrig._internal.net.leader_client import ELECTION_SECONDS, ClientRequest, LeaderClient
 from runrig.wire import codec

@@ -18,7 +18,7 @@ from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.options.readers import as_list
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 
 Timeout = str | float | None  # Such as "1h", or seconds.
 

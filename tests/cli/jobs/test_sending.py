@@ -12,7 +12,7 @@ from runrig._internal.jobs.client.archive import DirectoryArchive
 from runrig._internal.jobs.client.queue import QueueClient
 from runrig._internal.jobs.client.specs import OptionError
 from runrig._internal.jobs.client.transport import OptionRefused
-from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.errors import Refused
 from tests.cli.jobs.test_options import members, write
 
 

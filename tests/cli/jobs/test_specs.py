@@ -13,7 +13,7 @@ from runrig._internal.jobs.client.specs import (
     submitter_fields,
 )
 from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
-from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.errors import Refused
 
 SCRIPT = b"#!/bin/sh\n# note\necho \xe9\n"
 

@@ -12,7 +12,7 @@ from runrig._internal.agent.isolators.config import DiskConfig, IsolationConfig
 from runrig._internal.flags import Parser, flag, parsers, required_flag
 from runrig._internal.flags.discovery import MASTERS, SessionConfig
 from runrig._internal.flags.resources import ATTRIBUTES, RESOURCES, ROLE
-from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
 from runrig._internal.resources.text import DeclaredResources
 from runrig._internal.server.security import AgentSecurity
 from runrig.wire import mesos

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Iterable
 
 from runrig._internal.agent.core.events import Leadership
-from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.asynchronous import TransferError, request
 
 _NO_LEADER = "No leader elected"

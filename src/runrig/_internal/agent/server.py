@@ -34,20 +34,20 @@ from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.gpus import discovery
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.pipeline import Pipeline
-from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.shell import Shell
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import PersistentVolumes
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.routes import POST, Router
+from runrig._internal.net.http_server.server import HttpServer
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.net.link.messages import Condition
 from runrig._internal.resources import ResourceKind, from_wire, to_wire
-from runrig._internal.server.files import Place
-from runrig._internal.server.guard import Access
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.prometheus import store_families
-from runrig._internal.server.routes import POST, Router
+from runrig._internal.server.api.files import FileLocation
+from runrig._internal.server.api.prometheus import store_families
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import Store, StoreError
 from runrig._internal.store.sqlite import SqliteStore
@@ -93,7 +93,7 @@ async def serve_agent(
             raise StartupError(f"{error}; check --work_dir") from None
 
         sandboxes.volume_owners.recover(core.operations.total)
-        leader = Leader(Masters(config.master, config.login, config.zk_session_timeout))
+        leader = LeaderWatcher(Masters(config.master, config.login, config.zk_session_timeout))
         pipeline, guard, remover, resolver = build_isolation(
             config,
             config,
@@ -133,7 +133,7 @@ async def serve_agent(
         stack.callback(asyncio.create_task(record_id()).cancel)
         listed = functools.partial(state.listed_sandbox, core)
 
-        def locate(path: str) -> Place | None:
+        def locate(path: str) -> FileLocation | None:
             return sandboxes.locate(path, core.context.agent_id, listed)
 
         operator_api = OperatorApi(

@@ -12,9 +12,7 @@ from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core import effects, events
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.dialer import Dialer
 from runrig._internal.agent.host.users import UserError, account_for
-from runrig._internal.agent.leader import Leader
 from runrig._internal.agent.leadership import ask_masters
 from runrig._internal.agent.probes import NetworkProbes
 from runrig._internal.agent.storage.sandboxes import Sandboxes
@@ -24,9 +22,11 @@ from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
+from runrig._internal.net.http_server.routes import Router
 from runrig._internal.net.link import messages
+from runrig._internal.net.link.dialer import Dialer
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.resources import ResourceKind
-from runrig._internal.server.routes import Router
 from runrig._internal.store.committer import Committer
 
 _log = Logger(__name__)
@@ -42,7 +42,7 @@ class Shell:
         storage: VolumeStorage,
         containerizer: Containerizer,
         router: Router,
-        leader: Leader,
+        leader: LeaderWatcher,
     ) -> None:
         self.registered = asyncio.Event()
         self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()

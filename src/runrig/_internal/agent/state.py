@@ -11,12 +11,12 @@ from runrig._internal.agent.core.container import Executor
 from runrig._internal.agent.core.executors.custom import CustomExecutor
 from runrig._internal.agent.core.framework import Framework
 from runrig._internal.agent.core.task import Task
+from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, from_wire, to_wire, unreserved
 from runrig._internal.resources.summary import by_reservation, summarise, summarise_attributes
-from runrig._internal.server import v0_models
-from runrig._internal.server.authorized_view import AuthorizedView
-from runrig._internal.server.documents import Document, Rows
+from runrig._internal.server.api import v0_models
+from runrig._internal.server.api.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.states import TERMINAL_TASK_STATES

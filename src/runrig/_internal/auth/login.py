@@ -124,11 +124,11 @@ def tls_context(
 def _showing(certificate: str, key: str | None) -> ssl.SSLContext:
     import ssl
 
-    from runrig._internal.auth.succession import RenewingContext, Succession
+    from runrig._internal.auth.certificate_series import CertificateSeries, RenewingContext
 
     context = RenewingContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context.show(Succession(certificate, key))
+        context.show(CertificateSeries(certificate, key))
     except OSError as error:
         raise ValueError(f"cannot use {certificate}: {error.strerror}") from None
     return context

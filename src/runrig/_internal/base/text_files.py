@@ -26,6 +26,19 @@ def read_user_text(
         return file.read(most_characters)
 
 
+def read_value(path: os.PathLike[str]) -> str:
+    """Return a user's file as one value, without the white space around it.
+
+    Raises ValueError, with a message for that user.
+    """
+    try:
+        return read_user_text(path).strip()
+    except OSError as error:
+        raise ValueError(f"cannot read {path} ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
 def read_kernel_text(path: str | os.PathLike[str]) -> str:
     """Return the text of a file under /proc or /sys, or one that we wrote. Raises OSError."""
     with open(path, "rb", buffering=0) as file:

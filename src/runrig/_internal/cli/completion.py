@@ -68,7 +68,7 @@ def _parser_of(name: str) -> argparse.ArgumentParser:
 def _jobs(parsed_args: argparse.Namespace, **_: Any) -> list[str]:
     """Return the ids and names of recent jobs, or nothing if the master does not answer."""
     from runrig._internal.jobs.client.queue import QueueClient
-    from runrig._internal.net.discovery.errors import ClientError
+    from runrig._internal.net.errors import ClientError
 
     try:
         with contextlib.closing(QueueClient(getattr(parsed_args, "master", None))) as queue:

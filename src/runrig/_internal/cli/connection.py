@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.net.discovery.errors import Refused, Unreachable
+from runrig._internal.net.errors import Refused, Unreachable
 
 REFUSED, UNREACHABLE = 2, 3
 

@@ -1,5 +1,6 @@
 """Every flag that a command knows, and the way from settings to their values."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.spelling import suggestion
 from runrig._internal.flags.fields import Flag
+from runrig._internal.flags.mesos import FlagRule
 from runrig._internal.flags.parsers import BOOLEAN, PATH
-from runrig._internal.flags.rules import Rule
 from runrig._internal.flags.settings import (
     FILE_PREFIX,
-    Setting,
+    GivenFlag,
     from_command_line,
     from_environment,
 )
@@ -24,18 +25,18 @@ class Catalog:
     """`flags` are supported, and `rules` are for the rest of Mesos's."""
 
     flags: Mapping[str, Flag]
-    rules: Mapping[str, Rule]
+    rules: Mapping[str, FlagRule]
 
     def __contains__(self, name: str) -> bool:
         return name in self.flags or name in self.rules
 
-    def from_command_line(self, arguments: Sequence[str]) -> list[Setting]:
+    def from_command_line(self, arguments: Sequence[str]) -> list[GivenFlag]:
         return from_command_line(arguments, lambda name: not self._is_switch(name))
 
-    def from_environment(self, environment: Mapping[str, str]) -> list[Setting]:
+    def from_environment(self, environment: Mapping[str, str]) -> list[GivenFlag]:
         return [setting for setting in from_environment(environment) if setting.name in self]
 
-    def resolve(self, settings: Iterable[Setting]) -> tuple[dict[str, Any], list[str]]:
+    def resolve(self, settings: Iterable[GivenFlag]) -> tuple[dict[str, Any], list[str]]:
         """The values of supported flags, and warnings. The last setting of a name wins."""
         chosen, warnings = self._last_of_each(settings)
         values = {}
@@ -49,8 +50,10 @@ class Catalog:
                 raise StartupError(f"--{name}={flag.parser.placeholder} is required. {flag.help}")
         return values, warnings
 
-    def _last_of_each(self, settings: Iterable[Setting]) -> tuple[dict[str, Setting], list[str]]:
-        chosen: dict[str, Setting] = {}
+    def _last_of_each(
+        self, settings: Iterable[GivenFlag]
+    ) -> tuple[dict[str, GivenFlag], list[str]]:
+        chosen: dict[str, GivenFlag] = {}
         warnings = []
         for setting in settings:
             self._check_form(setting)
@@ -60,7 +63,7 @@ class Catalog:
             chosen[setting.name] = setting
         return chosen, warnings
 
-    def _check_form(self, setting: Setting) -> None:
+    def _check_form(self, setting: GivenFlag) -> None:
         if setting.name not in self:
             hint = suggestion(setting.name, [*self.flags, *self.rules])
             raise StartupError(f"unknown flag {_one_line(str(setting))}; {hint}")
@@ -73,7 +76,7 @@ class Catalog:
         return name in self.rules and self.rules[name].is_switch
 
 
-def _parsed(setting: Setting, flag: Flag) -> Any:
+def _parsed(setting: GivenFlag, flag: Flag) -> Any:
     given = str(setting.value)
     try:
         is_path = flag.parser is PATH or flag.parser.secret_file
@@ -84,7 +87,7 @@ def _parsed(setting: Setting, flag: Flag) -> Any:
         raise StartupError(_one_line(f"invalid {setting}{echo}: {error}")) from None
 
 
-def _checked(setting: Setting, rule: Rule) -> str | None:
+def _checked(setting: GivenFlag, rule: FlagRule) -> str | None:
     try:
         return rule.check(setting)
     except ValueError as error:
@@ -93,3 +96,24 @@ def _checked(setting: Setting, rule: Rule) -> str | None:
 
 def _one_line(text: str) -> str:
     return " ".join(text.splitlines())
+
+
+_WIDTH = 80
+_INDENT = " " * 6
+
+
+def usage(program: str, description: str, flags: Mapping[str, Flag]) -> str:
+    entries = [_entry(name, flag) for name, flag in flags.items()]
+    heading = f"usage: {program} [--FLAG=VALUE]..."
+    return "\n".join([heading, "", textwrap.fill(description, _WIDTH), "", *entries])
+
+
+def _entry(name: str, flag: Flag) -> str:
+    form = f"--[no-]{name}" if flag.parser is BOOLEAN else f"--{name}={flag.parser.placeholder}"
+    text = flag.help
+    if flag.required:
+        text += " Required."
+    elif flag.default is not None and (default := flag.parser.show(flag.default)):
+        text += f" Default: {default}"
+    body = textwrap.fill(text, _WIDTH, initial_indent=_INDENT, subsequent_indent=_INDENT)
+    return f"  {form}\n{body}"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from runrig._internal.flags.fields import flag
 from runrig._internal.flags.parsers import POSITIVE_DURATION, Parser
-from runrig._internal.net.discovery import address, masters
+from runrig._internal.net import address
+from runrig._internal.net.discovery import masters
 
 
 def _masters(text: str) -> str:

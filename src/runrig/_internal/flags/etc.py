@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from runrig._internal.base.errors import StartupError
-from runrig._internal.flags.parsers import read_value
-from runrig._internal.flags.settings import Setting, canonical_name, switch
+from runrig._internal.base.text_files import read_value
+from runrig._internal.flags.settings import GivenFlag, canonical_name, switch
 
 _SUFFIXES = {"master": ("-master",), "agent": ("-slave", "-agent")}
 _SHORT_VARIABLES = {
@@ -30,31 +30,31 @@ class EtcFiles:
             if os.path.isfile(script := self._root / "default" / f"mesos{suffix}"):
                 self.environment = _sourced(script, self.environment)
 
-    def fallbacks(self) -> Iterator[Setting]:
+    def fallbacks(self) -> Iterator[GivenFlag]:
         """What any other source overrides."""
         if os.path.isfile(path := self._root / "mesos" / "zk") and (url := _read(path)):
-            yield Setting("zk" if self._server == "master" else "master", url, str(path))
+            yield GivenFlag("zk" if self._server == "master" else "master", url, str(path))
 
-    def settings(self) -> Iterator[Setting]:
+    def settings(self) -> Iterator[GivenFlag]:
         """Later ones win."""
         for variable, name in _SHORT_VARIABLES[self._server].items():
             if value := self.environment.get(variable):
-                yield Setting(name, value, f"{variable} in {self._root}/default/mesos*")
+                yield GivenFlag(name, value, f"{variable} in {self._root}/default/mesos*")
         for suffix in _SUFFIXES[self._server]:
             for path in _entries(self._root / f"mesos{suffix}"):
                 if setting := _setting(path):
                     yield setting
 
 
-def _setting(path: Path) -> Setting | None:
+def _setting(path: Path) -> GivenFlag | None:
     if path.is_dir():
         if path.name not in ("attributes", "resources"):
             return None
         entries = [f"{entry.name}:{value}" for entry in _entries(path) if (value := _read(entry))]
-        return Setting(path.name, ";".join(entries), str(path)) if entries else None
+        return GivenFlag(path.name, ";".join(entries), str(path)) if entries else None
     if path.name.startswith("?"):
         return None if path.name == _SYSLOG_SWITCH else switch(path.name[1:], str(path))
-    return Setting(canonical_name(path.name), _read(path), str(path))
+    return GivenFlag(canonical_name(path.name), _read(path), str(path))
 
 
 def _entries(directory: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from runrig._internal.base import units as units
-from runrig._internal.base.text_files import read_user_text
+from runrig._internal.base.text_files import read_value
 
 if TYPE_CHECKING:
     from runrig.wire._schema import WireMessage
@@ -124,15 +124,6 @@ def split_list(text: str, separator: str = ",") -> list[str]:
     """The items that are not blank. In a file, each may have a line of its own."""
     items = (item.strip() for item in text.replace("\n", separator).split(separator))
     return [item for item in items if item]
-
-
-def read_value(path: Path) -> str:
-    try:
-        return read_user_text(path).strip()
-    except OSError as error:
-        raise ValueError(f"cannot read {path} ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 BOOLEAN = Parser("", _boolean, lambda value: str(value).lower())

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runrig._internal.base.errors import StartupError
+from runrig._internal.base.text_files import read_value
 from runrig._internal.flags import libprocess
-from runrig._internal.flags.parsers import read_value
 
 FILE_PREFIX = "file://"
 
@@ -23,7 +23,7 @@ _ADDRESS_VARIABLES = {
 }
 
 
-class Setting(NamedTuple):
+class GivenFlag(NamedTuple):
     name: str
     value: str | bool  # A bool comes from a bare `name` or `no-name`.
     origin: str = ""  # A variable or a file; empty for the command line.
@@ -45,17 +45,17 @@ def canonical_name(name: str) -> str:
     return _OLD_NAMES.get(name, name)
 
 
-def switch(word: str, origin: str = "") -> Setting:
+def switch(word: str, origin: str = "") -> GivenFlag:
     """From `name` or `no-name`."""
     if word.startswith(("no-", "no_")):
-        return Setting(canonical_name(word[3:]), False, origin)
-    return Setting(canonical_name(word), True, origin)
+        return GivenFlag(canonical_name(word[3:]), False, origin)
+    return GivenFlag(canonical_name(word), True, origin)
 
 
 def from_command_line(
     arguments: Sequence[str], takes_value: Callable[[str], bool]
-) -> list[Setting]:
-    settings: list[Setting] = []
+) -> list[GivenFlag]:
+    settings: list[GivenFlag] = []
     for word in arguments:
         if word.startswith("--"):
             if word != "--":
@@ -67,20 +67,22 @@ def from_command_line(
     return settings
 
 
-def _from_word(word: str) -> Setting:
+def _from_word(word: str) -> GivenFlag:
     name, equals, value = word.partition("=")
-    return Setting(canonical_name(name), value) if equals else switch(name)
+    return GivenFlag(canonical_name(name), value) if equals else switch(name)
 
 
-def from_environment(environment: Mapping[str, str]) -> Iterator[Setting]:
+def from_environment(environment: Mapping[str, str]) -> Iterator[GivenFlag]:
     """Later ones win. Many are not flags at all."""
     for variable, name in _ADDRESS_VARIABLES.items():
         if value := environment.get(variable):
-            yield Setting(name, value, variable)
-    yield from itertools.starmap(Setting, libprocess.tls_settings(environment))
+            yield GivenFlag(name, value, variable)
+    yield from itertools.starmap(GivenFlag, libprocess.tls_settings(environment))
     for variable, value in sorted(environment.items()):
         if variable.startswith("MESOS_"):
-            yield Setting(canonical_name(variable.removeprefix("MESOS_").lower()), value, variable)
+            yield GivenFlag(
+                canonical_name(variable.removeprefix("MESOS_").lower()), value, variable
+            )
 
 
 def libprocess_warnings(environment: Mapping[str, str]) -> list[str]:

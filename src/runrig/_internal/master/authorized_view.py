@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import Caller
+from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Executor, Framework
 from runrig._internal.master.core.views import AgentView
-from runrig._internal.server.authorized_view import AuthorizedView
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.master import Event

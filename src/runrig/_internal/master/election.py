@@ -22,10 +22,10 @@ from runrig._internal.store import namespace
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import Store
 from runrig._internal.store.sqlite import SqliteStore
-from runrig._internal.store.zookeeper.closing import close_open_nodes
-from runrig._internal.store.zookeeper.election import Candidacy, Member, Roster
+from runrig._internal.store.zookeeper.acls import close_open_nodes
+from runrig._internal.store.zookeeper.election import Candidacy, Contender, Roster
 from runrig._internal.store.zookeeper.records import ZooKeeperStore
-from runrig._internal.store.zookeeper.session import Session, SessionOver
+from runrig._internal.store.zookeeper.session import SessionOver, ZooKeeperSession
 from runrig.wire import mesos
 
 _log = Logger(__name__)
@@ -58,8 +58,8 @@ class Election:
         with contextlib.ExitStack() as stack:
             stack.callback(self._thread.shutdown, wait=False)
             while True:
-                session = Session(config.zk, config.zk_session_timeout)
-                own = Member(self._new_info(), config.keeps_files, config.own_certificate)
+                session = ZooKeeperSession(config.zk, config.zk_session_timeout)
+                own = Contender(self._new_info(), config.keeps_files, config.own_certificate)
                 candidacy = Candidacy(session, own, functools.partial(self._report, loop, session))
                 try:
                     await self._stand(candidacy, earlier)
@@ -76,7 +76,9 @@ class Election:
                     earlier = candidacy
                     gc.collect()  # A term's whole state may be garbage, and now nobody waits.
 
-    def _report(self, loop: asyncio.AbstractEventLoop, session: Session, roster: Roster) -> None:
+    def _report(
+        self, loop: asyncio.AbstractEventLoop, session: ZooKeeperSession, roster: Roster
+    ) -> None:
         """Pass a change of members from the election's thread to the event loop."""
         with contextlib.suppress(RuntimeError):  # The loop has just closed.
             loop.call_soon_threadsafe(lambda: None if session.ended() else self._on_roster(roster))

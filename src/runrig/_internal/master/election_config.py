@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runrig._internal.flags import flag
 from runrig._internal.flags.discovery import ZOOKEEPER, SessionConfig
-from runrig._internal.net.discovery.address import ZooKeeperUrl
+from runrig._internal.net.address import ZooKeeperUrl
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
+from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.net.link.connection import Epoch
-from runrig._internal.server.messages import Handler, Reply, Request, Response
-from runrig._internal.server.routes import Router, path_parts
 from runrig._internal.store.committer import Committer
 from runrig.wire import mesos
 

@@ -23,12 +23,12 @@ from runrig._internal.master.queue_watch import PING_SECONDS, QueueWatch
 from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
 from runrig._internal.master.replication.replicator import Replicator, upload_reply
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Reply, Request, Response, http_status
+from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.queue import channel as link
 from runrig._internal.queue import history_store, upload_records
 from runrig._internal.scheduling.roles import Quota
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request, Response, http_status
-from runrig._internal.server.routes import Router, path_parts
 from runrig._internal.store.interface import StoreError, Writes
 from runrig._internal.store.namespace import Namespace
 

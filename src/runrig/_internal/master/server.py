@@ -25,15 +25,15 @@ from runrig._internal.master.queue_watch import QueueWatch
 from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports import tunnel, v1_scheduler
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Reply, Request, Response, Upgrade
+from runrig._internal.net.http_server.routes import POST, Router
+from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.net.link import connection
-from runrig._internal.server import collector
-from runrig._internal.server.common import CommonEndpoints
-from runrig._internal.server.files import Place
-from runrig._internal.server.guard import Access
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.messages import Reply, Request, Response, Upgrade
-from runrig._internal.server.prometheus import store_families
-from runrig._internal.server.routes import POST, Router
+from runrig._internal.server import gc_policy
+from runrig._internal.server.api.common import CommonEndpoints
+from runrig._internal.server.api.files import FileLocation
+from runrig._internal.server.api.prometheus import store_families
 from runrig._internal.store import namespace
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import Store
@@ -159,7 +159,7 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         records = await Namespace.open(term.committer, "registry", registry.FORMAT_VERSION)
         runtime = Runtime(server.config, term.info, records, await records.load(), term.is_current)
         parts.callback(runtime.close)
-        parts.enter_context(collector.allowing_for(runtime.load))
+        parts.enter_context(gc_policy.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
         parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
         quotas = runtime.enter().cluster.allocator.ledger.roles.quotas
@@ -185,7 +185,7 @@ async def _take_part_in_elections(server: RunningMaster) -> NoReturn:
             try:
                 await _until_fatal(runtime)
             finally:  # Streams end, and calls whose outcome is unknown get no answer.
-                for client in list(server.http.crowd.members):
+                for client in list(server.http.limiter.connections):
                     client.transport.abort()
 
     new_info = functools.partial(_master_info, server.config, server.port)
@@ -265,8 +265,8 @@ def _master_info(config: MasterConfig, bound_port: int) -> mesos.MasterInfo:
     )
 
 
-def _locate_log(log_dir: Path | None, path: str) -> Place | None:
+def _locate_log(log_dir: Path | None, path: str) -> FileLocation | None:
     if log_dir is None or path.strip("/") != "master/log":
         return None
     directory = log_dir.resolve()
-    return Place(directory / "runrig-master.log", (directory,))
+    return FileLocation(directory / "runrig-master.log", (directory,))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
-from runrig._internal.flags.parsers import read_value
+from runrig._internal.base.text_files import read_value
 
 _WATCH_SECONDS = 1.0
 _log = Logger(__name__)

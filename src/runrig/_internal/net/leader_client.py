@@ -19,9 +19,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from runrig._internal.base.backoff import Backoff
-from runrig._internal.net.discovery.address import Address, parse_address
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.address import Address, parse_address
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.blocking import Connection
 
 ELECTION_SECONDS = 15.0  # How long a call waits for a leader, while there are masters.

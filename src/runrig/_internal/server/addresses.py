@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterable, Iterator
 
 from runrig._internal.base.text_files import read_kernel_text
-from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.address import Address
 
 
 def is_loopback(ip: str) -> bool:

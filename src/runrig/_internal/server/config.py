@@ -8,7 +8,7 @@ from pathlib import Path
 from runrig._internal.base.errors import StartupError
 from runrig._internal.flags import flag, parsers, required_flag
 from runrig._internal.flags.fields import flags_of
-from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.address import Address
 from runrig._internal.server import addresses
 from runrig.wire import mesos
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from runrig._internal.base.errors import StartupError
-from runrig._internal.server import collector
+from runrig._internal.server import gc_policy
 from runrig._internal.store.interface import StoreError
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def _raise_file_limit() -> None:
 
 
 async def _until_signalled(main: Coroutine[Any, Any, None]) -> None:
-    collector.take_over()
+    gc_policy.take_over()
     task = asyncio.ensure_future(main)
     for number in (signal.SIGTERM, signal.SIGINT):
         # A second signal must not cancel the clean-up that the first began.

@@ -14,20 +14,20 @@ from typing import ClassVar
 import msgspec
 
 from runrig._internal.auth import login as login
+from runrig._internal.auth import tokens
 from runrig._internal.auth.acls import Acls, document
-from runrig._internal.auth.login import Credential, Login
-from runrig._internal.base.errors import StartupError
-from runrig._internal.flags import Parser, flag, parsers
-from runrig._internal.flags.parsers import BOOLEAN
-from runrig._internal.server import tokens
-from runrig._internal.server.config import ServerConfig
-from runrig._internal.server.credentials import (
+from runrig._internal.auth.credentials import (
     METRICS_PRINCIPAL,
     CredentialsFile,
     published,
     write_privately,
 )
-from runrig._internal.server.guard import Access, Guard
+from runrig._internal.auth.login import Credential, Login
+from runrig._internal.base.errors import StartupError
+from runrig._internal.flags import Parser, flag, parsers
+from runrig._internal.flags.parsers import BOOLEAN
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.server.config import ServerConfig
 from runrig._internal.server.tls import TlsConfig
 
 _NEW_KEY_BYTES = 32
@@ -149,7 +149,7 @@ class SecuredConfig(ServerConfig, TlsConfig):
             executor_key=self.executor_key,
             hosts=frozenset(name.lower().partition(":")[0].removesuffix(".") for name in names),
             disabled_paths=self.firewall_rules,
-            open_to_strangers=bool(set(self.open_realms) - {Access.READ, Access.AGENT}),
+            open_to_unauthenticated=bool(set(self.open_realms) - {Access.READ, Access.AGENT}),
             trusted_uids=frozenset({0, os.geteuid()}) if self.tells_users_apart else None,
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runrig._internal.auth.succession import RenewingContext, Succession
+from runrig._internal.auth.certificate_series import CertificateSeries, RenewingContext
 from runrig._internal.base.errors import StartupError
 from runrig._internal.flags import flag
 from runrig._internal.flags.parsers import BOOLEAN, PATH, TEXT, choice
@@ -99,10 +99,10 @@ class TlsConfig:
         return context
 
     @functools.cached_property
-    def _succession(self) -> Succession:
+    def _succession(self) -> CertificateSeries:
         assert self.tls_cert
         with self._explaining_bad_files():
-            return Succession(self.tls_cert, self.tls_key)
+            return CertificateSeries(self.tls_cert, self.tls_key)
 
     @contextlib.contextmanager
     def _explaining_bad_files(self) -> Iterator[None]:

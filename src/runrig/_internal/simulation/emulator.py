@@ -25,14 +25,14 @@ from runrig._internal.agent.core.statuses import (
     task_priorities,
 )
 from runrig._internal.agent.core.timers import Timers
-from runrig._internal.agent.dialer import Dialer
-from runrig._internal.agent.leader import Leader
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import agent_api
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.link import messages
+from runrig._internal.net.link.dialer import Dialer
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.resources import ResourceError, Resources, to_wire
 from runrig._internal.resources.conversions import RESIZES, conversion_of
 from runrig.wire import mesos
@@ -54,7 +54,7 @@ async def emulate(
 ) -> None:
     """Run until cancelled, or until the master has shut down every agent."""
     try:
-        leader = Leader(Masters(master))
+        leader = LeaderWatcher(Masters(master))
     except ValueError as error:
         raise StartupError(f"--master: {error}") from None
     _raise_file_limit(count + _SPARE_FILES)
@@ -91,7 +91,7 @@ def _seconds_of(command: str | None) -> float | None:
 class _Fleet:
     """What the agents share."""
 
-    def __init__(self, leader: Leader) -> None:
+    def __init__(self, leader: LeaderWatcher) -> None:
         self.leader = leader
         self.turns = asyncio.Semaphore(_REGISTERING_AT_ONCE)
         self.timers = Timers()

@@ -25,20 +25,20 @@ _MAX_HEADER_BYTES = 4096
 _MAX_LINE_BYTES = 2**28
 
 
-class Piece(NamedTuple):
+class BackupPiece(NamedTuple):
     """Those of one part follow each other."""
 
     part: str
     data: bytes
 
 
-class Gap(NamedTuple):
+class BackupGap(NamedTuple):
     """Something that belongs in the backup, and could not be had."""
 
     what: str
 
 
-class Contents(NamedTuple):
+class BackupContents(NamedTuple):
     made_at: datetime
     records: dict[str, bytes]
     parts: set[str]
@@ -66,7 +66,7 @@ class _Line(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
 def write(
     path: Path,
     records: Iterable[tuple[str, bytes]],
-    beside: Iterable[Piece | Gap] = (),
+    beside: Iterable[BackupPiece | BackupGap] = (),
     *,
     overwrite: bool,
 ) -> tuple[int, list[str]]:
@@ -89,7 +89,7 @@ def write(
                     file.write(_line(_Line(*record)))
                     count += 1
                 for item in beside:
-                    if isinstance(item, Gap):
+                    if isinstance(item, BackupGap):
                         gaps.append(item.what)
                     else:
                         file.write(_line(_Line(part=item.part, size=len(item.data))) + item.data)
@@ -102,10 +102,10 @@ def write(
     return count, gaps
 
 
-def read(path: Path) -> Contents:
+def read(path: Path) -> BackupContents:
     """All but the parts' bytes. gzip's checksum vouches for those too."""
     with _opened(path) as (header, file):
-        contents, has_end = Contents(header.made_at, {}, set(), []), header.runrig_backup == 1
+        contents, has_end = BackupContents(header.made_at, {}, set(), []), header.runrig_backup == 1
         for line, _ in _lines(file):
             if line.key is not None and line.value is not None:
                 contents.records[line.key] = line.value
@@ -127,9 +127,11 @@ def parts(path: Path) -> Iterator[tuple[str, Iterator[bytes]]]:
         yield name, (piece.data for piece in pieces)
 
 
-def _pieces(path: Path) -> Iterator[Piece]:
+def _pieces(path: Path) -> Iterator[BackupPiece]:
     with _opened(path) as (_, file):
-        yield from (Piece(line.part, data) for line, data in _lines(file) if line.part is not None)
+        yield from (
+            BackupPiece(line.part, data) for line, data in _lines(file) if line.part is not None
+        )
 
 
 @contextlib.contextmanager

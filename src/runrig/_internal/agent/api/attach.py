@@ -17,9 +17,9 @@ from runrig._internal.agent.containerizer.supervisor_client import Processes
 from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import Refusal
-from runrig._internal.server.calls import answer_type, event_chunk, read_call
-from runrig._internal.server.messages import Request, Streaming
-from runrig._internal.server.streams import Stream
+from runrig._internal.net.http_server.messages import Request, Streaming
+from runrig._internal.net.http_server.streams import Stream
+from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig.wire import mesos, recordio
 from runrig.wire.agent import Call, ProcessIO, ProcessIODataType
 from runrig.wire.codec import MediaType, WireError

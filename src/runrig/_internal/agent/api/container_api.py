@@ -16,11 +16,11 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.auth.acls.actions import Action
 from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.names import id_problem
-from runrig._internal.server.calls import answer_type
-from runrig._internal.server.documents import v1_reply
-from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request
+from runrig._internal.server.api.calls import answer_type
+from runrig._internal.server.api.documents import v1_reply
 from runrig._internal.validation.command import check_command
 from runrig._internal.validation.container import names_image
 from runrig.wire import mesos

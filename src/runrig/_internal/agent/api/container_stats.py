@@ -14,9 +14,9 @@ from runrig._internal.agent.core.process_tree import Container, wire_id
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.volumes import bytes_of
 from runrig._internal.auth.acls import Caller
+from runrig._internal.net.http_server.messages import Reply, Request
 from runrig._internal.resources import Resources
-from runrig._internal.server.documents import Document, Rows, v0_reply, v1_reply
-from runrig._internal.server.messages import Reply, Request
+from runrig._internal.server.api.documents import Document, Rows, v0_reply, v1_reply
 from runrig._internal.supervisor.linux.processes import process_tree
 from runrig.wire import mesos
 from runrig.wire.agent import Call, Response

@@ -10,9 +10,9 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server.calls import answer_type, event_chunk, read_call
-from runrig._internal.server.messages import ACCEPTED, Reply, Request, Streaming
-from runrig._internal.server.streams import Stream
+from runrig._internal.net.http_server.messages import ACCEPTED, Reply, Request, Streaming
+from runrig._internal.net.http_server.streams import Stream
+from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig.wire.codec import MediaType
 from runrig.wire.executor import Call, Event
 

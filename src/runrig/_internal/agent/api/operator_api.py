@@ -10,16 +10,16 @@ from runrig._internal.agent.api import container_api
 from runrig._internal.agent.api.container_stats import ContainerStats
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import sandboxes
+from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server import common
-from runrig._internal.server.authorized_view import AuthorizedView
-from runrig._internal.server.calls import answer_type, read_call
-from runrig._internal.server.documents import Document, v0_reply, v1_reply
-from runrig._internal.server.files import Locate, Place
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request
-from runrig._internal.server.prometheus import Family, by, counter, gauge
-from runrig._internal.server.routes import POST, Router
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Reply, Request
+from runrig._internal.net.http_server.routes import POST, Router
+from runrig._internal.server.api import common
+from runrig._internal.server.api.calls import answer_type, read_call
+from runrig._internal.server.api.documents import Document, v0_reply, v1_reply
+from runrig._internal.server.api.files import FileLocation, Locate
+from runrig._internal.server.api.prometheus import Family, by, counter, gauge
 from runrig.wire import MESOS_VERSION
 from runrig.wire.agent import Call, Response
 from runrig.wire.codec import MediaType
@@ -93,9 +93,9 @@ class OperatorApi:
         return v0_reply(request, about | state.v0_state(self._core, AuthorizedView(request.caller)))
 
 
-def _owned(locate: Locate, log_dir: str | None, path: str) -> Place | None:
+def _owned(locate: Locate, log_dir: str | None, path: str) -> FileLocation | None:
     if log_dir and path.strip("/") == "slave/log":
-        return Place(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
+        return FileLocation(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
     place = locate(path)
     return place and place._replace(user=sandboxes.sandbox_owner(place.roots[0]))
 

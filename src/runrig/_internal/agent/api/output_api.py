@@ -23,10 +23,10 @@ from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.output import frames, sources
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.links import LinkResolver
-from runrig._internal.server.files import Locate
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Awaited, Reply, Request, Response
-from runrig._internal.server.routes import POST, Router
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Awaited, Reply, Request, Response
+from runrig._internal.net.http_server.routes import POST, Router
+from runrig._internal.server.api.files import Locate
 
 _BINARY = "application/octet-stream"
 _MOST_THREADS = 32

@@ -21,10 +21,10 @@ from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import agent_api
 from runrig._internal.jobs.agent_api import StartCheck, VolumeAccess, VolumeQuery
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Reply, Request, Response
+from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.resources import Resources
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request, Response
-from runrig._internal.server.routes import POST, Router
 from runrig.wire.codec import JSON
 
 _START_CHECK_WORKER = "runrig._internal.agent.api.start_check_worker"

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.channels import Channels
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.routes import Router
 
 
 class TunnelEnd(Channels):

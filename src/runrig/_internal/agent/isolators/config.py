@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from runrig._internal.agent.isolators.features import parse_isolation
-from runrig._internal.base.text_files import USER_ENCODING
+from runrig._internal.base.text_files import USER_ENCODING, read_value
 from runrig._internal.flags import Parser, flag, parsers
 from runrig.wire import mesos
 
@@ -81,9 +81,7 @@ def registry_logins(document: bytes) -> bytes:
 def _docker_config(text: str) -> bytes:
     """As in Mesos, it may also be the JSON itself."""
     is_json = "{" in text
-    return registry_logins(
-        (text if is_json else parsers.read_value(parsers.PATH.parse(text))).encode()
-    )
+    return registry_logins((text if is_json else read_value(parsers.PATH.parse(text))).encode())
 
 
 def _json(struct: type[_Struct]) -> Parser[_Struct]:

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.runc_options import RuncOptions
+from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import Resources
-from runrig._internal.server.routes import Router
 from runrig.wire import mesos
 
 Waiting = Awaitable[None] | None  # None when the work is done already, as a plain task's is.

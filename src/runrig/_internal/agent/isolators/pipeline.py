@@ -14,8 +14,8 @@ from runrig._internal.agent.isolators.interface import (
     is_machine_fault,
 )
 from runrig._internal.base.logs import Logger
+from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import Resources
-from runrig._internal.server.routes import Router
 from runrig.wire import mesos
 
 _log = Logger(__name__)

@@ -15,11 +15,11 @@ from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volume_owners import VolumeOwners
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
+from runrig._internal.auth.local_users import name_of
 from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.ids import JOB_KEY, QUEUE_FRAMEWORK
 from runrig._internal.resources import ResourceKind
-from runrig._internal.server.files import Place
-from runrig._internal.server.peers import name_of
+from runrig._internal.server.api.files import FileLocation
 
 # Beneath the work directory: a sandbox that lies in no other, and a path in it.
 _IN_A_SANDBOX = re.compile(
@@ -189,7 +189,9 @@ class Sandboxes:
         if kept := {place: target for place, target in links.items() if place in wanted}:
             self._links[sandbox] = kept
 
-    def locate(self, path: str, agent_id: str, listed: Listed = lambda *_: None) -> Place | None:
+    def locate(
+        self, path: str, agent_id: str, listed: Listed = lambda *_: None
+    ) -> FileLocation | None:
         """A sandbox is also served as /frameworks/F/executors/E/runs/latest, as in Mesos, and a
         job's as /jobs/KEY/TASK_ID.
         """
@@ -213,7 +215,7 @@ class Sandboxes:
             if f"{holder}/".startswith(f"{sandbox}/")
             for volume in links.values()
         ]
-        return Place(Path(f"{sandbox}{parts[1]}"), (sandbox, *volumes))
+        return FileLocation(Path(f"{sandbox}{parts[1]}"), (sandbox, *volumes))
 
     def _under_any_id(self, way: str, agent_id: str) -> str:
         former = (agent.path for agent in _directories_at(str(self.root), (None,)))

@@ -21,10 +21,10 @@ from runrig._internal.agent.storage.volumes import (
     make_durably,
     mode_of,
 )
+from runrig._internal.auth.local_users import name_of
 from runrig._internal.base import syncing
 from runrig._internal.resources import ResourceKind
 from runrig._internal.resources.conversions import is_reserved_for_volume
-from runrig._internal.server.peers import name_of
 from runrig.wire import mesos
 
 # Who is given it besides its owner. "frameworks" is Mesos's rule: any task but a job's.

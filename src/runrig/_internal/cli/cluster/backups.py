@@ -5,13 +5,14 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from runrig._internal.base.text_files import read_value
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.output import say, warn
 from runrig._internal.flags.discovery import ZOOKEEPER
-from runrig._internal.flags.parsers import PATH, read_value
+from runrig._internal.flags.parsers import PATH
 from runrig._internal.flags.settings import FILE_PREFIX
 from runrig._internal.master.replication import backups
-from runrig._internal.net.discovery.address import ZooKeeperUrl
+from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.store.interface import StoreError
 
 

@@ -17,7 +17,7 @@ from runrig._internal.jobs.client.logs import AttemptLogs, catch_up
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient
 from runrig._internal.jobs.client.reader import OutputReader, attempt_of, failure_text
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.net.discovery.errors import ClientError, Unreachable
+from runrig._internal.net.errors import ClientError, Unreachable
 
 # The queue pushes each end, but logs must be asked for: soon after news, and then ever more slowly.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.03, 0.5

@@ -20,7 +20,7 @@ from runrig._internal.jobs.client.reader import (
 )
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.job_layout import LOGS
-from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.errors import Refused
 
 Attempts = list[tuple[int, Document]]  # Each with its task's index.
 

@@ -23,7 +23,7 @@ from runrig._internal.cli.output import note
 from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.client.specs import Spec
 from runrig._internal.jobs.options.readers import STDIN
-from runrig._internal.net.discovery.errors import ClientError, Unreachable
+from runrig._internal.net.errors import ClientError, Unreachable
 
 OUR_ERROR, SIGNALLED = 125, 128
 

@@ -6,22 +6,22 @@ import socket
 import tempfile
 from pathlib import Path
 
+from runrig._internal.auth.credentials import new_local_token
 from runrig._internal.auth.login import Credential
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
 from runrig._internal.cli.commands import bulk_import
 from runrig._internal.cli.run.forking import READY, forked
 from runrig._internal.server import process
-from runrig._internal.server.credentials import new_local_token
 
 # Silence only means that the machine was suspended.
 _PATIENCE_SECONDS = 365 * 86400.0
 _MAX_LINE_BYTES = 4096
 _NEEDED_BY_BOTH = (
     "runrig._internal.net.link.connection",
-    "runrig._internal.server.common",
+    "runrig._internal.server.api.common",
     "runrig._internal.server.security",
-    "runrig._internal.server.http",
+    "runrig._internal.net.http_server.server",
     "runrig._internal.flags.resources",
 )
 

@@ -10,7 +10,7 @@ import threading
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient
 from runrig._internal.jobs.client.transport import JSON, Transport
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.net.discovery.errors import ClientError, Unreachable
+from runrig._internal.net.errors import ClientError, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
 
 _SLICE_BYTES = 256 * 2**10

@@ -21,7 +21,7 @@ from runrig._internal.jobs.client.reader import OutputReader
 from runrig._internal.jobs.client.specs import Spec
 from runrig._internal.jobs.client.transport import Transport
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.protocol import quoted
 
 _PAUSE_SECONDS = 0.5

@@ -13,7 +13,7 @@ from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.client.specs import Spec
 from runrig._internal.jobs.environment import suits_an_image
 from runrig._internal.jobs.options.readers import is_utf8
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.errors import ClientError
 
 # The agent hands on the whole environment, but the queue would replace these.
 _ALSO_SET_BY_THE_QUEUE = (

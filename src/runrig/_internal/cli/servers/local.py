@@ -13,6 +13,7 @@ from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.isolators.cgroups.scope import move_to_delegated_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.server import serve_agent
+from runrig._internal.auth.credentials import new_local_token
 from runrig._internal.base.errors import StartupError
 from runrig._internal.cli.servers import startup
 from runrig._internal.flags import mesos
@@ -22,10 +23,9 @@ from runrig._internal.flags.parsers import PATH
 from runrig._internal.flags.settings import libprocess_warnings
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.server import serve_master
+from runrig._internal.net.http_server.messages import Reply, Request
+from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.server import process
-from runrig._internal.server.credentials import new_local_token
-from runrig._internal.server.http import HttpServer
-from runrig._internal.server.messages import Reply, Request
 
 _DESCRIPTION = (
     "Run a master and an agent on this machine, and print the master's address once the agent has"

@@ -8,15 +8,14 @@ from typing import Any, TypeVar
 from runrig import __version__
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
-from runrig._internal.flags.catalog import Catalog
+from runrig._internal.flags.catalog import Catalog, usage
 from runrig._internal.flags.etc import EtcFiles
 from runrig._internal.flags.fields import flags_of
+from runrig._internal.flags.mesos import FlagRule
 from runrig._internal.flags.parsers import IP_ADDRESS
-from runrig._internal.flags.rules import Rule
 from runrig._internal.flags.settings import libprocess_warnings
-from runrig._internal.flags.usage import usage
+from runrig._internal.net.http_server.guard import Access
 from runrig._internal.server import process
-from runrig._internal.server.guard import Access
 from runrig._internal.server.security import SecuredConfig
 
 Config = TypeVar("Config", bound=SecuredConfig)
@@ -28,7 +27,7 @@ _SOURCES = (
 
 
 def set_up(
-    server: str, config_type: type[Config], rules: Mapping[str, Rule], arguments: list[str]
+    server: str, config_type: type[Config], rules: Mapping[str, FlagRule], arguments: list[str]
 ) -> Config:
     """Return the server's configuration, and start its log.
 

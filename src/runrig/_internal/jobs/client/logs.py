@@ -14,7 +14,7 @@ from runrig._internal.jobs.client.reader import (
 from runrig._internal.jobs.job_layout import LOGS
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
-from runrig._internal.net.discovery.errors import ClientError, Refused
+from runrig._internal.net.errors import ClientError, Refused
 
 _PAST_THE_END = 2**62  # A read from here gives only the size.
 

@@ -12,7 +12,7 @@ from runrig._internal.jobs.client.transport import Transport
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame, problem
 from runrig._internal.jobs.output.trees import BLOCK_BYTES
-from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.errors import Refused
 from runrig._internal.net.http_client.protocol import quoted
 
 _MAX_DEPTH = 100

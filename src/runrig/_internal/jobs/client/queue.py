@@ -21,7 +21,7 @@ from runrig._internal.jobs.client.transport import (
     Transport,
 )
 from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
-from runrig._internal.net.discovery.errors import Refused, Unreachable
+from runrig._internal.net.errors import Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
 
 Document = dict[str, Any]

@@ -11,7 +11,7 @@ from runrig._internal.jobs.client.queue import Document, QueueClient, reference
 from runrig._internal.jobs.client.transport import RETRY_SECONDS, Transport
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
 
 _SILENT_AGENTS_PATIENCE_SECONDS = 5.0  # For one that has not answered this reader at all.

@@ -18,7 +18,7 @@ from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
 from runrig._internal.jobs.environment import is_carried, may_be_carried, suits_an_image
 from runrig._internal.jobs.options.readers import STDIN, is_utf8
 from runrig._internal.jobs.options.table import WHAT_TO_RUN, Option, keywords
-from runrig._internal.net.discovery.errors import Refused
+from runrig._internal.net.errors import Refused
 
 Spec = dict[str, Any]  # One job's options by name, on their way to becoming an `api.Spec`.
 Warn = Callable[[str], None]

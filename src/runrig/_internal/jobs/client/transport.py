@@ -3,9 +3,9 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TypeVar
 
-from runrig._internal.net.discovery.address import Address
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.address import Address
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.blocking import Connection
 from runrig._internal.net.leader_client import ClientRequest, LeaderClient
 

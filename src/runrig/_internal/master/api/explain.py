@@ -12,7 +12,7 @@ from runrig._internal.master.core.records import time_info
 from runrig._internal.resources import quantities, to_wire
 from runrig._internal.scheduling.explain import Explanation, Finding
 from runrig._internal.scheduling.model import ResourceRequest
-from runrig._internal.server.documents import Document, Rows, in_turns
+from runrig._internal.server.api.documents import Document, Rows, in_batches
 from runrig.wire import mesos
 from runrig.wire.master import Call, ReasonType, Response
 from runrig.wire.scheduler import Victim
@@ -61,7 +61,9 @@ async def reasons_for(
     cluster: Cluster, request: ResourceRequest, caller: Caller
 ) -> list[Response.Explain.Reason]:
     explanation = Explanation(cluster.preemptor.view(cluster.now), request)
-    async for agents in in_turns(list(cluster.allocator.ledger.agents.values()), _AGENTS_PER_TURN):
+    async for agents in in_batches(
+        list(cluster.allocator.ledger.agents.values()), _AGENTS_PER_TURN
+    ):
         for agent in agents:
             explanation.consider(agent)
     ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)

@@ -10,11 +10,11 @@ from runrig._internal.master.core import operator_calls
 from runrig._internal.master.core.effects import HEARTBEAT_SECONDS
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
-from runrig._internal.server import common
-from runrig._internal.server.calls import answer_type, event_chunk, read_call
-from runrig._internal.server.documents import v1_reply, v1_slices
-from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request, Streaming
-from runrig._internal.server.streams import Stream
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
+from runrig._internal.net.http_server.streams import Stream
+from runrig._internal.server.api import common
+from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
+from runrig._internal.server.api.documents import v1_reply, v1_slices
 from runrig.wire.codec import MediaType
 from runrig.wire.master import Call, Event, Response
 

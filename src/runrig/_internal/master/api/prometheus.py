@@ -9,7 +9,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.roles import Role
-from runrig._internal.server.prometheus import Family, Labels, by, counter, gauge, histogram
+from runrig._internal.server.api.prometheus import Family, Labels, by, counter, gauge, histogram
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 MOST_ROLES = 100

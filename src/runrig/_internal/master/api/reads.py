@@ -13,7 +13,7 @@ from runrig._internal.master.core.records import Executor, Hold, time_info
 from runrig._internal.master.core.views import AgentView, FrameworkView
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.roles import Quota
-from runrig._internal.server.documents import Document, Rows
+from runrig._internal.server.api.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.maintenance import ClusterStatus, Schedule

@@ -9,10 +9,10 @@ from runrig._internal.master.api import reads, v0_models, v0_reads
 from runrig._internal.master.api.operator import OperatorApi
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.server.documents import Rows, v0_reply
-from runrig._internal.server.guard import Access, Guard
-from runrig._internal.server.messages import Handler, Reply, Request, Response
-from runrig._internal.server.routes import POST, Router, path_parts
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
+from runrig._internal.net.http_server.routes import POST, Router, path_parts
+from runrig._internal.server.api.documents import Rows, v0_reply
 from runrig.wire import _json, mesos
 from runrig.wire.codec import JSON
 from runrig.wire.maintenance import Schedule

@@ -10,8 +10,8 @@ from runrig._internal.master.core.views import AgentView, FrameworkView, OfferVi
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, quantities, to_wire, unreserved
 from runrig._internal.resources.summary import by_reservation, summarise, summarise_attributes
-from runrig._internal.server import v0_models
-from runrig._internal.server.documents import Document, Rows
+from runrig._internal.server.api import v0_models
+from runrig._internal.server.api.documents import Document, Rows
 from runrig.wire import MESOS_VERSION, mesos
 from runrig.wire._redaction import without_secrets
 

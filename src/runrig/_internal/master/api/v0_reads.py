@@ -11,8 +11,8 @@ from runrig._internal.master.api import v0_models
 from runrig._internal.master.authorized_view import AuthorizedCluster
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.views import AgentView, FrameworkView
-from runrig._internal.server import v0_models as shared_models
-from runrig._internal.server.documents import Document, Rows, in_turns
+from runrig._internal.server.api import v0_models as shared_models
+from runrig._internal.server.api.documents import Document, Rows, in_batches
 from runrig.wire import MESOS_VERSION, mesos
 
 _DEFAULT_TASK_LIMIT = 100
@@ -93,7 +93,7 @@ async def summary(sight: AuthorizedCluster) -> Document:
     states: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     partners: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     present = set(cluster.frameworks)
-    async for part in in_turns(itertools.chain(*sight.all_task_lists().values())):
+    async for part in in_batches(itertools.chain(*sight.all_task_lists().values())):
         for task in [task for task in part if task.framework_id.value in present]:
             ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
             for end, (_, other) in zip(ends, ends[::-1], strict=True):
@@ -126,7 +126,7 @@ async def tasks(sight: AuthorizedCluster, query: dict[str, str]) -> Document:
     newest_first = query.get("order") != "asc"
     framework_id, task_id = query.get("framework_id"), query.get("task_id")
     runs = []
-    async for part in in_turns(itertools.chain(*sight.all_task_lists().values())):
+    async for part in in_batches(itertools.chain(*sight.all_task_lists().values())):
         wanted = [
             t
             for t in part
@@ -136,7 +136,9 @@ async def tasks(sight: AuthorizedCluster, query: dict[str, str]) -> Document:
     merged = heapq.merge(*runs, key=_started_at, reverse=newest_first)
     page = itertools.islice(merged, offset, None if limit < 0 else offset + limit)
     return {
-        "tasks": Rows([task async for part in in_turns(page) for task in part], shared_models.task)
+        "tasks": Rows(
+            [task async for part in in_batches(page) for task in part], shared_models.task
+        )
     }
 
 

@@ -13,7 +13,7 @@ from runrig._internal.master.page.reading import ROWS, Reading, brief, those
 from runrig._internal.master.page.shared import Shared
 from runrig._internal.resources import Resources, quantities, summary
 from runrig._internal.scheduling.model import AgentLedger
-from runrig._internal.server.documents import Document, in_turns
+from runrig._internal.server.api.documents import Document, in_batches
 
 _MOST_CELLS = 500
 _AGENTS_PER_TURN = 1000
@@ -54,7 +54,7 @@ class Agents:
 
     async def _count(self, cluster: Cluster) -> Census:
         entries = []
-        async for part in in_turns(await self._by_name(cluster), _AGENTS_PER_TURN):
+        async for part in in_batches(await self._by_name(cluster), _AGENTS_PER_TURN):
             for agent_id, host in part:
                 agent = cluster.agents.get(agent_id)
                 use = _use(agent.ledger) if agent else 0.0
@@ -74,7 +74,7 @@ class Agents:
         version = (cluster.allocator.ledger.layout_version, *map(len, groups))
         if version != self._order_made_for:
             keys = {}
-            async for part in in_turns([i for group in groups for i in group], _AGENTS_PER_TURN):
+            async for part in in_batches([i for group in groups for i in group], _AGENTS_PER_TURN):
                 for agent_id in part:
                     host = host_of(cluster, agent_id)
                     keys[agent_id, host] = _NUMBER.sub(lambda digits: digits[0].zfill(12), host)

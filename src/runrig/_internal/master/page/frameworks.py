@@ -11,7 +11,7 @@ from runrig._internal.master.core.records import Framework
 from runrig._internal.master.page.reading import ROWS, Reading, brief, named, those
 from runrig._internal.resources import Resources, quantities
 from runrig._internal.scheduling.model import AgentLedger, Filter, FrameworkRole, ResourceRequest
-from runrig._internal.server.documents import Document, in_turns
+from runrig._internal.server.api.documents import Document, in_batches
 
 _LISTED = 10
 _EXPLAINED = 3
@@ -105,7 +105,9 @@ async def _filters(framework_roles: list[FrameworkRole]) -> Document:
     """Those that last longest are the likeliest reason for a wait."""
     count = 0
     longest: list[Filter] = []
-    async for part in in_turns([on_one for b in framework_roles for on_one in b.filters.values()]):
+    async for part in in_batches(
+        [on_one for b in framework_roles for on_one in b.filters.values()]
+    ):
         filters = [each for on_one in part for each in on_one]
         count += len(filters)
         longest = heapq.nlargest(_LISTED, longest + filters, key=lambda each: each.until)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import standing
 from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 
 SAMPLE_SECONDS = 5
 _POINTS = 180

@@ -9,7 +9,7 @@ from runrig._internal.master.api.metrics import LIVE_TASK_STATES
 from runrig._internal.master.page import agents, preemption
 from runrig._internal.master.page.reading import Reading, named
 from runrig._internal.resources.quantities import to_numbers
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 
 _HOLDERS = 7
 _LISTED = 5

@@ -6,7 +6,7 @@ from runrig._internal.master.core.tallies import Kill
 from runrig._internal.master.page import tasks
 from runrig._internal.master.page.reading import ROWS, Reading, those
 from runrig._internal.resources import quantities
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 

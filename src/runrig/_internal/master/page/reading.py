@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from runrig._internal.auth.acls import Caller
+from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
-from runrig._internal.server.authorized_view import AuthorizedView
-from runrig._internal.server.documents import Document, in_turns
+from runrig._internal.server.api.documents import Document, in_batches
 from runrig.wire import mesos
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Reading:
 
 async def those(items: list[T], test: Callable[[T], object]) -> list[T]:
     kept: list[T] = []
-    async for part in in_turns(items, _TESTS_PER_TURN):
+    async for part in in_batches(items, _TESTS_PER_TURN):
         kept += filter(test, part)
     return kept
 

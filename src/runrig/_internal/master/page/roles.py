@@ -5,7 +5,7 @@ from runrig._internal.master.page.lending import Loans
 from runrig._internal.master.page.reading import Reading
 from runrig._internal.resources.quantities import to_numbers
 from runrig._internal.scheduling.roles import Role
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 
 
 async def listing(reading: Reading) -> Document:

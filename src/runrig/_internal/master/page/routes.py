@@ -19,10 +19,10 @@ from runrig._internal.master.page.history import SAMPLE_SECONDS, History
 from runrig._internal.master.page.reading import Reading
 from runrig._internal.master.page.shared import Shared
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.server.documents import Document
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Request, Response
-from runrig._internal.server.routes import Router
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Request, Response
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.server.api.documents import Document
 from runrig.wire.codec import JSON
 
 View = Callable[[Reading], Awaitable[Document]]

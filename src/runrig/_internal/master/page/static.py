@@ -6,7 +6,7 @@ import hashlib
 from pathlib import Path
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server.messages import TEXT, Request, Response
+from runrig._internal.net.http_server.messages import TEXT, Request, Response
 
 BUNDLE = Path(__file__).with_name("bundle")
 HTML = "text/html; charset=utf-8"

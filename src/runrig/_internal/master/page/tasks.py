@@ -5,7 +5,7 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.records import Framework
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
 from runrig._internal.resources import from_wire, quantities
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 from runrig.wire import mesos
 
 _WITHOUT_FAULT = ("TASK_FINISHED", "TASK_KILLED")

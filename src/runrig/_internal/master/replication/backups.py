@@ -27,7 +27,7 @@ from runrig._internal.master.replication.replica import (
     HistoryPage,
     Replica,
 )
-from runrig._internal.net.discovery.address import ZooKeeperUrl
+from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.net.discovery.masters import SESSION_SECONDS
 from runrig._internal.net.discovery.zookeeper import contenders
 from runrig._internal.net.http_client.asynchronous import TransferError
@@ -35,14 +35,14 @@ from runrig._internal.queue import upload_records
 from runrig._internal.queue.history_store import HistoryError
 from runrig._internal.queue.upload_records import CONTENT_PREFIX, RECORD_PREFIX, UploadRecord
 from runrig._internal.store import archive, namespace
-from runrig._internal.store.archive import Gap, Piece
+from runrig._internal.store.archive import BackupGap, BackupPiece
 from runrig._internal.store.interface import Store, StoreError
 from runrig._internal.store.locking import locked
 from runrig._internal.store.sqlite import SqliteStore
-from runrig._internal.store.zookeeper.closing import close_open_nodes
+from runrig._internal.store.zookeeper.acls import close_open_nodes
 from runrig._internal.store.zookeeper.election import read_roster
 from runrig._internal.store.zookeeper.records import ZooKeeperStore, snapshot
-from runrig._internal.store.zookeeper.session import Session
+from runrig._internal.store.zookeeper.session import ZooKeeperSession
 
 Place = Path | ZooKeeperUrl
 MAX_CARRIED_BYTES = 64 * 2**20  # Of a backup that passes through ZooKeeper to the first leader.
@@ -70,7 +70,7 @@ def back_up(
 
 def restore(
     place: Place, file: Path, *, overwrite: bool, work_dir: Path | None = None
-) -> tuple[archive.Contents, bool]:
+) -> tuple[archive.BackupContents, bool]:
     """Restore `file`, all or nothing. Return its contents, and whether a master must still read it.
 
     With ZooKeeper, the files go to `work_dir` if it is given, or else through the store if they are
@@ -130,7 +130,7 @@ def _stage(replica: Replica, file: Path, cluster: str) -> None:
 def _reading(place: Place) -> Iterator[tuple[Store, list[Peer]]]:
     """Open a snapshot of the store, with a client for each running master that keeps files."""
     if isinstance(place, ZooKeeperUrl):
-        with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
+        with contextlib.closing(ZooKeeperSession(place, SESSION_SECONDS)) as session:
             store, (members, secret) = snapshot(session), read_roster(session)
             keepers = [member for member in members if member.keeps_copies]
             yield store, [Peer(member, secret or "", _own_tls()) for member in keepers]
@@ -155,7 +155,7 @@ def _own_tls() -> dict[str, str]:
 def _writing(place: Place) -> Iterator[Store]:
     """Open the store for a restore, which no master may be using."""
     if isinstance(place, ZooKeeperUrl):
-        with contextlib.closing(Session(place, SESSION_SECONDS)) as session:
+        with contextlib.closing(ZooKeeperSession(place, SESSION_SECONDS)) as session:
             if contenders(session.children(place.path)):
                 raise StoreError(f"a master is running at {place}; stop them all first")
             close_open_nodes(session)
@@ -250,8 +250,8 @@ class FileCollector:
                 "no master that keeps copies is running; add --work_dir, on a master's machine"
             )
 
-    def pieces(self, expected: ExpectedFiles) -> Generator[Piece | Gap, None, None]:
-        """Yield the history and the uploads, and a `Gap` for what cannot be found.
+    def pieces(self, expected: ExpectedFiles) -> Generator[BackupPiece | BackupGap, None, None]:
+        """Yield the history and the uploads, and a `BackupGap` for what cannot be found.
 
         Call it after the store has been read, because records move from there to the history.
         """
@@ -270,7 +270,7 @@ class FileCollector:
             if self._replica:
                 self._replica.close()
 
-    def _history(self, state: ReplicationRecord) -> Iterator[Piece | Gap]:
+    def _history(self, state: ReplicationRecord) -> Iterator[BackupPiece | BackupGap]:
         held: Positions = {}
         has_backup = state.restored is None
         sources: list[Replica | Peer] = [self._replica] if self._replica else []
@@ -280,7 +280,7 @@ class FileCollector:
             while found := self._page(source, state.cluster, held):
                 page, source_has_backup = found
                 if page.rows:
-                    yield Piece(HISTORY_PART, page.rows)
+                    yield BackupPiece(HISTORY_PART, page.rows)
                 held = record.furthest(held, page.reached)
                 if page.is_last:
                     has_backup = has_backup or source_has_backup
@@ -301,7 +301,7 @@ class FileCollector:
             return (response.page, response.has_backup) if response.page else None
         return None
 
-    def _uploads(self, expected: ExpectedFiles) -> Iterator[Piece | Gap]:
+    def _uploads(self, expected: ExpectedFiles) -> Iterator[BackupPiece | BackupGap]:
         entries, missing = expected.uploads(), []
         # Those that the first release keeps for a retry are in no list.
         files = upload_records.files_in(self._replica.uploads) if self._replica else {}
@@ -312,9 +312,9 @@ class FileCollector:
                         missing.append(f"{upload_id[:8]}...")
                     continue
                 with path.open("rb") as file:
-                    yield Piece(UPLOAD_PART + upload_id, file.read(_PIECE_BYTES))
+                    yield BackupPiece(UPLOAD_PART + upload_id, file.read(_PIECE_BYTES))
                     while data := file.read(_PIECE_BYTES):
-                        yield Piece(UPLOAD_PART + upload_id, data)
+                        yield BackupPiece(UPLOAD_PART + upload_id, data)
         if missing:
             yield self._gap(f"{len(missing)} of the uploads ({', '.join(missing[:_MAX_NAMED])})")
 
@@ -343,6 +343,6 @@ class FileCollector:
             self._problems.append(f"the master at {peer.address} failed: {error}")
             self._peers.remove(peer)
 
-    def _gap(self, what: str) -> Gap:
+    def _gap(self, what: str) -> BackupGap:
         causes = "; ".join(self._problems[:_MAX_NAMED]) or "no copy was found"
-        return Gap(f"{what}: {causes}")
+        return BackupGap(f"{what}: {causes}")

@@ -23,14 +23,14 @@ import msgspec
 from runrig._internal.auth import login as login
 from runrig._internal.master.replication.record import PendingRestore, Positions
 from runrig._internal.master.replication.replica import HistoryPage, new_draft
-from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.address import Address
 from runrig._internal.net.http_client import asynchronous
 from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.upload_records import UploadRecord
 
 if TYPE_CHECKING:
-    from runrig._internal.store.zookeeper.election import Member
+    from runrig._internal.store.zookeeper.election import Contender
 
 SYNC_PATH = "/internal/copies/news"
 UPLOAD_PATH = "/internal/copies/upload"
@@ -79,7 +79,7 @@ class DamagedCopy(Exception):
     """An upload's size or digest differs from its entry in the list."""
 
 
-def address_of(member: Member) -> Address:
+def address_of(member: Contender) -> Address:
     info = member.info
     return Address((info.address and info.address.ip) or info.hostname or "", info.port)
 
@@ -90,7 +90,7 @@ class Peer:
     Its methods raise TransferError.
     """
 
-    def __init__(self, member: Member, secret: str, own_tls: Mapping[str, str]) -> None:
+    def __init__(self, member: Contender, secret: str, own_tls: Mapping[str, str]) -> None:
         """`own_tls` may name a client certificate and key, for a master that demands them."""
         self.member, self.address = member, address_of(member)
         self._headers = {"Authorization": f"Bearer {secret}"}

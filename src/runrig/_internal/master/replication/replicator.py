@@ -40,13 +40,13 @@ from runrig._internal.master.replication.peer import (
 )
 from runrig._internal.master.replication.replica import REPLICA_ERRORS, Replica
 from runrig._internal.net.http_client.asynchronous import TransferError
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.routes import POST, Router, path_parts
 from runrig._internal.queue import upload_records
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import Reply, Request, Response, Sliced
-from runrig._internal.server.routes import POST, Router, path_parts
 
 if TYPE_CHECKING:
-    from runrig._internal.store.zookeeper.election import Member, Roster
+    from runrig._internal.store.zookeeper.election import Contender, Roster
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 _FULL_DISK_PAUSE_SECONDS = 10.0
@@ -78,7 +78,7 @@ class Replicator:
 
     def __init__(self, config: MasterConfig, own_address: str) -> None:
         self.replica = Replica(config.work_dir)
-        self.members: tuple[Member, ...] = ()  # Of the election, in which a lone master is not.
+        self.members: tuple[Contender, ...] = ()  # Of the election, in which a lone master is not.
         self.seen: set[str] = set()  # The addresses of the other masters that it has met.
         self.peers: dict[str, Peer] = {}  # By address: the others that keep copies.
         self.leader_hooks: LeaderHooks | None = None
@@ -113,7 +113,7 @@ class Replicator:
         self._changed = asyncio.Event()
         return self.revision.number
 
-    def others(self) -> dict[str, Member]:
+    def others(self) -> dict[str, Contender]:
         """Return the election's other members, by address.
 
         A master that has restarted has two nodes for a while, of which the later counts.

@@ -4,7 +4,7 @@ import asyncio
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.effects import HEARTBEAT_SECONDS
-from runrig._internal.server.streams import Stream
+from runrig._internal.net.http_server.streams import Stream
 from runrig.wire.codec import MediaType
 
 

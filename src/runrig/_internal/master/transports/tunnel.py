@@ -11,8 +11,15 @@ import httptools
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.server.messages import TEXT, Reply, Request, Response, Streaming, Upgrade
-from runrig._internal.server.streams import Stream, chunk
+from runrig._internal.net.http_server.messages import (
+    TEXT,
+    Reply,
+    Request,
+    Response,
+    Streaming,
+    Upgrade,
+)
+from runrig._internal.net.http_server.streams import Stream, chunk
 from runrig.wire.codec import JSON
 
 PATH = "/agents"

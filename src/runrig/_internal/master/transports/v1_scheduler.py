@@ -7,9 +7,9 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.effects import Batch
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
-from runrig._internal.server.calls import answer_type, event_chunk, read_call
-from runrig._internal.server.messages import ACCEPTED, OK, Reply, Request, Streaming
-from runrig._internal.server.streams import Stream
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
+from runrig._internal.net.http_server.streams import Stream
+from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig.wire.scheduler import Call, Event
 
 _EVENTS_PER_SLICE = 200

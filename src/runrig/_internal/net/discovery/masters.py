@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from runrig._internal.auth import login as login
-from runrig._internal.net.discovery.address import Address, ZooKeeperUrl, parse_masters
-from runrig._internal.net.discovery.errors import ClientError, Refused, Unreachable
+from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.blocking import Connection
 
 DEFAULT_MASTER = "127.0.0.1:5050"
@@ -119,6 +119,6 @@ class Masters:
             from runrig._internal.net.discovery.zookeeper import ZooKeeperFinder
 
             return ZooKeeperFinder(self._given, self._session_seconds, self._news.set)
-        from runrig._internal.net.discovery.listed import ListFinder
+        from runrig._internal.net.discovery.master_list import ListFinder
 
         return ListFinder(self._given, self.connect)

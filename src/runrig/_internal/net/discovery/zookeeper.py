@@ -8,8 +8,8 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import KazooException, NoAuthError, NoNodeError
 from kazoo.handlers.threading import KazooTimeoutError
 
-from runrig._internal.net.discovery.address import Address, ZooKeeperUrl
-from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.address import Address, ZooKeeperUrl
+from runrig._internal.net.errors import Unreachable
 
 CONTENDER_PREFIX = "json.info_"
 

@@ -5,7 +5,7 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator, Mapping
 
-from runrig._internal.net.discovery.address import Address
+from runrig._internal.net.address import Address
 from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser, encode_request
 
 _READ_BYTES = 2**20

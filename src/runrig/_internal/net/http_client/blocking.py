@@ -6,8 +6,8 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping
 
-from runrig._internal.net.discovery.address import Address
-from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.address import Address
+from runrig._internal.net.errors import Unreachable
 from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser, encode_request
 
 _HEAD_READ_BYTES = 64 * 2**10

@@ -12,8 +12,8 @@ from kazoo import exceptions
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.zookeeper import CONTENDER_PREFIX, contenders
 from runrig._internal.store.interface import StoreError
-from runrig._internal.store.zookeeper.nodes import PARENT, Nodes
-from runrig._internal.store.zookeeper.session import Session
+from runrig._internal.store.zookeeper.nodes import PARENT, StoreNodes
+from runrig._internal.store.zookeeper.session import ZooKeeperSession
 from runrig.wire import codec, mesos
 
 _MARK = "runrig"  # A field that Mesos's masters lack, and that its clients ignore.
@@ -23,7 +23,7 @@ _LONGEST_CHECK_SECONDS = 1.0
 _log = Logger(__name__)
 
 
-class Member(NamedTuple):
+class Contender(NamedTuple):
     """A master, as its node describes it."""
 
     info: mesos.MasterInfo
@@ -32,11 +32,11 @@ class Member(NamedTuple):
 
 
 class Roster(NamedTuple):
-    members: tuple[Member, ...] = ()  # The first leads.
+    members: tuple[Contender, ...] = ()  # The first leads.
     secret: str | None = None  # Whoever can read the store can read this, and show it to a master.
 
 
-def read_roster(session: Session) -> Roster:
+def read_roster(session: ZooKeeperSession) -> Roster:
     """Without joining."""
     path = session.url.path
     nodes = session.read_all([f"{path}/{name}" for name in contenders(session.children(path))])
@@ -44,7 +44,7 @@ def read_roster(session: Session) -> Roster:
     return Roster(tuple(filter(None, members)), _read_secret(session))
 
 
-def replace_secret(session: Session) -> None:
+def replace_secret(session: ZooKeeperSession) -> None:
     """The masters notice within a second."""
     path = f"{session.url.path}/{SECRET_NODE}"
     session.call(lambda client: client.set_async(path, _new_secret()))
@@ -53,7 +53,9 @@ def replace_secret(session: Session) -> None:
 class Candidacy:
     """One session's part in the election. Its methods block, and call `on_roster` with changes."""
 
-    def __init__(self, session: Session, own: Member, on_roster: Callable[[Roster], None]) -> None:
+    def __init__(
+        self, session: ZooKeeperSession, own: Contender, on_roster: Callable[[Roster], None]
+    ) -> None:
         self.session = session
         self.info = own.info
         self.node: str | None = None
@@ -63,7 +65,7 @@ class Candidacy:
         self._data = json.dumps(fields).encode()
         self._on_roster = on_roster
         self._news = threading.Event()
-        self._known: dict[str, Member | None] = {}  # None for a master of Mesos's.
+        self._known: dict[str, Contender | None] = {}  # None for a master of Mesos's.
 
     def leaders(self, earlier: "Candidacy | None") -> Iterator[mesos.MasterInfo]:
         """Join, and yield each leader in turn. It ends only by StoreError, as a rule SessionOver.
@@ -94,7 +96,7 @@ class Candidacy:
 
     def _join(self, earlier: "Candidacy | None") -> None:
         session = self.session
-        Nodes(session, None)  # A master that could not use the store should say so now.
+        StoreNodes(session, None)  # A master that could not use the store should say so now.
         self._look()
         if None in self._known.values():
             raise _shared_with_mesos(session)
@@ -149,7 +151,7 @@ class Candidacy:
         self._news.set()
 
 
-def _shared_with_mesos(session: Session) -> StoreError:
+def _shared_with_mesos(session: ZooKeeperSession) -> StoreError:
     return StoreError(
         f"a master that is not Runrig's is running at {session.url};"
         " stop Mesos's masters, or give each cluster a path of its own"
@@ -160,16 +162,16 @@ def _new_secret() -> bytes:
     return secrets.token_hex(32).encode()
 
 
-def _read_secret(session: Session) -> str | None:
+def _read_secret(session: ZooKeeperSession) -> str | None:
     found = session.read(f"{session.url.path}/{SECRET_NODE}")
     return found[0].decode(errors="replace") if found else None
 
 
-def _runrig_master(data: bytes) -> Member | None:
+def _runrig_master(data: bytes) -> Contender | None:
     try:
         if not (fields := json.loads(data))[_MARK]:
             return None
         certificate = fields[_COPIES]["certificate"] if _COPIES in fields else None
-        return Member(codec.decode(mesos.MasterInfo, data), _COPIES in fields, certificate)
+        return Contender(codec.decode(mesos.MasterInfo, data), _COPIES in fields, certificate)
     except (ValueError, LookupError, TypeError):
         return None

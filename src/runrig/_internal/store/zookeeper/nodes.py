@@ -12,7 +12,7 @@ from kazoo import exceptions
 from kazoo.client import KazooClient
 
 from runrig._internal.store.interface import StoreError, check_format
-from runrig._internal.store.zookeeper.session import Session, SessionOver
+from runrig._internal.store.zookeeper.session import SessionOver, ZooKeeperSession
 
 FORMAT_VERSION = 1
 PARENT = "log_replicas"  # The one name that Mesos's clients pass over when they look for a leader.
@@ -22,7 +22,7 @@ CHUNK_BYTES = 900_000  # A request must stay below 1 MiB.
 _DELETIONS_AT_ONCE = 200
 
 T = TypeVar("T")
-Copies = dict[str, bytes]  # Of children, by name.
+NodeCache = dict[str, bytes]  # Of children, by name.
 
 
 class Blob(msgspec.Struct, frozen=True, array_like=True):
@@ -51,13 +51,15 @@ class Superseded(SessionOver):
     """A blob has gone because another has moved the head on."""
 
 
-class Nodes:
+class StoreNodes:
     """Every write is one transaction, conditional on the head's version and on the node `fence`.
 
     So nothing is written by a deposed leader, and nothing twice when a request is repeated.
     """
 
-    def __init__(self, session: Session, fence: str | None, copies: Copies | None = None) -> None:
+    def __init__(
+        self, session: ZooKeeperSession, fence: str | None, copies: NodeCache | None = None
+    ) -> None:
         self._session = session
         self._fence = fence
         self._path = f"{session.url.path}/{HEAD_NODE}"
@@ -117,7 +119,7 @@ class Nodes:
             raise self._refusal(failure)
         self.head, self._version = head, version
 
-    def _fetch(self, names: Sequence[str]) -> Copies:
+    def _fetch(self, names: Sequence[str]) -> NodeCache:
         """At least those of these children that exist."""
         children = {} if self._copies is None else self._copies
         wanted = [name for name in names if name not in children]

@@ -15,8 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.store.interface import Store, StoreError, Writes, first_page
-from runrig._internal.store.zookeeper.nodes import Blob, Copies, Nodes, Superseded, pack
-from runrig._internal.store.zookeeper.session import Session
+from runrig._internal.store.zookeeper.nodes import Blob, NodeCache, StoreNodes, Superseded, pack
+from runrig._internal.store.zookeeper.session import ZooKeeperSession
 
 _PAGE_BYTES = 256 * 2**10
 _ENTRY_BYTES = 512 * 2**10
@@ -37,9 +37,9 @@ class ZooKeeperStore(Store):
     """Opening writes nothing. With `fence`, a write succeeds only while that node exists."""
 
     def __init__(
-        self, session: Session, fence: str | None = None, copies: Copies | None = None
+        self, session: ZooKeeperSession, fence: str | None = None, copies: NodeCache | None = None
     ) -> None:
-        self._nodes = nodes = Nodes(session, fence, copies)
+        self._nodes = nodes = StoreNodes(session, fence, copies)
         self._pages = nodes.load(nodes.head.index, list[_Page]) if nodes.head.index else []
         self._log: dict[str, bytes | None] = {}
         self._log_bytes = 0
@@ -116,12 +116,12 @@ class ZooKeeperStore(Store):
         return sorted((k, v) for k, v in {**stored, **writes}.items() if v is not None)
 
 
-def snapshot(session: Session) -> Store:
+def snapshot(session: ZooKeeperSession) -> Store:
     """The records of one moment, beside a leader that goes on writing.
 
     It copies the nodes, which never change, so each attempt has less to fetch than the last.
     """
-    copies: Copies = {}
+    copies: NodeCache = {}
     for _ in range(_SNAPSHOT_ATTEMPTS):
         with contextlib.suppress(Superseded):
             store = ZooKeeperStore(session, copies=copies)

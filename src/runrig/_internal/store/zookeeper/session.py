@@ -9,7 +9,7 @@ from kazoo import exceptions, security
 from kazoo.client import KazooClient, KazooState
 from kazoo.interfaces import IAsyncResult
 
-from runrig._internal.net.discovery.address import ZooKeeperUrl
+from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.net.discovery.zookeeper import new_client
 from runrig._internal.store.interface import Deposed, StoreError
 
@@ -23,7 +23,7 @@ class SessionOver(Deposed):
     """A later session may do better."""
 
 
-class Session:
+class ZooKeeperSession:
     """For any thread. It lasts for `seconds` from the sending of the last answered request."""
 
     def __init__(self, url: ZooKeeperUrl, seconds: float) -> None:

@@ -24,8 +24,8 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.leader import Leader
 from runrig._internal.base.logs import Logger
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig.wire import mesos
 
 _LONGEST_NAME_BYTES = 255
@@ -41,7 +41,7 @@ class Fetcher(Isolator):
         config: DiskConfig,
         work_dir: Path,
         cluster_certificates: str = "",
-        leader: Leader | None = None,
+        leader: LeaderWatcher | None = None,
     ) -> None:
         self._config = config
         self._cluster_certificates = cluster_certificates

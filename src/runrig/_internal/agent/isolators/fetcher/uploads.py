@@ -12,14 +12,14 @@ from typing import BinaryIO
 from runrig._internal.agent.isolators.fetcher.cache import CacheSlot, FetcherCache
 from runrig._internal.agent.isolators.fetcher.messages import FetchError
 from runrig._internal.agent.isolators.fetcher.sources import slices_of
-from runrig._internal.agent.leader import Leader
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
-from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client import asynchronous
 from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 
 RETRY_TIMEOUT = 90.0  # Longer than a restart or a fail-over takes.
 _SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
@@ -40,7 +40,7 @@ def path_of(upload_id: str) -> str:
 class UploadDownloader:
     """The agent downloads them itself, since its key for the master is not for a task's user."""
 
-    def __init__(self, leader: Leader | None, cache: FetcherCache, work_dir: Path) -> None:
+    def __init__(self, leader: LeaderWatcher | None, cache: FetcherCache, work_dir: Path) -> None:
         self._leader, self._cache, self._work_dir = leader, cache, work_dir
 
     @contextlib.asynccontextmanager
@@ -99,7 +99,7 @@ class UploadDownloader:
 
     @staticmethod
     def _request(
-        leader: Leader, address: Address, upload_id: str
+        leader: LeaderWatcher, address: Address, upload_id: str
     ) -> contextlib.AbstractAsyncContextManager[AsyncResponse]:
         login, path = leader.masters.login_at(address), path_of(upload_id)
         return asynchronous.request(

@@ -9,16 +9,12 @@ import getpass
 import socket
 from pathlib import Path
 
+from runrig._internal.base.text_files import read_value
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster.init import instructions
 from runrig._internal.cli.cluster.init.directory import Directory, user_name
-from runrig._internal.flags.parsers import PATH, read_value
-from runrig._internal.net.discovery.address import (
-    MASTER_PORT,
-    Address,
-    parse_addresses,
-    parse_zookeeper,
-)
+from runrig._internal.flags.parsers import PATH
+from runrig._internal.net.address import MASTER_PORT, Address, parse_addresses, parse_zookeeper
 from runrig._internal.server.addresses import is_loopback, of_first_interface, of_own_name
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from runrig._internal.auth.succession import as_successor
+from runrig._internal.auth.certificate_series import as_successor
 
 _YEARS = 100  # Every user holds a copy of the authority, which --renew cannot replace.
 _YEAR = datetime.timedelta(days=365)

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL, document
-from runrig._internal.auth.login import Credential
-from runrig._internal.cli.cluster.init import certificates, policy
-from runrig._internal.flags.parsers import read_value
-from runrig._internal.net.discovery.address import ZOOKEEPER_SCHEME, parse_zookeeper
-from runrig._internal.server.credentials import (
+from runrig._internal.auth.credentials import (
     METRICS_PRINCIPAL,
     CredentialsFile,
     new_secret,
     write_privately,
 )
+from runrig._internal.auth.login import Credential
+from runrig._internal.base.text_files import read_value
+from runrig._internal.cli.cluster.init import certificates, policy
+from runrig._internal.net.address import ZOOKEEPER_SCHEME, parse_zookeeper
 
 # No master has this name, so the key that every agent holds cannot pose as one.
 AGENTS_NAME = "agent.runrig.invalid"

@@ -4,9 +4,9 @@ import ipaddress
 import shlex
 from pathlib import Path
 
+from runrig._internal.auth.credentials import METRICS_PRINCIPAL
 from runrig._internal.cli.cluster.init.directory import AGENTS_NAME, Directory, Renewal
-from runrig._internal.net.discovery.address import Address
-from runrig._internal.server.credentials import METRICS_PRINCIPAL
+from runrig._internal.net.address import Address
 
 # On loopback nothing is authenticated until a flag says so.
 _HTTP = ["--authenticate_http_readonly", "--authenticate_http_readwrite"]

@@ -19,7 +19,7 @@ from runrig._internal.jobs.client.results.manifests import (
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.sources import results_job_key
 from runrig._internal.jobs.output.trees import Cursor
-from runrig._internal.net.discovery.errors import ClientError, Refused
+from runrig._internal.net.errors import ClientError, Refused
 
 TABLE_NAME = "tasks.csv"
 

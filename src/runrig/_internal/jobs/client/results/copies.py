@@ -24,7 +24,7 @@ from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.sources import results_job_key
 from runrig._internal.jobs.output.trees import Cursor
-from runrig._internal.net.discovery.errors import ClientError, Refused
+from runrig._internal.net.errors import ClientError, Refused
 
 _TOP = b""  # Stands for the digest of DIR/INDEX itself.
 _NOT_OURS = "It was not copied from this job, or has been changed since"

@@ -14,8 +14,8 @@ from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
+from runrig._internal.base.text_files import read_value
 from runrig._internal.base.users import user_name
-from runrig._internal.flags.parsers import read_value
 
 METRICS_PRINCIPAL = "runrig-metrics"  # It may read metrics and nothing else, whatever the ACLs say.
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from runrig._internal.auth.acls.document import GUARDED_ENDPOINTS
+from runrig._internal.auth.credentials import METRICS_PRINCIPAL
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server.credentials import METRICS_PRINCIPAL
-from runrig._internal.server.guard import Access, Guard
-from runrig._internal.server.messages import Handler, Reply, Request, Response
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
 
 READ = ("GET", "HEAD", "POST")  # Some clients read with POST.
 POST = ("POST",)

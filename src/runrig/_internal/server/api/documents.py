@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.server.messages import Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.messages import Reply, Request, Response, Sliced
 from runrig.wire import _json
 from runrig.wire._fields import fields_of
 from runrig.wire._schema import WireMessage
@@ -41,7 +41,7 @@ class Rows:
             yield list(map(render, items)) if render else items
 
 
-async def in_turns(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[list[_Item]]:
+async def in_batches(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[list[_Item]]:
     """Lets others be served between the parts."""
     iterator = iter(items)
     while part := list(itertools.islice(iterator, size)):

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 
-from runrig._internal.net.discovery.address import Address
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.address import Address
 from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.link.connection import Epoch
 
 
-class Leader:
+class LeaderWatcher:
     """Any number of dialers may share one."""
 
     def __init__(self, masters: Masters) -> None:

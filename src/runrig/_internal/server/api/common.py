@@ -11,13 +11,13 @@ from typing import Any
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.base.units import parse_duration
-from runrig._internal.server.documents import Document, Rows, v0_reply, v1_reply
-from runrig._internal.server.files import Files, Locate
-from runrig._internal.server.guard import Access
-from runrig._internal.server.messages import OK, Handler, Reply, Request, Response, Sliced
-from runrig._internal.server.pauses import PauseMeter
-from runrig._internal.server.prometheus import Exporter
-from runrig._internal.server.routes import Router
+from runrig._internal.net.http_server.guard import Access
+from runrig._internal.net.http_server.messages import OK, Handler, Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.routes import Router
+from runrig._internal.server.api.documents import Document, Rows, v0_reply, v1_reply
+from runrig._internal.server.api.files import Files, Locate
+from runrig._internal.server.api.loop_lag import LoopLagMeter
+from runrig._internal.server.api.prometheus import Exporter
 from runrig.wire import MESOS_VERSION, mesos
 from runrig.wire._schema import WireMessage
 from runrig.wire.codec import MediaType
@@ -56,7 +56,7 @@ class CommonEndpoints:
         self._own_metrics = metrics
         self._locate = locate
         self._verbosity = _Verbosity()
-        self._pauses = PauseMeter()
+        self._pauses = LoopLagMeter()
         self.exporter = Exporter(self._pauses)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from runrig._internal.base.histogram import Histogram
 _BUSY_SECONDS, _IDLE_SECONDS = 0.01, 0.1
 
 
-class PauseMeter:
+class LoopLagMeter:
     """How late a timer is. It is set more often while the process is busy."""
 
     def __init__(self) -> None:

@@ -4,8 +4,8 @@ import random
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.discovery.errors import Unreachable
+from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.errors import Unreachable
 from runrig._internal.net.http_client.blocking import Connection
 
 # A paused master accepts connections and says nothing, so each first gets only a moment.

@@ -2,7 +2,7 @@
 
 from runrig._internal.resources import from_wire
 from runrig._internal.resources.summary import summarise
-from runrig._internal.server.documents import Document
+from runrig._internal.server.api.documents import Document
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 

@@ -9,7 +9,7 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from runrig._internal.server.messages import Response
+from runrig._internal.net.http_server.messages import Response
 
 HANDSHAKE_SECONDS = 30.0
 _TLS_RECORD = b"\x16"

@@ -9,12 +9,12 @@ from runrig._internal.net.discovery.zookeeper import contenders
 from runrig._internal.store.interface import StoreError
 from runrig._internal.store.zookeeper.election import SECRET_NODE, replace_secret
 from runrig._internal.store.zookeeper.nodes import HEAD_NODE, PARENT
-from runrig._internal.store.zookeeper.session import Session, SessionOver
+from runrig._internal.store.zookeeper.session import SessionOver, ZooKeeperSession
 
 _log = Logger(__name__)
 
 
-def close_open_nodes(session: Session) -> None:
+def close_open_nodes(session: ZooKeeperSession) -> None:
     """For the store's one writer, since it locks out every master that lacks the password.
 
     A node does not inherit its parent's ACL, so each is looked at. What the ACL grants to
@@ -40,7 +40,7 @@ def close_open_nodes(session: Session) -> None:
         _log.error("Anyone can join the election at {}; change that node's ACL", session.url)
 
 
-def _close(session: Session, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:
+def _close(session: ZooKeeperSession, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:
     """Return the nodes that gave everyone more than `wanted` does."""
     allowed = _for_everyone(wanted)
     found = session.call_each(paths, lambda client, path: client.get_acls_async(path))

@@ -2,18 +2,20 @@
 
 import dataclasses
 import enum
+import functools
 import hmac
+import ipaddress
 import ssl
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from runrig._internal.auth import local_users, tokens
 from runrig._internal.auth.acls import NOBODY, QUEUE_PRINCIPAL, Acls, Caller
+from runrig._internal.auth.credentials import CredentialsFile, new_secret
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server import browsers, peers, tokens
-from runrig._internal.server.credentials import CredentialsFile, new_secret
-from runrig._internal.server.messages import Request
+from runrig._internal.net.http_server.messages import Request
 
 _REFRESH_SECONDS = 1.0
 
@@ -68,7 +70,7 @@ class Guard:
     tls: ssl.SSLContext | None = None
     allow_plain: bool = False
     own_clients_tls: dict[str, str] = field(default_factory=dict)
-    open_to_strangers: bool = True  # Whether they may send large bodies.
+    open_to_unauthenticated: bool = True  # Whether they may send large bodies.
     # Where no credentials are demanded, any other user is confined to their own. None trusts all.
     trusted_uids: frozenset[int] | None = None
     masters_secret: str | None = field(default=None, repr=False)  # While in an election.
@@ -86,7 +88,7 @@ class Guard:
     def admit(self, request: Request, access: Access) -> Caller:
         headers = request.headers
         if b"origin" in headers or b"sec-fetch-site" in headers:
-            browsers.check_origin(headers, linkable=access is _PUBLIC)
+            check_origin(headers, linkable=access is _PUBLIC)
         if access is _MASTER:
             return self._admit_master(headers)
         if access in self.demanded:
@@ -98,7 +100,7 @@ class Guard:
             if caller.principal == QUEUE_PRINCIPAL:  # It needs its rights whatever the flags say.
                 return caller
         elif (host := headers.get(b"host")) and access is not _AGENT:  # No page can make a link.
-            browsers.check_host(host, self.hosts)
+            check_host(host, self.hosts)
         if access is _PUBLIC:
             return NOBODY
         if self.trusted_uids is None or request.uid in self.trusted_uids:
@@ -141,7 +143,7 @@ class Guard:
         return None
 
     def _admit_local(self, uid: int | None, access: Access, container: str | None) -> Caller:
-        caller = self.acls.local_user(None if uid is None else peers.name_of(uid))
+        caller = self.acls.local_user(None if uid is None else local_users.name_of(uid))
         if container and (uid is not None or access is _EXECUTOR):
             return dataclasses.replace(caller, container=container)
         if uid is None and access is not Access.READ:
@@ -185,3 +187,44 @@ class Guard:
         self._by_principal: dict[str, list[Credential]] = {}
         for credential in known:
             self._by_principal.setdefault(credential.principal, []).append(credential)
+
+
+def check_host(host: bytes, allowed: frozenset[str]) -> None:
+    """A page can point its own name at this machine, but cannot change the Host that it sends."""
+    if len(host) > 300 or not _is_ours(host, allowed):
+        raise Refusal(
+            f"The Host {host[:100].decode('latin-1')!r} is not a name of this server;"
+            " use its address, or add the name to --allowed_hosts",
+            ErrorCode.FORBIDDEN,
+        )
+
+
+@functools.lru_cache(256)
+def _is_ours(host: bytes, allowed: frozenset[str]) -> bool:
+    text = host.decode("latin-1").strip().lower()
+    name = text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
+    if name.removesuffix(".") in allowed:
+        return True
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def check_origin(headers: dict[bytes, bytes], *, linkable: bool) -> None:
+    """Another port of the same machine is foreign too. A link may lead to what is `linkable`."""
+    site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
+    if site == b"same-origin":  # Only the browser can say so, and it knows about any proxy.
+        return
+    if origin is None:
+        foreign = site not in (None, b"none") and not linkable
+    else:
+        # A foreign page cannot add a header without our consent, so this one is a proxy's.
+        ours = (headers.get(b"host"), headers.get(b"x-forwarded-host", b"").partition(b",")[0])
+        scheme, _, authority = origin.strip().lower().partition(b"://")
+        usual_port = b":443" if scheme == b"https" else b":80"
+        hosts = [host.strip().lower().removesuffix(usual_port) for host in ours if host]
+        foreign = authority not in hosts or site in (b"cross-site", b"same-site")
+    if foreign:
+        raise Refusal("A request from a web page of another Origin is refused", ErrorCode.FORBIDDEN)

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import weakref
 
-from runrig._internal.server import collector
-from runrig._internal.server.collector import Baseline
+from runrig._internal.server import gc_policy
+from runrig._internal.server.gc_policy import Baseline
 
 HOUR, SMALL, LARGE = 3601, 100_000, 8_000_000
 
@@ -34,16 +34,16 @@ def test_old_garbage_is_freed_only_once_the_load_does_not_explain_the_heap(monke
         pass
 
     async def look():
-        collector._look(Baseline(1, 0, -HOUR))
+        gc_policy._look(Baseline(1, 0, -HOUR))
 
-    monkeypatch.setattr(collector, "_QUICK_BLOCKS", 0)
+    monkeypatch.setattr(gc_policy, "_QUICK_BLOCKS", 0)
     cycle = Cycle()
     cycle.itself, found = cycle, weakref.ref(cycle)
     gc.collect()
     gc.disable()
     try:
         del cycle
-        with collector.allowing_for(lambda: 1):
+        with gc_policy.allowing_for(lambda: 1):
             asyncio.run(look())
         assert found()
         asyncio.run(look())

@@ -12,12 +12,12 @@ import sys
 
 import pytest
 
+from runrig._internal.auth import local_users
 from runrig._internal.auth.acls import Acls
 from runrig._internal.auth.acls.document import parse
 from runrig._internal.base.errors import Refusal
-from runrig._internal.server import peers
-from runrig._internal.server.guard import Access, Guard
-from runrig._internal.server.messages import Request
+from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.messages import Request
 from tests.support.local_users import acting_as, needs_root
 from tests.support.transport import HOST
 from tests.support.waiting import DEADLINE
@@ -27,9 +27,9 @@ from tests.support.waiting import DEADLINE
 def connect(request, monkeypatch):
     """Gives both ends of a new connection."""
     if request.param == "proc":
-        monkeypatch.setattr(peers, "_NETLINK_SOCK_DIAG", 999)  # As on a kernel without it.
+        monkeypatch.setattr(local_users, "_NETLINK_SOCK_DIAG", 999)  # As on a kernel without it.
     else:
-        monkeypatch.setattr(peers, "_from_proc", lambda *_: None)
+        monkeypatch.setattr(local_users, "_from_proc", lambda *_: None)
     with contextlib.ExitStack() as stack:
         listening = stack.enter_context(socket.create_server((HOST, 0)))
 
@@ -43,22 +43,22 @@ def connect(request, monkeypatch):
 
 def test_a_caller_is_known_also_once_it_has_stopped_sending(connect):
     client, accepted = connect()
-    assert peers.uid_at_other_end(accepted) == os.geteuid()
+    assert local_users.uid_at_other_end(accepted) == os.geteuid()
     client.shutdown(socket.SHUT_WR)
-    assert peers.uid_at_other_end(accepted) == os.geteuid()
+    assert local_users.uid_at_other_end(accepted) == os.geteuid()
 
 
 @needs_root
 def test_it_is_the_callers_uid_and_not_the_servers(connect):
     with acting_as("nobody"):
         _, accepted = connect()
-    assert peers.uid_at_other_end(accepted) == pwd.getpwnam("nobody").pw_uid
+    assert local_users.uid_at_other_end(accepted) == pwd.getpwnam("nobody").pw_uid
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/net/tcp6"), reason="the kernel has no IPv6")
 def test_an_ipv6_socket_with_a_mapped_address_is_known(connect):
     _, accepted = connect(socket.AF_INET6, f"::ffff:{HOST}")
-    assert peers.uid_at_other_end(accepted) == os.geteuid()
+    assert local_users.uid_at_other_end(accepted) == os.geteuid()
 
 
 @pytest.mark.parametrize("resets", [False, True])
@@ -71,15 +71,15 @@ def test_a_caller_that_has_hung_up_is_nobody_though_its_port_is_taken_again(conn
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # The closed socket may still hold the port.
             stack.enter_context(socket.create_server(address))
-        assert peers.uid_at_other_end(accepted) is None
+        assert local_users.uid_at_other_end(accepted) is None
 
 
 @needs_root
 @pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
 def test_a_user_from_outside_the_servers_namespace_is_not_taken_for_nobody():
     program = (
-        "import socket, sys; from runrig._internal.server import peers;"
-        "print(*(peers.uid_at_other_end(socket.socket(fileno=int(n))) for n in sys.argv[1:]))"
+        "import socket, sys; from runrig._internal.auth import local_users;"
+        "print(*(local_users.uid_at_other_end(socket.socket(fileno=int(n))) for n in sys.argv[1:]))"
     )
     with contextlib.ExitStack() as stack:
         listening, ends = stack.enter_context(socket.create_server((HOST, 0))), []

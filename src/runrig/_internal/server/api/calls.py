@@ -4,8 +4,8 @@ import functools
 from typing import TypeVar
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.server.messages import Request
-from runrig._internal.server.streams import chunk
+from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.streams import chunk
 from runrig.wire import codec, recordio
 from runrig.wire._schema import WireMessage
 from runrig.wire.codec import JSON, PROTOBUF, MediaType

@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-from runrig._internal.server import crowd
-from runrig._internal.server.http import MAX_HEADERS
-from runrig._internal.server.messages import Response
-from runrig._internal.server.streams import chunk
+from runrig._internal.net.http_server import limiter
+from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.server import MAX_HEADERS
+from runrig._internal.net.http_server.streams import chunk
 from tests.support.waiting import DEADLINE, settles
 
 STREAMED = {"content_type": "application/recordio", "transfer_encoding": "chunked"}
@@ -25,14 +25,14 @@ def is_served(client):
 def test_a_request_that_never_ends_is_refused_but_an_idle_client_stays(site, start, monkeypatch):
     idle, slow = site.connect(), site.connect()
     assert is_served(idle)
-    monkeypatch.setattr(crowd, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(limiter, "REQUEST_TIMEOUT_SECONDS", 0.1)
     slow.send(start)
     assert slow.answer().status == 408
     assert is_served(idle)
 
 
 def test_silent_connections_make_way_and_push_out_no_real_client(site):
-    site.server.crowd.most_connections = 5
+    site.server.limiter.most_connections = 5
     regular = site.connect()
     assert is_served(regular)
     silent = [site.connect() for _ in range(20)]
@@ -40,17 +40,17 @@ def test_silent_connections_make_way_and_push_out_no_real_client(site):
     assert is_served(regular)
     with contextlib.suppress(ConnectionResetError):
         assert silent[0].sees_the_end()
-    assert len(site.server.crowd.members) == 5
+    assert len(site.server.limiter.connections) == 5
 
 
 def test_unfinished_bodies_share_one_budget(site, monkeypatch):
-    monkeypatch.setattr(crowd, "MAX_BUFFERED_BYTES", 2**20)
+    monkeypatch.setattr(limiter, "MAX_BUFFERED_BYTES", 2**20)
     hoarder = site.connect()
     hoarder.send(hoarder.encode("POST", "/echo", content_length=2**20) + bytes(700_000))
-    settles(lambda: site.server.crowd._buffered >= 700_000, True)
+    settles(lambda: site.server.limiter._buffered >= 700_000, True)
     assert site.connect().request("POST", "/echo", bytes(700_000)).status == 200
     assert hoarder.answer().status == 503
-    settles(lambda: site.server.crowd._buffered, 0)
+    settles(lambda: site.server.limiter._buffered, 0)
 
 
 def test_a_flood_of_pipelined_requests_takes_turns_with_others(site):

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from typing import NoReturn, Protocol
 
-from runrig._internal.agent.leader import Leader
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
-from runrig._internal.net.discovery.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.discovery.errors import ClientError
+from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.errors import ClientError
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import LinkToMaster
+from runrig._internal.net.link.leader_watcher import LeaderWatcher
 
 FIRST_DELAY_SECONDS = 0.05
 LONGEST_DELAY_SECONDS = 1.0
@@ -23,7 +23,7 @@ HANDSHAKE_SECONDS = 30.0
 _log = Logger(__name__)
 
 
-class Listener(Protocol):
+class LinkListener(Protocol):
     def link_opened(self) -> None:
         """`Register` is to be sent."""
 
@@ -40,8 +40,8 @@ class Dialer:
 
     def __init__(
         self,
-        leader: Leader,
-        listener: Listener,
+        leader: LeaderWatcher,
+        listener: LinkListener,
         turns: asyncio.Semaphore | None = None,
         warn: Callable[[str], None] = _log.warning,
     ) -> None:

@@ -24,7 +24,7 @@ MAX_LISTED_FILES = 100_000
 _DOWNLOAD_SLICE_BYTES = 256 * 2**10
 
 
-class Place(NamedTuple):
+class FileLocation(NamedTuple):
     """Where a requested path is. Links may lead only to `roots`, which no task can move."""
 
     path: Path
@@ -32,13 +32,13 @@ class Place(NamedTuple):
     user: str | None = None  # Whose sandbox it is in. The server's own log has none.
 
 
-class Part(NamedTuple):
+class FileSlice(NamedTuple):
     data: bytes
     size: int  # Of the whole file.
     start: int  # Before this, a log's bytes were dropped, and read as zeros.
 
 
-Locate = Callable[[str], Place | None]
+Locate = Callable[[str], FileLocation | None]
 
 
 class Files:
@@ -62,13 +62,13 @@ class Files:
                     infos.append(_describe(path, entry))
             return infos
 
-    def read(self, path: str, offset: int, length: int | None) -> Part:
+    def read(self, path: str, offset: int, length: int | None) -> FileSlice:
         """At most `MAX_READ_BYTES`."""
         file, size = self._open(path)
         with file:
             count = min(size - offset, MAX_READ_BYTES, size if length is None else length)
             data = os.pread(file.fileno(), count, offset) if count > 0 else b""
-            return Part(data, size, _skip_dropped(file, path))
+            return FileSlice(data, size, _skip_dropped(file, path))
 
     def download(self, path: str) -> Iterator[bytes]:
         """What the file holds now, however it grows."""

@@ -22,7 +22,7 @@ _KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?PRIVATE KEY-----\n?"
 _TURNS_PINNED = 20  # Far more years than one process lives.
 
 
-class Dated(NamedTuple):
+class DatedCertificate(NamedTuple):
     pem: str
     start: float
     end: float
@@ -32,7 +32,7 @@ def as_successor(certificate: str) -> str:
     return certificate.replace("CERTIFICATE-----", f"{_SUCCESSOR}-----")
 
 
-class Succession:
+class CertificateSeries:
     """The file is read once, so that what a server shows is what it has told others to expect.
 
     Raises OSError, or ValueError if a successor is damaged.
@@ -52,13 +52,15 @@ class Succession:
             self._key = "".join(re.findall(_KEY, _read(key) if key else text, re.DOTALL))
 
     @functools.cached_property
-    def dated(self) -> list[Dated]:
+    def dated(self) -> list[DatedCertificate]:
         """Raises ValueError."""
         from cryptography import x509
 
         read = ((pem, x509.load_pem_x509_certificate(pem.encode())) for pem in self._certificates)
         return [
-            Dated(pem, each.not_valid_before_utc.timestamp(), each.not_valid_after_utc.timestamp())
+            DatedCertificate(
+                pem, each.not_valid_before_utc.timestamp(), each.not_valid_after_utc.timestamp()
+            )
             for pem, each in read
         ]
 
@@ -82,9 +84,9 @@ class Succession:
 class RenewingContext(ssl.SSLContext):
     """It reads the clock for each connection, since a timer would miss a clock that is set."""
 
-    _succession: Succession | None = None
+    _succession: CertificateSeries | None = None
 
-    def show(self, succession: Succession) -> None:
+    def show(self, succession: CertificateSeries) -> None:
         """In place of `load_cert_chain`, and with its errors."""
         self._succession, self._turn, self._lock = succession, -1, threading.Lock()
         self._keep_up()

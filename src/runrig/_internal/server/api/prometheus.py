@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runrig import __version__
 from runrig._internal.base.histogram import Histogram
-from runrig._internal.server.messages import Request, Response
-from runrig._internal.server.pauses import PauseMeter
+from runrig._internal.net.http_server.messages import Request, Response
+from runrig._internal.server.api.loop_lag import LoopLagMeter
 from runrig._internal.store.committer import Committer
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def store_families(committer: Committer) -> Iterator[Family]:
 class Exporter:
     """A server adds its own metrics to `sources`."""
 
-    def __init__(self, meter: PauseMeter) -> None:
+    def __init__(self, meter: LoopLagMeter) -> None:
         self._meter = meter
         self.sources: list[Callable[[], Iterable[Family]]] = [self._own]
 

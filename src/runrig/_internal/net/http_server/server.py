@@ -10,17 +10,16 @@ from typing import cast
 
 import httptools
 
+from runrig._internal.auth import local_users
 from runrig._internal.auth.acls import NOBODY
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
-from runrig._internal.server import peers
-from runrig._internal.server.crowd import Crowd
-from runrig._internal.server.guard import Guard, Unauthenticated
-from runrig._internal.server.incoming import Incoming
-from runrig._internal.server.listener import TlsListener
-from runrig._internal.server.messages import (
+from runrig._internal.net.http_server.guard import Guard, Unauthenticated
+from runrig._internal.net.http_server.limiter import ConnectionLimiter
+from runrig._internal.net.http_server.messages import (
     Awaited,
     Handler,
+    Incoming,
     Reply,
     Request,
     Response,
@@ -30,12 +29,13 @@ from runrig._internal.server.messages import (
     head,
     http_status,
 )
-from runrig._internal.server.streams import DEAD_PEER_SECONDS, Stream, chunk
+from runrig._internal.net.http_server.streams import DEAD_PEER_SECONDS, Stream, chunk
+from runrig._internal.net.http_server.tls_listener import TlsListener
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_HEAD_BYTES = 64 * 2**10
 MAX_HEADERS = 256
-MAX_STRANGERS_BODY_BYTES = 64 * 2**10
+MAX_UNAUTHENTICATED_BODY_BYTES = 64 * 2**10
 
 _REQUESTS_PER_TURN = 32
 _BYTES_PER_TURN = 16 * 2**10  # Of small requests or chunks; a body of known length is cheap.
@@ -51,7 +51,7 @@ class HttpServer:
     def __init__(self, guard: Guard | None = None) -> None:
         self.guard = guard or Guard()
         self.handler: Handler = lambda _: Response.text(503, "The server is starting")
-        self.crowd = Crowd()
+        self.limiter = ConnectionLimiter()
 
     async def listen(self, ip: str, port: int) -> int:
         """Return the port, which the kernel chooses if `port` is 0."""
@@ -71,7 +71,7 @@ class HttpServer:
                 self.new_connection,
                 tls,
                 self.guard.allow_plain,
-                self.crowd.most_handshakes,
+                self.limiter.most_handshakes,
             )
         else:
             self._listener = await asyncio.get_running_loop().create_server(
@@ -84,7 +84,7 @@ class HttpServer:
 
     def close(self) -> None:
         self._listener.close()
-        self.crowd.close()
+        self.limiter.close()
 
 
 class _Connection(asyncio.Protocol):
@@ -105,17 +105,17 @@ class _Connection(asyncio.Protocol):
         self._body_left = 0
         self._incoming: Incoming | None = None
         self._next_turn: asyncio.Handle | None = None
-        self._stranger, self._in_message, self._holding = True, False, False
+        self._is_unauthenticated, self._in_message, self._holding = True, False, False
         self._refused = self._subscribed = self._writing_paused = self._reading_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         if self._server.guard.trusted_uids is not None:
-            self._uid = peers.uid_at_other_end(transport.get_extra_info("socket"))
-        self._server.crowd.join(self)
+            self._uid = local_users.uid_at_other_end(transport.get_extra_info("socket"))
+        self._server.limiter.join(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._server.crowd.leave(self)
+        self._server.limiter.leave(self)
         if self._incoming:
             self._incoming.end(broken=True)
         if isinstance(self._answering, Stream):
@@ -165,7 +165,7 @@ class _Connection(asyncio.Protocol):
             )
         if self._in_message and not (self._refused or self._incoming):
             self._holding = True
-            self._server.crowd.hold(self, self._head_bytes + self._head_size + len(self._body))
+            self._server.limiter.hold(self, self._head_bytes + self._head_size + len(self._body))
         self._serve()
 
     def _parse(self, data: bytes) -> None:
@@ -225,7 +225,7 @@ class _Connection(asyncio.Protocol):
             method = self._parser.get_method()
             request = Request(method, self._target, headers, b"", incoming=self._incoming)
             self._requests.append((request, False))
-        elif self._body_left > MAX_STRANGERS_BODY_BYTES:
+        elif self._body_left > MAX_UNAUTHENTICATED_BODY_BYTES:
             self._allow_body(self._body_left)
         if b"expect" in headers and not self._answering:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -238,12 +238,12 @@ class _Connection(asyncio.Protocol):
         self._body += piece
         if self._body_left:
             self._body_left -= len(piece)
-        elif len(self._body) > MAX_STRANGERS_BODY_BYTES:
+        elif len(self._body) > MAX_UNAUTHENTICATED_BODY_BYTES:
             self._allow_body(len(self._body))
 
     def _allow_body(self, size: int) -> None:
         guard = self._server.guard
-        if not (guard.open_to_strangers or guard.identify(self._headers)):
+        if not (guard.open_to_unauthenticated or guard.identify(self._headers)):
             raise Unauthenticated(self._headers)
         if size > MAX_BODY_BYTES:
             raise Refusal(_BODY_TOO_LARGE, ErrorCode.TOO_LARGE)
@@ -257,7 +257,7 @@ class _Connection(asyncio.Protocol):
             request = Request(parser.get_method(), self._target, self._headers, bytes(self._body))
             self._requests.append((request, parser.should_keep_alive()))
         if self._holding:
-            self._server.crowd.release(self)
+            self._server.limiter.release(self)
         self._in_message = self._holding = False
         self._target, self._headers, self._in_head, self._head_bytes = b"", {}, True, 0
         self._body.clear()
@@ -275,9 +275,9 @@ class _Connection(asyncio.Protocol):
                 reply = self._server.handler(request)
             except Exception as error:
                 reply = _failure(request, error)
-            if self._stranger and request.caller is not NOBODY:
-                self._stranger = False
-                self._server.crowd.strangers.pop(self, None)
+            if self._is_unauthenticated and request.caller is not NOBODY:
+                self._is_unauthenticated = False
+                self._server.limiter.unauthenticated.pop(self, None)
             if isinstance(reply, Reply):
                 self._send(request, reply)
             else:
@@ -326,7 +326,7 @@ class _Connection(asyncio.Protocol):
         elif isinstance(reply, Upgrade):
             fields = {"Connection": "upgrade", "Upgrade": reply.name, **reply.headers}
             self._write(head(101, None, fields))
-            self._server.crowd.leave(self)
+            self._server.limiter.leave(self)
             self._requests.clear()
             self._unparsed = b""
             if self._reading_paused:
@@ -384,7 +384,7 @@ class _Connection(asyncio.Protocol):
         self._target, self._headers = b"", {}
         self._requests.clear()
         self._body.clear()
-        self._server.crowd.release(self)
+        self._server.limiter.release(self)
         if self._incoming:
             self._incoming.end(broken=True)
             self._incoming = None
