@@ -1,4 +1,8 @@
-"""Many agents in one process. Their tasks, all of the form `sleep S`, only let time pass."""
+"""`runrig emulate`: many agents in one process, each with a real link to a real master.
+
+A task starts no process. Its command must be `sleep S`, and it ends after S seconds. Status updates
+and operations use the real agent's streams, so the master sees the same retries.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,7 @@ _log = Logger(__name__)
 async def emulate(
     master: str, count: int, resources: Resources, attributes: tuple[mesos.Attribute, ...] = ()
 ) -> None:
-    """Run until cancelled, or until the master has shut down every agent."""
+    """Run `count` agents until cancelled, or until the master has shut down every one."""
     try:
         leader = LeaderWatcher(Masters(master))
     except ValueError as error:
@@ -65,7 +69,7 @@ async def emulate(
             for number in range(count):
                 info = mesos.AgentInfo(f"{prefix}-{number}", 5051, to_wire(resources), attributes)
                 agent = _Agent(fleet, info, resources)
-                agent.dialling = group.create_task(agent.dialer.run())
+                agent.connection_task = group.create_task(agent.dialer.run())
                 if number % _REGISTERING_AT_ONCE == 0:
                     await asyncio.sleep(0)  # Lets the master start on these.
     finally:
@@ -84,16 +88,17 @@ def _raise_file_limit(needed: int) -> None:
 
 @functools.lru_cache(256)
 def _seconds_of(command: str | None) -> float | None:
+    """Return the S of `sleep S`, or None for any other command."""
     match = _SLEEP.fullmatch(command or "")
     return float(match[1]) if match else None
 
 
 class _Fleet:
-    """What the agents share."""
+    """What the agents share: the leader's address, the timers, and one log."""
 
     def __init__(self, leader: LeaderWatcher) -> None:
         self.leader = leader
-        self.turns = asyncio.Semaphore(_REGISTERING_AT_ONCE)
+        self.registration_slots = asyncio.Semaphore(_REGISTERING_AT_ONCE)
         self.timers = Timers()
         self.alarm = Alarm(self._ring)
         self._uuids = itertools.count(uuid.uuid4().int >> 48 << 48)
@@ -103,7 +108,7 @@ class _Fleet:
         return next(self._uuids).to_bytes(16)
 
     def warn(self, text: str) -> None:
-        """Thousands of agents have the same thing to say."""
+        """Log a warning, unless it was just logged: thousands of agents have the same to say."""
         last_text, quiet_until = self._warning
         if text != last_text or time.monotonic() > quiet_until:
             self._warning = (text, time.monotonic() + 10)
@@ -116,6 +121,8 @@ class _Fleet:
 
 
 class _Task:
+    """An emulated task, until its last update is acknowledged."""
+
     __slots__ = ("agent", "framework", "info", "updates")
 
     def __init__(self, agent: _Agent, framework: mesos.FrameworkInfo, info: mesos.TaskInfo) -> None:
@@ -144,6 +151,7 @@ class _Task:
         self.updates.discard()
 
     def record(self) -> mesos.Task:
+        """Return the task as `Register` reports it."""
         assert self.framework.id
         info, oldest = self.info, self.updates.oldest
         return mesos.Task(
@@ -187,11 +195,13 @@ class _Task:
 
 
 class _Agent:
-    dialling: asyncio.Task[None]
+    """One emulated agent. It keeps nothing on disk."""
+
+    connection_task: asyncio.Task[None]
 
     def __init__(self, fleet: _Fleet, info: mesos.AgentInfo, total: Resources) -> None:
         self.fleet = fleet
-        self.dialer = Dialer(fleet.leader, self, fleet.turns, fleet.warn)
+        self.dialer = Dialer(fleet.leader, self, fleet.registration_slots, fleet.warn)
         self._info, self._total = info, total
         self._registered = self._draining = False
         self._tasks: dict[tuple[str, str], _Task] = {}
@@ -229,10 +239,10 @@ class _Agent:
         elif type(message) is messages.Launch:
             self._launch(message)
         else:
-            self._obey(message)
+            self._handle(message)
         self.fleet.alarm.ring_by(timers.earliest())
 
-    def _obey(self, message: messages.ToAgent) -> None:
+    def _handle(self, message: messages.ToAgent) -> None:
         match message:
             case messages.Registered(agent_id):
                 self._on_registered(agent_id)
@@ -270,7 +280,7 @@ class _Agent:
                 self._feedback.forget(self._feedback.unacknowledged)
                 for framework_id in list(self._frameworks):
                     self._discard_tasks(framework_id)
-                self.dialling.cancel()
+                self.connection_task.cancel()
 
     def _on_registered(self, agent_id: str) -> None:
         self._info = replace(self._info, id=mesos.AgentID(agent_id))
@@ -278,6 +288,7 @@ class _Agent:
         self._repeat(list(self._tasks.values()))
 
     def _repeat(self, tasks: list[_Task]) -> None:
+        """Send the unacknowledged updates of these tasks, and of all operations, again."""
         for task in tasks:
             task.updates.repeat()
         self._feedback.repeat()

@@ -12,41 +12,47 @@ EPOCH = 1_000_000.0
 
 
 class Clock:
-    """It also holds the run's one source of chance, and its story."""
+    """The event queue of a run. It also holds the run's one random source, and its log."""
 
     def __init__(self, seed: int, narrate: Callable[[str], None] | None = None) -> None:
         self.random = Random(seed)
         self.now = EPOCH
         self._narrate = narrate
-        self._agenda: list[tuple[float, int, Action]] = []
+        self._events: list[tuple[float, int, Action]] = []
         self._serials = itertools.count()
 
     def serial(self) -> int:
+        """Return a number that is unique in this run."""
         return next(self._serials)
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
     def tell(self, who: str, *what: object) -> None:
+        """Add a line to the log that --story prints."""
         if self._narrate:
             self._narrate(f"{self.now - EPOCH:8.3f} {who}: {' '.join(map(str, what))}")
 
     def at(self, when: float, action: Action) -> None:
-        heapq.heappush(self._agenda, (max(when, self.now), self.serial(), action))
+        heapq.heappush(self._events, (max(when, self.now), self.serial(), action))
 
     def after(self, seconds: float, action: Action) -> None:
         self.at(self.now + seconds, action)
 
     def advance(self, seconds: float) -> None:
+        """Run all that falls due in the next `seconds`, in order."""
         end = self.now + seconds
-        while self._agenda and self._agenda[0][0] <= end:
-            self.now, _, action = heapq.heappop(self._agenda)
+        while self._events and self._events[0][0] <= end:
+            self.now, _, action = heapq.heappop(self._events)
             action()
         self.now = end
 
 
 class Life:
-    """One run of a program on a host. What it awaits dies with it, and waits while it is paused."""
+    """One run of a program on a host, from its start to its crash.
+
+    What it has scheduled is dropped when it dies, and is delayed while it is paused.
+    """
 
     def __init__(self, clock: Clock, host: str) -> None:
         self.clock = clock
@@ -57,7 +63,7 @@ class Life:
 
     @property
     def awake_since(self) -> float:
-        """Infinite while it is paused, and once it has ended."""
+        """When it started or last resumed. Infinite while it is paused, and once it has ended."""
         return self._woke_at if self.is_alive and self._held is None else math.inf
 
     def at(self, when: float, action: Action) -> None:
@@ -67,6 +73,7 @@ class Life:
         self.at(self.clock.now + seconds, action)
 
     def pause(self, seconds: float) -> None:
+        """Stop it for a while, as SIGSTOP or a long swap would."""
         if self._held is None:
             self._held = []
             self.clock.after(seconds, self._resume)
@@ -84,7 +91,7 @@ class Life:
 
 
 class Alarm:
-    """Rings at the earliest time that it was set for."""
+    """Calls `ring` at the earliest time that it was set for, as `base.alarm` does in real time."""
 
     def __init__(self, life: Life, ring: Action) -> None:
         self._life = life

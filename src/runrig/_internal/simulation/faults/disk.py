@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from runrig._internal.base.group_commit import GroupCommit
 from runrig._internal.simulation.faults.clock import Action, Life
 from runrig._internal.store.interface import Writes
 
@@ -10,16 +11,19 @@ Done = Callable[[str | None], None]  # Takes the cause of a failure.
 
 
 class Disk:
+    """A store's durable records, which outlive the processes that write them."""
+
     def __init__(self) -> None:
         self.records: dict[str, bytes] = {}
         self.full_until = self.slow_until = 0.0
         self.owner: Life | None = None  # Any other writer is fenced off.
-        self.on_next_write: Action | None = None
+        self.on_next_write: Action | None = None  # A fault that is to follow that write closely.
 
     def write(self, writer: Life, writes: Writes) -> str | None:
-        if writes and (ambush := self.on_next_write):
+        """Apply the writes, all or none. Return the cause of a failure."""
+        if writes and (fault := self.on_next_write):
             self.on_next_write = None
-            writer.clock.after(writer.clock.random.choice((0, 0.02, 0.06)), ambush)
+            writer.clock.after(writer.clock.random.choice((0, 0.02, 0.06)), fault)
         if writer is not self.owner:
             return "another has taken over"
         if writes and writer.clock.now < self.full_until:
@@ -33,33 +37,33 @@ class Disk:
 
 
 class Writer:
-    """Commits in groups and in order, as the real `Committer` does."""
+    """One process's access to a disk, which fences off any earlier one.
+
+    It commits in groups and in order, as the real `Committer` does. Both the write and its report
+    take time, so a crash can fall between them.
+    """
 
     def __init__(self, disk: Disk, life: Life) -> None:
         disk.owner = self._life = life
         self._disk = disk
-        self._writes: dict[str, bytes | None] = {}
-        self._waiting: list[Done] = []
-        self._is_busy = False
+        self._commits: GroupCommit[str, bytes | None, str] = GroupCommit()
 
     def submit(self, writes: Writes, done: Done) -> None:
-        self._writes.update(writes)
-        self._waiting.append(done)
+        self._commits.next.changes.update(writes)
+        self._commits.next.on_attempt.append(done)
         self._begin()
 
     def _begin(self) -> None:
-        if self._waiting and not self._is_busy:
-            write = functools.partial(self._write, self._writes, self._waiting)
-            self._writes, self._waiting, self._is_busy = {}, [], True
+        if self._commits.next.on_attempt and not self._commits.in_flight:
+            write = functools.partial(self._write, self._commits.begin().changes)
             self._life.after(self._delay(), write)
 
-    def _write(self, writes: Writes, waiting: list[Done]) -> None:
+    def _write(self, writes: Writes) -> None:
         failure = self._disk.write(self._life, writes)
-        self._life.after(self._delay(), functools.partial(self._report, waiting, failure))
+        self._life.after(self._delay(), functools.partial(self._report, failure))
 
-    def _report(self, waiting: list[Done], failure: str | None) -> None:
-        self._is_busy = False
-        for done in waiting:
+    def _report(self, failure: str | None) -> None:
+        for done in self._commits.finish().on_attempt:
             if self._life.is_alive:
                 done(failure)
         self._begin()

@@ -18,14 +18,14 @@ from runrig.wire.scheduler import Call, Event
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 _Operation = mesos.Offer.Operation
-_REVIEW_SECONDS = 4.0
+_REPEAT_SECONDS = 4.0
 _MEM = 64
 _VOLUME_SIZE = 10
 _MOST_VOLUMES = 3
 
 
 @dataclass
-class _Attempt:
+class _LaunchedTask:
     cpus: int
     agent_id: mesos.AgentID
     launched_at: float
@@ -33,13 +33,18 @@ class _Attempt:
 
 
 class ModelFramework:
+    """A framework that runs each of its jobs until one attempt ends by itself.
+
+    It also makes volumes and task groups now and then, and reports what it hears to the oracle.
+    """
+
     def __init__(
         self, network: Network, masters: Masters, promises: Promises, info: mesos.FrameworkInfo
     ) -> None:
         self.info = info
         self.life = Life(network.clock, info.name)
         self.waiting: list[int] = []  # Each job's CPUs.
-        self.attempts: dict[str, _Attempt] = {}
+        self.attempts: dict[str, _LaunchedTask] = {}
         self.is_removed = False
         self.session = FrameworkSession(
             network, masters, self.life, self._subscription, self._receive
@@ -49,7 +54,7 @@ class ModelFramework:
         self._role = info.roles[0]
         self._states_demand = any(each.type == "DEMAND_DRIVEN" for each in info.capabilities)
         self._creations: dict[str, Action] = {}  # By operation id: notes its acknowledgement.
-        self._review()
+        self._repeat_calls()
 
     @property
     def is_done(self) -> bool:
@@ -58,7 +63,7 @@ class ModelFramework:
     def submit(self, cpus: int) -> None:
         self.waiting.append(cpus)
         if self._states_demand or len(self.waiting) == 1:
-            self._ask()
+            self._request_offers()
 
     def kill_one(self) -> None:
         if self.attempts:
@@ -72,29 +77,29 @@ class ModelFramework:
             self._on_status(event.update.status)
         elif event.offers:
             for offer in event.offers.offers:
-                self._answer(offer)
+                self._use_offer(offer)
         elif event.update_operation_status:
             self._on_operation_status(event.update_operation_status.status)
         elif event.subscribed:
             self.info = replace(self.info, id=event.subscribed.framework_id)
-            self._ask()
+            self._request_offers()
         elif event.error and "has been removed" in event.error.message:
             self.is_removed = True
 
-    def _review(self) -> None:
-        """Any call may have been lost, so whatever matters is said again."""
-        self.life.after(_REVIEW_SECONDS, self._review)
+    def _repeat_calls(self) -> None:
+        """Reconcile and ask for offers again, periodically, since any call may have been lost."""
+        self.life.after(_REPEAT_SECONDS, self._repeat_calls)
         old = [
             Call.Reconcile.Task(mesos.TaskID(name), attempt.agent_id)
             for name, attempt in self.attempts.items()
-            if attempt.launched_at < self._clock.now - _REVIEW_SECONDS
+            if attempt.launched_at < self._clock.now - _REPEAT_SECONDS
         ]
         if old:
             self.session.call(Call(type="RECONCILE", reconcile=Call.Reconcile(tuple(old))))
         if self.waiting:
-            self._ask()
+            self._request_offers()
 
-    def _ask(self) -> None:
+    def _request_offers(self) -> None:
         if not self._states_demand:
             self.session.call(Call(type="REVIVE"))
             return
@@ -104,7 +109,7 @@ class ModelFramework:
         ]
         self.session.call(Call(type="REQUEST", request=Call.Request(tuple(requests))))
 
-    def _answer(self, offer: mesos.Offer) -> None:
+    def _use_offer(self, offer: mesos.Offer) -> None:
         offered = from_wire(offer.resources)
         free = offered.where(lambda kind: not kind.role).scalars
         cpus, mem = free.get("cpus", 0) / 1000, free.get("mem", 0) / 1000
@@ -121,24 +126,25 @@ class ModelFramework:
             operations.append(self._as_group(tasks))
         elif tasks:
             operations.append(_Operation("LAUNCH", launch=_Operation.Launch(tuple(tasks))))
-        accept = Call.Accept((offer.id,), tuple(operations), mesos.Filters(_REVIEW_SECONDS))
+        accept = Call.Accept((offer.id,), tuple(operations), mesos.Filters(_REPEAT_SECONDS))
         self.session.call(
-            Call(type="ACCEPT", accept=accept), functools.partial(self._let_go, offer)
+            Call(type="ACCEPT", accept=accept),
+            functools.partial(self._decline_if_unanswered, offer),
         )
         if not (self.waiting or self._states_demand):
             self.session.call(Call(type="SUPPRESS"))
 
-    def _let_go(self, offer: mesos.Offer, refusal: Refusal | None) -> None:
-        """An offer whose answer was lost would stay in its hands."""
+    def _decline_if_unanswered(self, offer: mesos.Offer, refusal: Refusal | None) -> None:
+        """Decline an offer whose ACCEPT may have been lost, or it would stay outstanding."""
         if refusal and self.session.subscribed:
             decline = Call(type="DECLINE", decline=Call.Decline((offer.id,)))
-            self.session.call(decline, functools.partial(self._let_go, offer))
+            self.session.call(decline, functools.partial(self._decline_if_unanswered, offer))
 
     def _task(
         self, offer: mesos.Offer, cpus: int, volumes: tuple[mesos.Resource, ...]
     ) -> mesos.TaskInfo:
         name = f"{self.info.name}-{self._clock.serial()}"
-        self.attempts[name] = _Attempt(cpus, offer.agent_id, self._clock.now)
+        self.attempts[name] = _LaunchedTask(cpus, offer.agent_id, self._clock.now)
         self._clock.tell(self.life.host, "launches", name, "on", offer.hostname)
         command = mesos.CommandInfo(value=name)
         resources = (*_shape(cpus), *volumes)

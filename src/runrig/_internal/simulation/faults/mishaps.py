@@ -1,4 +1,4 @@
-"""The faults that a run can suffer. Each ends by itself."""
+"""The faults that a run can suffer. Each ends by itself, after a random time."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +15,8 @@ _LONG_SECONDS = (8, 35)  # Enough for a lease to run out, and as a rule for the 
 
 
 class Mishaps:
+    """Chooses faults at random, by weight, and applies them. `ends_at` is when the last is over."""
+
     def __init__(
         self,
         network: Network,
@@ -23,35 +25,45 @@ class Mishaps:
         frameworks: list[ModelFramework],
         operator: ModelOperator,
     ) -> None:
-        self.done: Counter[str] = Counter()
-        self.over_at = 0.0
+        self.counts: Counter[str] = Counter()
+        self.ends_at = 0.0
         self._network, self._masters, self._operator = network, masters, operator
         self._machines, self._frameworks = machines, frameworks
         self._clock, self._choice = network.clock, network.clock.random.choice
         # Each has a weight, and takes a machine and how long the fault lasts.
         self.kinds: dict[str, tuple[float, Callable[[Machine, float], None]]] = {
             "master crash": (3, self._crash_master),
-            "master deposed": (1.5, lambda _, long: masters.depose(long / 3, _LINGERING_SECONDS)),
-            "master paused": (0.5, lambda _, long: masters.leader.life.pause(long)),
+            "master deposed": (
+                1.5,
+                lambda _, seconds: masters.depose(seconds / 3, _LINGERING_SECONDS),
+            ),
+            "master paused": (0.5, lambda _, seconds: masters.leader.life.pause(seconds)),
             "agent crash": (5, Machine.crash),
             "crash at a write": (4, self._crash_at_a_write),
-            "agent paused": (1, lambda machine, long: machine.agent.life.pause(long)),
+            "agent paused": (1, lambda machine, seconds: machine.agent.life.pause(seconds)),
             "reboot": (1, Machine.reboot),
             "supervisor killed": (1, lambda machine, _: machine.supervisor.be_killed()),
             "partition": (3, self._partition),
             "connections lost": (3, lambda machine, _: self._sever(self._any_host(machine))),
             "disk full": (3, self._fill_disk),
             "disk slow": (2, self._slow_disk),
-            "agent stopped for long": (1, lambda machine, _: machine.crash(self._long())),
-            "agent paused for long": (1, lambda machine, _: machine.agent.life.pause(self._long())),
-            "agent cut off for long": (1, lambda machine, _: self._cut(machine.host, self._long())),
-            "no leader for long": (0.7, lambda *_: masters.go_without_leader(self._long())),
+            "agent stopped for long": (1, lambda machine, _: machine.crash(self._long_outage())),
+            "agent paused for long": (
+                1,
+                lambda machine, _: machine.agent.life.pause(self._long_outage()),
+            ),
+            "agent cut off for long": (
+                1,
+                lambda machine, _: self._cut(machine.host, self._long_outage()),
+            ),
+            "no leader for long": (0.7, lambda *_: masters.go_without_leader(self._long_outage())),
             "task killed": (1.5, lambda *_: self._choice(frameworks).kill_one()),
             "agent marked gone": (0.4, lambda *_: operator.mark_one_gone()),
             "framework torn down": (0.2, lambda *_: operator.tear_down(frameworks[-1].info.id)),
         }
 
-    def strike(self) -> None:
+    def inject(self) -> None:
+        """Apply one fault now."""
         random = self._clock.random
         (kind,) = random.choices(list(self.kinds), [weight for weight, _ in self.kinds.values()])
         machine, seconds = (
@@ -59,21 +71,22 @@ class Mishaps:
             self._choice((0.3, 3, 15)) * random.random(),
         )
         self._clock.tell("fault", kind, f"({machine.host}, {seconds:.1f} s)")
-        self.done[kind] += 1
-        self.over_at = max(self.over_at, self._clock.now + seconds + _LINGERING_SECONDS)
+        self.counts[kind] += 1
+        self.ends_at = max(self.ends_at, self._clock.now + seconds + _LINGERING_SECONDS)
         self.kinds[kind][1](machine, seconds)
 
-    def _long(self) -> float:
+    def _long_outage(self) -> float:
+        """Return the length of a fault that outlasts a lease."""
         seconds = self._clock.random.uniform(*_LONG_SECONDS)
         self._clock.tell("fault", f"lasts {seconds:.1f} s")
-        self.over_at = max(self.over_at, self._clock.now + seconds)
+        self.ends_at = max(self.ends_at, self._clock.now + seconds)
         return seconds
 
     def _crash_master(self, _: Machine, seconds: float) -> None:
         self._masters.crash(seconds / 3, silently=self._clock.chance(0.3))
 
     def _crash_at_a_write(self, machine: Machine, seconds: float) -> None:
-        """Chance alone would seldom hit the moment between a write and its answer."""
+        """Crash just after the next write. Chance would seldom hit the gap before its answer."""
         if self._clock.chance(0.3):
             self._masters.disk.on_next_write = lambda: self._masters.crash(seconds / 3)
         else:
@@ -83,6 +96,7 @@ class Mishaps:
         self._cut(self._any_host(machine), seconds)
 
     def _cut(self, host: str, seconds: float) -> None:
+        """Cut the host off for a while, and perhaps break its connections too."""
         network = self._network
         network.cut_until[host] = until = max(network.cut_until[host], self._clock.now + seconds)
         for machine in self._machines if host == self._masters.leader.life.host else ():

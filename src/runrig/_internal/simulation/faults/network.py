@@ -1,4 +1,8 @@
-"""Connections, which keep order but stall and break; and calls, which keep nothing."""
+"""The simulated network: connections and single calls.
+
+A connection keeps order, as TCP does, but may stall or break. A call, like an HTTP request on a
+connection of its own, may be lost, overtaken or repeated.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,8 @@ _LONGEST_UNNOTICED_SECONDS = 12.0
 
 
 class Network:
+    """All connections, and which hosts are cut off. Calls go astray only while `is_unreliable`."""
+
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.is_unreliable = False
@@ -21,10 +27,11 @@ class Network:
         self._ends: dict[End, None] = {}
 
     def disturbed_until(self, host: str) -> float:
-        """The latest time at which a connection of this host's may have been stalled or broken."""
+        """Return the latest time at which a connection of this host may have stalled or broken."""
         return max(self.cut_until[host], self._troubled_until[host])
 
     def note_trouble(self, host: str, until: float) -> None:
+        """Record that the host's connections are disturbed, though it is not cut off itself."""
         self._troubled_until[host] = max(self._troubled_until[host], until)
 
     def can_reach(self, one: Life, other: Life) -> bool:
@@ -34,6 +41,7 @@ class Network:
         return max(self.cut_until[one.host], self.cut_until[other.host])
 
     def connect(self, client: Life, server: Life) -> tuple[End, End]:
+        """Open a connection, and return the client's end and the server's."""
         ours, theirs = End(self, client), End(self, server)
         ours.other, theirs.other = theirs, ours
         self._ends |= {ours: None, theirs: None}
@@ -44,6 +52,7 @@ class Network:
         return self.clock.random.uniform(0.001, 3 if is_late else 0.02)
 
     def repeats(self) -> bool:
+        """Return whether the next message is to arrive twice."""
         return self.is_unreliable and self.clock.chance(0.03)
 
     def post(self, sender: Life, receiver: Life, arrive: Action) -> bool:
@@ -59,7 +68,7 @@ class Network:
         return [end for end in self._ends if end.life.host == host]
 
     def end_life(self, life: Life, *, silently: bool = False) -> None:
-        """A process that dies has its connections closed for it, unless its machine died too."""
+        """End a process. Its connections are closed, or `silently` severed, as if its host died."""
         life.is_alive = False
         for end in self.ends_on(life.host):
             if end.life is life and silently:
@@ -87,14 +96,14 @@ class End:
             self._queue(functools.partial(self.other._receive, message))
 
     def close(self) -> None:
-        """The other end hears of it after all that was sent."""
+        """Close in good order: the other end hears of it after all that was sent."""
         if self.is_open:
             self.is_open = False
             self.life.after(0, self.on_close)
             self._queue(self.other._notice_close)
 
     def sever(self) -> None:
-        """What is under way is lost, and each end finds out in its own time."""
+        """Break the connection. What is under way is lost, and each end finds out by itself."""
         random = self.life.clock.random
         for end in (self, self.other):
             end._is_severed = True

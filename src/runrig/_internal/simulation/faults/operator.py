@@ -16,6 +16,8 @@ from runrig.wire.quota import QuotaConfig
 
 
 class ModelOperator:
+    """An operator who changes settings and volumes, and records what was acknowledged."""
+
     def __init__(
         self, network: Network, masters: Masters, promises: Promises, roles: list[str]
     ) -> None:
@@ -28,6 +30,7 @@ class ModelOperator:
         self._life = Life(network.clock, "operator")
 
     def act(self) -> None:
+        """Make one random change."""
         agents = list(self._masters.leader.cluster.agents.values())
         role, choice = self._random.choice(self._roles), self._random.random()
         if choice < 0.2 or not agents:
@@ -52,7 +55,10 @@ class ModelOperator:
             self._send(Call(type="REACTIVATE_AGENT", reactivate_agent=body), ("hold", agent_id))
 
     def give_up_idle_guarantees(self) -> None:
-        """Unless all may borrow, they hold room for ever, and the rest may not fit a gang."""
+        """Lower the guarantees, so that all work can finish.
+
+        Unless all may borrow, they hold room for ever, and the rest may not fit a gang.
+        """
         cluster = self._masters.leader.cluster
         for role in cluster.allocator.ledger.roles.by_name.values():
             if cluster.config.preemption.mode != "on" and role.guarantees.get("cpus", 0) > 1000:
@@ -64,7 +70,10 @@ class ModelOperator:
             self._mark_gone(self._random.choice(known))
 
     def mark_abandoned_ids_gone(self, in_use: Collection[str]) -> None:
-        """An agent that crashed before it could store its id never returns under that id."""
+        """Mark gone the unreachable agents whose ids no machine uses.
+
+        An agent that crashed before it could store its id never returns under that id.
+        """
         for agent_id in self._masters.leader.cluster.unreachable_agents:
             if agent_id not in in_use:
                 self._mark_gone(agent_id)
@@ -121,7 +130,10 @@ class ModelOperator:
         self._send(call, ("volume", host, name), size)
 
     def _send(self, call: Call, subject: tuple[str, ...] | None, value: object = None) -> None:
-        """Attempts are ordered as they arrive, since a call may be overtaken."""
+        """Post a call that sets `subject` to `value`.
+
+        The attempt is recorded as it arrives, since a call may be overtaken.
+        """
         leader = self._masters.leader
 
         def arrive() -> None:

@@ -1,4 +1,4 @@
-"""What the cluster has been asked and has answered, as a user would remember it."""
+"""What really happened in a run, recorded apart from the cores, to check them against."""
 
 import math
 from collections import defaultdict
@@ -10,13 +10,14 @@ ONCE_ONLY = "once"  # The command of jobs with --no-requeue.
 
 
 class Setting:
-    """The values that something may have: the last acknowledged, and any tried since."""
+    """The values that a setting may have: the last acknowledged, and any attempted since."""
 
     def __init__(self) -> None:
         self._tried: list[object] = [None]
         self._acknowledged = 0
 
     def attempt(self, value: object) -> int:
+        """Record that the value may now be stored, and return a number for `acknowledge`."""
         self._tried.append(value)
         return len(self._tried) - 1
 
@@ -30,6 +31,8 @@ class Setting:
 
 @dataclass
 class TaskStory:
+    """What one task's process did, and what its framework heard of it."""
+
     starts: int = 0
     host: str = ""
     agent_id: str = ""
@@ -47,6 +50,8 @@ class TaskStory:
 
 
 class Promises:
+    """Every change that a client attempted, and every task's facts."""
+
     def __init__(self) -> None:
         # By what is set, such as ("weight", role) or ("volume", host, id).
         self.settings: defaultdict[tuple[str, ...], Setting] = defaultdict(Setting)

@@ -39,6 +39,8 @@ _FRAMEWORKS: dict[str, tuple[bool, tuple[mesos.FrameworkCapabilityType, ...]]] =
 
 @dataclass(frozen=True)
 class Result:
+    """The counts of one run, and the invariant that it broke, if any."""
+
     seed: int
     agents: int
     tasks: int
@@ -47,10 +49,10 @@ class Result:
 
 
 def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
-    """The same seed gives the same run."""
+    """Simulate the run of this seed, which is always the same. `narrate` takes its log."""
     world, violation = World(Clock(seed, narrate)), None
     try:
-        world.suffer()
+        world.run_with_faults()
         world.heal()
     except Violation as error:
         violation = str(error)
@@ -61,10 +63,12 @@ def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
     finally:
         world.queue.storage.history.close()
     started = sum(story.starts for story in world.promises.tasks.values())
-    return Result(seed, len(world.machines), started, world.mishaps.done, violation)
+    return Result(seed, len(world.machines), started, world.mishaps.counts, violation)
 
 
 class World:
+    """A cluster with its clients, its faults and its checkers."""
+
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.promises = promises = Promises()
@@ -94,7 +98,8 @@ class World:
         for machine in self.machines:
             machine.supervisor.on_start = functools.partial(self.checker.check_processes, machine)
 
-    def suffer(self) -> None:
+    def run_with_faults(self) -> None:
+        """Submit work and inject faults for a minute, checking the invariants throughout."""
         clock, random = self.clock, self.clock.random
         for framework in self.frameworks:
             for _ in range(_JOBS_PER_FRAMEWORK):
@@ -105,7 +110,7 @@ class World:
         for _ in range(_OPERATOR_CALLS):
             clock.after(random.uniform(0, _FAULTY_SECONDS), self.operator.act)
         for _ in range(random.randint(12, 30)):
-            clock.after(random.uniform(0, _FAULTY_SECONDS), self.mishaps.strike)
+            clock.after(random.uniform(0, _FAULTY_SECONDS), self.mishaps.inject)
         self.network.is_unreliable = True
         for _ in range(int(_FAULTY_SECONDS / _CHECK_SECONDS)):
             clock.advance(_CHECK_SECONDS)
@@ -113,6 +118,7 @@ class World:
             self.queue.check_now()
 
     def heal(self) -> None:
+        """Stop the faults, wait until all work is done, and check the final state."""
         self.network.is_unreliable = False
         for disk in (
             self.masters.disk,
@@ -121,7 +127,7 @@ class World:
         ):
             disk.on_next_write = None
         self.clock.tell("world", "has no more faults")
-        self.clock.advance(self.mishaps.over_at - self.clock.now)
+        self.clock.advance(self.mishaps.ends_at - self.clock.now)
         for waited in range(0, _SECONDS_TO_FINISH, 5):
             if waited > _SECONDS_TO_FINISH / 2:
                 agents = (machine.agent for machine in self.machines if machine.agent)
@@ -138,6 +144,7 @@ class World:
         raise Violation(f"no progress {_SECONDS_TO_FINISH} s after healing: {unrest}")
 
     def _unrest(self) -> str | None:
+        """Return what has yet to finish, or None."""
         for framework in self.frameworks:
             if not framework.is_done:
                 return (
