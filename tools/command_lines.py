@@ -19,7 +19,9 @@ from runrig._internal.flags.parsers import BOOLEAN
 
 
 @dataclass(frozen=True)
-class Option:
+class DocumentedOption:
+    """An option or a flag, as the reference shows it."""
+
     form: str
     help: str
     default: str = ""
@@ -27,11 +29,13 @@ class Option:
 
 @dataclass(frozen=True)
 class CommandLine:
+    """One command, and the parser or the catalog of flags that reads its arguments."""
+
     name: str
     description: str
     reader: argparse.ArgumentParser | Catalog
 
-    def options(self) -> list[Option]:
+    def options(self) -> list[DocumentedOption]:
         if isinstance(self.reader, Catalog):
             return [_flag(name, flag) for name, flag in self.reader.flags.items()]
         return [
@@ -44,13 +48,14 @@ class CommandLine:
 
 @functools.cache
 def command_lines() -> dict[str, CommandLine]:
-    """By the words that choose each, such as `role set`."""
+    """Return every command by the words that choose it, such as `role set`."""
     names = list(COMMANDS)
     names.insert(names.index("simulate") + 1, "simulate --faults")
     return {line.name: line for name in names for line in _with_subcommands(_asked_for_help(name))}
 
 
 def _asked_for_help(name: str) -> CommandLine:
+    """Run a command with --help, and catch the parser or the flags that it would show."""
     command, *words = name.split()
     main = COMMANDS[command].load()
     with (
@@ -75,16 +80,16 @@ def _with_subcommands(line: CommandLine) -> Iterator[CommandLine]:
                 yield CommandLine(f"{line.name} {name}", parser.description, parser)
 
 
-def _flag(name: str, flag: Flag) -> Option:
+def _flag(name: str, flag: Flag) -> DocumentedOption:
     form = f"--[no-]{name}" if flag.parser is BOOLEAN else f"--{name}={flag.parser.placeholder}"
     if flag.required:
-        return Option(form, f"{flag.help} Required.")
+        return DocumentedOption(form, f"{flag.help} Required.")
     has_none = flag.default in (None, Path(os.devnull))
-    return Option(form, flag.help, "" if has_none else flag.parser.show(flag.default))
+    return DocumentedOption(form, flag.help, "" if has_none else flag.parser.show(flag.default))
 
 
-def _option(action: argparse.Action) -> Option:
+def _option(action: argparse.Action) -> DocumentedOption:
     value = str(action.metavar or "|".join(action.choices or ()) or action.dest.upper())
     shapes: dict[object, str] = {0: "", "?": f"[{value}]", "+": f"{value}...", "*": f"[{value}]..."}
     form = f"{', '.join(action.option_strings)} {shapes.get(action.nargs, value)}".strip()
-    return Option(form, (action.help or "").replace("%%", "%"))
+    return DocumentedOption(form, (action.help or "").replace("%%", "%"))

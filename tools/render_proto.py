@@ -27,7 +27,7 @@ NUMBERED_FROM_1000_BY_MESOS = ".mesos.v1.CapabilityInfo.Capability"
 
 
 def render() -> dict[str, str]:
-    """The text of each file, by its path. Google's own file comes with every protoc."""
+    """Return the text of each file, by its path. Google's own file comes with every protoc."""
     files = [file for file in _descriptors.files() if file.package.startswith("mesos.")]
     return {file.name: "\n".join(_file(file)) + "\n" for file in files}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.command_lines import CommandLine, Option, command_lines
+from tools.command_lines import CommandLine, DocumentedOption, command_lines
 from tools.markdown import row, sentence
 
 DESTINATION = Path(__file__).parents[1] / "docs/reference.md"
@@ -42,7 +42,7 @@ def _section(line: CommandLine) -> Iterator[str]:
         yield ""
 
 
-def _table(options: list[Option]) -> Iterator[str]:
+def _table(options: list[DocumentedOption]) -> Iterator[str]:
     width = 3 if any(option.default for option in options) else 2
     yield row(["Option", "Meaning", "Default"][:width])
     yield "|---" * width + "|"

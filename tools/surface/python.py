@@ -26,7 +26,7 @@ def lines() -> Iterator[str]:
 
 
 def unmarked_modules(package: ModuleType = runrig) -> list[str]:
-    """Those directly in `package` whose names have no underscore before them."""
+    """Return the modules directly in `package` whose names start with no underscore."""
     found = pkgutil.iter_modules(getattr(package, "__path__", []))
     return [f"{package.__name__}.{each.name}" for each in found if not each.name.startswith("_")]
 
@@ -55,6 +55,7 @@ def _name_of(node: ast.AST) -> str | None:
 
 
 def _described(path: str, value: object) -> Iterator[str]:
+    """Yield the lines that promise this public value."""
     if enum := enum_type(value):
         yield from _enum(path, enum)
     elif isinstance(value, type):
@@ -108,7 +109,7 @@ def _members(definition: ast.stmt) -> dict[str, str]:
 
 
 def _message(path: str, message: type[WireMessage]) -> Iterator[str]:
-    """Mesos's fields share a line, in the order of the arguments. Each addition has its own."""
+    """Yield a message's lines. Mesos's fields share one, in order; each addition has its own."""
     fields = fields_of(message)
     own = [field for field in fields.values() if field.number < FIRST_ADDED_NUMBER]
     yield f"wire {path}({', '.join(field.name for field in own)})"

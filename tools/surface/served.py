@@ -64,6 +64,8 @@ PRIVATE_ROUTES = ("/ui/", "/sign-in", "/internal/", "/jobs/snapshots")
 
 
 def job_bodies() -> list[type[msgspec.Struct]]:
+    """Return the structs of the queue's requests and answers."""
+
     def within(holder: object) -> list[type[msgspec.Struct]]:
         classes = [each for each in vars(holder).values() if isinstance(each, msgspec.StructMeta)]
         return [each for each in classes if each.__module__ == api.__name__]  # type: ignore[misc]
@@ -124,6 +126,7 @@ def _get(port: int, path: str) -> str:
 
 
 def _printed(root: Path, port: int) -> Iterator[str]:
+    """Run SCRIPT, and yield a line for each field that a command's --json prints."""
     for name, content in FILES.items():
         (root / name).write_text(content)
     unseen = {
@@ -147,6 +150,7 @@ def _printed(root: Path, port: int) -> Iterator[str]:
 
 
 def _paths(path: str, value: Any) -> Iterator[str]:
+    """Yield the path of each leaf of a JSON value. One of the queue's bodies counts as a leaf."""
     if isinstance(value, list) and value and isinstance(value[0], dict):
         yield from _paths(f"{path}[]", value[0])
     elif not isinstance(value, dict):

@@ -11,7 +11,13 @@ from typing import Self, TypeVar
 
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs.client.logs import BufferedLogs, catch_up
-from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient, has_passed
+from runrig._internal.jobs.client.queue import (
+    LONG_POLL_SECONDS,
+    Document,
+    QueueClient,
+    has_passed,
+    runs_elsewhere,
+)
 from runrig._internal.jobs.client.reader import OutputReader, counted_attempt, failure_text
 from runrig._internal.jobs.client.results.collection import collect
 from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
@@ -50,13 +56,15 @@ class Task:
     _read: Callable[[str], str] = field(repr=False, compare=False)
 
     def stdout(self) -> str:
-        """All that it has printed, read now. Raises a ClientError if any of that is missing.
+        """Return all that it has printed, read now.
 
-        It is of the attempt that succeeded, or else of the latest.
+        That is the output of the attempt that succeeded, or else of the latest. Raises a
+        ClientError if any of it is missing.
         """
         return self._read("stdout")
 
     def stderr(self) -> str:
+        """Return all that it has written to stderr, as `stdout` does."""
         return self._read("stderr")
 
 
@@ -73,28 +81,30 @@ class Job:
 
     @property
     def state(self) -> str:
-        """waiting, running, succeeded, failed, cancelled or skipped, as it is now."""
+        """Its state now: waiting, running, succeeded, failed, cancelled or skipped."""
         return str(self._queue.read("/wait", job=self.id)["state"])
 
     def why(self) -> str:
-        """What it waits for, in a sentence or two."""
+        """Return what it waits for, in a sentence or two."""
         return str(self._queue.read("/why", job=self.id)["text"])
 
     def tasks(self) -> list[Task]:
+        """Return all of its tasks, by index."""
         return [self._task(task) for task in self._queue.tasks(self.id)]
 
     def failed(self) -> list[Task]:
+        """Return its tasks that have failed, by index."""
         return [self._task(task) for task in self._queue.tasks(self.id, state="failed")]
 
     def wait(self, timeout: Timeout = None) -> str:
-        """The state in which it ended. After a TimeoutError it goes on."""
+        """Wait for its end, and return its last state. After a TimeoutError the job goes on."""
         for waited in self._queue.wait(self.id, _deadline(timeout)):
             if waited["state"] not in UNFINISHED:
                 return str(waited["state"])
-        raise self._too_late(timeout)
+        raise self._timeout_error(timeout)
 
     def as_completed(self, timeout: Timeout = None) -> Iterator[Task]:
-        """Each task once, as soon as it has ended, whether or not it succeeded."""
+        """Yield each task once, as soon as it has ended, whether or not it succeeded."""
         seen: set[int] = set()
         for task in self._ends(timeout, seen):
             if task["index"] not in seen:
@@ -106,11 +116,13 @@ class Job:
         """Run again what did not succeed, and skipped dependents, with these options changed."""
         if fixed := sorted(options.keys() - {option.name for option in options_of("retry")}):
             raise OptionError(fixed[0], "is not an option that a retry can change")
-        elsewhere = "cwd" in options and self._queue.runs_elsewhere(self.id)
-        self._queue.retry(self.id, _prepared(self._queue, options, runs_elsewhere=elsewhere))
+        elsewhere = "cwd" in options and runs_elsewhere(
+            self._queue.read("/wait", job=self.id)["job"]
+        )
+        self._queue.retry(self.id, _prepared(self._queue, options, elsewhere=elsewhere))
 
     def cancel(self) -> None:
-        """Returns once its processes are gone."""
+        """Cancel it, and return once its processes are gone."""
         self._queue.cancel([self.id])
         self.wait()
 
@@ -135,6 +147,7 @@ class Job:
         )
 
     def _ends(self, timeout: Timeout, seen: set[int]) -> Iterator[Document]:
+        """Yield tasks as they end, some twice. The caller puts their indexes in `seen`."""
         deadline, cursor = _deadline(timeout), 0
         while True:
             changes = self._queue.changes(
@@ -145,7 +158,7 @@ class Job:
             if not changes["more"] and job["state"] not in UNFINISHED:
                 break
             if not changes["more"] and has_passed(deadline):
-                raise self._too_late(timeout)
+                raise self._timeout_error(timeout)
         if len(seen) < job["tasks"]:  # The others never started.
             yield from self._queue.tasks(self.id)
 
@@ -164,15 +177,16 @@ class Job:
         _raise_any([(index, attempt, failure) for failure in failures])
         return texts.text(stream)
 
-    def _too_late(self, timeout: Timeout) -> TimeoutError:
+    def _timeout_error(self, timeout: Timeout) -> TimeoutError:
         return TimeoutError(f"job {self.id} did not end within the timeout of {timeout}")
 
 
 class Client:
-    """`master` is as in `--master`, and by default RUNRIG_MASTER. Threads may share a client.
+    """A client of a cluster's job queue. Threads may share one.
 
-    Calls raise ValueError for a malformed option, Refused if the queue says no, and Unreachable if
-    there is no master, or it stays away.
+    `master` is as in `--master`, and by default RUNRIG_MASTER. Calls raise ValueError for a
+    malformed option, Refused if the queue says no, and Unreachable if there is no master, or it
+    stays away.
     """
 
     def __init__(self, master: str | None = None) -> None:
@@ -185,14 +199,15 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Its jobs go on."""
+        """Close its connections. Its jobs go on."""
         self._queue.close()
 
     @_lists(keywords())
     def submit(self, command: str | Sequence[object] | None = None, **options: object) -> Job:
-        """The options are those of `runrig submit`. A `command` that is one string runs in `sh`.
+        """Queue a job, and return it once it is on disk. The options are those of `runrig submit`.
 
-        In place of a command, `script` names a file to store now, and `args` are its arguments.
+        A `command` that is one string runs in `sh`. In place of a command, `script` names a file to
+        store now, and `args` are its arguments.
         """
         for name, value in options.items():
             if name in OPTIONS and OPTIONS[name].type is JOBS:
@@ -202,27 +217,28 @@ class Client:
         return Job(self._queue, job)
 
     def job(self, id_or_name: str | int) -> Job:
+        """Return an earlier job. Of several with one name, your newest is meant."""
         found = self._queue.read("/wait", job=id_or_name)
         if found["index"] is not None:
             raise Refused(f"{id_or_name!r} is a task; ask for its job, {found['job']['id']}")
         return Job(self._queue, found["job"])
 
 
-def _prepared(
-    queue: QueueClient, options: dict[str, object], *, runs_elsewhere: bool = False
-) -> Spec:
-    spec = spec_of(options, runs_elsewhere=runs_elsewhere)
+def _prepared(queue: QueueClient, options: dict[str, object], *, elsewhere: bool = False) -> Spec:
+    """Read a job's options, and upload its `send` if it has one."""
+    spec = spec_of(options, runs_elsewhere=elsewhere)
     if "send" in spec:
         from runrig._internal.jobs.client.archive import DirectoryArchive
 
-        snapshot = DirectoryArchive(spec["send"])
-        for problem in snapshot.left_out:
+        archive = DirectoryArchive(spec["send"])
+        for problem in archive.left_out:
             warnings.warn(problem, stacklevel=3)
-        spec["send"] = queue.upload(snapshot.pack(_ignore), _ignore)
+        spec["send"] = queue.upload(archive.pack(_ignore), _ignore)
     return spec
 
 
 def _raise_any(failures: list[tuple[int, Document | None, ClientError]]) -> None:
+    """Raise one error for these failures, each of which comes with its task's index and attempt."""
     if failures:
         texts = [failure_text(*each) for each in failures[:_MOST_CAUSES]]
         texts += [f"and {more} more"] if (more := len(failures) - len(texts)) else []

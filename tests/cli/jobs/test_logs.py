@@ -183,7 +183,7 @@ def test_reading_outlasts_restarts_a_hung_reader_and_the_agent(cluster, tmp_path
 
     cluster.agent.kill()
     eventually(lambda: not cluster.agent_entry()["active"])
-    monkeypatch.setattr("runrig._internal.jobs.client.reader._SILENT_AGENTS_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("runrig._internal.jobs.client.reader._SILENT_AGENT_TIMEOUT_SECONDS", 0)
     with Client(user.master) as client:
         assert client.job(own).tasks()[0].stdout() == "log\n"
         client.job(own).get("got")

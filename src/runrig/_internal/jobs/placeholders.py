@@ -44,15 +44,17 @@ _CONTEXTS = {
 
 
 def fill_word(word: str, values: Mapping[str, str]) -> str:
+    """Return one argument with its placeholders filled. An unknown one stays as it is."""
     return _IN_A_WORD.sub(lambda found: _replacement(found, values), word)
 
 
 def keys_in(word: str) -> Iterator[str]:
+    """Yield the keys of the placeholders in a word."""
     return (found["key"] for found in _IN_A_WORD.finditer(word) if found["key"])
 
 
 def fill_path(pattern: str, values: Mapping[str, str]) -> str:
-    """Raises ValueError for a placeholder that has no value."""
+    """Return a path with its placeholders filled. Raises ValueError for one that has no value."""
 
     def replacement(found: re.Match[str]) -> str:
         if found[1] is None:
@@ -66,6 +68,8 @@ def fill_path(pattern: str, values: Mapping[str, str]) -> str:
 
 
 class ShellCommand(NamedTuple):
+    """A shell command whose placeholders have become references to variables."""
+
     text: str
     variables: dict[str, str]  # The name of the variable for each key that it uses.
     in_arithmetic: frozenset[str]  # Keys whose values the shell evaluates, so they must be numbers.
@@ -73,6 +77,7 @@ class ShellCommand(NamedTuple):
 
 @functools.lru_cache(256)
 def shell_command(script: str, keys: tuple[str, ...]) -> ShellCommand:
+    """Rewrite a shell command so that it takes the values of these keys from variables."""
     scanner = _Scanner(keys)
     text = scanner.scan(script, "top")
     return ShellCommand(text, scanner.used, frozenset(scanner.in_arithmetic))
@@ -85,6 +90,8 @@ def _replacement(found: re.Match[str], values: Mapping[str, str]) -> str:
 
 
 class _Scanner:
+    """A rewriter of shell code, which tracks what each placeholder stands inside of."""
+
     def __init__(self, keys: tuple[str, ...]) -> None:
         self._names = {key: f"RUNRIG_VALUE_{position}" for position, key in enumerate(keys)}
         self.used: dict[str, str] = {}
@@ -92,6 +99,7 @@ class _Scanner:
         self._depth = 0
 
     def scan(self, script: str, outermost: str) -> str:
+        """Return the code with references for its placeholders. It starts inside `outermost`."""
         pieces: list[str] = []
         documents: list[tuple[int, re.Match[str]]] = []  # Those that begin on the next line.
         opened, position = [outermost], 0
@@ -114,6 +122,7 @@ class _Scanner:
         return "".join([*pieces, script[position:]])
 
     def _reference(self, token: re.Match[str], inside: str) -> str:
+        """Return the text that expands to a placeholder's value in this context."""
         if (name := self._names.get(token["key"])) is None:
             return _replacement(token, self._names)
         self.used[token["key"]] = name
@@ -125,7 +134,7 @@ class _Scanner:
         return f"'{reference}'" if inside == "'" else reference
 
     def _document(self, script: str, start: int, opening: re.Match[str]) -> tuple[str, str, int]:
-        """A here-document's operator and its lines as they are to be, and where it ends."""
+        """Rewrite a here-document. Return its operator, its lines, and its end in `script`."""
         delimiter = re.sub(r"""\\(.)|["']""", r"\1", opening["delimiter"])
         indent = r"\t*" if opening["strip"] else ""
         last = re.compile(f"^{indent}{re.escape(delimiter)}$\n?", re.M).search(script, start)
@@ -148,10 +157,12 @@ class _Scanner:
         return body
 
     def _scan_plain(self, body: str) -> str:
+        """Rewrite the placeholders in text that the shell takes literally."""
         return _IN_A_WORD.sub(lambda token: self._reference(token, "document"), body)
 
 
 def _opened_by(token: str, inside: str) -> list[str]:
+    """Return the contexts that this token opens."""
     if token == "$((":
         return ["$((", "$(("]  # One for each parenthesis that closes it.
     if token == "(":

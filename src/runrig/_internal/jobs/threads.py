@@ -1,4 +1,9 @@
-"""The variables that tell a task's libraries how many of the machine's CPUs are its own."""
+"""The variables that tell a task's libraries how many of the machine's CPUs are its own.
+
+Without them, libraries start a thread for each CPU of the machine. `torchrun` complicates that: it
+starts several processes, and hands each of them OMP_NUM_THREADS unchanged. So the command and its
+script are searched for that count, as far as can be told without running a shell.
+"""
 
 import functools
 import math
@@ -19,9 +24,12 @@ _MOST_COUNTS = 16
 def variables(
     arguments: Sequence[str], script: bytes | None, given: Mapping[str, str], cpus: float, gpus: int
 ) -> dict[str, str]:
-    """`given` are the task's other variables. With a `script`, the first argument is its name."""
+    """Return the variables that limit a task's threads.
+
+    `given` are its other variables. With a `script`, the first argument is the script's name.
+    """
     whole = math.ceil(cpus)
-    processes = _processes(arguments, script, given, whole, gpus)
+    processes = _process_count(arguments, script, given, whole, gpus)
     return {
         "OMP_NUM_THREADS": str(max(whole // processes, 1)),
         "PYTHON_CPU_COUNT": str(whole),
@@ -29,18 +37,18 @@ def variables(
     }
 
 
-def _processes(
+def _process_count(
     arguments: Sequence[str], script: bytes | None, given: Mapping[str, str], cpus: int, gpus: int
 ) -> int:
-    """How many torchrun will start. It hands each of them OMP_NUM_THREADS unchanged."""
+    """Return how many processes torchrun will start, or 1 if the task does not seem to use it."""
     command = " ".join(arguments if script is None else arguments[1:])
-    code, calls_it, runs_others = _read(script or b"")
+    code, calls_it, runs_others = _scan_script(script or b"")
     if not (calls_it or _TORCHRUN.search(command)):
         # It may still be called from a file that the queue has not seen.
         if default := given.get(_PROCESSES):
             return _number(default, cpus, gpus)
         return gpus if gpus and (runs_others or _SHELL_SCRIPT.search(command)) else 1
-    counts, assigned = _settings(code)
+    counts, assigned = _counts_and_assignments(code)
     known = {**given, **dict(_ASSIGNMENT.findall(command))}
     known |= {str(place): word for place, word in enumerate(arguments)}
     words = [*_COUNT.findall(command), *counts][:_MOST_COUNTS] or [known.get(_PROCESSES, "1")]
@@ -48,19 +56,20 @@ def _processes(
 
 
 @functools.lru_cache(maxsize=32)  # Every task of an array has the same script.
-def _read(script: bytes) -> tuple[str, bool, bool]:
-    """Its code, whether that calls torchrun, and whether it names a shell script."""
+def _scan_script(script: bytes) -> tuple[str, bool, bool]:
+    """Return a script's code, whether that calls torchrun, and whether it names a shell script."""
     code = _COMMENT.sub("", script.decode(errors="replace"))
     return code, bool(_TORCHRUN.search(code)), bool(_SHELL_SCRIPT.search(code))
 
 
 @functools.lru_cache(maxsize=32)
-def _settings(code: str) -> tuple[list[str], dict[str, str]]:
+def _counts_and_assignments(code: str) -> tuple[list[str], dict[str, str]]:
+    """Return the process counts that a script gives torchrun, and the variables that it sets."""
     return _COUNT.findall(code)[:_MOST_COUNTS], dict(_ASSIGNMENT.findall(code))
 
 
 def _expand(word: str, assigned: Mapping[str, str], known: Mapping[str, str]) -> str:
-    """Follows `$N`, `${N}` and `${N:-4}`, first through the script's own assignments."""
+    """Expand `$N`, `${N}` and `${N:-4}`, first through the script's own assignments."""
     for values in (assigned, assigned, known, known):
         if match := _VARIABLE.fullmatch(word):
             otherwise = match[2] if values is known else None
@@ -69,7 +78,10 @@ def _expand(word: str, assigned: Mapping[str, str], known: Mapping[str, str]) ->
 
 
 def _number(word: str, cpus: int, gpus: int) -> int:
-    """`gpu`, `auto` and what only the shell can work out count as a process for each GPU."""
+    """Return the count that a word stands for.
+
+    `gpu`, `auto` and what only the shell can work out count as a process for each GPU.
+    """
     if _NUMBER.fullmatch(word):
         return max(int(word), 1)
     return max(cpus if word == "cpu" else gpus or cpus, 1)

@@ -1,4 +1,4 @@
-"""`runrig wait`"""
+"""The commands that wait for jobs or change them: `wait`, `cancel`, `retry` and `rm`."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,18 +15,22 @@ from runrig._internal.cli.jobs.phrases import (
     title,
 )
 from runrig._internal.cli.jobs.progress import progress
-from runrig._internal.cli.jobs.session import NOT_SUCCEEDED, TIMED_OUT, job_parser, queue_at
+from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.submit import add_job_options, given_spec, uploaded
 from runrig._internal.cli.output import add_json_option, note, print_json, say
-from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient, reference
+from runrig._internal.jobs.client.queue import (
+    LONG_POLL_SECONDS,
+    Document,
+    QueueClient,
+    reference,
+    runs_elsewhere,
+)
 from runrig._internal.jobs.constants import UNFINISHED
 
+NOT_SUCCEEDED, TIMED_OUT = 1, 124  # The exit codes of `wait`.
+
 _BAR_SECONDS = 0.25
-
-
 _RUN_AGAIN = ("failed", "cancelled", "skipped")
-
-
 _MOST_IDS_SHOWN = 20
 
 
@@ -48,31 +52,31 @@ def wait(arguments: list[str]) -> int:
     deadline = None if options.timeout is None else time.monotonic() + options.timeout
     with queue_at(master_of(options)) as queue:
         try:
-            results = wait_for(queue, look_up(queue, options.job), deadline)
+            results = _wait_for(queue, _look_up(queue, options.job), deadline)
         except TimeoutError as error:
             raise CommandError(f"--timeout ran out: {error}", TIMED_OUT) from None
-    report(results, as_json=options.json)
+    _report(results, as_json=options.json)
     if late := [reference(waited) for waited in results if waited["state"] in UNFINISHED]:
         raise CommandError(f"--timeout ran out before the end of {', '.join(late)}", TIMED_OUT)
     return 0 if all(waited["state"] == "succeeded" for waited in results) else NOT_SUCCEEDED
 
 
-def look_up(queue: QueueClient, jobs: Sequence[str]) -> list[Document]:
-    """How each stands now. One unknown name refuses them all."""
+def _look_up(queue: QueueClient, jobs: Sequence[str]) -> list[Document]:
+    """Return how each job or task stands now. One unknown name refuses them all."""
     return [queue.read("/wait", job=job) for job in jobs]
 
 
-def wait_for(
+def _wait_for(
     queue: QueueClient, found: list[Document], deadline: float | None = None
 ) -> list[Document]:
-    """How each stands once it has ended, or at the deadline."""
+    """Return how each stands once it has ended, or at the deadline."""
     return [
         _watch(queue, waited, deadline) if waited["state"] in UNFINISHED else waited
         for waited in found
     ]
 
 
-def report(results: list[Document], *, as_json: bool) -> None:
+def _report(results: list[Document], *, as_json: bool) -> None:
     if as_json:
         print_json({"jobs": results})
         return
@@ -82,6 +86,7 @@ def report(results: list[Document], *, as_json: bool) -> None:
 
 
 def _watch(queue: QueueClient, first: Document, deadline: float | None) -> Document:
+    """Wait for one job or task behind a progress bar, and return how it then stands."""
     job, index = first["job"], first["index"]
     total, done = (job["tasks"], ended_count(job)) if index is None else (1, 0)
     waited = first
@@ -108,11 +113,11 @@ def cancel(arguments: list[str]) -> int:
     with queue_at(master_of(options)) as queue:
         found = [queue.read("/wait", job=job, unfinished=1) for job in options.job]
         queue.cancel([reference(each) for each in found])
-        results = wait_for(queue, found)
+        results = _wait_for(queue, found)
     named = {reference(each) for each in found}
     for before, after in zip(found, results, strict=True):
         after["namesakes"] = [job for job in before["namesakes"] if job not in named]
-    report(results, as_json=options.json)
+    _report(results, as_json=options.json)
     for before, after in zip(found, results, strict=True):
         if before["state"] not in UNFINISHED:
             note(f"{title(before['job'], before['index'])} had already ended")
@@ -133,8 +138,7 @@ def retry(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     with queue_at(master_of(options)) as queue:
         before = queue.read("/wait", job=options.job)
-        elsewhere = bool(before["job"]["sent"] or before["job"]["image"])
-        changes = given_spec(options, runs_elsewhere=elsewhere)
+        changes = given_spec(options, runs_elsewhere=runs_elsewhere(before["job"]))
         jobs = queue.retry(reference(before), uploaded(queue, changes))
     for remark in _remarks(before, jobs[0], has_changes=bool(changes.keys() - {"force"})):
         note(remark)
@@ -148,7 +152,7 @@ def retry(arguments: list[str]) -> int:
 
 
 def _remarks(before: Document, job: Document, *, has_changes: bool) -> Iterator[str]:
-    """What the retry did not do."""
+    """Yield a remark on each thing that the retry did not do, and the user may have expected."""
     index, counts = before["index"], before["job"]["counts"]
     states = [state for state in counts if counts[state]] if index is None else [before["state"]]
     if not any(state in _RUN_AGAIN for state in states):

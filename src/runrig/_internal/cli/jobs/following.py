@@ -1,4 +1,11 @@
-"""Printing a job's output as it comes."""
+"""Printing tasks' output on our own stdout and stderr, at once or as it comes.
+
+Each attempt has a `LogPrinter`, and all of them write through one `Screen`, which keeps different
+tasks' lines apart. A `LogFollower` makes the printers for a running job. It learns of starts
+and ends from a long poll of the queue, and between polls it asks the agents for new output. An
+attempt that has ended is read once more, to its end. So is a lost one, at the very last, since its
+agent may have come back by then.
+"""
 
 import contextlib
 import os
@@ -23,13 +30,9 @@ from runrig._internal.net.errors import ClientError, Unreachable
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.03, 0.5
 # A task whose reader has left is often about to end anyway, as in `run -- echo a | head -1`.
 _SECONDS_AFTER_CLOSED_STDOUT = 1.0
-
-
 _HOLD_SECONDS = 1.0  # How long half a line waits for its end, so that no other task's splits it.
 _MOST_HELD_IN_MEMORY = 256 * 2**10
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
-
-
 _MOST_WARNINGS = 10
 
 
@@ -45,24 +48,25 @@ class Screen:
 
     @property
     def is_at_a_line_start(self) -> bool:
-        """Of stderr, where progress bars and warnings go."""
+        """Whether stderr, where progress bars and warnings go, is at the start of a line."""
         return self._files["stderr"] not in self._unfinished
 
     def has_unfinished(self, prefix: bytes, stream: str) -> bool:
+        """Return whether the last line of this stream's file is this task's, and has no end yet."""
         return self._unfinished.get(self._files[stream]) == (prefix, stream)
 
     def write_after(self, prefix: bytes, stream: str, data: bytes) -> None:
-        """With the prefix at the start of each line."""
+        """Write data with the prefix before each line, ending another task's line first."""
         if self.has_unfinished(prefix, stream):
             start = b""
         else:
             self.end_line(stream)
             start = prefix
         ends_line = data.endswith(b"\n")
-        data = data[: len(data) - ends_line].replace(b"\n", b"\n" + prefix)
+        data = data.removesuffix(b"\n").replace(b"\n", b"\n" + prefix)
         if stream in self._terminals:  # Or a progress bar would write over its prefix.
             data = data.replace(b"\r", b"\r" + prefix)
-        self.write(stream, b"".join([start, data, b"\n" * ends_line]))
+        self.write(stream, b"".join([start, data, b"\n" if ends_line else b""]))
         if ends_line:
             self._unfinished.pop(self._files[stream], None)
         else:
@@ -74,12 +78,15 @@ class Screen:
             del self._unfinished[self._files[stream]]
 
     def make_way(self) -> None:
-        """For a line of our own on stderr."""
+        """Get stderr ready for a line of our own."""
         self._before_writing()
         self.end_line("stderr")
 
     def write(self, stream: str, data: bytes) -> None:
-        """Python's own files lose bytes if they are unbuffered, or the descriptor never blocks."""
+        """Write all of the data, straight to the descriptor.
+
+        Python's own files lose bytes if they are unbuffered, or the descriptor never blocks.
+        """
         if not getattr(sys, stream):
             return
         if self.is_at_a_line_start:
@@ -97,7 +104,7 @@ class Screen:
 
 
 class LogPrinter(AttemptLogs):
-    """One attempt's logs: as they are, or with `prefixed` after the index on each line."""
+    """A printer of one attempt's logs: as they are, or `prefixed` with the index on each line."""
 
     def __init__(self, screen: Screen, index: int, attempt: Document, *, prefixed: bool) -> None:
         super().__init__(index, attempt)
@@ -132,7 +139,10 @@ class LogPrinter(AttemptLogs):
 
 
 class _HalfLine:
-    """A very long one is data, and no prompt: it waits in a file for as long as it grows."""
+    """The start of a line, held back until its end comes or it is due.
+
+    A very long one is data, and no prompt, so it waits in a file for as long as it grows.
+    """
 
     def __init__(self) -> None:
         self._data = b""
@@ -162,7 +172,10 @@ class _HalfLine:
 
 
 class MissingOutput:
-    """One task's missing output does not keep a command from the rest, but sets its exit code."""
+    """A tally of output that was written and could not be delivered.
+
+    One task's missing output does not keep a command from the rest, but sets its exit code.
+    """
 
     def __init__(self, make_way: Callable[[], None]) -> None:
         self.exit_code = 0
@@ -170,6 +183,7 @@ class MissingOutput:
         self._count = 0
 
     def note(self, index: int, attempt: Document | None, failures: Iterable[ClientError]) -> None:
+        """Warn of these failures, up to a limit, and raise the exit code for them."""
         for failure in failures:
             code = UNREACHABLE if isinstance(failure, Unreachable) else REFUSED
             self.exit_code = max(self.exit_code, code)
@@ -181,7 +195,10 @@ class MissingOutput:
 
 
 class LogFollower:
-    """Follows a job, or its task `index`. `earlier` maps indexes to the attempts to pass over."""
+    """A follower of the output of a job, or of its task `index`.
+
+    `earlier` gives, by index, the number of the last attempt to pass over.
+    """
 
     def __init__(
         self,
@@ -212,7 +229,7 @@ class LogFollower:
         self._stdout_closed_at: float | None = None
 
     def follow(self, each_round: Callable[[Document], None] = lambda job: None) -> None:
-        """Until it has ended. Raises BrokenPipeError if nobody reads stdout any more."""
+        """Print output until the end. Raises BrokenPipeError if nobody reads stdout any more."""
         while not self._take_changes():
             self._check_stdout()
             if time.monotonic() >= self._next_read:
@@ -223,7 +240,7 @@ class LogFollower:
         self._finish([*self._lost.values(), *self._running.values()], set())
 
     def _take_changes(self) -> bool:
-        """Whether those were the last."""
+        """Poll the queue once, and act on its changes. Return whether those were the last."""
         task_has_ended = self._index is not None and (
             self._queue.poll("/wait", None, 0, job=self._reference)["state"] not in UNFINISHED
         )
@@ -238,12 +255,18 @@ class LogFollower:
         return not changes["more"] and (task_has_ended or self.job["state"] not in UNFINISHED)
 
     def _take(self, task: Document, ended: list[LogPrinter], rerun: set[LogPrinter]) -> None:
+        """Give a changed task's new attempts their printers, and sort out those that have ended.
+
+        The printers of ended attempts are added to `ended`, and also to `rerun` if another attempt
+        follows.
+        """
         index, attempts = task["index"], task["attempts"]
         if not attempts:
             return
         seen = self._seen.get(index, 0)
         # It may have failed more often since the last look than its record lists.
-        numbers = range(seen + ((index, seen) not in self._running), attempts[0]["number"])
+        first = seen if (index, seen) in self._running else seen + 1
+        numbers = range(first, attempts[0]["number"])
         unlisted = (attempt_of(self._queue, self.job["id"], task, number) for number in numbers)
         for attempt in [*filter(None, unlisted), *attempts]:
             key, is_lost = (index, attempt["number"]), attempt["outcome"] == "lost"
@@ -266,7 +289,7 @@ class LogFollower:
                 ended.append(printer)
             is_replaced = task["state"] == "waiting" or attempt is not attempts[-1]
             if is_replaced and is_lost:
-                self._tell_of_rerun(printer)
+                self._report_rerun(printer)
             elif is_replaced and attempt["outcome"] != "succeeded":
                 rerun.add(printer)
 
@@ -281,15 +304,16 @@ class LogFollower:
         return printer
 
     def _finish(self, printers: list[LogPrinter], rerun: set[LogPrinter]) -> None:
+        """Print the rest of these attempts' logs."""
         for printer in printers:
             printer.is_last_read = True
         for printer, failures in catch_up(self._reader, printers):
             self.missing.note(printer.index, printer.attempt, failures)
             self.killed_processes += printer.attempt["killed_processes"]
             if printer in rerun:
-                self._tell_of_rerun(printer)
+                self._report_rerun(printer)
 
-    def _tell_of_rerun(self, printer: LogPrinter) -> None:
+    def _report_rerun(self, printer: LogPrinter) -> None:
         attempt = printer.attempt
         self._bar.clear()
         self._screen.end_line("stderr")
@@ -299,6 +323,7 @@ class LogFollower:
         )
 
     def _read_running(self) -> None:
+        """Print what the running attempts have written, and choose when to ask next."""
         began = time.monotonic()
         any_news = self._read_once(list(self._running.values()))
         slower = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
@@ -308,7 +333,7 @@ class LogFollower:
         self._next_read = now + max(self._pause, rest)
 
     def _read_once(self, printers: list[LogPrinter]) -> bool:
-        """Whether there was anything new."""
+        """Read these logs without waiting for any agent. Return whether there was anything new."""
         before = [part.offset for printer in printers for part in printer.parts]
         with contextlib.suppress(ClientError):  # If it lasts, `_finish` says so.
             for printer, losses in catch_up(self._reader, printers, once=True):
@@ -316,6 +341,7 @@ class LogFollower:
         return before != [part.offset for printer in printers for part in printer.parts]
 
     def _check_stdout(self) -> None:
+        """Raise BrokenPipeError once stdout has been without a reader for a while."""
         poller = select.poll()
         poller.register(1, 0)
         if any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0)):

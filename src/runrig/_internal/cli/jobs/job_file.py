@@ -1,4 +1,4 @@
-"""The file that `submit -f` reads."""
+"""The TOML file of jobs that `submit -f` reads."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,10 @@ _KEYS = [*_NAMES, *(name.replace("_", "-") for name in _NAMES if "_" in name)]
 
 
 class JobFile:
-    """`overrides`, from the command line, add to a job's lists and replace its other options."""
+    """A file's jobs, with each mistake in them reported at its line.
+
+    `overrides`, from the command line, add to a job's lists and replace its other options.
+    """
 
     def __init__(self, path: str, overrides: Spec) -> None:
         self._file = TomlFile(Path(path))
@@ -34,6 +37,7 @@ class JobFile:
     def submit(
         self, queue: QueueClient, upload: Callable[[QueueClient, str], Upload]
     ) -> list[Document]:
+        """Submit all of the jobs or none. A directory that several send is uploaded once."""
         uploads: dict[str, Upload] = {}
         for name, spec in self._specs.items():
             if directory := spec.get("send"):
@@ -64,10 +68,11 @@ class JobFile:
         return spec
 
     def _submitted_name(self, name: str) -> str:
+        """Return the name under which a table's job is submitted. Any other name stays."""
         return self._specs[name]["name"] if name in self._specs else name
 
     def _mistake(self, name: str, option: str, problem: str) -> CommandError:
-        """At the option's line, or else at the job's."""
+        """Return an error that points at the option's line, or else at the job's."""
         keys = self._file.table(("jobs", name))
         written = [key for key in keys if key.replace("-", "_") == option.replace("-", "_")]
         return self._file.mistake(("jobs", name, *written[-1:]), problem)

@@ -1,4 +1,4 @@
-"""`runrig logs`"""
+"""The commands that fetch a job's output: `logs` and `get`."""
 
 import argparse
 from pathlib import Path
@@ -35,7 +35,7 @@ def logs(arguments: list[str]) -> int:
     parser.add_argument("-f", "--follow", action="store_true", help="go on until it has ended")
     parser.add_argument(
         "--attempt",
-        type=checked(_number),
+        type=checked(_attempt_number),
         metavar="N",
         help="counted from 1; default: the one that succeeded, or else the latest",
     )
@@ -67,7 +67,7 @@ def logs(arguments: list[str]) -> int:
         return missing.exit_code
 
 
-def _number(text: str) -> int:
+def _attempt_number(text: str) -> int:
     if not (text.isdecimal() and int(text)):
         raise ValueError("write a whole number from 1 up")
     return int(text)
@@ -76,6 +76,7 @@ def _number(text: str) -> int:
 def _attempts(
     queue: QueueClient, found: Document, number: int | None, missing: MissingOutput
 ) -> Attempts:
+    """Return each task's attempt of this number, or else the one whose output counts."""
     attempts, job = [], found["job"]["id"]
     for task in tasks_that_ran(queue, found):
         try:
@@ -93,10 +94,12 @@ def _attempts(
 
 
 def _may_grow(attempts: Attempts, number: int | None) -> bool:
+    """Return whether there can be more to follow. A chosen attempt that has ended has no more."""
     return number is None or any(attempt["ended_at"] is None for _, attempt in attempts)
 
 
 def _follow(queue: QueueClient, found: Document, attempts: Attempts) -> int:
+    """Print these attempts and all later ones until the job ends, and return the exit code."""
     earlier = {index: attempt["number"] - 1 for index, attempt in attempts}
     follower = LogFollower(queue, found["job"], found["index"], earlier)
     follower.follow()
@@ -120,7 +123,10 @@ def _print(reader: OutputReader, printers: list[LogPrinter], missing: MissingOut
 
 
 def _print_document(reader: OutputReader, attempts: Attempts, missing: MissingOutput) -> None:
-    """It leaves out a task of which nothing could be read, lest that be taken for a silent one."""
+    """Print the logs as JSON.
+
+    A task of which nothing could be read is left out, lest it be taken for a silent one.
+    """
     tasks = []
     for texts, failures in catch_up(reader, [BufferedLogs(*each) for each in attempts]):
         missing.note(texts.index, texts.attempt, failures)
@@ -173,6 +179,7 @@ def _copy_results(
     missing: MissingOutput,
     bar: ProgressBar,
 ) -> dict[int, list[str]]:
+    """Copy the results, and return the files that were copied, by task index."""
     from runrig._internal.jobs.client.results.collection import collect  # `logs` needs none of it.
 
     copied: dict[int, list[str]] = {}

@@ -1,4 +1,4 @@
-"""Jobs and times in words."""
+"""The phrases in which the commands speak of jobs."""
 
 import time
 
@@ -8,11 +8,13 @@ from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 
 
 def title(job: Document, index: int | None = None) -> str:
+    """Return the likes of `job 7 (fit)`, or `task 7.2 (fit)`."""
     subject = f"job {job['id']}" if index is None else f"task {job['id']}.{index}"
     return f"{subject} ({job['name']})"
 
 
 def counts_text(job: Document) -> str:
+    """Return the likes of `1 failed, 3 running`."""
     counts = job["counts"]
     return ", ".join(f"{counts[state]} {state}" for state in FAILURES_FIRST if counts[state])
 
@@ -22,13 +24,14 @@ def ended_count(job: Document) -> int:
 
 
 def summary(job: Document) -> str:
+    """Return a job's title, state and cause on one line."""
     counts = f" ({counts_text(job)})" if job["tasks"] > 1 else ""
     cause = f": {job['cause']}" if job["cause"] else ""
     return f"{title(job)}: {job['state']}{counts}{cause}"
 
 
 def set_aside_text(job: Document, agent: Document) -> str:
-    """`agent` is one of the job's `set_aside`."""
+    """Say why an agent, which is one of the job's `set_aside`, takes no more of its tasks."""
     news = f"was set aside for {title(job)}"
     if job["state"] in UNFINISHED:
         pause = short_duration_text(agent["until"] - time.time())
@@ -43,8 +46,10 @@ def count_text(count: int, noun: str) -> str:
 
 
 def size_text(mebibytes: float) -> str:
+    """Return a size in MiB in its largest unit, so that a few bytes do not show as none."""
     return short_size_text(mebibytes * 2**20)
 
 
 def killed_text(count: int) -> str:
+    """Say that processes were killed after the task's command had ended."""
     return f"killed {count_text(count, 'process')} that outlived the command"

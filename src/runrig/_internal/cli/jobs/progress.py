@@ -14,7 +14,7 @@ _TASKS_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}<{remai
 
 
 class ProgressBar:
-    """Without a terminal, every method does nothing."""
+    """A progress bar on stderr. Without a terminal, every method does nothing."""
 
     def __init__(self, meter: "tqdm[NoReturn] | None") -> None:
         self._meter = meter
@@ -33,7 +33,7 @@ class ProgressBar:
             self._meter.update(done - self._meter.n)
 
     def clear(self) -> None:
-        """Makes way for a line, until the next update."""
+        """Erase it until the next update, to make way for a line."""
         if self._meter is not None:
             self._meter.clear()
 
@@ -45,7 +45,7 @@ class ProgressBar:
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None, unit: str, *, done: int = 0) -> Iterator[ProgressBar]:
-    """`unit` is "B" for bytes, or "task"."""
+    """Show a progress bar for the length of a block. `unit` is "B" for bytes, or "task"."""
     with contextlib.closing(
         ProgressBar(_meter(label, total, unit, done) if os.isatty(2) else None)
     ) as bar:

@@ -1,4 +1,4 @@
-"""What the queue's commands share."""
+"""How each of the queue's commands begins: a parser that takes JOB, and a client for the queue."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,12 +11,10 @@ from runrig._internal.jobs.client.queue import QueueClient
 from runrig._internal.jobs.client.specs import OptionError
 from runrig._internal.jobs.options.table import flag_of
 
-NOT_SUCCEEDED, TIMED_OUT = 1, 124
-
 
 @contextlib.contextmanager
 def queue_at(master: str | None) -> Iterator[QueueClient]:
-    """A queue, whose failures end the command with the right exit code."""
+    """Open a client for the queue, whose failures end the command with the right exit code."""
     with contextlib.closing(open_client(QueueClient, master)) as queue, client_errors():
         queue.transport.on_trouble = lambda error: warn(f"{error}; trying again")
         queue.warn = warn
@@ -34,7 +32,7 @@ def job_parser(
     *,
     takes_tasks: bool = True,
 ) -> ArgumentParser:
-    """For a command that acts on the job, or jobs, in `options.job`."""
+    """Return the parser of a command that acts on the job, or jobs, in `options.job`."""
     parser = ArgumentParser(prog=f"runrig {command}", description=description, examples=examples)
     settings: dict[str, Any] = {"nargs": nargs} if nargs else {}
     tasks = "; JOB.7 is one task" if takes_tasks else ""

@@ -1,4 +1,4 @@
-"""`runrig status`: agents and jobs, or one job's tasks."""
+"""The commands that report on jobs: `status`, `why` and `usage`."""
 
 import argparse
 import shlex
@@ -25,13 +25,13 @@ from runrig._internal.jobs.options.table import DURATION, OPTIONS, RESOURCES, SI
 
 _MOST_ROWS = 100
 _MOST_REASONS = 10
-
-
 _WIDEST_ITEM = 60
 _SHOWN_APART = ("command", "name", "role")  # Options that a job's heading has elsewhere.
-
-
-_COLUMNS = {"CPU-HOURS": "cpu_hours", "MEM-GB-HOURS": "mem_gb_hours", "GPU-HOURS": "gpu_hours"}
+_USAGE_COLUMNS = {
+    "CPU-HOURS": "cpu_hours",
+    "MEM-GB-HOURS": "mem_gb_hours",
+    "GPU-HOURS": "gpu_hours",
+}
 
 
 def status(arguments: list[str]) -> int:
@@ -71,7 +71,7 @@ def _show_cluster(queue: QueueClient, options: argparse.Namespace) -> None:
         print(cluster.text(jobs), end="\n\n", flush=True)
     waiting = [job["id"] for job in jobs if job["state"] == "waiting"][:_MOST_REASONS]
     reasons = {job: _why(queue, job) for job in waiting}
-    print(jobs_table(jobs, reasons) if jobs else "No jobs.")
+    print(_jobs_table(jobs, reasons) if jobs else "No jobs.")
     _mention_the_rest(page, "jobs", len(jobs))
 
 
@@ -86,9 +86,9 @@ def _show_job(queue: QueueClient, options: argparse.Namespace) -> None:
         return
     set_aside = (printable(set_aside_text(job, agent)) for agent in job["set_aside"])
     print(job_heading(job, reason), *set_aside, sep="\n  ")
-    print(f"\n{tasks_table(job, tasks)}")
+    print(f"\n{_tasks_table(job, tasks)}")
     if len(tasks) == 1 and len(attempts := tasks[0]["attempts"]) > 1:
-        print(f"\n{attempts_table(attempts)}")
+        print(f"\n{_attempts_table(attempts)}")
     _mention_the_rest(page, "tasks", len(tasks))
 
 
@@ -101,13 +101,14 @@ def _why(queue: QueueClient, job: str) -> str:
 
 
 def _mention_the_rest(page: Document, noun: str, shown: int) -> None:
+    """Say on stderr how many entries of the page were not shown."""
     if (rest := page["total"] - shown) > 0:
         print(end="", flush=True)
         note(f"... and {rest} more {noun}, which --all lists")
 
 
-def jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
-    """`reasons` says, by id, why some of them wait."""
+def _jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
+    """Return the table of jobs. `reasons` says, by id, why some of them wait."""
     rows = [
         {
             "JOB": job["id"],
@@ -125,12 +126,13 @@ def jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
 
 
 def job_heading(job: Document, reason: str | None) -> str:
+    """Return the lines above a job's tasks. `reason` says why it waits."""
     killed = killed_text(job["killed_processes"]) if job["killed_processes"] else None
     details = [shlex.join(job["command"]), "; ".join(_settings(job)), _kept(job), killed, reason]
     return "\n  ".join(map(printable, [summary(job), *filter(None, details)]))
 
 
-def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
+def _tasks_table(job: Document, tasks: Sequence[Document]) -> str:
     rows = []
     for task in tasks:
         attempt = _attempt_that_counts(task)
@@ -147,7 +149,7 @@ def tasks_table(job: Document, tasks: Sequence[Document]) -> str:
     return _without_empty_columns(rows)
 
 
-def attempts_table(attempts: Sequence[Document]) -> str:
+def _attempts_table(attempts: Sequence[Document]) -> str:
     rows = [
         {"ATTEMPT": str(each["number"]), **_attempt_cells(each), "CAUSE": _cause_cell(None, each)}
         for each in attempts
@@ -156,12 +158,14 @@ def attempts_table(attempts: Sequence[Document]) -> str:
 
 
 def _attempt_that_counts(task: Document) -> Document | None:
+    """Return the attempt whose output counts, or else the latest that is listed."""
     attempts: list[Document] = task["attempts"]
     counted = [each for each in attempts if each["number"] == task["attempt"]]
     return (counted or attempts)[-1] if attempts else None
 
 
 def _cause_cell(cause: str | None, attempt: Document | None) -> str:
+    """Return a task's cause, or else its attempt's, and any word of killed processes."""
     if attempt is None:
         return cause or ""
     killed = killed_text(attempt["killed_processes"]) if attempt["killed_processes"] else None
@@ -169,6 +173,7 @@ def _cause_cell(cause: str | None, attempt: Document | None) -> str:
 
 
 def _kept(job: Document) -> str:
+    """Say how much output the job keeps, and until when."""
     parts = [f"keeps {size_text(job['kept_mb'])} of output"] if job["kept_mb"] else []
     if (expiry := job["expires_at"]) is not None:
         parts.append(f"expires on {time.strftime('%Y-%m-%d at %H:%M', time.localtime(expiry))}")
@@ -176,6 +181,7 @@ def _kept(job: Document) -> str:
 
 
 def _settings(job: Document) -> Iterator[str]:
+    """Yield the parts of the line that shows a job's owner, options and directory."""
     yield f"user {job['user']}, role {job['role']}"
     yield " ".join(
         words
@@ -227,6 +233,7 @@ def _attempt_cells(attempt: Document | None) -> dict[str, str]:
 
 
 def _elapsed(timed: Document) -> str:
+    """Return how long a job or an attempt has run."""
     if timed["started_at"] is None:
         return ""
     return short_duration_text((timed["ended_at"] or time.time()) - timed["started_at"])
@@ -277,20 +284,20 @@ def usage(arguments: list[str]) -> int:
         rows = [
             [
                 row["name"],
-                *(_hours_text(row[field]) for field in _COLUMNS.values()),
+                *(_hours_text(row[field]) for field in _USAGE_COLUMNS.values()),
                 *(_hours_text(row["resource_hours"].get(name, 0)) for name in others),
                 str(row["kept_jobs"]),
                 size_text(row["kept_mb"]),
             ]
             for row in answer["rows"]
         ]
-        hours = [*_COLUMNS, *(f"{name.upper()}-HOURS" for name in others)]
+        hours = [*_USAGE_COLUMNS, *(f"{name.upper()}-HOURS" for name in others)]
         print(table([options.by.upper(), *hours, "KEPT-JOBS", "KEPT"], rows))
     return 0
 
 
 def _hours_text(hours: float) -> str:
-    """A second's use does not show as none."""
+    """Return a number of hours, with enough digits that a second's use does not show as none."""
     if hours >= 0.1:
         return f"{hours:.2f}"
     return f"{hours:.6f}".rstrip("0").rstrip(".")

@@ -1,4 +1,4 @@
-"""`runrig submit`"""
+"""`runrig submit`, and the handling of job options that `run` and `retry` share with it."""
 
 import argparse
 
@@ -69,7 +69,11 @@ def add_job_options(parser: ArgumentParser, command: str) -> None:
 
 
 def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:
-    """Sets `script` and its `args`, which are all that follows it; or `command`, after `--`."""
+    """Parse a command line that ends with what to run.
+
+    The result has `script` and its `args`, which are all that follows it; or `command`, which
+    follows `--`.
+    """
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments[:split])
@@ -88,6 +92,7 @@ def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse
 def given_spec(
     options: argparse.Namespace, *, runs_elsewhere: bool = False, has_input: bool = False
 ) -> Spec:
+    """Return the job options of a parsed command line, as `spec_of` reads them."""
     given = {name: getattr(options, name) for name in OPTIONS if name in options}
     try:
         return spec_of(
@@ -102,6 +107,7 @@ def given_spec(
 
 
 def _problem(error: OptionError, options: argparse.Namespace) -> str:
+    """Return the message for a malformed option, in the command line's terms."""
     if isinstance(error.__cause__, NotAScript) and options.script != STDIN:
         import shlex
 
@@ -112,16 +118,18 @@ def _problem(error: OptionError, options: argparse.Namespace) -> str:
 
 
 def upload(queue: QueueClient, directory: str) -> Upload:
+    """Pack a directory and upload it, behind progress bars."""
     from runrig._internal.jobs.client.archive import DirectoryArchive
 
-    snapshot = DirectoryArchive(directory)
-    for problem in snapshot.left_out:
+    files = DirectoryArchive(directory)
+    for problem in files.left_out:
         warn(problem)
-    with progress("packing", snapshot.size, "B") as bar:
-        archive = snapshot.pack(bar.advance)
+    with progress("packing", files.size, "B") as bar:
+        archive = files.pack(bar.advance)
     with progress("sending", len(archive), "B") as bar:
         return queue.upload(archive, bar.advance)
 
 
 def uploaded(queue: QueueClient, spec: Spec) -> Spec:
+    """Return the spec with its `send`, if it has one, uploaded."""
     return spec | {"send": upload(queue, spec["send"])} if "send" in spec else spec

@@ -1,4 +1,4 @@
-"""`runrig run`: submit a job and follow it."""
+"""`runrig run`: submit a job, print its output, and exit as it does."""
 
 import argparse
 import contextlib
@@ -79,17 +79,18 @@ def _parser() -> ArgumentParser:
 
 
 def _run(queue: QueueClient, spec: Spec, options: argparse.Namespace) -> int:
+    """Submit the job and see it to its end. Return our exit code."""
     spec = uploaded(queue, spec)
-    needs_us = bool(options.local or options.tty or options.stdin)
+    depends_on_us = bool(options.local or options.tty or options.stdin)
     with contextlib.ExitStack() as stack:
-        interruptions = stack.enter_context(CancelOnSignal(queue, by_hanging_up=needs_us))
+        signals = stack.enter_context(CancelOnSignal(queue, on_hangup=depends_on_us))
         (job,) = queue.submit([spec])
         if options.local and "results" not in spec:
             from runrig._internal.cli.run.throwaway import rescue_results
 
             stack.callback(rescue_results, queue, job)
         try:
-            interruptions.cancel_for(job["id"])
+            signals.cancel_for(job["id"])
             show = _attach if options.tty else _feed_and_follow if options.stdin else _follow
             job, attempt = show(queue, job)
         except (SecondSignal, BrokenPipeError) as error:
@@ -103,18 +104,20 @@ def _run(queue: QueueClient, spec: Spec, options: argparse.Namespace) -> int:
             raise
     if job["killed_processes"]:
         note(f"runrig run: {title(job)}: {killed_text(job['killed_processes'])}")
-    if interruptions.first:
-        return SIGNALLED + interruptions.first
+    if signals.first:
+        return SIGNALLED + signals.first
     return _exit_code(job, attempt)
 
 
 def _attach(queue: QueueClient, job: Document) -> tuple[Document, Document | None]:
+    """Join this terminal to the task's. The result is as `_follow`'s."""
     from runrig._internal.cli.run.terminal import attach
 
     return attach(queue, job, _Explainer(queue, ProgressBar(None)))
 
 
 def _feed_and_follow(queue: QueueClient, job: Document) -> tuple[Document, Document | None]:
+    """Follow the job while a thread passes our stdin on to it."""
     from runrig._internal.cli.run.stdin import StdinForwarder
 
     forwarder = StdinForwarder(queue, job["id"])
@@ -126,7 +129,7 @@ def _feed_and_follow(queue: QueueClient, job: Document) -> tuple[Document, Docum
 
 
 def _follow(queue: QueueClient, job: Document) -> tuple[Document, Document | None]:
-    """The job as it ended, and the attempt that ended last."""
+    """Print the job's output. Return the job as it ended, and the attempt that ended last."""
     with progress(title(job), job["tasks"], "task") as bar:
         follower = LogFollower(queue, job, bar=bar)
         follower.follow(_Explainer(queue, bar))
@@ -136,7 +139,7 @@ def _follow(queue: QueueClient, job: Document) -> tuple[Document, Document | Non
 
 
 class _Explainer:
-    """Says once why a job is slow to start."""
+    """A callback for each poll, which says once why a job is slow to start."""
 
     def __init__(self, queue: QueueClient, bar: ProgressBar) -> None:
         self._queue, self._bar = queue, bar
@@ -147,12 +150,13 @@ class _Explainer:
             return
         self._due = None
         with contextlib.suppress(ClientError):
-            why = self._queue.read("/why", job=job["id"], patience=0)["text"]
+            why = self._queue.read("/why", job=job["id"], timeout=0)["text"]
             self._bar.clear()
             note(f"runrig: {why}")
 
 
 def _exit_code(job: Document, attempt: Document | None) -> int:
+    """Return the job's exit code, and say why it failed unless its command has done so itself."""
     if job["state"] == "succeeded":
         return 0
     speaks_for_itself = attempt and attempt["outcome"] in ("exited", "signalled")
@@ -162,29 +166,29 @@ def _exit_code(job: Document, attempt: Document | None) -> int:
 
 
 def _fill_closed_standard_streams() -> None:
-    """Or a socket of ours would take the number, and be taken for stdout."""
+    """Open /dev/null on any of descriptors 0 to 2 that is closed, lest a socket be taken for it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
 
 
 class SecondSignal(BaseException):
-    """A second signal. The job is to be killed at once, and its output left unread."""
+    """Raised on a second signal. The job is to be killed at once, and its output left unread."""
 
 
 class CancelOnSignal:
-    """The first signal cancels the job, which is then followed to its end as usual.
+    """A context in which the first signal cancels the job, which is then followed to its end.
 
-    SIGHUP is how a lost connection to this machine shows, so it cancels only `by_hanging_up`.
+    SIGHUP is how a lost connection to this machine shows, so it cancels only with `on_hangup`.
     """
 
-    def __init__(self, queue: QueueClient, *, by_hanging_up: bool) -> None:
+    def __init__(self, queue: QueueClient, *, on_hangup: bool) -> None:
         self.first: int | None = None
         self._queue = queue
         self._job: str | None = None
         self._count = 0
         self._numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT]
-        if by_hanging_up and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup`
+        if on_hangup and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup`
             self._numbers.append(signal.SIGHUP)
         self._usual: dict[int, Any] = {}
 
@@ -197,7 +201,7 @@ class CancelOnSignal:
             signal.signal(number, handler)
 
     def cancel_for(self, job: str) -> None:
-        """A signal that came while the job was being submitted counts now."""
+        """Set the job to cancel. A signal that came while it was being submitted counts now."""
         self._job = job
         if self.first:
             self._queue.cancel([job])

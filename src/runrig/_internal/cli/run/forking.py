@@ -10,7 +10,10 @@ READY = "ready "  # Begins a child's first line. Any other line says why it has 
 
 @contextlib.contextmanager
 def forked(serve: Callable[[socket.socket], None]) -> Iterator[socket.socket]:
-    """It has a session of its own, so that no signal from our terminal reaches it."""
+    """Fork a child that runs `serve`, and give our end of a socket to it.
+
+    It has a session of its own, so that no signal from our terminal reaches it.
+    """
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
         try:

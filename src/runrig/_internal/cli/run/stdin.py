@@ -24,7 +24,10 @@ _HEADERS = {"Content-Type": RECORDIO, "Message-Content-Type": JSON, "Transfer-En
 
 
 class InputCall:
-    """Any method may raise ClientError. It is readable once the agent has ended the call."""
+    """The agent's call ATTACH_CONTAINER_INPUT, through the master's tunnel.
+
+    Any method may raise ClientError. Its descriptor is readable once the agent has ended the call.
+    """
 
     def __init__(self, transport: Transport, attempt: Document) -> None:
         self._container_id = attempt["container_id"]
@@ -38,7 +41,7 @@ class InputCall:
         self._send_record("CONTAINER_ID", {"value": self._container_id})
 
     def send(self, data: bytes) -> None:
-        """No data tells the task that its input has ended."""
+        """Send input. Empty data tells the task that its input has ended."""
         encoded = {"type": "STDIN", "data": binascii.b2a_base64(data, newline=False).decode()}
         self._send_record("PROCESS_IO", {"type": "DATA", "data": encoded})
 
@@ -48,10 +51,11 @@ class InputCall:
         self._send_record("PROCESS_IO", {"type": "CONTROL", "control": control})
 
     def end(self) -> None:
+        """End the request's body."""
         self._agent.write(b"0\r\n\r\n")
 
     def answer(self) -> tuple[int, str]:
-        """The status and the text, which come once all is passed on or the task has ended."""
+        """Return the status and text, which come once all is passed on or the task has ended."""
         status = self._agent.read_head().status
         return status, "" if status < 300 else self._agent.read_message()
 
@@ -66,10 +70,11 @@ class InputCall:
 
 
 class StdinForwarder(threading.Thread):
-    """Sets `problem`, and cancels the job, if some input cannot be delivered.
+    """A thread that passes our stdin on to a job's one task.
 
-    A broken call is not taken up again, since nobody can tell how much of it arrived. The task is
-    told of an end only when stdin has really ended, so it cannot take a part for the whole.
+    If some input cannot be delivered, it sets `problem` and cancels the job. A broken call is not
+    taken up again, since nobody can tell how much of it arrived. The task is told of an end only
+    when stdin has really ended, so it cannot take a part for the whole.
     """
 
     def __init__(self, queue: QueueClient, job_id: str) -> None:
@@ -86,7 +91,7 @@ class StdinForwarder(threading.Thread):
                 self._queue.cancel([self._job_id])
 
     def _running_attempt(self) -> Document | None:
-        """None if the job has ended first."""
+        """Wait for the task to run, and return its attempt, or None if the job ends first."""
         cursor = 0
         while True:
             changes = self._queue.changes(self._job_id, cursor, LONG_POLL_SECONDS)
@@ -98,7 +103,7 @@ class StdinForwarder(threading.Thread):
                 return attempts[-1]
 
     def _feed(self, attempt: Document) -> str | None:
-        """The problem, if there is one. A task that ends without reading all is none."""
+        """Pass stdin on, and return any problem. A task that ends before reading all is none."""
         try:
             with contextlib.closing(InputCall(self._queue.transport, attempt)) as call:
                 with contextlib.suppress(Unreachable):  # An agent that hangs up may have answered.
@@ -113,12 +118,13 @@ class StdinForwarder(threading.Thread):
         return text or f"its agent answered {status}"
 
     def _ends_anyway(self) -> bool:
+        """Return whether the job ends within a moment, which would explain a broken call."""
         waited = self._queue.poll("/wait", None, _SECONDS_FOR_THE_END_TO_SHOW, job=self._job_id)
         return waited["state"] not in UNFINISHED
 
 
 def _copy_stdin(call: InputCall) -> None:
-    """Until it ends, or the agent ends the call."""
+    """Send stdin until it ends, or the agent ends the call."""
     call.begin()
     while call.fileno() not in select.select([0, call.fileno()], [], [])[0]:
         try:

@@ -32,6 +32,7 @@ _RECONNECT_SECONDS = 0.5
 
 
 def with_terminal(spec: Spec) -> Spec:
+    """Return the spec with a terminal of this one's size and type."""
     if spec.keys() & {"array", "each", "grid", "nodes", "service"}:
         raise CommandError("--tty needs a job of one task, which is not a service")
     kind = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
@@ -41,7 +42,7 @@ def with_terminal(spec: Spec) -> Spec:
 def attach(
     queue: QueueClient, job: Document, each_round: Callable[[Document], None]
 ) -> tuple[Document, Document | None]:
-    """Until the job ends. Returns it, and its last attempt."""
+    """Join this terminal to each attempt in turn. Return the ended job, and its last attempt."""
     attempt, cursor, number = None, 0, 0
     screen, reader = Screen(), OutputReader(queue.transport, job, is_following=True)
     missing = MissingOutput(screen.make_way)
@@ -64,13 +65,13 @@ def attach(
                 _show(reader, printer, missing)
             else:
                 session.close()
-                _print_news(reader, printer, missing, once=False)
+                _print_new_output(reader, printer, missing, once=False)
     if missing.exit_code and job["state"] == "succeeded":
         raise CommandError(f"{title(job)} succeeded, but some of its output could not be read")
     return job, attempt
 
 
-def _print_news(
+def _print_new_output(
     reader: OutputReader, printer: LogPrinter, missing: MissingOutput, *, once: bool
 ) -> None:
     for _, failures in catch_up(reader, [printer], once=once):
@@ -78,23 +79,23 @@ def _print_news(
 
 
 def _show(reader: OutputReader, printer: LogPrinter, missing: MissingOutput) -> None:
-    """Until the task ends or the connection breaks.
+    """Print the task's output until it ends or the connection breaks.
 
     The stream only says when to read the log, whose offsets let a new connection repeat nothing.
     """
     attempt = printer.attempt
 
-    def on_news(stream: Iterator[bytes]) -> None:
+    def on_output(stream: Iterator[bytes]) -> None:
         for _ in stream:
-            _print_news(reader, printer, missing, once=True)
+            _print_new_output(reader, printer, missing, once=True)
 
     container = {"container_id": {"value": attempt["container_id"]}}
     call = {"type": "ATTACH_CONTAINER_OUTPUT", "attach_container_output": container}
     with contextlib.suppress(ClientError):  # The queue will say what became of it.
-        _print_news(reader, printer, missing, once=True)
+        _print_new_output(reader, printer, missing, once=True)
         reader.transport.consume(
             f"/agents/{quoted(attempt['agent_id'])}/api/v1",
-            on_news,
+            on_output,
             json.dumps(call).encode(),
             headers={"Accept": RECORDIO, "Message-Accept": "application/json"},
             wait=_QUIET_SECONDS,
@@ -103,7 +104,10 @@ def _show(reader: OutputReader, printer: LogPrinter, missing: MissingOutput) -> 
 
 
 class Keyboard:
-    """While it is entered a terminal is raw, so that Ctrl-C too goes to the task."""
+    """A context in which our stdin and our window's size are passed on to a task's terminal.
+
+    Meanwhile our terminal is raw, so that Ctrl-C too goes to the task.
+    """
 
     def __init__(self, transport: Transport, attempt: Document) -> None:
         self._transport = transport
@@ -112,14 +116,14 @@ class Keyboard:
         self._restoring = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        news, self._tell = os.pipe()
-        self._restoring.callback(os.close, self._tell)
+        wakeup, self._wakeup_writer = os.pipe()
+        self._restoring.callback(os.close, self._wakeup_writer)
         usual = signal.signal(signal.SIGWINCH, lambda *_: self._wake())
         self._restoring.callback(signal.signal, signal.SIGWINCH, usual)
         if os.isatty(0):
             self._restoring.callback(_restore_terminal, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
-        threading.Thread(target=self._keep_passing, args=(news,), daemon=True).start()
+        threading.Thread(target=self._keep_passing, args=(wakeup,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -128,30 +132,31 @@ class Keyboard:
 
     def _wake(self) -> None:
         with contextlib.suppress(BrokenPipeError):  # Stdin has ended, and the thread with it.
-            os.write(self._tell, b".")
+            os.write(self._wakeup_writer, b".")
 
-    def _keep_passing(self, news: int) -> None:
+    def _keep_passing(self, wakeup: int) -> None:
+        """Pass input on, and connect again whenever the call breaks."""
         while not self._stopped.is_set():
             try:
                 with contextlib.closing(InputCall(self._transport, self._attempt)) as agent:
-                    self._pass(agent, news)
+                    self._pass(agent, wakeup)
                 break
             except ClientError:
                 self._stopped.wait(_RECONNECT_SECONDS)
-        os.close(news)
+        os.close(wakeup)
 
-    def _pass(self, agent: InputCall, news: int) -> None:
-        """Until stdin ends or we stop."""
+    def _pass(self, agent: InputCall, wakeup: int) -> None:
+        """Pass input on until stdin ends or we stop. `wakeup` is readable after a resize."""
         agent.begin()
         _send_size(agent)
         while True:
-            ready, _, _ = select.select([0, news, agent.fileno()], [], [])
+            ready, _, _ = select.select([0, wakeup, agent.fileno()], [], [])
             if self._stopped.is_set():
                 return
             if agent.fileno() in ready:
                 raise ClientError("the agent has ended the call")
-            if news in ready:
-                os.read(news, 4096)
+            if wakeup in ready:
+                os.read(wakeup, 4096)
                 _send_size(agent)
             elif not _send_keys(agent):
                 agent.end()
@@ -160,7 +165,7 @@ class Keyboard:
 
 
 def window_size() -> tuple[int, int] | None:
-    """Rows and columns."""
+    """Return our terminal's rows and columns, if any standard stream is a terminal."""
     for descriptor in (0, 1, 2):
         with contextlib.suppress(termios.error):
             if all(size := termios.tcgetwinsize(descriptor)):
@@ -174,7 +179,7 @@ def _send_size(agent: InputCall) -> None:
 
 
 def _send_keys(agent: InputCall) -> bool:
-    """False at the end of stdin, of which the task is told too."""
+    """Send what was typed. Return False at the end of stdin, of which the task is told too."""
     try:
         keys = os.read(0, 2**16)
     except OSError:  # The terminal has hung up.

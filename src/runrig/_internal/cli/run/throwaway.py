@@ -1,4 +1,4 @@
-"""A master, an agent and a queue that last for one job."""
+"""`run --local`: a master, an agent and a queue that last for one job."""
 
 import contextlib
 import os
@@ -27,6 +27,7 @@ _ALSO_SET_BY_THE_QUEUE = (
 
 
 def with_whole_environment(spec: Spec) -> Spec:
+    """Return the spec with our own values of the variables that the queue would replace."""
     ours = {name: os.environ[name] for name in _ALSO_SET_BY_THE_QUEUE if name in os.environ}
     if "gpus" in spec:
         ours.pop("CUDA_VISIBLE_DEVICES", None)
@@ -36,7 +37,7 @@ def with_whole_environment(spec: Spec) -> Spec:
 
 @contextlib.contextmanager
 def cluster(spec: Spec) -> Iterator[str]:
-    """The master's address, once its agent has joined."""
+    """Start the servers in a child process, and give the master's address once its agent is in."""
 
     def serve(parent: socket.socket) -> None:
         with bulk_import():
@@ -53,7 +54,7 @@ def cluster(spec: Spec) -> Iterator[str]:
 
 
 def rescue_results(queue: QueueClient, job: Document) -> None:
-    """Copies what its tasks left in $RUNRIG_OUT, which is about to go with the cluster."""
+    """Copy what the job's tasks left in $RUNRIG_OUT, which is about to go with the cluster."""
     try:
         attempts = (each for task in queue.tasks(job["id"]) for each in task["attempts"])
         if not any(attempt["result_files"] for attempt in attempts):
@@ -72,7 +73,7 @@ def rescue_results(queue: QueueClient, job: Document) -> None:
 
 
 def _environment(spec: Spec) -> dict[str, str]:
-    """Less what would mislead the task: a place that it is not in, or a job that it is not."""
+    """Return our environment, less what names a place or a job that is not the task's."""
     wrong = {"TMPDIR", "PWD"} if spec.keys() & {"cwd", "send", "image"} else {"TMPDIR"}
     return {
         name: value

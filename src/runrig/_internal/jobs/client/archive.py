@@ -1,4 +1,8 @@
-"""The archive that `send` uploads: a directory, less what git would ignore."""
+"""The archive that `send` uploads: a directory, less what git would ignore.
+
+In a repository, git itself lists the files, so that all of its rules hold. Elsewhere the directory
+is walked, and `.gitignore` files are applied here.
+"""
 
 import errno
 import gzip
@@ -35,7 +39,10 @@ _File = tuple[Path, os.stat_result]
 
 
 class DirectoryArchive:
-    """Raises OptionError if the directory cannot be read, or is too large."""
+    """The files of a directory that are to be sent, listed at once and packed on demand.
+
+    Raises OptionError if the directory cannot be read, or is too large.
+    """
 
     def __init__(self, directory: str) -> None:
         self._root = Path(os.path.realpath(directory))
@@ -48,7 +55,7 @@ class DirectoryArchive:
             raise _unreadable(error) from None
 
     def pack(self, advance: Callable[[int], object]) -> bytes:
-        """A .tar.gz, which is the same for the same files. `advance` is told of each one's size."""
+        """Return a .tar.gz, the same for the same files. `advance` gets each file's size."""
         packed = io.BytesIO()
         try:
             with (
@@ -62,6 +69,7 @@ class DirectoryArchive:
         return packed.getvalue()
 
     def _survey(self) -> None:
+        """List the files, and check them against the limits."""
         sizes: Counter[str] = Counter()
         for path, status in _files_to_send(self._root, self.left_out.append):
             name = path.relative_to(self._root)
@@ -79,6 +87,7 @@ class DirectoryArchive:
                 raise _too_much(f"{MAX_FILES:,} files")
 
     def _why_unusable(self, path: Path, mode: int) -> str | None:
+        """Return what this file is, if a task could make no use of it."""
         if stat.S_ISLNK(mode):
             if _loops(path):
                 return "a link that leads round in a loop"
@@ -87,6 +96,7 @@ class DirectoryArchive:
         return None if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else "not a plain file"
 
     def _add(self, archive: tarfile.TarFile, path: Path) -> int:
+        """Add one entry with no owner, and with any link made relative. Return its size."""
         status = path.lstat()
         member = tarfile.TarInfo(str(_ARCHIVE_ROOT / path.relative_to(self._root)))
         member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
@@ -105,6 +115,7 @@ class DirectoryArchive:
 
 
 def _loops(link: Path) -> bool:
+    """Return whether a symbolic link leads round in a loop."""
     try:
         link.stat()
     except OSError as error:
@@ -124,12 +135,17 @@ def _unreadable(error: OSError) -> OptionError:
 
 
 class _Rules(NamedTuple):
+    """The patterns of one .gitignore, and the directory that they are relative to."""
+
     directory: Path
     patterns: GitIgnoreSpec
 
 
 def _files_to_send(root: Path, warn: Warn) -> Iterator[_File]:
-    """What is sent of `root`, which has no link in its path. A directory precedes what it holds."""
+    """Yield what is sent of `root`, each directory before what it holds.
+
+    `root` must have no link in its path.
+    """
     holds_something = bool(set(os.listdir(root)) - {".git"})
     if not any(map(_is_repository, (root, *root.parents))):
         return _walked(root, warn)
@@ -140,7 +156,10 @@ def _files_to_send(root: Path, warn: Warn) -> Iterator[_File]:
 
 
 def _is_repository(directory: Path) -> bool:
-    """The top of one. In a worktree or a submodule, `.git` is a file."""
+    """Return whether this is the top of a repository.
+
+    In a worktree or a submodule, `.git` is a file.
+    """
     marker = directory / ".git"
     if os.path.isdir(marker) and os.access(marker, os.X_OK):
         return os.path.lexists(marker / "objects")
@@ -148,7 +167,10 @@ def _is_repository(directory: Path) -> bool:
 
 
 def _listed(top: Path, names: bytes, warn: Warn) -> Iterator[_File]:
-    """Git names a submodule or a nested repository, but not what is in it."""
+    """Yield the files that git has listed, and their directories.
+
+    Git names a submodule or a nested repository but not what is in it, so each is asked in turn.
+    """
     directories = {top}
     for name in sorted(set(names.split(b"\0")) - {b""}):
         path = top
@@ -172,9 +194,10 @@ def _listed(top: Path, names: bytes, warn: Warn) -> Iterator[_File]:
 
 
 def _listed_though_ignored(root: Path, warn: Warn) -> bytes:
-    """An ignored directory that is asked for by name is listed as a work tree of its own.
+    """Return git's listing of an ignored directory that was asked for by name.
 
-    That lifts the rules of the directories above it, but not its own, the user's or info/exclude.
+    It is listed as a work tree of its own. That lifts the rules of the directories above it, but
+    not its own, the user's or info/exclude.
     """
     if _is_repository(root) or not _git(root, warn, "check-ignore", ".", also_fine=1):
         return b""
@@ -184,6 +207,7 @@ def _listed_though_ignored(root: Path, warn: Warn) -> bytes:
 
 
 def _git(directory: Path, warn: Warn, *arguments: str, also_fine: int = 0) -> bytes:
+    """Run git in a directory, and return its output. The exit code `also_fine` is no error."""
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     unknown = f"cannot tell what git ignores in {directory}"
     try:
@@ -204,6 +228,7 @@ def _git(directory: Path, warn: Warn, *arguments: str, also_fine: int = 0) -> by
 
 
 def _walked(root: Path, warn: Warn) -> Iterator[_File]:
+    """Yield the files of a directory outside any repository, less what .gitignore files name."""
     pending = [(root, list[_Rules]())]
     while pending:
         directory, rules = pending.pop()
@@ -233,6 +258,7 @@ def _rules_in(directory: Path) -> list[_Rules]:
 
 
 def _is_ignored(entry: _File, rules: list[_Rules]) -> bool:
+    """Return whether the rules ignore a file. The deepest .gitignore that matches it decides."""
     path, status = entry
     for directory, patterns in reversed(rules):
         name = f"{path.relative_to(directory)}{'/' if stat.S_ISDIR(status.st_mode) else ''}"

@@ -20,7 +20,7 @@ _PAST_THE_END = 2**62  # A read from here gives only the size.
 
 
 class AttemptLogs:
-    """Of one attempt. A subclass says where the bytes go."""
+    """One attempt's stdout and stderr, and how far each is read. A subclass takes the bytes."""
 
     def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
         self.index = index
@@ -48,11 +48,15 @@ class AttemptLogs:
         raise NotImplementedError
 
     def caught_up(self, stream: str) -> None:
-        """All that the log holds now has been written."""
+        """Note that all that this log holds now has been written."""
 
     def take(
         self, answers: Iterator[tuple[OutputPart, Iterator[Frame]]], once: bool
     ) -> list[ClientError]:
+        """Write out the next answer for each log, and return why they are not whole.
+
+        With `once`, only the losses that no later read can make good are returned.
+        """
         losses: list[ClientError] = []  # What no later read will make good.
         failures: dict[str, ClientError] = {}
         total, is_missing = 0, False
@@ -80,7 +84,7 @@ class AttemptLogs:
     def _take_part(
         self, part: OutputPart, source: Iterator[Frame], losses: list[ClientError]
     ) -> tuple[list[Frame], int]:
-        """The frames that tell of trouble, and the log's size."""
+        """Write out one log's data. Return the frames that tell of trouble, and the log's size."""
         trouble, size = [], 0
         for frame in source:
             if frame.kind == frames.DATA:
@@ -104,7 +108,10 @@ class AttemptLogs:
         return trouble, size
 
     def _is_a_loss_if_missing(self, part: OutputPart) -> bool:
-        """With a recorded size, the sizes tell. An empty log need not have a file."""
+        """Return whether a log without a file means that output is lost.
+
+        An empty log need not have a file, so where a size is on record, that decides instead.
+        """
         attempt = self.attempt
         if attempt["log_bytes"] is not None and not part.user_path:
             return False
@@ -112,7 +119,7 @@ class AttemptLogs:
 
 
 class BufferedLogs(AttemptLogs):
-    """Keeps the logs in memory."""
+    """An attempt's logs, kept in memory."""
 
     def __init__(self, index: int, attempt: Document, wanted: Sequence[str] = LOGS) -> None:
         super().__init__(index, attempt, wanted)
@@ -131,7 +138,7 @@ _Logs = TypeVar("_Logs", bound=AttemptLogs)
 def catch_up(
     reader: OutputReader, many: Iterable[_Logs], *, once: bool = False
 ) -> Iterator[tuple[_Logs, list[ClientError]]]:
-    """Each once it has had all there is, with the reasons why that is not all that was written.
+    """Read each attempt's logs to their present end, and yield it with any reasons for a gap.
 
     `once` is for a caller who will ask again, and is told only of bytes that were passed over.
     """

@@ -20,10 +20,13 @@ _ADVICE = "upgrade the agent, whose release cannot serve every file"
 
 
 class OlderSandbox:
+    """A sandbox that is read with Mesos's file calls, and turned into the usual frames."""
+
     def __init__(self, transport: Transport, agent_route: str, root: str) -> None:
         self._transport, self._agent, self._root = transport, agent_route, root
 
     def frames(self, part: str, offset: int) -> Iterator[Frame]:
+        """Yield the frames of a log from `offset`, or of the results."""
         size = 0
         try:
             size = (
@@ -36,6 +39,7 @@ class OlderSandbox:
         yield Frame(frames.END, number=size)
 
     def _log(self, name: str, offset: int) -> Generator[Frame, None, int]:
+        """Yield a log's frames, and return its size."""
         size, data = self._read(name, offset)
         while data:
             if data[0] == 0 and (start := self._get("read", name).get("start", 0)) > offset:
@@ -49,6 +53,7 @@ class OlderSandbox:
         return size
 
     def _tree(self, directory: str) -> Generator[Frame, None, int]:
+        """Yield a directory's frames, and return how many entries it has."""
         if directory.count("/") > _MAX_DEPTH:
             raise Refused(f"it is more than {_MAX_DEPTH} directories deep")
         count = 0
@@ -79,7 +84,7 @@ class OlderSandbox:
         yield Frame(frames.CLOSE)
 
     def _read(self, path: str, offset: int) -> tuple[int, bytes]:
-        """Unlike /files/read, this call keeps bytes that are not UTF-8."""
+        """Return a file's size, and one block of it. Unlike /files/read, this keeps any bytes."""
         wanted = {"path": f"{self._root}/{path}", "offset": offset, "length": BLOCK_BYTES}
         call = json.dumps({"type": "READ_FILE", "read_file": wanted}).encode()
         answer = self._transport.request(f"{self._agent}/api/v1", call, timeout=0)
@@ -92,6 +97,7 @@ class OlderSandbox:
 
 
 def _entry(kind: int, entry: Document, size: int) -> Frame:
+    """Return the frame for an entry of /files/browse, whose mode is written as `ls -l` does."""
     bits = "".join("0" if letter in "-ST" else "1" for letter in entry["mode"][1:10])
     mode = 0o644 if entry["mode"].startswith("l") else int(bits, 2)
     name = os.path.basename(entry["path"]).encode()

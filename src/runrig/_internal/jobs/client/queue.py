@@ -1,4 +1,4 @@
-"""The calls under /jobs. Their documents are plain JSON, in the shapes of `jobs.api`."""
+"""The client for the calls under /jobs. Its documents are plain JSON, shaped as in `jobs.api`."""
 
 import json
 import os
@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from runrig._internal.base.users import user_name
 from runrig._internal.jobs.client.specs import (
     Spec,
     Warn,
     asked_variables,
-    login_name,
     python_warning,
     submitter_fields,
 )
@@ -28,31 +28,37 @@ Document = dict[str, Any]
 
 LONG_POLL_SECONDS = 30.0  # Less than middleboxes allow a connection to be idle.
 
-_WAITERS_PATIENCE_SECONDS = 600.0  # Outlasts a reboot of the master's machine.
+_WAIT_RETRY_SECONDS = 600.0  # Outlasts a reboot of the master's machine.
 _BINARY = {"Content-Type": "application/octet-stream"}
 _PIECE_BYTES = 4 * 2**20
-_MOST_SENDINGS = 5  # Of one upload. Each restart or fail-over may lose it.
+_MAX_UPLOAD_TRIES = 5  # Of one upload. Each restart or fail-over may lose it.
 _PIECES_LOST = (404, 409)
 
 
 class Upload:
-    """A job's `send`. It keeps the archive, which a new leader may have to be sent again."""
+    """The archive of a job's `send`, and its id. It is kept since a new leader may lack it."""
 
     def __init__(self, upload_id: str, archive: bytes) -> None:
         self.id, self.archive = upload_id, archive
 
 
 class QueueClient:
+    """A connection to the job queue, by way of the leading master.
+
+    A call is repeated through a fail-over, so each is safe to repeat: a submission and a retry
+    carry a key by which the queue knows them again.
+    """
+
     def __init__(self, master: str | None) -> None:
         self.transport = Transport(master)
         self.warn: Warn = python_warning
-        self._user = login_name()
+        self._user = user_name(os.geteuid())
 
     def close(self) -> None:
         self.transport.close()
 
     def submit(self, specs: Sequence[Spec]) -> list[Document]:
-        """All are taken or none. Each `send` must be an Upload by now."""
+        """Submit jobs, all or none, and return them. Each `send` must be an Upload by now."""
         role = {"role": name} if (name := os.environ.get("RUNRIG_ROLE")) else {}
         submission = {
             "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
@@ -62,7 +68,7 @@ class QueueClient:
         return self._change_with_uploads("submit", body, specs)
 
     def retry(self, job: str, options: Spec) -> list[Document]:
-        """The job, and then the dependents that it revived."""
+        """Retry a job or a task. Return the job, and then the dependents that this revived."""
         in_image = "env" in options and bool(
             options.get("image") or self.read("/wait", job=job)["job"]["image"]
         )
@@ -74,15 +80,15 @@ class QueueClient:
         return self._change_with_uploads("retry", retry | _key(), [options])
 
     def cancel(self, jobs: Sequence[str], grace_seconds: float | None = None) -> list[Document]:
-        """Returns once the order is stored, which may be before the processes are gone."""
+        """Cancel jobs or tasks. Their processes may not yet be gone when this returns."""
         return self._change("cancel", {"jobs": jobs, "grace_seconds": grace_seconds})
 
     def remove(self, jobs: Sequence[str], older_than: str | None = None) -> Document:
-        """Those jobs, or else the caller's that ended so long ago. The answer is a `Removed`."""
+        """Remove those jobs, or else the caller's that ended so long ago. Return a `Removed`."""
         removal = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
         removed, needed, kept_mb, more = list[str](), dict[str, None](), 0.0, True
         while more:
-            answer = self._order("remove", removal)
+            answer = self._call("remove", removal)
             removed += answer["jobs"]
             needed |= dict.fromkeys(answer["needed"])
             kept_mb, more = kept_mb + answer["kept_mb"], answer["more"]
@@ -90,7 +96,10 @@ class QueueClient:
         return {"jobs": removed, "kept_mb": kept_mb, "needed": spared}
 
     def job_id(self, job: str) -> str:
-        """A call that is sent twice must hold ids, or it might take two jobs of one name."""
+        """Return the id of a job that is given by id or name.
+
+        A call that may be sent twice must hold ids, or it might take two jobs of one name.
+        """
         if job.isascii() and job.isdigit():
             return job.lstrip("0") or "0"
         found = self.read("/wait", job=job)
@@ -99,26 +108,34 @@ class QueueClient:
         return reference(found)
 
     def upload(self, archive: bytes, advance: Callable[[int], object]) -> Upload:
-        """`advance` is told of each piece's size, which is negative if pieces are lost."""
-        upload_id, offset, sendings = None, 0, 1
+        """Upload an archive in pieces, and start over if the master loses them.
+
+        `advance` is told of each piece's size, and of a negative size when pieces are lost.
+        """
+        upload_id, offset, tries = None, 0, 1
         while upload_id is None or offset < len(archive):
             piece = archive[offset : offset + _PIECE_BYTES]
             target = self._target("/uploads", id=upload_id, offset=offset)
             try:
                 upload_id, step = self._post(target, piece, _BINARY)["id"], len(piece)
             except Refused as error:
-                if not offset or error.status not in _PIECES_LOST or sendings == _MOST_SENDINGS:
+                if not offset or error.status not in _PIECES_LOST or tries == _MAX_UPLOAD_TRIES:
                     raise
-                upload_id, step, sendings = None, -offset, sendings + 1
+                upload_id, step, tries = None, -offset, tries + 1
             offset += step
             advance(step)
         return Upload(upload_id, archive)
 
     def read(
-        self, route: str, *, wait: float = 0, patience: float = RETRY_SECONDS, **query: object
+        self, route: str, *, wait: float = 0, timeout: float = RETRY_SECONDS, **query: object
     ) -> Document:
+        """Return the answer to a GET of /jobs/ROUTE.
+
+        The queue may hold it for `wait` seconds until there is news. An outage is waited out for
+        `timeout` seconds.
+        """
         target = self._target(route, wait=f"{wait:.3f}" if wait else None, **query)
-        answer: Document = document(self.transport.request(target, wait=wait, timeout=patience))
+        answer: Document = document(self.transport.request(target, wait=wait, timeout=timeout))
         return answer
 
     def jobs(self) -> Iterator[Document]:
@@ -127,15 +144,10 @@ class QueueClient:
     def tasks(self, job: str, **query: object) -> Iterator[Document]:
         return self._pages("/tasks", "tasks", "index", job=job, **query)
 
-    def runs_elsewhere(self, job: str) -> bool:
-        """Whether its paths are those of an image or of what was sent, and not this machine's."""
-        found = self.read("/wait", job=job)["job"]
-        return bool(found["sent"] or found["image"])
-
     def wait(
         self, job: str, deadline: float | None = None, interval: float = LONG_POLL_SECONDS
     ) -> Iterator[Document]:
-        """How it stands after each interval. The last has ended, unless the deadline came first."""
+        """Yield how a job or a task stands after each interval, until its end or the deadline."""
         while True:
             waited = self.poll("/wait", deadline, interval, job=job)
             yield waited
@@ -151,6 +163,7 @@ class QueueClient:
         *,
         only_ended: bool = False,
     ) -> Document:
+        """Return the tasks that have changed since `cursor`, waiting up to `interval` for one."""
         query = {
             "job": job,
             "cursor": cursor,
@@ -162,20 +175,26 @@ class QueueClient:
     def poll(
         self, route: str, deadline: float | None, interval: float, **query: object
     ) -> Document:
-        """Raises TimeoutError if an outage lasts past the deadline, which is a monotonic time."""
-        patience = _WAITERS_PATIENCE_SECONDS
+        """Make one long poll, which outlasts a long outage.
+
+        Raises TimeoutError if an outage lasts past the deadline, which is a monotonic time.
+        """
+        timeout = _WAIT_RETRY_SECONDS
         if deadline is not None:
             left = max(deadline - time.monotonic(), 0)
-            interval, patience = min(interval, left), min(patience, left)
+            interval, timeout = min(interval, left), min(timeout, left)
         try:
-            return self.read(route, wait=interval, patience=patience, **query)
+            return self.read(route, wait=interval, timeout=timeout, **query)
         except Unreachable as error:
             if has_passed(deadline):
                 raise TimeoutError(str(error)) from None
             raise
 
     def _pages(self, route: str, field: str, key: str, **query: Any) -> Iterator[Document]:
-        """By `key`, since entries change places in any other order while the pages are read."""
+        """Yield every entry of a listing, ordered by `key`.
+
+        In any other order, entries would change places while the pages are read.
+        """
         first = 0
         while True:
             page = self.read(route, first=first, limit=MAX_PAGE, **query)
@@ -185,14 +204,16 @@ class QueueClient:
             first = int(page[field][-1][key]) + 1
 
     def _options(self, spec: Spec, *, in_image: bool) -> Document:
+        """Return a job's options as the body of a request has them."""
         options = {name: value for name, value in spec.items() if name != "force"}
         return options | asked_variables(spec, self.warn, in_image=in_image)
 
     def _change_with_uploads(
         self, call: str, body: Document, specs: Sequence[Spec]
     ) -> list[Document]:
+        """Make a change, and upload again whatever the queue turns out to lack for it."""
         uploads = {spec["send"] for spec in specs if "send" in spec}
-        for _ in range(_MOST_SENDINGS - 1 if uploads else 0):
+        for _ in range(_MAX_UPLOAD_TRIES - 1 if uploads else 0):
             try:
                 return self._change(call, body)
             except OptionRefused as error:
@@ -203,10 +224,11 @@ class QueueClient:
         return self._change(call, body)
 
     def _change(self, call: str, body: Document) -> list[Document]:
-        jobs: list[Document] = self._order(call, body)["jobs"]
+        jobs: list[Document] = self._call(call, body)["jobs"]
         return jobs
 
-    def _order(self, call: str, body: Document) -> Any:
+    def _call(self, call: str, body: Document) -> Any:
+        """Post a call that changes something, and return its answer."""
         body = body | {"user": self._user}
         try:
             encoded = json.dumps(body, ensure_ascii=False, default=lambda sent: sent.id).encode()
@@ -220,7 +242,7 @@ class QueueClient:
             raise
 
     def _post(self, target: str, body: bytes, headers: dict[str, str] | None = None) -> Any:
-        """A queue that stays full has refused."""
+        """Post a body, and return the answer. A queue that stays full counts as a refusal."""
         try:
             return document(self.transport.request(target, body, headers=headers))
         except Unreachable as error:
@@ -235,6 +257,7 @@ class QueueClient:
 
 
 def document(answer: bytes) -> Any:
+    """Decode an answer, which is JSON if it came from a Runrig master."""
     try:
         return json.loads(answer)
     except ValueError:
@@ -242,9 +265,14 @@ def document(answer: bytes) -> Any:
 
 
 def reference(answer: Document) -> str:
-    """The id of what a query named. A name may later come to mean another job."""
+    """Return the JOB or JOB.INDEX that a query found, by id. A name may later mean another job."""
     job_id: str = answer["job"]["id"]
     return job_id if answer["index"] is None else f"{job_id}.{answer['index']}"
+
+
+def runs_elsewhere(job: Document) -> bool:
+    """Return whether a job's paths are those of an image or an upload, and not this machine's."""
+    return bool(job["sent"] or job["image"])
 
 
 def has_passed(deadline: float | None) -> bool:
@@ -252,4 +280,5 @@ def has_passed(deadline: float | None) -> bool:
 
 
 def _key() -> Document:
+    """Return a new idempotency key, as a field of a body."""
     return {"key": os.urandom(16).hex()}

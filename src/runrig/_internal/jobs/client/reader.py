@@ -1,4 +1,14 @@
-"""Reading attempts' output through the master, with one request for all that an agent has."""
+"""Reading attempts' output from their agents, through the master.
+
+A caller lists the parts that it wants: an attempt's stdout, stderr or results. Each agent gets one
+request for all of its parts in a batch, and answers with their frames in that order
+(`jobs/output/frames.py`). So the parts are handed out in the caller's order while several answers
+stay open, and nothing has to be buffered.
+
+When an answer breaks, the agent is asked again for the parts that it still owes, and the caller
+gets an AGAIN frame. An agent that stays away yields AWAY. If that part went to the user's own file
+system, and is visible from this machine, it is then read from there.
+"""
 
 import contextlib
 import json
@@ -7,6 +17,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.jobs.client.queue import Document, QueueClient, reference
 from runrig._internal.jobs.client.transport import RETRY_SECONDS, Transport
 from runrig._internal.jobs.output import frames
@@ -14,7 +25,7 @@ from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
 
-_SILENT_AGENTS_PATIENCE_SECONDS = 5.0  # For one that has not answered this reader at all.
+_SILENT_AGENT_TIMEOUT_SECONDS = 5.0  # For one that has not answered this reader at all.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 _PARTS_AT_ONCE, _AGENTS_AT_ONCE = 500, 64
 _END = Frame(frames.END)
@@ -27,24 +38,26 @@ class OutputPart:
         self.attempt, self.name = attempt, name
         self.offset = 0
         self.start: int | None = None  # Of the log in the user's own file, once the agent has said.
-        self.successors: list[
-            OutputPart
-        ] = []  # Those of later attempts, which append to the same file.
+        self.successors: list[OutputPart] = []  # Of later attempts, which append to that file.
 
     @property
     def most_bytes(self) -> int | None:
-        """Up to where a later attempt began. A lost one has recorded no end of its own."""
+        """The length of this log up to where a later attempt's begins, if that is known.
+
+        A lost attempt has recorded no end of its own.
+        """
         starts = [later.start for later in self.successors if later.start is not None]
         return max(min(starts) - (self.start or 0), self.offset) if starts else None
 
     @property
     def user_path(self) -> str | None:
+        """Where it is on the user's own file system, if the job sent it there."""
         path: str | None = self.attempt[f"{self.name}_path"]
         return path
 
     @property
     def is_empty(self) -> bool:
-        """Whether the record says so. Then there may be no sandbox."""
+        """Whether the attempt's record says that it has nothing. Then there may be no sandbox."""
         attempt = self.attempt
         stdout_path = attempt["stdout_path"]
         if self.name == "stderr" and stdout_path and self.user_path in (None, stdout_path):
@@ -56,22 +69,25 @@ class OutputPart:
 
 
 class OutputReader:
-    """With `is_following`, agents were running the tasks just now, and are worth a long wait."""
+    """A reader of one job's output, which remembers which agents have answered.
+
+    With `is_following`, agents were running the tasks just now, and are worth a long wait.
+    """
 
     def __init__(self, transport: Transport, job: Document, *, is_following: bool = False) -> None:
         if "key" not in job:
             raise Refused("the master is of an earlier release than this client; upgrade it first")
         self.transport, self.job = transport, job
         self._is_following = is_following
-        self._heard: set[str] = set()
-        self._absent: set[str] = set()
-        self._older: set[str] = set()
+        self._heard: set[str] = set()  # The agents that have answered.
+        self._absent: set[str] = set()  # Those given up on, which get no second wait.
+        self._older: set[str] = set()  # Those of a release without `frames.ROUTE`.
         self._first_silence: float | None = None
 
     def read(
         self, parts: Iterable[OutputPart], *, once: bool = False
     ) -> Generator[tuple[OutputPart, Iterator[Frame]], None, None]:
-        """Each part with its frames, which must be read to their END before the next is taken.
+        """Yield each part with its frames, which must be read to their END before the next part.
 
         With `once`, an agent is not waited for, and the user's files are not looked for here.
         """
@@ -95,13 +111,13 @@ class OutputReader:
                     stream.hang_up()
 
     def _or_from_here(self, part: OutputPart, source: Iterator[Frame]) -> Iterator[Frame]:
-        """The user's own files outlive the machine that wrote them."""
+        """Pass on an agent's frames, but read the user's own files here if it cannot give them."""
         for frame in source:
             is_gone = frame.kind == frames.MISSING and may_have_left_output(part.attempt)
             if (is_gone or frame.kind == frames.AWAY) and self._is_here(part):
                 from runrig._internal.jobs.output import sources
 
-                deque(source, 0)
+                deque(source, 0)  # Drain it, so that the next part starts in step.
                 yield Frame(frames.AGAIN)
                 path, start = part.user_path or "", part.start or 0
                 place = sources.ExternalOutput(
@@ -112,6 +128,7 @@ class OutputReader:
             yield frame
 
     def _is_here(self, part: OutputPart) -> bool:
+        """Return whether this machine can see the part, on the user's own file system."""
         if (path := part.user_path) is None:
             return False
         if part.name != frames.RESULTS:
@@ -121,9 +138,12 @@ class OutputReader:
         return os.path.isdir(path) and results_job_key(path) == self.job["key"]
 
     def _from_agent(self, stream: "_AgentStream", once: bool) -> Iterator[Frame]:
+        """Yield the frames of the stream's first part, asking again whenever the answer breaks."""
         part = stream.parts[0]
         agent = part.attempt["agent_id"]
-        failing_since, pause, furthest = None, _FIRST_PAUSE_SECONDS, 0
+        failing_since = None
+        furthest = 0  # The most frames that any try has brought. More than that is progress.
+        backoff, has_warned = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS), False
         while not stream.failure:
             count = 0
             try:
@@ -145,26 +165,30 @@ class OutputReader:
                 failing_since, furthest = failing_since or time.monotonic(), max(furthest, count)
                 if once or time.monotonic() >= self._deadline(part, error, failing_since):
                     stream.failure = Frame(frames.AWAY, str(error).encode())
-                    self._absent.update(() if once else (agent,))
+                    if not once:
+                        self._absent.add(agent)
                     break
-                if pause < _LONGEST_PAUSE_SECONDS <= pause * 2:
+                pause = backoff.next_delay()
+                if backoff.delay == _LONGEST_PAUSE_SECONDS and not has_warned:
+                    has_warned = True
                     self.transport.on_trouble(error)
             yield Frame(frames.AGAIN)
             time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
         yield stream.failure
         yield _END
 
     def _deadline(self, part: OutputPart, error: Unreachable, failing_since: float) -> float:
+        """Return the monotonic time at which to give up on the part's agent."""
         agent = part.attempt["agent_id"]
         if agent in self._absent or (part.attempt["outcome"] == "lost" and error.status):
             return 0
         if self._is_following or agent in self._heard or error.status is None:
             return failing_since + RETRY_SECONDS
         self._first_silence = self._first_silence or failing_since  # They all have had this long.
-        return self._first_silence + _SILENT_AGENTS_PATIENCE_SECONDS
+        return self._first_silence + _SILENT_AGENT_TIMEOUT_SECONDS
 
     def _ask(self, agent: str, parts: list[OutputPart]) -> Generator[Frame, None, None]:
+        """Ask an agent for these parts, and yield their frames."""
         route = f"/agents/{quoted(agent)}"
         if agent not in self._older:
             order = {"key": self.job["key"], "parts": [self._wanted(part) for part in parts]}
@@ -176,6 +200,7 @@ class OutputReader:
             except Refused as error:
                 if error.status != 404:
                     raise
+                # An older agent names the path that it lacks. The master's own 404 does not.
                 if frames.ROUTE not in error.message:
                     raise Unreachable("its agent has left the cluster", status=404) from None
             self._older.add(agent)
@@ -186,6 +211,7 @@ class OutputReader:
             yield from sandbox.frames(part.name, part.offset)
 
     def _wanted(self, part: OutputPart) -> Document:
+        """Return a part as the request to its agent names it."""
         sandbox = part.attempt["sandbox"]
         wanted = {"sandbox": sandbox, "name": part.name, "offset": part.offset}
         if part.user_path:
@@ -210,6 +236,7 @@ class _AgentStream:
 
 
 def _batches(parts: Iterable[OutputPart]) -> Iterator[list[OutputPart]]:
+    """Group parts so that neither they nor their agents are too many to have open at once."""
     batch: list[OutputPart] = []
     agents: set[str] = set()
     for part in parts:
@@ -222,12 +249,15 @@ def _batches(parts: Iterable[OutputPart]) -> Iterator[list[OutputPart]]:
 
 
 def failure_of(frame: Frame) -> ClientError:
-    """Of a PROBLEM or AWAY."""
+    """Return the error that a PROBLEM or AWAY frame stands for."""
     return (Unreachable if frame.kind == frames.AWAY else Refused)(frame.text)
 
 
 def may_have_left_output(attempt: Document) -> bool:
-    """Whether a missing sandbox is a loss. A silent task's goes just before its end is told."""
+    """Return whether a missing sandbox is a loss.
+
+    That of a task which wrote nothing goes just before the task's end is reported.
+    """
     return attempt["ended_at"] is not None and (
         attempt["started_at"] is not None or bool(attempt["log_bytes"] or attempt["result_files"])
     )
@@ -239,7 +269,10 @@ def failure_text(index: int, attempt: Document | None, failure: ClientError) -> 
 
 
 def attempt_of(queue: QueueClient, job: str, task: Document, number: int | None) -> Document | None:
-    """A task's record lists only its latest attempts, so an earlier one is asked for."""
+    """Return a task's attempt of this number, if it is on record.
+
+    A task lists only its latest attempts, so the queue is asked for an earlier one.
+    """
     if number is None:
         return None
     listed: list[Document] = task["attempts"]
@@ -250,7 +283,10 @@ def attempt_of(queue: QueueClient, job: str, task: Document, number: int | None)
 
 
 def counted_attempt(queue: QueueClient, job: str, task: Document) -> Document | None:
-    """The one whose output counts, or None if it has not run. Raises Refused if that is unknown."""
+    """Return the attempt whose output counts, or None if the task has not run.
+
+    Raises Refused if that is unknown.
+    """
     attempt = attempt_of(queue, job, task, task["attempt"])
     if task["record_missing"] or (attempt is None and task["attempt"] is not None):
         raise Refused("its record is missing, so its output cannot be found")
@@ -258,7 +294,10 @@ def counted_attempt(queue: QueueClient, job: str, task: Document) -> Document | 
 
 
 def tasks_that_ran(queue: QueueClient, found: Document) -> Iterator[Document]:
-    """By index, with those that may have. The many waiting tasks of an array are never listed."""
+    """Return the tasks that ran, or may have, by index.
+
+    The many waiting tasks of an array are never listed.
+    """
     tasks: dict[int, Document] = {}
     changes: Document = {"cursor": 0, "more": True}
     while changes["more"]:

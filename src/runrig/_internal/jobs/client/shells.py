@@ -1,4 +1,4 @@
-"""Telling a shell or interpreter that would read its program from stdin.
+"""Recognizing a command that is only a shell or an interpreter, which would read stdin.
 
 A task's stdin is empty, so such a command would do nothing, and succeed.
 """
@@ -35,7 +35,7 @@ _STDIN = ("-", "/dev/stdin", "/dev/fd/0")
 
 
 def bare_program(command: str | Sequence[str]) -> str | None:
-    """The name of the shell or interpreter, if that is all there is to this command."""
+    """Return the name of the shell or interpreter, if that is all there is to this command."""
     if isinstance(command, str):
         if set(command.strip()) & set("<|;&$`(\n"):
             return None
@@ -52,6 +52,7 @@ def bare_program(command: str | Sequence[str]) -> str | None:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
+    """Return the command that wrappers such as `env` and `nice` would run."""
     while words and (with_values := _WRAPPERS.get(os.path.basename(words[0]))) is not None:
         del words[0]
         while words and (words[0].startswith("-") or "=" in words[0]):
@@ -60,6 +61,7 @@ def _unwrapped(words: list[str]) -> list[str]:
 
 
 def _shell_reads_stdin(arguments: list[str]) -> bool:
+    """Return whether a shell with these arguments would take its commands from stdin."""
     is_told_to = False
     for word in (rest := iter(arguments)):
         if word in ("-", "--"):

@@ -1,6 +1,8 @@
 """Turning a job's options, as a command line, a file or a program gives them, into a request.
 
-Each is read as its entry in `jobs/options/table.py` says. The queue judges the values.
+`spec_of` reads each option as its entry in `jobs/options/table.py` says, and stores a script. The
+queue judges the values. `submitter_fields` and `asked_variables` add what a job takes from the
+process that submits it: variables, limits and a directory.
 """
 
 import binascii
@@ -12,7 +14,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from runrig._internal.base.spelling import suggestion
-from runrig._internal.base.users import user_name
 from runrig._internal.jobs.client.shells import bare_program
 from runrig._internal.jobs.constants import MAX_SCRIPT_BYTES
 from runrig._internal.jobs.environment import is_carried, may_be_carried, suits_an_image
@@ -36,10 +37,11 @@ class OptionError(ValueError):
 
 
 class NotAScript(ValueError):
-    """It may well be a program, which is given as a command."""
+    """A file that cannot be stored as a script. It may be a program, to give as a command."""
 
 
 def python_warning(text: str) -> None:
+    """Issue a Python warning. The commands print theirs on stderr instead."""
     warnings.warn(text, stacklevel=2)
 
 
@@ -86,6 +88,7 @@ def _parse(option: str, parser: Callable[..., object], *arguments: object) -> ob
 
 
 def _settle_what_to_run(spec: Spec, base: str, has_input: bool, warn: Warn) -> None:
+    """Leave the spec with one command that has something to do, or raise OptionError."""
     if "script" in spec:
         _store_script(spec, base, warn)
     elif "args" in spec:
@@ -102,24 +105,25 @@ def _settle_what_to_run(spec: Spec, base: str, has_input: bool, warn: Warn) -> N
 
 
 def _store_script(spec: Spec, base: str, warn: Warn) -> None:
+    """Put a script's content in place of its path, and make the command its name and arguments."""
     path = spec["script"]
     if "command" in spec:
         raise OptionError("script", "give a command or a script, not both")
     if path == spec.get("each") == STDIN:
         raise OptionError("each", "stdin cannot hold both the list and the script")
     try:
-        content = read_script(path, base)
+        content = _read_script(path, base)
     except ValueError as error:
         raise OptionError("script", str(error)) from error
-    name = script_name(path)
-    if has_slurm_options(content):
+    name = _script_name(path)
+    if _has_slurm_options(content):
         warn(f"the #SBATCH lines of {name} are not read; give them as options")
     spec["script"] = binascii.b2a_base64(content, newline=False).decode()
     spec["command"] = [name, *spec.pop("args", ())]
 
 
-def read_script(path: str, base: str) -> bytes:
-    """The script as it is now, less what an editor on Windows has added."""
+def _read_script(path: str, base: str) -> bytes:
+    """Return the script as it is now, less what an editor on Windows has added."""
     shown = "stdin" if path == STDIN else repr(path)
     source = 0 if path == STDIN else os.path.join(base, os.path.expanduser(path))
     try:
@@ -144,27 +148,30 @@ def read_script(path: str, base: str) -> bytes:
     return content
 
 
-def script_name(path: str) -> str:
+def _script_name(path: str) -> str:
     name = "stdin" if path == STDIN else os.path.basename(path)
     return name.encode(errors="replace").decode()
 
 
-def has_slurm_options(script: bytes) -> bool:
+def _has_slurm_options(script: bytes) -> bool:
     return b"\n#SBATCH" in b"\n" + script
 
 
 def _with_unix_line_ends(content: bytes) -> bytes:
-    """A few carriage returns in a Unix file are data, as in a here-document, and so they stay."""
+    """Convert CRLF or CR line ends to LF.
+
+    A few carriage returns in a Unix file are data, as in a here-document, and so they stay.
+    """
     if b"\n" not in content:
         return content.replace(b"\r", b"\n")
-    begins_so = content.partition(b"\n")[0].endswith(b"\r")
-    if begins_so or 2 * content.count(b"\r\n") >= content.count(b"\n"):
+    first_line_has_crlf = content.partition(b"\n")[0].endswith(b"\r")
+    if first_line_has_crlf or 2 * content.count(b"\r\n") >= content.count(b"\n"):
         return content.replace(b"\r\n", b"\n")
     return content
 
 
 def submitter_fields(specs: Sequence[Spec]) -> dict[str, Any]:
-    """The fields of a submission that describe its submitter."""
+    """Return the fields of a submission that describe its submitter."""
     return {
         "directory": _current_directory(specs),
         "environment": _carried_variables(),
@@ -174,7 +181,7 @@ def submitter_fields(specs: Sequence[Spec]) -> dict[str, Any]:
 
 
 def asked_variables(spec: Spec, warn: Warn, *, in_image: bool) -> Spec:
-    """The spec's `env` and `env_all`, with the values that its patterns and that switch ask for."""
+    """Return the spec's `env` and `env_all`, with the values that they take from this process."""
     asked: Spec = {}
     if "env" in spec:
         named = {name: value for name, value in spec["env"].items() if value is not None}
@@ -187,11 +194,8 @@ def asked_variables(spec: Spec, warn: Warn, *, in_image: bool) -> Spec:
     return asked
 
 
-def login_name() -> str:
-    return user_name(os.geteuid())
-
-
 def _matches(pattern: str, warn: Warn) -> list[str]:
+    """Return the names of the variables here that match a pattern, and that a job can take."""
     import fnmatch
 
     if not (names := [n for n in fnmatch.filter(os.environ, pattern) if may_be_carried(n)]):
@@ -200,6 +204,7 @@ def _matches(pattern: str, warn: Warn) -> list[str]:
 
 
 def _values(names: Iterable[str], warn: Warn) -> dict[str, str]:
+    """Return these variables' values, less any that is not UTF-8 text."""
     values = {}
     for name in filter(None, names):
         if is_utf8(name + os.environ[name]):
@@ -210,7 +215,10 @@ def _values(names: Iterable[str], warn: Warn) -> dict[str, str]:
 
 
 def _carried_variables() -> dict[str, str]:
-    """None is left out, since the job might then run with other tools than were meant."""
+    """Return the variables that go with every job.
+
+    One that is not text is refused. Without it the job might run with other tools than were meant.
+    """
     carried = {name: value for name, value in os.environ.items() if is_carried(name)}
     for name, value in carried.items():
         if not is_utf8(name + value):
@@ -219,7 +227,10 @@ def _carried_variables() -> dict[str, str]:
 
 
 def _umask() -> int | None:
-    """Not from `os.umask`, which changes it for a moment, under the feet of other threads."""
+    """Return this process's umask, or None if /proc does not say.
+
+    `os.umask` would change it for a moment, under the feet of other threads.
+    """
     try:
         with open("/proc/self/status", "rb") as status:
             masks = [int(line.split()[1], 8) for line in status if line.startswith(b"Umask:")]
@@ -229,6 +240,7 @@ def _umask() -> int | None:
 
 
 def _current_directory(specs: Sequence[Spec]) -> str | None:
+    """Return the working directory, or None if none of these jobs runs in it."""
     if all(spec.keys() & {"cwd", "send", "image"} for spec in specs):
         return None
     try:

@@ -1,4 +1,10 @@
-"""`get`: copying a job's results to DIR/INDEX on this machine, and listing its tasks."""
+"""Copying a job's results to DIR/INDEX on this machine, and listing its tasks in DIR/tasks.csv.
+
+`get` must never mix two jobs' results, or overwrite what a person has changed. So it first checks
+every DIR/INDEX against the manifest of what it copied there before (`manifests.py`), and refuses
+with nothing changed if any holds something else. Only then does it copy each task (`copies.py`).
+Results that a task wrote straight to this DIR/INDEX, with `--results`, are left in place.
+"""
 
 import contextlib
 import fcntl
@@ -24,13 +30,15 @@ from runrig._internal.net.errors import ClientError, Refused
 TABLE_NAME = "tasks.csv"
 
 _TABLE_RECORD = "table"
-_OUTCOME = ("state", "exit_code", "cause", "attempt", "host", "copied")
+_OUTCOME_COLUMNS = ("state", "exit_code", "cause", "attempt", "host", "copied")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 
 
 @dataclass(frozen=True, slots=True)
 class CollectedTask:
+    """What was copied of one task."""
+
     index: int
     attempt: Document | None
     files: list[str]  # Beneath DIR/INDEX.
@@ -45,7 +53,10 @@ def collect(
     overwrite: bool,
     advance: Callable[[int], object] = lambda size: None,
 ) -> Iterator[CollectedTask]:
-    """Each task of what `found` names. Raises Refused, with nothing changed, if it would mix."""
+    """Copy the results of the job or task that `found` names, and yield each task as it is done.
+
+    Raises Refused, with nothing changed, if they would mix with other files.
+    """
     reader = OutputReader(queue.transport, found["job"])
     try:
         with contextlib.ExitStack() as stack:
@@ -65,6 +76,8 @@ def collect(
 
 
 class _Collection:
+    """One run of `get`. `top` is a descriptor of DIR, and `path` is how the user named it."""
+
     def __init__(
         self,
         queue: QueueClient,
@@ -80,6 +93,7 @@ class _Collection:
         self._in_place: set[int] = set()  # Those that wrote their results to this very DIR/INDEX.
 
     def check(self, tasks: list[Document]) -> None:
+        """Raise Refused if a copy would replace the job's own files, or anything foreign."""
         real = os.path.realpath(self._path)
         self._in_place = {task["index"] for task in tasks if self._is_in_place(task)}
         copied = {task["index"] for task in tasks} - self._in_place
@@ -93,11 +107,12 @@ class _Collection:
         self._check_table()
         for index in sorted(copied):
             if str(index) in present and (foreign := self._copy_of(index).first_foreign_path()):
-                raise self._mixture(foreign)
+                raise self._foreign_error(foreign)
 
     def copy(
         self, tasks: list[Document], reader: OutputReader, advance: Callable[[int], object]
     ) -> Iterator[CollectedTask]:
+        """Copy each task's results, and write the table last."""
         attempts: dict[int, Document | None] = {}
         unknown: dict[int, ClientError] = {}
         for task in tasks:
@@ -138,16 +153,19 @@ class _Collection:
 
     def _check_table(self) -> None:
         if self._table.is_foreign():
-            raise self._mixture(os.path.join(self._path, TABLE_NAME))
+            raise self._foreign_error(os.path.join(self._path, TABLE_NAME))
 
-    def _mixture(self, path: str) -> Refused:
+    def _foreign_error(self, path: str) -> Refused:
         return Refused(
             f"{path} was not copied from job {self._job['id']}, or has been changed since;"
             " choose another directory, or replace it with --overwrite"
         )
 
     def _is_in_place(self, task: Document) -> bool:
-        """Also if the directory has been moved, or is mounted at another path here."""
+        """Return whether the task wrote its results to this very DIR/INDEX.
+
+        That holds also if the directory has been moved, or is mounted at another path here.
+        """
         if not self._job["results"] or not task["attempts"]:
             return False
         path = os.path.join(self._path, str(task["index"]))
@@ -158,7 +176,10 @@ class _Collection:
         return not os.path.exists(written) or os.path.samefile(written, path)
 
     def _is_our_copy(self, path: str, index: int) -> bool:
-        """The job's --results may name a directory of its agent that has a namesake here."""
+        """Return whether a path that the task wrote to is, on this machine, an earlier copy.
+
+        The job's --results may name a directory of its agent that has a namesake here.
+        """
         return (
             path == os.path.join(os.path.realpath(self._path), str(index))
             and results_job_key(path) is None
@@ -172,12 +193,13 @@ class _Collection:
 
 
 def _user_paths(task: Document) -> set[str]:
+    """Return the paths on the user's file system that a task's attempts wrote to."""
     fields = ("stdout_path", "stderr_path", "results_path")
     return {path for each in task["attempts"] for field in fields if (path := each[field])}
 
 
 def _check_outside_results(tasks: list[Document], directory: str) -> None:
-    """Or the copy would become part of what is copied."""
+    """Refuse a DIR within the job's results, where the copy would become part of what is copied."""
     real = os.path.realpath(directory)
     for task in tasks:
         for path in map(os.path.realpath, _user_paths(task)):
@@ -186,7 +208,7 @@ def _check_outside_results(tasks: list[Document], directory: str) -> None:
 
 
 def _check_apart(written: str, directory: str, copied: set[int]) -> None:
-    """A copy must not replace what the job wrote on this file system, even with --overwrite."""
+    """Refuse a copy that would replace what the job wrote here, even with --overwrite."""
     first = os.path.relpath(written, directory).partition("/")[0]
     is_in_the_way = first == TABLE_NAME or (first.isdecimal() and int(first) in copied)
     if is_in_the_way and os.path.exists(written):
@@ -198,7 +220,10 @@ def _overlap(path: str) -> Refused:
 
 
 class TaskTable:
-    """Its rows are also kept beside the manifests, so those of other tasks outlive an edit."""
+    """DIR/tasks.csv, which has each task's index, parameters and outcome.
+
+    Its rows are also kept beside the manifests, so those of other tasks outlive an edit.
+    """
 
     def __init__(self, top: int, records: ManifestDirectory, key: str) -> None:
         self._top, self._records, self._key = top, records, key
@@ -212,13 +237,14 @@ class TaskTable:
                 self._header = kept["header"]
 
     def is_foreign(self) -> bool:
-        """Whether the file is there, and is not as `get` left it for this job."""
+        """Return whether the file is there, and is not as `get` left it for this job."""
         return self._digest_on_disk() not in (None, *self._digests)
 
     def set(self, task: Document, attempt: Document | None, *, is_whole: bool) -> None:
+        """Set a task's row. `is_whole` says that all of its results were copied."""
         parameters = task["parameters"]
-        keys = [f"grid:{key}" if key in _OUTCOME else key for key in parameters]
-        self._header = _line(["index", "item", *keys, *_OUTCOME])
+        keys = [f"grid:{key}" if key in _OUTCOME_COLUMNS else key for key in parameters]
+        self._header = _line(["index", "item", *keys, *_OUTCOME_COLUMNS])
         where = (attempt["number"], attempt["host"]) if attempt else (None, None)
         outcome = task["state"], task["exit_code"], task["cause"]
         copied = "all" if is_whole else "not all"
@@ -249,7 +275,7 @@ def _line(values: list[object]) -> str:
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet shows text that starts with ' as it is, where it would run a formula."""
+    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula gets a `'`."""
     text = "" if value is None else str(value)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"

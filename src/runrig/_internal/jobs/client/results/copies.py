@@ -31,7 +31,10 @@ _NOT_OURS = "It was not copied from this job, or has been changed since"
 
 
 class ResultsCopy:
-    """`top` is DIR, and `shown` is how the user named it."""
+    """The copy of one task's results, in DIR/INDEX.
+
+    `top` is a descriptor of DIR, and `shown` is how the user named it.
+    """
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class ResultsCopy:
         self.failures: list[ClientError] = []
 
     def first_foreign_path(self) -> str | None:
-        """The path of something that is not as `get` left it."""
+        """Return the path of something that is not as `get` left it, if there is any."""
         try:
             cursor = Cursor(self._top, self._name)
         except FileNotFoundError:
@@ -70,14 +73,17 @@ class ResultsCopy:
         return None
 
     def clear(self) -> None:
-        """For a task that has not run, unless it has just begun to write its --results here."""
+        """Empty it for a task that has not run, unless that has just begun its --results here."""
         if _exists(self._top, self._name) and results_job_key(self.shown) != self._key:
             self._begin("none", is_final=False)
 
     def receive(
         self, attempt: Document, source: Iterator[Frame], advance: Callable[[int], object]
     ) -> list[ClientError]:
-        """Why it is not whole. What is there stays, unless the results prove to be readable."""
+        """Bring the copy up to date from an agent's frames, and return why it is not whole.
+
+        What is there stays, unless the results prove to be readable.
+        """
         try:
             with contextlib.closing(self.manifest):
                 while not self._receive(attempt, source, advance):
@@ -91,7 +97,7 @@ class ResultsCopy:
     def _receive(
         self, attempt: Document, source: Iterator[Frame], advance: Callable[[int], object]
     ) -> bool:
-        """False if the source has started over."""
+        """Take the frames up to their END. Return False if the source starts over before that."""
         number, is_final = str(attempt["number"]), attempt["ended_at"] is not None
         recorded = attempt["result_files"]
         with contextlib.ExitStack() as stack:
@@ -129,6 +135,7 @@ class ResultsCopy:
         return True
 
     def _check_apart(self, attempt: Document) -> None:
+        """Raise FileExistsError if the copy would be written over its own source."""
         source = attempt["results_path"]
         is_here = source and os.path.realpath(source) == os.path.realpath(self.shown)
         if is_here and results_job_key(self.shown) == self._key and _exists(self._top, self._name):
@@ -137,7 +144,7 @@ class ResultsCopy:
             )
 
     def _begin(self, attempt: str, *, is_final: bool) -> None:
-        """Leaves only what came from this attempt."""
+        """Make the directory ready, leaving in it only what came from this attempt."""
         is_same = self.manifest.attempt == attempt
         try:
             os.mkdir(self._name, dir_fd=self._top)
@@ -155,7 +162,7 @@ class ResultsCopy:
             self.manifest.replace(attempt, is_final, set())
 
     def _is_claimed_by_another(self) -> bool:
-        """Whether this is where another job's --results go."""
+        """Return whether this is where another job's --results go."""
         return results_job_key(self.shown) not in (None, "", self._key)
 
     def _prune(self, kept: set[bytes]) -> None:
@@ -163,6 +170,7 @@ class ResultsCopy:
             self.remove_beneath(cursor, _TOP, kept)
 
     def remove_beneath(self, cursor: Cursor, parent: bytes, kept: set[bytes]) -> None:
+        """Remove all beneath the cursor whose digest is not `kept`. `parent` is the cursor's."""
         _make_writable(cursor.here)
         for step, name, digest in with_digests(cursor, parent):
             if step == "enter":
@@ -172,12 +180,16 @@ class ResultsCopy:
                 (os.rmdir if step == "leave" else os.unlink)(name, dir_fd=cursor.here)
 
     def require_ours(self, digest: bytes | None) -> None:
+        """Raise FileExistsError unless the entry with this digest may be replaced."""
         if not (self._overwrite or digest in self.manifest.digests):
             raise FileExistsError(errno.EEXIST, _NOT_OURS)
 
 
 class _Writer:
-    """Makes the entries that frames describe. One that cannot be written stops no other."""
+    """A writer of the entries that frames describe. One that cannot be written stops no other.
+
+    A file is written as a draft beside the manifests, and renamed into place once it is whole.
+    """
 
     def __init__(self, copy: ResultsCopy, cursor: Cursor) -> None:
         self._copy, self._cursor = copy, cursor
@@ -212,6 +224,7 @@ class _Writer:
             self._copy.failures.append(Refused(f"cannot write {path} ({error.strerror})"))
 
     def drop_file(self) -> None:
+        """Give up the file that is being written, if there is one."""
         if self._file:
             file, self._file = self._file[2], None
             with contextlib.suppress(OSError):
@@ -251,6 +264,7 @@ class _Writer:
         self._copy.files.append(self._cursor.path_of(name))
 
     def _continue_file(self, frame: Frame) -> None:
+        """Add DATA to the open file, or on CLOSE put it in its place."""
         if self._file is None:  # It has failed.
             return
         (entry, digest, file), copy = self._file, self._copy
@@ -279,9 +293,10 @@ class _Writer:
         self._copy.delivered.add(digest)
 
     def _make_way(self, name: bytes, draft: tuple[bytes, os.stat_result] | None = None) -> bool:
-        """True if the draft's like is already there. A file is left for a draft to replace.
+        """Clear a name for a new entry. Return True if a file just like the draft is there already.
 
-        What is there is checked again, since it may have been edited while others were copied.
+        Any other file is left for a draft to replace. What is there is checked again, since it may
+        have been edited while others were copied.
         """
         here = self._cursor.here
         if not _exists(here, name):
@@ -317,7 +332,10 @@ def _make_writable(directory: int) -> None:
 
 
 def _stamp(descriptor: int, entry: Frame, least_mode: int) -> None:
-    """`least_mode` lets a later `get` check and replace it. Some file systems have no modes."""
+    """Give an entry its mode and time, where the file system has them.
+
+    `least_mode` lets a later `get` check and replace it.
+    """
     with contextlib.suppress(OSError):
         os.fchmod(descriptor, entry.mode & 0o777 | least_mode)
     with contextlib.suppress(OSError):

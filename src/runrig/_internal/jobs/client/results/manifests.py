@@ -17,13 +17,16 @@ DIRECTORY = ".runrig-get"
 
 
 class Digest:
-    """Of an entry. `parent` is that of its directory, which thus stands for the path."""
+    """A hash of an entry's name, type and content.
+
+    `parent` is the digest of its directory, and thus stands for the path.
+    """
 
     def __init__(self, parent: bytes, name: bytes, kind: int, about: bytes = b"") -> None:
         self._hash = hashlib.sha256(b"%b/%b/%o/%b\0" % (parent, name, kind, about))
 
     def add(self, offset: int, block: bytes) -> None:
-        """A file's blocks, as `trees.blocks` gives them. Zeros and holes count alike."""
+        """Add a file's block, as `trees.blocks` gives it. Zeros and holes count alike."""
         if block:
             self._hash.update(b"%d:" % offset)
             self._hash.update(block)
@@ -34,6 +37,7 @@ class Digest:
 
 
 def digest_on_disk(directory: int, parent: bytes, name: bytes) -> bytes:
+    """Return the digest of an entry of a directory, following no link."""
     pinned = trees.pin(name, directory)
     try:
         status = os.fstat(pinned)
@@ -52,7 +56,7 @@ def digest_on_disk(directory: int, parent: bytes, name: bytes) -> bytes:
 
 
 def digest_of_bytes(name: bytes, data: bytes) -> bytes:
-    """What `digest_on_disk` would give for a text file at the top."""
+    """Return what `digest_on_disk` would give for a text file at the top."""
     digest = Digest(b"", name, stat.S_IFREG, b"%d" % len(data))
     for offset in range(0, len(data), trees.BLOCK_BYTES):
         digest.add(offset, data[offset : offset + trees.BLOCK_BYTES])
@@ -78,6 +82,7 @@ class ManifestDirectory:
             os.close(self._descriptor)
 
     def read(self, name: str) -> bytes:
+        """Return a file's content, which is empty if there is no such file."""
         try:
             file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._opened())
         except FileNotFoundError:
@@ -90,7 +95,7 @@ class ManifestDirectory:
         return os.open(name, flags, mode, dir_fd=self.directory)
 
     def create(self, name: str, mode: int = 0o666) -> int:
-        """A new file, in place of any that has the name."""
+        """Open a new file, in place of any that has the name."""
         try:
             return self.open(name, os.O_EXCL, mode)
         except FileExistsError:
@@ -102,7 +107,7 @@ class ManifestDirectory:
             os.unlink(name, dir_fd=self.directory)
 
     def write(self, name: str, data: bytes, directory: int | None = None) -> None:
-        """All or nothing, here or in another directory."""
+        """Write a file whole or not at all, here or in another directory."""
         draft = f"{name}.new"
         with open(self.create(draft), "wb") as file:
             file.write(data)
@@ -117,7 +122,11 @@ class ManifestDirectory:
 
 
 class Manifest:
-    """Another job's reads as empty. `is_final` means that the attempt had ended when copied."""
+    """The digests of all that `get` has put in one DIR/INDEX.
+
+    Another job's manifest reads as empty. `is_final` means that the attempt had ended when it was
+    copied.
+    """
 
     def __init__(self, records: ManifestDirectory, key: str, index: int) -> None:
         self._records, self._key, self._name = records, key, str(index)
@@ -136,6 +145,7 @@ class Manifest:
         self.attempt, self.is_final, self.digests = attempt, is_final, set(digests)
 
     def add(self, digest: bytes) -> None:
+        """Record an entry, which must not appear before this returns."""
         if digest not in self.digests:
             if self._journal is None:
                 self._journal = self._records.open(self._name, os.O_APPEND)
@@ -154,7 +164,7 @@ def write_all(file: int, data: bytes) -> None:
 
 
 def with_digests(cursor: trees.Cursor, parent: bytes) -> Iterator[tuple[str, bytes, bytes | None]]:
-    """Each step of a walk, with the entry's name and its digest, or None if it cannot be read."""
+    """Yield each step of a walk, with the entry's name and its digest (None if unreadable)."""
     parents = [parent]
     for step, name, _ in cursor.walk():
         digest = None

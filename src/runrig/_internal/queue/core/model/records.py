@@ -14,25 +14,31 @@ Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the r
 
 
 class Meta(Struct):
+    """The queue's own record: its framework's id, and its counters."""
+
     framework_id: str
     next_job: int = 1
     starts: int = 0  # How often a queue has started on these records.
 
 
 class Volume(Struct, frozen=True):
+    """A persistent volume that a job uses, and its path in the task."""
+
     name: str
     path: str
     host: str | None = None  # Where it was when the job was submitted.
 
 
 class Mount(Struct, frozen=True):
+    """A directory of the agent, and its path in the task."""
+
     host_path: str
     path: str
     read_only: bool
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """All that decides where a task can go."""
+    """What each task of a job needs, which is all that decides where it can go."""
 
     amounts: Amounts
     on: tuple[tuple[str, str], ...] = ()
@@ -85,6 +91,8 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
 
 
 class Failure(Struct, frozen=True):
+    """An exit code and its cause, as a job or a task shows them."""
+
     exit_code: int | None
     cause: str | None
 
@@ -122,6 +130,8 @@ class ArrayTotals(Struct):
 
 
 class Attempt(Struct, array_like=True, gc=False):
+    """One run of a task on one agent. It is stored as an array, so the order of fields is fixed."""
+
     number: int
     framework_id: str
     agent_id: str
@@ -159,7 +169,7 @@ class Attempt(Struct, array_like=True, gc=False):
 
 
 class Task(Struct, array_like=True, gc=False):
-    """Only a task that has been launched has a record."""
+    """A task's state and its latest attempts. Only one that was launched has this record."""
 
     state: State
     attempts: list[Attempt]

@@ -1,4 +1,4 @@
-"""Cancelling and retrying jobs."""
+"""Changing jobs that the queue already has: cancelling and retrying them."""
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Cancellation, Retry
@@ -17,6 +17,7 @@ _LONGEST_GRACE_SECONDS = 86400
 
 
 def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: JobsCallback) -> None:
+    """Cancel jobs or tasks, and answer once that is stored. One unknown name refuses them all."""
     if not 0 <= (order.grace_seconds or 0) <= _LONGEST_GRACE_SECONDS:
         raise Refusal(f"grace_seconds must be from 0 to {_LONGEST_GRACE_SECONDS}")
     targets = [_changeable(queue, reference, caller) for reference in order.jobs]
@@ -28,12 +29,16 @@ def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: Jo
 
 
 def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallback) -> None:
+    """Requeue what did not succeed, with any new options, and answer once that is stored.
+
+    The answer has the job, and then the dependents that were skipped for it and now wait again.
+    """
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
-    plan = with_options(job.spec, order.options)
+    spec = with_options(job.spec, order.options)
     if order.key and order.key == job.progress.retry_key:
         return _answer_once_stored(queue, [job], answer)
-    index = None if plan.shape.nodes else index
+    index = None if spec.shape.nodes else index
     if not _has_tasks_to_start(job, index):
         if order.options != Options():
             raise _cannot_apply(job, index)
@@ -44,17 +49,17 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
             f"job {job.id} runs after job {failed}, which did not succeed; {remedy}",
             ErrorCode.CONFLICT,
         )
-    if plan.stdin:
+    if spec.stdin:
         raise Refusal(
             f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT
         )
-    if (plan.shape, plan.role) != (job.spec.shape, job.spec.role):
-        plan = feasibility.checked_spec(queue.inventory, plan, force=order.force)
-    check_roles(queue, plan.user, {plan.role})
+    if (spec.shape, spec.role) != (job.spec.shape, job.spec.role):
+        spec = feasibility.checked_spec(queue.inventory, spec, force=order.force)
+    check_roles(queue, spec.user, {spec.role})
     job = history.recall(queue, job)
     with attempts.reopened(queue, job) as revived:
-        if plan != job.spec:
-            job.spec = plan
+        if spec != job.spec:
+            job.spec = spec
             catalog.save_spec(queue, job)
         if order.options.image:  # Even the same tag is resolved anew.
             job.progress.image_digest = job.progress.image_cached_on = None
@@ -71,6 +76,7 @@ def _has_tasks_to_start(job: Job, index: int | None) -> bool:
 
 
 def _cannot_apply(job: Job, index: int | None) -> Refusal:
+    """Return the refusal of new options that no task would run with."""
     subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
     if (job.state if index is None else job.state_of(index)) == "running":
         text = "is running, and a running task keeps its options; cancel it first"
@@ -80,6 +86,7 @@ def _cannot_apply(job: Job, index: int | None) -> Refusal:
 
 
 def _changeable(queue: QueueState, reference: str, caller: Requester) -> Target:
+    """Find a job or a task that the caller may change."""
     target = lookup.find_own(queue, reference, caller)
     if not target.job.accepted:
         raise lookup.unknown(reference)
@@ -87,6 +94,7 @@ def _changeable(queue: QueueState, reference: str, caller: Requester) -> Target:
 
 
 def _requeue(queue: QueueState, job: Job, index: int | None) -> None:
+    """Make the unsuccessful tasks, or only task `index`, wait again with all their retries."""
     job.progress.first_attempt = job.progress.forgotten_attempts + 1
     again = {
         each: task

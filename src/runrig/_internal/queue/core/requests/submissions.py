@@ -1,4 +1,9 @@
-"""Taking new jobs, all or none."""
+"""Taking new jobs, all or none.
+
+A submission is checked whole before anything changes. Its jobs are then entered and written to the
+store, but are not `accepted` until that write is done: nothing starts before then, and a failed
+write takes them out again. A repeat with the same key gets the first one's jobs.
+"""
 
 import graphlib
 from collections.abc import Callable
@@ -35,7 +40,10 @@ def submit(
     answer: JobsCallback,
     hidden: frozenset[str] = frozenset(),
 ) -> None:
-    """Raise a Refusal, or answer once the store has. No job may follow a `hidden` user's."""
+    """Add a submission's jobs, and answer once they are stored, or else raise a Refusal.
+
+    No job may run after one of a `hidden` user.
+    """
     repeated = queue.by_key.get((user, submission.key or ""), ())
     jobs = list(repeated) or _add(queue, submission, user, hidden)
 
@@ -66,18 +74,21 @@ def submit(
 
 
 def _add(queue: QueueState, submission: Submission, user: str, hidden: frozenset[str]) -> list[Job]:
+    """Check every job of a submission, and only then enter them all."""
     _check_room(queue, submission, user)
     ids = _ids_by_name(submission, queue.meta.next_job)
     jobs = []
-    for position, spec in enumerate(submission.jobs):
+    for position, given in enumerate(submission.jobs):
         try:
             jobs.append(
-                _new_job(queue, queue.meta.next_job + position, spec, submission, user, hidden, ids)
+                _new_job(
+                    queue, queue.meta.next_job + position, given, submission, user, hidden, ids
+                )
             )
         except BadOption as error:
             error.position = position
             if len(submission.jobs) > 1:
-                error.args = (f"job {spec.name or position + 1!r}: {error}",)
+                error.args = (f"job {given.name or position + 1!r}: {error}",)
             raise
     _check_for_cycles(jobs)
     check_roles(queue, user, {job.spec.role for job in jobs})
@@ -91,6 +102,7 @@ def _add(queue: QueueState, submission: Submission, user: str, hidden: frozenset
 
 
 def check_size(submission: Submission) -> None:
+    """Refuse a submission with too many jobs or none, or with too long a key or user."""
     if not 0 < len(submission.jobs) <= MAX_JOBS_IN_A_SUBMISSION:
         raise Refusal(f"a submission must have 1 to {MAX_JOBS_IN_A_SUBMISSION:,} jobs")
     check_key(submission.key)
@@ -104,7 +116,10 @@ def check_key(key: str | None) -> None:
 
 
 def _check_room(queue: QueueState, submission: Submission, user: str) -> None:
-    """A full queue has a reserve for those who hold little of it, so that nobody can shut it."""
+    """Refuse a submission if the queue is full.
+
+    A full queue has a reserve for those who hold little of it, so that nobody can shut it.
+    """
     bounds, count = queue.settings.bounds, len(queue.unfinished) + len(submission.jobs)
     if count <= bounds.unfinished_jobs and queue.spec_bytes <= bounds.spec_bytes:
         return
@@ -122,10 +137,12 @@ def _check_room(queue: QueueState, submission: Submission, user: str) -> None:
 
 
 def _is_beyond(bound: int, used: int, own: int) -> bool:
+    """Return whether a user who holds `own` of `used` is refused by this bound."""
     return used > bound and (own > bound * _SMALL_PART or used > bound * (1 + _RESERVE))
 
 
 def check_roles(queue: QueueState, user: str, roles: set[str]) -> None:
+    """Refuse jobs that would take the queue into too many roles. This bound has a reserve too."""
     count, usual = len(roles | queue.roles.keys()), MAX_ROLES * (1 - _RESERVE)
     if count <= max(usual, len(queue.roles)):
         return
@@ -139,45 +156,47 @@ def check_roles(queue: QueueState, user: str, roles: set[str]) -> None:
 
 
 def _ids_by_name(submission: Submission, first_id: int) -> dict[str, int]:
-    return {spec.name: first_id + n for n, spec in enumerate(submission.jobs) if spec.name}
+    return {given.name: first_id + n for n, given in enumerate(submission.jobs) if given.name}
 
 
 def _new_job(
     queue: QueueState,
     job_id: int,
-    spec: Spec,
+    given: Spec,
     submission: Submission,
     user: str,
     hidden: frozenset[str],
     ids: dict[str, int],
 ) -> Job:
-    plan, indexes = new_spec(spec, submission, user, queue.now)
-    if spec.name and ids[spec.name] != job_id:
+    """Check one job. `ids` has the ids of the submission's jobs, by name."""
+    spec, indexes = new_spec(given, submission, user, queue.now)
+    if given.name and ids[given.name] != job_id:
         raise BadOption("name", "another job of this submission has the same name")
-    # A job on its own may follow an earlier one of the same name.
-    has_dependencies = spec.after or spec.after_any
-    siblings = (
-        ids
-        if len(ids) > 1
-        or not (has_dependencies and spec.name and lookup.has_name(queue, spec.name))
-        else {}
+    # A job on its own may follow an earlier one of the same name, so that name is not its own.
+    follows_a_namesake = (
+        len(ids) == 1
+        and (given.after or given.after_any)
+        and given.name
+        and lookup.has_name(queue, given.name)
     )
+    siblings = {} if follows_a_namesake else ids
     caller = lookup.Requester(user, hidden=hidden)
-    plan = replace(
-        plan,
-        after=_dependencies(queue, spec, "after", caller, siblings),
-        after_any=_dependencies(queue, spec, "after_any", caller, siblings),
-        replaces=_replaced(queue, plan) if spec.service and spec.name else (),
+    spec = replace(
+        spec,
+        after=_dependencies(queue, given, "after", caller, siblings),
+        after_any=_dependencies(queue, given, "after_any", caller, siblings),
+        replaces=_replaced(queue, spec) if given.service and given.name else (),
     )
-    plan = feasibility.checked_spec(queue.inventory, plan, force=submission.force)
-    awaits = list(dict.fromkeys((*plan.after, *plan.after_any, *plan.replaces)))
-    return Job(job_id, plan, Progress({"waiting": indexes.edges}, awaits), 0)
+    spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)
+    awaits = list(dict.fromkeys((*spec.after, *spec.after_any, *spec.replaces)))
+    return Job(job_id, spec, Progress({"waiting": indexes.edges}, awaits), 0)
 
 
 def _dependencies(
-    queue: QueueState, spec: Spec, option: str, caller: lookup.Requester, siblings: dict[str, int]
+    queue: QueueState, given: Spec, option: str, caller: lookup.Requester, siblings: dict[str, int]
 ) -> tuple[int, ...]:
-    if len(references := getattr(spec, option)) > MAX_DEPENDENCIES:
+    """Return the ids of the jobs that `after` or `after_any` names. `siblings` come first."""
+    if len(references := getattr(given, option)) > MAX_DEPENDENCIES:
         raise BadOption(option, f"{option}: name at most {MAX_DEPENDENCIES:,} jobs")
     found = []
     for reference in map(str, references):
@@ -196,11 +215,12 @@ def _dependencies(
     return tuple(dict.fromkeys(found))
 
 
-def _replaced(queue: QueueState, plan: JobSpec) -> tuple[int, ...]:
+def _replaced(queue: QueueState, spec: JobSpec) -> tuple[int, ...]:
+    """Return the ids of the user's unfinished services that have this one's name."""
     return tuple(
         job.id
-        for job in queue.by_name.get(plan.name, {}).values()
-        if job.spec.service and job.spec.user == plan.user and not job.ended
+        for job in queue.by_name.get(spec.name, {}).values()
+        if job.spec.service and job.spec.user == spec.user and not job.ended
     )
 
 

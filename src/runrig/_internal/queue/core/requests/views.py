@@ -1,6 +1,7 @@
 """Jobs and tasks as the API shows them."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Literal
@@ -34,6 +35,7 @@ _PLAIN_OPTIONS = {
 
 
 def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
+    """Return a job as the API shows it. With `brief`, a long command is cut short."""
     spec, progress, (cpus, mem, gpus) = job.spec, job.progress, job.spec.shape.amounts
     counts = {state: len(job.indexes[state]) for state in STATES}
     command = ("sh", "-c", spec.command) if isinstance(spec.command, str) else spec.command
@@ -112,6 +114,7 @@ def _exit_code(job: Job) -> int | None:
 
 
 def _cause(queue: QueueState, job: Job) -> str | None:
+    """Return the cause of the job's first failure, or else why it can never start."""
     if job.progress.failure:
         return job.progress.failure.cause
     if (job.startable or job.needs_digest) and (
@@ -122,7 +125,7 @@ def _cause(queue: QueueState, job: Job) -> str | None:
 
 
 def task_view(queue: QueueState, job: Job, index: int, number: int | None = None) -> api.Task:
-    """With its latest attempts, or with only the one of that number."""
+    """Return a task with its latest attempts, or with only the one of that number."""
     state, task = job.state_of(index), history.find_task(queue, job, index)
     assert state
     attempts = task.attempts if task else []
@@ -148,6 +151,7 @@ def task_view(queue: QueueState, job: Job, index: int, number: int | None = None
 
 
 def _end_of(job: Job, state: State, last: Attempt | None) -> Failure:
+    """Return the exit code and the cause to show for a task. `last` is the attempt that counts."""
     if state == "succeeded":
         return Failure(0, None)
     if state == "skipped":
@@ -215,6 +219,11 @@ def listing(
     page: slice,
     first_id: int | None = None,
 ) -> api.Jobs:
+    """Return a page of the jobs that match, from memory and the history.
+
+    Unfinished jobs come first, and the newest first; but with `first_id` they go by rising id.
+    """
+
     def ids_in(jobs: Iterable[Job]) -> list[int]:
         return [
             job.id
@@ -249,6 +258,7 @@ def tasks(
     first_index: int | None = None,
     attempt: int | None = None,
 ) -> api.Tasks:
+    """Return a page of a job's tasks: failures first, or with `first_index` by rising index."""
     job, only = target
     states = tuple(state for state in FAILURES_FIRST if state in states or not states)
     if only is not None:
@@ -273,6 +283,7 @@ def has_ended(target: Target) -> bool:
 
 
 def waited(queue: QueueState, target: Target) -> api.Waited:
+    """Return how a job, or one task of it, stands."""
     job, index = target
     view = job_view(queue, job)
     if index is None:
@@ -284,7 +295,7 @@ def waited(queue: QueueState, target: Target) -> api.Waited:
 def changed_since(
     queue: QueueState, target: Target, cursor: int, only_ended: bool
 ) -> Iterator[tuple[int, int]]:
-    """The latest change and the index of each task, in that order."""
+    """Return (change number, index) for each task that has changed since `cursor`, oldest first."""
     job, only = target
     if only is None:
         newer = takewhile(lambda item: item[1].change > cursor, reversed(job.tasks.items()))
@@ -301,6 +312,7 @@ def changed_since(
 def changes(
     queue: QueueState, target: Target, cursor: int, only_ended: bool, limit: int
 ) -> api.Changes:
+    """Return up to `limit` tasks that have changed since `cursor`, and the cursor to go on from."""
     found = list(islice(changed_since(queue, target, cursor, only_ended), limit + 1))
     return api.Changes(
         job=job_view(queue, target.job),
@@ -314,6 +326,7 @@ def changes(
 def usage(
     queue: QueueState, seconds: float, by: Literal["role", "user"], hidden: frozenset[str]
 ) -> api.Usage:
+    """Return what each role or user was allocated in the last `seconds`, and keeps now."""
     used = queue.usage.report(queue.runs.values(), queue.now - seconds, queue.now, by, hidden)
     rows = {row.name: row for row in used.rows}
     for name, (count, size) in retention.totals(queue, by, hidden).items():
@@ -323,11 +336,12 @@ def usage(
 
 
 def glance(job: Job, most_cells: int) -> api.Glance:
+    """Return a job's tasks counted by state, in at most this many equal spans of indexes."""
     edges = [
         edge for ranges in job.indexes.values() for edge in ranges.edges[:1] + ranges.edges[-1:]
     ]
     start, stop = min(edges), max(edges)
-    width = -((start - stop) // most_cells)
+    width = math.ceil((stop - start) / most_cells)
     cells = []
     for first in range(start, stop, width):
         end = min(first + width, stop)

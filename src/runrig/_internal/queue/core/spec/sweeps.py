@@ -1,4 +1,4 @@
-"""Arrays, lists and grids: which tasks they make, and what each task is given."""
+"""Arrays, lists and grids: the item, the values and the command that each task is given."""
 
 import math
 import re
@@ -11,42 +11,46 @@ from runrig._internal.queue.core.model.records import JobSpec
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 
 
-def grid_size(plan: JobSpec) -> int:
-    return math.prod(len(values) for _, values in plan.grid)
+def grid_size(spec: JobSpec) -> int:
+    return math.prod(len(values) for _, values in spec.grid)
 
 
-def item_of(plan: JobSpec, index: int) -> str | None:
-    if plan.grid:
-        return ",".join(f"{key}={value}" for key, value in combination(plan, index).items())
-    return plan.items[index - 1] if plan.items else None
+def item_of(spec: JobSpec, index: int) -> str | None:
+    """Return a task's line of `each`, or its combination of `grid` as text."""
+    if spec.grid:
+        return ",".join(f"{key}={value}" for key, value in combination(spec, index).items())
+    return spec.items[index - 1] if spec.items else None
 
 
-def arguments_for(plan: JobSpec, index: int) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The task's command, and the variables that tell it which task it is."""
-    item = item_of(plan, index)
+def arguments_for(spec: JobSpec, index: int) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return a task's command, and the variables that tell it which task it is."""
+    item = item_of(spec, index)
     values = {"index": str(index), "item": str(index) if item is None else item}
     variables = {"RUNRIG_INDEX": values["index"], "RUNRIG_ITEM": values["item"]}
-    values = values | combination(plan, index) if plan.is_array or plan.shape.nodes else {}
-    if isinstance(plan.command, str):
-        command = placeholders.shell_command(plan.command, tuple(values))
+    if spec.is_array or spec.shape.nodes:
+        values |= combination(spec, index)
+    else:  # A job of one task has no placeholders.
+        values = {}
+    if isinstance(spec.command, str):
+        command = placeholders.shell_command(spec.command, tuple(values))
         variables |= {name: values[key] for key, name in command.variables.items()}
         return ("/bin/sh", "-c", command.text), variables
-    as_given = 1 if plan.script is not None else 0  # A stored script's name.
-    words = (placeholders.fill_word(word, values) for word in plan.command[as_given:])
-    return (*plan.command[:as_given], *words), variables
+    as_given = 1 if spec.script is not None else 0  # A stored script's name.
+    words = (placeholders.fill_word(word, values) for word in spec.command[as_given:])
+    return (*spec.command[:as_given], *words), variables
 
 
-def check_command(plan: JobSpec) -> None:
+def check_command(spec: JobSpec) -> None:
     """Raise ValueError unless each task's command can be made, and is within the limits."""
     values: dict[str, Sequence[str]] = {}
-    if plan.is_array or plan.shape.nodes:
+    if spec.is_array or spec.shape.nodes:
         index = [str(MAX_INDEX)]
-        longest = [f"{key}={max(each, key=_size)}" for key, each in plan.grid]
-        items = [",".join(longest)] if plan.grid else plan.items or index
-        values = {"index": index, "item": items, **dict(plan.grid)}
+        longest = [f"{key}={max(each, key=_size)}" for key, each in spec.grid]
+        items = [",".join(longest)] if spec.grid else spec.items or index
+        values = {"index": index, "item": items, **dict(spec.grid)}
     sizes = {key: max(map(_size, each)) for key, each in values.items()}
-    if isinstance(plan.command, str):
-        command = placeholders.shell_command(plan.command, tuple(values))
+    if isinstance(spec.command, str):
+        command = placeholders.shell_command(spec.command, tuple(values))
         for key in command.in_arithmetic:
             if not all(map(_WHOLE_NUMBER.fullmatch, values[key])):
                 raise ValueError(f"{{{key}}} is inside $(( )), so its values must be whole numbers")
@@ -54,7 +58,7 @@ def check_command(plan: JobSpec) -> None:
     else:
         words = [
             _size(word) + sum(sizes.get(key, 0) for key in placeholders.keys_in(word))
-            for word in plan.command
+            for word in spec.command
         ]
     if max(*words, sizes.get("item", 0)) > MAX_WORD_BYTES or sum(words) > MAX_WORDS_BYTES:
         raise ValueError(
@@ -67,10 +71,10 @@ def _size(text: str) -> int:
     return len(text.encode())
 
 
-def combination(plan: JobSpec, index: int) -> dict[str, str]:
-    """The last key changes fastest."""
+def combination(spec: JobSpec, index: int) -> dict[str, str]:
+    """Return a task's value for each key of the grid. The last key changes fastest."""
     chosen, rest = [], index - 1
-    for key, values in reversed(plan.grid):
+    for key, values in reversed(spec.grid):
         rest, position = divmod(rest, len(values))
         chosen.append((key, values[position]))
     return dict(reversed(chosen))
