@@ -82,7 +82,7 @@ def _show_job(queue: QueueClient, options: argparse.Namespace) -> None:
         tasks = sorted(queue.tasks(reference(page)), key=lambda t: FAILURES_FIRST.index(t["state"]))
     reason = _why(queue, reference(page)) if job["counts"]["waiting"] else None
     if options.json:
-        print_json({"job": job, "why": why, "tasks": tasks})
+        print_json({"job": job, "why": reason, "tasks": tasks})
         return
     set_aside = (printable(set_aside_text(job, agent)) for agent in job["set_aside"])
     print(job_heading(job, reason), *set_aside, sep="\n  ")
