@@ -38,6 +38,7 @@ class Executor:
         self._executor_id = mesos.ExecutorID(_variable("MESOS_EXECUTOR_ID"))
         self._framework_id = mesos.FrameworkID(_variable("MESOS_FRAMEWORK_ID"))
         checkpoints = os.environ.get("MESOS_CHECKPOINT") == "1"
+        recovery_seconds = _seconds("MESOS_RECOVERY_TIMEOUT", _RECOVERY_SECONDS)
         self._tasks: dict[mesos.TaskID, mesos.TaskInfo] = {}  # Until an update is acknowledged.
         self._updates: dict[bytes, Call.Update] = {}  # Until acknowledged, in order.
         self._unsent: list[Call.Update] = []
@@ -49,7 +50,7 @@ class Executor:
             self._transport,
             Event,
             self._subscribe_call,
-            reconnect_timeout=_seconds("MESOS_RECOVERY_TIMEOUT", _RECOVERY_SECONDS) * checkpoints,
+            reconnect_timeout=recovery_seconds if checkpoints else 0,
             heartbeat_timeout=heartbeat_timeout,
             # An agent that has restarted waits only about this long for its executors.
             max_backoff=_seconds("MESOS_SUBSCRIPTION_BACKOFF_MAX", MAX_BACKOFF_SECONDS) / 2,

@@ -57,7 +57,7 @@ class Scheduler:
         self._settings_lock = threading.RLock()  # The three above change in the master's order.
         self._subscribed_with: Call.Subscribe | None = None
         self._demand = StatedDemand(self._send)
-        self._ask: ReceivedNotice | None = None
+        self._notice: ReceivedNotice | None = None
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = ApiTransport(
@@ -86,8 +86,8 @@ class Scheduler:
         None if that is nothing, if the latest PREEMPTION event that `events()` has read is older
         than its `valid_seconds`, or if the subscription that brought it is lost.
         """
-        ask = self._ask if self._subscription.is_up else None
-        return ask.at(time.monotonic()) if ask else None
+        notice = self._notice if self._subscription.is_up else None
+        return notice.at(time.monotonic()) if notice else None
 
     def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
         """Events until `close` or `teardown`. Each new connection begins with SUBSCRIBED.
@@ -104,7 +104,7 @@ class Scheduler:
             if event.subscribed:
                 self._on_subscribed(event.subscribed)
             elif event.preemption:
-                self._ask = ReceivedNotice(event.preemption, time.monotonic())
+                self._notice = ReceivedNotice(event.preemption, time.monotonic())
             elif self._acknowledges and (update := event.update or event.update_operation_status):
                 self._being_handled.status = update.status
             yield event
@@ -293,7 +293,7 @@ class Scheduler:
         return Call.Subscribe(self._framework, tuple(sorted(self._suppressed)), self._constraints)
 
     def _on_subscribed(self, subscribed: Event.Subscribed) -> None:
-        self._ask = None
+        self._notice = None
         with self._settings_lock:
             changed_meanwhile = self._settings() != self._subscribed_with
             self._framework = replace(self._framework, id=subscribed.framework_id)

@@ -6,11 +6,9 @@ from collections.abc import Iterable
 
 from runrig._internal.agent.core.events import Leadership
 from runrig._internal.net.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.discovery.masters import Masters
+from runrig._internal.net.discovery.masters import NO_LEADER_BODY, Masters
 from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.asynchronous import TransferError, request
-
-_NO_LEADER = "No leader elected"
 
 
 async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) -> Leadership:
@@ -50,6 +48,6 @@ async def _leader_named_by(masters: Masters, address: Address, timeout: float) -
     async with request(address, login.tls, login.headers, "/redirect", timeout=timeout) as answer:
         if answer.status == 307:
             return parse_address(answer.location, MASTER_PORT)
-        if answer.status == 503 and _NO_LEADER in await answer.cause():
+        if answer.status == 503 and NO_LEADER_BODY in await answer.cause():
             return None
         raise ValueError(answer.status)

@@ -1,7 +1,7 @@
 """A certificate file that also holds the certificates which follow it, for the same key.
 
 Browsers refuse a long-lived certificate, and a server that could sign its own would need the
-authority's key. So all are signed in advance, and each is shown in its turn.
+authority's key. So all are signed in advance, and each is shown when its time comes.
 """
 
 import bisect
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 _SUCCESSOR = "SUCCESSOR CERTIFICATE"  # Other programs pass over a block with this label.
 _KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?PRIVATE KEY-----\n?"
-_TURNS_PINNED = 20  # Far more years than one process lives.
+_CERTIFICATES_PINNED = 20  # Far more years than one process lives.
 
 
 class DatedCertificate(NamedTuple):
@@ -64,47 +64,47 @@ class CertificateSeries:
             for pem, each in read
         ]
 
-    def turn(self) -> int:
-        """The number of the certificate to show now."""
+    def current_index(self) -> int:
+        """The number of the certificate to use_series now."""
         return bisect.bisect(self._changes, time.time())
 
     def pinned(self) -> str:
         """What a client must accept to know this server for as long as either runs."""
-        turn = self.turn()
-        return "".join(self._certificates[max(0, turn - 1) : turn + _TURNS_PINNED])
+        index = self.current_index()
+        return "".join(self._certificates[max(0, index - 1) : index + _CERTIFICATES_PINNED])
 
-    def load(self, context: ssl.SSLContext, turn: int) -> None:
+    def load(self, context: ssl.SSLContext, index: int) -> None:
         if not self._changes:
             context.load_cert_chain(*self._files, password="")
             return
-        with _piped(self._certificates[turn] + self._issuers) as chain, _piped(self._key) as key:
+        with _piped(self._certificates[index] + self._issuers) as chain, _piped(self._key) as key:
             context.load_cert_chain(chain, key, password="")
 
 
 class RenewingContext(ssl.SSLContext):
     """It reads the clock for each connection, since a timer would miss a clock that is set."""
 
-    _succession: CertificateSeries | None = None
+    _series: CertificateSeries | None = None
 
-    def show(self, succession: CertificateSeries) -> None:
+    def use_series(self, series: CertificateSeries) -> None:
         """In place of `load_cert_chain`, and with its errors."""
-        self._succession, self._turn, self._lock = succession, -1, threading.Lock()
-        self._keep_up()
+        self._series, self._index, self._lock = series, -1, threading.Lock()
+        self._load_current()
 
     def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
-        self._keep_up()
+        self._load_current()
         return super().wrap_bio(*arguments, **options)
 
     def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
-        self._keep_up()
+        self._load_current()
         return super().wrap_socket(*arguments, **options)
 
-    def _keep_up(self) -> None:
-        if self._succession:
+    def _load_current(self) -> None:
+        if self._series:
             with self._lock:
-                if (turn := self._succession.turn()) != self._turn:
-                    self._succession.load(self, turn)
-                    self._turn = turn
+                if (index := self._series.current_index()) != self._index:
+                    self._series.load(self, index)
+                    self._index = index
 
 
 def _read(path: str | Path) -> str:

@@ -15,15 +15,17 @@ from typing import NamedTuple
 from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.base.users import user_name
 
-Address = tuple[str, int]
+_Endpoint = tuple[str, int]
 
 _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
 _NLM_F_REQUEST = 1
 _LOOPBACK_INTERFACE = 1
 _ALL_BITS = 2**32 - 1  # Every state; no cookie; as many ids as there are.
-_QUESTION = struct.Struct("=IHH8x BBxxI 2s2s16s16sIII")  # nlmsghdr, inet_diag_req_v2
-_ANSWER = struct.Struct("=4xH10x xB62xII")  # nlmsghdr's type; inet_diag_msg's state, uid and inode
+_DIAG_REQUEST = struct.Struct("=IHH8x BBxxI 2s2s16s16sIII")  # nlmsghdr, inet_diag_req_v2
+_DIAG_RESPONSE = struct.Struct(
+    "=4xH10x xB62xII"
+)  # nlmsghdr's type; inet_diag_msg's state, uid and inode
 _CONNECTED = (1, 4, 5)  # ESTABLISHED, and FIN_WAIT1 and FIN_WAIT2 once it has stopped sending.
 _MAPPED_PREFIX = bytes(10) + b"\xff\xff"  # An IPv6 socket, as Java's, can have an IPv4 address.
 
@@ -49,7 +51,7 @@ def uid_at_other_end(connection: socket.socket) -> int | None:
     # A socket that was closed has no inode, and may show uid 0.
     if found is None or found.state not in _CONNECTED or not found.inode:
         return None
-    return None if found.uid == _uid_of_the_unmapped() else found.uid
+    return None if found.uid == _overflow_uid() else found.uid
 
 
 def name_of(uid: int) -> str:
@@ -63,9 +65,9 @@ def _name_of(uid: int, second: int) -> str:
     return user_name(uid)
 
 
-def _from_netlink(source: Address, destination: Address) -> _Socket:
-    question = _QUESTION.pack(
-        *(_QUESTION.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST),
+def _from_netlink(source: _Endpoint, destination: _Endpoint) -> _Socket:
+    request = _DIAG_REQUEST.pack(
+        *(_DIAG_REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST),
         *(socket.AF_INET, socket.IPPROTO_TCP, _ALL_BITS),
         *(port.to_bytes(2, "big") for _, port in (source, destination)),
         *(socket.inet_aton(host) for host, _ in (source, destination)),
@@ -73,15 +75,15 @@ def _from_netlink(source: Address, destination: Address) -> _Socket:
     )
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.connect((0, 0))
-        kernel.send(question)
+        kernel.send(request)
         answer, (sender, _) = kernel.recvfrom(1024, socket.MSG_DONTWAIT)  # It answers in `send`.
-    kind, *fields = _ANSWER.unpack_from(answer.ljust(_ANSWER.size, b"\0"))
+    kind, *fields = _DIAG_RESPONSE.unpack_from(answer.ljust(_DIAG_RESPONSE.size, b"\0"))
     if sender != 0 or kind != _SOCK_DIAG_BY_FAMILY:
         raise OSError("the kernel has no such socket, or no tcp_diag")
     return _Socket(*fields)
 
 
-def _from_proc(source: Address, destination: Address) -> _Socket | None:
+def _from_proc(source: _Endpoint, destination: _Endpoint) -> _Socket | None:
     for table, prefix in (("tcp", b""), ("tcp6", _MAPPED_PREFIX)):
         wanted = f": {_in_hex(source, prefix)} {_in_hex(destination, prefix)} "
         with contextlib.suppress(FileNotFoundError), open(f"/proc/self/net/{table}") as rows:
@@ -90,14 +92,14 @@ def _from_proc(source: Address, destination: Address) -> _Socket | None:
     return None
 
 
-def _in_hex(address: Address, prefix: bytes) -> str:
+def _in_hex(address: _Endpoint, prefix: bytes) -> str:
     packed = prefix + socket.inet_aton(address[0])
     words = (int.from_bytes(packed[at : at + 4], sys.byteorder) for at in range(0, len(packed), 4))
     return "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"
 
 
 @functools.cache
-def _uid_of_the_unmapped() -> int | None:
+def _overflow_uid() -> int | None:
     """In a user namespace, every user from outside it appears with this one id."""
     if not os.path.exists("/proc/self/uid_map"):
         return None

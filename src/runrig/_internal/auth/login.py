@@ -104,7 +104,9 @@ def tls_context(
     """
     import ssl
 
-    context = _showing(client_certificate, client_key) if client_certificate else None
+    context = (
+        _context_with_certificate(client_certificate, client_key) if client_certificate else None
+    )
     trusted = certificate or ca
     try:
         if context is None:
@@ -121,14 +123,14 @@ def tls_context(
     return context
 
 
-def _showing(certificate: str, key: str | None) -> ssl.SSLContext:
+def _context_with_certificate(certificate: str, key: str | None) -> ssl.SSLContext:
     import ssl
 
     from runrig._internal.auth.certificate_series import CertificateSeries, RenewingContext
 
     context = RenewingContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context.show(CertificateSeries(certificate, key))
+        context.use_series(CertificateSeries(certificate, key))
     except OSError as error:
         raise ValueError(f"cannot use {certificate}: {error.strerror}") from None
     return context

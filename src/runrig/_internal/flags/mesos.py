@@ -88,14 +88,16 @@ NO_MODULES_IN_DIR = FlagRule(_check_modules_dir)
 EMPTY_DIR = FlagRule(_check_empty_dir)
 
 
-def _ignored(names: str, *, switches: str, reason: str = "has no effect") -> dict[str, FlagRule]:
+def _ignored_table(
+    names: str, *, switches: str, reason: str = "has no effect"
+) -> dict[str, FlagRule]:
     return {
         **dict.fromkeys(names.split(), ignored(reason)),
         **dict.fromkeys(switches.split(), ignored(reason, is_switch=True)),
     }
 
 
-def _refused(table: str) -> dict[str, FlagRule]:
+def _refused_table(table: str) -> dict[str, FlagRule]:
     """`name=a|b` accepts those values: Mesos's default, and what Runrig does anyway."""
     entries = (entry.partition("=") for entry in table.split())
     return {
@@ -104,18 +106,18 @@ def _refused(table: str) -> dict[str, FlagRule]:
 
 
 _BOTH = {
-    **_ignored(
+    **_ignored_table(
         "logbufsecs external_log_file http_cors_allowed_origins",
         switches="initialize_driver_logging memory_profiling enable_cgroupsv2",
     ),
-    **_refused("hooks= master_detector"),
+    **_refused_table("hooks= master_detector"),
     "modules": NO_MODULES,
     "modules_dir": NO_MODULES_IN_DIR,
 }
 
 MASTER = {
     **_BOTH,
-    **_ignored(
+    **_ignored_table(
         """
         quorum registry_fetch_timeout registry_store_timeout role_sorter framework_sorter
         allocator_agent_recovery_factor allocator_recovery_timeout webui_dir
@@ -128,7 +130,7 @@ MASTER = {
         "has no effect: it guards only v0 drivers; see --authenticate_http_frameworks",
         is_switch=True,
     ),
-    **_refused("""
+    **_refused_table("""
         master_contender authenticators=crammd5 authorizers=local rate_limits
         allocator=hierarchical|HierarchicalDRF
     """),
@@ -136,7 +138,7 @@ MASTER = {
 
 AGENT = {
     **_BOTH,
-    **_ignored(
+    **_ignored_table(
         """
         launcher_dir image_provisioner_backend appc_simple_discovery_uri_prefix appc_store_dir
         registration_backoff_factor authentication_backoff_factor
@@ -154,7 +156,7 @@ AGENT = {
         network_cni_root_dir_persist network_cni_metrics
         """,
     ),
-    **_ignored(
+    **_ignored_table(
         """
         docker docker_socket docker_mesos_image docker_remove_delay docker_stop_timeout
         docker_volume_checkpoint_dir
@@ -164,14 +166,14 @@ AGENT = {
     ),
     "csi_plugin_config_dir": EMPTY_DIR,
     # Modules and storage
-    **_refused("""
+    **_refused_table("""
         authenticatee=crammd5 authorizer=local secret_resolver container_logger
         resource_estimator resource_provider_config_dir qos_controller disk_profile_adaptor
         http_executor_domain_sockets=false domain_socket_location volume_gid_range
         xfs_project_range=[5000-10000] xfs_kill_containers=false xfs_quota_headroom=10MB
     """),
     # Networks
-    **_refused("""
+    **_refused_table("""
         cgroups_net_cls_primary_handle cgroups_net_cls_secondary_handles eth0_name lo_name
         ephemeral_ports_per_container=1024 container_ports_watch_interval=30secs
         container_ports_isolated_range enforce_container_ports=false

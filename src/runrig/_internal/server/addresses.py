@@ -37,7 +37,9 @@ def of_first_interface() -> str | None:
 
     addresses, states = psutil.net_if_addrs(), psutil.net_if_stats()
     for name in (*_default_interfaces(), *addresses):
-        for each in addresses.get(name, ()) if name in states and states[name].isup else ():
+        if name not in states or not states[name].isup:
+            continue
+        for each in addresses.get(name, ()):
             if each.family == socket.AF_INET and not is_loopback(each.address):
                 return str(each.address)
     return None

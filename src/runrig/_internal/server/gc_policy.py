@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 _THRESHOLDS = (20_000, 1, 2**30)
-_LOOK_SECONDS = 20.0
+_CHECK_SECONDS = 20.0
 _GROWTH = 1.25
 _QUICK_BLOCKS = 600_000  # About 30 ms.
 _SLOW_EVERY_SECONDS = 3600.0
@@ -33,7 +33,8 @@ class Baseline:
     def is_outgrown(self, blocks: int, load: int, now: float) -> bool:
         is_quick = blocks < _QUICK_BLOCKS
         # Only a record load raises it, or a load that comes and goes would hide a leak.
-        if blocks < self.blocks if is_quick else load > self.load:
+        is_new_baseline = (blocks < self.blocks) if is_quick else (load > self.load)
+        if is_new_baseline:
             self.blocks, self.load = blocks, load
         may_collect = is_quick or now - self.collected_at > _SLOW_EVERY_SECONDS
         return may_collect and blocks > self.blocks * _GROWTH
@@ -41,7 +42,7 @@ class Baseline:
 
 def take_over() -> None:
     gc.set_threshold(*_THRESHOLDS)
-    _look_later(Baseline(*_reading()))
+    _check_later(Baseline(*_measure()))
 
 
 @contextlib.contextmanager
@@ -54,16 +55,16 @@ def allowing_for(load: Callable[[], int]) -> Iterator[None]:
         _loads.remove(load)
 
 
-def _reading() -> tuple[int, int, float]:
+def _measure() -> tuple[int, int, float]:
     return sys.getallocatedblocks(), sum(load() for load in _loads), time.monotonic()
 
 
-def _look_later(baseline: Baseline) -> None:
-    asyncio.get_running_loop().call_later(_LOOK_SECONDS, _look, baseline)
+def _check_later(baseline: Baseline) -> None:
+    asyncio.get_running_loop().call_later(_CHECK_SECONDS, _check, baseline)
 
 
-def _look(baseline: Baseline) -> None:
-    if baseline.is_outgrown(*_reading()):
+def _check(baseline: Baseline) -> None:
+    if baseline.is_outgrown(*_measure()):
         gc.collect()
-        baseline = Baseline(*_reading())
-    _look_later(baseline)
+        baseline = Baseline(*_measure())
+    _check_later(baseline)

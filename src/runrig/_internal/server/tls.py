@@ -60,11 +60,11 @@ class TlsConfig:
     @functools.cached_property
     def own_certificate(self) -> str | None:
         """With its successors, for those who reach this server under a name that it may lack."""
-        return self._succession.pinned() if self.tls_cert else None
+        return self._series.pinned() if self.tls_cert else None
 
     def certificate_warnings(self, *, for_browsers: bool) -> list[str]:
         try:
-            dated = self._succession.dated if self.tls_cert else []
+            dated = self._series.dated if self.tls_cert else []
         except ValueError:  # OpenSSL reads some certificates that `cryptography` does not.
             return []
         if not dated:
@@ -95,11 +95,11 @@ class TlsConfig:
                 raise StartupError("--tls_ciphers names no cipher that OpenSSL has") from None
         if self.tls_cert:
             with self._explaining_bad_files():
-                context.show(self._succession)
+                context.use_series(self._series)
         return context
 
     @functools.cached_property
-    def _succession(self) -> CertificateSeries:
+    def _series(self) -> CertificateSeries:
         assert self.tls_cert
         with self._explaining_bad_files():
             return CertificateSeries(self.tls_cert, self.tls_key)

@@ -17,6 +17,7 @@ _KEPT_LOG_BYTES = 8 * 2**20
 _BUSY_SECONDS = 30.0
 # SQLite calls these only "disk I/O error".
 _NO_ROOM = (sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN)
+_NO_ROOM_HINT = "; the disk may be full, or a limit on space or file size reached"
 
 
 class SqliteStore(Store):
@@ -119,7 +120,7 @@ class SqliteStore(Store):
             yield
         except (sqlite3.Error, OSError) as error:
             no_room = getattr(error, "sqlite_errorcode", None) in _NO_ROOM
-            hint = "; the disk may be full, or a limit on space or file size reached" * no_room
+            hint = _NO_ROOM_HINT if no_room else ""
             raise StoreError(f"cannot use {self}: {error}{hint}") from None
 
 

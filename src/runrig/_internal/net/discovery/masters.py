@@ -13,6 +13,9 @@ from runrig._internal.net.http_client.blocking import Connection
 
 DEFAULT_MASTER = "127.0.0.1:5050"
 SESSION_SECONDS = 10.0
+# The body of a standby's 503 while none leads. It is part of the wire: released agents tell it
+# from a proxy's 503 by this, so it can never be reworded.
+NO_LEADER_BODY = "No leader elected"
 
 _WATCH_SECONDS = 1.0
 
@@ -44,8 +47,8 @@ class Masters:
         self._find_login = find_login
         self._session_seconds = session_seconds
         self._finder: _Finder | None = None
-        self._asking = threading.Lock()
-        self._news = threading.Event()
+        self._finder_lock = threading.Lock()
+        self._changed = threading.Event()
         self._closed = threading.Event()
 
     def __str__(self) -> str:
@@ -75,7 +78,7 @@ class Masters:
         if self.only:
             return self.only
         try:
-            with self._asking:
+            with self._finder_lock:
                 if self._closed.is_set():
                     raise Unreachable("the client is closed")
                 self._finder = self._finder or self._new_finder()
@@ -95,10 +98,10 @@ class Masters:
     def close(self) -> None:
         """Never waits for a question in progress, whose thread finishes the closing."""
         self._closed.set()
-        self._news.set()
-        if self._asking.acquire(blocking=False):
+        self._changed.set()
+        if self._finder_lock.acquire(blocking=False):
             finder, self._finder = self._finder, None
-            self._asking.release()
+            self._finder_lock.release()
             if finder:
                 finder.close()
 
@@ -111,14 +114,14 @@ class Masters:
                 found = error
             if not self._closed.is_set():
                 report(found)
-                self._news.wait(_WATCH_SECONDS)
-                self._news.clear()
+                self._changed.wait(_WATCH_SECONDS)
+                self._changed.clear()
 
     def _new_finder(self) -> _Finder:
         if isinstance(self._given, ZooKeeperUrl):
             from runrig._internal.net.discovery.zookeeper import ZooKeeperFinder
 
-            return ZooKeeperFinder(self._given, self._session_seconds, self._news.set)
+            return ZooKeeperFinder(self._given, self._session_seconds, self._changed.set)
         from runrig._internal.net.discovery.master_list import ListFinder
 
         return ListFinder(self._given, self.connect)

@@ -35,11 +35,11 @@ def contenders(children: Iterable[str]) -> list[str]:
 
 
 class ZooKeeperFinder:
-    """ZooKeeper is asked again only when it has told of a change, and `on_news` is then called."""
+    """ZooKeeper is asked again only when it has told of a change, and `on_change` is then called."""
 
-    def __init__(self, url: ZooKeeperUrl, session_seconds: float, on_news: Callable[[], None]):
+    def __init__(self, url: ZooKeeperUrl, session_seconds: float, on_change: Callable[[], None]):
         self._url = url
-        self._on_news = on_news
+        self._on_change = on_change
         self._stale = True
         self._session_seconds = session_seconds
         self._start()
@@ -65,7 +65,7 @@ class ZooKeeperFinder:
 
     def _changed(self, _: object) -> None:
         self._stale = True
-        self._on_news()
+        self._on_change()
 
     def _read(self) -> Address:
         if not self._connected.wait(_ANSWER_SECONDS):

@@ -63,7 +63,7 @@ class ConnectionLimiter:
         self._unfinished[connection] = (since, size)
         self._buffered += size - before
         if self._buffered > MAX_BUFFERED_BYTES:
-            self._make_room()
+            self._shed_buffered()
         if self._sweep is None:
             self._sweep_later()
 
@@ -77,7 +77,7 @@ class ConnectionLimiter:
         for connection in list(self.connections):
             connection.transport.close()
 
-    def _make_room(self) -> None:
+    def _shed_buffered(self) -> None:
         """Down to well below the limit, so that the sorting is rare."""
         for connection in sorted(
             self._unfinished, key=lambda connection: connection not in self.unauthenticated
@@ -90,10 +90,10 @@ class ConnectionLimiter:
 
     def _sweep_later(self) -> None:
         self._sweep = asyncio.get_running_loop().call_later(
-            REQUEST_TIMEOUT_SECONDS / 4, self._end_slow
+            REQUEST_TIMEOUT_SECONDS / 4, self._refuse_slow
         )
 
-    def _end_slow(self) -> None:
+    def _refuse_slow(self) -> None:
         self._sweep, now = None, time.monotonic()
         for connection, (since, size) in list(self._unfinished.items()):
             if (

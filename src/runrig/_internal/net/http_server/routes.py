@@ -42,7 +42,8 @@ class Router:
     def __init__(self, process_name: str, guard: Guard) -> None:
         self.guard = guard
         self._disabled = {
-            _joined(_below(process_name, path.split("/"))) for path in self.guard.disabled_paths
+            _joined(_without_process_name(process_name, path.split("/")))
+            for path in self.guard.disabled_paths
         }
         self._process_name = process_name
         self.routes: dict[bytes, Route] = {}
@@ -82,7 +83,7 @@ class Router:
         return route.handler(request) if request.method in route.methods else _wrong_method(route)
 
     def _search(self, request: Request) -> Route:
-        parts = _below(self._process_name, path_parts(request))
+        parts = _without_process_name(self._process_name, path_parts(request))
         if self._disabled and _joined(parts) in self._disabled:
             _refuse_disabled(request)
         if not parts and (root := self.routes.get(b"/")):
@@ -103,7 +104,7 @@ def path_parts(request: Request) -> list[str]:
     return [part for part in path.split("/") if part]
 
 
-def _below(process_name: str, parts: list[str]) -> list[str]:
+def _without_process_name(process_name: str, parts: list[str]) -> list[str]:
     parts = [part for part in parts if part]
     return parts[1:] if parts[:1] == [process_name] else parts
 

@@ -37,8 +37,8 @@ MAX_HEAD_BYTES = 64 * 2**10
 MAX_HEADERS = 256
 MAX_UNAUTHENTICATED_BODY_BYTES = 64 * 2**10
 
-_REQUESTS_PER_TURN = 32
-_BYTES_PER_TURN = 16 * 2**10  # Of small requests or chunks; a body of known length is cheap.
+_REQUESTS_PER_ITERATION = 32
+_BYTES_PER_ITERATION = 16 * 2**10  # Of small requests or chunks; a body of known length is cheap.
 _LINGER_SECONDS = 5.0
 _CHUNKED = {"Transfer-Encoding": "chunked"}
 _CLOSING = b"Connection: close\r\n\r\n"  # Ends the head of the answer to a streamed request.
@@ -80,14 +80,14 @@ class HttpServer:
         return int(listening.getsockname()[1])
 
     def new_connection(self) -> asyncio.Protocol:
-        return _Connection(self)
+        return _ServerConnection(self)
 
     def close(self) -> None:
         self._listener.close()
         self.limiter.close()
 
 
-class _Connection(asyncio.Protocol):
+class _ServerConnection(asyncio.Protocol):
     def __init__(self, server: HttpServer) -> None:
         self._server = server
         self._parser = httptools.HttpRequestParser(self)
@@ -104,7 +104,7 @@ class _Connection(asyncio.Protocol):
         self._unparsed = b""
         self._body_left = 0
         self._incoming: Incoming | None = None
-        self._next_turn: asyncio.Handle | None = None
+        self._next_tick: asyncio.Handle | None = None
         self._is_unauthenticated, self._in_message, self._holding = True, False, False
         self._refused = self._subscribed = self._writing_paused = self._reading_paused = False
 
@@ -154,7 +154,7 @@ class _Connection(asyncio.Protocol):
         if self._unparsed:  # It was under way when reading was paused.
             self._unparsed += data
             return
-        if len(data) > (most := _BYTES_PER_TURN + self._body_left):
+        if len(data) > (most := _BYTES_PER_ITERATION + self._body_left):
             data, self._unparsed = data[:most], data[most:]
         try:
             self._parse(data)
@@ -266,7 +266,7 @@ class _Connection(asyncio.Protocol):
 
     def _serve(self) -> None:
         requests, transport = self._requests, self.transport
-        for _ in range(_REQUESTS_PER_TURN):
+        for _ in range(_REQUESTS_PER_ITERATION):
             if not requests or self._answering or self._writing_paused or transport.is_closing():
                 break
             request, self._keep_alive = requests.popleft()
@@ -274,7 +274,7 @@ class _Connection(asyncio.Protocol):
             try:
                 reply = self._server.handler(request)
             except Exception as error:
-                reply = _failure(request, error)
+                reply = _failure_response(request, error)
             if self._is_unauthenticated and request.caller is not NOBODY:
                 self._is_unauthenticated = False
                 self._server.limiter.unauthenticated.pop(self, None)
@@ -294,14 +294,17 @@ class _Connection(asyncio.Protocol):
         else:
             blocked = bool(self._incoming and self._incoming.is_full)
         behind = bool(self._requests or self._unparsed)
-        if behind and not blocked and self._next_turn is None:
-            self._next_turn = asyncio.get_running_loop().call_soon(self._tick)
+        if behind and not blocked and self._next_tick is None:
+            self._next_tick = asyncio.get_running_loop().call_soon(self._tick)
         if (paused := behind or blocked) != self._reading_paused:
             self._reading_paused = paused
-            self.transport.pause_reading() if paused else self.transport.resume_reading()
+            if paused:
+                self.transport.pause_reading()
+            else:
+                self.transport.resume_reading()
 
     def _tick(self) -> None:
-        self._next_turn = None
+        self._next_tick = None
         if self._requests or not self._unparsed:
             self._serve()
         elif not self.transport.is_closing():
@@ -312,7 +315,7 @@ class _Connection(asyncio.Protocol):
         try:
             reply = await pending
         except Exception as error:
-            reply = _failure(request, error)
+            reply = _failure_response(request, error)
         self._answering = None
         self._send(request, reply)
         self._serve()
@@ -364,8 +367,7 @@ class _Connection(asyncio.Protocol):
 
     def _write_last(self, data: bytes) -> None:
         """Write the end of an answer."""
-        if not self.transport.is_closing():
-            self.transport.write(data)
+        self._write(data)
         if self._incoming and not self._keep_alive:
             self._hang_up()
         elif not self._keep_alive:
@@ -374,7 +376,7 @@ class _Connection(asyncio.Protocol):
     def refuse(self, refusal: Refusal) -> None:
         if self._answering:
             self.transport.abort()
-        response = _refusal(refusal, {"Connection": "close"})
+        response = _refusal_response(refusal, {"Connection": "close"})
         self._write(response.head + response.body)
         self._hang_up()
 
@@ -395,13 +397,13 @@ class _Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
 
 
-def _refusal(refusal: Refusal, headers: dict[str, str]) -> Response:
+def _refusal_response(refusal: Refusal, headers: dict[str, str]) -> Response:
     challenge = refusal.headers if isinstance(refusal, Unauthenticated) else {}
     return Response.text(http_status(refusal.code), str(refusal), headers | challenge)
 
 
-def _failure(request: Request, error: Exception) -> Response:
+def _failure_response(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
-        return _refusal(error, {})
+        return _refusal_response(error, {})
     _log.error("Failed to answer {!r}", request.target.partition(b"?")[0][:200], exc_info=error)
     return Response.text(500, "The server failed to answer; its log has the cause")

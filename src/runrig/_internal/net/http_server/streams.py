@@ -15,7 +15,7 @@ STALLED_SECONDS = 10.0
 # The kernel ends a connection whose peer acknowledges nothing for so long: five heartbeats.
 DEAD_PEER_SECONDS = 75
 
-_BYTES_PER_TURN = 256 * 2**10
+_BYTES_PER_ITERATION = 256 * 2**10
 _log = Logger(__name__)
 
 
@@ -35,7 +35,7 @@ class Stream:
         self._queued_bytes = 0
         self._promised_bytes = 0
         self._paused = self._ending = self._closed = False
-        self._next_turn: asyncio.Handle | None = None
+        self._next_tick: asyncio.Handle | None = None
         self._stall_check: asyncio.TimerHandle | None = None
         self._sender: asyncio.Task[None] | None = None
         self._writable: asyncio.Future[None] | None = None  # What the sender waits for.
@@ -74,7 +74,7 @@ class Stream:
                 async for data in slices:
                     if data:
                         self.send(chunk(data))
-                    if self._transport.is_closing():  # `connection_lost` comes only a turn later.
+                    if self._transport.is_closing():  # `connection_lost` comes only later.
                         return
                     while self._paused:
                         self._writable = self._loop.create_future()
@@ -116,11 +116,11 @@ class Stream:
             self.on_close()
 
     def _tick_soon(self) -> None:
-        if self._next_turn is None:
-            self._next_turn = self._loop.call_soon(self._tick)
+        if self._next_tick is None:
+            self._next_tick = self._loop.call_soon(self._tick)
 
     def _tick(self) -> None:
-        self._next_turn = None
+        self._next_tick = None
         if self._closed or self._transport.is_closing():
             return
         if self._queue and not self._paused:
@@ -148,7 +148,7 @@ class Stream:
                 self._transport.write(data)
             return
         parts, written = [], 0
-        while queue and isinstance(part := queue[0][0], bytes) and written < _BYTES_PER_TURN:
+        while queue and isinstance(part := queue[0][0], bytes) and written < _BYTES_PER_ITERATION:
             parts.append(part)
             written += queue.popleft()[1]
         self._queued_bytes -= written

@@ -55,11 +55,11 @@ class TlsListener:
                 oldest = next(iter(self._handshakes))
                 del self._handshakes[oldest]
                 oldest.cancel()
-            task = self._loop.create_task(self._greet(peer))
+            task = self._loop.create_task(self._handshake(peer))
             self._handshakes[task] = None
             task.add_done_callback(lambda done: self._handshakes.pop(done, None))
 
-    async def _greet(self, peer: socket.socket) -> None:
+    async def _handshake(self, peer: socket.socket) -> None:
         """The loop takes over the socket, which leaves nothing here to close."""
         with peer, contextlib.suppress(OSError):
             await self._readable(peer)
@@ -73,7 +73,7 @@ class TlsListener:
             elif self._allow_plain:
                 await self._loop.connect_accepted_socket(self._new_connection, peer)
             else:
-                await self._turn_away(peer)
+                await self._refuse_plain(peer)
 
     async def _readable(self, peer: socket.socket) -> None:
         ready = asyncio.Event()
@@ -83,7 +83,7 @@ class TlsListener:
         finally:
             self._loop.remove_reader(peer)
 
-    async def _turn_away(self, peer: socket.socket) -> None:
+    async def _refuse_plain(self, peer: socket.socket) -> None:
         async with asyncio.timeout(1):  # To close with its request unread would lose the answer.
             await self._loop.sock_sendall(peer, _NEEDS_TLS.head + _NEEDS_TLS.body)
             peer.shutdown(socket.SHUT_WR)

@@ -50,7 +50,7 @@ class LinkToAgent(MessageConnection[list[messages.ToMaster], Sequence[messages.T
         super().__init__(self._decoder, on_messages, on_close, MAX_FRAME_BYTES)
         self._pacer = pacer
         self._on_backed_up = on_backed_up
-        self._awaits_turn = self._is_paused = False
+        self._is_scheduled = self._is_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -64,22 +64,22 @@ class LinkToAgent(MessageConnection[list[messages.ToMaster], Sequence[messages.T
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
-        if not self._awaits_turn:
-            self._awaits_turn = True
+        if not self._is_scheduled:
+            self._is_scheduled = True
             self._pacer.run(self._tick)
         elif not self._is_paused:
             self._is_paused = True
             self._transport.pause_reading()
 
     def eof_received(self) -> None:
-        self._take_frames()  # An agent's last words may be that it leaves.
+        self._take_frames()  # An agent's last message may say that it leaves.
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._buffer.clear()
         super().connection_lost(exc)
 
     def _tick(self) -> None:
-        self._awaits_turn = False
+        self._is_scheduled = False
         try:
             self._take_frames()
         except Exception:

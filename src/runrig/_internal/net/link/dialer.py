@@ -35,19 +35,19 @@ class LinkListener(Protocol):
 
 class Dialer:
     """What is sent in one turn of the event loop leaves in one frame, or is lost if there is no
-    link. Dialers that share `turns` limit how many of them are registering at a time.
+    link. Dialers that share `registrations` limit how many of them are registering at a time.
     """
 
     def __init__(
         self,
         leader: LeaderWatcher,
         listener: LinkListener,
-        turns: asyncio.Semaphore | None = None,
+        registrations: asyncio.Semaphore | None = None,
         warn: Callable[[str], None] = _log.warning,
     ) -> None:
         self._leader = leader
         self._listener = listener
-        self._turns = turns or contextlib.nullcontext()
+        self._registrations = registrations or contextlib.nullcontext()
         self._warn = warn
         self._loop = asyncio.get_running_loop()
         self._alarm = Alarm(self._check_silence)
@@ -55,7 +55,7 @@ class Dialer:
         self._open = False
 
     async def run(self) -> NoReturn:
-        with self._leader.followed(self._begin_again):
+        with self._leader.followed(self._on_leader_change):
             while True:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._until_election:
@@ -74,7 +74,7 @@ class Dialer:
             self._link.close()
             self._link_ended()
 
-    def _begin_again(self) -> None:
+    def _on_leader_change(self) -> None:
         """Another leads now. The last may be paused, and would then keep its link open."""
         if not self._until_election.expired():
             self._until_election.reschedule(0)
@@ -84,7 +84,9 @@ class Dialer:
         backoff = Backoff(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
         while True:
             self._was_registered = False
-            cause = await self._attend(leader.address) if leader.address else leader.problem
+            cause = (
+                await self._connect_and_serve(leader.address) if leader.address else leader.problem
+            )
             if self._was_registered:
                 backoff.reset()
                 last_cause = None
@@ -94,28 +96,28 @@ class Dialer:
             await asyncio.sleep(backoff.next_delay() * random.uniform(0.5, 1))
             last_cause = cause
 
-    async def _attend(self, address: Address) -> str:
+    async def _connect_and_serve(self, address: Address) -> str:
         """Why there is no link any more."""
         try:
-            cause = await self._hold_link(address)
+            cause = await self._serve_link(address)
             if self._link.redirect:
-                cause = await self._hold_link(parse_address(self._link.redirect, MASTER_PORT))
+                cause = await self._serve_link(parse_address(self._link.redirect, MASTER_PORT))
         except (OSError, ValueError, ClientError) as error:
             return str(error) or "it did not answer"
         return cause
 
-    async def _hold_link(self, address: Address) -> str:
+    async def _serve_link(self, address: Address) -> str:
         self._answered: asyncio.Future[None] = self._loop.create_future()
         self._closed: asyncio.Future[str] = self._loop.create_future()
         login = self._leader.masters.login_at(address)
         headers = {"Host": str(address), **login.headers}
         self._link = link = LinkToMaster(headers, self._on_open, self._on_messages, self._on_close)
         try:
-            async with self._turns:
+            async with self._registrations:
                 async with asyncio.timeout(HANDSHAKE_SECONDS):
                     await self._loop.create_connection(lambda: link, *address, ssl=login.tls)
                 link.greet()
-                self._expect_word_every(HANDSHAKE_SECONDS)
+                self._set_silence_limit(HANDSHAKE_SECONDS)
                 await self._answered
             return await self._closed
         finally:
@@ -147,15 +149,15 @@ class Dialer:
                 return
             else:
                 if type(message) is messages.Registered:
-                    self._expect_word_every(message.silence_seconds)
+                    self._set_silence_limit(message.silence_seconds)
                     self._was_registered = True
-                    self._answer()
+                    self._note_answered()
                 self._listener.link_received(message)
 
     def _on_close(self, cause: str) -> None:
         self._alarm.cancel()
         self._link_ended()
-        self._answer()
+        self._note_answered()
         if not self._closed.done():
             self._closed.set_result(cause)
 
@@ -165,11 +167,11 @@ class Dialer:
             self._outbox.clear()
             self._listener.link_closed()
 
-    def _answer(self) -> None:
+    def _note_answered(self) -> None:
         if not self._answered.done():
             self._answered.set_result(None)
 
-    def _expect_word_every(self, seconds: float) -> None:
+    def _set_silence_limit(self, seconds: float) -> None:
         if not self._closed.done():
             self._heard_at, self._silence_seconds = time.monotonic(), seconds
             self._alarm.ring_by(self._heard_at + seconds)

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-_SECONDS_PER_PASS = 0.01
+_SECONDS_PER_ITERATION = 0.01
 
 
 class Pacer:
@@ -15,19 +15,21 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[Callable[[], None]] = deque()
         self._spent = 0.0
-        self._next_pass: asyncio.Handle | None = None
+        self._next_iteration: asyncio.Handle | None = None
 
     def run(self, work: Callable[[], None]) -> None:
         self._waiting.append(work)
         self._work()
 
-    def _begin_pass(self) -> None:
-        self._next_pass, self._spent = None, 0.0
+    def _begin_iteration(self) -> None:
+        self._next_iteration, self._spent = None, 0.0
         self._work()
 
     def _work(self) -> None:
-        while self._waiting and self._spent < _SECONDS_PER_PASS:
-            self._next_pass = self._next_pass or self._loop.call_soon(self._begin_pass)
+        while self._waiting and self._spent < _SECONDS_PER_ITERATION:
+            self._next_iteration = self._next_iteration or self._loop.call_soon(
+                self._begin_iteration
+            )
             began = time.monotonic()
             self._waiting.popleft()()
             self._spent += time.monotonic() - began

@@ -68,7 +68,7 @@ class Exporter:
     async def __call__(self, request: Request) -> Response:
         request.caller.require("get_endpoints", "/metrics/snapshot")  # They show the same.
         families = [family for source in self.sources for family in source()]
-        return Response(200, await asyncio.to_thread(_Picture(families).encode), _CONTENT_TYPE)
+        return Response(200, await asyncio.to_thread(_Collector(families).encode), _CONTENT_TYPE)
 
     def _own(self) -> Iterator[Family]:
         meter = self._meter
@@ -79,7 +79,7 @@ class Exporter:
         yield histogram("event_loop_pause_seconds", "How late a frequent timer is.", meter.pauses)
 
 
-class _Picture(NamedTuple):
+class _Collector(NamedTuple):
     """The library takes 80 ms to import, so that waits for the first scrape, and is in a thread."""
 
     families: list[Family]

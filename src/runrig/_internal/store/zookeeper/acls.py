@@ -24,30 +24,30 @@ def close_open_nodes(session: ZooKeeperSession) -> None:
         return
     path = session.url.path
     head, secret = f"{path}/{HEAD_NODE}", f"{path}/{SECRET_NODE}"
-    closed = _close(session, [f"{path}/{PARENT}", head], session.private_acl)
+    closed = _restrict(session, [f"{path}/{PARENT}", head], session.private_acl)
     blobs = [f"{head}/{name}" for name in session.children(head)]
-    closed += _close(session, blobs, session.private_acl)
-    if _close(session, [secret], session.private_acl):
+    closed += _restrict(session, blobs, session.private_acl)
+    if _restrict(session, [secret], session.private_acl):
         replace_secret(session)
     if any(node.startswith(head) for node in closed):
         _log.warning("The store at {} was open to all, and is now closed", session.url)
     election = [f"{path}/{name}" for name in contenders(session.children(path))]
     try:  # The root is everyone's, and another path may be one that an administrator made.
-        _close(session, [*election, path] if path else election, session.public_acl)
+        _restrict(session, [*election, path] if path else election, session.public_acl)
     except SessionOver:
         raise
     except StoreError:
         _log.error("Anyone can join the election at {}; change that node's ACL", session.url)
 
 
-def _close(session: ZooKeeperSession, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:
+def _restrict(session: ZooKeeperSession, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:
     """Return the nodes that gave everyone more than `wanted` does."""
-    allowed = _for_everyone(wanted)
+    allowed = _world_permissions(wanted)
     found = session.call_each(paths, lambda client, path: client.get_acls_async(path))
     changes = {
         path: [*(entry for entry in answer[0] if entry.id != ANYONE_ID_UNSAFE), *wanted]
         for path, answer in zip(paths, found, strict=True)
-        if answer and _for_everyone(answer[0]) & ~allowed
+        if answer and _world_permissions(answer[0]) & ~allowed
     }
     session.call_each(
         list(changes), lambda client, path: client.set_acls_async(path, changes[path])
@@ -55,7 +55,7 @@ def _close(session: ZooKeeperSession, paths: Sequence[str], wanted: Sequence[ACL
     return list(changes)
 
 
-def _for_everyone(acl: Sequence[ACL]) -> int:
+def _world_permissions(acl: Sequence[ACL]) -> int:
     permissions = 0
     for entry in acl:
         if entry.id == ANYONE_ID_UNSAFE:

@@ -64,7 +64,7 @@ class Candidacy:
         fields = json.loads(codec.encode(own.info)) | {_MARK: True} | copies
         self._data = json.dumps(fields).encode()
         self._on_roster = on_roster
-        self._news = threading.Event()
+        self._changed = threading.Event()
         self._known: dict[str, Contender | None] = {}  # None for a master of Mesos's.
 
     def leaders(self, earlier: "Candidacy | None") -> Iterator[mesos.MasterInfo]:
@@ -75,8 +75,8 @@ class Candidacy:
         self._join(earlier)
         roster, leader = Roster(), None
         while True:
-            self._news.clear()
-            self._look()
+            self._changed.clear()
+            self._read_contenders()
             members = tuple(filter(None, self._known.values()))
             if all(member.info != self.info for member in members):
                 raise self.session.end(f"this master's node in {self.session.url} has gone")
@@ -87,17 +87,17 @@ class Candidacy:
                 self._on_roster(roster)
             if first.info != leader:
                 yield (leader := first.info)
-            self._news.wait(min(self.session.seconds / 5, _LONGEST_CHECK_SECONDS))
+            self._changed.wait(min(self.session.seconds / 5, _LONGEST_CHECK_SECONDS))
 
     def withdraw(self) -> None:
         """From any thread: make `leaders` end."""
         self.session.end("this master has withdrawn")
-        self._news.set()
+        self._changed.set()
 
     def _join(self, earlier: "Candidacy | None") -> None:
         session = self.session
         StoreNodes(session, None)  # A master that could not use the store should say so now.
-        self._look()
+        self._read_contenders()
         if None in self._known.values():
             raise _shared_with_mesos(session)
         for name, member in self._known.items():
@@ -135,7 +135,7 @@ class Candidacy:
         with contextlib.suppress(exceptions.NoNodeError):
             self.session.call(lambda client: client.delete_async(f"{self._path}/{name}"))
 
-    def _look(self) -> None:
+    def _read_contenders(self) -> None:
         """Every answer also renews the session."""
         known = {}
         for name in contenders(self.session.children(self._path, self._on_change)):
@@ -148,7 +148,7 @@ class Candidacy:
         self._known = known
 
     def _on_change(self, _: object) -> None:
-        self._news.set()
+        self._changed.set()
 
 
 def _shared_with_mesos(session: ZooKeeperSession) -> StoreError:
