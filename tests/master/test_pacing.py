@@ -29,7 +29,7 @@ class Master:
         def hear(_):
             assert name not in self.closed and not fails
             self.heard.append((name, self.passes))
-            time.sleep(pacing._SECONDS_PER_PASS)
+            time.sleep(pacing._SECONDS_PER_ITERATION)
 
         ours, theirs = socket.socketpair()
         link = LinkToAgent(hear, lambda cause: self.closed.update({name: cause}), self.pacer)

@@ -34,7 +34,7 @@ def test_old_garbage_is_freed_only_once_the_load_does_not_explain_the_heap(monke
         pass
 
     async def look():
-        gc_policy._look(Baseline(1, 0, -HOUR))
+        gc_policy._check(Baseline(1, 0, -HOUR))
 
     monkeypatch.setattr(gc_policy, "_QUICK_BLOCKS", 0)
     cycle = Cycle()

@@ -17,7 +17,7 @@ def scalars(**amounts: float) -> tuple[mesos.Resource, ...]:
 def totals(
     resources: Iterable[mesos.Resource], *, reserved_for: str | None = None
 ) -> defaultdict[str, float]:
-    """Amounts by name, 0 for any other name. Ranges and sets count their members.
+    """Return the amounts by name, with 0 for any other. Ranges and sets count their members.
 
     `reserved_for` counts only one role's reservations, or with "*" only what is unreserved.
     """
@@ -40,7 +40,7 @@ def command_task(
     notice_signal: int | None = None,
     gang_id: str | None = None,
 ) -> mesos.TaskInfo:
-    """A task for the offer's agent. A shell reads a string; none reads a list of arguments."""
+    """Return a task for the offer's agent. A string is run by a shell, and a list without one."""
     if not command:
         raise ValueError("the command is empty")
     if isinstance(command, str):

@@ -48,7 +48,7 @@ class Operator:
         )
 
     def call(self, call: Call) -> Response:
-        """Any call but SUBSCRIBE. The response is empty if the call has no answer."""
+        """Make any call but SUBSCRIBE. The response is empty if the call has no answer."""
         if call.type == "SUBSCRIBE":
             raise ValueError("to subscribe, iterate over events()")
         reads = (call.type or "").startswith(("GET_", "LIST_", "READ_", "EXPLAIN"))
@@ -81,7 +81,7 @@ class Operator:
         return _present(self.call(Call("GET_AGENTS")).get_agents)
 
     def lost_agents(self) -> tuple[Response.GetLostAgents.Agent, ...]:
-        """Those that are unreachable, or have not returned since the master started."""
+        """Return the agents that are unreachable, or have not returned since the master started."""
         return _present(self.call(Call("GET_LOST_AGENTS")).get_lost_agents).agents
 
     def frameworks(self) -> Response.GetFrameworks:
@@ -141,7 +141,7 @@ class Operator:
     # Reservations and volumes
 
     def reserve(self, agent_id: mesos.AgentID, resources: Iterable[mesos.Resource]) -> None:
-        """`resources` are as they will be, each with its new reservation."""
+        """Reserve resources. Give them as they will be, each with its new reservation."""
         body = Call.ReserveResources(agent_id, resources=tuple(resources))
         self.call(Call("RESERVE_RESOURCES", reserve_resources=body))
 
@@ -154,17 +154,17 @@ class Operator:
         self.call(Call("CREATE_VOLUMES", create_volumes=body))
 
     def destroy_volumes(self, agent_id: mesos.AgentID, volumes: Iterable[mesos.Resource]) -> None:
-        """Delete their data. The disk stays reserved."""
+        """Destroy volumes, and delete their data. The disk stays reserved."""
         body = Call.DestroyVolumes(agent_id, tuple(volumes))
         self.call(Call("DESTROY_VOLUMES", destroy_volumes=body))
 
     def grow_volume(self, agent_id: mesos.AgentID, volume: mesos.Resource, *, to: float) -> None:
-        """`to` is the new size in MB. The extra disk must have the volume's reservation."""
+        """Grow a volume `to` this many MB. The extra disk must have the volume's reservation."""
         body = Call.GrowVolume(volume, agent_id, target=_sized(volume, to))
         self.call(Call("GROW_VOLUME", grow_volume=body))
 
     def shrink_volume(self, agent_id: mesos.AgentID, volume: mesos.Resource, *, to: float) -> None:
-        """`to` is the new size in MB. The freed disk stays reserved."""
+        """Shrink a volume `to` this many MB. The freed disk stays reserved."""
         body = Call.ShrinkVolume(volume, agent_id, target=_sized(volume, to))
         self.call(Call("SHRINK_VOLUME", shrink_volume=body))
 

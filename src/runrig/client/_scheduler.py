@@ -76,7 +76,7 @@ class Scheduler:
 
     @property
     def framework(self) -> mesos.FrameworkInfo:
-        """With its id, once the master has given one."""
+        """The framework's info, with its id once the master has given one."""
         return self._framework
 
     @property
@@ -146,7 +146,10 @@ class Scheduler:
         *,
         refuse_seconds: float | None = None,
     ) -> None:
-        """What is left over is not offered again for `refuse_seconds`, by default 5."""
+        """Apply operations to offers.
+
+        What is left over is not offered again for `refuse_seconds`, by default 5.
+        """
         accept = Call.Accept(_ids(offers), tuple(operations), _filters(refuse_seconds))
         launches = any(each.launch or each.launch_group for each in accept.operations)
         with self._demand.launching() if launches else contextlib.nullcontext():
@@ -159,6 +162,7 @@ class Scheduler:
         *,
         refuse_seconds: float | None = None,
     ) -> None:
+        """Accept offers by launching these tasks."""
         launch = mesos.Offer.Operation.Launch(tuple(tasks))
         operations = [mesos.Offer.Operation("LAUNCH", launch=launch)] if launch.task_infos else []
         self.accept(offers, operations, refuse_seconds=refuse_seconds)
@@ -166,7 +170,7 @@ class Scheduler:
     def decline(
         self, offers: mesos.Offer | Iterable[mesos.Offer], *, refuse_seconds: float | None = None
     ) -> None:
-        """Never raises Unreachable, since a disconnection gives the offers back as well."""
+        """Give offers back. Never raises Unreachable, since a disconnection does that as well."""
         decline = Call.Decline(_ids(offers), _filters(refuse_seconds))
         with contextlib.suppress(Unreachable):
             self._send(Call(type="DECLINE", decline=decline))
@@ -233,7 +237,10 @@ class Scheduler:
         self._send(Call(type="KILL", kill=Call.Kill(task_id, agent_id, policy)))
 
     def acknowledge(self, status: mesos.TaskStatus | mesos.OperationStatus) -> None:
-        """For `acknowledge=False`. Never raises Unreachable, since the update then comes again."""
+        """Acknowledge an update, for a scheduler with `acknowledge=False`.
+
+        Never raises Unreachable, since the update then comes again.
+        """
         if call := _acknowledgement(status):
             with contextlib.suppress(Unreachable):
                 self._send(call)
@@ -308,13 +315,13 @@ class Scheduler:
             raise
 
     def _acknowledge_handled(self) -> None:
-        """Only the thread that was given an update knows that it is done with it."""
+        """Acknowledge the update that this thread was last given: only it knows that it is done."""
         if status := vars(self._being_handled).pop("status", None):
             self.acknowledge(status)
 
 
 def _acknowledgement(status: mesos.TaskStatus | mesos.OperationStatus) -> Call | None:
-    """None for a status that the master made up, as in reconciliation."""
+    """Return the call that acknowledges a status, or None if the master made the status up."""
     if isinstance(status, mesos.TaskStatus):
         if status.uuid and status.agent_id:
             task = Call.Acknowledge(status.agent_id, status.task_id, status.uuid)
@@ -352,11 +359,13 @@ def _filters(refuse_seconds: float | None) -> mesos.Filters | None:
 
 
 class ReceivedNotice(NamedTuple):
+    """A PREEMPTION event, and when it came."""
+
     event: Event.Preemption
     received_at: float
 
     def at(self, now: float) -> Event.Preemption | None:
-        """None if it asks for nothing, or is void by now."""
+        """Return the event with its times counted down, or None if it is empty or void by now."""
         event, age = self.event, now - self.received_at
         valid_seconds = (event.valid_seconds or 0) - age
         if valid_seconds <= 0 or not (event.strict or event.negotiable):
@@ -374,7 +383,10 @@ def _aged(victims: tuple[Victim, ...], age: float) -> tuple[Victim, ...]:
 
 
 class StatedDemand:
-    """Stating too much has other people's tasks killed, so whatever is in doubt is forgotten."""
+    """A framework's last REQUEST, kept for as long as it can safely be stated again.
+
+    Stating too much has other people's tasks killed, so whatever is in doubt is forgotten.
+    """
 
     def __init__(self, send: Callable[[Call], None]) -> None:
         self._send = send
@@ -399,7 +411,7 @@ class StatedDemand:
 
     @contextlib.contextmanager
     def launching(self) -> Iterator[None]:
-        """Only the master knows which counts a launch has lowered."""
+        """Forget the demand for a launch, since only the master knows which counts that lowers."""
         with self._lock:
             requests, self._requests = self._requests, None
             try:

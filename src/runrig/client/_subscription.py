@@ -1,4 +1,9 @@
-"""An event stream that outlives its connections."""
+"""An event stream that outlives its connections.
+
+The thread that reads events also subscribes, and does so again with a back-off whenever the stream
+is lost. Other threads may make calls meanwhile. A call whose outcome is in doubt abandons the
+stream, since a new subscription settles what became of it.
+"""
 
 import logging
 import math
@@ -38,6 +43,7 @@ class EventStream:
         self._abandoned: Unreachable | None = None
 
     def read(self) -> bytes:
+        """Return the next record. Raises Unreachable once the stream is lost or abandoned."""
         try:
             while not (self._records or self._abandoned):
                 if not (data := self.connection.read_some()):
@@ -86,11 +92,11 @@ class Subscription(Generic[_Event]):
 
     @property
     def is_up(self) -> bool:
-        """False from the moment that either side hangs up, even if the reader has yet to see it."""
+        """Whether it is subscribed. False once either side hangs up, even before that is read."""
         return (stream := self._confirmed) is not None and not stream.connection.has_ended()
 
     def confirm(self, heartbeat_interval: float | None) -> None:
-        """The event just read was SUBSCRIBED."""
+        """Note that the event just read was SUBSCRIBED, and begin to expect heartbeats."""
         assert self._opened
         silence = MISSED_HEARTBEATS * heartbeat_interval if heartbeat_interval else None
         self._opened.connection.set_timeout(self._heartbeat_timeout or silence)
@@ -98,7 +104,10 @@ class Subscription(Generic[_Event]):
         self._confirmed = self._opened
 
     def next_event(self, on_disconnect: OnDisconnect | None) -> _Event | None:
-        """None once the client is closed. Raises Unreachable after `reconnect_timeout`."""
+        """Return the next event, or None once the client is closed.
+
+        Raises Unreachable once it has been without a subscription for `reconnect_timeout`.
+        """
         deadline: float | None = None
         while not self._transport.aborted.is_set():
             try:
@@ -135,6 +144,7 @@ class Subscription(Generic[_Event]):
             raise
 
     def _forget_stream(self, cause: Unreachable) -> bool:
+        """Drop the stream, and return whether it had been subscribed."""
         was_subscribed = self._confirmed is not None
         if self._opened:
             self._opened.abandon(cause)
@@ -146,6 +156,6 @@ class Subscription(Generic[_Event]):
         return was_subscribed
 
     def _back_off(self, deadline: float) -> None:
-        """The jitter keeps all clients of a master that restarts from returning at once."""
+        """Wait before the next try. Jitter spreads out the clients of a restarted master."""
         pause = self._backoff.next_delay() * random.uniform(0.5, 1)
         self._transport.aborted.wait(min(pause, deadline - time.monotonic()))

@@ -12,9 +12,10 @@ from runrig._internal.net.http_client.asynchronous import TransferError, request
 
 
 async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) -> Leadership:
-    """One master that names a leader outweighs any that know of none, which may be cut off.
+    """Return whether any master leads, by asking the listed and the `known` ones.
 
-    A standby learns late that its leader has stepped down, so the one that it names is asked too.
+    One master that names a leader outweighs any that know of none, which may be cut off. A standby
+    learns late that its leader has stepped down, so the one that it names is asked too.
     """
     answers: dict[Address, Address | None] = {}  # Whom each names.
     asked: set[Address] = set()
@@ -43,7 +44,10 @@ async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) ->
 
 
 async def _leader_named_by(masters: Masters, address: Address, timeout: float) -> Address | None:
-    """Raises ValueError for an answer that is no master's, such as a proxy's own 503."""
+    """Return the leader that a master names, or None if it knows of none.
+
+    Raises ValueError for an answer that is no master's, such as a proxy's own 503.
+    """
     login = masters.login_at(address)
     async with request(address, login.tls, login.headers, "/redirect", timeout=timeout) as answer:
         if answer.status == 307:

@@ -25,6 +25,8 @@ _MOST_REDIRECTS = 10
 
 
 class NetworkProbes:
+    """Carries out the core's `ProbeNetwork` effects, and reports each result as an event."""
+
     def __init__(
         self, find: Callable[[str], Launch | None], on_event: Callable[[events.Event], None]
     ) -> None:
@@ -53,7 +55,10 @@ class NetworkProbes:
 
 
 def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
-    """It is the task's user's, since a server on loopback may ask the kernel who is calling."""
+    """Return a new socket in the task's network.
+
+    It belongs to the task's user, since a server on loopback may ask the kernel who is calling.
+    """
     made = socket_in(launch.network_namespace, family)
     try:
         if launch.account:
@@ -65,9 +70,10 @@ def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
 
 
 async def probe(url: str, new_socket: NewSocket) -> int:
-    """The HTTP status, or 0 for a tcp:// address that accepts. Raises OSError or ValueError.
+    """Return the URL's HTTP status, or 0 for a tcp:// address that accepts.
 
-    Redirects are followed within the task's loopback, and nowhere else.
+    Redirects are followed within the task's loopback, and nowhere else. Raises OSError or
+    ValueError.
     """
     if url.startswith("tcp:"):
         async with _connection(urlsplit(url), new_socket):
@@ -82,6 +88,7 @@ async def probe(url: str, new_socket: NewSocket) -> int:
 
 
 async def _get(url: SplitResult, new_socket: NewSocket) -> tuple[int, str]:
+    """Return the status and the Location of the answer to a GET."""
     target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), string.punctuation)
     host = quote(url.netloc, string.punctuation)
     headers = {"Host": host, "Accept": "*/*", "Connection": "close"}
@@ -116,7 +123,7 @@ async def _connection(
 
 @functools.cache
 def _trusting_context() -> ssl.SSLContext:
-    """No certificate names a task's loopback."""
+    """Return a TLS context that takes any certificate, since none names a task's loopback."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

@@ -1,1 +1,7 @@
-"""Credentials and ACLs."""
+"""Who a caller is, and what they may do.
+
+Start with `acls`, which decides what a `Caller` may do, and `authorized_view`, which applies that
+to reads; the cores import only those two. `login` is a client's side of authentication.
+`credentials`, `tokens` and `local_users` are a server's, and `net.http_server.guard` applies them
+to a request.
+"""

@@ -11,7 +11,10 @@ from runrig.wire import mesos
 
 
 class AuthorizedView:
-    """Make one for each answer. A reader who may see everything costs no test for each item."""
+    """Tests and filters for what one caller may see. Make one for each answer.
+
+    A caller who may see everything costs no test for each item.
+    """
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -39,9 +42,11 @@ class AuthorizedView:
         return self.all_roles or name in (None, "*") or self._may("view_roles", name or "")
 
     def resources(self, resources: Resources) -> Resources:
+        """Return the resources without those that are reserved for roles which are hidden."""
         return resources if self.all_roles else resources.where(lambda kind: self.role(kind.role))
 
     def resource(self, resource: mesos.Resource) -> bool:
+        """Return whether every role that the resource names may be seen."""
         stamp = resource.allocation_info
         roles = [
             resource.role,
@@ -51,11 +56,13 @@ class AuthorizedView:
         return all(map(self.role, roles))
 
     def agent_info(self, info: mesos.AgentInfo) -> mesos.AgentInfo:
+        """Return the agent's info without the resources that may not be seen."""
         if self.all_roles:
             return info
         return replace(info, resources=tuple(filter(self.resource, info.resources)))
 
     def operation(self, operation: mesos.Operation) -> bool:
+        """Return whether every resource in the operation may be seen."""
         info = operation.info
         resize = info.grow_volume or info.shrink_volume
         reservation, volumes = info.reserve or info.unreserve, info.create or info.destroy
@@ -69,4 +76,5 @@ class AuthorizedView:
 
 
 def user_of(framework: mesos.FrameworkInfo, executor: mesos.ExecutorInfo) -> str:
+    """Return the user that an executor runs as."""
     return (executor.command and executor.command.user) or framework.user

@@ -23,19 +23,23 @@ _CERTIFICATES_PINNED = 20  # Far more years than one process lives.
 
 
 class DatedCertificate(NamedTuple):
+    """A certificate, and the Unix times between which it is valid."""
+
     pem: str
     start: float
     end: float
 
 
 def as_successor(certificate: str) -> str:
+    """Relabel a PEM certificate as one that follows the file's first."""
     return certificate.replace("CERTIFICATE-----", f"{_SUCCESSOR}-----")
 
 
 class CertificateSeries:
-    """The file is read once, so that what a server shows is what it has told others to expect.
+    """A file's certificates, and when each takes over from the one before.
 
-    Raises OSError, or ValueError if a successor is damaged.
+    The file is read once, so that what a server shows is what it has told others to expect. Raises
+    OSError, or ValueError if a successor is damaged.
     """
 
     def __init__(self, certificate: str | Path, key: str | Path | None = None) -> None:
@@ -53,7 +57,7 @@ class CertificateSeries:
 
     @functools.cached_property
     def dated(self) -> list[DatedCertificate]:
-        """Raises ValueError."""
+        """The certificates with their dates. Raises ValueError if one cannot be parsed."""
         from cryptography import x509
 
         read = ((pem, x509.load_pem_x509_certificate(pem.encode())) for pem in self._certificates)
@@ -65,15 +69,16 @@ class CertificateSeries:
         ]
 
     def current_index(self) -> int:
-        """The number of the certificate to use_series now."""
+        """Return the index of the certificate to show now."""
         return bisect.bisect(self._changes, time.time())
 
     def pinned(self) -> str:
-        """What a client must accept to know this server for as long as either runs."""
+        """Return the certificates that a client must accept for as long as this server runs."""
         index = self.current_index()
         return "".join(self._certificates[max(0, index - 1) : index + _CERTIFICATES_PINNED])
 
     def load(self, context: ssl.SSLContext, index: int) -> None:
+        """Make the context show the certificate with this index."""
         if not self._changes:
             context.load_cert_chain(*self._files, password="")
             return
@@ -82,12 +87,15 @@ class CertificateSeries:
 
 
 class RenewingContext(ssl.SSLContext):
-    """It reads the clock for each connection, since a timer would miss a clock that is set."""
+    """A TLS context that always shows the current certificate of a series.
+
+    It reads the clock for each connection, since a timer would miss a clock that is set.
+    """
 
     _series: CertificateSeries | None = None
 
     def use_series(self, series: CertificateSeries) -> None:
-        """In place of `load_cert_chain`, and with its errors."""
+        """Take the place of `load_cert_chain`, and raise its errors."""
         self._series, self._index, self._lock = series, -1, threading.Lock()
         self._load_current()
 
@@ -118,7 +126,7 @@ def _blocks(text: str, label: str) -> list[str]:
 
 @contextlib.contextmanager
 def _piped(text: str) -> Iterator[str]:
-    """A path from which to read it. OpenSSL takes only files, and a key is to reach no disk."""
+    """Yield a path that reads as the text. OpenSSL takes only files, and keys must stay off disk."""
     reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     with open(reading, "rb"):
         with open(writing, "w") as pipe:

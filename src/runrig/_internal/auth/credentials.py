@@ -23,7 +23,10 @@ _log = Logger(__name__)
 
 
 class CredentialsFile:
-    """Raises ValueError if it is wrong at first. A later mistake leaves the last good list."""
+    """A file of credentials, which is read again when it changes.
+
+    Raises ValueError if it is wrong at first. A later mistake leaves the last good list.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -35,7 +38,7 @@ class CredentialsFile:
         return bool(self._version and self.path.stat().st_mode & stat.S_IROTH)
 
     def refresh(self) -> bool:
-        """Whether `credentials` has changed."""
+        """Read the file again if it has changed, and return whether `credentials` is new."""
         if (version := self._current_version()) == self._version:
             return False
         self._version = version
@@ -74,7 +77,7 @@ def new_secret() -> str:
 
 
 def write_privately(path: Path, text: str) -> None:
-    """Whole or not at all, and private, unless it replaces a file that was shared."""
+    """Replace a file atomically. It is private, unless the old one was shared."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
         try:
             file.write(text)
@@ -92,12 +95,13 @@ def write_privately(path: Path, text: str) -> None:
 
 
 def new_local_token() -> Credential:
+    """Return a new credential for this process's user, for a server that only they may call."""
     return Credential(user_name(os.geteuid()), new_secret())
 
 
 @contextlib.contextmanager
 def published(token: Credential, ip: str, port: int) -> Iterator[None]:
-    """While this lasts, the same user's clients find the token for that address."""
+    """Leave the token where this user's clients find it for that address, while this lasts."""
     if login.local_token(ip, port):
         raise StartupError(f"cannot listen on {ip}:{port} (address already in use); change --port")
     path = Path(login.token_path(ip, port))

@@ -31,13 +31,18 @@ _MAPPED_PREFIX = bytes(10) + b"\xff\xff"  # An IPv6 socket, as Java's, can have 
 
 
 class _Socket(NamedTuple):
+    """What the kernel says of one TCP socket."""
+
     state: int
     uid: int
     inode: int
 
 
 def uid_at_other_end(connection: socket.socket) -> int | None:
-    """None unless a process in this network namespace holds that end, under a uid known here."""
+    """Return the uid of the process at the other end of a connection.
+
+    None unless it is in this network namespace, under a uid that is known here.
+    """
     found: _Socket | None
     try:
         ours, theirs = connection.getsockname(), connection.getpeername()
@@ -55,13 +60,13 @@ def uid_at_other_end(connection: socket.socket) -> int | None:
 
 
 def name_of(uid: int) -> str:
-    """The number itself, if no user has it."""
+    """Return the user's name, or the number itself if no user has it."""
     return _name_of(uid, int(time.monotonic()))
 
 
 @functools.lru_cache(64)
 def _name_of(uid: int, second: int) -> str:
-    """The answer may come from a directory service, so it is good for the rest of its second."""
+    """Cache a name for the rest of its second, since it may come from a directory service."""
     return user_name(uid)
 
 
@@ -100,7 +105,7 @@ def _in_hex(address: _Endpoint, prefix: bytes) -> str:
 
 @functools.cache
 def _overflow_uid() -> int | None:
-    """In a user namespace, every user from outside it appears with this one id."""
+    """Return the id that all users from outside this user namespace appear with, if any do."""
     if not os.path.exists("/proc/self/uid_map"):
         return None
     if sum(map(int, read_kernel_text("/proc/self/uid_map").split()[2::3])) == _ALL_BITS:

@@ -22,9 +22,10 @@ _FORMS = 'write "PRINCIPAL SECRET", or {"principal": "...", "secret": "..."}'
 
 
 class Credential:
-    """`tls` has arguments for `tls_context`, if the server speaks TLS.
+    """A principal and its secret.
 
-    An agent's may have a `metrics_secret`, for which it shows its metrics.
+    `tls` has arguments for `tls_context`, if the server speaks TLS. An agent's credential may have
+    a `metrics_secret`, for which it shows its metrics.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Credential:
 
     @property
     def token(self) -> str:
+        """The pair in base64, as HTTP basic authentication sends it."""
         pair = f"{self.principal}:{self.secret}".encode()
         return binascii.b2a_base64(pair, newline=False).decode()
 
@@ -56,7 +58,7 @@ class Credential:
 
 
 class Login:
-    """Add `headers` to each request. With `tls`, wrap the socket in it and name the host."""
+    """What a client uses for one server: `headers` for each request, and perhaps a TLS context."""
 
     def __init__(
         self, credential: Credential | None = None, tls: ssl.SSLContext | None = None
@@ -69,7 +71,11 @@ class Login:
 def find(
     host: str, port: int, *, https: bool = False, credential: Credential | None = None
 ) -> Login:
-    """What to use for this server. Raises ValueError if a file that the user named is wrong."""
+    """Return the login for a server.
+
+    The credential is the one given, or else a local server's token, or else RUNRIG_CREDENTIAL.
+    Raises ValueError if a file that the user named is wrong.
+    """
     if credential is None and (token := local_token(host, port)):
         return Login(token, tls_context(**token.tls) if token.tls else None)
     if credential is None and (path := os.environ.get("RUNRIG_CREDENTIAL")):
@@ -84,7 +90,7 @@ def find(
 
 
 def for_executor() -> Login:
-    """What an executor uses for its agent, which has left it in the environment."""
+    """Return an executor's login for its agent, which has left it in the environment."""
     certificate = os.environ.get("RUNRIG_AGENT_CERTIFICATE")
     login = Login(None, tls_context(certificate=certificate) if certificate else None)
     if token := os.environ.get("MESOS_EXECUTOR_AUTHENTICATION_TOKEN"):
@@ -98,8 +104,9 @@ def tls_context(
     client_certificate: str | None = None,
     client_key: str | None = None,
 ) -> ssl.SSLContext:
-    """Trusts `ca`, or the server of `certificate` under any name, or the system's authorities.
+    """Return a client's TLS context.
 
+    It trusts `ca`, or the server of `certificate` under any name, or else the system's authorities.
     Those two are PEM text. The others are the paths of files, for a server that demands them.
     """
     import ssl
@@ -137,7 +144,10 @@ def _context_with_certificate(certificate: str, key: str | None) -> ssl.SSLConte
 
 
 def _libprocess_context() -> ssl.SSLContext:
-    """Unlike Mesos's own commands, a client always checks whom it gives its secret to."""
+    """Return the TLS context that the LIBPROCESS_SSL_* variables describe.
+
+    Unlike Mesos's own commands, a client always checks whom it gives its secret to.
+    """
     ca_file, own, key = (
         os.environ.get(f"LIBPROCESS_SSL_{name}_FILE") or None for name in ("CA", "CERT", "KEY")
     )
@@ -153,7 +163,7 @@ def _libprocess_context() -> ssl.SSLContext:
 
 
 def tls_certificates(pem: str) -> str:
-    """The certificates in a file that may hold a key too."""
+    """Return only the certificates of PEM text that may hold a key too."""
     begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
     return "".join(f"{begin}{part.partition(end)[0]}{end}\n" for part in pem.split(begin)[1:])
 
@@ -174,7 +184,10 @@ def parse_credential(text: str) -> Credential:
 
 
 def parse_credentials(text: str) -> list[Credential]:
-    """Mesos's JSON, for one or many, or a pair on each line. No error shows any of the text."""
+    """Parse Mesos's JSON, for one credential or many, or a pair on each line.
+
+    Its ValueError shows none of the text.
+    """
     if text.lstrip().startswith(("{", "[")):
         return _from_json(text)
     credentials = []
@@ -209,7 +222,7 @@ def _from_json(text: str) -> list[Credential]:
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """Two entries that have run together would otherwise lose the first."""
+    """Build a JSON object, but refuse two entries that have run together: one would be lost."""
     names = [name for name, _ in pairs]
     for name in ("credentials", "principal", "secret"):
         if names.count(name) > 1:
@@ -230,13 +243,19 @@ def _read(path: str, variable: str) -> str:
 
 
 def token_path(host: str, port: int) -> str:
-    """The same for all of a user's processes, whatever their environment."""
+    """Return where a local server leaves its token.
+
+    It is the same for all of a user's processes, whatever their environment.
+    """
     ip = "127.0.0.1" if host in ("localhost", "0.0.0.0") else host
     return f"/tmp/runrig-{os.geteuid()}/{ip}:{port}"
 
 
 def local_token(host: str, port: int) -> Credential | None:
-    """A server holds a lock on its token, so one that a dead server left is passed over."""
+    """Return the token of a server that this user runs at that address, if there is one.
+
+    A server holds a lock on its token, so one that a dead server left is passed over.
+    """
     try:
         descriptor = os.open(token_path(host, port), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:

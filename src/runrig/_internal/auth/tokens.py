@@ -13,7 +13,10 @@ _ALGORITHM = "HS256"
 
 
 def session(credential: Credential) -> str:
-    """Signed with the user's secret, so every master honours it until that changes."""
+    """Return a token for a browser's session.
+
+    It is signed with the user's secret, so every master honours it until that changes.
+    """
     claims = {"sub": credential.principal, "exp": int(time.time()) + SESSION_SECONDS}
     return _encode(claims, _session_key(credential))
 
@@ -21,6 +24,7 @@ def session(credential: Credential) -> str:
 def session_owner(
     token: bytes, credentials_of: Callable[[str], Iterable[Credential]]
 ) -> str | None:
+    """Return the principal whose session a token is, or None if it is not valid."""
     principal = _decode(token, None).get("sub")
     if not isinstance(principal, str):
         return None
@@ -29,6 +33,7 @@ def session_owner(
 
 
 def for_executor(key: bytes, framework_id: str, executor_id: str, container_id: str) -> str:
+    """Return the token with which an executor proves which one it is."""
     return _encode({"fid": framework_id, "eid": executor_id, "cid": container_id}, key)
 
 
@@ -39,6 +44,7 @@ def _container(key: bytes, token: bytes) -> str | None:
 
 
 def executors_container(key: bytes, token: bytes) -> str | None:
+    """Return the container id in an executor's token, or None if it is not valid."""
     return _container(key, token) if len(token) < 4096 else None
 
 
@@ -53,7 +59,7 @@ def _encode(claims: dict[str, Any], key: bytes) -> str:
 
 
 def _decode(token: bytes, key: bytes | None) -> dict[str, Any]:
-    """Empty if it is invalid. Without a key, nothing is checked."""
+    """Return a token's claims, or none if it is invalid. Without a key, nothing is checked."""
     import jwt
 
     try:

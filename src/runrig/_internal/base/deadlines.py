@@ -10,7 +10,10 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class Deadlines(Generic[_Key]):
-    """At most one deadline for each key. Keys that fall due together keep their order."""
+    """A heap of timers, with at most one deadline for each key.
+
+    Keys that fall due together keep their order.
+    """
 
     def __init__(self) -> None:
         self._live: dict[_Key, tuple[float, int, _Key]] = {}
@@ -24,6 +27,7 @@ class Deadlines(Generic[_Key]):
         return len(self._live)
 
     def set(self, key: _Key, when: float) -> None:
+        """Give the key this deadline, in place of any that it had."""
         entry = self._live[key] = (when, next(self._serial), key)
         heapq.heappush(self._heap, entry)
         if len(self._heap) > 2 * len(self._live) + 64:  # Mostly cancelled entries.
@@ -34,6 +38,7 @@ class Deadlines(Generic[_Key]):
         self._live.pop(key, None)
 
     def earliest(self) -> float:
+        """Return the next deadline, or infinity if there is none."""
         heap = self._heap
         while heap:
             if self._live.get(heap[0][2]) is heap[0]:
@@ -42,6 +47,7 @@ class Deadlines(Generic[_Key]):
         return math.inf
 
     def pop_due(self, now: float) -> Iterator[_Key]:
+        """Remove and yield each key whose deadline has come, earliest first."""
         while self._live and self.earliest() <= now:
             key = heapq.heappop(self._heap)[2]
             del self._live[key]

@@ -7,7 +7,11 @@ LONG = (0.01, 0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86
 
 
 class Histogram:
-    """`counts[n]` fell above the bound before `bounds[n]`, up to it. The last has no bound."""
+    """Counts of durations by bucket, and their sum in `seconds`.
+
+    `counts[n]` is of those above `bounds[n - 1]` and up to `bounds[n]`. The last has no upper
+    bound.
+    """
 
     __slots__ = ("bounds", "counts", "seconds")
 

@@ -69,6 +69,8 @@ def fields_of(record: logging.LogRecord) -> dict[str, str]:
 
 
 class _Text(logging.Formatter):
+    """Formats an event as one line, with control characters escaped."""
+
     def __init__(self) -> None:
         super().__init__(
             "%(asctime)s.%(msecs)03d %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S"
@@ -80,6 +82,8 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
+    """Formats an event as one JSON object, with its fields."""
+
     def format(self, record: logging.LogRecord) -> str:
         event = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -101,6 +105,10 @@ def configure(
     directory: Path | None = None,
     style: str = "text",
 ) -> None:
+    """Send this process's log to stderr and, with a `directory`, to rotating files there.
+
+    `quiet` leaves only errors and `notices` on stderr. `style` is "text" or "json".
+    """
     terminal = logging.StreamHandler()
     if quiet:
         terminal.addFilter(lambda record: record.levelno >= logging.ERROR or record.name == _START)

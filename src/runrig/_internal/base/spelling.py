@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 
 def suggestion(name: str, known: Iterable[str], prefix: str = "--") -> str:
+    """Return a hint that names the nearest known name, or else points to --help."""
     import difflib  # Only a mistake pays for it.
 
     nearest = difflib.get_close_matches(name.lower(), list(known), n=1)

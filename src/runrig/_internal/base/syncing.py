@@ -20,6 +20,7 @@ _NETWORK_TYPES = frozenset(
 
 
 def sync(path: Path) -> None:
+    """Flush a file, or a directory's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -28,6 +29,7 @@ def sync(path: Path) -> None:
 
 
 def is_on_network(path: Path) -> bool:
+    """Return whether the path is on a network file system. False if that cannot be told."""
     with contextlib.suppress(OSError):
         device = path.stat().st_dev
         for mount in read_mounts():
@@ -37,10 +39,10 @@ def is_on_network(path: Path) -> bool:
 
 
 def choose_journal(database: "sqlite3.Connection", path: Path | None) -> None:
-    """A write-ahead log, but a rollback journal on a network file system.
+    """Set a database to use a write-ahead log, or on a network file system a rollback journal.
 
-    The log's index is a file that its users map into memory, which SQLite supports on none of
-    those. The file keeps its mode, and converting it fails while another connection is open.
+    The log's index is a file that its users map into memory, which SQLite supports on no network
+    file system. The file keeps its mode, and converting it fails while another connection is open.
     """
     if path and is_on_network(path):
         database.execute("PRAGMA synchronous = EXTRA")  # A commit is then the journal's removal.

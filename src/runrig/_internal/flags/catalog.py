@@ -1,4 +1,4 @@
-"""Every flag that a command knows, and the way from settings to their values."""
+"""Every flag that a server knows: from what was given to values, and the text of `--help`."""
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ _LONGEST_ECHO = 60
 
 @dataclass(frozen=True)
 class Catalog:
-    """`flags` are supported, and `rules` are for the rest of Mesos's."""
+    """A server's supported `flags`, and its `rules` for the rest of Mesos's."""
 
     flags: Mapping[str, Flag]
     rules: Mapping[str, FlagRule]
@@ -37,7 +37,7 @@ class Catalog:
         return [setting for setting in from_environment(environment) if setting.name in self]
 
     def resolve(self, settings: Iterable[GivenFlag]) -> tuple[dict[str, Any], list[str]]:
-        """The values of supported flags, and warnings. The last setting of a name wins."""
+        """Return the values of the supported flags, and warnings. The last of a name wins."""
         chosen, warnings = self._last_of_each(settings)
         values = {}
         for name, setting in chosen.items():
@@ -77,6 +77,7 @@ class Catalog:
 
 
 def _parsed(setting: GivenFlag, flag: Flag) -> Any:
+    """Return a flag's value. The error repeats what was given only if it cannot be a secret."""
     given = str(setting.value)
     try:
         is_path = flag.parser is PATH or flag.parser.secret_file
@@ -103,6 +104,7 @@ _INDENT = " " * 6
 
 
 def usage(program: str, description: str, flags: Mapping[str, Flag]) -> str:
+    """Return the text of a server's `--help`."""
     entries = [_entry(name, flag) for name, flag in flags.items()]
     heading = f"usage: {program} [--FLAG=VALUE]..."
     return "\n".join([heading, "", textwrap.fill(description, _WIDTH), "", *entries])

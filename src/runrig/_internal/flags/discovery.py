@@ -19,6 +19,8 @@ ZOOKEEPER = Parser("zk://HOST:PORT,.../PATH", address.parse_zookeeper)
 
 @dataclass(frozen=True, kw_only=True)
 class SessionConfig:
+    """The flag that sets the timeout of a ZooKeeper session."""
+
     zk_session_timeout: float = flag(
         masters.SESSION_SECONDS,
         POSITIVE_DURATION,

@@ -20,6 +20,8 @@ _SYSLOG_SWITCH = "?no-logger"  # Asks for the log on stderr, where it goes anywa
 
 
 class EtcFiles:
+    """A server's files under /etc, and its `environment` once /etc/default/mesos* has run."""
+
     def __init__(self, server: str, inherited: Mapping[str, str]) -> None:
         self._server = server
         self._root = Path(inherited.get("RUNRIG_ETC_DIR") or "/etc")
@@ -31,12 +33,12 @@ class EtcFiles:
                 self.environment = _sourced(script, self.environment)
 
     def fallbacks(self) -> Iterator[GivenFlag]:
-        """What any other source overrides."""
+        """Yield the address in /etc/mesos/zk, which any other source overrides."""
         if os.path.isfile(path := self._root / "mesos" / "zk") and (url := _read(path)):
             yield GivenFlag("zk" if self._server == "master" else "master", url, str(path))
 
     def settings(self) -> Iterator[GivenFlag]:
-        """Later ones win."""
+        """Yield the flags that the short variables and the directories give. Later ones win."""
         for variable, name in _SHORT_VARIABLES[self._server].items():
             if value := self.environment.get(variable):
                 yield GivenFlag(name, value, f"{variable} in {self._root}/default/mesos*")
@@ -75,7 +77,10 @@ def _read(path: Path) -> str:
 
 
 def _sourced(script: Path, environment: dict[str, str]) -> dict[str, str]:
-    """These files are shell scripts, and the packaged ones hold such lines as ZK=`cat FILE`."""
+    """Return the environment after a shell has sourced the script.
+
+    It takes a real shell, since the packaged files hold such lines as ZK=`cat FILE`.
+    """
     program = "exec 3>&1 >&2; set -ae; . /dev/stdin; exec /usr/bin/env -0 >&3"
     result = subprocess.run(
         [shutil.which("bash") or "/bin/sh", "-c", program],

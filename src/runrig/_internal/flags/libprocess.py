@@ -22,7 +22,7 @@ _UNDERSTOOD = {*_FLAGS, *_VERIFYING, *_TOO_OLD, "ENABLED", "ENABLE_TLS_V1_2", "E
 
 
 def tls_settings(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Each flag's name, its value, and the variable that it came from."""
+    """Yield each flag's name, its value, and the variable that it came from."""
     given = _given(environment)
     if not _is_on(given, "ENABLED"):
         return
@@ -39,6 +39,7 @@ def tls_settings(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str
 
 
 def tls_warnings(environment: Mapping[str, str]) -> list[str]:
+    """Return a warning for each variable without effect. Raises StartupError for an unsafe one."""
     given = _given(environment)
     for name in _TOO_OLD:
         if _is_on(given, name):
@@ -54,6 +55,7 @@ def tls_warnings(environment: Mapping[str, str]) -> list[str]:
 
 
 def _given(environment: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Return each variable's whole name and value, by its name without the prefix."""
     return {
         variable.removeprefix(prefix): (variable, value)
         for prefix in _PREFIXES

@@ -1,4 +1,7 @@
-"""What can be done with a flag of Mesos that is not a field of the server's config."""
+"""The flags of Mesos that are not fields of a server's config, and are ignored or refused.
+
+`MASTER` and `AGENT`, at the end, give each of them a `FlagRule`.
+"""
 
 import contextlib
 import json
@@ -15,18 +18,19 @@ UNSUPPORTED = "not supported in this release"
 
 
 class FlagRule(NamedTuple):
-    """`check` returns a warning or None, and raises ValueError to refuse."""
+    """What to do with such a flag. `check` returns any warning, or raises ValueError to refuse."""
 
     check: Callable[[GivenFlag], str | None]
     is_switch: bool = False
 
 
 def ignored(reason: str, *, is_switch: bool = False) -> FlagRule:
+    """Return the rule that takes any value, with this warning."""
     return FlagRule(lambda _: reason, is_switch)
 
 
 def only(*values: str) -> FlagRule:
-    """Refuse, unless the value is one of these. It is never shown: it may be a secret."""
+    """Return the rule that refuses any value but these. It never shows one: it may be secret."""
 
     def check(setting: GivenFlag) -> None:
         if not values:
@@ -39,7 +43,7 @@ def only(*values: str) -> FlagRule:
 
 
 def _meaning(text: str) -> object:
-    """Equal for `1mins` and `60secs`, or for `0` and `false`."""
+    """Return a value that is equal for `1mins` and `60secs`, or for `0` and `false`."""
     for parse in (BOOLEAN.parse, units.parse_duration, units.parse_size, float):
         with contextlib.suppress(ValueError):
             return parse(text)
@@ -91,6 +95,7 @@ EMPTY_DIR = FlagRule(_check_empty_dir)
 def _ignored_table(
     names: str, *, switches: str, reason: str = "has no effect"
 ) -> dict[str, FlagRule]:
+    """Return the rules that ignore these flags and switches, which white space divides."""
     return {
         **dict.fromkeys(names.split(), ignored(reason)),
         **dict.fromkeys(switches.split(), ignored(reason, is_switch=True)),
@@ -98,7 +103,10 @@ def _ignored_table(
 
 
 def _refused_table(table: str) -> dict[str, FlagRule]:
-    """`name=a|b` accepts those values: Mesos's default, and what Runrig does anyway."""
+    """Return the rules that refuse these flags.
+
+    `name=a|b` accepts those values: Mesos's default, and what Runrig does anyway.
+    """
     entries = (entry.partition("=") for entry in table.split())
     return {
         name: only(*values.split("|")) if equals else only() for name, equals, values in entries

@@ -21,7 +21,7 @@ _Message = TypeVar("_Message", bound="WireMessage")
 
 @dataclass(frozen=True)
 class Parser(Generic[T_co]):
-    """`parse` raises ValueError, saying what to write. `show` is its inverse."""
+    """A kind of value. `parse` raises ValueError, saying what to write; `show` is its inverse."""
 
     placeholder: str
     parse: Callable[[str], T_co]
@@ -103,7 +103,10 @@ def json_message(message: type[_Message]) -> Parser[_Message]:
 def secret_file(
     parse: Callable[[Path], _Value], show: Callable[[Any], str] = lambda _: "(hidden)"
 ) -> Parser[_Value]:
-    """A secret is never a flag's value, because every user can read a command line."""
+    """Return the parser of a flag that names a secret's file.
+
+    A secret is never a flag's value, because every user can read a command line.
+    """
 
     def parse_path(text: str) -> _Value:
         path = _path(text)
@@ -115,13 +118,13 @@ def secret_file(
 
 
 def json_document(text: str) -> str:
-    """As in Mesos, a bare path needs no file:// here."""
+    """Return the JSON that a value holds or names. As in Mesos, a path needs no file:// here."""
     is_path = text.startswith("/") or text.endswith(".json")
     return read_value(_path(text)) if is_path else text
 
 
 def split_list(text: str, separator: str = ",") -> list[str]:
-    """The items that are not blank. In a file, each may have a line of its own."""
+    """Return the items that are not blank. In a file, each may have a line of its own."""
     items = (item.strip() for item in text.replace("\n", separator).split(separator))
     return [item for item in items if item]
 

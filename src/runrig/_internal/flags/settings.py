@@ -24,6 +24,8 @@ _ADDRESS_VARIABLES = {
 
 
 class GivenFlag(NamedTuple):
+    """A flag's name and unparsed value, and where it was given."""
+
     name: str
     value: str | bool  # A bool comes from a bare `name` or `no-name`.
     origin: str = ""  # A variable or a file; empty for the command line.
@@ -32,7 +34,7 @@ class GivenFlag(NamedTuple):
         return f"--{self.name} (from {self.origin})" if self.origin else f"--{self.name}"
 
     def text(self) -> str:
-        """The value, or the content of the file that it names. Raises ValueError."""
+        """Return the value, or the content of the file that it names. Raises ValueError."""
         if isinstance(self.value, bool):
             return str(self.value).lower()
         if self.value.startswith(FILE_PREFIX):
@@ -41,12 +43,13 @@ class GivenFlag(NamedTuple):
 
 
 def canonical_name(name: str) -> str:
+    """Return a flag's present name, for any spelling or older name that Mesos takes."""
     name = name.replace("-", "_").replace("slave", "agent")
     return _OLD_NAMES.get(name, name)
 
 
 def switch(word: str, origin: str = "") -> GivenFlag:
-    """From `name` or `no-name`."""
+    """Parse a bare `name` or `no-name`."""
     if word.startswith(("no-", "no_")):
         return GivenFlag(canonical_name(word[3:]), False, origin)
     return GivenFlag(canonical_name(word), True, origin)
@@ -55,6 +58,7 @@ def switch(word: str, origin: str = "") -> GivenFlag:
 def from_command_line(
     arguments: Sequence[str], takes_value: Callable[[str], bool]
 ) -> list[GivenFlag]:
+    """Parse `--name=value`, `--name value`, `--name` and `--no-name`."""
     settings: list[GivenFlag] = []
     for word in arguments:
         if word.startswith("--"):
@@ -73,7 +77,7 @@ def _from_word(word: str) -> GivenFlag:
 
 
 def from_environment(environment: Mapping[str, str]) -> Iterator[GivenFlag]:
-    """Later ones win. Many are not flags at all."""
+    """Yield what LIBPROCESS_* and MESOS_* give. Later ones win, and many are not flags at all."""
     for variable, name in _ADDRESS_VARIABLES.items():
         if value := environment.get(variable):
             yield GivenFlag(name, value, variable)
@@ -86,7 +90,10 @@ def from_environment(environment: Mapping[str, str]) -> Iterator[GivenFlag]:
 
 
 def libprocess_warnings(environment: Mapping[str, str]) -> list[str]:
-    """Raises StartupError if TLS is asked for in a way that cannot be had."""
+    """Return a warning for each LIBPROCESS_* variable that has no effect.
+
+    Raises StartupError if TLS is asked for in a way that cannot be had.
+    """
     return libprocess.tls_warnings(environment) + [
         f"{variable} has no effect"
         for variable in sorted(environment)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from runrig._internal.net.discovery.masters import NO_LEADER_BODY
 from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
 from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.net.link.connection import Epoch
@@ -63,7 +64,7 @@ class Standby:
         if not self._settled.is_set():
             return self._answer_later(request)
         if (leader := self._leader) is None:
-            return Response.text(503, "No leader elected", {"Retry-After": "1"})
+            return Response.text(503, NO_LEADER_BODY, {"Retry-After": "1"})
         rest = "" if parts == ["redirect"] else request.target.decode(errors="replace")
         if not rest.startswith("/"):  # It would become part of the host's name.
             rest = ""

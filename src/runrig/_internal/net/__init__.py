@@ -1,1 +1,6 @@
-"""Connections between Runrig's processes, and finding the leader."""
+"""How Runrig's programs talk to each other.
+
+`http_server` serves the APIs, and `http_client` calls them. `discovery` finds the leading master,
+and `leader_client` sends blocking requests to it through fail-overs. `link` is an agent's
+connection to its master, on the framed messages of `messaging`.
+"""

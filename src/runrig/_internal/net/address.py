@@ -1,4 +1,4 @@
-"""Where a server is, or the ZooKeeper that knows."""
+"""Parsing the address of a server, or the URL of the ZooKeeper that knows it."""
 
 import re
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _ZOOKEEPER_FORM = "write zk://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/PATH"
 
 
 class Address(NamedTuple):
+    """A host and a TCP port."""
+
     host: str
     port: int
 
@@ -24,17 +26,19 @@ class Address(NamedTuple):
 
 
 class ZooKeeperUrl(NamedTuple):
+    """The parts of a zk:// URL."""
+
     servers: tuple[Address, ...]
     path: str  # Empty for the root.
     credentials: str | None = None  # USER:PASSWORD
 
     def __repr__(self) -> str:
-        """Without the credentials, so that it may be shown and logged."""
+        """Return the URL without its credentials, so that it may be shown and logged."""
         return f"{ZOOKEEPER_SCHEME}{','.join(map(str, self.servers))}{self.path or '/'}"
 
 
 def parse_address(text: str, default_port: int) -> Address:
-    """Reads `host:port`, `//host:port/path` or `http[s]://host:port/path`."""
+    """Parse `host:port`, `//host:port/path` or `http[s]://host:port/path`. Raises ValueError."""
     if "@" in text.removeprefix("master@"):
         raise ValueError("an address cannot hold a password; write HOST:PORT")
     match = re.fullmatch(_ADDRESS, text.strip())
@@ -49,7 +53,7 @@ def parse_address(text: str, default_port: int) -> Address:
 
 
 def parse_addresses(text: str, default_port: int) -> tuple[Address, ...]:
-    """Commas divide them, or in a file the ends of lines."""
+    """Parse addresses that are divided by commas or line ends, and drop any repeats."""
     items = [item for item in re.split(r"[,\r\n]", text) if item.strip()] or [text]
     return tuple(dict.fromkeys(parse_address(item, default_port) for item in items))
 
@@ -59,7 +63,7 @@ def is_zookeeper(text: str) -> bool:
 
 
 def parse_zookeeper(text: str) -> ZooKeeperUrl:
-    """An error repeats nothing that could be part of a password."""
+    """Parse a zk:// URL. Its ValueError repeats nothing that could be part of a password."""
     if not is_zookeeper(text):
         raise ValueError(_ZOOKEEPER_FORM)
     credentials, at, place = text.strip()[len(ZOOKEEPER_SCHEME) :].rpartition("@")
@@ -77,9 +81,10 @@ def parse_zookeeper(text: str) -> ZooKeeperUrl:
 
 
 def parse_masters(text: str) -> tuple[Address, ...] | ZooKeeperUrl:
-    """What `--master` and RUNRIG_MASTER may hold."""
+    """Parse the value of `--master` or RUNRIG_MASTER."""
     return parse_zookeeper(text) if is_zookeeper(text) else parse_addresses(text, MASTER_PORT)
 
 
 def shown(masters: str) -> str:
+    """Return such a value without any password."""
     return str(parse_zookeeper(masters)) if is_zookeeper(masters) else masters

@@ -2,7 +2,10 @@
 
 
 class ClientError(Exception):
-    """`message` is the server's own, if it gave one. `status` is None without an HTTP status."""
+    """A call failed.
+
+    `message` is the server's own, if it gave one. `status` is None without an HTTP status.
+    """
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message)

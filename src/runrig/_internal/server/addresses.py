@@ -14,7 +14,7 @@ def is_loopback(ip: str) -> bool:
 
 
 def of_own_name() -> str | None:
-    """None if that is on loopback, where Debian's /etc/hosts puts it."""
+    """Return the address of this host's name, unless it is on loopback, as on Debian."""
     with contextlib.suppress(OSError, UnicodeError):
         if not is_loopback(ip := socket.gethostbyname(socket.gethostname())):
             return ip
@@ -22,7 +22,7 @@ def of_own_name() -> str | None:
 
 
 def toward(peers: Iterable[Address]) -> str | None:
-    """The source address of the route to the first peer that is beyond loopback."""
+    """Return the source address of the route to the first peer that is beyond loopback."""
     for peer in peers:
         with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
             probe.connect(peer)  # This sends nothing.
@@ -32,7 +32,7 @@ def toward(peers: Iterable[Address]) -> str | None:
 
 
 def of_first_interface() -> str | None:
-    """That of the default route's interface, or else of any that is up."""
+    """Return the address of the default route's interface, or else of any that is up."""
     import psutil  # Few servers come this far.
 
     addresses, states = psutil.net_if_addrs(), psutil.net_if_stats()

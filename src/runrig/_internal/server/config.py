@@ -15,6 +15,8 @@ from runrig.wire import mesos
 
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
+    """The flags of a server's directory, addresses and log."""
+
     work_dir: Path = required_flag(parsers.PATH, "Where the server keeps its state.")
     ip: str = flag("127.0.0.1", parsers.IP_ADDRESS, "The address to listen on.")
     ip_discovery_command: str | None = flag(
@@ -58,7 +60,10 @@ class ServerConfig:
 
     @functools.cached_property
     def advertised_ip(self) -> str:
-        """It is on loopback only if all of the cluster seems to be, or if a flag says so."""
+        """The address that others are told to use.
+
+        It is on loopback only if all of the cluster seems to be, or if a flag says so.
+        """
         if self.advertise_ip:
             return self.advertise_ip
         if self.on_loopback:  # An agent's tasks may listen elsewhere.
@@ -73,6 +78,7 @@ class ServerConfig:
 
     @functools.cached_property
     def effective_hostname(self) -> str:
+        """The name that the server goes by: --hostname, or that of its address."""
         if self.hostname or not self.hostname_lookup:
             return self.hostname or self.advertised_ip
         ip = self.advertised_ip
@@ -84,7 +90,7 @@ class ServerConfig:
         return ip if (name := socket.gethostname()).startswith("localhost") else name
 
     def shown_flags(self) -> dict[str, str]:
-        """What `/flags` shows: each flag that has a value, as it would be written."""
+        """Return what `/flags` shows: each flag that has a value, as it would be written."""
         return {
             name: declared.parser.show(value)
             for name, declared in sorted(flags_of(self).items())

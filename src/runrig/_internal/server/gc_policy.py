@@ -31,6 +31,7 @@ class Baseline:
     collected_at: float
 
     def is_outgrown(self, blocks: int, load: int, now: float) -> bool:
+        """Move the baseline if the heap allows, and return whether a full collection is due."""
         is_quick = blocks < _QUICK_BLOCKS
         # Only a record load raises it, or a load that comes and goes would hide a leak.
         is_new_baseline = (blocks < self.blocks) if is_quick else (load > self.load)
@@ -41,13 +42,14 @@ class Baseline:
 
 
 def take_over() -> None:
+    """Turn off automatic full collections, and check from the event loop when one is due."""
     gc.set_threshold(*_THRESHOLDS)
     _check_later(Baseline(*_measure()))
 
 
 @contextlib.contextmanager
 def allowing_for(load: Callable[[], int]) -> Iterator[None]:
-    """`load` counts the things with which the heap is expected to grow."""
+    """While this lasts, let the heap grow uncollected with the count that `load` returns."""
     _loads.append(load)
     try:
         yield
@@ -56,6 +58,7 @@ def allowing_for(load: Callable[[], int]) -> Iterator[None]:
 
 
 def _measure() -> tuple[int, int, float]:
+    """Return the heap's blocks, the load and the time."""
     return sys.getallocatedblocks(), sum(load() for load in _loads), time.monotonic()
 
 

@@ -28,6 +28,7 @@ _ULIMITS = {
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on uvloop. A store's failure becomes a StartupError."""
     try:
         return uvloop.run(main)
     except StoreError as error:
@@ -35,13 +36,13 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM or SIGINT cancels `main`, which is a clean end."""
+    """Run a server until SIGTERM or SIGINT cancels it, which is a clean end."""
     _raise_file_limit()
     run(_until_signalled(main))
 
 
 def started() -> None:
-    """What start-up made lives for ever, so the collector need not look at it again."""
+    """Exempt all that start-up made from the cycle collector, since it lives for ever."""
     gc.freeze()
 
 

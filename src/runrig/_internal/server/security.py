@@ -74,12 +74,17 @@ _BASIC = parsers.choice("basic")
 
 
 def _switch(whom: str) -> bool | None:
+    """Declare an `authenticate_*` flag."""
     return flag(None, BOOLEAN, f"Demand credentials of {whom}. Default: on, except on loopback.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SecuredConfig(ServerConfig, TlsConfig):
-    """An `authenticate_*` flag that was not given has its default once the config is made."""
+    """The flags of authentication that both servers have.
+
+    A realm is a class of routes with an `authenticate_*` flag of its own. One that was not given
+    has its default once the config is made.
+    """
 
     _REALMS: ClassVar[tuple[Access, ...]]
 
@@ -117,6 +122,7 @@ class SecuredConfig(ServerConfig, TlsConfig):
 
     @property
     def accepted_credentials(self) -> CredentialsFile | None:
+        """The credentials with which callers may authenticate."""
         raise NotImplementedError
 
     @property
@@ -125,10 +131,12 @@ class SecuredConfig(ServerConfig, TlsConfig):
 
     @property
     def scraper(self) -> Credential | None:
+        """The credential that may read only metrics, if it is not among the accepted ones."""
         return None
 
     @property
     def open_realms(self) -> list[Access]:
+        """The realms that demand no credentials."""
         return [realm for realm in self._REALMS if not getattr(self, realm.value)]
 
     @functools.cached_property
@@ -171,6 +179,7 @@ class SecuredConfig(ServerConfig, TlsConfig):
         return warnings
 
     def _refuse_without(self, flag_name: str) -> None:
+        """Refuse to start if credentials are needed, and the flag of this name gave none."""
         if self.accepted_credentials or self.local_token:
             return
         for realm in self._REALMS:
@@ -185,6 +194,8 @@ class SecuredConfig(ServerConfig, TlsConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class MasterSecurity(SecuredConfig):
+    """The master's flags of authentication."""
+
     _REALMS = (Access.READ, Access.WRITE, Access.FRAMEWORK, Access.AGENT)
 
     credentials: CredentialsFile | None = flag(
@@ -211,6 +222,8 @@ class MasterSecurity(SecuredConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSecurity(SecuredConfig):
+    """The agent's flags of authentication, both of its callers and to its master."""
+
     _REALMS = (Access.READ, Access.WRITE, Access.EXECUTOR)
 
     credential: CredentialsFile | None = flag(
@@ -246,7 +259,7 @@ class AgentSecurity(SecuredConfig):
 
     @functools.cached_property
     def executor_key(self) -> bytes | None:
-        """It outlives the agent's process, as executors do."""
+        """The key that signs executors' tokens. It is kept on disk, as they outlive the agent."""
         if self.jwt_secret_key or len(self.open_realms) == len(self._REALMS):
             return self.jwt_secret_key
         path = self.work_dir / "meta" / "executor.key"
@@ -261,7 +274,7 @@ class AgentSecurity(SecuredConfig):
     def executor_environment(
         self, framework_id: str, executor_id: str, container_id: str
     ) -> dict[str, str]:
-        """What a custom executor needs to call this agent."""
+        """Return the variables that a custom executor needs to call this agent."""
         variables = {}
         if key := self.executor_key:
             token = tokens.for_executor(key, framework_id, executor_id, container_id)
@@ -271,7 +284,7 @@ class AgentSecurity(SecuredConfig):
         return variables
 
     def login(self, host: str, port: int) -> Login:
-        """What to use for a master."""
+        """Return the agent's login for a master."""
         if self.credential:
             self.credential.refresh()
         credential = self.credential.credentials[0] if self.credential else self.local_token

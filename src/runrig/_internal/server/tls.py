@@ -20,6 +20,8 @@ _NOTICE_DAYS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class TlsConfig:
+    """The --tls_* flags."""
+
     tls_cert: Path | None = flag(None, PATH, "Speak TLS, with the certificate chain in this file.")
     tls_key: Path | None = flag(None, PATH, "The certificate's key, if that file does not hold it.")
     tls_ca: Path | None = flag(
@@ -33,6 +35,7 @@ class TlsConfig:
     tls_ciphers: str | None = flag(None, TEXT, "The ciphers of TLS 1.2, as an OpenSSL list.")
 
     def server_context(self) -> ssl.SSLContext | None:
+        """Return the context to listen with, or None without --tls_cert."""
         if self.tls_cert is None:
             if self.tls_key or self.tls_require_client_cert:
                 raise StartupError("--tls_key and --tls_require_client_cert need --tls_cert")
@@ -44,7 +47,7 @@ class TlsConfig:
         return context
 
     def client_context(self, ca: str | None, *, verify: bool) -> ssl.SSLContext:
-        """`ca` is PEM text, which takes the place of --tls_ca."""
+        """Return the context to dial with. `ca` is PEM text, which takes the place of --tls_ca."""
         context = self._configured(RenewingContext(ssl.PROTOCOL_TLS_CLIENT))
         if ca:
             try:
@@ -59,7 +62,7 @@ class TlsConfig:
 
     @functools.cached_property
     def own_certificate(self) -> str | None:
-        """With its successors, for those who reach this server under a name that it may lack."""
+        """This server's certificate and its successors, for clients that use a name it may lack."""
         return self._series.pinned() if self.tls_cert else None
 
     def certificate_warnings(self, *, for_browsers: bool) -> list[str]:
@@ -79,7 +82,7 @@ class TlsConfig:
         return []
 
     def own_clients_tls(self) -> dict[str, str]:
-        """The `tls` of a credential for a client that runs as the same user, on this machine."""
+        """Return the `tls` of a credential for a client of the same user, on this machine."""
         fields = {"certificate": self.own_certificate}
         if self.tls_require_client_cert:
             fields["client_certificate"] = str(self.tls_cert)

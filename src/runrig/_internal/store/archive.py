@@ -26,7 +26,7 @@ _MAX_LINE_BYTES = 2**28
 
 
 class BackupPiece(NamedTuple):
-    """Those of one part follow each other."""
+    """Some bytes of a part. The pieces of one part follow each other."""
 
     part: str
     data: bytes
@@ -39,6 +39,8 @@ class BackupGap(NamedTuple):
 
 
 class BackupContents(NamedTuple):
+    """What a backup holds, without the bytes of its parts."""
+
     made_at: datetime
     records: dict[str, bytes]
     parts: set[str]
@@ -70,9 +72,9 @@ def write(
     *,
     overwrite: bool,
 ) -> tuple[int, list[str]]:
-    """The file appears whole or not at all, and only its owner can read it.
+    """Write a backup, and return the number of records, and the gaps.
 
-    Returns the number of records, and the gaps.
+    The file appears whole or not at all, and only its owner can read it.
     """
     if os.path.lexists(path) and not (overwrite and path.is_file()):
         remedy = "another name, or --overwrite" if path.is_file() else "the name of a file"
@@ -103,7 +105,7 @@ def write(
 
 
 def read(path: Path) -> BackupContents:
-    """All but the parts' bytes. gzip's checksum vouches for those too."""
+    """Read a backup through, and return its contents. gzip's checksum vouches for the parts too."""
     with _opened(path) as (header, file):
         contents, has_end = BackupContents(header.made_at, {}, set(), []), header.runrig_backup == 1
         for line, _ in _lines(file):
@@ -122,7 +124,7 @@ def read(path: Path) -> BackupContents:
 
 
 def parts(path: Path) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """Each part's name and pieces. Damage may show only at the end, so `read` it first."""
+    """Yield each part's name and pieces. Damage may show only at the end, so `read` it first."""
     for name, pieces in itertools.groupby(_pieces(path), lambda piece: piece.part):
         yield name, (piece.data for piece in pieces)
 

@@ -1,4 +1,4 @@
-"""What every store does."""
+"""The interface of a store, and its errors. It does no I/O, so cores may import it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
@@ -10,16 +10,18 @@ PAGE_RECORDS = 2000
 
 
 class StoreError(Exception):
-    """The text names the store and the cause."""
+    """A store failed. The text names the store and the cause."""
 
 
 class Deposed(StoreError):
-    """The store takes no more from this user, and the last commit may or may not have been made."""
+    """The store takes no more from this writer. The last commit may or may not have been made."""
 
 
 class Store(Protocol):
+    """A durable map from keys to bytes. Every method blocks."""
+
     def page(self, prefix: str = "", after: str = "") -> dict[str, bytes]:
-        """The first records, in the order of keys, that begin with `prefix` and follow `after`.
+        """Return the first records, in the order of keys, that have `prefix` and follow `after`.
 
         It stops at `PAGE_RECORDS`, or once it has `PAGE_BYTES`, and is empty only at the end.
         """
@@ -40,7 +42,7 @@ class Store(Protocol):
 
 
 def first_page(rows: Iterable[tuple[str, bytes]], prefix: str, after: str) -> dict[str, bytes]:
-    """`Store.page`, from sorted rows that begin at the later of `prefix` and `after`."""
+    """Implement `Store.page` on sorted rows that begin at the later of `prefix` and `after`."""
     records, size = {}, 0
     for key, value in rows:
         if not key.startswith(prefix):
@@ -54,6 +56,7 @@ def first_page(rows: Iterable[tuple[str, bytes]], prefix: str, after: str) -> di
 
 
 def check_format(what: str, found: int, known: int) -> None:
+    """Raise StoreError if the format that was found is newer than this release knows."""
     if found > known:
         raise StoreError(
             f"{what} has format {found}, from a newer release; this one reads format {known}"

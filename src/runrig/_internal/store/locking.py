@@ -1,4 +1,4 @@
-"""One user at a time."""
+"""The lock that gives a store to one process at a time."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from runrig._internal.store.interface import StoreError
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The lock is a file beside `path`, and ends with its process."""
+    """Hold the lock on `path`, or raise StoreError. It is a file beside it, and ends with us."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)

@@ -10,9 +10,10 @@ FILE_NAME = "registry.db"  # Of such a store in a master's work directory.
 
 
 class Namespace:
-    """The record `NAME` holds the format version, and the owner's `KEY` is kept as `NAME/KEY`.
+    """The records of a store whose keys begin with one name.
 
-    Nothing is cached. A read sees every commit that has been reported done.
+    The record `NAME` holds the format version, and the owner's `KEY` is kept as `NAME/KEY`. Nothing
+    is cached. A read sees every commit that has been reported done.
     """
 
     def __init__(self, committer: Committer, name: str) -> None:
@@ -42,10 +43,11 @@ class Namespace:
         self._committer.submit({self._prefix + key: value for key, value in writes.items()}, done)
 
     async def commit(self, writes: Writes) -> None:
+        """Submit the writes, and wait until they are durable. Raises StoreError."""
         await _committed(self, writes)
 
     async def page(self, prefix: str = "", after: str = "") -> dict[str, bytes]:
-        """About a MiB of records, in the order of keys. Go on after the last, until none come."""
+        """Return about a MiB of records in the order of keys, or none after the last."""
         page = await self._committer.page(self._prefix + prefix, after and self._prefix + after)
         return {key.removeprefix(self._prefix): value for key, value in page.items()}
 

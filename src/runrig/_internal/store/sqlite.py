@@ -21,10 +21,11 @@ _NO_ROOM_HINT = "; the disk may be full, or a limit on space or file size reache
 
 
 class SqliteStore(Store):
-    """`format_version` is that of the records. It is kept as SQLite's `user_version`.
+    """A store in one SQLite file, which it locks.
 
-    Without a path, the store is a nameless file that goes when it is closed. A `snapshot` only
-    reads, beside the store's user, and sees no later commit.
+    `format_version` is that of the records, and is kept as SQLite's `user_version`. Without a path,
+    the store is a nameless file that goes when it is closed. A `snapshot` only reads, beside the
+    store's writer, and sees no later commit.
     """
 
     def __init__(self, path: Path | None, format_version: int, *, snapshot: bool = False) -> None:
@@ -68,7 +69,7 @@ class SqliteStore(Store):
         return sqlite3.connect(uri, _BUSY_SECONDS, uri=True, check_same_thread=False)
 
     def _copy(self) -> sqlite3.Connection:
-        """In a nameless file. Without a write-ahead log, commits wait for as long as one reads."""
+        """Copy the store to a nameless file. Without a write-ahead log, readers block commits."""
         with contextlib.ExitStack() as stack:
             copy = sqlite3.connect("", check_same_thread=False)
             stack.callback(copy.close)
@@ -125,7 +126,7 @@ class SqliteStore(Store):
 
 
 def _check_beginnings(path: Path, log: Path) -> None:
-    """SQLite would silently drop a log that it cannot read or whose file is empty."""
+    """Refuse a log that is unreadable or whose file is empty: SQLite would silently drop it."""
     beginning, log_beginning = (_beginning(file) for file in (path, log))
     has_commits = len(log_beginning) > _LOG_HEADER_BYTES
     if (beginning or has_commits) and not beginning.startswith(_DATABASE_MAGIC):

@@ -1,4 +1,8 @@
-"""Deciding. The first rule that matches both the principal and the object settles the matter."""
+"""Deciding what a caller may do.
+
+An action has a list of rules, and the first that matches both the principal and the object settles
+the matter. If none does, `permissive` decides.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,11 +27,13 @@ _FOR_LOCAL_USERS: frozenset[Action] = frozenset(
 
 
 class Entity(NamedTuple):
+    """One side of a rule: the principals, or the objects, that it matches."""
+
     type: Literal["SOME", "ANY", "NONE", "SELF"]
     values: frozenset[str] = frozenset()
 
     def matches(self, value: str | None, principal: str | None) -> bool:
-        """None stands for an anonymous caller, or for every object at once."""
+        """Return whether it matches. None stands for an anonymous caller, or for all objects."""
         if self.type in ("ANY", "NONE"):
             return True
         if value is None:
@@ -35,6 +41,7 @@ class Entity(NamedTuple):
         return value == principal if self.type == "SELF" else value in self.values
 
     def has_ancestor_of(self, role: str) -> bool:
+        """Return whether it lists `PARENT/%` for a role above this one."""
         while role := role.rpartition("/")[0]:
             if f"{role}/%" in self.values:
                 return True
@@ -42,17 +49,22 @@ class Entity(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One ACL entry. It refuses what it matches if either side is NONE, and else allows it."""
+
     principals: Entity
     objects: Entity
 
 
 @dataclass(frozen=True)
 class Acls:
+    """The rules of `--acls`, by action."""
+
     rules: Mapping[Action, tuple[Rule, ...]] = field(default_factory=dict)
     permissive: bool = True
     ignored: tuple[str, ...] = ()  # Actions in the file that Runrig never performs.
 
     def caller(self, principal: str | None) -> "Caller":
+        """Return the caller for an authenticated principal, or with None an anonymous one."""
         if principal == QUEUE_PRINCIPAL:
             return Caller(principal, Acls(), is_operator=True)
         named = self.verdict(principal, "teardown_frameworks", None)
@@ -61,7 +73,7 @@ class Acls:
         return Caller(principal, self, is_operator=named)
 
     def local_user(self, name: str | None) -> "Caller":
-        """An ordinary user whom the kernel named, or with None could not name."""
+        """Return the caller for an ordinary Unix user, or with None one whom the kernel hides."""
         return Caller(name, self, own_only=True, is_local=True)
 
     def allows(self, principal: str | None, action: Action, target: str | None = None) -> bool:
@@ -69,7 +81,7 @@ class Acls:
         return (self.permissive if verdict is None else verdict) or principal == QUEUE_PRINCIPAL
 
     def verdict(self, principal: str | None, action: Action, target: str | None) -> bool | None:
-        """None if no rule matches."""
+        """Return whether the first rule that matches allows the action, or None if none matches."""
         role = target if OBJECT_FIELD[action] == "roles" else None
         for principals, objects in self.rules.get(action, ()):
             if principals.matches(principal, principal) and (
@@ -79,7 +91,7 @@ class Acls:
         return None
 
     def allows_all(self, principal: str | None, action: Action) -> bool:
-        """Whether no object could be refused, so that a reader needs no filter."""
+        """Return whether no object could be refused, so that a reader needs no filter."""
         if principal == QUEUE_PRINCIPAL:
             return True
         for principals, objects in self.rules.get(action, ()):
@@ -116,12 +128,13 @@ class Caller:
         return None if self.is_local else self.principal
 
     def may(self, action: Action, target: str | None = None) -> bool:
-        """`target` is a role, a user, a principal or a path, as the action has it."""
+        """Return whether the action is allowed on `target`: a role, user, principal or path."""
         return self._reaches(action, target) and self.acls.allows(
             self.authenticated, action, target
         )
 
     def _reaches(self, action: Action, target: str | None) -> bool:
+        """Return whether `own_only` leaves the target within the caller's reach."""
         if not self.own_only or (self.is_local and action in _FOR_LOCAL_USERS):
             return True
         if action == "get_endpoints":
@@ -130,10 +143,11 @@ class Caller:
         return is_of_a_user and target is not None and target == self.principal
 
     def may_all(self, action: Action) -> bool:
+        """Return whether the action is allowed on every object."""
         return self._reaches(action, None) and self.acls.allows_all(self.authenticated, action)
 
     def may_some(self, action: Action) -> bool:
-        """Whether a rule allows it for at least one object."""
+        """Return whether a rule allows the action on at least one object."""
         rules = self.acls.rules.get(action, ())
         targets = (
             value for rule in rules for value in (None, self.principal, *rule.objects.values)
@@ -141,11 +155,12 @@ class Caller:
         return any(self.may(action, target) for target in targets)
 
     def require_in(self, root_container: str, action: Action, user: str | None) -> None:
-        """For a call about a container that is, or is nested in, `root_container`."""
+        """As `require`, but the executor of `root_container` may act on what is nested in it."""
         if root_container != self.container:
             self.require(action, user)
 
     def require(self, action: Action, target: str | None = None) -> None:
+        """Raise Refusal unless the action is allowed on `target`."""
         if not self.may(action, target):
             who = "An anonymous caller" if self.principal is None else repr(self.principal[:100])
             what = "" if target is None or action in INDIVISIBLE else f" for {target[:100]!r}"
@@ -156,7 +171,7 @@ class Caller:
             )
 
     def lacking_trust(self, deed: str) -> Refusal:
-        """The refusal of what a local user may not do."""
+        """Return the refusal of something that a local user may not do."""
         who = f"The local user {self.principal!r}" if self.principal else "An unknown local user"
         return Refusal(
             f"{who} is not authorized: only root and the server's own user may {deed},"

@@ -30,6 +30,7 @@ GUARDED_ENDPOINTS = (
 
 
 def parse(text: str) -> Acls:
+    """Parse the JSON of `--acls`. Raises ValueError."""
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -53,6 +54,8 @@ def parse(text: str) -> Acls:
 
 
 def show(acls: Acls) -> str:
+    """Return the ACLs as the JSON that `parse` reads."""
+
     def entity(given: Entity) -> dict[str, Any]:
         return {"values": sorted(given.values)} if given.type == "SOME" else {"type": given.type}
 

@@ -1,1 +1,5 @@
-"""Finding the leading master. Commands import this on every start, so it imports little."""
+"""Finding the leading master.
+
+Start with `masters`. It imports `master_list` or `zookeeper` only when one is needed, since every
+command loads this package.
+"""

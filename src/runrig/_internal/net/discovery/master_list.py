@@ -15,7 +15,10 @@ _Connect = Callable[[Address, float], Connection]
 
 
 class ListFinder:
-    """One master is asked for as long as it knows, on a connection that is kept."""
+    """Finds the leader by asking the listed masters for /redirect.
+
+    The same master is asked for as long as it knows, on a connection that is kept.
+    """
 
     def __init__(self, masters: Sequence[Address], connect: _Connect) -> None:
         self._masters = deque(masters)
@@ -24,6 +27,7 @@ class ListFinder:
         self._kept: Connection | None = None
 
     def leader(self) -> Address:
+        """Return the leader that the first master to know names. Raises Unreachable."""
         causes: dict[Address, Exception] = {}
         for seconds in _TIMEOUT_SECONDS:
             for _ in range(len(self._masters)):

@@ -1,4 +1,4 @@
-"""One master, a list of masters, or those that a ZooKeeper knows."""
+"""A cluster's masters, given as one address, a list or a ZooKeeper URL, and which of them leads."""
 
 import os
 import socket
@@ -21,15 +21,18 @@ _WATCH_SECONDS = 1.0
 
 
 class _Finder(Protocol):
+    """A way to learn who leads."""
+
     def leader(self) -> Address: ...
 
     def close(self) -> None: ...
 
 
 class Masters:
-    """`text` is as in `--master`; None means RUNRIG_MASTER. A mistake in it raises ValueError.
+    """Finds the leader, and connects to a master with the right credentials.
 
-    Nothing is asked until it is needed, and with one master nothing ever is.
+    `text` is as in `--master`, and None means RUNRIG_MASTER. A mistake in it raises ValueError.
+    Nothing is asked until it is needed, and with one master, which is then `only`, nothing ever is.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Masters:
         return str(given) if isinstance(given, ZooKeeperUrl) else ",".join(map(str, given))
 
     def login_at(self, address: Address) -> login.Login:
+        """Return the credentials and TLS for a master. Raises Refused if their file is wrong."""
         try:
             found = self._find_login(*address)
         except ValueError as error:
@@ -74,7 +78,10 @@ class Masters:
         return Connection(connection, address, found.headers)
 
     def leader(self) -> Address:
-        """Raises Unreachable, with the status 503 if there are masters but none leads."""
+        """Return the leader's address.
+
+        Raises Unreachable, with the status 503 if there are masters but none leads.
+        """
         if self.only:
             return self.only
         try:
@@ -96,7 +103,7 @@ class Masters:
             threading.Thread(target=self._watch, args=(report,), daemon=True).start()
 
     def close(self) -> None:
-        """Never waits for a question in progress, whose thread finishes the closing."""
+        """Stop watching, without waiting: a thread that is still asking finishes the closing."""
         self._closed.set()
         self._changed.set()
         if self._finder_lock.acquire(blocking=False):

@@ -19,7 +19,7 @@ _kazoo_log.setLevel(logging.CRITICAL)  # It would log every attempt to connect.
 
 
 def new_client(url: ZooKeeperUrl, session_seconds: float) -> KazooClient:
-    """Once started, it connects for ever, and begins a new session when one has expired."""
+    """Return a client that, once started, reconnects for ever and replaces an expired session."""
     return KazooClient(
         ",".join(map(str, url.servers)),
         timeout=session_seconds,
@@ -30,14 +30,19 @@ def new_client(url: ZooKeeperUrl, session_seconds: float) -> KazooClient:
 
 
 def contenders(children: Iterable[str]) -> list[str]:
-    """The first leads."""
+    """Return the names of the masters' nodes, in order. The first leads."""
     return sorted(name for name in children if name.startswith(CONTENDER_PREFIX))
 
 
 class ZooKeeperFinder:
-    """ZooKeeper is asked again only when it has told of a change, and `on_change` is then called."""
+    """Finds the leader in ZooKeeper, and remembers it until ZooKeeper tells of a change.
 
-    def __init__(self, url: ZooKeeperUrl, session_seconds: float, on_change: Callable[[], None]):
+    `on_change` is then called, from kazoo's thread.
+    """
+
+    def __init__(
+        self, url: ZooKeeperUrl, session_seconds: float, on_change: Callable[[], None]
+    ) -> None:
         self._url = url
         self._on_change = on_change
         self._stale = True

@@ -1,4 +1,10 @@
-"""Who sent a request, and whether its route lets them in."""
+"""Authentication: who sent a request, and whether its route lets them in.
+
+Each route has an `Access`, and the flags say which of those demand credentials. Where none are
+demanded, a server on loopback asks the kernel which user is calling. Requests that a foreign web
+page makes its reader's browser send are refused by their Origin and Host. The result is a `Caller`;
+what they may do is for the ACLs to say.
+"""
 
 import dataclasses
 import enum
@@ -38,6 +44,8 @@ _MASTER = Access.MASTER
 
 
 class Unauthenticated(Refusal):
+    """The refusal of a request without valid credentials. `headers` holds the challenge."""
+
     def __init__(self, headers: dict[bytes, bytes]) -> None:
         if b"authorization" in headers:
             super().__init__(
@@ -57,7 +65,10 @@ class Unauthenticated(Refusal):
 
 @dataclass(eq=False, kw_only=True)
 class Guard:
-    """With no arguments, it lets in whoever is not a foreign web page."""
+    """Turns a request into a `Caller`, or refuses it.
+
+    With no arguments, it lets in whoever is not a foreign web page.
+    """
 
     acls: Acls = field(default_factory=Acls)
     demanded: Sequence[Access] = ()
@@ -82,10 +93,11 @@ class Guard:
         self._index()
 
     def queue_credential(self) -> Credential:
-        """It lives only in this process's memory, and in the queue's."""
+        """Return the job queue's credential, which lives only in its memory and this process's."""
         return self._queue
 
     def admit(self, request: Request, access: Access) -> Caller:
+        """Return who sent a request to a route with this access. Raises Refusal."""
         headers = request.headers
         if b"origin" in headers or b"sec-fetch-site" in headers:
             check_origin(headers, linkable=access is _PUBLIC)
@@ -108,7 +120,7 @@ class Guard:
         return self._admit_local(request.uid, access, caller.container if caller else None)
 
     def forwarded(self, principal: str | None, is_operator: bool, access: Access) -> Caller:
-        """A caller whom the master has authenticated."""
+        """Return the caller of a request that the master has authenticated and passed on."""
         if access in (Access.FRAMEWORK, Access.AGENT, Access.EXECUTOR, Access.MASTER):
             raise Refusal("This endpoint is not served through the master", ErrorCode.FORBIDDEN)
         if principal is None and access in self.demanded:
@@ -120,6 +132,7 @@ class Guard:
         )
 
     def identify(self, headers: dict[bytes, bytes]) -> Caller | None:
+        """Return whom the Authorization header proves the sender to be, if anyone."""
         if (header := headers.get(b"authorization")) is None:
             return None
         if (caller := self._by_header.get(header)) and time.monotonic() < self._refresh_at:
@@ -135,7 +148,10 @@ class Guard:
         return None
 
     def session_token(self, request: Request) -> str | None:
-        """Only for the secret itself, so that a session cannot prolong itself."""
+        """Return a browser's session token for the request's sender.
+
+        None unless they showed the secret itself, so that a session cannot prolong itself.
+        """
         token = request.headers.get(b"authorization", b"").strip().rpartition(b" ")[2]
         for credential in self._by_principal.get(request.caller.principal or "", ()):
             if self._by_header.get(b"Basic " + token) and credential.token.encode() == token:
@@ -143,6 +159,7 @@ class Guard:
         return None
 
     def _admit_local(self, uid: int | None, access: Access, container: str | None) -> Caller:
+        """Return the caller for a Unix user who showed no credentials."""
         caller = self.acls.local_user(None if uid is None else local_users.name_of(uid))
         if container and (uid is not None or access is _EXECUTOR):
             return dataclasses.replace(caller, container=container)
@@ -163,6 +180,7 @@ class Guard:
         raise Unauthenticated(headers)
 
     def _bearer(self, token: bytes) -> Caller | None:
+        """Return the executor, or the owner of the session, that a token stands for."""
         if self.executor_key and (
             container := tokens.executors_container(self.executor_key, token)
         ):
@@ -176,7 +194,10 @@ class Guard:
         return self.acls.caller(principal)
 
     def _index(self) -> None:
-        """Python's hashes of bytes are salted, so the time of a look-up gives no secret away."""
+        """Index the known credentials by their Authorization header and by principal.
+
+        Python's hashes of bytes are salted, so the time of a look-up gives no secret away.
+        """
         known: Iterable[Credential] = [
             *(self.credentials.credentials if self.credentials else ()),
             *([self.local_token] if self.local_token else ()),
@@ -190,7 +211,10 @@ class Guard:
 
 
 def check_host(host: bytes, allowed: frozenset[str]) -> None:
-    """A page can point its own name at this machine, but cannot change the Host that it sends."""
+    """Refuse a Host header that is neither an IP address nor one of this server's names.
+
+    A page can point its own name at this machine, but cannot change the Host that it sends.
+    """
     if len(host) > 300 or not _is_ours(host, allowed):
         raise Refusal(
             f"The Host {host[:100].decode('latin-1')!r} is not a name of this server;"
@@ -213,7 +237,10 @@ def _is_ours(host: bytes, allowed: frozenset[str]) -> bool:
 
 
 def check_origin(headers: dict[bytes, bytes], *, linkable: bool) -> None:
-    """Another port of the same machine is foreign too. A link may lead to what is `linkable`."""
+    """Refuse a request that a web page of another origin caused.
+
+    Another port of the same machine is foreign too. A link may lead to what is `linkable`.
+    """
     site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
     if site == b"same-origin":  # Only the browser can say so, and it knows about any proxy.
         return

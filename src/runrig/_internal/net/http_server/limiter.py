@@ -1,4 +1,4 @@
-"""What all of a server's connections together may hold: descriptors, memory and time."""
+"""Bounds on what all of a server's connections together hold: descriptors, memory and time."""
 
 import asyncio
 import itertools
@@ -16,6 +16,8 @@ SLOWEST_RATE = 16 * 2**10
 
 
 class LimitedConnection(Protocol):
+    """What the limiter needs of a connection."""
+
     transport: asyncio.Transport
 
     @property
@@ -25,7 +27,11 @@ class LimitedConnection(Protocol):
 
 
 class ConnectionLimiter:
-    """An idle connection stays until its place is needed, because some clients never retry."""
+    """Closes connections when there are too many, or their requests are too large or slow.
+
+    Those that have not authenticated go first. An idle connection stays until its place is needed,
+    because some clients never retry.
+    """
 
     def __init__(self) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -43,6 +49,7 @@ class ConnectionLimiter:
         self._sweep: asyncio.TimerHandle | None = None
 
     def join(self, connection: LimitedConnection) -> None:
+        """Count a new connection. At the limit, abort an unauthenticated, idle or new one."""
         if len(self.connections) >= self.most_connections:
             idle = (other for other in self.connections if not other.is_busy)
             victim = next(itertools.chain(self.unauthenticated, idle), connection)
@@ -58,7 +65,7 @@ class ConnectionLimiter:
         self.release(connection)
 
     def hold(self, connection: LimitedConnection, size: int) -> None:
-        """`connection` has so many bytes of a request whose end has not come."""
+        """Note that the connection has buffered this many bytes of a request that has not ended."""
         since, before = self._unfinished.get(connection) or (time.monotonic(), 0)
         self._unfinished[connection] = (since, size)
         self._buffered += size - before
@@ -68,6 +75,7 @@ class ConnectionLimiter:
             self._sweep_later()
 
     def release(self, connection: LimitedConnection) -> None:
+        """Note that the connection no longer buffers a request."""
         if held := self._unfinished.pop(connection, None):
             self._buffered -= held[1]
 
@@ -78,7 +86,7 @@ class ConnectionLimiter:
             connection.transport.close()
 
     def _shed_buffered(self) -> None:
-        """Down to well below the limit, so that the sorting is rare."""
+        """Refuse unfinished requests until well below the limit, so that the sorting is rare."""
         for connection in sorted(
             self._unfinished, key=lambda connection: connection not in self.unauthenticated
         ):

@@ -40,6 +40,8 @@ def http_status(code: ErrorCode) -> int:
 
 @dataclass(slots=True)
 class Request:
+    """An HTTP request, as a handler gets it."""
+
     method: bytes
     target: bytes
     headers: dict[bytes, bytes]  # Names are in lower case.
@@ -63,6 +65,7 @@ def _parameters(encoded: bytes) -> dict[str, str]:
 
 
 def head(status: int, content_type: str | None, headers: dict[str, str]) -> bytes:
+    """Return the status line and the headers of a response."""
     lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
     if content_type:
         lines += [f"Content-Type: {content_type}", "X-Content-Type-Options: nosniff"]
@@ -71,7 +74,7 @@ def head(status: int, content_type: str | None, headers: dict[str, str]) -> byte
 
 
 class Response:
-    """Encoded when made, so that a constant one costs nothing to send."""
+    """A whole response. It is encoded when made, so that a constant one costs nothing to send."""
 
     __slots__ = ("body", "head", "status")
 
@@ -97,7 +100,10 @@ ACCEPTED = Response(202)
 
 @dataclass(slots=True)
 class Sliced:
-    """A body that is made as it is read. Others are served between slices, which may be empty."""
+    """A reply whose body is made as it is read.
+
+    Other clients are served between slices, which may be empty.
+    """
 
     slices: Iterator[bytes]
     content_type: str
@@ -115,7 +121,7 @@ class Awaited:
 
 @dataclass(slots=True)
 class Streaming:
-    """An answer without end. `on_open` is called even if the client has already gone."""
+    """A reply without end, such as events. `on_open` is called even if the client has gone."""
 
     on_open: Callable[[Stream], None]
     content_type: str
@@ -124,6 +130,8 @@ class Streaming:
 
 @dataclass(slots=True)
 class Upgrade:
+    """A reply that hands the connection over to another protocol."""
+
     name: str
     protocol: asyncio.Protocol
     headers: dict[str, str] = field(default_factory=dict)
@@ -137,7 +145,10 @@ _HIGH_WATER_BYTES = 256 * 2**10
 
 
 class Incoming:
-    """Yields bytes until the body's end, and raises `Refusal` if the client leaves before it."""
+    """A request's body that is handed over as it arrives.
+
+    It yields bytes until the body's end, and raises `Refusal` if the client leaves before that.
+    """
 
     def __init__(self, on_drained: Callable[[], None]) -> None:
         self.ended = False

@@ -30,6 +30,8 @@ _DEEPEST_ROUTE = 4
 
 
 class Route(NamedTuple):
+    """An endpoint's handler, and who may call it by which methods."""
+
     handler: Handler
     methods: dict[bytes, None]
     access: Access
@@ -37,7 +39,10 @@ class Route(NamedTuple):
 
 
 class Router:
-    """The longest prefix wins, and a path may begin with the server's process name."""
+    """The handler that authenticates a request and passes it to its route.
+
+    The longest prefix wins, and a path may begin with the server's process name, such as /master.
+    """
 
     def __init__(self, process_name: str, guard: Guard) -> None:
         self.guard = guard
@@ -58,6 +63,7 @@ class Router:
         *,
         access: Access,
     ) -> None:
+        """Add a route, behind --firewall_rules and any `get_endpoints` ACL for its path."""
         if path in self._disabled:
             handler = _refuse_disabled
         elif endpoint := _ENDPOINT_IN_ACLS.get(path):
@@ -100,6 +106,7 @@ class Router:
 
 
 def path_parts(request: Request) -> list[str]:
+    """Return the decoded parts of the request's path, without empty ones."""
     path = urllib.parse.unquote(request.target.partition(b"?")[0])
     return [part for part in path.split("/") if part]
 

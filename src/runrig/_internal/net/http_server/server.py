@@ -1,4 +1,17 @@
-"""An HTTP/1.1 server on the llhttp parser. Handlers that need not wait are called directly."""
+"""An HTTP/1.1 server on the llhttp parser.
+
+The parser's callbacks queue whole requests, and `_serve` answers them in order. A handler that need
+not wait is called directly and its reply is written at once, with no task or future: a cluster's
+task costs the master several calls, and that is where a web framework would spend its time. An
+awaitable or a stream holds up the connection's later requests until it is done. A body in RecordIO
+is the exception to whole requests: it is handed over as it arrives.
+
+No client can hold up the others. Each connection parses and answers a bounded amount in one
+iteration of the event loop, and reading pauses while it is behind. `ConnectionLimiter` bounds what
+all of them hold together.
+
+A handler refuses by raising `Refusal`. Any other exception is logged, and answered with 500.
+"""
 
 import asyncio
 import errno
@@ -48,13 +61,15 @@ _log = Logger(__name__)
 
 
 class HttpServer:
+    """A listening port, whose requests go to `handler`. That may be replaced at any time."""
+
     def __init__(self, guard: Guard | None = None) -> None:
         self.guard = guard or Guard()
         self.handler: Handler = lambda _: Response.text(503, "The server is starting")
         self.limiter = ConnectionLimiter()
 
     async def listen(self, ip: str, port: int) -> int:
-        """Return the port, which the kernel chooses if `port` is 0."""
+        """Start listening, and return the port, which the kernel chooses if `port` is 0."""
         try:
             listening = socket.create_server((ip, port), backlog=4096)
         except OSError as error:
@@ -88,6 +103,8 @@ class HttpServer:
 
 
 class _ServerConnection(asyncio.Protocol):
+    """One client's connection."""
+
     def __init__(self, server: HttpServer) -> None:
         self._server = server
         self._parser = httptools.HttpRequestParser(self)
@@ -180,9 +197,10 @@ class _ServerConnection(asyncio.Protocol):
             self.refuse(Refusal(_HEAD_TOO_LARGE, ErrorCode.HEADERS_TOO_LARGE))
 
     def _restart_after_upgrade(self) -> bytes:
-        """The parser skips the body of such a request, and Java's client asks for HTTP/2 in all.
+        """Start a new parser after a request with Upgrade, and return what it must parse again.
 
-        So return the request's head without its Upgrade, to be parsed again.
+        The parser skips the body of such a request, and Java's client asks for HTTP/2 in all of its
+        own. So unless it is a GET, the request's head is parsed again without its Upgrade.
         """
         request = self._requests[-1][0]
         self._incoming = None
@@ -242,6 +260,7 @@ class _ServerConnection(asyncio.Protocol):
             self._allow_body(len(self._body))
 
     def _allow_body(self, size: int) -> None:
+        """Refuse a large body if it is over the limit, or if its sender has not authenticated."""
         guard = self._server.guard
         if not (guard.open_to_unauthenticated or guard.identify(self._headers)):
             raise Unauthenticated(self._headers)
@@ -286,7 +305,7 @@ class _ServerConnection(asyncio.Protocol):
             self._pace_reading()
 
     def _pace_reading(self) -> None:
-        """What one client has sent ahead waits until the others have had a turn."""
+        """Pause reading while requests are waiting, and go on with them in the next iteration."""
         if self.transport.is_closing():
             return
         if self._requests:
@@ -374,6 +393,7 @@ class _ServerConnection(asyncio.Protocol):
             self.transport.close()
 
     def refuse(self, refusal: Refusal) -> None:
+        """Answer with a refusal that no handler made, and hang up."""
         if self._answering:
             self.transport.abort()
         response = _refusal_response(refusal, {"Connection": "close"})
@@ -381,7 +401,7 @@ class _ServerConnection(asyncio.Protocol):
         self._hang_up()
 
     def _hang_up(self) -> None:
-        """Go on reading for a while, so that a client in mid-send sees the answer."""
+        """Stop serving, but read on for a while, so that a client in mid-send sees the answer."""
         self._refused, self._head_bytes, self._unparsed = True, 0, b""
         self._target, self._headers = b"", {}
         self._requests.clear()

@@ -1,4 +1,9 @@
-"""A chunked response that is written no faster than it is read."""
+"""A chunked response that is written no faster than it is read.
+
+Bytes go straight to the transport while it takes them, and otherwise wait in a queue. The queue
+also holds iterators, which are advanced only when the client is ready, so a large answer is never
+whole in memory. A client that falls too far behind is dropped.
+"""
 
 import asyncio
 import contextlib
@@ -20,11 +25,12 @@ _log = Logger(__name__)
 
 
 def chunk(data: bytes) -> bytes:
+    """Frame bytes as one chunk. An empty one ends the body."""
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 class Stream:
-    """Takes bytes that `chunk` has framed. `on_close` is called once the response has ended."""
+    """The body of one chunked response. `on_close` is called once it has ended."""
 
     def __init__(self, transport: asyncio.Transport, on_finish: Callable[[], None]) -> None:
         self.on_close: Callable[[], None] = lambda: None
@@ -43,6 +49,7 @@ class Stream:
             self._loop.call_soon(self.connection_lost)
 
     def send(self, chunks: bytes) -> None:
+        """Send bytes that `chunk` has framed."""
         if self._ending or self._transport.is_closing():
             return
         if not self._queue and not self._paused:
@@ -54,7 +61,7 @@ class Stream:
             self._queued_bytes += len(chunks)
 
     def send_lazily(self, slices: Iterator[bytes], about_bytes: int = 0) -> None:
-        """Send what `slices` yields, one slice for each turn of the event loop."""
+        """Send the framed bytes that `slices` yields, one slice in each iteration of the loop."""
         if self._ending or self._transport.is_closing():
             return
         if self._queue and self._promised_bytes > 16 * MAX_BACKLOG_BYTES:
@@ -65,7 +72,7 @@ class Stream:
         self._tick_soon()
 
     def send_awaited(self, slices: AsyncGenerator[bytes, None]) -> None:
-        """Send the whole body, unframed. A slice is asked for once the last has been taken."""
+        """Frame and send a whole body. A slice is asked for once the last has been taken."""
         self._sender = self._loop.create_task(self._send_all(slices))
 
     async def _send_all(self, slices: AsyncGenerator[bytes, None]) -> None:

@@ -21,6 +21,11 @@ _NEEDS_TLS = Response.text(
 
 
 class TlsListener:
+    """Accepts connections, and tells TLS from plain HTTP by the first byte.
+
+    With `most_handshakes` under way, a new one ends the oldest.
+    """
+
     def __init__(
         self,
         listening: socket.socket,
@@ -60,7 +65,7 @@ class TlsListener:
             task.add_done_callback(lambda done: self._handshakes.pop(done, None))
 
     async def _handshake(self, peer: socket.socket) -> None:
-        """The loop takes over the socket, which leaves nothing here to close."""
+        """Hand the socket to the event loop, in TLS or plain, or else refuse and close it."""
         with peer, contextlib.suppress(OSError):
             await self._readable(peer)
             if peer.recv(1, socket.MSG_PEEK) == _TLS_RECORD:

@@ -1,6 +1,7 @@
 """Byte streams inside the link, so that an agent is reached through its master's port.
 
-Each has only a window of bytes under way, so a large download holds up no ping or order.
+Flow is controlled by credit. A sender may have only a window of bytes under way, and the receiver
+grants more as its protocol takes them. So a large download holds up no ping or order.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ _WIDE_WINDOW_BYTES, _MOST_WIDE_CHANNELS = 2 * 2**20, 4
 
 
 class Channels:
-    """Those of one end of one link."""
+    """The open channels at one end of one link, by number."""
 
     def __init__(self, send: Callable[[ChannelTraffic], None]) -> None:
         self.send = send
@@ -29,6 +30,7 @@ class Channels:
         self.wide: set[int] = set()
 
     def attach(self, number: int, protocol: asyncio.Protocol, owner: str | None = None) -> None:
+        """Open a channel as this protocol's transport. It counts against `owner`."""
         channel = self.open[number] = Channel(self, number, protocol, owner)
         protocol.connection_made(channel)
 
@@ -37,11 +39,14 @@ class Channels:
             channel.receive(message)
 
     def lose_all(self) -> None:
+        """End every channel with an error, as the link is lost."""
         for channel in list(self.open.values()):
             channel.end(ConnectionResetError("the link between master and agent was lost"))
 
 
 class Channel(asyncio.Transport):
+    """One byte stream, as an asyncio transport."""
+
     def __init__(
         self, channels: Channels, number: int, protocol: asyncio.Protocol, owner: str | None
     ) -> None:
@@ -74,6 +79,7 @@ class Channel(asyncio.Transport):
                 self.end(None)
 
     def end(self, error: Exception | None) -> None:
+        """Forget the channel and tell its protocol, without a word to the other end."""
         if self._channels.open.pop(self._number, None):
             self._channels.wide.discard(self._number)
             self._closing = True
@@ -100,7 +106,7 @@ class Channel(asyncio.Transport):
         return self._closing
 
     def pause_reading(self) -> None:
-        """What is under way still arrives."""
+        """Stop granting credit. What is under way still arrives."""
         self._reading_paused = True
 
     def resume_reading(self) -> None:
@@ -114,6 +120,7 @@ class Channel(asyncio.Transport):
         return default
 
     def _give_credit(self) -> None:
+        """Grant what has been taken once it is a quarter of the window, and perhaps widen that."""
         if self._owed < self._window // 4 or self._reading_paused:
             return
         before, wide = self._window, self._channels.wide
@@ -125,6 +132,7 @@ class Channel(asyncio.Transport):
         self._owed = 0
 
     def _flush(self) -> None:
+        """Send what the credit allows, and then finish closing, or pause or resume the writer."""
         if piece := bytes(self._unsent[: self._credit]):
             del self._unsent[: self._credit]
             self._credit -= len(piece)

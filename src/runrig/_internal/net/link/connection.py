@@ -1,6 +1,7 @@
-"""The link's transport: an HTTP upgrade on the master's port, then frames.
+"""Both ends of the link: an HTTP upgrade on the master's port, and then frames.
 
-A frame is a 4-byte length and a MessagePack array of messages.
+Each frame holds a MessagePack array of messages. The master's answer to the upgrade names its
+epoch, or redirects to the leader.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ BACKED_UP_BYTES = 16 * 2**20
 
 
 class Epoch(NamedTuple):
-    """Each elected leader of one cluster has a higher number than the last."""
+    """A leader's term. Each elected leader of one cluster has a higher number than the last."""
 
     cluster: str
     number: int
@@ -111,14 +112,14 @@ class LinkToMaster(MessageConnection[list[messages.ToAgent], Sequence[messages.T
         self._response: ResponseParser | None = ResponseParser()  # Until the upgrade.
 
     def greet(self) -> None:
-        """Ask for the upgrade. Until then, the connection is the event loop's to give up."""
+        """Send the request to upgrade. Until then, closing is left to the event loop."""
         if self._transport.is_closing():
             return
         self._greeted = True
         self._transport.write(encode_request("GET", PATH, self._headers))
 
     def abandon(self) -> None:
-        """Close it if it was greeted, and call nothing back: a paused master may never let go."""
+        """Close it if it was greeted, and call nothing back: a paused master may never hang up."""
         self._on_close = lambda _: None
         self._on_message = lambda _: None
         if self._greeted:

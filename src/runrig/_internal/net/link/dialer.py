@@ -1,4 +1,9 @@
-"""Keeping one link to the master."""
+"""Keeping an agent's link to the leading master open.
+
+The dialer connects, follows one redirect, and serves the link until it closes or the master is
+silent for too long. It then dials again, after a back-off that a registration resets. An election
+cuts all that short, and it begins anew with the new leader. It answers pings itself.
+"""
 
 import asyncio
 import contextlib
@@ -24,18 +29,21 @@ _log = Logger(__name__)
 
 
 class LinkListener(Protocol):
+    """What a dialer tells of its link."""
+
     def link_opened(self) -> None:
-        """`Register` is to be sent."""
+        """The link is open, and the listener is to send `Register`."""
 
     def link_received(self, message: messages.ToAgent) -> None:
-        """Anything but `Ping` and `Refused`, which the dialer deals with."""
+        """Take a message. `Ping` and `Refused` never come, since the dialer deals with them."""
 
     def link_closed(self) -> None: ...
 
 
 class Dialer:
-    """What is sent in one turn of the event loop leaves in one frame, or is lost if there is no
-    link. Dialers that share `registrations` limit how many of them are registering at a time.
+    """Keeps one link open for as long as `run` runs.
+
+    Dialers that share the semaphore `registrations` limit how many of them register at a time.
     """
 
     def __init__(
@@ -62,6 +70,10 @@ class Dialer:
                         await self._keep_dialling()
 
     def send(self, message: messages.ToMaster) -> None:
+        """Send a message, or lose it if there is no link.
+
+        All that is sent in one iteration of the event loop leaves in one frame.
+        """
         if self._open:
             if not self._outbox:
                 self._loop.call_soon(self._flush)
@@ -75,7 +87,7 @@ class Dialer:
             self._link_ended()
 
     def _on_leader_change(self) -> None:
-        """Another leads now. The last may be paused, and would then keep its link open."""
+        """Give up the present attempt. A deposed leader may be paused, and keep its link open."""
         if not self._until_election.expired():
             self._until_election.reschedule(0)
 
@@ -97,7 +109,7 @@ class Dialer:
             last_cause = cause
 
     async def _connect_and_serve(self, address: Address) -> str:
-        """Why there is no link any more."""
+        """Serve a link to this master, or to the one that it names, and return why it ended."""
         try:
             cause = await self._serve_link(address)
             if self._link.redirect:

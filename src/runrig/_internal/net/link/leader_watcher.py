@@ -11,7 +11,7 @@ from runrig._internal.net.link.connection import Epoch
 
 
 class LeaderWatcher:
-    """Any number of dialers may share one."""
+    """Keeps the leader's `address` up to date on the event loop. Dialers may share one."""
 
     def __init__(self, masters: Masters) -> None:
         self.masters = masters
@@ -23,7 +23,10 @@ class LeaderWatcher:
 
     @contextlib.contextmanager
     def followed(self, on_change: Callable[[], None]) -> Iterator[None]:
-        """The elections are watched from when the first follower comes until the last has gone."""
+        """Call `on_change` with each change while this lasts.
+
+        The elections are watched from when the first follower comes until the last has gone.
+        """
         if not self._followers:
             self.masters.watch(self._report_from_thread)
         self._followers.add(on_change)
@@ -35,7 +38,10 @@ class LeaderWatcher:
                 self._loop.run_in_executor(None, self.masters.close)
 
     def is_deposed(self, epoch: Epoch | None) -> bool:
-        """Note a master's epoch. Those of a restored or rebuilt cluster begin again."""
+        """Note a master's epoch, and return whether a later one of its cluster has been seen.
+
+        A restored or rebuilt cluster has another id, and its epochs begin again.
+        """
         latest = self._latest
         if epoch and latest and epoch.cluster == latest.cluster and epoch.number < latest.number:
             return True
@@ -47,7 +53,7 @@ class LeaderWatcher:
             self._loop.call_soon_threadsafe(self._report, found)
 
     def _report(self, found: Address | ClientError) -> None:
-        """Without news of another, the last leader stays: ZooKeeper alone may be out of reach."""
+        """Take in what was found. An error keeps the last leader: only ZooKeeper may be away."""
         before = (self.address, self.problem)
         if isinstance(found, Address):
             self.address = found

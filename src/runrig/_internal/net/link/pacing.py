@@ -9,7 +9,7 @@ _SECONDS_PER_ITERATION = 0.01
 
 
 class Pacer:
-    """Does work at once until a pass of the loop has had its share, and then in later passes."""
+    """Bounds the time that the links' messages take in one iteration of the event loop."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -18,6 +18,7 @@ class Pacer:
         self._next_iteration: asyncio.Handle | None = None
 
     def run(self, work: Callable[[], None]) -> None:
+        """Do the work at once if this iteration has time left, or else in order in a later one."""
         self._waiting.append(work)
         self._work()
 

@@ -15,6 +15,7 @@ _MEDIA_TYPES = {JSON.encode(): JSON, PROTOBUF.encode(): PROTOBUF}
 
 
 def read_call(request: Request, message: type[_Call]) -> _Call:
+    """Decode a request's body, as its Content-Type says. Raises Refusal."""
     if (content_type := request.headers.get(b"content-type")) is None:
         raise Refusal(f"Content-Type is missing; give {JSON} or {PROTOBUF}")
     media_type = _MEDIA_TYPES.get(content_type) or _MEDIA_TYPES.get(_bare(content_type))
@@ -27,6 +28,7 @@ def read_call(request: Request, message: type[_Call]) -> _Call:
 
 
 def answer_type(request: Request) -> MediaType:
+    """Return the media type that the request's Accept allows, JSON first. Raises Refusal."""
     return _negotiate(request.headers.get(b"accept") or b"*/*")
 
 
@@ -45,11 +47,11 @@ def _bare(media_type: bytes) -> bytes:
 
 
 def _is_wanted(entry: bytes) -> bool:
-    """Whether an entry of Accept has a quality above zero."""
+    """Return whether an entry of Accept has a quality above zero."""
     _, given, quality = entry.partition(b"q=")
     return not given or bool(quality.strip(b"0. "))
 
 
 def event_chunk(event: WireMessage, media_type: MediaType) -> bytes:
-    """Some clients need each record to be exactly one chunk."""
+    """Encode an event as one RecordIO record in exactly one chunk, as some clients need."""
     return chunk(recordio.frame(codec.encode(event, media_type)))

@@ -37,9 +37,10 @@ CALLS = frozenset(
 
 
 class CommonEndpoints:
-    """`response` is the server's v1 Response class. Make it on the running loop, and close it.
+    """Serves health, version, flags, metrics, the logging level and files.
 
-    `problem` gives a sentence while the server is not healthy.
+    `response` is the server's v1 Response class. `problem` returns a sentence while the server is
+    not healthy. Make this on the running loop, and close it.
     """
 
     def __init__(
@@ -162,9 +163,10 @@ class CommonEndpoints:
         return v0_reply(request, Rows(infos, _v0_file))
 
     async def _read(self, request: Request) -> Reply:
-        """An offset of -1 asks for the size, and a length of -1 for as much as may be read.
+        """Answer /files/read.
 
-        With `missing=empty` the page follows a job's log, which goes if the task writes nothing.
+        An offset of -1 asks for the size, and a length of -1 for as much as may be read. With
+        `missing=empty` the page follows a job's log, which goes if the task writes nothing.
         """
         query = request.query
         path = _parameter(query, "path")
@@ -217,7 +219,7 @@ def _v0_file(info: mesos.FileInfo) -> Document:
 
 
 class _Verbosity:
-    """Any level above 0 turns on debug messages, for a time."""
+    """Mesos's logging level. Any above 0 turns on debug messages, for a time."""
 
     def __init__(self) -> None:
         self.level = 0

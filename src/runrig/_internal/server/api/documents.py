@@ -42,7 +42,7 @@ class Rows:
 
 
 async def in_batches(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[list[_Item]]:
-    """Lets others be served between the parts."""
+    """Yield the items in lists of `size`, and let the event loop run between them."""
     iterator = iter(items)
     while part := list(itertools.islice(iterator, size)):
         yield part
@@ -50,19 +50,21 @@ async def in_batches(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[
 
 
 def v0_reply(request: Request, document: Document | Rows) -> Reply:
+    """Return a document as the JSON answer of a v0 endpoint."""
     if b"jsonp" in request.target and "jsonp" in request.query:
         raise Refusal("jsonp is not supported, because it lets any web page read the answer")
     return _reply(_gathered(_json_pieces(document)), JSON)
 
 
 def v1_reply(message: type[WireMessage], document: Document, media_type: MediaType) -> Reply:
-    """`document` has the fields of `message`."""
+    """Return a document, which has the fields of `message`, as the answer to a v1 call."""
     return _reply(v1_slices(message, document, media_type), media_type)
 
 
 def v1_slices(
     message: type[WireMessage], document: Document, media_type: MediaType
 ) -> Iterator[bytes]:
+    """Yield such a document's encoding in slices, some of which may be empty."""
     if media_type == JSON:
         yield from _gathered(_json_pieces(document))
     else:
@@ -70,7 +72,7 @@ def v1_slices(
 
 
 def _reply(slices: Iterator[bytes], media_type: MediaType) -> Reply:
-    """A small answer goes in one piece, with its length."""
+    """Return a small answer in one piece, with its length, and a large one sliced."""
     body = b""
     for _ in range(8):
         if (data := next(slices, None)) is None:
@@ -86,6 +88,7 @@ def _reply(slices: Iterator[bytes], media_type: MediaType) -> Reply:
 
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Join small pieces into slices of a useful size."""
     waiting, size = [], 0
     for piece in pieces:
         waiting.append(piece)
@@ -122,7 +125,11 @@ def _json_pieces(value: Any) -> Iterator[bytes]:
 def _protobuf_pieces(
     message: type[WireMessage], document: Document
 ) -> Generator[bytes, None, list[bytes]]:
-    """A message starts with its length, so this only yields pauses, and returns the bytes."""
+    """Return a document's protobuf encoding in pieces, and meanwhile yield empty slices.
+
+    A nested message starts with its length, so nothing can be sent before all is encoded. The empty
+    slices let others be served.
+    """
     from runrig.wire import _protobuf
 
     small = {key: item for key, item in document.items() if not _holds_rows(item)}

@@ -33,6 +33,8 @@ class FileLocation(NamedTuple):
 
 
 class FileSlice(NamedTuple):
+    """Some of a file's bytes."""
+
     data: bytes
     size: int  # Of the whole file.
     start: int  # Before this, a log's bytes were dropped, and read as zeros.
@@ -42,7 +44,10 @@ Locate = Callable[[str], FileLocation | None]
 
 
 class Files:
-    """Every method blocks on the disk. `locate` returns None for a path that is not served."""
+    """One caller's reads of sandboxes and logs. Every method blocks on the disk.
+
+    `locate` returns None for a path that is not served.
+    """
 
     def __init__(self, locate: Locate, caller: Caller) -> None:
         self._caller = caller
@@ -63,7 +68,7 @@ class Files:
             return infos
 
     def read(self, path: str, offset: int, length: int | None) -> FileSlice:
-        """At most `MAX_READ_BYTES`."""
+        """Return up to `length` bytes from `offset`, and at most `MAX_READ_BYTES`."""
         file, size = self._open(path)
         with file:
             count = min(size - offset, MAX_READ_BYTES, size if length is None else length)
@@ -71,7 +76,7 @@ class Files:
             return FileSlice(data, size, _skip_dropped(file, path))
 
     def download(self, path: str) -> Iterator[bytes]:
-        """What the file holds now, however it grows."""
+        """Return the slices of what the file holds now, however it grows."""
         file, size = self._open(path)
         _skip_dropped(file, path)
         return _slices(file, size)
@@ -97,6 +102,7 @@ class Files:
             raise Refusal(f"Cannot read {path!r}: {error.strerror}", ErrorCode.NOT_FOUND) from None
 
     def _pin(self, path: str) -> int:
+        """Check that the caller may read the path, and return an O_PATH descriptor of it."""
         if "\0" in path or ".." in path.split("/"):
             raise Refusal("path must not contain '..' or a null character")
         if (place := self._locate(path)) is None:
@@ -126,7 +132,7 @@ def _pin_beneath(root: Path, names: tuple[str, ...]) -> int:
 
 
 def _skip_dropped(file: BinaryIO, path: str) -> int:
-    """The cap on logs leaves a hole at their start."""
+    """Seek past the hole that the cap on logs leaves at their start, and return the offset."""
     if os.path.basename(path) in ("stdout", "stderr"):
         with contextlib.suppress(OSError):  # It is empty.
             return file.seek(0, os.SEEK_DATA)

@@ -1,4 +1,4 @@
-"""How long the event loop keeps everyone waiting."""
+"""Measuring how long the event loop keeps everyone waiting."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ _BUSY_SECONDS, _IDLE_SECONDS = 0.01, 0.1
 
 
 class LoopLagMeter:
-    """How late a timer is. It is set more often while the process is busy."""
+    """Records how late a repeating timer is. It is set more often while the process is busy."""
 
     def __init__(self) -> None:
         self.worst = 0.0

@@ -21,7 +21,7 @@ Values = float | Iterable[tuple[Labels, float]]
 
 
 class Family(NamedTuple):
-    """A picture of one metric. Each sample is a suffix for the name, its labels and its value."""
+    """One metric at one moment. Each sample is a suffix for the name, its labels and a value."""
 
     name: str
     kind: Literal["gauge", "counter", "histogram"]
@@ -45,6 +45,7 @@ def histogram(name: str, help: str, observed: Histogram) -> Family:
 
 
 def by(label: str, values: Mapping[str, float]) -> list[tuple[Labels, float]]:
+    """Return one labelled value for each key."""
     return [({label: key}, value) for key, value in values.items()]
 
 
@@ -59,7 +60,7 @@ def store_families(committer: Committer) -> Iterator[Family]:
 
 
 class Exporter:
-    """A server adds its own metrics to `sources`."""
+    """The handler of `/metrics`. A server adds its own metrics to `sources`."""
 
     def __init__(self, meter: LoopLagMeter) -> None:
         self._meter = meter
@@ -80,7 +81,10 @@ class Exporter:
 
 
 class _Collector(NamedTuple):
-    """The library takes 80 ms to import, so that waits for the first scrape, and is in a thread."""
+    """Hands families to prometheus_client.
+
+    That takes 80 ms to import, so the import waits for the first scrape, and is in a thread.
+    """
 
     families: list[Family]
 

@@ -1,4 +1,4 @@
-"""Closing the nodes that were made while the masters had no password."""
+"""Restricting the nodes that were made while the masters had no password."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,11 @@ _log = Logger(__name__)
 
 
 def close_open_nodes(session: ZooKeeperSession) -> None:
-    """For the store's one writer, since it locks out every master that lacks the password.
+    """Take away everyone's access to the store's nodes, and their right to join the election.
 
-    A node does not inherit its parent's ACL, so each is looked at. What the ACL grants to
-    anyone in particular stays.
+    Only the store's writer may call this, since it locks out every master that lacks the password.
+    A node does not inherit its parent's ACL, so each is looked at. What an ACL grants to anyone in
+    particular stays.
     """
     if not session.url.credentials:
         return
@@ -41,7 +42,7 @@ def close_open_nodes(session: ZooKeeperSession) -> None:
 
 
 def _restrict(session: ZooKeeperSession, paths: Sequence[str], wanted: Sequence[ACL]) -> list[str]:
-    """Return the nodes that gave everyone more than `wanted` does."""
+    """Restrict the nodes that give everyone more than `wanted` does, and return them."""
     allowed = _world_permissions(wanted)
     found = session.call_each(paths, lambda client, path: client.get_acls_async(path))
     changes = {

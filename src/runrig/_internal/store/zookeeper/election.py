@@ -32,12 +32,14 @@ class Contender(NamedTuple):
 
 
 class Roster(NamedTuple):
+    """The masters that are in the election, and the secret that they share."""
+
     members: tuple[Contender, ...] = ()  # The first leads.
     secret: str | None = None  # Whoever can read the store can read this, and show it to a master.
 
 
 def read_roster(session: ZooKeeperSession) -> Roster:
-    """Without joining."""
+    """Return the roster, without joining the election."""
     path = session.url.path
     nodes = session.read_all([f"{path}/{name}" for name in contenders(session.children(path))])
     members = (_runrig_master(data) for data in nodes if data)
@@ -45,7 +47,7 @@ def read_roster(session: ZooKeeperSession) -> Roster:
 
 
 def replace_secret(session: ZooKeeperSession) -> None:
-    """The masters notice within a second."""
+    """Give the masters a new secret. They notice within a second."""
     path = f"{session.url.path}/{SECRET_NODE}"
     session.call(lambda client: client.set_async(path, _new_secret()))
 
@@ -118,7 +120,7 @@ class Candidacy:
             raise session.end(f"{session.url} did not confirm this master's node") from None
 
     def _shared_secret(self) -> str:
-        """The first master to come makes it, and a leader replaces one that was open to all."""
+        """Return the masters' secret. The first to come makes it; a leader replaces an open one."""
         session, path = self.session, f"{self._path}/{SECRET_NODE}"
         while (secret := _read_secret(session)) is None:
             session.make_path(PARENT)
@@ -136,7 +138,7 @@ class Candidacy:
             self.session.call(lambda client: client.delete_async(f"{self._path}/{name}"))
 
     def _read_contenders(self) -> None:
-        """Every answer also renews the session."""
+        """Bring the known masters up to date. Every answer also renews the session."""
         known = {}
         for name in contenders(self.session.children(self._path, self._on_change)):
             if name in self._known:
@@ -168,6 +170,7 @@ def _read_secret(session: ZooKeeperSession) -> str | None:
 
 
 def _runrig_master(data: bytes) -> Contender | None:
+    """Return the master that a node describes, or None if it is not Runrig's."""
     try:
         if not (fields := json.loads(data))[_MARK]:
             return None

@@ -26,7 +26,11 @@ NodeCache = dict[str, bytes]  # Of children, by name.
 
 
 class Blob(msgspec.Struct, frozen=True, array_like=True):
-    """MessagePack, compressed by zlib and cut into the nodes `NAME.0`, `NAME.1` and so on."""
+    """A reference to a value in the store's nodes.
+
+    The value is MessagePack, compressed by zlib and cut into the nodes `NAME.0`, `NAME.1` and so
+    on.
+    """
 
     name: str
     chunks: int = 1
@@ -40,6 +44,8 @@ class _Versioned(msgspec.Struct, frozen=True):
 
 
 class Head(_Versioned, frozen=True):
+    """The store's root: its index of pages, and the range of log entries since."""
+
     cluster: str
     epoch: int
     index: Blob | None = None
@@ -52,9 +58,11 @@ class Superseded(SessionOver):
 
 
 class StoreNodes:
-    """Every write is one transaction, conditional on the head's version and on the node `fence`.
+    """Reads and writes the head and the blobs.
 
-    So nothing is written by a deposed leader, and nothing twice when a request is repeated.
+    Every write is one transaction, conditional on the head's version and on the node `fence`. So
+    nothing is written by a deposed leader, and nothing twice when a request is repeated. With
+    `copies`, all nodes are fetched at once and kept there.
     """
 
     def __init__(
@@ -94,7 +102,7 @@ class StoreNodes:
             yield value
 
     def save(self, value: object) -> Blob:
-        """It is garbage until the head leads to it."""
+        """Store a value as a new blob, which is garbage until the head leads to it."""
         data = pack(value)
         blob = Blob(f"{self.head.epoch}-{next(self._numbers)}", -(-len(data) // CHUNK_BYTES))
         for number, name in enumerate(blob.nodes()):
@@ -102,6 +110,7 @@ class StoreNodes:
         return blob
 
     def keep_only(self, blobs: Iterable[Blob]) -> None:
+        """Delete every blob but these."""
         kept = {name for blob in blobs for name in blob.nodes()}
         garbage = [name for name in self._session.children(self._path) if name not in kept]
         for start in range(0, len(garbage), _DELETIONS_AT_ONCE):
@@ -120,7 +129,7 @@ class StoreNodes:
         self.head, self._version = head, version
 
     def _fetch(self, names: Sequence[str]) -> NodeCache:
-        """At least those of these children that exist."""
+        """Return the data of at least those of these children that exist."""
         children = {} if self._copies is None else self._copies
         wanted = [name for name in names if name not in children]
         found = self._session.read_all([f"{self._path}/{name}" for name in wanted])
@@ -169,12 +178,12 @@ def pack(value: object) -> bytes:
 
 
 def _next_version(version: int) -> int:
-    """ZooKeeper counts in 32 bits with a sign."""
+    """Return a node's next version. ZooKeeper counts in 32 bits with a sign."""
     return (version + 1 + 2**31) % 2**32 - 2**31
 
 
 def _failure(results: Sequence[object]) -> Exception | None:
-    """kazoo returns a transaction's errors, and the steps beside the guilty one have some too."""
+    """Return the error that failed a transaction, if any. kazoo gives its other steps some too."""
     bystanders = (exceptions.RolledBackError, exceptions.RuntimeInconsistency)
     errors = (result for result in results if isinstance(result, Exception))
     return next((error for error in errors if not isinstance(error, bystanders)), None)

@@ -27,14 +27,17 @@ _SNAPSHOT_ATTEMPTS = 20
 
 
 class _Page(msgspec.Struct, frozen=True, array_like=True):
-    """It holds the records from its first key up to the next page's."""
+    """An entry of the index: a blob with the records from `first_key` up to the next page's."""
 
     first_key: str
     blob: Blob
 
 
 class ZooKeeperStore(Store):
-    """Opening writes nothing. With `fence`, a write succeeds only while that node exists."""
+    """A store in ZooKeeper.
+
+    Opening writes nothing. With `fence`, a write succeeds only while that node exists.
+    """
 
     def __init__(
         self, session: ZooKeeperSession, fence: str | None = None, copies: NodeCache | None = None
@@ -72,7 +75,7 @@ class ZooKeeperStore(Store):
             self._remember(writes)
 
     def close(self) -> None:
-        """The session is its maker's to close."""
+        """Do nothing: the session is its maker's to close."""
 
     def _remember(self, writes: Writes) -> None:
         self._log.update(writes)
@@ -88,6 +91,7 @@ class ZooKeeperStore(Store):
             yield from ((key, value) for key, value in records if key >= start)
 
     def _rewrite(self, writes: Writes) -> None:
+        """Fold the writes into new pages, empty the log, and delete the old blobs."""
         nodes, changes = self._nodes, self._by_page(writes)
         pages: list[_Page] = []
         for number, page in enumerate(self._pages or [None]):
@@ -117,7 +121,7 @@ class ZooKeeperStore(Store):
 
 
 def snapshot(session: ZooKeeperSession) -> Store:
-    """The records of one moment, beside a leader that goes on writing.
+    """Return the records of one moment, beside a leader that goes on writing.
 
     It copies the nodes, which never change, so each attempt has less to fetch than the last.
     """
@@ -143,7 +147,10 @@ def _record_bytes(key: str, value: bytes) -> int:
 
 
 def _cut(records: list[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
-    """Into pages of about equal size. A large value has its own, so that it is seldom rewritten."""
+    """Cut records into pages of about equal size.
+
+    A large value has a page of its own, so that it is seldom rewritten.
+    """
     sizes = [_record_bytes(*record) for record in records]
     total = sum(size for size in sizes if size <= _PAGE_BYTES)
     target = total / (total // _PAGE_BYTES + 1)

@@ -20,11 +20,14 @@ _OfNode = Callable[[KazooClient, str], IAsyncResult]
 
 
 class SessionOver(Deposed):
-    """A later session may do better."""
+    """The session has ended. A later one may do better."""
 
 
 class ZooKeeperSession:
-    """For any thread. It lasts for `seconds` from the sending of the last answered request."""
+    """A session whose calls block, and may be made from any thread.
+
+    It lasts for `seconds` from the sending of the last request that was answered.
+    """
 
     def __init__(self, url: ZooKeeperUrl, seconds: float) -> None:
         self.url = url
@@ -39,23 +42,24 @@ class ZooKeeperSession:
         self.public_acl = [*self.private_acl, *security.READ_ACL_UNSAFE]
 
     def ended(self) -> str | None:
-        """Why it is over, if it is. That is for good."""
+        """Return why the session is over, or None. Once over, it stays so."""
         if self._ended is None and _now() - self._confirmed_at > self.seconds:
             self.end(f"no word from {self.url} for {self.seconds:g} seconds")
         return self._ended
 
     def end(self, cause: str) -> SessionOver:
+        """Give the session up, and return the exception that says so."""
         self._ended = self._ended or cause
         return SessionOver(self._ended)
 
     def close(self) -> None:
-        """Its ephemeral nodes go at once, if ZooKeeper can be reached."""
+        """Close the session. Its ephemeral nodes go at once, if ZooKeeper can be reached."""
         self.end("the session was closed")
         self._client.stop()
         self._client.close()
 
     def call(self, request: Callable[[KazooClient], IAsyncResult]) -> Any:
-        """The request is sent again after a lost connection, so it must be safe to repeat."""
+        """Return a request's answer. It must be safe to repeat after a lost connection."""
         give_up_at = _now() + 2 * self.seconds
         while _now() < give_up_at:
             try:
@@ -65,7 +69,7 @@ class ZooKeeperSession:
         raise self.end(f"{self.url} keeps dropping the connection; is jute.maxbuffer below 1 MB?")
 
     def call_once(self, request: Callable[[KazooClient], IAsyncResult]) -> Any:
-        """Raises StoreError, or kazoo's NoNodeError or ConnectionLoss."""
+        """Send a request once. Raises StoreError, or kazoo's NoNodeError or ConnectionLoss."""
         while not self._client.connected:
             self._check()
             time.sleep(_POLL_SECONDS)
@@ -94,7 +98,7 @@ class ZooKeeperSession:
             return []
 
     def read(self, path: str) -> tuple[bytes, int] | None:
-        """A node's data and version."""
+        """Return a node's data and version, or None if it is missing."""
         try:
             data, stat = self.call(lambda client: client.get_async(path))
         except exceptions.NoNodeError:
@@ -102,7 +106,7 @@ class ZooKeeperSession:
         return data or b"", stat.version
 
     def read_all(self, paths: Sequence[str]) -> list[bytes | None]:
-        """The data of many nodes."""
+        """Return the data of many nodes, with None for each that is missing."""
         answers = self.call_each(paths, lambda client, path: client.get_async(path))
         return [(answer[0] or b"") if answer else None for answer in answers]
 
@@ -112,7 +116,7 @@ class ZooKeeperSession:
         return [answer for batch in batches for answer in self._call_batch(batch, request)]
 
     def make_path(self, private_child: str | None = None) -> None:
-        """The election's node, and perhaps a child that only the masters may list."""
+        """Make the election's node, and perhaps a child that only the masters may list."""
         if path := self.url.path:
             self.call(lambda client: client.ensure_path_async(path, self.public_acl))
         if private_child:
