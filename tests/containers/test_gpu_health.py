@@ -29,11 +29,11 @@ MIG = {"is_mig": True}
 def survey(*cards, xids=()):
     """A card is the end of its UUID, or that and some fields."""
     pairs = [card if isinstance(card, tuple) else (card, {}) for card in cards]
-    readings = (
+    statuses = (
         GpuStatus(**{"number": number, "uuid": f"GPU-{name}", "minor": number} | fields)
         for number, (name, fields) in enumerate(pairs)
     )
-    return NvmlReport(tuple(readings), xids)
+    return NvmlReport(tuple(statuses), xids)
 
 
 def inventory_of(*cards):
@@ -207,7 +207,7 @@ def test_cudas_number_for_a_gpu_is_given_only_if_it_is_certain(cards, expected):
 def probe(nvml):
     """What it reports, with less patience than usual."""
     program = "import os, runrig._internal.agent.isolators.gpus.nvml_worker as p\n"
-    program += "p._ANSWER_SECONDS = 2; p.main(1, 'survey'); os._exit(0)"
+    program += "p._CALL_TIMEOUT = 2; p.main(1, 'survey'); os._exit(0)"
     done = subprocess.run([sys.executable, "-c", program], env=nvml.variables, capture_output=True)
     return msgspec.json.decode(done.stdout, type=NvmlReport)
 
@@ -217,7 +217,7 @@ def test_a_library_with_few_functions_and_a_gpu_that_hangs(tmp_path):
     nvml = Nvml(tmp_path, "-DMINIMAL")
     nvml.set("2.hung")
     nvml.set("1.lost")
-    assert probe(nvml).readings == (
+    assert probe(nvml).statuses == (
         GpuStatus(0, problem="NVML does not answer", timed_out=True),
         GpuStatus(1, problem='NVML says "GPU is lost"', is_lost=True),
         GpuStatus(2, "GPU-0", 0),
@@ -229,12 +229,12 @@ def test_what_the_probe_reads(tmp_path):
     nvml = Nvml(tmp_path)
     for state in ("2.mig", "1.reset", "0.ecc"):
         nvml.set(state)
-    readings = (
+    statuses = (
         GpuStatus(0, "GPU-2", 2, is_mig=True),
         GpuStatus(1, "GPU-1", 1, problem="the driver asks for its reset"),
         GpuStatus(2, "GPU-0", 0, has_memory_errors=True),
     )
-    assert probe(nvml) == NvmlReport(readings, driver="580.65.06")
+    assert probe(nvml) == NvmlReport(statuses, driver="580.65.06")
     nvml.set("broken")
     assert "version mismatch" in probe(nvml).problem
 

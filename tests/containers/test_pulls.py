@@ -88,7 +88,7 @@ def gate(registry):
 @pytest.fixture
 def new_agent(tmp_path, gate, monkeypatch):
     monkeypatch.setattr(skopeo, "PULL_RETRY_DELAYS", (0, 0))
-    monkeypatch.setattr(resolver, "_PAUSES", (0,))
+    monkeypatch.setattr(resolver, "_RETRY_DELAYS", (0,))
     with contextlib.ExitStack() as cleanup:
 
         def make(name="agent", source=f"http://{gate.address}"):
@@ -151,7 +151,7 @@ def test_the_last_copy_stands_in_only_for_a_registry_that_is_unreachable(registr
 )
 def test_a_pull_is_tried_again(registry, gate, new_agent, monkeypatch, part, trouble):
     if trouble == "stall":
-        monkeypatch.setattr(skopeo, "_SILENT_SECONDS", 0.3)
+        monkeypatch.setattr(skopeo, "_STALL_TIMEOUT", 0.3)
         monkeypatch.setattr(
             skopeo, "PULL_RETRY_DELAYS", [0] * 100
         )  # A busy machine looks stalled too.
@@ -196,7 +196,7 @@ def test_an_archive_is_known_by_its_image_id(registry, new_agent, tmp_path):
 
 
 def test_layers_may_be_none_repeated_or_more_than_can_be_mounted(registry, new_agent, monkeypatch):
-    monkeypatch.setattr(store, "MOST_DIRECTORIES", 3)
+    monkeypatch.setattr(store, "MAX_DIRECTORIES", 3)
     link = layer(("first", tarfile.LNKTYPE, "version"))
     registry.push("tall", version("1"), link, version("2"), layer(), version("1"), version("3"))
     registry.push("other", version("other"), link)

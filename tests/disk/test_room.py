@@ -33,7 +33,7 @@ def test_the_floor_is_small_on_any_disk(
     )
     monkeypatch.setattr(os, "statvfs", lambda _: status)
     disk = FreeSpace(tmp_path)
-    assert disk.room().is_under(disk.lines.floor) != has_room
+    assert disk.available().is_under(disk.watermarks.floor) != has_room
 
 
 def test_only_files_on_the_disk_are_looked_at_since_others_may_hang(tmp_path, monkeypatch):

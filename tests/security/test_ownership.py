@@ -146,9 +146,9 @@ class Disk:
         self.directory = self.storage.directory(self.volume)
 
     def create(self, ownership=None, by_framework=False):
-        terms = initial_policy(ownership, by_framework=by_framework)
-        account = account_for(terms.user or "", True)
-        VolumeOwners(self.work_dir, self.storage).create(self.volume, terms, account)
+        policy = initial_policy(ownership, by_framework=by_framework)
+        account = account_for(policy.user or "", True)
+        VolumeOwners(self.work_dir, self.storage).create(self.volume, policy, account)
 
     def is_given_to(self, user, *, job, switch_user=True):
         """By an agent that has just started."""

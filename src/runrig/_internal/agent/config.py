@@ -18,7 +18,7 @@ from runrig._internal.server.security import AgentSecurity
 from runrig.wire import mesos
 
 
-def _variables(text: str) -> dict[str, str]:
+def _parse_variables(text: str) -> dict[str, str]:
     document = parsers.json_document(text)
     try:
         variables = msgspec.json.decode(document, type=dict[str, str])
@@ -32,6 +32,8 @@ def _variables(text: str) -> dict[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig(DiskConfig, IsolationConfig, SessionConfig, AgentSecurity):
+    """All of the agent's flags. Those of the isolators are in `isolators.config`."""
+
     master: str = required_flag(MASTERS, "The master to join, all masters, or their ZooKeeper.")
     port: int = flag(5051, parsers.PORT, "The port to listen on; 0 takes a free one.")
     resources: DeclaredResources = flag(
@@ -53,7 +55,7 @@ class AgentConfig(DiskConfig, IsolationConfig, SessionConfig, AgentSecurity):
         True, parsers.BOOLEAN, "Run each task as its user; otherwise all as the agent's user."
     )
     executor_environment_variables: dict[str, str] | None = flag(
-        None, Parser("JSON", _variables, json.dumps), "Variables for every task and executor."
+        None, Parser("JSON", _parse_variables, json.dumps), "Variables for every task and executor."
     )
     executor_registration_timeout: float = flag(
         60.0, parsers.POSITIVE_DURATION, "How long an executor may go without a subscription."
@@ -100,11 +102,15 @@ class AgentConfig(DiskConfig, IsolationConfig, SessionConfig, AgentSecurity):
 
     @property
     def peers(self) -> tuple[Address, ...]:
+        """The addresses that the agent dials: its masters, or their ZooKeeper servers."""
         masters = parse_masters(self.master)
         return masters.servers if isinstance(masters, ZooKeeperUrl) else masters
 
     def supervisor_directory(self, work_dir: Path) -> Path:
-        """Several agents may share a --runtime_dir."""
+        """Return the usual directory of the supervisor's socket and journal.
+
+        Several agents may share a --runtime_dir. `identity.supervisor_directory` settles a clash.
+        """
         if self.runtime_dir is None:
             return work_dir / "meta" / "supervisor"
         return self.runtime_dir.resolve() / f"supervisor-{zlib.crc32(os.fsencode(work_dir)):08x}"

@@ -1,7 +1,19 @@
-"""Telling an agent's own work directory from a copy of another agent's, as in a machine image.
+"""Which agent a work directory belongs to, and what to do if it is a copy of another's.
 
-The store records where it was last opened. A copy joins as a new agent, with the volumes and the
-output but none of the tasks.
+A work directory gets copied by a machine image, a backup or `cp -a`. The copy holds its original's
+agent id and the records of its running tasks, and must use neither. Those are two decisions, on
+different evidence, so each has its own check at the agent's start:
+
+1. May it touch the recorded processes? (`disown_copied_tasks`) That matters only on the original's
+machine, and within one boot. A path proves nothing, since two mount namespaces can have different
+directories at one path. So an agent is known by the device and inode of its work directory, which
+its store's lock keeps any other agent from sharing, and it leaves that mark in a claim file.
+
+2. May it keep the agent id? (`is_copy`) That matters across machines and boots, where inodes mean
+nothing. So the store records where it was last opened. A copy joins as a new agent, with the
+volumes and the output but none of the tasks.
+
+The master has the last word: it does not admit two running agents with one id.
 """
 
 import contextlib
@@ -36,6 +48,8 @@ _log = Logger(__name__)
 
 
 class WorkDirLocation(msgspec.Struct, frozen=True):
+    """Where a work directory is: its machine, its path, and its inode in this boot."""
+
     machine: str
     hostname: str
     path: str
@@ -49,15 +63,20 @@ class WorkDirLocation(msgspec.Struct, frozen=True):
         is_fixed = config.hostname or config.effective_hostname == "localhost"
         hostname = config.effective_hostname if is_fixed else socket.gethostname()
         status = work_dir.stat()
-        return cls(_machine(), hostname, str(work_dir), this_boot(), status.st_dev, status.st_ino)
+        return cls(
+            _machine_id(), hostname, str(work_dir), this_boot(), status.st_dev, status.st_ino
+        )
 
     @property
     def instance(self) -> str:
-        """No two directories that exist at one time have the same."""
+        """A name for the directory that no other has while both exist."""
         return f"{self.boot}/{self.device}/{self.inode}"
 
     def is_copy_of(self, earlier: "WorkDirLocation") -> bool:
-        """A directory that was moved, or restored to its own place, is no copy."""
+        """Whether this is a copy.
+
+        A directory that was moved, or restored to its own place, is not.
+        """
         if self.instance == earlier.instance:
             return False
         if (self.machine, self.hostname) != (earlier.machine, earlier.hostname):
@@ -69,7 +88,10 @@ class WorkDirLocation(msgspec.Struct, frozen=True):
 
 
 def is_copy(here: WorkDirLocation, records: Mapping[str, bytes]) -> bool:
-    """Whether the store was last opened somewhere else. Raises ValueError if it is damaged."""
+    """Whether the store is a copy of one that was opened elsewhere.
+
+    Raises ValueError if the record of that is damaged.
+    """
     earlier = (
         msgspec.json.decode(records[LOCATION_KEY], type=WorkDirLocation)
         if LOCATION_KEY in records
@@ -84,19 +106,25 @@ def is_copy(here: WorkDirLocation, records: Mapping[str, bytes]) -> bool:
     return found
 
 
-def _machine() -> str:
+def _machine_id() -> str:
     for path in _MACHINE_IDS:
         with contextlib.suppress(OSError):
             return hashlib.sha256(path.read_bytes()).hexdigest()  # Both are confidential.
     return ""
 
 
-_CLAIM = "claim"  # Holds the machine's boot and the mark of the agent that last used its directory.
-_LONGEST_JOURNAL = 2**26
+_CLAIM_FILE = (
+    "claim"  # Holds the machine's boot and the mark of the agent that last used its directory.
+)
+_MAX_JOURNAL_BYTES = 2**26
 
 
 def supervisor_directory(config: AgentConfig, work_dir: Path) -> Path:
-    """In a shared --runtime_dir, the usual name may be taken by an agent with the same path."""
+    """Return the directory of this agent's supervisor, and claim it.
+
+    In a shared --runtime_dir, an agent with the same path may have taken the usual name. Then the
+    name ends with this agent's mark.
+    """
     usual = config.supervisor_directory(work_dir)
     if config.runtime_dir is None:
         return usual
@@ -115,7 +143,7 @@ def supervisor_directory(config: AgentConfig, work_dir: Path) -> Path:
                 is_taken = _is_claimed_by_another(usual, work_dir)
             if is_taken:
                 return own
-            _claim(usual, work_dir)
+            _write_claim(usual, work_dir)
             return usual
     except OSError as error:
         raise StartupError(
@@ -132,7 +160,7 @@ def disown_copied_tasks(config: AgentConfig, work_dir: Path) -> None:
     directories = [usual, *usual.parent.glob(f"{usual.name}.former-*")]
     workspaces = Workspaces(work_dir / "workspaces")
     try:
-        if _claim_on(meta)[:1] == [journal.this_boot()]:
+        if _read_claim(meta)[:1] == [journal.this_boot()]:
             is_copy = _is_claimed_by_another(meta, work_dir)
         else:  # Release 0.1.0 made no claim.
             is_copy = _shares_containers(directories, workspaces)
@@ -144,27 +172,31 @@ def disown_copied_tasks(config: AgentConfig, work_dir: Path) -> None:
     except OSError as error:
         raise StartupError(f"cannot tell whose tasks {work_dir} has records of: {error}") from None
     with contextlib.suppress(OSError):  # A full disk must not keep the agent from its tasks.
-        _claim(meta, work_dir)
+        _write_claim(meta, work_dir)
 
 
-def _claim_for(work_dir: Path) -> list[str]:
+def _own_claim(work_dir: Path) -> list[str]:
+    """Return what this agent writes in a claim file: the boot's id, and its own mark."""
     return [journal.this_boot(), mark_of(work_dir)]
 
 
-def _claim(directory: Path, work_dir: Path) -> None:
-    if _claim_on(directory) != (claim := _claim_for(work_dir)):
-        write_whole(directory / _CLAIM, " ".join(claim).encode())
+def _write_claim(directory: Path, work_dir: Path) -> None:
+    if _read_claim(directory) != (claim := _own_claim(work_dir)):
+        write_whole(directory / _CLAIM_FILE, " ".join(claim).encode())
 
 
-def _claim_on(directory: Path) -> list[str]:
+def _read_claim(directory: Path) -> list[str]:
     with contextlib.suppress(FileNotFoundError):
-        return read_kernel_text(directory / _CLAIM).split()
+        return read_kernel_text(directory / _CLAIM_FILE).split()
     return []
 
 
 def _is_claimed_by_another(directory: Path, work_dir: Path) -> bool:
-    """A claim ends with its boot, as the processes do, and devices may be numbered anew."""
-    found, ours = _claim_on(directory), _claim_for(work_dir)
+    """Whether another agent has claimed the directory in this boot.
+
+    A claim ends with its boot, as the processes do, and devices may be numbered anew.
+    """
+    found, ours = _read_claim(directory), _own_claim(work_dir)
     return found[:1] == ours[:1] and found != ours
 
 
@@ -178,12 +210,12 @@ def _shares_containers(directories: list[Path], workspaces: Workspaces) -> bool:
 
 
 def _containers_in(directory: Path) -> set[str]:
-    """The file names of those that a supervisor's journal has as running, and of their groups."""
+    """Return the file names of the containers that a journal has as running, and their parents'."""
     path, lines, names = directory / journal.FILE, [], set()
     with contextlib.suppress(OSError):
         if stat.S_ISREG(path.lstat().st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                lines = file.read(_LONGEST_JOURNAL).splitlines()
+                lines = file.read(_MAX_JOURNAL_BYTES).splitlines()
     for line in lines:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             if "wait_status" in (change := json.loads(line)):
@@ -198,11 +230,15 @@ def _supervisors() -> list[int]:
 
 
 def _runs_in(pid: int, directories: list[Path]) -> bool:
+    """Whether one of the directories is the process's current one, as a supervisor's own is."""
     return any(is_same_file(f"/proc/{pid}/cwd", str(directory)) for directory in directories)
 
 
 def _disown_supervisor(directory: Path) -> None:
-    """The next supervisor keeps the ends that the journal has, and adopts nothing."""
+    """Make a copied supervisor directory lead to no process.
+
+    The next supervisor keeps the exits that the journal has, and adopts nothing.
+    """
     for name in (SOCKET, "lock"):  # They may be hard links to the original's.
         (directory / name).unlink(missing_ok=True)
     with contextlib.suppress(FileNotFoundError):
@@ -211,12 +247,18 @@ def _disown_supervisor(directory: Path) -> None:
 
 
 class FormerIds:
+    """Every agent id that a work directory has had, so that jobs' output is found under any.
+
+    Each is an empty file in `WORK_DIR/ids`. That is outside `meta`, which operators delete to make
+    an agent join as a new one.
+    """
+
     def __init__(self, work_dir: Path, sandboxes_root: Path) -> None:
         self._directory = work_dir / "ids"
         self._sandboxes_root = sandboxes_root
 
     def recover(self, stored_id: str | None) -> tuple[str, ...]:
-        """All ids, oldest first, with the stored one and those that only sandboxes tell of."""
+        """Return all ids, oldest first, with the stored one and those that only sandboxes show."""
         recorded = _names_by_age(self._directory)
         others = [*_names_by_age(self._sandboxes_root), *filter(None, [stored_id])]
         for agent_id in others:
@@ -224,7 +266,7 @@ class FormerIds:
         return tuple(dict.fromkeys([*recorded, *others]))
 
     def record(self, agent_id: str) -> None:
-        """This blocks. After a failure the next start tries again, with the id from the store."""
+        """Record an id. This blocks. After a failure the next start tries again, from the store."""
         if (path := self._directory / agent_id).exists():
             return
         try:

@@ -61,6 +61,8 @@ _log = Logger(__name__)
 
 @dataclass(frozen=True)
 class RunningAgent:
+    """A handle on an agent that is serving."""
+
     port: int
     registered: asyncio.Event
     stopped: asyncio.Future[str]  # With the reason, once it has left or was told to shut down.
@@ -71,7 +73,11 @@ class RunningAgent:
 async def serve_agent(
     config: AgentConfig, leave_checkpointed: bool = False
 ) -> AsyncIterator[RunningAgent]:
-    """On the way out every task is ended, or with `leave_checkpointed` only the others."""
+    """Recover an agent from its work directory, and serve until the context is left.
+
+    On the way out every task is ended, or with `leave_checkpointed` only those that are not
+    checkpointed.
+    """
     check_platform()
     if leave_checkpointed and config.systemd_enable_support:
         await systemd.check_kill_mode()
@@ -122,7 +128,7 @@ async def serve_agent(
         shell = Shell(config, core, committer, sandboxes, storage, containerizer, router, leader)
         shell.open(first_events, join=config.recover == "reconnect")
         stack.push_async_callback(_close, core, shell, leave_checkpointed)
-        _watch_condition(shell, guard, pipeline, health_check)
+        _report_condition(shell, guard, pipeline, health_check)
         if config.recover == "cleanup":
             shell.feed(events.Stop())
 
@@ -165,23 +171,28 @@ async def serve_agent(
         )
 
 
-def _watch_condition(
+def _report_condition(
     shell: Shell, guard: DiskGuard, pipeline: Pipeline, health_check: HealthCheck | None
 ) -> None:
-    def tell() -> None:
+    """Keep the core told of what is wrong with the disk, the GPUs or the machine."""
+
+    def report() -> None:
         outage = health_check.failure if health_check else None
         condition = Condition(guard.problem, outage, pipeline.failed_gpus)
         shell.feed(events.ConditionChanged(condition))
 
-    guard.on_problem = lambda _: tell()
-    pipeline.watch_condition(tell)
+    guard.on_problem = lambda _: report()
+    pipeline.watch_condition(report)
     if health_check:
-        health_check.on_change = tell
-    tell()
+        health_check.on_change = report
+    report()
 
 
 async def _close(core: Agent, shell: Shell, leave_checkpointed: bool) -> None:
-    """No task outlives a shutdown. Ended by the agent, each is reported lost, and at once."""
+    """Stop the shell. If the machine is shutting down, end even the checkpointed tasks.
+
+    None would outlive that, and when the agent ends them, each is reported lost at once.
+    """
     if leave_checkpointed and core.context.containers and await systemd.is_shutting_down():
         shell.feed(events.Stop(reason="Its machine is shutting down"))
         leave_checkpointed = False
@@ -205,6 +216,7 @@ def _recover(
     storage: PersistentVolumes,
     former_ids: FormerIds,
 ) -> Agent:
+    """Build the core from the store, the flags and the machine's resources."""
     here, stored = identity.WorkDirLocation.of(config, work_dir), store.load()
     try:
         memory = stored_state.load(stored, config.strict)
@@ -231,8 +243,10 @@ def _recover(
     )
     memory, given_up = stored_state.without_id(memory) if is_copy else (memory, {})
     memory, writes = stored_state.reconfigure(memory, info, config.reconfiguration_policy)
-    place = msgspec.json.encode(here)
-    moved = {} if stored.get(identity.LOCATION_KEY) == place else {identity.LOCATION_KEY: place}
+    location = msgspec.json.encode(here)
+    moved = (
+        {} if stored.get(identity.LOCATION_KEY) == location else {identity.LOCATION_KEY: location}
+    )
     moved |= {identity.COPIED_KEY: b"yes"} if is_copy else {}
     store.commit({**given_up, **writes, **moved})
     settings = AgentSettings(
@@ -255,7 +269,7 @@ def _recover(
 
 
 def _cluster_certificates(config: AgentConfig) -> str:
-    """Whom the agent trusts to be its master, which serves the snapshots of jobs."""
+    """Return, as PEM, the certificates by which the agent knows its masters, for the fetcher."""
     context = config.login("", 0).tls
     authorities = context.get_ca_certs(binary_form=True) if context else []
     return "".join(map(ssl.DER_cert_to_PEM_cert, authorities)) + (config.own_certificate or "")

@@ -108,7 +108,7 @@ class Shell:
 
     def link_received(self, message: messages.ToAgent) -> None:
         if isinstance(message, messages.OpenChannel | messages.ChannelTraffic):
-            self._tunnel.obey(message)
+            self._tunnel.handle(message)
             return
         self._has_failed |= type(message) is messages.Shutdown and message.is_failure
         self.feed(message)
@@ -187,10 +187,10 @@ class Shell:
                 self._storage.erase(volume)
                 owners.forget(volume)
             for volume in effect.create:
-                terms = initial_policy(effect.ownership, by_framework=effect.by_framework)
-                account = account_for(terms.user or "", self._switch_user)
+                policy = initial_policy(effect.ownership, by_framework=effect.by_framework)
+                account = account_for(policy.user or "", self._switch_user)
                 self._storage.create(volume)
-                owners.create(volume, terms, account)
+                owners.create(volume, policy, account)
             if effect.resize:
                 self._storage.resize(*effect.resize)
 

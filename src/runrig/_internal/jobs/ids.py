@@ -1,4 +1,7 @@
-"""The forms of the ids that the queue makes. Masters and agents check them, as they name files."""
+"""The patterns of the ids that the queue makes.
+
+Masters and agents check them, as they name files.
+"""
 
 import re
 

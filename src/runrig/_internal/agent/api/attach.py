@@ -1,4 +1,4 @@
-"""A container's input and output as streams of `ProcessIO`.
+"""Attaching to a container: its input and output as streams of `ProcessIO`.
 
 Output is read from the sandbox's stdout and stderr, so a slow reader holds up no container.
 """
@@ -41,12 +41,15 @@ _FILES: dict[ProcessIODataType, str] = {"STDOUT": "stdout", "STDERR": "stderr"}
 _followers: set[asyncio.Task[None]] = set()
 
 
-class Format(NamedTuple):
+class OutputFormat(NamedTuple):
+    """How the caller wants the records of the output encoded."""
+
     records: MediaType
     is_named: bool  # As RecordIO. Older clients ask for the records' type, and get the same bytes.
 
 
 async def until(container: Container, condition: Callable[[], bool]) -> None:
+    """Wait until `condition` holds. It is tested again each time that the container changes."""
     changed = asyncio.Event()
     container.watchers.append(changed.set)
     try:
@@ -57,20 +60,24 @@ async def until(container: Container, condition: Callable[[], bool]) -> None:
         container.watchers.remove(changed.set)
 
 
-def output_format(request: Request) -> Format:
+def output_format(request: Request) -> OutputFormat:
+    """Return the format that the request's Accept and Message-Accept headers ask for."""
     if RECORDIO.encode() not in request.headers.get(b"accept", b"").lower():
-        return Format(answer_type(request), is_named=False)
+        return OutputFormat(answer_type(request), is_named=False)
     inner = {b"accept": request.headers.get(b"message-accept", b"*/*")}
-    return Format(answer_type(replace(request, headers=inner)), is_named=True)
+    return OutputFormat(answer_type(replace(request, headers=inner)), is_named=True)
 
 
 def output_of(
     container: Container,
     sandboxes: Sandboxes,
-    wanted: Format,
+    wanted: OutputFormat,
     on_close: Callable[[], None] | None = None,
 ) -> Streaming:
-    """A session's own caller, who gives `on_close`, gets all of it; others the last MiB and on."""
+    """Return a reply that streams the container's output until it exits.
+
+    A session's own caller, who gives `on_close`, gets all of it. Others start at the last MiB.
+    """
 
     def on_open(stream: Stream) -> None:
         replayed = None if on_close else REPLAYED_BYTES
@@ -94,9 +101,10 @@ async def _follow(
     container: Container,
     sandboxes: Sandboxes,
     stream: Stream,
-    wanted: Format,
+    wanted: OutputFormat,
     replayed: int | None,
 ) -> None:
+    """Open the container's logs once it has started, and stream them."""
     await until(container, lambda: container.started_at is not None or container.exited)
     with contextlib.ExitStack() as stack:
         stack.callback(stream.end)
@@ -107,15 +115,18 @@ async def _follow(
                 stack.callback(os.close, file)
                 if stat.S_ISREG((status := os.fstat(file)).st_mode) and status.st_nlink == 1:
                     start = max(status.st_size - replayed, 0) if replayed else 0
-                    logs.append(_Log(kind, file, start))
+                    logs.append(_LogReader(kind, file, start))
         await _send_until_end(container, logs, stream, wanted.records)
 
 
-class _Log:
+class _LogReader:
+    """A position in a log that is still being written."""
+
     def __init__(self, kind: ProcessIODataType, file: int, offset: int) -> None:
         self._kind, self._file, self._offset = kind, file, offset
 
     def read(self) -> ProcessIO | None:
+        """Return the next piece of the log, or None if there is nothing new."""
         if (size := os.fstat(self._file).st_size) < self._offset:  # Its task has emptied it.
             self._offset = 0
         if size == self._offset:
@@ -128,21 +139,21 @@ class _Log:
 
 
 async def _send_until_end(
-    container: Container, logs: list[_Log], stream: Stream, media_type: MediaType
+    container: Container, logs: list[_LogReader], stream: Stream, media_type: MediaType
 ) -> None:
-    def and_then_tell(data: bytes, taken: asyncio.Event) -> Iterator[bytes]:
+    def then_set(data: bytes, taken: asyncio.Event) -> Iterator[bytes]:
         yield data
         taken.set()
 
     quiet_since = time.monotonic()
     while True:
         had_exited = container.exited
-        news = [record for log in logs if (record := log.read())]
-        if not news and time.monotonic() > quiet_since + _HEARTBEAT_SECONDS:
-            news = [_HEARTBEAT]
-        if news:
-            data = b"".join(event_chunk(record, media_type) for record in news)
-            stream.send_lazily(and_then_tell(data, taken := asyncio.Event()))
+        records = [record for log in logs if (record := log.read())]
+        if not records and time.monotonic() > quiet_since + _HEARTBEAT_SECONDS:
+            records = [_HEARTBEAT]
+        if records:
+            data = b"".join(event_chunk(record, media_type) for record in records)
+            stream.send_lazily(then_set(data, taken := asyncio.Event()))
             await taken.wait()
             quiet_since = time.monotonic()
         elif had_exited:
@@ -152,6 +163,7 @@ async def _send_until_end(
 
 
 async def calls_in(request: Request) -> AsyncIterator[Call]:
+    """Yield the calls of a streamed RecordIO request."""
     assert request.incoming
     if (media_type := request.headers.get(b"message-content-type")) is None:
         raise Refusal(f"Message-Content-Type is missing, and {RECORDIO} needs it")
@@ -168,25 +180,25 @@ async def calls_in(request: Request) -> AsyncIterator[Call]:
 async def pass_input(
     container: Container, calls: AsyncIterator[Call], processes: Processes
 ) -> None:
-    """Until the caller's stream or the container ends."""
+    """Forward the caller's input to the container, until the stream or the container ends."""
 
-    async def pass_all() -> None:
+    async def forward_all() -> None:
         await until(container, lambda: container.started_at is not None)
         async for call in calls:
-            await _pass_on(container.id, call, processes)
+            await _forward(container.id, call, processes)
 
-    passing = asyncio.create_task(pass_all())
+    forwarding = asyncio.create_task(forward_all())
     ending = asyncio.create_task(until(container, lambda: container.exited))
     try:
-        await asyncio.wait([passing, ending], return_when=asyncio.FIRST_COMPLETED)
-        if passing.done():
-            passing.result()
+        await asyncio.wait([forwarding, ending], return_when=asyncio.FIRST_COMPLETED)
+        if forwarding.done():
+            forwarding.result()
     finally:
-        passing.cancel()
+        forwarding.cancel()
         ending.cancel()
 
 
-async def _pass_on(container_id: str, call: Call, processes: Processes) -> None:
+async def _forward(container_id: str, call: Call, processes: Processes) -> None:
     match call.attach_container_input and call.attach_container_input.process_io:
         case ProcessIO(type="DATA", data=ProcessIO.Data(type="STDIN", data=data)):
             await processes.write(container_id, data or b"")

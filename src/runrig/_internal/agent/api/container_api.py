@@ -39,11 +39,13 @@ CALLS = frozenset(
         "PRUNE_IMAGES",
     }
 )
-_OVER_STANDALONE: Final = "launch_standalone_containers"  # Attaching is as good as launching.
+_ATTACH_TO_STANDALONE: Final = "launch_standalone_containers"  # Attaching is as good as launching.
 MAX_CONTAINERS = 10_000  # Beyond this many of any kind, the API launches no more.
 
 
 class ContainerApi:
+    """Answers the calls in `CALLS`, about nested and standalone containers."""
+
     def __init__(
         self,
         core: Agent,
@@ -81,10 +83,11 @@ class ContainerApi:
                 return await self._remove(caller, name)
             case _:
                 container = self._find(name)
-                authorize(caller, container, "attach_containers_output", _OVER_STANDALONE)
+                authorize(caller, container, "attach_containers_output", _ATTACH_TO_STANDALONE)
                 return attach.output_of(container, self._sandboxes, attach.output_format(request))
 
     async def answer_stream(self, request: Request) -> Reply:
+        """Answer ATTACH_CONTAINER_INPUT, the one call that arrives as a stream."""
         calls = attach.calls_in(request)
         first = await anext(calls, None)
         if first is None:
@@ -98,7 +101,7 @@ class ContainerApi:
         if not (opening and opening.type == "CONTAINER_ID" and opening.container_id):
             raise Refusal("The first record needs the type CONTAINER_ID, and a container_id")
         container = self._find(name_of(opening.container_id), must_run=True)
-        authorize(request.caller, container, "attach_containers_input", _OVER_STANDALONE)
+        authorize(request.caller, container, "attach_containers_input", _ATTACH_TO_STANDALONE)
         await self._pass_input(container, calls)
         return OK
 
@@ -119,7 +122,10 @@ class ContainerApi:
     async def _launch(
         self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool = False
     ) -> Container | None:
-        """None if it runs already. An ended one of the same id is removed."""
+        """Launch a container, and return it once it has started, or None if it runs already.
+
+        An ended one of the same id is removed first.
+        """
         check_launch(call, is_session)
         request = self._request_for(caller, name, call, is_session)
         if name not in self._core.context.containers:
@@ -137,6 +143,7 @@ class ContainerApi:
     def _request_for(
         self, caller: Caller, name: str, call: Call.LaunchContainer, is_session: bool
     ) -> stored_state.ContainerRequest:
+        """Authorize a launch, and return the core's record of it."""
         context, (parent_name, _, own_name) = self._core.context, name.rpartition(".")
         parent = context.containers.get(parent_name)
         if parent_name and parent is None:
@@ -155,7 +162,7 @@ class ContainerApi:
         )
 
     async def _open_session(self, request: Request, name: str, call: Call.LaunchContainer) -> Reply:
-        """The container is killed when the caller hangs up."""
+        """Launch a container and stream its output. It is killed when the caller hangs up."""
         output_format = attach.output_format(request)
         kill = functools.partial(self._feed, events.ContainerSignalled(name, signal.SIGKILL))
         try:
@@ -236,12 +243,14 @@ class ContainerApi:
 
 
 def _as_launch(body: Any) -> Call.LaunchContainer:
+    """Return any of the launching calls in the form of LAUNCH_CONTAINER."""
     if isinstance(body, Call.LaunchContainer):
         return body
     return Call.LaunchContainer(body.container_id, body.command, container=body.container)
 
 
 def _termination(container: Container) -> dict[str, object]:
+    """Return the fields of the answer to WAIT_CONTAINER, for a container that has ended."""
     outcome, fields = container.termination, dict[str, object]()
     assert outcome
     if limitation := container.limitation:
@@ -260,7 +269,7 @@ MAX_NAME_BYTES = 200  # With those of its ancestors, since it names a cgroup.
 
 
 def name_of(container_id: mesos.ContainerID, must_be_nested: bool = False) -> str:
-    """PARENT.CHILD"""
+    """Check a container's id, and return it as the agent writes it: PARENT.CHILD."""
     parts: list[str] = []
     level: mesos.ContainerID | None = container_id
     while level and len(parts) <= MAX_DEPTH:
@@ -278,6 +287,7 @@ def name_of(container_id: mesos.ContainerID, must_be_nested: bool = False) -> st
 
 
 def check_launch(call: Call.LaunchContainer, is_session: bool) -> None:
+    """Refuse a launch whose command, resources or limits are not valid."""
     container, parent = call.container, call.container_id.parent
     has_image = names_image(container)
     if call.command:
@@ -303,14 +313,17 @@ def check_launch(call: Call.LaunchContainer, is_session: bool) -> None:
 
 
 def owner_of(container: Container) -> str | None:
-    """The user of the executor that it is, or is nested in. None if it is standalone."""
+    """Return the user of the executor that it is, or is nested in. None if it is standalone."""
     if isinstance(container, OperatorContainer):
         return container.request.owner
     return owner_of(container.parent) if container.parent else container.sandbox.user
 
 
 def authorize(caller: Caller, container: Container, nested: Action, standalone: Action) -> None:
-    """One that runs as another user than its executor needs the right for both."""
+    """Require the right `nested` over a container's owner, or `standalone` if it has none.
+
+    For a container that runs as another user than its executor, the caller needs it over both.
+    """
     if (owner := owner_of(container)) is None:
         caller.require(standalone)
         return
@@ -320,15 +333,16 @@ def authorize(caller: Caller, container: Container, nested: Action, standalone: 
 
 
 def authorize_launch(caller: Caller, parent: Container | None, user: str, is_session: bool) -> None:
-    under: Action = "launch_nested_containers_under_parent_with_user"
+    """Require the rights to launch a container under `parent`, and as `user`."""
+    under_parent: Action = "launch_nested_containers_under_parent_with_user"
     as_user: Action = "launch_nested_containers_as_user"
     if is_session:
-        under = "launch_nested_container_sessions_under_parent_with_user"
+        under_parent = "launch_nested_container_sessions_under_parent_with_user"
         as_user = "launch_nested_container_sessions_as_user"
     if parent is None or (owner := owner_of(parent)) is None:
         caller.require("launch_standalone_containers")
         return
-    authorize(caller, parent, under, "launch_standalone_containers")
+    authorize(caller, parent, under_parent, "launch_standalone_containers")
     if user == owner:
         caller.require_in(parent.id.partition(".")[0], as_user, user)
     else:

@@ -23,10 +23,18 @@ from runrig.wire.agent import Call, Response
 from runrig.wire.codec import MediaType
 
 _Measured = tuple[Container, mesos.ResourceStatistics]
-_SUMS = ("processes", "threads", "cpus_user_time_secs", "cpus_system_time_secs", "mem_rss_bytes")
+_SUMMED_FIELDS = (
+    "processes",
+    "threads",
+    "cpus_user_time_secs",
+    "cpus_system_time_secs",
+    "mem_rss_bytes",
+)
 
 
 class ContainerStats:
+    """Measures the containers that a caller may see, and answers in each endpoint's format."""
+
     def __init__(self, core: Agent, pipeline: Pipeline) -> None:
         self._core, self._pipeline = core, pipeline
 
@@ -50,18 +58,21 @@ class ContainerStats:
         self, caller: Caller, options: Call.GetContainers | None = None
     ) -> list[_Measured]:
         shown = [
-            (container, _first_processes(container), launch.resources)
+            (container, _root_pids(container), launch.resources)
             for container in self._core.context.containers.values()
             if _is_shown(container, caller, options or Call.GetContainers())
             and (launch := self._pipeline.find(container.id))
         ]
         return await asyncio.to_thread(
-            lambda: [(item, self._usage(item.id, pids, held)) for item, pids, held in shown]
+            lambda: [
+                (item, self._usage(item.id, pids, resources)) for item, pids, resources in shown
+            ]
         )
 
-    def _usage(self, name: str, pids: list[int], held: Resources) -> mesos.ResourceStatistics:
-        parts = [measure(pid, held) for pid in pids]
-        sums = {field: sum(getattr(part, field) or 0 for part in parts) for field in _SUMS}
+    def _usage(self, name: str, pids: list[int], resources: Resources) -> mesos.ResourceStatistics:
+        """Sum what /proc says of the processes. The isolators' own figures outrank that."""
+        parts = [_measure_processes(pid, resources) for pid in pids]
+        sums = {field: sum(getattr(part, field) or 0 for part in parts) for field in _SUMMED_FIELDS}
         first = parts[0] if parts else mesos.ResourceStatistics(time.time())
         return replace(first, **(sums | self._pipeline.usage(name)))
 
@@ -76,8 +87,9 @@ def _is_shown(container: Container, caller: Caller, options: Call.GetContainers)
     return caller.may("view_containers", owner)
 
 
-def _first_processes(container: Container) -> list[int]:
-    nested = (pid for child in container.children.values() for pid in _first_processes(child))
+def _root_pids(container: Container) -> list[int]:
+    """Return the first process of the container, and of each one nested in it."""
+    nested = (pid for child in container.children.values() for pid in _root_pids(child))
     return [container.pid, *nested] if container.pid else list(nested)
 
 
@@ -118,8 +130,8 @@ def _v0_container(measured: _Measured) -> Document:
     return _v0_statistics(measured) | identity
 
 
-def measure(pid: int, allocated: Resources) -> mesos.ResourceStatistics:
-    """Reads /proc, so it is for a thread."""
+def _measure_processes(pid: int, allocated: Resources) -> mesos.ResourceStatistics:
+    """Return what a process and its descendants use. It reads /proc, so call it in a thread."""
     import psutil  # Slow to import, and many agents are never asked.
 
     user = system = 0.0

@@ -18,6 +18,8 @@ from runrig.wire.executor import Call, Event
 
 
 class ExecutorApi:
+    """Passes executors' calls to the core, and the core's events to their streams."""
+
     def __init__(self, core: Agent, feed: Callable[[events.Event], None]) -> None:
         self._core = core
         self._feed = feed
@@ -34,7 +36,7 @@ class ExecutorApi:
             self._feed(called)
             return ACCEPTED
         media_type = answer_type(request)
-        return Streaming(functools.partial(self._open, called, media_type), media_type)
+        return Streaming(functools.partial(self._subscribe, called, media_type), media_type)
 
     def send(self, container_id: str, event: Event) -> None:
         if container_id in self._streams:
@@ -48,6 +50,7 @@ class ExecutorApi:
             stream.end()
 
     def _check_user(self, caller: Caller, container_id: str) -> None:
+        """Refuse a local caller without a token, unless it is the executor's own user."""
         sandbox = self._core.context.containers[container_id].sandbox
         if caller.principal == sandbox.user:
             return
@@ -56,12 +59,14 @@ class ExecutorApi:
                 return
         raise caller.lacking_trust("speak for another user's executor")
 
-    def _open(self, called: events.ExecutorCalled, media_type: MediaType, stream: Stream) -> None:
+    def _subscribe(
+        self, called: events.ExecutorCalled, media_type: MediaType, stream: Stream
+    ) -> None:
         self.close(called.container_id)
         self._streams[called.container_id] = (stream, media_type)
-        stream.on_close = functools.partial(self._lose, called.container_id)
+        stream.on_close = functools.partial(self._on_disconnect, called.container_id)
         self._feed(called)
 
-    def _lose(self, container_id: str) -> None:
+    def _on_disconnect(self, container_id: str) -> None:
         del self._streams[container_id]
         self._feed(events.ExecutorDisconnected(container_id))

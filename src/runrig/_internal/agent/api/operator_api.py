@@ -36,6 +36,8 @@ _READS: dict[str, Callable[[Agent, AuthorizedView], Document]] = {
 
 
 class OperatorApi:
+    """Serves `/api/v1`, `/state`, and the endpoints that agents share with masters."""
+
     def __init__(
         self,
         core: Agent,
@@ -49,10 +51,13 @@ class OperatorApi:
         self._flags = flags
         self._start_time, self._started = time.time(), time.monotonic()
         self._common = common.CommonEndpoints(
-            Response, flags, self._metrics, functools.partial(_owned, locate, flags.get("log_dir"))
+            Response,
+            flags,
+            self._metrics,
+            functools.partial(_locate_with_owner, locate, flags.get("log_dir")),
         )
         self.exporter = self._common.exporter
-        self.exporter.sources.append(lambda: families(self._metrics()))
+        self.exporter.sources.append(lambda: _prometheus_families(self._metrics()))
 
     def close(self) -> None:
         self._common.close()
@@ -93,7 +98,8 @@ class OperatorApi:
         return v0_reply(request, about | state.v0_state(self._core, AuthorizedView(request.caller)))
 
 
-def _owned(locate: Locate, log_dir: str | None, path: str) -> FileLocation | None:
+def _locate_with_owner(locate: Locate, log_dir: str | None, path: str) -> FileLocation | None:
+    """Find a path for the files API, with the user whose sandbox it is in."""
     if log_dir and path.strip("/") == "slave/log":
         return FileLocation(Path(log_dir, "runrig-agent.log"), (Path(log_dir),))
     place = locate(path)
@@ -104,7 +110,9 @@ def _reply(kind: str, body: Document, media_type: MediaType) -> Reply:
     return v1_reply(Response, {"type": kind, kind.lower(): body}, media_type)
 
 
-def families(snapshot: Mapping[str, float]) -> Iterator[Family]:
+def _prometheus_families(snapshot: Mapping[str, float]) -> Iterator[Family]:
+    """Yield the agent's metrics for Prometheus, from those that it has under Mesos's names."""
+
     def each(label: str, pattern: str, *keys: str) -> list[tuple[dict[str, str], float]]:
         return by(label, {key: snapshot[f"slave/{pattern.format(key)}"] for key in keys})
 

@@ -117,7 +117,7 @@ class QueueApi:
             refusal = str(error)
         if volume is None:
             return VolumeAccess(refusal=refusal)
-        return VolumeAccess(owners.owner(volume), owners.terms(volume).open_to == "role", refusal)
+        return VolumeAccess(owners.owner(volume), owners.policy(volume).open_to == "role", refusal)
 
 
 def _operator_message(request: Request, kind: type[_Message], action: str) -> _Message:

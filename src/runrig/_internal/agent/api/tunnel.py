@@ -9,11 +9,13 @@ from runrig._internal.net.link.channels import Channels
 
 
 class TunnelEnd(Channels):
+    """The agent's end of the channels in its link. Each is served as an HTTP connection."""
+
     def __init__(self, send: Callable[[messages.ChannelTraffic], None], router: Router) -> None:
         super().__init__(send)
         self._router = router
 
-    def obey(self, message: messages.OpenChannel | messages.ChannelTraffic) -> None:
+    def handle(self, message: messages.OpenChannel | messages.ChannelTraffic) -> None:
         if isinstance(message, messages.OpenChannel):
             server, caller = HttpServer(), (message.principal, message.is_operator)
             server.handler = lambda request: self._router.forwarded(request, *caller)

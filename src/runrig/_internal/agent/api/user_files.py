@@ -16,38 +16,40 @@ from runrig._internal.agent.host import programs
 from runrig._internal.jobs.output.frames import SLICE_BYTES
 from runrig._internal.jobs.output.sources import ExternalOutput
 
-SILENT_SECONDS = 15.0  # Less than a client waits for the next slice.
-_IDLE_SECONDS = 10.0
-_MOST_WORKERS_OF_A_USER = 32
-_INTERPRETERS_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+READ_TIMEOUT = 15.0  # Less than a client waits for the next slice.
+_IDLE_TIMEOUT = 10.0
+_MAX_WORKERS_PER_USER = 32
+_INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 
 
 class UserFilesError(Exception):
-    """The text is for the user."""
+    """The files could not be read. The text is for the user."""
 
 
 class UserFiles:
+    """A pool of worker processes, each of which reads as one user."""
+
     def __init__(self) -> None:
         self._workers: dict[Process, int] = {}  # With their users' ids. A hung one may not die.
         self._idle: dict[Process, asyncio.TimerHandle] = {}
 
     def close(self) -> None:
         for worker in self._workers:
-            self._end(worker)
+            self._kill(worker)
 
     async def read(self, uid: int, place: ExternalOutput) -> AsyncGenerator[bytes, None]:
-        """Slices of whole frames, up to the part's END."""
+        """Yield slices of whole frames, up to the part's END. Raises UserFilesError."""
         worker, is_last = self._take_idle(uid) or await self._start(uid), False
         assert worker.stdin and worker.stdout
         try:
             worker.stdin.write(json.dumps(place).encode() + b"\n")
             while not is_last:
-                async with asyncio.timeout(SILENT_SECONDS):
+                async with asyncio.timeout(READ_TIMEOUT):
                     size, is_last = HEAD.unpack(await worker.stdout.readexactly(HEAD.size))
                     data = await worker.stdout.readexactly(min(size, 2 * SLICE_BYTES))
                 yield data
         except BaseException as error:
-            self._end(worker)
+            self._kill(worker)
             if isinstance(error, TimeoutError):
                 raise UserFilesError(f"the file system of {place.path} does not answer") from None
             if isinstance(error, asyncio.IncompleteReadError):
@@ -55,7 +57,9 @@ class UserFiles:
                     f"the reader of {place.path} ended early; the agent's log may say why"
                 ) from None
             raise
-        self._idle[worker] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._end, worker)
+        self._idle[worker] = asyncio.get_running_loop().call_later(
+            _IDLE_TIMEOUT, self._kill, worker
+        )
 
     def _take_idle(self, uid: int) -> Process | None:
         for worker in self._idle:
@@ -66,9 +70,9 @@ class UserFiles:
 
     async def _start(self, uid: int) -> Process:
         self._workers = {w: user for w, user in self._workers.items() if w.returncode is None}
-        if list(self._workers.values()).count(uid) >= _MOST_WORKERS_OF_A_USER:
+        if list(self._workers.values()).count(uid) >= _MAX_WORKERS_PER_USER:
             raise UserFilesError(
-                f"{_MOST_WORKERS_OF_A_USER} reads of this user's files are already under way"
+                f"{_MAX_WORKERS_PER_USER} reads of this user's files are already under way"
             )
         try:
             worker = await programs.start_worker(
@@ -76,9 +80,7 @@ class UserFiles:
                 str(uid),
                 stdin=PIPE,
                 stdout=PIPE,
-                env={
-                    name: os.environ[name] for name in os.environ.keys() & _INTERPRETERS_VARIABLES
-                },
+                env={name: os.environ[name] for name in os.environ.keys() & _INTERPRETER_VARIABLES},
                 limit=SLICE_BYTES,
             )
         except OSError as error:
@@ -86,7 +88,7 @@ class UserFiles:
         self._workers[worker] = uid
         return worker
 
-    def _end(self, worker: Process) -> None:
+    def _kill(self, worker: Process) -> None:
         if timer := self._idle.pop(worker, None):
             timer.cancel()
         with contextlib.suppress(ProcessLookupError):

@@ -1,6 +1,6 @@
 """The program that reads output in a user's own files, as that user, whose id is its argument.
 
-Each line of its input is a `UserPlace`. It answers in slices of frames, each after a `HEAD`.
+Each line of its input is an `ExternalOutput`. It answers in slices of frames, each after a `HEAD`.
 """
 
 import json

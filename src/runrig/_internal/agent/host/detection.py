@@ -1,4 +1,4 @@
-"""What the machine has of the resources that `--resources` leaves out."""
+"""Detecting the machine's resources, for those that `--resources` leaves out."""
 
 import os
 import shutil
@@ -29,12 +29,16 @@ def complete_resources(
     earlier: Resources,
     gpus: int = 0,
 ) -> Resources:
-    """`earlier` is what the agent had when it last ran."""
+    """Return the declared resources, with the detected amount of each that is left out.
+
+    `earlier` is what the agent had when it last ran. An amount that has shrunk only a little keeps
+    its earlier value, so that it does not count as a change of configuration.
+    """
     _warn_of_near_names(declared)
     detectors: dict[str, Callable[[], float]] = {
         "cpus": usable_cpus,
-        "mem": lambda: _less_headroom(usable_memory() >> 20, 1024),
-        "disk": lambda: _less_headroom(shutil.disk_usage(work_dir).total >> 20, 5 * 1024),
+        "mem": lambda: _minus_headroom(usable_memory() >> 20, 1024),
+        "disk": lambda: _minus_headroom(shutil.disk_usage(work_dir).total >> 20, 5 * 1024),
     }
     found = []
     for name, detect in detectors.items():
@@ -52,7 +56,7 @@ def complete_resources(
 
 
 def _warn_of_near_names(declared: DeclaredResources) -> None:
-    """Any name is a valid resource, so `cpu:4` would go unnoticed."""
+    """Warn of a likely typo. Any name is a valid resource, so `cpu:4` would go unnoticed."""
     for name in sorted(declared.names):
         for usual, near in _USUAL_NAMES.items():
             if name.lower() in near and usual not in declared.names:
@@ -60,10 +64,11 @@ def _warn_of_near_names(declared: DeclaredResources) -> None:
 
 
 def usable_cpus(root: Path = Path("/")) -> float:
+    """Return how many CPUs the agent's affinity and its cgroups' quotas allow."""
     cpus = float(len(os.sched_getaffinity(0)))
     for group in _cgroups(root, "cpu"):
-        words = _words(group / "cpu.max") or (
-            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        words = _read_words(group / "cpu.max") or (
+            _read_words(group / "cpu.cfs_quota_us") + _read_words(group / "cpu.cfs_period_us")
         )
         if len(words) == 2 and words[0].isdecimal():
             cpus = min(cpus, int(words[0]) / int(words[1]))
@@ -71,23 +76,24 @@ def usable_cpus(root: Path = Path("/")) -> float:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
+    """Return the machine's memory in bytes, or the lowest limit of the agent's cgroups."""
     limits = [
         int(word)
         for group in _cgroups(root, "memory")
-        for word in _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
+        for word in _read_words(group / "memory.max") + _read_words(group / "memory.limit_in_bytes")
         if word.isdecimal()
     ]
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits])
 
 
-def _less_headroom(megabytes: int, headroom: int) -> float:
-    """The system keeps its headroom, or half if that is less."""
+def _minus_headroom(megabytes: int, headroom: int) -> float:
+    """Return what is left for tasks. The system keeps its headroom, or half if that is less."""
     return max(megabytes - headroom, megabytes // 2)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """The agent's cgroup and those above it, under both versions."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
+    """Yield the agent's cgroup and those above it, under both versions."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
@@ -95,11 +101,11 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / ancestor for ancestor in (group, *group.parents))
 
 
-def _words(path: Path) -> list[str]:
-    return _text(path).split()
+def _read_words(path: Path) -> list[str]:
+    return _read(path).split()
 
 
-def _text(path: Path) -> str:
+def _read(path: Path) -> str:
     try:
         return read_kernel_text(path)
     except OSError:

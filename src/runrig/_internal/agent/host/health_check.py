@@ -15,7 +15,10 @@ _log = Logger(__name__)
 
 
 class HealthCheck:
-    """The machine counts as sick until the command has passed once."""
+    """Runs the command again and again, and keeps in `failure` why it last failed.
+
+    The machine counts as unhealthy until the command has passed once.
+    """
 
     def __init__(self, command: str, interval: float, timeout: float) -> None:
         self._command, self._interval, self._timeout = command, interval, timeout
@@ -34,10 +37,11 @@ class HealthCheck:
             await asyncio.sleep(self._interval)
 
     async def _check(self) -> str | None:
+        """Run the command once. Return why it failed, or None if it passed."""
         loop = asyncio.get_running_loop()
         try:
             transport, output = await loop.subprocess_shell(
-                _Output,
+                _OutputTail,
                 self._command,
                 stdin=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.STDOUT,
@@ -62,7 +66,9 @@ class HealthCheck:
         return f"its health check failed: {last_line or f'it exited with {code}'}"
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _OutputTail(asyncio.SubprocessProtocol):
+    """Keeps the end of a command's output. `ended` is set when its pipe has closed."""
+
     def __init__(self) -> None:
         self.tail = b""
         self.exited, self.ended = asyncio.Event(), asyncio.Event()

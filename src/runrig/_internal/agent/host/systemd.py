@@ -1,4 +1,4 @@
-"""Running under systemd."""
+"""What the agent asks systemd: about its own unit, and whether the machine is shutting down."""
 
 import asyncio
 import contextlib
@@ -8,17 +8,20 @@ import subprocess
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
 
-_SPARING_MODES = ("process", "none")
+_KILL_MODES_THAT_LEAVE_TASKS = ("process", "none")
 _log = Logger(__name__)
 
 
 async def check_kill_mode() -> None:
-    """By default systemd kills a stopped unit's whole cgroup, with the supervisor and the tasks."""
+    """Warn if restarting the agent's unit would kill its tasks.
+
+    By default systemd kills a stopped unit's whole cgroup, with the supervisor and the tasks.
+    """
     if "INVOCATION_ID" not in os.environ:
         return
     unit = unit_in(read_kernel_text("/proc/self/cgroup"))
     mode = await asyncio.to_thread(property_of, unit, "KillMode") if unit else None
-    if mode not in (None, *_SPARING_MODES):
+    if mode not in (None, *_KILL_MODES_THAT_LEAVE_TASKS):
         _log.warning(
             "The unit {} has KillMode={}, so restarting it kills checkpointed tasks too; give it "
             "KillMode=process and Delegate=yes",
@@ -28,9 +31,9 @@ async def check_kill_mode() -> None:
 
 
 async def is_shutting_down() -> bool:
-    """The machine's shutdown and a stop of the agent alone both arrive as SIGTERM.
+    """Whether the machine is shutting down. That and a stop of the agent both arrive as SIGTERM.
 
-    Without systemd this is False, and `supervisor/shutdown.py` judges the tasks' exits afterwards.
+    Without systemd this is False, and the supervisor judges the tasks' exits afterwards.
     """
     try:
         await asyncio.to_thread(run_command, ["systemctl", "is-system-running"])
@@ -42,14 +45,14 @@ async def is_shutting_down() -> bool:
 
 
 def unit_in(cgroups: str) -> str | None:
-    """The system service that a process with this /proc/PID/cgroup is in."""
+    """Return the system service that a process with this /proc/PID/cgroup is in."""
     paths = [line.rpartition(":")[2] for line in cgroups.splitlines() if "/user.slice/" not in line]
     names = (name for path in paths for name in reversed(path.split("/")))
     return next((name for name in names if name.endswith(".service")), None)
 
 
 def is_running() -> bool:
-    """Whether it manages this machine, and knows processes by the numbers that we do."""
+    """Whether systemd manages this machine, and shares our pid namespace."""
     with contextlib.suppress(OSError):
         is_first = read_kernel_text("/proc/1/comm") == "systemd\n"
         if not is_first or os.readlink("/proc/self") != str(os.getpid()):
@@ -58,6 +61,7 @@ def is_running() -> bool:
 
 
 def property_of(unit: str, name: str, *, is_users: bool = False) -> str | None:
+    """Return a unit's property, or None if systemd does not say. `is_users` asks the user's own."""
     manager = ["--user"] if is_users else []
     try:
         return run_command(
@@ -69,7 +73,7 @@ def property_of(unit: str, name: str, *, is_users: bool = False) -> str | None:
 
 
 def run_command(command: list[str]) -> str:
-    """What one of its programs prints. Raises OSError or SubprocessError."""
+    """Run one of systemd's programs, and return its output. Raises OSError or SubprocessError."""
     # Without this, as under cron, they do not find the user's manager.
     environment = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}", **os.environ}
     return subprocess.run(

@@ -1,4 +1,4 @@
-"""Whom a task runs as."""
+"""The Unix accounts that tasks run as."""
 
 import contextlib
 import functools
@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 
 class Account(NamedTuple):
+    """The ids that a user's processes have."""
+
     uid: int
     gid: int
     groups: list[int]
 
 
 class UserError(Exception):
-    """The text is for the task's owner."""
+    """The agent cannot run a task as this user. The text is for the task's owner."""
 
 
 def account_for(user: str, switch_user: bool) -> Account | None:
-    """None stands for the agent's own."""
+    """Return the account to switch to for `user`, or None to stay the agent's. Raises UserError."""
     if not (switch_user and user):
         return None
     try:
@@ -47,6 +49,7 @@ def become(account: Account) -> None:
 
 
 def login_variables(account: Account | None) -> dict[str, str]:
+    """Return HOME and USER for an account, or with None for the agent's own."""
     with contextlib.suppress(KeyError):
         entry = _entry_of(account.uid if account else os.geteuid(), int(time.monotonic()))
         return {"HOME": entry.pw_dir, "USER": entry.pw_name}

@@ -1,4 +1,4 @@
-"""The agent's flags for isolation and containers."""
+"""The agent's flags for isolation, containers, the fetcher, sandboxes and volumes."""
 
 import base64
 import os
@@ -17,6 +17,8 @@ _Struct = TypeVar("_Struct")
 
 
 class ImageGc(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The value of `--image_gc_config`."""
+
     image_disk_headroom: float = 0.1
     image_disk_watch_interval: mesos.DurationInfo = mesos.DurationInfo(300 * 10**9)
     excluded_images: tuple[mesos.Image, ...] = ()
@@ -29,6 +31,8 @@ class ImageGc(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Dns(msgspec.Struct, frozen=True):
+    """The contents of a resolv.conf."""
+
     nameservers: tuple[str, ...] = ()
     domain: str | None = None
     search: tuple[str, ...] = ()
@@ -36,12 +40,16 @@ class Dns(msgspec.Struct, frozen=True):
 
 
 class NetworkDns(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The name servers of one network, or of all that have this mode."""
+
     network_mode: Literal["CNI", "BRIDGE", "USER"]
     dns: Dns
     network_name: str | None = None
 
 
 class DefaultDns(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The value of `--default_container_dns`, by type of container."""
+
     mesos: tuple[NetworkDns, ...] = ()
     docker: tuple[NetworkDns, ...] = ()
 
@@ -60,7 +68,7 @@ class _DockerConfig(msgspec.Struct, rename="camel"):
 
 
 def registry_logins(document: bytes) -> bytes:
-    """Docker's config.json, or the older .dockercfg, as skopeo reads it. Raises ValueError."""
+    """Convert Docker's config.json, or the older .dockercfg, for skopeo. Raises ValueError."""
     try:
         text = document.decode(USER_ENCODING)
         config = msgspec.json.decode(text, type=_DockerConfig)
@@ -79,7 +87,7 @@ def registry_logins(document: bytes) -> bytes:
 
 
 def _docker_config(text: str) -> bytes:
-    """As in Mesos, it may also be the JSON itself."""
+    """Parse `--docker_config`, which as in Mesos is a path or the JSON itself."""
     is_json = "{" in text
     return registry_logins((text if is_json else read_value(parsers.PATH.parse(text))).encode())
 
@@ -117,7 +125,7 @@ def _registry(text: str) -> str:
     return parsers.TEXT.parse(text)
 
 
-def _absolute(text: str) -> str:
+def _absolute_path(text: str) -> str:
     if not text.startswith("/") or os.path.normpath(text) == "/":
         raise ValueError("write an absolute path other than /")
     return os.path.normpath(parsers.TEXT.parse(text))
@@ -133,6 +141,8 @@ _CAPABILITIES = parsers.json_message(mesos.CapabilityInfo)
 
 @dataclass(frozen=True, kw_only=True)
 class IsolationConfig:
+    """The flags for cgroups, images, GPUs, networks and privileges."""
+
     isolation: frozenset[str] | None = flag(
         None,
         Parser("NAME,...", parse_isolation, parsers.NAMES.show),
@@ -213,7 +223,9 @@ class IsolationConfig:
         False, parsers.BOOLEAN, "Give a Docker volume's top directory to the task's user."
     )
     sandbox_directory: str = flag(
-        "/mnt/mesos/sandbox", Parser("PATH", _absolute), "Where the sandbox is inside an image."
+        "/mnt/mesos/sandbox",
+        Parser("PATH", _absolute_path),
+        "Where the sandbox is inside an image.",
     )
     host_path_volume_force_creation: tuple[Path, ...] = flag(
         (), _DIRECTORIES, "Directories in which a volume's missing host path is created."
@@ -261,6 +273,8 @@ _FRACTION = parsers.number(0, 1)
 
 @dataclass(frozen=True, kw_only=True)
 class DiskConfig:
+    """The flags for the fetcher, and for the disk that sandboxes, logs and volumes take."""
+
     fetcher_cache_dir: Path | None = flag(
         None, parsers.PATH, "Where the fetcher keeps its cache; by default in --work_dir."
     )

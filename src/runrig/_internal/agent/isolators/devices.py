@@ -11,6 +11,8 @@ ANY = -1
 
 
 class DeviceRule(NamedTuple):
+    """Allows or denies some access to a device, as a line of a v1 devices cgroup does."""
+
     type: str  # "c", "b", or "a" for every device.
     major: int
     minor: int
@@ -31,7 +33,7 @@ USUAL_DEVICES = (
 
 
 def rule_for(path: str, access: str = "rwm") -> DeviceRule:
-    """Raises OSError unless there is a device at `path`."""
+    """Return the rule that allows the device at `path`. Raises OSError if there is none."""
     status = os.stat(path)
     if not (stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)):
         raise OSError(0, "Not a device", path)
@@ -39,10 +41,12 @@ def rule_for(path: str, access: str = "rwm") -> DeviceRule:
     return DeviceRule(kind, os.major(status.st_rdev), os.minor(status.st_rdev), access)
 
 
-def allowed_devices(given: mesos.DeviceWhitelist | None) -> dict[str, DeviceRule]:
-    """By their paths."""
+def allowed_devices(whitelist: mesos.DeviceWhitelist | None) -> dict[str, DeviceRule]:
+    """Return the rules of `--allowed_devices`, by path. Raises StartupError."""
+    if whitelist is None:
+        return {}
     rules = {}
-    for entry in given.allowed_devices if given else ():
+    for entry in whitelist.allowed_devices:
         path, may = entry.device.path, entry.access
         access = "r" * bool(may.read) + "w" * bool(may.write) + "m" * bool(may.mknod)
         if not (path and access):

@@ -1,4 +1,9 @@
-"""Choosing an agent's isolators, and saying what it can enforce."""
+"""Building an agent's isolators: which ones its flags and its machine allow, and in what order.
+
+The order matters. A launch is prepared forwards, so each isolator sees what those before it have
+added, and is destroyed backwards. A new isolator goes in the list in `build_pipeline`, or in that
+of `build_isolation` if it only fills or watches the sandbox.
+"""
 
 import os
 from collections.abc import Collection, Sequence
@@ -172,6 +177,7 @@ def build_pipeline(
 
 
 def _check_flags(config: IsolationConfig) -> None:
+    """Warn of flags that have no effect, and raise StartupError for those that are wrong."""
     if idle := WITHOUT_EFFECT & (config.isolation or set()):
         logs.notices.warning("--isolation names what has no effect: {}", ", ".join(sorted(idle)))
     if "appc" in (config.image_providers or ()):
@@ -193,6 +199,7 @@ def _log_summary(
     watches_all: bool,
     may_run_runc: bool,
 ) -> None:
+    """Log one line that says what this agent can enforce, and how to get the rest."""
     working = sorted(name for name in enforced if own and name in own.paths)
     version = "no cgroups"
     if own:

@@ -18,7 +18,7 @@ _ALWAYS_POSSIBLE = """
     posix/cpu posix/mem posix/disk posix/rlimits disk/du filesystem/posix environment_secret
     linux/nnp gpu/nvidia cgroups cgroups/all
 """.split()  # noqa: SIM905
-_NEEDS = {  # Programs, and "root".
+_REQUIREMENTS = {  # Programs, and "root".
     "filesystem/linux": ("runc",),
     "docker/runtime": ("runc", "skopeo"),
     "docker/volume": ("root", "runc", "dvdcli"),
@@ -49,8 +49,9 @@ _NEVER_OFF = ("volume/sandbox_path", "network/cni")
 
 
 def parse_isolation(text: str) -> frozenset[str]:
+    """Parse `--isolation`. Raises ValueError for a name that is unknown or not supported."""
     names = frozenset(split_list(text.lower()))
-    known = {*CONTROLLERS, *_ALWAYS_POSSIBLE, *_NEEDS, *WITHOUT_EFFECT}
+    known = {*CONTROLLERS, *_ALWAYS_POSSIBLE, *_REQUIREMENTS, *WITHOUT_EFFECT}
     for name in sorted(names - known):
         if name in _REFUSED or name.startswith(("windows/", "filesystem/windows")):
             raise ValueError(f"{name!r} is not supported; remove it")
@@ -59,7 +60,10 @@ def parse_isolation(text: str) -> frozenset[str]:
 
 
 class Features:
-    """Without `--isolation`, a container gets whatever it asks for and the machine can give."""
+    """Which of Mesos's isolators `--isolation` allows. `named` has those that it asks for.
+
+    Without the flag, a container gets whatever it asks for and the machine can give.
+    """
 
     def __init__(self, isolation: frozenset[str] | None, also_allowed: set[str]) -> None:
         self.is_default = isolation is None
@@ -71,26 +75,27 @@ class Features:
                 raise StartupError(f"--isolation names {name}, but {problem}")
 
     def allows(self, name: str) -> bool:
+        """Whether the flags allow this isolator, whatever the machine has."""
         return self.is_default or name in self._allowed
 
     def obstacle(self, name: str) -> str | None:
         """Return why the flags or the machine rule this isolator out, or None if it can be used."""
         return missing_requirement(name) if self.allows(name) else f"its --isolation lacks {name}"
 
-    def require(self, launch: Launch, name: str, wish: str) -> None:
-        """Raise LaunchError unless the launch can have `wish`, which needs this isolator.
+    def require(self, launch: Launch, name: str, purpose: str) -> None:
+        """Raise LaunchError unless the launch can have `purpose`, which needs this isolator.
 
         As in Mesos, `--isolation` has no say over DOCKER containers.
         """
         if problem := missing_requirement(name) if launch.docker else self.obstacle(name):
-            raise LaunchError(f"This agent cannot give {wish}: {problem}", machine_fault=True)
+            raise LaunchError(f"This agent cannot give {purpose}: {problem}", machine_fault=True)
 
 
 def missing_requirement(name: str) -> str | None:
-    """What keeps the machine from having this isolator."""
-    for need in _NEEDS.get(name, ()):
-        if need == "root" and os.geteuid() != 0:
+    """Return what the machine lacks for this isolator, as a phrase, or None."""
+    for requirement in _REQUIREMENTS.get(name, ()):
+        if requirement == "root" and os.geteuid() != 0:
             return "it does not run as root"
-        if need != "root" and not shutil.which(need):
-            return f"{need} is not installed on its PATH"
+        if requirement != "root" and not shutil.which(requirement):
+            return f"{requirement} is not installed on its PATH"
     return None

@@ -1,4 +1,4 @@
-"""The mark by which an agent knows its containers' processes, wherever they have got to."""
+"""Marking containers' processes with a variable, by which the agent finds those that stray."""
 
 import hashlib
 from pathlib import Path
@@ -8,12 +8,14 @@ from runrig._internal.supervisor.linux.markers import VARIABLE
 
 
 def mark_of(work_dir: Path) -> str:
-    """The same for each agent that uses this very directory in one boot, and for no other."""
+    """Return an agent's mark, which only agents in this very directory share, within one boot."""
     status = work_dir.stat()
     return hashlib.sha256(f"{status.st_dev}:{status.st_ino}".encode()).hexdigest()[:16]
 
 
 class MarkIsolator(Isolator):
+    """Puts the agent's mark and the container's id in each container's environment."""
+
     def __init__(self, work_dir: Path) -> None:
         self._agent = mark_of(work_dir)
 

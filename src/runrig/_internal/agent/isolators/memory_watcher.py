@@ -1,6 +1,10 @@
-"""Looks at each container's processes several times a second, and reports one that holds too much.
+"""Holding containers to their memory by polling /proc, where no cgroup does it.
 
-The pause between looks grows with their cost.
+What counts is anonymous and shared memory, and for a job's task its swap, but not the page cache.
+There are two measures. `resident_bytes` is cheap and can only be too high, so it is taken for every
+container, several times a second. One that seems to be over its limit is then measured by
+`proportional_bytes`, which is exact and slow, and is reported only if that agrees. The interval of
+each grows with its cost.
 """
 
 import asyncio
@@ -26,29 +30,33 @@ from runrig._internal.supervisor.linux.processes import (
     start_time_of,
 )
 
-_LEAST_PAUSE_SECONDS = 0.1
-_PAUSE_FOR_EACH_SECOND = 30  # So that looking takes a thirtieth of a CPU at most.
+_MIN_INTERVAL = 0.1
+_IDLE_PER_CPU_SECOND = 30  # So that looking takes a thirtieth of a CPU at most.
 _HIGHEST_LIMIT = "memory_limit"  # In the workspace of one whose resources have shrunk.
 _log = Logger(__name__)
 
 
 @dataclass(slots=True, eq=False)
 class _Watched:
+    """A container that is being watched."""
+
     launch: Launch
     limit: int | None  # None if it has none of its own.
-    birth: int | None = None  # Of its first process.
+    start_time: int | None = None  # Of its first process.
     has_exited: bool = False
-    count_due_at: float = 0.0
+    measure_due_at: float = 0.0
     used: int | None = None  # Once that was too much.
 
 
 class MemoryWatcher(Isolator):
+    """Reports each container that holds more memory than its limit."""
+
     def __init__(self, workspaces: Workspaces, covers: Callable[[Launch], bool]) -> None:
-        """It `covers` all of a group's containers or none. The swap of a job's task counts too."""
+        """`covers` picks the containers to watch. It must pick all of a group's or none."""
         self._workspaces, self._covers = workspaces, covers
         self._watched: dict[str, _Watched] = {}
-        self._looking: asyncio.Task[None] | None = None
-        self._counting: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
+        self._measuring: asyncio.Task[None] | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         self._report = report
@@ -62,8 +70,8 @@ class MemoryWatcher(Isolator):
     def prepare(self, launch: Launch) -> None:
         if self._covers(launch):
             self._watched[launch.id] = _Watched(launch, _limit_of(launch))
-            if self._looking is None or self._looking.done():
-                self._looking = _start(self._keep_looking())
+            if self._polling is None or self._polling.done():
+                self._polling = _start(self._poll())
 
     def update(self, launch: Launch) -> None:
         if watched := self._watched.get(launch.id):
@@ -87,21 +95,24 @@ class MemoryWatcher(Isolator):
             launch.peak_memory_bytes = max(watched.used, launch.peak_memory_bytes or 0)
 
     async def close(self) -> None:
-        await cancel_and_wait(self._looking, self._counting, ignore_errors=True)
+        await cancel_and_wait(self._polling, self._measuring, ignore_errors=True)
 
-    async def _keep_looking(self) -> None:
+    async def _poll(self) -> None:
         cost = 0.0
         while self._watched:
-            await asyncio.sleep(max(_LEAST_PAUSE_SECONDS, _PAUSE_FOR_EACH_SECOND * cost))
-            suspects, cost = await asyncio.to_thread(_look, list(self._watched.values()))
-            if suspects and (self._counting is None or self._counting.done()):
-                self._counting = _start(self._count(suspects))  # It can take seconds.
+            await asyncio.sleep(max(_MIN_INTERVAL, _IDLE_PER_CPU_SECOND * cost))
+            suspects, cost = await asyncio.to_thread(_find_suspects, list(self._watched.values()))
+            if suspects and (self._measuring is None or self._measuring.done()):
+                self._measuring = _start(self._measure_exactly(suspects))  # It can take seconds.
 
-    async def _count(self, suspects: dict[_Watched, set[int]]) -> None:
+    async def _measure_exactly(self, suspects: dict[_Watched, set[int]]) -> None:
+        """Measure the suspects exactly, and report those that are over their limits."""
         for watched, processes in suspects.items():
-            used, cost = await asyncio.to_thread(_count, processes, bool(watched.launch.job))
-            rest = _PAUSE_FOR_EACH_SECOND * cost * len(suspects)
-            watched.count_due_at = time.monotonic() + rest
+            used, cost = await asyncio.to_thread(
+                _measure_exactly, processes, bool(watched.launch.job)
+            )
+            delay = _IDLE_PER_CPU_SECOND * cost * len(suspects)
+            watched.measure_due_at = time.monotonic() + delay
             is_there = self._watched.get(watched.launch.id) is watched
             if is_there and watched.limit and used > watched.limit:
                 watched.used = used
@@ -122,19 +133,19 @@ def _limit_of(launch: Launch) -> int | None:
     return limits.memory_limits(launch)[1] if has_limits else None
 
 
-def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
-    """Those that may hold too much, with their processes; and the CPU seconds that it took."""
+def _find_suspects(containers: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
+    """Return the containers that may hold too much, with their pids, and the CPU time spent."""
     began, census = time.thread_time(), ProcessScan()
     members: dict[str, set[int]] = {}
-    for watched in everything:
+    for watched in containers:
         processes = _processes_of(watched, census)
         holder: Launch | None = watched.launch
         while holder:  # A nested container counts for those around it too.
             members.setdefault(holder.id, set()).update(processes)
             holder = holder.parent
     suspects, now = {}, time.monotonic()
-    for watched in everything:
-        if watched.limit and not watched.used and watched.count_due_at <= now:
+    for watched in containers:
+        if watched.limit and not watched.used and watched.measure_due_at <= now:
             held = members[watched.launch.id]
             if resident_bytes(held, bool(watched.launch.job)) > watched.limit:
                 suspects[watched] = held
@@ -142,50 +153,54 @@ def _look(everything: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
 
 
 def _processes_of(watched: _Watched, census: ProcessScan) -> list[int]:
-    """All are beneath the first, until that ends. Those of a job's task may then run on."""
+    """Return a container's processes.
+
+    Those of a job's task may run on after the first has ended.
+    """
     if not (pid := watched.launch.pid):
         return []
     if watched.has_exited:
         bearers = census.bearers({watched.launch.id}) if watched.launch.job else ()
         return [member for bearer in bearers for member in process_tree(bearer)]
-    watched.birth = watched.birth or start_time_of(pid)
-    watched.has_exited = not is_alive(pid, watched.birth)  # Most are gone by the next look.
+    watched.start_time = watched.start_time or start_time_of(pid)
+    watched.has_exited = not is_alive(pid, watched.start_time)  # Most are gone by the next look.
     return [] if watched.has_exited else process_tree(pid)
 
 
-def _count(processes: set[int], with_swap: bool) -> tuple[int, float]:
+def _measure_exactly(processes: set[int], with_swap: bool) -> tuple[int, float]:
+    """Return what the processes hold, and the CPU time that measuring took."""
     began = time.thread_time()
     return proportional_bytes(processes, with_swap), time.thread_time() - began
 
 
-_FIGURE = re.compile(rb"\n(PPid|Rss\w+|VmSize|VmSwap|Pss\w*|SwapPss|LazyFree):\s+(\d+)")
+_SIZE_LINE = re.compile(rb"\n(PPid|Rss\w+|VmSize|VmSwap|Pss\w*|SwapPss|LazyFree):\s+(\d+)")
 _KILOBYTE = 1024
 
 
-class _Share(NamedTuple):
+class _ProcessMemory(NamedTuple):
     held: int
     parent: int
     space: tuple[bytes, int, int] | None  # Its addresses and sizes. None if it may not be read.
 
 
 def resident_bytes(processes: Iterable[int], with_swap: bool) -> int:
-    """Quick, from the kernel's counters, but a page counts for each process that has it."""
-    return sum(_whole(_status(pid)[1], with_swap) for pid in processes)
+    """Return an upper bound of what processes hold, in which a page counts for each sharer."""
+    return sum(_resident(_status(pid)[1], with_swap) for pid in processes)
 
 
 def proportional_bytes(processes: Iterable[int], with_swap: bool) -> int:
-    """Each page counts once, or in part if others share it. The kernel walks them all for this.
+    """Return what processes hold, with each shared page divided among those that share it.
 
-    A process's share grows when a sharer ends, so one pass could count a page twice. Hence the
-    second, of which the lesser figure stands.
+    The kernel walks all their pages for this. A process's share grows when a sharer ends, so one
+    pass could count a page twice. Hence the second, of which the lesser figure stands.
     """
-    first = _shares(processes, with_swap)
-    second = _shares(first, with_swap)
+    first = _held_by_process(processes, with_swap)
+    second = _held_by_process(first, with_swap)
     return sum(min(held, first[pid]) for pid, held in second.items())
 
 
-def _shares(processes: Iterable[int], with_swap: bool) -> dict[int, int]:
-    shares = {pid: share for pid in processes if (share := _share_of(pid, with_swap))}
+def _held_by_process(processes: Iterable[int], with_swap: bool) -> dict[int, int]:
+    shares = {pid: share for pid in processes if (share := _process_memory(pid, with_swap))}
     held = {}
     for pid, share in shares.items():
         # Between `vfork` and `exec`, a child is in its parent's memory, and shows it as its own.
@@ -193,24 +208,24 @@ def _shares(processes: Iterable[int], with_swap: bool) -> dict[int, int]:
         if share.space and not (parent and parent.space == share.space):
             held[pid] = share.held
     # What these share is not known, so only the largest is sure to count.
-    if closed := [(share.held, pid) for pid, share in shares.items() if not share.space]:
-        most, pid = max(closed)
+    if unreadable := [(share.held, pid) for pid, share in shares.items() if not share.space]:
+        most, pid = max(unreadable)
         held[pid] = most
     return held
 
 
-def _share_of(pid: int, with_swap: bool) -> _Share | None:
+def _process_memory(pid: int, with_swap: bool) -> _ProcessMemory | None:
     thread, status = _status(pid)
     if not status:
         return None
     try:
         text = _rollup(thread)
     except (PermissionError, FileNotFoundError):  # It is not dumpable, or Linux is before 4.14.
-        held = _whole(_status(pid)[1], with_swap)
-        return _Share(held, status[b"PPid"], None)
+        held = _resident(_status(pid)[1], with_swap)
+        return _ProcessMemory(held, status[b"PPid"], None)
     except OSError:
         return None
-    if not (sizes := _figures(text)):
+    if not (sizes := _parse_sizes(text)):
         return None
     if b"Pss_Anon" in sizes:
         held = sizes[b"Pss_Anon"] + sizes[b"Pss_Shmem"]
@@ -218,7 +233,7 @@ def _share_of(pid: int, with_swap: bool) -> _Share | None:
         held = sizes[b"Pss"] - status[b"RssFile"]
     held += sizes.get(b"SwapPss", 0) * with_swap - sizes.get(b"LazyFree", 0)
     space = text.partition(b" ")[0], status[b"VmSize"], status[b"RssFile"]
-    return _Share(max(held, 0) * _KILOBYTE, status[b"PPid"], space)
+    return _ProcessMemory(max(held, 0) * _KILOBYTE, status[b"PPid"], space)
 
 
 def _rollup(thread: int) -> bytes:
@@ -226,21 +241,24 @@ def _rollup(thread: int) -> bytes:
         return file.readall()
 
 
-def _whole(status: dict[bytes, int], with_swap: bool) -> int:
+def _resident(status: dict[bytes, int], with_swap: bool) -> int:
     names = (b"RssAnon", b"RssShmem", *[b"VmSwap"] * with_swap)
     return sum(status.get(name, 0) for name in names) * _KILOBYTE
 
 
 def _status(pid: int) -> tuple[int, dict[bytes, int]]:
-    """A thread that shows the process's memory, as the first does not once it has ended."""
-    if b"RssAnon" in (status := _figures(read_proc(pid, "status"))):
+    """Return a thread that shows the process's memory, and its sizes.
+
+    An ended first one does not.
+    """
+    if b"RssAnon" in (status := _parse_sizes(read_proc(pid, "status"))):
         return pid, status
     with suppress(OSError):
         for thread in map(int, os.listdir(f"/proc/{pid}/task")):
-            if b"RssAnon" in (status := _figures(read_proc(thread, "status"))):
+            if b"RssAnon" in (status := _parse_sizes(read_proc(thread, "status"))):
                 return thread, status
     return pid, {}
 
 
-def _figures(text: bytes) -> dict[bytes, int]:
-    return {name: int(number) for name, number in _FIGURE.findall(text)}
+def _parse_sizes(text: bytes) -> dict[bytes, int]:
+    return {name: int(number) for name, number in _SIZE_LINE.findall(text)}

@@ -1,4 +1,4 @@
-"""All that sets a container apart from a plain process. Isolators add to it, for runc."""
+"""What sets a container apart from a plain process. Isolators add to it, and runc applies it."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from runrig._internal.agent.host.users import Account
 
 
 class Bind(NamedTuple):
-    """Something to be seen at the absolute path `target`."""
+    """A mount: something to be seen at the absolute path `target` in a container."""
 
     # A path on the host, "." for the sandbox, an image's layers, a secret file's content, or None
     # for a tmpfs.
@@ -23,6 +23,8 @@ class Bind(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class RuncOptions:
+    """A container's image, mounts, namespaces and privileges. A launch with none skips runc."""
+
     layers: tuple[str, ...] = ()  # Its image's directories, topmost first; none for the host's.
     read_only_root: bool = False
     binds: list[Bind] = field(default_factory=list)

@@ -14,25 +14,28 @@ from runrig._internal.agent.storage import trees
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.linux import kernel
 
-_LONGEST_NAME = 120
+_MAX_NAME_BYTES = 120
 _MOUNT_POINTS = ("net", "ipc", "shm")
 _log = Logger(__name__)
 
 
 def file_name(container_id: str) -> str:
-    if len(os.fsencode(container_id)) <= _LONGEST_NAME:
+    """Return a container's id as the name of a file, hashed if it is too long for one."""
+    if len(os.fsencode(container_id)) <= _MAX_NAME_BYTES:
         return container_id
     return hashlib.sha256(os.fsencode(container_id)).hexdigest()
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A crash of the agent leaves the old content or the new."""
+    """Replace a file atomically, so that a crash of the agent leaves the old content or the new."""
     draft = path.with_name(f"{path.name}.new")
     draft.write_bytes(content)
     draft.replace(path)
 
 
 class Workspaces(Isolator):
+    """Makes each container's workspace when it is first needed, and removes it at the end."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._made: set[str] = set()
@@ -40,6 +43,7 @@ class Workspaces(Isolator):
             self._made.update(os.listdir(root))
 
     def of(self, launch: Launch) -> Path:
+        """Return a container's workspace, making it if need be."""
         path = self.root / file_name(launch.id)
         if path.name not in self._made:
             self.root.mkdir(0o700, exist_ok=True)
@@ -48,17 +52,22 @@ class Workspaces(Isolator):
         return path
 
     def find(self, launch: Launch, name: str) -> Path | None:
-        """A file in its workspace. For a plain task this costs no system call."""
+        """Return a file in a container's workspace, if it exists.
+
+        A plain task costs no system call.
+        """
         if (directory := file_name(launch.id)) not in self._made:
             return None
         path = self.root / directory / name
         return path if os.path.lexists(path) else None
 
     def every(self, name: str) -> Iterator[Path]:
+        """Yield the file of this name from each workspace that has one."""
         paths = (self.root / directory / name for directory in list(self._made))
         return filter(os.path.lexists, paths)
 
     def abandoned(self, running: Mapping[str, Launch]) -> list[Path]:
+        """Return the workspaces of the containers that no longer run."""
         return [self.root / name for name in self._made - set(map(file_name, running))]
 
     def disown(self) -> None:

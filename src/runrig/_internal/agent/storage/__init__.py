@@ -1,1 +1,5 @@
-"""Keeping tasks from filling the disk: quotas, a cap on logs, and collecting old sandboxes."""
+"""Sandboxes and persistent volumes, as directories on the agent's disk.
+
+Start at `sandboxes` or `volumes`. Nothing here runs by itself: `isolators.disk` and
+`isolators.job_output` decide when a sandbox is measured or removed.
+"""

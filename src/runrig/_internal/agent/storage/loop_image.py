@@ -20,7 +20,7 @@ _CAP_SYS_RESOURCE = 24
 
 
 class LoopImage:
-    """`home` holds the file and its mount point. Methods block, and raise OSError."""
+    """One image. `home` holds its file and its mount point. Methods block, and raise OSError."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -42,7 +42,7 @@ class LoopImage:
             data.chmod(mode)
 
     def mount(self) -> None:
-        """Also clears up after a crash."""
+        """Mount it if it is not mounted, and discard any draft that a crash has left."""
         self._discard_draft()
         if not _is_mounted(self._mount_point):
             _mount(self._file, self._mount_point)
@@ -52,7 +52,7 @@ class LoopImage:
         _unmount(self._mount_point)
 
     def resize(self, size: int) -> None:
-        """Nothing may be writing to it."""
+        """Change its size, in bytes. Nothing may be writing to it."""
         self.mount()
         if size >= self.size and _may_grow_in_place():
             self._grow_in_place(size)
@@ -69,7 +69,7 @@ class LoopImage:
     def _grow_in_place(self, size: int) -> None:
         device = _run("findmnt", "--noheadings", "--output=SOURCE", self._mount_point).strip()
         before = self.size
-        self._check_room(size - before)
+        self._check_free_space(size - before)
         try:
             _allocate(self._file, size)
         except OSError:
@@ -82,7 +82,7 @@ class LoopImage:
     def _drafting(self, size: int) -> Iterator[Path]:
         """Yield where the data goes in a new image, which then takes this one's place."""
         self._discard_draft()
-        self._check_room(size)
+        self._check_free_space(size)
         try:
             self._draft.touch(0o600)
             os.truncate(self._draft, size)
@@ -101,8 +101,8 @@ class LoopImage:
             if self.exists():
                 self.mount()
 
-    def _check_room(self, size: int) -> None:
-        """Finding out by allocating would fill the disk for everyone, for a moment."""
+    def _check_free_space(self, size: int) -> None:
+        """Raise OSError unless the disk has that much free. Allocating to see could fill it."""
         if size > (free := shutil.disk_usage(self._home).free):
             raise OSError(f"that needs {size >> 20} MB on the disk, which has {free >> 20} MB free")
 
@@ -112,12 +112,13 @@ class LoopImage:
 
 
 def _may_grow_in_place() -> bool:
+    """Whether the agent has CAP_SYS_RESOURCE, which growing a mounted ext4 needs."""
     capabilities = Path("/proc/self/status").read_bytes().partition(b"CapEff:")[2].split()[0]
     return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1)
 
 
 def _allocate(file: Path, size: int) -> None:
-    """A write to the volume must not fail because the disk beneath it has filled up."""
+    """Give a file all its blocks, so that no write to the volume fails because the disk is full."""
     with file.open("r+b") as opened:
         os.posix_fallocate(opened.fileno(), 0, size)
         os.fsync(opened.fileno())
@@ -128,7 +129,7 @@ def _is_mounted(point: Path) -> bool:
 
 
 def _mount(file: Path, point: Path) -> None:
-    """The loop device is freed with the mount."""
+    """Mount an image through a loop device, which is freed with the mount."""
     point.mkdir(0o700, exist_ok=True)
     _run("mount", "--types=ext4", "--options=loop,nosuid,nodev", file, point)
 

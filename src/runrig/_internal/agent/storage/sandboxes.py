@@ -1,4 +1,13 @@
-"""Sandbox directories, and the links in them to volumes.
+"""Sandbox directories: making, finding and removing them, and their links to volumes.
+
+Beneath the work directory a sandbox is one of these, and nested ones are in its `containers/`:
+
+    slaves/AGENT/frameworks/F/executors/E/runs/CONTAINER   an executor's, as in Mesos
+    jobs/KEY/TASK_ID                                       that of a job's task
+    containers/NAME                                        a standalone container's
+
+A task of the queue that has no `JobInfo`, as from an earlier release, has the first layout. Those
+are called legacy job sandboxes here.
 
 A task owns its sandbox, and the agent may be root. So the agent follows no link inside one.
 """
@@ -28,19 +37,23 @@ _IN_A_SANDBOX = re.compile(
     re.DOTALL,
 )
 # A task of the queue's without `JobInfo` is laid out as any framework's.
-_OF_THE_QUEUE = re.compile(
+_LEGACY_JOB_SANDBOX = re.compile(
     rf"/[^/]+/frameworks/{QUEUE_FRAMEWORK.pattern}/executors/[^/]+/runs/[^/]+"
 )
-_BY_QUEUE_TASK = re.compile(
+_QUEUE_TASK_PATH = re.compile(
     rf"/frameworks/({QUEUE_FRAMEWORK.pattern})/executors/([^/]+)(/runs/[^/]+)(/.*)?", re.DOTALL
 )
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUNS_LEVELS = ("executors", None, "runs", None)  # Beneath a framework's directory. None: any name.
 
-Listed = Callable[[str, str], str | None]  # From a framework's and an executor's id to a sandbox.
+FindSandbox = Callable[
+    [str, str], str | None
+]  # From a framework's and an executor's id to a sandbox.
 
 
 class Sandboxes:
+    """All the sandboxes in a work directory, and which volumes are linked into each."""
+
     def __init__(self, work_dir: Path, storage: VolumeStorage) -> None:
         self.root = work_dir / "slaves"
         self.jobs_root = work_dir / job_layout.ROOT
@@ -51,24 +64,24 @@ class Sandboxes:
 
     @property
     def disk(self) -> Path:
-        """A directory on the file system that holds them."""
+        """A directory on the file system that holds the sandboxes of executors."""
         return self.root if self.root.is_dir() else self.root.parent
 
     @property
     def jobs_disk(self) -> Path:
-        """A directory on the file system that holds those of jobs."""
+        """A directory on the file system that holds the sandboxes of jobs."""
         return self.jobs_root if self.jobs_root.is_dir() else self.jobs_root.parent
 
     def is_job_sandbox(self, sandbox: str) -> bool:
-        """Whether it is a job's task's own, in either layout."""
+        """Whether this is the sandbox of a job's task, in either layout."""
         if os.path.dirname(os.path.dirname(sandbox)) == str(self.jobs_root):
             return True
-        return bool(_OF_THE_QUEUE.fullmatch(sandbox.removeprefix(str(self.root))))
+        return bool(_LEGACY_JOB_SANDBOX.fullmatch(sandbox.removeprefix(str(self.root))))
 
     def create(self, directory: str, account: Account | None) -> None:
-        """The sandbox of an executor, a job's task or a standalone container."""
+        """Make the sandbox of an executor, a job's task or a standalone container."""
         runs, name = os.path.split(directory)
-        _make_way_to(runs)
+        _make_parents(runs)
         parent = os.open(runs, os.O_PATH)
         try:
             if runs.startswith(f"{self.jobs_root}/"):
@@ -95,7 +108,7 @@ class Sandboxes:
             pass
 
     def remove(self, sandbox: str, keep_going: Callable[[], bool] = lambda: True) -> None:
-        """This blocks. It removes all that it can, and then raises the first failure."""
+        """Remove as much of a sandbox as can be, and then raise the first failure. This blocks."""
         outer, name = os.path.split(sandbox)
         with contextlib.suppress(FileNotFoundError), self.opened(outer) as parent:
             pinned = f"/proc/self/fd/{parent}"
@@ -106,7 +119,7 @@ class Sandboxes:
                 raise OSError(error.errno, error.strerror, where) from None
 
     def remove_empty_parents(self, sandbox: str) -> None:
-        """Remove what led only to a removed sandbox. Never while `create` runs."""
+        """Remove the directories that led only to a removed sandbox. Never while `create` runs."""
         runs, name = os.path.split(sandbox)
         if self._split(runs) or not runs.startswith(f"{self.root}/"):
             return
@@ -119,21 +132,21 @@ class Sandboxes:
                 runs = os.path.dirname(runs)
 
     def frameworks(self) -> Iterator[os.DirEntry[str]]:
-        """Each framework's directory under each agent id. This blocks."""
+        """Yield each framework's directory under each agent id. This blocks."""
         return _directories_at(str(self.root), (None, "frameworks", None))
 
     def executor_sandboxes(self) -> Iterator[os.DirEntry[str]]:
-        """All that are on the disk, under any agent id, but for those of jobs. This blocks."""
+        """Yield the sandboxes of all frameworks but the queue, under any agent id. This blocks."""
         for framework in self.frameworks():
             if not QUEUE_FRAMEWORK.fullmatch(framework.name):
                 yield from _directories_at(framework.path, _RUNS_LEVELS)
 
     def job_sandboxes(self) -> Iterator[os.DirEntry[str]]:
-        """All that are in `jobs_root`. This blocks."""
+        """Yield the sandboxes in `jobs_root`. This blocks."""
         return _directories_at(str(self.jobs_root), (None, None))
 
     def legacy_job_sandboxes(self) -> Iterator[os.DirEntry[str]]:
-        """Those of jobs that are laid out as a framework's, under any agent id. This blocks."""
+        """Yield the queue's sandboxes that are laid out as a framework's. This blocks."""
         for framework in self.frameworks():
             if QUEUE_FRAMEWORK.fullmatch(framework.name):
                 yield from _directories_at(framework.path, _RUNS_LEVELS)
@@ -141,33 +154,35 @@ class Sandboxes:
     def opened(
         self, directory: str, account: Account | None = None, create: bool = False
     ) -> contextlib.AbstractContextManager[int]:
-        """A descriptor of a directory, reached through no link that a task could have made."""
+        """Open a directory in a sandbox, through no link that a task could have made."""
         outermost, rest = self._split(directory) or (directory, "")
         return _directory_in(outermost, PurePosixPath(rest.lstrip("/")), account, create)
 
     def adopt(self, sandbox: str, volumes: tuple[ResourceKind, ...]) -> None:
         """Take note of the links of a container that has outlived the last agent."""
         if volumes:
-            self._links[sandbox] = {_place_of(v): self._storage.directory(v) for v in volumes}
+            self._links[sandbox] = {_container_path(v): self._storage.directory(v) for v in volumes}
 
     def link(
         self, sandbox: str, volumes: tuple[ResourceKind, ...], user: str, account: Account | None
     ) -> None:
-        """One with an absolute place is only handed over: an isolator mounts it."""
+        """Link volumes into a sandbox, and give them to its user. Raises VolumeError.
+
+        One with an absolute container path gets no link: an isolator mounts it.
+        """
         if not volumes:
             return
         owners, is_job = self.volume_owners, self.is_job_sandbox(sandbox)
-        given = [v for v in volumes if owners.admit(v, user, account, is_job=is_job)]
+        admitted = [v for v in volumes if owners.admit(v, user, account, is_job=is_job)]
         for volume in volumes:
-            place, target = _place_of(volume), self._storage.directory(volume)
+            place, target = _container_path(volume), self._storage.directory(volume)
             if self._links.get(sandbox, {}).get(place) == target:
                 continue
             try:
                 owners.claim(volume, user, is_job=is_job)
                 # A shared volume stays with the user who is using it.
-                if volume in given and not any(
-                    target in it.values() for it in self._links.values()
-                ):
+                is_in_use = any(target in links.values() for links in self._links.values())
+                if volume in admitted and not is_in_use:
                     owners.hand_over(volume, account)
                 if not place.is_absolute():
                     with self.opened(f"{sandbox}/{place.parent}", account, create=True) as parent:
@@ -180,7 +195,8 @@ class Sandboxes:
             self._links[sandbox] = self._links.get(sandbox, {}) | {place: target}
 
     def unlink(self, sandbox: str, keep: tuple[ResourceKind, ...]) -> None:
-        links, wanted = self._links.pop(sandbox, {}), set(map(_place_of, keep))
+        """Remove the sandbox's links to all volumes but those in `keep`."""
+        links, wanted = self._links.pop(sandbox, {}), set(map(_container_path, keep))
         for place in links.keys() - wanted:
             # The task may have moved the link, or put something of its own there.
             with contextlib.suppress(OSError), self.opened(f"{sandbox}/{place.parent}") as parent:
@@ -190,16 +206,18 @@ class Sandboxes:
             self._links[sandbox] = kept
 
     def locate(
-        self, path: str, agent_id: str, listed: Listed = lambda *_: None
+        self, path: str, agent_id: str, listed: FindSandbox = lambda *_: None
     ) -> FileLocation | None:
-        """A sandbox is also served as /frameworks/F/executors/E/runs/latest, as in Mesos, and a
-        job's as /jobs/KEY/TASK_ID.
+        """Return the real place of a path in the files API, or None if it is in no sandbox.
+
+        A sandbox is also served as /frameworks/F/executors/E/runs/latest, as in Mesos, and a job's
+        as /jobs/KEY/TASK_ID.
         """
-        if match := _BY_QUEUE_TASK.fullmatch(os.path.normpath(path)):
+        if match := _QUEUE_TASK_PATH.fullmatch(os.path.normpath(path)):
             framework_id, task_id, run, rest = match.groups("")
             known = listed(framework_id, task_id) if run == "/runs/latest" else None
-            way = f"frameworks/{framework_id}/executors/{task_id}{run}"
-            path = (known or self._under_any_id(way, agent_id)) + rest
+            relative = f"frameworks/{framework_id}/executors/{task_id}{run}"
+            path = (known or self._under_any_id(relative, agent_id)) + rest
         elif path.startswith("/frameworks/"):
             path = f"{self.root}/{agent_id}{path}"
         elif path.startswith(f"/{job_layout.ROOT}/") and not self._split(path):
@@ -217,13 +235,16 @@ class Sandboxes:
         ]
         return FileLocation(Path(f"{sandbox}{parts[1]}"), (sandbox, *volumes))
 
-    def _under_any_id(self, way: str, agent_id: str) -> str:
+    def _under_any_id(self, relative: str, agent_id: str) -> str:
+        """Return the path under the first agent id that has it, trying the present one first."""
         former = (agent.path for agent in _directories_at(str(self.root), (None,)))
-        places = (f"{top}/{way}" for top in itertools.chain([f"{self.root}/{agent_id}"], former))
-        return next(filter(os.path.isdir, places), f"{self.root}/{agent_id}/{way}")
+        places = (
+            f"{top}/{relative}" for top in itertools.chain([f"{self.root}/{agent_id}"], former)
+        )
+        return next(filter(os.path.isdir, places), f"{self.root}/{agent_id}/{relative}")
 
     def _split(self, path: str) -> tuple[str, str] | None:
-        """The outermost sandbox that holds the path, and the rest of the path."""
+        """Split a path into the outermost sandbox that holds it, and the rest."""
         if not path.startswith(f"{self._work_dir}/"):
             return None
         match = _IN_A_SANDBOX.fullmatch(path, len(self._work_dir))
@@ -231,30 +252,39 @@ class Sandboxes:
 
 
 def make_private(sandbox: str) -> None:
-    """For a job's. No task can put a link in its place: the directory above is the agent's."""
+    """Take all rights to a job's sandbox from the group and others.
+
+    No task can put a link in its place, since the directory above is the agent's.
+    """
     if (mode := stat.S_IMODE(os.stat(sandbox).st_mode)) & 0o077:
         os.chmod(sandbox, mode & ~0o077)
 
 
 def _make_job_sandbox(name: str, parent: int, account: Account | None) -> None:
-    """A queue that was restored from a backup can give a task's id out again."""
+    """Make the sandbox of a job's task, moving aside any that has its name.
+
+    A queue that was restored from a backup can give a task's id out again.
+    """
     try:
         _make_sandbox(name, parent, account, job_layout.TEMPORARY, is_private=True)
     except FileExistsError:
         names = (f"{name}~{number}" for number in itertools.count(1))
-        aside = next(one for one in names if not os.access(one, os.F_OK, dir_fd=parent))
-        os.rename(name, aside, src_dir_fd=parent, dst_dir_fd=parent)
+        unused = next(one for one in names if not os.access(one, os.F_OK, dir_fd=parent))
+        os.rename(name, unused, src_dir_fd=parent, dst_dir_fd=parent)
         _make_sandbox(name, parent, account, job_layout.TEMPORARY, is_private=True)
 
 
 def _make_sandbox(
     name: str, parent: int, account: Account | None, temporary: str = "", is_private: bool = False
 ) -> None:
-    """`temporary` names a directory in it. As in Mesos, all but private ones admit the group."""
+    """Make a sandbox with empty logs, and with a directory `temporary` if that is named.
+
+    As in Mesos, all but private ones admit the group.
+    """
     os.mkdir(name, 0o700 if is_private else 0o750, dir_fd=parent)
     sandbox = os.open(name, _DIRECTORY, dir_fd=parent)
     try:
-        for stream in ("stdout", "stderr"):
+        for stream in job_layout.LOGS:
             file = os.open(
                 stream, os.O_CREAT | os.O_EXCL, 0o600 if is_private else 0o644, dir_fd=sandbox
             )
@@ -282,25 +312,26 @@ def _replace_link(name: str, target: str, parent: int) -> None:
 
 
 def _directories_at(top: str, levels: tuple[str | None, ...]) -> Iterator[os.DirEntry[str]]:
+    """Yield the directories `len(levels)` beneath `top`. Each level is a name, or None for any."""
     with contextlib.suppress(OSError), os.scandir(top) as scan:
         for entry in scan:
             if levels[0] in (None, entry.name) and entry.is_dir(follow_symlinks=False):
                 yield from _directories_at(entry.path, levels[1:]) if levels[1:] else (entry,)
 
 
-def _make_way_to(directory: str) -> None:
-    """Tasks of all users must be able to pass, whatever the agent's umask."""
+def _make_parents(directory: str) -> None:
+    """Make a directory and its parents, which all users may pass, whatever the agent's umask."""
     try:
         os.mkdir(directory)
     except FileExistsError:
         return
     except FileNotFoundError:
-        _make_way_to(os.path.dirname(directory))
+        _make_parents(os.path.dirname(directory))
         os.mkdir(directory)
     os.chmod(directory, 0o755)
 
 
-def _place_of(volume: ResourceKind) -> PurePosixPath:
+def _container_path(volume: ResourceKind) -> PurePosixPath:
     assert volume.disk and volume.disk.volume
     return PurePosixPath(volume.disk.volume.container_path)
 
@@ -309,6 +340,7 @@ def _place_of(volume: ResourceKind) -> PurePosixPath:
 def _directory_in(
     sandbox: str, path: PurePosixPath, account: Account | None = None, create: bool = False
 ) -> Iterator[int]:
+    """Open a directory beneath a sandbox name by name, refusing links."""
     with contextlib.ExitStack() as opened:
         descriptor = os.open(sandbox, os.O_RDONLY | os.O_DIRECTORY)
         opened.callback(os.close, descriptor)
@@ -331,17 +363,20 @@ def _make_directory(name: str, parent: int) -> bool:
     return True
 
 
-_ATTRIBUTE = "user.runrig.user"
+_OWNER_ATTRIBUTE = "user.runrig.user"
 
 
 def record_owner(sandbox: str, user: str) -> None:
-    """For an agent that does not switch users, where the directory's owner does not tell."""
+    """Record a sandbox's user on its directory, which outlasts the agent's memory of it.
+
+    It is for an agent that does not switch users, where the directory's owner does not tell.
+    """
     with contextlib.suppress(OSError):
-        os.setxattr(sandbox, _ATTRIBUTE, user.encode())
+        os.setxattr(sandbox, _OWNER_ATTRIBUTE, user.encode())
 
 
 def sandbox_owner(sandbox: Path) -> str:
-    """Raises OSError if it is gone."""
+    """Return the name of a sandbox's user. Raises OSError if the sandbox is gone."""
     with contextlib.suppress(OSError):
-        return os.getxattr(sandbox, _ATTRIBUTE).decode(errors="replace")
+        return os.getxattr(sandbox, _OWNER_ATTRIBUTE).decode(errors="replace")
     return name_of(sandbox.stat().st_uid)

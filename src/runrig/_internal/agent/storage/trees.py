@@ -1,7 +1,12 @@
-"""Measuring and removing directories that a task has filled, and may still be changing.
+"""Measuring, syncing and removing directories that a task has filled, and may still be changing.
 
 A walk follows no link and enters no mount, not even a bind mount of the same file system. It keeps
-one directory open, so neither depth nor the length of a path limits it.
+one directory open, so neither depth nor the length of a path limits it. Each function takes a
+`keep_going`, which it calls at every step, so that another thread can stop it.
+
+`jobs.output.trees` has a walker too, for copying. That one crosses mounts, since a user's results
+may span them, and never changes a mode. This one deletes, often as root, so it must stop at mounts,
+and without root it must unlock directories before it can open them.
 """
 
 import contextlib
@@ -25,11 +30,15 @@ _PINNED = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class DiskUsage(NamedTuple):
+    """The blocks that a tree takes, in bytes."""
+
     size: int
     problem: OSError | None  # With one, the size may be too low.
 
 
 class TreeSummary(NamedTuple):
+    """What a tree holds."""
+
     size: int  # The files' lengths, less their holes.
     entries: int
     links: list[tuple[str, ...]]  # The way to each symbolic link.
@@ -37,7 +46,7 @@ class TreeSummary(NamedTuple):
 
 
 class StepLimit:
-    """A `keep_going` that ends a walk after so many steps, for one on the event loop."""
+    """A `keep_going` that ends a walk after so many steps, for a walk on the event loop."""
 
     def __init__(self, steps: int) -> None:
         self._left = steps
@@ -52,12 +61,12 @@ class StepLimit:
 
 
 def measure(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> DiskUsage:
-    """As `du` counts: blocks in use, and each file once."""
+    """Return a tree's size as `du` counts it: blocks in use, and each file once."""
     return measure_and_count(directory, keep_going)[0]
 
 
 def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[DiskUsage, int]:
-    """With the number of its entries."""
+    """Return what `measure` does, and the number of entries."""
     size, entries, linked = 0, 0, set()
 
     def count(parent: int, name: str, is_directory: bool) -> None:
@@ -74,9 +83,10 @@ def measure_and_count(directory: Path, keep_going: Callable[[], bool]) -> tuple[
 
 
 def summarize(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> TreeSummary:
+    """Return the size of a tree's files, the number of its entries, and where its links are."""
     size, entries, links = 0, 0, []
 
-    def note(parent: int, name: str, is_directory: bool) -> None:
+    def visit(parent: int, name: str, is_directory: bool) -> None:
         nonlocal size, entries
         entries += 1
         if is_directory:
@@ -84,9 +94,9 @@ def summarize(directory: Path, keep_going: Callable[[], bool] = lambda: True) ->
         status = os.lstat(name, dir_fd=parent)
         size += stored_bytes(status)
         if stat.S_ISLNK(status.st_mode):
-            links.append((*walk.way(), name))
+            links.append((*walk.path_from_root(), name))
 
-    walk = _Walk(directory, note, keep_going, unlock=False)
+    walk = _Walk(directory, visit, keep_going, unlock=False)
     problem = walk.run()
     return TreeSummary(size, entries, links, problem)
 
@@ -95,32 +105,33 @@ def has_changed(directory: Path, since_ns: int, keep_going: Callable[[], bool]) 
     """Whether anything in it was made, written or removed after then, or that cannot be told."""
     newest = directory.lstat().st_ctime_ns
 
-    def note(parent: int, name: str, is_directory: bool) -> None:
+    def visit(parent: int, name: str, is_directory: bool) -> None:
         nonlocal newest
         newest = max(newest, os.lstat(name, dir_fd=parent).st_ctime_ns)
 
-    walk = _Walk(directory, note, lambda: newest <= since_ns and keep_going(), unlock=False)
+    walk = _Walk(directory, visit, lambda: newest <= since_ns and keep_going(), unlock=False)
     return walk.run() is not None or newest > since_ns
 
 
 def stored_bytes(status: os.stat_result) -> int:
+    """Return a file's length, less its holes."""
     return min(status.st_size, status.st_blocks * 512)
 
 
 def empty(
-    directory: Path, keep_going: Callable[[], bool] = lambda: True, spared: "KeepTree | None" = None
+    directory: Path, keep_going: Callable[[], bool] = lambda: True, kept: "KeepTree | None" = None
 ) -> None:
-    """Remove all that can be removed, and then raise the first failure."""
+    """Remove all in a directory that is not `kept`. Go on past failures, and raise the first."""
 
     def delete(parent: int, name: str, is_directory: bool) -> None:
         (os.rmdir if is_directory else os.unlink)(name, dir_fd=parent)
 
-    if problem := _Walk(directory, delete, keep_going, unlock=os.geteuid() != 0).run(spared):
+    if problem := _Walk(directory, delete, keep_going, unlock=os.geteuid() != 0).run(kept):
         raise problem
 
 
 def remove(directory: Path, keep_going: Callable[[], bool] = lambda: True) -> None:
-    """It may be gone already, or be a link or a file."""
+    """Remove a tree. It may be gone already, or be a link or a file."""
     with contextlib.suppress(FileNotFoundError):
         if not stat.S_ISDIR(directory.lstat().st_mode):
             directory.unlink()
@@ -137,6 +148,8 @@ def is_mount_point(directory: Path) -> bool:
 
 
 def sync_tree(directory: Path) -> None:
+    """Flush a directory and all that it holds to the disk."""
+
     def flush(parent: int, name: str, is_directory: bool) -> None:
         with _opened(name, os.O_PATH | os.O_NOFOLLOW, parent) as pinned:
             if is_directory or stat.S_ISREG(os.fstat(pinned).st_mode):  # No pipe or device.
@@ -173,10 +186,12 @@ def _identity(descriptor: int) -> tuple[int, int]:
 
 
 class _Level(NamedTuple):
+    """A directory between the root and the current one."""
+
     name: str
     identity: tuple[int, int]
     directories: list[str]  # Those that are still to be walked.
-    spared: KeepTree
+    kept: KeepTree
 
 
 class _Walk:
@@ -189,80 +204,85 @@ class _Walk:
         self._unlock = unlock  # Only root can empty a read-only directory.
         self._levels: list[_Level] = []
         self._problem: OSError | None = None
-        self._here = -1
+        self._current = -1
         self._mount = b""
 
-    def way(self) -> list[str]:
-        """From the root to the directory whose entries are being visited."""
+    def path_from_root(self) -> list[str]:
+        """Return the names from the root to the directory whose entries are being visited."""
         return [level.name for level in self._levels[1:]]
 
-    def run(self, spared: "KeepTree | None" = None) -> OSError | None:
-        """Return the first failure. What is `spared` is not visited, nor is the way to it."""
+    def run(self, kept: "KeepTree | None" = None) -> OSError | None:
+        """Walk the tree, and return the first failure.
+
+        Nothing `kept` is visited, nor its parents.
+        """
         try:
-            self._here = os.open(self._root, _PINNED)
+            self._current = os.open(self._root, _PINNED)
         except OSError as error:
             return error
         try:
-            self._mount = _mount_of(self._here)
-            self._list("", spared or {})
+            self._mount = _mount_of(self._current)
+            self._list("", kept or {})
             while len(self._levels) > 1 or self._levels[0].directories:
                 self._step()
         except OSError as error:
             self._problem = self._problem or error
         finally:
-            os.close(self._here)
+            os.close(self._current)
         return self._problem
 
     def _step(self) -> None:
+        """Enter the next directory, or else go up, and visit the one that was left."""
         if not self._keep_going():
             raise InterruptedError(errno.EINTR, "Interrupted", str(self._root))
         if directories := self._levels[-1].directories:
             name = directories.pop()
-            with self._noting_failure(name):
+            with self._recording_failure(name):
                 self._go_down(name)
             return
         name = self._levels.pop().name
-        self._move_to(os.open("..", _PINNED, dir_fd=self._here))
-        if _identity(self._here) != self._levels[-1].identity:
+        self._move_to(os.open("..", _PINNED, dir_fd=self._current))
+        if _identity(self._current) != self._levels[-1].identity:
             raise OSError(errno.ESTALE, "A directory was moved meanwhile", str(self._root))
-        if name not in self._levels[-1].spared:
-            with self._noting_failure(name):
-                self._visit(self._here, name, True)
+        if name not in self._levels[-1].kept:
+            with self._recording_failure(name):
+                self._visit(self._current, name, True)
 
     def _go_down(self, name: str) -> None:
-        with _opened(name, _PINNED, self._here) as inner:
+        with _opened(name, _PINNED, self._current) as inner:
             if _mount_of(inner) != self._mount:
                 raise OSError(errno.EBUSY, "Something is mounted there")
             if self._unlock:
                 _unlock(inner)
             os.close(os.open("..", _PINNED, dir_fd=inner))  # Raises if there is no way back.
             self._move_to(os.dup(inner))
-        self._list(name, self._levels[-1].spared.get(name) or {})
+        self._list(name, self._levels[-1].kept.get(name) or {})
 
-    def _list(self, name: str, spared: KeepTree) -> None:
-        level = _Level(name, _identity(self._here), [], spared)
+    def _list(self, name: str, kept: KeepTree) -> None:
+        """Visit the files of the directory just entered, and queue its directories."""
+        level = _Level(name, _identity(self._current), [], kept)
         self._levels.append(level)
         if self._unlock and not name:
-            _unlock(self._here)
+            _unlock(self._current)
         with (
-            self._noting_failure(""),
-            _opened(".", os.O_RDONLY, self._here) as readable,
+            self._recording_failure(""),
+            _opened(".", os.O_RDONLY, self._current) as readable,
             os.scandir(readable) as scan,
         ):
             for entry in itertools.takewhile(lambda _: self._keep_going(), scan):
                 if entry.is_dir(follow_symlinks=False):
-                    if spared.get(entry.name, {}) is not None:
+                    if kept.get(entry.name, {}) is not None:
                         level.directories.append(entry.name)
-                elif entry.name not in spared:
-                    with self._noting_failure(entry.name):
-                        self._visit(self._here, entry.name, False)
+                elif entry.name not in kept:
+                    with self._recording_failure(entry.name):
+                        self._visit(self._current, entry.name, False)
 
     def _move_to(self, descriptor: int) -> None:
-        os.close(self._here)
-        self._here = descriptor
+        os.close(self._current)
+        self._current = descriptor
 
     @contextlib.contextmanager
-    def _noting_failure(self, name: str) -> Iterator[None]:
+    def _recording_failure(self, name: str) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:

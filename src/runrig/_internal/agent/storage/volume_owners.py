@@ -32,13 +32,15 @@ OpenTo = Literal["owner", "role", "frameworks"]
 
 
 class VolumePolicy(msgspec.Struct, frozen=True):
+    """The stored record of who may use a volume."""
+
     open_to: OpenTo
     user: str | None = None
     is_unclaimed: bool = False  # Its first user becomes its owner.
 
 
 def initial_policy(ownership: mesos.VolumeOwnership | None, *, by_framework: bool) -> VolumePolicy:
-    """Of a new volume. What a framework made is not for the first job that names it."""
+    """Return a new volume's policy. What a framework made is not for the first job to name it."""
     if ownership is None:
         return VolumePolicy("frameworks", is_unclaimed=not by_framework)
     if ownership.for_role:
@@ -47,62 +49,71 @@ def initial_policy(ownership: mesos.VolumeOwnership | None, *, by_framework: boo
 
 
 class VolumeOwners:
+    """Keeps each volume's policy, and decides by it which tasks may use the volume."""
+
     def __init__(self, work_dir: Path, storage: VolumeStorage) -> None:
         self._root, self._storage = work_dir / "meta" / "volumes", storage
-        self._of_frameworks: set[Path] = set()  # For those without a record.
+        self._made_by_frameworks: set[Path] = set()  # For those without a record.
 
     def recover(self, total: Iterable[ResourceKind]) -> None:
-        """`total` has each volume as it was created, which tells what made one without a record."""
-        self._of_frameworks = {
-            self._record(kind) for kind in total if kind.volume_id and not _is_of_the_command(kind)
+        """Note which volumes frameworks made, which decides the policy of one without a record.
+
+        `total` has each volume as it was created.
+        """
+        self._made_by_frameworks = {
+            self._record(kind) for kind in total if kind.volume_id and not _was_made_by_cli(kind)
         }
 
-    def create(self, volume: ResourceKind, terms: VolumePolicy, account: Account | None) -> None:
-        """For one whose storage has just been made. `account` is that of `terms.user`."""
+    def create(self, volume: ResourceKind, policy: VolumePolicy, account: Account | None) -> None:
+        """Record the policy of a volume that was just made. `account` is that of its user."""
         directory = self._storage.directory(volume)
         with as_volume_error("create", volume):
-            if terms.is_unclaimed and set(os.listdir(directory)) - {"lost+found"}:
-                terms = VolumePolicy(
-                    terms.open_to
+            if policy.is_unclaimed and set(os.listdir(directory)) - {"lost+found"}:
+                policy = VolumePolicy(
+                    policy.open_to
                 )  # Data that has outlived a lost store keeps its owner.
-            elif terms.open_to != "frameworks" and os.geteuid() == 0:
+            elif policy.open_to != "frameworks" and os.geteuid() == 0:
                 self.hand_over(volume, account)  # A MOUNT disk may be its last user's, and open.
                 directory.chmod(mode_of(volume))
-            self._write(volume, terms)
+            self._write(volume, policy)
 
     def forget(self, volume: ResourceKind) -> None:
         with as_volume_error("erase", volume):
             self._record(volume).unlink(missing_ok=True)
 
-    def terms(self, volume: ResourceKind) -> VolumePolicy:
+    def policy(self, volume: ResourceKind) -> VolumePolicy:
         record = self._record(volume)
         try:
             return msgspec.json.decode(record.read_bytes(), type=VolumePolicy)
         except FileNotFoundError:
-            return VolumePolicy("frameworks" if record in self._of_frameworks else "owner")
+            return VolumePolicy("frameworks" if record in self._made_by_frameworks else "owner")
         except (OSError, ValueError) as error:
             raise VolumeError(
                 f"Cannot tell whose volume {volume.volume_id!r} is from {record}: {error}"
             ) from None
 
     def owner(self, volume: ResourceKind) -> str | None:
-        """None while it has had no user, and if it is its role's."""
-        terms = self.terms(volume)
-        if terms.is_unclaimed or terms.open_to == "role":
+        """Return the volume's owner. None while it has had no user, and if it is its role's."""
+        policy = self.policy(volume)
+        if policy.is_unclaimed or policy.open_to == "role":
             return None
-        return terms.user or name_of(self._uid_of(volume))
+        return policy.user or name_of(self._uid_of(volume))
 
     def admit(
         self, volume: ResourceKind, user: str, account: Account | None, *, is_job: bool
     ) -> bool:
-        """Whether its directory is to be the task's user's. Raises VolumeRefused."""
-        terms, uid = self.terms(volume), account.uid if account else os.geteuid()
+        """Raise VolumeRefused unless this task may use the volume.
+
+        Return whether its directory is to be given to the task's user.
+        """
+        policy, uid = self.policy(volume), account.uid if account else os.geteuid()
         user = user or name_of(uid)
-        if terms.is_unclaimed or terms.open_to == "role":
+        if policy.is_unclaimed or policy.open_to == "role":
             return True
-        if terms.open_to == "frameworks" and not is_job:
+        if policy.open_to == "frameworks" and not is_job:
             return True
-        if terms.user == user if terms.user else self._uid_of(volume) == uid:
+        is_owner = policy.user == user if policy.user else self._uid_of(volume) == uid
+        if is_owner:
             return True
         if user == "root" and uid == 0:  # Root can reach it anyway, and takes it from nobody.
             return False
@@ -112,15 +123,15 @@ class VolumeOwners:
         )
 
     def claim(self, volume: ResourceKind, user: str, *, is_job: bool) -> None:
-        """For a task that has been admitted. The first settles whose the volume is."""
-        terms = self.terms(volume)
-        if terms.is_unclaimed and terms.open_to == "frameworks" and not is_job:
+        """Make an admitted task's user the owner, if the volume has none yet."""
+        policy = self.policy(volume)
+        if policy.is_unclaimed and policy.open_to == "frameworks" and not is_job:
             self._write(volume, VolumePolicy("frameworks"))
-        elif terms.is_unclaimed:
+        elif policy.is_unclaimed:
             self._write(volume, VolumePolicy("owner", user or name_of(os.geteuid())))
 
     def hand_over(self, volume: ResourceKind, account: Account | None) -> None:
-        """The directory, and not the files in it."""
+        """Give the volume's directory to an account. The files in it keep their owners."""
         uid, gid = (account.uid, account.gid) if account else (os.geteuid(), os.getegid())
         if os.geteuid() == 0 and self._uid_of(volume) != uid:
             os.chown(self._storage.directory(volume), uid, gid)
@@ -132,12 +143,12 @@ class VolumeOwners:
     def _record(self, volume: ResourceKind) -> Path:
         return self._root / str(volume.role).replace("/", " ") / str(volume.volume_id)
 
-    def _write(self, volume: ResourceKind, terms: VolumePolicy) -> None:
+    def _write(self, volume: ResourceKind, policy: VolumePolicy) -> None:
         record = self._record(volume)
         make_durably(record.parent, 0o700)
         draft = self._root / f".{os.urandom(8).hex()}"
         try:
-            draft.write_bytes(msgspec.json.encode(terms))
+            draft.write_bytes(msgspec.json.encode(policy))
             syncing.sync(draft)
             draft.replace(record)
         finally:
@@ -146,8 +157,8 @@ class VolumeOwners:
         syncing.sync(record.parent)
 
 
-def _is_of_the_command(volume: ResourceKind) -> bool:
-    """`runrig volume create` labels what it reserves, and makes a volume's name its path."""
+def _was_made_by_cli(volume: ResourceKind) -> bool:
+    """Whether `runrig volume create` made it, which labels it and makes its name its path."""
     name, place = str(volume.volume_id), volume.disk and volume.disk.volume
     is_named_so = bool(place and place.container_path == name and not volume.shared)
     return is_named_so or is_reserved_for_volume(volume, name)

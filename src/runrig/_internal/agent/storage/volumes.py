@@ -1,4 +1,10 @@
-"""Where persistent volumes keep their data."""
+"""Where persistent volumes keep their data.
+
+A volume is a plain directory, as in Mesos, whose size is only counted. With `--enforce_volume_size`
+a new one is a file system of its own (`loop_image`), whose size the kernel enforces. On a MOUNT
+disk it is the whole disk. Sizes are in thousandths of a MB, as resources are, unless their names
+say bytes.
+"""
 
 import contextlib
 import os
@@ -17,23 +23,26 @@ from runrig._internal.resources.amounts import scalar_text
 
 
 class VolumeError(Exception):
-    """The text names the volume and the cause."""
+    """A volume cannot be made, changed or used. The text names it and the cause."""
 
 
 class VolumeRefused(VolumeError):
-    """It is another user's, so trying again is of no use."""
+    """The volume is another user's, so trying again is of no use."""
 
 
 class VolumeStorage(Protocol):
-    """A change may block, is durable when it returns, and may be repeated after a crash."""
+    """Keeps the data of persistent volumes.
+
+    A change may block, is durable when it returns, and may be repeated after a crash.
+    """
 
     def directory(self, volume: ResourceKind) -> Path: ...
 
     def create(self, volume: ResourceKind) -> None:
-        """Data that is already there is kept."""
+        """Make a volume. Data that is already there is kept."""
 
     def resize(self, volume: ResourceKind, size: int) -> None:
-        """To thousandths of a MB. Raises VolumeError if the data would not fit."""
+        """Change a volume's size. Raises VolumeError if its data would not fit."""
 
     def erase(self, volume: ResourceKind) -> None: ...
 
@@ -45,7 +54,7 @@ class DirectoryVolumes:
         self._work_dir = work_dir
 
     def check_disks(self, resources: Resources) -> None:
-        """DESTROY empties a MOUNT disk, so nothing else may live on one."""
+        """Raise StartupError if anything else lives on a MOUNT disk, since DESTROY empties it."""
         roots = {disk.source: self.root(disk).resolve() for disk in resources if disk.source}
         for source, root in roots.items():
             if source.type != "MOUNT":
@@ -63,6 +72,7 @@ class DirectoryVolumes:
         return self.root(volume) if is_mount_disk(volume) else self.place(volume, "roles")
 
     def place(self, volume: ResourceKind, layout: str) -> Path:
+        """Return the volume's path in a layout: `volumes/LAYOUT/ROLE/ID` on its disk."""
         role = str(volume.role).replace("/", " ")
         return self.root(volume) / "volumes" / layout / role / str(volume.volume_id)
 
@@ -87,6 +97,7 @@ class DirectoryVolumes:
                 syncing.sync(directory.parent)
 
     def root(self, disk: ResourceKind) -> Path:
+        """Return the top directory of a disk resource, which by default is the work directory."""
         place = (disk.source.mount or disk.source.path) if disk.source else None
         return self._work_dir / (place.root if place and place.root else "")
 
@@ -96,6 +107,7 @@ def is_mount_disk(volume: ResourceKind) -> bool:
 
 
 def bytes_of(thousandths_of_a_megabyte: int) -> int:
+    """Return an amount of disk or mem in bytes."""
     return thousandths_of_a_megabyte * 2**20 // 1000
 
 
@@ -104,6 +116,7 @@ def mode_of(volume: ResourceKind) -> int:
 
 
 def make_durably(directory: Path, mode: int) -> None:
+    """Make a directory and its missing parents, so that they survive a loss of power."""
     missing = [path for path in (directory, *directory.parents) if not path.is_dir()]
     for path in reversed(missing):
         path.mkdir()
@@ -112,6 +125,7 @@ def make_durably(directory: Path, mode: int) -> None:
 
 
 def check_fit(volume: ResourceKind, directory: Path, size: int) -> None:
+    """Raise VolumeError if the volume's data is larger than `size`."""
     with as_volume_error("measure", volume):
         held_bytes, problem = trees.measure(directory.resolve())
         if problem:
@@ -125,6 +139,7 @@ def check_fit(volume: ResourceKind, directory: Path, size: int) -> None:
 
 @contextlib.contextmanager
 def as_volume_error(verb: str, volume: ResourceKind) -> Iterator[None]:
+    """Turn an OSError into a VolumeError that says what could not be done to which volume."""
     try:
         yield
     except OSError as error:
@@ -139,7 +154,10 @@ _log = Logger(__name__)
 
 
 class PersistentVolumes(DirectoryVolumes):
-    """`enforce` decides the kind of a new volume. An existing one keeps its kind."""
+    """Volumes of both kinds: plain directories, and loop images.
+
+    `enforce` decides the kind of a new volume. An existing one keeps its kind.
+    """
 
     def __init__(self, work_dir: Path, enforce: bool) -> None:
         super().__init__(work_dir)
@@ -179,7 +197,7 @@ class PersistentVolumes(DirectoryVolumes):
         super().erase(volume)
 
     def mount_all(self, total: Resources, in_use: Collection[ResourceKind]) -> None:
-        """At the start. It undoes a resize that a crash kept from being committed."""
+        """Mount every image at the agent's start, undoing any resize that was never committed."""
         known = [kind for kind in total if kind.volume_id]
         self.unmount_all(total, known)
         busy = {self.place(volume, _LAYOUT) for volume in in_use}
@@ -204,7 +222,10 @@ class PersistentVolumes(DirectoryVolumes):
                 _log.error("Cannot unmount the volume in {}: {}", home, error)
 
     def _image(self, volume: ResourceKind) -> LoopImage | None:
-        """On a MOUNT disk, whatever has that path is the volume's own data."""
+        """Return the volume's image, if it has one.
+
+        On a MOUNT disk that path is the user's data.
+        """
         image = LoopImage(self.place(volume, _LAYOUT))
         return image if not is_mount_disk(volume) and image.exists() else None
 
@@ -217,12 +238,14 @@ class PersistentVolumes(DirectoryVolumes):
         return found
 
     def _restore(self, image: LoopImage, volume: ResourceKind) -> None:
+        """Mount an image, and give it the size that the volume has on record."""
         image.mount()
         if image.size != (size := _image_size(volume, volume.size)):
             image.resize(size)
 
 
 def _image_size(volume: ResourceKind, thousandths: int) -> int:
+    """Return the bytes of an image for a volume of this size. Raises VolumeError if too small."""
     if thousandths < SMALLEST_MEGABYTES * 1000:
         raise VolumeError(
             f"Volume {volume.volume_id!r} needs at least {SMALLEST_MEGABYTES} MB, "

@@ -34,6 +34,8 @@ _HEAD = struct.Struct("!BIqHq")
 
 
 class Frame(NamedTuple):
+    """One unit of the stream. What `data` and `number` mean depends on its `kind`, as above."""
+
     kind: int
     data: bytes = b""
     number: int = 0
@@ -46,10 +48,12 @@ class Frame(NamedTuple):
 
 
 def problem(text: str) -> Frame:
+    """Return a PROBLEM frame with this text."""
     return Frame(PROBLEM, text.encode(errors="backslashreplace"))
 
 
 def packed(frame: Frame) -> bytes:
+    """Return a frame's bytes."""
     modified_ns = max(-(2**63), min(frame.modified_ns, 2**63 - 1))
     return (
         _HEAD.pack(frame.kind, len(frame.data), frame.number, frame.mode, modified_ns) + frame.data
@@ -57,7 +61,7 @@ def packed(frame: Frame) -> bytes:
 
 
 def next_slice(frames: Iterator[Frame]) -> tuple[bytes, bool]:
-    """Packs frames for a bounded time and size, and says whether it came to their end."""
+    """Pack frames for a bounded time and size. Return them, and whether the frames have ended."""
     pieces, size, deadline = [], 0, time.monotonic() + _SLICE_SECONDS
     while frame := next(frames, None):
         pieces.append(packed(frame))
@@ -68,7 +72,7 @@ def next_slice(frames: Iterator[Frame]) -> tuple[bytes, bool]:
 
 
 def unpacked(slices: Iterable[bytes]) -> Iterator[Frame]:
-    """The slices may be cut anywhere."""
+    """Yield the frames in a stream of bytes, which may be cut anywhere."""
     buffer = bytearray()
     for data in slices:
         buffer += data

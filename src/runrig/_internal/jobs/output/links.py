@@ -13,28 +13,36 @@ from runrig._internal.jobs.output.trees import pin
 
 Names = tuple[bytes, ...]  # An absolute path.
 
-_MOST_STEPS = 512
+_MAX_STEPS = 512
 
 
 class LinkResolver:
-    """`roots` are real paths. `aliases` map other paths, by which the task knew them, to those."""
+    """Resolves paths as the kernel would, but never to anything outside its `roots`.
+
+    Those are real paths. `aliases` map other paths, by which the task knew them, to those.
+    """
 
     def __init__(self, roots: Sequence[str], aliases: Mapping[str, str]) -> None:
         self._roots = sorted(map(names_of, roots), key=len)  # One in another may be moved.
         self._aliases = {names_of(alias): names_of(root) for alias, root in aliases.items()}
 
     def follow(self, directory: Names, path: bytes) -> tuple[Names, int]:
-        """Where `path` leads from `directory`, and a descriptor like `pin`'s, which is no link."""
-        names, ahead = directory, list[bytes]()
+        """Return where `path` leads from `directory`, and an O_PATH descriptor of that.
+
+        Raises OSError if it leads outside the roots, or nowhere.
+        """
+        names, pending = directory, list[bytes]()
         target: bytes | None = path
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if target is not None:
                 names = () if target.startswith(b"/") else names
-                ahead += [name for name in reversed(target.split(b"/")) if name not in (b"", b".")]
+                pending += [
+                    name for name in reversed(target.split(b"/")) if name not in (b"", b".")
+                ]
                 target = None
-            if not ahead:
+            if not pending:
                 return names, self._pin(names)
-            if (name := ahead.pop()) == b"..":
+            if (name := pending.pop()) == b"..":
                 names = names[:-1]
                 continue
             names = (*names, name)
@@ -68,4 +76,5 @@ class LinkResolver:
 
 
 def names_of(path: str) -> Names:
+    """Split an absolute path into its names."""
     return tuple(name for name in os.fsencode(path).split(b"/") if name)

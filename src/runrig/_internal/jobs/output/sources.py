@@ -14,7 +14,7 @@ from runrig._internal.jobs.output import frames, trees
 from runrig._internal.jobs.output.frames import Frame, problem
 from runrig._internal.jobs.output.links import LinkResolver, Names, names_of
 
-_MOST_NESTED_LINKS = 8
+_MAX_NESTED_LINKS = 8
 MAX_RECORD_BYTES = 64 * 2**10
 
 
@@ -34,8 +34,11 @@ class ExternalOutput(NamedTuple):
 
 
 def read_external(place: ExternalOutput) -> Iterator[Frame]:
+    """Yield the frames of a log or of results in the user's own files, up to END."""
     try:
-        size = yield from (_user_results if place.part == frames.RESULTS else _user_log)(place)
+        size = yield from (_external_results if place.part == frames.RESULTS else _external_log)(
+            place
+        )
     except OSError as error:
         yield problem(f"cannot read {place.path} ({error.strerror})")
         size = 0
@@ -43,7 +46,7 @@ def read_external(place: ExternalOutput) -> Iterator[Frame]:
 
 
 def results_job_key(results: str) -> str | None:
-    """What `DIR/.runrig/INDEX` says of `DIR/INDEX`: the key of the job whose results these are."""
+    """Return the key of the job whose results are in `DIR/INDEX`, from `DIR/.runrig/INDEX`."""
     parent, index = os.path.split(results.rstrip("/"))
     try:
         with _opened(os.open(os.path.join(parent, job_layout.OURS, index), os.O_PATH)) as file:
@@ -52,7 +55,8 @@ def results_job_key(results: str) -> str | None:
         return None
 
 
-def _user_log(place: ExternalOutput) -> Generator[Frame, None, int]:
+def _external_log(place: ExternalOutput) -> Generator[Frame, None, int]:
+    """Yield a log's frames, with a problem if it was cut or changed since. Return its size."""
     with _opened(os.open(place.path, os.O_PATH)) as file:
         size = os.fstat(file).st_size
         if place.end is None:
@@ -72,6 +76,7 @@ def _user_log(place: ExternalOutput) -> Generator[Frame, None, int]:
 
 
 def _recorded_end(place: ExternalOutput) -> int | None:
+    """Return where the attempt's log ends in the user's file, or None while it runs."""
     if place.record is None:
         return None
     try:
@@ -82,27 +87,31 @@ def _recorded_end(place: ExternalOutput) -> int | None:
     return end if isinstance(end, int) and 0 <= end <= 2**62 else None
 
 
-def _user_results(place: ExternalOutput) -> Generator[Frame, None, int]:
+def _external_results(place: ExternalOutput) -> Generator[Frame, None, int]:
     if results_job_key(place.path) not in (place.key, None):
         raise OSError(errno.EEXIST, "It now holds another job's results")
     real = os.path.realpath(place.path)
-    bounds = LinkResolver([real, place.sandbox] if place.sandbox else [real], {place.path: real})
-    count = yield from _Results(bounds, None).frames(*bounds.follow(names_of(real), b"."))
+    links = LinkResolver([real, place.sandbox] if place.sandbox else [real], {place.path: real})
+    count = yield from _ResultsReader(links, None).frames(*links.follow(names_of(real), b"."))
     if count < (recorded := place.result_files):
         yield problem(f"only {count} of its {recorded} files and directories are left in {real}")
     return count
 
 
 class SandboxReader:
-    """`owner` is the task's user, if it is not ours: we may then have rights that it had not."""
+    """Reads one sandbox's logs and results as frames.
 
-    def __init__(self, path: str, bounds: LinkResolver, owner: int | None) -> None:
-        self._names, self._bounds, self._owner = names_of(path), bounds, owner
+    `owner` is the task's user, if it is not ours: we may then have rights that it had not.
+    """
+
+    def __init__(self, path: str, links: LinkResolver, owner: int | None) -> None:
+        self._names, self._links, self._owner = names_of(path), links, owner
 
     def open(self, name: str) -> contextlib.AbstractContextManager[int]:
-        return _opened(self._bounds.follow(self._names, name.encode())[1], self._owner)
+        return _opened(self._links.follow(self._names, name.encode())[1], self._owner)
 
     def log(self, name: str, offset: int, *, is_capped: bool) -> Iterator[Frame]:
+        """Yield the frames of stdout or stderr from `offset`, up to END."""
         size = 0
         try:
             with self.open(name) as file:
@@ -115,10 +124,11 @@ class SandboxReader:
         yield Frame(frames.END, number=size)
 
     def results(self, name: str) -> Iterator[Frame]:
+        """Yield the frames of the directory of results, up to END."""
         count = 0
         try:
-            found = self._bounds.follow(self._names, name.encode())
-            count = yield from _Results(self._bounds, self._owner).frames(*found)
+            found = self._links.follow(self._names, name.encode())
+            count = yield from _ResultsReader(self._links, self._owner).frames(*found)
         except FileNotFoundError:
             yield Frame(frames.MISSING)
         except OSError as error:
@@ -132,14 +142,14 @@ def _log_data(
     while offset < size:
         data = trees.read_exactly(file, min(trees.BLOCK_BYTES, size - offset), start + offset)
         # The cap frees a log's first blocks, perhaps as they are read. They then read as zeros.
-        if is_capped and data[0] == 0 and (kept := _first_kept(file)) > offset:
+        if is_capped and data[0] == 0 and (kept := _first_data_offset(file)) > offset:
             offset, size = kept, max(size, kept + 1)
             continue
         yield Frame(frames.DATA, data, offset)
         offset += len(data)
 
 
-def _first_kept(file: int) -> int:
+def _first_data_offset(file: int) -> int:
     try:
         return os.lseek(file, 0, os.SEEK_DATA)
     except OSError:
@@ -148,7 +158,10 @@ def _first_kept(file: int) -> int:
 
 @contextlib.contextmanager
 def _opened(pinned: int, owner: int | None = None) -> Iterator[int]:
-    """Takes `pinned` over."""
+    """Open a pinned file for reading, and close `pinned`.
+
+    A hard link to a file that `owner` could not have read is refused.
+    """
     try:
         file = trees.open_pinned(pinned)
     finally:
@@ -163,19 +176,21 @@ def _opened(pinned: int, owner: int | None = None) -> Iterator[int]:
         os.close(file)
 
 
-class _Results:
-    """A link to a file within bounds becomes a copy, and so does one to a directory that would
+class _ResultsReader:
+    """Reads a directory of results as frames, and decides what becomes of its links.
+
+    A link to a file within the roots becomes a copy, and so does one to a directory that would
     otherwise be left out. One to a directory of the copy leads there. Any other stays as it is.
     """
 
-    def __init__(self, bounds: LinkResolver, owner: int | None) -> None:
-        self._bounds, self._owner = bounds, owner
+    def __init__(self, links: LinkResolver, owner: int | None) -> None:
+        self._links, self._owner = links, owner
         self._copied: dict[Names, Names] = {}  # Each tree's real path, and its path in the copy.
 
     def frames(
         self, real: Names, pinned: int, at: Names = (), nesting: int = 0
     ) -> Generator[Frame, None, int]:
-        """What a directory holds, and then how many entries those are. Takes `pinned` over."""
+        """Yield what a directory holds, and return the number of its entries. Closes `pinned`."""
         try:
             cursor = trees.Cursor(pinned)
         finally:
@@ -213,7 +228,7 @@ class _Results:
     def _link(self, directory: Names, at: Names, target: bytes, nesting: int) -> Iterator[Frame]:
         name = at[-1]
         try:
-            real, pinned = self._bounds.follow(directory, target)
+            real, pinned = self._links.follow(directory, target)
         except OSError:
             yield Frame(frames.LINK, b"%b\0%b" % (name, target))
             return
@@ -233,7 +248,7 @@ class _Results:
         self, real: Names, pinned: int, at: Names, nesting: int
     ) -> Iterator[Frame]:
         try:
-            if nesting > _MOST_NESTED_LINKS:
+            if nesting > _MAX_NESTED_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             yield _entry(frames.DIRECTORY, at[-1], os.fstat(pinned))
             depth = 1
@@ -249,6 +264,7 @@ class _Results:
             os.close(pinned)
 
     def _copy_of(self, real: Names) -> Names | None:
+        """Return the path in the copy of a real path, if it lies in a tree that is being copied."""
         for length in range(len(real), 0, -1):
             if (at := self._copied.get(real[:length])) is not None:
                 return at + real[length:]

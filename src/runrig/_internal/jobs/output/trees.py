@@ -9,7 +9,7 @@ from typing import Literal, Self
 BLOCK_BYTES = 256 * 2**10
 _ZEROS = bytes(BLOCK_BYTES)
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_MOST_OPEN = 16
+_MAX_OPEN = 16
 
 # With the entry's name. The cursor is inside the directory after "enter", and outside it after
 # "leave". "other" is all that is not a directory.
@@ -33,6 +33,7 @@ class Cursor:
 
     @property
     def here(self) -> int:
+        """A descriptor of the current directory."""
         return self._open[-1]
 
     def path_of(self, name: bytes) -> str:
@@ -41,12 +42,12 @@ class Cursor:
     def enter(self, name: bytes) -> None:
         self._open.append(os.open(name, _DIRECTORY, dir_fd=self.here))
         self.names.append(name)
-        if len(self._open) > _MOST_OPEN:
+        if len(self._open) > _MAX_OPEN:
             self._closed.append(os.fstat(self._open[0]))
             os.close(self._open.pop(0))
 
     def leave(self) -> None:
-        """After an OSError only `close` is of use."""
+        """Go up to the parent directory. After an OSError only `close` is of use."""
         if len(self._open) == 1:
             self._open.insert(0, os.open(b"..", _DIRECTORY, dir_fd=self.here))
             if not os.path.samestat(os.fstat(self._open[0]), self._closed.pop()):
@@ -59,7 +60,7 @@ class Cursor:
             os.close(self._open.pop())
 
     def walk(self) -> Iterator[Step | Failure]:
-        """All that is beneath. Only the names of directories yet to be entered are in memory."""
+        """Yield a step for each entry beneath. Only directories yet to be entered are in memory."""
         entered: list[tuple[bytes, os.stat_result]] = []
         waiting: list[list[bytes]] = [[]]
         yield from self._scan(waiting[-1])
@@ -81,6 +82,7 @@ class Cursor:
             yield from self._scan(waiting[-1])
 
     def _scan(self, directories: list[bytes]) -> Iterator[Step | Failure]:
+        """Yield the current directory's other entries, and add its directories to the list."""
         try:
             with os.scandir(self.here) as scan:
                 for entry in scan:
@@ -99,12 +101,12 @@ class Cursor:
 
 
 def pin(name: bytes, directory: int) -> int:
-    """A descriptor that stays bound to the entry. A pipe or a device is never really opened."""
+    """Return an O_PATH descriptor, which stays bound to the entry and opens no pipe or device."""
     return os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
 
 
 def open_pinned(pinned: int) -> int:
-    """For reading, if it is a regular file."""
+    """Open a pinned entry for reading. Raises OSError unless it is a regular file."""
     mode = os.fstat(pinned).st_mode
     if not stat.S_ISREG(mode):
         kinds = {stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket", stat.S_IFDIR: "a directory"}
@@ -123,7 +125,10 @@ def read_exactly(file: int, size: int, offset: int) -> bytes:
 
 
 def blocks(file: int, size: int) -> Iterator[tuple[int, bytes]]:
-    """Aligned blocks, with their offsets. One of zeros is empty, or left out if it is a hole."""
+    """Yield a file's aligned blocks with their offsets.
+
+    One of zeros is empty; a hole is skipped.
+    """
     offset = 0
     while offset < size:
         data = read_exactly(file, min(BLOCK_BYTES, size - offset), offset)

@@ -18,7 +18,7 @@ HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8  # What one page of 8-byte table entries
 
 
 class MemoryStat(NamedTuple):
-    """In bytes."""
+    """What a cgroup is charged for, in bytes."""
 
     held: int  # Anonymous and shared memory, with files in a tmpfs.
     other: int  # The page cache, and the kernel's own.
@@ -27,6 +27,11 @@ class MemoryStat(NamedTuple):
 
 
 class Cgroup(abc.ABC):
+    """A handle on one cgroup, which under v1 is a directory for each controller.
+
+    It may not exist.
+    """
+
     def __init__(self, paths: Mapping[str, str]) -> None:
         self.paths = paths  # By controller.
         self.directories = list(dict.fromkeys(paths.values()))
@@ -35,7 +40,7 @@ class Cgroup(abc.ABC):
         return type(self)({controller: f"{path}/{name}" for controller, path in self.paths.items()})
 
     def containers(self) -> set[str]:
-        """The names of the containers' cgroups directly beneath."""
+        """Return the names of the containers' cgroups directly beneath."""
         names = {name for path in self.directories for name in subdirectories(path)}
         return {name for name in names if name.startswith(CONTAINER_PREFIX)}
 
@@ -48,11 +53,14 @@ class Cgroup(abc.ABC):
                 os.mkdir(path, 0o755)
 
     def remove(self) -> bool:
-        """With all beneath it. False if a process is still inside."""
+        """Remove it, with all beneath it. Return False if a process is still inside."""
         return all([_remove(path) for path in self.directories])  # noqa: C419 (try each)
 
     def processes(self) -> set[int]:
-        """Under v2, those of other pid namespaces are all listed as 0."""
+        """Return the pids in it and beneath it.
+
+        Under v2, those of other pid namespaces are all 0.
+        """
         return {int(pid) for text in read_all(self.tracker, "cgroup.procs") for pid in text.split()}
 
     def holds_protected(self) -> bool:
@@ -68,8 +76,8 @@ class Cgroup(abc.ABC):
     def threads(self) -> int | None:
         return number(self.tracker, "pids.current")
 
-    def limit_processes(self, most: int) -> None:
-        write(self.paths["pids"], "pids.max", most)
+    def limit_processes(self, limit: int) -> None:
+        write(self.paths["pids"], "pids.max", limit)
 
     @property
     def tracker(self) -> str:
@@ -82,52 +90,64 @@ class Cgroup(abc.ABC):
 
     @abc.abstractmethod
     def join_paths(self) -> list[str]:
-        """The files to which a process writes "0" in order to join."""
+        """Return the files to which a process writes "0" in order to join."""
 
     @abc.abstractmethod
     def path_for_runc(self, name: str) -> str:
-        """Where runc, started by a process that has joined, is to make its own cgroup."""
+        """Return where runc, started by a process that has joined, is to make its own cgroup."""
 
     @abc.abstractmethod
-    def limit_cpu(self, share: float, cap: float | None) -> None: ...
+    def limit_cpu(self, share: float, cap: float | None) -> None:
+        """Set its weight and its hard cap, both in CPUs."""
 
     @abc.abstractmethod
-    def limit_memory(self, soft: int, hard: int | None, swap_too: bool) -> None: ...
+    def limit_memory(self, soft: int, hard: int | None, swap_too: bool) -> None:
+        """Set its limits in bytes. With `swap_too`, swapping does not get round the hard one."""
 
     @abc.abstractmethod
-    def counts_swap(self) -> bool: ...
+    def counts_swap(self) -> bool:
+        """Whether the kernel accounts for its swap."""
 
     @abc.abstractmethod
     def memory_limit(self) -> int | None: ...
 
     @abc.abstractmethod
     def peak_memory(self) -> int | None:
-        """With the page cache."""
+        """Return the most that it has been charged for, page cache included."""
 
     @abc.abstractmethod
     def memory(self) -> MemoryStat | None:
-        """None if the cgroup has gone."""
+        """Return what it is charged for now, or None if it has gone."""
 
     @abc.abstractmethod
     def oom_kills(self) -> int:
-        """Of its own processes, and not those of nested containers."""
+        """Return how many of its processes the OOM killer has ended, not nested containers'."""
 
     @abc.abstractmethod
     def oom_eventfd(self) -> int | None:
-        """A descriptor that can be read at an OOM, unless the kernel then ends all inside."""
+        """Return a descriptor that is readable at an OOM.
+
+        None if the kernel then ends all inside.
+        """
 
     @abc.abstractmethod
-    def restrict_devices(self, rules: Sequence[DeviceRule], allow_others: bool) -> None: ...
+    def restrict_devices(self, rules: Sequence[DeviceRule], allow_others: bool) -> None:
+        """Apply device rules. `allow_others` decides for the devices that none matches."""
 
     @abc.abstractmethod
-    def statistics(self) -> dict[str, Any]: ...
+    def statistics(self) -> dict[str, Any]:
+        """Return fields of `ResourceStatistics`."""
 
     @abc.abstractmethod
     def _kill_or_hold(self) -> bool:
-        """Whether the kernel has killed all inside. Otherwise it keeps them from forking."""
+        """Have the kernel kill all inside, and return True.
+
+        Failing that, keep them from forking.
+        """
 
 
 def write(directory: str, name: str, value: object) -> None:
+    """Write a value to one of a cgroup's files."""
     path = f"{directory}/{name}"
     descriptor = os.open(path, os.O_WRONLY)
     try:
@@ -139,7 +159,7 @@ def write(directory: str, name: str, value: object) -> None:
 
 
 def read(directory: str, name: str) -> str:
-    """Empty if the kernel lacks the file, or the cgroup has gone."""
+    """Return the text of a cgroup's file: empty if the kernel lacks it, or the cgroup has gone."""
     try:
         descriptor = os.open(f"{directory}/{name}", os.O_RDONLY)
         try:
@@ -151,11 +171,13 @@ def read(directory: str, name: str) -> str:
 
 
 def number(directory: str, name: str) -> int | None:
+    """Return the number in a cgroup's file, or None if it has anything else, such as "max"."""
     text = read(directory, name).strip()
     return int(text) if text.isdecimal() else None
 
 
 def table(text: str) -> dict[str, int]:
+    """Parse lines of a name and a number."""
     words = text.split()
     return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
@@ -170,7 +192,7 @@ def subdirectories(path: str) -> list[str]:
 
 
 def read_all(path: str, name: str, *, nested: bool = True) -> Iterator[str]:
-    """That file in a cgroup and in those beneath it, with or without other containers'."""
+    """Yield a file's text from a cgroup and those beneath, with other containers' if `nested`."""
     yield read(path, name)
     for child in subdirectories(path):
         if nested or not child.startswith(CONTAINER_PREFIX):

@@ -10,7 +10,7 @@ from runrig._internal.agent.isolators.devices import ANY, DeviceRule
 _SYSTEM_CALLS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361}
 _LOAD, _ATTACH, _DETACH, _DESCRIPTOR_BY_ID, _QUERY = 5, 8, 9, 13, 16
 _PROGRAM_TYPE, _ATTACH_TYPE, _ALLOW_MULTI = 15, 6, 2
-_MOST_PROGRAMS = 64
+_MAX_PROGRAMS = 64
 
 _READ_WORD, _COPY, _SET, _AND, _SHIFT = 0x61, 0xBF, 0xB7, 0x57, 0x77  # Operations.
 _SKIP_UNLESS, _EXIT = 0x55, 0x95
@@ -22,7 +22,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def install(cgroup: str, rules: Sequence[DeviceRule], allow_others: bool) -> None:
-    """The last rule that matches counts. This replaces the cgroup's earlier rules."""
+    """Replace a cgroup's device rules. The last rule that matches a device counts."""
     directory = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
     try:
         earlier = _attached(directory)
@@ -34,6 +34,7 @@ def install(cgroup: str, rules: Sequence[DeviceRule], allow_others: bool) -> Non
 
 
 def _program(rules: Sequence[DeviceRule], allow_others: bool) -> bytes:
+    """Compile rules to BPF, which unpacks the request, and then tries them from the last."""
     code = [
         _instruction(_READ_WORD, _TYPE, _REQUEST),
         _instruction(_COPY, _ACCESS, _TYPE),
@@ -43,14 +44,15 @@ def _program(rules: Sequence[DeviceRule], allow_others: bool) -> bytes:
         _instruction(_READ_WORD, _MINOR, _REQUEST, offset=8),
     ]
     for rule in reversed(rules):
-        code += _test(rule)
-    return b"".join([*code, *_answer(allow_others)])
+        code += _check_rule(rule)
+    return b"".join([*code, *_return(allow_others)])
 
 
-def _test(rule: DeviceRule) -> list[bytes]:
+def _check_rule(rule: DeviceRule) -> list[bytes]:
+    """Return instructions that answer if the rule matches, and otherwise go on to the next."""
     other_accesses = sum(bit for letter, bit in _ACCESSES.items() if letter not in rule.access)
     wanted = {_SCRATCH: 0, _TYPE: _TYPES[rule.type], _MAJOR: rule.major, _MINOR: rule.minor}
-    code = _answer(rule.allow)
+    code = _return(rule.allow)
     for register, value in wanted.items():
         if value != ANY:
             code.insert(0, _instruction(_SKIP_UNLESS, register, offset=len(code), value=value))
@@ -61,7 +63,7 @@ def _test(rule: DeviceRule) -> list[bytes]:
     ]
 
 
-def _answer(allow: bool) -> list[bytes]:
+def _return(allow: bool) -> list[bytes]:
     return [_instruction(_SET, _RESULT, value=allow), _instruction(_EXIT, 0)]
 
 
@@ -76,7 +78,8 @@ def _load(code: bytes) -> int:
 
 
 def _attached(directory: int) -> list[int]:
-    ids = (ctypes.c_uint32 * _MOST_PROGRAMS)()
+    """Return the ids of the device programs that a cgroup has."""
+    ids = (ctypes.c_uint32 * _MAX_PROGRAMS)()
     query = _attributes("IIIIQI", directory, _ATTACH_TYPE, 0, 0, ctypes.addressof(ids), len(ids))
     _bpf(_QUERY, query)
     return [program_id for program_id in ids if program_id]

@@ -1,4 +1,8 @@
-"""Where this process's own cgroups are."""
+"""Where this process's cgroups are mounted, and whether they have been delegated to it.
+
+Being allowed to write to a cgroup is not enough. A user may write to a terminal's scope, and root
+to any, but systemd still manages those: it undoes their limits, and stops one after an OOM kill.
+"""
 
 import contextlib
 import os
@@ -21,13 +25,16 @@ class _Mount(NamedTuple):
 
 
 def memberships() -> dict[str, PurePosixPath]:
-    """By controller, as in /proc/PID/cgroup."""
+    """Return this process's cgroups by controller, as in /proc/PID/cgroup."""
     rows = (line.split(":", 2) for line in _lines("/proc/self/cgroup"))
     return {name: PurePosixPath(path) for _, names, path in rows for name in names.split(",")}
 
 
 def own_cgroups(hierarchy: Path, instead: str | None = None) -> dict[str, str]:
-    """Their directories by controller, of those that are mounted beneath `hierarchy`."""
+    """Return the directories of this process's cgroups beneath `hierarchy`, by controller.
+
+    With `instead`, those of the cgroup that has this path in each hierarchy.
+    """
     paths = {name: PurePosixPath("/", instead or path) for name, path in memberships().items()}
     return {
         name: str(Path(mount.point, paths[name].relative_to(mount.root)))
@@ -40,6 +47,7 @@ def own_cgroups(hierarchy: Path, instead: str | None = None) -> dict[str, str]:
 
 
 def path_within_mount(directory: str) -> str:
+    """Return a cgroup directory's path from the top of its mount."""
     point = next(path for path in (Path(directory), *Path(directory).parents) if path.is_mount())
     return os.path.normpath(f"/{os.path.relpath(directory, point)}")
 
@@ -57,45 +65,45 @@ def _lines(path: str) -> list[str]:
 
 
 _UNITS = (".service", ".scope", ".slice")
-_SIGNS = ("user.delegate", "trusted.delegate")
+_DELEGATE_ATTRIBUTES = ("user.delegate", "trusted.delegate")
 
 
 def is_delegated(hierarchy: Path, parent: str | None) -> bool:
-    """Of `parent`, or else of this process's cgroup. One that systemd does not manage is."""
+    """Whether `parent`, or else our own cgroup, is delegated, or not systemd's at all."""
     path = PurePosixPath("/", parent) if parent else systemd_cgroup()
-    if (unit := _unit_around(path)) is None:
+    if (unit := _enclosing_unit(path)) is None:
         return path != PurePosixPath("/") or not systemd.is_running()
     if unit.suffix == ".slice" or is_users_manager(unit):
         return False
     for inner in (path, *path.parents):
-        if inner.is_relative_to(unit) and _bears_sign(hierarchy, inner):
+        if inner.is_relative_to(unit) and _is_marked_delegated(hierarchy, inner):
             return True
-    # A user's manager sets no sign, and older ones only one that needs root to be read.
+    # A user's manager sets no attribute, and older ones only one that needs root to be read.
     is_users = any(map(is_users_manager, unit.parents))
     name = unit.name.removeprefix("_")  # Which keeps it apart from the kernel's files.
     return systemd.property_of(name, "Delegate", is_users=is_users) == "yes"
 
 
 def systemd_cgroup() -> PurePosixPath:
-    """This process's cgroup in the hierarchy that systemd goes by."""
+    """Return this process's cgroup in the hierarchy that systemd goes by."""
     found = memberships()
     return found.get(SYSTEMD) or found.get(UNIFIED) or PurePosixPath("/")
 
 
-def _unit_around(path: PurePosixPath) -> PurePosixPath | None:
+def _enclosing_unit(path: PurePosixPath) -> PurePosixPath | None:
     return next((each for each in (path, *path.parents) if each.suffix in _UNITS), None)
 
 
 def is_users_manager(unit: PurePosixPath) -> bool:
-    """That is delegated, but to the user's systemd."""
+    """Whether this is user@UID.service, which is delegated, but to the user's systemd."""
     return unit.name.startswith("user@") and unit.suffix == ".service"
 
 
-def _bears_sign(hierarchy: Path, path: PurePosixPath) -> bool:
+def _is_marked_delegated(hierarchy: Path, path: PurePosixPath) -> bool:
     found = own_cgroups(hierarchy, str(path))
     for directory in filter(None, map(found.get, (UNIFIED, SYSTEMD))):
-        for sign in _SIGNS:
+        for attribute in _DELEGATE_ATTRIBUTES:
             with contextlib.suppress(OSError):
-                if os.getxattr(directory, sign) == b"1":
+                if os.getxattr(directory, attribute) == b"1":
                     return True
     return False

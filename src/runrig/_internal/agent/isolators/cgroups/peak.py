@@ -10,6 +10,8 @@ _NEGLIGIBLE_BYTES = 4 * 2**20  # Under this, the cache is not worth telling apar
 
 
 class PeakMemory:
+    """An estimate of one cgroup's peak, which each `sample` improves."""
+
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
         self._last = cgroup.memory() or MemoryStat(0, 0, 0, 0)
@@ -31,7 +33,10 @@ class PeakMemory:
         self._mapped = max(self._mapped, now.mapped)
 
     def finish(self, largest_process: int | None) -> int | None:
-        """`largest_process` is the kernel's peak for one process, with the files that it mapped."""
+        """Return the estimate, in bytes, for a task that has ended.
+
+        `largest_process` is the kernel's peak for one process, with the files that it mapped.
+        """
         charged_peak = self._cgroup.peak_memory()
         if charged_peak is not None and charged_peak < _NEGLIGIBLE_BYTES:
             return charged_peak

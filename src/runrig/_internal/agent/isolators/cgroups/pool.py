@@ -14,16 +14,20 @@ from runrig._internal.agent.isolators.cgroups.cgroup import subdirectories
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 
 _PREFIX = "spare-"
-_MOST = 64
+_MAX_POOLED = 64
 _KEPT_SECONDS = 2.0
 
 
 class PooledCgroup(NamedTuple):
+    """An empty cgroup, with the descriptor on which it reports an OOM."""
+
     cgroup: CgroupV1
-    alarm: int | None
+    eventfd: int | None
 
 
 class CgroupPool:
+    """The cgroups that wait to be reused. All are removed soon after the first has come."""
+
     def __init__(self, root: CgroupV1) -> None:
         self._root = root
         self._kept: list[tuple[Hashable, PooledCgroup]] = []
@@ -33,9 +37,9 @@ class CgroupPool:
             if name.startswith(_PREFIX):
                 root.child(name).remove()
 
-    def keep(self, limits: Hashable, cgroup: CgroupV1, alarm: int | None) -> bool:
-        """If so, the alarm is no longer the caller's to close."""
-        if len(self._kept) >= _MOST or not cgroup.is_reusable():
+    def keep(self, limits: Hashable, cgroup: CgroupV1, eventfd: int | None) -> bool:
+        """Take a cgroup in, if it is fit for reuse. If so, `eventfd` is the pool's to close."""
+        if len(self._kept) >= _MAX_POOLED or not cgroup.is_reusable():
             return False
         place = self._root.child(f"{_PREFIX}{next(self._serial)}")
         try:
@@ -44,12 +48,13 @@ class CgroupPool:
         except OSError:
             place.remove()
             return False
-        self._kept.append((limits, PooledCgroup(place, alarm)))
+        self._kept.append((limits, PooledCgroup(place, eventfd)))
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self.clear)
         return True
 
     def take(self, limits: Hashable) -> PooledCgroup | None:
+        """Hand out the newest cgroup that has these limits, if there is one."""
         for index in reversed(range(len(self._kept))):
             if self._kept[index][0] == limits:
                 return self._kept.pop(index)[1]
@@ -59,7 +64,7 @@ class CgroupPool:
         if self._timer:
             self._timer.cancel()
         kept, self._kept, self._timer = self._kept, [], None
-        for _, spare in kept:
-            spare.cgroup.remove()
-            if spare.alarm is not None:
-                os.close(spare.alarm)
+        for _, pooled in kept:
+            pooled.cgroup.remove()
+            if pooled.eventfd is not None:
+                os.close(pooled.eventfd)

@@ -1,4 +1,8 @@
-"""The cgroup that holds an agent's containers, beneath the agent's own or `--cgroups_parent`."""
+"""The root cgroup, which holds an agent's containers, beneath its own or `--cgroups_parent`.
+
+Several agents may share a parent. Each holds a lock on its root while it runs, so that another can
+tell a dead agent's root from a live one's, and remove it.
+"""
 
 import contextlib
 import fcntl
@@ -19,22 +23,26 @@ from runrig._internal.supervisor.linux.processes import sees
 
 _AGENTS_LEAF = "runrig-agents"
 _ROOT_NAME = re.compile(r".*\.runrig-[0-9a-f]{16}|runrig-[0-9a-f]{16}")
-_OOM_MEMORY_SECONDS = 24 * 3600
+_KEEP_OOM_EVIDENCE_SECONDS = 24 * 3600
 _LOCK_TRIES = 100
 
 
 def root_name(prefix: str, work_dir: Path) -> str:
-    """It ends with the agent's mark, so no two agents share one."""
+    """Return the name of an agent's root. It ends with the agent's mark, so no two share one."""
     name = f"runrig-{mark_of(work_dir)}"
     return name if prefix == "runrig" else f"{prefix.replace('/', '-')[:100]}.{name}"
 
 
 def cgroup_at(paths: dict[str, str]) -> Cgroup:
+    """Return a handle of the right version, on the cgroup with these directories."""
     return CgroupV2(paths) if UNIFIED in paths else CgroupV1(paths)
 
 
 def own_cgroup(hierarchy: Path, parent: str | None, wanted: Collection[str]) -> Cgroup | None:
-    """With the wanted controllers that the agent may use; None if it may make no cgroup."""
+    """Return `parent`, or else the agent's cgroup, with the `wanted` controllers that it may use.
+
+    None if the agent may make no cgroup there.
+    """
     found = own_cgroups(hierarchy, parent)
     own = {name: path for name, path in found.items() if os.access(path, os.W_OK)}
     if not (own.keys() & {"pids", UNIFIED} and hierarchies.is_delegated(hierarchy, parent)):
@@ -45,20 +53,25 @@ def own_cgroup(hierarchy: Path, parent: str | None, wanted: Collection[str]) -> 
     path = own[UNIFIED].removesuffix(f"/{_AGENTS_LEAF}")
     if not os.access(f"{path}/cgroup.procs", os.W_OK):
         return None
-    given = [name for name in read(path, "cgroup.controllers").split() if name in v2.CONTROLLERS]
-    usable = [name for name in given if name in wanted and _hand_down(path, name)]
+    available = [
+        name for name in read(path, "cgroup.controllers").split() if name in v2.CONTROLLERS
+    ]
+    usable = [name for name in available if name in wanted and _enable_controller(path, name)]
     if "devices" in wanted and os.geteuid() == 0:
         usable.append("devices")
     return CgroupV2(dict.fromkeys([UNIFIED, *usable], path))
 
 
 def is_occupied(path: str) -> bool:
-    """A v2 cgroup that has processes can give its children no controller, unless it is the top."""
+    """Whether a v2 cgroup has processes that keep it from giving its children controllers."""
     return os.path.exists(f"{path}/cgroup.type") and bool(read(path, "cgroup.procs").split())
 
 
-def _hand_down(path: str, controller: str) -> bool:
-    """The agent makes way if it is there alone. It moves no other process."""
+def _enable_controller(path: str, controller: str) -> bool:
+    """Enable a v2 controller for a cgroup's children, and return whether that worked.
+
+    If the agent is alone in the cgroup, it first moves to a leaf. It moves no other process.
+    """
     try:
         if is_occupied(path):
             if set(read(path, "cgroup.procs").split()) != {str(os.getpid())}:
@@ -72,7 +85,7 @@ def _hand_down(path: str, controller: str) -> bool:
 
 
 def claim(root: Cgroup) -> int:
-    """Make it, and return a descriptor that marks it as in use for as long as it is open."""
+    """Make a root, and return a descriptor that marks it as in use for as long as it is open."""
     while True:
         root.create()
         with contextlib.suppress(FileNotFoundError):
@@ -84,7 +97,7 @@ def claim(root: Cgroup) -> int:
 
 
 def reclaim(root: Cgroup, work_dir: Path) -> int | None:
-    """As `claim`, for one that the work directory has on record. None if it is gone or another's.
+    """Lock a root that the work directory has on record. None if it is gone or another's.
 
     Release 0.1.0 named it after the directory's path, which another mount namespace can have too.
     """
@@ -113,12 +126,12 @@ def sweep(own: Cgroup) -> None:
             lock = os.open(root.tracker, os.O_RDONLY)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_old = time.time() - os.fstat(lock).st_mtime > _OOM_MEMORY_SECONDS
-            if not root.processes() and (is_old or not _remembers_an_oom(root)):
+            is_old = time.time() - os.fstat(lock).st_mtime > _KEEP_OOM_EVIDENCE_SECONDS
+            if not root.processes() and (is_old or not _has_had_oom(root)):
                 root.remove()
 
 
-def _remembers_an_oom(cgroup: Cgroup) -> bool:
-    """Its agent would want to say why that task has ended."""
+def _has_had_oom(cgroup: Cgroup) -> bool:
+    """Whether a container beneath had an OOM kill, which its agent would want to report."""
     children = list(map(cgroup.child, cgroup.containers())) if "memory" in cgroup.paths else []
-    return any(child.oom_kills() or _remembers_an_oom(child) for child in children)
+    return any(child.oom_kills() or _has_had_oom(child) for child in children)

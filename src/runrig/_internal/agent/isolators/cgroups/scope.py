@@ -22,13 +22,15 @@ from runrig._internal.agent.isolators.cgroups.root import own_cgroup
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.base.logs import Logger
 
-_PATIENCE_SECONDS = 10.0
+_MOVE_TIMEOUT = 10.0
 _NO_LIMIT = str(2**64 - 1)
 _log = Logger(__name__)
 
 
 def move_to_delegated_cgroup(config: IsolationConfig, *, keep_session: bool) -> None:
-    """Call it before starting any other process, which would be in the way.
+    """Move this process to a delegated scope of its own, if it needs one and may have one.
+
+    Call it before starting any other process, which would be in the way.
 
     A user's systemd stops, with all its scopes, once no login session has a process. So with
     `keep_session`, one stays behind for as long as this one lives, as this would have under nohup.
@@ -42,17 +44,17 @@ def move_to_delegated_cgroup(config: IsolationConfig, *, keep_session: bool) -> 
     if is_shared or not is_delegated(hierarchy, None):
         if not _may_leave(hierarchy):
             return
-        stand_in = _start_stand_in() if keep_session and os.geteuid() else None
+        keeper = _start_session_keeper() if keep_session and os.geteuid() else None
         if not _move_to_new_scope():
-            if stand_in is not None:
-                os.close(stand_in)
+            if keeper is not None:
+                os.close(keeper)
             return
     if not is_posix:
         own_cgroup(hierarchy, None, v2.CONTROLLERS)
 
 
-def _start_stand_in() -> int:
-    """Return the descriptor on whose closing it ends."""
+def _start_session_keeper() -> int:
+    """Start a process that stays in the login session. Closing the descriptor returned ends it."""
     theirs, ours = os.pipe()
     with contextlib.suppress(OSError):
         command = ["/bin/sh", "-c", "exec 3<&0; read runrig_local_has_ended <&3 &"]
@@ -65,18 +67,18 @@ def _start_stand_in() -> int:
 
 
 def _may_leave(hierarchy: Path) -> bool:
-    """Only a scope without limits, such as a terminal's.
+    """Whether this process may leave its cgroup: only a scope without limits, as a terminal's.
 
     A service, a limited scope or a batch system's cgroup is meant to hold all that starts in it.
     """
     place, own = systemd_cgroup(), own_cgroups(hierarchy)
-    is_of_use = os.geteuid() == 0 or "pids" not in own  # Under v1, a user gets no controller.
+    would_help = os.geteuid() == 0 or "pids" not in own  # Under v1, a user gets no controller.
     is_scope = place.suffix == ".scope" and systemd.is_running()
-    return is_scope and is_of_use and not _has_limits(own, place)
+    return is_scope and would_help and not _has_limits(own, place)
 
 
 def _move_to_new_scope() -> bool:
-    """Whether systemd has put this process, alone, in a delegated scope."""
+    """Ask systemd to put this process, alone, in a delegated scope. Return whether it has."""
     old, is_users = systemd_cgroup(), os.geteuid() != 0
     name = f"runrig-local-{secrets.token_hex(4)}.scope"
     properties = [
@@ -95,7 +97,7 @@ def _move_to_new_scope() -> bool:
         *(word for each in properties for word in each),
         "0",
     ]
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _MOVE_TIMEOUT
     try:
         systemd.run_command(command)
     except (OSError, subprocess.SubprocessError) as error:

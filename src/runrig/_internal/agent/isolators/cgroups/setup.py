@@ -21,6 +21,11 @@ REMEDY = (
 def parent_cgroup(
     config: IsolationConfig, wanted: Collection[str], named: Collection[str]
 ) -> Cgroup | None:
+    """Return the cgroup in which to make the agent's root, or None if it will use none.
+
+    It has those of the `wanted` controllers that can be had. If one that the flags have `named`
+    cannot, this raises StartupError.
+    """
     if config.launcher == "posix" and named:
         raise StartupError("--isolation names cgroups, which --launcher=posix rules out")
     if config.launcher == "posix" or not (wanted or config.launcher):
@@ -45,6 +50,7 @@ def parent_cgroup(
 
 
 def _check_parent(config: IsolationConfig, own: Cgroup | None, wanted: Collection[str]) -> None:
+    """Refuse a `--cgroups_parent` that cannot be used, and warn of one that can limit nothing."""
     hierarchy, parent = config.cgroups_hierarchy, config.cgroups_parent
     if own is None:
         is_there = any(map(os.path.isdir, own_cgroups(hierarchy, parent).values()))
@@ -68,6 +74,7 @@ def _check_parent(config: IsolationConfig, own: Cgroup | None, wanted: Collectio
 def build_isolator(
     config: IsolationConfig, own: Cgroup, enforced: Collection[str], work_dir: Path
 ) -> CgroupsIsolator:
+    """Make the agent's root beneath `own`, and the isolator that uses it."""
     counts_swap = "memory" in own.paths and (UNIFIED in own.paths or own.counts_swap())
     if config.cgroups_limit_swap and not counts_swap:
         raise StartupError("--cgroups_limit_swap needs a memory cgroup that counts swap")
@@ -80,7 +87,7 @@ def build_isolator(
 
 
 def cgroup_for_runc(config: IsolationConfig) -> Cgroup | None:
-    """The agent's own, for runc to use if the agent makes none. None if that is systemd's."""
+    """Return the agent's own cgroup, for runc, if the agent makes none. None if it is systemd's."""
     if not is_delegated(config.cgroups_hierarchy, None):
         return None
     own = own_cgroups(config.cgroups_hierarchy)

@@ -35,6 +35,8 @@ _MEMORY_STATISTICS = {
 
 
 class CgroupV1(Cgroup):
+    """A cgroup under v1. Unlike one under v2, it can be renamed, and so reused."""
+
     def delegate(self) -> None:
         if (memory := self.paths.get("memory")) and number(memory, "memory.use_hierarchy") == 0:
             write(memory, "memory.use_hierarchy", 1)
@@ -162,6 +164,6 @@ class CgroupV1(Cgroup):
 
 
 def _huge_faults() -> int:
-    """The whole machine's, since v1 counts none for a cgroup."""
+    """Return the whole machine's count of huge page faults, since v1 has none for a cgroup."""
     count = read("/proc", "vmstat").partition("\nthp_fault_alloc ")[2].partition("\n")[0]
     return int(count or 0)

@@ -34,6 +34,8 @@ _MEMORY_STATISTICS = {
 
 
 class CgroupV2(Cgroup):
+    """A cgroup under v2. Every controller in `paths` has the same directory."""
+
     @property
     def _path(self) -> str:
         return self.directories[0]

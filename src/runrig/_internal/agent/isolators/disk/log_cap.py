@@ -17,10 +17,11 @@ from runrig._internal.agent.isolators.disk.periodic import PeriodicIsolator
 from runrig._internal.agent.isolators.interface import Launch, Waiting
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
+from runrig._internal.jobs import job_layout
 
 _DEFAULT_BYTES = 256 * 2**20
 _DEFAULT_SHARE_OF_THE_DISK = 20
-_QUIET_SECONDS, _NOISY_SECONDS = 1.0, 0.1
+_QUIET_INTERVAL, _BUSY_INTERVAL = 1.0, 0.1
 _PUNCH_HOLE_AND_KEEP_SIZE = 0x02 | 0x01
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -28,12 +29,15 @@ _log = Logger(__name__)
 
 
 def log_limit(config: DiskConfig, disk: Path) -> int:
+    """Return how many bytes of each log are kept, or 0 for all."""
     if config.max_log_size is not None:
         return config.max_log_size
     return min(_DEFAULT_BYTES, shutil.disk_usage(disk).total // _DEFAULT_SHARE_OF_THE_DISK)
 
 
 class LogCap(PeriodicIsolator):
+    """Trims the logs of running containers, and once more when each ends."""
+
     def __init__(self, limit: int, sandboxes: Sandboxes) -> None:
         super().__init__()
         self._limit = limit
@@ -41,7 +45,7 @@ class LogCap(PeriodicIsolator):
         self._has_warned = False
 
     def prepare(self, launch: Launch) -> None:
-        """A job's task that comes without `JobInfo` may be no service, so it has no cap."""
+        """Watch it, unless it is a job's task. One without `JobInfo` may be no service."""
         is_service = launch.job and launch.job.is_service
         if is_service or not self._sandboxes.is_job_sandbox(launch.sandbox):
             super().prepare(launch)
@@ -54,14 +58,14 @@ class LogCap(PeriodicIsolator):
     async def _trim_finally(self, launch: Launch) -> None:
         await asyncio.to_thread(self._trim_all, [launch])
 
-    async def _look(self) -> float:
+    async def _poll(self) -> float:
         launches = list(self._running.values())
         trimmed = bool(launches) and await asyncio.to_thread(self._trim_all, launches)
-        return _NOISY_SECONDS if trimmed else _QUIET_SECONDS
+        return _BUSY_INTERVAL if trimmed else _QUIET_INTERVAL
 
     def _long_logs(self, launch: Launch) -> list[str]:
         names = []
-        for name in ("stdout", "stderr"):
+        for name in job_layout.LOGS:
             with contextlib.suppress(OSError):
                 status = os.lstat(f"{launch.sandbox}/{name}")
                 if stat.S_ISREG(status.st_mode) and status.st_size > self._limit:
@@ -77,6 +81,7 @@ class LogCap(PeriodicIsolator):
         return trimmed
 
     def _trim(self, launch: Launch, name: str) -> bool:
+        """Free the blocks of a log before its last `limit` bytes. Return whether any were freed."""
         with self._sandboxes.opened(launch.sandbox) as sandbox:
             file = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=sandbox)
         try:

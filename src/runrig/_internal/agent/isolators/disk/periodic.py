@@ -1,4 +1,4 @@
-"""An isolator that looks at the running containers from time to time."""
+"""A base for isolators that go over the running containers from time to time."""
 
 import abc
 import asyncio
@@ -8,24 +8,26 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimit
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
-_SECONDS_AFTER_A_FAILURE = 10.0
+_RETRY_DELAY = 10.0
 
 _log = Logger(__name__)
 
 
 class PeriodicIsolator(Isolator, abc.ABC):
+    """Tracks the containers that have sandboxes, and calls `_poll` from recovery until closing."""
+
     def __init__(self) -> None:
         self._running: dict[str, Launch] = {}
-        self._loop: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     @abc.abstractmethod
-    async def _look(self) -> float:
-        """Return the seconds until the next look."""
+    async def _poll(self) -> float:
+        """Do one round of work, and return the seconds until the next."""
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         for launch in running.values():
             self.prepare(launch)
-        self._loop = asyncio.create_task(self._keep_looking())
+        self._task = asyncio.create_task(self._run())
 
     def prepare(self, launch: Launch) -> None:
         if not (launch.parent and launch.parent.sandbox == launch.sandbox):  # A check has none.
@@ -37,15 +39,15 @@ class PeriodicIsolator(Isolator, abc.ABC):
 
     async def close(self) -> None:
         self._running.clear()
-        if loop := self._loop:
-            self._loop = None
+        if loop := self._task:
+            self._task = None
             await cancel_and_wait(loop)
 
-    async def _keep_looking(self) -> None:
+    async def _run(self) -> None:
         while True:
             try:
-                pause = await self._look()
+                delay = await self._poll()
             except Exception:
                 _log.exception("{} failed to look at the disk", type(self).__name__)
-                pause = _SECONDS_AFTER_A_FAILURE
-            await asyncio.sleep(pause)
+                delay = _RETRY_DELAY
+            await asyncio.sleep(delay)

@@ -18,7 +18,7 @@ _log = Logger(__name__)
 
 
 def sandbox_quota(resources: Resources) -> int:
-    """In bytes; 0 for a container that has asked for no disk."""
+    """Return the bytes that a sandbox may hold, or 0 if its container has asked for no disk."""
     return bytes_of(resources.where(_is_for_the_sandbox).scalars.get("disk", 0))
 
 
@@ -26,20 +26,23 @@ def _is_for_the_sandbox(kind: ResourceKind) -> bool:
     return kind.name == "disk" and not kind.volume_id
 
 
-class _Use(NamedTuple):
+class _Usage(NamedTuple):
     volume: ResourceKind | None  # None stands for the sandbox.
     size: int
 
 
 class DiskQuota(PeriodicIsolator):
-    """Nested containers count towards their outermost one, whose sandbox holds theirs."""
+    """Measures each container's sandbox and volumes, and reports one that is over its quota.
+
+    Nested containers count towards their outermost one, whose sandbox holds theirs.
+    """
 
     def __init__(self, config: DiskConfig, storage: VolumeStorage) -> None:
         super().__init__()
         self._interval = config.container_disk_watch_interval
         self._enforce = config.enforce_container_disk_quota
         self._storage = storage
-        self._uses: dict[str, list[_Use]] = {}
+        self._usages: dict[str, list[_Usage]] = {}
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         self._report = report
@@ -48,28 +51,28 @@ class DiskQuota(PeriodicIsolator):
     def usage(self, launch: Launch) -> dict[str, Any]:
         if launch.parent:
             return {}
-        uses = self._uses.get(launch.id, [])
+        usages = self._usages.get(launch.id, [])
         return {
             "disk_limit_bytes": sandbox_quota(launch.resources) or None,
-            "disk_used_bytes": uses[0].size if uses else None,
-            "disk_statistics": tuple(map(_statistics, uses[1:])),
+            "disk_used_bytes": usages[0].size if usages else None,
+            "disk_statistics": tuple(map(_statistics, usages[1:])),
         }
 
     def destroy(self, launch: Launch) -> None:
         super().destroy(launch)
-        self._uses.pop(launch.id, None)
+        self._usages.pop(launch.id, None)
 
-    async def _look(self) -> float:
+    async def _poll(self) -> float:
         layers: dict[str, list[str]] = {}
         for name, launch in self._running.items():
             if launch.writable_layer:
                 layers.setdefault(name.partition(".")[0], []).append(launch.writable_layer)
         for launch in [launch for launch in self._running.values() if not launch.parent]:
-            uses = await asyncio.to_thread(self._measure, launch, layers.get(launch.id, []))
+            usages = await asyncio.to_thread(self._measure, launch, layers.get(launch.id, []))
             if self._running.get(launch.id) is not launch:
                 continue
-            self._uses[launch.id] = uses
-            if self._enforce and (limitation := _excess(launch.resources, uses)):
+            self._usages[launch.id] = usages
+            if self._enforce and (limitation := _excess(launch.resources, usages)):
                 _log.warning(
                     "Ending container {container_id}: {}",
                     limitation.message,
@@ -79,21 +82,25 @@ class DiskQuota(PeriodicIsolator):
                 self._report(launch.id, limitation)
         return self._interval
 
-    def _measure(self, launch: Launch, layers: list[str]) -> list[_Use]:
-        """What containers have changed in their images counts as the sandbox's."""
+    def _measure(self, launch: Launch, layers: list[str]) -> list[_Usage]:
+        """Return the sandbox's usage, then each volume's.
+
+        Changes to images count as the sandbox's.
+        """
 
         def size_of(directory: Path | str) -> int:
             return trees.measure(Path(directory), lambda: launch.id in self._running).size
 
         volumes = [kind for kind in launch.resources if kind.volume_id]
         return [
-            _Use(None, sum(map(size_of, (launch.sandbox, *layers)))),
-            *(_Use(volume, size_of(self._storage.directory(volume))) for volume in volumes),
+            _Usage(None, sum(map(size_of, (launch.sandbox, *layers)))),
+            *(_Usage(volume, size_of(self._storage.directory(volume))) for volume in volumes),
         ]
 
 
-def _excess(resources: Resources, uses: list[_Use]) -> Limitation | None:
-    for volume, size in uses:
+def _excess(resources: Resources, usages: list[_Usage]) -> Limitation | None:
+    """Return the report of the first quota that is exceeded, if any is."""
+    for volume, size in usages:
         if volume is None:
             quota, place = sandbox_quota(resources), "the sandbox"
             overstepped = resources.where(_is_for_the_sandbox)
@@ -110,11 +117,11 @@ def _excess(resources: Resources, uses: list[_Use]) -> Limitation | None:
     return None
 
 
-def _statistics(use: _Use) -> mesos.DiskStatistics:
-    assert use.volume and use.volume.disk
+def _statistics(usage: _Usage) -> mesos.DiskStatistics:
+    assert usage.volume and usage.volume.disk
     return mesos.DiskStatistics(
-        source=use.volume.source,
-        persistence=use.volume.disk.persistence,
-        limit_bytes=bytes_of(use.volume.size),
-        used_bytes=use.size,
+        source=usage.volume.source,
+        persistence=usage.volume.disk.persistence,
+        limit_bytes=bytes_of(usage.volume.size),
+        used_bytes=usage.size,
     )

@@ -24,7 +24,7 @@ Key = tuple[int | None, str]  # A user and a URI.
 _log = Logger(__name__)
 
 
-class _Entry(NamedTuple):
+class _CachedFile(NamedTuple):
     path: Path
     size: int
     mode: int
@@ -32,20 +32,25 @@ class _Entry(NamedTuple):
 
 @dataclass
 class CacheSlot:
-    """Without a `mode` the file is empty, and whoever fills it sets that."""
+    """An open file of the cache. Without a `descriptor` the download is not to be cached.
+
+    Without a `mode` the file is empty, and whoever fills it sets that.
+    """
 
     descriptor: int | None
     mode: int | None = None
 
 
 class FetcherCache:
+    """Keeps up to `capacity` bytes of downloads, and evicts the least recently used."""
+
     def __init__(self, parent: Path, work_dir: Path, capacity: int) -> None:
         self.capacity = capacity
         self.size = 0
         # Several agents may be given one directory, and it may hold other things.
         self.disk = parent
         self._directory = parent / f"cache-{hashlib.sha256(bytes(work_dir)).hexdigest()[:12]}"
-        self._entries: dict[Key, _Entry] = {}  # The least recently used comes first.
+        self._entries: dict[Key, _CachedFile] = {}  # The least recently used comes first.
         self._filling: dict[Key, asyncio.Event] = {}
         self._serial = itertools.count()
 
@@ -57,13 +62,16 @@ class FetcherCache:
             _log.warning("Cannot clear the fetcher's cache: {}", error)
 
     async def reclaim(self, is_enough: Callable[[], bool]) -> None:
-        """Give up downloads for a short disk, the least recently used first."""
+        """Evict downloads until the disk has enough free space."""
         while self._entries and not is_enough():
             await asyncio.to_thread(_unlink_all, [self._evict()])
 
     @contextlib.asynccontextmanager
     async def slot(self, key: Key) -> AsyncIterator[CacheSlot]:
-        """Those who come while a slot is being filled wait. If it fails, they do without."""
+        """Yield a download's file, to be read, or to be filled if it is not cached yet.
+
+        Those who come while it is being filled wait. If that fails, they do without the cache.
+        """
         if filling := self._filling.get(key):
             await filling.wait()
         if (slot := self._open(key)) or filling:
@@ -108,7 +116,7 @@ class FetcherCache:
             size = os.fstat(slot.descriptor).st_size
             os.close(slot.descriptor)
             unwanted = (
-                [path] if slot.mode is None else self._add(key, _Entry(path, size, slot.mode))
+                [path] if slot.mode is None else self._add(key, _CachedFile(path, size, slot.mode))
             )
             if unwanted:
                 await asyncio.to_thread(_unlink_all, unwanted)
@@ -119,8 +127,8 @@ class FetcherCache:
             raise PermissionError(f"{self._directory} belongs to another user")
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
-    def _add(self, key: Key, entry: _Entry) -> list[Path]:
-        """Return the files that have to make room."""
+    def _add(self, key: Key, entry: _CachedFile) -> list[Path]:
+        """Add a download, and return the files that were evicted to make room for it."""
         self._entries[key] = entry
         self.size += entry.size
         evicted = []

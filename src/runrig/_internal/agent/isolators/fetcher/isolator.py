@@ -28,7 +28,7 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig.wire import mesos
 
-_LONGEST_NAME_BYTES = 255
+_MAX_NAME_BYTES = 255
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s']+")
 
@@ -36,6 +36,8 @@ _log = Logger(__name__)
 
 
 class Fetcher(Isolator):
+    """Fetches a launch's upload and then its URIs, one at a time, before the task starts."""
+
     def __init__(
         self,
         config: DiskConfig,
@@ -73,33 +75,34 @@ class Fetcher(Isolator):
     async def _unpack_upload(self, launch: Launch, upload_id: str) -> int:
         try:
             async with self._uploads.opened(upload_id) as descriptor:
-                order = self._order(
+                request = self._request(
                     launch, mesos.CommandInfo.URI("upload.tar.gz"), 0, CacheSlot(None)
                 )
-                outcome = await _run_worker(dataclasses.replace(order, upload_file=descriptor))
-            if outcome.failure:
-                raise FetchError(outcome.failure)
+                result = await _run_worker(dataclasses.replace(request, upload_file=descriptor))
+            if result.failure:
+                raise FetchError(result.failure)
         except (FetchError, UploadUnavailable) as error:
             message = f"Failed to fetch what was sent with --send: {error}"
             _log.warning("Container {container_id}: {}", message, container_id=launch.id)
             if isinstance(error, UploadUnavailable):
                 raise LaunchError(message, "REASON_AGENT_DISCONNECTED") from None
             raise LaunchError(message) from None
-        return outcome.unpacked
+        return result.unpacked
 
     async def _fetch(self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int) -> int:
+        """Fetch one URI, and return the bytes that it unpacked to. Earlier ones took `unpacked`."""
         async with contextlib.AsyncExitStack() as stack:
             slot = CacheSlot(None)
             if uri.cache and self.cache.capacity:
                 key = (launch.account.uid if launch.account else None, uri.value)
                 slot = await stack.enter_async_context(self.cache.slot(key))
-            outcome = await _run_worker(self._order(launch, uri, unpacked, slot))
-            if outcome.failure:
-                raise FetchError(outcome.failure)
-            slot.mode = outcome.cached_mode
-            return outcome.unpacked
+            result = await _run_worker(self._request(launch, uri, unpacked, slot))
+            if result.failure:
+                raise FetchError(result.failure)
+            slot.mode = result.cached_mode
+            return result.unpacked
 
-    def _order(
+    def _request(
         self, launch: Launch, uri: mesos.CommandInfo.URI, unpacked: int, slot: CacheSlot
     ) -> FetchRequest:
         config, disk = self._config, _disk_of(launch)
@@ -128,11 +131,13 @@ class Fetcher(Isolator):
 
 
 def _disk_of(launch: Launch) -> int:
+    """Return a container's quota in bytes, or its parent's if it has none."""
     own = sandbox_quota(launch.resources)
     return _disk_of(launch.parent) if launch.parent and not own else own
 
 
 def _file_name(uri: mesos.CommandInfo.URI) -> str:
+    """Return where in the sandbox a URI's file goes. Raises FetchError."""
     value = uri.value.strip()
     if any(character < " " for character in value + (uri.output_file or "")):
         raise FetchError("the URI or its output_file has a control character")
@@ -143,25 +148,26 @@ def _file_name(uri: mesos.CommandInfo.URI) -> str:
         return uri.output_file
     _, separator, rest = value.partition("://")
     name = (rest.partition("/")[2] if separator else value).rpartition("/")[2]
-    if name in ("", ".", "..") or len(name.encode()) > _LONGEST_NAME_BYTES:
+    if name in ("", ".", "..") or len(name.encode()) > _MAX_NAME_BYTES:
         raise FetchError("the URI does not end in a name that a file can have; give output_file")
     return name
 
 
 def _without_secrets(text: str) -> str:
+    """Hide the passwords and query strings of the URIs in a text."""
     return _QUERY.sub("?...", _CREDENTIALS.sub("...@", text))
 
 
-async def _run_worker(order: FetchRequest) -> FetchResult:
+async def _run_worker(request: FetchRequest) -> FetchResult:
     worker = await programs.start_worker(
         "runrig._internal.agent.isolators.fetcher.worker",
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        pass_fds=[file for file in (order.cache_file, order.upload_file) if file is not None],
+        pass_fds=[file for file in (request.cache_file, request.upload_file) if file is not None],
     )
     assert worker.stdin and worker.stdout
     try:
-        worker.stdin.write(json.dumps(dataclasses.asdict(order)).encode() + b"\n")
+        worker.stdin.write(json.dumps(dataclasses.asdict(request)).encode() + b"\n")
         answer = await worker.stdout.readline()
     finally:
         with contextlib.suppress(ProcessLookupError):

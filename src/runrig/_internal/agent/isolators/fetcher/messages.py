@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 
 class FetchError(Exception):
-    """The text is for the task's owner."""
+    """A fetch has failed. The text is for the task's owner."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FetchRequest:
-    """Fetch one URI."""
+    """Tells a worker to fetch one URI."""
 
     uri: str
     name: str  # Of the file, relative to the sandbox.
@@ -34,6 +34,8 @@ class FetchRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class FetchResult:
+    """The worker's answer. `unpacked` is in bytes."""
+
     failure: str | None = None
     unpacked: int = 0
     cached_mode: int | None = None  # Set if the cache file was filled.

@@ -22,15 +22,15 @@ from runrig._internal.net.http_client.asynchronous import AsyncResponse, Transfe
 from runrig._internal.net.link.leader_watcher import LeaderWatcher
 
 RETRY_TIMEOUT = 90.0  # Longer than a restart or a fail-over takes.
-_SILENCE_SECONDS = 15.0  # A paused leader keeps its connections open.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
-_MOST_REDIRECTS = 3
+_STALL_TIMEOUT = 15.0  # A paused leader keeps its connections open.
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 3.0
+_MAX_REDIRECTS = 3
 _TOO_MANY_REQUESTS = 429
 _log = Logger(__name__)
 
 
 class UploadUnavailable(Exception):
-    """The cluster is at fault, and not the task, so another try may do better."""
+    """No master delivered the upload. The task is not at fault, so another try may do better."""
 
 
 def path_of(upload_id: str) -> str:
@@ -38,14 +38,14 @@ def path_of(upload_id: str) -> str:
 
 
 class UploadDownloader:
-    """The agent downloads them itself, since its key for the master is not for a task's user."""
+    """Downloads uploads in the agent itself, whose key for the master is not for a task's user."""
 
     def __init__(self, leader: LeaderWatcher | None, cache: FetcherCache, work_dir: Path) -> None:
         self._leader, self._cache, self._work_dir = leader, cache, work_dir
 
     @contextlib.asynccontextmanager
     async def opened(self, upload_id: str) -> AsyncIterator[int]:
-        """A descriptor that reads the whole archive. Raises FetchError or Unavailable."""
+        """Yield a descriptor of the whole archive. Raises FetchError or UploadUnavailable."""
         if not UPLOAD_ID.fullmatch(upload_id):
             raise FetchError(f"{upload_id[:40]!r} is not the id of an upload")
         deadline = time.monotonic() + RETRY_TIMEOUT
@@ -65,7 +65,7 @@ class UploadDownloader:
             yield descriptor
 
     async def _download(self, upload_id: str, deadline: float) -> BinaryIO:
-        backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY)
         while True:
             try:
                 return await self._download_once(upload_id)
@@ -80,14 +80,14 @@ class UploadDownloader:
         if self._leader is None or (address := self._leader.address) is None:
             raise UploadUnavailable("no master is known")
         try:
-            for _ in range(_MOST_REDIRECTS):
+            for _ in range(_MAX_REDIRECTS):
                 async with self._request(self._leader, address, upload_id) as answer:
                     if answer.status == 200:
                         return await self._save(answer)
                     if answer.status != 307:
-                        passing = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
+                        is_transient = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
                         cause = f"the master answers {answer.status}: {await answer.cause()}"
-                        raise UploadUnavailable(cause) if passing else FetchError(cause)
+                        raise UploadUnavailable(cause) if is_transient else FetchError(cause)
                 address = parse_address(answer.location, MASTER_PORT)
         except (TransferError, ClientError, ValueError) as error:
             raise UploadUnavailable(
@@ -102,9 +102,7 @@ class UploadDownloader:
         leader: LeaderWatcher, address: Address, upload_id: str
     ) -> contextlib.AbstractAsyncContextManager[AsyncResponse]:
         login, path = leader.masters.login_at(address), path_of(upload_id)
-        return asynchronous.request(
-            address, login.tls, login.headers, path, timeout=_SILENCE_SECONDS
-        )
+        return asynchronous.request(address, login.tls, login.headers, path, timeout=_STALL_TIMEOUT)
 
     async def _save(self, answer: AsyncResponse) -> BinaryIO:
         with contextlib.ExitStack() as stack:
@@ -116,6 +114,7 @@ class UploadDownloader:
         return file
 
     async def _fill(self, slot: CacheSlot, source: int) -> None:
+        """Copy a download into its slot in the cache, if it fits."""
         if slot.descriptor is None or os.fstat(source).st_size > self._cache.capacity:
             return
         # The thread has descriptors of its own, since it goes on if the launch is cancelled.

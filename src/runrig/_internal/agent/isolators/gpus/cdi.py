@@ -22,12 +22,12 @@ from runrig._internal.base.logs import Logger
 _DIRECTORIES = (Path("/var/run/cdi"), Path("/etc/cdi"))  # The first outranks the second.
 _USUAL_FILE = Path("/etc/cdi/nvidia.yaml")
 _KIND = "nvidia.com/gpu"
-_DRIVERS_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}\.[0-9.]+)$")
+_DRIVER_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}\.[0-9.]+)$")
 _PCI_ADDRESS = re.compile(r"([0-9a-f]+):([0-9a-f]+):([0-9a-f]+)\.[0-7]")
 _log = Logger(__name__)
 
 
-class _Node(msgspec.Struct, rename="camel"):
+class _DeviceNode(msgspec.Struct, rename="camel"):
     path: str
     host_path: str | None = None
     permissions: str = ""
@@ -44,8 +44,10 @@ class _Mount(msgspec.Struct, rename="camel"):
 
 
 class _Edits(msgspec.Struct, rename="camel"):
+    """What a specification adds to a container."""
+
     env: list[str] = []
-    device_nodes: list[_Node] = []
+    device_nodes: list[_DeviceNode] = []
     mounts: list[_Mount] = []
     hooks: list[dict[str, Any]] = []
     additional_gids: list[int] = []
@@ -62,7 +64,9 @@ class _Specification(msgspec.Struct, rename="camel"):
     container_edits: _Edits | None = None
 
 
-class _Entry(NamedTuple):
+class _CatalogueEntry(NamedTuple):
+    """One device of one specification, with the edits that all its devices have in common."""
+
     file: Path
     common: _Edits
     name: str
@@ -73,7 +77,7 @@ class _Catalogue:
     """The devices of the files that CDI reads: `*.json` and `*.yaml`, and none in a folder."""
 
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
+        self._entries: list[_CatalogueEntry] = []
         self._files: list[Path] = []
         self._unreadable: list[str] = []
         for path in (path for place in _DIRECTORIES for path in sorted(place.glob("*"))):
@@ -84,8 +88,11 @@ class _Catalogue:
     def is_empty(self) -> bool:
         return not self._files
 
-    def entry_of(self, gpu: Gpu, driver: str | None) -> _Entry:
-        """Raises `LaunchError` unless there is one, and it is true of this machine."""
+    def entry_of(self, gpu: Gpu, driver: str | None) -> _CatalogueEntry:
+        """Return a GPU's entry.
+
+        Raises LaunchError unless it has one that is true of this machine.
+        """
         for place in _DIRECTORIES:
             for name in (gpu.name, str(gpu.number), f"gpu{gpu.number}"):
                 found = [e for e in self._entries if (e.file.parent, e.name) == (place, name)]
@@ -95,12 +102,12 @@ class _Catalogue:
                         f"have the device {name}; on the agent, remove one",
                         machine_fault=True,
                     )
-                if found and (flaw := next(_flaws(found[0], gpu, driver), None)):
-                    raise _stale(found[0].file, flaw)
+                if found and (mismatch := next(_mismatches(found[0], gpu, driver), None)):
+                    raise _stale_error(found[0].file, mismatch)
                 if found:
                     return found[0]
         if self._files:
-            raise _stale(self._files[0], f"it lacks GPU {gpu.number} ({gpu.name})")
+            raise _stale_error(self._files[0], f"it lacks GPU {gpu.number} ({gpu.name})")
         cause = f" ({self._unreadable[0]})" if self._unreadable else ""
         raise LaunchError(
             f"The agent has no CDI specification of its GPUs, which an image needs{cause}; "
@@ -120,18 +127,22 @@ class _Catalogue:
             common = specification.container_edits or _Edits()
             self._files.append(path)
             self._entries += (
-                _Entry(path, common, str(device.name), device.container_edits)
+                _CatalogueEntry(path, common, str(device.name), device.container_edits)
                 for device in specification.devices
             )
 
 
 def inject(launch: Launch, gpus: Sequence[Gpu], driver: str | None) -> None:
+    """Add to a container with an image the devices, libraries and hooks that its GPUs need."""
     catalogue = _Catalogue()
     if catalogue.is_empty and not any(gpu.uuid for gpu in gpus):
         return
     entries = [catalogue.entry_of(gpu, driver) for gpu in gpus]
     # A specification that was made before these files lacks them.
-    _apply(launch, _Edits(device_nodes=[_Node(path) for path in device_files.UVM if exists(path)]))
+    _apply(
+        launch,
+        _Edits(device_nodes=[_DeviceNode(path) for path in device_files.UVM if exists(path)]),
+    )
     for edits in {entry.file: entry.common for entry in entries}.values():
         _apply(launch, edits)
     for entry in entries:
@@ -139,18 +150,20 @@ def inject(launch: Launch, gpus: Sequence[Gpu], driver: str | None) -> None:
 
 
 def problem_with(gpus: Sequence[Gpu], driver: str | None) -> str | None:
-    """What is wrong with the specification, if the machine has one."""
+    """Return what is wrong with the specification, if the machine has one."""
     catalogue = _Catalogue()
+    if catalogue.is_empty:
+        return None
     try:
-        for gpu in () if catalogue.is_empty else gpus:
+        for gpu in gpus:
             catalogue.entry_of(gpu, driver)
     except LaunchError as error:
         return str(error)
     return None
 
 
-def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
-    """NVML knows the GPU's device file and the driver's version."""
+def _mismatches(entry: _CatalogueEntry, gpu: Gpu, driver: str | None) -> Iterator[str]:
+    """Yield a phrase for each way in which an entry differs from NVML's facts, or the disk's."""
     both = (entry.common, entry.edits)
     sources = [node.source for edits in both for node in edits.device_nodes]
     given = sorted(set(filter(device_files.is_gpu_file, sources)))
@@ -158,11 +171,15 @@ def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
         listed = ", ".join(given) or "no device file"
         yield f"it gives {listed} for GPU {gpu.number} ({gpu.name}), which is {gpu.path}"
     for source in (node.source for node in entry.edits.device_nodes):
-        if gpu.address and source.startswith("/dev/dri/") and _is_elsewhere(source, gpu.address):
+        if (
+            gpu.address
+            and source.startswith("/dev/dri/")
+            and _belongs_to_another_card(source, gpu.address)
+        ):
             yield f"it gives {source} for GPU {gpu.number} ({gpu.name}), which is another card's"
     mounted = [mount.host_path for edits in both for mount in edits.mounts]
     for path in mounted:
-        if driver and (match := _DRIVERS_LIBRARY.search(path)) and match[1] != driver:
+        if driver and (match := _DRIVER_LIBRARY.search(path)) and match[1] != driver:
             yield f"it is for the driver {match[1]}, and the machine has {driver}"
     hooks = [str(hook.get("path")) for edits in both for hook in edits.hooks]
     for path in (*sources, *mounted, *hooks):
@@ -170,7 +187,7 @@ def _flaws(entry: _Entry, gpu: Gpu, driver: str | None) -> Iterator[str]:
             yield f"it lists {path}, which does not exist"
 
 
-def _is_elsewhere(path: str, address: tuple[int, int, int]) -> bool:
+def _belongs_to_another_card(path: str, address: tuple[int, int, int]) -> bool:
     try:
         rule = rule_for(path)
         device = os.readlink(f"/sys/dev/char/{rule.major}:{rule.minor}/device")
@@ -180,8 +197,8 @@ def _is_elsewhere(path: str, address: tuple[int, int, int]) -> bool:
     return bool(match and tuple(int(part, 16) for part in match.groups()) != address)
 
 
-def _stale(file: Path, flaw: str) -> LaunchError:
-    text = f"The agent's CDI specification {file} is stale: {flaw}; {_remedy(file)}"
+def _stale_error(file: Path, mismatch: str) -> LaunchError:
+    text = f"The agent's CDI specification {file} is stale: {mismatch}; {_remedy(file)}"
     return LaunchError(text, machine_fault=True)
 
 

@@ -16,13 +16,13 @@ from runrig._internal.base.text_files import read_kernel_text
 UVM = ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")  # In the order of their minor numbers.
 MODESET = "/dev/nvidia-modeset"
 _SHARED = ("/dev/nvidiactl", *UVM, MODESET)
-_OF_A_GPU = re.compile(r"/dev/nvidia[0-9]+")
-_SECONDS = 20.0
+_GPU_FILE = re.compile(r"/dev/nvidia[0-9]+")
+_MODPROBE_TIMEOUT = 20.0
 _log = Logger(__name__)
 
 
 def is_gpu_file(path: str) -> bool:
-    return bool(_OF_A_GPU.fullmatch(path))
+    return bool(_GPU_FILE.fullmatch(path))
 
 
 def gpu_files() -> list[str]:
@@ -30,7 +30,10 @@ def gpu_files() -> list[str]:
 
 
 def rules(own: Collection[str], minors: Iterable[int]) -> list[DeviceRule]:
-    """Allow the `own` and the shared files. Deny every other GPU's, even one yet to be made."""
+    """Return rules that allow the `own` and the shared files, and deny every other GPU's.
+
+    That includes those of the GPUs in `minors` whose files are yet to be made.
+    """
     found: dict[tuple[int, int], DeviceRule] = {}
     majors = set()
     for path in (*_SHARED, *gpu_files()):
@@ -38,9 +41,12 @@ def rules(own: Collection[str], minors: Iterable[int]) -> list[DeviceRule]:
             rule = rule_for(path)
             is_allowed = path in own or path in _SHARED
             found[rule[1:3]] = rule if is_allowed else rule._replace(access="rw", allow=False)
-            majors |= {rule.major} if is_gpu_file(path) else set()
+            if is_gpu_file(path):
+                majors.add(rule.major)
     for minor in minors:
-        for major in majors if not os.path.exists(f"/dev/nvidia{minor}") else ():
+        if os.path.exists(f"/dev/nvidia{minor}"):
+            continue
+        for major in majors:
             found.setdefault((major, minor), DeviceRule("c", major, minor, "rw", allow=False))
     return list(found.values())
 
@@ -50,16 +56,16 @@ def lacks_uvm() -> bool:
 
 
 async def make_uvm() -> None:
-    """CUDA needs these files, which no boot makes.
+    """Make the unified memory devices, which CUDA needs and no boot makes.
 
-    It runs nvidia-modprobe for them itself, but cannot in an image or without new privileges.
+    CUDA runs nvidia-modprobe for them itself, but cannot in an image or without new privileges.
     """
     try:
         if program := shutil.which("nvidia-modprobe"):  # It is setuid, so any user can.
-            await programs.run([program, "-u", "-c=0"], timeout=_SECONDS)
+            await programs.run([program, "-u", "-c=0"], timeout=_MODPROBE_TIMEOUT)
         if lacks_uvm() and os.geteuid() == 0:
             if _uvm_major() is None and (program := shutil.which("modprobe")):
-                await programs.run([program, "nvidia-uvm"], timeout=_SECONDS)
+                await programs.run([program, "nvidia-uvm"], timeout=_MODPROBE_TIMEOUT)
             if (major := _uvm_major()) is not None:
                 for minor, path in enumerate(UVM):
                     with contextlib.suppress(FileExistsError):
@@ -70,6 +76,6 @@ async def make_uvm() -> None:
 
 
 def _uvm_major() -> int | None:
-    """The kernel chooses it when the module is loaded."""
+    """Return nvidia-uvm's major number, which the kernel chooses when the module is loaded."""
     match = re.search(r"^ *(\d+) nvidia-uvm$", read_kernel_text("/proc/devices"), re.MULTILINE)
     return int(match[1]) if match else None

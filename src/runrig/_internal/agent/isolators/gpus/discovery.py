@@ -1,4 +1,8 @@
-"""Which GPUs the agent's `gpus` resource stands for, now and when it last ran."""
+"""Choosing, at the agent's start, which GPUs its `gpus` resource stands for.
+
+The inventory is kept on disk, so that a GPU that has failed or fallen off the bus keeps its place,
+and the agent's resources do not change because of it.
+"""
 
 import glob
 import itertools
@@ -25,21 +29,27 @@ _log = Logger(__name__)
 
 
 def detected_gpus(config: IsolationConfig, work_dir: Path, earlier: int) -> int:
-    """How many to offer if `--resources` does not say. Of the `earlier`, failed ones count too."""
+    """Return how many GPUs to offer if `--resources` does not say.
+
+    `earlier` is how many the agent had before. Those of them that have failed still count.
+    """
     named = config.nvidia_gpu_devices
     if config.isolation is not None and "gpu/nvidia" not in config.isolation:
         return len(named or ())
     if named is not None:
         return len(named)
-    candidates, _ = _candidates(config, _inventory(config, work_dir, earlier))
+    candidates, _ = _candidates(config, _load_and_survey(config, work_dir, earlier))
     whole = sum(gpu.is_listed and not gpu.is_mig for gpu in candidates)
     return max(whole, min(earlier, len(candidates)))
 
 
 def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> GpuInventory:
-    """Without NVML they are only numbers, which still keeps well-behaved tasks apart."""
+    """Return the inventory, with `count` of its GPUs marked as offered. Raises StartupError.
+
+    Without NVML they are only numbers, which still keeps well-behaved tasks apart.
+    """
     named = config.nvidia_gpu_devices
-    inventory = _inventory(config, work_dir, max(named) + 1 if named else count)
+    inventory = _load_and_survey(config, work_dir, max(named) + 1 if named else count)
     if "gpu/nvidia" in (config.isolation or ()) and not inventory.gpus:
         raise StartupError("--isolation names gpu/nvidia, but NVML finds no GPU; check nvidia-smi")
     if named is not None and len(named) != count:
@@ -74,8 +84,11 @@ def save_inventory(inventory: GpuInventory, work_dir: Path) -> None:
         _log.warning("Cannot record the GPUs: {}", error)
 
 
-def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> GpuInventory:
-    """While NVML cannot count them, there are taken to be at least the `expected`."""
+def _load_and_survey(config: IsolationConfig, work_dir: Path, expected: int) -> GpuInventory:
+    """Return the stored inventory, brought up to date by NVML.
+
+    While NVML cannot count the GPUs, there are taken to be at least the `expected`.
+    """
     try:
         inventory = msgspec.json.decode((work_dir / RECORD).read_bytes(), type=GpuInventory)
     except (OSError, msgspec.DecodeError):
@@ -98,22 +111,24 @@ def _inventory(config: IsolationConfig, work_dir: Path, expected: int) -> GpuInv
 
 
 def _selection(config: IsolationConfig) -> str | None:
+    """Return the list that restricts the agent to some GPUs: its flag, or its own variable."""
     if config.nvidia_gpu_devices is not None:
         return ",".join(map(str, config.nvidia_gpu_devices))
     return os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
 def _candidates(config: IsolationConfig, inventory: GpuInventory) -> tuple[list[Gpu], str | None]:
-    """An agent that was itself given some of a machine's GPUs hands out only those.
+    """Return the GPUs that the selection allows, and a warning if part of it was ignored.
 
-    As for CUDA, the list ends before the first name that is no GPU's. The text says so.
+    As for CUDA, the list ends before the first name that is no GPU's.
     """
     if inventory.selection is None:
         return inventory.gpus, None
     found: list[Gpu] = []
     for name in map(str.strip, inventory.selection.split(",")):
-        if gpu := _named(name, inventory.gpus):
-            found += [gpu] * (gpu not in found)
+        if gpu := _find_gpu(name, inventory.gpus):
+            if gpu not in found:
+                found.append(gpu)
         elif name in ("", "-1"):
             break
         elif config.nvidia_gpu_devices is not None:
@@ -127,18 +142,21 @@ def _candidates(config: IsolationConfig, inventory: GpuInventory) -> tuple[list[
     return found, None
 
 
-def _named(name: str, gpus: Sequence[Gpu]) -> Gpu | None:
-    """A number is a place in the list, so that the loss of a GPU does not shift those after it."""
+def _find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    """Return the GPU with this number, UUID or start of a UUID.
+
+    A number is a place in the list, so that the loss of a GPU does not shift those after it.
+    """
     if _NUMBER.fullmatch(name):
         return gpus[int(name)] if int(name) < len(gpus) else None
-    fitting = [gpu for gpu in gpus if gpu.uuid == name] or [
+    matches = [gpu for gpu in gpus if gpu.uuid == name] or [
         gpu for gpu in gpus if name.startswith("GPU-") and gpu.name.startswith(name)
     ]
-    return fitting[0] if len(fitting) == 1 else None
+    return matches[0] if len(matches) == 1 else None
 
 
 def _own_numbers(count: int) -> list[int] | None:
-    """Those of the agent's own CUDA_VISIBLE_DEVICES, if it has that many."""
+    """Return the first numbers in the agent's own CUDA_VISIBLE_DEVICES, if it has that many."""
     names = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
     numbers = list(dict.fromkeys(map(int, itertools.takewhile(_NUMBER.fullmatch, names))))
     return numbers[:count] if len(numbers) >= count else None

@@ -1,4 +1,4 @@
-"""Keeps the inventory up with the GPUs' health."""
+"""Keeping the inventory up to date with the GPUs' health."""
 
 import asyncio
 import contextlib
@@ -11,21 +11,21 @@ from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 
-_LEAST_PAUSE, _LONGEST_PAUSE_WHILE_FAILED, _USUAL_PAUSE = 1.0, 15.0, 60.0
-_MOST_PROBES = 6
+_MIN_INTERVAL, _MAX_INTERVAL_WHILE_FAILED, _USUAL_INTERVAL = 1.0, 15.0, 60.0
+_MAX_WORKERS = 6
 _log = Logger(__name__)
 
 
 class GpuMonitor:
-    """One probe watches the GPUs that are in use or free, and short-lived ones survey them all.
+    """One worker watches the healthy GPUs, and short-lived ones survey them all.
 
     A failed GPU is not watched, since it cannot be reset while a process has it open.
     """
 
-    def __init__(self, inventory: GpuInventory, on_news: Callable[[], None]) -> None:
-        self._inventory, self._on_news = inventory, on_news
-        self._probes = NvmlWorkers()
-        self._doubt = asyncio.Event()  # Brings the next survey forward.
+    def __init__(self, inventory: GpuInventory, on_change: Callable[[], None]) -> None:
+        self._inventory, self._on_change = inventory, on_change
+        self._workers = NvmlWorkers()
+        self._survey_wanted = asyncio.Event()  # Brings the next survey forward.
         self._watchers: list[asyncio.Task[None]] = []
         self._watched: dict[int, Gpu] = {}
         self._task = asyncio.create_task(self._run())
@@ -33,71 +33,77 @@ class GpuMonitor:
     async def close(self) -> None:
         tasks = [self._task, *self._watchers]
         await cancel_and_wait(*tasks)
-        await self._probes.close()
+        await self._workers.close()
 
     async def _run(self) -> None:
-        backoff = Backoff(1.2 * _LEAST_PAUSE, _LONGEST_PAUSE_WHILE_FAILED, factor=1.2)
+        backoff = Backoff(1.2 * _MIN_INTERVAL, _MAX_INTERVAL_WHILE_FAILED, factor=1.2)
         while True:
             self._choose_watcher()
             if any(gpu.failure for gpu in self._inventory.offered):
                 delay = backoff.next_delay()
             else:
-                delay = _USUAL_PAUSE
+                delay = _USUAL_INTERVAL
                 backoff.reset()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(delay):
-                    await self._doubt.wait()
-            self._doubt.clear()
-            if self._probes.alive < _MOST_PROBES:
+                    await self._survey_wanted.wait()
+            self._survey_wanted.clear()
+            if self._workers.alive < _MAX_WORKERS:
                 try:
-                    self._inventory.apply_survey(await self._probes.survey(), time.time())
+                    self._inventory.apply_survey(await self._workers.survey(), time.time())
                 except OSError as error:
                     _log.warning("Cannot survey the GPUs: {}", error)
-                self._on_news()
+                self._on_change()
                 self._choose_watcher()
-            await asyncio.sleep(_LEAST_PAUSE)
+            await asyncio.sleep(_MIN_INTERVAL)
 
     def _choose_watcher(self) -> None:
-        # One that rests after a mild Xid may still have its task.
-        sound = {
+        """Start a new watcher if the set of healthy GPUs has changed, or none is running."""
+        # One in quarantine after a mild Xid may still have its task.
+        healthy = {
             gpu.number: gpu
             for gpu in self._inventory.offered
             if not (gpu.problem or gpu.is_mig or gpu.is_fatal)
         }
         self._watchers = [task for task in self._watchers if not task.done()]
-        if not sound:
+        if not healthy:
             self._end_watchers_before(len(self._watchers))
-        elif (sound != self._watched or not self._watchers) and self._probes.alive < _MOST_PROBES:
-            self._watched = sound
-            self._watchers.append(asyncio.create_task(self._watch(sound)))
+        elif (
+            healthy != self._watched or not self._watchers
+        ) and self._workers.alive < _MAX_WORKERS:
+            self._watched = healthy
+            self._watchers.append(asyncio.create_task(self._watch(healthy)))
 
-    def _end_watchers_before(self, place: int) -> None:
-        for task in self._watchers[:place]:
+    def _end_watchers_before(self, index: int) -> None:
+        for task in self._watchers[:index]:
             task.cancel()
 
     async def _watch(self, gpus: dict[int, Gpu]) -> None:
-        """Those before it go on until it has reported, so that no Xid is missed."""
+        """Apply one worker's reports. Earlier watchers run until its first, so no Xid is missed."""
         task = asyncio.current_task()
         assert task
         try:
-            async with contextlib.aclosing(self._probes.watch(gpus)) as reports:
+            async with contextlib.aclosing(self._workers.watch(gpus)) as reports:
                 async for report in reports:
                     self._end_watchers_before(self._watchers.index(task))
-                    if not self._take(report, gpus):
+                    if not self._apply(report, gpus):
                         break
         except OSError as error:
             _log.warning("Cannot watch the GPUs: {}", error)
-        self._doubt.set()
+        self._survey_wanted.set()
 
-    def _take(self, report: NvmlReport, gpus: dict[int, Gpu]) -> bool:
-        """Whether its watcher is to go on. If the numbers have shifted, only a survey can tell."""
-        changed = [each for each in report.readings if not gpus[each.number].agrees_with(each)]
+    def _apply(self, report: NvmlReport, gpus: dict[int, Gpu]) -> bool:
+        """Apply a watcher's report, and return whether it is to go on.
+
+        If the GPUs' numbers have shifted, only a survey can tell which is which.
+        """
+        changed = [each for each in report.statuses if not gpus[each.number].agrees_with(each)]
         if all(each.uuid in (None, gpus[each.number].uuid) for each in changed):
-            for reading in changed:
-                if reading.problem or reading.is_mig:
-                    gpus[reading.number].take(reading)
+            for status in changed:
+                if status.problem or status.is_mig:
+                    gpus[status.number].update(status)
         self._inventory.apply_xids(report.xids, time.time())
-        self._on_news()
+        self._on_change()
         if report.xids and any(gpu.failure for gpu in gpus.values()):
-            self._doubt.set()
+            self._survey_wanted.set()
         return not (changed or report.problem)

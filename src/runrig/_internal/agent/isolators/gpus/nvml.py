@@ -1,4 +1,4 @@
-"""What the probe, a process of its own, says of the GPUs, and how the agent runs it."""
+"""What NVML says of the GPUs, and running the worker that asks it (`nvml_worker`)."""
 
 import asyncio
 import contextlib
@@ -14,10 +14,12 @@ from runrig._internal.agent.host import programs
 
 NO_ANSWER = "NVML does not answer"
 _WORKER = "runrig._internal.agent.isolators.gpus.nvml_worker"
-_SECONDS = 60.0  # The probe gives up on a hung call much sooner. This is for a hung probe.
+_WORKER_TIMEOUT = 60.0  # The worker itself gives up on a hung call much sooner.
 
 
 class GpuStatus(msgspec.Struct, frozen=True):
+    """What NVML says of one GPU."""
+
     number: int  # NVML's index, which nvidia-smi shows.
     uuid: str | None = None
     minor: int | None = None
@@ -30,7 +32,9 @@ class GpuStatus(msgspec.Struct, frozen=True):
 
 
 class NvmlReport(msgspec.Struct, frozen=True):
-    readings: tuple[GpuStatus, ...] = ()
+    """One line of the worker's output."""
+
+    statuses: tuple[GpuStatus, ...] = ()
     xids: tuple[tuple[str, int], ...] = ()  # Each after the UUID of its GPU.
     driver: str | None = None  # Its version.
     problem: str | None = None  # Of NVML as a whole. Then there are no readings.
@@ -38,7 +42,7 @@ class NvmlReport(msgspec.Struct, frozen=True):
 
 @functools.cache
 def first_report() -> NvmlReport | None:
-    """Blocks, for the start of an agent. None if NVML is not installed."""
+    """Return a report of every GPU, or None without NVML. It blocks, so it is for the start."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
@@ -46,7 +50,7 @@ def first_report() -> NvmlReport | None:
     command = programs.worker_command(_WORKER, "list")
     process = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
     assert process.stdout
-    (timer := threading.Timer(_SECONDS, process.kill)).start()
+    (timer := threading.Timer(_WORKER_TIMEOUT, process.kill)).start()
     with process.stdout:
         line = process.stdout.readline()
     timer.cancel()
@@ -57,22 +61,24 @@ def first_report() -> NvmlReport | None:
 
 
 class NvmlWorkers:
+    """Runs workers, and counts those that have not ended."""
+
     def __init__(self) -> None:
         self._processes: list[asyncio.subprocess.Process] = []
 
     @property
     def alive(self) -> int:
-        """With those that were killed, but are stuck in the driver."""
+        """How many workers exist, with those that were killed but are stuck in the driver."""
         self._processes = [one for one in self._processes if one.returncode is None]
         return len(self._processes)
 
     async def survey(self) -> NvmlReport:
-        """Of every GPU, as a program that starts now would find it."""
+        """Return a report of every GPU, as a program that starts now would find it."""
         async with contextlib.aclosing(self._run("survey")) as reports:
             return await anext(reports)
 
     def watch(self, numbers: Iterable[int]) -> AsyncGenerator[NvmlReport, None]:
-        """Of these GPUs, each second and at each Xid. The last report has a `problem`."""
+        """Yield a report of these GPUs each second and at each Xid. The last has a `problem`."""
         return self._run("watch", *map(str, numbers))
 
     async def close(self) -> None:
@@ -87,7 +93,9 @@ class NvmlWorkers:
         try:
             while True:
                 try:
-                    report = _decode(await asyncio.wait_for(process.stdout.readline(), _SECONDS))
+                    report = _decode(
+                        await asyncio.wait_for(process.stdout.readline(), _WORKER_TIMEOUT)
+                    )
                 except TimeoutError:
                     report = NvmlReport(problem=NO_ANSWER)
                 yield report

@@ -1,6 +1,7 @@
-"""Asks NVML about the GPUs, and prints `NvmlReport`s. The agent runs it as a process of its own.
+"""The program that asks NVML about the GPUs, and prints each `NvmlReport` as a line of JSON.
 
-A call into a failing driver can hang or crash, and a process keeps NVML's first view of a GPU.
+It is a process of its own, since a call into a failing driver can hang or crash, and a process
+keeps NVML's first view of a GPU. Its arguments are one of:
 
     list            one report of every GPU
     survey          the same, with the Xids of a short while
@@ -26,10 +27,10 @@ from runrig._internal.agent.isolators.gpus.nvml import NO_ANSWER, GpuStatus, Nvm
 
 _T = TypeVar("_T")
 
-_START_SECONDS = 15.0  # Without nvidia-persistenced, the driver sets up each GPU first.
-_ANSWER_SECONDS = 5.0
+_START_TIMEOUT = 15.0  # Without nvidia-persistenced, the driver sets up each GPU first.
+_CALL_TIMEOUT = 5.0
 _WATCH_SECONDS, _SURVEY_SECONDS = 1.0, 0.3
-_MOST_XIDS = 64
+_MAX_XIDS = 64
 _RECOVERY_ACTION = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older pynvml lacks.
 _RESET, _REBOOT = "the driver asks for its reset", "the driver asks for a reboot"
 _ACTIONS = {1: _RESET, 2: _REBOOT, 4: _RESET, 6: _RESET, 7: _REBOOT}
@@ -37,14 +38,19 @@ _LOST = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
 _UNREACHABLE = (*_LOST, nvml.NVML_ERROR_UNKNOWN)  # A GPU that is off the bus often gives the last.
 
 
-class _Probe:
+class _Session:
+    """This process's use of NVML."""
+
     def __init__(self) -> None:
         self._events: Any = None
         self._uuids: dict[int | None, str] = {}  # By handle, since a lost GPU no longer tells it.
         self._xids: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
 
     def start(self, listens: bool) -> NvmlReport | tuple[int, str | None]:
-        """The number of GPUs and the driver's version, or else why NVML cannot be used."""
+        """Start NVML.
+
+        Return the number of GPUs and the driver's version, or a report of why not.
+        """
         try:
             nvml.nvmlInit()
             count = nvml.nvmlDeviceGetCount()
@@ -57,24 +63,26 @@ class _Probe:
         return count, None
 
     def read(self, number: int) -> GpuStatus:
-        reading = GpuStatus(number)
+        """Return a GPU's status, and subscribe to its Xids if this session listens."""
+        status = GpuStatus(number)
         try:
             handle = nvml.nvmlDeviceGetHandleByIndex(number)
-            reading = replace(reading, uuid=nvml.nvmlDeviceGetUUID(handle))
-            minor = _ask(nvml.nvmlDeviceGetMinorNumber, handle, failures=_UNREACHABLE)
-            reading = replace(reading, minor=minor)
-            reading = _examine(reading, handle)
+            status = replace(status, uuid=nvml.nvmlDeviceGetUUID(handle))
+            minor = _call(nvml.nvmlDeviceGetMinorNumber, handle, failures=_UNREACHABLE)
+            status = replace(status, minor=minor)
+            status = _add_health(status, handle)
         except nvml.NVMLError as error:
-            is_lost = error.value in (_LOST if reading.uuid else _UNREACHABLE)
-            return replace(reading, problem=f'NVML says "{error}"', is_lost=is_lost)
-        if self._events is not None and reading.uuid and _key(handle) not in self._uuids:
-            self._uuids[_key(handle)] = reading.uuid
+            is_lost = error.value in (_LOST if status.uuid else _UNREACHABLE)
+            return replace(status, problem=f'NVML says "{error}"', is_lost=is_lost)
+        if self._events is not None and status.uuid and _key(handle) not in self._uuids:
+            self._uuids[_key(handle)] = status.uuid
             with contextlib.suppress(nvml.NVMLError):
                 kind = nvml.nvmlEventTypeXidCriticalError
                 nvml.nvmlDeviceRegisterEvents(handle, kind, self._events)
-        return reading
+        return status
 
     def listen(self) -> None:
+        """Queue the Xids that arrive, for ever. It is for a thread."""
         while self._events is not None:
             pause = 0.01
             try:
@@ -88,39 +96,42 @@ class _Probe:
             time.sleep(pause)
 
     def xids(self, seconds: float) -> tuple[tuple[str, int], ...]:
-        """Waits that long for the first."""
-        heard = []
+        """Return the queued Xids, waiting that long for the first."""
+        events = []
         with contextlib.suppress(queue.Empty):
-            heard.append(self._xids.get(timeout=seconds))
-            while len(heard) < _MOST_XIDS:
-                heard.append(self._xids.get_nowait())
-        return tuple(dict.fromkeys(heard))
+            events.append(self._xids.get(timeout=seconds))
+            while len(events) < _MAX_XIDS:
+                events.append(self._xids.get_nowait())
+        return tuple(dict.fromkeys(events))
 
 
-def _examine(reading: GpuStatus, handle: Any) -> GpuStatus:
-    _ask(nvml.nvmlDeviceGetMemoryInfo, handle, failures=_UNREACHABLE)  # Does it answer?
-    pci = _ask(nvml.nvmlDeviceGetPciInfo, handle)
-    mig = _ask(nvml.nvmlDeviceGetMigMode, handle)
+def _add_health(status: GpuStatus, handle: Any) -> GpuStatus:
+    _call(nvml.nvmlDeviceGetMemoryInfo, handle, failures=_UNREACHABLE)  # Does it answer?
+    pci = _call(nvml.nvmlDeviceGetPciInfo, handle)
+    mig = _call(nvml.nvmlDeviceGetMigMode, handle)
     uncorrected = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
     problem = None
-    fields = _ask(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION])
+    fields = _call(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION])
     if fields and fields[0].nvmlReturn == nvml.NVML_SUCCESS:
         problem = _ACTIONS.get(fields[0].value.uiVal)
-    if (rows := _ask(nvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
+    if (rows := _call(nvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
         problem = "it has failed to remap a bad row of its memory"
     return replace(
-        reading,
+        status,
         address=pci and (pci.domain, pci.bus, pci.device),
         is_mig=bool(mig and mig[0] == nvml.NVML_DEVICE_MIG_ENABLE),
         problem=problem,
-        has_memory_errors=bool(_ask(nvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected)),
+        has_memory_errors=bool(_call(nvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected)),
     )
 
 
-def _ask(
+def _call(
     function: Callable[..., _T], *arguments: object, failures: tuple[int, ...] = _LOST
 ) -> _T | None:
-    """None after any error but the `failures`: a library or a GPU may lack the function."""
+    """Call NVML.
+
+    Any error but the `failures` gives None: a library or a GPU may lack the function.
+    """
     try:
         return function(*arguments)
     except nvml.NVMLError as error:
@@ -133,8 +144,8 @@ def _key(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def _answers(calls: Iterable[Callable[[], _T]], seconds: float) -> list[_T]:
-    """Each call has a thread. Those are given up that still hang when none has ended that long."""
+def _call_in_threads(calls: Iterable[Callable[[], _T]], seconds: float) -> list[_T]:
+    """Return the results of the calls, giving up on the rest when none has ended for that long."""
     ended: queue.SimpleQueue[_T] = queue.SimpleQueue()
     threads = [threading.Thread(target=lambda c=call: ended.put(c())) for call in calls]
     for thread in threads:
@@ -146,33 +157,33 @@ def _answers(calls: Iterable[Callable[[], _T]], seconds: float) -> list[_T]:
     return answers
 
 
-def _readings(probe: _Probe, numbers: list[int]) -> tuple[GpuStatus, ...]:
-    calls = (functools.partial(probe.read, number) for number in numbers)
-    answered = {reading.number: reading for reading in _answers(calls, _ANSWER_SECONDS)}
+def _read_all(session: _Session, numbers: list[int]) -> tuple[GpuStatus, ...]:
+    calls = (functools.partial(session.read, number) for number in numbers)
+    answered = {status.number: status for status in _call_in_threads(calls, _CALL_TIMEOUT)}
     return tuple(
         answered.get(n) or GpuStatus(n, problem=NO_ANSWER, timed_out=True) for n in numbers
     )
 
 
 def main(output: int, mode: str, *watched: str) -> None:
-    def say(report: NvmlReport) -> None:
+    def emit(report: NvmlReport) -> None:
         os.write(output, msgspec.json.encode(report) + b"\n")
 
-    probe = _Probe()
-    answers = _answers([functools.partial(probe.start, mode != "list")], _START_SECONDS)
+    session = _Session()
+    answers = _call_in_threads([functools.partial(session.start, mode != "list")], _START_TIMEOUT)
     if isinstance(started := answers[0] if answers else NvmlReport(problem=NO_ANSWER), NvmlReport):
-        say(started)
+        emit(started)
         return
     count, driver = started
     numbers = list(map(int, watched) if mode == "watch" else range(count))
-    readings = _readings(probe, numbers)
-    threading.Thread(target=probe.listen).start()
-    say(NvmlReport(readings, probe.xids(_SURVEY_SECONDS if mode == "survey" else 0), driver))
+    statuses = _read_all(session, numbers)
+    threading.Thread(target=session.listen).start()
+    emit(NvmlReport(statuses, session.xids(_SURVEY_SECONDS if mode == "survey" else 0), driver))
     while mode == "watch":
         # An Xid does not wait for readings, which its GPU may never give.
-        if not (xids := probe.xids(_WATCH_SECONDS)):
-            readings = _readings(probe, numbers)
-        say(NvmlReport(readings, xids, driver))
+        if not (xids := session.xids(_WATCH_SECONDS)):
+            statuses = _read_all(session, numbers)
+        emit(NvmlReport(statuses, xids, driver))
 
 
 if __name__ == "__main__":

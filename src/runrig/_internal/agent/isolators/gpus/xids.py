@@ -1,7 +1,7 @@
 """What each Xid, the driver's number for an error on a GPU, means for that GPU."""
 
 # A program's own errors, as NVIDIA's device plugin for Kubernetes lists them.
-OF_A_PROGRAM = frozenset({13, 31, 43, 45, 68, 109})
+APPLICATION_ERRORS = frozenset({13, 31, 43, 45, 68, 109})
 
 # After these, NVIDIA's catalogue asks for nothing, or only for a restart of the program that they
 # have ended. A task that is still running is left alone.

@@ -21,15 +21,17 @@ DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, EOFErr
 
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # Or a frame to skip.
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
-_LARGEST_HEADER = 2**20  # Of long names and extended attributes, as in Go.
+_MAX_HEADER_BYTES = 2**20  # Of long names and extended attributes, as in Go.
 _EXTENSIONS = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 
 class LacksZstd(Exception):
-    pass
+    """The layer is compressed with zstd, which is not installed."""
 
 
-class _Entry(tarfile.TarInfo):
+class _Header(tarfile.TarInfo):
+    """A tar header that raises an error if it is damaged, or claims an impossible size."""
+
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
         try:
@@ -38,7 +40,7 @@ class _Entry(tarfile.TarInfo):
             if any(buf):
                 raise tarfile.ReadError("damaged header") from None
             raise
-        if entry.size < 0 or (entry.type in _EXTENSIONS and entry.size > _LARGEST_HEADER):
+        if entry.size < 0 or (entry.type in _EXTENSIONS and entry.size > _MAX_HEADER_BYTES):
             raise tarfile.ReadError("impossible size")
         return entry
 
@@ -68,10 +70,13 @@ class _Padded:
 
 
 def entries(blob: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each with its content, if it is a file. Raises one of `DAMAGE`, or `LacksZstd`."""
+    """Yield each entry of a layer, with its content if it is a file.
+
+    Raises `DAMAGE` or LacksZstd.
+    """
     with _decompressed(blob) as stream:
         padded = _Padded(stream)
-        archive = tarfile.TarFile(fileobj=cast(IO[bytes], padded), tarinfo=_Entry)
+        archive = tarfile.TarFile(fileobj=cast(IO[bytes], padded), tarinfo=_Header)
         while entry := archive.next():
             has_content = not (entry.isdir() or entry.islnk() or entry.issym() or entry.isdev())
             yield entry, archive.extractfile(entry) if has_content else None
@@ -84,6 +89,7 @@ def entries(blob: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
 
 @contextlib.contextmanager
 def _decompressed(blob: str) -> Iterator[io.BufferedIOBase | IO[bytes]]:
+    """Open a blob, whose first bytes tell how it is compressed."""
     with open(blob, "rb") as file:
         start = file.peek(10)
         if start.startswith(b"\x1f\x8b"):

@@ -6,18 +6,20 @@ import stat
 import tarfile
 from typing import NamedTuple
 
-_RECORD = "SCHILY.xattr."
+_PAX_PREFIX = "SCHILY.xattr."
 # They would direct overlayfs, or are for the agent's machine to choose.
 _NEVER_SET = (
     *("trusted.overlay.", "user.overlay."),
     *("security.selinux", "security.SMACK64", "system.nfs4_acl"),
 )
 # The file system lacks them, the agent is not root, or this type of file can have none.
-_CANNOT_HAVE = (errno.ENOTSUP, errno.EPERM, errno.EACCES)
+_UNSUPPORTED_ERRNOS = (errno.ENOTSUP, errno.EPERM, errno.EACCES)
 _LATEST_SECOND = 2**33
 
 
 class Attributes(NamedTuple):
+    """What a file has besides its content."""
+
     uid: int
     gid: int
     mode: int
@@ -25,14 +27,14 @@ class Attributes(NamedTuple):
     extended: dict[str, bytes]
 
 
-OF_A_NEW_DIRECTORY = Attributes(0, 0, 0o755, 0, {})
+NEW_DIRECTORY = Attributes(0, 0, 0o755, 0, {})
 
 
 def of_entry(entry: tarfile.TarInfo) -> Attributes:
     extended = {
-        key.removeprefix(_RECORD): os.fsencode(value)
+        key.removeprefix(_PAX_PREFIX): os.fsencode(value)
         for key, value in entry.pax_headers.items()
-        if key.startswith(_RECORD)
+        if key.startswith(_PAX_PREFIX)
     }
     seconds = entry.mtime if 0 <= entry.mtime < _LATEST_SECOND else 0
     mtime_ns = int(seconds) * 10**9 + round(seconds % 1 * 10**6) * 1000
@@ -46,8 +48,8 @@ def of_file(path: str) -> Attributes:
     return Attributes(status.st_uid, status.st_gid, mode, status.st_mtime_ns, extended)
 
 
-def give(path: str, attributes: Attributes) -> None:
-    """In place of those it has. Without root, the agent stays the owner and keeps its access."""
+def apply(path: str, attributes: Attributes) -> None:
+    """Replace a file's attributes. Without root, the agent stays the owner and keeps its access."""
     kind, is_root = os.lstat(path).st_mode, os.geteuid() == 0
     if is_root:  # First, since it clears capabilities and set-id bits.
         os.chown(path, attributes.uid, attributes.gid, follow_symlinks=False)
@@ -59,7 +61,7 @@ def give(path: str, attributes: Attributes) -> None:
             elif not name.startswith(_NEVER_SET):
                 os.setxattr(path, name, value, follow_symlinks=False)
         except OSError as error:
-            if error.errno not in _CANNOT_HAVE:
+            if error.errno not in _UNSUPPORTED_ERRNOS:
                 raise
     if not stat.S_ISLNK(kind):
         own = 0 if is_root else 0o700 if stat.S_ISDIR(kind) else 0o600

@@ -32,6 +32,8 @@ _log = Logger(__name__)
 
 
 class ImageIsolator(Isolator):
+    """Provides each container's root image and image volumes, and keeps them while it runs."""
+
     def __init__(
         self, config: IsolationConfig, features: Features, workspaces: Workspaces, work_dir: Path
     ) -> None:
@@ -41,7 +43,7 @@ class ImageIsolator(Isolator):
         self._used: dict[str, list[Image]] = {}
         self._store = ImageStore(config.docker_store_dir or work_dir / "images", self._in_use)
         self.resolver = TagResolver(config, features, self._store)
-        self._watching: asyncio.Task[None] | None = None
+        self._gc_task: asyncio.Task[None] | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         for launch in running.values():
@@ -50,7 +52,7 @@ class ImageIsolator(Isolator):
                 self._used[launch.id] = msgspec.json.decode(content, type=list[Image])
                 launch.writable_layer = str(record.with_name("changes"))
         await self._store.open()
-        self._watching = asyncio.create_task(self._watch_disk())
+        self._gc_task = asyncio.create_task(self._collect_garbage())
 
     def prepare(self, launch: Launch) -> Waiting:
         if not launch.container:
@@ -68,7 +70,7 @@ class ImageIsolator(Isolator):
         self._used.pop(launch.id, None)
 
     async def prune_images(self, excluded: Iterable[mesos.Image]) -> None:
-        await self._store.prune(self._names(excluded), until=lambda: False)
+        await self._store.prune(self._names_to_keep(excluded), until=lambda: False)
 
     @property
     def disk(self) -> Path:
@@ -79,8 +81,8 @@ class ImageIsolator(Isolator):
         await self.prune_images(())
 
     async def close(self) -> None:
-        if self._watching:
-            self._watching.cancel()
+        if self._gc_task:
+            self._gc_task.cancel()
         await self.resolver.close()
         self._store.close()
 
@@ -110,19 +112,20 @@ class ImageIsolator(Isolator):
         launch.writable_layer = str(workspace / "changes")
 
     async def _obtain(self, launch: Launch, wanted: mesos.Image) -> Image:
+        """Return an image from the store, pulled if need be, and note that it is in use."""
         if wanted.type != "DOCKER" or not wanted.docker:
             raise LaunchError("AppC images are not supported; give a Docker image")
         name = reference.parse(wanted.docker.name, self._config.docker_registry)
-        logins, afresh = self._logins(wanted.docker), wanted.cached is False
-        most = sandbox_quota(launch.resources)
+        logins, force_pull = self._logins(wanted.docker), wanted.cached is False
+        max_bytes = sandbox_quota(launch.resources)
         try:
-            image = await self._store.obtain(name, logins, most, afresh)
-            if most and image.size > most:
+            image = await self._store.obtain(name, logins, max_bytes, force_pull)
+            if max_bytes and image.size > max_bytes:
                 raise skopeo.ImageTooLarge
         except skopeo.ImageTooLarge:
             raise LaunchError(
-                f"The image {name} unpacks to more than the task's disk of {most / 2**20:g}MB; "
-                "ask for more disk, or use a smaller image"
+                f"The image {name} unpacks to more than the task's disk of "
+                f"{max_bytes / 2**20:g}MB; ask for more disk, or use a smaller image"
             ) from None
         except skopeo.PullRefused as error:
             if not (launch.job and name.digest):
@@ -133,6 +136,7 @@ class ImageIsolator(Isolator):
         return image
 
     def _logins(self, image: mesos.Image.Docker) -> bytes | None:
+        """Return the image's own logins to registries, or else the agent's."""
         if not (image.config and image.config.value):
             return self._config.docker_config
         try:
@@ -143,7 +147,7 @@ class ImageIsolator(Isolator):
     def _in_use(self) -> list[Image]:
         return [image for images in self._used.values() for image in images]
 
-    def _names(self, excluded: Iterable[mesos.Image]) -> set[str]:
+    def _names_to_keep(self, excluded: Iterable[mesos.Image]) -> set[str]:
         names = set()
         for image in (*excluded, *self._config.image_gc_config.excluded_images):
             with contextlib.suppress(LaunchError):  # Then no such image is there.
@@ -151,13 +155,13 @@ class ImageIsolator(Isolator):
                     names.add(str(reference.parse(image.docker.name, self._config.docker_registry)))
         return names
 
-    async def _watch_disk(self) -> None:
+    async def _collect_garbage(self) -> None:
         while True:
             interval = self._config.image_gc_config.image_disk_watch_interval
             await asyncio.sleep(interval.nanoseconds / 1e9)
             try:
                 if self._store.root.exists() and not self._has_headroom():
-                    await self._store.prune(self._names(()), until=self._has_headroom)
+                    await self._store.prune(self._names_to_keep(()), until=self._has_headroom)
             except OSError as error:
                 _log.error("Cannot remove unused images: {}", error)
 
@@ -167,6 +171,7 @@ class ImageIsolator(Isolator):
 
 
 def root_image(container: mesos.ContainerInfo) -> mesos.Image | None:
+    """Return the image that is a container's root file system, for either type of container."""
     if container.type == "DOCKER" and (docker := container.docker):
         name = mesos.Image.Docker(docker.image)
         return mesos.Image("DOCKER", docker=name, cached=not docker.force_pull_image)

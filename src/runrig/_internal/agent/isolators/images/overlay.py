@@ -9,10 +9,12 @@ import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
-MOST_LINKS = 40  # In one path, as in the kernel.
+MAX_LINKS = 40  # In one path, as in the kernel.
 
 
 class Node(NamedTuple):
+    """A file or directory of the merged image."""
+
     places: tuple[str, ...]  # Topmost first. Only a directory can be in several layers.
     status: os.stat_result
 
@@ -30,8 +32,11 @@ def is_whiteout(status: os.stat_result) -> bool:
 
 
 def child(directory: Node | None, name: str) -> Node | None:
+    """Return an entry of a merged directory, or None if it is missing or whited out."""
+    if not (directory and directory.is_directory):
+        return None
     found = None
-    for place in directory.places if directory and directory.is_directory else ():
+    for place in directory.places:
         try:
             status = os.lstat(path := f"{place}/{name}")
         except OSError as error:
@@ -45,28 +50,32 @@ def child(directory: Node | None, name: str) -> Node | None:
 
 
 def names_in(directory: Node | None) -> set[str]:
+    """Return the names that are visible in a merged directory."""
     places = directory.places if directory and directory.is_directory else ()
     names = {name for place in places for name in os.listdir(place)}
     return {name for name in names if child(directory, name)}
 
 
 def resolve(layers: Sequence[str], path: str) -> tuple[list[Node], bool]:
-    """All that is passed on the way, other than links, and whether the last is `path` itself."""
+    """Resolve a path.
+
+    Return all that it passes but links, and whether the last is the path itself.
+    """
     root = root_of(layers)
     assert root
-    way, passed, pending, links = [root], [root], path.split("/")[::-1], 0
+    ancestors, passed, pending, links = [root], [root], path.split("/")[::-1], 0
     while pending:
         if (name := pending.pop()) == "..":
-            way = way[:-1] or way
+            ancestors = ancestors[:-1] or ancestors
         elif name in ("", "."):
             continue
-        elif (node := child(way[-1], name)) is None or links > MOST_LINKS:
+        elif (node := child(ancestors[-1], name)) is None or links > MAX_LINKS:
             return passed, False
         elif stat.S_ISLNK(node.status.st_mode):
             target, links = os.readlink(node.places[0]), links + 1
             pending += target.split("/")[::-1]
-            way = way[:1] if target.startswith("/") else way
+            ancestors = ancestors[:1] if target.startswith("/") else ancestors
         else:
-            way.append(node)
-        passed.append(way[-1])
+            ancestors.append(node)
+        passed.append(ancestors[-1])
     return passed, True

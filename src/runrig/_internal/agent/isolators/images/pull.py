@@ -19,12 +19,12 @@ _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); "
     "import runrig._internal.agent.isolators.images.unpack as u; u.main(*sys.argv[2:])"
 )
-_LARGEST_DOCUMENT = 4 * 2**20
+_MAX_DOCUMENT_BYTES = 4 * 2**20
 _Document = TypeVar("_Document")
 
 
 class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
-    """How the image's maker wants it run."""
+    """How the image's maker wants it run: the `config` of an OCI image configuration."""
 
     entrypoint: tuple[str, ...] | None = None
     cmd: tuple[str, ...] | None = None
@@ -56,11 +56,14 @@ class _Configuration(msgspec.Struct):
 
 
 async def download(
-    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, most: int
+    reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, max_bytes: int
 ) -> tuple[list[str], ImageConfig]:
-    """Return the names in `blobs`/sha256 of its layers, lowest first. Those there are reused."""
+    """Download an image into `blobs`, reusing the blobs that are there.
+
+    Return the names in `blobs`/sha256 of its layers, lowest first, and its configuration.
+    """
     await skopeo.retried(
-        lambda: skopeo.copy(reference, logins, blobs, scratch, max(most, _LARGEST_DOCUMENT)),
+        lambda: skopeo.copy(reference, logins, blobs, scratch, max(max_bytes, _MAX_DOCUMENT_BYTES)),
         skopeo.PULL_RETRY_DELAYS,
     )
     try:
@@ -75,26 +78,26 @@ async def download(
 
 
 async def unpack(
-    name: str, blob: Path, directory: Path, most: int, lower: Sequence[str] = ()
+    name: str, blob: Path, directory: Path, max_bytes: int, lower: Sequence[str] = ()
 ) -> int:
-    """Return its size. Another process does this, so that it can be stopped and stalls no one."""
+    """Unpack one layer, and return its size. A process does it, so that it can be stopped."""
     python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM]
-    arguments = [Path(runrig.__file__).parents[1], blob.absolute(), directory, str(most)]
-    outcome = await programs.run(
+    arguments = [Path(runrig.__file__).parents[1], blob.absolute(), directory, str(max_bytes)]
+    result = await programs.run(
         [*python, *map(str, arguments), *map(os.path.abspath, lower)],
         timeout=skopeo.TRANSFER_TIMEOUT,
     )
-    if outcome.status == TOO_LARGE:
+    if result.status == TOO_LARGE:
         raise skopeo.ImageTooLarge
-    if outcome.status:
+    if result.status:
         raise LaunchError(
-            f"Cannot unpack a layer of the image {name}: {outcome.cause}",
-            machine_fault=outcome.status == MACHINE_FAULT,
+            f"Cannot unpack a layer of the image {name}: {result.cause}",
+            machine_fault=result.status == MACHINE_FAULT,
         )
-    return int(outcome.stdout)
+    return int(result.stdout)
 
 
-def _read(path: Path, form: type[_Document]) -> _Document:
-    if path.stat().st_size > _LARGEST_DOCUMENT:
+def _read(path: Path, kind: type[_Document]) -> _Document:
+    if path.stat().st_size > _MAX_DOCUMENT_BYTES:
         raise ValueError("its manifest or configuration is over 4MB")
-    return msgspec.json.decode(path.read_bytes(), type=form)
+    return msgspec.json.decode(path.read_bytes(), type=kind)

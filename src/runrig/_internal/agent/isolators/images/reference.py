@@ -1,4 +1,4 @@
-"""What an image's name stands for."""
+"""Parsing an image's name."""
 
 import ipaddress
 import re
@@ -17,6 +17,8 @@ _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry
 
 
 class ImageReference(NamedTuple):
+    """An image's full name."""
+
     registry: str  # A host with an optional port, or the absolute path of a directory of archives.
     path: str
     tag: str
@@ -32,11 +34,15 @@ class ImageReference(NamedTuple):
         return self.registry.startswith("/")
 
     def at(self, digest: str | None) -> "ImageReference":
+        """Return the same name with this digest, or with None by its tag alone."""
         return self._replace(digest=digest)
 
 
 def parse(name: str, default_registry: str) -> ImageReference:
-    """As in Docker, the first part names a registry if it has a dot or a port, or is localhost."""
+    """Parse a name. Raises LaunchError.
+
+    As in Docker, the first part names a registry if it has a dot or a port, or is localhost.
+    """
     text = name.strip().removeprefix("docker://")
     first, slash, rest = text.partition("/")
     has_host = slash and _HOST.fullmatch(first) and (first == "localhost" or {*first} & {*".:"})

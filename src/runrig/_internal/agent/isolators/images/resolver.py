@@ -1,4 +1,4 @@
-"""`POST /internal/images/resolve`: telling the job queue what an image's tag stands for."""
+"""Finding the digest that an image's tag stands for, so that all of a job's tasks get one image."""
 
 import asyncio
 
@@ -11,15 +11,17 @@ from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.jobs.agent_api import ImageResolution
 
 # For a registry to answer. The queue waits for a minute.
-_SECONDS, _SECONDS_WITH_A_COPY = 45, 15
-_PAUSES = (0.5, 1.5)
-_AT_ONCE = 16
+_TIMEOUT, _TIMEOUT_WITH_A_COPY = 45, 15
+_RETRY_DELAYS = (0.5, 1.5)
+_MAX_CONCURRENT = 16
 
 
 class TagResolver:
+    """Answers the job queue's `ResolveImage`."""
+
     def __init__(self, config: IsolationConfig, features: Features, store: ImageStore) -> None:
         self._config, self._features, self._store = config, features, store
-        self._limit = asyncio.Semaphore(_AT_ONCE)
+        self._limit = asyncio.Semaphore(_MAX_CONCURRENT)
         self._searches: set[asyncio.Task[ImageResolution]] = set()
 
     async def close(self) -> None:
@@ -43,10 +45,12 @@ class TagResolver:
             )
         logins = self._config.docker_config
         copy = self._store.last_known(wanted, logins)
-        seconds = _SECONDS_WITH_A_COPY if copy else _SECONDS
+        seconds = _TIMEOUT_WITH_A_COPY if copy else _TIMEOUT
         try:
             async with self._limit, asyncio.timeout(None if wanted.is_archive else seconds):
-                digest = await skopeo.retried(lambda: self._store.look_up(wanted, logins), _PAUSES)
+                digest = await skopeo.retried(
+                    lambda: self._store.look_up(wanted, logins), _RETRY_DELAYS
+                )
             return ImageResolution("found", digest)
         except skopeo.PullRefused as error:
             return ImageResolution("refused", cause=str(error))

@@ -22,10 +22,10 @@ from runrig._internal.base.cancellation import cancel_and_wait
 
 PULL_RETRY_DELAYS: Sequence[float] = (1, 2, 4, 8, 15)  # Between the tries.
 TRANSFER_TIMEOUT = 3600
-_LOOK_UP_SECONDS = 60
+_INSPECT_TIMEOUT = 60
 # skopeo itself would wait for good. Syncing a large blob to the disk looks like silence too.
-_SILENT_SECONDS = 300.0
-_MAY_PASS = re.compile(
+_STALL_TIMEOUT = 300.0
+_TRANSIENT_ERRORS = re.compile(
     r"dial tcp|connection re|broken pipe|i/o timeout|handshake timeout|deadline exceeded"
     r"|: EOF|unexpected EOF|stream error|GOAWAY|server closed"
     r"|(status|registry|status ?code):? (5\d\d|429|408)\b|too many requests|toomanyrequests:"
@@ -33,14 +33,14 @@ _MAY_PASS = re.compile(
     r"|unknown error|digest did not match",
     re.IGNORECASE,
 )
-_OF_THE_DISK = re.compile(r"no space left|quota exceeded|read-only file system|input/output error")
+_DISK_ERRORS = re.compile(r"no space left|quota exceeded|read-only file system|input/output error")
 _Result = TypeVar("_Result")
 # By path, its version and its digest. To find that, a compressed archive must be read whole.
 _archives: dict[str, tuple[object, str]] = {}
 
 
 class ImageTooLarge(Exception):
-    pass
+    """The image would take more disk than it may."""
 
 
 class RegistryUnreachable(LaunchError):
@@ -60,16 +60,17 @@ class _Manifest(msgspec.Struct):
     signatures: object = None
 
 
-async def retried(action: Callable[[], Awaitable[_Result]], pauses: Sequence[float]) -> _Result:
-    for pause in pauses:
+async def retried(action: Callable[[], Awaitable[_Result]], delays: Sequence[float]) -> _Result:
+    """Run `action`, and again after each delay for as long as the registry is unreachable."""
+    for delay in delays:
         with contextlib.suppress(RegistryUnreachable):
             return await action()
-        await asyncio.sleep(pause)
+        await asyncio.sleep(delay)
     return await action()
 
 
 async def digest_of(reference: ImageReference, logins: bytes | None, scratch: Path) -> str:
-    """Of what its tag stands for now."""
+    """Return the digest that a reference's tag stands for now."""
     if not (reference := reference.at(None)).is_archive:
         return await _inspect(reference, logins, scratch)
     status = os.stat(path := _archive_of(reference))
@@ -81,28 +82,33 @@ async def digest_of(reference: ImageReference, logins: bytes | None, scratch: Pa
 
 async def _inspect(reference: ImageReference, logins: bytes | None, scratch: Path) -> str:
     command = ["skopeo", "inspect", "--raw", *_options(reference, logins, scratch, "--")]
-    seconds = TRANSFER_TIMEOUT if reference.is_archive else _LOOK_UP_SECONDS
+    timeout = TRANSFER_TIMEOUT if reference.is_archive else _INSPECT_TIMEOUT
     source = _source(reference, scratch)
-    outcome = await programs.run([*command, source], timeout=seconds, directory=scratch)
-    _check(reference, outcome)
+    result = await programs.run([*command, source], timeout=timeout, directory=scratch)
+    _raise_for_failure(reference, result)
     try:
-        manifest = msgspec.json.decode(outcome.stdout, type=_Manifest)
+        manifest = msgspec.json.decode(result.stdout, type=_Manifest)
     except ValueError as error:
         raise PullRefused(f"{reference} is not an image that can be run: {error}") from None
     if reference.is_archive and manifest.config:
         return manifest.config.digest
     if not manifest.signatures:
-        return f"sha256:{hashlib.sha256(outcome.stdout).hexdigest()}"
-    (scratch / "manifest").write_bytes(outcome.stdout)  # Docker's oldest form digests only a part.
+        return f"sha256:{hashlib.sha256(result.stdout).hexdigest()}"
+    (scratch / "manifest").write_bytes(result.stdout)  # Docker's oldest form digests only a part.
     command = ["skopeo", "manifest-digest", "manifest"]
-    _check(reference, outcome := await programs.run(command, timeout=seconds, directory=scratch))
-    return outcome.stdout.decode().strip()
+    _raise_for_failure(
+        reference, result := await programs.run(command, timeout=timeout, directory=scratch)
+    )
+    return result.stdout.decode().strip()
 
 
 async def copy(
     reference: ImageReference, logins: bytes | None, blobs: Path, scratch: Path, max_file_bytes: int
 ) -> None:
-    """To the OCI layout `scratch`/layout. Blobs that are in `blobs` already are not fetched."""
+    """Copy an image to the OCI layout `scratch`/layout.
+
+    Blobs that are in `blobs` are not fetched.
+    """
     is_by_tag = reference.is_archive and not os.path.isfile(f"{reference}.tar")
     command = ["skopeo", "copy", "--quiet", "--remove-signatures"]
     command += [*_options(reference, logins, scratch, "--src-"), f"--dest-shared-blob-dir={blobs}"]
@@ -119,14 +125,14 @@ async def copy(
     )
     try:
         received: dict[str, int] = {}
-        while not (await asyncio.wait([running], timeout=_SILENT_SECONDS))[0]:
+        while not (await asyncio.wait([running], timeout=_STALL_TIMEOUT))[0]:
             received, before = _received(scratch / "layout"), received
             if received == before and not reference.is_archive:
-                _check(
+                _raise_for_failure(
                     reference,
                     programs.timed_out("the registry has sent nothing more"),
                 )
-        _check(reference, running.result())
+        _raise_for_failure(reference, running.result())
     finally:
         await cancel_and_wait(running)
     if is_by_tag:  # It may have been replaced meanwhile.
@@ -134,6 +140,7 @@ async def copy(
 
 
 async def _check_archive(reference: ImageReference, scratch: Path) -> None:
+    """Raise LaunchError unless the tag's archive holds the image with the reference's digest."""
     if (found := await digest_of(reference, None, scratch)) != reference.digest:
         raise LaunchError(
             f"The archive of {reference.at(None)} holds the image {found}, not {reference.digest}",
@@ -142,7 +149,7 @@ async def _check_archive(reference: ImageReference, scratch: Path) -> None:
 
 
 def _received(layout: Path) -> dict[str, int]:
-    """skopeo keeps there the blobs that it is still receiving."""
+    """Return the sizes of the blobs that skopeo is still receiving into the layout."""
     sizes = {}
     for path in layout.glob("*"):
         with contextlib.suppress(FileNotFoundError):
@@ -173,16 +180,20 @@ def _archive_of(reference: ImageReference) -> str:
     raise LaunchError(f"Cannot find the image's archive, {reference}.tar", machine_fault=True)
 
 
-def _check(reference: ImageReference, outcome: programs.CompletedProgram) -> None:
-    if not outcome.status:
+def _raise_for_failure(reference: ImageReference, result: programs.CompletedProgram) -> None:
+    """Turn a failure of skopeo into a typed error.
+
+    Its exit status does not tell the cause, so this is the one place that reads its messages.
+    """
+    if not result.status:
         return
-    if "file too large" in outcome.cause:
+    if "file too large" in result.cause:
         raise ImageTooLarge
-    cause = outcome.cause.rpartition('msg="')[2].removesuffix('"').replace('\\"', '"')
+    cause = result.cause.rpartition('msg="')[2].removesuffix('"').replace('\\"', '"')
     cause = re.sub(r'\AError parsing image name "[^"]*": ', "", cause)  # It says so of any failure.
     message = f"Cannot pull the image {reference}: {cause}"
-    if _OF_THE_DISK.search(cause):
+    if _DISK_ERRORS.search(cause):
         raise LaunchError(message, machine_fault=True)
-    if (outcome.timed_out or _MAY_PASS.search(cause)) and not reference.is_archive:
+    if (result.timed_out or _TRANSIENT_ERRORS.search(cause)) and not reference.is_archive:
         raise RegistryUnreachable(message, machine_fault=True)
     raise PullRefused(message)

@@ -38,13 +38,15 @@ FORMAT = b"runrig images 2\n"
 _FORMAT_1 = b"runrig images 1\n"
 # The names of all of an image's directories must fit in overlayfs's options. The topmost
 # directory holds all further layers.
-MOST_DIRECTORIES = 127
+MAX_DIRECTORIES = 127
 _NAME_LENGTH = 20
-_SECONDS_TO_CONFIRM_A_TAG = 5
+_CONFIRM_TAG_TIMEOUT = 5
 _log = Logger(__name__)
 
 
 class Image(msgspec.Struct, frozen=True):
+    """The stored record of an image that has been pulled."""
+
     name: str
     blobs: tuple[str, ...]  # Of its layers, topmost first.
     size: int
@@ -65,90 +67,97 @@ class Image(msgspec.Struct, frozen=True):
         return self.directories or tuple(blob[:_NAME_LENGTH] for blob in self.blobs)
 
 
-class _Turn(asyncio.Lock):
-    """To pull one image. Those who wait share a failure, and do not each try as long again."""
+class _PullLock(asyncio.Lock):
+    """Held while one image is pulled. Those who wait share a failure, and do not each try again."""
 
     failure: skopeo.RegistryUnreachable | None = None
 
 
 class ImageStore:
+    """One agent's directory of images. `in_use` returns those that must not be removed."""
+
     def __init__(self, root: Path, in_use: Callable[[], Collection[Image]]) -> None:
         self.root = root
         self._in_use = in_use
-        self._lock: int | None = None
-        self._turns = weakref.WeakValueDictionary[str, _Turn]()
+        self._directory_lock: int | None = None
+        self._pull_locks = weakref.WeakValueDictionary[str, _PullLock]()
         self._pulls = 0
         self._is_sweep_due = False
 
     async def open(self) -> None:
-        """Nothing is made until an image is needed."""
+        """Take over an existing store. A new one is not made until an image is needed."""
         if (self.root / "format").exists():
             self._claim()
             await self._empty_scratch()
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
+        if self._directory_lock is not None:
+            os.close(self._directory_lock)
 
     def layers(self, image: Image) -> tuple[str, ...]:
+        """Return the directories of an image's unpacked layers, topmost first."""
         return tuple(f"{self.root}/layers/{name}/files" for name in image.directory_names)
 
     def last_known(self, reference: ImageReference, logins: bytes | None) -> Image | None:
-        """The copy for which its tag stood most recently."""
-        images = filter(None, map(_read, self._records(reference.at(None), logins)))
+        """Return the stored image that the reference's tag stood for most recently."""
+        images = filter(None, map(_read, self._record_paths(reference.at(None), logins)))
         return max(images, key=lambda image: image.seen_at, default=None)
 
     async def look_up(self, reference: ImageReference, logins: bytes | None) -> str:
-        """The digest for which its tag stands now."""
-        self._claim_for_a_task()
+        """Ask the registry for the digest that the reference's tag stands for now."""
+        self._claim_for_launch()
         async with self._scratch() as scratch:
             digest = await skopeo.digest_of(reference, logins, scratch)
         if image := self._find(reference.at(digest), logins):
             image = replace(image, name=str(reference.at(None)), seen_at=time.time())
-            _write(self._records(reference.at(None), logins)[-1], image)
+            _write(self._record_paths(reference.at(None), logins)[-1], image)
         return digest
 
     async def obtain(
-        self, reference: ImageReference, logins: bytes | None, most: int, afresh: bool
+        self, reference: ImageReference, logins: bytes | None, max_bytes: int, force_pull: bool
     ) -> Image:
-        """Raises `skopeo.TooLarge` past `most` bytes, unless that is 0.
+        """Return an image, pulling it if need be. Raises ImageTooLarge past `max_bytes`, unless 0.
 
         An image that one task's login pulled is not there for a task without it.
         """
-        self._claim_for_a_task()
-        record = self._records(reference, logins)[0]
-        if not afresh and (image := _read(record)) and image.directories:
+        self._claim_for_launch()
+        record = self._record_paths(reference, logins)[0]
+        if not force_pull and (image := _read(record)) and image.directories:
             os.utime(record)
             return image
-        turn = self._turns.setdefault(record.name, _Turn())
-        earlier_failure = turn.failure
-        async with turn:
-            if turn.failure and turn.failure is not earlier_failure:
-                raise turn.failure
+        lock = self._pull_locks.setdefault(record.name, _PullLock())
+        earlier_failure = lock.failure
+        async with lock:
+            if lock.failure and lock.failure is not earlier_failure:
+                raise lock.failure
             async with self._pulling() as scratch:
-                room = shutil.disk_usage(self.root).free * 9 // 10
+                free_bytes = shutil.disk_usage(self.root).free * 9 // 10
                 try:
                     image = await self._get(
-                        reference, logins, scratch, min(most or room, room), afresh
+                        reference,
+                        logins,
+                        scratch,
+                        min(max_bytes or free_bytes, free_bytes),
+                        force_pull,
                     )
                 except skopeo.RegistryUnreachable as error:
-                    turn.failure = error
+                    lock.failure = error
                     raise
                 except skopeo.ImageTooLarge:
-                    if 0 < most <= room:
+                    if 0 < max_bytes <= free_bytes:
                         raise
                     raise LaunchError(
                         f"The image {reference} unpacks to more than the agent's free space; "
                         "use a smaller image",
                         machine_fault=True,
                     ) from None
-                turn.failure = None
+                lock.failure = None
                 _write(record, image := replace(image, name=str(reference)))
         return image
 
     async def prune(self, keep: Collection[str], until: Callable[[], bool]) -> None:
         """Remove the images that are neither in use nor in `keep`, least recently used first."""
-        if self._lock is None:
+        if self._directory_lock is None:
             return
         await self._sweep()
         records: dict[object, list[Path]] = {}  # Of each image. Its last use is the latest of them.
@@ -161,13 +170,13 @@ class ImageStore:
             used = {image.blobs for image in self._in_use()}
             images = filter(None, map(_read, group))
             is_wanted = any(image.name in keep or image.blobs in used for image in images)
-            is_awaited = any(record.name in self._turns for record in group)
+            is_awaited = any(record.name in self._pull_locks for record in group)
             if not (is_wanted or is_awaited):
                 for record in group:
                     record.unlink(missing_ok=True)
                 await self._sweep()
 
-    def _claim_for_a_task(self) -> None:
+    def _claim_for_launch(self) -> None:
         try:
             self._claim()
         except StartupError as error:
@@ -175,7 +184,8 @@ class ImageStore:
             raise LaunchError(message, machine_fault=True) from None
 
     def _claim(self) -> None:
-        if self._lock is not None:
+        """Make and lock the store, or upgrade its format's marker. Raises StartupError."""
+        if self._directory_lock is not None:
             return
         marker = self.root / "format"
         try:
@@ -189,7 +199,7 @@ class ImageStore:
                     f"{self.root} is not a store of images in this release's format; "
                     "remove it, or change --docker_store_dir"
                 )
-            self._lock = _locked(marker)
+            self._directory_lock = _locked(marker)
             if marker.read_bytes() != FORMAT:
                 with marker.open("r+b") as file:  # In place, since it bears the lock.
                     file.write(FORMAT)
@@ -209,6 +219,7 @@ class ImageStore:
 
     @contextlib.asynccontextmanager
     async def _pulling(self) -> AsyncIterator[Path]:
+        """Give a pull a scratch directory, and put off sweeping while it runs."""
         self._pulls += 1
         try:
             async with self._scratch() as scratch:
@@ -222,9 +233,9 @@ class ImageStore:
                 await self._sweep()
 
     def _find(self, reference: ImageReference, logins: bytes | None) -> Image | None:
-        if image := _read(self._records(reference, logins)[0]):
+        if image := _read(self._record_paths(reference, logins)[0]):
             return image
-        images = filter(None, map(_read, self._records(reference.at(None), logins)))
+        images = filter(None, map(_read, self._record_paths(reference.at(None), logins)))
         return next((image for image in images if reference.digest in (None, image.identity)), None)
 
     async def _get(
@@ -232,22 +243,23 @@ class ImageStore:
         reference: ImageReference,
         logins: bytes | None,
         scratch: Path,
-        most: int,
-        afresh: bool,
+        max_bytes: int,
+        force_pull: bool,
     ) -> Image:
-        if afresh or not (image := self._find(reference, logins)):
-            return await self._pull(reference, logins, scratch, most)
+        """Return a stored image, unpacked again if it is in format 1, or else pull it."""
+        if force_pull or not (image := self._find(reference, logins)):
+            return await self._pull(reference, logins, scratch, max_bytes)
         if image.directories:
             return image
         if all((self.root / "blobs/sha256" / blob).exists() for blob in image.blobs):
-            directories, size = await self._unpack(reference, image.blobs[::-1], scratch, most)
+            directories, size = await self._unpack(reference, image.blobs[::-1], scratch, max_bytes)
             image = replace(image, directories=directories, size=size)
-            for record in self._records(reference.at(None), logins):
+            for record in self._record_paths(reference.at(None), logins):
                 if (old := _read(record)) and old.identity == image.identity:
                     _write(record, replace(image, name=old.name))
             return image
         try:
-            return await self._pull(reference, logins, scratch, most)
+            return await self._pull(reference, logins, scratch, max_bytes)
         except LaunchError as error:
             if len(image.blobs) > 1:
                 raise
@@ -256,29 +268,32 @@ class ImageStore:
             return image
 
     async def _pull(
-        self, reference: ImageReference, logins: bytes | None, scratch: Path, most: int
+        self, reference: ImageReference, logins: bytes | None, scratch: Path, max_bytes: int
     ) -> Image:
         digest = reference.digest or await skopeo.retried(
             lambda: skopeo.digest_of(reference, logins, scratch), skopeo.PULL_RETRY_DELAYS
         )
         exact = reference.at(digest)
-        blobs, runtime = await pull.download(exact, logins, self.root / "blobs", scratch, most)
-        directories, size = await self._unpack(reference, blobs, scratch, most)
+        blobs, runtime = await pull.download(exact, logins, self.root / "blobs", scratch, max_bytes)
+        directories, size = await self._unpack(reference, blobs, scratch, max_bytes)
         image = Image(
             str(exact), (*reversed(blobs),), size, runtime, directories, digest, time.time()
         )
-        _write(self._records(exact, logins)[0], image)
+        _write(self._record_paths(exact, logins)[0], image)
         if reference.digest:  # Anyone may name a tag beside it, so only the registry can tell.
             with contextlib.suppress(LaunchError, TimeoutError):
-                async with asyncio.timeout(_SECONDS_TO_CONFIRM_A_TAG):
+                async with asyncio.timeout(_CONFIRM_TAG_TIMEOUT):
                     await self.look_up(reference, logins)
         return image
 
     async def _unpack(
-        self, reference: ImageReference, blobs: Sequence[str], scratch: Path, most: int
+        self, reference: ImageReference, blobs: Sequence[str], scratch: Path, max_bytes: int
     ) -> tuple[tuple[str, ...], int]:
-        """From the lowest blob up. Return the directories' names, topmost first, and their size."""
-        last = min(max(len(blobs), 1), MOST_DIRECTORIES) - 1
+        """Unpack blobs, lowest first.
+
+        Return the directories' names, topmost first, and their size.
+        """
+        last = min(max(len(blobs), 1), MAX_DIRECTORIES) - 1
         names: tuple[str, ...] = ()
         size = 0
         for group in (*([blob] for blob in blobs[:last]), blobs[last:]):
@@ -288,8 +303,11 @@ class ImageStore:
                 (files := scratch / name / "files").mkdir(parents=True)
                 lower, written = [f"{self.root}/layers/{each}/files" for each in names], 0
                 for blob in group:
-                    source, room = self.root / "blobs/sha256" / blob, most - size - written
-                    written += await pull.unpack(str(reference), source, files, room, lower)
+                    source, free_bytes = (
+                        self.root / "blobs/sha256" / blob,
+                        max_bytes - size - written,
+                    )
+                    written += await pull.unpack(str(reference), source, files, free_bytes, lower)
                 files.with_name("size").write_text(str(written))
                 # A power cut must leave no half.
                 await asyncio.to_thread(trees.sync_file_system, files)
@@ -305,18 +323,18 @@ class ImageStore:
             return
         images = [*map(_read, (self.root / "images").iterdir()), *self._in_use()]
         wanted = {name for each in images if each for name in (*each.blobs, *each.directory_names)}
-        bin_ = Path(tempfile.mkdtemp(dir=self.root / "scratch"))
+        garbage = Path(tempfile.mkdtemp(dir=self.root / "scratch"))
         for path in (*(self.root / "layers").iterdir(), *(self.root / "blobs/sha256").iterdir()):
             if path.name not in wanted:
-                path.rename(bin_ / path.name)
-        await asyncio.to_thread(trees.remove, bin_)
+                path.rename(garbage / path.name)
+        await asyncio.to_thread(trees.remove, garbage)
 
     async def _empty_scratch(self) -> None:
         for path in (self.root / "scratch").iterdir():
             await asyncio.to_thread(trees.remove, path)
 
-    def _records(self, reference: ImageReference, logins: bytes | None) -> list[Path]:
-        """That of a digest, or the two of a tag."""
+    def _record_paths(self, reference: ImageReference, logins: bytes | None) -> list[Path]:
+        """Return the path of a digest's record, or those of a tag's two."""
         names = [str(reference)] if reference.digest else [str(reference), f"{reference} for jobs"]
         keys = (hashlib.sha256(f"{name}\0".encode() + (logins or b"")) for name in names)
         return [self.root / "images" / key.hexdigest() for key in keys]
@@ -337,7 +355,7 @@ def _write(record: Path, image: Image) -> None:
 
 
 def _read(record: Path) -> Image | None:
-    """A damaged record is only a miss."""
+    """Return the image in a record. A damaged one counts as missing."""
     try:
         return msgspec.json.decode(record.read_bytes(), type=Image)
     except (OSError, ValueError):

@@ -27,14 +27,14 @@ from runrig._internal.agent.isolators.images.overlay import Node
 TOO_LARGE, MACHINE_FAULT = 3, 4  # Exit statuses.
 
 _BLOCK = 4096  # What the least entry is counted as, so that empty files are bounded too.
-_DEEPEST = 200
+_MAX_DEPTH = 200
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_OF_AUFS = ".wh..wh."  # Its bookkeeping, which has the originals of some hard links.
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EPERM, errno.EACCES)
+_AUFS_PREFIX = ".wh..wh."  # Its bookkeeping, which has the originals of some hard links.
+_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EPERM, errno.EACCES)
 
 
-class _Refused(Exception):
-    pass
+class _BadEntry(Exception):
+    """An entry cannot be applied. The text follows its name in a sentence."""
 
 
 class _Place(NamedTuple):
@@ -48,21 +48,25 @@ class _Place(NamedTuple):
         return _Place(f"{self.path}/{name}", overlay.child(self.lower, name), self)
 
     def upper(self) -> os.stat_result | None:
+        """Return what the directory being filled has there."""
         try:
             return os.lstat(self.path)
         except FileNotFoundError:
             return None
 
     def visible(self) -> Node | None:
+        """Return what the image has there so far, in any layer."""
         if status := self.upper():
             return None if overlay.is_whiteout(status) else Node((self.path,), status)
         return self.lower
 
 
 class _Layer:
-    def __init__(self, blob: str, most: int, lower: tuple[str, ...]) -> None:
+    """Applies one archive to the current directory."""
+
+    def __init__(self, blob: str, max_bytes: int, lower: tuple[str, ...]) -> None:
         self.size = 0
-        self._blob, self._most = blob, most
+        self._blob, self._max_bytes = blob, max_bytes
         self._root = _Place(".", overlay.root_of(lower), None)
         self._own: set[str] = set()  # What this layer adds, with the directories above it.
         self._stated: set[str] = set()  # Those of them that have an entry.
@@ -74,7 +78,7 @@ class _Layer:
     def apply(self) -> None:
         for entry, content in archive.entries(self._blob):
             self._count(entry.size)
-            with _blaming(entry.name):
+            with _exit_on_bad_entry(entry.name):
                 if not (parts := _parts(entry.name)):
                     continue
                 if not _is_whiteout(parts):
@@ -82,15 +86,16 @@ class _Layer:
                 elif self._all_names is None:
                     self._apply_whiteout(parts)
         for name in os.listdir():
-            if name.startswith(_OF_AUFS):
+            if name.startswith(_AUFS_PREFIX):
                 self._remove(f"./{name}")
         for path, given in self._directories.items():
-            with _blaming(path):
-                attributes.give(path, given)
+            with _exit_on_bad_entry(path):
+                attributes.apply(path, given)
 
     def _count(self, size: int) -> None:
+        """Add an entry to the layer's size, and exit if that passes the limit."""
         self.size += max(size, _BLOCK)
-        if self.size > self._most:
+        if self.size > self._max_bytes:
             sys.exit(TOO_LARGE)
 
     # Whiteouts
@@ -110,9 +115,9 @@ class _Layer:
         """
         names, whiteouts, size = set(), [], 0
         for entry, _ in archive.entries(self._blob):
-            if (size := size + max(entry.size, _BLOCK)) > self._most:
+            if (size := size + max(entry.size, _BLOCK)) > self._max_bytes:
                 sys.exit(TOO_LARGE)
-            with _blaming(entry.name):
+            with _exit_on_bad_entry(entry.name):
                 names.add("/".join([".", *(parts := _parts(entry.name))]))
                 if parts and _is_whiteout(parts):
                     whiteouts.append(parts)
@@ -129,7 +134,7 @@ class _Layer:
         elif node.is_directory:
             self._hide_within(place)
             if place.path not in self._stated:
-                self._directories[place.path] = attributes.OF_A_NEW_DIRECTORY
+                self._directories[place.path] = attributes.NEW_DIRECTORY
 
     def _hide_within(self, directory: _Place) -> None:
         here = os.listdir(directory.path) if directory.upper() else ()
@@ -167,7 +172,7 @@ class _Layer:
                 os.symlink(entry.linkname, place.path)
             else:
                 os.mkfifo(place.path)
-            attributes.give(place.path, attributes.of_entry(entry))
+            attributes.apply(place.path, attributes.of_entry(entry))
         self._stated.add(place.path)
         above: _Place | None = place
         while above and above.path not in self._own:
@@ -175,17 +180,17 @@ class _Layer:
             above = above.parent
 
     def _link(self, place: _Place, target: str) -> None:
-        *way, name = _parts(target) or ["."]
-        directory = self._find(way, "original")
+        *parents, name = _parts(target) or ["."]
+        directory = self._find(parents, "original")
         original = directory.child(name) if directory else None
         node = original.visible() if original else None
         if original and not node and original.path in self._devices:
             self._delete(place)
             return
         if not (original and node) or node.is_directory:
-            raise _Refused(f"is a hard link to {target[:200]!r}, which is no file in the image")
+            raise _BadEntry(f"is a hard link to {target[:200]!r}, which is no file in the image")
         if original.path.startswith(f"{place.path}/"):
-            raise _Refused("is a hard link to a file that it replaces")
+            raise _BadEntry("is a hard link to a file that it replaces")
         if not original.upper():  # A link to the lower file would alter other images.
             self._count(node.status.st_size)
             self._clear(original)
@@ -193,7 +198,7 @@ class _Layer:
                 os.mkfifo(original.path)
             else:
                 shutil.copyfile(node.places[0], original.path, follow_symlinks=False)
-            attributes.give(original.path, attributes.of_file(node.places[0]))
+            attributes.apply(original.path, attributes.of_file(node.places[0]))
         if original.path != place.path:
             self._clear(place)
             os.link(original.path, place.path, follow_symlinks=False)
@@ -203,7 +208,7 @@ class _Layer:
     def _find(
         self, names: list[str], purpose: Literal["entry", "whiteout", "original"]
     ) -> _Place | None:
-        """The directory with that path. Only for an entry is a missing one made."""
+        """Return the directory with this path, following links. Only for an entry is one made."""
         place, pending, links = self._root, names[::-1], 0
         while pending:
             if (name := pending.pop()) in ("", "."):
@@ -221,11 +226,11 @@ class _Layer:
                     return self._find(names, purpose)
                 if purpose == "whiteout" and inner.path in (self._all_names or ()):
                     return None  # It is about the directory that is, or was, in the link's place.
-                if (links := links + 1) > overlay.MOST_LINKS:
-                    raise _Refused("leads through a loop of links")
+                if (links := links + 1) > overlay.MAX_LINKS:
+                    raise _BadEntry("leads through a loop of links")
                 target = os.readlink(node.places[0])
                 if inner.path in self._own and self._aims_at_the_host(place, target):
-                    raise _Refused(f"leads through {name[:200]!r}, a link out of the image")
+                    raise _BadEntry(f"leads through {name[:200]!r}, a link out of the image")
                 pending += target.split("/")[::-1]
                 place = self._root if target.startswith("/") else place
                 continue
@@ -233,7 +238,7 @@ class _Layer:
                 if purpose != "entry":
                     return None
                 if node and inner.path in self._own:
-                    raise _Refused(f"leads through {name[:200]!r}, which is a file")
+                    raise _BadEntry(f"leads through {name[:200]!r}, which is a file")
                 self._count(0)
                 self._make_directory(inner)
             place = inner
@@ -247,11 +252,11 @@ class _Layer:
         return not overlay.resolve((".", *lower), target)[1]
 
     def _make_directory(self, place: _Place) -> None:
-        """One that is there already keeps its content and attributes."""
+        """Make a directory in this layer. One that is there keeps its content and attributes."""
         if place.path in self._directories or not place.parent:
             return
-        if place.path.count("/") > _DEEPEST:
-            raise _Refused(f"is more than {_DEEPEST} directories deep")
+        if place.path.count("/") > _MAX_DEPTH:
+            raise _BadEntry(f"is more than {_MAX_DEPTH} directories deep")
         self._make_directory(place.parent)
         if (node := place.visible()) and node.is_directory:
             self._directories[place.path] = attributes.of_file(node.places[0])
@@ -260,12 +265,12 @@ class _Layer:
             return
         self._clear(place)
         os.mkdir(place.path)
-        self._directories[place.path] = attributes.OF_A_NEW_DIRECTORY
+        self._directories[place.path] = attributes.NEW_DIRECTORY
         for name in overlay.names_in(place.lower):  # Or overlayfs would show them again.
             os.mknod(f"{place.path}/{name}", stat.S_IFCHR)
 
     def _clear(self, place: _Place) -> None:
-        """Make room there."""
+        """Remove what this layer has there, and make sure that its parent exists."""
         assert place.parent
         self._make_directory(place.parent)
         if place.upper():
@@ -287,41 +292,41 @@ class _Layer:
 
 
 def _parts(path: str) -> list[str]:
-    """A leading slash stands for the image's root."""
+    """Split an entry's name. A leading slash stands for the image's root."""
     parts = [part for part in posixpath.normpath(path.lstrip("/")).split("/") if part != "."]
     if ".." in parts:
-        raise _Refused("leads outside the image")
-    if len(parts) > _DEEPEST:
-        raise _Refused(f"is more than {_DEEPEST} directories deep")
+        raise _BadEntry("leads outside the image")
+    if len(parts) > _MAX_DEPTH:
+        raise _BadEntry(f"is more than {_MAX_DEPTH} directories deep")
     return parts
 
 
 def _is_whiteout(parts: list[str]) -> bool:
     if parts[-1] in (".wh.", ".wh..", ".wh..."):
-        raise _Refused("is a whiteout that names no file")
-    is_aufs = parts[0].startswith(_OF_AUFS) and parts[-1] != _OPAQUE
+        raise _BadEntry("is a whiteout that names no file")
+    is_aufs = parts[0].startswith(_AUFS_PREFIX) and parts[-1] != _OPAQUE
     return parts[-1].startswith(_WHITEOUT) and not is_aufs
 
 
 @contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _exit_on_bad_entry(name: str) -> Iterator[None]:
     try:
         yield
-    except _Refused as refusal:
+    except _BadEntry as refusal:
         sys.exit(f"its entry {name[:200]!r} {refusal}")
     except OverflowError:
         sys.exit(f"its entry {name[:200]!r} has a number that is out of range")
     except OSError as error:
-        if error.errno in (None, *_OF_THE_DISK):
+        if error.errno in (None, *_DISK_ERRNOS):
             raise
         sys.exit(f"its entry {name[:200]!r} cannot be made: {error.strerror}")
 
 
-def main(blob: str, directory: str, most: str, *lower: str) -> None:
+def main(blob: str, directory: str, max_bytes: str, *lower: str) -> None:
     os.umask(0o022)
     try:
         os.chdir(directory)
-        (layer := _Layer(blob, int(most), lower)).apply()
+        (layer := _Layer(blob, int(max_bytes), lower)).apply()
     except archive.DAMAGE:
         sys.exit("it is not a sound tar archive")
     except archive.LacksZstd:

@@ -9,12 +9,12 @@ from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.images import overlay
 from runrig._internal.agent.isolators.interface import LaunchError
 
-_LARGEST_TABLE = 2**20
+_MAX_TABLE_BYTES = 2**20
 _Row = list[str]
 
 
 def look_up(text: str, layers: tuple[str, ...]) -> Account:
-    """`text` is USER[:GROUP], with names or numbers."""
+    """Return the image's account for USER[:GROUP], with names or numbers. Raises LaunchError."""
     user, _, group = text.partition(":")
     groups = _rows(layers, "group")
     entry = next((row for row in _rows(layers, "passwd") if user in (row[0], row[2])), None)
@@ -29,7 +29,7 @@ def look_up(text: str, layers: tuple[str, ...]) -> Account:
 def tables_with(
     name: str, account: Account, home: str, layers: tuple[str, ...]
 ) -> dict[str, bytes]:
-    """The files in /etc that must change for the image to know this user. This may block.
+    """Return the files in /etc that must change for the image to know this user. This may block.
 
     The entry goes first, since the image may give its name or its number to someone else.
     """
@@ -62,8 +62,8 @@ def _rows(layers: tuple[str, ...], name: str) -> list[_Row]:
 
 
 def _lines(layers: tuple[str, ...], name: str) -> list[str]:
-    way, exists = overlay.resolve(layers, f"/etc/{name}")
-    if not (exists and stat.S_ISREG(way[-1].status.st_mode)):
+    nodes, exists = overlay.resolve(layers, f"/etc/{name}")
+    if not (exists and stat.S_ISREG(nodes[-1].status.st_mode)):
         return []
-    with open(way[-1].places[0], "rb") as file:
-        return [f"{os.fsdecode(line)}\n" for line in file.read(_LARGEST_TABLE).splitlines()]
+    with open(nodes[-1].places[0], "rb") as file:
+        return [f"{os.fsdecode(line)}\n" for line in file.read(_MAX_TABLE_BYTES).splitlines()]

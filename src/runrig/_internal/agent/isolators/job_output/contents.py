@@ -12,18 +12,19 @@ from runrig._internal.agent.storage import trees
 from runrig._internal.base import syncing
 from runrig._internal.jobs import job_layout
 
-Way = tuple[str, ...]  # The names from the sandbox to something in it.
+RelativePath = tuple[str, ...]  # The names from the sandbox to something in it.
 
 _PLACES_NAME = os.path.basename(job_layout.PLACES)
-_MOST_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole disk.
-_MOST_LINKS_IN_A_ROW = 40  # As in the kernel.
+_MAX_SYNCED_ONE_BY_ONE = 200  # Beyond that it is quicker to sync the whole disk.
+_MAX_LINKS = 40  # As in the kernel.
 
 
 class SandboxContents:
-    """The output is the logs, the results, and whatever their links lead to in the sandbox.
+    """What one sandbox holds. Output is the logs, the results, and all that their links lead to.
 
-    `inner_sandbox` is where a task in an image sees its sandbox. This blocks, and raises OSError
-    if the sandbox cannot be listed, or InterruptedError once `keep_going` has said no.
+    `kept` names the output, and `inner_sandbox` is where a task in an image sees its sandbox. This
+    blocks, and raises OSError if the sandbox cannot be listed, or InterruptedError once
+    `keep_going` has said no.
     """
 
     def __init__(self, sandbox: str, inner_sandbox: str, keep_going: Callable[[], bool]) -> None:
@@ -33,11 +34,11 @@ class SandboxContents:
         self.kept_bytes = 0
         self._inner_sandbox = inner_sandbox
         self._keep_going = keep_going
-        self._links: list[Way] = []
-        self._ours: set[str] = set()
+        self._links: list[RelativePath] = []
+        self._runrig_names: set[str] = set()
         if job_layout.OURS in self.names:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                self._ours = _names_in(f"{sandbox}/{job_layout.OURS}", keep_going)
+                self._runrig_names = _names_in(f"{sandbox}/{job_layout.OURS}", keep_going)
         if self.has_places:
             self.kept[job_layout.OURS] = {_PLACES_NAME: None}
         lengths = [self._count_log(name) for name in job_layout.LOGS]
@@ -51,23 +52,24 @@ class SandboxContents:
 
     @property
     def has_places(self) -> bool:
-        return _PLACES_NAME in self._ours
+        """Whether the task has recorded output that is in its user's own files."""
+        return _PLACES_NAME in self._runrig_names
 
     @property
     def has_output(self) -> bool:
-        """A log that has gone counts, so that readers find out."""
+        """Whether there is any output. A log that has gone counts, so that readers find out."""
         return self.log_bytes != 0 or self.result_files != 0 or self.has_places
 
     @property
     def has_scratch(self) -> bool:
-        """Apart from TMPDIR. It may all turn out to be what links lead to."""
+        """Whether there may be scratch outside TMPDIR. Links in the output may yet lead to it."""
         others = self.names.difference(job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
-        return bool(others) or any(name != _PLACES_NAME for name in self._ours)
+        return bool(others) or any(name != _PLACES_NAME for name in self._runrig_names)
 
     def sync_results(self) -> None:
-        """With what their links lead to, and the directories on the way."""
+        """Flush the results to the disk, with what their links lead to, and their parents."""
         top, entries = Path(self.sandbox), self.result_files
-        if entries is None or entries > _MOST_SYNCED_ONE_BY_ONE or self._has_links:
+        if entries is None or entries > _MAX_SYNCED_ONE_BY_ONE or self._has_links:
             trees.sync_file_system(top)
             return
         trees.sync_tree(top / job_layout.RESULTS)
@@ -75,6 +77,7 @@ class SandboxContents:
             syncing.sync(directory)
 
     def remove_temporary(self) -> None:
+        """Remove TMPDIR, but for what links in the output lead to."""
         name = job_layout.TEMPORARY
         if name not in self.kept:
             trees.remove(Path(self.sandbox, name), self._keep_going)
@@ -87,14 +90,18 @@ class SandboxContents:
 
     @functools.cached_property
     def _aliases(self) -> tuple[str, ...]:
-        """`WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path."""
+        """The paths by which the task may have known its sandbox.
+
+        `WORK_DIR/jobs` may be a link to another disk, and a task's `pwd` then has that path.
+        """
         sandbox = self.sandbox
         return sandbox, os.path.realpath(sandbox), self._inner_sandbox, link_path_for(sandbox)
 
-    def _path(self, way: Way) -> str:
-        return "/".join((self.sandbox, *way))
+    def _path(self, parts: RelativePath) -> str:
+        return "/".join((self.sandbox, *parts))
 
     def _count_log(self, name: str) -> int | None:
+        """Add a log to `kept_bytes`, and return its length with what was lost. None if unknown."""
         with contextlib.suppress(OSError):
             if stat.S_ISREG((status := os.lstat(self._path((name,)))).st_mode):
                 self.kept_bytes += trees.stored_bytes(status)
@@ -104,12 +111,16 @@ class SandboxContents:
 
     def _lost_bytes(self, log: str) -> int:
         mark = job_layout.LOST % log
-        return os.lstat(self._path((mark,))).st_size if os.path.basename(mark) in self._ours else 0
+        return (
+            os.lstat(self._path((mark,))).st_size
+            if os.path.basename(mark) in self._runrig_names
+            else 0
+        )
 
-    def _count(self, way: Way) -> int | None:
-        """Add it to what is kept. Return how many entries it is or has, if that can be told."""
+    def _count(self, parts: RelativePath) -> int | None:
+        """Add a path to `kept_bytes`. Return how many entries it has, if that can be told."""
         try:
-            status = os.lstat(path := self._path(way))
+            status = os.lstat(path := self._path(parts))
             if stat.S_ISDIR(status.st_mode) and _is_empty(path):
                 return 0
         except FileNotFoundError:
@@ -117,20 +128,20 @@ class SandboxContents:
         except OSError:
             return None
         if stat.S_ISDIR(status.st_mode):
-            survey = trees.summarize(Path(path), self._keep_going)
-            self.kept_bytes += survey.size
-            self._links += [(*way, *link) for link in survey.links]
-            return None if survey.problem else survey.entries
+            summary = trees.summarize(Path(path), self._keep_going)
+            self.kept_bytes += summary.size
+            self._links += [(*parts, *link) for link in summary.links]
+            return None if summary.problem else summary.entries
         self.kept_bytes += trees.stored_bytes(status)
         if stat.S_ISLNK(status.st_mode):
-            self._links.append(way)
+            self._links.append(parts)
         return None
 
-    def _follow(self, link: Way) -> None:
-        """Resolve it as the kernel would, and keep each link and directory on the way."""
-        here, ahead, followed = link[:-1], [link[-1]], 0
-        while ahead:
-            if (name := ahead.pop()) in ("", "."):
+    def _follow(self, link: RelativePath) -> None:
+        """Resolve a link as the kernel would, and keep its target and all on the way there."""
+        here, pending, followed = link[:-1], [link[-1]], 0
+        while pending:
+            if (name := pending.pop()) in ("", "."):
                 continue
             if name == "..":
                 if not here:
@@ -151,25 +162,26 @@ class SandboxContents:
                 if (top := next(tops, None)) is None:
                     return
                 here, target = (), target[len(top) :]
-            if (followed := followed + 1) > _MOST_LINKS_IN_A_ROW:
+            if (followed := followed + 1) > _MAX_LINKS:
                 return
-            ahead += reversed(target.split("/"))
+            pending += reversed(target.split("/"))
         everything = [(name,) for name in self.names - {job_layout.TEMPORARY}]
-        for way in [here] if here else everything:
-            if self._keep(way, whole=True):
-                self._count(way)
+        targets = [here] if here else everything  # A link to the sandbox itself keeps all of it.
+        for parts in targets:
+            if self._keep(parts, whole=True):
+                self._count(parts)
 
-    def _keep(self, way: Way, whole: bool) -> bool:
-        """False if all of it was kept already."""
+    def _keep(self, parts: RelativePath, whole: bool) -> bool:
+        """Add a path to `kept`. Return False if all of it was kept already."""
         level = self.kept
-        for name in way[:-1]:
+        for name in parts[:-1]:
             if (inner := level.setdefault(name, {})) is None:
                 return False
             level = inner
-        if level.setdefault(way[-1], {}) is None:
+        if level.setdefault(parts[-1], {}) is None:
             return False
         if whole:
-            level[way[-1]] = None
+            level[parts[-1]] = None
         return True
 
 
@@ -179,7 +191,7 @@ def _is_empty(directory: str) -> bool:
 
 
 def _names_in(directory: str, keep_going: Callable[[], bool]) -> set[str]:
-    """A link raises NotADirectoryError."""
+    """List a directory. A link raises NotADirectoryError."""
     names = set()
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:

@@ -1,4 +1,9 @@
-"""When a job's task ends: counting its output, and removing what has no reason to stay."""
+"""When a job's task ends: counting its output, and removing what has no reason to stay.
+
+Most tasks leave little, so the work is first tried on the event loop, within a bounded number of
+steps, and with renames in place of deletions. What that cannot finish is done again in a thread. A
+sandbox in which the task wrote nothing is removed whole.
+"""
 
 import asyncio
 import contextlib
@@ -18,14 +23,17 @@ from runrig._internal.jobs import job_layout
 from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig.wire import mesos
 
-_STEPS_ON_THE_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
+_MAX_STEPS_ON_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
 _MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS}
 
 _log = Logger(__name__)
 
 
 class UnpackTimes(Isolator):
-    """Comes right after the fetcher. What changes later in an upload's copy is the task's work."""
+    """Notes when each upload was unpacked. What changes in it later is the task's own work.
+
+    It comes right after the fetcher.
+    """
 
     def __init__(self) -> None:
         self.times: dict[str, int] = {}  # In nanoseconds, by container.
@@ -36,6 +44,8 @@ class UnpackTimes(Isolator):
 
 
 class JobOutputIsolator(Isolator):
+    """Sets `launch.output` when a job's task is destroyed, once its results are durable."""
+
     def __init__(
         self,
         scratch: ScratchCollector,
@@ -56,17 +66,17 @@ class JobOutputIsolator(Isolator):
             make_private(launch.sandbox)
         if not self._has_filled_the_disk(launch):
             with contextlib.suppress(OSError):
-                budget = trees.StepLimit(_STEPS_ON_THE_LOOP)
-                contents, has_written = self._inspect(launch, unpacked_at, budget)
+                step_limit = trees.StepLimit(_MAX_STEPS_ON_LOOP)
+                contents, has_written = self._inspect(launch, unpacked_at, step_limit)
                 is_simple = contents.result_files == 0  # Results must be synced.
-                if is_simple and self._settle_at_once(launch, contents, has_written):
+                if is_simple and self._clean_up_at_once(launch, contents, has_written):
                     return None
-        return self._settle(launch, unpacked_at)
+        return self._clean_up(launch, unpacked_at)
 
     def _inspect(
         self, launch: Launch, unpacked_at: int | None, keep_going: Callable[[], bool]
     ) -> tuple[SandboxContents, bool]:
-        """With whether the task has written anything that is to stay."""
+        """Return a sandbox's contents, and whether the task wrote anything that is to stay."""
         contents = SandboxContents(launch.sandbox, self._inner_sandbox, keep_going)
         if contents.has_output:
             return contents, True
@@ -79,18 +89,20 @@ class JobOutputIsolator(Isolator):
             return contents, is_changed
         return contents, bool(others)
 
-    def _settle_at_once(self, launch: Launch, contents: SandboxContents, has_written: bool) -> bool:
-        """False if that needs deleting in place, which can take long."""
+    def _clean_up_at_once(
+        self, launch: Launch, contents: SandboxContents, has_written: bool
+    ) -> bool:
+        """Clean up without blocking. Return False if that needs deleting in place."""
         sandbox = launch.sandbox
         if job_layout.TEMPORARY in contents.kept:
             return False
-        is_bare = _remove_if_empty(f"{sandbox}/{job_layout.TEMPORARY}")
+        has_no_tmpdir = _remove_if_empty(f"{sandbox}/{job_layout.TEMPORARY}")
         if job_layout.OURS in contents.names and job_layout.OURS not in contents.kept:
             _remove_if_empty(f"{sandbox}/{job_layout.OURS}")
         if has_written:
-            if not (is_bare or self._discard(f"{sandbox}/{job_layout.TEMPORARY}")):
+            if not (has_no_tmpdir or self._discard(f"{sandbox}/{job_layout.TEMPORARY}")):
                 return False
-        elif is_bare and not contents.has_scratch:
+        elif has_no_tmpdir and not contents.has_scratch:
             _remove_if_empty(f"{sandbox}/{job_layout.RESULTS}")
             for name in job_layout.LOGS:
                 os.unlink(f"{sandbox}/{name}")
@@ -98,17 +110,21 @@ class JobOutputIsolator(Isolator):
                 return False
         elif not self._discard(sandbox):
             return False
-        self._conclude(launch, contents if has_written else None, contents.has_scratch)
+        self._record_output(launch, contents if has_written else None, contents.has_scratch)
         return True
 
-    async def _settle(self, launch: Launch, unpacked_at: int | None) -> None:
+    async def _clean_up(self, launch: Launch, unpacked_at: int | None) -> None:
+        """Sync the results and clean up, in threads.
+
+        A task that filled the disk loses its scratch.
+        """
         is_urgent = self._has_filled_the_disk(launch)
         try:
             contents, has_written = await asyncio.to_thread(
                 self._inspect, launch, unpacked_at, lambda: True
             )
         except FileNotFoundError:  # It wrote nothing, and the last agent died before it said so.
-            self._conclude(launch, None, False)
+            self._record_output(launch, None, False)
             return
         except OSError as error:
             _log.warning(
@@ -129,7 +145,7 @@ class JobOutputIsolator(Isolator):
                     container_id=launch.id,
                 )
         has_written = contents.has_output if is_urgent else has_written
-        if not is_urgent and self._settle_at_once(launch, contents, has_written):
+        if not is_urgent and self._clean_up_at_once(launch, contents, has_written):
             return
         try:
             if not has_written:
@@ -141,17 +157,20 @@ class JobOutputIsolator(Isolator):
             _log.warning(
                 "Cannot clear up after container {container_id}: {}", error, container_id=launch.id
             )
-            self._conclude(launch, contents, True)
+            self._record_output(launch, contents, True)
         else:
             has_scratch = contents.has_scratch and not is_urgent
-            self._conclude(launch, contents if has_written else None, has_scratch)
+            self._record_output(launch, contents if has_written else None, has_scratch)
 
     def _discard(self, path: str) -> bool:
         if is_gone := self._trash.take(path):
             self._trash.empty_soon()
         return is_gone
 
-    def _conclude(self, launch: Launch, kept: SandboxContents | None, has_scratch: bool) -> None:
+    def _record_output(
+        self, launch: Launch, kept: SandboxContents | None, has_scratch: bool
+    ) -> None:
+        """Set the launch's `output`. `kept` is None if its sandbox is gone."""
         job = launch.job
         assert job
         if kept is None:
@@ -168,7 +187,7 @@ class JobOutputIsolator(Isolator):
 
 
 def _remove_if_empty(directory: str) -> bool:
-    """Whether it is gone."""
+    """Remove a directory if it is empty, and return whether it is gone."""
     try:
         os.rmdir(directory)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`POST /internal/outputs/remove`: deleting what removed jobs have left on this agent."""
+"""Deleting what removed jobs have left on this agent, when the queue orders it."""
 
 import asyncio
 import contextlib
@@ -13,13 +13,15 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.agent_api import RemovedJob
 
-_PATIENCE_SECONDS = 15.0
-_SECONDS_FOR_THE_TRASH = 2.0  # So that, as a rule, the room is free by the time of the answer.
+_TIMEOUT = 15.0
+_TRASH_TIMEOUT = 2.0  # So that, as a rule, the space is free by the time of the answer.
 
 _log = Logger(__name__)
 
 
 class OutputRemover:
+    """Deletes all the sandboxes of jobs, in both layouts. It works on one order at a time."""
+
     def __init__(self, sandboxes: Sandboxes, scratch: ScratchCollector, trash: Trash) -> None:
         self._sandboxes, self._scratch, self._trash = sandboxes, scratch, trash
         self._work: asyncio.Task[None] | None = None
@@ -35,12 +37,12 @@ class OutputRemover:
         """
         removed: set[str] = set()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT):
                 while self._work and not self._work.done():
                     await asyncio.wait([self._work])
                 self._work = asyncio.create_task(self._remove(jobs, removed))
                 await asyncio.shield(self._work)
-                async with asyncio.timeout(_SECONDS_FOR_THE_TRASH):
+                async with asyncio.timeout(_TRASH_TIMEOUT):
                     await self._trash.emptied()
         return [job.key for job in jobs if job.key not in removed]
 
@@ -54,7 +56,10 @@ class OutputRemover:
     def _remove_all(
         self, jobs: Collection[RemovedJob], in_use: list[str], removed: set[str]
     ) -> set[str]:
-        """Add the key of each job to `removed`. Return the `executors` directories that it saw."""
+        """Delete the jobs that have no running task, and add their keys to `removed`.
+
+        Return the `executors` directories that were listed, which may now be empty.
+        """
         busy = {str(directory) for sandbox in in_use for directory in Path(sandbox).parents[:2]}
         places = {job.key: [f"{self._sandboxes.jobs_root}/{job.key}"] for job in jobs}
         keys = {
@@ -80,7 +85,9 @@ class OutputRemover:
         return listed
 
     def _executors(self, frameworks: Collection[str]) -> Iterator[tuple[str, str]]:
-        for entry in self._sandboxes.frameworks() if frameworks else ():
+        if not frameworks:
+            return
+        for entry in self._sandboxes.frameworks():
             if entry.name in frameworks:
                 yield entry.name, f"{entry.path}/executors"
 

@@ -1,8 +1,8 @@
-"""Collecting what is not output from the sandboxes of jobs, which themselves stay.
+"""Collecting the scratch in the sandboxes of jobs, whose output stays.
 
-An agent may keep millions of those. So each one that may hold scratch has a mark, an empty file
-`WORK_DIR/scratch/KEY+TASK_ID`, from its task's start until none is left, and only marks are
-scanned. Jobs' sandboxes under `slaves` have no marks, and are scanned while any has scratch.
+An agent may keep millions of those. So each one that may hold scratch has a marker, an empty file
+`WORK_DIR/scratch/KEY+TASK_ID`, from its task's start until none is left, and only markers are
+scanned. Legacy job sandboxes have no markers, and are scanned while any has scratch.
 """
 
 import asyncio
@@ -26,15 +26,17 @@ _log = Logger(__name__)
 
 
 class ScratchCollector(SandboxCollector):
-    _least_seconds = 0.0
-    _what_goes = "the scratch of jobs' ended tasks is"
+    """A collector that removes only the scratch from each sandbox that is due."""
+
+    _min_age = 0.0
+    _subject = "the scratch of jobs' ended tasks is"
 
     def __init__(
-        self, config: DiskConfig, sandboxes: Sandboxes, marks: Path, inner_sandbox: str
+        self, config: DiskConfig, sandboxes: Sandboxes, markers: Path, inner_sandbox: str
     ) -> None:
         super().__init__(config, sandboxes)
         self.in_use: Counter[str] = Counter()  # Sandboxes, by the number of their containers.
-        self._marks = marks
+        self._markers = markers
         self._inner_sandbox = inner_sandbox
         self._may_be_unmarked = True
         self._all_linked: set[str] = set()  # Unmarked ones whose only other files are linked to.
@@ -45,7 +47,7 @@ class ScratchCollector(SandboxCollector):
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         with contextlib.suppress(OSError):
-            self._marks.mkdir(0o700, exist_ok=True)
+            self._markers.mkdir(0o700, exist_ok=True)
         await super().recover(running, report)
 
     def prepare(self, launch: Launch) -> None:
@@ -53,7 +55,9 @@ class ScratchCollector(SandboxCollector):
         if launch.id not in self._running:
             return
         self.in_use[launch.sandbox] += 1
-        if launch.job and not self._mark(launch.sandbox):  # Its forerunner was moved aside.
+        if launch.job and not self._mark(
+            launch.sandbox
+        ):  # An earlier one of that name was moved aside.
             asides = (f"{launch.sandbox}~{number}" for number in itertools.count(1))
             for aside in itertools.takewhile(os.path.isdir, asides):
                 self._mark(aside)
@@ -65,13 +69,13 @@ class ScratchCollector(SandboxCollector):
             super().destroy(launch)
 
     def forget(self, launch: Launch) -> None:
-        """Its task has ended, and left no scratch."""
+        """Stop tracking a task that has ended, and has left no scratch."""
         if self._running.pop(launch.id, None):
             self._release(launch.sandbox)
             self._unmark(launch.sandbox)
 
     def forget_jobs(self, keys: Collection[str]) -> None:
-        """They have been removed. This blocks."""
+        """Delete the markers of jobs that have been removed. This blocks."""
         for sandbox in self._marked():
             if os.path.basename(os.path.dirname(sandbox)) in keys:
                 self._unmark(sandbox)
@@ -83,21 +87,21 @@ class ScratchCollector(SandboxCollector):
         return True
 
     def _seconds_left(self) -> float:
-        return (self._config.gc_delay if self._spare_share() else 0) - self._oldest_age()
+        return (self._config.gc_delay if self._free_share() else 0) - self._oldest_age()
 
     def _release(self, sandbox: str) -> None:
         self.in_use[sandbox] -= 1
         if not self.in_use[sandbox]:
             del self.in_use[sandbox]
 
-    def _mark_of(self, sandbox: str) -> str:
+    def _marker_of(self, sandbox: str) -> str:
         job, task_id = os.path.split(sandbox)
-        return f"{self._marks}/{os.path.basename(job)}+{task_id}"
+        return f"{self._markers}/{os.path.basename(job)}+{task_id}"
 
     def _mark(self, sandbox: str) -> bool:
-        """False if it was marked already."""
+        """Make a sandbox's marker. Return False if it had one already."""
         try:
-            os.close(os.open(self._mark_of(sandbox), os.O_CREAT | os.O_EXCL, 0o600))
+            os.close(os.open(self._marker_of(sandbox), os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
             return False
         except OSError as error:
@@ -106,17 +110,17 @@ class ScratchCollector(SandboxCollector):
 
     def _unmark(self, sandbox: str) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._mark_of(sandbox))
+            os.unlink(self._marker_of(sandbox))
 
     def _marked(self) -> Iterator[str]:
-        with contextlib.suppress(OSError), os.scandir(self._marks) as scan:
+        with contextlib.suppress(OSError), os.scandir(self._markers) as scan:
             for entry in scan:
                 key, _, task_id = entry.name.partition("+")
                 if JOB_KEY.fullmatch(key) and task_id not in ("", ".", ".."):
                     yield f"{self._sandboxes.jobs_root}/{key}/{task_id}"
 
     def _candidates(self) -> Iterator[str]:
-        """On the way, this removes each TMPDIR that a crash or a reboot has left."""
+        """Yield the sandboxes that may have scratch, removing each TMPDIR that a crash has left."""
         for sandbox in self._marked():
             if sandbox in self.in_use:
                 continue
@@ -130,7 +134,7 @@ class ScratchCollector(SandboxCollector):
         if self._may_be_unmarked:
             self._may_be_unmarked = False
             for entry in self._sandboxes.legacy_job_sandboxes():
-                if self._loop is None:
+                if self._task is None:
                     return
                 with contextlib.suppress(OSError):
                     if entry.path in self._all_linked:
@@ -141,14 +145,14 @@ class ScratchCollector(SandboxCollector):
 
     def _contents(self, sandbox: str) -> SandboxContents:
         def keep_going() -> bool:
-            return bool(self._loop) and sandbox not in self.in_use
+            return bool(self._task) and sandbox not in self.in_use
 
         return SandboxContents(sandbox, self._inner_sandbox, keep_going)
 
     async def _remove(self, sandbox: str) -> bool:
-        return await asyncio.to_thread(self._strip, sandbox)
+        return await asyncio.to_thread(self._remove_scratch, sandbox)
 
-    def _strip(self, sandbox: str) -> bool:
+    def _remove_scratch(self, sandbox: str) -> bool:
         with _logging_failure():
             contents = self._contents(sandbox)
             contents.remove_scratch()

@@ -14,18 +14,20 @@ from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimit
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import job_layout
 
-_LONGEST_BYTES = 64
+_MAX_TMPDIR_BYTES = 64
 
 _log = Logger(__name__)
 
 
 def link_path_for(sandbox: str) -> str:
-    """The link's path, by which a task may have named its files, though it has gone since."""
+    """Return the path of a sandbox's link. A task may have named files by it, though it is gone."""
     key_and_task = "/".join(sandbox.split("/")[-2:])
     return f"{_directory()}/{hashlib.sha256(os.fsencode(key_and_task)).hexdigest()[:16]}"
 
 
 class TmpdirLinks(Isolator):
+    """Points a long TMPDIR through a short link, for as long as a job's task runs."""
+
     def __init__(self, jobs_root: str) -> None:
         self._jobs_root = jobs_root
         self._has_warned = False
@@ -76,16 +78,15 @@ def _tmpdir(sandbox: str) -> str:
 
 
 def _is_too_long(launch: Launch) -> bool:
-    is_long = len(os.fsencode(_tmpdir(launch.sandbox))) > _LONGEST_BYTES
+    is_long = len(os.fsencode(_tmpdir(launch.sandbox))) > _MAX_TMPDIR_BYTES
     return is_long and launch.job is not None and launch.parent is None
 
 
 def _is_hidden(link: str, launch: Launch) -> bool:
-    """By something that is mounted for the task."""
+    """Whether something that is mounted for the task would cover the link."""
     targets = [each.target for each in launch.volumes]
-    targets += (
-        [each.container_path for each in launch.container.volumes] if launch.container else ()
-    )
+    if launch.container:
+        targets += [each.container_path for each in launch.container.volumes]
     return any(link.startswith(f"{os.path.normpath(target)}/") for target in targets)
 
 

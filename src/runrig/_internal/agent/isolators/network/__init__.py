@@ -1,1 +1,1 @@
-"""Containers with networks of their own."""
+"""Containers with networks of their own, through CNI plugins. Start at `isolator`."""

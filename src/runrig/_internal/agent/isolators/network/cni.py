@@ -14,7 +14,7 @@ from runrig._internal.base.text_files import read_user_text
 
 Document = dict[str, Any]
 
-_SECONDS = 120
+_PLUGIN_TIMEOUT = 120
 _PORT_MAPPER = {"type": "portmap", "capabilities": {"portMappings": True}}
 DOCKER_BRIDGE: Document = {
     "cniVersion": "0.4.0",
@@ -34,8 +34,13 @@ _log = Logger(__name__)
 
 
 def find_network(directory: Path | None, name: str) -> Document | None:
-    """As a list of plugins. The files are read each time, so a network can be added at any time."""
-    for path in sorted(directory.iterdir()) if directory else ():
+    """Return a network's configuration, as a list of plugins.
+
+    The files are read each time, so a network can be added while the agent runs.
+    """
+    if directory is None:
+        return None
+    for path in sorted(directory.iterdir()):
         try:
             network = json.loads(read_user_text(path))
             if network["name"] == name:
@@ -47,12 +52,15 @@ def find_network(directory: Path | None, name: str) -> Document | None:
 
 
 def _without_mesos_port_mapper(plugin: Document) -> Document:
-    """That came with Mesos. The standard portmap does its work."""
+    """Unwrap a plugin from Mesos's own port mapper, whose work the standard portmap does."""
     return dict(plugin["delegate"] if plugin["type"] == "mesos-cni-port-mapper" else plugin)
 
 
 def requests(network: Document, info: Document, capabilities: Document) -> list[Document]:
-    """What each plugin is to be given. `info` is the NetworkInfo, for plugins made for Mesos."""
+    """Return what each of a network's plugins is to be given, in order.
+
+    `info` is the NetworkInfo, for plugins that were made for Mesos.
+    """
     plugins, version = list(network["plugins"]), network.get("cniVersion", "0.3.1")
     maps_ports = any(plugin.get("capabilities", {}).get("portMappings") for plugin in plugins)
     if capabilities.get("portMappings") and not maps_ports:
@@ -75,27 +83,29 @@ def requests(network: Document, info: Document, capabilities: Document) -> list[
 
 
 async def call(request: Document, variables: dict[str, str], plugins: Sequence[Path]) -> Document:
+    """Run one plugin, and return its answer. Raises LaunchError."""
     search_path, kind = ":".join(map(str, plugins)), request["type"]
     if "/" in kind or not (program := shutil.which(kind, path=search_path)):
         raise LaunchError(f"The CNI plugin {kind!r} is not in {search_path} on the agent")
     path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"  # They run iptables.
-    outcome = await programs.run(
+    result = await programs.run(
         [program],
-        timeout=_SECONDS,
+        timeout=_PLUGIN_TIMEOUT,
         stdin=json.dumps(request).encode(),
         variables=variables | {"CNI_PATH": search_path, "PATH": path},
     )
     try:
-        answer: Document = dict(json.loads(outcome.stdout or b"{}"))
+        answer: Document = dict(json.loads(result.stdout or b"{}"))
     except (ValueError, TypeError):
         answer = {"msg": "its answer is not a JSON object"}
-    if outcome.status or "msg" in answer:
-        cause = f"{answer.get('msg', '')} {answer.get('details', '')}".strip() or outcome.cause
+    if result.status or "msg" in answer:
+        cause = f"{answer.get('msg', '')} {answer.get('details', '')}".strip() or result.cause
         raise LaunchError(f"The CNI plugin {kind!r} of the network {request['name']!r}: {cause}")
     return answer
 
 
 def addresses(result: Document) -> list[str]:
+    """Return the IP addresses in a plugin's result, of any version of CNI."""
     older = [result[key]["ip"] for key in ("ip4", "ip6") if key in result]
     return [
         text.partition("/")[0] for text in older or [ip["address"] for ip in result.get("ips", ())]

@@ -9,17 +9,21 @@ Resolver = dict[str, list[str]]  # The words of resolv.conf, by keyword.
 FILES = ("hosts", "hostname", "resolv.conf")
 
 
-def hosts(entries: Iterable[tuple[str, str]], with_machines: bool) -> str:
-    usual = _text("/etc/hosts") if with_machines else ""
+def hosts(entries: Iterable[tuple[str, str]], with_host_entries: bool) -> str:
+    """Return the text of /etc/hosts with these addresses and names added."""
+    usual = _read("/etc/hosts") if with_host_entries else ""
     usual = usual or "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback"
     return "".join([f"{usual.rstrip()}\n", *(f"{address} {name}\n" for address, name in entries)])
 
 
 def machines_resolver(own_network: bool) -> Resolver:
-    """From another network, a name server on the machine's loopback is out of reach."""
-    found = _parse(_text("/etc/resolv.conf"))
+    """Return the machine's resolv.conf. With `own_network`, servers on loopback are left out.
+
+    They would be out of reach from there, so those behind systemd-resolved are used instead.
+    """
+    found = _parse(_read("/etc/resolv.conf"))
     if own_network:
-        for resolver in (found, _parse(_text("/run/systemd/resolve/resolv.conf"))):
+        for resolver in (found, _parse(_read("/run/systemd/resolve/resolv.conf"))):
             servers = resolver.get("nameserver", [])
             if reachable := [one for one in servers if not one.startswith(("127.", "::1"))]:
                 return resolver | {"nameserver": reachable}
@@ -28,7 +32,7 @@ def machines_resolver(own_network: bool) -> Resolver:
 
 
 def resolver_of(dns: dict[str, list[str] | str | None]) -> Resolver:
-    """From the form that CNI and `--default_container_dns` have."""
+    """Convert the form that CNI and `--default_container_dns` have."""
     return {
         keyword.replace("nameservers", "nameserver"): [words] if isinstance(words, str) else words
         for keyword, words in dns.items()
@@ -50,7 +54,7 @@ def _parse(text: str) -> Resolver:
     return resolver
 
 
-def _text(path: str) -> str:
+def _read(path: str) -> str:
     with contextlib.suppress(OSError):
         return read_user_text(path, errors="replace")
     return ""

@@ -1,4 +1,9 @@
-"""Gives a container a network namespace, joins it to CNI networks, and writes its names."""
+"""Gives a container a network namespace, joins it to CNI networks, and writes its files in /etc.
+
+The namespace is pinned in the container's workspace, beside a record of each call to a plugin. The
+record is written before the calls, so a restarted agent can undo whatever they did. A nested
+container that names no network shares that of its nearest ancestor with a record.
+"""
 
 import asyncio
 import fcntl
@@ -42,6 +47,8 @@ _log = Logger(__name__)
 
 
 class _Attachment(msgspec.Struct):
+    """The stored record of a container's link to one network."""
+
     info: mesos.NetworkInfo
     variables: dict[str, str]
     requests: list[cni.Document]
@@ -49,6 +56,8 @@ class _Attachment(msgspec.Struct):
 
 
 class NetworkIsolator(Isolator):
+    """Sets up and tears down containers' networks, and reports their traffic."""
+
     def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
         self._config = config
         self._features = features
@@ -60,19 +69,19 @@ class NetworkIsolator(Isolator):
                 await self._detach(workspace / _RECORD)
         for launch in running.values():
             if record := self._nearest_record(launch):
-                _describe(launch, record)
+                _set_addresses(launch, record)
 
     def prepare(self, launch: Launch) -> Waiting:
-        if (wanted := networks_of(launch)) is not None:
+        if (wanted := _requested_networks(launch)) is not None:
             self._features.require(launch, "network/cni", "a container a network of its own")
             return self._provide(
                 launch, [self._attachment(launch, *one) for one in enumerate(wanted)]
             )
         if launch.parent and (record := self._nearest_record(launch)):
-            _describe(launch, record)
+            _set_addresses(launch, record)
             self._enter(launch, record.parent)
         elif _hostname(launch) or launch.has_image:
-            self._write_names(launch, None)
+            self._write_etc_files(launch, None)
             self._enter(launch, self._workspaces.of(launch))
         return None
 
@@ -90,11 +99,12 @@ class NetworkIsolator(Isolator):
         return record if launch else None
 
     def _attachment(self, launch: Launch, index: int, info: mesos.NetworkInfo) -> _Attachment:
-        check_ports(launch, info)
+        """Return the calls that will join a container to a network, as its interface `index`."""
+        _check_ports(launch, info)
         network = cni.find_network(self._config.network_cni_config_dir, info.name or "")
-        if network is None and not (launch.docker and info.name == BRIDGE):
+        if network is None and not (launch.docker and info.name == _BRIDGE):
             raise LaunchError(f"The agent's --network_cni_config_dir has no network {info.name!r}")
-        workspace, capabilities = self._workspaces.of(launch), capabilities_of(info)
+        workspace, capabilities = self._workspaces.of(launch), _cni_capabilities(info)
         variables = {
             "CNI_CONTAINERID": hashlib.sha256(os.fsencode(workspace)).hexdigest()[:32],
             "CNI_NETNS": str(workspace / "net"),
@@ -108,14 +118,14 @@ class NetworkIsolator(Isolator):
 
     async def _provide(self, launch: Launch, attachments: list[_Attachment]) -> None:
         workspace = self._workspaces.of(launch)
-        pin_namespace(workspace / "net", kernel.NEW_NETWORK, _raise_loopback)
+        pin_namespace(workspace / "net", kernel.NEW_NETWORK, _bring_up_loopback)
         write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
         for attachment in attachments:
             for request in attachment.requests:
                 attachment.result = await self._call("ADD", attachment, request)
         write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
-        _describe(launch, workspace / _RECORD)
-        self._write_names(launch, attachments)
+        _set_addresses(launch, workspace / _RECORD)
+        self._write_etc_files(launch, attachments)
         self._enter(launch, workspace)
 
     async def _detach(self, record: Path) -> None:
@@ -144,8 +154,8 @@ class NetworkIsolator(Isolator):
         finally:  # One that is killed halfway may leave what DEL does not remove.
             await asyncio.gather(call, return_exceptions=True)
 
-    def _write_names(self, launch: Launch, attachments: list[_Attachment] | None) -> None:
-        """None stands for the machine's network."""
+    def _write_etc_files(self, launch: Launch, attachments: list[_Attachment] | None) -> None:
+        """Write hostname, hosts and resolv.conf. With no list of attachments it is on the host."""
         own, runc = attachments is not None, launch.require_runc()
         hostname = _hostname(launch) or (launch.id[-12:] if own else socket.gethostname())
         addresses = [a for one in attachments or () for a in cni.addresses(one.result)]
@@ -155,7 +165,7 @@ class NetworkIsolator(Isolator):
         resolver = self._resolver(launch, attachments or []) or etc_files.machines_resolver(own)
         texts = {
             "hostname": f"{hostname}\n",
-            "hosts": etc_files.hosts([*entries, *runc.extra_hosts], with_machines=not own),
+            "hosts": etc_files.hosts([*entries, *runc.extra_hosts], with_host_entries=not own),
             "resolv.conf": etc_files.resolv_conf(resolver | runc.dns),
         }
         for name, text in texts.items():
@@ -165,6 +175,7 @@ class NetworkIsolator(Isolator):
     def _resolver(
         self, launch: Launch, attachments: list[_Attachment]
     ) -> etc_files.Resolver | None:
+        """Return the first name servers that a plugin, or else `--default_container_dns`, gives."""
         defaults = self._config.default_container_dns
         entries = defaults.docker if launch.docker else defaults.mesos
         mode = launch.docker.network if launch.docker else "CNI"
@@ -177,9 +188,10 @@ class NetworkIsolator(Isolator):
         ]
         return next((etc_files.resolver_of(dns) for dns in choices if dns.get("nameservers")), None)
 
-    def _enter(self, launch: Launch, names_directory: Path) -> None:
+    def _enter(self, launch: Launch, etc_directory: Path) -> None:
+        """Have runc join the container's network, and mount the files in `etc_directory`."""
         runc = launch.require_runc()
-        runc.hostname = _hostname(launch) or read_kernel_text(names_directory / "hostname").strip()
+        runc.hostname = _hostname(launch) or read_kernel_text(etc_directory / "hostname").strip()
         runc.namespaces["uts"] = None
         if launch.network_namespace:
             runc.namespaces["network"] = launch.network_namespace
@@ -188,7 +200,7 @@ class NetworkIsolator(Isolator):
             launch.environment["LIBPROCESS_IP"] = "0.0.0.0"
             launch.environment["MESOS_CONTAINER_IP"] = addresses[0].ip_address
         files = [name for name in etc_files.FILES if runc.layers or os.path.exists(f"/etc/{name}")]
-        runc.binds[:0] = [Bind(f"{names_directory}/{name}", f"/etc/{name}") for name in files]
+        runc.binds[:0] = [Bind(f"{etc_directory}/{name}", f"/etc/{name}") for name in files]
 
 
 def _traffic(namespace: Path) -> dict[str, Any]:
@@ -206,7 +218,7 @@ def _hostname(launch: Launch) -> str | None:
     return by_parameter or (launch.container.hostname if launch.container else None)
 
 
-def _raise_loopback() -> None:
+def _bring_up_loopback() -> None:
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sh22x", b"lo", _UP))
 
@@ -215,7 +227,7 @@ def _read(record: Path) -> list[_Attachment]:
     return msgspec.json.decode(record.read_bytes() or b"[]", type=list[_Attachment])
 
 
-def _describe(launch: Launch, record: Path) -> None:
+def _set_addresses(launch: Launch, record: Path) -> None:
     launch.network_namespace = str(record.with_name("net"))
     launch.networks = tuple(
         replace(one.info, ip_addresses=tuple(map(_address, cni.addresses(one.result))))
@@ -227,11 +239,14 @@ def _address(text: str) -> mesos.NetworkInfo.IPAddress:
     return mesos.NetworkInfo.IPAddress("IPv6" if ":" in text else "IPv4", text)
 
 
-BRIDGE = "bridge"
+_BRIDGE = "bridge"
 
 
-def networks_of(launch: Launch) -> list[mesos.NetworkInfo] | None:
-    """None for its parent's or the agent's. With an empty list it has only a loopback."""
+def _requested_networks(launch: Launch) -> list[mesos.NetworkInfo] | None:
+    """Return the networks that a container asks for, or None for its parent's or the agent's.
+
+    With an empty list it has only a loopback.
+    """
     named = (
         [info for info in launch.container.network_infos if info.name] if launch.container else []
     )
@@ -239,7 +254,7 @@ def networks_of(launch: Launch) -> list[mesos.NetworkInfo] | None:
         return named or None
     if docker.network in (None, "HOST", "NONE"):
         return [] if docker.network == "NONE" else None
-    info = named[0] if docker.network == "USER" else mesos.NetworkInfo(name=BRIDGE)
+    info = named[0] if docker.network == "USER" else mesos.NetworkInfo(name=_BRIDGE)
     mappings = tuple(
         mesos.NetworkInfo.PortMapping(one.host_port, one.container_port, one.protocol)
         for one in docker.port_mappings
@@ -247,21 +262,23 @@ def networks_of(launch: Launch) -> list[mesos.NetworkInfo] | None:
     return [replace(info, port_mappings=(*info.port_mappings, *mappings))]
 
 
-def check_ports(launch: Launch, info: mesos.NetworkInfo) -> None:
-    """An executor may map ports for tasks that are still to come."""
+def _check_ports(launch: Launch, info: mesos.NetworkInfo) -> None:
+    """Refuse a task that maps a port that it lacks. An executor may, for tasks yet to come."""
+    if launch.kind != "task":
+        return
     spans = [
         span
         for kind, amount in launch.resources.items()
         if kind.name == "ports"
         for span in getattr(amount, "spans", ())
     ]
-    for mapping in info.port_mappings if launch.kind == "task" else ():
+    for mapping in info.port_mappings:
         if not any(begin <= mapping.host_port <= end for begin, end in spans):
             raise LaunchError(f"The host_port {mapping.host_port} is not among the task's ports")
 
 
-def capabilities_of(info: mesos.NetworkInfo) -> dict[str, object]:
-    """As CNI's conventions name them."""
+def _cni_capabilities(info: mesos.NetworkInfo) -> dict[str, object]:
+    """Return a network's fixed addresses and port mappings, as CNI's conventions name them."""
     return {
         "ips": [address.ip_address for address in info.ip_addresses if address.ip_address],
         "portMappings": [

@@ -1,4 +1,4 @@
-"""The first isolator: a container's default, and what no agent can give it."""
+"""Giving a launch the agent's default ContainerInfo, and refusing one that cannot be honoured."""
 
 from collections.abc import Mapping
 
@@ -11,20 +11,22 @@ from runrig.wire import mesos
 
 
 class ContainerInfoIsolator(Isolator):
+    """Comes before all isolators that read a ContainerInfo, so that they can trust it."""
+
     def __init__(self, config: IsolationConfig) -> None:
         self._default = config.default_container_info
         self._takes_docker = "docker" in config.containerizers
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         for launch in running.values():
-            self._complete(launch)
+            self._apply_default(launch)
 
     def prepare(self, launch: Launch) -> None:
-        self._complete(launch)
+        self._apply_default(launch)
         if launch.container:
             self._check(launch, launch.container)
 
-    def _complete(self, launch: Launch) -> None:
+    def _apply_default(self, launch: Launch) -> None:
         if launch.parent is None:
             launch.container = launch.container or self._default
 

@@ -13,7 +13,10 @@ _RECORD = "devices"
 
 
 class DeviceCheckpoint(Isolator):
-    """A cgroup's rules are written whole at each resize, which would drop those not known."""
+    """Saves a container's device rules in its workspace, and restores them at recovery.
+
+    A cgroup's rules are written whole at each resize, which would drop any that were forgotten.
+    """
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces

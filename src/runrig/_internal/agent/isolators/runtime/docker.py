@@ -12,7 +12,7 @@ from runrig._internal.agent.isolators.runtime import capabilities
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED
 from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
 
-_OTHER_NAMES = {
+_ALIASES = {
     "e": "env",
     "w": "workdir",
     "u": "user",
@@ -22,25 +22,28 @@ _OTHER_NAMES = {
     "dns-opt": "dns-option",
 }
 _READ_ELSEWHERE = ("entrypoint", "user", "volume")
-_OF_NO_CONSEQUENCE = ("label", "rm")
+_IGNORED = ("label", "rm")
 _FOR_ROOT_ONLY = ("cap-add", "device", "group-add", "sysctl")
 _DEFAULT_SHM_BYTES = 64 * 2**20
 _WORD = re.compile(r"[\w.:-]+", re.ASCII)
 
 
 def parameters(launch: Launch) -> list[tuple[str, str]]:
+    """Return a DOCKER container's parameters, under their long names."""
     given = launch.docker.parameters if launch.docker else ()
     pairs = ((entry.key.strip().lstrip("-"), entry.value) for entry in given)
-    return [(_OTHER_NAMES.get(key, key), value) for key, value in pairs]
+    return [(_ALIASES.get(key, key), value) for key, value in pairs]
 
 
 def parameter(launch: Launch, name: str) -> str | None:
+    """Return the last value of a parameter, if it has one."""
     return dict(parameters(launch)).get(name)
 
 
 def check_parameters(launch: Launch) -> None:
+    """Refuse parameters that are not supported, or are only for root."""
     for key, _ in parameters(launch):
-        if key not in (*_SETTERS, *_READ_ELSEWHERE, *_OF_NO_CONSEQUENCE):
+        if key not in (*_SETTERS, *_READ_ELSEWHERE, *_IGNORED):
             raise LaunchError(f"The Docker parameter {key[:100]!r} is not supported; remove it")
         if key in _FOR_ROOT_ONLY and not _is_root(launch):
             raise LaunchError(f"The Docker parameter {key!r} is only for tasks that run as root")
@@ -49,6 +52,8 @@ def check_parameters(launch: Launch) -> None:
 
 
 class DockerParameterIsolator(Isolator):
+    """Gives a DOCKER container Docker's defaults, and applies each parameter by `_SETTERS`."""
+
     def prepare(self, launch: Launch) -> None:
         if not launch.docker:
             return
@@ -74,7 +79,7 @@ def _is_root(launch: Launch) -> bool:
     return launch.account is None and os.geteuid() == 0
 
 
-def _switch(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("", "true", "1", "false", "0"):
         raise ValueError("write true or false")
     return text.lower() not in ("false", "0")
@@ -167,7 +172,7 @@ def _namespace(kind: str) -> Callable[[Launch, str], None]:
 def _security_option(launch: Launch, text: str) -> None:
     name, _, value = text.replace(":", "=").partition("=")
     if name == "no-new-privileges":
-        launch.setup["no_new_privileges"] = _switch(value)
+        launch.setup["no_new_privileges"] = _boolean(value)
     elif (name, value) == ("seccomp", "unconfined"):
         launch.require_runc().unconfined = True
     elif (name, value) not in (("apparmor", "unconfined"), ("label", "disable")):
@@ -203,11 +208,11 @@ _SETTERS: dict[str, Callable[[Launch, str], None]] = {
     "env": _env,
     "group-add": lambda launch, text: launch.require_runc().extra_groups.append(_integer(text)),
     "hostname": _attribute("hostname", _word),
-    "init": _attribute("needs_init", _switch),
+    "init": _attribute("needs_init", _boolean),
     "ipc": _namespace("ipc"),
     "pid": _namespace("pid"),
     "pids-limit": _attribute("max_processes", _integer),
-    "read-only": _attribute("read_only_root", _switch),
+    "read-only": _attribute("read_only_root", _boolean),
     "security-opt": _security_option,
     "shm-size": _attribute("shm_bytes", _size),
     "sysctl": _sysctl,

@@ -26,11 +26,13 @@ from runrig._internal.base.logs import Logger
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
 _RECORD = "docker-volumes"
-_SECONDS = 600
+_DVDCLI_TIMEOUT = 600
 _log = Logger(__name__)
 
 
-class _Wish(NamedTuple):
+class _VolumeRequest(NamedTuple):
+    """A named volume that a container asks for."""
+
     driver: str
     name: str  # Or an absolute path on the host.
     container_path: str
@@ -39,14 +41,16 @@ class _Wish(NamedTuple):
 
 
 class DockerVolumeIsolator(Isolator):
+    """Mounts named volumes. One of a plugin is unmounted when its last container has ended."""
+
     def __init__(
-        self, features: Features, workspaces: Workspaces, work_dir: Path, hand_over: bool
+        self, features: Features, workspaces: Workspaces, work_dir: Path, chown: bool
     ) -> None:
         self._features = features
         self._workspaces = workspaces
         self._local = work_dir / "docker-volumes"
-        self._hand_over = hand_over
-        self._turn = asyncio.Lock()  # So that none is unmounted while another task mounts it.
+        self._chown = chown
+        self._lock = asyncio.Lock()  # So that none is unmounted while another task mounts it.
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         for workspace in self._workspaces.abandoned(running):
@@ -54,85 +58,96 @@ class DockerVolumeIsolator(Isolator):
                 await self._release(workspace / _RECORD)
 
     def prepare(self, launch: Launch) -> Waiting:
-        wishes = list(_wishes(launch)) if launch.container and launch.kind != "group" else []
-        return self._provide(launch, wishes) if wishes else None
+        requests = (
+            list(_requested_volumes(launch)) if launch.container and launch.kind != "group" else []
+        )
+        return self._provide(launch, requests) if requests else None
 
     def destroy(self, launch: Launch) -> Waiting:
         record = self._workspaces.find(launch, _RECORD)
         return self._release(record) if record else None
 
-    async def _provide(self, launch: Launch, wishes: list[_Wish]) -> None:
+    async def _provide(self, launch: Launch, requests: list[_VolumeRequest]) -> None:
         if not (launch.docker or self._features.allows("docker/volume")):
             raise LaunchError("This agent's --isolation lacks docker/volume")
-        for wish in wishes:
-            bind = Bind(wish.name, target_of(launch, wish.container_path), wish.read_only)
-            if launch.docker and wish.name.startswith("/"):
+        for request in requests:
+            bind = Bind(request.name, target_of(launch, request.container_path), request.read_only)
+            if launch.docker and request.name.startswith("/"):
                 bind = bind._replace(chosen_by_task=True, create=True)
-            elif not (_NAME.fullmatch(wish.name) and _NAME.fullmatch(wish.driver)):
-                raise LaunchError(f"{wish.driver}/{wish.name[:200]} is no name for a Docker volume")
-            elif wish.driver == "local":
-                bind = bind._replace(source=self._directory(launch, wish))
+            elif not (_NAME.fullmatch(request.name) and _NAME.fullmatch(request.driver)):
+                raise LaunchError(
+                    f"{request.driver}/{request.name[:200]} is no name for a Docker volume"
+                )
+            elif request.driver == "local":
+                bind = bind._replace(source=self._directory(launch, request))
             else:
-                bind = bind._replace(source=await self._mount(launch, wish))
+                bind = bind._replace(source=await self._mount(launch, request))
             launch.require_runc().binds.append(bind)
 
-    def _directory(self, launch: Launch, wish: _Wish) -> str:
-        """Each user has names of their own."""
-        if wish.options:
+    def _directory(self, launch: Launch, request: _VolumeRequest) -> str:
+        """Return the directory of a `local` volume. Each user has names of their own."""
+        if request.options:
             raise LaunchError("The Docker volume driver 'local' takes no options here")
         self._local.mkdir(0o700, exist_ok=True)
-        path = self._local / str(launch.account.uid if launch.account else os.geteuid()) / wish.name
+        path = (
+            self._local / str(launch.account.uid if launch.account else os.geteuid()) / request.name
+        )
         if not path.exists():
             path.mkdir(parents=True)
-            _give(str(path), launch)
+            _chown_to_user(str(path), launch)
         return str(path)
 
-    async def _mount(self, launch: Launch, wish: _Wish) -> str:
+    async def _mount(self, launch: Launch, request: _VolumeRequest) -> str:
         if problem := missing_requirement("docker/volume"):
-            raise LaunchError(f"This agent cannot use the volume driver {wish.driver!r}: {problem}")
-        async with self._turn:
+            raise LaunchError(
+                f"This agent cannot use the volume driver {request.driver!r}: {problem}"
+            )
+        async with self._lock:
             record = self._workspaces.of(launch) / _RECORD
-            write_whole(record, msgspec.json.encode(_recorded(record) | {wish[:2]}))
-            options = [f"--volumeopts={option}" for option in wish.options]
-            outcome = await _dvdcli("mount", wish.driver, wish.name, *options)
-        path = os.fsdecode(outcome.stdout).strip()
-        if outcome.status or not path.startswith("/"):
-            raise LaunchError(f"Cannot mount the Docker volume {wish.name!r}: {outcome.cause}")
-        if self._hand_over:
-            _give(path, launch)
+            write_whole(record, msgspec.json.encode(_recorded(record) | {request[:2]}))
+            options = [f"--volumeopts={option}" for option in request.options]
+            result = await _dvdcli("mount", request.driver, request.name, *options)
+        path = os.fsdecode(result.stdout).strip()
+        if result.status or not path.startswith("/"):
+            raise LaunchError(f"Cannot mount the Docker volume {request.name!r}: {result.cause}")
+        if self._chown:
+            _chown_to_user(path, launch)
         return path
 
     async def _release(self, record: Path) -> None:
-        async with self._turn:
+        """Unmount the volumes in one container's record that are in no other's."""
+        async with self._lock:
             others = [path for path in self._workspaces.every(_RECORD) if path != record]
             for driver, name in _recorded(record).difference(*map(_recorded, others)):
-                if (outcome := await _dvdcli("unmount", driver, name)).status:
+                if (result := await _dvdcli("unmount", driver, name)).status:
                     _log.error(
                         "Cannot unmount the Docker volume {volume_id!r}: {}",
-                        outcome.cause,
+                        result.cause,
                         volume_id=name,
                     )
             record.unlink()
 
 
-def _wishes(launch: Launch) -> Iterator[_Wish]:
+def _requested_volumes(launch: Launch) -> Iterator[_VolumeRequest]:
     assert launch.container
-    usual = (launch.docker and launch.docker.volume_driver) or None
+    default_driver = (launch.docker and launch.docker.volume_driver) or None
     for volume in launch.container.volumes:
         place = volume.container_path, volume.mode == "RO"
         if named := volume.source and volume.source.docker_volume:
             given = named.driver_options.parameter if named.driver_options else ()
             options = tuple(f"{option.key}={option.value}" for option in given)
-            yield _Wish(named.driver or usual or "local", named.name, *place, options)
-        elif usual and volume.host_path and not volume.host_path.startswith("/"):
-            yield _Wish(usual, volume.host_path, *place)
+            yield _VolumeRequest(
+                named.driver or default_driver or "local", named.name, *place, options
+            )
+        elif default_driver and volume.host_path and not volume.host_path.startswith("/"):
+            yield _VolumeRequest(default_driver, volume.host_path, *place)
     for text in (value for key, value in parameters(launch) if key == "volume"):
         if not (match := re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", text)):
             raise LaunchError("Write the Docker parameter 'volume' as SOURCE:/PATH[:ro]")
-        yield _Wish(usual or "local", match[1], match[2], match[3] == "ro")
+        yield _VolumeRequest(default_driver or "local", match[1], match[2], match[3] == "ro")
 
 
-def _give(path: str, launch: Launch) -> None:
+def _chown_to_user(path: str, launch: Launch) -> None:
     if user := launch.require_runc().user or launch.account:
         os.chown(path, user.uid, user.gid)
 
@@ -144,4 +159,4 @@ def _recorded(record: Path) -> set[tuple[str, str]]:
 
 async def _dvdcli(verb: str, driver: str, name: str, *options: str) -> programs.CompletedProgram:
     command = ["dvdcli", verb, f"--volumedriver={driver}", f"--volumename={name}", *options]
-    return await programs.run(command, timeout=_SECONDS)
+    return await programs.run(command, timeout=_DVDCLI_TIMEOUT)

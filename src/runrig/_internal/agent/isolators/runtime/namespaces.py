@@ -16,7 +16,10 @@ _SHM = "/dev/shm"
 
 
 class NamespaceIsolator(Isolator):
-    """A container with an image has its own of each, and so does any under the named isolator."""
+    """Chooses a container's pid and IPC namespaces, and its /dev/shm.
+
+    One with an image has its own of each, and so has any if `--isolation` names the namespace.
+    """
 
     def __init__(self, config: IsolationConfig, features: Features, workspaces: Workspaces) -> None:
         self._config = config
@@ -72,7 +75,7 @@ class NamespaceIsolator(Isolator):
             launch.runc.shm_bytes = self._shm_bytes(launch)
 
     def _make_ipc(self, launch: Launch, own_shm: bool) -> None:
-        """The agent holds those that nested containers may come to share."""
+        """Give it a new IPC namespace. Under root that is pinned, so nested ones can share it."""
         if os.geteuid() != 0:
             if launch.kind != "group":
                 launch.require_runc().namespaces["ipc"] = None
@@ -87,6 +90,7 @@ class NamespaceIsolator(Isolator):
         self._use(launch, pinned, with_shm=True)
 
     def _join_ipc(self, launch: Launch, parent: Launch | None) -> None:
+        """Have it share its parent's IPC namespace, or else the machine's."""
         if parent and (pinned := self._workspaces.find(parent, "ipc")):
             self._inherit(launch, pinned, with_shm=True)
         else:
@@ -96,7 +100,7 @@ class NamespaceIsolator(Isolator):
             launch.runc.binds.append(Bind(_SHM, _SHM))
 
     def _inherit(self, launch: Launch, pinned: Path, with_shm: bool) -> None:
-        """Links let its own children find the same."""
+        """Use a parent's pinned namespace, and link to it for the container's own children."""
         workspace = self._workspaces.of(launch)
         for name in ("ipc", "shm") if with_shm else ("ipc",):
             (workspace / name).symlink_to(pinned.with_name(name))
@@ -109,11 +113,12 @@ class NamespaceIsolator(Isolator):
                 launch.require_runc().binds.append(Bind(str(shm), _SHM))
 
     def _shm_bytes(self, launch: Launch) -> int:
-        """Zero stands for half of the machine's memory."""
+        """Return the size of its /dev/shm. Zero stands for half of the machine's memory."""
         asked = (launch.linux.shm_size or 0) * 2**20
         return asked or self._config.default_container_shm_size or 0
 
     def _check_sharing(self, kind: str) -> None:
+        """Raise LaunchError if a flag forbids sharing the machine's namespace of this kind."""
         if getattr(self._config, flag := f"disallow_sharing_agent_{kind}_namespace"):
             raise LaunchError(f"This agent has --{flag}, so a container cannot share it")
 

@@ -1,4 +1,4 @@
-"""An `RuncOptions` in the words of the OCI runtime specification."""
+"""Writing a launch's `RuncOptions` as the config.json of the OCI runtime specification."""
 
 import os
 import stat
@@ -17,20 +17,20 @@ _MASKED = """
     /proc/timer_list /proc/timer_stats /sys/firmware /sys/devices/virtual/powercap
 """
 _READ_ONLY = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger"
-_INERT = ("nosuid", "noexec", "nodev")
+_RESTRICTED = ("nosuid", "noexec", "nodev")
 
 Document = dict[str, Any]
 
 
 def is_left_to_runc(bind: Bind) -> bool:
-    """These lie in file systems that runc mounts."""
+    """Whether a bind's target lies in a file system that runc mounts, so that runc must make it."""
     return f"{bind.target}/".startswith(("/dev/", "/sys/"))
 
 
 def container(
     launch: Launch, binds: list[Bind], workspace: Path, cgroup: str | None, all_devices: bool
 ) -> Document:
-    """Without `cgroup`, it is a rootless one."""
+    """Return a container's whole specification. Without `cgroup`, it is a rootless one."""
     runc, rootless = launch.require_runc(), cgroup is None
     namespaces = {"mount": None, **runc.namespaces}
     if has_init(runc):
@@ -46,7 +46,7 @@ def container(
         linux |= {"cgroupsPath": cgroup, "resources": _resources(launch, all_devices)}
     if runc.layers and not runc.privileged:
         linux |= {"maskedPaths": _MASKED.split(), "readonlyPaths": _READ_ONLY.split()}
-    late = [
+    runc_binds = [
         _bind(f"{workspace}/pins/{index}", bind.target, "ro" if bind.read_only else "rw")
         for index, bind in enumerate(binds)
         if is_left_to_runc(bind)
@@ -56,18 +56,19 @@ def container(
         "root": {"path": "rootfs", "readonly": runc.read_only_root},
         "hostname": runc.hostname,
         "process": _process(launch, runc),
-        "mounts": [*_system_mounts(runc, rootless), *late],
+        "mounts": [*_system_mounts(runc, rootless), *runc_binds],
         "hooks": runc.hooks,
         "linux": linux,
     }
 
 
 def has_init(runc: RuncOptions) -> bool:
+    """Whether another process than its command is to be process 1 of its pid namespace."""
     return runc.needs_init and "pid" in runc.namespaces
 
 
 def command_of(launch: Launch) -> Document:
-    """The part of a process that a session does not take from its parent."""
+    """Return the part of a process that a session does not take from its parent."""
     size = launch.container and launch.container.tty_info and launch.container.tty_info.window_size
     return {
         "args": [launch.program, *launch.arguments[1:]],
@@ -83,10 +84,10 @@ def user_of(account: Account | None, extra_groups: list[int]) -> Document:
 
 
 def _process(launch: Launch, runc: RuncOptions) -> Document:
-    account, bounds = runc.user or launch.account, bounding_set(runc)
-    usual = frozenset() if account and account.uid else bounds
-    granted = usual if runc.capabilities is None else runc.capabilities & bounds
-    sets = {"bounding": bounds, "effective": granted, "permitted": granted}
+    account, bounding = runc.user or launch.account, bounding_set(runc)
+    usual = frozenset() if account and account.uid else bounding
+    granted = usual if runc.capabilities is None else runc.capabilities & bounding
+    sets = {"bounding": bounding, "effective": granted, "permitted": granted}
     if runc.capabilities:
         sets |= {"inheritable": granted, "ambient": granted}
     rlimits = {name: limits for name, *limits in launch.setup.get("rlimits", ())}
@@ -111,10 +112,11 @@ def _unsigned(limit: int) -> int:
 
 
 def _system_mounts(runc: RuncOptions, rootless: bool) -> list[Document]:
+    """Return the mounts of /proc, /dev and /sys."""
     own = runc.namespaces
     mounts = []
     if "pid" in own or (runc.layers and not rootless):
-        mounts.append(_mount("proc", "/proc", *_INERT))
+        mounts.append(_mount("proc", "/proc", *_RESTRICTED))
     elif runc.layers:
         mounts.append(_bind("/proc", "/proc"))
     if runc.layers and not runc.privileged:
@@ -122,7 +124,7 @@ def _system_mounts(runc: RuncOptions, rootless: bool) -> list[Document]:
         terminals = ("nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620")
         mounts.append(_mount("devpts", "/dev/pts", *terminals, *(() if rootless else ("gid=5",))))
         if "ipc" in own:
-            mounts.append(_mount("mqueue", "/dev/mqueue", *_INERT))
+            mounts.append(_mount("mqueue", "/dev/mqueue", *_RESTRICTED))
     else:  # Given a bind, runc leaves /dev alone; it would otherwise alter the machine's.
         mounts.append(_bind("/dev", "/dev", "rslave"))
     if runc.shm_bytes is not None:
@@ -132,7 +134,7 @@ def _system_mounts(runc: RuncOptions, rootless: bool) -> list[Document]:
         mounts.append(_bind("/sys", "/sys"))
     elif runc.layers:
         mode = "rw" if runc.privileged else "ro"
-        mounts.append(_mount("sysfs", "/sys", *_INERT, mode))
+        mounts.append(_mount("sysfs", "/sys", *_RESTRICTED, mode))
     return mounts
 
 
@@ -158,7 +160,10 @@ def _node(path: str, source: str) -> Document:
 
 
 def _resources(launch: Launch, all_devices: bool) -> Document:
-    """The agent's cgroup around runc's has the limits, and denies other tasks' GPUs."""
+    """Return the device rules and the limit on processes, for the cgroup that runc makes.
+
+    The agent's cgroup around that has the other limits, and denies other tasks' GPUs.
+    """
     runc = launch.require_runc()
     rules = [EVERY_DEVICE]
     if not (EVERY_DEVICE in launch.devices or (all_devices and not runc.layers)):
@@ -166,8 +171,8 @@ def _resources(launch: Launch, all_devices: bool) -> Document:
         if runc.layers:  # The machine's consoles are none of its business.
             allowed = [rule for rule in allowed if rule.major != 4 and rule[1:3] != (5, 1)]
         rules = [EVERY_DEVICE._replace(allow=False), *allowed]
-    most = runc.max_processes or 0
-    return {"devices": list(map(_rule, rules)), "pids": {"limit": most} if most > 0 else None}
+    limit = runc.max_processes or 0
+    return {"devices": list(map(_rule, rules)), "pids": {"limit": limit} if limit > 0 else None}
 
 
 def _rule(rule: DeviceRule) -> Document:

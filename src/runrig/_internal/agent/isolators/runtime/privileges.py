@@ -14,15 +14,17 @@ from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
 from runrig.wire import mesos
 
 UNLIMITED = -1
-_MACHINES_PROFILE = Path("/usr/share/containers/seccomp.json")  # It comes with skopeo.
+_SYSTEM_PROFILE = Path("/usr/share/containers/seccomp.json")  # It comes with skopeo.
 
 
 class PrivilegeIsolator(Isolator):
+    """Applies the privileges that a container asks for, within what the agent's flags allow."""
+
     def __init__(self, config: IsolationConfig, features: Features) -> None:
         self._config = config
         self._features = features
-        self._effective = _names(config.effective_capabilities)
-        self._bounding = _names(config.bounding_capabilities)
+        self._effective = _capability_names(config.effective_capabilities)
+        self._bounding = _capability_names(config.bounding_capabilities)
         self._devices = allowed_devices(config.allowed_devices)
         if self._bounding is not None and not (self._effective or set()) <= self._bounding:
             raise StartupError("--effective_capabilities must be within --bounding_capabilities")
@@ -53,7 +55,11 @@ class PrivilegeIsolator(Isolator):
         if container and container.rlimit_info:
             self._features.require(launch, "posix/rlimits", "a container rlimits")
             launch.setup.setdefault("rlimits", []).extend(
-                (str(limit.type).replace("RLMT", "RLIMIT"), _most(limit.soft), _most(limit.hard))
+                (
+                    str(limit.type).replace("RLMT", "RLIMIT"),
+                    _rlimit_value(limit.soft),
+                    _rlimit_value(limit.hard),
+                )
                 for limit in container.rlimit_info.rlimits
             )
         if launch.account and "posix/rlimits" not in self._features.named:
@@ -67,8 +73,8 @@ class PrivilegeIsolator(Isolator):
 
     def _set_capabilities(self, launch: Launch) -> None:
         linux = launch.linux
-        effective = _names(linux.effective_capabilities or linux.capability_info)
-        bounding = _names(linux.bounding_capabilities)
+        effective = _capability_names(linux.effective_capabilities or linux.capability_info)
+        bounding = _capability_names(linux.bounding_capabilities)
         if effective is not None or bounding is not None:
             self._features.require(launch, "linux/capabilities", "a container capabilities")
         if bounding is None and launch.runc:
@@ -109,8 +115,8 @@ class PrivilegeIsolator(Isolator):
         try:
             if name:
                 runc.seccomp = seccomp.for_runc(self._profile(name), bounding_set(runc))
-            elif launch.docker and _MACHINES_PROFILE.exists():
-                profile = seccomp.read_profile(_MACHINES_PROFILE)
+            elif launch.docker and _SYSTEM_PROFILE.exists():
+                profile = seccomp.read_profile(_SYSTEM_PROFILE)
                 runc.seccomp = seccomp.for_runc(profile, bounding_set(runc))
         except ValueError as error:
             raise LaunchError(f"Cannot confine the container: {error}") from None
@@ -124,14 +130,15 @@ class PrivilegeIsolator(Isolator):
 
 
 def bounding_set(runc: RuncOptions) -> frozenset[str]:
+    """Return the most capabilities that a container's processes can ever have."""
     if runc.bounding_capabilities is not None:
         return runc.bounding_capabilities & capabilities.held()
     return capabilities.usual_in_images() if runc.layers else capabilities.held()
 
 
-def _names(info: mesos.CapabilityInfo | None) -> frozenset[str] | None:
+def _capability_names(info: mesos.CapabilityInfo | None) -> frozenset[str] | None:
     return None if info is None else frozenset(info.capabilities)
 
 
-def _most(limit: int | None) -> int:
+def _rlimit_value(limit: int | None) -> int:
     return UNLIMITED if limit is None or limit >= 2**63 else limit

@@ -14,26 +14,29 @@ from runrig._internal.base import logs as logs
 
 _DIRECTORY = "/dev/infiniband"
 _DEVICES = ("uverbs*", "rdma_cm")  # Not umad* and issm*, which manage the fabric.
-_KERNELS_LIMITS = (64 * 2**10, 8 * 2**20)  # The defaults before and since Linux 5.16.
+_KERNEL_DEFAULT_LIMITS = (64 * 2**10, 8 * 2**20)  # The defaults before and since Linux 5.16.
 
 
 class RdmaIsolator(Isolator):
-    """A container with a network of its own gets no devices, since RDMA would bypass it."""
+    """Gives containers the RDMA devices, and the agent's limit on locked memory.
+
+    A container with a network of its own gets no devices, since RDMA would bypass it.
+    """
 
     def __init__(self, features: Features) -> None:
-        self._filters_all = "cgroups/devices" in features.named
+        self._denies_by_default = "cgroups/devices" in features.named
         self._limit = _raise_locked_memory()
         self._may_raise = os.geteuid() == 0 and "SYS_RESOURCE" in capabilities.held()
-        if 0 <= self._limit <= max(_KERNELS_LIMITS) and _devices():
+        if 0 <= self._limit <= max(_KERNEL_DEFAULT_LIMITS) and _devices():
             logs.notices.warning(
                 "Tasks may lock only {} KiB, too little for RDMA; raise the agent's `ulimit -l`",
                 self._limit >> 10,
             )
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
-        """`DeviceRecord` has the rules of those that runc runs."""
+        """Restore the rules of plain processes. `DeviceCheckpoint` has those that runc runs."""
         for launch in running.values():
-            if self._filters_all and not launch.devices:
+            if self._denies_by_default and not launch.devices:
                 launch.devices += tuple(_devices().values())
 
     def prepare(self, launch: Launch) -> None:
@@ -46,13 +49,15 @@ class RdmaIsolator(Isolator):
             return
         if launch.has_image:
             launch.require_runc().device_nodes |= {path: path for path in devices}
-        if launch.has_image or self._filters_all:
+        if launch.has_image or self._denies_by_default:
             launch.devices += tuple(devices.values())
 
 
 def _devices() -> dict[str, DeviceRule]:
+    if not os.access(_DIRECTORY, os.F_OK):
+        return {}
     rules = {}
-    for pattern in _DEVICES if os.access(_DIRECTORY, os.F_OK) else ():
+    for pattern in _DEVICES:
         for path in sorted(glob.glob(f"{_DIRECTORY}/{pattern}")):
             with contextlib.suppress(OSError):
                 rules[path] = rule_for(path, "rw")
@@ -60,10 +65,13 @@ def _devices() -> dict[str, DeviceRule]:
 
 
 def _raise_locked_memory() -> int:
-    """Returns the limit, which tasks inherit. A hard limit that somebody has chosen is kept."""
+    """Raise the agent's limit on locked memory, which tasks inherit, and return it.
+
+    A hard limit that somebody has chosen is kept.
+    """
     hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
-        if hard in _KERNELS_LIMITS:
+        if hard in _KERNEL_DEFAULT_LIMITS:
             resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
     return resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]

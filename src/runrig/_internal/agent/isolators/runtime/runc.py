@@ -1,4 +1,9 @@
-"""Turns a launch that has an `RuncOptions` into a run of runc, and clears up after it."""
+"""Turns a launch that has `RuncOptions` into a run of runc, and clears up after it.
+
+This only writes the bundle, in the container's workspace, and adds runc's command line to the
+launch. The supervisor mounts the file system and runs it. A session or a check of a running
+container uses `runc exec` instead.
+"""
 
 import hashlib
 import json
@@ -27,6 +32,8 @@ _log = Logger(__name__)
 
 
 class RuncIsolator(Isolator):
+    """Comes after all isolators that add to `RuncOptions`."""
+
     def __init__(
         self, features: Features, workspaces: Workspaces, cgroup_path: Callable[[Launch, str], str]
     ) -> None:
@@ -86,6 +93,7 @@ class RuncIsolator(Isolator):
         }
 
     def _prepare_inside(self, launch: Launch, host: Launch, config: Path) -> None:
+        """Prepare `runc exec`, with the process settings of the running container `host`."""
         if not (pid_file := self._workspaces.find(host, "pid")):
             raise LaunchError("The parent container has not started")
         workspace, process = self._workspaces.of(launch), json.loads(config.read_bytes())["process"]
@@ -106,7 +114,7 @@ class RuncIsolator(Isolator):
 
 
 def _name(workspace: Path) -> str:
-    """Unique on the machine, since it names cgroups."""
+    """Return runc's name for a container. It is unique on the machine, since it names cgroups."""
     return f"runc-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
 
 
@@ -126,12 +134,12 @@ def _plan(launch: Launch, workspace: Path, container: Path, options: list[str]) 
 
 
 async def _delete(workspace: Path) -> None:
-    """Under cgroups v1, runc has made some in hierarchies that the agent does not use."""
+    """Have runc delete a container. Under v1 it has made cgroups that the agent does not know."""
     if os.geteuid() == 0 and shutil.which("runc"):
         command = [*_runc(workspace), "delete", "--force", _name(workspace)]
-        if (outcome := await programs.run(command, timeout=60)).status:
+        if (result := await programs.run(command, timeout=60)).status:
             _log.error(
                 "runc cannot delete container {container_id}: {}",
-                outcome.cause,
+                result.cause,
                 container_id=workspace.name,
             )

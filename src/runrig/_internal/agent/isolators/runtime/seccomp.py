@@ -38,6 +38,8 @@ class _Family(msgspec.Struct, rename="camel"):
 
 
 class Profile(msgspec.Struct, rename="camel"):
+    """A seccomp profile in Docker's format."""
+
     default_action: str
     default_errno_ret: int | None = None
     architectures: list[str] = []
@@ -46,7 +48,7 @@ class Profile(msgspec.Struct, rename="camel"):
 
 
 def read_profile(path: Path) -> Profile:
-    """Raises ValueError."""
+    """Read a profile's file. Raises ValueError."""
     try:
         return msgspec.json.decode(read_user_text(path), type=Profile)
     except OSError as error:
@@ -56,6 +58,7 @@ def read_profile(path: Path) -> Profile:
 
 
 def for_runc(profile: Profile, capabilities: Collection[str]) -> dict[str, Any]:
+    """Return a profile for runc, with the rules for this machine and these capabilities."""
     machine = os.uname().machine
     arch, native = _MACHINES.get(machine, (machine, f"SCMP_ARCH_{machine.upper()}"))
     families = [family for family in profile.arch_map if family.architecture == native]

@@ -15,9 +15,10 @@ _MENTION = re.compile(rf"{SHM}/+[^/\s'\"`:;,&|<>()]+")
 
 
 class SharedMemoryIsolator(Isolator):
-    """For jobs, under root. An ordinary user would need a user namespace, which breaks `sudo`.
+    """Gives a job's task its own /dev/shm, and lists the paths there that it must still see.
 
-    It follows `Namespaces`, which provides for a task that has an image.
+    It works only under root: a user would need a user namespace, which breaks `sudo`. It follows
+    `NamespaceIsolator`, which provides for a task that has an image.
     """
 
     def __init__(self, features: Features) -> None:

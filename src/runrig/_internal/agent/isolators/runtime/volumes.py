@@ -13,7 +13,10 @@ from runrig.wire import mesos
 
 
 def target_of(launch: Launch, container_path: str) -> str:
-    """A relative path is in the sandbox. Without an image, an absolute one is the host's."""
+    """Return the absolute path of a volume in its container. A relative one is in the sandbox.
+
+    Without an image an absolute path is the host's, and must exist.
+    """
     sandbox = launch.inner_sandbox
     path = os.path.normpath(os.path.join(sandbox, container_path))
     if not (launch.has_image or path.startswith(f"{sandbox}/") or os.path.exists(path)):
@@ -26,6 +29,8 @@ def target_of(launch: Launch, container_path: str) -> str:
 
 
 class VolumeIsolator(Isolator):
+    """Turns a container's volumes into mounts, or into links where those will do."""
+
     def __init__(self, config: IsolationConfig, features: Features) -> None:
         self._may_create_in = config.host_path_volume_force_creation
         self._features = features
@@ -35,8 +40,9 @@ class VolumeIsolator(Isolator):
             return
         for persistent in launch.volumes:
             self._add_persistent(launch, persistent)
-        for volume in launch.container.volumes if launch.container else ():
-            self._add(launch, volume)
+        if launch.container:
+            for volume in launch.container.volumes:
+                self._add(launch, volume)
         if launch.runc and (user := launch.runc.user):
             sandbox = open_sandbox(launch.sandbox, launch.id)
             try:
@@ -52,8 +58,8 @@ class VolumeIsolator(Isolator):
         if is_linked and not (volume.read_only or launch.has_image):
             return
         if not launch.has_image:
-            wish = "a persistent volume that is read-only or has an absolute container_path"
-            self._features.require(launch, "filesystem/linux", wish)
+            purpose = "a persistent volume that is read-only or has an absolute container_path"
+            self._features.require(launch, "filesystem/linux", purpose)
         target = volume.source if is_linked else target_of(launch, volume.target)
         launch.require_runc().binds.append(Bind(volume.source, target, volume.read_only))
 
@@ -73,8 +79,8 @@ class VolumeIsolator(Isolator):
             self._add_sandbox_path(launch, volume, f"{owner.sandbox}/{source.sandbox_path.path}")
         elif source.host_path:
             propagation = source.host_path.mount_propagation
-            both_ways = bool(propagation and propagation.mode == "BIDIRECTIONAL")
-            self._add_host_path(launch, volume, source.host_path.path, both_ways)
+            bidirectional = bool(propagation and propagation.mode == "BIDIRECTIONAL")
+            self._add_host_path(launch, volume, source.host_path.path, bidirectional)
         elif volume.host_path and volume.host_path.startswith("/"):
             self._add_host_path(launch, volume, volume.host_path, False)
         elif volume.host_path and not (launch.docker and launch.docker.volume_driver):
@@ -90,12 +96,12 @@ class VolumeIsolator(Isolator):
         launch.require_runc().binds.append(bind)
 
     def _add_host_path(
-        self, launch: Launch, volume: mesos.Volume, path: str, both_ways: bool
+        self, launch: Launch, volume: mesos.Volume, path: str, bidirectional: bool
     ) -> None:
         self._features.require(launch, "volume/host_path", "a volume from the host")
-        if both_ways and (launch.account or os.geteuid() != 0):
+        if bidirectional and (launch.account or os.geteuid() != 0):
             raise LaunchError("A BIDIRECTIONAL volume is only for tasks that run as root")
-        if both_ways and not _is_shared_mount(path):
+        if bidirectional and not _is_shared_mount(path):
             raise LaunchError(f"A BIDIRECTIONAL volume needs {path!r} to be on a shared mount")
         normal = Path(os.path.normpath(path))
         create = bool(launch.docker) or any(map(normal.is_relative_to, self._may_create_in))
@@ -106,7 +112,7 @@ class VolumeIsolator(Isolator):
             read_only,
             chosen_by_task=True,
             create=create,
-            bidirectional=both_ways,
+            bidirectional=bidirectional,
         )
         launch.require_runc().binds.append(bind)
 
