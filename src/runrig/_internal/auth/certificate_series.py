@@ -126,7 +126,7 @@ def _blocks(text: str, label: str) -> list[str]:
 
 @contextlib.contextmanager
 def _piped(text: str) -> Iterator[str]:
-    """Yield a path that reads as the text. OpenSSL takes only files, and keys must stay off disk."""
+    """Yield a path that reads as the text. OpenSSL takes only files; keys must stay off disk."""
     reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     with open(reading, "rb"):
         with open(writing, "w") as pipe:
