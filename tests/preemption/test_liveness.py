@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runrig._internal.resources import NOTHING, Resources, to_wire
-from runrig._internal.scheduling import audit, fitting
+from runrig._internal.scheduling import audit
 from tests.master.world import World, plain, want
 from tests.preemption.scenes import AWARE, DRIVEN
 from tests.support.builders import ident, launch
@@ -72,9 +72,9 @@ class Tenant:
         for request in sorted(
             offer.framework_role.demand.requests, key=lambda r: r not in offer.units
         ):
-            if request in offer.units or fitting.allows(request, offer.agent):
-                for _ in range(min(request.count, fitting.units_in(left, request))):
-                    yield (size := fitting.part_for(left, request, 1))
+            if request in offer.units or request.allows(offer.agent):
+                for _ in range(min(request.count, request.units_in(left))):
+                    yield (size := request.part_for(left, 1))
                     left -= size
 
 
@@ -137,7 +137,7 @@ def neglected(world):
             parts = view.workload.by_agent.get(agent, ())
             stay = sum((p.resources for p in parts if view.coverage.is_covered(p.work)), NOTHING)
             if view.allocator.eligibility.admits(agent, request):
-                room += fitting.units_in(agent.total - stay, request)
+                room += request.units_in(agent.total - stay)
         if view.coverage.units(request) and room >= (request.count if request.need.gang else 1):
             found.add((request, request.count))
     return found

@@ -1,1 +1,21 @@
-"""Who is offered what, and who is preempted. Nothing here reads a clock, socket or disk."""
+"""Who is offered what, and who is preempted.
+
+Nothing here reads a clock, a socket, a disk or a flag. The caller passes the time, and the plain
+records of `settings`. There are three entrances:
+
+- `allocator.Allocator` takes the events that bear on offers, and `decide` makes the offers;
+- `preemption.preemptor.Preemptor` wins lent guarantees back, in rounds;
+- `explain.Explanation` says why a request is not being offered.
+
+Read `model` for the vocabulary, and then `allocator`. Each rule has one home:
+
+| Question | Module |
+|---|---|
+| What may a role still have? Why does work wait for quota? | `quota` |
+| Who may borrow an idle guarantee? | `lending` |
+| What is a dominant share? | `shares` |
+| Does it fit? | `resources.fitting` |
+| Who holds what? | `ledger`, with each role's sums in `roles`, and a recount in `audit` |
+| What is being kept for one request? | `earmarks` |
+| May this framework have this agent, and who goes first? | `offers` |
+"""

@@ -1,16 +1,32 @@
-"""Takes the events that bear on offers. `decide` then makes and rescinds offers."""
+"""The allocator: the one entrance for all that bears on offers.
 
+Its methods record an event, and mark what the event may have changed. None makes an offer. The
+caller calls `decide` after a batch of events, or at `next_deadline`, and sends what that returns.
+
+`decide` does not scan the cluster. It first acts on the clock, for filters that have ended and
+offers that are overdue, and then takes agents from `DirtyAgents` one at a time. On each, it
+
+1. offers the room that has gathered for earmarks;
+2. passes an overdue offer to another framework, if one can use it;
+3. offers what is free to whomever the `OfferSelector` picks, until nobody wants the rest.
+
+It stops after a bounded amount of work, and `next_deadline` then says to call it again at once.
+"""
+
+import math
 from collections.abc import Iterable, Mapping
 
+from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.resources.conversions import Conversion
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.dispatch import Dispatcher
-from runrig._internal.scheduling.earmarks import Earmark
+from runrig._internal.scheduling.earmarks import Earmarks
+from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import (
     NEVER_CHECKED,
     NOTHING_DECLINED,
     AgentLedger,
+    Earmark,
     Filter,
     FrameworkRole,
     Offer,
@@ -18,70 +34,96 @@ from runrig._internal.scheduling.model import (
     Requirements,
     ResourceRequest,
 )
+from runrig._internal.scheduling.offers.delivery import EarmarkDelivery
+from runrig._internal.scheduling.offers.dirty_agents import DirtyAgents
+from runrig._internal.scheduling.offers.eligibility import Eligibility, is_large_enough
+from runrig._internal.scheduling.offers.filters import Filters
+from runrig._internal.scheduling.offers.selector import OfferSelector, Selection
+from runrig._internal.scheduling.offers.sorter import DRFSorter
+from runrig._internal.scheduling.offers.tracker import Decisions, OfferTracker
 from runrig._internal.scheduling.roles import Quota
+from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig.wire import mesos
 
+_STEPS_PER_CALL = 500  # Agents looked at and offers made in one `decide`.
+_REQUESTS_PER_STEP = 50  # An offer to a framework with a long demand is that much more work.
 
-class Allocator(Dispatcher):
+
+class Allocator:
+    """Keeps the ledger, and decides who is offered what."""
+
+    def __init__(self, settings: AllocatorSettings, offer_id_prefix: str) -> None:
+        self.settings = settings
+        self.ledger = ledger = Ledger(settings.excluded_from_shares)
+        self.earmarks = Earmarks(ledger.roles)
+        self.sorter = sorter = DRFSorter(ledger, settings.minimum)
+        self.eligibility = eligibility = Eligibility(ledger, sorter, settings)
+        self.dirty_agents = dirty = DirtyAgents(eligibility)
+        self.offer_tracker = OfferTracker(ledger, dirty, sorter, offer_id_prefix)
+        self.selector = OfferSelector(ledger.roles, sorter, eligibility, dirty)
+        self._filters = Filters()
+        self._delivery = EarmarkDelivery(self.earmarks, eligibility, dirty, self.offer_tracker)
+        self._idle_offers_due: Deadlines[AgentLedger] = Deadlines()
+
     @property
     def offers(self) -> Mapping[str, Offer]:
-        """By id, oldest first."""
+        """The outstanding offers by id, oldest first."""
         return self.offer_tracker.offers
 
     # Agents
 
     def add_agent(self, agent_id: str, info: mesos.AgentInfo, total: Resources) -> AgentLedger:
-        """It starts closed."""
+        """Add an agent to the ledger. Nothing of it is offered until `set_open`."""
         agent = self.ledger.agents[agent_id] = AgentLedger(agent_id, info)
         self.convert(agent, Conversion(NOTHING, total))
         return agent
 
     def remove_agent(self, agent: AgentLedger) -> None:
-        """All that it has must be available."""
+        """Remove an agent from the ledger. All that it has must be available."""
         self.set_open(agent, False)
-        self.filters.clear_agent(agent)
+        self._filters.clear_agent(agent)
         self.convert(agent, Conversion(agent.total, NOTHING))
         del self.ledger.agents[agent.id]
 
     def set_open(self, agent: AgentLedger, is_open: bool) -> None:
+        """Say whether the agent's resources may be offered. Its earmarks end either way."""
         agent.open = is_open
         self.ledger.layout_version += 1
         self.dirty_agents.drop_agent(agent)
         self.dirty_agents.agent_changed(agent)
         for earmark in list(agent.earmarks):
-            self._take_off(earmark, agent)
+            self._remove_earmark_from(earmark, agent)
 
     def set_takes_jobs(self, agent: AgentLedger, takes_jobs: bool) -> None:
-        """The job queue must hold no offer there."""
+        """Say whether the job queue may be offered the agent. It must hold no offer there."""
         agent.takes_jobs = takes_jobs
         self.ledger.layout_version += 1
         self.dirty_agents.agent_changed(agent)
         for earmark in list(agent.earmarks):
             if earmark.request.framework_role.preferences.runs_jobs:
-                self._take_off(earmark, agent)
-
-    def _take_off(self, earmark: Earmark, agent: AgentLedger) -> None:
-        staying = {} if earmark.request.need.gang else earmark.units | {agent: 0}
-        self.set_earmark(earmark.request, staying, is_claim=earmark.is_claim)
+                self._remove_earmark_from(earmark, agent)
 
     def clear_filters_on(self, agent: AgentLedger) -> None:
-        """For when something about it has changed that frameworks should hear of."""
-        self.filters.clear_agent(agent)
+        """End all filters on an agent, since it has changed in a way that frameworks should see."""
+        self._filters.clear_agent(agent)
         self.dirty_agents.agent_changed(agent)
 
     def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
+        """Change what the agent has, as by a reservation. All that goes must be available."""
         self.ledger.convert(agent, conversion)
         self.dirty_agents.freed(agent)
 
     def allocate(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
     ) -> None:
+        """Give available resources to a task or an executor. Withdraw their offer first."""
         if resources:
             self.ledger.allocate(self.ledger.framework_role(framework_id, role), agent, resources)
 
     def release(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
     ) -> None:
+        """Make allocated resources available again."""
         if resources:
             framework_role = self.ledger.framework_roles[framework_id][role]
             self.ledger.release(framework_role, agent, resources)
@@ -89,6 +131,7 @@ class Allocator(Dispatcher):
             self.dirty_agents.freed(agent)
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
+        """Keep available resources from being offered, until `stop_withholding`."""
         self.ledger.withhold(agent, resources)
 
     def stop_withholding(self, agent: AgentLedger, resources: Resources) -> None:
@@ -98,32 +141,32 @@ class Allocator(Dispatcher):
     # Roles
 
     def set_weight(self, role: str, weight: float) -> None:
-        self.ledger.changed[self.ledger.roles.set_weight(role, weight)] = None
-        self.dirty_agents.room_grew()
+        self.ledger.stale_ranks[self.ledger.roles.set_weight(role, weight)] = None
+        self.dirty_agents.quota_changed()
 
     def set_quota(self, role: str, quota: Quota) -> None:
         self.ledger.roles.set_quota(role, quota)
         self.ledger.layout_version += 1
-        self.dirty_agents.room_grew()
+        self.dirty_agents.quota_changed()
 
     # Frameworks
 
     def subscribed(self, framework_id: str) -> dict[str, FrameworkRole]:
-        framework_roles = self.ledger.framework_roles.get(framework_id, {})
-        return {
-            role: framework_role
-            for role, framework_role in framework_roles.items()
-            if framework_role.subscribed
-        }
+        """Return the framework's present roles, by name."""
+        by_role = self.ledger.framework_roles.get(framework_id, {})
+        return {role: each for role, each in by_role.items() if each.subscribed}
 
     def set_roles(self, framework_id: str, roles: Mapping[str, Preferences]) -> None:
-        """A role that goes must hold no offers. One that comes starts suppressed."""
+        """Replace the framework's roles.
+
+        A role that goes must hold no offers. One that comes starts suppressed.
+        """
         for role, framework_role in self.subscribed(framework_id).items():
             if role not in roles:
                 self.suppress(framework_role)
                 self.set_demand(framework_role, [], 0)
                 self.forget_declines(framework_role)
-                self.filters.clear(framework_role, framework_role.filters)
+                self._filters.clear(framework_role, framework_role.filters)
                 framework_role.subscribed = False
                 self.ledger.drop_if_unused(framework_role)
         for role, preferences in roles.items():
@@ -132,50 +175,47 @@ class Allocator(Dispatcher):
             if preferences != framework_role.preferences:
                 framework_role.preferences = preferences
                 self.ledger.layout_version += 1
-                self._wishes_changed(framework_role)
+                self._demand_changed(framework_role)
                 self.offer_tracker.wake(framework_role)
 
     def suppress(self, framework_role: FrameworkRole) -> None:
+        """Make it no more offers, and end its earmarks."""
         if not framework_role.suppressed:
             framework_role.suppressed = True
             for earmark in self.earmarks:
                 if earmark.request.framework_role is framework_role:
                     self.set_earmark(earmark.request, {})
-            self._wishes_changed(framework_role)
+            self._demand_changed(framework_role)
 
     def unsuppress(self, framework_role: FrameworkRole) -> None:
         if framework_role.suppressed:
             self.forget_declines(framework_role)
             framework_role.suppressed = False
-            self._wishes_changed(framework_role)
+            self._demand_changed(framework_role)
 
     def clear_filters(
         self, framework_role: FrameworkRole, agents: Iterable[AgentLedger] | None = None
     ) -> None:
-        for agent in self.filters.clear(
-            framework_role, framework_role.filters if agents is None else agents
-        ):
+        """End its filters on these agents, or on all."""
+        if agents is None:
+            agents = framework_role.filters
+        for agent in self._filters.clear(framework_role, agents):
             self.dirty_agents.agent_changed(agent)
             self.forget_declines(framework_role)
 
     def forget_declines(self, framework_role: FrameworkRole) -> None:
-        """Forget what it has turned down, since its needs may have changed."""
+        """Treat it as eager for anything again, since its needs may have changed."""
         framework_role.hoarding = False
         if framework_role.declined:
-            self.sorter.remember(framework_role, NOTHING_DECLINED)
+            self.sorter.set_declined(framework_role, NOTHING_DECLINED)
             self.offer_tracker.wake(framework_role)
 
-    def _wishes_changed(self, framework_role: FrameworkRole) -> None:
-        self.offer_tracker.demand_changed(framework_role)
-        self.ledger.note_wishes(framework_role)
-        self.dirty_agents.room_grew()
-
-    # Demand
+    # Demand and earmarks
 
     def set_demand(
         self, framework_role: FrameworkRole, wanted: list[tuple[Requirements, int]], now: float
     ) -> None:
-        """Replace all that the framework role has asked for."""
+        """Replace all that the framework has requested in the role."""
         demand = framework_role.demand
         if demand.stated and wanted == [(r.need, r.count) for r in demand.requests]:
             return
@@ -183,7 +223,7 @@ class Allocator(Dispatcher):
             self.set_earmark(gone, {})
         for request in demand.requests:
             self._trim_earmark(request)
-        self._wishes_changed(framework_role)
+        self._demand_changed(framework_role)
         self.forget_declines(framework_role)
         self.offer_tracker.wake(framework_role)
 
@@ -196,7 +236,10 @@ class Allocator(Dispatcher):
         now: float,
         count: int = 1,
     ) -> ResourceRequest | None:
-        """Lower the first request that contains the task, preferring those that `offers` serve."""
+        """Take `count` launched tasks off the request that they meet, and return it, if any.
+
+        That is the first request which contains such a task, preferring those that `offers` serve.
+        """
         demand = framework_role.demand
         matching = (
             request
@@ -212,54 +255,63 @@ class Allocator(Dispatcher):
         if served and request not in served:
             request = next((other for other in matching if other in served), request)
         request.count = max(0, request.count - count)
-        request.waiting_since, request.possible_at = now, NEVER_CHECKED
+        request.waiting_since, request.feasibility = now, NEVER_CHECKED
         request.backoff.reset()
         if request.need.distinct_agents:
             request.launched_on.add(agent)
         self._trim_earmark(request)
         if not request.count:
             demand.requests.remove(request)
-        self._wishes_changed(framework_role)
+        self._demand_changed(framework_role)
         return request
 
     def set_earmark(
         self, request: ResourceRequest, units: Mapping[AgentLedger, int], *, is_claim: bool = False
     ) -> None:
-        """With no units, it ends."""
+        """Replace the request's earmark. With no units, it ends."""
         if request.earmark and units and request.earmark.is_claim != is_claim:
             self.set_earmark(request, {})
         earmark = request.earmark or Earmark(request, is_claim)
-        changes = {
-            a: n
-            for a, n in (dict.fromkeys(earmark.units, 0) | dict(units)).items()
-            if n != earmark.units.get(a, 0)
-        }
-        for agent, count in sorted(changes.items(), key=lambda change: not change[1]):
-            self.earmarks.set_units(earmark, agent, count)
+        wanted = dict.fromkeys(earmark.units, 0) | dict(units)
+        changed = [agent for agent, count in wanted.items() if count != earmark.units.get(agent, 0)]
+        changed.sort(key=lambda agent: not wanted[agent])  # Removals last, or it could end midway.
+        for agent in changed:
+            self.earmarks.set_units(earmark, agent, wanted[agent])
             self.dirty_agents.freed(agent)
-        if changes:
+        if changed:
             self.offer_tracker.demand_changed(request.framework_role)
             self.offer_tracker.wake(request.framework_role)
 
     def _trim_earmark(self, request: ResourceRequest) -> None:
-        if (earmark := request.earmark) and earmark.count > (
-            room := request.count - request.offered
-        ):
+        """Cut its earmark down to the units that are still wanted and not offered."""
+        earmark, wanted = request.earmark, request.count - request.offered
+        if earmark and earmark.count > wanted:
             units = {}
             for agent, count in earmark.units.items():
-                units[agent] = max(0, min(count, room))
-                room -= count
+                units[agent] = max(0, min(count, wanted))
+                wanted -= count
             self.set_earmark(request, units, is_claim=earmark.is_claim)
 
-    # Offers
+    def _remove_earmark_from(self, earmark: Earmark, agent: AgentLedger) -> None:
+        """End its units on one agent. A gang's earmark ends whole."""
+        staying = {} if earmark.request.need.gang else earmark.units | {agent: 0}
+        self.set_earmark(earmark.request, staying, is_claim=earmark.is_claim)
+
+    def _demand_changed(self, framework_role: FrameworkRole) -> None:
+        self.offer_tracker.demand_changed(framework_role)
+        self.ledger.index_demand(framework_role)
+        self.dirty_agents.quota_changed()  # A guarantee that is wanted less may be lent more.
+
+    # Answers to offers
 
     def withdraw(self, offer: Offer) -> None:
-        """Its resources are available again, and stay so until the next `decide`."""
+        """End an offer. Its resources are available again, and stay so until the next `decide`."""
         self.offer_tracker.withdraw(offer)
 
     def decline(self, offer: Offer, refuse_seconds: float, now: float) -> None:
+        """End an offer, and remember that its framework did not want it."""
         self.withdraw(offer)
-        self.sorter.turn_down(offer.framework_role, offer.resources)
+        self.sorter.note_decline(offer.framework_role, offer.resources)
         self.refuse(offer.framework_role, offer.agent, offer.resources, refuse_seconds, now)
 
     def refuse(
@@ -270,7 +322,145 @@ class Allocator(Dispatcher):
         seconds: float,
         now: float,
     ) -> None:
+        """Add a filter, which lasts for at least the allocation interval. Zero seconds add none."""
         if seconds and resources:
-            self.filters.add(
-                Filter(framework_role, agent, resources, now + max(seconds, self.settings.interval))
+            until = now + max(seconds, self.settings.interval)
+            self._filters.add(Filter(framework_role, agent, resources, until))
+
+    # Making offers
+
+    def next_deadline(self) -> float:
+        """Return when `decide` will next have something to do, if no event comes first."""
+        if self.dirty_agents and (self.sorter.members or self.earmarks):
+            return -math.inf
+        tracker, settings = self.offer_tracker, self.settings
+        deadline = min(self._filters.next_expiry(), self._idle_offers_due.earliest())
+        if tracker.not_overdue:
+            deadline = min(deadline, next(iter(tracker.not_overdue)).made_at + settings.offer_hold)
+        if settings.offer_timeout:
+            deadline = min(deadline, tracker.oldest_made_at() + settings.offer_timeout)
+        return deadline
+
+    def decide(self, now: float) -> Decisions:
+        """Make and rescind offers, and return them for the caller to send."""
+        decisions, steps = Decisions(), 0
+        self._expire(now, decisions)
+        self._delivery.retry(now, decisions)
+        while steps < _STEPS_PER_CALL and (self.sorter.members or self.earmarks):
+            if (agent := self.dirty_agents.next_agent()) is None:
+                break
+            steps += 1 + self._offer_agent(agent, now, decisions)
+        return decisions
+
+    def _expire(self, now: float, decisions: Decisions) -> None:
+        """Act on every deadline that has passed."""
+        tracker, settings = self.offer_tracker, self.settings
+        for expired in self._filters.expire(now):
+            if not expired.framework_role.suppressed:
+                self.dirty_agents.agent_changed(expired.agent)
+        for agent in self._idle_offers_due.pop_due(now):
+            self.dirty_agents.agent_changed(agent)
+        while tracker.not_overdue:
+            offer = next(iter(tracker.not_overdue))
+            if offer.made_at + settings.offer_hold > now:
+                break
+            del tracker.not_overdue[offer]
+            self.dirty_agents.agent_changed(offer.agent)
+            if offer.earmarked:
+                self._rescind_unanswered(offer, decisions)
+        while settings.offer_timeout and tracker.oldest_made_at() + settings.offer_timeout <= now:
+            self._rescind_unanswered(next(iter(tracker.offers.values())), decisions)
+
+    def _rescind_unanswered(self, offer: Offer, decisions: Decisions) -> None:
+        self.offer_tracker.withdraw(offer)
+        self.sorter.note_decline(offer.framework_role, offer.resources, hoarding=True)
+        decisions.rescinded.append(offer)
+
+    def _offer_agent(self, agent: AgentLedger, now: float, decisions: Decisions) -> int:
+        """Offer all that anybody may have on one agent. Return how many steps that took."""
+        if self.earmarks:
+            self._delivery.look_at(agent, now, decisions)
+
+        not_overdue = self.offer_tracker.not_overdue
+        overdue = [offer for offer in agent.offers if offer not in not_overdue]
+        for hoarder in dict.fromkeys([offer.framework_role for offer in overdue]):
+            hoarded = [offer for offer in overdue if offer.framework_role is hoarder]
+            self._take_from_hoarder(hoarded, now, decisions)
+
+        steps = 0
+        if agent.available and self._may_have_a_taker(agent):
+            while agent.available and (selection := self._select(agent, now)):
+                self._make_offers(agent, selection, now, decisions)
+                steps += 1 + len(selection.framework_role.demand.requests) // _REQUESTS_PER_STEP
+                if steps >= _STEPS_PER_CALL:  # With tiny units, one agent can take very long.
+                    self.dirty_agents.agent_changed(agent)
+                    return steps
+
+        self.dirty_agents.drop_agent(agent)
+        if overdue or agent.available:
+            may_add_a_volume = agent.offers and not agent.available.plain
+            usable = is_large_enough(agent.free, self.settings.minimum)
+            self.dirty_agents.set_aside(
+                agent, below_minimum=not (usable or overdue or may_add_a_volume)
             )
+        return steps
+
+    def _may_have_a_taker(self, agent: AgentLedger) -> bool:
+        """Return False if the agent is unchanged, and none of the few who have woken can use it.
+
+        Everybody else has passed it over already.
+        """
+        if (woken := self.dirty_agents.only_candidates()) is None:
+            return True
+        self.selector.open(agent)
+        return any(map(self.selector.could_take, woken))
+
+    def _select(self, agent: AgentLedger, now: float) -> Selection | None:
+        """Pick who is next offered the agent: somebody eager, or now and then somebody idle.
+
+        The idle get it at most once in an interval, and never twice running while one is eager.
+        """
+        self.selector.open(agent)
+        eager = self.selector.first_eager()
+        if self.sorter.decliners and not (eager and agent.last_offer_was_idle):
+            if now < agent.next_idle_offer_at:
+                if not eager:
+                    self._idle_offers_due.set(agent, agent.next_idle_offer_at)
+            elif idle := self.selector.longest_idle(eager):
+                agent.next_idle_offer_at = now + self.settings.interval
+                agent.last_offer_was_idle = True
+                return idle
+        if eager:
+            agent.last_offer_was_idle = False
+        return eager
+
+    def _take_from_hoarder(self, offers: list[Offer], now: float, decisions: Decisions) -> None:
+        """Rescind one framework's overdue offers on one agent, if another can use some of them."""
+        hoarder, agent = offers[0].framework_role, offers[0].agent
+        if all(other.framework_id == hoarder.framework_id for other in self.sorter.members):
+            return
+        for offer in offers:  # Only on trial, since these offers may be what fills another's limit.
+            self.ledger.withdraw(offer)
+        hoarded = Resources.sum(offer.resources for offer in offers)
+        self.selector.open(agent, hoarder.framework_id, hoarded)
+        if selection := self.selector.first_eager() or self.selector.longest_idle(None):
+            for offer in offers:
+                self.offer_tracker.forget(offer)
+            decisions.rescinded += offers
+            self.sorter.note_decline(hoarder, hoarded, hoarding=True)
+            self._make_offers(agent, selection, now, decisions)
+        else:
+            for offer in offers:
+                self.ledger.offer(offer)
+
+    def _make_offers(
+        self, agent: AgentLedger, selection: Selection, now: float, decisions: Decisions
+    ) -> None:
+        """Offer what was selected. A gang may take other agents too."""
+        tracker, taker = self.offer_tracker, selection.framework_role
+        if selection.request is None or selection.placement is None:
+            tracker.make(taker, agent, selection.resources, now, decisions)
+            return
+        for placed_on, (resources, units) in selection.placement.items():
+            offer = tracker.make(taker, placed_on, resources, now, decisions)
+            tracker.serve(offer, selection.request, units)

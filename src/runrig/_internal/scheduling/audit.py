@@ -1,4 +1,7 @@
-"""Recounts the ledger from nothing, to catch a mistake in its running accounts."""
+"""A recount of the ledger from nothing, to catch a mistake in its running sums.
+
+The property tests and the fault simulator run it after every step. A new sum needs a check here.
+"""
 
 from runrig._internal.resources import Quantities, Resources, quantities, unshared
 from runrig._internal.scheduling.ledger import Ledger
@@ -16,13 +19,9 @@ def check(ledger: Ledger) -> None:
     _check_agents(ledger, framework_roles)
     roles = [ledger.roles.root, *ledger.roles.by_name.values()]
     for node in (*framework_roles, *roles, *(role.frameworks for role in roles)):
-        _check_accounts(
-            ledger,
-            node,
-            [framework_role for framework_role in framework_roles if node in framework_role.chain],
-        )
+        _check_accounts(ledger, node, [each for each in framework_roles if node in each.chain])
     for role in roles[1:]:
-        assert role.users or role.children, f"role {role.name} is left over"
+        assert role.references or role.children, f"role {role.name} is left over"
         assert role.headroom == _headroom(role), f"the headroom of {role.name} is off"
     top_level = ledger.roles.root.children.values()
     assert ledger.roles.root.headroom_below == quantities.total(*(r.headroom for r in top_level))
@@ -32,6 +31,7 @@ def check(ledger: Ledger) -> None:
 
 
 def _check_agents(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
+    """Check that each unit is in one place, and that agents and frameworks agree on where."""
     agents = ledger.agents.values()
     for agent in agents:
         held = [*(offer.resources for offer in agent.offers), *agent.allocated.values()]
@@ -42,20 +42,21 @@ def _check_agents(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
         assert all(kind in set(agent.shared) for part in held for kind in part if kind.shared)
     assert ledger.roles.capacity == quantities.total(*(agent.total.scalars for agent in agents))
     assert {o for agent in agents for o in agent.offers} == {
-        o for b in framework_roles for o in b.offers
+        o for each in framework_roles for o in each.offers
     }
-    by_agent = {(b, agent): held for agent in agents for b, held in agent.allocated.items()}
+    by_agent = {(each, agent): held for agent in agents for each, held in agent.allocated.items()}
     assert by_agent == {
-        (b, agent): held for b in framework_roles for agent, held in b.allocated_on.items()
+        (each, agent): held for each in framework_roles for agent, held in each.allocated_on.items()
     }
 
 
 def _check_accounts(ledger: Ledger, node: Node, framework_roles: list[FrameworkRole]) -> None:
+    """Check a node's sums against what the frameworks beneath it hold."""
     offered, allocated, reserved = [], [], []
     consumed: list[Quantities] = []
     for agent in ledger.agents.values():
         in_tasks = Resources.sum(
-            agent.allocated[b] for b in framework_roles if b in agent.allocated
+            agent.allocated[each] for each in framework_roles if each in agent.allocated
         )
         in_offers = Resources.sum(
             o.resources for o in agent.offers if o.framework_role in framework_roles
@@ -75,6 +76,7 @@ def _check_accounts(ledger: Ledger, node: Node, framework_roles: list[FrameworkR
 
 
 def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
+    """Check the earmarks, and the counts of offered units and of implicit demand."""
     earmarks = {earmark for agent in ledger.agents.values() for earmark in agent.earmarks}
     for earmark in earmarks:
         assert earmark.request.earmark is earmark and not earmark.request.framework_role.suppressed
@@ -85,8 +87,8 @@ def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
         beneath = [e for e in earmarks if role in e.request.framework_role.role.lineage]
         units = [e.request.need.resources.scalars for e in beneath for _ in range(e.count)]
         assert role.earmarked == quantities.total(*units), f"earmarked is off in {role.name}"
-        assert role.presumed == sum(
-            role in framework_role.role.lineage for framework_role in ledger.presumed
+        assert role.implicit_demands == sum(
+            role in framework_role.role.lineage for framework_role in ledger.implicitly_requesting
         )
     for framework_role in framework_roles:
         for request in framework_role.demand.requests:
@@ -97,4 +99,4 @@ def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
 
 def _headroom(role: Role) -> Quantities:
     below = quantities.total(*map(_headroom, role.children.values()))
-    return quantities.total(below, quantities.excess(role.short_of(role.guarantees), below))
+    return quantities.total(below, quantities.excess(role.unmet_guarantees(), below))

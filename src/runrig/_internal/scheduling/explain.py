@@ -1,160 +1,152 @@
-"""Why a request is not being offered, from the checks that the allocator itself makes."""
+"""Why a request is not being offered: the findings behind EXPLAIN and `runrig why`.
+
+Each agent is counted under the first reason that applies to it. Reasons that waiting will not mend
+come first: the agent is closed, unsuited or too small. Then `Eligibility` is asked, just as when
+offers are made. If it finds no room, the rest says who has that room.
+"""
 
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from runrig._internal.resources import NOTHING, Resources, pooled, quantities
-from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
-from runrig._internal.scheduling.offers.eligibility import NO_ROOM, UNSUITED, Obstacle
+from runrig._internal.scheduling.offers.eligibility import EARMARKED, NO_ROOM, UNSUITED, Obstacle
 from runrig._internal.scheduling.offers.sorter import has_lower_share, precedence
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.view import RoundView
 from runrig.wire.master import ReasonType
 
-_NAMED = 20  # Of those who stand in the way.
+_MOST_NAMED = 20  # Of those who stand in the way.
+
+_Cause = tuple[Obstacle, Iterable[FrameworkRole]]  # An obstacle, and who is behind it.
 
 
 @dataclass(slots=True)
 class Finding:
+    """What is known of one reason: on how many agents it applies, and who is in the way."""
+
     agents: int = 0
     roles: dict[str, None] = field(default_factory=dict)
-    frameworks: dict[str, None] = field(default_factory=dict)
-    until: float | None = None  # When the first filter ends.
-    largest: Resources = NOTHING
+    frameworks: dict[str, None] = field(default_factory=dict)  # Their ids.
+    until: float | None = None  # For FILTERED: when the first filter ends.
+    largest: Resources = NOTHING  # For TOO_BIG: the total of the agent that comes nearest.
 
 
 class Explanation:
-    """Each agent is counted under the first reason that applies to it."""
+    """Collects the findings for one request. Call `consider` for each agent, in slices if many."""
 
-    def __init__(self, view: ClusterView, request: ResourceRequest) -> None:
+    def __init__(self, view: RoundView, request: ResourceRequest) -> None:
         self.findings: dict[ReasonType, Finding] = {}
         self._view = view
         self._request = request
+        self._taker = request.framework_role
         self._eligibility = view.allocator.eligibility
-        self._whole = self._barrier_to_the_whole()
+        self._gang_obstacle = self._obstacle_to_whole_gang()
 
     def consider(self, agent: AgentLedger) -> None:
-        barrier, in_the_way = self._barrier_on(agent)
-        finding = self.findings.setdefault(barrier.reason, Finding())
+        """Count the agent under its reason."""
+        obstacle, in_the_way = self._cause_on(agent)
+        reason = obstacle.reason
+        finding = self.findings.setdefault(reason, Finding())
         finding.agents += 1
-        if barrier.reason == "WAITING_ITS_TURN":
-            in_the_way = self._ahead if finding.agents == 1 else ()
-        for framework_role in in_the_way:
-            if len(finding.frameworks) < _NAMED:
-                finding.roles[framework_role.role.name] = finding.frameworks[
-                    framework_role.framework_id
-                ] = None
-        if barrier.role:
-            finding.roles[barrier.role] = None
-        if barrier.reason == "HELD_FOR_GUARANTEE" and finding.agents == 1:
-            finding.roles = dict.fromkeys(self._guarantors()[:_NAMED])
-        if barrier.reason == "RESERVED_ELSEWHERE" and len(finding.roles) < _NAMED:
-            owners = (
-                k.role
-                for k in agent.total
-                if k.role and not fitting.may_use(self._request.framework_role, k)
-            )
-            finding.roles |= dict.fromkeys(owners)
-        if barrier.until is not None:
-            finding.until = min(barrier.until, finding.until or barrier.until)
-        if barrier.reason == "TOO_BIG":
+        is_first = finding.agents == 1
+        if reason == "WAITING_ITS_TURN":
+            in_the_way = self._ahead_in_fair_order() if is_first else ()
+        for other in in_the_way:
+            if len(finding.frameworks) < _MOST_NAMED:
+                finding.roles[other.role.name] = None
+                finding.frameworks[other.framework_id] = None
+        if obstacle.role:
+            finding.roles[obstacle.role] = None
+        if obstacle.until is not None:
+            finding.until = min(obstacle.until, finding.until or obstacle.until)
+        if reason == "HELD_FOR_GUARANTEE" and is_first:
+            scalars = self._request.need.resources.scalars
+            guarantors = quota.guarantors_in_the_way(self._view.ledger, self._taker, scalars)
+            finding.roles = {role.name: None for role in guarantors[:_MOST_NAMED]}
+        elif reason == "RESERVED_ELSEWHERE" and len(finding.roles) < _MOST_NAMED:
+            for kind in agent.total:
+                if kind.role and not self._taker.may_use(kind):
+                    finding.roles[kind.role] = None
+        elif reason == "TOO_BIG":
             finding.largest = max(finding.largest, agent.total, key=self._nearness)
 
-    def _barrier_on(self, agent: AgentLedger) -> tuple[Obstacle, Iterable[FrameworkRole]]:
-        request, eligibility = self._request, self._eligibility
-        if not agent.open or (
-            request.framework_role.preferences.runs_jobs and not agent.takes_jobs
-        ):
+    def _cause_on(self, agent: AgentLedger) -> _Cause:
+        request, taker, eligibility = self._request, self._taker, self._eligibility
+        if not agent.open or (taker.preferences.runs_jobs and not agent.takes_jobs):
             return Obstacle("AGENT_UNAVAILABLE"), ()
         if not eligibility.admits(agent, request):
             return UNSUITED, ()
-        if not fitting.units_in(agent.total, request):
+        if not request.units_in(agent.total):
             has_enough = quantities.covers(agent.total.scalars, request.need.resources.scalars)
-            return Obstacle(
-                "RESERVED_ELSEWHERE" if has_enough and not agent.total.plain else "TOO_BIG"
-            ), ()
-        free = agent.available + agent.shared
-        own = [
-            offer.resources
-            for offer in agent.offers
-            if offer.framework_role is request.framework_role
-        ]
-        if not self._whole and own and fitting.units_in(functools.reduce(pooled, own), request):
-            return Obstacle("OFFERED"), [request.framework_role]
-        found = eligibility.room_for(request, agent, free, 1)
-        if found is NO_ROOM:
-            return self._why_no_room(agent, free)
-        if not isinstance(found, Obstacle) and not request.framework_role.preferences.demand_driven:
-            offerable = eligibility.offerable(request.framework_role, agent, free)
-            found = offerable if isinstance(offerable, Obstacle) else found
-        barrier = (
-            found if isinstance(found, Obstacle) else self._whole or self._quota_barrier or NO_ROOM
-        )
-        earmarked = [earmark.request.framework_role for earmark in agent.earmarks]
-        return barrier, earmarked if barrier.reason == "EARMARKED" else ()
+            is_reserved = has_enough and not agent.total.plain
+            return Obstacle("RESERVED_ELSEWHERE" if is_reserved else "TOO_BIG"), ()
+        own = [offer.resources for offer in agent.offers if offer.framework_role is taker]
+        if own and not self._gang_obstacle and request.units_in(functools.reduce(pooled, own)):
+            return Obstacle("OFFERED"), [taker]
 
-    def _why_no_room(
-        self, agent: AgentLedger, free: Resources
-    ) -> tuple[Obstacle, Iterable[FrameworkRole]]:
+        room = eligibility.room_for(request, agent, agent.free, 1)
+        if room is NO_ROOM:
+            return self._why_no_room(agent)
+        obstacle = room if isinstance(room, Obstacle) else self._why_not_offered(agent)
+        if obstacle is EARMARKED:
+            return obstacle, [earmark.request.framework_role for earmark in agent.earmarks]
+        return obstacle, ()
+
+    def _why_not_offered(self, agent: AgentLedger) -> Obstacle:
+        """Return what else is in the way, when one unit has room on the agent."""
+        if not self._taker.preferences.demand_driven:
+            offerable = self._eligibility.offerable(self._taker, agent, agent.free)
+            if isinstance(offerable, Obstacle):
+                return offerable
+        return self._gang_obstacle or self._quota_obstacle or NO_ROOM
+
+    def _why_no_room(self, agent: AgentLedger) -> _Cause:
+        """Return what to blame on an agent that is large enough, but has too little free."""
         request, view = self._request, self._view
-        if self._whole:
-            return self._whole, ()
-        if (limit := self._quota_barrier) and limit.reason == "AT_LIMIT":
+        if self._gang_obstacle:
+            return self._gang_obstacle, ()
+        if limit := self._limit_obstacle():
             return limit, ()
         if request.earmark in agent.earmarks:
-            return Obstacle("EARMARKED"), [request.framework_role]
-        free = functools.reduce(pooled, [offer.resources for offer in agent.offers], free)
-        if fitting.units_in(free, request):
+            return EARMARKED, [self._taker]
+        offered = [offer.resources for offer in agent.offers]
+        if request.units_in(functools.reduce(pooled, offered, agent.free)):
             return Obstacle("OFFERED"), [offer.framework_role for offer in agent.offers]
-        covered = [
-            p for p in view.workload.by_agent.get(agent, ()) if view.coverage.is_covered(p.work)
-        ]
-        if fitting.units_in(
-            agent.total.without(Resources.sum(part.resources for part in covered)), request
-        ):
+        parts = view.workload.by_agent.get(agent, ())
+        covered = [part for part in parts if view.coverage.is_covered(part.work)]
+        if request.units_in(agent.total.without(Resources.sum(p.resources for p in covered))):
             return NO_ROOM, ()
         return Obstacle("TAKEN_BY_COVERED_TASKS"), [part.work.framework_role for part in covered]
 
-    def _barrier_to_the_whole(self) -> Obstacle | None:
-        """For a gang whose units fit one at a time, but never all together."""
+    def _obstacle_to_whole_gang(self) -> Obstacle | None:
+        """Return why a gang can never fit all together, though its units may one at a time."""
         if not self._request.need.gang or self._eligibility.could_ever_fit(self._request):
             return None
-        limit = self._quota_barrier
-        return limit if limit and limit.reason == "AT_LIMIT" else Obstacle("TOO_BIG")
+        return self._limit_obstacle() or Obstacle("TOO_BIG")
+
+    def _limit_obstacle(self) -> Obstacle | None:
+        obstacle = self._quota_obstacle
+        return obstacle if obstacle and obstacle.reason == "AT_LIMIT" else None
 
     @functools.cached_property
-    def _quota_barrier(self) -> Obstacle | None:
+    def _quota_obstacle(self) -> Obstacle | None:
+        """What quota has against one unit, or against a whole gang, on whichever agent."""
         need = self._request.need
         units = self._request.count if need.gang else 1
         scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
         whole = Resources({kind: amount * units for kind, amount in scalars.items()})
-        return self._eligibility.within_quota(self._request.framework_role, whole)[1]
+        _, obstacle = self._eligibility.within_quota(self._taker, whole)
+        return obstacle
 
-    @functools.cached_property
-    def _ahead(self) -> list[FrameworkRole]:
-        """Those who want offers and come first in fair order."""
+    def _ahead_in_fair_order(self) -> list[FrameworkRole]:
+        """Return those who want offers and have a lower share, in fair order."""
         rivals = self._view.allocator.sorter.members
-        return sorted(
-            (b for b in rivals if has_lower_share(b, self._request.framework_role)), key=precedence
-        )
-
-    def _guarantors(self) -> list[str]:
-        roles, framework_role = self._view.roles, self._request.framework_role
-        borrows = self._view.ledger.lending.lends_to(framework_role)
-        return [
-            role.name
-            for role in roles.by_name.values()
-            if role not in framework_role.role.lineage
-            and any(
-                role.unlent.get(name) if borrows else role.own_headroom(name)
-                for name in self._request.need.resources.scalars
-            )
-        ]
+        return sorted((r for r in rivals if has_lower_share(r, self._taker)), key=precedence)
 
     def _nearness(self, total: Resources) -> tuple[float, float]:
-        parts = [
-            total.quantities.get(name, 0) / n
-            for name, n in self._request.need.resources.quantities.items()
-        ]
-        return min(parts), self._view.share_of(total.scalars)
+        """Return a key that is highest for the agent that comes nearest to holding one unit."""
+        needed = self._request.need.resources.quantities
+        fractions = [total.quantities.get(name, 0) / amount for name, amount in needed.items()]
+        return min(fractions), self._view.size_of(total.scalars)

@@ -1,8 +1,8 @@
-"""Who may borrow an idle guarantee, and how much is kept from those who may not.
+"""Who may borrow an idle guarantee, and how much is held back from those who may not.
 
-A framework role borrows only if its tasks can be preempted, since that is how a loan is won back.
-The
-others leave every unmet guarantee free, as in Mesos.
+A framework borrows only if its tasks can be preempted, since that is how a loan is won back. From a
+borrower, only the guarantees that somebody is asking for are held back. Every other framework
+leaves all unmet guarantees free, as in Mesos. `quota` turns the amount held into an allowance.
 """
 
 from collections import Counter
@@ -13,6 +13,8 @@ from runrig._internal.scheduling.roles import Role, RoleTree
 
 
 class Lending:
+    """The state of lending. The `Preemptor` sets its fields."""
+
     def __init__(
         self, roles: RoleTree, framework_roles: dict[str, dict[str, FrameworkRole]]
     ) -> None:
@@ -21,19 +23,19 @@ class Lending:
         self.only_to_aware = False
         self.aware: dict[str, None] = {}  # The ids of the PREEMPTION_AWARE frameworks.
 
-    def spares(self, framework_id: str) -> bool:
-        """Whether the framework's tasks are never preempted, whatever their role."""
+    def is_exempt(self, framework_id: str) -> bool:
+        """Return whether the framework's tasks are never preempted, whatever their role."""
         return self.only_to_aware and framework_id not in self.aware
 
     def lends_to(self, framework_role: FrameworkRole) -> bool:
         return (
             self.is_on
             and framework_role.role.preemptible
-            and not self.spares(framework_role.framework_id)
+            and not self.is_exempt(framework_role.framework_id)
         )
 
     def held_from(self, taker: FrameworkRole) -> Quantities:
-        """What must stay available for guarantees, whatever `taker` wants."""
+        """Return what must stay available for guarantees, whatever `taker` wants."""
         roles = self._roles
         if self.lends_to(taker):
             return roles.unlent
@@ -47,33 +49,16 @@ class Lending:
             for name, unmet in roles.root.headroom_below.items()
         }
 
-    def beyond_headroom(self, taker: FrameworkRole, *, after_earmarks: bool = True) -> Quantities:
-        """The unreserved amounts that `taker` may have without eating into another's guarantee.
-
-        Names that nothing is held back of are left out.
-        """
-        roles, lineage, allowed = self._roles, taker.role.lineage[:-1], {}
-        borrows = self.lends_to(taker)
-        for name, held in self.held_from(taker).items():
-            guaranteed = sum([role.own_headroom(name) for role in lineage])
-            own = sum([role.unlent.get(name, 0) for role in lineage]) if borrows else guaranteed
-            surplus = roles.capacity.get(name, 0) - roles.root.consumed_or_offered(name) - held
-            if after_earmarks:
-                surplus -= roles.root.earmarked.get(name, 0)
-            allowed[name] = max(guaranteed, own + max(0, surplus))
-        return allowed
-
     def _on_loan(self) -> Quantities:
-        """What preempting every borrower would free, less what their own guarantees would keep."""
+        """Return what preempting all borrowers would free, less what their guarantees then need."""
         held: dict[Role, Quantities] = {}
         for framework_id in self.aware:
-            for framework_role in self._framework_roles.get(framework_id, {}).values():
-                if framework_role.allocated and framework_role.role.preemptible:
-                    unreserved = quantities.excess(
-                        framework_role.allocated, framework_role.role.lineage[-2].reserved
-                    )
-                    for role in framework_role.role.lineage:
-                        quantities.add(held.setdefault(role, {}), unreserved)
+            for borrower in self._framework_roles.get(framework_id, {}).values():
+                role = borrower.role
+                if borrower.allocated and role.preemptible:
+                    unreserved = quantities.excess(borrower.allocated, role.top_level.reserved)
+                    for ancestor in role.lineage:
+                        quantities.add(held.setdefault(ancestor, {}), unreserved)
         root = self._roles.root
         return {
             name: amount - _further_headroom(held, name)
@@ -83,12 +68,13 @@ class Lending:
 
 
 def _further_headroom(gone: dict[Role, Quantities], name: str) -> int:
-    """How much more the guarantees would need if each role in `gone` consumed that much less."""
+    """Return how much more the guarantees would need, were each role to lose what `gone` says."""
     growth: Counter[Role] = Counter()  # Of each role's `headroom_below`.
-    *roles, root = sorted(gone, key=lambda role: -len(role.lineage))
-    for role in roles:
+    *deepest_first, root = sorted(gone, key=lambda role: -len(role.lineage))
+    for role in deepest_first:
         kept = role.consumed_or_offered(name) - gone[role].get(name, 0)
         below = role.headroom_below.get(name, 0) + growth[role]
         needed = max(below, role.guarantees.get(name, 0) - kept)
-        growth[role.lineage[1]] += needed - role.headroom.get(name, 0)
+        parent = role.lineage[1]
+        growth[parent] += needed - role.headroom.get(name, 0)
     return growth[root]

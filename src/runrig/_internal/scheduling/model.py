@@ -1,4 +1,17 @@
-"""What a framework role has said that it still needs."""
+"""The records of scheduling, which all refer to each other.
+
+A `FrameworkRole` is one framework in one of its roles. It may state its `Demand`, a list of
+`ResourceRequest`s, each for a count of *units* with the same `Requirements`. A unit is the room for
+one task. An `AgentLedger` says where one agent's resources are. Three records tie the two together:
+
+- an `Offer` of some of the agent's resources, which may serve units of requests;
+- a `Filter`, by which the framework asks not to be offered them again for a while;
+- an `Earmark`, which keeps room for a request until enough of it is free.
+
+The links run both ways, and each has one writer: `ledger.Ledger` for offers and allocations,
+`offers.filters.Filters` for filters, and `earmarks.Earmarks` for earmarks. A dict whose values are
+None is a set that keeps its order, so that the same events always give the same decisions.
+"""
 
 from __future__ import annotations
 
@@ -8,135 +21,33 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
+from runrig._internal.base.backoff import backoff_delay
+from runrig._internal.resources import (
+    NOTHING,
+    Quantities,
+    ResourceKind,
+    Resources,
+    fitting,
+    quantities,
+)
 from runrig._internal.resources.constraints import Constraints
 from runrig._internal.resources.quantities import covers
 from runrig._internal.scheduling.roles import Node, Role
 from runrig.wire import mesos
 
-if TYPE_CHECKING:
-    from runrig._internal.scheduling.earmarks import Earmark
-
 FIRST_BACKOFF_SECONDS = 5.0
 LONGEST_BACKOFF_SECONDS = 300.0
-NEVER_CHECKED = (-1, False)
-
-
-@dataclass(frozen=True, slots=True)
-class Requirements:
-    """One unit of a request, and where it may go."""
-
-    resources: Resources
-    gang: bool = False
-    distinct_agents: bool = False
-    agent_id: str | None = None
-    constraints: Constraints | None = None
-    priority: int = 0
-    avoided: frozenset[str] = frozenset()  # The ids of agents.
-
-
-@dataclass(slots=True)
-class Backoff:
-    """How long a request that let an earmark go must wait for another."""
-
-    lapsed: bool = False  # The next round turns this into a time.
-    seconds: float = 0.0
-    until: float = -math.inf
-
-    def start_if_lapsed(self, now: float) -> None:
-        if self.lapsed:
-            self.seconds = min(2 * self.seconds or FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
-            self.lapsed, self.until = False, now + self.seconds
-
-    def reset(self) -> None:
-        self.lapsed, self.seconds, self.until = False, 0.0, -math.inf
-
-
-@dataclass(eq=False, slots=True)
-class ResourceRequest:
-    """`count` units are still to be launched. Some may be offered or earmarked already."""
-
-    framework_role: FrameworkRole
-    need: Requirements
-    count: int
-    made_at: float
-    waiting_since: float  # When it last found room.
-    backoff: Backoff = field(default_factory=Backoff)
-    implied: bool = False  # It stands for the guarantee of a framework that states no demand.
-    offered: int = 0
-    earmark: Earmark | None = None
-    # Only with distinct agents: where a unit is offered, and where one was launched.
-    offered_on: set[AgentLedger] = field(default_factory=set)
-    launched_on: set[AgentLedger] = field(default_factory=set)
-    no_room_at: int = -1  # The agenda's version when the gang last failed to fit.
-    possible_at: tuple[int, bool] = NEVER_CHECKED  # The ledger's layout, and whether it could fit.
-    peer: int = 0  # Equal for those of a framework role's requests that differ only in their count.
-
-    @property
-    def unserved(self) -> int:
-        return max(0, self.count - self.offered - (self.earmark.count if self.earmark else 0))
-
-
-class Demand:
-    __slots__ = ("_waiting", "backoff", "least", "requests", "stated")
-
-    def __init__(self) -> None:
-        self.requests: list[ResourceRequest] = []
-        self.least: Quantities = {}  # No request needs less.
-        self.stated = False  # Whether the framework has ever sent REQUEST.
-        self.backoff = Backoff()  # That of its implied requests.
-        self._waiting: list[ResourceRequest] | None = None
-
-    def restate(
-        self, framework_role: FrameworkRole, wanted: Iterable[tuple[Requirements, int]], now: float
-    ) -> list[ResourceRequest]:
-        """A request that is stated again keeps its age and its earmark. Return those that went."""
-        earlier: dict[tuple[Requirements, int], deque[ResourceRequest]] = {}
-        for request in self.requests:
-            earlier.setdefault(_likeness(request.need, request.count), deque()).append(request)
-        self.requests = []
-        peers: dict[Requirements, int] = {}
-        for index, (need, count) in enumerate(wanted):
-            same = earlier.get(_likeness(need, count))
-            request = (
-                same.popleft() if same else ResourceRequest(framework_role, need, count, now, now)
-            )
-            request.count = count
-            request.peer = index if need.distinct_agents else peers.setdefault(need, index)
-            self.requests.append(request)
-        sizes = [request.need.resources.scalars for request in self.requests]
-        self.least = functools.reduce(quantities.common, sizes) if sizes else {}
-        self.stated = True
-        self.changed()
-        return [request for left in earlier.values() for request in left]
-
-    def changed(self) -> None:
-        self._waiting = None
-
-    def has_unserved(self) -> bool:
-        return any(request.unserved for request in reversed(self.requests))
-
-    def waiting(self) -> list[ResourceRequest]:
-        """Unserved requests by falling priority, less any that fits only if an earlier one does."""
-        if self._waiting is None:
-            first: dict[tuple[int, int], ResourceRequest] = {}
-            for request in self.requests:
-                if count := request.unserved:
-                    first.setdefault((request.peer, count if request.need.gang else 0), request)
-            self._waiting = sorted(first.values(), key=lambda request: -request.need.priority)
-        return self._waiting
-
-
-def _likeness(need: Requirements, count: int) -> tuple[Requirements, int]:
-    return need, count if need.gang else 0
+NEVER_CHECKED = (-1, False)  # For `ResourceRequest.feasibility`.
+_DECLINES_REMEMBERED = 8
 
 
 class AgentLedger:
-    """`total` is `available`, the offers, `allocated`, `withheld` and `shared` together.
+    """One agent's page of the ledger.
 
-    A shared volume always stays in `shared`. Offers and tasks hold copies of it.
+    `total` is `available`, the offers, `allocated`, `withheld` and `shared` together. A shared
+    volume always stays in `shared`, and offers and tasks hold copies of it. What is withheld is
+    free, but may not be offered yet.
     """
 
     __slots__ = (
@@ -144,9 +55,9 @@ class AgentLedger:
         "available",
         "earmarks",
         "id",
-        "idle_turn_at",
         "info",
         "last_offer_was_idle",
+        "next_idle_offer_at",
         "offers",
         "open",
         "shared",
@@ -164,74 +75,14 @@ class AgentLedger:
         self.earmarks: dict[Earmark, None] = {}
         self.open = False  # Whether its resources may be offered.
         self.takes_jobs = True  # Whether they may be offered to the job queue too.
-        self.idle_turn_at = -math.inf
+        # These ration its offers to idle frameworks, which `offers.selector` explains.
+        self.next_idle_offer_at = -math.inf
         self.last_offer_was_idle = False
 
-
-@dataclass(eq=False, slots=True)
-class Offer:
-    id: str
-    framework_role: FrameworkRole
-    agent: AgentLedger
-    resources: Resources
-    made_at: float
-    units: Mapping[ResourceRequest, int] = field(
-        default_factory=dict
-    )  # The requests that it serves.
-    earmarked: bool = False
-
-
-@dataclass(eq=False, slots=True)
-class Filter:
-    """It withholds an offer that it contains in full. Filters are never added up."""
-
-    framework_role: FrameworkRole
-    agent: AgentLedger
-    resources: Resources
-    until: float
-
-
-_REMEMBERED = 8
-
-
-class DeclineHistory:
-    """The largest few amounts. Framework roles that have turned down the same have equal
-    memories."""
-
-    __slots__ = ("_amounts", "key")
-
-    def __init__(self, amounts: list[Quantities]) -> None:
-        self._amounts = amounts
-        self.key = frozenset(frozenset(amount.items()) for amount in amounts)
-
-    def __bool__(self) -> bool:
-        return bool(self._amounts)
-
-    def includes(self, scalars: Quantities) -> bool:
-        for amount in self._amounts:  # noqa: SIM110 (hot; a generator takes twice as long)
-            if covers(amount, scalars):
-                return True
-        return False
-
-    def plus(self, scalars: Quantities) -> DeclineHistory:
-        if self.includes(scalars):
-            return self
-        kept = [amount for amount in self._amounts if not covers(scalars, amount)]
-        if len(kept) < _REMEMBERED:
-            return DeclineHistory([*kept, scalars])
-        # Forgetting one would leave a decliner eager for it for ever, so the most alike merge.
-        pair = min(itertools.combinations([*kept, scalars], 2), key=lambda two: _distance(*two))
-        others = [amount for amount in (*kept, scalars) if amount not in pair]
-        merged = {name: max(amount.get(name, 0) for amount in pair) for name in pair[0] | pair[1]}
-        return DeclineHistory(others).plus(merged)
-
-
-def _distance(one: Quantities, other: Quantities) -> float:
-    pairs = [(one.get(name, 0), other.get(name, 0)) for name in one | other]
-    return sum(1 - min(pair) / max(pair) for pair in pairs)
-
-
-NOTHING_DECLINED = DeclineHistory([])
+    @property
+    def free(self) -> Resources:
+        """What an offer could be made of: all that is available, and the shared volumes."""
+        return self.available if self.shared is NOTHING else self.available + self.shared
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,13 +93,15 @@ class Preferences:
     shared_volumes: bool = False
     refined_reservations: bool = False
     other_regions: bool = False
-    demand_driven: bool = False
+    demand_driven: bool = False  # It is offered what it requests, and not all that it may have.
     runs_jobs: bool = False  # It is the job queue.
     constraints: Constraints | None = None
     minimum: tuple[Quantities, ...] | None = None  # Replaces the master's minimum offer size.
 
 
 class FrameworkRole(Node):
+    """A framework in one of its roles. It is what receives offers, and a leaf of the role tree."""
+
     __slots__ = (
         "allocated_on",
         "declined",
@@ -272,7 +125,241 @@ class FrameworkRole(Node):
         self.suppressed = True
         self.demand = Demand()
         self.declined = NOTHING_DECLINED
-        self.hoarding = False  # It let an offer lapse, and has answered none since.
+        self.hoarding = False  # It lost an offer by not answering, and has answered none since.
         self.filters: dict[AgentLedger, list[Filter]] = {}
-        self.offers: dict[Offer, None] = {}
+        self.offers: dict[Offer, None] = {}  # Oldest first.
         self.allocated_on: dict[AgentLedger, Resources] = {}
+
+    def may_use(self, kind: ResourceKind) -> bool:
+        """Return whether `kind` is open to its role, and it has the capabilities for it."""
+        return not kind.role or (
+            fitting.is_open_to(self.role.name, kind)
+            and (self.preferences.shared_volumes or not kind.shared)
+            and (self.preferences.refined_reservations or len(kind.reservations) == 1)
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Offer:
+    """An outstanding offer of some of one agent's resources."""
+
+    id: str
+    framework_role: FrameworkRole
+    agent: AgentLedger
+    resources: Resources
+    made_at: float
+    units: Mapping[ResourceRequest, int] = field(default_factory=dict)  # Those that it serves.
+    earmarked: bool = False  # It delivers an earmark.
+
+
+@dataclass(eq=False, slots=True)
+class Filter:
+    """A refusal that blocks any offer which it contains in full. Filters are never added up."""
+
+    framework_role: FrameworkRole
+    agent: AgentLedger
+    resources: Resources
+    until: float
+
+
+@dataclass(eq=False, slots=True)
+class Earmark:
+    """Room that is kept for one request until enough of it is free. See `earmarks`."""
+
+    request: ResourceRequest
+    is_claim: bool  # Tasks may be preempted for it. Otherwise it only waits for them to end.
+    units: dict[AgentLedger, int] = field(default_factory=dict)
+    count: int = 0  # The sum of `units`.
+
+
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    """The size of one unit of a request, and where it may go."""
+
+    resources: Resources
+    gang: bool = False  # All units are offered together, or none is.
+    distinct_agents: bool = False
+    agent_id: str | None = None
+    constraints: Constraints | None = None
+    priority: int = 0
+    avoided: frozenset[str] = frozenset()  # The ids of agents.
+
+    def selects(self, agent: AgentLedger) -> bool:
+        """Return whether the agent's id and attributes are acceptable, whatever its size."""
+        if (self.agent_id is not None and self.agent_id != agent.id) or agent.id in self.avoided:
+            return False
+        return not self.constraints or self.constraints.allow(agent.info)
+
+
+@dataclass(slots=True)
+class EarmarkBackoff:
+    """The wait for another earmark, after a request has left the offer of one unused."""
+
+    lapsed: bool = False  # The next preemption round turns this into a time.
+    lapses: int = 0  # In a row.
+    until: float = -math.inf
+
+    def start_if_lapsed(self, now: float) -> None:
+        if self.lapsed:
+            self.lapsed = False
+            self.lapses += 1
+            delay = backoff_delay(self.lapses, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
+            self.until = now + delay
+
+    def reset(self) -> None:
+        self.lapsed, self.lapses, self.until = False, 0, -math.inf
+
+
+@dataclass(eq=False, slots=True)
+class ResourceRequest:
+    """A request for `count` more units. Some of them may be offered or earmarked already."""
+
+    framework_role: FrameworkRole
+    need: Requirements
+    count: int
+    made_at: float
+    waiting_since: float  # When it last found room.
+    backoff: EarmarkBackoff = field(default_factory=EarmarkBackoff)
+    implicit: bool = False  # It stands for the guarantee of a framework that states no demand.
+    offered: int = 0
+    earmark: Earmark | None = None
+    # Only with distinct agents: where a unit is offered, and where one was launched.
+    offered_on: set[AgentLedger] = field(default_factory=set)
+    launched_on: set[AgentLedger] = field(default_factory=set)
+    # The rest saves work.
+    no_room_at: int = -1  # `DirtyAgents.version` when the gang last failed to fit.
+    feasibility: tuple[int, bool] = NEVER_CHECKED  # `Ledger.layout_version`, and if it could fit.
+    need_index: int = 0  # Equal for the requests of one demand that differ only in their count.
+
+    @property
+    def unserved(self) -> int:
+        """The units that are neither offered nor earmarked."""
+        return max(0, self.count - self.offered - (self.earmark.count if self.earmark else 0))
+
+    def units_in(self, free: Resources) -> int:
+        """Return how many units fit in these resources of one agent."""
+        units = fitting.units_in(free, self.need.resources, self.framework_role.may_use)
+        return 1 if units and self.need.distinct_agents else units
+
+    def part_for(self, free: Resources, units: int) -> Resources:
+        """Return the part of `free` that so many units take, or as much of it as is there."""
+        return fitting.part_for(free, self.need.resources, self.framework_role.may_use, units)
+
+    def allows(self, agent: AgentLedger) -> bool:
+        """Return whether the request's own conditions let a further unit go there."""
+        if self.need.distinct_agents and (
+            agent in self.offered_on
+            or (agent in self.launched_on and agent in self.framework_role.allocated_on)
+        ):
+            return False
+        return self.need.selects(agent)
+
+
+class Demand:
+    """All that a framework has said it still needs in one role."""
+
+    __slots__ = ("_waiting", "backoff", "least", "requests", "stated")
+
+    def __init__(self) -> None:
+        self.requests: list[ResourceRequest] = []
+        self.least: Quantities = {}  # No request needs less.
+        self.stated = False  # Whether the framework has ever sent REQUEST.
+        self.backoff = EarmarkBackoff()  # That of its implicit requests.
+        self._waiting: list[ResourceRequest] | None = None
+
+    def restate(
+        self, framework_role: FrameworkRole, wanted: Iterable[tuple[Requirements, int]], now: float
+    ) -> list[ResourceRequest]:
+        """Replace the requests, and return those that are gone.
+
+        A request that is stated again keeps its age and its earmark.
+        """
+        earlier: dict[tuple[Requirements, int], deque[ResourceRequest]] = {}
+        for request in self.requests:
+            earlier.setdefault(_identity(request.need, request.count), deque()).append(request)
+        self.requests = []
+        first_index: dict[Requirements, int] = {}
+        for index, (need, count) in enumerate(wanted):
+            if same := earlier.get(_identity(need, count)):
+                request = same.popleft()
+                request.count = count
+            else:
+                request = ResourceRequest(framework_role, need, count, now, now)
+            # With distinct agents, each request has agents of its own that it may not use again.
+            request.need_index = (
+                index if need.distinct_agents else first_index.setdefault(need, index)
+            )
+            self.requests.append(request)
+        sizes = [request.need.resources.scalars for request in self.requests]
+        self.least = functools.reduce(quantities.common, sizes) if sizes else {}
+        self.stated = True
+        self.changed()
+        return [request for left in earlier.values() for request in left]
+
+    def changed(self) -> None:
+        """Note that the unserved count of some request has changed."""
+        self._waiting = None
+
+    def has_unserved(self) -> bool:
+        return any(request.unserved for request in reversed(self.requests))
+
+    def waiting(self) -> list[ResourceRequest]:
+        """Return the unserved requests by falling priority, with only the first of those alike."""
+        if self._waiting is None:
+            first: dict[tuple[int, int], ResourceRequest] = {}
+            for request in self.requests:
+                if count := request.unserved:
+                    gang_size = count if request.need.gang else 0
+                    first.setdefault((request.need_index, gang_size), request)
+            self._waiting = sorted(first.values(), key=lambda request: -request.need.priority)
+        return self._waiting
+
+
+def _identity(need: Requirements, count: int) -> tuple[Requirements, int]:
+    """Return what makes a restated request the same one. Only a gang's count is part of that."""
+    return need, count if need.gang else 0
+
+
+class DeclineHistory:
+    """The largest few amounts that a framework has declined in a role. It is immutable.
+
+    Histories of the same amounts have the same `key`.
+    """
+
+    __slots__ = ("_amounts", "key")
+
+    def __init__(self, amounts: list[Quantities]) -> None:
+        self._amounts = amounts
+        self.key = frozenset(frozenset(amount.items()) for amount in amounts)
+
+    def __bool__(self) -> bool:
+        return bool(self._amounts)
+
+    def includes(self, scalars: Quantities) -> bool:
+        """Return whether as much or more has been declined."""
+        for amount in self._amounts:  # noqa: SIM110 (hot; a generator takes twice as long)
+            if covers(amount, scalars):
+                return True
+        return False
+
+    def plus(self, scalars: Quantities) -> DeclineHistory:
+        """Return the history once `scalars` has been declined too."""
+        if self.includes(scalars):
+            return self
+        amounts = [amount for amount in self._amounts if not covers(scalars, amount)] + [scalars]
+        if len(amounts) <= _DECLINES_REMEMBERED:
+            return DeclineHistory(amounts)
+        # Forgetting one would leave the framework eager for it for ever, so the most alike merge.
+        pair = min(itertools.combinations(amounts, 2), key=lambda two: _distance(*two))
+        others = [amount for amount in amounts if amount not in pair]
+        merged = {name: max(amount.get(name, 0) for amount in pair) for name in pair[0] | pair[1]}
+        return DeclineHistory(others).plus(merged)
+
+
+def _distance(one: Quantities, other: Quantities) -> float:
+    """Return how unlike two amounts are: from 0 to 1 for each resource, added up."""
+    pairs = [(one.get(name, 0), other.get(name, 0)) for name in one | other]
+    return sum(1 - min(pair) / max(pair) for pair in pairs)
+
+
+NOTHING_DECLINED = DeclineHistory([])

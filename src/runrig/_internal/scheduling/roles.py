@@ -1,23 +1,31 @@
-"""The role tree: each role's accounts and quota, and the headroom that guarantees need."""
+"""The role tree: each role's quota and accounts, and the headroom that guarantees need.
+
+A role's accounts include all that is beneath it. It *consumes* what is allocated to it and what is
+reserved for it, used or not. Its *headroom* is what must stay available for the unmet guarantees at
+or below it. A child's guarantee is part of its parent's, so the parent's headroom is the larger of
+its own unmet guarantee and the sum of its children's headroom.
+
+These sums are kept up with each move in the ledger, so that no offer has to walk the tree. What
+they allow is decided in `quota`.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.resources import Quantities, ResourceKind, Resources, quantities
 from runrig._internal.resources.names import is_within
 
-if TYPE_CHECKING:
-    from runrig._internal.scheduling.offers.sorter import Ranking
-
 
 class Quota(NamedTuple):
+    """All that an operator has set for one role, apart from its weight."""
+
     guarantees: Quantities
-    limits: Quantities
-    # Where these are None, the parent's hold.
+    limits: Quantities  # A missing name is unlimited, and a zero allows none.
+    # Where one of the following is None, the parent's holds.
     preemptible: bool | None = None
     grace_seconds: float | None = None
     min_run_seconds: float | None = None
@@ -25,6 +33,7 @@ class Quota(NamedTuple):
 
     @property
     def bears_on_sharing(self) -> bool:
+        """Whether it sets anything besides `keep`."""
         return self._replace(keep=None) != NO_QUOTA
 
 
@@ -32,26 +41,33 @@ NO_QUOTA = Quota({}, {})
 
 
 def guaranteed_in_all(quotas: Mapping[str, Quota]) -> Quantities:
-    """The sum of the top-level guarantees. Refuses children that outgrow their parent."""
-    given: dict[str, Quantities] = {"": {}}
+    """Return the sum of the top-level guarantees.
+
+    Raise `Refusal` if the children of any role are guaranteed more than it is.
+    """
+    to_children: dict[str, Quantities] = {"": {}}
     for role, quota in quotas.items():
-        quantities.add(given.setdefault(role.rpartition("/")[0], {}), quota.guarantees)
-    for parent, amounts in given.items():
+        quantities.add(to_children.setdefault(role.rpartition("/")[0], {}), quota.guarantees)
+    for parent, amounts in to_children.items():
         own = quotas.get(parent, NO_QUOTA).guarantees
         if parent and not quantities.covers(own, amounts):
             raise Refusal(
                 f"The sub-roles of {parent!r} would be guaranteed {quantities.to_text(amounts)}, "
                 f"but it is guaranteed {quantities.to_text(own)}; raise that first"
             )
-    return given[""]
+    return to_children[""]
 
 
-# The weighted dominant share, when the node last had an offer, and a serial that settles ties.
+# A node's place among its siblings, lowest first: its weighted dominant share, the serial of its
+# last offer, a serial of its own that settles ties, and the node itself.
 Rank = tuple[float, int, int, "Node"]
 
 
 class Node:
-    """What competes with its siblings for offers. Its accounts include all that is beneath it."""
+    """Something that competes with its siblings for offers, with the sums of what it holds.
+
+    It is a role, a framework in a role, or all of one role's own frameworks together.
+    """
 
     __slots__ = (
         "allocated",
@@ -60,25 +76,25 @@ class Node:
         "offered",
         "parent",
         "rank",
-        "rankings",
-        "shared_holds",
+        "shared_volumes",
         "weight",
     )
 
     def __init__(self, parent: Node | None, serial: int) -> None:
         self.parent = parent
-        self.chain: tuple[Node, ...] = (self, *parent.chain) if parent else (self,)
+        self.chain: tuple[Node, ...] = (self, *parent.chain) if parent else (self,)  # To the root.
         self.weight = 1.0
         self.offered: Quantities = {}
         self.allocated: Quantities = {}
-        # For each agent's shared volume: how many offers hold it, and how many tasks.
-        self.shared_holds: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
+        # By agent id and shared volume: how many offers hold it, and how many tasks.
+        self.shared_volumes: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
         self.last_offer = 0
         self.rank: Rank = (0.0, 0, serial, self)
-        self.rankings: dict[Ranking, None] = {}
 
 
 class Role(Node):
+    """A role, with its quota and accounts. The root, whose name is empty, is the whole cluster."""
+
     __slots__ = (
         "allocated_of_reserved",
         "children",
@@ -87,79 +103,105 @@ class Role(Node):
         "guarantees",
         "headroom",
         "headroom_below",
+        "implicit_demands",
         "limits",
         "lineage",
         "name",
         "offered_of_reserved",
-        "presumed",
         "quota",
+        "references",
         "reserved",
         "unlent",
-        "users",
         "wanted",
     )
 
     def __init__(self, name: str, parent: Role | None, serial: int) -> None:
         super().__init__(parent, serial)
         self.name = name
+        # Itself, its ancestors, and last the root.
         self.lineage: tuple[Role, ...] = (self, *parent.lineage) if parent else (self,)
         self.children: dict[str, Role] = {}
         # The role's own frameworks compete with its sub-roles as if they were one more.
         self.frameworks = Node(self, serial + 1)
-        self.users = 0  # Framework roles and settings that keep the role in the tree.
+        self.references = 0  # Frameworks, reservations and settings that keep it in the tree.
         self.quota = NO_QUOTA
-        self.guarantees, self.limits = NO_QUOTA[:2]
+        self.guarantees, self.limits = NO_QUOTA.guarantees, NO_QUOTA.limits
         self.reserved: Quantities = {}
         self.offered_of_reserved: Quantities = {}
         self.allocated_of_reserved: Quantities = {}
-        self.headroom: Quantities = {}  # What must stay available for guarantees here or below.
-        self.headroom_below: Quantities = {}
+        self.headroom: Quantities = {}
+        self.headroom_below: Quantities = {}  # The sum of its children's.
         self.earmarked: Quantities = {}  # For the root, only what is not claimed under a guarantee.
-        # Of the headroom that is the role's own, what is asked for and so not lent.
-        self.unlent: Quantities = {}
-        self.wanted: Quantities = {}  # By covered requests.
-        self.presumed = 0  # Framework roles, here or below, that are taken to want it all.
+        self.wanted: Quantities = {}  # By covered requests that have no room yet.
+        self.implicit_demands = 0  # Frameworks, here or below, taken to want the whole guarantee.
+        self.unlent: Quantities = {}  # The part of its own headroom that somebody wants.
+
+    @property
+    def top_level(self) -> Role:
+        """The top-level role that it is, or is beneath."""
+        return self.lineage[-2]
 
     @property
     def preemptible(self) -> bool:
-        return next(
-            (r.quota.preemptible for r in self.lineage if r.quota.preemptible is not None), True
-        )
+        """Whether its tasks may be preempted, by its own setting or the nearest ancestor's."""
+        settings = (role.quota.preemptible for role in self.lineage)
+        return next((setting for setting in settings if setting is not None), True)
 
-    def own_headroom(self, name: str) -> int:
-        return self.headroom.get(name, 0) - self.headroom_below.get(name, 0)
+    @property
+    def grace_seconds(self) -> float | None:
+        """The time from a notice to the kill, if it or an ancestor sets one."""
+        settings = (role.quota.grace_seconds for role in self.lineage)
+        return next((setting for setting in settings if setting is not None), None)
+
+    @property
+    def min_run_seconds(self) -> float:
+        """How long its tasks run before they may be preempted."""
+        settings = (role.quota.min_run_seconds for role in self.lineage)
+        return next((setting for setting in settings if setting is not None), 0.0)
 
     def owns(self, kind: ResourceKind) -> bool:
-        """Whether `kind` is reserved for this role or one beneath it."""
+        """Return whether `kind` is reserved for this role or one beneath it."""
         return kind.role is not None and (not self.parent or is_within(kind.role, self.name))
 
     @property
     def consumed(self) -> Quantities:
+        """What is allocated to it or reserved for it, with each unit counted once."""
         allocated_or_reserved = quantities.total(self.allocated, self.reserved)
         return quantities.excess(allocated_or_reserved, self.allocated_of_reserved)
 
     def consumed_or_offered(self, name: str) -> int:
+        """Return what counts against its quota of one resource."""
         amount = self.allocated.get(name, 0) + self.offered.get(name, 0)
         if name in self.reserved:
-            amount += self.reserved[name]
-            amount -= self.allocated_of_reserved.get(name, 0) + self.offered_of_reserved.get(
-                name, 0
-            )
+            in_use = self.allocated_of_reserved.get(name, 0) + self.offered_of_reserved.get(name, 0)
+            amount += self.reserved[name] - in_use
         return amount
 
-    def short_of(self, bounds: Quantities) -> Quantities:
-        """How much more than is consumed or offered would reach `bounds`. Zeros are kept."""
+    def unmet_guarantees(self) -> Quantities:
+        """Return how much of its guarantees is neither consumed nor offered."""
         return {
-            name: max(0, bound - self.consumed_or_offered(name)) for name, bound in bounds.items()
+            name: unmet
+            for name, guarantee in self.guarantees.items()
+            if (unmet := guarantee - self.consumed_or_offered(name)) > 0
         }
+
+    def own_headroom(self, name: str) -> int:
+        """Return the headroom that is not for a sub-role, which any descendant may use."""
+        return self.headroom.get(name, 0) - self.headroom_below.get(name, 0)
+
+    def own_headrooms(self) -> Quantities:
+        """Return `own_headroom` for every resource that has some."""
+        return quantities.excess(self.headroom, self.headroom_below)
 
 
 class RoleTree:
-    """A role exists while it, or one beneath it, has a framework role, a reservation or a
-    setting."""
+    """All roles, and the cluster's capacity.
+
+    A role exists while it, or one beneath it, has a framework, a reservation or a setting.
+    """
 
     def __init__(self) -> None:
-        self.serials = itertools.count(step=2)
+        self.serials = itertools.count(step=2)  # A role takes two, one for its `frameworks`.
         self.root = Role("", None, next(self.serials))
         self.by_name: dict[str, Role] = {}
         self.weights: dict[str, float] = {}
@@ -167,7 +209,7 @@ class RoleTree:
         self.with_quota: set[str] = set()  # Those of `quotas` that set more than `keep`.
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
-        self.unlent: Quantities = {}
+        self.unlent: Quantities = {}  # The sum over all roles.
 
     @classmethod
     def of(cls, quotas: Mapping[str, Quota]) -> RoleTree:
@@ -183,15 +225,26 @@ class RoleTree:
             name = name.rpartition("/")[0]
         return self.by_name.get(name, self.root)
 
+    def available(self, name: str) -> int:
+        """Return how much is neither offered nor allocated, whoever it is reserved for."""
+        root = self.root
+        return self.capacity.get(name, 0) - root.offered.get(name, 0) - root.allocated.get(name, 0)
+
+    def available_unreserved(self, name: str) -> int:
+        """Return how much is neither offered, allocated nor reserved."""
+        return self.capacity.get(name, 0) - self.root.consumed_or_offered(name)
+
     def acquire(self, name: str) -> Role:
+        """Return the role, adding it if need be, and keep it in the tree until `release`."""
         role = self._find_or_add(name)
-        role.users += 1
+        role.references += 1
         return role
 
     def release(self, role: Role) -> None:
-        role.users -= 1
+        """Undo one `acquire`, and remove the roles that nothing keeps any more."""
+        role.references -= 1
         for node, parent in itertools.pairwise(role.lineage):
-            if node.users or node.children:
+            if node.references or node.children:
                 return
             del parent.children[node.name], self.by_name[node.name]
 
@@ -201,9 +254,10 @@ class RoleTree:
         return role
 
     def set_quota(self, name: str, quota: Quota) -> None:
+        """Replace the role's quota. `NO_QUOTA` removes it."""
         role = self.by_name[name] if name in self.quotas else self.acquire(name)
         role.quota = self.quotas[name] = quota
-        role.guarantees, role.limits = quota[:2]
+        role.guarantees, role.limits = quota.guarantees, quota.limits
         self.update_headroom(role)
         if quota.bears_on_sharing:
             self.with_quota.add(name)
@@ -214,30 +268,31 @@ class RoleTree:
             self.release(role)
 
     def add_capacity(self, resources: Resources) -> None:
+        """Count an agent's resources, and charge its reservations to their roles."""
         quantities.add(self.capacity, resources.scalars)
-        for kind, amount in () if resources.plain else resources.items():
-            if kind.role:
-                role = self.acquire(kind.role)
-                for owner in role.lineage:
-                    quantities.add(owner.reserved, Resources({kind: amount}).quantities)
-                self.update_headroom(role)
+        for name, amounts in _reservations(resources):
+            role = self.acquire(name)
+            for owner in role.lineage:
+                quantities.add(owner.reserved, amounts)
+            self.update_headroom(role)
 
     def remove_capacity(self, resources: Resources) -> None:
+        """Undo `add_capacity`."""
         quantities.subtract(self.capacity, resources.scalars)
-        for kind, amount in () if resources.plain else resources.items():
-            if kind.role:
-                role = self.by_name[kind.role]
-                for owner in role.lineage:
-                    quantities.subtract(owner.reserved, Resources({kind: amount}).quantities)
-                self.update_headroom(role)
-                self.release(role)
+        for name, amounts in _reservations(resources):
+            role = self.by_name[name]
+            for owner in role.lineage:
+                quantities.subtract(owner.reserved, amounts)
+            self.update_headroom(role)
+            self.release(role)
 
     def update_headroom(self, changed: Role) -> None:
+        """Work out the headroom again, from a role whose accounts have changed up to the root."""
         for role, parent in itertools.pairwise(changed.lineage):
             if not (role.guarantees or role.headroom or role.headroom_below):
                 continue
             needed = dict(role.headroom_below)
-            for name, unmet in role.short_of(role.guarantees).items():
+            for name, unmet in role.unmet_guarantees().items():
                 if unmet > needed.get(name, 0):
                     needed[name] = unmet
             if needed != role.headroom:
@@ -248,38 +303,40 @@ class RoleTree:
                     self.with_headroom[role] = None
                 else:
                     self.with_headroom.pop(role, None)
-            if role.unlent or role.wanted or role.presumed:
+            if role.unlent or role.wanted or role.implicit_demands:
                 self._update_unlent(role)
 
-    def count_presumed(self, changed: Role, change: int) -> None:
+    def count_implicit_demand(self, changed: Role, change: int) -> None:
+        """Note that one more (1) or one fewer (-1) of its frameworks wants the whole guarantee."""
         for role in changed.lineage[:-1]:
-            role.presumed += change
+            role.implicit_demands += change
             self._update_unlent(role)
 
     def set_wanted(self, role: Role, wanted: Quantities) -> None:
+        """Say how much of the role's guarantee is requested, and so must not be lent."""
         role.wanted = wanted
         self._update_unlent(role)
 
     def _update_unlent(self, role: Role) -> None:
-        unlent = quantities.excess(role.headroom, role.headroom_below)
-        if not role.presumed:
-            unlent = {
-                name: min(n, role.wanted[name]) for name, n in unlent.items() if name in role.wanted
-            }
+        unlent = role.own_headrooms()
+        if not role.implicit_demands:
+            unlent = quantities.common(unlent, role.wanted)
         quantities.subtract(self.unlent, role.unlent)
         quantities.add(self.unlent, unlent)
         role.unlent = unlent
 
-    def available(self, name: str) -> int:
-        """Neither offered nor allocated, whoever it is reserved for."""
-        root = self.root
-        return self.capacity.get(name, 0) - root.offered.get(name, 0) - root.allocated.get(name, 0)
-
     def _find_or_add(self, name: str) -> Role:
         if (role := self.by_name.get(name)) is None:
-            above = name.rpartition("/")[0]
-            parent = self._find_or_add(above) if above else self.root
-            role = self.by_name[name] = parent.children[name] = Role(
-                name, parent, next(self.serials)
-            )
+            parent_name = name.rpartition("/")[0]
+            parent = self._find_or_add(parent_name) if parent_name else self.root
+            role = Role(name, parent, next(self.serials))
+            self.by_name[name] = parent.children[name] = role
         return role
+
+
+def _reservations(resources: Resources) -> Iterator[tuple[str, Quantities]]:
+    """Yield the role and the amount of each reserved kind."""
+    if not resources.plain:
+        for kind, amount in resources.items():
+            if kind.role:
+                yield kind.role, Resources({kind: amount}).quantities

@@ -5,6 +5,19 @@ from dataclasses import dataclass
 from runrig._internal.resources import Quantities
 
 
+@dataclass(frozen=True)
+class AllocatorSettings:
+    """How offers are made, which docs/allocation.md explains. Times are in seconds."""
+
+    interval: float = 1.0  # The shortest filter, and the time between offers to idle frameworks.
+    offer_hold: float = 30.0  # After this, an offer is rescinded if another framework can use it.
+    offer_timeout: float | None = None  # After this, it is rescinded in any case.
+    minimum: tuple[Quantities, ...] = ()  # An offer must have one of these, if there are any.
+    keep_gpu_agents_for_gpu_frameworks: bool = True
+    excluded_from_shares: frozenset[str] = frozenset()  # Names that dominant shares ignore.
+    region: str | None = None  # The master's own.
+
+
 @dataclass(frozen=True, kw_only=True)
 class PreemptionSettings:
     """The `--preemption` flags, which docs/preemption.md explains. Times are in seconds."""
@@ -21,16 +34,3 @@ class PreemptionSettings:
     def lends(self) -> bool:
         """Whether idle guarantees are lent, and won back by preemption."""
         return self.mode in ("aware", "on")
-
-
-@dataclass(frozen=True)
-class AllocatorSettings:
-    """The master's settings for allocation. Times are in seconds."""
-
-    interval: float = 1.0
-    offer_hold: float = 30.0
-    offer_timeout: float | None = None
-    minimum: tuple[Quantities, ...] = ()  # An offer must have one of these, if there are any.
-    keep_gpu_agents_for_gpu_frameworks: bool = True
-    excluded_from_shares: frozenset[str] = frozenset()  # Resources that do not count toward shares.
-    region: str | None = None

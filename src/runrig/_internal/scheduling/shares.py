@@ -7,7 +7,8 @@ In the master, call `Ledger.dominant_share`, which knows the capacity and the ex
 
 from collections.abc import Container
 
-from runrig._internal.resources import Quantities
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling.roles import Node
 
 
 def dominant_share(
@@ -25,3 +26,15 @@ def dominant_share(
             if fraction > share:  # Hot, and faster than max().
                 share = fraction
     return share
+
+
+def weighted_share(node: Node, capacity: Quantities, excluded: Container[str]) -> float:
+    """Return what ranks a role or a framework among its siblings. The lowest goes first.
+
+    Offers count as well as tasks, or one framework would win every agent before it had answered.
+    """
+    held = node.allocated or node.offered
+    if node.allocated and node.offered:
+        held = held.copy()
+        quantities.add(held, node.offered)
+    return dominant_share(held, capacity, excluded) / node.weight

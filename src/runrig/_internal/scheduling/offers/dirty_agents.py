@@ -1,4 +1,14 @@
-"""Which agents are worth another look, so that the allocator's work follows change."""
+"""Which agents are worth another look, so that the allocator's work follows change.
+
+An offer becomes possible in only two ways: an agent changes, or a framework *wakes*, which is to
+say that it comes to want more, or quota comes to allow it more. So each open agent that has
+anything free is in one of three sets:
+
+- *changed*: it is looked at next, for everybody;
+- *unwanted*: nobody took what it has. These are swept once each time that somebody wakes;
+- *below the minimum*: it has less than the master's smallest offer. These join a sweep only for a
+  framework that takes less.
+"""
 
 import itertools
 from collections import OrderedDict
@@ -7,116 +17,128 @@ from collections.abc import Iterator
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
 from runrig._internal.scheduling.offers.eligibility import Eligibility
 
-_FEW = 8
+_FEW_FRAMEWORKS = 8  # Quicker to ask one by one than to walk the fair order.
+
+# Frameworks that are awake. One that has names of resources was woken by quota, and is awake only
+# while quota leaves it room for one of them.
+_Awake = dict[FrameworkRole, set[str] | None]
 
 
 class DirtyAgents:
-    """An agent is looked at when it changes. One that nobody wanted is set aside, and swept again
-    when a framework role wakes: when it comes to want more, or quota comes to allow it more.
-    """
+    """The allocator's work list. It is true while there is anything to look at."""
 
     def __init__(self, eligibility: Eligibility) -> None:
         self._eligibility = eligibility
         self._changed: OrderedDict[AgentLedger, None] = OrderedDict()
         self._unwanted: OrderedDict[AgentLedger, None] = OrderedDict()
-        self._scraps: dict[AgentLedger, None] = {}  # Below the master's minimum offer size.
-        # With names, a framework role is awake only while quota leaves it room for one of them.
-        self._woken: OrderedDict[FrameworkRole, set[str] | None] = OrderedDict()
-        self._waking: dict[FrameworkRole, set[str] | None] = {}
+        self._below_minimum: dict[AgentLedger, None] = {}
+        self._waking: _Awake = {}  # Those who have yet to be checked for a sweep.
+        self._woken: _Awake = OrderedDict()  # Those whom the present sweep is for.
         self._left_to_sweep = 0
-        self._room_grew = self._sweeping = False
-        self.version = 0  # Moves on whenever anyone might have come to fit anywhere.
+        self._is_sweeping = False
+        self._recheck_quota = False
+        self.version = 0  # Rises whenever anyone might have come to fit anywhere.
 
     def __bool__(self) -> bool:
         return bool(
             self._changed
             or self._waking
             or self._woken
-            or (self._room_grew and self._eligibility.held_back)
+            or (self._recheck_quota and self._eligibility.waiting_for_quota)
         )
 
     def agent_changed(self, agent: AgentLedger) -> None:
+        """Have the agent looked at, if it is open."""
         self.version += 1
         if agent.open and agent not in self._changed:
             self._unwanted.pop(agent, None)
-            self._scraps.pop(agent, None)
+            self._below_minimum.pop(agent, None)
             self._changed[agent] = None
 
-    def room_grew(self) -> None:
+    def quota_changed(self) -> None:
+        """Note that quota may now allow somebody more."""
         self.version += 1
-        self._room_grew = True
+        self._recheck_quota = True
 
     def freed(self, agent: AgentLedger) -> None:
+        """Note that resources came free on the agent, and so under somebody's quota too."""
         self.agent_changed(agent)
-        self._room_grew = True
+        self._recheck_quota = True
 
-    def with_anything_free(self) -> Iterator[AgentLedger]:
-        return itertools.chain(self._changed, self._unwanted, self._scraps)
-
-    def only_candidates(self) -> list[FrameworkRole] | None:
-        """If the latest agent came from a sweep for a few framework roles, those."""
-        return list(self._woken) if self._sweeping and len(self._woken) <= _FEW else None
-
-    def set_aside(self, agent: AgentLedger, *, scraps: bool) -> None:
-        (self._scraps if scraps else self._unwanted)[agent] = None
+    def set_aside(self, agent: AgentLedger, *, below_minimum: bool) -> None:
+        """Leave an agent that nobody wanted until it changes or somebody wakes."""
+        (self._below_minimum if below_minimum else self._unwanted)[agent] = None
 
     def drop_agent(self, agent: AgentLedger) -> None:
-        for agents in (self._changed, self._unwanted, self._scraps):
+        for agents in (self._changed, self._unwanted, self._below_minimum):
             agents.pop(agent, None)
 
     def wake(self, framework_role: FrameworkRole, names: set[str] | None = None) -> None:
-        _add_names(self._waking, framework_role, names)
-
-    def _admit_waking(self) -> None:
-        """Once for all that a framework role has done since, because its demand may be long."""
-        for framework_role, names in self._waking.items():
-            if self._eligibility.might_fit_now(framework_role):
-                if self._eligibility.takes_scraps(framework_role):
-                    self._unwanted.update(self._scraps)
-                    self._scraps.clear()
-                _add_names(self._woken, framework_role, names)
-                self._left_to_sweep = len(self._unwanted)
-        self._waking.clear()
+        """Have the unwanted agents swept for it; with `names`, only while quota allows any."""
+        _add(self._waking, framework_role, names)
 
     def drop_framework_role(self, framework_role: FrameworkRole) -> None:
         self._waking.pop(framework_role, None)
         self._woken.pop(framework_role, None)
-        self._eligibility.held_back.pop(framework_role, None)
+        self._eligibility.waiting_for_quota.pop(framework_role, None)
+
+    def with_anything_free(self) -> Iterator[AgentLedger]:
+        """Return every open agent that may have free resources, but the one being looked at."""
+        return itertools.chain(self._changed, self._unwanted, self._below_minimum)
 
     def next_agent(self) -> AgentLedger | None:
-        self._sweeping = not self._changed
+        """Remove and return the next agent to look at: a changed one, or else one of a sweep."""
+        self._is_sweeping = not self._changed
         if self._changed:
             return self._changed.popitem(last=False)[0]
-        if self._room_grew:
-            self._room_grew = False
-            self._wake_held_back()
-        self._admit_waking()
+        if self._recheck_quota:
+            self._recheck_quota = False
+            self._wake_those_that_quota_allows()
+        self._start_sweep_for_waking()
         if self._left_to_sweep and self._unwanted and self._anyone_awake():
             self._left_to_sweep -= 1
             return self._unwanted.popitem(last=False)[0]
         self._woken.clear()
         return None
 
-    def _wake_held_back(self) -> None:
-        held_back = self._eligibility.held_back
-        for framework_role, names in list(held_back.items()):
-            if self._eligibility.has_room(framework_role, names):
-                self.wake(framework_role, held_back.pop(framework_role))
+    def only_candidates(self) -> list[FrameworkRole] | None:
+        """If the latest agent came from a sweep for only a few frameworks, return those."""
+        if self._is_sweeping and len(self._woken) <= _FEW_FRAMEWORKS:
+            return list(self._woken)
+        return None
+
+    def _wake_those_that_quota_allows(self) -> None:
+        waiting = self._eligibility.waiting_for_quota
+        for framework_role, names in list(waiting.items()):
+            if self._eligibility.quota_has_room(framework_role, names):
+                self.wake(framework_role, waiting.pop(framework_role))
+
+    def _start_sweep_for_waking(self) -> None:
+        """Start the sweep afresh for each waking framework that might fit somewhere.
+
+        The check is made here, and not at each `wake`, because a demand may be long.
+        """
+        for framework_role, names in self._waking.items():
+            if self._eligibility.might_fit_now(framework_role):
+                if self._eligibility.takes_less_than_minimum(framework_role):
+                    self._unwanted.update(self._below_minimum)
+                    self._below_minimum.clear()
+                _add(self._woken, framework_role, names)
+                self._left_to_sweep = len(self._unwanted)
+        self._waking.clear()
 
     def _anyone_awake(self) -> bool:
+        """Return whether the sweep should go on. Those whom quota stops go back to waiting."""
         while self._woken:
             framework_role, names = next(iter(self._woken.items()))
-            if names is None or self._eligibility.has_room(framework_role, names):
+            if names is None or self._eligibility.quota_has_room(framework_role, names):
                 return True
             del self._woken[framework_role]
-            self._eligibility.held_back.setdefault(framework_role, set()).update(names)
+            self._eligibility.wait_for_quota(framework_role, names)
         return False
 
 
-def _add_names(
-    awake: dict[FrameworkRole, set[str] | None],
-    framework_role: FrameworkRole,
-    names: set[str] | None,
-) -> None:
+def _add(awake: _Awake, framework_role: FrameworkRole, names: set[str] | None) -> None:
+    """Add a framework, or widen its entry. None, for no condition, is the widest."""
     earlier = awake.get(framework_role, set())
     awake[framework_role] = None if names is None or earlier is None else names | earlier

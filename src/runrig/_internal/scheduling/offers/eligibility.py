@@ -1,20 +1,35 @@
-"""How much of an agent's free resources one framework role may be offered, or why none."""
+"""How much of an agent's free resources one framework may be offered, or why none.
 
+There are two questions. `offerable` is for a framework that is offered all that it may have, as in
+Mesos. `room_for` is for one request of a demand-driven framework. Both apply the same rules:
+
+1. the agent suits the framework (capabilities, region, constraints) and the request;
+2. earmarks for others come first;
+3. reservations go only to their roles, and a request must fit;
+4. `quota` cuts the rest down, and whoever it cuts is noted in `waiting_for_quota`;
+5. what is left is not below the minimum (for `offerable`), and no filter contains it.
+
+EXPLAIN calls the same methods, so it cannot disagree with the allocator.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from runrig._internal.resources import Quantities, Resources
+from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.resources.constraints import region_of
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.earmarks import unclaimed, unearmarked
 from runrig._internal.scheduling.ledger import Ledger
-from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
-from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.model import AgentLedger, Earmark, FrameworkRole, ResourceRequest
+from runrig._internal.scheduling.offers.sorter import DRFSorter
 from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig.wire.master import ReasonType
 
 
 class Obstacle(NamedTuple):
+    """Why something cannot be offered, as one of EXPLAIN's reasons."""
+
     reason: ReasonType
     role: str | None = None  # Whose limit it is.
     until: float | None = None  # When a filter ends.
@@ -22,11 +37,193 @@ class Obstacle(NamedTuple):
 
 UNSUITED = Obstacle("CONSTRAINTS")
 NO_ROOM = Obstacle("WAITING_ITS_TURN")
-_EARMARKED = Obstacle("EARMARKED")
+EARMARKED = Obstacle("EARMARKED")
 _TOO_SMALL = Obstacle("TOO_SMALL")
+_HELD_FOR_GUARANTEE = Obstacle("HELD_FOR_GUARANTEE")
+
+
+class Eligibility:
+    """Applies the rules above to the ledger as it is."""
+
+    def __init__(self, ledger: Ledger, sorter: DRFSorter, settings: AllocatorSettings) -> None:
+        self._ledger = ledger
+        self._roles = ledger.roles
+        self._wanting_offers = sorter.members
+        self._settings = settings
+        # Frameworks that quota has kept from something, with the names of the resources that it
+        # cut. `DirtyAgents` wakes each when quota has room for it again.
+        self.waiting_for_quota: dict[FrameworkRole, set[str]] = {}
+
+    # What may be offered on one agent
+
+    def offerable(
+        self, taker: FrameworkRole, agent: AgentLedger, free: Resources
+    ) -> Resources | Obstacle:
+        """Return all of `free` that the framework may be offered, or why it may have none."""
+        if not self.suits(agent, taker):
+            return UNSUITED
+        resources = self.usable(taker, agent, free)
+        minimum = taker.preferences.minimum
+        if minimum is None:
+            minimum = self._settings.minimum
+        if not (is_large_enough(resources, minimum) or _adds_a_volume(taker, agent, resources)):
+            return _TOO_SMALL
+        if taker.filters and (obstacle := filter_on(taker, agent, resources)):
+            return obstacle
+        return resources
+
+    def usable(self, taker: FrameworkRole, agent: AgentLedger, free: Resources) -> Resources:
+        """Return what earmarks, others' reservations and quota leave of `free`."""
+        if agent.earmarks:
+            # Room that only gathers must not keep a role from its guarantee. Quota, below, then
+            # keeps the role to what it is owed.
+            is_owed = any(quota.owed(taker.role, name) for name in free.scalars)
+            free = unclaimed(free, agent) if is_owed else unearmarked(free, agent, taker)
+        if not free.plain:
+            free = free.where(taker.may_use)
+        if self._roles.with_quota:
+            free, _ = self.within_quota(taker, free)
+        return free
+
+    def room_for(
+        self, request: ResourceRequest, agent: AgentLedger, free: Resources, most: int
+    ) -> tuple[Resources, int] | Obstacle:
+        """Return what up to `most` units would take of `free` and their count, or why none may."""
+        taker = request.framework_role
+        if not (units := request.units_in(free)):
+            return NO_ROOM
+        if not self.admits(agent, request):
+            return UNSUITED
+        if agent.earmarks:
+            if owed := quota.units_owed(request):  # Room that only gathers must not take these.
+                free, most = unclaimed(free, agent), min(most, owed)
+            else:
+                free = unearmarked(free, agent, taker)
+            if not (units := request.units_in(free)):
+                return EARMARKED
+        units = min(units, most)
+        resources = request.part_for(free, units)
+        if self._roles.with_quota:
+            allowed, obstacle = self.within_quota(taker, resources)
+            if obstacle:
+                if not (units := request.units_in(allowed)):
+                    return obstacle
+                resources = request.part_for(allowed, units)
+        if taker.filters and (obstacle := filter_on(taker, agent, resources)):
+            return obstacle
+        return resources, units
+
+    def suits(self, agent: AgentLedger, taker: FrameworkRole) -> bool:
+        """Return whether the framework may be offered this agent at all, whatever is free."""
+        settings, preferences = self._settings, taker.preferences
+        if preferences.runs_jobs and not agent.takes_jobs:
+            return False
+        if (
+            "gpus" in agent.total.scalars
+            and settings.keep_gpu_agents_for_gpu_frameworks
+            and not preferences.gpus
+        ):
+            return False
+        if (
+            agent.info.domain
+            and not preferences.other_regions
+            and region_of(agent.info) not in (None, settings.region)
+        ):
+            return False
+        return not preferences.constraints or preferences.constraints.allow(agent.info)
+
+    def admits(self, agent: AgentLedger, request: ResourceRequest) -> bool:
+        """Return whether a further unit of the request may go there, if there is room."""
+        return agent.open and request.allows(agent) and self.suits(agent, request.framework_role)
+
+    # Waiting for quota
+
+    def within_quota(
+        self, taker: FrameworkRole, resources: Resources, delivering: Earmark | None = None
+    ) -> tuple[Resources, Obstacle | None]:
+        """Return as much of `resources` as quota allows, and the first bound that cut any.
+
+        If it cuts, a framework that wants offers begins to wait for quota. An earmark that is being
+        delivered is tried again by `EarmarkDelivery` instead.
+        """
+        if not (bounds := quota.bounds(self._ledger, taker, delivering)):
+            return resources, None
+        allowed, role, names = quota.clip(resources, bounds)
+        if role is None:
+            return allowed, None
+        if not delivering:
+            self.wait_for_quota(taker, names)
+        return allowed, Obstacle("AT_LIMIT", role.name) if role.parent else _HELD_FOR_GUARANTEE
+
+    def wait_for_quota(self, taker: FrameworkRole, names: Iterable[str]) -> None:
+        """Have the framework woken when quota allows it more of these, if it wants offers."""
+        if taker in self._wanting_offers:
+            self.waiting_for_quota.setdefault(taker, set()).update(names)
+
+    def quota_has_room(self, taker: FrameworkRole, names: set[str]) -> bool:
+        """Return whether quota would let it have some more of any of these resources."""
+        return quota.has_room(self._ledger, taker, names)
+
+    # Checks on the whole cluster, which save looking at each agent
+
+    def could_ever_fit(self, request: ResourceRequest) -> bool:
+        """Return whether the open agents and the limits would hold it, were nothing else there."""
+        version, could_fit = request.feasibility
+        if version != self._ledger.layout_version:
+            could_fit = self._could_ever_fit(request)
+            request.feasibility = (self._ledger.layout_version, could_fit)
+        return could_fit
+
+    def _could_ever_fit(self, request: ResourceRequest) -> bool:
+        ledger, taker, need = self._ledger, request.framework_role, request.need
+        missing = request.count if need.gang else 1
+        whole = quantities.times(need.resources.scalars, missing)
+        if quota.exceeded_limit(taker.role, whole, as_if=quota.nothing_consumed):
+            return False
+        fits = {total: request.units_in(total) for total in ledger.agents_by_total}
+        if sum(fits[total] * count for total, count in ledger.agents_by_total.items()) < missing:
+            return False
+        for agent in ledger.agents.values():
+            if agent.open and need.selects(agent) and self.suits(agent, taker):
+                missing -= fits.get(agent.total, 0)
+                if missing <= 0:
+                    return True
+        return False
+
+    def might_fit_now(self, taker: FrameworkRole) -> bool:
+        """Return False if the whole cluster has too little available for each of its requests."""
+        if not taker.preferences.demand_driven:
+            return True
+        return any(map(self.cluster_has_enough, taker.demand.waiting()))
+
+    def cluster_has_enough(self, request: ResourceRequest) -> bool:
+        """Return False if all agents together have too little for one unit, or for a whole gang.
+
+        What stands idle for others' guarantees does not count.
+        """
+        roles, taker, resources = self._roles, request.framework_role, request.need.resources
+        units = request.unserved if request.need.gang else 1
+        if resources.plain:
+            for name, amount in resources.scalars.items():
+                if amount * units > roles.available(name):
+                    return False
+        if roles.root.headroom_below and not roles.root.reserved:
+            for name, allowed in quota.beyond_headroom(self._ledger, taker).items():
+                if resources.scalars.get(name, 0) * units > allowed:
+                    self.wait_for_quota(taker, [name])
+                    return False
+        return True
+
+    def takes_less_than_minimum(self, taker: FrameworkRole) -> bool:
+        """Return whether it could be offered less than the master's minimum."""
+        if not taker.preferences.demand_driven:
+            return taker.preferences.minimum is not None
+        needs = (request.need for request in taker.demand.waiting())
+        return not all(is_large_enough(need.resources, self._settings.minimum) for need in needs)
 
 
 def is_large_enough(resources: Resources, minimum: tuple[Quantities, ...]) -> bool:
+    """Return whether `resources` is not empty, and reaches one of `minimum` if there are any."""
     amounts = resources.quantities
     for least in minimum:
         if covers(amounts, least):
@@ -34,244 +231,16 @@ def is_large_enough(resources: Resources, minimum: tuple[Quantities, ...]) -> bo
     return bool(resources) and not minimum
 
 
-def _adds_a_volume(framework_role: FrameworkRole, agent: AgentLedger, resources: Resources) -> bool:
-    """A volume that is back from a resize is of use beside the offer that was made without it."""
-    has_volume = any(kind.volume_id and not kind.shared for kind in resources)
-    return has_volume and any(offer.framework_role is framework_role for offer in agent.offers)
-
-
-def _units_guaranteed(request: ResourceRequest) -> int:
-    """How many fit in what is unmet of its role's guarantees. A gang fits whole or not at all."""
-    lineage = request.framework_role.role.lineage[:-1]
-    fits = [
-        sum(role.own_headroom(name) for role in lineage) // amount
-        for name, amount in request.need.resources.scalars.items()
-        if any(name in role.guarantees for role in lineage)
-    ]
-    units = min(fits, default=0)
-    return 0 if request.need.gang and units < request.unserved else units
-
-
-def _is_owed_some(framework_role: FrameworkRole, free: Resources) -> bool:
-    return any(
-        role.own_headroom(name)
-        for role in framework_role.role.lineage[:-1]
-        for name in free.scalars
-    )
-
-
-def filter_on(
-    framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
-) -> Obstacle | None:
-    ends = [
-        f.until for f in framework_role.filters.get(agent, ()) if f.resources.contains(resources)
-    ]
+def filter_on(taker: FrameworkRole, agent: AgentLedger, resources: Resources) -> Obstacle | None:
+    """Return the obstacle if one of its filters on the agent contains all of `resources`."""
+    ends = [f.until for f in taker.filters.get(agent, ()) if f.resources.contains(resources)]
     return Obstacle("FILTERED", until=max(ends)) if ends else None
 
 
-class Eligibility:
-    def __init__(self, ledger: Ledger, policy: AllocatorSettings) -> None:
-        self._ledger = ledger
-        self._roles = ledger.roles
-        self._policy = policy
-        # Framework roles that quota has kept from something, and the names that it cut.
-        self.held_back: dict[FrameworkRole, set[str]] = {}
+def _adds_a_volume(taker: FrameworkRole, agent: AgentLedger, resources: Resources) -> bool:
+    """Return whether `resources` has a volume, on an agent where `taker` holds an offer.
 
-    def offerable(
-        self, framework_role: FrameworkRole, agent: AgentLedger, free: Resources
-    ) -> Resources | Obstacle:
-        """For a framework role that is offered all that it may have."""
-        if not self.suits(agent, framework_role):
-            return UNSUITED
-        resources = self.usable(framework_role, agent, free)
-        minimum = framework_role.preferences.minimum
-        minimum = self._policy.minimum if minimum is None else minimum
-        if not (
-            is_large_enough(resources, minimum) or _adds_a_volume(framework_role, agent, resources)
-        ):
-            return _TOO_SMALL
-        return (framework_role.filters and filter_on(framework_role, agent, resources)) or resources
-
-    def usable(
-        self, framework_role: FrameworkRole, agent: AgentLedger, free: Resources
-    ) -> Resources:
-        if agent.earmarks:
-            is_owed = _is_owed_some(
-                framework_role, free
-            )  # If so, quota keeps it to what it is owed.
-            free = unclaimed(free, agent) if is_owed else unearmarked(free, agent, framework_role)
-        resources = (
-            free if free.plain else free.where(lambda kind: fitting.may_use(framework_role, kind))
-        )
-        return (
-            self.within_quota(framework_role, resources)[0] if self._roles.with_quota else resources
-        )
-
-    def room_for(
-        self, request: ResourceRequest, agent: AgentLedger, free: Resources, most: int
-    ) -> tuple[Resources, int] | Obstacle:
-        """For up to `most` units of a request: what they take, and how many they are."""
-        framework_role = request.framework_role
-        if not (units := fitting.units_in(free, request)):
-            return NO_ROOM
-        if not self.admits(agent, request):
-            return UNSUITED
-        if agent.earmarks:
-            if guaranteed := _units_guaranteed(request):  # Gathering must not take its headroom.
-                free, most = unclaimed(free, agent), min(most, guaranteed)
-            else:
-                free = unearmarked(free, agent, framework_role)
-            if not (units := fitting.units_in(free, request)):
-                return _EARMARKED
-        resources = fitting.part_for(free, request, units := min(units, most))
-        if self._roles.with_quota:
-            allowed, barrier = self.within_quota(framework_role, resources)
-            if barrier:
-                if not (units := fitting.units_in(allowed, request)):
-                    return barrier
-                resources = fitting.part_for(allowed, request, units)
-        return (framework_role.filters and filter_on(framework_role, agent, resources)) or (
-            resources,
-            units,
-        )
-
-    def suits(self, agent: AgentLedger, framework_role: FrameworkRole) -> bool:
-        policy, preferences = self._policy, framework_role.preferences
-        if preferences.runs_jobs and not agent.takes_jobs:
-            return False
-        if (
-            "gpus" in agent.total.scalars
-            and policy.keep_gpu_agents_for_gpu_frameworks
-            and not preferences.gpus
-        ):
-            return False
-        if (
-            agent.info.domain
-            and not preferences.other_regions
-            and region_of(agent.info) not in (None, policy.region)
-        ):
-            return False
-        return not preferences.constraints or preferences.constraints.allow(agent.info)
-
-    def admits(self, agent: AgentLedger, request: ResourceRequest) -> bool:
-        return (
-            agent.open
-            and fitting.allows(request, agent)
-            and self.suits(agent, request.framework_role)
-        )
-
-    def could_ever_fit(self, request: ResourceRequest) -> bool:
-        """Whether the open agents and the limits would hold it, were nothing else there."""
-        if request.possible_at[0] != self._ledger.layout_version:
-            request.possible_at = (self._ledger.layout_version, self._could_ever_fit(request))
-        return request.possible_at[1]
-
-    def _could_ever_fit(self, request: ResourceRequest) -> bool:
-        units = request.count if request.need.gang else 1
-        for role in request.framework_role.role.lineage:
-            for name, amount in request.need.resources.scalars.items():
-                if amount * units > role.limits.get(name, amount * units):
-                    return False
-        fits = {total: fitting.units_in(total, request) for total in self._ledger.totals}
-        if sum(fit * self._ledger.totals[total] for total, fit in fits.items()) < units:
-            return False
-        for agent in self._ledger.agents.values():
-            if (
-                agent.open
-                and fitting.selects(request.need, agent)
-                and self.suits(agent, request.framework_role)
-            ):
-                units -= fits.get(agent.total, 0)
-                if units <= 0:
-                    return True
-        return False
-
-    def might_fit_now(self, framework_role: FrameworkRole) -> bool:
-        """False if the whole cluster has too little available for any request of its."""
-        return not framework_role.preferences.demand_driven or any(
-            map(self.is_plentiful, framework_role.demand.waiting())
-        )
-
-    def is_plentiful(self, request: ResourceRequest) -> bool:
-        need, available = request.need, self._roles.available
-        units = request.unserved if need.gang else 1
-        for name, amount in need.resources.scalars.items() if need.resources.plain else ():
-            if amount * units > available(name):
-                return False
-        return self._spares_headroom(request, units)
-
-    def _spares_headroom(self, request: ResourceRequest, units: int) -> bool:
-        """Saves looking at every agent that stands idle for a guarantee."""
-        root, framework_role = self._roles.root, request.framework_role
-        if root.headroom_below and not root.reserved:
-            scalars = request.need.resources.scalars
-            for name, allowed in self._ledger.lending.beyond_headroom(framework_role).items():
-                if scalars.get(name, 0) * units > allowed:
-                    if framework_role.rankings:
-                        self.held_back.setdefault(framework_role, set()).add(name)
-                    return False
-        return True
-
-    def takes_scraps(self, framework_role: FrameworkRole) -> bool:
-        """Whether it could be offered less than the master's minimum."""
-        if not framework_role.preferences.demand_driven:
-            return framework_role.preferences.minimum is not None
-        needs = (request.need for request in framework_role.demand.waiting())
-        return not all(is_large_enough(need.resources, self._policy.minimum) for need in needs)
-
-    def has_room(self, framework_role: FrameworkRole, names: set[str]) -> bool:
-        """Whether quota would let it have some more of any of these."""
-        bounds = self._bounds(framework_role, None)
-        return any(all(room.get(name, 1) for _, room in bounds) for name in names)
-
-    def within_quota(
-        self,
-        framework_role: FrameworkRole,
-        resources: Resources,
-        earmarked_for: ResourceRequest | None = None,
-    ) -> tuple[Resources, Obstacle | None]:
-        """As much as limits and others' guarantees allow, and the first of them that cut any."""
-        if not (bounds := self._bounds(framework_role, earmarked_for)):
-            return resources, None
-        amounts, barrier = {}, None
-        # Reservations and whole disks first, since nobody else may have them, or part of them.
-        for kind, amount in sorted(resources.items(), key=lambda i: (not i[0].role, not i[0].size)):
-            binding = [
-                (role, room) for role, room in bounds if kind.name in room and not role.owns(kind)
-            ]
-            for role, room in binding if kind.type == "SCALAR" else ():
-                if room[kind.name] < amount:
-                    amount = 0 if kind.size else room[kind.name]
-                    barrier = barrier or _barrier_of(role)
-                    if framework_role.rankings and not earmarked_for:
-                        self.held_back.setdefault(framework_role, set()).add(kind.name)
-            for _, room in binding if kind.type == "SCALAR" else ():
-                room[kind.name] -= amount
-            if amount:
-                amounts[kind] = amount
-        return (Resources(amounts) if barrier else resources), barrier
-
-    def _bounds(
-        self, framework_role: FrameworkRole, earmarked_for: ResourceRequest | None
-    ) -> list[tuple[Role, Quantities]]:
-        """How much more each role allows. Earmarks count against all but themselves."""
-        roles = self._roles
-        bounds = [
-            (role, role.short_of(role.limits))
-            for role in framework_role.role.lineage
-            if role.limits
-        ]
-        is_claim = earmarked_for and earmarked_for.earmark and earmarked_for.earmark.is_claim
-        if roles.root.headroom_below and not is_claim:
-            allowed = self._ledger.lending.beyond_headroom(
-                framework_role, after_earmarks=not earmarked_for
-            )
-            bounds.append((roles.root, allowed))
-        for role, room in bounds:
-            for name in room.keys() & role.earmarked if role.parent and not earmarked_for else ():
-                room[name] = max(0, room[name] - role.earmarked[name])
-        return bounds
-
-
-def _barrier_of(role: Role) -> Obstacle:
-    return Obstacle("AT_LIMIT", role.name) if role.parent else Obstacle("HELD_FOR_GUARANTEE")
+    A volume that is back from a resize is of use beside the offer that was made without it.
+    """
+    has_volume = any(kind.volume_id and not kind.shared for kind in resources)
+    return has_volume and any(offer.framework_role is taker for offer in agent.offers)

@@ -1,9 +1,15 @@
 """Who gets an agent's free resources.
 
-A framework role is idle for resources if it has turned down as much or more, and eager otherwise.
+In plain DRF, frameworks with nothing to do have the lowest shares, and pass an offer among
+themselves for ever. So a framework is *idle* for some resources if it has declined as much or more,
+and *eager* otherwise. `first_eager` serves the eager in fair order. `longest_idle` lets the idle
+keep hearing of resources, as often as the allocator allows.
+
+A demand-driven framework is selected for one request at a time. Any other is selected for all that
+it may have on the agent.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Resources, unreserved
@@ -18,157 +24,184 @@ from runrig._internal.scheduling.offers.sorter import (
 )
 from runrig._internal.scheduling.roles import Role, RoleTree
 
-Placement = dict[
-    AgentLedger, tuple[Resources, int]
-]  # What is taken on each, and for how many units.
+# What a request takes on each agent, and for how many units.
+Placement = dict[AgentLedger, tuple[Resources, int]]
 
 
 class Selection(NamedTuple):
+    """A framework, and what it would be offered."""
+
     framework_role: FrameworkRole
     resources: Resources  # On the agent in question.
-    request: ResourceRequest | None = None
+    request: ResourceRequest | None = None  # These two are set if it is demand-driven.
     placement: Placement | None = None
 
 
+def _is_idle(framework_role: FrameworkRole, resources: Resources) -> bool:
+    return framework_role.declined.includes(resources.scalars)
+
+
+def _is_eager(framework_role: FrameworkRole, resources: Resources) -> bool:
+    return not framework_role.declined.includes(resources.scalars)
+
+
+def _is_either(framework_role: FrameworkRole, resources: Resources) -> bool:
+    return True
+
+
 class OfferSelector:
-    """Call `open` for an agent, and again whenever its free resources have changed."""
+    """Picks a framework for one agent at a time. It makes no offer itself."""
 
     _agent: AgentLedger
 
     def __init__(
-        self, roles: RoleTree, contenders: DRFSorter, eligibility: Eligibility, agenda: DirtyAgents
+        self,
+        roles: RoleTree,
+        sorter: DRFSorter,
+        eligibility: Eligibility,
+        dirty_agents: DirtyAgents,
     ) -> None:
         self._roles = roles
-        self._contenders = contenders
+        self._sorter = sorter
         self._eligibility = eligibility
-        self._agenda = agenda
+        self._dirty_agents = dirty_agents
         self._free = self._hoarded = NOTHING
         self._hoarder: str | None = None
 
     def open(
         self, agent: AgentLedger, hoarder: str | None = None, hoarded: Resources = NOTHING
     ) -> None:
-        """With a `hoarder`, only other frameworks count, if they can use some `hoarded`."""
-        self._contenders.refresh()
-        self._agent, self._free = agent, agent.available + agent.shared
+        """Start on an agent. Call this again whenever its free resources have changed.
+
+        With the id of a `hoarder`, only other frameworks count, and only if they would take some of
+        what it has `hoarded`.
+        """
+        self._sorter.refresh()
+        self._agent, self._free = agent, agent.free
         self._hoarder, self._hoarded = hoarder, hoarded
 
     def first_eager(self) -> Selection | None:
-        """Roles whose unmet guarantee these resources serve come first, then all by DRF."""
-        roles, free = self._roles, self._free
-        common = unreserved(free).scalars
-        eager = [r for r in self._interested() if not r.declined.includes(common)]
+        """Return the first framework in fair order that is eager for what it may have here.
+
+        Those beneath a role whose unmet guarantee these resources serve come before all others.
+        """
+        roles, free, rankings_with = self._roles, self._free, self._sorter.rankings_with
+        scalars = unreserved(free).scalars
+        eager = [r for r in self._interested_rankings() if not r.declined.includes(scalars)]
         if eager and roles.with_headroom:
-            served = [
-                r
-                for r in roles.with_headroom
-                if r.rankings and not common.keys().isdisjoint(r.headroom)
+            owed = [
+                role
+                for role in roles.with_headroom
+                if rankings_with(role) and not scalars.keys().isdisjoint(role.headroom)
             ]
-            served.sort(key=lambda role: role.rank)
-            for role in served:
-                if choice := self._first_beneath((r, role) for r in role.rankings if r in eager):
-                    return choice
-        places = [(ranking, roles.root) for ranking in eager]
-        if (
-            not free.plain
-        ):  # With its reservations, a framework role may be offered more than `common`.
+            owed.sort(key=lambda role: role.rank)
+            for role in owed:
+                subtrees = ((r, role) for r in rankings_with(role) if r in eager)
+                if selection := self._first_eager_in(subtrees):
+                    return selection
+        everywhere = [(ranking, roles.root) for ranking in eager]
+        if not free.plain:  # With its reservations, a framework may get more than `scalars`.
             owners = dict.fromkeys(roles.by_name[kind.role] for kind in free if kind.role)
-            places += [(ranking, owner) for owner in owners for ranking in owner.rankings]
-        return self._first_beneath(places)
+            everywhere += [(r, owner) for owner in owners for r in rankings_with(owner)]
+        return self._first_eager_in(everywhere)
 
     def longest_idle(self, rival: Selection | None) -> Selection | None:
-        """With an eager `rival`, only a lower share and a habit of answering qualify."""
-        if self._free.plain and not any(ranking.declined for ranking in self._interested()):
+        """Return the framework that has waited longest among those that declined this much before.
+
+        With `rival`, consider only those with a lower share that have let no offer expire.
+        """
+        if self._free.plain and not any(r.declined for r in self._interested_rankings()):
             return None
         if rival and not any(
             has_lower_share(next(ranking.beneath(self._roles.root)), rival.framework_role)
-            for ranking in self._contenders.rankings.values()
+            for ranking in self._sorter.rankings.values()
             if ranking.declined
         ):
             return None
-        for framework_role in self._contenders.waiting:
-            if rival and (
-                framework_role.hoarding or not has_lower_share(framework_role, rival.framework_role)
-            ):
+        for decliner in self._sorter.decliners:
+            if rival and (decliner.hoarding or not has_lower_share(decliner, rival.framework_role)):
                 continue
-            if choice := self.bid(framework_role, eager=False):
-                return choice
+            if selection := self._select(decliner, _is_idle):
+                return selection
         return None
 
-    def bid(self, framework_role: FrameworkRole, *, eager: bool | None) -> Selection | None:
-        """What it would be offered, if it is eager for that or idle, as asked."""
-        if framework_role.framework_id == self._hoarder:
-            return None
-        if not framework_role.preferences.demand_driven:
-            found = self._eligibility.offerable(framework_role, self._agent, self._free)
-            if isinstance(found, Obstacle) or not self._counts(framework_role, found, eager):
-                return None
-            return Selection(framework_role, found)
-        for request in framework_role.demand.waiting():
-            placement = self._place(request)
-            if placement and self._counts(
-                framework_role, resources := placement[self._agent][0], eager
-            ):
-                return Selection(framework_role, resources, request, placement)
-        return None
+    def could_take(self, framework_role: FrameworkRole) -> bool:
+        """Return whether the framework could be offered anything here, eager or not."""
+        return self._select(framework_role, _is_either) is not None
 
-    def _interested(self) -> list[Ranking]:
-        """Those for some of whom the unreserved resources may be large enough."""
+    def _interested_rankings(self) -> list[Ranking]:
+        """Return the rankings with a member for whom the unreserved part may be large enough."""
         amounts = unreserved(self._free).quantities
-        return [r for r in self._contenders.rankings.values() if r.could_use(amounts)]
+        return [r for r in self._sorter.rankings.values() if r.could_use(amounts)]
 
-    def _counts(
-        self, framework_role: FrameworkRole, resources: Resources, eager: bool | None
-    ) -> bool:
-        if self._hoarded and resources.without(self._hoarded) == resources:
-            return False
-        return framework_role.declined.includes(resources.scalars) is not eager
-
-    def _first_beneath(self, places: Iterable[tuple[Ranking, Role]]) -> Selection | None:
+    def _first_eager_in(self, subtrees: Iterable[tuple[Ranking, Role]]) -> Selection | None:
+        """Take the first eager framework of each subtree, and return the first of those."""
         best = None
-        for ranking, role in places:
+        for ranking, role in subtrees:
             for framework_role in ranking.beneath(role):
                 if best and precedence(best.framework_role) <= precedence(framework_role):
                     break
-                if choice := self.bid(framework_role, eager=True):
-                    best = choice
+                if selection := self._select(framework_role, _is_eager):
+                    best = selection
                     break
         return best
 
+    def _select(
+        self, taker: FrameworkRole, qualifies: Callable[[FrameworkRole, Resources], bool]
+    ) -> Selection | None:
+        """Return what `taker` would be offered here, if it `qualifies` for that."""
+        if taker.framework_id == self._hoarder:
+            return None
+        if not taker.preferences.demand_driven:
+            found = self._eligibility.offerable(taker, self._agent, self._free)
+            if isinstance(found, Obstacle) or self._misses_hoard(found):
+                return None
+            return Selection(taker, found) if qualifies(taker, found) else None
+        for request in taker.demand.waiting():
+            if placement := self._place(request):
+                resources, _ = placement[self._agent]
+                if not self._misses_hoard(resources) and qualifies(taker, resources):
+                    return Selection(taker, resources, request, placement)
+        return None
+
+    def _misses_hoard(self, resources: Resources) -> bool:
+        """Return whether there are hoarded resources, and these include none of them."""
+        return self._hoarder is not None and resources.without(self._hoarded) == resources
+
     def _place(self, request: ResourceRequest) -> Placement | None:
-        """A gang whole. Otherwise one unit, so that fair order is asked again before the next."""
-        if not request.need.gang:
-            most = request.unserved if len(self._contenders.members) == 1 else 1
-            room = self._eligibility.room_for(request, self._agent, self._free, most)
-            return None if isinstance(room, Obstacle) else {self._agent: room}
-        if request.no_room_at == self._agenda.version and not self._hoarded:
+        """Place a gang whole. Otherwise place one unit, so that fair order decides on the next."""
+        if request.need.gang:
+            return self._place_gang(request)
+        most = request.unserved if len(self._sorter.members) == 1 else 1
+        room = self._eligibility.room_for(request, self._agent, self._free, most)
+        return None if isinstance(room, Obstacle) else {self._agent: room}
+
+    def _place_gang(self, request: ResourceRequest) -> Placement | None:
+        """Place as much of a gang as fits on this agent, and the rest on others."""
+        if request.no_room_at == self._dirty_agents.version and not self._hoarded:
             return None
-        if not self._eligibility.is_plentiful(request):
+        if not self._eligibility.cluster_has_enough(request):
             return None
-        missing = request.unserved
-        room = self._eligibility.room_for(request, self._agent, self._free, missing)
+        room = self._eligibility.room_for(request, self._agent, self._free, request.unserved)
         if isinstance(room, Obstacle):
             return None
-        placement = self._complete(request, {self._agent: room}, missing - room[1])
-        if placement is None:
-            request.no_room_at = self._agenda.version
-        return placement
+        placement = {self._agent: room}
+        if self._place_rest(request, placement, request.unserved - room[1]):
+            total = Resources.sum(resources for resources, _ in placement.values())
+            _, obstacle = self._eligibility.within_quota(request.framework_role, total)
+            if not obstacle:
+                return placement
+        request.no_room_at = self._dirty_agents.version
+        return None
 
-    def _complete(
-        self, request: ResourceRequest, placement: Placement, missing: int
-    ) -> Placement | None:
-        for agent in self._agenda.with_anything_free() if missing else ():
+    def _place_rest(self, request: ResourceRequest, placement: Placement, missing: int) -> bool:
+        """Add `missing` units on other agents to `placement`. Return whether all found room."""
+        for agent in self._dirty_agents.with_anything_free():
+            if not missing:
+                break
             if agent not in placement:
-                room = self._eligibility.room_for(
-                    request, agent, agent.available + agent.shared, missing
-                )
+                room = self._eligibility.room_for(request, agent, agent.free, missing)
                 if not isinstance(room, Obstacle):
                     placement[agent] = room
-                    if not (missing := missing - room[1]):
-                        break
-        if missing:
-            return None
-        total = Resources.sum(resources for resources, _ in placement.values())
-        return (
-            None if self._eligibility.within_quota(request.framework_role, total)[1] else placement
-        )
+                    missing -= room[1]
+        return not missing

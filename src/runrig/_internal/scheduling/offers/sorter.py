@@ -1,27 +1,37 @@
-"""Hierarchical weighted DRF order, kept sorted as shares change."""
+"""Fair order: hierarchical weighted DRF, kept sorted as shares change.
+
+At each level of the role tree the lowest `shares.weighted_share` goes first, and among equals,
+whoever has gone longest without an offer. Only the nodes whose accounts have changed are ranked
+again, each by a binary search among its siblings.
+
+Frameworks with nothing to do have the lowest shares, so a single order would have to be walked past
+all of them for every offer. Instead, those that have declined the same amounts share a `Ranking`,
+and one comparison passes over a thousand idle ones.
+"""
 
 from __future__ import annotations
 
 import bisect
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import DeclineHistory, FrameworkRole
 from runrig._internal.scheduling.roles import Node, Rank
+from runrig._internal.scheduling.shares import weighted_share
 
 _MOST_FLOORS = 8
 
 
 def precedence(framework_role: FrameworkRole) -> list[Rank]:
-    """Sorts framework roles into fair order."""
+    """Return the key that sorts frameworks into fair order."""
     return [node.rank for node in framework_role.chain[::-1]]
 
 
 def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
-    """Shares are compared where the two part in the role tree."""
+    """Return whether `one` has the strictly lower share, where the two part in the role tree."""
     for mine, theirs in zip(one.chain[::-1], other.chain[::-1], strict=False):
         if mine is not theirs:
             return mine.rank[0] < theirs.rank[0]
@@ -29,42 +39,28 @@ def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
 
 
 class Ranking:
-    """Some framework roles and their ancestors, with each node's children in order of rank."""
+    """The part of the tree that leads to the frameworks with one `DeclineHistory`, in order."""
 
     __slots__ = ("children", "declined", "floors")
 
-    def __init__(self, turned_down: DeclineHistory) -> None:
-        self.declined = turned_down
-        self.floors: list[Quantities] = []  # What reaches none of these is of no use to any.
-        self.children: dict[Node, list[Rank]] = {}
+    def __init__(self, declined: DeclineHistory) -> None:
+        self.declined = declined
+        self.floors: list[Quantities] = []  # What reaches none of these is of use to no member.
+        self.children: dict[Node, list[Rank]] = {}  # Each list is sorted.
 
     def could_use(self, amounts: Quantities) -> bool:
+        """Return whether `amounts` may be large enough for some member."""
         return any(quantities.covers(amounts, floor) for floor in self.floors)
 
     def add_floor(self, floor: Quantities) -> None:
+        """Note that a member can use as little as this. A floor too low only costs time."""
         if floor not in self.floors and not self.could_use(floor):
             if len(self.floors) == _MOST_FLOORS:
                 floor = quantities.common(floor, self.floors.pop())
             self.floors.append(floor)
 
-    def add(self, framework_role: FrameworkRole) -> None:
-        for node, parent in itertools.pairwise(framework_role.chain):
-            if self in node.rankings:
-                return
-            node.rankings[self] = None
-            bisect.insort(self.children.setdefault(parent, []), node.rank)
-
-    def remove(self, framework_role: FrameworkRole) -> None:
-        for node, parent in itertools.pairwise(framework_role.chain):
-            del node.rankings[self]
-            siblings = self.children[parent]
-            del siblings[bisect.bisect_left(siblings, node.rank)]
-            if siblings:
-                return
-            del self.children[parent]
-
     def beneath(self, top: Node) -> Iterator[FrameworkRole]:
-        """In fair order."""
+        """Yield the members beneath `top`, in fair order."""
         stack = [iter(self.children.get(top, ()))]
         while stack:
             for rank in stack[-1]:
@@ -79,105 +75,109 @@ class Ranking:
 
 
 class DRFSorter:
-    """The framework roles that want offers.
+    """The frameworks that want offers, in fair order. Call `refresh` before reading the order."""
 
-    Those that have turned down the same amounts share a `Ranking`, so that one comparison passes
-    over a thousand idle ones.
-    """
-
-    def __init__(
-        self, ledger: Ledger, excluded_from_shares: frozenset[str], minimum: tuple[Quantities, ...]
-    ) -> None:
-        self._minimum = minimum
+    def __init__(self, ledger: Ledger, minimum: tuple[Quantities, ...]) -> None:
         self._ledger = ledger
-        self._excluded_from_shares = excluded_from_shares
-        self._capacity: list[tuple[str, int]] = []
+        self._minimum = minimum
         self._offer_serials = itertools.count(1)
+        self._rankings_with: dict[Node, dict[Ranking, None]] = {}
         self.members: dict[FrameworkRole, None] = {}
-        self.rankings: dict[object, Ranking] = {}
-        # Those that have turned something down, starting with the longest without an offer.
-        self.waiting: OrderedDict[FrameworkRole, None] = OrderedDict()
+        self.rankings: dict[object, Ranking] = {}  # By `DeclineHistory.key`.
+        # Members that have declined something, starting with the longest without an offer.
+        self.decliners: OrderedDict[FrameworkRole, None] = OrderedDict()
+
+    def rankings_with(self, node: Node) -> Collection[Ranking]:
+        """Return the rankings that have a member at or beneath the node."""
+        return self._rankings_with.get(node, ())
 
     def add(self, framework_role: FrameworkRole) -> None:
-        memory = framework_role.declined
-        if memory.key not in self.rankings:
-            self.rankings[memory.key] = Ranking(memory)
-        self.rankings[memory.key].add(framework_role)
+        declined = framework_role.declined
+        if (ranking := self.rankings.get(declined.key)) is None:
+            ranking = self.rankings[declined.key] = Ranking(declined)
+        for node, parent in itertools.pairwise(framework_role.chain):
+            rankings = self._rankings_with.setdefault(node, {})
+            if ranking in rankings:
+                break
+            rankings[ranking] = None
+            bisect.insort(ranking.children.setdefault(parent, []), node.rank)
         self.members[framework_role] = None
-        self.note_needs(framework_role)
-        if memory:
-            self.waiting[framework_role] = None
+        self.note_smallest_offer(framework_role)
+        if declined:
+            self.decliners[framework_role] = None
 
     def remove(self, framework_role: FrameworkRole) -> None:
         ranking = self.rankings[framework_role.declined.key]
-        ranking.remove(framework_role)
+        for node, parent in itertools.pairwise(framework_role.chain):
+            rankings = self._rankings_with[node]
+            del rankings[ranking]
+            if not rankings:
+                del self._rankings_with[node]
+            siblings = ranking.children[parent]
+            del siblings[bisect.bisect_left(siblings, node.rank)]
+            if siblings:
+                break
+            del ranking.children[parent]
         if not ranking.children:
             del self.rankings[framework_role.declined.key]
         del self.members[framework_role]
-        self.waiting.pop(framework_role, None)
+        self.decliners.pop(framework_role, None)
 
-    def note_needs(self, member: FrameworkRole) -> None:
-        ranking = self.rankings[member.declined.key]
-        preferences = member.preferences
+    def note_smallest_offer(self, member: FrameworkRole) -> None:
+        """Lower its ranking's floors to the smallest offer that the member could now use."""
+        ranking, preferences = self.rankings[member.declined.key], member.preferences
         if preferences.demand_driven:
             ranking.add_floor(member.demand.least)
             return
-        for floor in (self._minimum if preferences.minimum is None else preferences.minimum) or [
-            {}
-        ]:
+        minimum = self._minimum if preferences.minimum is None else preferences.minimum
+        for floor in minimum or [{}]:
             ranking.add_floor(floor)
 
-    def remember(self, framework_role: FrameworkRole, turned_down: DeclineHistory) -> None:
-        if turned_down is framework_role.declined:
+    def set_declined(self, framework_role: FrameworkRole, declined: DeclineHistory) -> None:
+        """Replace its history, which moves a member to another ranking."""
+        if declined is framework_role.declined:
             return
-        if contending := framework_role in self.members:
+        if is_member := framework_role in self.members:
             self.remove(framework_role)
-        framework_role.declined = turned_down
-        if contending:
+        framework_role.declined = declined
+        if is_member:
             self.add(framework_role)
 
-    def turn_down(
+    def note_decline(
         self, framework_role: FrameworkRole, resources: Resources, *, hoarding: bool = False
     ) -> None:
+        """Remember that it did not use these. With `hoarding`, it did not even answer."""
         framework_role.hoarding = hoarding
-        self.remember(framework_role, framework_role.declined.plus(resources.scalars))
+        self.set_declined(framework_role, framework_role.declined.plus(resources.scalars))
 
     def note_offer(self, framework_role: FrameworkRole) -> None:
-        """Among equal shares, it now goes last."""
+        """Put it and its roles last among those with equal shares."""
         serial = next(self._offer_serials)
         for node in framework_role.chain:
             node.last_offer = serial
-        if framework_role in self.waiting:
-            self.waiting.move_to_end(framework_role)
+        if framework_role in self.decliners:
+            self.decliners.move_to_end(framework_role)
 
     def refresh(self) -> None:
-        """Bring the order up to date with the ledger."""
+        """Bring every node's rank, and the order, up to date with the ledger."""
         ledger = self._ledger
         if ledger.capacity_changed:
             ledger.capacity_changed = False
-            capacity = ledger.roles.capacity.items()
-            self._capacity = [
-                item for item in capacity if item[0] not in self._excluded_from_shares
-            ]
-            for framework_roles in ledger.framework_roles.values():
-                ledger.changed.update(
-                    (b, None) for b in framework_roles.values() if b.offered or b.allocated
-                )
-        for changed in ledger.changed:
-            for node in changed.chain:
+            for by_role in ledger.framework_roles.values():
+                for framework_role in by_role.values():
+                    if framework_role.offered or framework_role.allocated:
+                        ledger.stale_ranks[framework_role] = None
+        for stale in ledger.stale_ranks:
+            for node in stale.chain:
                 if node.parent:
                     self._rerank(node, node.parent)
-        ledger.changed.clear()
+        ledger.stale_ranks.clear()
 
     def _rerank(self, node: Node, parent: Node) -> None:
-        offered, allocated, share = node.offered, node.allocated, 0.0
-        for name, capacity in self._capacity:
-            part = (offered.get(name, 0) + allocated.get(name, 0)) / capacity
-            if part > share:
-                share = part
-        old = node.rank
-        node.rank = new = (share / node.weight, node.last_offer, old[2], node)
-        for ranking in node.rankings:
+        ledger, old = self._ledger, node.rank
+        share = weighted_share(node, ledger.roles.capacity, ledger.excluded_from_shares)
+        node.rank = new = (share, node.last_offer, old[2], node)
+        for ranking in self._rankings_with.get(node, ()):
             siblings = ranking.children[parent]
             if len(siblings) == 1:
                 siblings[0] = new

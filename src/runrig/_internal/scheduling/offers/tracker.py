@@ -1,4 +1,8 @@
-"""The outstanding offers, and what each does to its framework role's demand."""
+"""The outstanding offers, and what each does to its framework's demand.
+
+Units that are in an offer count as served. A demand-driven framework whose units are all served
+leaves the sorter, and so costs nothing, until an offer ends unused or it requests more.
+"""
 
 import itertools
 import math
@@ -15,27 +19,31 @@ from runrig._internal.scheduling.offers.sorter import DRFSorter
 
 @dataclass(slots=True)
 class Decisions:
-    """The rescinded offers must be announced first."""
+    """The result of one `Allocator.decide`. The rescinded offers must be announced first."""
 
     rescinded: list[Offer] = field(default_factory=list)
     made: list[Offer] = field(default_factory=list)
+    # `made` again, indexed. These have not been sent, so they can still grow.
     unsent: dict[tuple[FrameworkRole, AgentLedger], Offer] = field(default_factory=dict)
 
 
 class OfferTracker:
+    """Makes and ends offers, and keeps the ledger, the requests and the sorter in step."""
+
     def __init__(
-        self, ledger: Ledger, agenda: DirtyAgents, contenders: DRFSorter, id_prefix: str
+        self, ledger: Ledger, dirty_agents: DirtyAgents, sorter: DRFSorter, id_prefix: str
     ) -> None:
         self._ledger = ledger
-        self._agenda = agenda
-        self._contenders = contenders
+        self._dirty_agents = dirty_agents
+        self._sorter = sorter
         self._ids = (f"{id_prefix}{serial}" for serial in itertools.count())
         self.waits = Histogram(LONG)  # Of requests, for each offer that serves them.
-        # Both have the oldest first.
+        # Both have the oldest first. An offer is overdue after `--offer_hold`.
         self.offers: OrderedDict[str, Offer] = OrderedDict()
         self.not_overdue: OrderedDict[Offer, None] = OrderedDict()
 
     def oldest_made_at(self) -> float:
+        """Return when the oldest offer was made, or infinity if there is none."""
         return next(iter(self.offers.values())).made_at if self.offers else math.inf
 
     def make(
@@ -46,22 +54,21 @@ class OfferTracker:
         now: float,
         decisions: Decisions,
     ) -> Offer:
-        """What a framework role wins on one agent in one pass goes in one offer."""
+        """Offer resources. All that a framework wins on an agent in one `decide` is one offer."""
         if offer := decisions.unsent.get((framework_role, agent)):
             self._ledger.withdraw(offer)
             offer.resources = pooled(offer.resources, resources)
         else:
-            offer = decisions.unsent[framework_role, agent] = Offer(
-                next(self._ids), framework_role, agent, resources, now
-            )
-            self.offers[offer.id] = offer
+            offer = Offer(next(self._ids), framework_role, agent, resources, now)
+            self.offers[offer.id] = decisions.unsent[framework_role, agent] = offer
             self.not_overdue[offer] = None
             decisions.made.append(offer)
         self._ledger.offer(offer)
-        self._contenders.note_offer(framework_role)
+        self._sorter.note_offer(framework_role)
         return offer
 
     def serve(self, offer: Offer, request: ResourceRequest, units: int) -> None:
+        """Record that the offer holds so many more units of a request."""
         offer.units = {**offer.units, request: offer.units.get(request, 0) + units}
         request.offered += units
         self.waits.observe(offer.made_at - request.waiting_since)
@@ -71,14 +78,15 @@ class OfferTracker:
         self.demand_changed(offer.framework_role)
 
     def withdraw(self, offer: Offer) -> None:
+        """End an offer. The units that it served are unserved again, until they are launched."""
         self._ledger.withdraw(offer)
         self.forget(offer)
 
     def forget(self, offer: Offer) -> None:
-        """For an offer that the ledger no longer has."""
+        """End an offer that has been withdrawn from the ledger already."""
         del self.offers[offer.id]
         self.not_overdue.pop(offer, None)
-        self._agenda.freed(offer.agent)
+        self._dirty_agents.freed(offer.agent)
         for request, units in offer.units.items():
             request.offered -= units
             request.offered_on.discard(offer.agent)
@@ -88,20 +96,22 @@ class OfferTracker:
             self.wake(offer.framework_role)
 
     def demand_changed(self, framework_role: FrameworkRole) -> None:
-        """A framework role that wants nothing is out of the rankings, and costs nothing."""
+        """Put the framework into the sorter if it now wants offers, and take it out if not."""
         framework_role.demand.changed()
-        wants = not framework_role.suppressed and (
+        wants_offers = not framework_role.suppressed and (
             not framework_role.preferences.demand_driven or framework_role.demand.has_unserved()
         )
-        if wants and framework_role not in self._contenders.members:
-            self._contenders.add(framework_role)
-            self._agenda.wake(framework_role)
-        elif wants:
-            self._contenders.note_needs(framework_role)
-        elif framework_role in self._contenders.members:
-            self._contenders.remove(framework_role)
-            self._agenda.drop_framework_role(framework_role)
+        is_member = framework_role in self._sorter.members
+        if wants_offers and not is_member:
+            self._sorter.add(framework_role)
+            self._dirty_agents.wake(framework_role)
+        elif wants_offers:
+            self._sorter.note_smallest_offer(framework_role)
+        elif is_member:
+            self._sorter.remove(framework_role)
+            self._dirty_agents.drop_framework_role(framework_role)
 
     def wake(self, framework_role: FrameworkRole) -> None:
-        if framework_role in self._contenders.members:
-            self._agenda.wake(framework_role)
+        """Have the unwanted agents looked at again for the framework, if it wants offers."""
+        if framework_role in self._sorter.members:
+            self._dirty_agents.wake(framework_role)

@@ -1,1 +1,14 @@
-"""Winning back what was lent, and gathering room for large requests. Nothing here reads a clock."""
+"""Winning back guarantees that were lent, and gathering room for large requests.
+
+Start at `preemptor`, which runs the rounds. A round reads a `view` of the allocator and of the
+running `workload`, tries its decisions on a `snapshot`, and returns a plan. Only the preemptor
+changes the allocator. The steps of a round are:
+
+1. `coverage`: which tasks and requests a guarantee protects;
+2. `ideal_shares`: which roles have a debt, and so pay first;
+3. `claims`: room for each covered request that has none (`satisfied_demand`), and for frameworks
+   that state no demand (`implicit_demand`), at the expense of `victims`;
+4. `stale_offers` and `starvation`: earmarks without victims, made even when preemption is off.
+
+docs/preemption.md has the rules as an operator sees them.
+"""

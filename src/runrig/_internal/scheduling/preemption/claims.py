@@ -1,21 +1,43 @@
-"""Planning the claims of covered demand. This is a pure function of the view and what stands."""
+"""Planning a round's claims: where covered demand will get its room, and who must go for it.
+
+The plan is a pure function of the view and of the last round's claims and notices. Claimants are
+served in fair order, in these steps:
+
+1. Units that the claimant's own offers or free resources hold already need no claim.
+2. Earlier claims are placed where they were, so that victims and deadlines stay the same.
+3. New room is found for the rest, within the bounds on one round.
+4. Victims that turn out not to be needed are reprieved.
+5. An offer from step 1 is rescinded if a claim needs the rest of it. Its units become claims.
+
+With `--preemption_balance`, uncovered requests claim too, after the covered ones, as long as their
+role stays within its ideal share and the victims' roles stay at or above theirs.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from runrig._internal.resources import quantities
-from runrig._internal.scheduling import fitting
+from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
 from runrig._internal.scheduling.offers.sorter import precedence
-from runrig._internal.scheduling.preemption import balance, implicit_demand
-from runrig._internal.scheduling.preemption.plan import PlannedEarmark, RoundPlan, Units
-from runrig._internal.scheduling.preemption.reprieve import spare_unneeded
+from runrig._internal.scheduling.preemption import implicit_demand
+from runrig._internal.scheduling.preemption.implicit_demand import ImplicitDemand
 from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
-from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
-from runrig._internal.scheduling.preemption.victims import Candidate, VictimSearch
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.snapshot import (
+    Occupant,
+    PlannedEarmark,
+    RoundPlan,
+    Snapshot,
+    Units,
+)
+from runrig._internal.scheduling.preemption.victims import (
+    Candidate,
+    VictimSearch,
+    reprieve_unneeded,
+)
+from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work
+from runrig._internal.scheduling.roles import Rank, Role
 
 # These bound a round's pause. A gang is planned whole, whatever its size.
 _NEW_UNITS_PER_ROUND = 500
@@ -24,189 +46,236 @@ _MOST_PLACES = 2000  # A place is one request's earmark on one agent. Every roun
 
 @dataclass(slots=True)
 class _Claim:
+    """A request's units that may claim room, and have found none so far."""
+
     request: ResourceRequest
     missing: int
     for_balance: bool = False
 
     @property
-    def may_be_split(self) -> bool:
+    def may_need_rollback(self) -> bool:
         """Whether it is a gang that could find room for only a part."""
         return self.request.need.gang and self.missing > 1
 
 
 def plan_claims(
-    view: ClusterView, standing: Mapping[ResourceRequest, Units], asked: Collection[Work]
+    view: RoundView, earlier: Mapping[ResourceRequest, Units], notified: Collection[Work]
 ) -> RoundPlan:
-    """`standing` is the last round's claims as they are now, and `asked` its victims."""
+    """Return a round's claims and victims, given the last round's: `earlier` and `notified`."""
     requests = [request for of_role in view.requests.values() for request in of_role]
-    claims = [
-        _Claim(request, units) for request in requests if (units := view.coverage.units(request))
-    ]
-    claims.sort(
-        key=lambda claim: (precedence(claim.request.framework_role), -claim.request.need.priority)
-    )
+    claims = [_Claim(r, units) for r in requests if (units := view.coverage.units(r))]
+    claims.sort(key=lambda claim: _claim_order(claim.request))
     if view.settings.balance:
-        claims += [
-            _Claim(request, units, True) for request, units in balance.within_ideal(view, requests)
-        ]
-    hopefuls = implicit_demand.hopefuls(view, standing)
-    if not claims and not hopefuls:
+        claims += _claims_for_balance(view, requests)
+    implicit = implicit_demand.find(view, earlier)
+    if not claims and not implicit:
         return RoundPlan()
-    return _Planner(view, standing, asked).plan(claims, hopefuls)
+    return _Planner(view, earlier, notified).plan(claims, implicit)
+
+
+def _claim_order(request: ResourceRequest) -> tuple[list[Rank], int]:
+    return precedence(request.framework_role), -request.need.priority
 
 
 class _Planner:
+    """The state of one call of `plan_claims`."""
+
     def __init__(
-        self, view: ClusterView, standing: Mapping[ResourceRequest, Units], asked: Collection[Work]
+        self,
+        view: RoundView,
+        earlier: Mapping[ResourceRequest, Units],
+        notified: Collection[Work],
     ) -> None:
         self._view = view
-        self._standing = {request: dict(units) for request, units in standing.items()}
-        self._asked = asked
-        self._room = Snapshot.of(view)
-        self._holdings = SatisfiedDemand(self._room)
+        self._earlier = {request: dict(units) for request, units in earlier.items()}
+        self._notified = notified
+        self._snapshot = Snapshot.after_departures(view)
+        self._satisfied = SatisfiedDemand(self._snapshot)
         self._placed: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
-        self._newly_asked = 0.0  # As a share of the cluster.
-        self._units_left = min(
-            _NEW_UNITS_PER_ROUND, _MOST_PLACES - sum(map(len, standing.values()))
-        )
-        self._hopeless: set[object] = set()
+        self._new_victims_size = 0.0  # As a part of the cluster.
+        places = sum(map(len, earlier.values()))
+        self._units_left = min(_NEW_UNITS_PER_ROUND, _MOST_PLACES - places)
+        self._failed: set[object] = set()  # Claims like these will find no room either.
 
-    def plan(
-        self, claims: list[_Claim], hopefuls: list[implicit_demand.ImplicitDemand]
-    ) -> RoundPlan:
-        for count in (self._holdings.count_offered, self._holdings.count_free):
+    def plan(self, claims: list[_Claim], implicit: list[ImplicitDemand]) -> RoundPlan:
+        """Take the five steps at the top of this module."""
+        snapshot, satisfied = self._snapshot, self._satisfied
+
+        for count in (satisfied.count_offered, satisfied.count_free):
             for claim in claims:
-                claim.missing -= count(claim.request, claim.missing) if claim.missing else 0
+                if claim.missing:
+                    claim.missing -= count(claim.request, claim.missing)
+
         for claim in claims:
-            if claim.missing and (earlier := self._standing.get(claim.request)):
-                self._keep_standing(claim, earlier)
-        hopefuls = [self._keep_presumed(hopeful) for hopeful in hopefuls]
+            if claim.missing and (earlier := self._earlier.get(claim.request)):
+                self._renew(claim, earlier)
+        implicit = [self._renew_implicit(demand) for demand in implicit]
+
         for claim in claims:
-            if claim.missing and not self._view.changes_at(claim.request.backoff.until):
+            if claim.missing and not self._view.must_wait_until(claim.request.backoff.until):
                 self._find_room(claim)
-        for hopeful in hopefuls:
-            if request := implicit_demand.best_request(
-                self._room, hopeful, self._presumed_agents()
-            ):
+        for demand in implicit:
+            claimed = {a for r, units in self._placed.items() if r.implicit for a in units}
+            if request := implicit_demand.best_request(snapshot, demand, claimed):
                 self._find_room(_Claim(request, 1))
-        spare_unneeded(self._room, self._placed, self._asked)
-        for request, agent, units in self._holdings.give_way():
+
+        reprieve_unneeded(snapshot, self._placed, self._notified)
+
+        for request, agent, units in satisfied.give_up_needed_offers():
             self._placed[request][agent] += units
         return self._result()
 
-    def _keep_standing(self, claim: _Claim, earlier: Units) -> None:
-        """Place it where it was. What is placed is taken off `earlier`."""
-        request = claim.request
-        before = self._checkpoint() if claim.may_be_split else None
+    def _renew(self, claim: _Claim, earlier: Units) -> None:
+        """Place a claim where it was. What is placed is taken off `earlier`."""
+        checkpoint = self._checkpoint() if claim.may_need_rollback else None
         search = self._search(claim)
         for agent, count in list(earlier.items()):
-            units = min(count, claim.missing) if self._room.admits(request, agent) else 0
-            while units and not (
-                (clearing := search.on(agent, units)) and self._commit(claim, clearing, units)
-            ):
-                units -= 1
-            earlier[agent] -= units
-        if before and claim.missing:
-            self._roll_back(claim, before)
+            if not self._snapshot.admits(claim.request, agent):
+                continue
+            for units in range(min(count, claim.missing), 0, -1):
+                candidate = search.on(agent, units)
+                if candidate and self._commit(claim, candidate, units):
+                    earlier[agent] -= units
+                    break
+        if checkpoint and claim.missing:
+            self._roll_back(claim, checkpoint)
 
-    def _keep_presumed(
-        self, hopeful: implicit_demand.ImplicitDemand
-    ) -> implicit_demand.ImplicitDemand:
-        """Return it with what is on loan beyond the claims that stand."""
-        on_loan = hopeful.on_loan
-        for request, agent in implicit_demand.renewed(
-            self._room, hopeful, self._standing, self._asked
-        ):
-            self._keep_standing(claim := _Claim(request, 1), {agent: 1})
+    def _renew_implicit(self, demand: ImplicitDemand) -> ImplicitDemand:
+        """Renew its earlier claims, and return it with what is on loan beyond those."""
+        on_loan = demand.on_loan
+        renewed = implicit_demand.renewed(self._snapshot, demand, self._earlier, self._notified)
+        for request, agent in renewed:
+            claim = _Claim(request, 1)
+            self._renew(claim, {agent: 1})
             if not claim.missing:
                 on_loan = quantities.excess(on_loan, request.need.resources.scalars)
-        return hopeful._replace(on_loan=on_loan)
-
-    def _presumed_agents(self) -> set[AgentLedger]:
-        return {a for request, units in self._placed.items() if request.implied for a in units}
+        return demand._replace(on_loan=on_loan)
 
     def _find_room(self, claim: _Claim) -> None:
+        """Place the missing units one at a time, each where it is cheapest."""
         request, need = claim.request, claim.request.need
-        likeness = (
-            request.framework_role,
-            need,
-            claim.missing if need.gang else 0,
-            claim.for_balance,
-        )
-        if likeness in self._hopeless:
+        gang_size = claim.missing if need.gang else 0
+        likeness = (request.framework_role, need, gang_size, claim.for_balance)
+        if likeness in self._failed:
             return
         if self._units_left <= 0:
-            self._continue_next_round()
+            self._view.continue_next_round()
             return
-        before = self._checkpoint() if claim.may_be_split else None
-        is_first_gang = need.gang and not self._newly_asked
+        checkpoint = self._checkpoint() if claim.may_need_rollback else None
+        is_first_gang = need.gang and not self._new_victims_size
         search = self._search(claim)
         while claim.missing and (need.gang or self._units_left > 0):
-            clearing = search.best(lambda agent: self._room.admits(request, agent))
-            if not (clearing and self._commit(claim, clearing, 1, unlimited=is_first_gang)):
-                self._hopeless.add(likeness)
+            candidate = search.best(lambda agent: self._snapshot.admits(request, agent))
+            if not (candidate and self._commit(claim, candidate, 1, unlimited=is_first_gang)):
+                self._failed.add(likeness)
                 break
             self._units_left -= 1
-        if before and claim.missing:
-            self._roll_back(claim, before)
+        if checkpoint and claim.missing:
+            self._roll_back(claim, checkpoint)
         elif claim.missing and self._units_left <= 0:
-            self._continue_next_round()
+            self._view.continue_next_round()
 
     def _commit(
-        self, claim: _Claim, clearing: Candidate, units: int, *, unlimited: bool = False
+        self, claim: _Claim, candidate: Candidate, units: int, *, unlimited: bool = False
     ) -> bool:
-        """Return False if that would ask for more than one round may."""
-        view, request, room, agent = self._view, claim.request, self._room, clearing.agent
-        more = sum(
-            view.share_of(work.scalars) for work in clearing.victims if work not in self._asked
-        )
-        past_limit = self._newly_asked + more > view.settings.round_limit + 1e-9
-        if more and past_limit and self._newly_asked and not unlimited:
-            self._continue_next_round()
+        """Evict the candidate's occupants and place the units.
+
+        Return False instead if its new victims would pass `--preemption_round_limit`. A round's
+        first new victims always pass, or a large claim would never be met.
+        """
+        view, snapshot, request, agent = self._view, self._snapshot, claim.request, candidate.agent
+        more = sum(view.size_of(w.scalars) for w in candidate.victims if w not in self._notified)
+        is_past_limit = self._new_victims_size + more > view.settings.round_limit + 1e-9
+        if more and is_past_limit and self._new_victims_size and not unlimited:
+            view.continue_next_round()
             return False
-        self._newly_asked += more
-        room.take(clearing.sources, request)
+        self._new_victims_size += more
+        snapshot.evict(candidate.occupants, request)
         if request.need.gang:  # A large victim may make room for further units.
-            fit = min(claim.missing, fitting.units_in(room.on(agent), request))
-            units = max(units, room.units_under_limits(request, agent, fit))
-        room.use(request, agent, units)
+            fitting = min(claim.missing, request.units_in(snapshot.free_on(agent)))
+            units = max(units, snapshot.units_under_limits(request, agent, fitting))
+        snapshot.place(request, agent, units)
         self._placed[request][agent] += units
         claim.missing -= units
         return True
 
-    def _continue_next_round(self) -> None:
-        self._view.changes_at(self._view.now + self._view.settings.interval)
-
     def _checkpoint(self) -> tuple[Snapshot, float]:
-        return self._room.copy(), self._newly_asked
+        return self._snapshot.copy(), self._new_victims_size
 
-    def _roll_back(self, claim: _Claim, before: tuple[Snapshot, float]) -> None:
-        room, self._newly_asked = before
-        self._room.restore(room)
+    def _roll_back(self, claim: _Claim, checkpoint: tuple[Snapshot, float]) -> None:
+        """Undo the part of a gang that was placed since the checkpoint."""
+        snapshot, self._new_victims_size = checkpoint
+        self._snapshot.restore(snapshot)
         claim.missing += self._placed.pop(claim.request, Counter()).total()
 
     def _search(self, claim: _Claim) -> VictimSearch:
         request = claim.request
 
-        def allowed(source: Occupant, _: list[Occupant]) -> bool:
-            if request.implied:
-                return implicit_demand.is_on_loan(source, request.framework_role)
-            return not implicit_demand.is_won_back(source)
+        def may_evict(occupant: Occupant, chosen: Collection[Occupant]) -> bool:
+            if claim.for_balance and not _is_within_debt(self._snapshot, occupant, chosen):
+                return False
+            if request.implicit:
+                return implicit_demand.is_on_loan(occupant, request.framework_role)
+            return not implicit_demand.is_won_back(occupant)
 
-        return VictimSearch(
-            self._room,
-            request,
-            self._asked,
-            balance.restricted(self._room, allowed) if claim.for_balance else allowed,
-        )
+        return VictimSearch(self._snapshot, request, self._notified, may_evict)
 
     def _result(self) -> RoundPlan:
-        taken, kept = self._room.taken, self._holdings.kept_offers()
+        evicted, kept = self._snapshot.evicted, self._satisfied.kept_offers()
         return RoundPlan(
-            earmarks={r: PlannedEarmark(dict(+units), True) for r, units in self._placed.items()},
-            victims={s: request for s, request in taken.items() if isinstance(s, Work)},
-            offers=[s for s in taken if isinstance(s, Offer) and s not in kept],
-            surplus=self._room.free,
+            earmarks={
+                request: PlannedEarmark({a: n for a, n in units.items() if n > 0}, is_claim=True)
+                for request, units in self._placed.items()
+            },
+            victims={each: request for each, request in evicted.items() if isinstance(each, Work)},
+            offers=[each for each in evicted if isinstance(each, Offer) and each not in kept],
+            surplus=self._snapshot.free,
             kept_offers=kept,
-            in_offers=self._holdings.in_offers(),
+            in_offers=self._satisfied.units_in_offers(),
         )
+
+
+# Balancing: claims beyond guarantees, toward weighted fair shares
+
+
+def _claims_for_balance(view: RoundView, requests: list[ResourceRequest]) -> Iterator[_Claim]:
+    """Yield the uncovered units with which each role would still be within its ideal share."""
+    left: dict[Role, Quantities] = {}
+    for request in requests:
+        role = request.framework_role.role
+        if role not in left:
+            left[role] = quantities.excess(view.own_share(role).ideal, _consumed_by_own(role))
+        covered = quantities.times(request.need.resources.scalars, view.coverage.units(request))
+        left[role] = quantities.excess(left[role], covered)
+    for request in sorted(requests, key=_claim_order):
+        role, scalars = request.framework_role.role, request.need.resources.scalars
+        uncovered = request.count - view.coverage.units(request)
+        units = quantities.units_in(left[role], scalars, uncovered)
+        if units and scalars and (units == uncovered or not request.need.gang):
+            left[role] = quantities.excess(left[role], quantities.times(scalars, units))
+            yield _Claim(request, units, for_balance=True)
+
+
+def _is_within_debt(snapshot: Snapshot, occupant: Occupant, chosen: Collection[Occupant]) -> bool:
+    """Return whether its role has a debt, and would stay at or above its ideal share without it.
+
+    An offer may always go.
+    """
+    if isinstance(occupant, Offer):
+        return True
+    role = occupant.framework_role.role
+    debt = snapshot.view.own_share(role).debt
+    also_chosen = [
+        other.scalars
+        for other in chosen
+        if isinstance(other, Work) and other.framework_role.role is role
+    ]
+    going = quantities.total(snapshot.given_up.get(role, {}), occupant.scalars, *also_chosen)
+    owed = debt.keys() & occupant.scalars
+    return bool(owed) and all(going[name] <= debt[name] for name in owed)
+
+
+def _consumed_by_own(role: Role) -> Quantities:
+    """Return what the role consumes apart from its sub-roles."""
+    by_children = quantities.total(*(child.consumed for child in role.children.values()))
+    return quantities.excess(role.consumed, by_children)

@@ -1,40 +1,59 @@
-"""Which work and which requests a guarantee protects.
+"""Which running work and which requests a guarantee protects.
 
-A role's guarantee, less what its children are given, is filled with reservations and the work of
-spared frameworks, then with tasks and requests by falling priority. What does not fit is tried
-against the parent's.
+Covered work is never a victim, and a covered request may claim room. To find them, each role's
+guarantee, less what its children are given, is treated as a *pool* and filled:
+
+1. with its reservations and its exempt work, which cannot be preempted anyway;
+2. with its work and requests by falling priority. At equal priority, work comes first, oldest
+   first. Something is covered if it uses a resource that the pool names, and fits in all of them.
+
+Whatever does not fit is tried against the parent's pool, and what is left at the top is uncovered.
+Last, covered requests are cut to what the limits would allow with all uncovered work gone.
+
+The sums of a `Bucket` settle most of it, so only the work near a guarantee's edge is looked at.
 """
 
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, quantities, unreserved
 from runrig._internal.scheduling.model import ResourceRequest
 from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload, age_order
+from runrig._internal.scheduling.quota import (
+    Allowance,
+    allows,
+    spend,
+    under_own_limits,
+    units_allowed,
+)
 from runrig._internal.scheduling.roles import Role
 
 
 @dataclass(slots=True)
-class _Unplaced:
-    reserved: Quantities = field(default_factory=dict)  # With the work of spared frameworks.
+class _Uncovered:
+    """What no guarantee has covered so far, on the way up the tree."""
+
+    fixed: Quantities  # Reservations and exempt work.
     # By priority: whole buckets, and what is left of those that a guarantee has reached into.
-    buckets: dict[int, list[Bucket]] = field(default_factory=dict)
-    work: dict[int, list[Work]] = field(default_factory=dict)
-    requests: list[tuple[ResourceRequest, int]] = field(default_factory=list)
+    buckets: dict[int, list[Bucket]]
+    works: dict[int, list[Work]]
+    requests: list[tuple[ResourceRequest, int]]  # With their units.
 
 
-class _Charge(NamedTuple):
+class _CoveredUnits(NamedTuple):
+    """Units of a request that one role's guarantee covers."""
+
     guarantor: Role
     request: ResourceRequest
     units: int
-    each: Quantities
+    charge: Quantities  # Of each unit.
 
 
 class Coverage:
-    """Worked out for one top-level role at a time, and only when asked."""
+    """What is covered in one round. It is worked out for a top-level role when first asked."""
 
     def __init__(
         self, workload: Workload, requests_of: Callable[[Role], list[ResourceRequest]]
@@ -44,7 +63,7 @@ class Coverage:
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
         self._units: dict[ResourceRequest, int] = {}
-        self._charges: list[_Charge] = []
+        self._covered_units: list[_CoveredUnits] = []
 
     def is_covered(self, work: Work) -> bool:
         uncovered = self._uncovered
@@ -55,200 +74,189 @@ class Coverage:
         )
 
     def uncovered_in(self, role: Role, bucket: Bucket) -> Iterator[Work]:
-        """Youngest first."""
+        """Return the uncovered work in one of the role's buckets, youngest first."""
         if not self._prepare(role) or bucket in self._uncovered:
             return reversed(bucket.works)
         return filter(self._uncovered.__contains__, reversed(bucket.works))
 
     def units(self, request: ResourceRequest) -> int:
+        """Return how many units of the request are covered."""
         self._prepare(request.framework_role.role)
         return self._units.get(request, 0)
 
     def wanted(self, in_offers: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
-        """The covered demand that is neither offered nor claimed, by its guarantor."""
+        """Return the covered demand that is neither offered nor claimed, by its guarantor."""
         wanted: dict[Role, Quantities] = {}
-        with_room: dict[ResourceRequest, int] = {}
-        for role, request, units, charge in self._charges:
+        served_left: dict[ResourceRequest, int] = {}  # A request may have several guarantors.
+        for guarantor, request, units, charge in self._covered_units:
             claimed = request.earmark.count if request.earmark and request.earmark.is_claim else 0
             offered = max(request.offered, in_offers.get(request, 0))
-            served = with_room.get(request, offered + claimed)
-            with_room[request] = max(0, served - units)
+            served = served_left.get(request, offered + claimed)
+            served_left[request] = max(0, served - units)
             if units > served and charge:
                 amounts = quantities.times(charge, units - served)
-                quantities.add(wanted.setdefault(role, {}), amounts)
+                quantities.add(wanted.setdefault(guarantor, {}), amounts)
         return wanted
 
     def _prepare(self, role: Role) -> bool:
-        """Return whether any guarantee bears on the role."""
-        top = role.lineage[-2]
+        """Fill the pools of the role's top-level tree, once. Return whether there are any."""
+        top = role.lineage[-2]  # Hot, so not `top_level`.
         if top.guarantees and top not in self._filled:
             self._filled.add(top)
-            first = len(self._charges)
+            first = len(self._covered_units)
             left = self._fill(top)
-            self._uncovered.update(*left.buckets.values(), *left.work.values())
-            self._charges[first:] = self._within_limits(self._charges[first:], left)
+            self._uncovered.update(*left.buckets.values(), *left.works.values())
+            self._covered_units[first:] = self._cut_to_limits(self._covered_units[first:], left)
         return bool(top.guarantees)
 
-    def _within_limits(self, charges: list[_Charge], uncovered: _Unplaced) -> list[_Charge]:
-        """What a limit would forbid even with all uncovered work gone is no demand."""
-        rooms: dict[Role, Quantities] = {}
-        allowed = []
-        for charge in charges:
-            request, units = charge.request, charge.units
-            limited = [role for role in request.framework_role.role.lineage if role.limits]
-            for role in limited:
-                if role not in rooms:
-                    rooms[role] = _room_under_limits(role, uncovered)
-                units = _units_in(rooms[role], _against_limits(request, role), units)
-            if request.need.gang and units < charge.units:
-                units = 0
-            for role in limited:
-                _take(rooms[role], _against_limits(request, role), units)
-            self._units[request] -= charge.units - units
-            allowed.append(charge._replace(units=units))
-        return allowed
-
-    def _fill(self, role: Role) -> _Unplaced:
+    def _fill(self, role: Role) -> _Uncovered:
+        """Fill the pools at and beneath the role, and return what none of them covers."""
         left, pool = self._gather(role)
         if not pool:
             return left
-        reserved, left.reserved = left.reserved, quantities.excess(left.reserved, pool)
-        pool = {name: max(0, room - reserved.get(name, 0)) for name, room in pool.items()}
-        requests = sorted(
-            left.requests, key=lambda entry: (-entry[0].need.priority, entry[0].made_at)
-        )
-        requests.reverse()
-        left.requests = []
-        priorities = {
-            *left.buckets,
-            *left.work,
-            *(request.need.priority for request, _ in requests),
-        }
+        fixed, left.fixed = left.fixed, quantities.excess(left.fixed, pool)
+        pool = {name: max(0, amount - fixed.get(name, 0)) for name, amount in pool.items()}
+        requests, left.requests = left.requests, []
+        requests.sort(key=lambda entry: (-entry[0].need.priority, entry[0].made_at))
+        requests.reverse()  # To be popped in that order.
+        priorities = {*left.buckets, *left.works, *(r.need.priority for r, _ in requests)}
         for priority in sorted(priorities, reverse=True):
-            buckets, works = left.buckets.get(priority, []), left.work.get(priority, [])
-            left.buckets[priority], left.work[priority] = _fill_with_work(pool, buckets, works)
+            buckets, works = left.buckets.get(priority, []), left.works.get(priority, [])
+            left.buckets[priority], left.works[priority] = _fill_with_work(pool, buckets, works)
             while requests and requests[-1][0].need.priority == priority:
                 request, count = requests.pop()
                 if rest := count - self._fill_with_request(role, pool, request, count):
                     left.requests.append((request, rest))
         return left
 
-    def _gather(self, role: Role) -> tuple[_Unplaced, Quantities]:
-        """The role's own, and what its children's guarantees leave. Also the guarantee for that."""
-        buckets = {priority: [bucket] for priority, bucket in self._workload.buckets(role).items()}
-        requests = [(request, request.count) for request in self._requests_of(role)]
-        reserved = quantities.total(role.reserved, self._workload.spared.get(role, {}))
-        left, pool = _Unplaced(reserved, buckets, {}, requests), dict(role.guarantees)
+    def _gather(self, role: Role) -> tuple[_Uncovered, Allowance]:
+        """Return all that competes for the role's pool, and the pool.
+
+        That is its own work and requests, and what its children's pools have left uncovered.
+        """
+        left = _Uncovered(
+            fixed=quantities.total(role.reserved, self._workload.exempt_charge.get(role, {})),
+            buckets={priority: [b] for priority, b in self._workload.buckets(role).items()},
+            works={},
+            requests=[(request, request.count) for request in self._requests_of(role)],
+        )
+        pool = dict(role.guarantees)
         for child in role.children.values():
             below = self._fill(child)
-            left.reserved = quantities.total(
-                quantities.excess(left.reserved, child.reserved), below.reserved
-            )
+            # `role.reserved` includes the child's, of which only the uncovered part is passed up.
+            not_the_childs = quantities.excess(left.fixed, child.reserved)
+            left.fixed = quantities.total(not_the_childs, below.fixed)
             left.requests += below.requests
-            for priority, whole in below.buckets.items():
-                left.buckets.setdefault(priority, []).extend(whole)
-            for priority, works in below.work.items():
-                left.work.setdefault(priority, []).extend(works)
-            for name, amount in child.guarantees.items():
-                pool[name] -= amount
+            for priority, buckets in below.buckets.items():
+                left.buckets.setdefault(priority, []).extend(buckets)
+            for priority, works in below.works.items():
+                left.works.setdefault(priority, []).extend(works)
+            spend(pool, child.guarantees)
         return left, pool
 
     def _fill_with_request(
-        self, role: Role, pool: Quantities, request: ResourceRequest, count: int
+        self, role: Role, pool: Allowance, request: ResourceRequest, count: int
     ) -> int:
+        """Cover as many of `count` units as fit in the pool, and return how many that is."""
         resources = request.need.resources
         if pool.keys().isdisjoint(resources.scalars):
             return 0
         charge = {name: n for name, n in unreserved(resources).scalars.items() if name in pool}
-        units = _units_in(pool, charge, count)
+        units = units_allowed(pool, charge, count)
         if not units or (request.need.gang and units < count):
             return 0
         self._units[request] = self._units.get(request, 0) + units
-        self._charges.append(_Charge(role, request, units, charge))
-        _take(pool, charge, units)
+        self._covered_units.append(_CoveredUnits(role, request, units, charge))
+        spend(pool, charge, units)
         return units
 
+    def _cut_to_limits(
+        self, covered: list[_CoveredUnits], uncovered: _Uncovered
+    ) -> list[_CoveredUnits]:
+        """Drop the units that a limit would forbid even with all uncovered work gone."""
+        allowances: dict[Role, Allowance] = {}
+        allowed = []
+        for entry in covered:
+            request, units = entry.request, entry.units
+            limited = [role for role in request.framework_role.role.lineage if role.limits]
+            for role in limited:
+                if role not in allowances:
+                    allowances[role] = _under_limits_without(role, uncovered)
+                units = units_allowed(allowances[role], _least_against_limits(request, role), units)
+            if request.need.gang and units < entry.units:
+                units = 0
+            for role in limited:
+                spend(allowances[role], _least_against_limits(request, role), units)
+            self._units[request] -= entry.units - units
+            allowed.append(entry._replace(units=units))
+        return allowed
 
-def _room_under_limits(role: Role, uncovered: _Unplaced) -> Quantities:
-    """With only covered work left."""
-    buckets = [
-        bucket.charge
-        for bucket in itertools.chain(*uncovered.buckets.values())
-        if role in next(iter(bucket.works)).framework_role.role.lineage
-    ]
-    works = itertools.chain(*uncovered.work.values())
-    going = quantities.total(
-        *buckets, *(w.charge for w in works if role in w.framework_role.role.lineage)
-    )
+
+def _under_limits_without(role: Role, uncovered: _Uncovered) -> Allowance:
+    """Return what the role's own limits would allow, with no offers and no uncovered work."""
+    going: Quantities = {}
+    for bucket in itertools.chain(*uncovered.buckets.values()):
+        if role in next(iter(bucket.works)).framework_role.role.lineage:
+            quantities.add(going, bucket.charge)
+    for work in itertools.chain(*uncovered.works.values()):
+        if role in work.framework_role.role.lineage:
+            quantities.add(going, work.charge)
     staying = quantities.excess(role.consumed, going)
-    return {name: max(0, limit - staying.get(name, 0)) for name, limit in role.limits.items()}
+    return under_own_limits(role, as_if=lambda _, name: staying.get(name, 0))
 
 
-def _against_limits(request: ResourceRequest, role: Role) -> Quantities:
-    """Reservations count against a limit already, and may be what meets the request."""
+def _least_against_limits(request: ResourceRequest, role: Role) -> Quantities:
+    """Return what a unit is sure to take of the role's limits, wherever it is placed.
+
+    The role's reservations count against its limits already, and may be what meets the request.
+    """
     scalars = unreserved(request.need.resources).scalars
-    return {name: n for name, n in scalars.items() if name not in role.reserved}
-
-
-def _units_in(pool: Quantities, charge: Quantities, most: int) -> int:
-    return min([most, *(pool[name] // amount for name, amount in charge.items() if name in pool)])
+    return {name: amount for name, amount in scalars.items() if name not in role.reserved}
 
 
 def _fill_with_work(
-    pool: Quantities, buckets: list[Bucket], works: list[Work]
+    pool: Allowance, buckets: list[Bucket], works: list[Work]
 ) -> tuple[list[Bucket], list[Work]]:
-    """Take from `pool` for each that fits, oldest first, and return the others.
-
-    A bucket's sums settle most of it, so only work near the guarantee's edge is looked at.
-    """
-    hopeless = [bucket for bucket in buckets if not _fits(pool, bucket.least)]
-    buckets = [bucket for bucket in buckets if _fits(pool, bucket.least)]
+    """Cover all work of one priority that fits in the pool, oldest first. Return the rest."""
+    too_large = [bucket for bucket in buckets if not allows(pool, bucket.least)]
+    buckets = [bucket for bucket in buckets if allows(pool, bucket.least)]
     if works or not all(pool.keys() & bucket.least for bucket in buckets):
-        candidates = heapq.merge(_merged(buckets), sorted(works, key=age_order), key=age_order)
-        return hopeless, _fill_one_by_one(pool, candidates, {})
+        # Sums settle nothing: there is single work, or work that may not use the pool at all.
+        by_age = heapq.merge(_merged(buckets), sorted(works, key=age_order), key=age_order)
+        return too_large, _fill_one_by_one(pool, by_age, {})
     total = quantities.total(*(bucket.charge for bucket in buckets))
-    if _fits(pool, total):
-        _take(pool, total, 1)
-        return hopeless, []
+    if allows(pool, total):
+        spend(pool, total)
+        return too_large, []
     least = {name: min((b.least.get(name, 0) for b in buckets), default=0) for name in pool}
-    if any(total.get(name, 0) > 2 * room for name, room in pool.items()):
-        return hopeless, _fill_one_by_one(pool, _merged(buckets), least)
-    _take(pool, total, 1)
+    if any(total.get(name, 0) > 2 * amount for name, amount in pool.items()):
+        # Less than half fits, so the edge is nearer to the oldest.
+        return too_large, _fill_one_by_one(pool, _merged(buckets), least)
+    # Most of it fits. Cover it all, and take the youngest back out until the rest does fit.
+    spend(pool, total)
     youngest_first, edge = _merged(buckets, youngest_first=True), []
     while min(pool.values()) < 0:
         edge.append(work := next(youngest_first))
-        _take(pool, work.charge, -1)
-    return hopeless, _fill_one_by_one(pool, reversed(edge), least)
+        spend(pool, work.charge, -1)
+    return too_large, _fill_one_by_one(pool, reversed(edge), least)
 
 
 def _merged(buckets: list[Bucket], *, youngest_first: bool = False) -> Iterator[Work]:
+    """Return the work of all these buckets, in order of age."""
     runs = [reversed(bucket.works) if youngest_first else iter(bucket.works) for bucket in buckets]
-    return (
-        runs[0]
-        if len(runs) == 1
-        else iter(heapq.merge(*runs, key=age_order, reverse=youngest_first))
-    )
+    if len(runs) == 1:
+        return runs[0]
+    return iter(heapq.merge(*runs, key=age_order, reverse=youngest_first))
 
 
-def _fill_one_by_one(pool: Quantities, works: Iterable[Work], least: Quantities) -> list[Work]:
+def _fill_one_by_one(pool: Allowance, works: Iterable[Work], least: Quantities) -> list[Work]:
+    """Cover each that fits, and return the others. No charge among them is below `least`."""
     uncovered, remaining = [], iter(works)
     for work in remaining:
-        if _fits(pool, work.charge) and not pool.keys().isdisjoint(work.scalars):
-            _take(pool, work.charge, 1)
-        elif _fits(pool, least):
+        if allows(pool, work.charge) and not pool.keys().isdisjoint(work.scalars):
+            spend(pool, work.charge)
+        elif allows(pool, least):
             uncovered.append(work)
         else:
             return list(itertools.chain(uncovered, [work], remaining))
     return uncovered
-
-
-def _fits(pool: Quantities, charge: Quantities) -> bool:
-    for name, room in pool.items():  # noqa: SIM110 (hot; a generator takes twice as long)
-        if charge.get(name, 0) > room:
-            return False
-    return True
-
-
-def _take(pool: Quantities, charge: Quantities, times: int) -> None:
-    for name in pool:
-        pool[name] -= charge.get(name, 0) * times

@@ -1,19 +1,48 @@
-"""Ideal shares and debts for one resource, down a tree of roles, after YARN's scheduler."""
+"""Each role's ideal share and debt, after the preemption policy of YARN's capacity scheduler.
+
+The *ideal share* is what a role would have if the cluster were divided afresh for the present
+demand. It is worked out for one resource at a time, down the tree. Among siblings:
+
+1. each starts with what it consumes within its guarantee, and any excess that cannot be preempted;
+2. unmet guarantees that have demand are filled, in proportion to their size;
+3. the shares that are lowest for their weight rise together, up to demand and limits.
+
+What a role consumes beyond its ideal share is its *debt*. Debts say who pays first for a claim.
+They preempt nothing by themselves.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling import quota
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import ResourceRequest
+from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.settings import PreemptionSettings
+
+_OWN_FRAMEWORKS = "/."  # No role's name ends so.
+
+
+@dataclass(slots=True)
+class RoleShare:
+    """A role's demand, ideal share and debt, in all resources."""
+
+    demand: Quantities = field(default_factory=dict)
+    ideal: Quantities = field(default_factory=dict)
+    debt: Quantities = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class ShareNode:
-    """`consumed` and `pending` include the children's."""
+    """A role's figures for one resource. `consumed` and `pending` include its children's."""
 
     name: str
     guarantee: float = 0
     consumed: float = 0
-    pending: float = 0
+    pending: float = 0  # Its unmet demand.
     limit: float = math.inf
     weight: float = 1
     preemptible: bool = True
@@ -21,63 +50,158 @@ class ShareNode:
 
 
 class IdealShare(NamedTuple):
+    """A role's ideal share and debt, in one resource."""
+
     ideal: float
     debt: float
 
 
-def ideal_shares(
-    queues: list[ShareNode], capacity: float, *, dead_zone: float, balance: bool
-) -> dict[str, IdealShare]:
-    """Divide `capacity` among sibling queues, and each one's share among its children."""
-    shares: dict[str, IdealShare] = {}
+def own_frameworks_key(role: Role) -> str:
+    """Return the key in `role_shares` for the role's own frameworks, without its sub-roles."""
+    return role.name + _OWN_FRAMEWORKS if role.children else role.name
 
-    def most(queue: ShareNode) -> float:
-        wanted = min(queue.consumed + queue.pending, queue.limit)
-        if queue.children or balance:
-            return wanted
-        return min(wanted, max(queue.guarantee, queue.consumed))
 
-    ideals = [min(queue.consumed, queue.guarantee) + _untouchable(queue) for queue in queues]
-    _fill(ideals, queues, capacity, lambda q: q.guarantee, lambda q: min(q.guarantee, most(q)))
-    _fill(ideals, queues, capacity, lambda q: q.weight, most)
-    for queue, ideal in zip(queues, ideals, strict=True):
-        keeps = max(ideal, min(queue.consumed + queue.pending, queue.guarantee))
-        in_debt = queue.consumed > queue.guarantee * (1 + dead_zone)
-        shares[queue.name] = IdealShare(ideal, max(0, queue.consumed - keeps) if in_debt else 0)
-        if queue.children:
-            shares |= ideal_shares(queue.children, ideal, dead_zone=dead_zone, balance=balance)
+def role_shares(
+    ledger: Ledger,
+    requests: Mapping[Role, list[ResourceRequest]],
+    is_preemptible: Callable[[Role], bool],
+    settings: PreemptionSettings,
+) -> dict[str, RoleShare]:
+    """Return the share of every role, by name.
+
+    A role that has sub-roles has a second entry, for its own frameworks, which compete with the
+    sub-roles as one more.
+    """
+    roles = ledger.roles
+    shares = {name: RoleShare() for name in roles.by_name}
+    pending = _pending(ledger, requests)
+    consumed = {role: role.consumed for role in roles.by_name.values()}
+
+    def within_guarantee(role: Role, name: str) -> int:
+        return min(consumed[role].get(name, 0), role.guarantees.get(name, 0))
+
+    def node_for(role: Role, name: str) -> ShareNode:
+        node = ShareNode(
+            role.name,
+            role.guarantees.get(name, 0),
+            consumed[role].get(name, 0),
+            pending[role].get(name, 0) if role in pending else 0,
+            role.limits.get(name, math.inf),
+            role.weight,
+            is_preemptible(role),
+        )
+        if role.children:
+            children = [node_for(child, name) for child in role.children.values()]
+            own = ShareNode(
+                own_frameworks_key(role),
+                node.guarantee - sum(child.guarantee for child in children),
+                max(0, node.consumed - sum(child.consumed for child in children)),
+                node.pending,
+                preemptible=node.preemptible,
+            )
+            shares.setdefault(own.name, RoleShare())
+            node.children = [*children, own]
+            node.pending = sum(child.pending for child in node.children)
+        if name in role.limits:  # What it would forbid with all uncovered work gone is no demand.
+            allowed = quota.under_own_limits(role, as_if=within_guarantee)[name]
+            node.pending = min(node.pending, allowed)
+        if node.pending:
+            shares[role.name].demand[name] = int(node.pending)
+        return node
+
+    in_use = quantities.total(roles.root.consumed, *pending.values())
+    for name, capacity in roles.capacity.items():
+        if name not in in_use:
+            continue
+        nodes = [node_for(role, name) for role in roles.root.children.values()]
+        found = ideal_shares(
+            nodes, capacity, dead_zone=settings.dead_zone, balance=settings.balance
+        )
+        for key, (ideal, debt) in found.items():
+            if ideal >= 1:
+                shares[key].ideal[name] = round(ideal)
+            if debt >= 1:
+                shares[key].debt[name] = round(debt)
     return shares
 
 
-def _untouchable(queue: ShareNode) -> float:
-    """What it has beyond its guarantee that cannot be preempted."""
-    return max(0, queue.consumed - queue.guarantee) - _touchable(queue)
+def _pending(
+    ledger: Ledger, requests: Mapping[Role, list[ResourceRequest]]
+) -> dict[Role, Quantities]:
+    """Return the unmet demand of each role's own frameworks, stated or implicit."""
+    pending: dict[Role, Quantities] = {}
+    for role, of_role in requests.items():
+        for request in of_role:
+            amounts = quantities.times(request.need.resources.scalars, request.count)
+            quantities.add(pending.setdefault(role, {}), amounts)
+    for role in dict.fromkeys(each.role for each in ledger.implicitly_requesting):
+        guarantor = next((r for r in role.lineage if r.guarantees), role)
+        unmet = quantities.excess(guarantor.guarantees, guarantor.consumed)
+        stated_beyond = quantities.excess(pending.get(role, {}), unmet)
+        pending[role] = quantities.total(unmet, stated_beyond)
+    return pending
 
 
-def _touchable(queue: ShareNode) -> float:
-    excess = max(0, queue.consumed - queue.guarantee)
-    if queue.children:
-        return min(excess, sum(map(_touchable, queue.children)))
-    return excess if queue.preemptible else 0
+def ideal_shares(
+    nodes: list[ShareNode], capacity: float, *, dead_zone: float, balance: bool
+) -> dict[str, IdealShare]:
+    """Divide `capacity` among siblings, and each one's share among its children.
+
+    Without `balance`, a leaf's share does not rise past both its guarantee and what it consumes.
+    A role has no debt until it is the fraction `dead_zone` above its guarantee.
+    """
+    shares: dict[str, IdealShare] = {}
+
+    def most(node: ShareNode) -> float:
+        wanted = min(node.consumed + node.pending, node.limit)
+        if node.children or balance:
+            return wanted
+        return min(wanted, max(node.guarantee, node.consumed))
+
+    ideals = [min(node.consumed, node.guarantee) + _unpreemptible_excess(node) for node in nodes]
+    _fill(ideals, nodes, capacity, lambda n: n.guarantee, lambda n: min(n.guarantee, most(n)))
+    _fill(ideals, nodes, capacity, lambda n: n.weight, most)
+    for node, ideal in zip(nodes, ideals, strict=True):
+        keeps = max(ideal, min(node.consumed + node.pending, node.guarantee))
+        in_debt = node.consumed > node.guarantee * (1 + dead_zone)
+        shares[node.name] = IdealShare(ideal, max(0, node.consumed - keeps) if in_debt else 0)
+        if node.children:
+            shares |= ideal_shares(node.children, ideal, dead_zone=dead_zone, balance=balance)
+    return shares
+
+
+def _unpreemptible_excess(node: ShareNode) -> float:
+    """Return what it has beyond its guarantee that cannot be preempted."""
+    return max(0, node.consumed - node.guarantee) - _preemptible_excess(node)
+
+
+def _preemptible_excess(node: ShareNode) -> float:
+    excess = max(0, node.consumed - node.guarantee)
+    if node.children:
+        return min(excess, sum(map(_preemptible_excess, node.children)))
+    return excess if node.preemptible else 0
 
 
 def _fill(
     ideals: list[float],
-    queues: list[ShareNode],
+    nodes: list[ShareNode],
     capacity: float,
     weight_of: Callable[[ShareNode], float],
     most_of: Callable[[ShareNode], float],
 ) -> None:
-    """Raise the ideals that are lowest for their weight, together, until `capacity` is used."""
+    """Raise the ideals that are lowest for their weight, together, until `capacity` is used.
+
+    This is water-filling: it finds the level at which each has `level * weight`, within its bounds.
+    """
     left = capacity - sum(ideals)
     rising = {
         index: (weight, most)
-        for index, queue in enumerate(queues)
-        if (most := most_of(queue)) > ideals[index] and (weight := weight_of(queue))
+        for index, node in enumerate(nodes)
+        if (most := most_of(node)) > ideals[index] and (weight := weight_of(node))
     }
     if left <= 0 or not rising:
         return
-    # At each of these levels a queue starts or stops rising.
+    # At each of these levels a node starts or stops rising.
     changes = [(ideals[index] / weight, weight) for index, (weight, _) in rising.items()]
     changes += [(most / weight, -weight) for weight, most in rising.values()]
     level = rate = 0.0

@@ -1,6 +1,9 @@
 """Claims for frameworks that state no demand, and so are taken to want their whole guarantee.
 
-Such a claim is by amount, on one more agent each round.
+An ordinary Mesos framework never sends REQUEST, so nobody knows the size of its tasks. It claims by
+amount instead: the part of its unmet guarantee that is not free, and so must be on loan. Each round
+adds one *implicit request*, for as much of that as one more agent can give back. When the room is
+there, the framework is offered it along with all else that is free on that agent.
 """
 
 import itertools
@@ -24,9 +27,8 @@ from runrig._internal.scheduling.model import (
     ResourceRequest,
 )
 from runrig._internal.scheduling.offers.sorter import precedence
-from runrig._internal.scheduling.preemption.plan import Units
-from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot, Units
+from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
 
@@ -34,89 +36,105 @@ _AGENTS_COMPARED = 8
 
 
 class ImplicitDemand(NamedTuple):
+    """A framework that states no demand, and how much of its guarantee others have borrowed."""
+
     framework_role: FrameworkRole
     on_loan: Quantities
 
 
-def hopefuls(view: ClusterView, standing: Iterable[ResourceRequest]) -> list[ImplicitDemand]:
-    """For each unmet guarantee, who claims it, and how much of it is not free.
+def find(view: RoundView, earlier: Iterable[ResourceRequest]) -> list[ImplicitDemand]:
+    """Return, for each unmet guarantee, the one framework that claims it and what is on loan.
 
-    One whose claim stands goes on with it, however fair order has changed since.
+    One that has an `earlier` claim goes on with it, however fair order has changed since.
     """
-    if not view.roles.with_headroom:
+    if not (with_headroom := view.roles.with_headroom):
         return []
-    framework_roles = [
-        b for b in view.ledger.presumed if b.role.lineage[-2] in view.roles.with_headroom
-    ]
-    claiming = {request.framework_role for request in standing if request.implied}
-    spoken_for: set[Role] = set()
-    counted_free: Quantities = {}
+    claiming = {request.framework_role for request in earlier if request.implicit}
+    claimants = [c for c in view.ledger.implicitly_requesting if c.role.top_level in with_headroom]
+    claimants.sort(key=lambda claimant: (claimant not in claiming, precedence(claimant)))
+    claimed: set[Role] = set()
+    counted_free: Quantities = {}  # What those before have counted on.
     found = []
-    for framework_role in sorted(framework_roles, key=lambda b: (b not in claiming, precedence(b))):
-        if view.changes_at(framework_role.demand.backoff.until):
+    for claimant in claimants:
+        if view.must_wait_until(claimant.demand.backoff.until):
             continue
-        guarantors = [role for role in framework_role.role.lineage[:-1] if role not in spoken_for]
-        spoken_for.update(guarantors)
-        unmet = quantities.total(
-            *(quantities.excess(r.headroom, r.headroom_below) for r in guarantors)
-        )
-        free = quantities.excess(
-            _free_for(view, framework_role, quantities.total(unmet, counted_free)), counted_free
-        )
-        on_loan = quantities.excess(unmet, free)
+        guarantors = [role for role in claimant.role.lineage[:-1] if role not in claimed]
+        claimed.update(guarantors)
+        unmet = quantities.total(*(role.own_headrooms() for role in guarantors))
+        free = _free_for(view, claimant, enough=quantities.total(unmet, counted_free))
+        on_loan = quantities.excess(unmet, quantities.excess(free, counted_free))
         quantities.add(counted_free, quantities.excess(unmet, on_loan))
         if on_loan:
-            found.append(ImplicitDemand(framework_role, on_loan))
+            found.append(ImplicitDemand(claimant, on_loan))
     return found
 
 
-def _free_for(view: ClusterView, framework_role: FrameworkRole, enough: Quantities) -> Quantities:
-    free: Quantities = {}
-    if not any(view.roles.available(name) for name in enough):
-        return free
-    for agent in view.allocator.dirty_agents.with_anything_free():
-        if view.allocator.eligibility.suits(agent, framework_role):
-            quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
-            if quantities.covers(free, enough):
-                break
-    return free
-
-
 def renewed(
-    room: Snapshot,
-    hopeful: ImplicitDemand,
-    standing: Mapping[ResourceRequest, Units],
-    asked: Collection[Work],
+    snapshot: Snapshot,
+    demand: ImplicitDemand,
+    earlier: Mapping[ResourceRequest, Units],
+    notified: Collection[Work],
 ) -> Iterator[tuple[ResourceRequest, AgentLedger]]:
-    """Its standing claims, cut to what is still on loan, or grown by what is now free there."""
-    framework_role, left = hopeful
+    """Yield its earlier requests, cut to what is still on loan, or grown by what is now free."""
+    view, claimant, left = snapshot.view, demand.framework_role, demand.on_loan
     kept = []
-    for request, units in standing.items():
-        for agent in units if request.implied and request.framework_role is framework_role else ():
-            kept.append((request, agent, _least(request.need.resources.scalars, left)))
-            left = quantities.excess(left, kept[-1][2])
+    for request, units in earlier.items():
+        if request.implicit and request.framework_role is claimant:
+            for agent in units:
+                amounts = quantities.common(request.need.resources.scalars, left)
+                left = quantities.excess(left, amounts)
+                kept.append((request, agent, amounts))
     for request, agent, amounts in kept:
-        going = [w for w in room.view.victims_on(agent) if w in asked and w not in room.taken]
-        there = _plain_amounts(room.on(agent) + _yielded(room, going, agent))
-        more = _least(quantities.excess(there, amounts), left)
+        going = [w for w in view.victims_on(agent) if w in notified and w not in snapshot.evicted]
+        there = _plain_amounts(snapshot.free_on(agent) + _freed_on(snapshot, going, agent))
+        more = quantities.common(quantities.excess(there, amounts), left)
         left, amounts = quantities.excess(left, more), quantities.total(amounts, more)
         if amounts == request.need.resources.scalars:
             yield request, agent
         elif amounts:
-            yield _request(room.view, framework_role, agent, amounts), agent
+            yield _request(view, claimant, agent, amounts), agent
 
 
-def is_won_back(source: Occupant) -> bool:
-    """Whether it is the offer that a claim by amount has led to."""
-    return isinstance(source, Offer) and any(request.implied for request in source.units)
+def best_request(
+    snapshot: Snapshot, demand: ImplicitDemand, claimed: Collection[AgentLedger]
+) -> ResourceRequest | None:
+    """Return a request for as much of what is on loan as one agent, not `claimed`, can return."""
+    view, claimant = snapshot.view, demand.framework_role
+    if not demand.on_loan:
+        return None
+    suits = view.allocator.eligibility.suits
+    agents = (
+        agent
+        for agent in _agents_of_borrowers(snapshot, claimant)
+        if agent.open and agent not in claimed and suits(agent, claimant)
+    )
+    options = ((a, amounts) for a in agents if (amounts := _recoverable(snapshot, a, demand)))
+    compared = list(itertools.islice(options, _AGENTS_COMPARED))
+    if not compared:
+        return None
+    agent, amounts = max(compared, key=lambda option: view.size_of(option[1]))
+    if not quantities.covers(amounts, demand.on_loan):
+        view.continue_next_round()
+    return _request(view, claimant, agent, amounts)
 
 
-def is_on_loan(source: Occupant, claimant: FrameworkRole) -> bool:
-    """Its own role's holdings count toward the guarantee already, and others' may be their due."""
-    lineage = source.framework_role.role.lineage
-    if claimant.role in lineage or is_won_back(source):
+def is_won_back(occupant: Occupant) -> bool:
+    """Return whether it is the offer that an implicit request has led to."""
+    return isinstance(occupant, Offer) and any(request.implicit for request in occupant.units)
+
+
+def is_on_loan(occupant: Occupant, claimant: FrameworkRole) -> bool:
+    """Return whether an implicit request of the claimant may evict it.
+
+    It may not if it belongs to the claimant's own role, and so counts toward the guarantee already,
+    or if it is an offer within another role's guarantee.
+    """
+    lineage = occupant.framework_role.role.lineage
+    if claimant.role in lineage or is_won_back(occupant):
         return False
-    return not isinstance(source, Offer) or not any(
+    if not isinstance(occupant, Offer):
+        return True
+    return not any(
         role.guarantees
         and all(role.consumed_or_offered(name) <= n for name, n in role.guarantees.items())
         for role in lineage
@@ -124,51 +142,33 @@ def is_on_loan(source: Occupant, claimant: FrameworkRole) -> bool:
     )
 
 
-def best_request(
-    room: Snapshot, hopeful: ImplicitDemand, claimed: Collection[AgentLedger]
-) -> ResourceRequest | None:
-    """A request for as much of what is on loan as one agent can give back."""
-    view, (framework_role, on_loan) = room.view, hopeful
-    if not on_loan:
-        return None
-    agents = (
-        a
-        for a in _lenders(room, framework_role)
-        if a.open and a not in claimed and view.allocator.eligibility.suits(a, framework_role)
-    )
-    options = ((a, amounts) for a in agents if (amounts := _recoverable(room, a, hopeful)))
-    best = max(
-        itertools.islice(options, _AGENTS_COMPARED),
-        key=lambda option: view.share_of(option[1]),
-        default=None,
-    )
-    if best and not quantities.covers(best[1], on_loan):
-        view.changes_at(view.now + view.settings.interval)
-    return _request(view, framework_role, *best) if best else None
+def _free_for(view: RoundView, claimant: FrameworkRole, enough: Quantities) -> Quantities:
+    """Add up what is free for it on all agents, but stop at `enough`."""
+    free: Quantities = {}
+    if not any(view.roles.available(name) for name in enough):
+        return free
+    for agent in view.allocator.dirty_agents.with_anything_free():
+        if view.allocator.eligibility.suits(agent, claimant):
+            quantities.add(free, unreserved(unclaimed(agent.available, agent)).scalars)
+            if quantities.covers(free, enough):
+                break
+    return free
 
 
 def _request(
-    view: ClusterView, framework_role: FrameworkRole, agent: AgentLedger, amounts: Quantities
+    view: RoundView, claimant: FrameworkRole, agent: AgentLedger, amounts: Quantities
 ) -> ResourceRequest:
-    need = Requirements(
-        Resources({ResourceKind.of(name): n for name, n in amounts.items()}), agent_id=agent.id
-    )
-    return ResourceRequest(
-        framework_role, need, 1, view.now, view.now, framework_role.demand.backoff, implied=True
-    )
+    resources = Resources({ResourceKind.of(name): amount for name, amount in amounts.items()})
+    need, backoff = Requirements(resources, agent_id=agent.id), claimant.demand.backoff
+    return ResourceRequest(claimant, need, 1, view.now, view.now, backoff, implicit=True)
 
 
-def _lenders(room: Snapshot, framework_role: FrameworkRole) -> Iterable[AgentLedger]:
-    """Agents with others' offers, then those with the victims of the largest debtors."""
-    view, roles = room.view, room.by_debt()
-    offered = (
-        offer.agent
-        for offer in view.allocator.offers.values()
-        if offer.framework_role is not framework_role
-    )
-    running = (
-        part.agent for role in roles for work in view.victims_in(role) for part in work.parts
-    )
+def _agents_of_borrowers(snapshot: Snapshot, claimant: FrameworkRole) -> Iterator[AgentLedger]:
+    """Yield the agents with others' offers, then those with the victims of the largest debtors."""
+    view, roles = snapshot.view, snapshot.roles_by_debt()
+    offered = (o.agent for o in view.allocator.offers.values() if o.framework_role is not claimant)
+    victims = (work for role in roles for work in view.victims_in(role))
+    running = (part.agent for work in victims for part in work.parts)
     seen = set()
     for agent in itertools.chain(offered, running):
         if agent not in seen:
@@ -176,23 +176,25 @@ def _lenders(room: Snapshot, framework_role: FrameworkRole) -> Iterable[AgentLed
             yield agent
 
 
-def _recoverable(room: Snapshot, agent: AgentLedger, hopeful: ImplicitDemand) -> Quantities:
-    sources: list[Occupant] = [*agent.offers, *room.view.victims_on(agent)]
-    sources = [s for s in sources if s not in room.taken and is_on_loan(s, hopeful.framework_role)]
-    lent = _yielded(room, sources, agent)
-    if not _least(_plain_amounts(lent), hopeful.on_loan):
+def _recoverable(snapshot: Snapshot, agent: AgentLedger, demand: ImplicitDemand) -> Quantities:
+    """Return how much of what is on loan the agent could give, if borrowers hold any of it."""
+    occupants: list[Occupant] = [*agent.offers, *snapshot.view.victims_on(agent)]
+    borrowers = [
+        each
+        for each in occupants
+        if each not in snapshot.evicted and is_on_loan(each, demand.framework_role)
+    ]
+    lent = _freed_on(snapshot, borrowers, agent)
+    if not quantities.common(_plain_amounts(lent), demand.on_loan):
         return {}
-    return _least(_plain_amounts(lent + room.on(agent)), hopeful.on_loan)
+    return quantities.common(_plain_amounts(lent + snapshot.free_on(agent)), demand.on_loan)
 
 
-def _yielded(room: Snapshot, sources: Iterable[Occupant], agent: AgentLedger) -> Resources:
-    return Resources.sum(room.yields(source).get(agent, NOTHING) for source in sources)
+def _freed_on(snapshot: Snapshot, occupants: Iterable[Occupant], agent: AgentLedger) -> Resources:
+    return Resources.sum(snapshot.freed_by(each).get(agent, NOTHING) for each in occupants)
 
 
 def _plain_amounts(resources: Resources) -> Quantities:
-    """What a claim by amount can name."""
-    return {name: resources.amount(ResourceKind.of(name)) for name in resources.scalars}
-
-
-def _least(one: Quantities, other: Quantities) -> Quantities:
-    return {name: least for name, n in one.items() if (least := min(n, other.get(name, 0)))}
+    """Return the unreserved, divisible scalars, which are all that a claim by amount can name."""
+    amounts = {name: resources.amount(ResourceKind.of(name)) for name in resources.scalars}
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -1,4 +1,12 @@
-"""Runs the rounds: plans, carries the plan into the allocator, and keeps each victim's deadline."""
+"""The preemptor: it runs the rounds, applies each plan, and keeps every victim's deadline.
+
+Each round plans from nothing but the last round's claims and notices, which it prefers to keep. Its
+plan replaces the last, so an earmark or a notice that is no longer needed simply lapses. A victim
+that is named in every round until its deadline is handed to the caller to be killed. The room that
+it frees is earmarked already, and the allocator offers it to the claimant.
+
+With `--preemption=observe`, claims are planned and remembered here, but never applied.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -8,8 +16,8 @@ from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
 from runrig._internal.scheduling.preemption import stale_offers, starvation
 from runrig._internal.scheduling.preemption.claims import plan_claims
-from runrig._internal.scheduling.preemption.plan import RoundPlan, Units
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.snapshot import RoundPlan, Units
+from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work, Workload, WorkPart
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.settings import PreemptionSettings
@@ -17,51 +25,58 @@ from runrig._internal.scheduling.settings import PreemptionSettings
 
 @dataclass(slots=True)
 class PreemptionNotice:
+    """A warning that some work will be killed. The docs call it an ask."""
+
     deadline: float
-    claimant: str  # The role.
-    newest: (
-        WorkPart  # A task that joins a gang later shares its deadline, but needs its own notice.
-    )
+    claimant: str  # The role that needs the room.
+    newest: WorkPart  # A task that joins a gang later shares its deadline, but must be told too.
 
 
 @dataclass(slots=True)
 class RoundResult:
-    rescinded: list[Offer] = field(default_factory=list)
-    newly_notified: list[Work] = field(default_factory=list)
-    due: dict[Work, PreemptionNotice] = field(default_factory=dict)  # To be killed now.
+    """What the caller must do after a round."""
+
+    rescinded: list[Offer] = field(default_factory=list)  # Announce these.
+    newly_notified: list[Work] = field(default_factory=list)  # Tell these of their notices.
+    due: dict[Work, PreemptionNotice] = field(default_factory=dict)  # Kill these now.
 
 
 class Preemptor:
-    """Tell `workload` of every task. Call `run_round` at `next_deadline`, after `decide`."""
+    """The entrance to preemption.
+
+    Tell `workload` of every task, if `tracks_work`. Call `run_round` at `next_deadline`, after the
+    allocator's `decide`.
+    """
 
     def __init__(self, allocator: Allocator, settings: PreemptionSettings) -> None:
         self.settings = settings
         self.tracks_work = settings.mode != "off"
-        self.workload = Workload(allocator.ledger.lending.spares)
-        self.notices: dict[Work, PreemptionNotice] = {}  # When observing, those that would be made.
-        self.surplus: dict[AgentLedger, Resources] = {}
+        self.workload = Workload(allocator.ledger.lending.is_exempt)
+        self.notices: dict[Work, PreemptionNotice] = {}  # When observing, those that would be sent.
+        self.surplus: dict[AgentLedger, Resources] = {}  # What victims free beyond the claims.
         self._allocator = allocator
         self._lending = allocator.ledger.lending
         self._lending.only_to_aware = settings.mode == "aware"
-        self._claiming = self._is_paused = False
-        self._observed: dict[ResourceRequest, Units] = {}
-        self._wanting: list[Role] = []
+        self._is_claiming = self._is_paused = False
+        self._observed_claims: dict[ResourceRequest, Units] = {}
+        self._wanting: list[Role] = []  # The roles whose `wanted` is set.
         self._last_round = -math.inf
-        self._next_change = math.inf
-        self._planned_version = -1
+        self._next_change = math.inf  # When the clock alone would change the last plan.
+        self._planned_version = -1  # `DirtyAgents.version` after the last round.
         self.set_paused(False)
 
     def set_paused(self, paused: bool) -> None:
-        """While the picture of the cluster is incomplete, nothing is lent or claimed."""
+        """Stop or resume lending and claims. Pause while agents are awaited after a restart."""
         self._is_paused = paused
         # With nobody to lend to, offers are made exactly as in Mesos.
         has_borrowers = (
             bool(self._lending.aware or self.workload.by_role) or not self._lending.only_to_aware
         )
-        if (claiming := self.tracks_work and has_borrowers and not paused) != self._claiming:
-            self._claiming = claiming
-            self._lending.is_on = claiming and self.settings.lends
-            self._allocator.dirty_agents.room_grew()
+        is_claiming = self.tracks_work and has_borrowers and not paused
+        if is_claiming != self._is_claiming:
+            self._is_claiming = is_claiming
+            self._lending.is_on = is_claiming and self.settings.lends
+            self._allocator.dirty_agents.quota_changed()
 
     def set_aware(self, framework_id: str, is_aware: bool) -> None:
         """Say whether the framework has the capability PREEMPTION_AWARE.
@@ -72,70 +87,89 @@ class Preemptor:
             return
         if is_aware:
             self._lending.aware[framework_id] = None
-            for framework_role in self._allocator.ledger.framework_roles.get(
-                framework_id, {}
-            ).values():
-                self.workload.refile(framework_role)
+            by_role = self._allocator.ledger.framework_roles.get(framework_id, {})
+            for framework_role in by_role.values():
+                self.workload.end_exemption(framework_role)
         else:
             del self._lending.aware[framework_id]
         self.set_paused(self._is_paused)
-        self._allocator.dirty_agents.room_grew()
+        self._allocator.dirty_agents.quota_changed()
 
     def expect_end(self, part: WorkPart, now: float) -> None:
-        """Its owner is killing it, so its room is counted on for one grace. An ask stands."""
+        """Count on the room of a task that its owner is killing, for one grace period.
+
+        If it has a notice already, that stands.
+        """
         if part.work not in self.notices:
             self.workload.mark_leaving(part, now + self._grace(part.work))
-            self._allocator.dirty_agents.room_grew()
+            self._allocator.dirty_agents.quota_changed()
 
-    def view(self, now: float) -> ClusterView:
+    def view(self, now: float) -> RoundView:
+        """Return the cluster as a round would see it now."""
         self._allocator.sorter.refresh()
-        return ClusterView(self._allocator, self.workload, self.settings, now)
+        return RoundView(self._allocator, self.workload, self.settings, now)
 
     def next_deadline(self) -> float:
-        """With no demand, or while nothing changes, there are no rounds."""
-        allocator, next_round = self._allocator, self._last_round + self.settings.interval
+        """Return when the next round is due. None is without demand, or while nothing changes."""
+        allocator, ledger = self._allocator, self._allocator.ledger
+        next_round = self._last_round + self.settings.interval
         if self.notices:
             return min(next_round, self._next_change)
-        ledger = allocator.ledger
-        hopeful = self._claiming and ledger.presumed and ledger.roles.with_headroom
-        if not (ledger.requesting or hopeful or self._wanting or allocator.earmarks):
+        may_claim_implicitly = (
+            self._is_claiming and ledger.implicitly_requesting and ledger.roles.with_headroom
+        )
+        if not (ledger.requesting or may_claim_implicitly or self._wanting or allocator.earmarks):
             return math.inf
         if allocator.dirty_agents.version != self._planned_version:
             return next_round
         return max(next_round, self._next_change)
 
     def run_round(self, now: float) -> RoundResult:
-        allocator, view = self._allocator, self.view(now)
-        for framework_role in allocator.ledger.presumed if self._claiming else ():
-            framework_role.demand.backoff.start_if_lapsed(now)
-        for framework_role in allocator.ledger.requesting:
-            for request in framework_role.demand.requests:
-                request.backoff.start_if_lapsed(now)
-        claims = (
-            plan_claims(view, self._standing(), self.notices) if self._claiming else RoundPlan()
-        )
-        acting = self.settings.lends
-        plan = claims if acting else RoundPlan()
-        self._observed = {} if acting else {r: mark.units for r, mark in claims.earmarks.items()}
+        """Plan one round and apply it."""
+        view, is_acting = self.view(now), self.settings.lends
+        self._start_backoffs(now)
+
+        claims = RoundPlan()
+        if self._is_claiming:
+            claims = plan_claims(view, self._earlier_claims(), self.notices)
+        if is_acting:
+            plan = claims
+        else:
+            plan = RoundPlan()
+            self._observed_claims = {r: earmark.units for r, earmark in claims.earmarks.items()}
         stale_offers.add_earmarks(view, plan)
         starvation.add_earmark(view, plan)
 
-        outcome = RoundResult(plan.offers)
-        self._carry_out(plan)
-        self._hold_wanted(view.coverage.wanted(claims.in_offers) if acting else {})
-        self._ask(claims, now, outcome if acting else None)
-        self._last_round, self._planned_version = now, allocator.dirty_agents.version
-        deadlines = [ask.deadline for ask in self.notices.values() if ask.deadline > now]
-        self._next_change = (
-            min(deadlines) if deadlines else math.inf if self.notices else view.next_change
-        )
-        return outcome
+        result = RoundResult(rescinded=plan.offers)
+        self._apply(plan)
+        self._set_wanted(view.coverage.wanted(claims.in_offers) if is_acting else {})
+        self._renew_notices(claims, now, result if is_acting else None)
 
-    def _standing(self) -> dict[ResourceRequest, Units]:
+        self._last_round, self._planned_version = now, self._allocator.dirty_agents.version
+        if self.notices:
+            deadlines = (notice.deadline for notice in self.notices.values())
+            self._next_change = min((when for when in deadlines if when > now), default=math.inf)
+        else:
+            self._next_change = view.next_change
+        return result
+
+    def _start_backoffs(self, now: float) -> None:
+        """Start the wait of each request that has left the offer of an earmark unused."""
+        ledger = self._allocator.ledger
+        if self._is_claiming:
+            for framework_role in ledger.implicitly_requesting:
+                framework_role.demand.backoff.start_if_lapsed(now)
+        for framework_role in ledger.requesting:
+            for request in framework_role.demand.requests:
+                request.backoff.start_if_lapsed(now)
+
+    def _earlier_claims(self) -> dict[ResourceRequest, Units]:
+        """Return the last round's claims as they are now: some have moved, or been delivered."""
         earmarks = self._allocator.earmarks
-        return self._observed or {e.request: e.units for e in earmarks if e.is_claim}
+        return self._observed_claims or {e.request: e.units for e in earmarks if e.is_claim}
 
-    def _carry_out(self, plan: RoundPlan) -> None:
+    def _apply(self, plan: RoundPlan) -> None:
+        """Rescind the plan's offers, and replace the allocator's earmarks with the plan's."""
         allocator = self._allocator
         for earmark in allocator.earmarks:
             if earmark.request not in plan.earmarks:
@@ -144,35 +178,41 @@ class Preemptor:
             offer.earmarked = False  # Its request has not let it go, and must not back off.
             allocator.withdraw(offer)
             if not offer.units:
-                allocator.sorter.turn_down(offer.framework_role, offer.resources, hoarding=True)
-        for request, mark in plan.earmarks.items():
-            allocator.set_earmark(request, mark.units, is_claim=mark.is_claim)
+                allocator.sorter.note_decline(offer.framework_role, offer.resources, hoarding=True)
+        for request, planned in plan.earmarks.items():
+            allocator.set_earmark(request, planned.units, is_claim=planned.is_claim)
 
-    def _hold_wanted(self, wanted: dict[Role, Quantities]) -> None:
-        """Covered demand that has no room yet keeps its guarantee from being lent."""
+    def _set_wanted(self, wanted: dict[Role, Quantities]) -> None:
+        """Keep guarantees from being lent, as far as covered demand that has no room needs them."""
         roles = self._allocator.ledger.roles
         for role in dict.fromkeys([*self._wanting, *wanted]):
             if role.wanted != wanted.get(role, {}):
                 roles.set_wanted(role, wanted.get(role, {}))
-                self._allocator.dirty_agents.room_grew()
+                self._allocator.dirty_agents.quota_changed()
         self._wanting = list(wanted)
 
-    def _ask(self, plan: RoundPlan, now: float, outcome: RoundResult | None) -> None:
+    def _renew_notices(self, plan: RoundPlan, now: float, result: RoundResult | None) -> None:
+        """Give each of the plan's victims a notice, with its old deadline if it had one.
+
+        Without a `result`, as when observing, nobody is told and nothing falls due.
+        """
         earlier, self.notices, self.surplus = self.notices, {}, plan.surplus
         for work, request in plan.victims.items():
-            deadline = earlier[work].deadline if work in earlier else now + self._grace(work)
-            ask = PreemptionNotice(
-                deadline, request.framework_role.role.name, next(reversed(work.parts))
+            old = earlier.get(work)
+            notice = PreemptionNotice(
+                deadline=old.deadline if old else now + self._grace(work),
+                claimant=request.framework_role.role.name,
+                newest=next(reversed(work.parts)),
             )
-            if outcome and (work not in earlier or earlier[work].newest is not ask.newest):
-                outcome.newly_notified.append(work)
-            if outcome and deadline <= now:
-                outcome.due[work] = ask
+            if result and (old is None or old.newest is not notice.newest):
+                result.newly_notified.append(work)
+            if result and notice.deadline <= now:
+                result.due[work] = notice
                 for part in work.parts:
                     self.workload.mark_leaving(part)
             else:
-                self.notices[work] = ask
+                self.notices[work] = notice
 
     def _grace(self, work: Work) -> float:
-        given = (role.quota.grace_seconds for role in work.framework_role.role.lineage)
-        return next((seconds for seconds in given if seconds is not None), self.settings.grace)
+        seconds = work.framework_role.role.grace_seconds
+        return self.settings.grace if seconds is None else seconds

@@ -1,116 +1,138 @@
-"""What needs no claim: covered demand that its own offers or free resources hold already."""
+"""Covered demand that needs no claim, since its own offers or free resources hold it already.
+
+Such units are placed in the snapshot before any claim, so that no claim counts on their room. An
+offer that holds some is evicted in the snapshot, whole, so that claims may use the rest of it. At
+the end of the round, an offer whose rest no claim has used is kept after all. Any other is
+rescinded, and the units that it held are earmarked, so that each side is offered its part.
+"""
 
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from runrig._internal.resources import NOTHING, Resources, pooled, unshared
-from runrig._internal.scheduling import fitting
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
 from runrig._internal.scheduling.preemption.snapshot import Snapshot
 
-_Hand = tuple[FrameworkRole, AgentLedger]  # A framework role's offers on one agent.
+_OfferGroup = tuple[FrameworkRole, AgentLedger]  # Offers that can be accepted together.
 
 
 class SatisfiedDemand:
-    """An offer that holds a request goes into the room whole, so claims may use the rest of it."""
+    """The units that one round has found to have room already, and the offers that hold them."""
 
-    def __init__(self, room: Snapshot) -> None:
-        self._room = room
-        self.units: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
-        self._kept: dict[_Hand, list[Offer]] = {}
-        self._used: dict[_Hand, Resources] = {}
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._units: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
+        self._kept: dict[_OfferGroup, list[Offer]] = {}
+        self._used: dict[_OfferGroup, Resources] = {}
 
     def count_offered(self, request: ResourceRequest, wanted: int) -> int:
-        """How many of `wanted` further units are in offers that were made for the request."""
+        """Place up to `wanted` further units in the offers made for them. Return how many."""
+        if not request.offered:
+            return 0
         found = 0
-        counted = Counter(self.units[request])
-        for offer in request.framework_role.offers if request.offered else ():
-            earlier = min(counted[offer.agent], offer.units.get(request, 0))
-            counted[offer.agent] -= earlier
-            if units := min(wanted - found, offer.units.get(request, 0) - earlier):
+        placed_before = Counter(self._units[request])
+        for offer in request.framework_role.offers:
+            in_offer = offer.units.get(request, 0)
+            taken = min(placed_before[offer.agent], in_offer)
+            placed_before[offer.agent] -= taken
+            if units := min(wanted - found, in_offer - taken):
                 self._keep([offer], request)
-                self._use(request, offer.agent, units)
+                self._place(request, offer.agent, units)
                 found += units
         return found
 
     def count_free(self, request: ResourceRequest, wanted: int) -> int:
-        """How many of `wanted` further units fit in what is free, or in its other offers."""
-        is_gang = request.need.gang and wanted > 1
-        if is_gang and SatisfiedDemand(self._room.copy())._find(request, wanted) < wanted:
-            return 0
-        return self._find(request, wanted)
+        """Place up to `wanted` further units in free room or its other offers. Return how many."""
+        if request.need.gang and wanted > 1:
+            trial = SatisfiedDemand(self._snapshot.copy())
+            if trial._place_in_free(request, wanted) < wanted:
+                return 0
+        return self._place_in_free(request, wanted)
 
-    def _find(self, request: ResourceRequest, wanted: int) -> int:
-        found = 0
-        for agent, offers, fitting_units in self._places(request) if wanted else ():
-            self._keep(offers, request)
-            most = min(fitting_units, wanted - found)
-            if units := self._room.units_under_limits(request, agent, most):
-                self._use(request, agent, units)
-                if (found := found + units) == wanted:
-                    break
-        return found
+    def give_up_needed_offers(self) -> Iterator[tuple[ResourceRequest, AgentLedger, int]]:
+        """Stop keeping the offers whose rest a claim needs, and yield the units that they held.
 
-    def give_way(self) -> Iterator[tuple[ResourceRequest, AgentLedger, int]]:
-        """Give up offers whose rest a claim needs. Yield what they held, to be earmarked."""
-        disturbed = [hand for hand in self._kept if not self._withdraw_rest(hand)]
-        while disturbed:
-            framework_role, agent = hand = disturbed.pop()
-            self._kept.pop(hand, None)
+        A gang that loses one offer gives up all of them.
+        """
+        needed = [group for group in self._kept if not self._give_back_rest(group)]
+        while needed:
+            framework_role, agent = group = needed.pop()
+            self._kept.pop(group, None)
             for request in framework_role.demand.requests:
-                if agent in (units := self.units[request]):
-                    for place in list(units) if request.need.gang else [agent]:
-                        disturbed.append((framework_role, place))
-                        yield request, place, units.pop(place)
+                units = self._units[request]
+                if agent not in units:
+                    continue
+                affected = list(units) if request.need.gang else [agent]
+                for other in affected:
+                    needed.append((framework_role, other))
+                    yield request, other, units.pop(other)
 
     def kept_offers(self) -> set[Offer]:
         return {offer for offers in self._kept.values() for offer in offers}
 
-    def in_offers(self) -> dict[ResourceRequest, int]:
-        return {
-            request: sum(
-                min(
-                    count,
-                    fitting.units_in(_pool(self._kept[request.framework_role, agent]), request),
-                )
-                for agent, count in units.items()
-                if (request.framework_role, agent) in self._kept
-            )
-            for request, units in self.units.items()
-        }
+    def units_in_offers(self) -> dict[ResourceRequest, int]:
+        """Return how many units of each request the kept offers hold."""
+        found = dict.fromkeys(self._units, 0)
+        for request, units in self._units.items():
+            for agent, count in units.items():
+                if offers := self._kept.get((request.framework_role, agent)):
+                    found[request] += min(count, request.units_in(_pool(offers)))
+        return found
+
+    def _place_in_free(self, request: ResourceRequest, wanted: int) -> int:
+        found = 0
+        for agent, offers, fitting in self._agents_with_room(request):
+            self._keep(offers, request)
+            most = min(fitting, wanted - found)
+            if units := self._snapshot.units_under_limits(request, agent, most):
+                self._place(request, agent, units)
+                found += units
+                if found == wanted:
+                    break
+        return found
+
+    def _agents_with_room(
+        self, request: ResourceRequest
+    ) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
+        """Yield each agent that has room now, the framework's offers there, and the units that fit.
+
+        A demand-driven framework's offers do not count: they were made for other units.
+        """
+        taker, snapshot = request.framework_role, self._snapshot
+        own: dict[AgentLedger, list[Offer]] = {}
+        if not taker.preferences.demand_driven:
+            for offer in taker.offers:
+                own.setdefault(offer.agent, []).append(offer)
+        agents: Iterable[AgentLedger] = snapshot.view.unused.having(request.need.resources.scalars)
+        if own:
+            agents = dict.fromkeys([*own, *agents])
+        for agent in agents:
+            offers = own.get(agent, [])
+            there_now = pooled(_pool(offers), NOTHING if agent.earmarks else agent.free)
+            not_yet_counted = _pool(offer for offer in offers if offer not in snapshot.evicted)
+            unplaced = pooled(snapshot.free_on(agent), not_yet_counted)
+            units = min(request.units_in(there_now), request.units_in(unplaced))
+            if units and snapshot.admits(request, agent):
+                yield agent, offers, units
 
     def _keep(self, offers: Iterable[Offer], request: ResourceRequest) -> None:
         for offer in offers:
-            if offer not in self._room.taken:
-                self._room.take([offer], request)
+            if offer not in self._snapshot.evicted:
+                self._snapshot.evict([offer], request)
                 self._kept.setdefault((offer.framework_role, offer.agent), []).append(offer)
 
-    def _use(self, request: ResourceRequest, agent: AgentLedger, units: int) -> None:
-        hand = (request.framework_role, agent)
-        self._used[hand] = self._used.get(hand, NOTHING) + self._room.use(request, agent, units)
-        self.units[request][agent] += units
+    def _place(self, request: ResourceRequest, agent: AgentLedger, units: int) -> None:
+        group = (request.framework_role, agent)
+        resources = self._snapshot.place(request, agent, units)
+        self._used[group] = self._used.get(group, NOTHING) + resources
+        self._units[request][agent] += units
 
-    def _withdraw_rest(self, hand: _Hand) -> bool:
-        framework_role, agent = hand
-        rest = unshared(_pool(self._kept[hand])).without(self._used.get(hand, NOTHING))
-        return not rest or self._room.withdraw_if_unneeded(framework_role, {agent: rest})
-
-    def _places(self, request: ResourceRequest) -> Iterator[tuple[AgentLedger, list[Offer], int]]:
-        """Each with its own offers there, and how many units fit."""
-        framework_role, room, view = request.framework_role, self._room, self._room.view
-        own: dict[AgentLedger, list[Offer]] = {}
-        for offer in () if framework_role.preferences.demand_driven else framework_role.offers:
-            own.setdefault(offer.agent, []).append(offer)
-        agents = view.loose.having(request.need.resources.scalars)
-        for agent in dict.fromkeys([*own, *agents]) if own else agents:
-            offers = own.get(agent, [])
-            free = NOTHING if agent.earmarks else agent.available + agent.shared
-            there_now = pooled(_pool(offers), free)
-            unclaimed = pooled(room.on(agent), _pool(o for o in offers if o not in room.taken))
-            units = min(fitting.units_in(there_now, request), fitting.units_in(unclaimed, request))
-            if units and room.admits(request, agent):
-                yield agent, offers, units
+    def _give_back_rest(self, group: _OfferGroup) -> bool:
+        """Leave what its units do not use with the offers' holder. Return False if it is needed."""
+        holder, agent = group
+        rest = unshared(_pool(self._kept[group])).without(self._used.get(group, NOTHING))
+        return not rest or self._snapshot.give_back(holder, {agent: rest})
 
 
 def _pool(offers: Iterable[Offer]) -> Resources:

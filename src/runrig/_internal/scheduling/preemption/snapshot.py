@@ -1,183 +1,224 @@
-"""A round's scratch paper: what would be free once all that it has decided so far has happened."""
+"""A round's working state, and the plan that it ends with.
+
+A `Snapshot` is the cluster as it would be once all that the round has decided so far has happened.
+It holds only the differences from the ledger, so it is cheap to make, and to copy for a trial that
+may be undone. `evict` adds an occupant's resources to what is free, and `place` takes a request's
+from that. Both also move what each role would consume under its limits.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, quantities, unshared
-from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
 
-Occupant = Offer | Work  # What can be made to give up its resources.
+Occupant = Offer | Work  # What can be made to give up its resources: rescinded, or preempted.
+Units = dict[AgentLedger, int]  # How many units of one request are on each agent.
+
+_FEW_UNITS = 64  # Up to here, the most that limits allow is found exactly.
+
+
+class PlannedEarmark(NamedTuple):
+    """An earmark that a round has decided on."""
+
+    units: Units
+    is_claim: bool
+
+
+@dataclass(slots=True)
+class RoundPlan:
+    """What one round decides. An earmark or a victim that it does not list is over."""
+
+    earmarks: dict[ResourceRequest, PlannedEarmark] = field(default_factory=dict)
+    victims: dict[Work, ResourceRequest] = field(default_factory=dict)  # And for whom each must go.
+    offers: list[Offer] = field(default_factory=list)  # To rescind.
+    surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
+    kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.
+    in_offers: dict[ResourceRequest, int] = field(default_factory=dict)  # The units that they hold.
+
+    def earmarked_agents(self) -> set[AgentLedger]:
+        return {agent for earmark in self.earmarks.values() for agent in earmark.units}
 
 
 @dataclass(slots=True)
 class Snapshot:
-    view: ClusterView
-    free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Where it is not `available`.
-    beneath_limit: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
-    taken: dict[Occupant, ResourceRequest] = field(default_factory=dict)  # And for whom.
+    """What would be free, and what each role would consume, after the decisions so far."""
+
+    view: RoundView
+    free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Only where it has changed.
+    evicted: dict[Occupant, ResourceRequest] = field(default_factory=dict)  # And for whom.
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
-    gained: dict[Role, Quantities] = field(default_factory=dict)
-    apart: set[tuple[ResourceRequest, AgentLedger]] = field(
-        default_factory=set
-    )  # With distinct agents.
+    _freed_under_limits: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
+    _claimants: set[Role] = field(default_factory=set)  # Roles with a unit placed, here or below.
+    # Where each request that needs distinct agents has a unit.
+    _placed_apart: set[tuple[ResourceRequest, AgentLedger]] = field(default_factory=set)
     _debts: dict[Role, float] = field(default_factory=dict)
-    _having: dict[str, dict[AgentLedger, None]] = field(default_factory=dict)  # Of those in `free`.
+    # For each resource, the agents in `free` that have some of it.
+    _having: dict[str, dict[AgentLedger, None]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, view: ClusterView) -> "Snapshot":
-        """What is on its way out counts as free."""
-        room = cls(view)
+    def after_departures(cls, view: RoundView) -> Snapshot:
+        """Return a snapshot in which the work that is on its way out has gone."""
+        snapshot = cls(view)
         for part, until in view.workload.leaving.items():
-            if view.changes_at(until):
-                framework_role = part.work.framework_role
-                room._credit(framework_role, part.agent, part.resources)
-                quantities.add(
-                    room.given_up.setdefault(framework_role.role, {}), part.resources.scalars
-                )
-        return room
+            if view.must_wait_until(until):
+                holder = part.work.framework_role
+                snapshot._credit(holder, part.agent, part.resources)
+                given_up = snapshot.given_up.setdefault(holder.role, {})
+                quantities.add(given_up, part.resources.scalars)
+        return snapshot
 
-    def copy(self) -> "Snapshot":
-        beneath_limit, given_up, gained = (
-            {role: dict(amounts) for role, amounts in sums.items()}
-            for sums in (self.beneath_limit, self.given_up, self.gained)
-        )
+    def copy(self) -> Snapshot:
         return Snapshot(
             self.view,
             dict(self.free),
-            beneath_limit,
-            dict(self.taken),
-            given_up,
-            gained,
-            set(self.apart),
+            dict(self.evicted),
+            {role: dict(amounts) for role, amounts in self.given_up.items()},
+            {role: dict(amounts) for role, amounts in self._freed_under_limits.items()},
+            set(self._claimants),
+            set(self._placed_apart),
             dict(self._debts),
             {name: dict(agents) for name, agents in self._having.items()},
         )
 
-    def restore(self, copy: "Snapshot") -> None:
+    def restore(self, copy: Snapshot) -> None:
+        """Take on the state of `copy`, which must not be used afterwards."""
         for each in fields(self):
             setattr(self, each.name, getattr(copy, each.name))
 
-    def admits(self, request: ResourceRequest, agent: AgentLedger) -> bool:
-        """Whether a further unit may go there."""
-        eligibility = self.view.allocator.eligibility
-        return (request, agent) not in self.apart and eligibility.admits(agent, request)
+    # Questions
 
-    def on(self, agent: AgentLedger) -> Resources:
+    def free_on(self, agent: AgentLedger) -> Resources:
+        """Return what would be free there. What is withheld counts, since it soon will be."""
         if (free := self.free.get(agent)) is None:
-            return agent.available + agent.shared + agent.withheld
+            return agent.free + agent.withheld
         return free
 
+    def admits(self, request: ResourceRequest, agent: AgentLedger) -> bool:
+        """Return whether a further unit may go there, if there is room."""
+        eligibility = self.view.allocator.eligibility
+        return (request, agent) not in self._placed_apart and eligibility.admits(agent, request)
+
     def with_leftovers_for(self, request: ResourceRequest) -> list[AgentLedger]:
-        """Where what has been taken is more than was needed."""
+        """Return the agents on which evictions so far have left over enough for a unit."""
         scalars = request.need.resources.scalars
         agents = min((self._having.get(name, {}) for name in scalars), key=len, default=self.free)
         return [agent for agent in agents if quantities.covers(self.free[agent].scalars, scalars)]
 
-    def under(self, role: Role) -> Quantities:
-        if (left := self.beneath_limit.get(role)) is None:
-            left = {
-                name: limit - role.consumed_or_offered(name) for name, limit in role.limits.items()
-            }
-            self.beneath_limit[role] = left
-        return left
-
-    def debts(self) -> dict[Role, float]:
-        """What the own frameworks of each role with work still owe, as a share of the cluster."""
-        if not self._debts:
-            self._debts = {role: self._owed(role) for role in self.view.workload.by_role}
-        return self._debts
-
-    def by_debt(self) -> list[Role]:
-        return sorted(debts := self.debts(), key=debts.__getitem__, reverse=True)
-
-    def _owed(self, role: Role) -> float:
-        debt = self.view.standing_of(role).debt
-        return self.view.share_of(quantities.excess(debt, self.given_up.get(role, {})))
-
     def is_leaving(self, work: Work) -> bool:
+        """Return whether all of it is counted on to end anyway."""
         leaving, now = self.view.workload.leaving, self.view.now
         return bool(leaving) and all(leaving.get(part, now) > now for part in work.parts)
 
-    def yields(self, source: Occupant) -> dict[AgentLedger, Resources]:
-        """What taking it would add to the room."""
-        if isinstance(source, Offer):
-            return {source.agent: unshared(source.resources)}
+    def freed_by(self, occupant: Occupant) -> dict[AgentLedger, Resources]:
+        """Return what evicting it would add to what is free, on each agent."""
+        if isinstance(occupant, Offer):
+            return {occupant.agent: unshared(occupant.resources)}
         leaving, now = self.view.workload.leaving, self.view.now
-        found: dict[AgentLedger, Resources] = {}
-        for part in source.parts:
+        freed: dict[AgentLedger, Resources] = {}
+        for part in occupant.parts:
             if leaving.get(part, now) <= now:
-                found[part.agent] = found.get(part.agent, NOTHING) + unshared(part.resources)
+                freed[part.agent] = freed.get(part.agent, NOTHING) + unshared(part.resources)
+        return freed
+
+    def debts(self) -> dict[Role, float]:
+        """Return what the own frameworks of each role with work still owe, as a dominant share."""
+        if not self._debts:
+            self._debts = {role: self._debt_left(role) for role in self.view.workload.by_role}
+        return self._debts
+
+    def roles_by_debt(self) -> list[Role]:
+        """Return the roles that have work, the largest debtor first."""
+        debts = self.debts()
+        return sorted(debts, key=debts.__getitem__, reverse=True)
+
+    def shortfalls(self, request: ResourceRequest, resources: Resources) -> dict[Role, Quantities]:
+        """Return by how much each limit would be passed if it took these, deepest role first."""
+        found = {}
+        for role in request.framework_role.role.lineage:
+            if role.limits:
+                needed = quota.against_limits(role, resources)
+                if short := quantities.excess(needed, self._limit_margin(role)):
+                    found[role] = short
         return found
 
-    def take(self, sources: Iterable[Occupant], request: ResourceRequest) -> None:
-        for source in sources:
-            self.taken[source] = request
-            for agent, resources in self.yields(source).items():
-                self._credit(source.framework_role, agent, resources)
-            if isinstance(source, Work):
-                quantities.add(
-                    self.given_up.setdefault(source.framework_role.role, {}), source.scalars
-                )
-                self.debts()[source.framework_role.role] = self._owed(source.framework_role.role)
+    def units_under_limits(self, request: ResourceRequest, agent: AgentLedger, units: int) -> int:
+        """Return how many of `units`, which fit on the agent, the limits leave room for."""
+        while units and self.shortfalls(request, request.part_for(self.free_on(agent), units)):
+            units = units // 2 if units > _FEW_UNITS else units - 1
+        return units
 
-    def spare_if_unneeded(self, work: Work) -> bool:
-        if spared := self.withdraw_if_unneeded(work.framework_role, self.yields(work)):
-            del self.taken[work]
-        return spared
+    # Decisions
 
-    def withdraw_if_unneeded(
-        self, holder: FrameworkRole, parts: dict[AgentLedger, Resources]
-    ) -> bool:
-        """Leave these with their holder, unless a claim counts on them, there or under a limit."""
-        if not all(self.on(agent).contains(resources) for agent, resources in parts.items()):
+    def evict(self, occupants: Iterable[Occupant], request: ResourceRequest) -> None:
+        """Free what these hold, for the sake of `request`."""
+        for occupant in occupants:
+            holder = occupant.framework_role
+            self.evicted[occupant] = request
+            for agent, resources in self.freed_by(occupant).items():
+                self._credit(holder, agent, resources)
+            if isinstance(occupant, Work):
+                quantities.add(self.given_up.setdefault(holder.role, {}), occupant.scalars)
+                self.debts()[holder.role] = self._debt_left(holder.role)
+
+    def reprieve(self, work: Work) -> bool:
+        """Undo its eviction if no claim needs what that freed. Return whether it was undone."""
+        if is_unneeded := self.give_back(work.framework_role, self.freed_by(work)):
+            del self.evicted[work]
+        return is_unneeded
+
+    def give_back(self, holder: FrameworkRole, parts: dict[AgentLedger, Resources]) -> bool:
+        """Leave freed resources with their holder after all, and return True.
+
+        If a claim counts on any of them, on its agent or under a limit, do nothing.
+        """
+        if not all(self.free_on(agent).contains(resources) for agent, resources in parts.items()):
             return False
         total = Resources.sum(parts.values())
         for role in holder.role.lineage:
-            claimed_under = role.limits and any(role in gainer.lineage for gainer in self.gained)
-            for name, amount in against_limit(role, total).items() if claimed_under else ():
-                if amount > self.under(role)[name]:
+            if role.limits and role in self._claimants:
+                margin = self._limit_margin(role)
+                if quantities.excess(quota.against_limits(role, total), margin):
                     return False
         for agent, resources in parts.items():
             self._debit(holder, agent, resources)
         return True
 
-    def use(self, request: ResourceRequest, agent: AgentLedger, units: int) -> Resources:
-        resources = fitting.part_for(self.on(agent), request, units)
+    def place(self, request: ResourceRequest, agent: AgentLedger, units: int) -> Resources:
+        """Give units of the request their room on the agent, and return what they take."""
+        resources = request.part_for(self.free_on(agent), units)
         self._debit(request.framework_role, agent, resources)
-        quantities.add(self.gained.setdefault(request.framework_role.role, {}), resources.scalars)
+        self._claimants.update(request.framework_role.role.lineage)
         if request.need.distinct_agents:
-            self.apart.add((request, agent))
+            self._placed_apart.add((request, agent))
         return resources
 
     def move(
         self, request: ResourceRequest, origin: AgentLedger, target: AgentLedger, units: int
     ) -> None:
-        """For plain resources, which count alike against limits wherever they are."""
-        resources = fitting.part_for(self.on(target), request, units)
-        self._set_free(target, self.on(target) - resources)
-        self._set_free(origin, self.on(origin) + resources)
+        """Move placed units between agents without reservations, where limits count them alike."""
+        resources = request.part_for(self.free_on(target), units)
+        self._set_free(target, self.free_on(target) - resources)
+        self._set_free(origin, self.free_on(origin) + resources)
         if request.need.distinct_agents:
-            self.apart ^= {(request, origin), (request, target)}
+            self._placed_apart ^= {(request, origin), (request, target)}
 
-    def units_under_limits(self, request: ResourceRequest, agent: AgentLedger, units: int) -> int:
-        """How many of `units`, which fit on the agent, the limits leave room for."""
-        while units and self.shortfalls(request, fitting.part_for(self.on(agent), request, units)):
-            units = units // 2 if units > 64 else units - 1
-        return units
+    def _debt_left(self, role: Role) -> float:
+        debt = quantities.excess(self.view.own_share(role).debt, self.given_up.get(role, {}))
+        return self.view.ledger.dominant_share(debt)
 
-    def shortfalls(self, request: ResourceRequest, resources: Resources) -> dict[Role, Quantities]:
-        """By how much each limit would be passed."""
-        found = {}
-        for role in request.framework_role.role.lineage:
-            if role.limits and (
-                short := quantities.excess(against_limit(role, resources), self.under(role))
-            ):
-                found[role] = short
-        return found
+    def _limit_margin(self, role: Role) -> Quantities:
+        return quota.limit_margin(role, as_if=self._would_consume)
+
+    def _would_consume(self, role: Role, name: str) -> int:
+        return role.consumed_or_offered(name) - self._freed_under_limits.get(role, {}).get(name, 0)
 
     def _set_free(self, agent: AgentLedger, resources: Resources) -> None:
         self.free[agent] = resources
@@ -187,25 +228,16 @@ class Snapshot:
             elif name in self._having:
                 self._having[name].pop(agent, None)
 
-    def _credit(
-        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
-    ) -> None:
-        self._set_free(agent, self.on(agent) + unshared(resources))
-        self._count(framework_role, resources, 1)
+    def _credit(self, holder: FrameworkRole, agent: AgentLedger, resources: Resources) -> None:
+        self._set_free(agent, self.free_on(agent) + unshared(resources))
+        self._count_under_limits(holder, resources, 1)
 
-    def _debit(
-        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
-    ) -> None:
-        self._set_free(agent, self.on(agent) - unshared(resources))
-        self._count(framework_role, resources, -1)
+    def _debit(self, holder: FrameworkRole, agent: AgentLedger, resources: Resources) -> None:
+        self._set_free(agent, self.free_on(agent) - unshared(resources))
+        self._count_under_limits(holder, resources, -1)
 
-    def _count(self, framework_role: FrameworkRole, resources: Resources, sign: int) -> None:
-        for role in framework_role.role.lineage:
-            for name, amount in against_limit(role, resources).items() if role.limits else ():
-                self.under(role)[name] += sign * amount
-
-
-def against_limit(role: Role, resources: Resources) -> Quantities:
-    """A role's own reservations count against its limit whether they are used or not."""
-    counted = resources if resources.plain else resources.where(lambda kind: not role.owns(kind))
-    return {name: amount for name, amount in counted.scalars.items() if name in role.limits}
+    def _count_under_limits(self, holder: FrameworkRole, resources: Resources, sign: int) -> None:
+        for role in holder.role.lineage:
+            if role.limits:
+                freed = quantities.times(quota.against_limits(role, resources), sign)
+                quantities.add(self._freed_under_limits.setdefault(role, {}), freed)

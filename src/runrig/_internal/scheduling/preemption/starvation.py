@@ -1,149 +1,134 @@
-"""In every mode, a request that starves gets an earmark without victims."""
+"""An earmark without victims for a request that starves, in every mode of preemption.
+
+On a busy cluster, each task that ends frees a little room, which a small request takes at once. A
+large one can wait for ever, though fair order would serve it first. So the oldest request that has
+found no room for `--offer_hold` gets an earmark, and room gathers there as tasks end.
+
+Gathering leaves resources idle. So there is one such earmark at a time, and none for a request that
+quota would refuse anyway, or while a framework with a lower share could be served.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from runrig._internal.resources import NOTHING, Resources, pooled, quantities
-from runrig._internal.scheduling import fitting
-from runrig._internal.scheduling.earmarks import Earmark
-from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
+from runrig._internal.scheduling import quota
+from runrig._internal.scheduling.model import AgentLedger, Earmark, FrameworkRole, ResourceRequest
 from runrig._internal.scheduling.offers.sorter import has_lower_share, precedence
-from runrig._internal.scheduling.preemption.plan import PlannedEarmark, RoundPlan, Units
-from runrig._internal.scheduling.preemption.view import ClusterView
+from runrig._internal.scheduling.preemption.snapshot import PlannedEarmark, RoundPlan, Units
+from runrig._internal.scheduling.preemption.view import RoundView
 
 
-def add_earmark(view: ClusterView, plan: RoundPlan) -> None:
-    """The oldest request that fair order would serve, but that has long found no room."""
+def add_earmark(view: RoundView, plan: RoundPlan) -> None:
+    """Add to the plan the earmark that is gathering already, or else one for a starving request."""
     for earmark in view.allocator.earmarks:
-        request = earmark.request
-        is_whole = not (request.need.gang and request.unserved)
-        if (
-            not earmark.is_claim
-            and request not in plan.earmarks
-            and is_whole
-            and _lacks_only_room(view, request)
-            and not _must_give_way(view, earmark)
-        ):
-            _gather(plan, request, dict(earmark.units))
+        if _may_go_on(view, plan, earmark):
+            _gather(plan, earmark.request, dict(earmark.units))
             return
-    starving = sorted(_long_waiting(view, plan), key=lambda request: request.made_at)
-    first = min(_rivals(view), key=precedence, default=None) if starving else None
+    if not (starving := sorted(_long_waiting(view, plan), key=lambda request: request.made_at)):
+        return
+    first = min(_rivals(view), key=precedence, default=None)
     for request in starving:
-        in_turn = first is None or not has_lower_share(first, request.framework_role)
-        if (
-            in_turn
-            and _lacks_only_room(view, request)
-            and (units := _best_place(view, plan, request))
-        ):
+        if first and has_lower_share(first, request.framework_role):
+            continue
+        if _lacks_only_room(view, request) and (units := _best_agents(view, plan, request)):
             _gather(plan, request, units)
             return
 
 
-def _lacks_only_room(view: ClusterView, request: ResourceRequest) -> bool:
-    return _could_be_served(view, request) and not _is_in_hand(request)
+def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
+    request = earmark.request
+    is_part_of_a_gang = request.need.gang and request.unserved
+    if earmark.is_claim or request in plan.earmarks or is_part_of_a_gang:
+        return False
+    return _lacks_only_room(view, request) and not _must_give_way(view, earmark)
 
 
-def _must_give_way(view: ClusterView, earmark: Earmark) -> bool:
-    """Whether a job waits for its own role's tasks, while a role with a lower share waits too.
+def _lacks_only_room(view: RoundView, request: ResourceRequest) -> bool:
+    return _could_be_served(view, request) and not _is_in_own_offers(request)
+
+
+def _must_give_way(view: RoundView, earmark: Earmark) -> bool:
+    """Return whether a job waits for its own role's tasks, while a lower share waits too.
 
     Otherwise one user could keep an agent idle for good, with a small job and a large one.
     """
-    request, framework_role = earmark.request, earmark.request.framework_role
-    waits_for_itself = framework_role.preferences.runs_jobs and any(
-        fitting.units_in(agent.total.without(agent.allocated.get(framework_role, NOTHING)), request)
-        < units
+    request, taker = earmark.request, earmark.request.framework_role
+    waits_for_itself = taker.preferences.runs_jobs and any(
+        request.units_in(agent.total.without(agent.allocated.get(taker, NOTHING))) < units
         for agent, units in earmark.units.items()
     )
-    return waits_for_itself and any(
-        has_lower_share(rival, framework_role) for rival in _rivals(view)
-    )
+    return waits_for_itself and any(has_lower_share(rival, taker) for rival in _rivals(view))
 
 
-def _long_waiting(view: ClusterView, plan: RoundPlan) -> Iterator[ResourceRequest]:
+def _long_waiting(view: RoundView, plan: RoundPlan) -> Iterator[ResourceRequest]:
+    """Yield the requests that have found no room for `--offer_hold`, and have no earmark."""
     hold = view.allocator.settings.offer_hold
     for framework_role in view.ledger.requesting:
         for request in framework_role.demand.waiting():
-            ready_at = max(request.waiting_since + hold, request.backoff.until)
-            if not view.changes_at(ready_at) and request not in plan.earmarks:
+            starves_at = max(request.waiting_since + hold, request.backoff.until)
+            if not view.must_wait_until(starves_at) and request not in plan.earmarks:
                 yield request
 
 
-def _rivals(view: ClusterView) -> Iterator[FrameworkRole]:
-    """Those whom fair order could serve. One that states no demand counts until it declines."""
-    for framework_role in view.ledger.requesting:
-        if any(_could_be_served(view, request) for request in framework_role.demand.waiting()):
-            yield framework_role
-    yield from (b for b in view.ledger.presumed if not b.declined and not b.offers)
+def _rivals(view: RoundView) -> Iterator[FrameworkRole]:
+    """Yield those whom fair order could serve.
+
+    One that states no demand counts while it has neither declined nor an offer to answer.
+    """
+    for rival in view.ledger.requesting:
+        if any(_could_be_served(view, request) for request in rival.demand.waiting()):
+            yield rival
+    for rival in view.ledger.implicitly_requesting:
+        if not rival.declined and not rival.offers:
+            yield rival
 
 
-def _could_be_served(view: ClusterView, request: ResourceRequest) -> bool:
-    """Whether neither a limit nor others' guarantees would forbid it."""
+def _could_be_served(view: RoundView, request: ResourceRequest) -> bool:
+    """Return whether it would be offered, once enough of others' tasks had ended."""
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
-    roles, lineage = view.roles, request.framework_role.role.lineage
-    if not roles.with_quota:
-        return True
     units = request.count - request.offered if request.need.gang else 1
-    held = roles.unlent if view.ledger.lending.lends_to(request.framework_role) else None
-    for name, amount in request.need.resources.scalars.items():
-        if any(
-            amount * units > role.short_of(role.limits).get(name, amount * units)
-            for role in lineage
-        ):
-            return False
-        others = [top for top in roles.root.children.values() if top is not lineage[-2]]
-        kept = (
-            held.get(name, 0)
-            if held is not None
-            else sum(top.guarantees.get(name, 0) for top in others)
-        )
-        own = sum(role.own_headroom(name) for role in lineage[:-1])
-        if amount * units > max(own, roles.capacity.get(name, 0) - kept):
-            return False
-    return True
+    amounts = quantities.times(request.need.resources.scalars, units)
+    return quota.would_allow_once_free(view.ledger, request.framework_role, amounts)
 
 
-def _is_in_hand(request: ResourceRequest) -> bool:
-    """Whether the offers of a framework that is offered everything hold it already."""
+def _is_in_own_offers(request: ResourceRequest) -> bool:
+    """Return whether the offers of a framework that is offered everything hold it already."""
     if request.framework_role.preferences.demand_driven:
         return False
     pools: dict[AgentLedger, Resources] = {}
     for offer in request.framework_role.offers:
-        pools[offer.agent] = (
-            pooled(pools[offer.agent], offer.resources) if offer.agent in pools else offer.resources
-        )
-    units = sum(
-        fitting.units_in(pool, request)
-        for agent, pool in pools.items()
-        if fitting.allows(request, agent)
-    )
+        pools[offer.agent] = pooled(pools.get(offer.agent, NOTHING), offer.resources)
+    units = sum(request.units_in(pool) for agent, pool in pools.items() if request.allows(agent))
     return units >= (request.count if request.need.gang else 1)
 
 
-def _best_place(view: ClusterView, plan: RoundPlan, request: ResourceRequest) -> Units | None:
-    """Where most of the room is there already. Units move later, if room comes free elsewhere."""
-    scalars = request.need.resources.scalars
-    claimed = {agent for mark in plan.earmarks.values() for agent in mark.units}
+def _best_agents(view: RoundView, plan: RoundPlan, request: ResourceRequest) -> Units | None:
+    """Place one unit, or a whole gang, where most of the room is there already.
+
+    A poor choice does little harm, since units move when room comes free elsewhere.
+    """
+    scalars, earmarked = request.need.resources.scalars, plan.earmarked_agents()
     agents = [
-        a
-        for a in view.ledger.agents.values()
-        if fitting.units_in(a.total, request) and view.allocator.eligibility.admits(a, request)
+        agent
+        for agent in view.ledger.agents.values()
+        if request.units_in(agent.total) and view.allocator.eligibility.admits(agent, request)
     ]
 
-    def lacking(agent: AgentLedger) -> tuple[bool, float]:
-        loose = quantities.total(
-            agent.available.scalars, *(o.resources.scalars for o in agent.offers)
-        )
-        return agent in claimed, sum(
-            1 - loose.get(name, 0) / n for name, n in scalars.items() if loose.get(name, 0) < n
-        )
+    def remoteness(agent: AgentLedger) -> tuple[bool, float]:
+        offered = (offer.resources.scalars for offer in agent.offers)
+        unused = quantities.total(agent.available.scalars, *offered)
+        lacking = sum(max(0, 1 - unused.get(name, 0) / n) for name, n in scalars.items())
+        return agent in earmarked, lacking
 
-    agents.sort(key=lacking)
-    missing, units = request.unserved if request.need.gang else 1, Counter[AgentLedger]()
-    for ready_only in (True, False):
+    agents.sort(key=remoteness)
+    missing = request.unserved if request.need.gang else 1
+    units = Counter[AgentLedger]()
+    for only_available in (True, False):
         for agent in agents:
-            fit = fitting.units_in(agent.available if ready_only else agent.total, request)
-            if count := min(missing, fit - units[agent]):
+            fitting = request.units_in(agent.available if only_available else agent.total)
+            if count := min(missing, fitting - units[agent]):
                 units[agent] += count
                 missing -= count
             if not missing:
@@ -152,18 +137,16 @@ def _best_place(view: ClusterView, plan: RoundPlan, request: ResourceRequest) ->
 
 
 def _gather(plan: RoundPlan, request: ResourceRequest, units: Units) -> None:
-    """Others' offers there are rescinded if they hold some of what is missing."""
-    plan.earmarks[request] = PlannedEarmark(units, False)
+    """Plan the earmark, and rescind others' offers there that hold some of what is missing."""
+    plan.earmarks[request] = PlannedEarmark(units, is_claim=False)
     for agent, count in units.items():
-        free = agent.available + agent.shared
+        free = agent.free
         for offer in agent.offers:
-            more = pooled(free, offer.resources)
-            helps = fitting.part_for(more, request, count) != fitting.part_for(free, request, count)
-            if (
-                helps
-                and offer.framework_role.framework_id != request.framework_role.framework_id
-                and not (offer.earmarked or offer in plan.kept_offers)
-            ):
-                free = more
+            is_own = offer.framework_role.framework_id == request.framework_role.framework_id
+            if is_own or offer.earmarked or offer in plan.kept_offers:
+                continue
+            with_offer = pooled(free, offer.resources)
+            if request.part_for(with_offer, count) != request.part_for(free, count):
+                free = with_offer
                 if offer not in plan.offers:
                     plan.offers.append(offer)

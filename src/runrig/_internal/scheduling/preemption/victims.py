@@ -1,228 +1,313 @@
-"""Choosing what must go so that a request really fits, on one agent and under every limit."""
+"""Choosing what must go so that a request really fits, on one agent and under every limit.
+
+On one agent, occupants are added, cheapest first, until the request fits: offers, and then work in
+the order of `VictimSearch._cost_of_work`. If a limit would still be passed, more are added from
+beneath that limit, on any agent. Then each that turns out not to be needed is reprieved, dearest
+first, as in Kubernetes.
+
+Trying every agent for every unit would take too long. The search takes the first agent that needs
+no victim, or else compares a few likely ones. It looks at all only if none of those will do. So it
+finds cheap victims, but not always the cheapest.
+
+One unit's victims may free enough for another unit, so `reprieve_unneeded` looks at all of a
+round's victims again at its end.
+"""
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
-from runrig._internal.scheduling import fitting
+from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot, against_limit
+from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
 
 _AGENTS_COMPARED = 3  # From each way of finding them.
 _AGENTS_TRIED = 100  # Before all are indexed, which is slow.
 
+# Whether an occupant may be evicted, beside those that are chosen already.
+MayEvict = Callable[[Occupant, Collection[Occupant]], bool]
+
 
 class Candidate(NamedTuple):
+    """An agent, and what must be evicted for a request to fit there."""
+
     agent: AgentLedger
-    sources: list[Occupant]
+    occupants: list[Occupant]
 
     @property
     def victims(self) -> list[Work]:
-        return [source for source in self.sources if isinstance(source, Work)]
+        return [occupant for occupant in self.occupants if isinstance(occupant, Work)]
 
 
-class _Choice:
-    """Sources that might go, cheapest first, and what would then be free on one agent."""
+class _Trial:
+    """Occupants that might go, cheapest first, and what would then be free on one agent."""
 
-    def __init__(self, room: Snapshot, agent: AgentLedger) -> None:
-        self._room = room
+    def __init__(self, snapshot: Snapshot, agent: AgentLedger) -> None:
+        self._snapshot = snapshot
         self._agent = agent
-        self.free = room.on(agent)
-        self.sources: dict[Occupant, dict[AgentLedger, Resources]] = {}
+        self.free = snapshot.free_on(agent)
+        self.chosen: dict[Occupant, dict[AgentLedger, Resources]] = {}  # With what each frees.
 
-    def add(self, source: Occupant) -> None:
-        parts = self.sources[source] = self._room.yields(source)
-        self.free += parts.get(self._agent, NOTHING)
+    def add(self, occupant: Occupant) -> None:
+        freed = self.chosen[occupant] = self._snapshot.freed_by(occupant)
+        self.free += freed.get(self._agent, NOTHING)
 
-    def spare_while(self, is_enough: Callable[[], bool]) -> None:
-        """The dearest is the first to be spared."""
-        for source in reversed(list(self.sources)):
-            with_it, parts = self.free, self.sources.pop(source)
-            self.free -= parts.get(self._agent, NOTHING)
-            if not is_enough() or is_run_by(source, self.sources):
-                self.free, self.sources[source] = with_it, parts
+    def reprieve_while(self, is_enough: Callable[[], bool]) -> None:
+        """Drop each occupant without which the rest is enough, starting with the dearest."""
+        for occupant in reversed(list(self.chosen)):
+            free_with_it, freed = self.free, self.chosen.pop(occupant)
+            self.free -= freed.get(self._agent, NOTHING)
+            if not is_enough() or _has_executor_among(occupant, self.chosen):
+                self.free, self.chosen[occupant] = free_with_it, freed
 
-    def relieves(self, shortfalls: dict[Role, Quantities]) -> bool:
+    def makes_up(self, shortfalls: dict[Role, Quantities]) -> bool:
+        """Return whether those chosen free at least so much under each role's limits."""
         for role, amounts in shortfalls.items():
-            freed = [
-                against_limit(role, resources)
-                for source, parts in self.sources.items()
-                if role in source.framework_role.role.lineage
-                for resources in parts.values()
+            under_role = [
+                quota.against_limits(role, resources)
+                for occupant, freed in self.chosen.items()
+                if role in occupant.framework_role.role.lineage
+                for resources in freed.values()
             ]
-            if not quantities.covers(quantities.total(*freed), amounts):
+            if not quantities.covers(quantities.total(*under_role), amounts):
                 return False
         return True
 
 
 class VictimSearch:
-    """For one request. `allowed(source, chosen)` says what else it may take."""
+    """Finds room for the units of one request. It reads the snapshot, and the caller changes it.
+
+    Work that is `notified` already is preferred, so that victims do not change from round to round.
+    """
 
     def __init__(
         self,
-        room: Snapshot,
+        snapshot: Snapshot,
         request: ResourceRequest,
-        asked: Collection[Work],
-        allowed: Callable[[Occupant, list[Occupant]], bool],
+        notified: Collection[Work],
+        may_evict: MayEvict,
         *,
-        tasks_too: bool = True,
+        only_offers: bool = False,
     ) -> None:
-        self._room = room
-        self._view = room.view
+        self._snapshot = snapshot
+        self._view = snapshot.view
         self._request = request
-        self._asked = asked
-        self._allowed = allowed
-        self._tasks_too = tasks_too
-        scalars = request.need.resources.scalars
-        self._loose = self._view.loose.having(scalars)
-        self._current: AgentLedger | None = None
+        self._notified = notified
+        self._may_evict = may_evict
+        self._only_offers = only_offers
+        self._last_agent: AgentLedger | None = None
+        # Each of these is used up across calls, so that no agent is tried again for every unit.
+        self._with_unused = self._view.unused.having(request.need.resources.scalars)
         self._reclaimable: Iterator[AgentLedger] | None = None
 
     def best(self, admits: Callable[[AgentLedger], bool]) -> Candidate | None:
-        """The cheapest room for one more unit, among a few likely agents."""
+        """Return the cheapest room for one more unit, among a few likely agents."""
         if (agent_id := self._request.need.agent_id) is not None:
             agent = self._view.ledger.agents.get(agent_id)
             return self.on(agent, 1) if agent and admits(agent) else None
         agents: list[AgentLedger] = []
-        for agent in filter(admits, self._without_victims()):
-            if clearing := self.on(agent, 1, tasks_too=False):
-                self._current = agent
-                return clearing
-            if self._tasks_too and self._binding():
+        for agent in filter(admits, self._agents_with_room()):
+            if candidate := self.on(agent, 1, only_offers=True):
+                self._last_agent = agent
+                return candidate
+            if not self._only_offers and self._binding_limit():
                 agents = [agent]  # There is room here, and the victims may be anywhere.
                 break
-        if not self._tasks_too:
+        if self._only_offers:
             return None
         agents += filter(admits, dict.fromkeys(self._likely_agents()))
         found = filter(None, [self.on(agent, 1) for agent in agents])
         best = min(found, key=self._cost, default=None) or self._anywhere(admits)
-        self._current = best.agent if best else None
+        self._last_agent = best.agent if best else None
         return best
 
-    def on(self, agent: AgentLedger, units: int, *, tasks_too: bool = True) -> Candidate | None:
-        """What must go for so many units to fit there, and under every limit."""
-        request, tasks_too = self._request, tasks_too and self._tasks_too
-        if fitting.units_in(agent.total, request) < units:
+    def on(self, agent: AgentLedger, units: int, *, only_offers: bool = False) -> Candidate | None:
+        """Return what must go for so many units to fit there, and under every limit."""
+        request, only_offers = self._request, only_offers or self._only_offers
+        if request.units_in(agent.total) < units:
             return None
-        choice = _Choice(self._room, agent)
+        trial = _Trial(self._snapshot, agent)
 
         def fits() -> bool:
-            return fitting.units_in(choice.free, request) >= units
+            return request.units_in(trial.free) >= units
 
-        if not self._add_until(fits, choice, self._sources_on(agent, tasks_too)):
+        if not self._add_until(fits, trial, self._occupants_of(agent, only_offers)):
             return None
-        short = self._room.shortfalls(request, fitting.part_for(choice.free, request, units))
-        relieved = functools.partial(choice.relieves, short)
-        if not self._add_until(relieved, choice, self._sources_under(short, tasks_too)):
+        short = self._snapshot.shortfalls(request, request.part_for(trial.free, units))
+        within_limits = functools.partial(trial.makes_up, short)
+        if not self._add_until(within_limits, trial, self._occupants_under(short, only_offers)):
             return None
-        choice.spare_while(lambda: fits() and relieved())
-        return Candidate(agent, list(choice.sources))
+        trial.reprieve_while(lambda: fits() and within_limits())
+        return Candidate(agent, list(trial.chosen))
+
+    # Which occupants go first
+
+    def _cost_of_work(self, work: Work) -> tuple[bool, bool, bool, float, int, float, int]:
+        """Return the key that sorts the cheapest victim first."""
+        return (
+            work.tasks is not None,  # Tasks before executors.
+            work not in self._notified,
+            not next(iter(work.parts)).dying,
+            -self._snapshot.debts()[work.framework_role.role],
+            work.priority,
+            self._view.work_lost(work),
+            -work.serial,
+        )
+
+    def _cost(self, candidate: Candidate) -> tuple[object, ...]:
+        """Return the key that sorts agents: by dearest victim, all work lost, and the count."""
+        dearest: tuple[object, ...] = ()
+        lost = []
+        for work in candidate.victims:
+            _, is_new, is_alive, debt, priority, work_lost, _ = self._cost_of_work(work)
+            dearest = max(dearest, (is_new, is_alive, debt, priority))
+            lost.append(work_lost)
+        return dearest, sum(lost), len(lost)
 
     def _add_until(
-        self, is_enough: Callable[[], bool], choice: _Choice, sources: Iterator[Occupant]
+        self, is_enough: Callable[[], bool], trial: _Trial, occupants: Iterator[Occupant]
     ) -> bool:
+        """Add occupants to the trial until that is enough. Return False if it never is."""
         if is_enough():
             return True
-        for source in sources:
-            if source not in choice.sources and self._may_add(source, choice.sources):
-                choice.add(source)
+        for occupant in occupants:
+            if occupant not in trial.chosen and self._may_add(occupant, trial.chosen):
+                trial.add(occupant)
                 if is_enough():
                     return True
         return False
 
-    def _anywhere(self, admits: Callable[[AgentLedger], bool]) -> Candidate | None:
-        if self._reclaimable is None:
-            self._reclaimable = self._view.reclaimable.having(self._request.need.resources.scalars)
-        clearings = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
-        return next(filter(None, clearings), None)
-
-    def order(self, work: Work) -> tuple[bool, bool, bool, float, int, float, int]:
-        """Sorts the cheapest victim first."""
-        return (
-            work.tasks is not None,
-            work not in self._asked,
-            not next(iter(work.parts)).dying,
-            -self._room.debts()[work.framework_role.role],
-            work.priority,
-            self._view.lost(work),
-            -work.serial,
+    def _may_add(self, occupant: Occupant, chosen: Collection[Occupant]) -> bool:
+        snapshot = self._snapshot
+        if occupant in snapshot.evicted or not self._may_evict(occupant, chosen):
+            return False
+        if isinstance(occupant, Offer):
+            return True
+        tasks = [part.work for part in occupant.tasks or ()]  # An executor goes only after them.
+        return not snapshot.is_leaving(occupant) and all(
+            task in chosen or task in snapshot.evicted or snapshot.is_leaving(task)
+            for task in tasks
         )
 
-    def _cost(self, clearing: Candidate) -> tuple[object, ...]:
-        orders = [self.order(work) for work in clearing.victims]
-        dearest = max((order[1:5] for order in orders), default=())
-        return dearest, sum(order[5] for order in orders), len(orders)
-
-    def _without_victims(self) -> Iterator[AgentLedger]:
-        if self._current:
-            yield self._current
-        yield from self._room.with_leftovers_for(self._request)
-        yield from itertools.chain(self._loose)  # Closing this generator must not close that one.
-
-    def _likely_agents(self) -> Iterator[AgentLedger]:
-        """The last one used, those with most free, and those of the cheapest victims."""
-        view, scalars = self._view, self._request.need.resources.scalars
-        could_do = functools.partial(view.could_free, need=scalars)
-        if self._current:
-            yield self._current
-        if scalars:
-            scarcest = max(
-                scalars, key=lambda name: scalars[name] / max(1, view.roles.available(name))
+    def _occupants_of(self, agent: AgentLedger, only_offers: bool) -> Iterator[Occupant]:
+        """Yield what could go on the agent. Work that also frees a binding limit comes early."""
+        yield from agent.offers
+        if only_offers:
+            return
+        victims = sorted(self._view.victims_on(agent), key=self._cost_of_work)
+        if limited := self._binding_limit():
+            victims.sort(
+                key=lambda w: (w.tasks is not None, limited not in w.framework_role.role.lineage)
             )
-            yield from filter(could_do, view.loose.richest(scarcest, _AGENTS_COMPARED))
-        victims = (work for work in self._victims_under(self._binding()) if self._may_add(work, {}))
-        agents = itertools.islice(
-            (part.agent for work in victims for part in work.parts), _AGENTS_TRIED
-        )
-        yield from itertools.islice(filter(could_do, agents), _AGENTS_COMPARED)
+        yield from victims
 
-    def _binding(self) -> Role | None:
-        """The deepest role whose limit stands in the way."""
-        return next(iter(self._room.shortfalls(self._request, self._request.need.resources)), None)
+    def _occupants_under(self, roles: Iterable[Role], only_offers: bool) -> Iterator[Occupant]:
+        """Yield what could go beneath each of these roles, on any agent."""
+        for role in roles:
+            offers = self._view.allocator.offers.values()
+            yield from [offer for offer in offers if role in offer.framework_role.role.lineage]
+            if not only_offers:
+                yield from sorted(self._victims_under(role), key=self._cost_of_work)
 
     def _victims_under(self, top: Role | None) -> Iterator[Work]:
-        for role in self._room.by_debt():
+        """Yield the possible victims beneath a role, or anywhere, the largest debtor's first."""
+        for role in self._snapshot.roles_by_debt():
             if top is None or top in role.lineage:
                 yield from self._view.victims_in(role)
 
-    def _sources_on(self, agent: AgentLedger, tasks_too: bool) -> Iterator[Occupant]:
-        yield from agent.offers
-        if tasks_too:
-            victims = sorted(self._view.victims_on(agent), key=self.order)
-            if binding := self._binding():
-                victims.sort(
-                    key=lambda work: (
-                        work.tasks is not None,
-                        binding not in work.framework_role.role.lineage,
-                    )
-                )
-            yield from victims
+    def _binding_limit(self) -> Role | None:
+        """Return the deepest role whose limit stands in the way of one more unit."""
+        shortfalls = self._snapshot.shortfalls(self._request, self._request.need.resources)
+        return next(iter(shortfalls), None)
 
-    def _sources_under(self, short: dict[Role, Quantities], tasks_too: bool) -> Iterator[Occupant]:
-        for role in short:
-            offers = self._view.allocator.offers.values()
-            yield from [offer for offer in offers if role in offer.framework_role.role.lineage]
-            if tasks_too:
-                yield from sorted(self._victims_under(role), key=self.order)
+    # Which agents are tried
 
-    def _may_add(self, source: Occupant, chosen: Collection[Occupant]) -> bool:
-        room = self._room
-        if source in room.taken or not self._allowed(source, list(chosen)):
-            return False
-        if isinstance(source, Offer):
-            return True
-        tasks = [part.work for part in source.tasks or ()]  # An executor goes only after them.
-        return not room.is_leaving(source) and all(
-            w in chosen or w in room.taken or room.is_leaving(w) for w in tasks
-        )
+    def _agents_with_room(self) -> Iterator[AgentLedger]:
+        """Yield the agents on which a unit might fit without a further victim."""
+        if self._last_agent:
+            yield self._last_agent
+        yield from self._snapshot.with_leftovers_for(self._request)
+        # Through a chain, since closing this generator must not close that one.
+        yield from itertools.chain(self._with_unused)
+
+    def _likely_agents(self) -> Iterator[AgentLedger]:
+        """Yield the last agent used, those with most free, and those of the cheapest victims."""
+        view, scalars = self._view, self._request.need.resources.scalars
+        could_do = functools.partial(view.could_free, need=scalars)
+        if self._last_agent:
+            yield self._last_agent
+        if scalars:
+            scarcest = max(scalars, key=lambda n: scalars[n] / max(1, view.roles.available(n)))
+            yield from filter(could_do, view.unused.with_most(scarcest, _AGENTS_COMPARED))
+        victims = (w for w in self._victims_under(self._binding_limit()) if self._may_add(w, ()))
+        agents = (part.agent for work in victims for part in work.parts)
+        promising = filter(could_do, itertools.islice(agents, _AGENTS_TRIED))
+        yield from itertools.islice(promising, _AGENTS_COMPARED)
+
+    def _anywhere(self, admits: Callable[[AgentLedger], bool]) -> Candidate | None:
+        """Return the first room that can be made on any agent, whatever it costs."""
+        if self._reclaimable is None:
+            self._reclaimable = self._view.reclaimable.having(self._request.need.resources.scalars)
+        candidates = (self.on(agent, 1) for agent in filter(admits, self._reclaimable))
+        return next(filter(None, candidates), None)
 
 
-def is_run_by(source: Occupant, others: Collection[Occupant]) -> bool:
-    """Whether it is a task whose executor is among `others`."""
-    return isinstance(source, Work) and any(
-        part.executor in others for part in source.parts if part.executor
+def reprieve_unneeded(
+    snapshot: Snapshot,
+    placed: Mapping[ResourceRequest, Counter[AgentLedger]],
+    notified: Collection[Work],
+) -> None:
+    """Reprieve every victim that the round's claims turn out not to need.
+
+    This may move units within `placed`.
+    """
+    victims = (occupant for occupant in reversed(snapshot.evicted) if isinstance(occupant, Work))
+    _reprieve(snapshot, victims, notified)
+    for request, units in placed.items():
+        _move_to_leftovers(snapshot, request, units, notified)
+
+
+def _reprieve(snapshot: Snapshot, victims: Iterable[Work], notified: Collection[Work]) -> bool:
+    """Reprieve as many as can be, and return whether any was.
+
+    Executors are tried first, and otherwise those that have had no notice yet.
+    """
+    any_reprieved = False
+    for work in sorted(victims, key=lambda work: (work.tasks is None, work in notified)):
+        if not _has_executor_among(work, snapshot.evicted) and snapshot.reprieve(work):
+            any_reprieved = True
+    return any_reprieved
+
+
+def _move_to_leftovers(
+    snapshot: Snapshot,
+    request: ResourceRequest,
+    placed: Counter[AgentLedger],
+    notified: Collection[Work],
+) -> None:
+    """Move a request's units to room that other victims leave over, where that reprieves one."""
+    for target in snapshot.with_leftovers_for(request):
+        for origin in [agent for agent in reversed(placed) if agent is not target]:
+            units = min(placed[origin], request.units_in(snapshot.free_on(target)))
+            if not (units and snapshot.admits(request, target)):
+                break
+            parts = snapshot.view.workload.by_agent.get(origin, ())
+            victims = dict.fromkeys(part.work for part in parts if part.work in snapshot.evicted)
+            if victims and origin.total.plain and target.total.plain:
+                snapshot.move(request, origin, target, units)
+                if _reprieve(snapshot, victims, notified):
+                    placed.update({origin: -units, target: units})
+                else:
+                    snapshot.move(request, target, origin, units)
+
+
+def _has_executor_among(occupant: Occupant, others: Collection[Occupant]) -> bool:
+    """Return whether it is a task whose executor is among `others`, and so must go too."""
+    return isinstance(occupant, Work) and any(
+        part.executor in others for part in occupant.parts if part.executor
     )

@@ -1,4 +1,12 @@
-"""Running work, indexed for choosing victims."""
+"""Running tasks and executors, indexed for choosing victims.
+
+The ledger knows only sums, and a round must name tasks. It must not look at each of a hundred
+thousand either, so each role's work is kept in a `Bucket` for each priority, in order of age and
+with its sums. Work of frameworks that are exempt from preemption is only summed.
+
+The *charge* of some work is what it takes of a guarantee: its unreserved scalars. Reservations are
+charged to their role anyway, used or not.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +21,8 @@ from runrig._internal.scheduling.roles import Role
 
 
 @dataclass(eq=False, slots=True)
-class Bucket:
-    """A role's work of one priority, oldest first."""
-
-    least: Quantities  # No member's charge is lower.
-    charge: Quantities = field(default_factory=dict)  # Of all together.
-    works: dict[Work, None] = field(default_factory=dict)
-
-
-@dataclass(eq=False, slots=True)
 class Work:
-    """What is preempted as one: a task, a gang, or an executor."""
+    """What is preempted as one: a task, a gang of tasks, or an executor."""
 
     framework_role: FrameworkRole
     priority: int
@@ -32,38 +31,54 @@ class Work:
     gang_id: str | None = None
     tasks: dict[WorkPart, None] | None = None  # Set for an executor: the tasks that it runs.
     parts: dict[WorkPart, None] = field(default_factory=dict)
-    bucket: Bucket | None = None  # None if its framework is spared.
+    bucket: Bucket | None = None  # None if its framework is exempt.
     # These are replaced and never changed, so that work of one size shares them.
     scalars: Quantities = field(default_factory=dict)
-    charge: Quantities = field(default_factory=dict)  # Less what a reservation has paid for.
+    charge: Quantities = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
 class WorkPart:
-    """One task or executor. `name` is its id."""
+    """One task or executor. Only a gang's `Work` has more than one."""
 
     work: Work
-    name: str
+    name: str  # The id of the task or executor.
     agent: AgentLedger
     resources: Resources
-    executor: Work | None = None
-    dying: bool = False
+    executor: Work | None = None  # The one that runs this task.
+    dying: bool = False  # It has been told to end, even if that is no longer counted on.
+
+
+@dataclass(eq=False, slots=True)
+class Bucket:
+    """A role's work of one priority, oldest first."""
+
+    least: Quantities  # No member's charge is lower.
+    charge: Quantities = field(default_factory=dict)  # Of all together.
+    works: dict[Work, None] = field(default_factory=dict)
+
+    def add_charge(self, charge: Quantities) -> None:
+        quantities.add(self.charge, charge)
+        self.least = quantities.common(self.least, charge)
+
+
+def age_order(work: Work) -> tuple[float, int]:
+    """Return the key that sorts the oldest work first."""
+    return work.started_at, work.serial
 
 
 class Workload:
-    """`spares` takes a framework's id. Such a framework's work is summed, and is never a victim."""
+    """All running work. `is_exempt` says, of a framework's id, that its work is never a victim."""
 
-    def __init__(self, spares: Callable[[str], bool]) -> None:
-        self._spares = spares
-        self.spared: dict[Role, Quantities] = {}  # The charge of that work.
+    def __init__(self, is_exempt: Callable[[str], bool]) -> None:
+        self._is_exempt = is_exempt
         self._serials = itertools.count()
         self._gangs: dict[tuple[FrameworkRole, str], Work] = {}
+        self._unsorted: set[Role] = set()  # Those with a bucket that is out of order.
         self.by_role: dict[Role, dict[int, Bucket]] = {}  # Then by priority.
         self.by_agent: dict[AgentLedger, dict[WorkPart, None]] = {}
-        self.leaving: dict[
-            WorkPart, float
-        ] = {}  # Until when each is counted on to free its resources.
-        self._unordered: set[Role] = set()
+        self.exempt_charge: dict[Role, Quantities] = {}
+        self.leaving: dict[WorkPart, float] = {}  # Until when each is counted on to end.
 
     def add_task(
         self,
@@ -77,14 +92,14 @@ class Workload:
         gang_id: str | None = None,
         executor: WorkPart | None = None,
     ) -> WorkPart:
+        """Add a task, and return the handle for `remove`."""
         work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
             work = Work(framework_role, priority, started_at, next(self._serials), gang_id)
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
-        part = self._join(
-            WorkPart(work, name, agent, resources, executor.work if executor else None)
-        )
+        part = WorkPart(work, name, agent, resources, executor.work if executor else None)
+        self._add_part(part)
         if part.executor and part.executor.tasks is not None:
             part.executor.tasks[part] = None
             self._raise_priority(part.executor, priority)
@@ -99,10 +114,14 @@ class Workload:
         resources: Resources,
         started_at: float,
     ) -> WorkPart:
+        """Add an executor, and return the handle for `remove` and for its tasks' `add_task`."""
         work = Work(framework_role, 0, started_at, next(self._serials), tasks={})
-        return self._join(WorkPart(work, name, agent, resources))
+        part = WorkPart(work, name, agent, resources)
+        self._add_part(part)
+        return part
 
     def remove(self, part: WorkPart) -> None:
+        """Forget a task or an executor that has ended."""
         work = part.work
         del work.parts[part], self.by_agent[part.agent][part]
         if not self.by_agent[part.agent]:
@@ -112,37 +131,39 @@ class Workload:
             del part.executor.tasks[part]
         if work.parts:
             scalars = quantities.excess(work.scalars, unshared(part.resources).scalars)
-            self._resize(
-                work, scalars, quantities.excess(work.charge, unreserved(part.resources).scalars)
-            )
+            charge = quantities.excess(work.charge, unreserved(part.resources).scalars)
+            self._resize(work, scalars, charge)
         else:
-            self._unfile(work)
+            self._unindex(work)
             self._gangs.pop((work.framework_role, work.gang_id or ""), None)
 
     def mark_leaving(self, part: WorkPart, until: float = math.inf) -> None:
+        """Note that it is being killed. Rounds count its resources as free until `until`."""
         part.dying = True
         self.leaving[part] = until
 
-    def refile(self, framework_role: FrameworkRole) -> None:
-        """Call when its framework has ceased to be spared."""
-        parts = (
-            part for agent in framework_role.allocated_on for part in self.by_agent.get(agent, ())
+    def end_exemption(self, framework_role: FrameworkRole) -> None:
+        """Put its work into buckets, now that its framework has ceased to be exempt."""
+        works = dict.fromkeys(
+            part.work
+            for agent in framework_role.allocated_on
+            for part in self.by_agent.get(agent, ())
+            if part.work.framework_role is framework_role
         )
-        for work in dict.fromkeys(
-            part.work for part in parts if part.work.framework_role is framework_role
-        ):
-            self._unfile(work)
-            self._file(work)
+        for work in works:
+            self._unindex(work)
+            self._index(work)
 
     def buckets(self, role: Role) -> dict[int, Bucket]:
+        """Return the buckets of the role's own frameworks by priority, each in order of age."""
         buckets = self.by_role.get(role, {})
-        if role in self._unordered:
-            self._unordered.remove(role)
+        if role in self._unsorted:
+            self._unsorted.remove(role)
             for bucket in buckets.values():
                 bucket.works = dict.fromkeys(sorted(bucket.works, key=age_order))
         return buckets
 
-    def _join(self, part: WorkPart) -> WorkPart:
+    def _add_part(self, part: WorkPart) -> None:
         work = part.work
         scalars, charge = unshared(part.resources).scalars, unreserved(part.resources).scalars
         if work.parts:
@@ -151,48 +172,50 @@ class Workload:
             )
         else:
             work.scalars, work.charge = scalars, charge
-            self._file(work)
+            self._index(work)
         work.parts[part] = None
         self.by_agent.setdefault(part.agent, {})[part] = None
-        return part
 
     def _resize(self, work: Work, scalars: Quantities, charge: Quantities) -> None:
+        """Change the size of a gang, which keeps its place in its bucket."""
         if work.bucket is None:
-            self._unfile(work)
+            self._unindex(work)
             work.scalars, work.charge = scalars, charge
-            self._file(work)
-            return
-        quantities.subtract(work.bucket.charge, work.charge)
-        work.scalars, work.charge = scalars, charge
-        _count(work.bucket, charge)
+            self._index(work)
+        else:
+            quantities.subtract(work.bucket.charge, work.charge)
+            work.scalars, work.charge = scalars, charge
+            work.bucket.add_charge(charge)
 
     def _raise_priority(self, work: Work, priority: int) -> None:
-        """A gang or an executor is as urgent as its most urgent task."""
+        """Make a gang or an executor as urgent as its most urgent task."""
         if priority > work.priority:
-            self._unfile(work)
+            self._unindex(work)
             work.priority = priority
-            self._file(work)
+            self._index(work)
 
-    def _file(self, work: Work) -> None:
+    def _index(self, work: Work) -> None:
         role = work.framework_role.role
-        if self._spares(work.framework_role.framework_id):
+        if self._is_exempt(work.framework_role.framework_id):
             work.bucket = None
-            quantities.add(self.spared.setdefault(role, {}), work.charge)
+            quantities.add(self.exempt_charge.setdefault(role, {}), work.charge)
             return
         buckets = self.by_role.setdefault(role, {})
         if (bucket := buckets.get(work.priority)) is None:
             bucket = buckets[work.priority] = Bucket(work.charge)
         elif age_order(next(reversed(bucket.works))) > age_order(work):
-            self._unordered.add(role)
-        bucket.works[work], work.bucket = None, bucket
-        _count(bucket, work.charge)
+            self._unsorted.add(role)
+        work.bucket = bucket
+        bucket.works[work] = None
+        bucket.add_charge(work.charge)
 
-    def _unfile(self, work: Work) -> None:
+    def _unindex(self, work: Work) -> None:
         role = work.framework_role.role
         if work.bucket is None:
-            quantities.subtract(charge := self.spared.pop(role, {}), work.charge)
+            charge = self.exempt_charge.pop(role, {})
+            quantities.subtract(charge, work.charge)
             if charge:
-                self.spared[role] = charge
+                self.exempt_charge[role] = charge
             return
         buckets = self.by_role[role]
         bucket = buckets[work.priority]
@@ -202,13 +225,4 @@ class Workload:
             del buckets[work.priority]
         if not buckets:
             del self.by_role[role]
-            self._unordered.discard(role)
-
-
-def _count(bucket: Bucket, charge: Quantities) -> None:
-    quantities.add(bucket.charge, charge)
-    bucket.least = quantities.common(bucket.least, charge)
-
-
-def age_order(work: Work) -> tuple[float, int]:
-    return work.started_at, work.serial
+            self._unsorted.discard(role)
