@@ -125,7 +125,7 @@ def test_tasks_that_run_together_see_only_their_own_gpus(user):
 
 
 def test_lists_have_each_entry_once_though_they_change_between_pages(user, monkeypatch):
-    monkeypatch.setattr(queue, "_PAGE", 1)
+    monkeypatch.setattr(queue, "MAX_PAGE", 1)
     never = "--on=rack=none", "--force", "--", "true"
     sweep, other = (user.submit("--array=1-3", *never) for _ in range(2))
     with contextlib.closing(queue.QueueClient(None)) as client:
