@@ -205,7 +205,7 @@ def test_cudas_number_for_a_gpu_is_given_only_if_it_is_certain(cards, expected):
 
 
 def probe(nvml):
-    """What it reports, with less patience than usual."""
+    """What it reports, with a shorter timeout than usual."""
     program = "import os, runrig._internal.agent.isolators.gpus.nvml_worker as p\n"
     program += "p._CALL_TIMEOUT = 2; p.main(1, 'survey'); os._exit(0)"
     done = subprocess.run([sys.executable, "-c", program], env=nvml.variables, capture_output=True)

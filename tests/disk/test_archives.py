@@ -49,8 +49,8 @@ def zip_of(*entries, mode=0o644):
     return buffer.getvalue()
 
 
-def unpack(name, data, room=2**20):
-    return archives.unpack(io.BytesIO(data), name, room, "too large")
+def unpack(name, data, max_bytes=2**20):
+    return archives.unpack(io.BytesIO(data), name, max_bytes, "too large")
 
 
 @pytest.fixture(autouse=True)
@@ -188,7 +188,7 @@ def test_nothing_is_written_through_a_link_that_was_there(tmp_path):
 )
 def test_unpacking_stops_at_the_limit(name, data):
     with pytest.raises(FetchError, match="too large"):
-        unpack(name, data, room=2**16)
+        unpack(name, data, max_bytes=2**16)
     assert sum(path.stat().st_size for path in Path().iterdir()) <= 2**16
 
 

@@ -30,7 +30,7 @@ import msgspec
 
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.isolators.marking import mark_of
-from runrig._internal.agent.isolators.workspaces import Workspaces, file_name, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, file_name, write_atomically
 from runrig._internal.base import syncing
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
@@ -152,7 +152,7 @@ def supervisor_directory(config: AgentConfig, work_dir: Path) -> Path:
 
 
 def disown_copied_tasks(config: AgentConfig, work_dir: Path) -> None:
-    """If the work directory was copied from another agent's, drop what leads to that one's tasks.
+    """Drop all that leads to another agent's tasks, if the work directory is a copy of its.
 
     Call it before recovery, which would end them or undo their networks and mounts.
     """
@@ -182,7 +182,7 @@ def _own_claim(work_dir: Path) -> list[str]:
 
 def _write_claim(directory: Path, work_dir: Path) -> None:
     if _read_claim(directory) != (claim := _own_claim(work_dir)):
-        write_whole(directory / _CLAIM_FILE, " ".join(claim).encode())
+        write_atomically(directory / _CLAIM_FILE, " ".join(claim).encode())
 
 
 def _read_claim(directory: Path) -> list[str]:
@@ -243,7 +243,7 @@ def _disown_supervisor(directory: Path) -> None:
         (directory / name).unlink(missing_ok=True)
     with contextlib.suppress(FileNotFoundError):
         path = directory / journal.FILE
-        write_whole(path, journal.as_of_another_boot(path.read_bytes()))
+        write_atomically(path, journal.as_of_another_boot(path.read_bytes()))
 
 
 class FormerIds:

@@ -101,14 +101,14 @@ async def serve_agent(
         sandboxes.volume_owners.recover(core.operations.total)
         leader = LeaderWatcher(Masters(config.master, config.login, config.zk_session_timeout))
         pipeline, guard, remover, resolver = build_isolation(
-            config,
-            config,
-            work_dir,
-            core.operations.total,
-            sandboxes,
-            storage,
-            Fetcher(config, work_dir, _cluster_certificates(config), leader),
-            functools.partial(_processes_of, core),
+            config=config,
+            disk_config=config,
+            work_dir=work_dir,
+            resources=core.operations.total,
+            sandboxes=sandboxes,
+            storage=storage,
+            fetcher=Fetcher(config, work_dir, _cluster_certificates(config), leader),
+            processes=functools.partial(_processes_of, core),
         )
         health_check = None  # It starts only now, since a child would be in the way of cgroups.
         if config.health_check_command:

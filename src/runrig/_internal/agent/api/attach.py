@@ -141,6 +141,8 @@ class _LogReader:
 async def _send_until_end(
     container: Container, logs: list[_LogReader], stream: Stream, media_type: MediaType
 ) -> None:
+    """Send what the logs gain, a piece at a time as the caller reads, until the container exits."""
+
     def then_set(data: bytes, taken: asyncio.Event) -> Iterator[bytes]:
         yield data
         taken.set()

@@ -199,6 +199,7 @@ class ContainerApi:
         return OK
 
     async def _remove_sandbox(self, caller: Caller, name: str, directory: str) -> None:
+        """Remove an ended container and its sandbox. Refuse one that runs, or is a task's."""
         if container := self._core.find_container(name):
             authorize(caller, container, "remove_nested_containers", "remove_standalone_containers")
             if not isinstance(container, OperatorContainer):
@@ -251,17 +252,25 @@ def _as_launch(body: Any) -> Call.LaunchContainer:
 
 def _termination(container: Container) -> dict[str, object]:
     """Return the fields of the answer to WAIT_CONTAINER, for a container that has ended."""
-    outcome, fields = container.termination, dict[str, object]()
-    assert outcome
+    termination, fields = container.termination, dict[str, object]()
+    assert termination
     if limitation := container.limitation:
         exceeded = mesos.TaskResourceLimitation(limitation.resources)
         fields = {"state": "TASK_FAILED", "reason": limitation.reason, "limitation": exceeded}
         fields["message"] = limitation.message
-    elif outcome.reason:
-        fields = {"state": "TASK_FAILED", "reason": outcome.reason, "message": outcome.cause}
-    elif outcome.wait_status is None and container.kind != "group":
+    elif termination.reason:
+        fields = {
+            "state": "TASK_FAILED",
+            "reason": termination.reason,
+            "message": termination.cause,
+        }
+    elif termination.wait_status is None and container.kind != "group":
         fields = {"message": f"Container {describe_exit(None)}"}
-    return fields if outcome.wait_status is None else fields | {"exit_status": outcome.wait_status}
+    return (
+        fields
+        if termination.wait_status is None
+        else fields | {"exit_status": termination.wait_status}
+    )
 
 
 MAX_DEPTH = 8

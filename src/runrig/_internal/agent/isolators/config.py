@@ -55,6 +55,8 @@ class DefaultDns(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _Login(msgspec.Struct):
+    """The credentials for one registry."""
+
     auth: str = ""
     username: str = ""
     password: str = ""
@@ -62,6 +64,8 @@ class _Login(msgspec.Struct):
 
 
 class _DockerConfig(msgspec.Struct, rename="camel"):
+    """The parts of Docker's config.json that concern logins."""
+
     auths: dict[str, _Login] | None = None
     creds_store: str = ""
     cred_helpers: dict[str, str] = {}

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.linux.markers import ProcessScan
@@ -52,7 +52,7 @@ class MemoryWatcher(Isolator):
     """Reports each container that holds more memory than its limit."""
 
     def __init__(self, workspaces: Workspaces, covers: Callable[[Launch], bool]) -> None:
-        """`covers` picks the containers to watch. It must pick all of a group's or none."""
+        """Watch the containers that `covers` picks, which must be all of a group's or none."""
         self._workspaces, self._covers = workspaces, covers
         self._watched: dict[str, _Watched] = {}
         self._polling: asyncio.Task[None] | None = None
@@ -78,7 +78,9 @@ class MemoryWatcher(Isolator):
             limit = _limit_of(launch)  # Lowering it could kill an executor whose task has ended.
             watched.limit = limit and max(limit, watched.limit or 0)
             if watched.limit and watched.limit != limit:
-                write_whole(self._workspaces.of(launch) / _HIGHEST_LIMIT, b"%d" % watched.limit)
+                write_atomically(
+                    self._workspaces.of(launch) / _HIGHEST_LIMIT, b"%d" % watched.limit
+                )
 
     def usage(self, launch: Launch) -> dict[str, Any]:
         watched = self._watched.get(launch.id)
@@ -178,6 +180,8 @@ _KILOBYTE = 1024
 
 
 class _ProcessMemory(NamedTuple):
+    """What one process holds, in bytes, with its share of the pages that others have too."""
+
     held: int
     parent: int
     space: tuple[bytes, int, int] | None  # Its addresses and sizes. None if it may not be read.

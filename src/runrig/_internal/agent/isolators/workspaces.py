@@ -26,7 +26,7 @@ def file_name(container_id: str) -> str:
     return hashlib.sha256(os.fsencode(container_id)).hexdigest()
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Replace a file atomically, so that a crash of the agent leaves the old content or the new."""
     draft = path.with_name(f"{path.name}.new")
     draft.write_bytes(content)

@@ -19,6 +19,8 @@ SYSTEMD = "name=systemd"  # Under v1, the hierarchy in which systemd tracks its 
 
 
 class _Mount(NamedTuple):
+    """A mounted cgroup hierarchy."""
+
     root: str  # The cgroup that is seen at the mount point.
     point: str
     controllers: list[str]

@@ -33,7 +33,7 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.workspaces import file_name, write_whole
+from runrig._internal.agent.isolators.workspaces import file_name, write_atomically
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 
@@ -94,7 +94,7 @@ class CgroupsIsolator(Isolator):
             await self._recover_beneath(root, None, running)
         used = (old for old in self._roots[1:] if _keep_if_used(old, self._root.directories))
         self._roots = [self._root, *used]
-        write_whole(self._record, json.dumps([root.paths for root in self._roots]).encode())
+        write_atomically(self._record, json.dumps([root.paths for root in self._roots]).encode())
 
     def prepare(self, launch: Launch) -> None:
         parent = launch.parent and self._cgroups.get(launch.parent.id)

@@ -30,7 +30,7 @@ class Watermarks(NamedTuple):
     low: Space  # Under this, whatever can be had again is given up.
     brink: Space  # A task that is racing towards the end is stopped here.
     clear: Space  # New tasks are taken again from here.
-    floor: Space  # Under this there is next to no room.
+    floor: Space  # Under this there is next to no space.
     reserve: int
 
 

@@ -30,9 +30,8 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.supervisor.linux.processes import send_signal
 
 _MB = 2**20
-_MAX_WRITE_RATE = Space(
-    8000 * _MB, 200_000
-)  # A second's use. The next poll comes before it would fill.
+# For each second. The next poll comes before the disk could fill at this rate.
+_MAX_WRITE_RATE = Space(8000 * _MB, 200_000)
 _IDLE_INTERVAL, _STEADY_INTERVAL, _MIN_INTERVAL = 0.5, 0.01, 0.002
 _SECONDS_AHEAD = 1.0  # Space is reclaimed for so long at the present rate of writing.
 _RECLAIM_INTERVAL = 5.0
@@ -102,9 +101,9 @@ class DiskGuard(Isolator):
             if launch in self._writers.culprits(available, self._disk.watermarks, now):
                 return self._blame(launch, "It filled its agent's disk")
         was_short = now - self._short_at < _SECONDS_TO_COMPLAIN
-        if _has_failed(launch.wait_status) and (
-            was_full or (was_short and _logged_no_space(launch))
-        ):
+        if not _has_failed(launch.wait_status):
+            return None
+        if was_full or (was_short and _logged_no_space(launch)):
             return _limitation("It failed while its agent's disk was full")
         return None
 
@@ -150,31 +149,37 @@ class DiskGuard(Isolator):
     def _check_disk(self) -> float:
         """Measure the disk, act on each watermark, and return the seconds until the next poll."""
         now, available = time.monotonic(), self._measure()
-        watermarks, (then, before) = self._disk.watermarks, self._last_poll
+        watermarks = self._disk.watermarks
+        then, before = self._last_poll
         self._last_poll = now, available
-        if available.is_under(watermarks.floor):
+        is_at_floor = available.is_under(watermarks.floor)
+        if is_at_floor:
             self._disk.release_reserve()
+
         is_due = available.is_under(watermarks.low) and now >= self._sampled_at + _SAMPLE_INTERVAL
         if has_moved := self._writers.sample_if_changed(available, now, force=is_due):
             self._sampled_at, self._has_new_sample = now, True
+
+        # Aim for the low watermark, or for what the tasks will write soon if that is more.
         span = max(now - then, _STEADY_INTERVAL) / _SECONDS_AHEAD if self._writers else math.inf
         ahead = (int((old - new) / span) for old, new in zip(before, available, strict=True))
         wanted = Space(*map(_clamp, ahead, watermarks.low))
-        # What is being given up may yet leave a task the space that it needs.
-        if self._has_new_sample and (
-            self._reclaiming is None or available.is_under(watermarks.floor)
-        ):
+
+        # While space is being reclaimed, that may yet give a task what it needs.
+        if self._has_new_sample and (is_at_floor or self._reclaiming is None):
             self._has_new_sample = False
             for launch in self._writers.culprits(available, watermarks, now):
                 self._kill(launch, available)
         if available.is_under(wanted):
             self._reclaim_soon(wanted, now, has_moved)
-        if available.is_under(watermarks.floor):
+
+        if is_at_floor:
             missing = "space" if available.bytes < watermarks.floor.bytes else "inodes"
             self._set_problem(f"its disk has next to no free {missing}")
         elif not (self.problem and available.is_under(watermarks.clear)):
             self._set_problem(None)
             self._disk.hold_reserve()
+
         if not self._writers:
             return _IDLE_INTERVAL
         shortest = _MIN_INTERVAL if available.is_under(before) else _STEADY_INTERVAL
@@ -223,8 +228,8 @@ class DiskGuard(Isolator):
     def _kill(self, launch: Launch, available: Space) -> None:
         """Kill a task from here, since the usual way waits for a write to this very disk."""
         pids = self._processes(launch)
-        is_of_files = available.bytes >= self._disk.watermarks.brink.bytes
-        left = f"{available.files} inodes" if is_of_files else f"{available.bytes / _MB:.1f}MB"
+        lacks_inodes = available.bytes >= self._disk.watermarks.brink.bytes
+        left = f"{available.files} inodes" if lacks_inodes else f"{available.bytes / _MB:.1f}MB"
         cause = f"It was about to fill its agent's disk, which had {left} left"
         for pid in pids:
             send_signal(pid, signal.SIGKILL)

@@ -45,7 +45,10 @@ class LogCap(PeriodicIsolator):
         self._has_warned = False
 
     def prepare(self, launch: Launch) -> None:
-        """Watch it, unless it is a job's task. One without `JobInfo` may be no service."""
+        """Watch a service or a framework's task.
+
+        A job's task without `JobInfo` may be no service.
+        """
         is_service = launch.job and launch.job.is_service
         if is_service or not self._sandboxes.is_job_sandbox(launch.sandbox):
             super().prepare(launch)

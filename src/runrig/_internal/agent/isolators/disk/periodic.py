@@ -39,9 +39,9 @@ class PeriodicIsolator(Isolator, abc.ABC):
 
     async def close(self) -> None:
         self._running.clear()
-        if loop := self._task:
+        if task := self._task:
             self._task = None
-            await cancel_and_wait(loop)
+            await cancel_and_wait(task)
 
     async def _run(self) -> None:
         while True:

@@ -27,6 +27,8 @@ def _is_for_the_sandbox(kind: ResourceKind) -> bool:
 
 
 class _Usage(NamedTuple):
+    """The bytes that a sandbox or a volume holds."""
+
     volume: ResourceKind | None  # None stands for the sandbox.
     size: int
 

@@ -75,7 +75,7 @@ class DiskWriters:
     def __init__(
         self, disk: Path, processes: ListProcesses, on_measured: Callable[[], None]
     ) -> None:
-        """`on_measured` is called when a walk in the background has ended."""
+        """Watch `disk`. `on_measured` is called whenever a walk in the background has ended."""
         self._disk, self._processes, self._on_measured = disk, processes, on_measured
         self._meters: dict[str, _Meter] = {}
         self._samples: deque[_Sample] = deque(maxlen=_MAX_SAMPLES)

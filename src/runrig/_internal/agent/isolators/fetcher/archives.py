@@ -92,6 +92,8 @@ def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 
 class _Header(tarfile.TarInfo):
+    """A tar header that does not let damage pass."""
+
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
         """Raise an error for a damaged header, which the library takes for the archive's end."""

@@ -25,6 +25,8 @@ _log = Logger(__name__)
 
 
 class _CachedFile(NamedTuple):
+    """A download that is complete."""
+
     path: Path
     size: int
     mode: int
@@ -102,6 +104,7 @@ class FetcherCache:
 
     @contextlib.asynccontextmanager
     async def _new_slot(self, key: Key) -> AsyncIterator[CacheSlot]:
+        """Yield a new file, and add it to the cache if the caller has set its mode."""
         path = self._directory / str(next(self._serial))
         try:
             slot = CacheSlot(self._create(path))

@@ -159,6 +159,7 @@ def _without_secrets(text: str) -> str:
 
 
 async def _run_worker(request: FetchRequest) -> FetchResult:
+    """Run a worker for one request, and kill its process group when it has answered."""
     worker = await programs.start_worker(
         "runrig._internal.agent.isolators.fetcher.worker",
         stdin=asyncio.subprocess.PIPE,

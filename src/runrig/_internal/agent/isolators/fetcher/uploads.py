@@ -77,6 +77,7 @@ class UploadDownloader:
             await asyncio.sleep(backoff.next_delay())
 
     async def _download_once(self, upload_id: str) -> BinaryIO:
+        """Download an upload to a temporary file, following redirects to the leader."""
         if self._leader is None or (address := self._leader.address) is None:
             raise UploadUnavailable("no master is known")
         try:

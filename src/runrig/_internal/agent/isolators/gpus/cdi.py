@@ -28,6 +28,8 @@ _log = Logger(__name__)
 
 
 class _DeviceNode(msgspec.Struct, rename="camel"):
+    """A device file to be made in the container."""
+
     path: str
     host_path: str | None = None
     permissions: str = ""
@@ -38,6 +40,8 @@ class _DeviceNode(msgspec.Struct, rename="camel"):
 
 
 class _Mount(msgspec.Struct, rename="camel"):
+    """A file of the driver to be mounted in the container."""
+
     host_path: str
     container_path: str
     options: list[str] = []
@@ -54,11 +58,15 @@ class _Edits(msgspec.Struct, rename="camel"):
 
 
 class _Device(msgspec.Struct, rename="camel"):
+    """One GPU in a specification."""
+
     name: str | int
     container_edits: _Edits
 
 
 class _Specification(msgspec.Struct, rename="camel"):
+    """A CDI file."""
+
     kind: str
     devices: list[_Device]
     container_edits: _Edits | None = None
@@ -207,6 +215,7 @@ def _remedy(file: Path) -> str:
 
 
 def _apply(launch: Launch, edits: _Edits) -> None:
+    """Add a specification's variables, groups, devices, mounts and hooks to a launch."""
     runc = launch.require_runc()
     launch.environment |= dict(entry.partition("=")[::2] for entry in edits.env)
     runc.extra_groups += filter(None, edits.additional_gids)  # CDI never adds root's group.

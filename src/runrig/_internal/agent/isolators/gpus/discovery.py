@@ -18,7 +18,7 @@ from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.gpus import device_files
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
 from runrig._internal.agent.isolators.gpus.nvml import NvmlReport, first_report
-from runrig._internal.agent.isolators.workspaces import write_whole
+from runrig._internal.agent.isolators.workspaces import write_atomically
 from runrig._internal.base import logs as logs
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
@@ -79,7 +79,7 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> GpuInve
 def save_inventory(inventory: GpuInventory, work_dir: Path) -> None:
     try:
         (work_dir / RECORD).parent.mkdir(exist_ok=True)
-        write_whole(work_dir / RECORD, msgspec.json.encode(inventory))
+        write_atomically(work_dir / RECORD, msgspec.json.encode(inventory))
     except OSError as error:
         _log.warning("Cannot record the GPUs: {}", error)
 

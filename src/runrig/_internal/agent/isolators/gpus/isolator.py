@@ -18,7 +18,7 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base import logs as logs
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
@@ -143,7 +143,7 @@ class GpuIsolator(Isolator):
             free = (gpu.name for gpu in pool if gpu.name not in taken and not gpu.failure)
             names = [*before, *free][: _wanted(launch)]
             self._held[launch.id], self._pool_owners[launch.id] = names, owner
-            write_whole(self._workspaces.of(launch) / _RECORD, " ".join(names).encode())
+            write_atomically(self._workspaces.of(launch) / _RECORD, " ".join(names).encode())
         return len(self._held.get(launch.id, ()))
 
     def _named(self, names: Sequence[str]) -> list[Gpu]:

@@ -36,6 +36,7 @@ class GpuMonitor:
         await self._workers.close()
 
     async def _run(self) -> None:
+        """Survey the GPUs now and then: sooner while one has failed, or when a watcher asks."""
         backoff = Backoff(1.2 * _MIN_INTERVAL, _MAX_INTERVAL_WHILE_FAILED, factor=1.2)
         while True:
             self._choose_watcher()

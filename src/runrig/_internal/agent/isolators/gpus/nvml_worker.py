@@ -84,7 +84,7 @@ class _Session:
     def listen(self) -> None:
         """Queue the Xids that arrive, for ever. It is for a thread."""
         while self._events is not None:
-            pause = 0.01
+            delay = 0.01
             try:
                 event = nvml.nvmlEventSetWait(self._events, 200)
                 if event.eventType == nvml.nvmlEventTypeXidCriticalError:
@@ -92,8 +92,8 @@ class _Session:
                     uuid = self._uuids.get(_key(device)) or nvml.nvmlDeviceGetUUID(device)
                     self._xids.put((uuid, event.eventData))
             except nvml.NVMLError as error:  # It does not say of which GPU, but `read` will.
-                pause = 0.05 if error.value == nvml.NVML_ERROR_TIMEOUT else 0.5
-            time.sleep(pause)
+                delay = 0.05 if error.value == nvml.NVML_ERROR_TIMEOUT else 0.5
+            time.sleep(delay)
 
     def xids(self, seconds: float) -> tuple[tuple[str, int], ...]:
         """Return the queued Xids, waiting that long for the first."""

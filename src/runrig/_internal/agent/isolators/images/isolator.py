@@ -24,7 +24,7 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.volumes import target_of
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
 from runrig.wire import mesos
 
@@ -108,7 +108,7 @@ class ImageIsolator(Isolator):
             target = target_of(launch, volume.container_path)
             runc.binds.append(Bind(layers, target, volume.mode == "RO"))
         workspace = self._workspaces.of(launch)
-        write_whole(workspace / "images", msgspec.json.encode(self._used[launch.id]))
+        write_atomically(workspace / "images", msgspec.json.encode(self._used[launch.id]))
         launch.writable_layer = str(workspace / "changes")
 
     async def _obtain(self, launch: Launch, wanted: mesos.Image) -> Image:

@@ -34,6 +34,8 @@ class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
 
 
 class _Descriptor(msgspec.Struct):
+    """OCI's reference to a blob."""
+
     digest: Annotated[str, msgspec.Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 
     @property
@@ -42,15 +44,21 @@ class _Descriptor(msgspec.Struct):
 
 
 class _Index(msgspec.Struct):
+    """The index.json of an OCI layout."""
+
     manifests: Annotated[list[_Descriptor], msgspec.Meta(min_length=1)]
 
 
 class _Manifest(msgspec.Struct):
+    """An OCI image manifest."""
+
     config: _Descriptor
     layers: list[_Descriptor] | None = None
 
 
 class _Configuration(msgspec.Struct):
+    """An OCI image configuration."""
+
     os: str = "linux"
     config: ImageConfig | None = None
 

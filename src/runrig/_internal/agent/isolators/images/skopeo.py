@@ -52,10 +52,14 @@ class PullRefused(LaunchError):
 
 
 class _Descriptor(msgspec.Struct):
+    """OCI's reference to a blob."""
+
     digest: str
 
 
 class _Manifest(msgspec.Struct):
+    """The parts of any kind of manifest that decide how its digest is found."""
+
     config: _Descriptor | None = None
     signatures: object = None
 
@@ -81,6 +85,7 @@ async def digest_of(reference: ImageReference, logins: bytes | None, scratch: Pa
 
 
 async def _inspect(reference: ImageReference, logins: bytes | None, scratch: Path) -> str:
+    """Fetch a reference's manifest, and return its digest."""
     command = ["skopeo", "inspect", "--raw", *_options(reference, logins, scratch, "--")]
     timeout = TRANSFER_TIMEOUT if reference.is_archive else _INSPECT_TIMEOUT
     source = _source(reference, scratch)

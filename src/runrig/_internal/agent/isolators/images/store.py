@@ -28,7 +28,7 @@ from msgspec.structs import replace
 from runrig._internal.agent.isolators.images import pull, skopeo
 from runrig._internal.agent.isolators.images.reference import ImageReference
 from runrig._internal.agent.isolators.interface import LaunchError
-from runrig._internal.agent.isolators.workspaces import write_whole
+from runrig._internal.agent.isolators.workspaces import write_atomically
 from runrig._internal.agent.storage import trees
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
@@ -193,7 +193,7 @@ class ImageStore:
             if self.root.stat().st_uid != os.geteuid():
                 raise StartupError(f"{self.root} is another user's; change --docker_store_dir")
             if not set(os.listdir(self.root)) - {"lost+found", "format.new"}:
-                write_whole(marker, FORMAT)
+                write_atomically(marker, FORMAT)
             if not marker.exists() or marker.read_bytes() not in (FORMAT, _FORMAT_1):
                 raise StartupError(
                     f"{self.root} is not a store of images in this release's format; "
@@ -351,7 +351,7 @@ def _locked(path: Path) -> int:
 
 
 def _write(record: Path, image: Image) -> None:
-    write_whole(record, msgspec.json.encode(image))
+    write_atomically(record, msgspec.json.encode(image))
 
 
 def _read(record: Path) -> Image | None:

@@ -149,6 +149,7 @@ class _Layer:
     # Other entries
 
     def _add(self, parts: list[str], entry: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+        """Apply an entry that is no whiteout."""
         if not (self._last and self._last[0] == parts[:-1]):
             directory = self._find(parts[:-1], "entry")
             assert directory
@@ -180,6 +181,7 @@ class _Layer:
             above = above.parent
 
     def _link(self, place: _Place, target: str) -> None:
+        """Make a hard link. An original in a lower layer is first copied into this one."""
         *parents, name = _parts(target) or ["."]
         directory = self._find(parents, "original")
         original = directory.child(name) if directory else None

@@ -30,7 +30,7 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.network import cni, etc_files
 from runrig._internal.agent.isolators.runc_options import Bind
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor.linux import kernel
@@ -119,11 +119,11 @@ class NetworkIsolator(Isolator):
     async def _provide(self, launch: Launch, attachments: list[_Attachment]) -> None:
         workspace = self._workspaces.of(launch)
         pin_namespace(workspace / "net", kernel.NEW_NETWORK, _bring_up_loopback)
-        write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
+        write_atomically(workspace / _RECORD, msgspec.json.encode(attachments))
         for attachment in attachments:
             for request in attachment.requests:
                 attachment.result = await self._call("ADD", attachment, request)
-        write_whole(workspace / _RECORD, msgspec.json.encode(attachments))
+        write_atomically(workspace / _RECORD, msgspec.json.encode(attachments))
         _set_addresses(launch, workspace / _RECORD)
         self._write_etc_files(launch, attachments)
         self._enter(launch, workspace)

@@ -7,7 +7,7 @@ import msgspec
 
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 
 _RECORD = "devices"
 
@@ -23,7 +23,9 @@ class DeviceCheckpoint(Isolator):
 
     def prepare(self, launch: Launch) -> None:
         if launch.runc and launch.devices:
-            write_whole(self._workspaces.of(launch) / _RECORD, msgspec.json.encode(launch.devices))
+            write_atomically(
+                self._workspaces.of(launch) / _RECORD, msgspec.json.encode(launch.devices)
+            )
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         for launch in running.values():

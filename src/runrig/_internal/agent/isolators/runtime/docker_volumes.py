@@ -21,7 +21,7 @@ from runrig._internal.agent.isolators.interface import (
 from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.docker import parameters
 from runrig._internal.agent.isolators.runtime.volumes import target_of
-from runrig._internal.agent.isolators.workspaces import Workspaces, write_whole
+from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
@@ -104,7 +104,7 @@ class DockerVolumeIsolator(Isolator):
             )
         async with self._lock:
             record = self._workspaces.of(launch) / _RECORD
-            write_whole(record, msgspec.json.encode(_recorded(record) | {request[:2]}))
+            write_atomically(record, msgspec.json.encode(_recorded(record) | {request[:2]}))
             options = [f"--volumeopts={option}" for option in request.options]
             result = await _dvdcli("mount", request.driver, request.name, *options)
         path = os.fsdecode(result.stdout).strip()

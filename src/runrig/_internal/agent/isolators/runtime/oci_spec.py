@@ -84,6 +84,7 @@ def user_of(account: Account | None, extra_groups: list[int]) -> Document:
 
 
 def _process(launch: Launch, runc: RuncOptions) -> Document:
+    """Return the specification's `process`: command, user, capabilities and rlimits."""
     account, bounding = runc.user or launch.account, bounding_set(runc)
     usual = frozenset() if account and account.uid else bounding
     granted = usual if runc.capabilities is None else runc.capabilities & bounding

@@ -49,6 +49,7 @@ class PrivilegeIsolator(Isolator):
             launch.devices += tuple(self._devices.values())
 
     def _set_rlimits(self, launch: Launch) -> None:
+        """Add the container's rlimits, and refuse any that a user's task may not have."""
         container = launch.container
         if launch.kind == "inside" and launch.parent and not (container and container.rlimit_info):
             container = launch.parent.container

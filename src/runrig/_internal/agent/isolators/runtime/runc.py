@@ -64,6 +64,7 @@ class RuncIsolator(Isolator):
         return _delete(state.parent) if state else None
 
     def _prepare_container(self, launch: Launch, runc: RuncOptions) -> None:
+        """Write the bundle, and tell the supervisor what to mount before it runs runc."""
         workspace, rootless = self._workspaces.of(launch), os.geteuid() != 0
         asked = launch.command.working_directory or runc.working_directory or "."
         runc.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
@@ -124,7 +125,7 @@ def _runc(workspace: Path) -> list[str]:
 
 
 def _plan(launch: Launch, workspace: Path, container: Path, options: list[str]) -> dict[str, Any]:
-    """For `supervisor.keeper`."""
+    """Return the command that the supervisor's keeper is to run."""
     options = [*options, f"--pid-file={workspace}/pid", *([] if launch.terminal else ["--detach"])]
     return {
         "workspace": str(workspace),

@@ -17,12 +17,16 @@ _MACHINES = {  # As a profile's conditions name each, and as libseccomp does.
 
 
 class _Condition(msgspec.Struct, rename="camel"):
+    """The capabilities, architectures and kernel for which a rule is, or is not."""
+
     caps: list[str] = []
     arches: list[str] = []
     min_kernel: str = ""
 
 
 class _Rule(msgspec.Struct, rename="camel"):
+    """What to do for some system calls."""
+
     action: str
     name: str = ""
     names: list[str] = []
@@ -33,6 +37,8 @@ class _Rule(msgspec.Struct, rename="camel"):
 
 
 class _Family(msgspec.Struct, rename="camel"):
+    """An architecture, with those whose programs it can also run."""
+
     architecture: str
     sub_architectures: list[str] | None = None
 

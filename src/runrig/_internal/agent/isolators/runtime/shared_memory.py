@@ -1,7 +1,7 @@
 """Choosing which tasks get a /dev/shm and IPC objects of their own, without runc.
 
 The kernel frees these when the task's last process ends, and logind's `RemoveIPC=`, which deletes a
-user's at a logout, cannot see them. `supervisor.shared_memory` makes them.
+user's at a logout, cannot see them. The supervisor makes them.
 """
 
 import os

@@ -64,6 +64,7 @@ class VolumeIsolator(Isolator):
         launch.require_runc().binds.append(Bind(volume.source, target, volume.read_only))
 
     def _add(self, launch: Launch, volume: mesos.Volume) -> None:
+        """Add one of a ContainerInfo's volumes. Images and named volumes have other isolators."""
         source = volume.source or mesos.Volume.Source()
         if source.secret and source.secret.value:
             self._features.require(launch, "volume/secret", "a secret as a file")

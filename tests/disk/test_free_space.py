@@ -1,4 +1,4 @@
-"""Where "next to no room" lies on disks of any size, and what the fetcher's cache gives up."""
+"""Where the watermarks lie on disks of any size, and what the fetcher's cache gives up."""
 
 import asyncio
 import os
