@@ -51,7 +51,7 @@ def test_a_new_store_has_its_format_version_and_is_private(tmp_path):
 def write_and_crash(path, format_version=1):
     script = f"""
 import os, pathlib
-from runrig._internal.store import SqliteStore
+from runrig._internal.store.sqlite import SqliteStore
 store = SqliteStore(pathlib.Path({str(path)!r}), {format_version})
 store.commit({{"key": b"value"}})
 os.kill(os.getpid(), 9)
