@@ -46,7 +46,10 @@ def parse_address(text: str, default_port: int) -> Address:
         raise ValueError(f"{match['scheme']}// addresses are not supported; write HOST:PORT")
     try:
         if match and 0 < (port := int(match["port"] or default_port)) < 2**16:
-            return Address((match["ipv6"] or match["host"]).encode("idna").decode().lower(), port)
+            host = match["ipv6"] or match["host"]
+            if match["ipv6"] or not host.isascii():  # The codec is slow to import.
+                host = host.encode("idna").decode()
+            return Address(host.lower(), port)
     except UnicodeError:
         pass
     raise ValueError(f"{text!r} is not an address; write HOST:PORT, as in 127.0.0.1:{default_port}")

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, cast
 
 from runrig._internal.auth import login as login
 from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
@@ -71,7 +71,8 @@ class Masters:
     def connect(self, address: Address, seconds: float) -> Connection:
         """Connect to a master, in TLS and with credentials if need be. Raises OSError."""
         found = self.login_at(address)
-        connection = socket.create_connection(address, seconds)
+        host = cast(str, address.host.encode())  # A str would import the slow idna codec.
+        connection = socket.create_connection((host, address.port), seconds)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if found.tls:
             connection = found.tls.wrap_socket(connection, server_hostname=address.host)
