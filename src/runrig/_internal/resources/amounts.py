@@ -13,25 +13,30 @@ MAX_SCALAR = 10**12  # Up to here a double still holds every thousandth.
 
 
 class ResourceError(ValueError):
-    """Resources that are invalid or not there. The text is for whoever wrote them."""
+    """An error for resources that are invalid or not there. The text is for whoever wrote them."""
 
 
 def to_thousandths(value: float, what: str) -> int:
+    """Return `value` in thousandths. If it is out of range, the `ResourceError` names `what`."""
     if not 0 <= value <= MAX_SCALAR:  # NaN fails both comparisons.
         raise ResourceError(f"{what} must be a number from 0 to {MAX_SCALAR:.0e}, not {value}")
     return int(value * 1000 + 0.5)
 
 
 def scalar_text(thousandths: int) -> str:
+    """Return the number that this stands for, with no trailing zeros."""
     return f"{thousandths / 1000:.3f}".rstrip("0").rstrip(".")
 
 
 @dataclass(frozen=True, slots=True)
 class Ranges:
+    """An immutable set of integers, such as ports, kept as spans."""
+
     spans: tuple[tuple[int, int], ...]  # Inclusive, sorted, and not touching.
 
     @classmethod
     def of(cls, spans: Iterable[tuple[int, int]]) -> Ranges:
+        """Return the union of these spans, which may overlap and be in any order."""
         merged: list[tuple[int, int]] = []
         for begin, end in sorted(spans):
             if merged and begin <= merged[-1][1] + 1:
@@ -73,6 +78,8 @@ class Ranges:
 
 @dataclass(frozen=True, slots=True)
 class Items:
+    """An immutable set of strings: the amount of a SET resource."""
+
     members: frozenset[str]
 
     def __add__(self, other: Items) -> Items:

@@ -1,4 +1,12 @@
-"""Resources as an immutable value with exact arithmetic."""
+"""`Resources`: an immutable value with exact arithmetic.
+
+It maps each `ResourceKind` to an amount. Since it never changes, its hash and totals are worked out
+once, and equal values share their parsed and wire forms. Most resources are `plain`, with no
+reservation, and hot paths have a short cut for that.
+
+A shared volume's amount is its size times the number of copies, one for each holder. Its totals
+count it once.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +19,7 @@ from runrig._internal.resources.quantities import Quantities
 
 
 class Resources:
-    """An amount for each kind. No amount is empty."""
+    """An amount for each kind of resource. No amount is empty."""
 
     __slots__ = ("_amounts", "_hash", "_plain", "_quantities", "_scalars")
 
@@ -51,7 +59,7 @@ class Resources:
         return Resources(amounts)
 
     def __sub__(self, other: Resources) -> Resources:
-        """Raises ResourceError unless all of `other` is there."""
+        """Return what is left. Raise `ResourceError` unless all of `other` is there."""
         if self is other:
             return NOTHING
         amounts = self._amounts.copy()
@@ -66,7 +74,7 @@ class Resources:
         return Resources(amounts) if amounts else NOTHING
 
     def without(self, other: Resources) -> Resources:
-        """Subtract as much of `other` as is there."""
+        """Return what is left after subtracting as much of `other` as is there."""
         amounts = {}
         for kind, amount in self._amounts.items():
             if (taken := other._amounts.get(kind)) is None:
@@ -83,11 +91,15 @@ class Resources:
         return True
 
     def where(self, test: Callable[[ResourceKind], object]) -> Resources:
+        """Return the part whose kinds pass the test."""
         amounts = {kind: amount for kind, amount in self._amounts.items() if test(kind)}
         return self if len(amounts) == len(self._amounts) else Resources(amounts)
 
     def as_in(self, pool: Resources) -> Resources:
-        """The same resources, described as `pool` describes them."""
+        """Return the same resources, described as `pool` describes them.
+
+        Kinds with one `identity` can differ, as in where a volume is mounted.
+        """
         if self._amounts.keys() <= pool._amounts.keys():
             return self
         described = {kind.identity(): kind for kind in pool._amounts}
@@ -99,6 +111,7 @@ class Resources:
         )
 
     def amount(self, scalar: ResourceKind) -> int:
+        """Return how much there is of exactly this kind, in thousandths."""
         amount: int = self._amounts.get(scalar, 0)
         return amount
 
@@ -107,11 +120,12 @@ class Resources:
 
     @property
     def quantities(self) -> Quantities:
-        """Totals by name. Ranges and sets count their members."""
+        """The totals by name, which must not be changed. Ranges and sets count their members."""
         return self._summarise() if self._quantities is None else self._quantities
 
     @property
     def scalars(self) -> Quantities:
+        """The totals of the scalars by name, which must not be changed."""
         if self._quantities is None:
             self._summarise()
         return self._scalars
@@ -124,6 +138,7 @@ class Resources:
         return self._plain
 
     def _summarise(self) -> Quantities:
+        """Work out and keep `quantities`, `scalars` and `plain`, and return the first."""
         scalars: Quantities = {}
         counted: Quantities = {}
         for kind, amount in self._amounts.items():
@@ -131,9 +146,8 @@ class Resources:
                 self._plain = False
             if kind.type == "SCALAR":
                 # Several holders of one shared volume hold no more than one does.
-                scalars[kind.name] = scalars.get(kind.name, 0) + (
-                    kind.size if kind.shared else amount
-                )
+                size = kind.size if kind.shared else amount
+                scalars[kind.name] = scalars.get(kind.name, 0) + size
             else:
                 counted[kind.name] = counted.get(kind.name, 0) + 1000 * amount.count()
         self._scalars = scalars
@@ -167,15 +181,17 @@ NOTHING = Resources({})
 
 
 def unshared(resources: Resources) -> Resources:
+    """Return all but the shared volumes."""
     return resources if resources.plain else resources.where(lambda kind: not kind.shared)
 
 
 def pooled(one: Resources, other: Resources) -> Resources:
-    """Two offers as one, in which a shared volume appears once."""
-    return one + (
-        other if other.plain else other.where(lambda kind: not (kind.shared and kind in one))
-    )
+    """Return two offers' resources as one, in which a shared volume appears once."""
+    if not other.plain:
+        other = other.where(lambda kind: not (kind.shared and kind in one))
+    return one + other
 
 
 def unreserved(resources: Resources) -> Resources:
+    """Return the part that is reserved for no role."""
     return resources if resources.plain else resources.where(lambda kind: not kind.role)

@@ -1,4 +1,4 @@
-"""Offer constraints: which agents a framework wants to hear of."""
+"""Offer constraints, as in Mesos: which agents a framework or a request wants to hear of."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,13 +18,14 @@ _Test = Callable[[mesos.AgentInfo], bool]
 
 @dataclass(frozen=True)
 class Constraints:
-    """An agent must pass every test of at least one group."""
+    """Compiled constraints. An agent must pass every test of at least one group."""
 
     groups: tuple[tuple[_Constraint, ...], ...]
     _tests: tuple[tuple[_Test, ...], ...] = field(compare=False)
 
     @classmethod
     def of(cls, groups: Iterable[tuple[_Constraint, ...]]) -> "Constraints":
+        """Compile the groups. Raise `Refusal` if one is empty or has a bad constraint."""
         groups = tuple(groups)
         if not groups or not all(groups):
             raise Refusal(
@@ -46,6 +47,7 @@ def _compile(constraint: _Constraint) -> _Test:
 
 
 def _selector(selector: _Constraint.Selector) -> Callable[[mesos.AgentInfo], _Found]:
+    """Return a function that finds the selected attribute, hostname, region or zone of an agent."""
     match selector.attribute_name, selector.pseudoattribute_type:
         case str(name), None:
             return lambda agent: _attribute(agent, name)
@@ -63,6 +65,7 @@ def _selector(selector: _Constraint.Selector) -> Callable[[mesos.AgentInfo], _Fo
 
 
 def region_of(server: mesos.AgentInfo | mesos.MasterInfo) -> str | None:
+    """Return the region of the server's fault domain, if it has one."""
     domain = server.domain
     return domain.fault_domain.region.name if domain and domain.fault_domain else None
 
@@ -75,7 +78,10 @@ def _attribute(agent: mesos.AgentInfo, name: str) -> _Found:
 
 
 def _predicate(predicate: _Constraint.Predicate) -> Callable[[_Found], bool]:
-    """As in Mesos, an attribute that is not text passes every test of text, and its opposite."""
+    """Return a test of what a selector has found.
+
+    As in Mesos, an attribute that is not text passes every test of text, and its opposite.
+    """
     given = [name for name in predicate.__struct_fields__ if getattr(predicate, name)]
     if len(given) != 1:
         raise Refusal("A constraint's predicate needs exactly one field")
@@ -91,6 +97,7 @@ def _predicate(predicate: _Constraint.Predicate) -> Callable[[_Found], bool]:
 
 
 def _pattern(regex: str) -> Callable[[str], object]:
+    """Return a function that matches whole texts. Raise `Refusal` if the regex is too complex."""
     import re2  # Slow to import. Unlike `re`, it takes linear time whatever the pattern.
 
     options = re2.Options()

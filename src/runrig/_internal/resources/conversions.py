@@ -1,4 +1,7 @@
-"""What reserving, creating and resizing do to resources. Master and agent both follow this."""
+"""What the offer operations that reserve, create and resize do to resources.
+
+The master and the agent both follow this, so their totals cannot come to differ.
+"""
 
 from typing import NamedTuple
 
@@ -14,15 +17,21 @@ RESIZES = ("GROW_VOLUME", "SHRINK_VOLUME")
 
 
 class Conversion(NamedTuple):
+    """The effect of an operation: `before` is replaced by `after`."""
+
     before: Resources
     after: Resources
 
     def applied_to(self, resources: Resources) -> Resources:
+        """Return the result. Raise `ResourceError` unless all of `before` is there."""
         return resources - self.before + self.after
 
 
 def conversion_of(operation: Operation, total: Resources) -> Conversion:
-    """Validate an operation for an agent that has `total`. What it needs may still be missing."""
+    """Return what an operation does on an agent that has `total`, or raise `ResourceError`.
+
+    This checks the operation's form. Whether the agent has what it needs shows when it is applied.
+    """
     match operation:
         case Operation(type="RESERVE", reserve=Operation.Reserve() as reserve):
             before, after = _reserve(reserve)
@@ -47,18 +56,20 @@ def conversion_of(operation: Operation, total: Resources) -> Conversion:
             raise ResourceError("the operation has no known type")
         case _:
             raise ResourceError(f"{operation.type} needs the field {str(operation.type).lower()!r}")
-    return Conversion(
-        before.as_in(total), after.as_in(total) if operation.type != "CREATE" else after
-    )
+    if operation.type != "CREATE":  # A new volume is described as it is given.
+        after = after.as_in(total)
+    return Conversion(before.as_in(total), after)
 
 
 def _some(messages: Messages, field: str) -> Resources:
+    """Return the resources in these messages, which must not be empty."""
     if not (resources := from_wire(messages)):
         raise ResourceError(f"{field} is empty")
     return resources
 
 
 def _reserve(reserve: Operation.Reserve) -> Conversion:
+    """Return the conversion that adds one reservation, or with a `source` replaces dynamic ones."""
     after = _some(reserve.resources, "resources")
     if not reserve.source:
         return Conversion(_without_last_reservation(after), after)
@@ -96,6 +107,7 @@ def _without_last_reservation(resources: Resources) -> Resources:
 
 
 def _volumes(messages: Messages, field: str) -> Resources:
+    """Return the resources in these messages, which must all be persistent volumes."""
     volumes = _some(messages, field)
     for kind in volumes:
         if not kind.volume_id:
@@ -113,6 +125,7 @@ def _check_ownership(ownership: mesos.VolumeOwnership | None) -> None:
 
 
 def _check_new_volumes(volumes: Resources, count: int, total: Resources) -> None:
+    """Check that the `count` volumes of a CREATE are distinct, writable and not there yet."""
     if len(volumes.items()) < count:
         raise ResourceError("volumes has an empty volume, or one volume twice")
     taken = {(kind.role, kind.volume_id) for kind in total}
@@ -129,7 +142,7 @@ def _check_new_volumes(volumes: Resources, count: int, total: Resources) -> None
 
 
 def mount_problem(volume: ResourceKind) -> str | None:
-    """Why a volume cannot be placed in a sandbox as it asks, if it cannot."""
+    """Return why a volume cannot be placed in a sandbox as it asks, or None if it can."""
     place = volume.disk.volume if volume.disk else None
     if place is None or place.host_path is not None:
         return f"{volume} needs disk.volume, without a host_path"
@@ -142,12 +155,14 @@ def mount_problem(volume: ResourceKind) -> str | None:
 
 
 def _underlying(volumes: Resources) -> Resources:
+    """Return the disk that these volumes are made of."""
     return Resources.sum(
         Resources({kind.underlying_disk(): size}) for kind, size in volumes.items()
     )
 
 
 def _resizable(message: mesos.Resource, total: Resources) -> tuple[ResourceKind, int]:
+    """Return the volume and its size, if it is one that can be resized."""
     ((volume, size),) = _volumes((message,), "volume").as_in(total).items()
     if volume.shared:
         raise ResourceError(f"{volume} is shared, so it cannot be resized")
@@ -157,6 +172,7 @@ def _resizable(message: mesos.Resource, total: Resources) -> tuple[ResourceKind,
 
 
 def _target_size(volume: ResourceKind, target: mesos.Resource) -> int:
+    """Return the size of `target`, which must be `volume` in all else."""
     ((kind, size),) = _volumes((target,), "target").items()
     if kind.identity() != volume.with_size(size).identity():
         raise ResourceError(f"target must be {volume} with only its size changed, not {kind}")
@@ -200,8 +216,10 @@ def _shrink(shrink: Operation.ShrinkVolume, total: Resources) -> Conversion:
 
 
 def labels_for_volume(name: str) -> mesos.Labels:
+    """Return the labels that `runrig volume` puts on a reservation that it makes for a volume."""
     return mesos.Labels((mesos.Label("runrig.volume", name),))
 
 
 def is_reserved_for_volume(kind: ResourceKind, name: str) -> bool:
+    """Return whether `runrig volume` made this reservation for it, and so may give it back."""
     return bool(kind.role) and kind.reservations[-1].labels == labels_for_volume(name)

@@ -13,7 +13,10 @@ _known: weakref.WeakValueDictionary[tuple[Any, ...], ResourceKind] = weakref.Wea
 
 
 class ResourceKind:
-    """Amounts of one kind add up. Equal kinds are one object, so they hash and compare quickly."""
+    """A resource's name, type, reservations and disk details. Amounts of one kind add up.
+
+    Get one from `of`. Equal kinds are one object, so they hash and compare quickly.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -48,6 +51,7 @@ class ResourceKind:
         shared: bool = False,
         revocable: bool = False,
     ) -> ResourceKind:
+        """Return the one object for this kind. `size` is ignored for what can be divided."""
         whole = disk and (disk.persistence or (disk.source and disk.source.type == "MOUNT"))
         key = (name, type, reservations, disk, size if whole else 0, shared, revocable)
         if (kind := _known.get(key)) is None:
@@ -59,10 +63,12 @@ class ResourceKind:
 
     @property
     def volume_id(self) -> str | None:
+        """The persistence id, if it is a volume."""
         return self.disk.persistence.id if self.disk and self.disk.persistence else None
 
     @property
     def source(self) -> mesos.Resource.DiskInfo.Source | None:
+        """The PATH or MOUNT disk that it is on, if any."""
         return self.disk.source if self.disk else None
 
     def with_reservations(self, reservations: Reservations) -> ResourceKind:
@@ -82,12 +88,12 @@ class ResourceKind:
         )
 
     def underlying_disk(self) -> ResourceKind:
-        """What a volume is made of."""
+        """Return the kind of disk that this volume is made of."""
         disk = mesos.Resource.DiskInfo(source=self.source) if self.source else None
         return ResourceKind.of(self.name, self.type, self.reservations, disk, self.size)
 
     def identity(self) -> tuple[Any, ...]:
-        """What Mesos compares: not the order of labels, nor where a task mounts a volume."""
+        """Return what Mesos compares: not the order of labels, nor where a task mounts a volume."""
         stack = tuple(
             (r.type, r.role, r.principal, frozenset(r.labels.labels if r.labels else ()))
             for r in self.reservations

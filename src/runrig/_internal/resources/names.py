@@ -11,7 +11,7 @@ _NOT_IN_ID = re.compile(r"[\x00-\x1f\x7f/\\]")
 
 
 def role_problem(role: str) -> str | None:
-    """Why `role` is invalid, if it is."""
+    """Return why `role` is not a valid name, or None if it is."""
     if role == "*":
         return None
     parts = role.split("/")
@@ -26,7 +26,7 @@ def role_problem(role: str) -> str | None:
 
 
 def id_problem(value: str, field: str) -> str | None:
-    """Why `value` cannot name a directory of its own, if it cannot."""
+    """Return why `value` cannot name a directory of its own, or None if it can."""
     if value in ("", ".", ".."):
         return f"{field} must not be {value!r}"
     if len(value.encode()) > MAX_ID_BYTES:
@@ -37,5 +37,5 @@ def id_problem(value: str, field: str) -> str | None:
 
 
 def is_within(role: str, ancestor: str) -> bool:
-    """Whether `role` is `ancestor` or lies beneath it."""
+    """Return whether `role` is `ancestor` or lies beneath it."""
     return role == ancestor or role.startswith(ancestor + "/")

@@ -12,7 +12,7 @@ _ALWAYS_SHOWN = dict.fromkeys(("disk", "mem", "gpus", "cpus"), 0.0)
 
 @functools.lru_cache(4096)
 def summarise(resources: Resources) -> dict[str, float | str]:
-    """The result is shared, and must not be changed."""
+    """Return one number or text for each name. The result is cached, and must not be changed."""
     others: dict[str, Any] = {}
     for kind, amount in resources.items():
         if kind.type != "SCALAR":
@@ -26,7 +26,7 @@ def summarise(resources: Resources) -> dict[str, float | str]:
 
 
 def by_reservation(resources: Resources) -> dict[str, Resources]:
-    """The reserved part, by role."""
+    """Return the reserved part, by role."""
     amounts: dict[str, dict[Any, Any]] = {}
     for kind, amount in resources.items():
         if kind.role:

@@ -30,7 +30,7 @@ _SEPARATOR = re.compile(r";|\n(?![^\[\]{}]*[\]}])")
 
 @dataclass(frozen=True)
 class DeclaredResources:
-    """What `--resources` says. The default says nothing."""
+    """The value of `--resources`, as text and as messages. The default declares nothing."""
 
     text: str = ""
     messages: Messages = ()
@@ -41,7 +41,7 @@ class DeclaredResources:
         return frozenset(message.name for message in self.messages)
 
     def resources(self, default_role: str = "*") -> Resources:
-        """Whatever names no role is reserved for `default_role`."""
+        """Return the resources, with whatever names no role reserved for `default_role`."""
         return from_wire(
             tuple(
                 message
@@ -53,7 +53,7 @@ class DeclaredResources:
 
 
 def parse_resources(text: str) -> DeclaredResources:
-    """From the text form, or from a JSON array of `Resource`. Raises ResourceError."""
+    """Parse the text form, or a JSON array of `Resource`. Raise `ResourceError` if it is bad."""
     if text.lstrip().startswith(("[", "{")):
         messages = _from_json(text)
     else:
@@ -65,6 +65,7 @@ def parse_resources(text: str) -> DeclaredResources:
 
 
 def parse_quantities(text: str) -> Quantities:
+    """Parse unreserved scalars, such as `cpus:1;mem:32`."""
     resources = from_wire(tuple(_resource(*entry) for entry in _entries(text, "cpus:1;mem:32")))
     if any(kind.role or kind.type != "SCALAR" for kind in resources):
         raise ResourceError("write only numbers, and no role, as in cpus:1;mem:32")
@@ -72,6 +73,7 @@ def parse_quantities(text: str) -> Quantities:
 
 
 def parse_attributes(text: str) -> tuple[mesos.Attribute, ...]:
+    """Parse attributes, such as `rack:r1;level:3`."""
     attributes = tuple(_attribute(*entry) for entry in _entries(text, "rack:r1;level:3"))
     for attribute in attributes:
         if attribute.type == "SET":
@@ -82,6 +84,7 @@ def parse_attributes(text: str) -> tuple[mesos.Attribute, ...]:
 
 
 def attributes_text(attributes: tuple[mesos.Attribute, ...]) -> str:
+    """Return the text that `parse_attributes` would read."""
     return ";".join(f"{attribute.name}:{_value_text(attribute)}" for attribute in attributes)
 
 
@@ -94,6 +97,7 @@ def _value_text(attribute: mesos.Attribute) -> str:
 
 
 def _entries(text: str, example: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the value of each `NAME:VALUE`. An error shows `example`."""
     for entry in filter(str.strip, _SEPARATOR.split(text)):
         name, _, value = entry.partition(":")
         name, value = name.strip(), "".join(value.split())  # Mesos drops a value's spaces.
@@ -103,6 +107,7 @@ def _entries(text: str, example: str) -> Iterator[tuple[str, str]]:
 
 
 def _attribute(name: str, value: str) -> mesos.Attribute:
+    """Parse a value, whose look gives its type: a number, ranges, a set, or else text."""
     if _SCALAR.fullmatch(value):
         if math.isinf(float(value)):
             raise ResourceError(f"{name!r} is too large; write a smaller number")
@@ -146,6 +151,7 @@ def _from_json(text: str) -> Messages:
 
 
 def _check_declarable(message: mesos.Resource) -> None:
+    """Check that an agent may start with this resource, and not only come by it in an operation."""
     name, disk = message.name, message.disk
     if name in _WELL_KNOWN:
         expected_type, wanted = _WELL_KNOWN[name]

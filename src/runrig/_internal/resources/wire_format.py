@@ -21,7 +21,7 @@ _LARGEST_CACHED = 16  # Messages in a value.
 
 
 class Format(enum.IntFlag):
-    """How reservations are written."""
+    """How reservations are written in a `Resource` message."""
 
     LEGACY = 1  # `role` and `reservation`, which cannot say more than one reservation.
     REFINED = 2  # `reservations`
@@ -29,7 +29,10 @@ class Format(enum.IntFlag):
 
 
 def from_wire(messages: Messages) -> Resources:
-    """Validate and add up. `allocation_info` is left to the caller."""
+    """Return the sum of these messages, or raise `ResourceError` if one is invalid.
+
+    `allocation_info` is left to the caller.
+    """
     try:
         return _parse_cached(messages) if len(messages) <= _LARGEST_CACHED else _parse(messages)
     except TypeError:  # Only disk.volume.source can hold a map, which has no hash. It is refused.
@@ -40,13 +43,13 @@ def from_wire(messages: Messages) -> Resources:
 def to_wire(
     resources: Resources, form: Format = Format.REFINED, role: str | None = None
 ) -> Messages:
-    """With `role`, each message has it as its `allocation_info`."""
+    """Return a message for each kind. With `role`, each has that as its `allocation_info`."""
     stamp = mesos.Resource.AllocationInfo(role) if role else None
     return tuple([_message(kind, amount, form, stamp) for kind, amount in resources.items()])
 
 
 def restyle(messages: Messages, form: Format, role: str | None) -> Messages:
-    """The same resources as `to_wire` writes them. They must be valid."""
+    """Return valid messages again, as `to_wire` would write them."""
     return to_wire(from_wire(messages), form, role)
 
 
@@ -70,6 +73,7 @@ _parse_cached = functools.lru_cache(_CACHED_VALUES)(_parse)
 
 
 def _total(kind: ResourceKind, amounts: list[Any]) -> Any:
+    """Add up the amounts of one kind. A shared volume that is listed twice counts once."""
     if kind.type == "RANGES":
         return Ranges.of(span for ranges in amounts for span in ranges.spans)
     if kind.type == "SET":
@@ -143,6 +147,7 @@ def _check_disk(
 
 
 def _reservations(message: mesos.Resource) -> Reservations:
+    """Return the stack of reservations, from either format, or from both if they agree."""
     role, legacy = message.role, message.reservation
     if stack := message.reservations:
         _check_stack(stack)
@@ -163,10 +168,12 @@ def _reservations(message: mesos.Resource) -> Reservations:
 
 
 def _dynamic(legacy: _Reservation, role: str | None) -> _Reservation:
+    """Return a reservation in the old format as an entry of `reservations`."""
     return replace(legacy, type="DYNAMIC", role=role)
 
 
 def _check_stack(stack: Reservations) -> None:
+    """Check that each reservation after the first is dynamic, and for a sub-role of the last."""
     parent = None
     for reservation in stack:
         role = reservation.role

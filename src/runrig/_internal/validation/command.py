@@ -1,4 +1,7 @@
-"""What a command and a check must be like. Each function raises `Refusal` with the field."""
+"""What a command, a secret and a check must be like.
+
+Each function raises a `Refusal` that names the bad field, starting from the `field` it is given.
+"""
 
 from pathlib import PurePosixPath
 
@@ -9,6 +12,7 @@ MAX_PORT = 65535
 
 
 def check_command(command: mesos.CommandInfo, field: str, *, has_image: bool = False) -> None:
+    """Check a CommandInfo. Only one that runs an image's entrypoint may have no `value`."""
     if command.value is None and not (has_image and command.shell is False):
         hint = "; to run the image's entrypoint, set shell to false" if has_image else ""
         raise Refusal(f"{field}.value is missing{hint}")
@@ -51,6 +55,7 @@ def _check_variable(variable: mesos.Environment.Variable, where: str) -> None:
 
 
 def checked_secret(secret: mesos.Secret, where: str) -> bytes:
+    """Return the secret's bytes. Only a secret of the type VALUE is supported."""
     if secret.type == "REFERENCE" or secret.reference:
         raise Refusal(
             f"{where}: REFERENCE secrets are not supported; give a VALUE", ErrorCode.UNSUPPORTED
@@ -61,6 +66,7 @@ def checked_secret(secret: mesos.Secret, where: str) -> bytes:
 
 
 def check_probe(probe: mesos.HealthCheck | mesos.CheckInfo, field: str) -> None:
+    """Check a task's health check, or its general check."""
     if probe.type not in ("COMMAND", "HTTP", "TCP"):
         raise Refusal(f"{field}.type must be COMMAND, HTTP or TCP")
     part = probe.type.lower()

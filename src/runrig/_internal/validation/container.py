@@ -1,4 +1,7 @@
-"""What a ContainerInfo must be like on any agent. Each check raises `Refusal` with the field."""
+"""What a ContainerInfo must be like on any agent.
+
+Each check raises a `Refusal` that names the bad field, starting from the `field` it is given.
+"""
 
 import re
 from pathlib import PurePosixPath
@@ -15,10 +18,12 @@ _PortMapping = mesos.NetworkInfo.PortMapping | mesos.ContainerInfo.DockerInfo.Po
 
 
 def names_image(container: mesos.ContainerInfo | None) -> bool:
+    """Return whether the container has an image of its own."""
     return bool(container and (container.docker or (container.mesos and container.mesos.image)))
 
 
 def check_container(container: mesos.ContainerInfo, field: str) -> None:
+    """Check its image, hostname, volumes, networks, Linux settings and rlimits."""
     if len(container.volumes) > MOST_VOLUMES or len(container.network_infos) > MOST_NETWORKS:
         raise Refusal(
             f"{field} may have at most {MOST_VOLUMES} volumes and {MOST_NETWORKS} networks"
