@@ -15,7 +15,9 @@ def offers_to(framework):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("idlers_refuse", [0, 5])
-def test_weights_hold_on_a_full_cluster_with_scraps_and_thirty_idle_decliners(seed, idlers_refuse):
+def test_weights_hold_on_a_full_cluster_with_remnants_and_thirty_idle_decliners(
+    seed, idlers_refuse
+):
     chance = random.Random(seed)
     world = World(weights={"heavy": 3})
     workers = [world.framework(role) for role in ("heavy", "light")]
@@ -77,7 +79,7 @@ def test_an_idle_framework_delays_an_eager_one_by_one_answer_and_never_twice_run
     assert worker.amount("cpus") == 3
 
 
-def test_one_that_declines_scraps_stays_eager_for_a_real_slot():
+def test_one_that_declines_a_remnant_stays_eager_for_a_real_slot():
     world = World(allocation_interval=3600.0)
     agent = world.agent("cpus:1.5;mem:1024")
     worker = world.framework("a")

@@ -42,7 +42,7 @@ def test_a_role_that_is_not_preemptible_borrows_no_guarantee_and_its_tasks_are_s
     assert world.preempted() == []
 
 
-def test_a_presumed_claim_takes_one_agent_a_round_and_gets_all_that_is_free_there():
+def test_an_implicit_claim_takes_one_agent_a_round_and_gets_all_that_is_free_there():
     world = lending(3, "cpus:4;mem:1024;ports:[1-9]", {"owner": 6})
     guest, _ = borrower(world, 12)
     owner = world.framework("owner")
@@ -102,7 +102,7 @@ def test_an_unused_earmark_lapses_after_the_hold():
     assert offer not in owner.offers
 
 
-def test_a_presumed_claim_that_is_declined_asks_for_nothing_more():
+def test_an_implicit_claim_that_is_declined_asks_for_nothing_more():
     world = lending(guarantees={"owner": 2})
     guest, _ = borrower(world)
     guest.request(want(count=9))

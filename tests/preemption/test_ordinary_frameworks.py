@@ -64,7 +64,7 @@ def test_a_request_that_its_own_offer_holds_keeps_nothing_else_from_being_lent()
     assert world.framework("guest").amount("cpus") == 4
 
 
-def test_a_presumed_claim_does_not_back_off_when_its_earmark_is_used():
+def test_an_implicit_claim_does_not_back_off_when_its_earmark_is_used():
     world = lending(2, guarantees={"owner": 8})
     borrower(world, 8)
     owner = world.framework("owner")
@@ -75,7 +75,7 @@ def test_a_presumed_claim_does_not_back_off_when_its_earmark_is_used():
     assert len(world.preempted()) == 8
 
 
-def test_presumed_claims_stand_while_the_frameworks_of_a_role_ticks():
+def test_implicit_claims_stand_while_the_frameworks_of_a_role_alternate():
     world = lending(3, guarantees={"owner": 12})
     borrower(world, 12)
     owners = [world.framework("owner") for _ in range(2)]
@@ -91,7 +91,7 @@ def test_presumed_claims_stand_while_the_frameworks_of_a_role_ticks():
 
 
 @pytest.mark.parametrize("crowded", [0, 1])
-def test_a_presumed_claim_keeps_its_victims_when_an_offer_beside_them_is_declined(crowded):
+def test_an_implicit_claim_keeps_its_victims_when_an_offer_beside_them_is_declined(crowded):
     world = lending(2, guarantees={"owner": 3})
     guest, _ = borrower(world, 4, agent=world.agents[crowded])
     run(guest, 3, world.agents[1 - crowded])
@@ -104,7 +104,7 @@ def test_a_presumed_claim_keeps_its_victims_when_an_offer_beside_them_is_decline
 
 
 @pytest.mark.parametrize("released", [0, 1, 2])
-def test_a_presumed_claim_that_needs_less_keeps_the_rest_of_its_victims(released):
+def test_an_implicit_claim_that_needs_less_keeps_the_rest_of_its_victims(released):
     world = lending(3, guarantees={"owner": 3})
     guest = driven(world, "guest")
     tasks = [run(guest, 4, agent) for agent in world.agents]
