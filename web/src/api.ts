@@ -3,9 +3,10 @@
 import { type Query, withQuery } from "./route";
 
 const TOKEN = "runrig-token";
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 export const NO_ANSWER = 0;
 export const REDIRECTED = 307;
+export const BAD_REQUEST = 400;
 
 export class Failure extends Error {
   constructor(
@@ -18,7 +19,7 @@ export class Failure extends Error {
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
-/** The link that `runrig local` prints ends in #token=..., which must not stay in the history. */
+/** Keeps the #token=... of the link that `runrig local` prints, and takes it out of the history. */
 export function takeTokenFromAddress(): boolean {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token) {
@@ -43,7 +44,7 @@ export function signOut(): void {
 export async function send(path: string, options: RequestInit = {}): Promise<Response> {
   const token = sessionStorage.getItem(TOKEN);
   const answer = await fetch(path, {
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
     redirect: "manual",
     cache: "no-store",
     ...options,

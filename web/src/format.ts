@@ -41,7 +41,7 @@ export function amounts(all: Amounts): string {
   return parts.map((part) => part.replaceAll(" ", "\u00a0")).join(", ");
 }
 
-/** In its two largest units, as in "2 h 5 min", or only its largest. */
+/** Returns a time in its two largest units, as in "2 h 5 min", or only its largest. */
 export function duration(seconds: number, units: 1 | 2 = 2): string {
   const whole = Math.max(0, Math.round(seconds));
   const at = TIME_UNITS.findIndex(([, size]) => whole >= size);

@@ -16,7 +16,7 @@ const AGENTS_PER_STRETCH = 5000;
 let stretch = 1;
 const refreshers = new Set<() => void>();
 
-/** The master of a large cluster has more to do, so it is asked less often. */
+/** Sets how often to ask. The master of a large cluster has more to do, so it is asked less. */
 export function paceFor(agents: number): void {
   stretch = 1 + agents / AGENTS_PER_STRETCH;
 }
@@ -77,7 +77,7 @@ export function asFailure(error: unknown): Failure {
 
 const isPassing = (failure: Failure) => ![400, 401, 403, 404].includes(failure.status);
 
-/** The master's pulse, and by how many seconds its clock is ahead of the browser's. */
+/** The master's summary, and by how many seconds its clock is ahead of the browser's. */
 export type Master = Pulse & { skew: number };
 
 export const MasterContext = createContext<Master | null>(null);

@@ -7,7 +7,7 @@ export type Segment = [paint: string, value: number, title?: string];
 export const shareOf = (value: number, whole: number) =>
   `${whole > 0 ? Math.min(100, (100 * value) / whole) : 0}%`;
 
-/** Only a picture: its figures are always given as text beside it. */
+/** A stacked bar. It is only a picture, so its figures are always given as text beside it. */
 export function Bar(props: { whole: number; segments: Segment[]; children?: ComponentChildren }) {
   return (
     <div class="bar" aria-hidden="true">

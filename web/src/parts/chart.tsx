@@ -29,7 +29,7 @@ interface ChartProps {
   unit: "share" | "count";
 }
 
-/** The legend gives the values under the pointer, or else the latest. */
+/** A chart over time. Its legend gives the values under the pointer, or else the latest. */
 export function Chart({ times, lines, unit }: ChartProps) {
   const box = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot>(null);

@@ -35,7 +35,7 @@ export function PeakMemory({ peak, job }: { peak: number | null; job: Job }) {
   return <Meter resource="mem" used={peak} whole={job.mem_mb} paint={paint} />;
 }
 
-/** For each answer the master looks at every agent, so a large cluster is asked rarely. */
+/** Why a job waits. An answer looks at every agent, so a large cluster is asked rarely. */
 export function Why({ job }: { job: Job }) {
   const seconds = 4 + useMaster().agents / AGENTS_PER_SECOND;
   const { data, failure } = useLive<Explanation>(onQueue("/why", { job: job.id }), seconds);

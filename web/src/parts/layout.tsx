@@ -90,7 +90,7 @@ export const None = () => <Empty>There are none.</Empty>;
 
 export type Fact = [name: string, value: ComponentChildren];
 
-/** A fact without a value is left out. */
+/** A list of labelled values, less those that are empty. */
 export function Facts({ of }: { of: Fact[] }) {
   return (
     <dl class="facts">
@@ -117,7 +117,7 @@ export function Loaded<T>({ live: { data, failure }, children }: LoadedProps<T>)
   return <p class="empty loading">Loading…</p>;
 }
 
-/** For a view whose heading comes from what it loads. */
+/** A `Loaded` for a view whose heading comes from what it loads. */
 export function LoadedView<T>(props: LoadedProps<T>) {
   const { data, failure } = props.live;
   return (

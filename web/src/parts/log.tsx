@@ -59,7 +59,7 @@ async function read(props: FileProps, previous?: Window): Promise<Window> {
   return { start, size, from, to, text, isBinary };
 }
 
-/** As a terminal would leave it: without colour codes, and with each progress bar's last state. */
+/** Returns output as a terminal would leave it: no colour codes, and each bar's last state. */
 function readable(data: string): string {
   const lines = data.replace(TERMINAL_CODES, "").split("\n");
   const shown = lines.map((line) => line.split("\r").findLast(Boolean) ?? "");
@@ -111,7 +111,7 @@ function Paging({ window, following }: { window: Window; following: boolean }) {
     ));
 }
 
-/** It keeps to the end, unless the reader has scrolled away from it. */
+/** A log's text, which keeps to its end unless the reader has scrolled away. */
 function Text({ text, follow }: { text: string; follow: boolean }) {
   const box = useRef<HTMLPreElement>(null);
   const isAtEnd = useRef(true);
@@ -133,7 +133,7 @@ function Text({ text, follow }: { text: string; follow: boolean }) {
   );
 }
 
-/** A plain link cannot carry the token. */
+/** A button that downloads a file, since a plain link cannot carry the token. */
 function Download({ agent, path }: FileProps) {
   const address = onAgent(agent, "files/download", { path });
   async function save() {
@@ -166,7 +166,7 @@ interface OutputProps {
   query: Record<string, string>;
 }
 
-/** A failed task's stderr comes first, if it wrote any. */
+/** A task's stdout and stderr. A failed task's stderr comes first, if it wrote any. */
 export function Output(props: OutputProps) {
   const { title, agent, sandbox, hasFailed, isEmpty, hasFiles = true, elsewhere, query } = props;
   const mustChoose = hasFailed && !query.file && !isEmpty && !elsewhere?.stderr;

@@ -11,7 +11,7 @@ export type Column<Row> = [
   kind?: "number" | "wide",
 ];
 
-/** An empty cell shows a dash. A column whose cells are all null is left out. */
+/** A table. An empty cell shows a dash, and a column whose cells are all null is left out. */
 export function Table<Row>({ rows, columns: all }: { rows: Row[]; columns: Column<Row>[] }) {
   const columns = all.filter(([, cell]) => rows.some((row) => cell(row) !== null));
   return (
@@ -107,7 +107,7 @@ export function Tabs({ name, chosen = "", options }: TabsProps) {
   );
 }
 
-/** "All", and then one for each state. */
+/** Tabs that filter by state: "All", and then one for each. */
 export function StateTabs(props: {
   states: string[];
   chosen?: string;

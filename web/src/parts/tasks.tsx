@@ -11,7 +11,7 @@ export const TaskLink = ({ task }: { task: TaskRow }) => (
   </a>
 );
 
-/** The queue's tasks have the id JOB.INDEX.ATTEMPT. */
+/** Returns the address of a job's task, whose id is JOB.INDEX.ATTEMPT. */
 function jobAddress(task: TaskRow): string | undefined {
   const [job, index, attempt] = task.id.split(".");
   const isQueued = task.framework_name === "runrig-jobs" && job && index;

@@ -6,7 +6,7 @@ export function Ago({ at }: { at: number | null }) {
   return at === null ? null : <time title={moment(at)}>{duration(now - at, 1)}&nbsp;ago</time>;
 }
 
-/** It runs on until it has an end. */
+/** The time from `from` to `to`, which keeps counting while there is no `to`. */
 export function Elapsed({ from, to }: { from: number | null; to?: number | null }) {
   const now = useNow();
   return from === null ? null : <time title={moment(from)}>{duration((to ?? now) - from)}</time>;

@@ -165,7 +165,7 @@ interface Hosted {
 
 type Sandbox = Executor & { framework: string; state: string };
 
-/** Only the agent knows of those whose tasks have ended. */
+/** An agent's sandboxes. It is asked itself, as only it knows those of ended tasks. */
 function Sandboxes({ agent }: { agent: string }) {
   const live = useLive<Record<"frameworks" | "completed_frameworks", Hosted[]>>(
     onAgent(agent, "state"),

@@ -1,5 +1,5 @@
 import { useEffect } from "preact/hooks";
-import { onAgent } from "../api";
+import { BAD_REQUEST, onAgent } from "../api";
 import { bytes, lastPart } from "../format";
 import { useLive } from "../live";
 import { Card, Empty, Heading, Loaded } from "../parts/layout";
@@ -10,7 +10,7 @@ import { link, type Route } from "../route";
 
 const SANDBOX = /^.*?\/frameworks\/[^/]+\/executors\/([^/]+)\/runs\/[^/]+/;
 
-interface Entry {
+interface FileInfo {
   path: string;
   size: number;
   mtime: number;
@@ -46,25 +46,25 @@ function fileAddress(agent: string, path: string): string {
   return link(["agents", agent, "files"], { path: path.slice(0, -file.length - 1), file });
 }
 
-function size({ mode, size }: Entry): string {
+function size({ mode, size }: FileInfo): string {
   if (mode.startsWith("l")) return "link";
   return mode.startsWith("-") ? bytes(size) : "";
 }
 
 function Directory({ agent, path, offset }: { agent: string; path: string; offset: number }) {
-  const live = useLive<Entry[]>(onAgent(agent, "files/browse", { path }), 10);
+  const live = useLive<FileInfo[]>(onAgent(agent, "files/browse", { path }), 10);
   // A listing does not say where a link leads, so each is first tried as a directory.
-  const isFile = live.failure?.message.endsWith("is not a directory");
+  const isFile = live.failure?.status === BAD_REQUEST && lastPart(path) !== "";
   useEffect(() => {
     if (isFile) location.replace(fileAddress(agent, path));
   }, [isFile, agent, path]);
-  function name({ path, mode }: Entry) {
+  function name({ path, mode }: FileInfo) {
     const address = mode.startsWith("-")
       ? fileAddress(agent, path)
       : link(["agents", agent, "files"], { path });
     return <a href={address}>{lastPart(path) + (mode.startsWith("d") ? "/" : "")}</a>;
   }
-  const columns: Column<Entry>[] = [
+  const columns: Column<FileInfo>[] = [
     ["Name", name],
     ["Size", size, "number"],
     ["Changed", (entry) => <Ago at={entry.mtime} />, "number"],

@@ -128,7 +128,7 @@ function Verdict({ job }: { job: Job }) {
   );
 }
 
-/** A cell of several tasks has the colour of the one that matters most. */
+/** A map of a job's tasks. A cell of several has the colour of the one that matters most. */
 function Picture({ job }: { job: Job }) {
   const { data } = useLive<Glance>(onQueue("/glance", { job: job.id, cells: CELLS }));
   const cells = data?.cells ?? [];

@@ -51,7 +51,7 @@ const KILLS: Column<Kill>[] = [
   ["Work lost", (kill) => duration(kill.seconds_run), "number"],
 ];
 
-/** Nothing, while the master lends. */
+/** A notice that lending is off. It shows nothing while the master lends. */
 export function LendingIsOff() {
   const mode = useMaster().preemption;
   if (mode === "aware" || mode === "on") return null;

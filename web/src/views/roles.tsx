@@ -127,7 +127,7 @@ function columns(roles: Role[], resource: string, capacity: Amounts): Column<Rol
   ];
 }
 
-/** Under its parent, a role goes by the last part of its name. */
+/** A role's name, of which only the last part is shown under its parent. */
 function Name({ role, shown }: { role: Role; shown: Set<string> }) {
   const path = role.name.split("/");
   const ancestors = path.slice(1).filter((_, at) => shown.has(path.slice(0, at + 1).join("/")));
