@@ -1,7 +1,6 @@
 """A real supervisor, with the test as its agent."""
 
 import contextlib
-import marshal
 import os
 import pwd
 import shutil
@@ -17,14 +16,13 @@ import psutil
 import pytest
 
 import runrig
-from runrig._internal.agent.containerizer.launches import order_for
-from runrig._internal.agent.containerizer.supervisor_link import _PROGRAM
-from runrig._internal.agent.core.effects import Sandbox, StartProcess
+from runrig._internal.agent.containerizer.launches import LaunchRecord, start_order
+from runrig._internal.agent.containerizer.supervisor_client import PROGRAM, reports_on
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators import job_launch
-from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.base.framing import frame
 from runrig._internal.resources import Resources
-from runrig._internal.supervisor.protocol import frame
+from runrig._internal.supervisor import messages, protocol
 from runrig.wire import mesos
 from tests.support.waiting import DEADLINE, eventually
 
@@ -48,15 +46,15 @@ class Task:
     def __init__(self, supervisor, name, sandbox):
         self._supervisor, self.name, self.sandbox = supervisor, name, sandbox
 
-    def order(self, **fields):
-        self._supervisor.send(id=self.name, **fields)
+    def order(self, kind, *fields):
+        self._supervisor.send(kind(self.name, *fields))
 
-    def report(self, key):
-        """The next that has this key."""
-        return self._supervisor.report(self.name, key)
+    def report(self, kind):
+        """The next of this class."""
+        return self._supervisor.report(self.name, kind)
 
     def end(self):
-        return self.report("wait_status")
+        return self.report(messages.ContainerEnded)
 
     def log(self, stream="stdout"):
         return (self.sandbox / stream).read_text()
@@ -79,7 +77,7 @@ class Supervisor:
         source = Path(runrig.__file__).parents[1]
         with theirs:
             self.process = subprocess.Popen(
-                [*self._prefix, sys.executable, "-IS", "-c", _PROGRAM, source],
+                [*self._prefix, sys.executable, "-IS", "-c", PROGRAM, source],
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
                 cwd=self.root / "own",
@@ -87,7 +85,8 @@ class Supervisor:
             )
         self._line.settimeout(DEADLINE)
         self._reader = self._line.makefile("rb")
-        self._reports = self._receive()["containers"]
+        hello = self._receive()
+        self._reports = hello.ended + [each for item in hello.running for each in reports_on(item)]
 
     def kill(self):
         self.process.kill()
@@ -107,11 +106,11 @@ class Supervisor:
         with contextlib.suppress(psutil.NoSuchProcess):
             return [child for child in children if child.name() == "task-log-relay"]
 
-    def send(self, **order):
-        self._line.sendall(frame(order))
+    def send(self, order):
+        self._line.sendall(frame(protocol.encode(order)))
 
-    def report(self, name, key):
-        while not (found := [r for r in self._reports if r["id"] == name and key in r]):
+    def report(self, name, kind):
+        while not (found := [r for r in self._reports if r.id == name and type(r) is kind]):
             self._reports.append(self._receive())
         self._reports.remove(found[0])
         return found[0]
@@ -134,7 +133,7 @@ class Supervisor:
             if account:
                 os.chown(path, account.uid, account.gid)
         command = mesos.CommandInfo(arguments=words, working_directory=str(self.home))
-        launch = Launch(
+        launch = LaunchRecord(
             id=name,
             kind="task",
             sandbox=str(sandbox),
@@ -148,14 +147,11 @@ class Supervisor:
             environment={"PATH": "/usr/bin:/bin", "MESOS_SANDBOX": str(sandbox)},
         )
         job_launch.settle(launch, job)
-        container = mesos.ContainerInfo("MESOS", tty_info=mesos.TTYInfo()) if terminal else None
-        place = Sandbox(str(sandbox), "")
-        start = StartProcess(name, "task", place, command, container, {}, NOTHING, {}, job=job)
-        self.send(**order_for(start, launch))
+        self.send(start_order(launch))
         return Task(self, name, sandbox)
 
     def _receive(self):
-        return marshal.loads(self._reader.read(int.from_bytes(self._reader.read(4))))
+        return protocol.decode(self._reader.read(int.from_bytes(self._reader.read(4))))
 
 
 @contextlib.contextmanager

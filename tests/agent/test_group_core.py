@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from runrig._internal.agent.api.container_api import authorize, authorize_launch
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core import effects, events
-from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.auth.acls.callers import Acls, Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.link import messages

@@ -8,6 +8,7 @@ import zlib
 import psutil
 import pytest
 
+from runrig._internal.supervisor import messages
 from tests.agent.supervised import AS_ROOT, nobody, supervised, until_there
 from tests.support.waiting import eventually
 from tests.support.workloads import running
@@ -40,14 +41,14 @@ def log(request, supervisor):
 def test_reopening_a_stream_erases_nothing(supervisor, user):
     script = "echo one; echo two > /dev/stdout; echo three | tee /dev/stderr; echo 4 >/dev/fd/2"
     task = supervisor.sh(f"{script}; ls /proc/$$/fd", account=user and user())
-    assert task.end()["wait_status"] == 0
+    assert task.end().wait_status == 0
     assert (task.log(), task.log("stderr")) == ("one\ntwo\nthree\n0\n1\n2\n", "three\n4\n")
 
 
 def test_the_end_is_reported_after_the_last_byte(supervisor, log):
     options, read = log
     task = supervisor.launch("seq", str(LINES), **options)
-    assert task.end()["wait_status"] == 0
+    assert task.end().wait_status == 0
     assert read(task) == NUMBERS
     eventually(lambda: supervisor.relays() == [])
 
@@ -55,14 +56,14 @@ def test_the_end_is_reported_after_the_last_byte(supervisor, log):
 def test_a_terminals_output_is_whole_too(supervisor, log):
     options, read = log
     task = supervisor.launch("seq", "50000", terminal=True, **options)
-    assert task.end()["wait_status"] == 0
+    assert task.end().wait_status == 0
     assert read(task).split() == NUMBERS.split()[:50000]
 
 
 def test_a_task_writes_on_and_ends_with_no_supervisor(supervisor, log):
     options, read = log
     task = supervisor.sh(f"{until_there('go')}; seq {LINES}", **options)
-    task.report("pid")
+    task.report(messages.ContainerStarted)
     (relay,) = supervisor.relays()
     assert relay.cmdline()[0] == "task-log-relay"
     supervisor.kill()
@@ -80,7 +81,7 @@ def test_the_next_supervisor_takes_over_the_pipes(supervisor, log):
     supervisor.start()
     eventually(lambda: not running(relay.pid) and supervisor.relays())
     supervisor.write("go", "")
-    assert "fault" not in task.end()
+    assert task.end().fault is None
     assert read(task).split() == [str(n + 1) for n in range(int(task.log("stderr")))]
 
 
@@ -92,33 +93,33 @@ def test_a_killed_relay_is_replaced_and_no_byte_is_lost(supervisor):
         relay.kill()
         eventually(lambda: not psutil.pid_exists(relay.pid))  # noqa: B023
     supervisor.write("go", "")
-    assert task.end()["wait_status"] == 0
+    assert task.end().wait_status == 0
     assert task.log().split() == [str(n + 1) for n in range(int(task.log("stderr")))]
 
 
 def test_a_task_that_lost_both_supervisor_and_relay_is_no_success(supervisor):
     task = supervisor.sh(f"trap '' PIPE; {until_there('go')}")
-    task.report("pid")
+    task.report(messages.ContainerStarted)
     (relay,) = supervisor.relays()
     supervisor.kill()
     relay.kill()
     eventually(lambda: not running(relay.pid))
     supervisor.start()
-    assert "may be lost" in task.end()["fault"][1]
+    assert "may be lost" in task.end().fault[1]
 
 
 def test_a_log_that_cannot_be_written_is_held_back_and_then_no_success(supervisor):
     patient = supervisor.sh(f"{until_there('go')}; seq {LINES}")
-    patient.report("pid")
+    patient.report(messages.ContainerStarted)
     (relay,) = supervisor.relays()
     eventually(lambda: relay.status() == "sleeping")
     resource.prlimit(relay.pid, resource.RLIMIT_FSIZE, (1000, -1))
     supervisor.write("go", "")
     end = supervisor.launch("seq", "1000").end()
-    assert (end["wait_status"], end["fault"][0]) == (0, "log")
-    assert end["fault"][1].endswith("/stdout': File too large")
+    assert (end.wait_status, end.fault[0]) == (0, "log")
+    assert end.fault[1].endswith("/stdout': File too large")
     resource.prlimit(relay.pid, resource.RLIMIT_FSIZE, (-1, -1))
-    assert "fault" not in patient.end()
+    assert patient.end().fault is None
     assert patient.log() == NUMBERS
 
 
@@ -126,19 +127,19 @@ def test_a_failed_write_to_the_users_file_ends_the_task(supervisor):
     brief = supervisor.launch("echo", "lost", stdout_path="/dev/full")
     lasting = supervisor.sh("echo lost; exec sleep 600", stdout_path="/dev/full")
     for task in (brief, lasting):
-        assert task.end()["fault"][1].endswith("'/dev/full': No space left on device")
+        assert task.end().fault[1].endswith("'/dev/full': No space left on device")
 
 
 def test_a_users_file_that_hangs_holds_up_no_other_task(supervisor):
     stuck = supervisor.sh(f"{until_there('go')}; echo late", stdout_path=f"{supervisor.home}/log")
-    stuck.report("pid")
+    stuck.report(messages.ContainerStarted)
     (relay,) = supervisor.relays()
     relay.suspend()
     supervisor.write("go", "")
     other = supervisor.launch("echo", "free")
-    assert (other.end()["wait_status"], other.log()) == (0, "free\n")
+    assert (other.end().wait_status, other.log()) == (0, "free\n")
     relay.resume()
-    assert stuck.end()["wait_status"] == 0
+    assert stuck.end().wait_status == 0
     assert (supervisor.home / "log").read_text() == "late\n"
 
 
@@ -166,7 +167,7 @@ def test_the_users_files_are_opened_with_the_users_rights(supervisor):
     home, account = supervisor.home, nobody()
     supervisor.write("private", "root's", 0o600)
     refused = supervisor.launch("true", account=account, stdout_path=f"{home}/private")
-    assert refused.end()["failure"].endswith("private': Permission denied")
+    assert refused.end().failure.endswith("private': Permission denied")
     paths = {"stdout_path": f"{home}/logs/out", "results_path": f"{home}/kept/0"}
     supervisor.sh("id -un; touch $RUNRIG_OUT/r", account=account, **paths).end()
     assert (home / "logs/out").read_text() == "nobody\n"
@@ -179,7 +180,7 @@ def test_the_users_files_are_opened_with_the_users_rights(supervisor):
 def test_a_log_must_be_a_file(supervisor, name, cause):
     os.mkfifo(supervisor.home / "fifo")
     end = supervisor.launch("true", stdout_path=str(supervisor.home / name)).end()
-    assert cause in end["failure"]
+    assert cause in end.failure
 
 
 def test_results_never_go_into_another_jobs(supervisor):
@@ -187,7 +188,7 @@ def test_results_never_go_into_another_jobs(supervisor):
 
     def failure(key, place="0"):
         task = supervisor.sh(f"touch $RUNRIG_OUT/{key}", key=key, results_path=f"{kept}/{place}")
-        return task.end().get("failure", "")
+        return task.end().failure or ""
 
     assert [failure("1-a"), failure("1-a"), failure("2-b", "1")] == ["", "", ""]
     assert "belongs to another job (1)" in failure("2-b")
@@ -206,14 +207,14 @@ def test_results_never_go_into_another_jobs(supervisor):
 def test_of_jobs_that_claim_results_at_once_one_wins(supervisor):
     place = f"{supervisor.home}/kept/0"
     tasks = [supervisor.launch("true", key=f"{n}-a", results_path=place) for n in range(8)]
-    assert ["failure" in task.end() for task in tasks].count(False) == 1
+    assert [task.end().failure is not None for task in tasks].count(False) == 1
 
 
 def test_a_launch_fails_with_its_cause_once_descriptors_run_out():
     with supervised("prlimit", "--nofile=40") as supervisor:
         tasks = [supervisor.sh(f"echo up; {until_there('go')}; echo down") for _ in range(20)]
-        assert "Too many open files" in tasks[-1].end()["failure"]
+        assert "Too many open files" in tasks[-1].end().failure
         supervisor.write("go", "")
-        started = [task for task in tasks[:-1] if "failure" not in task.end()]
+        started = [task for task in tasks[:-1] if task.end().failure is None]
         assert len(started) >= 5
         assert {task.log() for task in started} == {"up\ndown\n"}

@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from runrig._internal.supervisor import messages
 from tests.agent.supervised import PYTHON, supervised, until_there
 from tests.support.waiting import eventually, settles
 from tests.support.workloads import running
@@ -56,7 +57,7 @@ def supervisor():
 
 
 def notify(task, name="USR1"):
-    task.order(notice=int(signal.Signals[f"SIG{name}"]), seconds=None)
+    task.order(messages.NotifyContainer, int(signal.Signals[f"SIG{name}"]))
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,8 @@ def test_a_notice_reaches_the_program_once_and_kills_nothing(supervisor, shell, 
     supervisor.write("go", "")
     end = task.end()
     assert "saved 1\nover 0\n" in task.log()
-    assert end["wait_status"] == 0
-    assert end["noticed_at"] < end["exited_at"]
+    assert end.wait_status == 0
+    assert end.noticed_at < end.exited_at
 
 
 @pytest.mark.parametrize("name", ["USR1", "INT"])
@@ -106,7 +107,7 @@ def test_a_notice_waits_for_the_handler_and_leaves_others_their_grace(supervisor
     supervisor.write("begin", "")
     late.says("saving")
     supervisor.write("go", "")
-    assert [task.end()["wait_status"] for task in (late, deaf)] == [0, 0]
+    assert [task.end().wait_status for task in (late, deaf)] == [0, 0]
 
 
 def test_late_processes_get_a_few_seconds_or_the_grace_that_they_were_promised(supervisor):
@@ -115,7 +116,7 @@ def test_late_processes_get_a_few_seconds_or_the_grace_that_they_were_promised(s
     for task in (noticed, asked):
         task.says("ready")
     notify(noticed)
-    asked.order(force=False)
+    asked.order(messages.TerminateContainer)
     for task in (noticed, asked):
         task.says("saving")
 
@@ -128,19 +129,19 @@ def test_late_processes_get_a_few_seconds_or_the_grace_that_they_were_promised(s
     }
     tasks = {supervisor.sh(f"{until_there('now')}; {s}"): count for s, count in strays.items()}
     for task in tasks:
-        task.report("pid")
+        task.report(messages.ContainerStarted)
     supervisor.write("now", "")
     *_, slow, plain = tasks
-    assert time.time() - plain.end()["exited_at"] < 4
-    assert (slow.end().get("killed_processes", 0), slow.log()) == (0, "whole\n")
+    assert time.time() - plain.end().exited_at < 4
+    assert (slow.end().killed_processes or 0, slow.log()) == (0, "whole\n")
     for task, count in list(tasks.items())[:3]:
         end = task.end()
-        assert (end["wait_status"], end["killed_processes"]) == (0, count)
+        assert (end.wait_status, end.killed_processes) == (0, count)
 
     supervisor.write("go", "")
     ends = [task.end() for task in (noticed, asked)]
     assert [task.log() for task in (noticed, asked)] == ["ready\nsaving\nsaved 1\n"] * 2
-    assert [end.get("was_terminated") for end in ends] == [None, True]
+    assert [end.was_terminated for end in ends] == [False, True]
 
 
 def test_a_stop_after_the_commands_exit_cuts_no_late_process_unsaid(supervisor):
@@ -148,11 +149,11 @@ def test_a_stop_after_the_commands_exit_cuts_no_late_process_unsaid(supervisor):
     killed = supervisor.sh("sleep 600 &")
     settles(lambda: (supervisor.root / "own/journal").read_text().count('"exit"'), 2)
     for task in (finishing, killed):
-        task.order(force=False)
+        task.order(messages.TerminateContainer)
     supervisor.launch("true").end()
-    killed.order(force=True)
+    killed.order(messages.KillContainer)
     supervisor.write("go", "")
-    assert [task.end().get("killed_processes") for task in (finishing, killed)] == [None, 1]
+    assert [task.end().killed_processes for task in (finishing, killed)] == [None, 1]
     assert finishing.log() == "whole\n"
 
 
@@ -163,7 +164,7 @@ def test_an_exit_status_and_late_processes_outlast_the_supervisor(supervisor):
     supervisor.start()
     supervisor.write("go", "")
     end = task.end()
-    assert (end["wait_status"], end["is_done"], task.log()) == (3 << 8, True, "late\n")
+    assert (end.wait_status, end.is_done, task.log()) == (3 << 8, True, "late\n")
 
 
 def states_of(pid):
@@ -176,26 +177,26 @@ TICKING = "setsid sh -c 'while :; do echo; sleep 0.01; done' & while :; do sleep
 
 def test_a_task_is_paused_when_the_lease_runs_out_and_until_it_is_resumed(supervisor):
     task, exempt = supervisor.sh(TICKING, pausable=True), supervisor.sh(TICKING)
-    pid = task.report("pid")["pid"]
+    pid = task.report(messages.ContainerStarted).pid
     task.says("\n")
-    supervisor.send(lease=time.monotonic() + 0.1)
-    since = task.report("paused")["paused"]
+    supervisor.send(messages.RenewLease(time.monotonic() + 0.1))
+    since = task.report(messages.ContainerPaused).since
     settles(lambda: states_of(pid) - {"disk-sleep"}, {"stopped"})
-    assert psutil.Process(exempt.report("pid")["pid"]).status() != "stopped"
+    assert psutil.Process(exempt.report(messages.ContainerStarted).pid).status() != "stopped"
 
     supervisor.kill()
     supervisor.start()
-    assert task.report("paused")["paused"] == since
-    task.order(resume=True)
-    assert task.report("paused")["paused"] == since
+    assert task.report(messages.ContainerPaused).since == since
+    task.order(messages.ResumeContainer)
+    assert task.report(messages.ContainerPaused).since == since
     newcomer = supervisor.launch("sleep", "600", pausable=True)
-    newcomer.report("paused")
+    newcomer.report(messages.ContainerPaused)
 
-    supervisor.send(lease=time.monotonic() + 600)
+    supervisor.send(messages.RenewLease(time.monotonic() + 600))
     supervisor.launch("true", pausable=True).end()
     assert states_of(pid) - {"disk-sleep"} == {"stopped"}
     before = task.log()
-    task.order(resume=True)
+    task.order(messages.ResumeContainer)
     eventually(lambda: len(task.log()) > len(before) + 2)
 
 
@@ -204,21 +205,21 @@ def test_a_paused_task_is_killed_without_running_again(supervisor):
         "ulimit -t 60; set -m; (trap 'echo woke' HUP CONT; echo up; while :; do :; done) & wait"
     )
     task = supervisor.launch("bash", "-c", script, pausable=True)
-    pid = task.report("pid")["pid"]
+    pid = task.report(messages.ContainerStarted).pid
     task.says("up")
     (child,) = psutil.Process(pid).children()
-    supervisor.send(lease=0.0)
-    task.report("paused")
+    supervisor.send(messages.RenewLease(0.0))
+    task.report(messages.ContainerPaused)
     settles(lambda: states_of(pid), {"stopped"})
-    task.order(force=True)
-    assert task.end()["wait_status"] == signal.SIGKILL
+    task.order(messages.KillContainer)
+    assert task.end().wait_status == signal.SIGKILL
     assert (running(child.pid), task.log()) == (False, "up\n")
 
 
 def test_an_agent_that_reads_nothing_keeps_no_task_from_its_pause(supervisor):
     task = supervisor.launch("sleep", "600", pausable=True)
-    pid = task.report("pid")["pid"]
+    pid = task.report(messages.ContainerStarted).pid
     for _ in range(20_000):  # The answers are more than the socket holds.
-        task.order(input=b"x")
-    supervisor.send(lease=time.monotonic() + 0.1)
+        task.order(messages.WriteInput, b"x")
+    supervisor.send(messages.RenewLease(time.monotonic() + 0.1))
     settles(lambda: states_of(pid), {"stopped"})

@@ -1,5 +1,6 @@
 """What a job's task starts with: its script, input and limits; or why it cannot start."""
 
+import errno
 import resource
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from runrig._internal.agent.isolators.job_launch import stack_limits
+from runrig._internal.supervisor import messages
 from runrig.wire import mesos
 from tests.agent.supervised import AS_ROOT, PYTHON, nobody, supervised
 
@@ -31,7 +33,7 @@ def supervisor():
 )
 def test_a_stored_script_runs_under_its_own_first_line(supervisor, script, output):
     task = supervisor.launch("some/job.sh", "a b", script=script)
-    assert "failure" not in task.end()
+    assert task.end().failure is None
     assert task.log() == (output or script.decode())
 
 
@@ -53,7 +55,7 @@ def test_a_bad_first_line_is_named_whether_the_script_is_stored_or_not(
     supervisor.write("bad.sh", content)
     for task in (supervisor.launch("./bad.sh"), supervisor.launch("bad.sh", script=content)):
         end = task.end()
-        assert (end["start_failure"], cause in end["failure"]) == (code, True), end
+        assert (end.start_failure, cause in end.failure) == (code, True), end
 
 
 @pytest.fixture(scope="module")
@@ -85,12 +87,17 @@ def programs(supervisor):
 )
 def test_a_program_that_cannot_start_gets_its_cause(supervisor, programs, program, code, cause):
     end = supervisor.launch(program).end()
-    assert (end["start_failure"], cause in end["failure"]) == (code, True), end
+    assert (end.start_failure, cause in end.failure) == (code, True), end
+
+
+def test_a_start_that_a_system_call_failed_has_its_errno(supervisor, programs):
+    ends = [supervisor.launch(program).end() for program in ("./nonesuch", "./noise")]
+    assert [end.errno for end in ends] == [errno.ENOENT, errno.ENOEXEC]
 
 
 def test_done_is_reported_only_if_the_task_said_so(supervisor):
     ends = [supervisor.sh(script).end() for script in ("touch $RUNRIG_DONE", "true")]
-    assert [end["is_done"] for end in ends] == [True, False]
+    assert [end.is_done for end in ends] == [True, False]
 
 
 @pytest.mark.parametrize("user", [None, pytest.param(nobody, marks=AS_ROOT)])
@@ -98,26 +105,26 @@ def test_input_is_passed_whole_and_then_ends(supervisor, user):
     task = supervisor.launch("cat", "/dev/stdin", stdin=True, account=user and user())
     data = bytes(range(256)) * 1024
     for piece in (data, data, b""):
-        task.order(input=piece)
-        task.report("consumed")
-    task.order(input_broke=True)
+        task.order(messages.WriteInput, piece)
+        task.report(messages.InputWritten)
+    task.order(messages.BreakInput)
     end = task.end()
-    assert (end["wait_status"], "fault" in end) == (0, False)
+    assert (end.wait_status, end.fault is not None) == (0, False)
     assert (task.sandbox / "stdout").read_bytes() == 2 * data
 
 
 def test_input_that_breaks_off_is_not_taken_for_its_end():
     with supervised() as supervisor:
         task = supervisor.sh("cat; echo ended", stdin=True)
-        task.order(input=b"half\n")
+        task.order(messages.WriteInput, b"half\n")
         task.says("half")
-        task.order(input_broke=True)
-        task.order(input=b"")
+        task.order(messages.BreakInput)
+        task.order(messages.WriteInput, b"")
         supervisor.launch("sleep", "0.1").end()
         assert task.log() == "half\n"
         supervisor.kill()
         supervisor.start()
-        assert task.end()["fault"][0] == "input"
+        assert task.end().fault[0] == "input"
 
 
 def test_how_the_agent_was_started_makes_no_difference(supervisor):
@@ -132,7 +139,7 @@ def test_how_the_agent_was_started_makes_no_difference(supervisor):
     script = "umask; nice; cat /proc/self/limits; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"
     with supervised(*PYTHON.split(), "-c", odd) as other:
         tasks = [each.sh(script) for each in (supervisor, other)]
-        assert [task.end()["wait_status"] for task in tasks] == [0, 0]
+        assert [task.end().wait_status for task in tasks] == [0, 0]
         assert tasks[0].log() == tasks[1].log()
         assert tasks[0].log().startswith("0022\n")
 
@@ -140,7 +147,7 @@ def test_how_the_agent_was_started_makes_no_difference(supervisor):
 def test_the_umask_and_stack_limit_are_the_submitters(supervisor):
     for asked in (4000 * 1024, -1):
         task = supervisor.sh("umask; ulimit -Ss; ulimit -Hs", umask=0o002, stack_limit=asked)
-        assert task.end()["wait_status"] == 0
+        assert task.end().wait_status == 0
         umask, soft, hard = task.log().split()
         assert (umask, soft) == ("0002", hard if asked < 0 else "4000")
 

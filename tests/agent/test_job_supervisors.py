@@ -1,25 +1,19 @@
 """Jobs through the agent: across supervisors, and when a launch or an input fails."""
 
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
-import runrig
 from tests.agent.test_restarts import DURABLE, supervisor_above
 from tests.cli.jobs.user import User, sh
+from tests.support.release import release  # noqa: F401 (a fixture)
 from tests.support.server import RUNRIG
 from tests.support.waiting import eventually
 from tests.support.workloads import Job, running
 
 
-def test_an_older_supervisor_keeps_its_tasks_beside_a_new_one(cluster, tmp_path):
-    older = tmp_path / "older/runrig"
-    shutil.copytree(Path(runrig.__file__).parent, older)
-    protocol = older / "_internal/supervisor/protocol.py"
-    protocol.write_text(protocol.read_text().replace("\nVERSION = 2", "\nVERSION = 1"))
+def test_the_first_releases_supervisor_keeps_its_tasks_beside_a_new_one(cluster, release, tmp_path):  # noqa: F811
     cluster.start_master()
-    agent = cluster.start_agent(environment={"PYTHONPATH": str(older.parent)})
+    agent = cluster.start_agent(environment=release)
     framework = cluster.framework(**DURABLE)
     unseen, ending, killed, fresh = (Job(tmp_path) for _ in range(4))
     tasks = [framework.start(f"{job.command}; exit 3") for job in (unseen, ending, killed)]

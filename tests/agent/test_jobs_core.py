@@ -5,8 +5,8 @@ import signal
 import pytest
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core import effects, events
-from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from tests.agent.job_rig import JobRig, exit_code, job_task

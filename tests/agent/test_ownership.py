@@ -128,7 +128,7 @@ def test_the_same_path_in_another_mount_namespace_is_anothers(tmp_path, sleeper)
     logging = ("sh", "-c", 'exec "$@" 2>> $MESOS_SANDBOX/stderr', "sh")
     theirs = sleeper(*covering(work_dir, tmp_path / "theirs"), *logging, MESOS_SANDBOX=sandbox)
     ours = sleeper(*logging, MESOS_SANDBOX=sandbox)
-    assert ProcessScan().bearers({sandbox, ""}) == {ours.pid}
+    assert ProcessScan().processes_with({sandbox, ""}) == {ours.pid}
     leftovers.end_all_but(work_dir, (), (), ())
     leftovers.end_those_of(work_dir, "a", sandbox)
     assert (running(ours.pid), running(theirs.pid)) == (False, True)

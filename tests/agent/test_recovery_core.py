@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core import effects, events, stored_state
-from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES

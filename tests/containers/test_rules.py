@@ -37,8 +37,8 @@ class Noting(Isolator):
 
 def test_a_plain_task_passes_both_ways_without_an_event_loop():
     pipeline = Pipeline([Noting("a", notes := []), Noting("b", notes)])
-    pipeline.prepare(launch_of(), notes.append)
-    pipeline.destroy("c", notes.append)
+    pipeline.prepare(launch := launch_of(), notes.append)
+    pipeline.destroy(launch, notes.append)
     assert notes == ["+a", "+b", None, "-b", "-a", None]
 
 
@@ -52,10 +52,10 @@ def test_only_what_has_begun_is_undone_after_a_failure_or_a_kill(fails):
     async def scenario():
         pipeline = Pipeline([Noting("a", notes), Noting("b", notes, step), Noting("c", notes)])
         answered = asyncio.get_running_loop().create_future()
-        pipeline.prepare(launch_of(), answered.set_result)
+        pipeline.prepare(launch := launch_of(), answered.set_result)
         if fails:
             assert str(await answered) == "no"
-        pipeline.destroy("c", notes.append)
+        pipeline.destroy(launch, notes.append)
         await pipeline.close()
         assert answered.done() == fails
 

@@ -175,4 +175,4 @@ def test_a_work_directory_in_dev_shm_works(cluster):
 def test_it_is_for_jobs_unless_isolation_leaves_it_out(isolation, job, is_own):
     launch = Launch(id="c", kind="task", sandbox="/s", account=None, resources=NOTHING, job=job)
     SharedMemoryIsolator(Features(isolation, set())).prepare(launch)
-    assert ("own_shm" in launch.setup) == is_own
+    assert (launch.setup.own_shm is not None) == is_own

@@ -84,7 +84,7 @@ class Agent:
 
     async def end(self, launch):
         ended = asyncio.Event()
-        self.pipeline.destroy(launch.id, lambda _: ended.set())
+        self.pipeline.destroy(launch, lambda _: ended.set())
         await ended.wait()
         return launch.output
 

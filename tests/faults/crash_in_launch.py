@@ -9,14 +9,14 @@ import signal
 import sys
 
 from runrig._internal.agent.containerizer.containerizer import Containerizer
-from runrig._internal.agent.containerizer.launches import Launches
-from runrig._internal.agent.containerizer.supervisor_client import Processes
+from runrig._internal.agent.containerizer.launches import LaunchBuilder
+from runrig._internal.agent.containerizer.supervisor_client import SupervisorClient
 from runrig._internal.store.sqlite import SqliteStore
 
 STEPS = {
     "recorded": (SqliteStore, "commit", lambda _, writes: any("task/" in key for key in writes)),
-    "sandbox": (Launches, "make_sandbox", lambda *_: True),
-    "ordered": (Processes, "start", lambda *_: True),
+    "sandbox": (LaunchBuilder, "make_sandbox", lambda *_: True),
+    "ordered": (SupervisorClient, "start", lambda *_: True),
     "started": (Containerizer, "_on_started", lambda *_: True),
 }
 

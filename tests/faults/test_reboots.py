@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from runrig._internal.supervisor import shutdown
+from runrig._internal.supervisor.journal import ended_by_shutdown
 from tests.cli.jobs.user import User, sh
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.workloads import Job
@@ -90,4 +90,4 @@ def exit_at(time, wait_status=0, **more):
 )
 def test_which_exits_a_reboot_strikes_beside_one_that_sigterm_ended(entry, is_struck):
     entries = {"killed": exit_at(100, signal.SIGTERM), "other": entry}
-    assert shutdown.cut_short(entries) == (["killed", "other"] if is_struck else ["killed"])
+    assert ended_by_shutdown(entries) == (["killed", "other"] if is_struck else ["killed"])

@@ -19,7 +19,7 @@ from runrig._internal.agent.api.output_api import OutputApi
 from runrig._internal.agent.api.queue_api import QueueApi
 from runrig._internal.agent.config import AgentConfig
 from runrig._internal.agent.containerizer.containerizer import Containerizer
-from runrig._internal.agent.containerizer.supervisor_link import check_platform
+from runrig._internal.agent.containerizer.supervisor_client import check_platform
 from runrig._internal.agent.core import events, stored_state
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.core.context import AgentSettings
@@ -147,7 +147,7 @@ async def serve_agent(
             config.shown_flags() | {"port": str(port)},
             locate,
             ContainerApi(core, shell.feed, sandboxes, containerizer),
-            ContainerStats(core, pipeline),
+            ContainerStats(core, containerizer),
         )
         stack.callback(operator_api.close)
         operator_api.exporter.sources.append(lambda: store_families(committer))

@@ -28,6 +28,7 @@ from runrig._internal.net.link.dialer import Dialer
 from runrig._internal.net.link.leader_watcher import LeaderWatcher
 from runrig._internal.resources import ResourceKind
 from runrig._internal.store.committer import Committer
+from runrig._internal.supervisor.messages import NotifyContainer, ResumeContainer, SignalContainer
 
 _log = Logger(__name__)
 
@@ -54,7 +55,7 @@ class Shell:
         self._storage = storage
         self._storage_thread = ThreadPoolExecutor(1, "volumes")
         self._containerizer = containerizer
-        self._probes = NetworkProbes(containerizer.pipeline.find, self.feed)
+        self._probes = NetworkProbes(containerizer.find, self.feed)
         self._leader = leader
         self._poll: asyncio.Task[None] | None = None  # The core asks one question at a time.
         self._dialer = Dialer(leader, self)
@@ -69,7 +70,7 @@ class Shell:
         self._containerizer.on_event = self.feed
         for event in first_events:
             self.feed(event)
-        self._loops.append(asyncio.create_task(self._containerizer.processes.run()))
+        self._loops.append(asyncio.create_task(self._containerizer.supervisor.run()))
         if join:
             self._loops.append(asyncio.create_task(self._dialer.run()))
 
@@ -120,25 +121,26 @@ class Shell:
         self.feed(events.LinkClosed())
 
     def _perform(self, effect: effects.Effect) -> None:
+        supervisor = self._containerizer.supervisor
         match effect:
             case messages.StatusUpdate():  # By far the most common.
                 self._dialer.send(effect)
             case effects.StartProcess():
                 self._containerizer.start(effect)
             case effects.ForgetProcess(container_id):
-                self._containerizer.processes.send({"id": container_id, "forget": True})
+                supervisor.forget(container_id)
             case effects.UpdateContainer(container_id, resources, limits):
-                self._containerizer.pipeline.update(container_id, resources, limits)
+                self._containerizer.update(container_id, resources, limits)
             case effects.SignalProcess(container_id, force):
                 self._containerizer.kill(container_id, force)
             case effects.SignalGroup(container_id, number):
-                self._containerizer.processes.send({"id": container_id, "signal": number})
+                supervisor.send(SignalContainer(container_id, number))
             case effects.NotifyProcesses(container_id, number, seconds):
-                self._containerizer.notify(container_id, number, seconds)
+                supervisor.send(NotifyContainer(container_id, number, seconds))
             case effects.RenewLease(until):
-                self._containerizer.renew_lease(until)
+                supervisor.renew_lease(until)
             case effects.ResumeProcess(container_id):
-                self._containerizer.resume(container_id)
+                supervisor.send(ResumeContainer(container_id))
             case effects.AskMasters():
                 self._poll = asyncio.create_task(self._ask_masters(effect))
             case effects.ProbeNetwork():

@@ -11,35 +11,37 @@ import termios
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
+    from runrig._internal.supervisor.messages import StartContainer
     from runrig._internal.supervisor.poller import Poller
 
 _MOST_READS_AT_THE_END = 64
 
 
 class Console:
-    """`theirs` is the container's end. A terminal's output is copied to the sandbox's stdout, or
-    for a job to the pipe of its `logs`.
+    """The supervisor's end of a container's terminal or input pipe. `theirs` is the other end.
+
+    A terminal's output is copied to the sandbox's stdout, or for a job to the first pipe of `logs`.
+    `on_written` is called whenever all input so far has been passed on.
     """
 
     def __init__(
-        self, order: dict[str, Any], logs: list[int], poller: Poller, consumed: Callable[[], None]
+        self, order: StartContainer, logs: list[int], poller: Poller, on_written: Callable[[], None]
     ) -> None:
-        self._poller, self._consumed = poller, consumed
+        self._poller, self._on_written = poller, on_written
         self._input, self._output = bytearray(), b""
         self._log: int | None = None
         self._reads_left = _MOST_READS_AT_THE_END
-        if window := order.get("terminal"):
-            self._log = os.dup(logs[0]) if logs else _open_log(f"{order['directory']}/stdout")
+        if window := order.terminal:
+            self._log = os.dup(logs[0]) if logs else _open_log(f"{order.sandbox}/stdout")
             os.set_blocking(self._log, False)
             self._ours, self.theirs = os.openpty()
             self.resize(window)
             poller.watch(self._ours, self._serve)
         else:
             self.theirs, self._ours = os.pipe()
-        if order["account"]:
-            os.fchown(self.theirs, order["account"][0], -1)
+        if order.account:
+            os.fchown(self.theirs, order.account[0], -1)
         os.set_blocking(self._ours, False)
         self._is_open = True
 
@@ -48,16 +50,16 @@ class Console:
             termios.tcsetwinsize(self._ours, window)
 
     def write(self, data: bytes) -> None:
-        """No data ends the input."""
+        """Pass on input, without blocking. No data ends the input."""
         if self._is_open and (data or self._log is not None):
             self._input += data or termios.tcgetattr(self._ours)[6][termios.VEOF]
             self._serve()
         else:
             self._close_ours()
-            self._consumed()
+            self._on_written()
 
     def pass_on_output(self) -> bool:
-        """Once the container has ended. Whether the log has taken the last of it."""
+        """Copy what an ended container left in its terminal. Return whether the log took it all."""
         while self._reads_left and self._copy_output():
             self._reads_left -= 1
         return not self._output
@@ -71,6 +73,7 @@ class Console:
         os.close(self.theirs)
 
     def _serve(self) -> None:
+        """Move what can be moved in both directions, and watch for when more can."""
         if self._input:
             try:
                 del self._input[: os.write(self._ours, self._input)]
@@ -79,7 +82,7 @@ class Console:
             except OSError:  # The terminal was hung up.
                 self._input.clear()
             if not self._input:
-                self._consumed()
+                self._on_written()
         self._copy_output()
         reading = 0 if self._log is None or self._output else select.POLLIN
         if events := reading | (select.POLLOUT if self._input else 0):
@@ -88,7 +91,10 @@ class Console:
             self._poller.unwatch(self._ours)
 
     def _copy_output(self) -> bool:
-        """What a full pipe does not take is kept, and holds the container back."""
+        """Copy one piece of the terminal's output, and return whether any was written.
+
+        What a full pipe does not take is kept, and holds the container back.
+        """
         if self._log is None:
             return False
         try:
@@ -113,7 +119,7 @@ class Console:
 
 
 def _open_log(path: str) -> int:
-    """The sandbox is its task's, so any part of the path may have been made a link."""
+    """Open a log to append to, following no link: the task can change any part of the path."""
     found = os.open(path, os.O_PATH)
     try:
         pinned, status = f"/proc/self/fd/{found}", os.fstat(found)

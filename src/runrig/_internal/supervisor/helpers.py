@@ -14,17 +14,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-LINE = 3
+SOCKET_DESCRIPTOR = 3
 
 
 class Helpers:
-    """Each is a fork, so it needs no file that an upgrade may have replaced."""
+    """The helper processes. Each is a fork, so it needs no file that an upgrade may replace."""
 
     def __init__(self) -> None:
         self.pids: set[int] = set()  # Until each is reaped.
 
-    def start(self, title: str, work: Callable[[], None], line: int = 0) -> int:
-        """It has `title` for a command line, and `line` as its descriptor `LINE`."""
+    def start(self, title: str, work: Callable[[], None], connection: int = 0) -> int:
+        """Run `work` in a new process, and return its pid.
+
+        It has `title` for a command line, and `connection` as its `SOCKET_DESCRIPTOR`.
+        """
         highest = max(map(int, os.listdir("/proc/self/fd")))
         if pid := kernel.fork():
             self.pids.add(pid)
@@ -33,8 +36,8 @@ class Helpers:
             gc.freeze()  # Or an old socket could be collected, and close a number that is in use.
             signal.set_wakeup_fd(-1)
             kernel.set_title(title)
-            os.dup2(line, LINE)
-            os.closerange(LINE + 1, highest + 1)
+            os.dup2(connection, SOCKET_DESCRIPTOR)
+            os.closerange(SOCKET_DESCRIPTOR + 1, highest + 1)
             os.setsid()
             os.chdir("/")
             work()
@@ -44,5 +47,6 @@ class Helpers:
             os._exit(0)
 
     def kill(self, pid: int | None) -> None:
+        """Kill a helper, unless it has been reaped."""
         if pid is not None and pid in self.pids:
             send_signal(pid, signal.SIGKILL)

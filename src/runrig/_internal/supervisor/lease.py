@@ -1,4 +1,4 @@
-"""How long the tasks that the queue could replace may run, unless their agent says otherwise."""
+"""The supervisor's copy of the lease that `agent.core.lease` keeps renewing."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ _WIDTH = 32
 _NONE = float("inf")
 
 
-class Lease:
-    """It is kept in a file for the next supervisor, in place, so that a full disk is no bar."""
+class LeaseFile:
+    """The time until which pausable tasks may run, kept in a file for the next supervisor.
+
+    The file is overwritten in place, so that a full disk is no bar.
+    """
 
     def __init__(self, has_tasks: bool) -> None:
-        """Without tasks, what the file says may date from another boot."""
+        """Read the file, unless there are no tasks: it may then date from another boot."""
         self._file = os.open(_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         until = _NONE
         if has_tasks:

@@ -1,7 +1,9 @@
-"""Which processes are ready for a signal, as /proc shows them.
+"""Sending a job's notice signal to just those of its processes that are ready for it.
 
-A handler proves little by itself. Shells and launchers catch signals only to tidy up and die, or
-to pass them on to processes that would die of them.
+The signal would kill any other. A handler proves little by itself: shells and launchers catch
+signals only to tidy up and die, or to pass them on to processes that would die of them. So a shell
+counts only with a trap for that signal, and a known launcher never. Finding out reads the memory of
+processes, which can block, so `offer` runs in a helper of its own.
 """
 
 from __future__ import annotations
@@ -13,12 +15,24 @@ import struct
 import time
 from contextlib import suppress
 
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.supervisor.linux.processes import (
     parent_of,
     read_proc,
     send_signal,
     start_time_of,
 )
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+TITLE = "task-notice"
+
+_LONGEST_OFFER_SECONDS = 600.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+_FORK_TO_EXEC_SECONDS = 0.04  # Between fork and exec, a process still has its parent's handlers.
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 _SHELL = re.compile(r"(a|da|r?ba|z|m?k|t?c|fi)?sh(93)?")
 _LAUNCHERS = """
@@ -35,12 +49,44 @@ _LONGEST_SCRIPT = 2**20
 _AT_ENTRY, _SHT_DYNSYM, _SIG_IGN = 9, 11, 1
 
 
+def offer(number: int, seconds: float | None, processes: Callable[[], list[int]]) -> None:
+    """Signal each process once, when it is ready, since a program takes a while to start.
+
+    What a process starts after it has had the signal is its answer, and is left alone.
+    `seconds` is how long the notice stands, and `processes` lists parents before their children.
+    """
+    offered = _LONGEST_OFFER_SECONDS if seconds is None else min(seconds, _LONGEST_OFFER_SECONDS)
+    deadline = time.monotonic() + max(offered, _LONGEST_PAUSE)
+    backoff = Backoff(_SHORTEST_PAUSE, _LONGEST_PAUSE, factor=1.2)
+    told: dict[tuple[int, int], float] = {}  # When each was signalled, by pid and start.
+    while time.monotonic() < deadline and (members := processes()):
+        now = time.clock_gettime(time.CLOCK_BOOTTIME)
+        known_since: dict[int | None, float] = {}  # When it, or one above it, was first told.
+        ready = []
+        for pid in members:
+            if (start_time := start_time_of(pid)) is None:
+                continue
+            above, started = known_since.get(parent_of(pid), now), start_time / _TICKS_A_SECOND
+            known_since[pid] = min(above, told.get((pid, start_time), above))
+            is_due = (pid, start_time) not in told and started < min(
+                above, now - _FORK_TO_EXEC_SECONDS
+            )
+            if is_due and is_ready_for(pid, number):
+                ready.append((pid, start_time))
+        for pid, start_time in reversed(ready):  # A shell may exit at once, and orphan the rest.
+            if start_time_of(pid) == start_time:
+                send_signal(pid, number)
+                told[pid, start_time] = now - 1 / _TICKS_A_SECOND
+        time.sleep(backoff.next_delay())
+
+
 def has_handler(pid: int, number: int) -> bool:
+    """Return whether a process catches the signal."""
     return _has(_mask(read_proc(pid, "status"), b"SigCgt"), number)
 
 
 def is_ready_for(pid: int, number: int) -> bool:
-    """Whether it has asked for the signal. This can block, as it reads the process's memory."""
+    """Return whether a process has asked for the signal. This can block."""
     words = [os.fsdecode(word) for word in read_proc(pid, "cmdline").split(b"\0")]
     name = os.path.basename(words[0]).lstrip("-")
     if _SHELL.fullmatch(name):
@@ -54,6 +100,7 @@ def is_ready_for(pid: int, number: int) -> bool:
 
 
 def _has_trap(pid: int, words: list[str], number: int) -> bool:
+    """Return whether a shell, with this command line, has a trap for the signal."""
     caught = _mask(read_proc(pid, "status"), b"SigCgt")
     if not _has(caught, number):
         return False
@@ -67,7 +114,7 @@ def _has_trap(pid: int, words: list[str], number: int) -> bool:
 
 
 def _bash_trap(pid: int, number: int) -> int:
-    """The entry of `trap_list`, which bash exports for its loadable builtins."""
+    """Return the signal's entry in `trap_list`, which bash exports for its loadable builtins."""
     with open(f"/proc/{pid}/exe", "rb") as file:
         program = file.read()
     if program[4:5] != b"\x02":
@@ -83,6 +130,7 @@ def _bash_trap(pid: int, number: int) -> int:
 
 
 def _script_sets_trap(pid: int, words: list[str], number: int) -> bool:
+    """Return whether the text of a shell's command line or script has a trap for the signal."""
     texts = [os.fsencode("\n".join(words))]
     for descriptor in _SCRIPT_DESCRIPTORS:
         if os.path.isfile(path := f"/proc/{pid}/fd/{descriptor}"):
@@ -97,7 +145,7 @@ def _script_sets_trap(pid: int, words: list[str], number: int) -> bool:
 
 
 def _awaits(pid: int, number: int) -> bool:
-    """Whether it takes the signal with `sigwait` or `signalfd`, or has put it off."""
+    """Return whether a process takes the signal with `sigwait` or `signalfd`, or has put it off."""
     if _is_in_sigwait(pid, str(pid), number):
         return True
     try:
@@ -118,7 +166,7 @@ def _awaits(pid: int, number: int) -> bool:
 
 
 def _is_in_sigwait(pid: int, thread: str, number: int) -> bool:
-    """The signals that it waits for are not shown as blocked meanwhile."""
+    """Return whether a thread waits for the signal, which is not shown as blocked meanwhile."""
     call = read_proc(pid, f"task/{thread}/syscall").split()
     if call[:1] == [b"%d" % _RT_SIGTIMEDWAIT]:
         with suppress(OSError, OverflowError, struct.error):
@@ -139,49 +187,9 @@ def _word_at(pid: int, address: int) -> int:
 
 
 def _mask(status: bytes, field: bytes) -> int:
+    """Return a set of signals from a file of /proc, as bits."""
     return int(status.partition(b"\n%b:\t" % field)[2].partition(b"\n")[0] or b"0", 16)
 
 
 def _has(mask: int, number: int) -> bool:
     return bool(mask >> (number - 1) & 1)
-
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-TITLE = "task-notice"
-
-_LONGEST_OFFER_SECONDS = 600.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
-_INFANCY_SECONDS = 0.04  # Between fork and exec, a process still has its parent's handlers.
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
-
-
-def offer(number: int, seconds: float | None, processes: Callable[[], list[int]]) -> None:
-    """Signal each process once, when it is ready, since a program takes a while to start.
-
-    What a process starts after it has had the signal is its answer, and is left alone.
-    `seconds` is how long the notice stands, and `processes` lists parents before their children.
-    """
-    offered = _LONGEST_OFFER_SECONDS if seconds is None else min(seconds, _LONGEST_OFFER_SECONDS)
-    deadline, pause = time.monotonic() + max(offered, _LONGEST_PAUSE), _SHORTEST_PAUSE
-    told: dict[tuple[int, int], float] = {}  # By pid and birth, when.
-    while time.monotonic() < deadline and (members := processes()):
-        now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        known_since: dict[int | None, float] = {}  # When it, or one above it, was first told.
-        ready = []
-        for pid in members:
-            if (birth := start_time_of(pid)) is None:
-                continue
-            above, born = known_since.get(parent_of(pid), now), birth / _TICKS_A_SECOND
-            known_since[pid] = min(above, told.get((pid, birth), above))
-            is_due = (pid, birth) not in told and born < min(above, now - _INFANCY_SECONDS)
-            if is_due and is_ready_for(pid, number):
-                ready.append((pid, birth))
-        for pid, birth in reversed(ready):  # A shell may exit at once, and orphan the rest.
-            if start_time_of(pid) == birth:
-                send_signal(pid, number)
-                told[pid, birth] = now - 1 / _TICKS_A_SECOND
-        time.sleep(pause)
-        pause = min(1.2 * pause, _LONGEST_PAUSE)

@@ -12,14 +12,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.launches import window_of
-from runrig._internal.agent.containerizer.supervisor_client import Processes
 from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.http_server.messages import Request, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
+from runrig._internal.supervisor.messages import ResizeTerminal
 from runrig.wire import mesos, recordio
 from runrig.wire.agent import Call, ProcessIO, ProcessIODataType
 from runrig.wire.codec import MediaType, WireError
@@ -180,14 +181,14 @@ async def calls_in(request: Request) -> AsyncIterator[Call]:
 
 
 async def pass_input(
-    container: Container, calls: AsyncIterator[Call], processes: Processes
+    container: Container, calls: AsyncIterator[Call], containerizer: Containerizer
 ) -> None:
     """Forward the caller's input to the container, until the stream or the container ends."""
 
     async def forward_all() -> None:
         await until(container, lambda: container.started_at is not None)
         async for call in calls:
-            await _forward(container.id, call, processes)
+            await _forward(container.id, call, containerizer)
 
     forwarding = asyncio.create_task(forward_all())
     ending = asyncio.create_task(until(container, lambda: container.exited))
@@ -200,14 +201,15 @@ async def pass_input(
         ending.cancel()
 
 
-async def _forward(container_id: str, call: Call, processes: Processes) -> None:
+async def _forward(container_id: str, call: Call, containerizer: Containerizer) -> None:
     match call.attach_container_input and call.attach_container_input.process_io:
         case ProcessIO(type="DATA", data=ProcessIO.Data(type="STDIN", data=data)):
-            await processes.write(container_id, data or b"")
+            await containerizer.write_input(container_id, data or b"")
         case ProcessIO(type="CONTROL", control=ProcessIO.Control(type="HEARTBEAT")):
             pass
         case ProcessIO(control=ProcessIO.Control(tty_info=mesos.TTYInfo(size))) if size:
-            processes.send({"id": container_id, "window": window_of(size.rows, size.columns)})
+            window = window_of(size.rows, size.columns)
+            containerizer.supervisor.send(ResizeTerminal(container_id, window))
         case _:
             raise Refusal(
                 "Each later record needs a process_io: DATA of the type STDIN, or CONTROL with a "

@@ -21,6 +21,7 @@ from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.names import id_problem
 from runrig._internal.server.api.calls import answer_type
 from runrig._internal.server.api.documents import v1_reply
+from runrig._internal.supervisor.messages import BreakInput
 from runrig._internal.validation.command import check_command
 from runrig._internal.validation.container import names_image
 from runrig.wire import mesos
@@ -54,7 +55,7 @@ class ContainerApi:
         containerizer: Containerizer,
     ) -> None:
         self._core, self._feed = core, feed
-        self._sandboxes, self._processes = sandboxes, containerizer.processes
+        self._sandboxes, self._containerizer = sandboxes, containerizer
         self._pipeline = containerizer.pipeline
         self._being_removed: set[str] = set()
         self._with_input: set[Container] = set()
@@ -236,11 +237,11 @@ class ContainerApi:
             )
         self._with_input.add(container)
         try:
-            await attach.pass_input(container, calls, self._processes)
+            await attach.pass_input(container, calls, self._containerizer)
         finally:
             self._with_input.discard(container)
             if order.job:  # This means nothing once the input has had its end.
-                self._processes.send({"id": container.id, "input_broke": True})
+                self._containerizer.supervisor.send(BreakInput(container.id))
 
 
 def _as_launch(body: Any) -> Call.LaunchContainer:

@@ -7,11 +7,12 @@ import time
 from msgspec.structs import replace
 
 from runrig._internal.agent.api.container_api import owner_of
+from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.core.container import Executor
 from runrig._internal.agent.core.operator_containers import OperatorContainer
 from runrig._internal.agent.core.process_tree import Container, wire_id
-from runrig._internal.agent.isolators.pipeline import Pipeline
+from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.volumes import bytes_of
 from runrig._internal.auth.acls import Caller
 from runrig._internal.net.http_server.messages import Reply, Request
@@ -35,8 +36,8 @@ _SUMMED_FIELDS = (
 class ContainerStats:
     """Measures the containers that a caller may see, and answers in each endpoint's format."""
 
-    def __init__(self, core: Agent, pipeline: Pipeline) -> None:
-        self._core, self._pipeline = core, pipeline
+    def __init__(self, core: Agent, containerizer: Containerizer) -> None:
+        self._core, self._containerizer = core, containerizer
 
     async def get_containers(self, caller: Caller, call: Call, media_type: MediaType) -> Reply:
         rows = Rows(await self._measure(caller, call.get_containers), _v1_container)
@@ -58,23 +59,21 @@ class ContainerStats:
         self, caller: Caller, options: Call.GetContainers | None = None
     ) -> list[_Measured]:
         shown = [
-            (container, _root_pids(container), launch.resources)
+            (container, _root_pids(container), launch)
             for container in self._core.context.containers.values()
             if _is_shown(container, caller, options or Call.GetContainers())
-            and (launch := self._pipeline.find(container.id))
+            and (launch := self._containerizer.find(container.id))
         ]
         return await asyncio.to_thread(
-            lambda: [
-                (item, self._usage(item.id, pids, resources)) for item, pids, resources in shown
-            ]
+            lambda: [(item, self._usage(launch, pids)) for item, pids, launch in shown]
         )
 
-    def _usage(self, name: str, pids: list[int], resources: Resources) -> mesos.ResourceStatistics:
+    def _usage(self, launch: Launch, pids: list[int]) -> mesos.ResourceStatistics:
         """Sum what /proc says of the processes. The isolators' own figures outrank that."""
-        parts = [_measure_processes(pid, resources) for pid in pids]
+        parts = [_measure_processes(pid, launch.resources) for pid in pids]
         sums = {field: sum(getattr(part, field) or 0 for part in parts) for field in _SUMMED_FIELDS}
         first = parts[0] if parts else mesos.ResourceStatistics(time.time())
-        return replace(first, **(sums | self._pipeline.usage(name)))
+        return replace(first, **(sums | self._containerizer.pipeline.usage(launch)))
 
 
 def _is_shown(container: Container, caller: Caller, options: Call.GetContainers) -> bool:

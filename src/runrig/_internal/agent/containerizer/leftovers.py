@@ -1,4 +1,9 @@
-"""Ending the processes that have lost their supervisor."""
+"""Finding and killing the processes that no supervisor is the ancestor of any more.
+
+When a supervisor is killed, what its containers leave behind falls to init. Such a process is known
+by the markers in its environment or, if it has cleared that, by its stderr being a sandbox's. These
+functions block.
+"""
 
 import signal
 import time
@@ -21,7 +26,7 @@ from runrig._internal.supervisor.linux.processes import (
     send_signal,
 )
 
-_PATIENCE_SECONDS = 5.0
+_TIMEOUT_SECONDS = 5.0
 _log = Logger(__name__)
 
 
@@ -30,15 +35,15 @@ def end_all_but(
 ) -> None:
     """Kill the processes of this agent's containers, with their descendants, but for these.
 
-    What lacks a mark is spared if it descends from one of the `first` processes, or writes to one
+    What lacks a marker is spared if it descends from one of the `first` processes, or writes to one
     of the `sandboxes`.
     """
     roots = [work_dir / name for name in ("slaves", "containers", job_layout.ROOT)]
     agent = mark_of(work_dir)
 
     def is_leftover(pid: int) -> bool:
-        if (claims := EnvironmentMarkers(pid)).agent:
-            is_ours = claims.agent == agent and claims.container not in containers
+        if (markers := EnvironmentMarkers(pid)).agent:
+            is_ours = markers.agent == agent and markers.container not in containers
         else:
             place = _place_of_stderr(pid, roots)
             is_ours = place is not None and place not in sandboxes
@@ -53,9 +58,9 @@ def end_those_of(work_dir: Path, container: str, sandbox: str) -> None:
     agent = mark_of(work_dir)
 
     def is_leftover(pid: int) -> bool:
-        if (claims := EnvironmentMarkers(pid)).agent:
-            return claims.agent == agent and f"{claims.container}.".startswith(f"{container}.")
-        if claims.sandbox and claims.sandbox == sandbox:  # Release 0.1.0 gave no mark.
+        if (markers := EnvironmentMarkers(pid)).agent:
+            return markers.agent == agent and f"{markers.container}.".startswith(f"{container}.")
+        if markers.sandbox and markers.sandbox == sandbox:  # Release 0.1.0 gave no mark.
             return sees(pid, sandbox)
         return _place_of_stderr(pid, [Path(sandbox)]) is not None
 
@@ -63,32 +68,34 @@ def end_those_of(work_dir: Path, container: str, sandbox: str) -> None:
 
 
 def _place_of_stderr(pid: int, directories: list[Path]) -> str | None:
-    """The sandbox, within these, whose very `stderr` is the process's own.
-
-    That usually still holds for one that has cleared its environment.
-    """
+    """Return the sandbox, within these directories, whose `stderr` is the process's own."""
     file = Path(open_file_of(pid, 2))
     is_inside = file.name == "stderr" and any(place in file.parents for place in directories)
     return str(file.parent) if is_inside and is_same_file(f"/proc/{pid}/fd/2", str(file)) else None
 
 
 def _end(is_leftover: Callable[[int], bool]) -> None:
+    """Kill all such processes and their descendants, until none is left or time is up."""
+
     def found() -> set[int]:
         return {pid for pid in all_processes() if is_leftover(pid) and not is_protected(pid)}
 
-    deadline, roots = time.monotonic() + _PATIENCE_SECONDS, found()
-    while doomed := _frozen(roots):
-        for pid in doomed:
+    deadline, roots = time.monotonic() + _TIMEOUT_SECONDS, found()
+    while victims := _stop_trees(roots):
+        for pid in victims:
             send_signal(pid, signal.SIGKILL)
         if time.monotonic() > deadline:
-            _log.error("Cannot end the processes {}, left by earlier tasks", sorted(doomed))
+            _log.error("Cannot end the processes {}, left by earlier tasks", sorted(victims))
             return
         time.sleep(0.01)
-        roots = {*filter(is_alive, doomed), *found()}
+        roots = {*filter(is_alive, victims), *found()}
 
 
-def _frozen(roots: set[int]) -> set[int]:
-    """Stop the families first, so that none forks out of sight while its elders are killed."""
+def _stop_trees(roots: set[int]) -> set[int]:
+    """Stop these processes and their descendants, and return them all.
+
+    Stopped, none can fork out of sight while its ancestors are killed.
+    """
     stopped: set[int] = set()
     for _ in range(100):
         if not (found := {pid for root in roots for pid in process_tree(root)} - stopped):
@@ -99,9 +106,10 @@ def _frozen(roots: set[int]) -> set[int]:
     return stopped
 
 
-def _descends(pid: int, elders: Collection[int]) -> bool:
+def _descends(pid: int, ancestors: Collection[int]) -> bool:
+    """Return whether a process is one of these or descends from one, or has gone."""
     ancestor, retries = pid, 5
-    while ancestor and ancestor not in elders:
+    while ancestor and ancestor not in ancestors:
         if (parent := parent_of(ancestor)) is not None:
             ancestor = parent
         elif ancestor == pid:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core.events import Leadership, Then
-from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig._internal.net.link import messages
 from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.store.interface import Writes
@@ -31,7 +31,7 @@ class StartProcess:
     """
 
     container_id: str
-    kind: LaunchKind
+    kind: ContainerKind
     sandbox: Sandbox
     command: mesos.CommandInfo
     container: mesos.ContainerInfo | None

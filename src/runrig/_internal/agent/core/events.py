@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core.stored_state import ContainerRequest
-from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.net.link import messages
 from runrig.wire import executor, mesos
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import ContainerKind, Limitation
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import (
     Effect,
@@ -28,7 +29,6 @@ from runrig._internal.agent.core.stored_state import (
     parent_of,
 )
 from runrig._internal.agent.core.timers import Action
-from runrig._internal.agent.isolators.interface import LaunchKind, Limitation
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def wire_id(container_id: str) -> mesos.ContainerID:
 class Container(abc.ABC):
     """It is either started, or restored and then resumed. `watchers` hear of its start and end."""
 
-    kind: LaunchKind
+    kind: ContainerKind
 
     def __init__(
         self, context: Context, container_id: str, sandbox: Sandbox, durable: bool

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core.statuses import KillCause
-from runrig._internal.agent.isolators.interface import Limitation
 from runrig._internal.base.errors import StartupError
 from runrig._internal.resources import NOTHING, ResourceKind, Resources, from_wire, to_wire
 from runrig._internal.store.interface import Writes

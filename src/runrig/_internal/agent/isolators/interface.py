@@ -1,26 +1,24 @@
-"""What an isolator is given, and what it may do."""
+"""What an isolator is given, and what it may do.
+
+As in Mesos, an isolator sets up one aspect of a container, such as its cgroup, image or network. It
+does so by amending the container's `Launch` before the process starts, and undoes that after the
+process has ended. `pipeline` calls the isolators in order.
+"""
 
 import errno
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from runrig._internal.agent.container_types import ContainerKind, Limitation
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.runc_options import RuncOptions
-from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import Resources
+from runrig._internal.supervisor.messages import ProcessSetup
 from runrig.wire import mesos
 
 Waiting = Awaitable[None] | None  # None when the work is done already, as a plain task's is.
-
-LaunchKind = Literal[
-    "task",  # A command task.
-    "executor",  # A custom executor, or a standalone container.
-    "group",  # The DEFAULT executor. It has no process, and holds what its children share.
-    "nested",  # A task of a group, or another nested container.
-    "inside",  # A session or a COMMAND check, in all of its parent's surroundings.
-]
 
 _NO_LINUX_INFO = mesos.LinuxInfo()
 _MACHINE_ERRORS = {
@@ -30,7 +28,7 @@ _MACHINE_ERRORS = {
 
 
 class Mount(NamedTuple):
-    """A relative `target` is in the sandbox."""
+    """A persistent volume of a container. A relative `target` is in the sandbox."""
 
     source: str
     target: str
@@ -39,10 +37,13 @@ class Mount(NamedTuple):
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Launch:
-    """A container to be started. Its sandbox exists. Isolators amend this in place."""
+    """A container as the isolators see it, from when its sandbox exists until it is destroyed.
+
+    They amend it in place. It is the base of the containerizer's `LaunchRecord`.
+    """
 
     id: str  # Unique on the agent and fit for a file name: PARENT.CHILD for a nested one.
-    kind: LaunchKind
+    kind: ContainerKind
     sandbox: str
     account: Account | None
     parent: "Launch | None" = None
@@ -57,7 +58,7 @@ class Launch:
     program: str = ""
     arguments: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
-    setup: dict[str, Any] = field(default_factory=dict)  # For the forked child, through `marshal`.
+    setup: ProcessSetup = field(default_factory=ProcessSetup)  # For the forked child.
     networks: tuple[mesos.NetworkInfo, ...] = ()  # For its statuses, if it has its own addresses.
     network_namespace: str | None = None
     runc: RuncOptions | None = None  # None for a plain process, which needs no runc.
@@ -68,10 +69,11 @@ class Launch:
     largest_process_bytes: int | None = None  # The most memory that one of its processes had.
     peak_memory_bytes: int | None = None  # Known after `destroy`, under a memory cgroup.
     output: mesos.JobOutput | None = None  # Known after `destroy`, for a job's task.
+    isolators_reached: int = 0  # For `Pipeline`: how many have begun to prepare it.
 
     @property
     def variables(self) -> tuple[mesos.Environment.Variable, ...]:
-        """Those that its owner gave."""
+        """The environment variables that its owner gave."""
         return self.command.environment.variables if self.command.environment else ()
 
     @property
@@ -80,7 +82,7 @@ class Launch:
 
     @property
     def inner_sandbox(self) -> str:
-        """Where its processes see the sandbox."""
+        """The path at which its processes see the sandbox."""
         return self.environment["MESOS_SANDBOX"] if self.has_image else self.sandbox
 
     @property
@@ -99,7 +101,7 @@ class Launch:
 
 
 class LaunchError(Exception):
-    """The text is for the task's owner, and says what to change.
+    """A container cannot be launched. The text is for the task's owner, and says what to change.
 
     A `machine_fault` might not happen on another agent, so the job queue tries the task there.
     """
@@ -110,31 +112,24 @@ class LaunchError(Exception):
         reason: mesos.TaskStatusReason = "REASON_CONTAINER_LAUNCH_FAILED",
         *,
         machine_fault: bool = False,
+        errno: int | None = None,
     ) -> None:
         super().__init__(message)
         self.reason: mesos.TaskStatusReason = reason
         self.machine_fault = machine_fault
+        self.errno = errno  # Of the system call that failed, if one did.
 
 
 def is_machine_fault(error: Exception) -> bool:
-    """Whether the machine has run out of something, or its disk is failing."""
+    """Return whether an error means that the machine has run out of something, or is failing."""
     return isinstance(error, OSError) and error.errno in _MACHINE_ERRORS
-
-
-class Limitation(NamedTuple):
-    """A container has overstepped, so it is to be destroyed and its tasks fail."""
-
-    reason: mesos.TaskStatusReason
-    message: str
-    resources: tuple[mesos.Resource, ...] = ()
-    machine_fault: bool = False  # The container did nothing wrong, as when its GPU fails.
 
 
 OnLimitation = Callable[[str, Limitation], None]  # Takes the container's id.
 
 
 class Isolator:
-    """Every method but `usage` runs on the event loop."""
+    """An isolator that does nothing, to subclass. All methods but `usage` run on the event loop."""
 
     failed_gpus: tuple[str, ...] = ()  # A phrase for each of the agent's GPUs that is unusable.
     on_condition: Callable[[], None] = staticmethod(lambda: None)  # Call it when those change.
@@ -143,29 +138,26 @@ class Isolator:
         """Called once, first. Take up these containers, and clear up after all others."""
 
     def prepare(self, launch: Launch) -> Waiting:
-        """May raise `LaunchError`, or be cancelled. `destroy` follows in any case."""
+        """Set the container up. It may raise `LaunchError`, or be cancelled; `destroy` follows."""
         return None
 
     def update(self, launch: Launch) -> None:
-        """Its resources or limits have changed."""
+        """Apply a change of the container's resources or limits."""
 
     def usage(self, launch: Launch) -> dict[str, Any]:
-        """Fields of `ResourceStatistics`. Runs in a thread, so it can overlap `destroy`."""
+        """Return fields of `ResourceStatistics`. It runs in a thread, so can overlap `destroy`."""
         return {}
 
     def limitation(self, launch: Launch) -> Limitation | None:
-        """Asked once the container's first process has ended, before `destroy`."""
+        """Return the limit that the container exceeded, if any. Asked just before `destroy`."""
         return None
 
     def destroy(self, launch: Launch) -> Waiting:
         """Undo `prepare`, however far it came."""
         return None
 
-    def add_routes(self, router: Router) -> None:
-        """Endpoints of its own on the agent."""
-
     async def prune_images(self, excluded: Iterable[mesos.Image]) -> None:
         """Remove the images that no container uses."""
 
     async def close(self) -> None:
-        """The agent is stopping, perhaps before `recover`. Containers not destroyed run on."""
+        """Stop, perhaps before `recover`. Containers that were not destroyed run on."""

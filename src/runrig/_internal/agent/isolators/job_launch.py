@@ -3,10 +3,9 @@
 import os
 import resource
 
-from runrig._internal.agent.containerizer.supervisor_link import Message
 from runrig._internal.agent.isolators.interface import Launch
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.jobs import job_layout
+from runrig._internal.supervisor.messages import Bind
 from runrig._internal.supervisor.start.programs import interpreter_line
 from runrig.wire import mesos
 
@@ -16,7 +15,10 @@ _LONGEST_NAME_BYTES = 255
 
 
 def settle(launch: Launch, job: mesos.JobInfo) -> None:
-    """Name the task's files as it will see them. It is called again if it gets an image."""
+    """Set the task's variables and its script's command line, with paths as it will see them.
+
+    It is called again if the task gets an image.
+    """
     sandbox = launch.inner_sandbox
     launch.environment["RUNRIG_DONE"] = f"{sandbox}/{job_layout.DONE}"
     if job.results_path and launch.has_image:
@@ -26,7 +28,7 @@ def settle(launch: Launch, job: mesos.JobInfo) -> None:
         launch.environment["RUNRIG_OUT"] = job.results_path
     if job.script is not None:  # Its interpreter is run, since the sandbox may be noexec.
         words = interpreter_line(job.script) or ["/bin/sh"]
-        path = f"{sandbox}/{job_layout.SCRIPTS}/{_script_name(launch)}"
+        path = f"{sandbox}/{job_layout.SCRIPTS}/{script_name(launch)}"
         launch.program, launch.arguments = words[0], (*words, path, *launch.command.arguments[1:])
 
 
@@ -35,31 +37,14 @@ def umask_of(job: mesos.JobInfo) -> int:
 
 
 def stack_limits(job: mesos.JobInfo) -> tuple[int, int]:
-    """The soft one and the hard one. A negative one is unlimited."""
+    """Return the task's soft and hard limit of the stack. A negative one is unlimited."""
     asked = _USUAL_STACK_BYTES if job.stack_limit is None else job.stack_limit
     hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
     return hard if asked < 0 or 0 <= hard < asked else asked, hard
 
 
-def order_for(launch: Launch, job: mesos.JobInfo) -> Message:
-    """The part of the supervisor's order that is called `job`."""
-    logs = {"stdout": job.stdout_path}
-    if not (launch.terminal or (job.stdout_path and job.stderr_path == job.stdout_path)):
-        logs["stderr"] = job.stderr_path
-    script = None if job.script is None else {"name": _script_name(launch), "text": job.script}
-    return {
-        "key": job.key,
-        "script": script,
-        "results": job.results_path,
-        "stack": stack_limits(job),
-        "umask": umask_of(job),
-        "logs": logs,
-        "is_pausable": bool(job.pausable),
-        "has_input": bool(job.stdin) and not launch.terminal,
-    }
-
-
-def _script_name(launch: Launch) -> str:
+def script_name(launch: Launch) -> str:
+    """Return the name under which the task's script is stored in its sandbox."""
     name = os.path.basename(next(iter(launch.command.arguments), ""))
     is_legal = name not in ("", ".", "..", "-") and len(os.fsencode(name)) <= _LONGEST_NAME_BYTES
     return name if is_legal else "script"

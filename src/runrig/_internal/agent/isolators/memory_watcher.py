@@ -17,8 +17,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.cgroups import limits
-from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger
@@ -162,7 +163,7 @@ def _processes_of(watched: _Watched, census: ProcessScan) -> list[int]:
     if not (pid := watched.launch.pid):
         return []
     if watched.has_exited:
-        bearers = census.bearers({watched.launch.id}) if watched.launch.job else ()
+        bearers = census.processes_with({watched.launch.id}) if watched.launch.job else ()
         return [member for bearer in bearers for member in process_tree(bearer)]
     watched.start_time = watched.start_time or start_time_of(pid)
     watched.has_exited = not is_alive(pid, watched.start_time)  # Most are gone by the next look.

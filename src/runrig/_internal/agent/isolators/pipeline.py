@@ -1,20 +1,23 @@
-"""Takes each container through the isolators: forwards to prepare it, backwards to destroy it."""
+"""Takes each container through the isolators: forwards to prepare it, backwards to destroy it.
+
+Most isolators finish at once, and a task for each launch would be costly. So the steps are a
+generator that yields only what must be awaited, and the event loop is used only from the first such
+step on.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
     LaunchError,
-    Limitation,
     OnLimitation,
     is_machine_fault,
 )
 from runrig._internal.base.logs import Logger
-from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import Resources
 from runrig.wire import mesos
 
@@ -23,26 +26,19 @@ _log = Logger(__name__)
 Prepared = Callable[[LaunchError | None], None]
 
 
-@dataclass(slots=True)
-class _Entry:
-    launch: Launch
-    reached: int  # How many isolators have begun to prepare it.
-    preparing: "_Preparation | None" = None
-
-
 class Pipeline:
-    """A callback is called before the method returns if no isolator had to wait."""
+    """The isolators, in order. A callback is called before its method returns if none waits."""
 
     def __init__(self, isolators: Sequence[Isolator]) -> None:
         self._isolators = isolators
-        self._entries: dict[str, _Entry] = {}
+        self._preparing: dict[Launch, _Preparation] = {}  # Those that wait for an isolator.
         self._destroying: set[asyncio.Task[None]] = set()
 
     async def recover(self, running: Iterable[Launch], report: OnLimitation) -> None:
-        """Call this first, with the surviving containers as they were given to `prepare`."""
+        """Take up the surviving containers, as they were given to `prepare`. Call this first."""
         launches = {launch.id: launch for launch in running}
         for launch in launches.values():
-            self._entries[launch.id] = _Entry(launch, len(self._isolators))
+            launch.isolators_reached = len(self._isolators)
         for isolator in reversed(self._isolators):
             await isolator.recover(launches, report)
 
@@ -51,17 +47,16 @@ class Pipeline:
         return tuple(phrase for isolator in self._isolators for phrase in isolator.failed_gpus)
 
     def watch_condition(self, on_change: Callable[[], None]) -> None:
+        """Have `on_change` called whenever `failed_gpus` changes."""
         for isolator in self._isolators:
             isolator.on_condition = on_change
 
-    def find(self, container_id: str) -> Launch | None:
-        entry = self._entries.get(container_id)
-        return entry.launch if entry else None
-
     def prepare(self, launch: Launch, done: Prepared) -> None:
-        """`destroy` must follow, even after a failure. If it comes first, `done` is not called."""
-        entry = self._entries[launch.id] = _Entry(launch, 0)
-        steps = self._preparations(entry)
+        """Have each isolator prepare the container, and call `done` with any error.
+
+        `destroy` must follow, even after a failure. If it comes first, `done` is not called.
+        """
+        steps = self._preparations(launch)
         try:
             waiting = next(steps, None)
         except Exception as error:
@@ -69,38 +64,44 @@ class Pipeline:
             return
         if waiting is None:
             done(None)
-        else:
-            entry.preparing = _Preparation(entry, waiting, steps, done)
+            return
 
-    def update(self, container_id: str, resources: Resources, limits: Mapping[str, float]) -> None:
-        if entry := self._entries.get(container_id):
-            entry.launch.resources, entry.launch.limits = resources, limits
-            for isolator in self._isolators[: entry.reached]:
-                try:
-                    isolator.update(entry.launch)
-                except OSError as error:
-                    _log.error(
-                        "Cannot change the limits of container {container_id}: {}",
-                        error,
-                        container_id=container_id,
-                    )
+        def finished(error: LaunchError | None) -> None:
+            del self._preparing[launch]
+            done(error)
 
-    def usage(self, container_id: str) -> dict[str, Any]:
-        """Fields of `ResourceStatistics`, which outrank what /proc says. For a thread."""
+        self._preparing[launch] = _Preparation(waiting, steps, finished)
+
+    def update(self, launch: Launch, resources: Resources, limits: Mapping[str, float]) -> None:
+        """Change a container's resources and limits."""
+        launch.resources, launch.limits = resources, limits
+        for isolator in self._isolators[: launch.isolators_reached]:
+            try:
+                isolator.update(launch)
+            except OSError as error:
+                _log.error(
+                    "Cannot change the limits of container {container_id}: {}",
+                    error,
+                    container_id=launch.id,
+                )
+
+    def usage(self, launch: Launch) -> dict[str, Any]:
+        """Return fields of `ResourceStatistics`, which outrank what /proc says. For a thread."""
         fields: dict[str, Any] = {}
-        if (entry := self._entries.get(container_id)) and not entry.preparing:
-            for isolator in self._isolators[: entry.reached]:
-                fields |= isolator.usage(entry.launch)
+        if launch not in self._preparing:
+            for isolator in self._isolators[: launch.isolators_reached]:
+                fields |= isolator.usage(launch)
         return fields
 
-    def destroy(self, container_id: str, done: Callable[[Limitation | None], None]) -> None:
-        """For a container whose first process has ended or never began, after its children."""
-        if (entry := self._entries.pop(container_id, None)) is None:
-            done(None)
-            return
-        isolators = self._isolators[: entry.reached]
-        limitation = None if entry.preparing else _limitation_of(entry.launch, isolators)
-        steps = _destructions(entry, isolators)
+    def destroy(self, launch: Launch, done: Callable[[Limitation | None], None]) -> None:
+        """Undo what was prepared, and call `done` with the limit that was exceeded, if any.
+
+        The container's first process has ended or never began, and its children are destroyed.
+        """
+        isolators, launch.isolators_reached = self._isolators[: launch.isolators_reached], 0
+        preparation = self._preparing.pop(launch, None)
+        limitation = None if preparation else _limitation_of(launch, isolators)
+        steps = _destructions(launch, preparation, isolators)
         if (waiting := next(steps, None)) is None:
             done(limitation)
             return
@@ -109,38 +110,33 @@ class Pipeline:
         task.add_done_callback(self._destroying.discard)
         task.add_done_callback(lambda _: done(limitation))
 
-    def add_routes(self, router: Router) -> None:
-        for isolator in self._isolators:
-            isolator.add_routes(router)
-
     async def prune_images(self, excluded: Sequence[mesos.Image]) -> None:
         for isolator in self._isolators:
             await isolator.prune_images(excluded)
 
     async def close(self) -> None:
-        """Containers that are prepared and not destroyed run on."""
-        for entry in list(self._entries.values()):
-            if entry.preparing:
-                self.destroy(entry.launch.id, lambda _: None)
+        """Abandon unfinished preparations, and close the isolators. Prepared containers run on."""
+        for launch in list(self._preparing):
+            self.destroy(launch, lambda _: None)
         while self._destroying:
             await asyncio.wait(self._destroying)
         for isolator in reversed(self._isolators):
             await isolator.close()
 
-    def _preparations(self, entry: _Entry) -> Iterator[Awaitable[None]]:
+    def _preparations(self, launch: Launch) -> Iterator[Awaitable[None]]:
         for isolator in self._isolators:
-            entry.reached += 1
-            if (waiting := isolator.prepare(entry.launch)) is not None:
+            launch.isolators_reached += 1
+            if (waiting := isolator.prepare(launch)) is not None:
                 yield waiting
 
 
 class _Preparation:
-    """The steps that are left once one has to wait."""
+    """The steps of `prepare` that are left once one has had to wait."""
 
     def __init__(
-        self, entry: _Entry, first: Awaitable[None], rest: Iterator[Awaitable[None]], done: Prepared
+        self, first: Awaitable[None], rest: Iterator[Awaitable[None]], done: Prepared
     ) -> None:
-        self._entry, self._rest, self._done = entry, rest, done
+        self._rest, self._done = rest, done
         self._abandoned = False
         self._begin(first)
 
@@ -164,18 +160,17 @@ class _Preparation:
                 return
         except Exception as error:
             failure = _as_launch_error(error)
-        self._entry.preparing = None
         self._done(failure)
 
 
 def _as_launch_error(error: Exception) -> LaunchError:
     if isinstance(error, LaunchError):
         return error
-    if not isinstance(error, OSError):
-        _log.error("Failed to prepare a container", exc_info=error)
-    return LaunchError(
-        f"Cannot prepare the container: {error}", machine_fault=is_machine_fault(error)
-    )
+    message = f"Cannot prepare the container: {error}"
+    if isinstance(error, OSError):
+        return LaunchError(message, machine_fault=is_machine_fault(error), errno=error.errno)
+    _log.error("Failed to prepare a container", exc_info=error)
+    return LaunchError(message)
 
 
 def _limitation_of(launch: Launch, isolators: Sequence[Isolator]) -> Limitation | None:
@@ -190,16 +185,18 @@ def _limitation_of(launch: Launch, isolators: Sequence[Isolator]) -> Limitation 
     return None
 
 
-def _destructions(entry: _Entry, isolators: Sequence[Isolator]) -> Iterator[Awaitable[object]]:
-    if entry.preparing:
-        yield entry.preparing.abandon()
+def _destructions(
+    launch: Launch, preparation: _Preparation | None, isolators: Sequence[Isolator]
+) -> Iterator[Awaitable[object]]:
+    if preparation:
+        yield preparation.abandon()
     for isolator in reversed(isolators):
         try:
-            if (waiting := isolator.destroy(entry.launch)) is not None:
+            if (waiting := isolator.destroy(launch)) is not None:
                 yield waiting
         except Exception:
             _log.exception(
-                "Failed to clear up after container {container_id}", container_id=entry.launch.id
+                "Failed to clear up after container {container_id}", container_id=launch.id
             )
 
 

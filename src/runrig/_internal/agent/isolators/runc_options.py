@@ -1,24 +1,10 @@
 """What sets a container apart from a plain process. Isolators add to it, and runc applies it."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from runrig._internal.agent.host.users import Account
-
-
-class Bind(NamedTuple):
-    """A mount: something to be seen at the absolute path `target` in a container."""
-
-    # A path on the host, "." for the sandbox, an image's layers, a secret file's content, or None
-    # for a tmpfs.
-    source: str | tuple[str, ...] | bytes | None
-    target: str
-    read_only: bool = False
-    chosen_by_task: bool = False  # Then the source is opened with the rights of the task's user.
-    create: bool = False  # A missing source becomes a directory.
-    bidirectional: bool = False
-    no_exec: bool = False
-    options: str = ""  # Of a tmpfs.
+from runrig._internal.supervisor.messages import Bind
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""What the supervisor needs of Linux."""
+"""What the supervisor, and the agent too, need of Linux: system calls, /proc and users' rights."""

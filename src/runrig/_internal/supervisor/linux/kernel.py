@@ -1,4 +1,4 @@
-"""System calls that Python 3.11 or its portable builds, such as conda's, lack or make dear."""
+"""System calls that Python 3.11 or its portable builds, such as conda's, lack or make costly."""
 
 import ctypes
 import os
@@ -27,7 +27,7 @@ def _check(result: int) -> int:
 
 
 def fork() -> int:
-    """For a process with one thread, which needs none of the repairs that `os.fork` makes."""
+    """Fork a process that has one thread, and so needs none of the repairs that `os.fork` makes."""
     return _check(_libc.fork())
 
 
@@ -90,4 +90,5 @@ def detach(path: str) -> None:
 
 
 def forgo_new_privileges() -> None:
+    """Keep this process and its descendants from gaining rights through setuid programs."""
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))

@@ -1,4 +1,4 @@
-"""Doing a step of a launch with the rights of the task's user, and saying which step failed."""
+"""Acting safely for a task's user while root, and saying which step of a start has failed."""
 
 from __future__ import annotations
 
@@ -6,21 +6,21 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from runrig._internal.supervisor.messages import Account
 
-    Account = tuple[int, int, Sequence[int]]
+_DIRECTORY = os.O_PATH | os.O_DIRECTORY
 
 
 class StartFailure(Exception):
-    """The text is for the task's owner. `code` is a shell's, if the program is at fault."""
+    """A step of starting a container has failed. Its parts become a `messages.StartFailed`."""
 
-    def __init__(self, text: str, code: int = 0) -> None:
+    def __init__(self, text: str, code: int | None = None, errno: int | None = None) -> None:
         super().__init__(text)
-        self.code = code
+        self.code, self.errno = code, errno
 
 
 class doing:
-    """Turns an error into a `StartFailure` that reads "Cannot WHAT: CAUSE"."""
+    """A context that turns an error into a `StartFailure`, which reads "Cannot WHAT: CAUSE"."""
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -29,13 +29,14 @@ class doing:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error and isinstance(error, OSError | ValueError):
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StartFailure(f"Cannot {self._what}: {cause}")
+        if isinstance(error, OSError):
+            raise StartFailure(f"Cannot {self._what}: {error.strerror}", errno=error.errno)
+        if isinstance(error, ValueError):
+            raise StartFailure(f"Cannot {self._what}: {error}")
 
 
 class acting_as:
-    """None stands for the agent's own account."""
+    """A context with the effective ids of an account. None stands for the agent's own."""
 
     def __init__(self, account: Account | None) -> None:
         self._account = account
@@ -55,11 +56,11 @@ class acting_as:
             os.setgroups(self._own[1])
 
 
-_DIRECTORY = os.O_PATH | os.O_DIRECTORY
-
-
 def open_sandbox(path: str, container_id: str) -> int:
-    """A nested one is `containers/NAME` in its parent's, whose tasks could put a link there."""
+    """Open a container's sandbox as a path, following no link that a task could have made.
+
+    A nested one is `containers/NAME` in its parent's, whose tasks could put a link there.
+    """
     outermost, *names = path.rsplit("/", 2 * container_id.count("."))
     descriptor = os.open(outermost, _DIRECTORY)
     for name in names:

@@ -10,6 +10,7 @@ _protected: set[int] = set()  # As last seen.
 
 
 def become_subreaper() -> None:
+    """Have this process's orphaned descendants fall to it, and not to init."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -18,13 +19,14 @@ def all_processes() -> list[int]:
 
 
 def children(pid: int, thread: int | str) -> list[int]:
+    """Return the children that one thread of a process has."""
     with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", 0) as file:
         return list(map(int, file.readall().split()))
     return []
 
 
 def process_tree(pid: int) -> list[int]:
-    """A process and its descendants."""
+    """Return a process and its descendants, parents before their children."""
     members = [pid]
     for member in members:
         with suppress(OSError):
@@ -34,7 +36,7 @@ def process_tree(pid: int) -> list[int]:
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    """Empty if the process has gone, or may not be looked at."""
+    """Return a file of /proc/PID, or nothing if the process has gone or may not be looked at."""
     with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
         return file.readall()
     return b""
@@ -45,7 +47,7 @@ def _status_of(pid: int) -> list[bytes]:
 
 
 def start_time_of(pid: int) -> int | None:
-    """Its start time in clock ticks, which tells it from a later process of the same number."""
+    """Return a process's start in clock ticks, which tells it from a later one of the same pid."""
     return int(fields[19]) if (fields := _status_of(pid)) else None
 
 
@@ -60,7 +62,7 @@ def session_of(pid: int) -> int | None:
 
 
 def open_file_of(pid: int, descriptor: int) -> str:
-    """What it has open there, such as `pipe:[INODE]`."""
+    """Return what a process has open as this descriptor, such as `pipe:[INODE]`."""
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     return ""
@@ -73,14 +75,17 @@ def is_same_file(path: str, other: str) -> bool:
 
 
 def sees(pid: int, path: str) -> bool:
-    """Whether the path leads to the same file for it as for us, whatever its mount namespace."""
+    """Return whether a path leads to the same file for a process as for us, in any namespace."""
     return path.startswith("/") and is_same_file(f"/proc/{pid}/root{path}", path)
 
 
-def is_alive(pid: int, birth: int | None = None) -> bool:
-    """A process whose first thread has ended looks like a zombie, but has other threads."""
+def is_alive(pid: int, start_time: int | None = None) -> bool:
+    """Return whether a process runs and, if a start time is given, is the one that had it.
+
+    A process whose first thread has ended looks like a zombie, but has other threads.
+    """
     fields = _status_of(pid)
-    if not fields or birth not in (None, int(fields[19])):
+    if not fields or start_time not in (None, int(fields[19])):
         return False
     return fields[0] not in b"ZX" or int(fields[17]) > 1
 
@@ -100,7 +105,7 @@ def is_protected(pid: int) -> bool:
 
 
 def _lineage() -> set[int]:
-    """This process and its ancestors, and their groups as negative numbers."""
+    """Return this process and its ancestors, and their groups as negative numbers."""
     found, pid = {os.getpid(), -os.getpgrp()}, os.getppid()
     while pid and pid not in found:
         found.add(pid)
@@ -111,7 +116,7 @@ def _lineage() -> set[int]:
 
 
 def send_signal(pid: int, number: int) -> None:
-    """To a process, or to a group if negative, unless that is protected."""
+    """Signal a process, or a group if `pid` is negative, unless that is protected."""
     if not is_protected(pid):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)

@@ -3,16 +3,11 @@
 A task that held the file itself would empty it by opening /dev/stdout again. A byte leaves its
 pipe only once it is in the file, so a full disk holds the task back, and a relay that is killed
 loses nothing. It outlives the supervisor, and exits once it has neither that nor a pipe.
-
-    Orders   id, plan     with a pipe for each of the plan's `logs`
-             id           copy what is left, close the files and answer
-    Answers  id, failure  which is None if all was written; a lasting failure is told unasked
 """
 
 from __future__ import annotations
 
 import errno
-import marshal
 import os
 import resource
 import select
@@ -24,11 +19,18 @@ import zlib
 from contextlib import suppress
 
 from runrig._internal.jobs import job_layout
-from runrig._internal.supervisor.helpers import LINE
+from runrig._internal.supervisor.helpers import SOCKET_DESCRIPTOR
 from runrig._internal.supervisor.linux import kernel
 from runrig._internal.supervisor.linux.privileges import acting_as
+from runrig._internal.supervisor.messages import (
+    CopyLogs,
+    FinishLogs,
+    JobTaskSettings,
+    LogsClosed,
+    RelayOrder,
+)
 from runrig._internal.supervisor.output import user_files
-from runrig._internal.supervisor.protocol import receive_with_descriptors
+from runrig._internal.supervisor.protocol import decode, encode, receive_with_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,23 +44,26 @@ _MOST_CHUNKS_AT_THE_END = 32  # A process that has escaped may write for ever.
 _RETRY_SECONDS = 0.2
 # How long writes may fail: while the agent may yet make room or choose a task to end; where it
 # will not; and while there is no supervisor to tell.
-_PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS, _PATIENCE_ALONE_SECONDS = 30.0, 2.0, 900.0
+_TIMEOUT_SECONDS, _SHORT_TIMEOUT_SECONDS, _TIMEOUT_ALONE_SECONDS = 30.0, 2.0, 900.0
 _GATHERING_SECONDS = 0.001
 _LITTLE_BYTES = 2**13
 
 
 class _SandboxLog:
-    """Its file is open only during a write, so that a task costs one descriptor for each pipe."""
+    """A log in the sandbox.
 
-    patience = _PATIENCE_SECONDS
+    Its file is open only during a write, so that a task costs one descriptor for each pipe.
+    """
 
-    def __init__(self, pipe: int, path: str, plan: dict[str, Any]) -> None:
+    timeout = _TIMEOUT_SECONDS
+
+    def __init__(self, pipe: int, path: str, settings: JobTaskSettings) -> None:
         self.pipe, self.path = pipe, path
-        self._account = plan["account"]
+        self._account = settings.account
         self._length = 0  # After the last write.
 
     def copy(self) -> int:
-        """How many bytes it moved."""
+        """Move what the pipe has to the file, and return how many bytes that was."""
         file = self._open()
         try:
             self._note_length(os.lseek(file, 0, os.SEEK_END))
@@ -90,7 +95,7 @@ class _SandboxLog:
         self._length = length
 
     def _open(self) -> int:
-        """The sandbox is its task's, which may have put anything there."""
+        """Open the file with care, since the task may have put anything in its place."""
         flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
         try:
             file = os.open(self.path, flags)
@@ -107,13 +112,16 @@ class _SandboxLog:
 
 
 class _UsersLog:
-    """It is opened at the first byte, by when the task's own process has made and checked it."""
+    """A log on the user's own file system.
 
-    patience = _SHORT_PATIENCE_SECONDS
+    It is opened at the first byte, by when the task's own process has made and checked it.
+    """
 
-    def __init__(self, pipe: int, path: str, plan: dict[str, Any]) -> None:
+    timeout = _SHORT_TIMEOUT_SECONDS
+
+    def __init__(self, pipe: int, path: str, settings: JobTaskSettings) -> None:
         self.pipe, self.path = pipe, path
-        self._account, self._umask = plan["account"], plan["umask"]
+        self._account, self._umask = settings.account, settings.umask
         self._file: int | None = None
         self._is_regular = False
         self._start = self._end = self._crc = 0  # Of its last bytes with no other writer's between.
@@ -133,7 +141,10 @@ class _UsersLog:
         return len(data)
 
     def close(self) -> dict[str, Any] | None:
-        """Where its last byte went, if it wrote any. NFS tells of a failed write only now."""
+        """Close the file, and return where its last byte went, if it wrote any.
+
+        NFS tells of a failed write only now.
+        """
         if (file := self._file) is None:
             return None
         self._file = None
@@ -142,6 +153,7 @@ class _UsersLog:
 
 
 def _move(pipe: int, file: int) -> int:
+    """Move bytes from a pipe to a file, by `splice` where that works. Return how many."""
     try:
         return kernel.splice(pipe, file, _CHUNK_BYTES)
     except OSError as error:
@@ -151,37 +163,41 @@ def _move(pipe: int, file: int) -> int:
 
 
 def _append(pipe: int, file: int) -> bytes:
-    """What it moved."""
-    copy, entrance = os.pipe()
+    """Write a pipe's bytes to a file, and only then take them from the pipe. Return them."""
+    copy, write_end = os.pipe()
     try:
-        count = kernel.tee(pipe, entrance, _CHUNK_BYTES)
+        count = kernel.tee(pipe, write_end, _CHUNK_BYTES)
         written = os.write(file, os.read(copy, count)) if count else 0
         return os.read(pipe, written)
     finally:
         os.close(copy)
-        os.close(entrance)
+        os.close(write_end)
 
 
-class _Task:
-    def __init__(self, name: str, plan: dict[str, Any], pipes: list[int]) -> None:
-        self.name, self.plan = name, plan
+class _TaskLogs:
+    """The logs of one task."""
+
+    def __init__(self, order: CopyLogs, pipes: list[int]) -> None:
+        settings = order.settings
+        self.id, self.settings, self.is_taken_over = order.id, settings, order.is_taken_over
         self.logs = [
-            _UsersLog(pipe, path, plan)
+            _UsersLog(pipe, path, settings)
             if path
-            else _SandboxLog(pipe, f"{plan['directory']}/{stream}", plan)
-            for pipe, (stream, path) in zip(pipes, plan["logs"].items(), strict=True)
+            else _SandboxLog(pipe, f"{settings.directory}/{stream}", settings)
+            for pipe, (stream, path) in zip(pipes, settings.logs.items(), strict=True)
         ]
-        self.has_users_files = user_files.are_used(plan)
         self.open_pipes = set(pipes)
         self.has_ended = False
 
 
 class _Relay:
+    """The relay's event loop."""
+
     def __init__(self) -> None:
-        self._line: socket.socket | None = socket.socket(fileno=LINE)
+        self._socket: socket.socket | None = socket.socket(fileno=SOCKET_DESCRIPTOR)
         self._poll = select.epoll()
-        self._tasks: dict[str, _Task] = {}
-        self._by_pipe: dict[int, tuple[_Task, _SandboxLog | _UsersLog]] = {}
+        self._tasks: dict[str, _TaskLogs] = {}
+        self._by_pipe: dict[int, tuple[_TaskLogs, _SandboxLog | _UsersLog]] = {}
         self._failing: dict[int, float] = {}  # The pipes that are not watched, and since when.
         self._retry_at = 0.0
 
@@ -189,44 +205,45 @@ class _Relay:
         signals, write_end = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(write_end)
         signal.signal(RETIRE, lambda *_: None)
-        for descriptor in (signals, LINE):
+        for descriptor in (signals, SOCKET_DESCRIPTOR):
             self._poll.register(descriptor, select.EPOLLIN)
-        while self._line or self._tasks:
+        while self._socket or self._tasks:
             began = time.monotonic()
             ready = dict(self._poll.poll(_RETRY_SECONDS if self._failing else None))
             was_busy = time.monotonic() < began + _GATHERING_SECONDS
             if signals in ready and RETIRE in os.read(signals, 256):
                 return
             moved = sum(self._serve(pipe, events) for pipe, events in ready.items())
-            if self._line and LINE in ready:
-                self._obey(self._line)
-            elif was_busy and 0 < moved < _LITTLE_BYTES:  # A round for each print would be dear.
+            if self._socket and SOCKET_DESCRIPTOR in ready:
+                self._read_order(self._socket)
+            elif was_busy and 0 < moved < _LITTLE_BYTES:  # A round for each print would be costly.
                 time.sleep(_GATHERING_SECONDS)
             if self._failing and time.monotonic() > self._retry_at:
                 self._retry()
 
-    def _obey(self, line: socket.socket) -> None:
+    def _read_order(self, connection: socket.socket) -> None:
         try:
-            data, pipes = receive_with_descriptors(line)
+            data, pipes = receive_with_descriptors(connection)
         except ConnectionError:
             data, pipes = b"", []
         if not data:
-            self._poll.unregister(LINE)
-            self._line = None
+            self._poll.unregister(SOCKET_DESCRIPTOR)
+            self._socket = None
             for task in [task for task in self._tasks.values() if not task.open_pipes]:
                 self._drop(task)
             return
-        order = marshal.loads(data)
-        if "plan" in order:
-            task = self._tasks[order["id"]] = _Task(order["id"], order["plan"], pipes)
-            for log in task.logs:
-                self._by_pipe[log.pipe] = task, log
-                self._poll.register(log.pipe, select.EPOLLIN)
-        elif order["id"] in self._tasks:
-            self._tasks[order["id"]].has_ended = True
-            self._finish(self._tasks[order["id"]])
-        else:
-            self._answer(order["id"], None)
+        order: RelayOrder = decode(data)
+        match order:
+            case CopyLogs():
+                task = self._tasks[order.id] = _TaskLogs(order, pipes)
+                for log in task.logs:
+                    self._by_pipe[log.pipe] = task, log
+                    self._poll.register(log.pipe, select.EPOLLIN)
+            case FinishLogs() if order.id in self._tasks:
+                self._tasks[order.id].has_ended = True
+                self._finish(self._tasks[order.id])
+            case FinishLogs():  # Its pipes were closed, and it has been dropped already.
+                self._answer(order.id, None)
 
     def _serve(self, pipe: int, events: int) -> int:
         if pipe not in self._by_pipe:
@@ -236,12 +253,15 @@ class _Relay:
         task = self._by_pipe[pipe][0]
         self._poll.unregister(pipe)
         task.open_pipes.remove(pipe)
-        if not (task.open_pipes or (task.has_users_files and self._line)):
+        if not (task.open_pipes or (task.settings.has_user_files and self._socket)):
             self._drop(task)
         return 0
 
     def _copy(self, pipe: int) -> int | None:
-        """None after a failure."""
+        """Copy from a pipe, and return how many bytes moved, or None after a failure.
+
+        A pipe whose file fails is retried, and after a timeout its task is given up.
+        """
         task, log = self._by_pipe[pipe]
         try:
             moved = log.copy() if pipe not in self._failing or _has_data(pipe) else 0
@@ -249,12 +269,12 @@ class _Relay:
             if pipe not in self._failing:
                 self._poll.unregister(pipe)
                 self._failing[pipe] = time.monotonic()
-            patience = _SHORT_PATIENCE_SECONDS if task.has_ended else log.patience
+            timeout = _SHORT_TIMEOUT_SECONDS if task.has_ended else log.timeout
             if time.monotonic() - self._failing[pipe] > (
-                patience if self._line else _PATIENCE_ALONE_SECONDS
+                timeout if self._socket else _TIMEOUT_ALONE_SECONDS
             ):
                 self._drop(task)
-                self._answer(task.name, _cause(log.path, error))
+                self._answer(task.id, _cause(log.path, error))
             return None
         if self._failing.pop(pipe, None):
             self._poll.register(pipe, select.EPOLLIN)
@@ -268,19 +288,20 @@ class _Relay:
                 if task.has_ended:
                     self._finish(task)
 
-    def _finish(self, task: _Task) -> None:
+    def _finish(self, task: _TaskLogs) -> None:
+        """Copy the rest of an ended task's output and answer, unless a write must be retried."""
         for pipe in task.open_pipes:
             for _ in range(_MOST_CHUNKS_AT_THE_END):
                 if not _has_data(pipe):
                     break
                 if self._copy(pipe) is None:
                     return
-        self._answer(task.name, self._drop(task))
+        self._answer(task.id, self._drop(task))
 
-    def _drop(self, task: _Task) -> str | None:
-        """The cause, if a file could not be closed."""
+    def _drop(self, task: _TaskLogs) -> str | None:
+        """Close a task's pipes and files. Return the cause if a file could not be closed."""
         failure, ends = None, {}
-        del self._tasks[task.name]
+        del self._tasks[task.id]
         for log in task.logs:
             if not self._failing.pop(log.pipe, None) and log.pipe in task.open_pipes:
                 self._poll.unregister(log.pipe)
@@ -290,18 +311,17 @@ class _Relay:
                 ends[log.path] = log.close()
             except OSError as error:
                 failure = _cause(log.path, error)
-        if task.has_users_files:
-            with acting_as(task.plan["account"]):
-                plan = task.plan
+        if task.settings.has_user_files:
+            with acting_as(task.settings.account):
                 user_files.record_ends(
-                    plan["directory"], ends, plan["is_taken_over"], task.has_ended
+                    task.settings.directory, ends, task.is_taken_over, task.has_ended
                 )
         return failure
 
-    def _answer(self, name: str, failure: str | None) -> None:
-        if self._line:
+    def _answer(self, container_id: str, failure: str | None) -> None:
+        if self._socket:
             with suppress(ConnectionError):
-                self._line.send(marshal.dumps({"id": name, "failure": failure}))
+                self._socket.send(encode(LogsClosed(container_id, failure)))
 
 
 def _has_data(pipe: int) -> bool:
@@ -315,6 +335,7 @@ def _cause(path: str, error: OSError) -> str:
 
 
 def relay() -> None:
+    """Run the relay, in a helper process."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     largest = resource.getrlimit(resource.RLIMIT_FSIZE)[1]

@@ -7,7 +7,6 @@ replace a relay without the task noticing.
 
 from __future__ import annotations
 
-import marshal
 import os
 import select
 import socket
@@ -16,8 +15,15 @@ from collections import deque
 from contextlib import suppress
 
 from runrig._internal.supervisor.linux.processes import is_alive, send_signal, start_time_of
-from runrig._internal.supervisor.output import relay, user_files
-from runrig._internal.supervisor.protocol import send_with_descriptors
+from runrig._internal.supervisor.messages import (
+    CopyLogs,
+    FinishLogs,
+    JobTaskSettings,
+    LogsClosed,
+    RelayOrder,
+)
+from runrig._internal.supervisor.output import relay
+from runrig._internal.supervisor.protocol import decode, encode, send_with_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,42 +39,44 @@ _LOST = "Part of its log may be lost, as both the agent's supervisor and its log
 
 
 class Logs:
-    """The pipes of one task, by the name of the stream."""
+    """The output pipes of one task, by the name of the stream, and the relay that reads them."""
 
-    def __init__(self, name: str, plan: dict[str, Any], on_failure: Callable[[str], None]) -> None:
-        self.name, self.plan, self.on_failure = name, plan, on_failure
+    def __init__(
+        self, container_id: str, settings: JobTaskSettings, on_failure: Callable[[str], None]
+    ) -> None:
+        self.id, self.settings, self.on_failure = container_id, settings, on_failure
         self.pipes: dict[str, int] = {}
         self.inodes: dict[str, int] = {}
-        self.relay: _Relay | None = None
-        self.former_relay: tuple[int, int | None] | None = None  # Its pid and birth.
+        self.relay: _RelayProcess | None = None
+        self.former_relay: tuple[int, int | None] | None = None  # Its pid and start time.
         self.has_ended = self.is_closed = False
 
     @property
-    def has_users_files(self) -> bool:
-        return user_files.are_used(self.plan)
-
-    @property
     def record(self) -> dict[str, Any]:
-        """What the next supervisor needs to find the pipes."""
+        """What the journal holds, so that the next supervisor can find the pipes."""
         assert self.relay
         return {"pipes": self.inodes, "relay": self.relay.identity}
 
 
-class _Relay:
+class _RelayProcess:
+    """A running relay, the socket to it, and the logs that it serves."""
+
     def __init__(self, helpers: Helpers) -> None:
-        self.line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self.pid = helpers.start(relay.TITLE, relay.relay, theirs.fileno())
         self.identity = self.pid, start_time_of(self.pid)
-        self.line.setblocking(False)
+        self.socket.setblocking(False)
         self.served: dict[str, Logs] = {}
-        self.unsent: deque[tuple[Logs, dict[str, Any]]] = deque()
+        self.unsent: deque[tuple[Logs, RelayOrder]] = deque()
 
 
 class Relays:
+    """Starts, replaces and dismisses relays, and assigns each task's logs to one."""
+
     def __init__(self, helpers: Helpers, poller: Poller, journal: Journal) -> None:
         self._helpers, self._poller, self._journal = helpers, poller, journal
-        self._shared: _Relay | None = None
+        self._shared: _RelayProcess | None = None
         self._used_at = 0.0
         self._unserved: list[Logs] = []
         self._held: dict[int, dict[int, str]] = {}  # By the pid of a former relay.
@@ -80,27 +88,33 @@ class Relays:
         return IDLE_SECONDS if self._shared and not self._shared.served else None
 
     def open(self, logs: Logs) -> list[int]:
-        """The ends to write to, which the caller is to close. Raises OSError."""
-        entrances = []
+        """Make a task's pipes, and return the ends to write to, which the caller is to close.
+
+        Raises OSError.
+        """
+        write_ends = []
         try:
-            for stream in logs.plan["logs"]:
-                logs.pipes[stream], entrance = os.pipe()
-                entrances.append(entrance)
-                logs.inodes[stream] = os.fstat(entrance).st_ino
-                if account := logs.plan["account"]:  # Or the user could not open /dev/stdout.
-                    os.fchown(entrance, account[0], account[1])
+            for stream in logs.settings.logs:
+                logs.pipes[stream], write_end = os.pipe()
+                write_ends.append(write_end)
+                logs.inodes[stream] = os.fstat(write_end).st_ino
+                if account := logs.settings.account:  # Or the user could not open /dev/stdout.
+                    os.fchown(write_end, account[0], account[1])
             self._assign(logs, is_taken_over=False)
         except OSError:
-            for entrance in entrances:
-                os.close(entrance)
+            for write_end in write_ends:
+                os.close(write_end)
             self.close(logs)
             raise
-        return entrances
+        return write_ends
 
     def take_over(self, logs: Logs, former: list[int], processes: Iterable[int]) -> None:
-        """Find the pipes in the `former` relay, given by pid and birth, or else in `processes`."""
-        pid, birth = logs.former_relay = former[0], former[1]
-        has_relay = is_alive(pid, birth)
+        """Reopen an adopted task's pipes, from its `former` relay or else from its `processes`.
+
+        That relay is given by its pid and start time.
+        """
+        pid, start_time = logs.former_relay = former[0], former[1]
+        has_relay = is_alive(pid, start_time)
         try:
             if has_relay and pid not in self._held:
                 self._held[pid] = _pipes_of(pid)
@@ -108,37 +122,39 @@ class Relays:
         except PermissionError:  # As for root without CAP_SYS_PTRACE. That relay will have to do.
             self.close(logs)
             return
-        for process in processes:
+        for holder in processes:
             if len(logs.pipes) < len(logs.inodes):
                 with suppress(PermissionError):
-                    _reopen(logs, _pipes_of(process))
+                    _reopen(logs, _pipes_of(holder))
         if logs.pipes and not has_relay:
             logs.on_failure(_LOST)
         for stream in logs.inodes.keys() - logs.pipes.keys():  # It was closed, and is copied.
-            logs.pipes[stream], entrance = os.pipe()
-            os.close(entrance)
+            logs.pipes[stream], write_end = os.pipe()
+            os.close(write_end)
         self._unserved.append(logs)
 
     def finish(self, logs: Logs) -> bool:
-        """Whether all that the task wrote is in its files, or never will be."""
+        """Ask for the logs to be closed. Return whether all is written, or never will be."""
         if logs.is_closed or logs.has_ended:
             return logs.is_closed
         logs.has_ended = True
         if logs.relay:  # Even with empty pipes: it may yet find that the task has cut its log.
-            self._send(logs.relay, logs, {"id": logs.name})
+            self._send(logs.relay, logs, FinishLogs(logs.id))
         return False
 
     def close(self, logs: Logs) -> None:
+        """Close our ends of a task's pipes, and dismiss its relay unless that is shared."""
         logs.is_closed, self._used_at = True, time.monotonic()
         while logs.pipes:
             os.close(logs.pipes.popitem()[1])
-        if its := logs.relay:
+        if process := logs.relay:
             logs.relay = None
-            del its.served[logs.name]
-            if its is not self._shared:
-                self._dismiss(its)
+            del process.served[logs.id]
+            if process is not self._shared:
+                self._dismiss(process)
 
-    def attend(self) -> None:
+    def tick(self) -> None:
+        """Find relays for the logs that have none, and dismiss the shared one if it is idle."""
         if self._unserved:
             self._held.clear()
             self._unserved = [logs for logs in self._unserved if not self._find_relay(logs)]
@@ -153,7 +169,10 @@ class Relays:
                 os.waitpid(shared.pid, 0)
 
     def _find_relay(self, logs: Logs) -> bool:
-        """Two relays on one pipe would mix its bytes, so the former one must have gone."""
+        """Try to assign a new relay, and return whether that is settled.
+
+        Two relays on one pipe would mix its bytes, so the former one must have gone.
+        """
         if logs.former_relay and is_alive(*logs.former_relay):
             send_signal(logs.former_relay[0], relay.RETIRE)
             return False
@@ -162,69 +181,72 @@ class Relays:
                 self._assign(logs, is_taken_over=True)
             except OSError:
                 return False
-            self._journal.note(logs.name, {"logs": logs.record})
+            self._journal.note(logs.id, {"logs": logs.record})
         return True
 
     def _assign(self, logs: Logs, is_taken_over: bool) -> None:
-        if (its := None if logs.has_users_files else self._shared) is None:
-            its = _Relay(self._helpers)
-            self._watch(its, select.POLLIN)
-        if not logs.has_users_files:
-            self._shared = its
-        logs.relay, its.served[logs.name] = its, logs
-        plan = {**logs.plan, "is_taken_over": is_taken_over}
-        self._send(its, logs, {"id": logs.name, "plan": plan})
+        process = None if logs.settings.has_user_files else self._shared
+        if process is None:
+            process = _RelayProcess(self._helpers)
+            self._watch(process, select.POLLIN)
+        if not logs.settings.has_user_files:
+            self._shared = process
+        logs.relay, process.served[logs.id] = process, logs
+        self._send(process, logs, CopyLogs(logs.id, logs.settings, is_taken_over))
         if logs.has_ended:
-            self._send(its, logs, {"id": logs.name})
+            self._send(process, logs, FinishLogs(logs.id))
 
-    def _send(self, its: _Relay, logs: Logs, order: dict[str, Any]) -> None:
-        its.unsent.append((logs, order))
-        if len(its.unsent) == 1 and not self._flush(its):
-            self._watch(its, select.POLLIN | select.POLLOUT)
+    def _send(self, process: _RelayProcess, logs: Logs, order: RelayOrder) -> None:
+        process.unsent.append((logs, order))
+        if len(process.unsent) == 1 and not self._flush(process):
+            self._watch(process, select.POLLIN | select.POLLOUT)
 
-    def _flush(self, its: _Relay) -> bool:
+    def _flush(self, process: _RelayProcess) -> bool:
+        """Send the orders that wait, as far as the socket takes them. Return whether all went."""
         with suppress(OSError):
-            while its.unsent:
-                logs, order = its.unsent[0]
+            while process.unsent:
+                logs, order = process.unsent[0]
                 if not logs.is_closed:
-                    streams = logs.plan["logs"] if "plan" in order else ()
+                    streams = logs.settings.logs if isinstance(order, CopyLogs) else ()
                     pipes = [logs.pipes[stream] for stream in streams]
-                    send_with_descriptors(its.line, marshal.dumps(order), pipes)
-                its.unsent.popleft()
-        return not its.unsent
+                    send_with_descriptors(process.socket, encode(order), pipes)
+                process.unsent.popleft()
+        return not process.unsent
 
-    def _watch(self, its: _Relay, events: int) -> None:
-        self._poller.watch(its.line.fileno(), lambda: self._listen(its), events)
+    def _watch(self, process: _RelayProcess, events: int) -> None:
+        self._poller.watch(process.socket.fileno(), lambda: self._listen(process), events)
 
-    def _listen(self, its: _Relay) -> None:
-        if its.unsent and self._flush(its):
-            self._watch(its, select.POLLIN)
+    def _listen(self, process: _RelayProcess) -> None:
+        if process.unsent and self._flush(process):
+            self._watch(process, select.POLLIN)
         try:
-            data = its.line.recv(2**16)
+            data = process.socket.recv(2**16)
         except BlockingIOError:
             return
         except ConnectionError:
             data = b""
         if not data:
-            self._dismiss(its)
-            for orphan in its.served.values():
+            self._dismiss(process)
+            for orphan in process.served.values():
                 orphan.relay = None
                 self._unserved.append(orphan)
-        elif logs := its.served.get((answer := marshal.loads(data))["id"]):
-            if answer["failure"]:
-                logs.on_failure(answer["failure"])
+            return
+        closed: LogsClosed = decode(data)
+        if logs := process.served.get(closed.id):
+            if closed.failure:
+                logs.on_failure(closed.failure)
             self.close(logs)
 
-    def _dismiss(self, its: _Relay) -> None:
-        self._poller.unwatch(its.line.fileno())
-        its.line.close()
-        self._helpers.kill(its.pid)
-        if its is self._shared:
+    def _dismiss(self, process: _RelayProcess) -> None:
+        self._poller.unwatch(process.socket.fileno())
+        process.socket.close()
+        self._helpers.kill(process.pid)
+        if process is self._shared:
             self._shared = None
 
 
 def _pipes_of(pid: int) -> dict[int, str]:
-    """By inode, a path that opens each. Raises PermissionError."""
+    """Return a path for each pipe that a process has open, by inode. Raises PermissionError."""
     pipes = {}
     with suppress(FileNotFoundError, ProcessLookupError):
         for number in os.listdir(f"/proc/{pid}/fd"):

@@ -20,18 +20,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from runrig._internal.supervisor.messages import JobTaskSettings
+
 _LONGEST_RECORD = 2**16
 _COUNTING_SECONDS = 2.0
 
 
-def prepare(job: dict[str, Any]) -> None:
-    """Make them, and record in the sandbox, which is the working directory, where they are."""
+def prepare(job: JobTaskSettings) -> None:
+    """Make the user's logs and results directory, and record where they are in the sandbox.
+
+    The sandbox is the working directory.
+    """
     places: dict[str, object] = {}
-    if results := job["results"]:  # First, since a log may lie in it.
+    if results := job.results:  # First, since a log may lie in it.
         with doing(f"put its results in {results[-300:]!r}"):
-            _claim(results, job["key"])
+            _claim(results, job.key)
         places["results"] = results
-    for stream, path in job["logs"].items():
+    for stream, path in job.logs.items():
         if path:
             with doing(f"write its log to {path[-300:]!r}"), open(open_log(path), "ab", 0) as log:
                 places[stream] = {"path": path, "start": os.fstat(log.fileno()).st_size}
@@ -41,6 +46,7 @@ def prepare(job: dict[str, Any]) -> None:
 
 
 def open_log(path: str) -> int:
+    """Open a user's log to append to, creating it and its directory. A pipe is refused."""
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
     with suppress(FileNotFoundError):
         if stat.S_ISFIFO(os.stat(path).st_mode):
@@ -52,16 +58,13 @@ def open_log(path: str) -> int:
         return os.open(path, flags, 0o666)
 
 
-def are_used(plan: dict[str, Any]) -> bool:
-    return any(plan["logs"].values()) or bool(plan.get("results"))
-
-
 def record_ends(
     sandbox: str, ends: dict[str, dict[str, Any] | None], is_taken_over: bool, has_ended: bool
 ) -> None:
-    """`ends` has, by path, the `end` and `check` of what this relay wrote, if it wrote a byte.
+    """Record in the sandbox where the task's output ends in the user's logs.
 
-    A reader that finds no end reads to the end of the file, so a failure here loses nothing.
+    `ends` has, by path, the `end` and `check` of what this relay wrote, if it wrote a byte. A
+    reader that finds no end reads to the end of the file, so a failure here loses nothing.
     """
     path = f"{sandbox}/{job_layout.PLACES}"
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -78,7 +81,7 @@ def record_ends(
 
 
 def _count_entries(top: str) -> int:
-    """As many as can be listed in a short while, so readers take it for the least."""
+    """Count a tree's entries for a short while. Readers take the result for a lower bound."""
     count, waiting, deadline = 0, [top], time.monotonic() + _COUNTING_SECONDS
     while waiting:
         with suppress(OSError), os.scandir(waiting.pop()) as scan:
@@ -100,7 +103,10 @@ def _record(path: str, places: dict[str, object]) -> None:
 
 
 def _claim(directory: str, key: str) -> None:
-    """The marker `DIR/.runrig/INDEX` says whose `DIR/INDEX` is, for as long as that exists."""
+    """Make a results directory and mark it as this job's, or refuse if it is another's.
+
+    The marker `DIR/.runrig/INDEX` says whose `DIR/INDEX` is, for as long as that exists.
+    """
     outer = os.path.realpath(os.path.dirname(directory))
     while outer != "/":
         if os.path.basename(outer).isdecimal() and os.path.isdir(outer):

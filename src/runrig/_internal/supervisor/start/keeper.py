@@ -20,35 +20,37 @@ from runrig._internal.supervisor.start.mounts import arrange
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import NoReturn
+
+    from runrig._internal.supervisor.messages import RuncCommand, StartContainer
 
 _SIGNALS = signal.valid_signals()
 
 
-def keep(order: dict[str, Any], report: int) -> NoReturn:
+def keep(order: StartContainer, runc_command: RuncCommand, connection: int) -> NoReturn:
+    """Run a container under runc, and close `connection` once its command has started."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    plan, is_job = order["setup"]["runc"], bool(order["job"])
-    workspace = plan["workspace"]
+    workspace, arguments, is_job = runc_command.workspace, runc_command.arguments, bool(order.job)
     if is_job:
         os.umask(0o022)  # For runc's own files. It gives the command the job's.
     if os.geteuid() != 0:
         with doing("have a user namespace, which containers need unless the agent is root"):
-            _become_root_of_a_namespace(plan.get("user_namespace"))
-    if "file_system" in plan:
+            _become_root_of_a_namespace(runc_command.user_namespace)
+    if runc_command.file_system:
         check = (lambda: job_setup.check_program(order)) if is_job else (lambda: None)
-        arrange(workspace, plan["file_system"], order["account"], check)
-    init = _start_init(f"{workspace}/pins/pid", plan["init"]) if plan.get("init") else None
+        arrange(workspace, runc_command.file_system, order.account, check)
+    init = _start_init(f"{workspace}/pins/pid", runc_command.init) if runc_command.init else None
     with doing("run runc"):
-        runc = os.posix_spawn(plan["command"][0], plan["command"], {}, setsigmask=())
-    if plan["terminal"]:  # Then runc stays, to carry input and output, and it passes signals on.
+        runc = os.posix_spawn(arguments[0], arguments, {}, setsigmask=())
+    if order.terminal:  # Then runc stays, to carry input and output, and it passes signals on.
         _await_pid_file(runc, workspace)
-        os.close(report)
+        os.close(connection)
         wait_status = os.waitpid(runc, 0)[1]
     else:
         os.waitpid(runc, 0)
-        command = _started(workspace)
-        os.close(report)
-        wait_status = _stand_for(command)
+        command = _read_command_pid(workspace)
+        os.close(connection)
+        wait_status = _forward_signals(command)
     if init and not is_job:  # The supervisor first lets what a job has left there finish.
         send_signal(init, signal.SIGKILL)
     _end_with(wait_status)
@@ -66,7 +68,10 @@ def _become_root_of_a_namespace(existing: str | None) -> None:
 
 
 def _start_init(pin: str, sleep: str) -> int:
-    """Process 1 ignores SIGTERM and must reap orphans, so the command had better be another."""
+    """Make a pid namespace at `pin`, with `sleep` as its process 1. Return that one's pid.
+
+    Process 1 ignores SIGTERM and must reap orphans, so the command had better be another.
+    """
     answer, write_end = os.pipe()
     if not (helper := os.fork()):  # After unshare, all its children are in the new namespace.
         try:
@@ -91,10 +96,11 @@ def _await_pid_file(runc: int, workspace: str) -> None:
     peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
     while not (os.path.exists(f"{workspace}/pid") or os.waitid(os.P_PID, runc, peek)):
         time.sleep(0.005)
-    _started(workspace)
+    _read_command_pid(workspace)
 
 
-def _started(workspace: str) -> int:
+def _read_command_pid(workspace: str) -> int:
+    """Return the pid of the container's command, or raise `StartFailure` with runc's last error."""
     with suppress(FileNotFoundError), open(f"{workspace}/pid", "rb") as file:
         return int(file.read())
     cause = "runc was killed"
@@ -104,7 +110,8 @@ def _started(workspace: str) -> int:
     raise StartFailure(f"Cannot start the container: {cause}")
 
 
-def _stand_for(command: int) -> int:
+def _forward_signals(command: int) -> int:
+    """Pass signals on to the command's group until the command ends. Return its wait status."""
     if signal.SIGTERM in signal.sigpending():  # It came too early for the command to get it.
         send_signal(command, signal.SIGTERM)
     while True:
@@ -117,6 +124,7 @@ def _stand_for(command: int) -> int:
 
 
 def _end_with(wait_status: int) -> NoReturn:
+    """Exit with the same code, or die of the same signal."""
     if os.WIFSIGNALED(wait_status):
         number = os.WTERMSIG(wait_status)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

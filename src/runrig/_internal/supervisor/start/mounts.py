@@ -18,33 +18,32 @@ from runrig._internal.supervisor.linux.privileges import acting_as, doing
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
-    from runrig._internal.supervisor.linux.privileges import Account
+    from runrig._internal.supervisor.messages import Account, Bind, RootFileSystem
 
 
 def arrange(
-    workspace: str, plan: dict[str, Any], account: Account | None, check: Callable[[], None]
+    workspace: str, root: RootFileSystem, account: Account | None, check: Callable[[], None]
 ) -> None:
-    """The root is then at `rootfs`, and the source of the Nth bind at `pins/N`.
+    """Mount the root at `rootfs` in the workspace, and the source of the Nth bind at `pins/N`.
 
-    It is called in the sandbox, which is what the source "." stands for. `check` is called
-    as the task's user, under its root and in its working directory.
+    It is called in the sandbox, which is what the source "." stands for. `check` is called as the
+    task's user, under its root and in its working directory.
     """
     with doing("make a mount namespace"):
         kernel.unshare(kernel.NEW_MOUNTS)
         sandbox = f"/proc/self/fd/{os.open('.', os.O_PATH)}"
         binds = [
-            bind | {"source": sandbox} if bind["source"] == "." else bind for bind in plan["binds"]
+            bind.replace(source=sandbox) if bind.source == "." else bind for bind in root.binds
         ]
-        _stop_propagation(workspace, only_there=any(bind["bidirectional"] for bind in binds))
+        _stop_propagation(workspace, only_there=any(bind.bidirectional for bind in binds))
         os.chdir(workspace)
         os.mkdir("rootfs")
         os.mkdir("pins")
     umask = os.umask(0o022)
-    if plan["layers"]:
+    if root.layers:
         with doing("mount the image, which needs overlayfs to work on the work directory"):
-            _mount_image(plan["layers"], "rootfs", plan["rootless"])
+            _mount_image(root.layers, "rootfs", root.rootless)
             _make_way_for_runc()
     else:
         with doing("mount the root"):
@@ -54,14 +53,15 @@ def arrange(
         mount("tmpfs", "pins", 0, "tmpfs", "mode=700")
     pins = []
     for index, bind in enumerate(binds):
-        with doing(f"open the source of the volume at {bind['target'][:200]!r}"):
-            _pin(f"pins/{index}", bind, account, plan)
+        with doing(f"open the source of the volume at {bind.target[:200]!r}"):
+            _pin(f"pins/{index}", bind, account, root)
             pins.append(os.open(f"pins/{index}", os.O_PATH))
-    _attach_within_root(pins, plan, account, check)
+    _attach_within_root(pins, root, account, check)
     os.umask(umask)
 
 
 def _stop_propagation(workspace: str, only_there: bool) -> None:
+    """Keep our mounts from reaching the machine: everywhere, or only on the workspace's mount."""
     if not only_there:
         mount("", "/", SLAVE | RECURSIVE)
         return
@@ -76,7 +76,10 @@ def _stop_propagation(workspace: str, only_there: bool) -> None:
 
 
 def _mount_image(layers: tuple[str, ...], target: str, rootless: bool) -> None:
-    """All options must fit in a page, and their paths may have no comma or colon."""
+    """Mount an image's layers as an overlay.
+
+    All options must fit in a page, and their paths may have no comma or colon.
+    """
     changes = f"changes/{os.path.basename(target)}"
     os.makedirs(f"{changes}/work")
     os.mkdir(f"{changes}/upper")
@@ -90,64 +93,68 @@ def _mount_image(layers: tuple[str, ...], target: str, rootless: bool) -> None:
 
 
 def _make_way_for_runc() -> None:
-    """It mounts on these as root, and would follow a link into a volume."""
+    """Remove links where runc mounts as root, since it would follow one into a volume."""
     for path in ("rootfs/dev", "rootfs/proc", "rootfs/sys"):
         if os.path.islink(path):
             os.unlink(path)
 
 
-def _pin(pin: str, bind: dict[str, Any], account: Account | None, plan: dict[str, Any]) -> None:
-    source = bind["source"]
+def _pin(pin: str, bind: Bind, account: Account | None, root: RootFileSystem) -> None:
+    """Mount a bind's source at `pin`, where no task can swap it for another."""
+    source = bind.source
     if isinstance(source, bytes):
         with open(os.open(pin, os.O_WRONLY | os.O_CREAT, 0o400), "wb") as file:
             file.write(source)
-        os.chown(pin, *plan["owner"])
+        os.chown(pin, *root.owner)
         mount(pin, pin, BIND)
     elif source is None:
         os.mkdir(pin)
-        flags = kernel.NO_SUID | kernel.NO_DEVICES | kernel.NO_EXEC * bind["no_exec"]
-        mount("tmpfs", pin, flags, "tmpfs", bind["options"])
+        flags = kernel.NO_SUID | kernel.NO_DEVICES | kernel.NO_EXEC * bind.no_exec
+        mount("tmpfs", pin, flags, "tmpfs", bind.options)
     elif isinstance(source, tuple):
         os.mkdir(pin)
-        _mount_image(source, pin, plan["rootless"])
+        _mount_image(source, pin, root.rootless)
     else:
-        with acting_as(account if bind["chosen_by_task"] else None):
-            if bind["create"] and not os.path.exists(source):
+        with acting_as(account if bind.chosen_by_task else None):
+            if bind.create and not os.path.exists(source):
                 os.makedirs(source, exist_ok=True)
             opened = os.open(source, os.O_PATH)
         _make(pin, _is_directory(opened), None)
         mount(f"/proc/self/fd/{opened}", pin, BIND | RECURSIVE)
-        if not bind["bidirectional"]:
+        if not bind.bidirectional:
             mount("", pin, SLAVE | RECURSIVE)
-    if bind["read_only"]:
-        if not bind["bidirectional"]:  # What the machine mounts there later would be writable.
+    if bind.read_only:
+        if not bind.bidirectional:  # What the machine mounts there later would be writable.
             mount("", pin, kernel.PRIVATE | RECURSIVE)
         make_read_only(pin)
 
 
 def _attach_within_root(
-    pins: list[int], plan: dict[str, Any], account: Account | None, check: Callable[[], None]
+    pins: list[int], root: RootFileSystem, account: Account | None, check: Callable[[], None]
 ) -> None:
-    """Under chroot no link leads out, and from /proc a descriptor still has a name."""
+    """Mount each pin at its target, and enter the working directory to run `check`.
+
+    This is done under chroot, where no link leads out. From /proc a descriptor still has a name.
+    """
     outside, proc = os.open("/", os.O_PATH), os.open("/proc", os.O_PATH)
     os.chroot("rootfs")
     os.chdir(proc)
-    own_device = os.stat("/").st_dev if plan["layers"] else None
-    for name, content in plan["user_tables"].items():  # While only the image is there.
+    own_device = os.stat("/").st_dev if root.layers else None
+    for name, content in root.user_tables.items():  # While only the image is there.
         with doing(f"write the image's /etc/{name}"):
             _replace(_reach("/etc", True, own_device, account), name, content)
-    for pin, bind in zip(pins, plan["binds"], strict=True):
-        if not bind["left_to_runc"]:
-            with doing(f"mount the volume at {bind['target'][:200]!r}"):
-                if os.path.realpath(bind["target"]) == "/":
+    for pin, bind in zip(pins, root.binds, strict=True):
+        if not bind.is_left_to_runc:
+            with doing(f"mount the volume at {bind.target[:200]!r}"):
+                if os.path.realpath(bind.target) == "/":
                     raise OSError(errno.EINVAL, "It leads to the root")
-                target = _reach(bind["target"], _is_directory(pin), own_device, account)
+                target = _reach(bind.target, _is_directory(pin), own_device, account)
                 mount(f"self/fd/{pin}", f"self/fd/{target}", BIND | RECURSIVE)
-    directory = plan["working_directory"]
+    directory = root.working_directory
     with doing(f"enter the working directory {directory[:200]!r}"):
-        if plan["layers"]:
+        if root.layers:
             reached = _reach(directory, True, own_device, account)
-            if account and plan["owns_directory"] and os.fstat(reached).st_dev == own_device:
+            if account and root.owns_directory and os.fstat(reached).st_dev == own_device:
                 _hand_over(os.path.realpath(directory), account)
         with acting_as(account):
             os.chdir(directory)
@@ -165,7 +172,10 @@ def _replace(directory: int, name: str, content: bytes) -> None:
 
 
 def _hand_over(directory: str, account: Account) -> None:
-    """Only this container sees the change, and its user learns nothing that it could not read."""
+    """Give a directory of the image to the user, if they can read it but not write to it.
+
+    Only this container sees the change, and its user learns nothing that it could not read.
+    """
     with acting_as(account):
         may_read = os.access(directory, os.R_OK | os.X_OK, effective_ids=True)
         may_write = os.access(directory, os.W_OK, effective_ids=True)
@@ -175,7 +185,7 @@ def _hand_over(directory: str, account: Account) -> None:
 
 
 def _reach(path: str, is_directory: bool, own_device: int | None, account: Account | None) -> int:
-    """Open it, creating what is missing: as root in the image, and elsewhere as the task's user."""
+    """Open a path, creating what is missing: as root in the image, and elsewhere as the user."""
     names = [name for name in os.path.realpath(path).split("/") if name]
     if names[:1] == ["proc"]:
         raise OSError(errno.EINVAL, "It leads into /proc")
@@ -200,6 +210,7 @@ def _is_directory(descriptor: int) -> bool:
 
 
 def make_read_only(path: str) -> None:
+    """Make a mount read-only, with all the mounts beneath it."""
     try:
         kernel.set_read_only_recursively(path)
     except OSError as error:
@@ -209,7 +220,7 @@ def make_read_only(path: str) -> None:
 
 
 def _remount_each(top: str) -> None:
-    """A mount that another covers has no path, so it is out of the task's reach too."""
+    """Remount each one by its path. A mount that another covers is out of the task's reach too."""
     points = {mount.point for mount in read_mounts()}
     for point in sorted(each for each in points if f"{each}/".startswith(f"{top}/")):
         try:

@@ -28,7 +28,7 @@ _PT_INTERP = 3
 
 
 def interpreter_line(script: bytes) -> list[str]:
-    """The program that its #! line names and that one's argument, as the kernel splits them."""
+    """Return the program in a script's #! line and its argument, as the kernel splits them."""
     if not script.startswith(b"#!"):
         return []
     line = script[2:_HEAD_BYTES].partition(b"\n")[0].partition(b"\0")[0].strip(b" \t")
@@ -37,7 +37,7 @@ def interpreter_line(script: bytes) -> list[str]:
 
 
 def find(program: str, search_path: str) -> str:
-    """The path of a file that may be executed. Raises `StartFailure`."""
+    """Return the path of a file that may be executed, or raise `StartFailure`."""
     if "/" in program:
         if not _is_executable(program):
             _explain_file(program, program)
@@ -59,7 +59,7 @@ def find(program: str, search_path: str) -> str:
 
 
 def check_script(name: str, script: bytes, search_path: str) -> None:
-    """For one that the kernel does not start itself, so that it needs no #! line."""
+    """Refuse a stored script that cannot work. We run its interpreter, so it needs no #! line."""
     if not script.startswith(b"#!") and script.partition(b"\n")[0].endswith(b"\r"):
         raise _refusal(name, _CRLF)
     _check_first_line(name, script, search_path)
@@ -72,7 +72,7 @@ def check_start(program: str, path: str, search_path: str) -> None:
 
 
 def check_format(program: str, path: str) -> None:
-    """Refuse what the kernel would."""
+    """Refuse a file that the kernel could not run, for want of a loader or of a #! line."""
     with suppress(OSError, struct.error):
         head = _head_of(path)
         if head.startswith(b"\x7fELF"):
@@ -86,12 +86,14 @@ def check_format(program: str, path: str) -> None:
 
 
 def explain(program: str, path: str, error: OSError) -> NoReturn:
-    """Say why `execve` failed."""
+    """Raise a `StartFailure` that says why `execve` failed."""
     if error.errno in (errno.ENOENT, errno.ENOEXEC):
         check_format(program, path)
     if error.errno == errno.ENOEXEC:
-        raise _refusal(program, "Exec format error; it is no program for this kind of machine")
-    raise _refusal(program, str(error.strerror))
+        cause = "Exec format error; it is no program for this kind of machine"
+    else:
+        cause = str(error.strerror)
+    raise _refusal(program, cause, number=error.errno)
 
 
 def _check_first_line(name: str, head: bytes, search_path: str) -> None:
@@ -125,7 +127,9 @@ def _explain_file(program: str, path: str) -> NoReturn:
     try:
         mode = os.stat(path).st_mode
     except OSError as error:
-        raise _unreachable(program, path, error) from None
+        failure = _unreachable(program, path, error)
+        failure.errno = error.errno
+        raise failure from None
     if not stat.S_ISREG(mode):
         raise _refusal(
             program, "it is a directory" if stat.S_ISDIR(mode) else "it is not a plain file"
@@ -148,7 +152,7 @@ def _unreachable(program: str, path: str, error: OSError) -> StartFailure:
 
 
 def _absence(program: str) -> str | None:
-    """The cause, if the name is meant for a shell."""
+    """Return the cause of a missing program if its name is meant for a shell, or else None."""
     if _SHELL_SIGNS.isdisjoint(program) and "=" not in program and not program.startswith("~"):
         return None
     return "No such file or directory; no shell reads the command, so use sh -c '...' for that"
@@ -167,6 +171,7 @@ def _head_of(path: str) -> bytes:
 
 
 def _loader_of(path: str, head: bytes) -> str | None:
+    """Return the dynamic loader that an ELF file names, if any."""
     order, is_wide = "<" if head[5:6] == b"\x01" else ">", head[4:5] == b"\x02"
     start, size, count = struct.unpack_from(order + ("32xQ14xHH" if is_wide else "28xI10xHH"), head)
     segment = struct.Struct(order + ("I4xQ16xQ" if is_wide else "II8xI"))
@@ -179,5 +184,8 @@ def _loader_of(path: str, head: bytes) -> str | None:
     return None
 
 
-def _refusal(program: str, cause: str, code: int = NOT_RUNNABLE) -> StartFailure:
-    return StartFailure(f"Cannot run {program[:200]!r}: {cause}", code)
+def _refusal(
+    program: str, cause: str, code: int = NOT_RUNNABLE, number: int | None = None
+) -> StartFailure:
+    """Return the failure to raise, with a shell's exit `code` and perhaps an errno."""
+    return StartFailure(f"Cannot run {program[:200]!r}: {cause}", code, number)

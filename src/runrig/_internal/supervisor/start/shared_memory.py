@@ -11,16 +11,17 @@ from runrig._internal.supervisor.linux.privileges import acting_as, doing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from runrig._internal.supervisor.linux.privileges import Account
+    from runrig._internal.supervisor.messages import Account
 
 SHM = "/dev/shm"
 
 
-def make_own(named: list[str], account: Account | None) -> None:
-    """As root, in the sandbox. The new /dev/shm has the size and the flags of the machine's.
+def make_own(named: tuple[str, ...], account: Account | None) -> None:
+    """Mount a new /dev/shm, with the size and the flags of the machine's, and unshare IPC.
 
-    What the machine's holds of the sandbox and the `named` paths stays in view. A task that names
-    /dev/shm itself keeps the machine's, as does any where root may make no namespace.
+    It runs as root, in the sandbox. What the machine's holds of the sandbox and the `named` paths
+    stays in view. A task that names /dev/shm itself keeps the machine's, as does any where root may
+    make no namespace.
     """
     try:
         paths = _within(named, account)
@@ -42,8 +43,11 @@ def make_own(named: list[str], account: Account | None) -> None:
     os.close(machines)
 
 
-def _within(named: list[str], account: Account | None) -> list[str]:
-    """Those that may lead into /dev/shm, as written and without links. The rest cost one `stat`."""
+def _within(named: tuple[str, ...], account: Account | None) -> list[str]:
+    """Return the paths that may lead into /dev/shm, as written and without links.
+
+    The rest cost one `stat` each.
+    """
     device = os.stat(SHM).st_dev
     paths: list[str] = []
     for path in named:
@@ -56,7 +60,10 @@ def _within(named: list[str], account: Account | None) -> list[str]:
 
 
 def _show(name: str, machines: int) -> None:
-    """If the machine has it. A link is copied, since root must not follow a user's."""
+    """Bind an entry of the machine's /dev/shm into ours, if it is there.
+
+    A link is copied, since root must not follow a user's.
+    """
     source = None
     with suppress(OSError):
         source = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=machines)

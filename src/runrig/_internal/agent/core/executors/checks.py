@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core import environment
 from runrig._internal.agent.core.effects import ProbeNetwork, StartProcess
 from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.agent.core.stored_state import Termination
-from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig._internal.resources import NOTHING
 from runrig.wire import mesos
 
@@ -141,7 +141,7 @@ def _url_of(definition: Definition) -> str:
 class _CommandProbe(Container):
     """It has the task's user, directory, surroundings and variables, and then its own variables."""
 
-    kind: LaunchKind = "inside"
+    kind: ContainerKind = "inside"
 
     def __init__(
         self, target: Container, command: mesos.CommandInfo, on_exit: Callable[[Termination], None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.container import Executor
 from runrig._internal.agent.core.executors.checks import Checks
@@ -12,7 +13,6 @@ from runrig._internal.agent.core.process_tree import describe_exit
 from runrig._internal.agent.core.statuses import KillCause, is_capable
 from runrig._internal.agent.core.stored_state import Termination
 from runrig._internal.agent.core.task import Task
-from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig.wire import mesos
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def usual_notice_lead(limit: float) -> float:
 
 
 class CommandExecutor(Executor):
-    kind: LaunchKind = "task"
+    kind: ContainerKind = "task"
 
     def __init__(self, framework: Framework, task: Task, container_id: str, user: str) -> None:
         info = mesos.ExecutorInfo(

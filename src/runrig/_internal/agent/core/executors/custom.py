@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.container import NamedExecutor
 from runrig._internal.agent.core.effects import (
@@ -25,7 +26,6 @@ from runrig._internal.agent.core.statuses import KillCause, is_capable, lost_or
 from runrig._internal.agent.core.stored_state import SavedContainer, Termination
 from runrig._internal.agent.core.task import Task
 from runrig._internal.agent.core.volumes import late_placement_problem
-from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
@@ -43,7 +43,7 @@ _SECONDS_TO_REPORT = 1.0  # For an executor that has just killed a task at the e
 
 
 class CustomExecutor(NamedExecutor):
-    kind: LaunchKind = "executor"
+    kind: ContainerKind = "executor"
 
     def __init__(
         self, framework: Framework, info: mesos.ExecutorInfo, container_id: str, user: str

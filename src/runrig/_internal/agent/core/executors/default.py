@@ -6,20 +6,20 @@ import dataclasses
 
 from msgspec.structs import replace
 
+from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core.container import NamedExecutor
 from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.executors.command import CommandExecutor
 from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.agent.core.stored_state import Termination
 from runrig._internal.agent.core.task import Task
-from runrig._internal.agent.isolators.interface import LaunchKind
 from runrig.wire import mesos
 
 
 class DefaultExecutor(NamedExecutor):
     """It has no process of its own, and ends with its last task."""
 
-    kind: LaunchKind = "group"
+    kind: ContainerKind = "group"
 
     def start_effect(self) -> StartProcess:
         return dataclasses.replace(super().start_effect(), volumes=self._own_volumes)
@@ -74,7 +74,7 @@ class DefaultExecutor(NamedExecutor):
 
 
 class GroupMember(CommandExecutor):
-    kind: LaunchKind = "nested"
+    kind: ContainerKind = "nested"
 
     def __init__(self, pod: DefaultExecutor, task: Task, container_id: str, user: str) -> None:
         self._pod = pod

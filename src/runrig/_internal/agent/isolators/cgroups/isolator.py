@@ -18,6 +18,7 @@ from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
 from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
@@ -26,13 +27,7 @@ from runrig._internal.agent.isolators.cgroups.root import cgroup_at, claim, recl
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, USUAL_DEVICES, allowed_devices
-from runrig._internal.agent.isolators.interface import (
-    Isolator,
-    Launch,
-    Limitation,
-    OnLimitation,
-    Waiting,
-)
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation, Waiting
 from runrig._internal.agent.isolators.workspaces import file_name, write_atomically
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
@@ -99,7 +94,7 @@ class CgroupsIsolator(Isolator):
     def prepare(self, launch: Launch) -> None:
         parent = launch.parent and self._cgroups.get(launch.parent.id)
         if launch.kind == "inside":
-            launch.setup["cgroups"] = parent.join_paths() if parent else []
+            launch.setup.cgroups = tuple(parent.join_paths()) if parent else ()
             return
         if parent:
             parent.delegate()
@@ -114,7 +109,7 @@ class CgroupsIsolator(Isolator):
         if pool_key := self._pool_key(launch):
             self._pool_keys[launch.id] = pool_key
         if launch.kind != "group":
-            launch.setup["cgroups"] = cgroup.join_paths()
+            launch.setup.cgroups = tuple(cgroup.join_paths())
 
     def update(self, launch: Launch) -> None:
         self._pool_keys.pop(launch.id, None)

@@ -2,7 +2,8 @@
 
 import math
 
-from runrig._internal.agent.isolators.interface import Launch, Limitation
+from runrig._internal.agent.container_types import Limitation
+from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.base.text_files import read_kernel_text
 from runrig.wire import mesos
 

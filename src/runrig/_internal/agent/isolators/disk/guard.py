@@ -21,9 +21,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.disk.free_space import FreeSpace, Space
 from runrig._internal.agent.isolators.disk.writers import DiskWriters, ListProcesses
-from runrig._internal.agent.isolators.interface import Isolator, Launch, Limitation, OnLimitation
+from runrig._internal.agent.isolators.interface import Isolator, Launch, OnLimitation
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.logs import Logger

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.disk.periodic import PeriodicIsolator
-from runrig._internal.agent.isolators.interface import Launch, Limitation, OnLimitation
+from runrig._internal.agent.isolators.interface import Launch, OnLimitation
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.volumes import VolumeStorage, bytes_of
 from runrig._internal.base.logs import Logger

@@ -16,8 +16,8 @@ from runrig._internal.agent.isolators.devices import rule_for
 from runrig._internal.agent.isolators.gpus import device_files
 from runrig._internal.agent.isolators.gpus.inventory import Gpu
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.base.logs import Logger
+from runrig._internal.supervisor.messages import Bind
 
 _DIRECTORIES = (Path("/var/run/cdi"), Path("/etc/cdi"))  # The first outranks the second.
 _USUAL_FILE = Path("/etc/cdi/nvidia.yaml")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, allowed_devices
 from runrig._internal.agent.isolators.gpus import cdi, device_files, discovery
@@ -14,7 +15,6 @@ from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
     LaunchError,
-    Limitation,
     OnLimitation,
     Waiting,
 )

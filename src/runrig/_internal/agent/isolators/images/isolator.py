@@ -22,10 +22,10 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
+from runrig._internal.supervisor.messages import Bind
 from runrig.wire import mesos
 
 _log = Logger(__name__)

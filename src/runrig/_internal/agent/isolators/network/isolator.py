@@ -29,11 +29,11 @@ from runrig._internal.agent.isolators.interface import (
     Waiting,
 )
 from runrig._internal.agent.isolators.network import cni, etc_files
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor.linux import kernel
+from runrig._internal.supervisor.messages import Bind
 from runrig.wire import codec, mesos
 
 _RECORD = "networks"

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, rule_for
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime import capabilities
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED
 from runrig._internal.supervisor.linux.kernel import RLIMIT_NUMBERS
+from runrig._internal.supervisor.messages import Bind
 
 _ALIASES = {
     "e": "env",
@@ -131,7 +131,7 @@ def _ulimit(launch: Launch, text: str) -> None:
     if (kind := f"RLIMIT_{name.upper()}") not in RLIMIT_NUMBERS:
         raise ValueError("write NAME=SOFT[:HARD], such as nofile=1024:4096")
     soft, _, hard = values.replace("unlimited", str(UNLIMITED)).partition(":")
-    launch.setup.setdefault("rlimits", []).append((kind, _integer(soft), _integer(hard or soft)))
+    launch.setup.rlimits += ((kind, _integer(soft), _integer(hard or soft)),)
 
 
 def _tmpfs(launch: Launch, text: str) -> None:
@@ -141,7 +141,7 @@ def _tmpfs(launch: Launch, text: str) -> None:
     if unknown := {*options} - {*sized, "rw", "ro", "exec", "nosuid", "nodev", "noexec"}:
         raise ValueError(f"its option {min(unknown)[:40]!r} is not supported")
     bind = Bind(None, _absolute(path), "ro" in options, options=",".join(sized))
-    launch.require_runc().binds.append(bind._replace(no_exec="exec" not in options))
+    launch.require_runc().binds.append(bind.replace(no_exec="exec" not in options))
 
 
 def _add_host(launch: Launch, text: str) -> None:
@@ -172,7 +172,7 @@ def _namespace(kind: str) -> Callable[[Launch, str], None]:
 def _security_option(launch: Launch, text: str) -> None:
     name, _, value = text.replace(":", "=").partition("=")
     if name == "no-new-privileges":
-        launch.setup["no_new_privileges"] = _boolean(value)
+        launch.setup.no_new_privileges = _boolean(value)
     elif (name, value) == ("seccomp", "unconfined"):
         launch.require_runc().unconfined = True
     elif (name, value) not in (("apparmor", "unconfined"), ("label", "disable")):

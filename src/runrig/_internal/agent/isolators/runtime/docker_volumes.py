@@ -18,11 +18,11 @@ from runrig._internal.agent.isolators.interface import (
     OnLimitation,
     Waiting,
 )
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.runtime.docker import parameters
 from runrig._internal.agent.isolators.runtime.volumes import target_of
 from runrig._internal.agent.isolators.workspaces import Workspaces, write_atomically
 from runrig._internal.base.logs import Logger
+from runrig._internal.supervisor.messages import Bind
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
 _RECORD = "docker-volumes"
@@ -73,15 +73,15 @@ class DockerVolumeIsolator(Isolator):
         for request in requests:
             bind = Bind(request.name, target_of(launch, request.container_path), request.read_only)
             if launch.docker and request.name.startswith("/"):
-                bind = bind._replace(chosen_by_task=True, create=True)
+                bind = bind.replace(chosen_by_task=True, create=True)
             elif not (_NAME.fullmatch(request.name) and _NAME.fullmatch(request.driver)):
                 raise LaunchError(
                     f"{request.driver}/{request.name[:200]} is no name for a Docker volume"
                 )
             elif request.driver == "local":
-                bind = bind._replace(source=self._directory(launch, request))
+                bind = bind.replace(source=self._directory(launch, request))
             else:
-                bind = bind._replace(source=await self._mount(launch, request))
+                bind = bind.replace(source=await self._mount(launch, request))
             launch.require_runc().binds.append(bind)
 
     def _directory(self, launch: Launch, request: _VolumeRequest) -> str:

@@ -7,10 +7,10 @@ from runrig._internal.agent.host.namespaces import pin_namespace
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.supervisor.linux import kernel
+from runrig._internal.supervisor.messages import Bind
 
 _SHM = "/dev/shm"
 

@@ -9,8 +9,9 @@ from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import ANY, EVERY_DEVICE, USUAL_DEVICES, DeviceRule
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.job_launch import stack_limits, umask_of
-from runrig._internal.agent.isolators.runc_options import Bind, RuncOptions
+from runrig._internal.agent.isolators.runc_options import RuncOptions
 from runrig._internal.agent.isolators.runtime.privileges import UNLIMITED, bounding_set
+from runrig._internal.supervisor.messages import Bind
 
 _MASKED = """
     /proc/acpi /proc/asound /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug /proc/scsi
@@ -20,11 +21,6 @@ _READ_ONLY = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger"
 _RESTRICTED = ("nosuid", "noexec", "nodev")
 
 Document = dict[str, Any]
-
-
-def is_left_to_runc(bind: Bind) -> bool:
-    """Whether a bind's target lies in a file system that runc mounts, so that runc must make it."""
-    return f"{bind.target}/".startswith(("/dev/", "/sys/"))
 
 
 def container(
@@ -49,7 +45,7 @@ def container(
     runc_binds = [
         _bind(f"{workspace}/pins/{index}", bind.target, "ro" if bind.read_only else "rw")
         for index, bind in enumerate(binds)
-        if is_left_to_runc(bind)
+        if bind.is_left_to_runc
     ]
     return {
         "ociVersion": "1.0.2",
@@ -91,7 +87,7 @@ def _process(launch: Launch, runc: RuncOptions) -> Document:
     sets = {"bounding": bounding, "effective": granted, "permitted": granted}
     if runc.capabilities:
         sets |= {"inheritable": granted, "ambient": granted}
-    rlimits = {name: limits for name, *limits in launch.setup.get("rlimits", ())}
+    rlimits = {name: limits for name, *limits in launch.setup.rlimits}
     user = user_of(account, runc.extra_groups)
     if launch.job:
         rlimits["RLIMIT_STACK"], user["umask"] = [*stack_limits(launch.job)], umask_of(launch.job)
@@ -104,7 +100,7 @@ def _process(launch: Launch, runc: RuncOptions) -> Document:
             for name, (soft, hard) in rlimits.items()
         ],
         # With files of their own choosing around it, any setuid program would make a user root.
-        "noNewPrivileges": bool(launch.account or launch.setup.get("no_new_privileges")),
+        "noNewPrivileges": bool(launch.account or launch.setup.no_new_privileges),
     }
 
 

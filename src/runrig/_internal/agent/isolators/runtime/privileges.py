@@ -39,7 +39,7 @@ class PrivilegeIsolator(Isolator):
             return
         self._set_rlimits(launch)
         if "linux/nnp" in self._features.named:
-            launch.setup["no_new_privileges"] = True
+            launch.setup.no_new_privileges = True
         if launch.kind == "inside" and launch.parent and launch.parent.kind != "group":
             return
         self._set_capabilities(launch)
@@ -55,7 +55,7 @@ class PrivilegeIsolator(Isolator):
             container = launch.parent.container
         if container and container.rlimit_info:
             self._features.require(launch, "posix/rlimits", "a container rlimits")
-            launch.setup.setdefault("rlimits", []).extend(
+            launch.setup.rlimits += tuple(
                 (
                     str(limit.type).replace("RLMT", "RLIMIT"),
                     _rlimit_value(limit.soft),
@@ -64,7 +64,7 @@ class PrivilegeIsolator(Isolator):
                 for limit in container.rlimit_info.rlimits
             )
         if launch.account and "posix/rlimits" not in self._features.named:
-            for name, _, hard in launch.setup.get("rlimits", ()):
+            for name, _, hard in launch.setup.rlimits:
                 own = resource.getrlimit(RLIMIT_NUMBERS[name])[1]
                 if own != UNLIMITED and not 0 <= hard <= own:
                     raise LaunchError(

@@ -44,7 +44,7 @@ class RdmaIsolator(Isolator):
             return
         if self._may_raise:  # The supervisor may be older than the agent's limit.
             limit = ("RLIMIT_MEMLOCK", self._limit, self._limit)
-            launch.setup.setdefault("rlimits", []).insert(0, limit)
+            launch.setup.rlimits = (limit, *launch.setup.rlimits)
         if launch.network_namespace:
             return
         if launch.has_image:

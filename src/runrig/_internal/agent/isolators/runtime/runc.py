@@ -11,7 +11,6 @@ import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from runrig._internal.agent.host import programs
 from runrig._internal.agent.isolators.features import Features, missing_requirement
@@ -27,6 +26,7 @@ from runrig._internal.agent.isolators.runtime import oci_spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
+from runrig._internal.supervisor.messages import RootFileSystem, RuncCommand
 
 _log = Logger(__name__)
 
@@ -70,28 +70,25 @@ class RuncIsolator(Isolator):
         runc.working_directory = os.path.normpath(os.path.join(launch.inner_sandbox, asked))
         # Outer ones first, or they would cover the inner.
         binds = sorted(runc.binds, key=lambda bind: bind.target.count("/"))
-        for bind in filter(oci_spec.is_left_to_runc, binds):
-            if launch.account and bind.target != "/dev/shm":
+        for bind in binds:
+            if bind.is_left_to_runc and launch.account and bind.target != "/dev/shm":
                 raise LaunchError(f"A volume at {bind.target!r} is only for tasks that run as root")
         cgroup = None if rootless else self._cgroup_path(launch, _name(workspace))
         document = oci_spec.container(launch, binds, workspace, cgroup, self._all_devices)
         (workspace / "config.json").write_text(json.dumps(document))
         options = ["run", "--keep", f"--bundle={workspace}"]
-        launch.setup["runc"] = _plan(launch, workspace, workspace, options) | {
-            "init": oci_spec.has_init(runc) and shutil.which("sleep"),
-            "file_system": {
-                "layers": runc.layers,
-                "binds": [
-                    bind._asdict() | {"left_to_runc": oci_spec.is_left_to_runc(bind)}
-                    for bind in binds
-                ],
-                "working_directory": runc.working_directory,
-                "owns_directory": runc.owns_directory,
-                "user_tables": runc.user_tables,
-                "owner": tuple((runc.user or launch.account or (0, 0))[:2]),
-                "rootless": rootless,
-            },
-        }
+        command = launch.setup.runc = _command(launch, workspace, workspace, options)
+        command.init = shutil.which("sleep") if oci_spec.has_init(runc) else None
+        owner = runc.user or launch.account
+        command.file_system = RootFileSystem(
+            layers=runc.layers,
+            binds=binds,
+            working_directory=runc.working_directory,
+            owns_directory=runc.owns_directory,
+            user_tables=runc.user_tables,
+            owner=(owner.uid, owner.gid) if owner else (0, 0),
+            rootless=rootless,
+        )
 
     def _prepare_inside(self, launch: Launch, host: Launch, config: Path) -> None:
         """Prepare `runc exec`, with the process settings of the running container `host`."""
@@ -109,9 +106,8 @@ class RuncIsolator(Isolator):
             process["noNewPrivileges"] |= launch.account is not None
         (workspace / "process.json").write_text(json.dumps(process))
         options = ["exec", f"--process={workspace}/process.json"]
-        launch.setup["runc"] = _plan(launch, workspace, config.parent, options) | {
-            "user_namespace": f"/proc/{int(read_kernel_text(pid_file))}/ns/user"
-        }
+        command = launch.setup.runc = _command(launch, workspace, config.parent, options)
+        command.user_namespace = f"/proc/{int(read_kernel_text(pid_file))}/ns/user"
 
 
 def _name(workspace: Path) -> str:
@@ -124,14 +120,11 @@ def _runc(workspace: Path) -> list[str]:
     return [shutil.which("runc") or "runc", f"--root={workspace}/state", f"--rootless={rootless}"]
 
 
-def _plan(launch: Launch, workspace: Path, container: Path, options: list[str]) -> dict[str, Any]:
-    """Return the command that the supervisor's keeper is to run."""
+def _command(launch: Launch, workspace: Path, container: Path, options: list[str]) -> RuncCommand:
+    """Return the run of runc that `supervisor.start.keeper` is to make."""
     options = [*options, f"--pid-file={workspace}/pid", *([] if launch.terminal else ["--detach"])]
-    return {
-        "workspace": str(workspace),
-        "command": [*_runc(container), f"--log={workspace}/log", *options, _name(container)],
-        "terminal": launch.terminal,
-    }
+    arguments = [*_runc(container), f"--log={workspace}/log", *options, _name(container)]
+    return RuncCommand(str(workspace), arguments)
 
 
 async def _delete(workspace: Path) -> None:

@@ -34,10 +34,10 @@ class SharedMemoryIsolator(Isolator):
             job.stdout_path,
             job.stderr_path,
             *(volume.source for volume in launch.volumes),
-            *(source for source, _ in launch.setup.get("links", ())),
+            *(source for source, _ in launch.setup.links),
             *(bind.source for bind in binds),
         ]
         script = os.fsdecode(job.script or b"")
         text = " ".join((launch.program, *launch.arguments, *launch.environment.values(), script))
         named = [path for path in paths if isinstance(path, str) and path.startswith("/")]
-        launch.setup["own_shm"] = [*named, *set(_MENTION.findall(text))]
+        launch.setup.own_shm = (*named, *set(_MENTION.findall(text)))

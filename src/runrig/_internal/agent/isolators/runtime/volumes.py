@@ -6,9 +6,9 @@ from pathlib import Path
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
-from runrig._internal.agent.isolators.runc_options import Bind
 from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.linux.privileges import open_sandbox
+from runrig._internal.supervisor.messages import Bind
 from runrig.wire import mesos
 
 
@@ -89,7 +89,7 @@ class VolumeIsolator(Isolator):
 
     def _add_sandbox_path(self, launch: Launch, volume: mesos.Volume, source: str) -> None:
         if volume.mode == "RW" and not (launch.has_image or volume.container_path.startswith("/")):
-            launch.setup.setdefault("links", []).append((source, volume.container_path))
+            launch.setup.links += ((source, volume.container_path),)
             return
         self._features.require(launch, "volume/sandbox_path", "a mounted volume")
         target = target_of(launch, volume.container_path)

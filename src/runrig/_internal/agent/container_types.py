@@ -1,0 +1,22 @@
+"""What both the agent's core and its isolators say about containers. Nothing here does any I/O."""
+
+from typing import Literal, NamedTuple
+
+from runrig.wire import mesos
+
+ContainerKind = Literal[
+    "task",  # A command task.
+    "executor",  # A custom executor, or a standalone container.
+    "group",  # The DEFAULT executor. It has no process, and holds what its children share.
+    "nested",  # A task of a group, or another nested container.
+    "inside",  # A session or a COMMAND check, in all of its parent's surroundings.
+]
+
+
+class Limitation(NamedTuple):
+    """A limit that a container has exceeded, for which it is destroyed and its tasks fail."""
+
+    reason: mesos.TaskStatusReason
+    message: str
+    resources: tuple[mesos.Resource, ...] = ()
+    machine_fault: bool = False  # The container did nothing wrong, as when its GPU fails.
