@@ -19,7 +19,7 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import task_validation
 from runrig._internal.net import address
 from runrig._internal.net.errors import ClientError
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 from runrig._internal.net.http_server.guard import Access, Guard
 from runrig._internal.net.http_server.messages import Response
 from runrig._internal.net.http_server.routes import Router
@@ -156,7 +156,7 @@ def http_answer(data):
     ours, theirs = socket.socketpair()
     with theirs:
         theirs.sendall(data)
-    connection = Connection(ours, address.Address("server", 1), {})
+    connection = HttpConnection(ours, address.Address("server", 1), {})
     with contextlib.closing(connection), contextlib.suppress(ClientError):
         connection.read_head()
         list(connection.read_body())

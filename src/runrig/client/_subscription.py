@@ -30,7 +30,7 @@ _Event = TypeVar("_Event", bound=WireMessage)
 _log = logging.getLogger("runrig.client")
 
 
-class EventStream:
+class RecordStream:
     """The records of one answer to SUBSCRIBE."""
 
     def __init__(self, transport: ApiTransport, call: WireMessage) -> None:
@@ -80,8 +80,8 @@ class Subscription(Generic[_Event]):
     ) -> None:
         # Held from a call that ends the stream until the client is closed: that end is no loss.
         self.ending = threading.RLock()
-        self._opened: EventStream | None = None
-        self._confirmed: EventStream | None = None  # The same, from its SUBSCRIBED on.
+        self._opened: RecordStream | None = None
+        self._confirmed: RecordStream | None = None  # The same, from its SUBSCRIBED on.
         self._transport = transport
         self._event_type = event_type
         self._subscribe_call = subscribe_call
@@ -111,7 +111,7 @@ class Subscription(Generic[_Event]):
         deadline: float | None = None
         while not self._transport.aborted.is_set():
             try:
-                self._opened = self._opened or EventStream(self._transport, self._subscribe_call())
+                self._opened = self._opened or RecordStream(self._transport, self._subscribe_call())
                 return self._transport.decode(self._event_type, self._opened.read())
             except Unreachable as error:
                 with self.ending:

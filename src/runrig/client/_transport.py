@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import ClientError, Unreachable
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 from runrig._internal.net.leader_client import ELECTION_SECONDS, ClientRequest, LeaderClient
 from runrig.wire import codec
 from runrig.wire._schema import WireMessage
@@ -39,7 +39,7 @@ class ApiTransport(LeaderClient):
             error.outcome_unknown = True
             raise
 
-    def open(self, call: WireMessage, headers: Mapping[str, str] | None = None) -> Connection:
+    def open(self, call: WireMessage, headers: Mapping[str, str] | None = None) -> HttpConnection:
         """Return the connection of a successful call, with the body unread. `release` it."""
         body, fields = codec.encode(call, self._media_type), {**self._headers, **(headers or {})}
         return self._open(ClientRequest(self._path, fields, body, self._timeout))
@@ -56,7 +56,7 @@ class ApiTransport(LeaderClient):
             problem = f"{self._leader or self.masters} does not speak the v1 API: {error}"
             raise Unreachable(problem, outcome_unknown=True) from None
 
-    def error_for(self, connection: Connection, message: str) -> ClientError:
+    def error_for(self, connection: HttpConnection, message: str) -> ClientError:
         response, status = connection.response, connection.response.status
         message = message or f"{status} {response.reason}"
         if status == 307:
@@ -66,11 +66,11 @@ class ApiTransport(LeaderClient):
             return Unreachable(message, status=status, outcome_unknown=not untouched)
         return super().error_for(connection, message)
 
-    def _open(self, request: ClientRequest) -> Connection:
+    def _open(self, request: ClientRequest) -> HttpConnection:
         timeout = min(request.timeout, ELECTION_SECONDS)
         return self.retry(lambda leader: self.send(leader, request), timeout)
 
-    def _read_all(self, connection: Connection) -> bytes:
+    def _read_all(self, connection: HttpConnection) -> bytes:
         try:
             return b"".join(connection.read_body())
         finally:

@@ -12,7 +12,7 @@ from runrig._internal.base.text_files import read_kernel_text
 _TABLE = "/proc/{}/mountinfo"
 
 
-class Mount:
+class MountEntry:
     """One line of the table."""
 
     __slots__ = ("device", "id", "options", "point", "propagation", "root", "type")
@@ -29,9 +29,9 @@ class Mount:
         self.options = file_system[-1].split(",")  # The file system's, not the mount's.
 
 
-def read_mounts(pid: int | str = "self") -> list[Mount]:
+def read_mounts(pid: int | str = "self") -> list[MountEntry]:
     """Return the mounts that a process sees, in the kernel's order. Raises OSError."""
-    return [Mount(line) for line in read_kernel_text(_TABLE.format(pid)).split("\n") if line]
+    return [MountEntry(line) for line in read_kernel_text(_TABLE.format(pid)).split("\n") if line]
 
 
 def _unescape(path: str) -> str:

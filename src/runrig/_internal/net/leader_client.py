@@ -22,7 +22,7 @@ from runrig._internal.base.backoff import Backoff
 from runrig._internal.net.address import Address, parse_address
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 
 ELECTION_SECONDS = 15.0  # How long a call waits for a leader, while there are masters.
 MAX_REDIRECTS = 5
@@ -56,8 +56,8 @@ class LeaderClient:
         self.aborted = threading.Event()
         self._leader: Address | None = None
         self._has_answered = self._is_watching = False
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
+        self._idle: list[HttpConnection] = []
+        self._busy: set[HttpConnection] = set()
 
     def retry(
         self,
@@ -100,7 +100,7 @@ class LeaderClient:
                     self.on_trouble(error)
             time.sleep(min(backoff.next_delay(), left))
 
-    def send(self, address: Address, request: ClientRequest) -> Connection:
+    def send(self, address: Address, request: ClientRequest) -> HttpConnection:
         """Make one attempt, following redirects, and return a connection with a successful head.
 
         The caller reads the body, and must `release` or `detach` the connection.
@@ -136,11 +136,11 @@ class LeaderClient:
         problem = f"{self.masters} has no leader: gave up after {MAX_REDIRECTS} redirects"
         raise Unreachable(problem, status=307)
 
-    def error_for(self, connection: Connection, message: str) -> ClientError:
+    def error_for(self, connection: HttpConnection, message: str) -> ClientError:
         """Return the exception for the connection's failed response. `message` may be empty."""
         return Refused(message, status=connection.response.status)
 
-    def release(self, connection: Connection) -> None:
+    def release(self, connection: HttpConnection) -> None:
         """Take back a connection, to be used again if its response arrived whole."""
         self.detach(connection)
         is_reusable = connection.response.keep_alive and not connection.closed
@@ -151,7 +151,7 @@ class LeaderClient:
         if self.aborted.is_set():
             self.close_idle()
 
-    def detach(self, connection: Connection) -> None:
+    def detach(self, connection: HttpConnection) -> None:
         """Leave a connection to the caller for good."""
         self._busy.discard(connection)
 
@@ -185,7 +185,7 @@ class LeaderClient:
                 if connection.address != leader:
                     connection.close()
 
-    def _acquire(self, address: Address, timeout: float) -> Connection:
+    def _acquire(self, address: Address, timeout: float) -> HttpConnection:
         self._check_not_aborted()
         while connection := self._pop_idle():
             if connection.address == address and not connection.has_ended():
@@ -205,7 +205,7 @@ class LeaderClient:
         if self.aborted.is_set():
             raise Unreachable("the client is closed")
 
-    def _pop_idle(self) -> Connection | None:
+    def _pop_idle(self) -> HttpConnection | None:
         try:
             return self._idle.pop()  # In one step, since other threads take from the list too.
         except IndexError:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from runrig._internal.net.address import Address
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 from runrig._internal.net.leader_client import ClientRequest, LeaderClient
 
 RETRY_SECONDS = 30.0  # Outlasts an election and the queue's start.
@@ -81,7 +81,7 @@ class Transport(LeaderClient):
         finally:
             self.release(connection)
 
-    def upgraded(self, target: str, protocol: str) -> Connection:
+    def upgraded(self, target: str, protocol: str) -> HttpConnection:
         """Return a connection that has switched to this protocol, and that the caller owns."""
         headers = {"Connection": "upgrade", "Upgrade": protocol}
         request = ClientRequest(target, headers, None, _ANSWER_SECONDS)
@@ -91,7 +91,7 @@ class Transport(LeaderClient):
         self.detach(connection)
         return connection
 
-    def error_for(self, connection: Connection, message: str) -> ClientError:
+    def error_for(self, connection: HttpConnection, message: str) -> ClientError:
         status = connection.response.status
         message = message or f"{connection.address} answered {status}"
         if status == TOO_BUSY or (status >= 500 and status not in (501, 507)):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from runrig._internal.net.address import MASTER_PORT, Address, parse_address
 from runrig._internal.net.errors import Unreachable
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 
 # A paused master accepts connections and says nothing, so each first gets only a moment.
 _TIMEOUT_SECONDS = (0.5, 5.0)
 
-_Connect = Callable[[Address, float], Connection]
+_Connect = Callable[[Address, float], HttpConnection]
 
 
 class ListFinder:
@@ -24,7 +24,7 @@ class ListFinder:
         self._masters = deque(masters)
         self._masters.rotate(random.randrange(len(masters)))  # Spreads the agents' questions.
         self._connect = connect
-        self._kept: Connection | None = None
+        self._kept: HttpConnection | None = None
 
     def leader(self) -> Address:
         """Return the leader that the first master to know names. Raises Unreachable."""

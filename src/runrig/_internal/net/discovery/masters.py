@@ -9,7 +9,7 @@ from typing import Protocol, cast
 from runrig._internal.auth import login as login
 from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
-from runrig._internal.net.http_client.blocking import Connection
+from runrig._internal.net.http_client.blocking import HttpConnection
 
 DEFAULT_MASTER = "127.0.0.1:5050"
 SESSION_SECONDS = 10.0
@@ -68,7 +68,7 @@ class Masters:
             found.tls = login.tls_context(None)
         return found
 
-    def connect(self, address: Address, seconds: float) -> Connection:
+    def connect(self, address: Address, seconds: float) -> HttpConnection:
         """Connect to a master, in TLS and with credentials if need be. Raises OSError."""
         found = self.login_at(address)
         host = cast(str, address.host.encode())  # A str would import the slow idna codec.
@@ -76,7 +76,7 @@ class Masters:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if found.tls:
             connection = found.tls.wrap_socket(connection, server_hostname=address.host)
-        return Connection(connection, address, found.headers)
+        return HttpConnection(connection, address, found.headers)
 
     def leader(self) -> Address:
         """Return the leader's address.

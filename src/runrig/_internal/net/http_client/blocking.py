@@ -15,7 +15,7 @@ _BODY_READ_BYTES = 256 * 2**10
 _MAX_MESSAGE_CHARACTERS = 4096
 
 
-class Connection:
+class HttpConnection:
     """A connected socket that speaks HTTP. `response` belongs to the latest request.
 
     Every failure closes it, and is raised as Unreachable. One thread uses it at a time, but any
