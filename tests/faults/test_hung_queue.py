@@ -6,13 +6,14 @@ import sys
 import psutil
 import pytest
 
-from runrig._internal.master.queue_watch import QueueWatch
+from runrig._internal.master.transports.queue_watch import QueueWatch
 from tests.support import server
 from tests.support.waiting import eventually, settles
 
 # The same master, with its pings ten times as often.
 HASTY = (
-    "import runpy, runrig._internal.master.queue_watch as watch; watch.PING_SECONDS = 0.1;"
+    "import runpy, runrig._internal.master.transports.queue_watch as watch;"
+    " watch.PING_SECONDS = 0.1;"
     " runpy.run_module('runrig', run_name='__main__')"
 )
 JOB = {"jobs": [{"command": ["true"]}], "force": True}

@@ -29,10 +29,11 @@ USER, YEARS = "nobody", 10**9
 COMMITS_THAT_FILL_ZOOKEEPERS_LOG = 500
 # For the queue's process, so that a few jobs are enough to need the history.
 SMALL_BOUNDS = """
-from runrig._internal.queue.core.model.state import Bounds, Settings
-small = Bounds(ended_jobs=1, ended_tasks=1)
-defaults = Settings.__new__.__defaults__
-Settings.__new__.__defaults__ = tuple(small if each == Bounds() else each for each in defaults)
+from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
+small = QueueBounds(ended_jobs=1, ended_tasks=1)
+defaults = QueueSettings.__new__.__defaults__
+changed = tuple(small if each == QueueBounds() else each for each in defaults)
+QueueSettings.__new__.__defaults__ = changed
 """
 
 

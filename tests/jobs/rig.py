@@ -3,25 +3,25 @@
 import asyncio
 import itertools
 import json
-from collections import deque
 
 import msgspec
-from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import agent_api, api
-from runrig._internal.master.api import explain, reads
+from runrig._internal.master.api import explain
+from runrig._internal.master.transports.queue_session import QueueSession
 from runrig._internal.net.link import messages
-from runrig._internal.queue.core import recovery, ticks
-from runrig._internal.queue.core.execution import image_digests
+from runrig._internal.queue import channel
+from runrig._internal.queue.core.job_queue import JobQueue
+from runrig._internal.queue.core.model.messages import AgentAnswer, Committed, HistoryWritten
 from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
-from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views, why
+from runrig._internal.queue.core.requests import lookup, views, why
 from runrig._internal.queue.history_store import HistoryStore
-from runrig._internal.server.api.documents import v1_slices
-from runrig.wire import codec, master, mesos, scheduler
-from tests.master.world import Session, World
+from runrig.wire import master, mesos
+from tests.master.world import World
 
+_TO_QUEUE, _TO_MASTER = map(msgspec.msgpack.Decoder, (channel.ToQueue, channel.ToMaster))
 ANN = lookup.Requester("ann")
 
 
@@ -30,15 +30,15 @@ class Rig:
 
     def __init__(self, *agents, bounds=None, **flags):
         self.world = World(**flags)
-        self.world.frameworks.append(self)  # A restart of the master ends `stream`.
         self.agents = [self.world.agent(resources) for resources in agents]
         self.bounds = bounds or QueueBounds()
         self.disk, self.disk_failure, self.slow_disk = {}, None, False
         self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
-        self.stream, self.offers, self.sent = None, {}, []
+        self.session, self.sent, self.received = None, [], []
         self.before_call = lambda call: None
         self.resolve = lambda agent, image: agent_api.ImageResolution("found", "sha256:" + "0" * 64)
         self.has = lambda agent_id, needs: True
+        self.delete = lambda agent_id, order: None  # As if the agent were away.
         self._seeds = itertools.count(1)
         self.restart()
 
@@ -47,51 +47,49 @@ class Rig:
         return self.world.cluster.now
 
     def enter(self):
-        self.queue.now = self.now
-        return self.queue
+        return self.core.state_at(self.now)
 
     # The shell
 
     def restart(self):
         """As after SIGKILL: what was not stored is gone."""
         self.disconnect()
-        self._events, self._writes, self._rows, self._info = deque(), None, None, None
+        self._writes = self._rows = None
         settings = QueueSettings(next(self._seeds), QUEUE_PRINCIPAL, self.bounds)
-        self.queue = recovery.recover(settings, self.disk, self.now, self.history)
+        self.core = JobQueue(settings, self.disk, self.now, self.history)
+        self.queue, self.session = self.core.state, QueueSession(self.world.master)
         self.settle()
 
     def restart_master(self):
+        self.session = None
         self.world.restart()
         for agent in self.world.agents:
             agent.connect()
         self.restart()
 
     def disconnect(self):
-        if self.stream:
-            self.stream.hang_up()
-        self.stream = None
-
-    def receive(self, event):
-        self._events.append(event)
+        if self.session:
+            self.session.close()
+        self.session = None
 
     def finish_commit(self):
         if (writes := self._writes) is not None:
             if not self.disk_failure:
                 self.disk = {k: v for k, v in (self.disk | writes).items() if v is not None}
             self._writes = None
-            ticks.stored(self.enter(), self.disk_failure)
+            self.core.handle(Committed(self.disk_failure), self.now)
 
     def finish_history_write(self):
         if (rows := self._rows) is not None:
             if not self.history_failure:
                 self.history.write(rows)
             self._rows = None
-            ticks.history_written(self.enter(), self.history_failure)
+            self.core.handle(HistoryWritten(self.history_failure), self.now)
 
     def settle(self):
         for _ in range(10_000):
             self.world.settle()
-            if not self._turn() and ticks.next_deadline(self.queue) > self.now:
+            if not self._tick() and self.core.next_deadline() > self.now:
                 return
         raise AssertionError("the queue never comes to rest")
 
@@ -99,32 +97,33 @@ class Rig:
         end = self.now + seconds
         self.settle()
         while self.now < end:
-            due = self.world.master.next_deadline(), ticks.next_deadline(self.queue)
-            self.world.master.set_time(max(self.now, min(*due, end)))
+            due = min(each.next_deadline() for each in (self.world.master, self.core, self.session))
+            self.world.master.set_time(max(self.now, min(due, end)))
             self.settle()
 
-    def _turn(self):
-        busy = bool(self._events)
-        while self._events:
-            if (event := self._events.popleft()).error:
-                ticks.subscription_refused(self.enter(), event.error.message)
-            else:
-                ticks.on_event(self.enter(), event)
-        effects = ticks.tick(self.enter())
+    def _receive(self):
+        """Return whether the master had anything to do or to say."""
+        busy = self.session.has_calls_to_make
+        self.session.make_calls()
+        while message := self.session.poll(self.now):
+            self.received.append(message)
+            self.core.handle(_TO_QUEUE.decode(msgspec.msgpack.encode(message)), self.now)
+            busy = True
+        return busy
+
+    def _tick(self):
+        busy = self._receive()
+        effects = self.core.tick(self.now)
         if effects.subscribe:
-            self._subscribe(effects.subscribe)
+            self.session.subscribe(effects.subscribe)
         for call in effects.calls:
-            self._send(call)
-        if effects.take_inventory:
-            self.take_inventory()
-        for question in image_digests.questions(self.queue):
-            answers, busy = [], True
-            while agents := image_digests.whom_to_ask(question, answers):
-                answers += [self.resolve(agent, question.image) for agent in agents]
-            image_digests.answered(self.enter(), question, answers)
-        for inquiry in effects.inquiries if self.has else ():
-            answers, busy = {a: self.has(a, inquiry.needs) for a in inquiry.agent_ids}, True
-            ticks.answered(self.enter(), inquiry, answers)
+            self.before_call(call)
+            self.sent.append(call)
+        self.session.call(_over_the_channel(channel.SchedulerCalls(effects.calls)).calls)
+        for question in effects.questions:
+            if answer := self._answer(_over_the_channel(question)):
+                self.core.handle(answer, self.now)
+                busy = True
         self._writes = effects.writes or self._writes
         if self._writes and not self.slow_disk:
             self.finish_commit()
@@ -135,39 +134,25 @@ class Rig:
             busy = True
         return busy or effects.subscribe or effects.calls
 
-    def _subscribe(self, info):
-        self.disconnect()
-        self._info, self.stream = (
-            info,
-            Session(self.world, self, ANYONE.acls.caller(QUEUE_PRINCIPAL)),
-        )
-        self.stream.subscribe(scheduler.Call.Subscribe(info))
-
-    def _send(self, call):
-        if self.stream and self.stream.is_subscribed:
-            self.before_call(call)
-            self.sent.append(call)
-            call = replace(call, framework_id=self._info.id)
-            self.stream.call(codec.decode(scheduler.Call, codec.encode(call)))
-            self.world.settle()  # An answer comes only once the call has taken effect.
-
-    def take_inventory(self):
-        agents, accounts = self._read("GET_AGENTS"), self._read("GET_ACCOUNTS")
-        ticks.lost_agents_listed(self.enter(), self._read("GET_LOST_AGENTS").agents)
-        ticks.inventory_taken(self.enter(), agents, accounts.roles)
-
-    def _read(self, kind):
-        document = {kind.lower(): reads.BY_CALL[kind](self.world.master.view(ANYONE))}
-        body = b"".join(v1_slices(master.Response, document, codec.JSON))
-        return getattr(codec.decode(master.Response, body), kind.lower())
+    def _answer(self, question):
+        number, agent_id = question.number, question.agent_id
+        if question.resolve_image:
+            agent = self.queue.inventory.agents[agent_id]
+            found = self.resolve(agent, question.resolve_image.image)
+            return AgentAnswer(number, resolve_image=found)
+        if question.start_check:
+            return self.has and AgentAnswer(number, self.has(agent_id, question.start_check))
+        if removal := self.delete(agent_id, question.remove_output):
+            return AgentAnswer(number, remove_output=removal)
+        return AgentAnswer(number, failure="disconnected")
 
     # What users do
 
     def begin(self, change, order, who):
-        """Returns a list that comes to hold the answer."""
+        """Call a method of `JobQueue`, and return a list that comes to hold the answer."""
         answers = []
-        self.take_inventory()
-        change(self.enter(), order, who, answers.append)
+        self._receive()
+        change(self.core, order, who, answers.append, self.now)
         self.settle()
         return answers
 
@@ -181,22 +166,22 @@ class Rig:
 
     def submit_all(self, *specs, user="ann", **submission):
         jobs = [{"command": ["work"]} | spec for spec in specs]
-        return self._change(submissions.submit, api.Submission, {"jobs": jobs} | submission, user)
+        return self._change(JobQueue.submit, api.Submission, {"jobs": jobs} | submission, user)
 
     def submit(self, *, user="ann", force=False, key=None, **spec):
         return self.submit_all({"mem": "64M"} | spec, user=user, force=force, key=key)[0]
 
     def cancel(self, *jobs, caller=ANN):
         fields = {"jobs": list(map(str, jobs))}
-        return self._change(control.cancel, api.Cancellation, fields, caller)
+        return self._change(JobQueue.cancel, api.Cancellation, fields, caller)
 
     def retry(self, job, key=None, **options):
         fields = {"job": str(job), "options": options, "key": key}
-        return self._change(control.retry, api.Retry, fields, ANN)
+        return self._change(JobQueue.retry, api.Retry, fields, ANN)
 
     def remove(self, *jobs, caller=ANN, older_than=None):
         order = api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
-        (answer,) = self.begin(retention.remove, order, caller)
+        (answer,) = self.begin(JobQueue.remove, order, caller)
         if isinstance(answer, Refusal):
             raise answer
         return answer
@@ -217,12 +202,13 @@ class Rig:
         return [attempt.outcome for attempt in self.task(job, index).attempts]
 
     def why(self, job, caller=ANN):
-        self.take_inventory()
+        self.session.hurry_allocations()
+        self.settle()
         target, reasons = self.target(job), ()
         if request := why.question(self.queue, target.job):
-            call = master.Call.Explain(self._info.id, request)
-            sight = self.world.master.view(ANYONE)
-            reasons = asyncio.run(explain.explain(sight, call))["reasons"]
+            call = master.Call.Explain(mesos.FrameworkID(self.queue.meta.framework_id), request)
+            view = self.world.master.view(ANYONE)
+            reasons = asyncio.run(explain.explain(view, call))["reasons"]
         return why.answer(self.queue, caller, target, reasons)
 
     # What tasks do
@@ -257,6 +243,10 @@ class Rig:
         """Let all of its tasks succeed, one after another."""
         while running := self.running(job):
             self.exit(running[0])
+
+
+def _over_the_channel(message):
+    return _TO_MASTER.decode(msgspec.msgpack.encode(message))
 
 
 def job_end(exit_code=0, wrote=0, **fields):

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core import audit, ticks
+from runrig._internal.jobs.agent_api import OutputRemoval
+from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.queue.core.requests import lookup, retention, views
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
@@ -175,9 +176,17 @@ def test_removal_takes_the_records_and_orders_the_agent_until_it_has_obeyed(rig)
     with pytest.raises(Refusal, match="it was removed"):
         rig.target(job)
     assert rig.remove(job).jobs == ()
-    ticks.output_deleted(rig.enter(), rig.history.orders(rig.agents[0].id, 100))
-    rig.settle()
-    assert orders(rig) == []
+    asked = []
+
+    def delete(agent_id, order):
+        asked.append([each.id for each in order.jobs])
+        return OutputRemoval(pending=[order.jobs[0].key] if len(asked) == 1 else [])
+
+    rig.delete = delete
+    rig.agents[0].disconnect()
+    rig.agents[0].connect()
+    rig.advance(60)
+    assert orders(rig) == [] and asked == [[job], [job]]
 
 
 def test_a_removal_that_was_answered_survives_a_crash(rig):
@@ -274,7 +283,7 @@ def test_a_history_that_is_newer_than_a_restored_store_does_not_count_against_it
 
 
 def test_old_jobs_with_large_options_are_removed_a_few_at_a_time(rig, monkeypatch):
-    monkeypatch.setattr(retention, "_PLAN_BYTES_AT_ONCE", 15_000)
+    monkeypatch.setattr(retention, "_SPEC_BYTES_AT_ONCE", 15_000)
     for _ in range(3):
         ran(rig, env={"DATA": "x" * 10_000})
     answers = [rig.remove(older_than="0s") for _ in range(2)]

@@ -160,4 +160,4 @@ def test_a_job_waits_for_an_agent_that_can_answer_and_can_be_cancelled_meanwhile
     rig.answers = [ImageResolution("found", ONE)]
     rig.advance(5)
     assert (rig.state(job), rig.state(other)) == ("running", "cancelled")
-    assert not rig.queue.unresolved.searches
+    assert not rig.queue.digest_lookups.by_key

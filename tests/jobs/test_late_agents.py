@@ -7,8 +7,8 @@ from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import status_updates
+from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.state import QueueBounds
-from runrig._internal.queue.core.requests import control, submissions
 from tests.jobs.rig import ANN, Rig, job_end
 
 AGENT = "cpus:4;mem:4096"
@@ -154,7 +154,7 @@ def test_a_paused_task_that_was_replaced_or_cancelled_is_killed_and_never_resume
     rig.world.agent(AGENT)
     if is_cancelled:
         rig.agents[0].disconnect()
-        rig.begin(control.cancel, Cancellation(jobs=(str(job),)), ANN)
+        rig.begin(JobQueue.cancel, Cancellation(jobs=(str(job),)), ANN)
     lose(rig)
     pauses(rig)
     rig.advance(10)
@@ -178,7 +178,7 @@ def test_no_requeue_starts_no_second_attempt_unasked(rig):
 def test_no_requeue_still_repeats_a_launch_that_was_dropped(rig):
     rig.slow_disk = True
     spec = Spec(command=("work",), mem="64M", no_requeue=True)
-    rig.begin(submissions.submit, Submission(jobs=(spec,)), "ann")
+    rig.begin(JobQueue.submit, Submission(jobs=(spec,)), "ann")
     while "1.0.1" not in rig.queue.runs:
         rig.finish_commit()
         rig.settle()

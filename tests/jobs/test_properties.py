@@ -11,9 +11,10 @@ from runrig._internal.jobs import api
 from runrig._internal.jobs.options.structs import Options, Spec
 from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.records import Task
 from runrig._internal.queue.core.model.state import QueueBounds
-from runrig._internal.queue.core.requests import control, lookup, retention, submissions, views
+from runrig._internal.queue.core.requests import lookup, views
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
@@ -73,18 +74,18 @@ class Scene:
             **choice(kinds),
         )
         order = api.Submission(jobs=(spec,), force=True)
-        self.answers.append(self.rig.begin(submissions.submit, order, choice(["ann", "bob"])))
+        self.answers.append(self.rig.begin(JobQueue.submit, order, choice(["ann", "bob"])))
 
     def revise(self):
         if jobs := range(1, self.rig.queue.meta.next_job):
             job = f"{self.random.choice(jobs)}{self.random.choice(['', '', '.1'])}"
             change, order = self.random.choice(
                 [
-                    (control.cancel, api.Cancellation(jobs=(job,))),
-                    (control.retry, api.Retry(job=job)),
-                    (retention.remove, api.Removal(jobs=(job.partition(".")[0],))),
+                    (JobQueue.cancel, api.Cancellation(jobs=(job,))),
+                    (JobQueue.retry, api.Retry(job=job)),
+                    (JobQueue.remove, api.Removal(jobs=(job.partition(".")[0],))),
                     (
-                        control.retry,
+                        JobQueue.retry,
                         api.Retry(job=job, options=Options(role="b"), force=True),
                     ),
                 ]
@@ -94,7 +95,7 @@ class Scene:
             except Refusal as refusal:
                 assert http_status(refusal.code) in (404, 409)
             else:
-                self.removed.update(map(int, order.jobs) if change is retention.remove else ())
+                self.removed.update(map(int, order.jobs) if change is JobQueue.remove else ())
 
     def end_a_task(self):
         if running := self.rig.running():

@@ -1,4 +1,4 @@
-"""The queue's end of its link, with the test as its master."""
+"""The queue's end of its channel, with the test as its master."""
 
 import asyncio
 import socket
@@ -7,7 +7,7 @@ import pytest
 
 from runrig._internal.base.errors import ErrorCode
 from runrig._internal.queue import channel
-from runrig._internal.queue.service import Service
+from runrig._internal.queue.service import QueueService
 
 
 def heard_until_answered(directory, route, **query):
@@ -15,18 +15,17 @@ def heard_until_answered(directory, route, **query):
 
     async def main():
         (ours, theirs), inbox = socket.socketpair(), asyncio.Queue()
-        serving = asyncio.create_task(Service().serve(theirs))
-        master = channel.Link(channel.ToMaster, inbox.put_nowait)
+        serving = asyncio.create_task(QueueService().serve(theirs))
+        master = channel.Channel(channel.ToMaster, inbox.put_nowait)
         await master.open(ours)
-        credential = '{"principal": "queue", "secret": "secret"}'
         history = str(directory / "history.db")
-        master.send(channel.Start("http://127.0.0.1:1", credential, str(directory), history))
+        master.send(channel.Start("queue", str(directory), history))
         master.send(channel.Ping())
-        master.send(channel.UserRequest(0, "GET", route, query, b"", None, True, True, True, 0))
+        master.send(channel.UserRequest(0, "GET", route, query, b"", None, True, True, True))
         heard = [await inbox.get()]
         while not isinstance(heard[-1], channel.UserResponse):
             heard.append(await inbox.get())
-        master.close()
+        master.abort("done")
         await serving
         return heard
 

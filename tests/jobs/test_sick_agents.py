@@ -5,8 +5,8 @@ import random
 import pytest
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core.execution.agent_health import FIRST_PAUSE_SECONDS
 from runrig._internal.queue.core.execution.launch_failures import ANSWER_SECONDS
+from runrig._internal.queue.core.model.exclusions import FIRST_PAUSE_SECONDS
 from runrig.wire import mesos
 from tests.jobs.rig import Rig
 

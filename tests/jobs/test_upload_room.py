@@ -40,14 +40,14 @@ class Desk:
         await asyncio.gather(self.uploads.seal(upload_id), self.uploads.seal(upload_id))
         if is_needed:
             self._queue.unfinished[upload_id] = SimpleNamespace(
-                plan=SimpleNamespace(send=upload_id)
+                spec=SimpleNamespace(send=upload_id)
             )
         self.now += 1
         return upload_id
 
     def end_job(self, upload_id, state):
-        plan, progress = SimpleNamespace(send=upload_id), SimpleNamespace(ended_at=self.now)
-        self._queue.ended[upload_id] = SimpleNamespace(plan=plan, progress=progress, state=state)
+        spec, progress = SimpleNamespace(send=upload_id), SimpleNamespace(ended_at=self.now)
+        self._queue.ended[upload_id] = SimpleNamespace(spec=spec, progress=progress, state=state)
 
     def kept(self):
         files = {path.name.partition(".")[0] for path in self.directory.iterdir()}

@@ -90,11 +90,11 @@ def never_take_a_paused_task_back(patch):
 
 
 def requeue_every_job(patch):
-    def requeue(job, group, ended, real=attempts._verdict):
+    def requeue(job, group, ended, real=attempts._next_state):
         is_lost = any(attempt.outcome == "lost" for attempt in ended)
         return ("waiting", 0) if is_lost else real(job, group, ended)
 
-    patch.setattr(attempts, "_verdict", requeue)
+    patch.setattr(attempts, "_next_state", requeue)
 
 
 BUGS = {

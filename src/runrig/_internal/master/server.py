@@ -20,11 +20,11 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core import registry
 from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.master.page.routes import Page
-from runrig._internal.master.queue_host import host_queue
-from runrig._internal.master.queue_watch import QueueWatch
 from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports import tunnel, v1_scheduler
+from runrig._internal.master.transports.queue_host import host_queue
+from runrig._internal.master.transports.queue_watch import QueueWatch
 from runrig._internal.net.http_server.guard import Access
 from runrig._internal.net.http_server.messages import Reply, Request, Response, Upgrade
 from runrig._internal.net.http_server.routes import POST, Router
@@ -162,9 +162,8 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         parts.enter_context(gc_policy.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
         parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
-        quotas = runtime.enter().cluster.allocator.ledger.roles.quotas
         queue = await parts.enter_async_context(
-            host_queue(server.config, server.port, term, server.replicator, router, quotas)
+            host_queue(server.config, term, server.replicator, router, runtime)
         )
 
         server.name_masters(runtime)

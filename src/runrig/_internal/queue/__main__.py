@@ -1,4 +1,4 @@
-"""The queue as the master's child process. Its link is the descriptor that it is given."""
+"""The queue as the master's child process. Its channel is the descriptor that it is given."""
 
 import asyncio
 import gc
@@ -14,21 +14,23 @@ import uvloop
 
 from runrig._internal.base.logs import fields_of
 from runrig._internal.queue import channel
-from runrig._internal.queue.service import Service
+from runrig._internal.queue.service import QueueService
 
 
 class _ToMastersLog(logging.Handler):
-    def __init__(self, service: Service) -> None:
+    """Sends each log record over the channel, from any thread."""
+
+    def __init__(self, service: QueueService) -> None:
         super().__init__()
-        self._link, self._loop = service.link, asyncio.get_running_loop()
+        self._channel, self._loop = service.channel, asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = channel.Log(record.levelno, record.name, self.format(record), fields_of(record))
-        self._loop.call_soon_threadsafe(self._link.send, message)
+        self._loop.call_soon_threadsafe(self._channel.send, message)
 
 
 def _crash(error: object) -> None:
-    """Memory may now be wrong, and the store is not, so the master is to start a new queue."""
+    """Exit, so that the master starts a new queue. Memory may be wrong, and the store is not."""
     if isinstance(error, BaseException):
         traceback.print_exception(error)
     else:
@@ -42,14 +44,14 @@ def _on_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> Non
 
 
 async def _main(descriptor: int) -> None:
-    service = Service()
+    service = QueueService()
     asyncio.get_running_loop().set_exception_handler(_on_loop_error)
     threading.excepthook = lambda failure: _crash(failure.exc_value)
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[_ToMastersLog(service)])
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     await service.serve(socket.socket(fileno=descriptor))
-    os._exit(0)  # No thread may go on to make a call.
+    os._exit(0)  # No thread may go on to write the history or an upload.
 
 
 if __name__ == "__main__":

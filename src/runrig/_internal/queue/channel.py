@@ -1,36 +1,52 @@
-"""The private socket between the master and its queue: MessagePack, with a length before each."""
+"""The queue's one connection: a private socket to the master that started it.
+
+It carries users' requests, the queue's commits, its scheduler calls and events, changes to agents
+and roles, and its questions to agents. The queue has no other way to act, so it is fenced from the
+moment that the socket closes. Those messages that go straight into the queue's core are defined in
+`core/model/messages.py`, and the rest here.
+"""
 
 import asyncio
 import socket
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from runrig._internal.base.errors import ErrorCode
+from runrig._internal.net.messaging import MessageConnection
+from runrig._internal.queue.core.model.messages import AgentQuestion, Message, QueueEvent
+from runrig.wire import mesos
+from runrig.wire.master import Response
+from runrig.wire.scheduler import Call
 
+# An action of the ACLs, and the role or the user that it is for.
 Permission = tuple[Literal["register_frameworks", "run_tasks", "view_tasks"], str]
+_Received = TypeVar("_Received")
+_Sent = TypeVar("_Sent")
 
 
-class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    pass
+# From the master
 
 
-class Records(_Message, frozen=True):
+class Records(Message, frozen=True):
     """Some of what is stored. `Start` follows the last."""
 
     records: dict[str, bytes]
 
 
-class Start(_Message, frozen=True):
-    master: str
-    credential: str
+class Start(Message, frozen=True):
+    """Starts the core, from the records so far. All agents and quotas follow it."""
+
+    principal: str
     snapshots_dir: str
     history_path: str = ""  # Of the `HistoryStore`, or empty for one in memory.
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
 
 
-class UserRequest(_Message, frozen=True):
+class UserRequest(Message, frozen=True):
+    """An HTTP request under /jobs, whose sender the master has authenticated."""
+
     number: int
     method: str
     route: str  # What follows /jobs/.
@@ -40,101 +56,135 @@ class UserRequest(_Message, frozen=True):
     is_operator: bool
     sees_all: bool
     runs_all: bool  # As any user, and in any role that the master has.
-    quota_version: int  # While it stays the same, so do the roles' limits.
 
 
-class UserResponse(_Message, frozen=True):
-    number: int
-    error: ErrorCode | None
-    body: bytes  # JSON, or the text of a refusal.
-    field: str | None = None
-
-
-class Commit(_Message, frozen=True):
-    writes: dict[str, bytes | None]
-
-
-class Committed(_Message, frozen=True):
-    failure: str | None
-
-
-class Authorize(_Message, frozen=True):
-    """Whether the sender of a request may use these roles, run as these users, or see theirs."""
-
-    number: int
-    questions: list[Permission]
-
-
-class Authorized(_Message, frozen=True):
-    number: int
-    refusals: list[tuple[ErrorCode, str] | None]  # One for each question.
-
-
-class Ping(_Message, frozen=True):
+class Ping(Message, frozen=True):
     """Sent every second. A queue that stops answering is replaced."""
 
 
-class Pong(_Message, frozen=True):
-    pass
-
-
-class Keep(_Message, frozen=True):
-    """The roles that set `keep`. Sent after `Start`, and whenever it changes."""
-
-    seconds_by_role: dict[str, float]
-
-
-class Replicate(_Message, frozen=True):
-    """Have the standbys fetch the uploads and the history that this master now has."""
+class Authorized(Message, frozen=True):
+    """The reply to `Authorize`."""
 
     number: int
+    refusals: list[tuple[ErrorCode, str] | None]  # One for each permission.
 
 
-class Replicated(_Message, frozen=True):
+class Replicated(Message, frozen=True):
+    """The reply to `Replicate`."""
+
     number: int
     failure: str | None
 
 
-class Log(_Message, frozen=True):
+class Explained(Message, frozen=True):
+    """The reply to `Explain`. It has no reasons if the master refused, as before a subscription."""
+
+    number: int
+    reasons: list[Response.Explain.Reason]
+
+
+# From the queue
+
+
+class UserResponse(Message, frozen=True):
+    """The reply to `UserRequest`."""
+
+    number: int
+    error: ErrorCode | None
+    body: bytes  # JSON, or the text of a refusal.
+    field: str | None = None  # The position of the job at fault, and its option.
+
+
+class Commit(Message, frozen=True):
+    """Writes to the queue's part of the store. None deletes. The reply is `Committed`."""
+
+    writes: dict[str, bytes | None]
+
+
+class Subscribe(Message, frozen=True):
+    """Begins a subscription. The queue sends it only while it has none."""
+
+    info: mesos.FrameworkInfo
+
+
+class SchedulerCalls(Message, frozen=True):
+    """Calls of the scheduler API, to be made in order. Only a refusal is reported."""
+
+    calls: list[Call]
+
+
+class Authorize(Message, frozen=True):
+    """Asks whether the sender of a `UserRequest` has these permissions."""
+
+    number: int
+    request_number: int
+    permissions: list[Permission]
+
+
+class Replicate(Message, frozen=True):
+    """Has the standbys fetch the uploads and the history that this master now has."""
+
+    number: int
+
+
+class Explain(Message, frozen=True):
+    """Asks why one of the queue's requests gets no offer."""
+
+    number: int
+    framework_id: str
+    request: mesos.Request
+
+
+class Pong(Message, frozen=True):
+    """The reply to `Ping`."""
+
+
+class Log(Message, frozen=True):
+    """An entry for the master's log."""
+
     level: int
     logger: str
     text: str
     fields: dict[str, str]
 
 
-ToQueue = Records | Start | UserRequest | Committed | Authorized | Ping | Keep | Replicated
-ToMaster = UserResponse | Commit | Authorize | Log | Pong | Replicate
-_Received = TypeVar("_Received")
+Reply = Authorized | Replicated | Explained
+ToQueue = Records | Start | UserRequest | Ping | Reply | QueueEvent
+ToMaster = (
+    UserResponse
+    | Commit
+    | Subscribe
+    | SchedulerCalls
+    | AgentQuestion
+    | Authorize
+    | Replicate
+    | Explain
+    | Pong
+    | Log
+)
 
 
-class Link(asyncio.Protocol, Generic[_Received]):
-    def __init__(self, received: Any, on_message: Callable[[_Received], None]) -> None:
-        self._decode = msgspec.msgpack.Decoder(received).decode
-        self._on_message = on_message
-        self._buffer = bytearray()
+class Channel(MessageConnection[_Received, _Sent]):
+    """One end of the socket. A sender that can wait does so while `is_backed_up`."""
+
+    def __init__(
+        self,
+        received: Any,
+        on_message: Callable[[_Received], None],
+        on_drained: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`received` is `ToQueue` or `ToMaster`."""
         self.closed = asyncio.Event()
+        self.is_backed_up = False
+        self._on_drained = on_drained
+        super().__init__(msgspec.msgpack.Decoder(received), on_message, lambda _: self.closed.set())
 
     async def open(self, end: socket.socket) -> None:
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=end)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+    def pause_writing(self) -> None:
+        self.is_backed_up = True
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
-
-    def data_received(self, data: bytes) -> None:
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            message = self._decode(buffer[4:end])
-            del buffer[:end]
-            self._on_message(message)
-
-    def send(self, message: ToQueue | ToMaster) -> None:
-        if not self._transport.is_closing():
-            frame = msgspec.msgpack.encode(message)
-            self._transport.write(len(frame).to_bytes(4) + frame)
-
-    def close(self) -> None:
-        self._transport.abort()
+    def resume_writing(self) -> None:
+        self.is_backed_up = False
+        self._on_drained()

@@ -1,16 +1,17 @@
-"""Reading a request's query and body."""
+"""Reading a request's query and body. Each function refuses a bad value, by its name."""
 
+import contextlib
 import math
-import re
 from typing import TypeVar
 
 import msgspec
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.units import parse_duration
-from runrig._internal.jobs.api import State
+from runrig._internal.jobs.api import State, Submission
 from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
 from runrig._internal.jobs.options import checks
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.channel import UserRequest
 from runrig._internal.queue.core.model.job import STATES
 from runrig._internal.queue.core.spec.building import BadOption
@@ -19,19 +20,45 @@ _Body = TypeVar("_Body")
 _Choice = TypeVar("_Choice", bound=str)
 _DEFAULT_PAGE = 100
 _INT64 = 2**63 - 1  # The most that the history can be asked about.
-_PLACE = re.compile(r"(.*) - at `\$\.jobs\[(\d+)\]\.?(\w*).*`", re.DOTALL)
 
 
 def body(request: UserRequest, body_type: type[_Body]) -> _Body:
+    """Decode the body. A fault in one job is refused with that job's position and option."""
     try:
         return msgspec.json.decode(request.body, type=body_type)
     except (ValueError, RecursionError) as error:
         problem = str(error)[:500]
-    if not (place := _PLACE.fullmatch(problem)):
-        raise Refusal(f"the body is not a {body_type.__name__}: {problem}")
-    refusal = BadOption(place[3], f"{place[3] or 'the job'}: {place[1]}")
-    refusal.position = int(place[2])
-    raise refusal
+    if body_type is Submission:
+        with contextlib.suppress(ValueError, RecursionError):  # Then no one job is at fault.
+            _check_each_job(request.body)
+    raise Refusal(f"the body is not a {body_type.__name__}: {problem}")
+
+
+class _RawJobs(msgspec.Struct):
+    jobs: list[msgspec.Raw]
+
+
+def _check_each_job(submission: bytes) -> None:
+    """Decode a submission's jobs one by one, and raise BadOption for the first that is at fault."""
+    for position, job in enumerate(msgspec.json.decode(submission, type=_RawJobs).jobs):
+        try:
+            msgspec.json.decode(job, type=Spec)
+        except msgspec.ValidationError as error:
+            refusal = _mistyped_option(job) or BadOption("", f"the job: {str(error)[:500]}")
+            refusal.position = position
+            raise refusal from None
+
+
+def _mistyped_option(job: msgspec.Raw) -> BadOption | None:
+    types = {field.encode_name: field.type for field in msgspec.structs.fields(Spec)}
+    is_object = isinstance(msgspec.json.decode(job), dict)
+    options = msgspec.json.decode(job, type=dict[str, msgspec.Raw]) if is_object else {}
+    for option in filter(types.__contains__, options):
+        try:
+            msgspec.json.decode(options[option], type=types[option])
+        except msgspec.ValidationError as error:
+            return BadOption(option, f"{option}: {str(error)[:500]}")
+    return None
 
 
 def number(
@@ -74,7 +101,7 @@ def since(request: UserRequest) -> float:
 
 
 def choice(request: UserRequest, name: str, choices: tuple[_Choice, ...]) -> _Choice:
-    """The first is the default."""
+    """Return the parameter's value among the choices, of which the first is the default."""
     return _one_of(name, request.query.get(name, choices[0]), choices)
 
 

@@ -1,7 +1,6 @@
-"""The queue's end of its link to the master."""
+"""The queue's end of its channel: it starts the core, and passes each message on."""
 
 import asyncio
-import itertools
 import socket
 from pathlib import Path
 
@@ -10,35 +9,35 @@ import msgspec
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.queue import channel
-from runrig._internal.queue.core import ticks
-from runrig._internal.queue.core.requests import retention
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.routes import Routes
-from runrig._internal.queue.shell import QueueShell
+from runrig._internal.queue.shell import MasterClient, QueueShell
 from runrig._internal.queue.uploads import Uploads
 
 _log = Logger(__name__)
 
 
-class Service:
+class QueueService:
+    """One life of the queue, from the master's first message until the channel closes."""
+
     def __init__(self) -> None:
-        self.link = channel.Link[channel.ToQueue](channel.ToQueue, self._receive)
+        self.channel = channel.Channel[channel.ToQueue, channel.ToMaster](
+            channel.ToQueue, self._receive
+        )
+        self._master = MasterClient(self.channel.send)
         self._records: dict[str, bytes] = {}
         self._shell: QueueShell | None = None
         self._routes: Routes | None = None
-        self._damage = ""  # Why it could not start.
+        self._start_failure = ""
         self._answering: set[asyncio.Task[None]] = set()
-        self._checks: dict[int, asyncio.Future[channel.Authorized]] = {}
-        self._numbers = itertools.count()
-        self._replications: dict[int, asyncio.Future[str | None]] = {}
 
     async def serve(self, end: socket.socket) -> None:
-        """Until the master hangs up."""
-        await self.link.open(end)
+        """Serve until the master hangs up."""
+        await self.channel.open(end)
         try:
-            await self.link.closed.wait()
+            await self.channel.closed.wait()
         finally:
-            self.link.close()
+            self.channel.abort("the queue has stopped")
             for task in self._answering:
                 task.cancel()
             if self._shell:
@@ -49,60 +48,40 @@ class Service:
             case channel.UserRequest():
                 self._answering.add(task := asyncio.create_task(self._answer(message)))
                 task.add_done_callback(self._answering.discard)
-            case channel.Committed(failure) if self._shell:
-                ticks.stored(self._shell.enter(), failure)
-            case channel.Authorized(number) if not (future := self._checks.pop(number)).done():
-                future.set_result(message)
-            case channel.Replicated(number, failure):
-                if not (replication := self._replications.pop(number)).done():
-                    replication.set_result(failure)
-            case channel.Ping() if not self._damage:  # Or else it is to be reported, and replaced.
-                self.link.send(channel.Pong())
-            case channel.Keep(seconds_by_role) if self._shell:
-                retention.set_keep(self._shell.enter(), seconds_by_role)
+            case channel.Authorized() | channel.Replicated() | channel.Explained():
+                self._master.on_reply(message)
+            case channel.Ping():
+                if not self._start_failure:  # Silence has the master report it, and replace it.
+                    self.channel.send(channel.Pong())
             case channel.Records(records):
                 self._records |= records
             case channel.Start():
                 self._start(message)
+            case _ if self._shell:
+                self._shell.handle(message)
 
     def _start(self, start: channel.Start) -> None:
         records, self._records = self._records, {}
         try:
-            self._shell = QueueShell(start, records, self.link.send, self._replicate)
-            uploads = Uploads(Path(start.snapshots_dir), self._shell.enter, records)
+            self._shell = QueueShell(start, records, self._master)
+            uploads = Uploads(Path(start.snapshots_dir), self._shell.state, records)
         except StartupError as error:
-            self._damage = f"{error}; restore the master's store from a backup"
-            _log.error("The job queue cannot start: {}", self._damage)
+            self._start_failure = f"{error}; restore the master's store from a backup"
+            _log.error("The job queue cannot start: {}", self._start_failure)
             return
-        self._routes = Routes(self._shell, uploads, self._check)
+        self._routes = Routes(self._shell, uploads, self._master)
 
     async def _answer(self, request: channel.UserRequest) -> None:
-        number = request.number
+        code, field = None, None
         try:
             if self._routes is None:
-                raise Refusal(self._damage, ErrorCode.INTERNAL)
-            response = channel.UserResponse(
-                number, None, msgspec.json.encode(await self._routes.answer(request))
-            )
+                raise Refusal(self._start_failure, ErrorCode.INTERNAL)
+            body = msgspec.json.encode(await self._routes.answer(request))
         except Refusal as refusal:
-            field = (
-                f"{refusal.position}/{refusal.option}" if isinstance(refusal, BadOption) else None
-            )
-            response = channel.UserResponse(number, refusal.code, str(refusal).encode(), field)
+            code, body = refusal.code, str(refusal).encode()
+            if isinstance(refusal, BadOption):
+                field = f"{refusal.position}/{refusal.option}"
         except Exception:
             _log.exception("Failed to answer /jobs/{}", request.route)
-            response = channel.UserResponse(
-                number, ErrorCode.INTERNAL, b"The queue failed; the master's log has the cause"
-            )
-        self.link.send(response)
-
-    def _replicate(self) -> asyncio.Future[str | None]:
-        number = next(self._numbers)
-        future = self._replications[number] = asyncio.get_running_loop().create_future()
-        self.link.send(channel.Replicate(number))
-        return future
-
-    def _check(self, check: channel.Authorize) -> asyncio.Future[channel.Authorized]:
-        future = self._checks[check.number] = asyncio.get_running_loop().create_future()
-        self.link.send(check)
-        return future
+            code, body = ErrorCode.INTERNAL, b"The queue failed; the master's log has the cause"
+        self.channel.send(channel.UserResponse(request.number, code, body, field))

@@ -1,204 +1,227 @@
-"""Runs the core on the event loop: gives it the time, and carries out its effects."""
+"""Runs the queue's core on the event loop: gives it the time, and carries out its effects.
+
+Whatever enters the core is followed by one tick, in the next iteration of the loop, so that all
+that arrived together is decided together.
+"""
 
 import asyncio
 import contextlib
-import functools
+import itertools
 import secrets
 import time
-import urllib.parse
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from runrig._internal.auth.login import find, parse_credential
+from msgspec.structs import replace
+
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
-from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.queue import channel
-from runrig._internal.queue.core import recovery, ticks
-from runrig._internal.queue.core.execution import image_digests
-from runrig._internal.queue.core.model.history_rows import REMOVED, HistoryRow
+from runrig._internal.queue.core.job_queue import JobQueue
+from runrig._internal.queue.core.model.history_rows import HistoryRow
 from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.messages import HistoryWritten, QueueEvent
 from runrig._internal.queue.core.model.state import QueueSettings, QueueState
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
-from runrig._internal.queue.inquirer import Inquirer
-from runrig._internal.queue.remover import Remover
-from runrig._internal.queue.resolver import Resolver
-from runrig._internal.queue.subscription import PATIENCE_SECONDS, Subscription
-from runrig.client import ClientError, Operator
+from runrig.wire import mesos
+from runrig.wire.master import Response
+from runrig.wire.scheduler import Call
 
-_AGENT_SECONDS = 60.0
+# Nothing waits for most acknowledgements, so they share a call, after a waiter has had its answer.
+_ACKNOWLEDGE_AFTER_SECONDS = 0.01
+_ACKNOWLEDGEMENTS_PER_CALL = 1000
+_ALARM_SLACK_SECONDS = 0.002
+_Result = TypeVar("_Result")
+
+
+class MasterClient:
+    """Sends the queue's messages to the master, and pairs replies with what they answer."""
+
+    def __init__(self, send: Callable[[channel.ToMaster], None]) -> None:
+        self.send = send
+        self._numbers = itertools.count()
+        self._awaited: dict[int, asyncio.Future[Any]] = {}
+
+    async def authorize(
+        self, request: channel.UserRequest, permissions: list[channel.Permission]
+    ) -> list[tuple[ErrorCode, str] | None]:
+        """Return, for each permission, why the request's sender lacks it, or None."""
+        message = channel.Authorize(next(self._numbers), request.number, permissions)
+        reply: channel.Authorized = await self._reply_to(message)
+        return reply.refusals
+
+    async def replicate(self) -> str | None:
+        """Wait until the standbys have this master's files. Return why not, if they cannot."""
+        reply: channel.Replicated = await self._reply_to(channel.Replicate(next(self._numbers)))
+        return reply.failure
+
+    async def explain(
+        self, framework_id: str, request: mesos.Request
+    ) -> list[Response.Explain.Reason]:
+        """Return why the request gets no offer. What is allocated is brought up to date first."""
+        message = channel.Explain(next(self._numbers), framework_id, request)
+        reply: channel.Explained = await self._reply_to(message)
+        return reply.reasons
+
+    def on_reply(self, reply: channel.Reply) -> None:
+        if not (future := self._awaited.pop(reply.number)).done():
+            future.set_result(reply)
+
+    def _reply_to(
+        self, message: channel.Authorize | channel.Replicate | channel.Explain
+    ) -> asyncio.Future[Any]:
+        future = self._awaited[message.number] = asyncio.get_running_loop().create_future()
+        self.send(message)
+        return future
 
 
 class QueueShell:
+    """The core, with a clock, the history's file and the master."""
+
     def __init__(
-        self,
-        start: channel.Start,
-        records: Mapping[str, bytes],
-        commit: Callable[[channel.Commit], None],
-        replicate: Callable[[], Awaitable[str | None]],
+        self, start: channel.Start, records: Mapping[str, bytes], master: MasterClient
     ) -> None:
-        """`replicate` returns once the standbys have this master's files, or with why not."""
-        self.replicate = replicate
+        """Raise StartupError if the records or the history cannot be read."""
+        self._master = master
         self._loop = asyncio.get_running_loop()
         self._epoch = time.time() - time.monotonic()  # Setting the clock must move no deadline.
-        self._master, self._credential = start.master, parse_credential(start.credential)
-        self._commit = commit
-        self.operator = Operator(
-            start.master, credential=self._credential, timeout=PATIENCE_SECONDS
-        )
-        self._subscription: Subscription | None = None
-        self._turn: asyncio.Handle | None = None
-        self._alarm = Alarm(self.enter, slack=0.002)
-        self._closed = False
-        self._refreshing: asyncio.Task[None] | None = None
+        self._next_tick: asyncio.Handle | None = None
+        self._alarm = Alarm(self._plan_tick, _ALARM_SLACK_SECONDS)
+        self._is_closed = False
         self._waiters: dict[Job, dict[asyncio.Event, Callable[[], bool]]] = {}
+        self._acknowledgements: list[Call.Acknowledge] = []
         self._writing: asyncio.Task[None] | None = None
         path = Path(start.history_path) if start.history_path else None
-        settings = QueueSettings(
-            secrets.randbits(32) | 1,
-            self._credential.principal,
-            lease_seconds=start.lease_seconds,
-        )
         try:
             self._reader = HistoryStore(path)
             # A thread writes through a connection of its own, so that reads never wait for it.
             self._writer = HistoryStore(path) if path else self._reader
         except HistoryError as error:
             raise StartupError(str(error)) from None
-        now = self._epoch + time.monotonic()
-        self._queue = recovery.recover(settings, records, now, self._reader)
-        self._resolver = Resolver(self.enter, self._post_to_agent)
-        self._inquirer = Inquirer(self.enter, self._post_to_agent)
-        self.remover = Remover(self.enter, self._order_deletion)
-        self._removing = self._loop.create_task(self.remover.run())
-        self._removing.add_done_callback(_raise_failure)
-        self.enter()
-
-    def enter(self) -> QueueState:
-        """The core, ready for an event or a read."""
-        self._queue.now = self._epoch + time.monotonic()
-        if self._turn is None and not self._closed:
-            self._turn = self._loop.call_soon(self._tick)
-        return self._queue
+        seed = secrets.randbits(32) | 1
+        settings = QueueSettings(seed, start.principal, lease_seconds=start.lease_seconds)
+        self._core = JobQueue(settings, records, self._now(), self._reader)
+        self._plan_tick()
 
     def close(self) -> None:
-        self._closed = True
-        for handle in (self._turn, self._alarm, self._refreshing, self._writing, self._removing):
-            if handle:
-                handle.cancel()
-        if self._subscription:
-            self._subscription.close()
-        self._resolver.close()
-        self._inquirer.close()
-        self.operator.close()
+        self._is_closed = True
+        for pending in (self._next_tick, self._alarm, self._writing):
+            if pending:
+                pending.cancel()
 
-    async def take_inventory(self, *, agents_older_than: float = 0) -> None:
-        """The roles' limits are few, and are always asked for."""
-        stale = self.enter().now - self._queue.inventory.taken_at >= agents_older_than
+    def handle(self, event: QueueEvent) -> None:
+        self._plan_tick()
+        self._core.handle(event, self._now())
 
-        ask, operator = functools.partial(self._loop.run_in_executor, None), self.operator
-        try:
-            agents = await ask(operator.agents) if stale else None
-            lost = await ask(operator.lost_agents) if stale else ()
-            roles = await ask(operator.accounts)
-        except ClientError as error:
-            raise Refusal(
-                f"the queue cannot ask the master about its agents: {error}", ErrorCode.UNAVAILABLE
-            ) from None
-        if agents is not None:
-            ticks.lost_agents_listed(self.enter(), lost)
-        ticks.inventory_taken(self.enter(), agents, roles.values())
+    def state(self) -> QueueState:
+        """Return the core's state, to read it or to store records through its journal."""
+        self._plan_tick()
+        return self._core.state_at(self._now())
+
+    async def call(
+        self, begin: Callable[[JobQueue, Callable[[_Result | Refusal], None], float], None]
+    ) -> _Result:
+        """Call `begin(core, answer, now)`, and return or raise what the core answers."""
+        future: asyncio.Future[_Result | Refusal] = self._loop.create_future()
+
+        def answer(result: _Result | Refusal) -> None:
+            if not future.done():
+                future.set_result(result)
+
+        self._plan_tick()
+        begin(self._core, answer, self._now())
+        if isinstance(result := await future, Refusal):
+            raise result
+        return result
 
     async def until(self, job: Job, condition: Callable[[], bool], seconds: float) -> None:
-        """Wait for a change to the job to be stored that makes this true."""
+        """Wait, for at most `seconds`, until a stored change to the job makes `condition` true."""
         if condition() or not seconds:
             return
         waiters, met = self._waiters.setdefault(job, {}), asyncio.Event()
         waiters[met] = condition
-        timeout = self._loop.call_later(seconds, met.set)
         try:
-            await met.wait()
+            await _wait(met, seconds)
         finally:
-            timeout.cancel()
             del waiters[met]
             if not waiters:
                 del self._waiters[job]
 
+    async def until_deleted(self, seconds: float) -> None:
+        """Wait, for at most `seconds`, until agents have been asked to delete removed output."""
+        asked = asyncio.Event()
+        self._plan_tick()
+        self._core.after_deletion(asked.set, self._now())
+        await _wait(asked, seconds)
+
+    def _now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def _plan_tick(self) -> None:
+        if self._next_tick is None and not self._is_closed:
+            self._next_tick = self._loop.call_soon(self._tick)
+
     def _tick(self) -> None:
-        queue = self.enter()
-        self._turn = None
-        effects = ticks.tick(queue)
+        self._next_tick, now = None, self._now()
+        effects = self._core.tick(now)
+        if effects.subscribe:
+            self._acknowledgements.clear()  # Their statuses will come again.
+            self._master.send(channel.Subscribe(effects.subscribe))
+        if effects.calls:
+            self._send_calls(effects.calls)
         if effects.writes:
-            self._commit(channel.Commit(effects.writes))
+            self._master.send(channel.Commit(effects.writes))
+        for question in effects.questions:
+            self._master.send(question)
         if effects.history_rows:
             self._writing = self._loop.create_task(self._write_history(effects.history_rows))
             self._writing.add_done_callback(_raise_failure)
-        if effects.subscribe:
-            if self._subscription:
-                self._subscription.close()
-            self._subscription = Subscription(
-                effects.subscribe, self._master, self._credential, self.enter
-            )
-        if effects.calls and self._subscription:
-            self._subscription.send(effects.calls)
-        if effects.take_inventory and (self._refreshing is None or self._refreshing.done()):
-            self._refreshing = self._loop.create_task(self._refresh())
         for job in effects.changed:
             for met, condition in self._waiters.get(job, {}).items():
                 if condition():
                     met.set()
-        for inquiry in effects.inquiries:
-            self._inquirer.ask(inquiry).add_done_callback(_raise_failure)
-        for question in image_digests.questions(queue):
-            self._resolver.ask(question).add_done_callback(_raise_failure)
-        self._set_alarm(ticks.next_deadline(queue))
+        if (due := self._core.next_deadline()) <= now:
+            self._plan_tick()
+        else:
+            self._alarm.ring_by(due - self._epoch)
+
+    def _send_calls(self, calls: list[Call]) -> None:
+        """Send all but the acknowledgements now. No other call depends on those."""
+        if urgent := [call for call in calls if not call.acknowledge]:
+            self._master.send(channel.SchedulerCalls(urgent))
+        if acknowledgements := [call.acknowledge for call in calls if call.acknowledge]:
+            if not self._acknowledgements:
+                self._loop.call_later(_ACKNOWLEDGE_AFTER_SECONDS, self._send_acknowledgements)
+            self._acknowledgements += acknowledgements
+
+    def _send_acknowledgements(self) -> None:
+        waiting, self._acknowledgements = self._acknowledgements, []
+        for start in range(0, len(waiting), _ACKNOWLEDGEMENTS_PER_CALL):
+            first, *others = waiting[start : start + _ACKNOWLEDGEMENTS_PER_CALL]
+            call = Call(type="ACKNOWLEDGE", acknowledge=replace(first, others=tuple(others)))
+            self._master.send(channel.SchedulerCalls([call]))
 
     async def _write_history(self, rows: list[HistoryRow]) -> None:
+        """Write rows, and have the standbys copy them, before the core may rely on them."""
         try:
             if self._writer is self._reader:
                 self._writer.write(rows)
             else:
                 await asyncio.to_thread(self._writer.write, rows)
-            failure = await self.replicate()
+            failure = await self._master.replicate()
         except HistoryError as error:
             failure = str(error)
-        ticks.history_written(self.enter(), failure)
-        if any(row.kind == REMOVED for row in rows):
-            self.remover.wake()
+        self.handle(HistoryWritten(failure))
 
-    def _order_deletion(self, agent_id: str, body: bytes) -> bytes:
-        status, answer = self._post_to_agent(agent_id, "/internal/outputs/remove", body)
-        if status != 200:
-            raise ClientError(answer.decode(errors="replace"))
-        return answer
 
-    def _post_to_agent(self, agent_id: str, route: str, body: bytes) -> tuple[int, bytes]:
-        masters = Masters(self._master, functools.partial(find, credential=self._credential))
-        assert masters.only
-        try:
-            connection = masters.connect(masters.only, _AGENT_SECONDS)
-        except OSError as error:
-            raise ClientError(f"cannot connect to {masters}: {error}") from None
-        with contextlib.closing(connection):
-            path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{route}"
-            connection.send(
-                "POST", path, {"Content-Type": "application/json"}, _AGENT_SECONDS, body
-            )
-            return connection.read_head().status, b"".join(connection.read_body())
-
-    async def _refresh(self) -> None:
-        with contextlib.suppress(Refusal):  # The core asks again.
-            await self.take_inventory()
-
-    def _set_alarm(self, due: float) -> None:
-        if due <= self._queue.now:
-            self.enter()
-        else:
-            self._alarm.ring_by(due - self._epoch)
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def _raise_failure(task: asyncio.Task[Any]) -> None:
-    """To the loop's handler, so that the queue does not go on without that task."""
+    """Pass a task's exception to the loop's handler, so that the queue stops with it."""
     if not task.cancelled():
         task.result()

@@ -17,8 +17,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from runrig._internal.auth import local_users, tokens
-from runrig._internal.auth.acls import NOBODY, QUEUE_PRINCIPAL, Acls, Caller
-from runrig._internal.auth.credentials import CredentialsFile, new_secret
+from runrig._internal.auth.acls import NOBODY, Acls, Caller
+from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.net.http_server.messages import Request
@@ -88,13 +88,8 @@ class Guard:
 
     def __post_init__(self) -> None:
         self._anonymous = self.acls.caller(None)
-        self._queue = Credential(QUEUE_PRINCIPAL, new_secret(), self.own_clients_tls)
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._index()
-
-    def queue_credential(self) -> Credential:
-        """Return the job queue's credential, which lives only in its memory and this process's."""
-        return self._queue
 
     def admit(self, request: Request, access: Access) -> Caller:
         """Return who sent a request to a route with this access. Raises Refusal."""
@@ -108,10 +103,9 @@ class Guard:
             if caller is None or (access is _EXECUTOR and caller.container is None):
                 raise Unauthenticated(headers)
             return caller
-        if caller := self.identify(headers):
-            if caller.principal == QUEUE_PRINCIPAL:  # It needs its rights whatever the flags say.
-                return caller
-        elif (host := headers.get(b"host")) and access is not _AGENT:  # No page can make a link.
+        caller = self.identify(headers)
+        # No page can make a link.
+        if not caller and (host := headers.get(b"host")) and access is not _AGENT:
             check_host(host, self.hosts)
         if access is _PUBLIC:
             return NOBODY
@@ -202,7 +196,6 @@ class Guard:
             *(self.credentials.credentials if self.credentials else ()),
             *([self.local_token] if self.local_token else ()),
             *([self.scraper] if self.scraper else ()),
-            self._queue,
         ]
         self._by_header = {f"Basic {c.token}".encode(): self._caller(c.principal) for c in known}
         self._by_principal: dict[str, list[Credential]] = {}

@@ -1,1 +1,10 @@
-"""The queue's rules. Set `Queue.now`, report an event, then call `turns.tick`."""
+"""The queue's rules, without clock, socket or disk. Start at `job_queue.py`, the one entrance.
+
+Each package imports only from those below it:
+
+- `requests`: submitting, cancelling, retrying and removing jobs, and all that users read.
+- `scheduling`: which task starts next and where, and what a job waits for until then.
+- `execution`: what becomes of an attempt, a task and a job.
+- `spec`: from a job's options to its spec, and from that to what an agent runs.
+- `model`: the records and tables, in `QueueState`, and the events and effects.
+"""

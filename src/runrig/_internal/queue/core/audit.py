@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from runrig._internal.queue.core.model.amounts import total
-from runrig._internal.queue.core.model.catalog import LIVE
-from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.jobs.constants import UNFINISHED
+from runrig._internal.queue.core.model.job import Job, Run, held_by
 from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.resources import quantities
 
 
 def check(queue: QueueState) -> None:
+    """Raise AssertionError if any table or count differs from what the jobs themselves say."""
     jobs = queue.jobs.values()
     for job in jobs:
         _check_job(queue, job)
@@ -25,22 +26,26 @@ def check(queue: QueueState) -> None:
     assert queue.roles == Counter(roles)
     for key, share in queue.pending.shares.items():
         own = (run for run in runs if (run.attempt.role, run.job.spec.user) == key)
-        assert share.held == total(run.attempt.amounts for run in own)
-    for lanes in queue.pending.by_role.values():
-        for lane in lanes.values():
-            assert lane.startable == sum(job.startable for job in lane.jobs) > 0
-    assert queue.ended_tasks == sum(t.state not in LIVE for job in jobs for t in job.tasks.values())
+        assert share.held == held_by(own)
+    for classes in queue.pending.by_role.values():
+        for job_class in classes.values():
+            assert job_class.startable == sum(job.startable for job in job_class.jobs) > 0
+    assert queue.ended_tasks == sum(
+        t.state not in UNFINISHED for job in jobs for t in job.tasks.values()
+    )
     links = {(awaited, job) for awaited, each in queue.dependents.items() for job in each}
     assert links == {(awaited, job) for job in jobs for awaited in job.progress.awaits}
     assert queue.overridden == {job.id for job in jobs if job.progress.in_history}
     assert queue.removed.keys().isdisjoint(queue.jobs)
     assert queue.spec_bytes == sum(job.size for job in jobs)
+    totals = (agent.total.scalars for agent in queue.inventory.agents.values())
+    assert queue.inventory.capacity == quantities.total(*totals)
 
 
 def _check_job(queue: QueueState, job: Job) -> None:
     assert (job.id in queue.ended, job.id in queue.unfinished) == (job.ended, not job.ended)
     assert (job.progress.ended_at is not None) == job.ended
-    assert (job.lane is not None) == bool(job.startable)
+    assert (queue.pending.class_of(job) is not None) == bool(job.startable)
     assert len(job.all_indexes()) == sum(map(len, job.indexes.values()))
     assert all(index in job.indexes[task.state] for index, task in job.tasks.items())
     assert all(index in job.tasks for index in job.indexes["running"])

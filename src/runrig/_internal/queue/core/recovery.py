@@ -1,4 +1,4 @@
-"""Starting from the stored records."""
+"""Building the queue's state from its stored records, of any format."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from typing import TypeVar
 import msgspec
 
 from runrig._internal.base.errors import StartupError
-from runrig._internal.queue.core.execution import attempts, history, lifecycle
+from runrig._internal.jobs.constants import UNFINISHED
+from runrig._internal.queue.core.execution import attempts, history, lifecycle, outputs
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.history_rows import JOB, HistoryReader
 from runrig._internal.queue.core.model.job import Job, Run
@@ -25,9 +26,8 @@ from runrig._internal.queue.core.model.state import (
     QueueSettings,
     QueueState,
     progress_key,
-    tally_key,
+    totals_key,
 )
-from runrig._internal.queue.core.requests import retention
 
 # Each start numbers its changes above those of all before it, which need not have been stored.
 _CHANGES_PER_START = 2**32
@@ -38,6 +38,7 @@ _Record = TypeVar("_Record")
 def recover(
     settings: QueueSettings, records: Mapping[str, bytes], now: float, reader: HistoryReader
 ) -> QueueState:
+    """Return the state that the records describe. Raise StartupError if one is damaged."""
     queue = QueueState(settings, now, reader)
     if META_KEY in records:
         queue.meta = _decoded(records, META_KEY, Meta)
@@ -78,19 +79,20 @@ def recover(
 
 def _progress(records: Mapping[str, bytes], job_id: int) -> Progress:
     progress = _decoded(records, progress_key(job_id), Progress)
-    if tally_key(job_id) in records:
-        tally = _decoded(records, tally_key(job_id), ArrayTotals)
-        progress.kept_bytes, progress.killed_processes = tally.kept_bytes, tally.killed_processes
+    if totals_key(job_id) in records:
+        totals = _decoded(records, totals_key(job_id), ArrayTotals)
+        progress.kept_bytes, progress.killed_processes = totals.kept_bytes, totals.killed_processes
     return progress
 
 
 def _restore(queue: QueueState, job: Job, index: int, task: Task) -> None:
+    """Put a stored task in its job. Its state overrides the job's index sets."""
     if (old := job.state_of(index)) is None:
         raise StartupError(f"the job queue's records are damaged: job {job.id} has no task {index}")
     job.move(index, old, task.state)
     job.tasks[index] = task
     history.note_attempts(queue, job, index)
-    queue.ended_tasks += task.state not in catalog.LIVE
+    queue.ended_tasks += task.state not in UNFINISHED
     if (attempt := task.attempts[-1]).outcome is None:
         attempts.track(queue, Run(job, index, attempt))
     if (attempt.peak_memory or 0) > (job.progress.peak_memory or 0):
@@ -100,7 +102,10 @@ def _restore(queue: QueueState, job: Job, index: int, task: Task) -> None:
 
 
 def _find_old_sandboxes(queue: QueueState, job: Job) -> None:
-    """Format 1 kept no list of where a job's output is, and dropped some records that said."""
+    """Work out which agents have the output of a job's attempts of format 1.
+
+    That format kept no list of them, and dropped some of the records that said.
+    """
     progress = job.progress
     if progress.framework_ids:
         return
@@ -117,7 +122,7 @@ def _find_old_sandboxes(queue: QueueState, job: Job) -> None:
         progress.many_holders = has_gaps or bool(progress.forgotten_attempts)
         queue.save_progress(job)
     for run in runs:
-        retention.note_holder(queue, run)
+        outputs.note_holder(queue, run)
 
 
 def _decoded(records: Mapping[str, bytes], key: str, record_type: type[_Record]) -> _Record:

@@ -7,9 +7,10 @@ from runrig._internal.jobs.api import Cancellation, Submission
 from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.state import QueueBounds, QueueState
-from runrig._internal.queue.core.requests import control, submissions, views
+from runrig._internal.queue.core.requests import views
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import Violation, require
@@ -17,7 +18,7 @@ from runrig._internal.simulation.faults.disk import Disk, Writer
 from runrig._internal.simulation.faults.masters import Master, Masters
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.promises import ONCE_ONLY, Promises
-from runrig._internal.simulation.faults.queue_process import QueueProcess, Storage
+from runrig._internal.simulation.faults.queue_process import QueueProcess, QueueStorage
 
 ROLE = "jobs"
 _REPEAT_SECONDS = 3.0
@@ -25,13 +26,15 @@ _SMALL_BOUNDS = QueueBounds(ended_jobs=2, ended_tasks=3, attempts=2)  # Records 
 _OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
 
 
-class JobQueue:
+class QueueWorkload:
+    """Submits and cancels jobs, injects the queue's faults, and checks what became of the jobs."""
+
     def __init__(self, network: Network, masters: Masters, promises: Promises) -> None:
         self.disk = Disk()
         self._network, self._masters, self._promises = network, masters, promises
         self._clock = network.clock
         bounds = _SMALL_BOUNDS if self._clock.chance(0.5) else QueueBounds()
-        self.storage = Storage(self.disk, HistoryStore(None), bounds)
+        self.storage = QueueStorage(self.disk, HistoryStore(None), bounds)
         self._process: QueueProcess | None = None
         self._ids: dict[str, int | None] = {}  # What each submission was told, by its key.
         self._cancelled: set[int] = set()
@@ -41,8 +44,9 @@ class JobQueue:
     # Faults
 
     def crash(self, seconds: float) -> None:
+        """Kill the queue, and start the next after so many seconds."""
         if self._process:
-            self._network.end_life(self._process.life)
+            self._process.kill()
             self._process = None
             leader = self._masters.leader
             leader.life.after(seconds, functools.partial(self._start, leader, self._writer))
@@ -80,9 +84,8 @@ class JobQueue:
     def cancel_one(self) -> None:
         if (core := self._core()) and (known := [each for each in self._ids.values() if each]):
             self._cancelled.add(job_id := self._clock.random.choice(known))
-            control.cancel(
-                core, Cancellation(jobs=(str(job_id),)), Requester("user"), lambda _: None
-            )
+            order = Cancellation(jobs=(str(job_id),))
+            core.cancel(order, Requester("user"), lambda _: None, self._clock.now)
 
     def _submit_until_answered(self, submission: Submission) -> None:
         key = submission.key or ""
@@ -94,48 +97,51 @@ class JobQueue:
 
         if self._ids[key] is None:
             if core := self._core():
-                submissions.submit(core, submission, "user", answer)
+                core.submit(submission, "user", answer, self._clock.now)
             self._clock.after(_REPEAT_SECONDS, lambda: self._submit_until_answered(submission))
 
     # What must hold
 
     def check_now(self) -> None:
-        if core := self._core():
+        """Check that the accounts are right, and that no job is lost or taken twice."""
+        if queue := self._state():
             try:
-                audit.check(core)
+                audit.check(queue)
             except AssertionError:
                 raise Violation("the queue's accounts differ from a recount") from None
             for key, job_id in self._ids.items():
-                made = [job.id for job in core.by_key.get(("user", key), ())]
+                made = [job.id for job in queue.by_key.get(("user", key), ())]
                 require(len(made) <= 1, f"one submission made the jobs {made}")
                 if job_id is not None:
-                    found = history.find_job(core, job_id)
+                    found = history.find_job(queue, job_id)
                     require(found and found.spec.key == key, f"job {job_id} is lost")
 
     def unrest(self) -> str | None:
-        if (core := self._core()) is None or None in self._ids.values():
+        """Return what is still under way, or None if all is done."""
+        if (queue := self._state()) is None or None in self._ids.values():
             return "the queue has not answered"
-        return f"the queue has the jobs {[*core.unfinished]}" if core.unfinished else None
+        return f"the queue has the jobs {[*queue.unfinished]}" if queue.unfinished else None
 
     def check_at_rest(self) -> None:
+        """Check each ended task's record against what its processes really did."""
         self.check_now()
-        core = self._core()
-        assert core
-        jobs = (history.find_job(core, job_id) for job_id in range(1, core.meta.next_job))
+        queue = self._state()
+        assert queue
+        jobs = (history.find_job(queue, job_id) for job_id in range(1, queue.meta.next_job))
         for job in filter(None, jobs):
             require(
                 job.id in self._cancelled or job.state != "cancelled", f"job {job.id} is cancelled"
             )
             for index in job.all_indexes(("succeeded", "failed")):
-                self._check_task(core, job, index)
+                self._check_task(queue, job, index)
 
-    def _check_task(self, core: QueueState, job: Job, index: int) -> None:
-        task, name = views.task_view(core, job, index), f"task {job.id}.{index}"
+    def _check_task(self, queue: QueueState, job: Job, index: int) -> None:
+        task, name = views.task_view(queue, job, index), f"task {job.id}.{index}"
         require(task.attempts, f"the record of {name} is lost")
         attempts = [
             attempt
             for number in range(1, task.attempts[-1].number + 1)
-            for attempt in views.task_view(core, job, index, number).attempts
+            for attempt in views.task_view(queue, job, index, number).attempts
         ]
         require(len(attempts) == task.attempts[-1].number, f"an attempt of {name} is lost")
         stories = [self._promises.tasks[attempt.task_id] for attempt in attempts]
@@ -151,13 +157,17 @@ class JobQueue:
                 f"{name} had {failures} failures",
             )
 
-    def _core(self) -> QueueState | None:
+    def _state(self) -> QueueState | None:
+        return core.state if (core := self._core()) else None
+
+    def _core(self) -> JobQueue | None:
+        """Return the queue's core, if one is running."""
         return (
             self._process.enter() if self._process and self._masters.leader.life.is_alive else None
         )
 
     def _follow(self, leader: Master) -> None:
-        """The last leader's queue may run on for a while, but can write nothing."""
+        """Start a new leader's queue. The last one's may run on, but can write nothing."""
         self._process, self._writer = None, Writer(self.disk, leader.life)
         self._start(leader, self._writer)
 

@@ -17,12 +17,12 @@ from runrig.wire.scheduler import Call
 
 
 def task_of(attempt_id: str) -> str:
-    """An attempt's id is JOB.INDEX.ATTEMPT."""
+    """Return JOB.INDEX of an attempt's id, which is JOB.INDEX.ATTEMPT."""
     return attempt_id.rpartition(".")[0]
 
 
 class JobRules:
-    """Of the processes."""
+    """Checks each start and each pause of a job's process, on every machine."""
 
     def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
         self._masters = masters
@@ -50,7 +50,10 @@ class JobRules:
                 )
 
     def _may_overlap(self, story: TaskStory) -> bool:
-        """An agent cannot tell a lone master that is out of reach from one that is down."""
+        """Return whether the attempt may run beside another.
+
+        An agent cannot tell a lone master that is out of reach from one that is down.
+        """
         if ("gone", story.agent_id) in self._promises.settings:
             return True
         network = self._machines[story.host].network
@@ -70,7 +73,7 @@ class JobRules:
 
 
 class QueueRules:
-    """Of one life of the queue, since what it had heard and not yet stored dies with it."""
+    """Checks one life's calls against what it has heard. What it has not stored dies with it."""
 
     def __init__(self, queue: QueueState, promises: Promises) -> None:
         self._queue = queue
@@ -79,7 +82,7 @@ class QueueRules:
         self._to_resume: set[bytes] = set()  # The uuids of statuses that say `paused`.
 
     def note_status(self, status: mesos.TaskStatus) -> None:
-        """Before the queue acts on it."""
+        """Check and remember a status, before the queue acts on it."""
         name = status.task_id.value
         story = self._promises.tasks[name]
         story.heard.append(status)
@@ -104,6 +107,7 @@ class QueueRules:
                 self._to_resume.add(status.uuid)
 
     def check_call(self, call: Call) -> None:
+        """Check that a call resumes what it should, and relaunches nothing that has succeeded."""
         if (receipt := call.acknowledge) and receipt.uuid in self._to_resume:
             self._to_resume.remove(receipt.uuid)
             name = receipt.task_id.value

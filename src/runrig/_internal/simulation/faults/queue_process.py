@@ -1,34 +1,30 @@
-"""The job queue's core in a simulated shell. It watches what the core does with what it hears."""
+"""The job queue's core in a simulated shell, joined to its master by the real `QueueSession`."""
 
 import functools
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
-from msgspec.structs import replace
-
-from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
-from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core.views import AgentView
-from runrig._internal.queue.core import recovery, ticks
+from runrig._internal.auth.acls import QUEUE_PRINCIPAL
+from runrig._internal.base.errors import ErrorCode
+from runrig._internal.master.transports.queue_session import QueueSession
+from runrig._internal.queue.core.job_queue import JobQueue
+from runrig._internal.queue.core.model import messages
 from runrig._internal.queue.core.model.history_rows import HistoryRow
-from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings, QueueState
+from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
 from runrig._internal.queue.history_store import HistoryStore
-from runrig._internal.simulation.faults.checker import require
+from runrig._internal.simulation.faults.checker import Violation
 from runrig._internal.simulation.faults.clock import Alarm, Life
 from runrig._internal.simulation.faults.disk import Disk, Writer
 from runrig._internal.simulation.faults.job_rules import QueueRules
-from runrig._internal.simulation.faults.masters import Master, SimulatedSession
-from runrig._internal.simulation.faults.network import End, Network
+from runrig._internal.simulation.faults.masters import Master
+from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.promises import Promises
-from runrig.wire import mesos
-from runrig.wire.master import Response
-from runrig.wire.scheduler import Call, Event
 
-_LOOPBACK_SECONDS = 0.002
+_SOCKET_SECONDS = 0.002
 
 
-class Storage(NamedTuple):
+class QueueStorage(NamedTuple):
     """What outlives a queue."""
 
     disk: Disk
@@ -36,14 +32,28 @@ class Storage(NamedTuple):
     bounds: QueueBounds
 
 
-_CALLER = ANYONE.acls.caller(QUEUE_PRINCIPAL)
+class _Pipe:
+    """One direction of the queue's socket. It keeps order, and loses only what a death does."""
+
+    def __init__(self, reader: Life) -> None:
+        self._reader = reader
+        self._in_transit: deque[Callable[[], None]] = deque()
+
+    def send(self, arrive: Callable[[], None]) -> None:
+        self._in_transit.append(arrive)
+        self._reader.after(_SOCKET_SECONDS, lambda: self._in_transit.popleft()())
 
 
 class QueueProcess:
-    """It speaks only to its own master, over loopback, one call after another."""
+    """One life of the queue. Its questions to agents go unanswered, and so time out."""
 
     def __init__(
-        self, network: Network, master: Master, storage: Storage, writer: Writer, promises: Promises
+        self,
+        network: Network,
+        master: Master,
+        storage: QueueStorage,
+        writer: Writer,
+        promises: Promises,
     ) -> None:
         clock = network.clock
         self.life = Life(clock, master.life.host)
@@ -53,113 +63,92 @@ class QueueProcess:
             bounds=storage.bounds,
             lease_seconds=master.cluster.config.lease_seconds,
         )
-        self.core = recovery.recover(settings, storage.disk.records, clock.now, storage.history)
+        self.core = JobQueue(settings, storage.disk.records, clock.now, storage.history)
         self._network, self._master = network, master
         self._storage, self._writer = storage, writer
-        self._rules = QueueRules(self.core, promises)
+        self._rules = QueueRules(self.core.state, promises)
         self._alarm = Alarm(self.life, self._tick)
-        self._info: mesos.FrameworkInfo | None = None
-        self._end: End | None = None
-        self._stream: SimulatedSession | None = None  # From SUBSCRIBED on.
-        self._calls: deque[Call] = deque()  # The first is under way.
+        self._to_queue, self._to_master = _Pipe(self.life), _Pipe(master.life)
+        self._session_alarm = Alarm(master.life, self._drive_session)
+        self._session = QueueSession(master.enter(), self._wake_session)
+        self._wake_session()
         self.enter()
 
-    def enter(self) -> QueueState:
-        self.core.now = self.life.clock.now
-        self._alarm.ring_by(self.core.now)
+    def enter(self) -> JobQueue:
+        """Return the core, with its clock set. A tick will follow."""
+        self.core.state_at(self.life.clock.now)
+        self._alarm.ring_by(self.life.clock.now)
         return self.core
 
-    def take_inventory(self) -> None:
-        cluster = self._master.cluster
-        agents = map(AgentView.message, AuthorizedCluster(cluster, ANYONE).agents())
-        answer = Response.GetAgents(tuple(agents), tuple(cluster.expected_agents.values()))
-        ticks.inventory_taken(self.enter(), answer, ())
+    def kill(self) -> None:
+        """End it at once. The master sees the socket close after all that was sent."""
+        self._network.end_life(self.life)
+        self._tell_master(self._session.close)
+
+    # In the queue
 
     def _tick(self) -> None:
         if not self._master.life.is_alive:
             self._network.end_life(self.life)
             return
-        self.core.now = self.life.clock.now
-        effects = ticks.tick(self.core)
-        if effects.writes:
-            self._writer.submit(effects.writes, self._stored)
+        effects = self.core.tick(self.life.clock.now)
+        if effects.subscribe:
+            self._tell_master(functools.partial(self._session.subscribe, effects.subscribe))
+        for call in effects.calls:
+            self._rules.check_call(call)
+        if effects.calls:
+            self._tell_master(functools.partial(self._session.call, effects.calls))
         if effects.history_rows:
             write = functools.partial(self._write_history, effects.history_rows)
             self.life.after(self.life.clock.random.uniform(0, 0.5), write)
-        if effects.subscribe:
-            self._info = effects.subscribe
-            self._subscribe()
-        if effects.take_inventory:
-            self.take_inventory()
-        for call in effects.calls:
-            self._rules.check_call(call)
-            self._calls.append(call)
-            if len(self._calls) == 1:
-                self.life.after(0, self._send)
-        self._alarm.ring_by(ticks.next_deadline(self.core))
+        self._alarm.ring_by(self.core.next_deadline())
+        if effects.writes:  # Last, since a fault may kill the queue at this write.
+            self._writer.submit(effects.writes, self._committed)
 
-    def _stored(self, failure: str | None) -> None:
-        self.life.after(0, lambda: ticks.stored(self.enter(), failure))
+    def _committed(self, failure: str | None) -> None:
+        self.life.after(0, lambda: self._handle(messages.Committed(failure)))
 
     def _write_history(self, rows: list[HistoryRow]) -> None:
         is_full = self.life.clock.now < self._storage.disk.full_until
         if not is_full:
             self._storage.history.write(rows)
-        failure = "the disk is full" if is_full else None
-        self.life.after(0.02, lambda: ticks.history_written(self.enter(), failure))
+        written = messages.HistoryWritten("the disk is full" if is_full else None)
+        self.life.after(0.02, lambda: self._handle(written))
 
-    def _subscribe(self) -> None:
-        if self._info and self._end is None and self._master.life.is_alive:
-            self._end, theirs = self._network.connect(self.life, self._master.life)
-            stream = self._master.accept_framework(theirs, _CALLER)
-            self._end.on_message = functools.partial(self._receive, stream)
-            self._end.on_close = self._closed
-            self._end.send(Call.Subscribe(self._info))
-
-    def _closed(self) -> None:
-        if self._stream:
-            ticks.disconnected(self.enter())
-        self._end = self._stream = None
-        self.life.after(0.1, self._subscribe)
-
-    def _receive(self, stream: SimulatedSession, event: Event) -> None:
-        if event.subscribed:
-            self._stream = stream
-        elif event.update:
-            status = event.update.status
-            detail = "paused" if status.paused else status.reason or ""
-            self.life.clock.tell("queue", "hears", status.task_id.value, status.state, detail)
-            self._rules.note_status(status)
-        if event.error:
-            self._info = None
-            ticks.subscription_refused(self.enter(), event.error.message)
-        else:
-            ticks.on_event(self.enter(), event)
-
-    def _send(self) -> None:
-        if not (self._stream and self._info):
-            self._answered(None)
+    def _receive(self, message: messages.QueueEvent) -> None:
+        if isinstance(message, messages.CallRefused) and message.code is ErrorCode.INVALID:
+            raise Violation(f"the queue's {message.call.type} is refused: {message.cause}")
+        if not isinstance(message, messages.SchedulerEvents):
+            self._handle(message)
             return
-        call = replace(self._calls[0], framework_id=self._info.id)
+        for event in message.events:
+            if event.update:
+                status = event.update.status
+                detail = "paused" if status.paused else status.reason or ""
+                self.life.clock.tell("queue", "hears", status.task_id.value, status.state, detail)
+                self._rules.note_status(status)
+            self._handle(messages.SchedulerEvents([event]))
 
-        def answer(refusal: Refusal | None) -> None:
-            self.life.after(_LOOPBACK_SECONDS, lambda: self._answered(refusal))
+    def _handle(self, event: messages.QueueEvent) -> None:
+        self.enter().handle(event, self.life.clock.now)
 
-        session = self._stream
+    # In the master
 
+    def _tell_master(self, action: Callable[[], None]) -> None:
         def arrive() -> None:
-            self._master.enter().scheduler_call(session, _CALLER, call, answer)
+            self._master.enter()
+            action()
 
-        self._master.life.after(_LOOPBACK_SECONDS, arrive)
+        self._to_master.send(arrive)
 
-    def _answered(self, refusal: Refusal | None) -> None:
-        """As in the client, a call that may not have been made ends the subscription."""
-        call = self._calls.popleft()
-        if refusal and self._end:
-            require(
-                refusal.code is not ErrorCode.INVALID,
-                f"the queue's {call.type} is refused: {refusal}",
-            )
-            self._end.close()
-        if self._calls:
-            self.life.after(0, self._send)
+    def _wake_session(self) -> None:
+        self._session_alarm.ring_by(self.life.clock.now)
+
+    def _drive_session(self) -> None:
+        if self._session.has_calls_to_make:
+            self._master.enter()
+            self._session.make_calls()
+        while message := self._session.poll(self.life.clock.now):
+            event = cast(messages.QueueEvent, message)  # Nothing else is posted here.
+            self._to_queue.send(functools.partial(self._receive, event))
+        self._session_alarm.ring_by(self._session.next_deadline())

@@ -13,7 +13,7 @@ from runrig._internal.resources.text import parse_resources
 from runrig._internal.simulation.faults.checker import Checker, Violation
 from runrig._internal.simulation.faults.clock import Clock
 from runrig._internal.simulation.faults.framework import ModelFramework
-from runrig._internal.simulation.faults.job_queue import JobQueue
+from runrig._internal.simulation.faults.job_queue import QueueWorkload
 from runrig._internal.simulation.faults.job_rules import JobRules
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
@@ -85,7 +85,7 @@ class World:
         ]
         self.operator = ModelOperator(network, masters, promises, list(_FRAMEWORKS))
         self.mishaps = Mishaps(network, masters, self.machines, self.frameworks, self.operator)
-        self.queue = queue = JobQueue(network, masters, promises)
+        self.queue = queue = QueueWorkload(network, masters, promises)
         self.mishaps.kinds |= {
             "queue crash": (2, lambda _, seconds: queue.crash(seconds / 3)),
             "queue crash at a write": (2, lambda _, seconds: queue.crash_at_a_write(seconds / 3)),

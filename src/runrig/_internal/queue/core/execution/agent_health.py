@@ -1,7 +1,11 @@
-"""Setting aside an agent that fails what other agents run.
+"""Excluding an agent that fails what other agents run.
 
-Such an agent is always free, so it would otherwise fail most of an array within seconds. It is set
-aside only for what it fails, and is tried again after a pause that doubles each time.
+Such an agent is always free, so it would otherwise fail most of an array within seconds. Failures
+in a row are counted for each program on each agent. The agent is excluded when the program runs
+well elsewhere, and its usual rate of failure makes such a streak unlikely. It is excluded only for
+what it fails, and is tried again, with one task, after a pause that doubles each time.
+
+`launch_failures.py` excludes agents in the same way, for one job whose launches fail there.
 """
 
 import itertools
@@ -9,20 +13,18 @@ import itertools
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import AttemptOutcome
 from runrig._internal.queue.core.execution import lifecycle
-from runrig._internal.queue.core.model.amounts import total
 from runrig._internal.queue.core.model.exclusions import (
-    Fortunes,
+    FailureRecord,
+    FailureStreak,
     Program,
-    Streak,
     Subject,
     program_of,
 )
 from runrig._internal.queue.core.model.inventory import Agent
-from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.job import Job, Run, held_by
 from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.resources import quantities
 
-FIRST_PAUSE_SECONDS = 30.0
-LONGEST_PAUSE_SECONDS = 600.0
 _FAILURES: tuple[AttemptOutcome, ...] = (
     *("exited", "signalled", "out_of_disk"),
     *("error", "machine_fault"),
@@ -38,60 +40,64 @@ _log = Logger(__name__)
 
 
 def note_end(queue: QueueState, run: Run) -> None:
+    """Count an attempt's failure against its agent, or let its success clear the agent."""
     job, _, attempt = run
     if job.spec.service:  # It backs off by itself.
         return
     if attempt.outcome in _FAILURES:
         _note_failure(queue, run)
-    elif attempt.outcome == "succeeded" and queue.exclusions.fortunes:
+    elif attempt.outcome == "succeeded" and queue.exclusions.records:
         note_start(queue, run)
-        if fortunes := queue.exclusions.fortunes.get(program := program_of(job)):
-            fortunes.successes, fortunes.succeeded_at = fortunes.successes + 1, queue.now
-            if (streak := fortunes.streaks.get(attempt.agent_id)) and not streak.pause:
-                fortunes.usual_failures += streak.failures
-            _acquit(queue, program, attempt.agent_id)
+        if record := queue.exclusions.records.get(program := program_of(job)):
+            record.successes, record.succeeded_at = record.successes + 1, queue.now
+            if (streak := record.streaks.get(attempt.agent_id)) and not streak.exclusions:
+                record.usual_failures += streak.failures
+            _readmit(queue, program, attempt.agent_id)
 
 
 def note_start(queue: QueueState, run: Run) -> None:
-    """Its command runs, so launches of its job work there, unless one has failed since."""
-    fortunes = queue.exclusions.fortunes.get(run.job.id)
-    streak = fortunes.streaks.get(run.attempt.agent_id) if fortunes else None
+    """Clear the agent of the job's earlier failed launches, since its command now runs there."""
+    record = queue.exclusions.records.get(run.job.id)
+    streak = record.streaks.get(run.attempt.agent_id) if record else None
     if streak and streak.since < run.attempt.launched_at:
-        _acquit(queue, run.job.id, run.attempt.agent_id)
+        _readmit(queue, run.job.id, run.attempt.agent_id)
 
 
 def note_launch(queue: QueueState, job: Job, agent_id: str) -> None:
-    """An agent that is tried again gets one task. `lifecycle.advance` must follow."""
+    """Record a launch. `lifecycle.advance` must follow.
+
+    An agent that is being tried again gets only this one task, and is excluded until it is over.
+    """
     queue.exclusions.for_retry.pop(job, None)
-    fortunes = queue.exclusions.fortunes.get(program_of(job)) if queue.exclusions.fortunes else None
-    if fortunes and (streak := fortunes.streaks.get(agent_id)) and streak.pause:
-        set_aside(queue, program_of(job), agent_id)
+    record = queue.exclusions.records.get(program_of(job)) if queue.exclusions.records else None
+    if record and (streak := record.streaks.get(agent_id)) and streak.exclusions:
+        exclude(queue, program_of(job), agent_id)
 
 
-def streak_of(queue: QueueState, subject: Subject, run: Run, cause: str | None) -> Streak:
-    """For a failure, which the caller counts."""
-    streaks, attempt = queue.exclusions.of(subject).streaks, run.attempt
-    streak = streaks.setdefault(attempt.agent_id, Streak(attempt.host, queue.now))
+def streak_of(queue: QueueState, subject: Subject, run: Run, cause: str | None) -> FailureStreak:
+    """Return the subject's streak on the attempt's agent, with this cause. The caller counts."""
+    streaks, attempt = queue.exclusions.record_for(subject).streaks, run.attempt
+    streak = streaks.setdefault(attempt.agent_id, FailureStreak(attempt.host, queue.now))
     streak.cause = cause or ""
     return streak
 
 
-def set_aside(queue: QueueState, subject: Subject, agent_id: str, at_least: float = 0) -> None:
-    """For an agent that has a streak. `at_least` is in seconds."""
-    fortunes = queue.exclusions.fortunes[subject]
-    if (streak := fortunes.streaks[agent_id]).until is None:
-        streak.pause = min(2 * streak.pause or FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+def exclude(queue: QueueState, subject: Subject, agent_id: str, at_least: float = 0) -> None:
+    """Exclude an agent that has a streak, for its next pause or `at_least` seconds."""
+    record = queue.exclusions.records[subject]
+    if (streak := record.streaks[agent_id]).until is None:
+        streak.exclusions += 1
         streak.until = queue.now + max(streak.pause, at_least)
-        fortunes.set_aside[agent_id] = streak
+        record.excluded[agent_id] = streak
         queue.timers.set((_try_again, (subject, agent_id)), streak.until)
         _update_jobs(queue, subject)
 
 
-def acquit_all(queue: QueueState, subject: Subject) -> None:
-    """The subject would fail anywhere."""
-    if fortunes := queue.exclusions.fortunes.get(subject):
-        for agent_id in list(fortunes.set_aside):
-            _acquit(queue, subject, agent_id)
+def readmit_all(queue: QueueState, subject: Subject) -> None:
+    """Lift all exclusions of a subject, since it would fail anywhere."""
+    if record := queue.exclusions.records.get(subject):
+        for agent_id in list(record.excluded):
+            _readmit(queue, subject, agent_id)
 
 
 def retry_elsewhere(queue: QueueState, job: Job, agent_id: str) -> None:
@@ -102,13 +108,17 @@ def retry_elsewhere(queue: QueueState, job: Job, agent_id: str) -> None:
     shape, role = job.spec.shape, job.spec.role
 
     def has_room(agent: Agent) -> bool:
-        ours = total(run.attempt.amounts for run in queue.runs_on.get(agent.id, {}).values())
-        return agent.capacity(role).minus(agent.foreign).minus(ours).covers(shape.amounts)
+        ours = held_by(queue.runs_on.get(agent.id, {}).values())
+        free = quantities.excess(agent.capacity(role), quantities.total(agent.foreign, ours))
+        return quantities.covers(free, shape.quantities)
 
-    able = queue.inventory.able(shape, role)[: _AGENTS_LOOKED_AT + shape.width]
-    roomy = {a.id for a in able if a.open and a.id not in job.avoided and has_room(a)}
+    agents = queue.inventory.feasible(shape, role)
+    feasible = list(itertools.islice(agents, _AGENTS_LOOKED_AT + shape.width))
+    roomy = {
+        a.id for a in feasible if a.is_open and a.id not in job.excluded_agents and has_room(a)
+    }
     failing = queue.exclusions.failing(job)
-    for left_out in ({agent_id, *(a.id for a in able if a.id in failing)}, {agent_id}):
+    for left_out in ({agent_id, *(a.id for a in feasible if a.id in failing)}, {agent_id}):
         if len(roomy - left_out) >= shape.width:
             queue.exclusions.for_retry[job] = left_out
             queue.timers.set((_retry_anywhere, job), queue.now + _RETRY_SECONDS)
@@ -121,22 +131,23 @@ def _retry_anywhere(queue: QueueState, job: Job) -> None:
 
 
 def _note_failure(queue: QueueState, run: Run) -> None:
+    """Count a failure, and exclude the agent if its streak is too long to be chance."""
     program = program_of(run.job)
     streak = streak_of(queue, program, run, run.attempt.cause)
     streak.failures += 1
     if streak.failures < _SHORTEST_STREAK:
         return
-    fortunes = queue.exclusions.fortunes[program]
-    running = _running_well(queue, run.job, fortunes)
+    record = queue.exclusions.records[program]
+    running = _running_well(queue, run.job, record)
     lately = queue.now - streak.pause if streak.pause else streak.since
-    if not running and fortunes.succeeded_at < lately:
-        if streak.failures >= _LONE_STREAK and _could_retry_elsewhere(queue, run, fortunes):
-            set_aside(queue, program, run.attempt.agent_id)
+    if not running and record.succeeded_at < lately:
+        if streak.failures >= _LONE_STREAK and _could_retry_elsewhere(queue, run, record):
+            exclude(queue, program, run.attempt.agent_id)
         else:
-            acquit_all(queue, program)
+            readmit_all(queue, program)
         return
-    good = running + max(fortunes.successes, len(run.job.indexes["succeeded"]))
-    usual_rate = (fortunes.usual_failures + 1) / (fortunes.usual_failures + good + 2)
+    good = running + max(record.successes, len(run.job.indexes["succeeded"]))
+    usual_rate = (record.usual_failures + 1) / (record.usual_failures + good + 2)
     if usual_rate**streak.failures < _CHANCE:
         _log.warning(
             "Setting {!r} aside for job {job_id}: {!r}",
@@ -144,22 +155,23 @@ def _note_failure(queue: QueueState, run: Run) -> None:
             streak.cause,
             job_id=run.job.id,
         )
-        set_aside(queue, program, run.attempt.agent_id)
+        exclude(queue, program, run.attempt.agent_id)
 
 
-def _could_retry_elsewhere(queue: QueueState, run: Run, fortunes: Fortunes) -> bool:
-    """Whether its retries are all going to one agent, while others have yet to try the program."""
-    plan = run.job.spec
-    if not plan.retries or len(fortunes.streaks) > plan.shape.width:
+def _could_retry_elsewhere(queue: QueueState, run: Run, record: FailureRecord) -> bool:
+    """Return whether all retries go to one agent, while others have yet to try the program."""
+    spec = run.job.spec
+    if not spec.retries or len(record.streaks) > spec.shape.width:
         return False
-    able = queue.inventory.able(plan.shape, plan.role)
-    return any(agent.open and agent.id not in fortunes.streaks for agent in able)
+    feasible = queue.inventory.feasible(spec.shape, spec.role)
+    return any(agent.is_open and agent.id not in record.streaks for agent in feasible)
 
 
-def _running_well(queue: QueueState, job: Job, fortunes: Fortunes) -> int:
-    """How many of its tasks, among some, run on agents that are not failing its program.
+def _running_well(queue: QueueState, job: Job, record: FailureRecord) -> int:
+    """Return how many of the job's tasks, among some, run on agents that are not failing it.
 
-    So do jobs that were submitted with it. An earlier one may differ by just the mistake.
+    Jobs of the same program that were submitted with it count too. An earlier one may differ by
+    just the mistake.
     """
     program, submitted_at = program_of(job), job.spec.submitted_at
     own = (job.tasks[index].attempts[-1] for index in job.indexes["running"])
@@ -171,32 +183,35 @@ def _running_well(queue: QueueState, job: Job, fortunes: Fortunes) -> int:
         and program_of(run.job) == program
     )
     attempts = itertools.chain(itertools.islice(own, _RUNS_LOOKED_AT), similar)
-    return sum(not each.outcome and each.agent_id not in fortunes.streaks for each in attempts)
+    return sum(not each.outcome and each.agent_id not in record.streaks for each in attempts)
 
 
 def _try_again(queue: QueueState, place: tuple[Subject, str]) -> None:
+    """End an exclusion whose time is up."""
     subject, agent_id = place
-    fortunes = queue.exclusions.fortunes.get(subject)
-    if fortunes and (streak := fortunes.set_aside.pop(agent_id, None)):
+    record = queue.exclusions.records.get(subject)
+    if record and (streak := record.excluded.pop(agent_id, None)):
         streak.until = None
         runs = queue.runs_on.get(agent_id, {}).values()
         if any(program_of(r.job) == subject and r.attempt.launched_at > streak.since for r in runs):
-            del fortunes.streaks[agent_id]  # The task that it was tried with has lasted.
+            del record.streaks[agent_id]  # The task that it was tried with has lasted.
     _update_jobs(queue, subject)
 
 
-def _acquit(queue: QueueState, subject: Subject, agent_id: str) -> None:
-    fortunes = queue.exclusions.fortunes[subject]
-    fortunes.streaks.pop(agent_id, None)
-    if fortunes.set_aside.pop(agent_id, None):
+def _readmit(queue: QueueState, subject: Subject, agent_id: str) -> None:
+    """Forget the agent's streak, and lift any exclusion."""
+    record = queue.exclusions.records[subject]
+    record.streaks.pop(agent_id, None)
+    if record.excluded.pop(agent_id, None):
         queue.timers.cancel((_try_again, (subject, agent_id)))
         _update_jobs(queue, subject)
 
 
 def _update_jobs(queue: QueueState, subject: Subject) -> None:
+    """Move the subject's waiting jobs to the classes for their present exclusions."""
     if isinstance(subject, Program):
-        lanes = (lane for by_kind in queue.pending.by_role.values() for lane in by_kind.values())
-        jobs = [job for lane in lanes if lane.kind.user == subject.user for job in lane.jobs]
+        classes = (each for by_key in queue.pending.by_role.values() for each in by_key.values())
+        jobs = [job for each in classes if each.key.user == subject.user for job in each.jobs]
         jobs = [job for job in jobs if program_of(job) == subject]
     else:
         jobs = [queue.unfinished[subject]] if subject in queue.unfinished else []

@@ -1,4 +1,12 @@
-"""An attempt's beginning and end, and what becomes of its task."""
+"""The beginning and the end of an attempt, and what then becomes of its task.
+
+Tasks start, fail and retry in groups: a gang is one group, and any other task is a group by itself.
+When one attempt of a group fails, the others are stopped. Once all have ended, `_next_state`
+decides between success, failure and another attempt.
+
+An attempt that was given up as lost may be heard of again. Then `resume_lost` or `end_late`
+corrects the record, even of a job that has ended.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,6 +18,7 @@ from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, Task
 from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.resources import quantities
 
 FIRST_BACKOFF_SECONDS = 1.0
 LONGEST_BACKOFF_SECONDS = 60.0
@@ -17,12 +26,14 @@ _STEADY_SECONDS = 60.0  # A service that ran this long begins its back-off afres
 
 
 def next_number(queue: QueueState, job: Job, group: range) -> int:
+    """Return the number of the group's next attempt."""
     tasks = [history.recall_task(queue, job, index) for index in group]
     known = (task.attempts[-1].number + 1 for task in tasks if task)
     return max(known, default=job.progress.first_attempt)
 
 
 def begin(queue: QueueState, run: Run) -> None:
+    """Record a new attempt, whose task is running from now on."""
     job = run.job
     task = job.tasks.setdefault(run.rank, Task("waiting", []))
     task.attempts.append(run.attempt)
@@ -35,13 +46,13 @@ def begin(queue: QueueState, run: Run) -> None:
 
 
 def track(queue: QueueState, run: Run) -> None:
+    """Enter an attempt that has not ended in the tables of what is running."""
     attempt, task_id = run.attempt, run.task_id
     queue.runs[task_id] = queue.runs_on.setdefault(attempt.agent_id, {})[task_id] = run
     queue.roles[attempt.role] += 1
     if attempt.ports:
         queue.ports.update(attempt.ports)
-    share = queue.pending.shares[attempt.role, run.job.spec.user]
-    share.held = share.held.plus(attempt.amounts)
+    quantities.add(queue.pending.shares[attempt.role, run.job.spec.user].held, attempt.quantities)
 
 
 def _untrack(queue: QueueState, run: Run) -> None:
@@ -49,20 +60,21 @@ def _untrack(queue: QueueState, run: Run) -> None:
     del queue.runs[task_id], queue.runs_on[attempt.agent_id][task_id]
     if not queue.runs_on[attempt.agent_id]:
         del queue.runs_on[attempt.agent_id]
-    queue.connection.unheard.pop(task_id, None)
-    catalog.release(queue.roles, attempt.role)
+    queue.subscription.unreconciled.pop(task_id, None)
+    catalog.decrement(queue.roles, attempt.role)
     for port in attempt.ports:
-        catalog.release(queue.ports, port)
+        catalog.decrement(queue.ports, port)
     share = queue.pending.shares[attempt.role, run.job.spec.user]
-    share.held = share.held.minus(attempt.amounts)
+    quantities.subtract(share.held, attempt.quantities)
     queue.pending.changed = True
 
 
 def end(
-    queue: QueueState, run: Run, ending: outcomes.AttemptResult, at: float, peak: int | None
+    queue: QueueState, run: Run, result: outcomes.AttemptResult, at: float, peak: int | None
 ) -> None:
+    """Record how an attempt ended, at what time and with what peak of memory, and act on it."""
     job, index, attempt = run
-    attempt.outcome, attempt.exit_code, attempt.cause = ending
+    attempt.outcome, attempt.exit_code, attempt.cause = result
     attempt.ended_at, attempt.peak_memory = at, peak
     if peak and peak > (job.progress.peak_memory or 0):
         job.progress.peak_memory = peak
@@ -72,7 +84,7 @@ def end(
     agent_health.note_end(queue, run)
     group = job.group(index)
     if all(job.tasks[rank].attempts[-1].outcome for rank in group):
-        _settle(queue, job, group)
+        _finish_group(queue, job, group)
     elif attempt.outcome not in ("succeeded", "gang_ended", "cancelled") or (
         job.spec.service and not attempt.stop
     ):
@@ -81,50 +93,50 @@ def end(
                 lifecycle.stop(queue, Run(job, rank, other), "gang_ended")
 
 
-def _settle(queue: QueueState, job: Job, group: range) -> None:
-    """All of the group's attempts have ended."""
+def _finish_group(queue: QueueState, job: Job, group: range) -> None:
+    """Move a group's tasks to their next state, now that all its attempts have ended."""
     attempts = [job.tasks[rank].attempts[-1] for rank in group]
-    state, pause = _verdict(job, group, attempts)
+    state, pause = _next_state(job, group, attempts)
     until = max(queue.now + pause, *(attempt.paused_by or 0 for attempt in attempts))
     for rank in group:
         lifecycle.set_state(queue, job, rank, state)
         if state == "waiting" and until > queue.now:
             lifecycle.back_off(queue, job, rank, until)
     if state == "waiting" and not job.spec.service:
-        culprit = job.tasks[_culprit(job, group)].attempts[-1]
-        if culprit.outcome not in outcomes.SPEND_NO_RETRY:
-            agent_health.retry_elsewhere(queue, job, culprit.agent_id)
+        failed = job.tasks[_first_to_fail(job, group)].attempts[-1]
+        if failed.outcome not in outcomes.SPEND_NO_RETRY:
+            agent_health.retry_elsewhere(queue, job, failed.agent_id)
     if state == "failed" and job.progress.failure is None:
         job.progress.failure = first_failure(job, group)
         queue.save_progress(job)
     lifecycle.advance(queue, job)
 
 
-def _verdict(job: Job, group: range, attempts: list[Attempt]) -> tuple[State, float]:
-    """The tasks' next state, and how long they are to back off."""
-    plan = job.spec
+def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State, float]:
+    """Return the group's next state and its seconds of back-off, and count any failure."""
+    spec = job.spec
     if _has_succeeded(job, group):
         return "succeeded", 0
     if any(attempt.stop == "cancelled" for attempt in attempts):
         return "cancelled", 0
     if any(attempt.was_refused for attempt in attempts):
         return "failed", 0
-    if free := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
-        if plan.requeues or all(attempt.never_ran for attempt in attempts):
+    if excused := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
+        if spec.requeues or all(attempt.never_ran for attempt in attempts):
             return "waiting", 0
-        if free != {"machine_fault"} or plan.stdin:  # Otherwise it may still have a retry.
+        if excused != {"machine_fault"} or spec.stdin:  # Otherwise it may still have a retry.
             return "failed", 0
     lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
-    failures = 1 if plan.service and lasted >= _STEADY_SECONDS else job.tasks[group[0]].failures + 1
+    failures = 1 if spec.service and lasted >= _STEADY_SECONDS else job.tasks[group[0]].failures + 1
     for rank in group:
         job.tasks[rank].failures = failures
-    if plan.service:
+    if spec.service:
         return "waiting", backoff_delay(failures, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
-    return "waiting" if failures <= plan.retries else "failed", 0
+    return "waiting" if failures <= spec.retries else "failed", 0
 
 
 def _has_succeeded(job: Job, group: range) -> bool:
-    """Whether all of its tasks have, in one attempt, which need not be the last."""
+    """Return whether all the group's tasks succeeded in one attempt, which need not be the last."""
     if job.spec.service:
         return False
     numbers = [
@@ -137,8 +149,8 @@ def _has_succeeded(job: Job, group: range) -> bool:
     return bool(common)
 
 
-def _culprit(job: Job, indexes: range | list[int]) -> int:
-    """The first to fail. In a gang, that is the rank which took the others with it."""
+def _first_to_fail(job: Job, indexes: range | list[int]) -> int:
+    """Return the task that failed first. In a gang, that rank took the others with it."""
 
     def order(index: int) -> tuple[bool, float]:
         attempt = job.tasks[index].attempts[-1]
@@ -148,17 +160,20 @@ def _culprit(job: Job, indexes: range | list[int]) -> int:
 
 
 def first_failure(job: Job, indexes: range | list[int]) -> Failure:
-    """Of tasks that have failed."""
-    attempt = job.tasks[index := _culprit(job, indexes)].attempts[-1]
+    """Return the job's failure, from the first of these failed tasks."""
+    attempt = job.tasks[index := _first_to_fail(job, indexes)].attempts[-1]
     noun = "rank" if job.spec.shape.nodes else "task" if job.spec.is_array else None
     return Failure(attempt.exit_code, f"{noun} {index}: {attempt.cause}" if noun else attempt.cause)
 
 
 @contextlib.contextmanager
 def reopened(queue: QueueState, job: Job) -> Iterator[list[Job]]:
-    """For changing tasks that have ended. Afterwards the list has the dependents that revived."""
+    """Let the body change tasks that have ended, and then bring the job up to date.
+
+    Afterwards the list has the skipped dependents that this has revived.
+    """
     revived: list[Job] = []
-    catalog.unfile(queue, job)
+    catalog.unindex_by_state(queue, job)
     yield revived
     progress = job.progress
     if failed := [index for index, task in job.tasks.items() if task.state == "failed"]:
@@ -166,7 +181,7 @@ def reopened(queue: QueueState, job: Job) -> Iterator[list[Job]]:
     elif not (job.indexes["failed"] or job.indexes["skipped"]):
         progress.failure = None
     progress.ended_at = (progress.ended_at or queue.now) if job.ended else None
-    catalog.file(queue, job)
+    catalog.index_by_state(queue, job)
     queue.save_progress(job)
     queue.pending.update(job, queue.now)
     revived += lifecycle.revive_dependents(queue, job)
@@ -174,8 +189,8 @@ def reopened(queue: QueueState, job: Job) -> Iterator[list[Job]]:
         lifecycle.advance(queue, each)
 
 
-def take_back(queue: QueueState, run: Run) -> None:
-    """It was given up as lost, but is there after all, and nothing has taken its place."""
+def resume_lost(queue: QueueState, run: Run) -> None:
+    """Let an attempt run on that was given up as lost, and that nothing has replaced."""
     job, index, attempt = run
     # Its use has been charged up to its supposed end.
     attempt.launched_at = attempt.ended_at or attempt.launched_at
@@ -189,24 +204,27 @@ def take_back(queue: QueueState, run: Run) -> None:
     lifecycle.advance(queue, job)
 
 
-def end_late(queue: QueueState, run: Run, ending: outcomes.AttemptResult, peak: int | None) -> None:
-    """Its agent has returned with the real end of an attempt that was given up."""
+def end_late(queue: QueueState, run: Run, result: outcomes.AttemptResult, peak: int | None) -> None:
+    """Record the real end of an attempt that was given up, now that its agent has returned.
+
+    A success stands: any replacement is stopped, and a task that had ended is changed.
+    """
     job, index, attempt = run
-    attempt.outcome, attempt.exit_code, attempt.cause = ending
+    attempt.outcome, attempt.exit_code, attempt.cause = result
     attempt.started_at = attempt.started_at or attempt.launched_at
     attempt.peak_memory = peak
     job.progress.peak_memory = max(job.progress.peak_memory or 0, peak or 0) or None
     group, state = job.group(index), job.state_of(index)
     tasks = [history.recall_task(queue, job, rank) for rank in group]
-    stands = all(tasks) and _has_succeeded(job, group)
-    if stands and state == "running":
+    has_succeeded = all(tasks) and _has_succeeded(job, group)
+    if has_succeeded and state == "running":
         for rank in group:
             if (last := job.tasks[rank].attempts[-1]).outcome is None:
                 lifecycle.stop(queue, Run(job, rank, last), "superseded")
-    elif stands and state == "waiting":
-        _settle(queue, job, group)
-    elif stands or state == "failed":
+    elif has_succeeded and state == "waiting":
+        _finish_group(queue, job, group)
+    elif has_succeeded or state == "failed":
         with reopened(queue, job):
-            if stands:
+            if has_succeeded:
                 for rank in group:
                     lifecycle.set_state(queue, job, rank, "succeeded")

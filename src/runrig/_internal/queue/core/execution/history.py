@@ -13,10 +13,11 @@ import msgspec
 from msgspec.structs import replace
 
 from runrig._internal.base.logs import Logger
+from runrig._internal.jobs import agent_api
 from runrig._internal.jobs.api import State
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model import history_rows as rows
-from runrig._internal.queue.core.model.catalog import LIVE
 from runrig._internal.queue.core.model.history_rows import HistoryRow, JobSummary
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import Attempt, JobSpec, Progress, Task
@@ -33,20 +34,20 @@ _log = Logger(__name__)
 
 
 def find_job(queue: QueueState, job_id: int) -> Job | None:
-    """One from the history is only a copy, to be read. `recall` makes it changeable."""
+    """Return a job from memory, or a copy from the history. `recall` makes a copy changeable."""
     if job_id in queue.jobs or job_id in queue.removed:
         return queue.jobs.get(job_id)
-    plan = queue.history.value(job_id, rows.SPEC)
+    spec = queue.history.value(job_id, rows.SPEC)
     progress = queue.history.value(job_id, rows.PROGRESS)
-    if not (plan and progress):
+    if not (spec and progress):
         return None
-    job = Job(job_id, _decode(plan, type=JobSpec), _decode(progress, type=Progress), len(plan))
+    job = Job(job_id, _decode(spec, type=JobSpec), _decode(progress, type=Progress), len(spec))
     job.accepted = True
     return job
 
 
 def removed_state(queue: QueueState, job_id: int) -> State | None:
-    """The state that a job was in when it was removed; None if it has not been."""
+    """Return the state that a job was in when it was removed, or None if it has not been."""
     if job_id in queue.removed:
         return queue.removed[job_id].state
     value = queue.history.value(job_id, rows.REMOVED)
@@ -54,7 +55,7 @@ def removed_state(queue: QueueState, job_id: int) -> State | None:
 
 
 def find_task(queue: QueueState, job: Job, index: int) -> Task | None:
-    """One from the history is only a copy, to be read. `recall_task` makes it changeable."""
+    """Return a task from memory, or a copy from the history. `recall_task` makes it changeable."""
     if index in job.tasks or not job.progress.tasks_in_history:
         return job.tasks.get(index)
     if not (value := queue.history.value(job.id, rows.TASK, str(index))):
@@ -75,7 +76,7 @@ def find_attempt(queue: QueueState, job: Job, index: int, number: int) -> Attemp
 
 
 def changed_tasks(queue: QueueState, job: Job, cursor: int) -> Iterator[tuple[int, int]]:
-    """The latest change and the index of each task that only the history has, in that order."""
+    """Yield the latest change and the index of each task that only the history has, in order."""
     while job.progress.tasks_in_history and (
         page := queue.history.changed_tasks(job.id, cursor, _ROWS_AT_ONCE)
     ):
@@ -84,7 +85,7 @@ def changed_tasks(queue: QueueState, job: Job, cursor: int) -> Iterator[tuple[in
 
 
 def outdated(queue: QueueState) -> list[int]:
-    """The jobs that a search of the history must leave out."""
+    """Return the jobs that a search of the history must leave out."""
     return [*queue.overridden, *queue.removed]
 
 
@@ -101,6 +102,7 @@ def recall(queue: QueueState, job: Job) -> Job:
 
 
 def recall_dependents(queue: QueueState, job: Job) -> list[Job]:
+    """Bring back the jobs that still await this one, and return them all."""
     for job_id in queue.history.dependents(job.id):
         if dependent := find_job(queue, job_id):
             recall(queue, dependent)
@@ -108,14 +110,15 @@ def recall_dependents(queue: QueueState, job: Job) -> list[Job]:
 
 
 def recall_task(queue: QueueState, job: Job, index: int) -> Task | None:
-    """The job must be in memory."""
+    """Bring a task back into memory, where its job must be."""
     if index not in job.tasks and (task := find_task(queue, job, index)):
-        queue.ended_tasks += task.state not in LIVE
+        queue.ended_tasks += task.state not in UNFINISHED
         queue.save_task(job, index, task)
     return job.tasks.get(index)
 
 
 def recall_attempt(queue: QueueState, job: Job, index: int, number: int) -> Attempt | None:
+    """Bring an attempt, with its task, back into memory."""
     task, attempt = recall_task(queue, job, index), find_attempt(queue, job, index, number)
     if task and attempt and attempt not in task.attempts:
         task.attempts.append(attempt)
@@ -127,14 +130,15 @@ def recall_attempt(queue: QueueState, job: Job, index: int, number: int) -> Atte
 
 
 def note_attempts(queue: QueueState, job: Job, index: int) -> None:
+    """Mark a task that has more attempts than its record keeps."""
     if len(job.tasks[index].attempts) > queue.settings.bounds.attempts:
-        queue.transfer.long_tasks[job, index] = None
+        queue.archiving.long_tasks[job, index] = None
 
 
-def begin_transfer(queue: QueueState) -> None:
+def begin_archiving(queue: QueueState) -> None:
     """Have the shell write the next rows, if any are due."""
-    transfer = queue.transfer
-    if transfer.once_written is not None or (_try_again, None) in queue.timers:
+    archiving = queue.archiving
+    if archiving.once_written is not None or (_try_again, None) in queue.timers:
         return
     batch = _Batch(queue)
     batch.add_removals()
@@ -142,17 +146,21 @@ def begin_transfer(queue: QueueState) -> None:
     batch.add_old_jobs()
     batch.add_ended_tasks()
     if batch.rows:
-        transfer.once_written = batch.once_written
-        # The store must first say that the history has something of these jobs.
-        queue.journal.then(lambda: setattr(queue.effects, "history_rows", batch.rows))
+        archiving.once_written = batch.once_written
+
+        def write() -> None:
+            queue.effects.history_rows = batch.rows
+
+        queue.journal.then(write)  # The store must first say that the history has these jobs.
 
 
-def end_transfer(queue: QueueState, failure: str | None) -> None:
-    transfer = queue.transfer
-    actions, transfer.once_written = transfer.once_written or [], None
-    if failure and failure != transfer.failure:
+def end_archiving(queue: QueueState, failure: str | None) -> None:
+    """Drop from memory what the history now has, or after a failure try again later."""
+    archiving = queue.archiving
+    actions, archiving.once_written = archiving.once_written or [], None
+    if failure and failure != archiving.failure:
         _log.error("Ended jobs stay in memory until the history can be written: {}", failure)
-    transfer.failure = failure
+    archiving.failure = failure
     if failure:
         queue.timers.set((_try_again, None), queue.now + _RETRY_SECONDS)
         return
@@ -161,7 +169,7 @@ def end_transfer(queue: QueueState, failure: str | None) -> None:
 
 
 def _try_again(queue: QueueState, _: None) -> None:
-    """The tick that follows any timer begins a transfer."""
+    """Do nothing. The tick that runs this timer begins the next write."""
 
 
 class _Batch:
@@ -180,24 +188,25 @@ class _Batch:
         return len(self.rows) >= _ROWS_AT_ONCE or self._bytes >= _BYTES_AT_ONCE
 
     def add_removals(self) -> None:
+        """Add the removed jobs with their orders to agents, and the orders that are done."""
         queue = self._queue
-        done, queue.transfer.orders_done = queue.transfer.orders_done, []
+        done, queue.archiving.orders_done = queue.archiving.orders_done, []
         self.rows += [row._replace(version=row.version + 1, value=None) for row in done]
         for job_id, removed in queue.removed.items():
             if self._is_full:
                 return
             self._add(job_id, rows.REMOVED, "", removed.state)
-            order = {"key": removed.key, "id": job_id, "framework_ids": removed.framework_ids}
+            order = agent_api.RemovedJob(removed.key, job_id, tuple(removed.framework_ids))
             for agent_id in removed.agents:
                 self._add(job_id, rows.ORDER, agent_id, order)
             self.once_written.append(functools.partial(_drop_removal, queue, job_id))
 
     def add_old_attempts(self) -> None:
         queue = self._queue
-        for job, index in list(islice(queue.transfer.long_tasks, _ROWS_AT_ONCE)):
+        for job, index in list(islice(queue.archiving.long_tasks, _ROWS_AT_ONCE)):
             task = job.tasks.get(index) if queue.jobs.get(job.id) is job else None
             if not task or not (old := _old_attempts(job, task, self._bounds.attempts)):
-                del queue.transfer.long_tasks[job, index]
+                del queue.archiving.long_tasks[job, index]
                 continue
             for attempt in old:
                 self._add(job.id, rows.ATTEMPT, f"{index}.{attempt.number}", attempt)
@@ -205,6 +214,7 @@ class _Batch:
             self.once_written.append(functools.partial(_drop_attempts, queue, job, index, written))
 
     def add_old_jobs(self) -> None:
+        """Add the jobs that ended first, while there are too many or their specs are too large."""
         queue, bounds = self._queue, self._bounds
         count, size = len(queue.ended), queue.spec_bytes
         if count <= bounds.ended_jobs and size <= bounds.spec_bytes / 2:
@@ -217,7 +227,7 @@ class _Batch:
             count, size = count - 1, size - job.size
 
     def add_ended_tasks(self) -> None:
-        """Those of the largest jobs, so that one user's array leaves the others' records alone."""
+        """Add tasks of the largest jobs, so that one user's array leaves others' records alone."""
         queue, bound = self._queue, self._bounds.ended_tasks
         if queue.ended_tasks - self._tasks <= bound or self._is_full:
             return
@@ -229,7 +239,7 @@ class _Batch:
                 self._add_tasks(job, min(excess, _ROWS_AT_ONCE))
 
     def _add_tasks(self, job: Job, most: int) -> int:
-        ended = ((index, task) for index, task in job.tasks.items() if task.state not in LIVE)
+        ended = ((index, task) for index, task in job.tasks.items() if task.state not in UNFINISHED)
         changes = {}
         for index, task in islice(ended, most):
             self.rows.append(HistoryRow(job.id, rows.TASK, str(index), task.change, _encode(task)))
@@ -241,16 +251,16 @@ class _Batch:
         return len(changes)
 
     def _add_job(self, job: Job) -> None:
-        queue, plan, progress = self._queue, job.spec, job.progress
+        queue, spec, progress = self._queue, job.spec, job.progress
         progress.in_history = True
         progress.tasks_in_history |= bool(job.tasks)
         queue.overridden.add(job.id)
         queue.save_progress(job)
         summary = JobSummary(
-            *(plan.name, plan.user, plan.role, job.state),
+            *(spec.name, spec.user, spec.role, job.state),
             *(progress.ended_at or 0, progress.kept_bytes, progress.awaits),
         )
-        self._add(job.id, rows.SPEC, "", plan)
+        self._add(job.id, rows.SPEC, "", spec)
         self._add(job.id, rows.PROGRESS, "", job.stored_progress())
         self._add(job.id, rows.JOB, "", summary)
         self.once_written.insert(0, functools.partial(_drop_job, queue, job, job.revision))
@@ -262,12 +272,12 @@ class _Batch:
 
 
 def _lowered(bound: int) -> int:
-    """Records move in batches, since each write costs a sync."""
+    """Return how far below a bound to go. Records move in batches, since each costs a sync."""
     return bound - bound // 50
 
 
 def _old_attempts(job: Job, task: Task, kept: int) -> list[Attempt]:
-    """A task that runs keeps its successes, from which its verdict will come."""
+    """Return the attempts that can leave a task's record. Successes stay, since they count."""
     counted = job.counted_attempt(task)
     return [
         attempt
@@ -278,6 +288,7 @@ def _old_attempts(job: Job, task: Task, kept: int) -> list[Attempt]:
 
 def _drop_removal(queue: QueueState, job_id: int) -> None:
     del queue.removed[job_id]
+    queue.deletions.is_due = True
     queue.journal.delete(removed_key(job_id))
 
 
@@ -288,7 +299,7 @@ def _drop_attempts(queue: QueueState, job: Job, index: int, written: list[Attemp
 
 
 def _drop_tasks(queue: QueueState, job: Job, changes: dict[int, int]) -> None:
-    """Their states stay, in the job's ranges."""
+    """Forget the tasks that have not changed since. Their states stay, in the job's index sets."""
     if queue.jobs.get(job.id) is not job:
         return
     for index, change in changes.items():

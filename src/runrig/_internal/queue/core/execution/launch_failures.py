@@ -11,17 +11,19 @@ Asking takes a moment, in which the task's status stays unacknowledged. Unlike t
 turn, it lets a mistyped command fail at once while the other agents are busy.
 """
 
+import functools
 import itertools
+import math
 import posixpath
-from collections.abc import Mapping
 
 from runrig._internal.jobs.agent_api import StartCheck
 from runrig._internal.queue.core.execution import agent_health
 from runrig._internal.queue.core.execution.outcomes import AttemptResult
 from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.messages import AgentAnswer
 from runrig._internal.queue.core.model.records import Attempt
-from runrig._internal.queue.core.model.state import Inquiry, QueueState
+from runrig._internal.queue.core.model.state import Diagnosis, QueueState
 from runrig._internal.queue.core.spec import sweeps
 from runrig._internal.queue.core.spec.task_info import working_directory
 from runrig.wire import mesos
@@ -34,74 +36,77 @@ _MOST_BREAKDOWNS = 3  # A task that keeps losing its GPU may be the cause.
 _SCRIPT_HEAD_BYTES = 4096
 
 
-def judged(
-    queue: QueueState, run: Run, status: mesos.TaskStatus, ending: AttemptResult
+def attribute(
+    queue: QueueState, run: Run, status: mesos.TaskStatus, result: AttemptResult
 ) -> AttemptResult | None:
-    """The ending, amended if the machine is to blame. None while it is kept for later."""
+    """Return the result, as a machine fault if it is one, or None while agents are asked.
+
+    In that case the status comes back through `QueueState.diagnosed_statuses`.
+    """
     end = status.job_end
-    if ending.outcome != "error" or end is None:
-        return ending
-    excused = ending._replace(outcome="machine_fault")
+    if result.outcome != "error" or end is None or not run.attempt.in_job_directory:
+        return result
+    machine_fault = result._replace(outcome="machine_fault")
     faults = _faults_in_a_row(run)
     if status.reason != "REASON_CONTAINER_LAUNCH_FAILED" or end.wait_status is not None:
         breakdowns = sum(not attempt.never_ran for attempt in faults)
-        return excused if end.machine_fault and breakdowns < _MOST_BREAKDOWNS else ending
+        return machine_fault if end.machine_fault and breakdowns < _MOST_BREAKDOWNS else result
 
     job, here = run.job, run.attempt.agent_id
     earlier = {attempt.agent_id for attempt in faults}
-    others = _others(queue, job, tried := {here, *earlier})
+    others = _other_agents(queue, job, tried := {here, *earlier})
     has_others = len(others) >= job.spec.shape.width
-    is_in_doubt = not has_others or any(agent.is_away for agent in others)
-    is_fresh = queue.now <= queue.judges_on_inventory_until or job.id in queue.inquiries
-    if is_in_doubt and not is_fresh:
-        queue.unjudged[run.task_id] = status
-        return None
-    is_machines: bool | None = False
+    is_machines_fault: bool | None = False
     if has_others and len(tried) <= _MOST_AGENTS_TRIED:
         may_guess = here not in earlier and len(earlier) < _MOST_GUESSES
-        is_machines = end.machine_fault or _is_machines(queue, run, status, others, may_guess)
-    if is_machines is False:
-        agent_health.acquit_all(queue, job.id)
-        return ending
-    streak = agent_health.streak_of(queue, job.id, run, ending.cause)
+        is_machines_fault = end.machine_fault or _is_machines_fault(
+            queue, run, status, others, may_guess
+        )
+    if is_machines_fault is False:
+        agent_health.readmit_all(queue, job.id)
+        return result
+    streak = agent_health.streak_of(queue, job.id, run, result.cause)
     # Launches that are slow to fail must not go round the same few agents for ever.
     round_seconds = (_MOST_AGENTS_TRIED + 2) * (queue.now - run.attempt.launched_at)
-    agent_health.set_aside(queue, job.id, here, round_seconds)
-    if is_machines is None:
+    agent_health.exclude(queue, job.id, here, round_seconds)
+    if is_machines_fault is None:
         return None
     streak.failures += 1
     run.attempt.never_ran = True
-    return excused
+    return machine_fault
 
 
-def release_unjudged(queue: QueueState) -> list[mesos.TaskStatus]:
-    """The inventory is as fresh as it will be. Return the statuses that waited for it."""
-    queue.judges_on_inventory_until = queue.now + ANSWER_SECONDS + queue.inventory.shelf_life
-    statuses, queue.unjudged = list(queue.unjudged.values()), {}
-    return statuses
+def _begin_diagnosis(queue: QueueState, run: Run, others: list[str]) -> Diagnosis:
+    """Ask the attempt's agent, and a sample of the others, whether they have what it needs."""
+    sample = others[:: math.ceil(len(others) / _AGENTS_ASKED)]
+    diagnosis = queue.diagnoses[run.job.id] = Diagnosis(run.job.id, (run.attempt.agent_id, *sample))
+    check = _start_check(run)
+    for agent_id in diagnosis.agent_ids:
+        on_answer = functools.partial(_on_answer, queue, diagnosis, agent_id)
+        queue.ask_agent(agent_id, check, ANSWER_SECONDS, on_answer)
+    return diagnosis
 
 
-def conclude(
-    queue: QueueState, inquiry: Inquiry, answers: Mapping[str, bool]
-) -> list[mesos.TaskStatus]:
-    """`answers` says which agents have what the task needs. Return the statuses that waited."""
-    if inquiry.culprit is None:
-        suspect, *others = (answers.get(agent_id) for agent_id in inquiry.agent_ids)
-        if not suspect and any(others):
-            inquiry.culprit = "machine"
-        else:
-            inquiry.culprit = "task" if suspect is False and False in others else "unknown"
-        queue.timers.set((_forget, inquiry.job_id), queue.now + ANSWER_SECONDS)
-    statuses, inquiry.statuses = list(inquiry.statuses.values()), {}
-    return statuses
+def _on_answer(queue: QueueState, diagnosis: Diagnosis, agent_id: str, answer: AgentAnswer) -> None:
+    """Once all have answered, conclude, and have the statuses that waited handled again."""
+    diagnosis.answers[agent_id] = answer.start_check
+    if len(diagnosis.answers) < len(diagnosis.agent_ids):
+        return
+    suspect, *others = (diagnosis.answers[each] for each in diagnosis.agent_ids)
+    if not suspect and any(others):
+        diagnosis.at_fault = "machine"
+    else:
+        diagnosis.at_fault = "task" if suspect is False and False in others else "unknown"
+    queue.timers.set((_forget, diagnosis.job_id), queue.now + ANSWER_SECONDS)
+    queue.diagnosed_statuses += diagnosis.statuses.values()
 
 
 def _forget(queue: QueueState, job_id: int) -> None:
-    del queue.inquiries[job_id]
+    del queue.diagnoses[job_id]
 
 
 def _faults_in_a_row(run: Run) -> list[Attempt]:
-    """The attempts just before this one that a machine was blamed for, of any rank of its gang."""
+    """Return the machine faults just before this attempt, of any rank of its gang."""
     job, number = run.job, run.attempt.number
     faults: dict[int, list[Attempt]] = {}
     for attempt in (each for rank in job.group(run.rank) for each in job.tasks[rank].attempts):
@@ -111,49 +116,46 @@ def _faults_in_a_row(run: Run) -> list[Attempt]:
     return [attempt for each in numbers for attempt in faults[each]]
 
 
-def _others(queue: QueueState, job: Job, tried: set[str]) -> list[Agent]:
-    """Those that may take it, now or once they are back or well."""
-    fortunes = queue.exclusions.fortunes.get(job.id)
-    left_out = tried.union(fortunes.set_aside if fortunes else ())
-    able = queue.inventory.able(job.spec.shape, job.spec.role)
-    return [agent for agent in able if not agent.is_drained and agent.id not in left_out]
+def _other_agents(queue: QueueState, job: Job, tried: set[str]) -> list[Agent]:
+    """Return the agents that may take the job, now or once they are back or well."""
+    record = queue.exclusions.records.get(job.id)
+    left_out = tried.union(record.excluded if record else ())
+    feasible = queue.inventory.feasible(job.spec.shape, job.spec.role)
+    return [agent for agent in feasible if not agent.is_cordoned and agent.id not in left_out]
 
 
-def _is_machines(
+def _is_machines_fault(
     queue: QueueState, run: Run, status: mesos.TaskStatus, others: list[Agent], may_guess: bool
 ) -> bool | None:
+    """Return whether the launch would have worked elsewhere, or None while agents are asked."""
     latest = (task.attempts[-1] for task in itertools.islice(run.job.tasks.values(), 1000))
     started_on = {attempt.agent_id for attempt in latest if attempt.started_at}
     present = [agent.id for agent in others if not agent.is_away]
     if not present or any(agent.is_away and agent.id in started_on for agent in others):
         return True
-    if (inquiry := queue.inquiries.get(run.job.id)) is None:
-        sample = present[:: -(-len(present) // _AGENTS_ASKED)]
-        inquiry = Inquiry(run.job.id, _needs(run), (run.attempt.agent_id, *sample))
-        queue.inquiries[run.job.id] = inquiry
-        queue.effects.inquiries.append(inquiry)
-    if inquiry.culprit is None:
-        inquiry.statuses[run.task_id] = status  # Any that it replaces will be repeated.
+    diagnosis = queue.diagnoses.get(run.job.id) or _begin_diagnosis(queue, run, present)
+    if diagnosis.at_fault is None:
+        diagnosis.statuses[run.task_id] = status  # Any that it replaces will be repeated.
         return None
-    if inquiry.culprit == "unknown":
+    if diagnosis.at_fault == "unknown":
         return may_guess and bool(started_on - {run.attempt.agent_id})
-    return inquiry.culprit == "machine"
+    return diagnosis.at_fault == "machine"
 
 
-def _needs(run: Run) -> StartCheck:
-    """What lies in an image or a sandbox is the same on every agent, and is left out."""
-    plan = run.job.spec
-    directory = working_directory(plan)
-    if plan.image or not (directory and posixpath.isabs(directory)):
+def _start_check(run: Run) -> StartCheck:
+    """Return what to ask of agents. What lies in an image or a sandbox is alike on all."""
+    spec = run.job.spec
+    directory = working_directory(spec)
+    if spec.image or not (directory and posixpath.isabs(directory)):
         directory = None
-    program = sweeps.arguments_for(plan, run.rank)[0][0]
-    is_own = plan.image or (directory is None and "/" in program and not posixpath.isabs(program))
+    program = sweeps.arguments_for(spec, run.rank)[0][0]
+    is_own = spec.image or (directory is None and "/" in program and not posixpath.isabs(program))
     return StartCheck(
-        plan.user,
+        spec.user,
         directory,
         None if is_own else program,
-        None if plan.image or plan.script is None else plan.script[:_SCRIPT_HEAD_BYTES],
-        plan.env.get("PATH") or plan.inherited.get("PATH"),
-        tuple(mount.host_path for mount in plan.mounts),
+        None if spec.image or spec.script is None else spec.script[:_SCRIPT_HEAD_BYTES],
+        spec.env.get("PATH") or spec.inherited.get("PATH"),
+        tuple(mount.host_path for mount in spec.mounts),
         tuple(filter(None, run.attempt.paths or ())),
     )

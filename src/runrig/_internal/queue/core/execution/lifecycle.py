@@ -1,12 +1,16 @@
-"""Moving tasks between states, and what follows for their job and its dependents."""
+"""Moving tasks between states, and what follows for their job and its dependents.
+
+After any change to a job, call `advance`. It releases or skips the job as its dependencies end,
+puts it in its scheduling class, and ends it with its last task.
+"""
 
 from collections import deque
 
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import State
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model import catalog
-from runrig._internal.queue.core.model.catalog import LIVE
 from runrig._internal.queue.core.model.index_set import IndexSet
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job, Run
 from runrig._internal.queue.core.model.records import Failure, StopReason
@@ -18,6 +22,7 @@ _log = Logger(__name__)
 
 
 def set_state(queue: QueueState, job: Job, index: int, state: State) -> None:
+    """Move one task to a state, which ends any back-off."""
     if (task := job.tasks.get(index)) is None:
         old = job.state_of(index)
         assert old
@@ -25,17 +30,17 @@ def set_state(queue: QueueState, job: Job, index: int, state: State) -> None:
         queue.save_progress(job)
         return
     job.move(index, task.state, state)
-    queue.ended_tasks += (task.state in LIVE) - (state in LIVE)
+    queue.ended_tasks += (task.state in UNFINISHED) - (state in UNFINISHED)
     task.state = state
     if task.backoff_until:
         task.backoff_until = None
         job.backing_off.discard(index)
-        queue.timers.cancel((_end_rest, (job, index)))
+        queue.timers.cancel((_end_backoff, (job, index)))
     queue.save_task(job, index, task)
 
 
 def set_states(queue: QueueState, job: Job, old: tuple[State, ...], new: State) -> None:
-    """For a whole array at once."""
+    """Move all of a job's tasks that are in some states to another."""
     for index in [index for index, task in job.tasks.items() if task.state in old]:
         set_state(queue, job, index, new)
     job.indexes[new] = job.all_indexes((*old, new))
@@ -44,12 +49,13 @@ def set_states(queue: QueueState, job: Job, old: tuple[State, ...], new: State) 
 
 
 def back_off(queue: QueueState, job: Job, index: int, until: float) -> None:
+    """Keep a waiting task from starting until a time."""
     job.tasks[index].backoff_until = until
     job.backing_off.add(index)
-    queue.timers.set((_end_rest, (job, index)), until)
+    queue.timers.set((_end_backoff, (job, index)), until)
 
 
-def _end_rest(queue: QueueState, task: tuple[Job, int]) -> None:
+def _end_backoff(queue: QueueState, task: tuple[Job, int]) -> None:
     job, index = task
     job.backing_off.discard(index)
     job.tasks[index].backoff_until = None
@@ -57,7 +63,7 @@ def _end_rest(queue: QueueState, task: tuple[Job, int]) -> None:
 
 
 def advance(queue: QueueState, first: Job) -> None:
-    """Draw the consequences of any change to a job."""
+    """Bring a job, and all that depend on it, up to date after a change."""
     pending = deque([first])
     while pending:
         job = pending.popleft()
@@ -67,14 +73,17 @@ def advance(queue: QueueState, first: Job) -> None:
             pending += _look_at_awaited(queue, job)
         queue.exclusions.update(job)
         queue.pending.update(job, queue.now)
-        queue.unresolved.update(job)
+        queue.digest_lookups.update(job)
         if job.ended:
             _end(queue, job)
             pending += queue.dependents.get(job.id, ())
 
 
 def _look_at_awaited(queue: QueueState, job: Job) -> list[Job]:
-    """Return the services that it has begun to replace."""
+    """Drop the dependencies that are met, or skip the job for one that never will be.
+
+    A service first cancels those that it replaces. Return those of them that have thereby ended.
+    """
     replaced = []
     for awaited_id in list(job.progress.awaits):
         awaited = queue.jobs.get(awaited_id)
@@ -87,13 +96,13 @@ def _look_at_awaited(queue: QueueState, job: Job) -> list[Job]:
             break
         else:
             job.progress.awaits.remove(awaited_id)
-            catalog.unlink(queue, job, awaited_id)
+            catalog.drop_dependency(queue, job, awaited_id)
             queue.save_progress(job)
     return [each for each in replaced if each.ended]
 
 
 def _obstacle(queue: QueueState, job: Job, awaited_id: int) -> str | None:
-    """What became of a job whose success this one needs, if it has ended without that."""
+    """Return what became of a job whose success this one needs, if it has ended without that."""
     if awaited_id not in job.spec.after:
         return None
     if (awaited := history.find_job(queue, awaited_id)) is None:
@@ -106,34 +115,38 @@ def _obstacle(queue: QueueState, job: Job, awaited_id: int) -> str | None:
 
 
 def failed_dependency(queue: QueueState, job: Job) -> int | None:
+    """Return the id of a job whose success this one needs, and that has ended without it."""
     return next((each for each in job.progress.awaits if _obstacle(queue, job, each)), None)
 
 
 def revive_dependents(queue: QueueState, first: Job) -> list[Job]:
-    """Those that were skipped for a job which may now succeed. `advance` must follow for each."""
+    """Requeue and return the jobs that were skipped for one which may now succeed.
+
+    `advance` must follow for each.
+    """
     revived, pending = [], deque(history.recall_dependents(queue, first))
     while pending:
         job = pending.popleft()
         if job.indexes["skipped"] and not failed_dependency(queue, job):
-            catalog.unfile(queue, job)
+            catalog.unindex_by_state(queue, job)
             set_states(queue, job, ("skipped",), "waiting")
             job.progress.failure = job.progress.ended_at = None
-            catalog.file(queue, job)
+            catalog.index_by_state(queue, job)
             revived.append(job)
             pending += history.recall_dependents(queue, job)
     return revived
 
 
 def _end(queue: QueueState, job: Job) -> None:
-    catalog.unfile(queue, job)
-    catalog.file(queue, job)
+    catalog.unindex_by_state(queue, job)
+    catalog.index_by_state(queue, job)
     job.progress.ended_at = queue.now
     queue.save_progress(job)
     _log.info("Job {job_id} has ended: {}", job.state, job_id=job.id)
 
 
 def cancel(queue: QueueState, job: Job, index: int | None, grace: float | None) -> bool:
-    """Return whether a task was waiting. `advance` must follow."""
+    """Cancel one task, or all, and return whether any was waiting. `advance` must follow."""
     whole = index is None or bool(job.spec.shape.nodes)
     running = list(job.indexes["running"]) if index is None else job.group(index)
     for each in running:
@@ -149,7 +162,7 @@ def cancel(queue: QueueState, job: Job, index: int | None, grace: float | None) 
 
 
 def stop(queue: QueueState, run: Run, reason: StopReason, grace: float | None = None) -> None:
-    """Kill it, once the reason is stored."""
+    """Record why an attempt is to stop, and kill it once that is stored."""
     attempt = run.attempt
     if attempt.stop == reason and grace is None:
         return
@@ -161,6 +174,7 @@ def stop(queue: QueueState, run: Run, reason: StopReason, grace: float | None = 
 
 
 def kill(queue: QueueState, task_id: str, agent_id: str, grace: float | None = None) -> None:
+    """Send KILL, once all changes so far are stored."""
     policy = None if grace is None else mesos.KillPolicy(mesos.DurationInfo(round(grace * 1e9)))
     order = Call.Kill(mesos.TaskID(task_id), mesos.AgentID(agent_id), policy)
     queue.send_once_stored(Call(type="KILL", kill=order))

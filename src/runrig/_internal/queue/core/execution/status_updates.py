@@ -1,4 +1,9 @@
-"""Status updates, and asking for them after a break."""
+"""Acting on the status updates of tasks, and reconciling after each subscription.
+
+A terminal status is acknowledged only once its outcome is stored, so its agent repeats it after any
+crash. A status may also be late: it is about an attempt that has ended on record, usually as lost.
+Its task then goes on, or its success stands, or it is killed. docs/queue.md has the table.
+"""
 
 from runrig._internal.queue.core.execution import (
     agent_health,
@@ -7,10 +12,10 @@ from runrig._internal.queue.core.execution import (
     launch_failures,
     lifecycle,
     outcomes,
+    outputs,
 )
 from runrig._internal.queue.core.model.job import Run
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import retention
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
@@ -24,6 +29,7 @@ PAUSE_SECONDS = 5.0
 
 
 def on_status(queue: QueueState, status: mesos.TaskStatus) -> None:
+    """Record a status and acknowledge it. A live task that the queue does not want is killed."""
     task_id, alive = status.task_id.value, status.state in _ALIVE
     if run := queue.runs.get(task_id) or _on_late(queue, status):
         if status.container_status and status.container_status.container_id:
@@ -45,10 +51,10 @@ def on_status(queue: QueueState, status: mesos.TaskStatus) -> None:
 
 
 def _on_alive(queue: QueueState, run: Run, status: mesos.TaskStatus) -> None:
-    """Nothing here is stored, since reconciliation tells it again."""
+    """Note that the attempt is live. Nothing is stored, since reconciliation tells it again."""
     job, index, attempt = run
-    if run.task_id in queue.connection.unheard or status.paused:
-        queue.connection.unheard.pop(run.task_id, None)
+    if run.task_id in queue.subscription.unreconciled or status.paused:
+        queue.subscription.unreconciled.pop(run.task_id, None)
         if attempt.stop:
             lifecycle.kill(queue, run.task_id, attempt.agent_id)
     if status.state == "TASK_RUNNING":
@@ -63,14 +69,14 @@ def _on_alive(queue: QueueState, run: Run, status: mesos.TaskStatus) -> None:
 
 
 def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
-    """Return False if the status is kept until its cause is known."""
-    if _is_hearsay(status):
+    """End the attempt. Return False if the status is kept until its cause is known."""
+    if _lacks_cause(status):
         return True
-    ending = launch_failures.judged(queue, run, status, outcomes.result_of(status, run.attempt))
-    if ending is None:
+    result = launch_failures.attribute(queue, run, status, outcomes.result_of(status, run.attempt))
+    if result is None:
         return False
     if status.state in ("TASK_ERROR", "TASK_DROPPED"):  # Its launch may have lowered no request.
-        queue.connection.demand = None
+        queue.subscription.demand = None
         run.attempt.never_ran = run.attempt.started_at is None
     if status.reason == "REASON_TASK_UNAUTHORIZED" and status.job_end:
         run.attempt.was_refused = True
@@ -78,50 +84,51 @@ def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
         # An agent that this master never heard from has its lease from the one before.
         lease_ends = max(queue.now, queue.started_at + queue.settings.lease_seconds)
         run.attempt.paused_by = lease_ends + PAUSE_SECONDS
-    retention.note_output(queue, run, status.job_end)
-    if run.attempt.started_at is None and ending.outcome in ("succeeded", "exited", "signalled"):
+    outputs.note_output(queue, run, status.job_end)
+    if run.attempt.started_at is None and result.outcome in ("succeeded", "exited", "signalled"):
         run.attempt.started_at = run.attempt.launched_at
-    attempts.end(queue, run, ending, _time_of(queue, run, status), status.peak_memory_bytes)
+    attempts.end(queue, run, result, _time_of(queue, run, status), status.peak_memory_bytes)
     return True
 
 
-def _is_hearsay(status: mesos.TaskStatus) -> bool:
-    """Whether the agent's own update, which has the cause, is still to come."""
+def _lacks_cause(status: mesos.TaskStatus) -> bool:
+    """Return whether it is the master's summary of an end, with the agent's own still to come."""
     is_bare = status.reason == "REASON_RECONCILIATION" and status.job_end is None
     return is_bare and status.state in ("TASK_FAILED", "TASK_KILLED")
 
 
 def _time_of(queue: QueueState, run: Run, status: mesos.TaskStatus) -> float:
-    """The agent's time, since the queue may have been away, but only as far as it can be right."""
+    """Return the status's time, within what is possible. The queue may have been away since."""
     earliest = run.attempt.started_at or run.attempt.launched_at
     return max(earliest, min(status.timestamp or queue.now, queue.now))
 
 
 def _on_late(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
-    """News of an attempt that has ended on record. Return it if it is to run on after all."""
+    """Take news of an attempt that has ended on record. Return it if it is to run on after all."""
     if (found := _recorded(queue, status)) is None:
         return None
     if status.state in _ALIVE:
         if not _can_go_on(queue, found):
             return None
-        attempts.take_back(queue, run := _recalled(queue, found))
+        attempts.resume_lost(queue, run := _recalled(queue, found))
         return run
-    attempt, ending = found.attempt, outcomes.result_of(status, found.attempt)
-    if ending.outcome == "succeeded":
+    attempt, result = found.attempt, outcomes.result_of(status, found.attempt)
+    if result.outcome == "succeeded":
         is_news = attempt.outcome != "succeeded"
     else:  # A task that is not requeued has failed as lost, but it may have a cause of its own.
-        is_own = ending.outcome not in outcomes.SPEND_NO_RETRY and not _is_hearsay(status)
+        is_own = result.outcome not in outcomes.SPEND_NO_RETRY and not _lacks_cause(status)
         is_news = attempt.outcome == "lost" and is_own and not found.job.spec.requeues
     if is_news or (status.job_end and status.job_end.output and attempt.kept_bytes is None):
         run = _recalled(queue, found)
-        retention.note_output(queue, run, status.job_end)
+        outputs.note_output(queue, run, status.job_end)
         if is_news:
-            attempts.end_late(queue, run, ending, status.peak_memory_bytes)
+            attempts.end_late(queue, run, result, status.peak_memory_bytes)
         queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
     return None
 
 
 def _recorded(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
+    """Return the attempt that the status is about, from memory or as a copy from the history."""
     parts = status.task_id.value.split(".")
     if len(parts) != 3 or not all(part.isdecimal() and len(part) < 19 for part in parts):
         return None
@@ -133,6 +140,7 @@ def _recorded(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
 
 
 def _recalled(queue: QueueState, run: Run) -> Run:
+    """Bring an attempt back from the history, so that it can be changed."""
     job = history.recall(queue, run.job)
     attempt = history.recall_attempt(queue, job, run.rank, run.attempt.number)
     assert attempt
@@ -140,7 +148,7 @@ def _recalled(queue: QueueState, run: Run) -> Run:
 
 
 def _can_go_on(queue: QueueState, run: Run) -> bool:
-    """It was lost with its agent, and nothing has taken its place."""
+    """Return whether it was lost with its agent, and nothing has taken its place."""
     job, index, attempt = run
     task = history.find_task(queue, job, index)
     if not task or job.spec.shape.nodes > 1 or attempt.stop or attempt.outcome != "lost":
@@ -150,22 +158,23 @@ def _can_go_on(queue: QueueState, run: Run) -> bool:
 
 
 def reconcile_all(queue: QueueState) -> None:
-    """Also of tasks that only the master knows, which are then killed."""
-    queue.connection.unheard = dict.fromkeys(queue.runs)
+    """Ask for the state of every running task, and of any that only the master knows."""
+    queue.subscription.unreconciled = dict.fromkeys(queue.runs)
     queue.send_once_stored(Call(type="RECONCILE", reconcile=Call.Reconcile()))
-    _reconcile_unheard(queue)
+    _reconcile_remaining(queue)
 
 
-def _reconcile_unheard(queue: QueueState, _: None = None) -> None:
-    if not (queue.connection.up and queue.connection.unheard):
+def _reconcile_remaining(queue: QueueState, _: None = None) -> None:
+    """Ask about the tasks that have not been heard of, again and again until all have."""
+    if not (queue.subscription.is_active and queue.subscription.unreconciled):
         return
     tasks = [
         Call.Reconcile.Task(
             mesos.TaskID(task_id), mesos.AgentID(queue.runs[task_id].attempt.agent_id)
         )
-        for task_id in queue.connection.unheard
+        for task_id in queue.subscription.unreconciled
     ]
     for start in range(0, len(tasks), _TASKS_PER_RECONCILE):
         body = Call.Reconcile(tuple(tasks[start : start + _TASKS_PER_RECONCILE]))
         queue.send_once_stored(Call(type="RECONCILE", reconcile=body))
-    queue.timers.set((_reconcile_unheard, None), queue.now + _RECONCILE_SECONDS)
+    queue.timers.set((_reconcile_remaining, None), queue.now + _RECONCILE_SECONDS)

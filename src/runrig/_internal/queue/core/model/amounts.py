@@ -1,93 +1,53 @@
-"""The three resources that a job asks for, in exact thousandths."""
+"""How the scalar resources of a task are stored, and how they are put into words.
+
+There is no arithmetic here. `quantities_of` gives the form on which `resources` computes.
+"""
 
 import functools
-from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from runrig._internal.base.units import short_size_text
 from runrig._internal.resources import Quantities
-from runrig.wire import mesos
-
-UNLIMITED = 2**62
 
 
 class Amounts(NamedTuple):
+    """The stored form of the three scalars that every job states, in thousandths."""
+
     cpus: int = 0
     mem: int = 0  # Of a MiB.
     gpus: int = 0
 
-    def plus(self, other: "Amounts") -> "Amounts":
-        return Amounts(self.cpus + other.cpus, self.mem + other.mem, self.gpus + other.gpus)
 
-    def minus(self, other: "Amounts") -> "Amounts":
-        """Never below zero."""
-        return Amounts(
-            max(0, self.cpus - other.cpus),
-            max(0, self.mem - other.mem),
-            max(0, self.gpus - other.gpus),
-        )
-
-    def times(self, count: int) -> "Amounts":
-        return Amounts(self.cpus * count, self.mem * count, self.gpus * count)
-
-    def covers(self, other: "Amounts") -> bool:
-        return self.cpus >= other.cpus and self.mem >= other.mem and self.gpus >= other.gpus
-
-    def share_of(self, whole: "Amounts") -> float:
-        """The dominant one."""
-        return max(part / (total or UNLIMITED) for part, total in zip(self, whole, strict=True))
-
-    def resources(self) -> tuple[mesos.Resource, ...]:
-        return tuple(
-            mesos.Resource(name, "SCALAR", scalar=mesos.Value.Scalar(amount / 1000))
-            for name, amount in zip(self._fields, self, strict=True)
-            if amount
-        )
-
-    def __str__(self) -> str:
-        *most, last = [self.text(name) for name in self._fields if name != "gpus" or self.gpus]
-        return f"{', '.join(most)} and {last}"
-
-    def text(self, name: str) -> str:
-        amount = getattr(self, name) / 1000
-        if name != "mem":
-            return counted(amount, name[:3].upper())
-        size = f"{round(amount / 1024, 2):g}G" if amount >= 1024 else f"{round(amount, 1):g}M"
-        return f"{size} of memory"
-
-
-NOTHING = Amounts()
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
-
-
-def total(parts: Iterable[Amounts]) -> Amounts:
-    return Amounts(*map(sum, zip(*parts, strict=True)))
-
-
-def thousandths(resource: mesos.Resource) -> int:
-    return round(resource.scalar.value * 1000) if resource.scalar else 0
-
-
-def amounts_in(resources: Iterable[mesos.Resource]) -> Amounts:
-    found = dict.fromkeys(Amounts._fields, 0)
-    for resource in resources:
-        if resource.name in found:
-            found[resource.name] += thousandths(resource)
-    return Amounts(**found)
-
-
-def limits_in(limits: Mapping[str, mesos.Value.Scalar]) -> Amounts:
-    return Amounts(
-        *(round(limits[n].value * 1000) if n in limits else UNLIMITED for n in Amounts._fields)
-    )
-
-
+# The stored form of any other scalars: each name with its thousandths, sorted by name.
 OtherScalars = tuple[tuple[str, int], ...]
 
 
 @functools.lru_cache(4096)
 def quantities_of(amounts: Amounts, other: OtherScalars) -> Quantities:
+    """Return all the scalars together. The result is shared, and must not be changed."""
     named = zip(amounts._fields, amounts, strict=True)
     return {name: amount for name, amount in (*named, *other) if amount}
+
+
+def describe(scalars: Quantities) -> str:
+    """Return a phrase such as "2 CPUs, 4G of memory and 1 GPU". It always has the first two."""
+    *most, last = (
+        describe_one(name, amount) for name, amount in ({"cpus": 0, "mem": 0} | scalars).items()
+    )
+    return f"{', '.join(most)} and {last}"
+
+
+def describe_one(name: str, thousandths: int) -> str:
+    """Return a phrase such as "2 CPUs", "4G of memory" or "1 of 'licence'"."""
+    amount = thousandths / 1000
+    if name in ("cpus", "gpus"):
+        return counted(amount, name[:3].upper())
+    if name in ("mem", "disk"):
+        size = short_size_text(amount * 2**20, "MG", 2 if amount >= 1024 else 1)
+        return f"{size} of {'memory' if name == 'mem' else name}"
+    return f"{amount:,.10g} of {name!r}"
+
+
+def counted(count: float, noun: str) -> str:
+    """Return the count with its noun, in the plural unless it is 1."""
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"

@@ -10,36 +10,36 @@ from runrig._internal.queue.core.model.state import (
     QueueState,
     progress_key,
     spec_key,
-    tally_key,
     task_key,
+    totals_key,
 )
 
 _Key = TypeVar("_Key")
-LIVE = ("waiting", "running")
 
 
 def add(queue: QueueState, job: Job) -> None:
-    plan = job.spec
+    """Enter a job in all tables. It stores nothing."""
+    spec = job.spec
     queue.jobs[job.id] = job
-    queue.by_name.setdefault(plan.name, {})[job.id] = job
+    queue.by_name.setdefault(spec.name, {})[job.id] = job
     queue.spec_bytes += job.size
-    if plan.key:
-        queue.by_key.setdefault((plan.user, plan.key), []).append(job)
+    if spec.key:
+        queue.by_key.setdefault((spec.user, spec.key), []).append(job)
     if job.progress.in_history:
         queue.overridden.add(job.id)
     for awaited in job.progress.awaits:
         queue.dependents.setdefault(awaited, {})[job] = None
-    file(queue, job)
+    index_by_state(queue, job)
 
 
-def unlink(queue: QueueState, job: Job, awaited: int) -> None:
+def drop_dependency(queue: QueueState, job: Job, awaited: int) -> None:
     del queue.dependents[awaited][job]
     if not queue.dependents[awaited]:
         del queue.dependents[awaited]
 
 
-def file(queue: QueueState, job: Job) -> None:
-    """Among the ended jobs or the unfinished, as it now is."""
+def index_by_state(queue: QueueState, job: Job) -> None:
+    """Enter the job among the ended jobs or the unfinished, as it now is."""
     if job.ended:
         queue.ended[job.id] = job
     else:
@@ -47,19 +47,22 @@ def file(queue: QueueState, job: Job) -> None:
         queue.roles[job.spec.role] += 1
 
 
-def unfile(queue: QueueState, job: Job) -> None:
+def unindex_by_state(queue: QueueState, job: Job) -> None:
+    """Undo `index_by_state`, ahead of a change that may end or reopen the job."""
     queue.ended.pop(job.id, None)
     if queue.unfinished.pop(job.id, None):
-        release(queue.roles, job.spec.role)
+        decrement(queue.roles, job.spec.role)
 
 
-def release(counts: Counter[_Key], key: _Key) -> None:
+def decrement(counts: Counter[_Key], key: _Key) -> None:
+    """Lower a count, and drop it at zero."""
     counts[key] -= 1
     if not counts[key]:
         del counts[key]
 
 
 def save_spec(queue: QueueState, job: Job) -> None:
+    """Store the job's spec, and count its size."""
     encoded = msgspec.Raw(msgspec.msgpack.encode(job.spec))
     queue.spec_bytes += len(encoded) - job.size
     job.size = len(encoded)
@@ -67,18 +70,18 @@ def save_spec(queue: QueueState, job: Job) -> None:
 
 
 def remove(queue: QueueState, job: Job) -> None:
-    """From memory and from the store."""
-    plan = job.spec
-    unfile(queue, job)
-    del queue.jobs[job.id], queue.by_name[plan.name][job.id]
-    if not queue.by_name[plan.name]:
-        del queue.by_name[plan.name]
-    if plan.key:
-        queue.by_key[plan.user, plan.key].remove(job)
-        if not queue.by_key[plan.user, plan.key]:
-            del queue.by_key[plan.user, plan.key]
+    """Take a job out of memory and out of the store."""
+    spec = job.spec
+    unindex_by_state(queue, job)
+    del queue.jobs[job.id], queue.by_name[spec.name][job.id]
+    if not queue.by_name[spec.name]:
+        del queue.by_name[spec.name]
+    if spec.key:
+        queue.by_key[spec.user, spec.key].remove(job)
+        if not queue.by_key[spec.user, spec.key]:
+            del queue.by_key[spec.user, spec.key]
     for awaited in job.progress.awaits:
-        unlink(queue, job, awaited)
+        drop_dependency(queue, job, awaited)
     queue.overridden.discard(job.id)
     queue.spec_bytes -= job.size
     queue.ended_tasks -= len(job.tasks)
@@ -86,5 +89,5 @@ def remove(queue: QueueState, job: Job) -> None:
         queue.journal.delete(task_key(job.id, index))
     queue.journal.delete(spec_key(job.id))
     queue.journal.delete(progress_key(job.id))
-    if plan.is_array:
-        queue.journal.delete(tally_key(job.id))
+    if spec.is_array:
+        queue.journal.delete(totals_key(job.id))

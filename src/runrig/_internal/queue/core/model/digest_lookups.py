@@ -1,4 +1,7 @@
-"""The jobs that wait only to learn their image's digest. `pinning.py` has the rules."""
+"""The jobs that wait only to learn their image's digest.
+
+`execution/image_digests.py` has the rules.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,45 +10,57 @@ from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import Shape
 
 
-class Need(NamedTuple):
-    """Jobs that agree in these can share a question."""
+class LookupKey(NamedTuple):
+    """Jobs that agree in these can share a lookup."""
 
     image: str
     shape: Shape
     role: str
-    service: int | None  # Its id. It never gives up, so it backs off alone.
+    service: int | None  # Its id. A service never gives up, so it backs off alone.
 
 
-def need_of(job: Job) -> Need | None:
-    plan = job.spec
-    if not (plan.image and job.needs_digest):
+def lookup_key(job: Job) -> LookupKey | None:
+    """Return the key of the lookup that the job needs now, if it needs one."""
+    spec = job.spec
+    if not (spec.image and job.needs_digest):
         return None
-    return Need(plan.image, plan.shape, plan.role, job.id if plan.service else None)
+    return LookupKey(spec.image, spec.shape, spec.role, job.id if spec.service else None)
 
 
 @dataclass
-class Search:
+class DigestLookup:
+    """The jobs that wait for one lookup, and how it has fared."""
+
     jobs: dict[Job, None] = field(default_factory=dict)
     failures: int = 0  # In a row.
     failing_since: float | None = None
     cause: str | None = None
 
 
-class Unresolved:
-    """A search is due, or else has a question out or a timer set."""
+class DigestLookups:
+    """All lookups. Each is due, lacks an agent, has a question out, or has a timer set."""
 
     def __init__(self) -> None:
-        self.searches: dict[Need, Search] = {}
-        self.due: dict[Need, None] = {}
-        self._needs: dict[Job, Need] = {}
+        self.by_key: dict[LookupKey, DigestLookup] = {}
+        self.due: dict[LookupKey, None] = {}
+        self.without_agent: dict[LookupKey, None] = {}
+        self._keys: dict[Job, LookupKey] = {}
 
     def update(self, job: Job) -> None:
-        old, new = self._needs.get(job), need_of(job)
+        """Put the job in the lookup that it now needs, if any."""
+        old, new = self._keys.get(job), lookup_key(job)
         if old == new:
             return
         if old:
-            del self._needs[job], self.searches[old].jobs[job]
+            del self._keys[job], self.by_key[old].jobs[job]
+            if old in self.without_agent and not self.by_key[old].jobs:
+                del self.without_agent[old], self.by_key[old]
         if new:
-            if new not in self.searches:
-                self.searches[new], self.due[new] = Search(), None
-            self._needs[job], self.searches[new].jobs[job] = new, None
+            if new not in self.by_key:
+                self.by_key[new], self.due[new] = DigestLookup(), None
+            self._keys[job], self.by_key[new].jobs[job] = new, None
+
+    def note_agents_changed(self) -> None:
+        """Make the lookups that lacked an agent due again."""
+        self.due |= self.without_agent
+        self.without_agent.clear()

@@ -14,6 +14,8 @@ ORDER = 6  # By agent: to delete the job's output there. It has no value once th
 
 
 class HistoryRow(NamedTuple):
+    """One record. Of two with the same job, kind and item, the higher version counts."""
+
     job: int
     kind: int
     item: str
@@ -22,6 +24,8 @@ class HistoryRow(NamedTuple):
 
 
 class JobSummary(NamedTuple):
+    """What ended jobs are searched by."""
+
     name: str
     user: str
     role: str
@@ -32,6 +36,8 @@ class JobSummary(NamedTuple):
 
 
 class HistoryFilter(NamedTuple):
+    """Which jobs a search is for. A field that is left out rules out none."""
+
     name: str | None = None
     user: str | None = None
     role: str | None = None
@@ -43,6 +49,8 @@ class HistoryFilter(NamedTuple):
 
 
 class HistoryReader(Protocol):
+    """The history as the core reads it. Its methods block briefly, and change nothing."""
+
     def value(self, job: int, kind: int, item: str = "") -> bytes | None: ...
 
     def last_job(self) -> int: ...
@@ -52,7 +60,7 @@ class HistoryReader(Protocol):
     def roles(self) -> list[str]: ...
 
     def changed_tasks(self, job: int, cursor: int, limit: int) -> list[tuple[int, int]]:
-        """The first changes after the cursor, each with its task's index."""
+        """Return the first changes after the cursor, each with its task's index."""
 
     def job_ids(
         self, wanted: HistoryFilter, limit: int, *, newest_first: bool = False
@@ -61,11 +69,12 @@ class HistoryReader(Protocol):
     def count_jobs(self, wanted: HistoryFilter) -> int: ...
 
     def totals(self, excluded: Iterable[int]) -> list[tuple[str, str, int, int]]:
-        """Each user and role, with the number of their jobs and the bytes that those keep."""
+        """Return each user and role, with their number of jobs and the bytes that those keep."""
 
     def dependents(self, job: int) -> list[int]:
-        """The jobs that still await it, because they were skipped or cancelled."""
+        """Return the jobs that still await it, because they were skipped or cancelled."""
 
     def agents_with_orders(self) -> list[str]: ...
 
-    def orders(self, agent_id: str, limit: int) -> list[HistoryRow]: ...
+    def orders(self, agent_id: str, limit: int) -> list[HistoryRow]:
+        """Return some of the orders that an agent has yet to carry out."""

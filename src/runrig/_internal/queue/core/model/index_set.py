@@ -6,7 +6,10 @@ from itertools import chain, islice
 
 
 class IndexSet:
-    """`edges` alternates between a range's first index and the one after its last."""
+    """A mutable set of integers, which costs by its runs and not by its size.
+
+    `edges` alternates between a run's first index and the one after its last.
+    """
 
     __slots__ = ("_count", "edges")
 
@@ -36,10 +39,12 @@ class IndexSet:
         self._set(start, stop, inside=False)
 
     def count_in(self, start: int, stop: int) -> int:
+        """Return how many members are at least `start` and below `stop`."""
         low, high = bisect_right(self.edges, start), bisect_left(self.edges, stop)
         return _count([start] * (low % 2) + self.edges[low:high] + [stop] * (high % 2))
 
     def page(self, offset: int, limit: int) -> list[int]:
+        """Return up to `limit` members, in order, after the first `offset`."""
         found: list[int] = []
         for span in self.spans():
             found += islice(span[offset:], limit - len(found))
@@ -54,6 +59,7 @@ class IndexSet:
 
 
 def union(spans: Iterable[range]) -> IndexSet:
+    """Return the set of all that are in any of the ranges."""
     edges: list[int] = []
     for span in sorted(spans, key=lambda span: span.start):
         if edges and span.start <= edges[-1]:

@@ -1,156 +1,246 @@
-"""What the operator API last said of agents and roles."""
+"""The queue's copy of the cluster's agents and of its roles' limits.
+
+The master sends each change (`master/transports/queue_session.py`). An agent's state, its total
+resources and the limits are current whenever a request or a scheduler event is handled. Only what
+is allocated lags, so it guides backfill, the choice of ports and `why`, and never a refusal.
+"""
 
 import functools
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from runrig._internal.queue.core.model.amounts import NOTHING, Amounts, amounts_in, limits_in, total
+from runrig._internal.queue.core.model.messages import (
+    AgentAllocation,
+    AgentsChanged,
+    AgentStatus,
+    QuotasChanged,
+)
 from runrig._internal.queue.core.model.records import Shape, Volume
+from runrig._internal.resources import (
+    NOTHING,
+    Quantities,
+    Ranges,
+    ResourceKind,
+    Resources,
+    fitting,
+    from_wire,
+    quantities,
+)
+from runrig._internal.resources.constraints import Constraints
+from runrig._internal.scheduling.roles import RoleTree
 from runrig.wire import mesos
-from runrig.wire._attributes import has_value
-from runrig.wire.master import Response
+from runrig.wire.scheduler import AttributeConstraint
 
-_SECONDS_KEPT_PER_AGENT = 0.01  # Asking then takes about a hundredth of a core, at any size.
+_CACHED_SHAPES = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Agent:
+    """An agent as the queue knows it."""
+
     id: str
-    host: str
-    attributes: tuple[mesos.Attribute, ...]
-    resources: tuple[mesos.Resource, ...]
-    allocated: tuple[mesos.Resource, ...] = ()
-    open: bool = False  # Tasks can start there.
-    foreign: Amounts = NOTHING  # Allocated to other frameworks.
-    problem: str | None = None  # Why it takes no job.
-    is_away: bool = True  # It is disconnected or awaited, and not drained.
-    is_drained: bool = False
-    _free: dict[str, Amounts] = field(default_factory=dict, compare=False)
+    info: mesos.AgentInfo
+    total: Resources
+    is_open: bool  # Tasks can start there.
+    is_away: bool  # It is disconnected or awaited, and not cordoned.
+    is_cordoned: bool
+    problem: str | None  # Why it takes no job.
+    allocated: Resources = NOTHING
+    foreign: Quantities = field(default_factory=dict)  # Allocated to other frameworks.
 
-    def capacity(self, role: str) -> Amounts:
-        return amounts_in(each for each in self.resources if is_open_to(each, role))
+    @property
+    def host(self) -> str:
+        return self.info.hostname
 
-    def free(self, role: str) -> Amounts:
-        if role not in self._free:
-            taken = amounts_in(each for each in self.allocated if is_open_to(each, role))
-            self._free[role] = self.capacity(role).minus(taken)
-        return self._free[role]
+    def capacity(self, role: str) -> Quantities:
+        """Return the scalars that the role could have here, were nothing running."""
+        return _usable(self.total, role).scalars
 
-    def ports(self, role: str) -> list[range]:
-        return port_spans(each for each in self.resources if is_open_to(each, role))
+    def free(self, role: str) -> Quantities:
+        """Return the scalars that the role could have here, beside what is allocated."""
+        return quantities.excess(self.capacity(role), _usable(self.allocated, role).scalars)
 
-    def volume(self, wanted: Volume) -> mesos.Resource | None:
-        return find_volume(self.resources, wanted) if wanted.host in (None, self.host) else None
+    def has_room_for(self, shape: Shape, role: str) -> bool:
+        """Return whether the scalars of one task of the shape are free here."""
+        return quantities.covers(self.free(role), shape.quantities)
+
+    def ports(self, role: str) -> Ranges:
+        """Return the ports that the role could have here, whether or not they are free."""
+        return ports_in(_usable(self.total, role))
+
+    def volume(self, wanted: Volume) -> ResourceKind | None:
+        """Return the volume if it is here, whichever role it is reserved for."""
+        return find_volume(self.total, self.host, wanted)
 
     def suits(self, shape: Shape, role: str) -> bool:
-        """Whether its attributes and volumes are right, whatever its size."""
+        """Return whether it has the attributes and the volumes of the shape, whatever its size."""
         if not (shape.on or shape.volumes):
             return True
         volumes = map(self.volume, shape.volumes)
-        return matches(shape, self.host, self.attributes) and all(
-            volume and is_open_to(volume, role) for volume in volumes
+        return meets_constraints(shape, self.info) and all(
+            volume and fitting.is_open_to(role, volume) for volume in volumes
+        )
+
+    def could_hold(self, shape: Shape, role: str) -> bool:
+        """Return whether one task of the shape would fit here, were nothing running."""
+        return (
+            self.suits(shape, role)
+            and fitting.units_in(self.total, scalars_of(shape), may_use(role)) > 0
+            and (not shape.ports or self.ports(role).count() >= shape.ports)
         )
 
 
+@dataclass(slots=True)
+class _Feasible:
+    """The agents that could hold one shape in one role."""
+
+    agents: dict[str, Agent]
+    changes_seen: int  # How many entries of `Inventory._changes` it reflects.
+
+
 class Inventory:
+    """All agents and limits, with a cache of the agents that could hold each shape."""
+
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
-        self.down: tuple[str, ...] = ()  # The hosts of unreachable agents.
-        self.capacity = NOTHING
-        self.taken_at = -math.inf
-        self.version = 0
-        self._limits: dict[str, Amounts] = {}
-        self.able = functools.lru_cache(1024)(self._able)
+        self.unreachable: dict[str, str] = {}  # Host names, by agent id.
+        self.capacity: Quantities = {}  # Of all agents together.
+        self.roles = RoleTree()  # It has the limits. Its accounts stay empty.
+        self.excluded_from_shares: frozenset[str] = frozenset()
+        self.version = 0  # Rises when an agent changes, other than in what is allocated.
+        self._feasible: dict[tuple[Shape, str], _Feasible] = {}  # The least recently used first.
+        self._changes: list[str] = []  # The ids of agents, in the order in which they changed.
 
-    def set_agents(
-        self, answer: Response.GetAgents, ours: Mapping[str, Amounts], now: float
-    ) -> None:
-        agents = [
-            Agent(info.id.value, info.hostname, info.attributes, info.resources)
-            for info in answer.recovered_agents
-            if info.id
-        ]
-        agents += [
-            Agent(
-                info.id.value,
-                info.hostname,
-                info.attributes,
-                agent.total_resources,
-                agent.allocated_resources,
-                agent.active and not (agent.deactivated or agent.problem),
-                amounts_in(agent.allocated_resources).minus(ours.get(info.id.value, NOTHING)),
-                agent.problem,
-                not (agent.active or agent.deactivated),
-                bool(agent.deactivated),
-            )
-            for agent in answer.agents
-            if (info := agent.agent_info).id
-        ]
-        self.agents = {agent.id: agent for agent in agents}
-        self.capacity = total(amounts_in(agent.resources) for agent in agents)
-        self.taken_at, self.version = now, self.version + 1
-        self.able.cache_clear()
+    def update_agents(self, changed: AgentsChanged) -> None:
+        for status in changed.present:
+            self._put(status)
+        for agent_id in (*changed.unreachable, *changed.removed):
+            self._remove(agent_id)
+        self.unreachable |= changed.unreachable
+        self.version += 1
+        if len(self._changes) > 2 * len(self.agents):  # Starting afresh now costs less.
+            self._feasible.clear()
+            self._changes.clear()
 
-    @property
-    def shelf_life(self) -> float:
-        return _SECONDS_KEPT_PER_AGENT * len(self.agents)
+    def update_allocation(self, allocation: AgentAllocation) -> None:
+        if agent := self.agents.get(allocation.agent_id):
+            agent.allocated, agent.foreign = from_wire(allocation.allocated), allocation.foreign
 
-    def set_limits(self, roles: Iterable[Response.GetAccounts.Role]) -> None:
-        self._limits = {role.name: limits_in(role.limits) for role in roles if role.limits}
+    def update_quotas(self, changed: QuotasChanged) -> None:
+        self.roles = RoleTree.of(changed.quotas)
+        self.excluded_from_shares = changed.excluded_from_shares
 
-    def limits(self, role: str) -> Iterator[tuple[str, Amounts]]:
-        """The role's own, and its ancestors'."""
-        while role:
-            if role in self._limits:
-                yield role, self._limits[role]
-            role = role.rpartition("/")[0]
+    def feasible(self, shape: Shape, role: str) -> Collection[Agent]:
+        """Return the agents that could hold one task of the shape, were nothing running there.
 
-    def _able(self, shape: Shape, role: str) -> list[Agent]:
-        """The agents that could hold such a task, were nothing else there."""
-        return [
-            agent
-            for agent in self.agents.values()
-            if agent.suits(shape, role)
-            and agent.capacity(role).covers(shape.amounts)
-            and (not shape.ports or sum(map(len, agent.ports(role))) >= shape.ports)
-        ]
+        Only agents that have changed since the last call are examined again, so that a large
+        cluster can register while jobs wait.
+        """
+        if (cached := self._feasible.pop((shape, role), None)) is None:
+            found = {a.id: a for a in self.agents.values() if a.could_hold(shape, role)}
+            cached = _Feasible(found, len(self._changes))
+        for agent_id in self._changes[cached.changes_seen :]:
+            if (agent := self.agents.get(agent_id)) and agent.could_hold(shape, role):
+                cached.agents[agent_id] = agent
+            else:
+                cached.agents.pop(agent_id, None)
+        cached.changes_seen = len(self._changes)
+        self._feasible[shape, role] = cached
+        if len(self._feasible) > _CACHED_SHAPES:
+            del self._feasible[next(iter(self._feasible))]
+        return cached.agents.values()
 
+    def _put(self, status: AgentStatus) -> None:
+        agent = Agent(
+            status.id,
+            status.info,
+            from_wire(status.total),
+            is_open=status.is_connected and not (status.is_cordoned or status.problem),
+            is_away=not (status.is_connected or status.is_cordoned),
+            is_cordoned=status.is_cordoned,
+            problem=status.problem,
+        )
+        if old := self.agents.get(agent.id):
+            quantities.subtract(self.capacity, old.total.scalars)
+        quantities.add(self.capacity, agent.total.scalars)
+        self.agents[agent.id] = agent
+        self.unreachable.pop(agent.id, None)
+        self._changes.append(agent.id)
+        if status.allocation:
+            self.update_allocation(status.allocation)
 
-def is_within(role: str, ancestor: str) -> bool:
-    return f"{role}/".startswith(f"{ancestor}/")
-
-
-def reserved_for(resource: mesos.Resource) -> str | None:
-    role = resource.reservations[-1].role if resource.reservations else resource.role
-    return None if role == "*" else role
-
-
-def is_open_to(resource: mesos.Resource, role: str) -> bool:
-    owner = reserved_for(resource)
-    return not resource.revocable and (owner is None or is_within(role, owner))
+    def _remove(self, agent_id: str) -> None:
+        self.unreachable.pop(agent_id, None)
+        if old := self.agents.pop(agent_id, None):
+            quantities.subtract(self.capacity, old.total.scalars)
+            self._changes.append(agent_id)
 
 
-def matches(shape: Shape, host: str, attributes: tuple[mesos.Attribute, ...]) -> bool:
-    return all(
-        host == value
-        if key == "host"
-        else any(each.name == key and has_value(each, value) for each in attributes)
+# A job's shape, in the terms of `resources`
+
+
+@functools.lru_cache(_CACHED_SHAPES)
+def scalars_of(shape: Shape) -> Resources:
+    """Return the scalars of one task, as resources that name no reservation."""
+    return Resources({ResourceKind.of(name): amount for name, amount in shape.quantities.items()})
+
+
+def may_use(role: str) -> fitting.MayUse:
+    """Return the test of which kinds of resource a job in the role may use."""
+    return functools.partial(fitting.is_open_to, role)
+
+
+def constraints_of(shape: Shape) -> tuple[AttributeConstraint, ...]:
+    """Return the job's `--on` as constraints, all of which an agent must meet."""
+    selector, predicate = AttributeConstraint.Selector, AttributeConstraint.Predicate
+    return tuple(
+        AttributeConstraint(
+            selector(pseudoattribute_type="HOSTNAME")
+            if key == "host"
+            else selector(attribute_name=key),
+            predicate(has_value=predicate.TextEquals(value)),
+        )
         for key, value in shape.on
     )
 
 
-def find_volume(resources: Iterable[mesos.Resource], wanted: Volume) -> mesos.Resource | None:
-    for each in resources:
-        if each.disk and each.disk.persistence and each.disk.persistence.id == wanted.name:
-            return each
+def meets_constraints(shape: Shape, agent: mesos.AgentInfo) -> bool:
+    return not shape.on or _compiled_constraints(shape).allow(agent)
+
+
+def find_volume(resources: Resources, host: str, wanted: Volume) -> ResourceKind | None:
+    """Return the volume among a host's resources, unless the job is tied to another host's."""
+    if wanted.host not in (None, host):
+        return None
+    return next((kind for kind in resources if kind.volume_id == wanted.name), None)
+
+
+def ports_in(resources: Resources) -> Ranges:
+    """Return all the ports among the resources, under whatever reservations."""
+    return Ranges.of(
+        span for kind, ports in resources.items() if _is_ports(kind) for span in ports.spans
+    )
+
+
+def find_port(resources: Resources, port: int) -> Resources | None:
+    """Return that one port, with the reservation that it has among the resources."""
+    wanted = Ranges.of([(port, port)])
+    for kind, ports in resources.items():
+        if _is_ports(kind) and ports >= wanted:
+            return Resources({kind: wanted})
     return None
 
 
-def port_spans(resources: Iterable[mesos.Resource]) -> list[range]:
-    return [
-        range(span.begin, span.end + 1)
-        for each in resources
-        if each.name == "ports" and each.ranges
-        for span in each.ranges.range
-    ]
+def _is_ports(kind: ResourceKind) -> bool:
+    return kind.name == "ports" and kind.type == "RANGES"
+
+
+@functools.lru_cache(_CACHED_SHAPES)
+def _compiled_constraints(shape: Shape) -> Constraints:
+    return Constraints.of([constraints_of(shape)])
+
+
+@functools.lru_cache(4096)
+def _usable(resources: Resources, role: str) -> Resources:
+    """Return what is open to the role, less volumes and disks that must be asked for by name."""
+    return resources.where(lambda kind: fitting.is_open_to(role, kind) and not kind.disk)

@@ -1,18 +1,19 @@
-"""A job in memory: one plan, a range of indexes for each state, and its launched tasks."""
+"""A job in memory, and one attempt at one of its tasks.
 
-from __future__ import annotations
+A task is only an index in the set for its state until it is first launched. So an array of a
+million tasks is a few small records.
+"""
 
+from collections.abc import Iterable
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from runrig._internal.jobs.api import State
 from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.records import Attempt, JobSpec, Progress, Task
-
-if TYPE_CHECKING:
-    from runrig._internal.queue.core.model.pending import SchedulingClass
+from runrig._internal.resources import Quantities, quantities
 
 STATES: tuple[State, ...] = get_args(State)
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "skipped")
@@ -22,26 +23,28 @@ _PRECEDENCE: tuple[State, ...] = ("running", "waiting", *UNSUCCESSFUL, "succeede
 
 
 class Job:
-    def __init__(self, job_id: int, plan: JobSpec, progress: Progress, size: int) -> None:
+    """A job's spec, the indexes of its tasks in each state, and the tasks that were launched."""
+
+    def __init__(self, job_id: int, spec: JobSpec, progress: Progress, size: int) -> None:
         self.id = job_id
-        self.spec = plan
-        self.size = size  # Of its stored plan, in bytes.
+        self.spec = spec
+        self.size = size  # Of its stored spec, in bytes.
         self.indexes = {state: IndexSet(progress.edges.get(state, ())) for state in STATES}
         self.progress = replace(progress, edges={})
         self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
         self.backing_off: set[int] = set()  # Waiting tasks that may not start yet.
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
-        self.lane: SchedulingClass | None = None
-        self.avoided: frozenset[str] = frozenset()  # The agents that it is kept off for now.
+        self.excluded_agents: frozenset[str] = frozenset()  # Those that it is kept off for now.
 
     @property
     def key(self) -> str:
-        """Tells it from a job of the same id in another cluster, or before a restore."""
+        """What tells it from a job of the same id in another cluster, or before a restore."""
         return f"{self.id}-{int(self.spec.submitted_at * 1000):x}"
 
     @property
     def state(self) -> State:
+        """The first of `_PRECEDENCE` that any of its tasks is in."""
         return next(state for state in _PRECEDENCE if self.indexes[state])
 
     @property
@@ -57,7 +60,7 @@ class Job:
 
     @property
     def image(self) -> str | None:
-        """The name by which agents get it."""
+        """The name by which agents get its image, with the digest once that is known."""
         name, digest = self.spec.image, self.progress.image_digest
         return f"{name.strip()}@{digest}" if name and digest and "@" not in name else name
 
@@ -73,7 +76,10 @@ class Job:
         return max(0, min(waiting - len(self.backing_off), room))
 
     def counted_attempt(self, task: Task) -> Attempt:
-        """The one whose output counts. A replacement may follow a success that came late."""
+        """Return the attempt whose result and output count.
+
+        It need not be the last, since a replacement may follow a success that came late.
+        """
         if task.state != "succeeded" or self.spec.service:
             return task.attempts[-1]
         if number := self.progress.gang_attempt:
@@ -81,7 +87,11 @@ class Job:
         return next(each for each in reversed(task.attempts) if each.outcome == "succeeded")
 
     def next_group(self, agent_id: str | None = None, *, is_failing: bool = False) -> range:
-        """A task that has failed lets others go first where it did, or where others are failing."""
+        """Return the tasks to start next on an agent: the first that are ready.
+
+        A task that has failed lets others go first on the agent where it did, and on any agent that
+        `is_failing` the job's program.
+        """
         ready = (index for index in self.indexes["waiting"] if index not in self.backing_off)
         for index in chain([first := next(ready)], islice(ready, _MOST_PASSED_OVER)):
             last = task.attempts[-1] if (task := self.tasks.get(index)) else None
@@ -91,10 +101,11 @@ class Job:
         return self.group(first)
 
     def group(self, index: int) -> range:
-        """The tasks that start, fail and retry together with this one."""
+        """Return the tasks that start, fail and retry together with this one."""
         return range(self.spec.shape.nodes) if self.spec.shape.nodes else range(index, index + 1)
 
     def state_of(self, index: int) -> State | None:
+        """Return a task's state, or None if the job has no such index."""
         if task := self.tasks.get(index):
             return task.state
         return next((state for state in STATES if index in self.indexes[state]), None)
@@ -103,16 +114,18 @@ class Job:
         return union(chain.from_iterable(self.indexes[state].spans() for state in states))
 
     def move(self, index: int, old: State, new: State) -> None:
+        """Move an index between the sets of two states."""
         self.indexes[old].remove(index, index + 1)
         self.indexes[new].add(index, index + 1)
 
     def stored_progress(self) -> Progress:
+        """Return the progress as it is stored, with the index sets in it."""
         edges = {state: ranges.edges for state, ranges in self.indexes.items() if ranges}
         return replace(self.progress, edges=edges)
 
 
 class Run(NamedTuple):
-    """One attempt at one task."""
+    """One attempt at one task, with its job."""
 
     job: Job
     rank: int  # The task's index.
@@ -127,3 +140,15 @@ class Run(NamedTuple):
         """When its time limit will have ended it."""
         attempt = self.attempt
         return (attempt.started_at or attempt.launched_at) + (attempt.seconds or float("inf"))
+
+
+def held_by(runs: Iterable[Run]) -> Quantities:
+    """Return the scalars that these attempts hold together."""
+    return quantities.total(*(run.attempt.quantities for run in runs))
+
+
+class GangHost(NamedTuple):
+    """Where one rank of a gang runs."""
+
+    host: str
+    address: str  # At which the other ranks reach it.

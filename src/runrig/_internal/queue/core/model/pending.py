@@ -1,6 +1,8 @@
-"""The order in which a role's waiting jobs are served."""
+"""The jobs that have tasks ready to start, and the order in which each role serves them.
 
-from __future__ import annotations
+Jobs that are alike to the scheduler share a scheduling class, in which the oldest goes first. Only
+classes are ever sorted, so a thousand identical jobs cost what one does.
+"""
 
 import bisect
 import math
@@ -8,9 +10,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runrig._internal.queue.core.model.amounts import NOTHING, Amounts
+from runrig._internal.queue.core.model.inventory import Inventory
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import Shape
+from runrig._internal.resources import Quantities
+from runrig._internal.scheduling.shares import dominant_share
 
 # A user with a larger share goes first after this many others, or a large job could starve.
 _MOST_OVERTAKERS = 100
@@ -18,96 +22,118 @@ _MOST_SHARES = 200_000
 
 
 class SchedulingKey(NamedTuple):
+    """All that the scheduler knows of a job, but for its role and its age."""
+
     user: str
     priority: int
     shape: Shape
-    seconds: float | None
-    avoided: frozenset[str]
+    seconds: float | None  # The time limit.
+    excluded_agents: frozenset[str]
 
 
 @dataclass(eq=False)
 class SchedulingClass:
-    """Jobs that are all alike to the scheduler, oldest first. Only the first can start."""
+    """The ready jobs of one role that have the same key, oldest first. Only the first can start."""
 
     role: str
-    kind: SchedulingKey
-    since: float  # When it last started a task.
+    key: SchedulingKey
+    waiting_since: float  # When it last started a task, or else was formed.
     jobs: list[Job] = field(default_factory=list)
-    counts: dict[Job, int] = field(default_factory=dict)
-    startable: int = 0
-    overtaken: int = 0
+    counts: dict[Job, int] = field(default_factory=dict)  # Each job's part of `startable`.
+    startable: int = 0  # How many tasks could start now, given room.
+    overtaken: int = 0  # How many tasks of other users have started since its last.
     ports: tuple[int, ...] = ()  # Those that its next task asks for.
-    held_agents: tuple[str, ...] = ()
-    held_in: int = -1  # The version of the inventory in which those were chosen.
+    # For backfill: the agents on which it would reserve room, and when those were chosen.
+    reserved_agents: tuple[str, ...] = ()
+    chosen_at: float = -math.inf
+    chosen_in_version: int = -1  # Of the inventory.
     lacked_room_at: float = -math.inf
 
 
 @dataclass
 class UserShare:
-    held: Amounts = NOTHING
-    last_turn: int = 0
+    """What one user's tasks hold in one role."""
+
+    held: Quantities = field(default_factory=dict)
+    last_start: int = 0  # The serial number of the user's latest start.
 
 
 class PendingJobs:
+    """The scheduling classes of every role, and the users' shares by which they are ordered."""
+
     def __init__(self) -> None:
         self.by_role: dict[str, dict[SchedulingKey, SchedulingClass]] = {}
-        self.shares: defaultdict[tuple[str, str], UserShare] = defaultdict(
-            UserShare
-        )  # By role and user.
-        self.changed = False
-        self._turns = 0
+        # By role and user.
+        self.shares: defaultdict[tuple[str, str], UserShare] = defaultdict(UserShare)
+        self.changed = False  # Something has happened that may change what starts next.
+        self._classes: dict[Job, SchedulingClass] = {}
+        self._starts = 0
+
+    def class_of(self, job: Job) -> SchedulingClass | None:
+        """Return the job's class, or None if it has no task that is ready to start."""
+        return self._classes.get(job)
 
     def update(self, job: Job, now: float) -> None:
-        plan, count, lane = job.spec, job.startable, job.lane
-        kind = SchedulingKey(plan.user, plan.priority, plan.shape, plan.seconds, job.avoided)
-        if lane and not (count and lane.kind == kind and lane.role == plan.role):
-            self.remove(job)
+        """Put the job in the class to which it now belongs, if any."""
+        spec, count, current = job.spec, job.startable, self._classes.get(job)
+        key = SchedulingKey(spec.user, spec.priority, spec.shape, spec.seconds, job.excluded_agents)
+        if current and not (count and current.key == key and current.role == spec.role):
+            self._leave(job)
         if count:
-            lane = job.lane or self._join(job, kind, now)
-            lane.startable += count - lane.counts.get(job, 0)
-            lane.counts[job] = count
+            job_class = self._classes.get(job) or self._join(job, key, now)
+            job_class.startable += count - job_class.counts.get(job, 0)
+            job_class.counts[job] = count
             self.changed = True
 
-    def remove(self, job: Job) -> None:
-        if (lane := job.lane) is None:
-            return
-        job.lane, self.changed = None, True
-        lane.startable -= lane.counts.pop(job)
-        del lane.jobs[bisect.bisect_left(lane.jobs, job.id, key=_id)]
-        if not lane.jobs:
-            del self.by_role[lane.role][lane.kind]
-            if not self.by_role[lane.role]:
-                del self.by_role[lane.role]
+    def in_order(self, role: str, inventory: Inventory) -> list[SchedulingClass]:
+        """Return the role's classes in the order in which they are to be served."""
 
-    def in_order(self, role: str, capacity: Amounts) -> list[SchedulingClass]:
-        """By priority; then the user who holds least, or has waited longest; then by age."""
+        def rank(job_class: SchedulingClass) -> tuple[int, bool, float, int, int]:
+            share = self.shares[role, job_class.key.user]
+            is_starving = job_class.overtaken >= _MOST_OVERTAKERS
+            return (
+                -job_class.key.priority,
+                not is_starving,
+                dominant_share(share.held, inventory.capacity, inventory.excluded_from_shares),
+                share.last_start,
+                job_class.jobs[0].id,
+            )
 
-        def rank(lane: SchedulingClass) -> tuple[int, bool, float, int, int]:
-            share, patient = self.shares[role, lane.kind.user], lane.overtaken < _MOST_OVERTAKERS
-            part = share.held.share_of(capacity)
-            return -lane.kind.priority, patient, part, share.last_turn, lane.jobs[0].id
+        classes = list(self.by_role.get(role, {}).values())
+        return sorted(classes, key=rank) if len(classes) > 1 else classes
 
-        lanes = list(self.by_role.get(role, {}).values())
-        return sorted(lanes, key=rank) if len(lanes) > 1 else lanes
-
-    def served(self, lane: SchedulingClass, now: float) -> None:
-        self._turns += 1
-        self.shares[lane.role, lane.kind.user].last_turn = self._turns
-        for other in self.by_role[lane.role].values():
-            if other.kind.user != lane.kind.user:
+    def note_start(self, job_class: SchedulingClass, now: float) -> None:
+        """Record that the class has started a task, ahead of those of all other users."""
+        self._starts += 1
+        self.shares[job_class.role, job_class.key.user].last_start = self._starts
+        for other in self.by_role[job_class.role].values():
+            if other.key.user != job_class.key.user:
                 other.overtaken += 1
-        lane.since, lane.overtaken, lane.ports, lane.held_in = now, 0, (), -1
+        job_class.waiting_since, job_class.overtaken = now, 0
+        job_class.ports, job_class.chosen_at = (), -math.inf
 
     def forget_idle_users(self) -> None:
+        """Drop the shares of users who hold nothing, once there are too many."""
         if len(self.shares) > _MOST_SHARES:
-            for key in [key for key, share in self.shares.items() if not any(share.held)]:
+            for key in [key for key, share in self.shares.items() if not share.held]:
                 del self.shares[key]
 
-    def _join(self, job: Job, kind: SchedulingKey, now: float) -> SchedulingClass:
-        lanes = self.by_role.setdefault(job.spec.role, {})
-        job.lane = lanes.setdefault(kind, SchedulingClass(job.spec.role, kind, now))
-        bisect.insort(job.lane.jobs, job, key=_id)
-        return job.lane
+    def _join(self, job: Job, key: SchedulingKey, now: float) -> SchedulingClass:
+        classes = self.by_role.setdefault(job.spec.role, {})
+        job_class = classes.setdefault(key, SchedulingClass(job.spec.role, key, now))
+        bisect.insort(job_class.jobs, job, key=_id)
+        self._classes[job] = job_class
+        return job_class
+
+    def _leave(self, job: Job) -> None:
+        job_class = self._classes.pop(job)
+        self.changed = True
+        job_class.startable -= job_class.counts.pop(job)
+        del job_class.jobs[bisect.bisect_left(job_class.jobs, job.id, key=_id)]
+        if not job_class.jobs:
+            del self.by_role[job_class.role][job_class.key]
+            if not self.by_role[job_class.role]:
+                del self.by_role[job_class.role]
 
 
 def _id(job: Job) -> int:

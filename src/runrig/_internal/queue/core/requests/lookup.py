@@ -13,21 +13,26 @@ _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 class Requester(NamedTuple):
+    """The user who sent a request, and what the master says of their rights."""
+
     user: str | None
     is_operator: bool = False
     hidden: frozenset[str] = frozenset()  # Users whose jobs the ACLs keep from this one.
 
 
 class Target(NamedTuple):
+    """A whole job, or one of its tasks."""
+
     job: Job
     task: int | None = None
 
 
-def find(queue: QueueState, reference: str, caller: Requester) -> Target:
-    if job := _job(queue, reference, caller):
+def find(queue: QueueState, reference: str, requester: Requester) -> Target:
+    """Return what `JOB` or `JOB.INDEX` names, where JOB is an id or a name. Refuse if nothing."""
+    if job := _job(queue, reference, requester):
         return Target(job)
     whole, _, index = reference.rpartition(".")
-    if not (_NUMBER.fullmatch(index) and (job := _job(queue, whole, caller))):
+    if not (_NUMBER.fullmatch(index) and (job := _job(queue, whole, requester))):
         raise _absence(queue, reference, whole)
     if job.state_of(int(index)) is None:
         edges = job.all_indexes().edges
@@ -38,9 +43,10 @@ def find(queue: QueueState, reference: str, caller: Requester) -> Target:
     return Target(job, int(index))
 
 
-def find_own(queue: QueueState, reference: str, caller: Requester) -> Target:
-    target = find(queue, reference, caller)
-    if not (caller.is_operator or caller.user == target.job.spec.user):
+def find_own(queue: QueueState, reference: str, requester: Requester) -> Target:
+    """As `find`, but refuse a job that the requester may not change."""
+    target = find(queue, reference, requester)
+    if not (requester.is_operator or requester.user == target.job.spec.user):
         owner = target.job.spec.user
         raise Refusal(
             f"job {target.job.id} belongs to {owner!r}; only they or an operator can change it",
@@ -50,6 +56,7 @@ def find_own(queue: QueueState, reference: str, caller: Requester) -> Target:
 
 
 def unknown(reference: str) -> Refusal:
+    """Return the refusal for a job that does not exist, or is hidden."""
     return Refusal(f"there is no job {reference[:200]!r}", ErrorCode.NOT_FOUND)
 
 
@@ -60,14 +67,14 @@ def was_removed(queue: QueueState, reference: str) -> bool:
 def prefer_unfinished(
     queue: QueueState, target: Target, reference: str
 ) -> tuple[Target, list[Job]]:
-    """For a job that was found by name: its owner's newest unfinished one, and their others."""
-    plan, index = target.job.spec, target.task
-    if plan.name != (reference if index is None else reference.rpartition(".")[0]):
+    """For a job that was found by name, return its owner's newest unfinished one, and the rest."""
+    spec, index = target.job.spec, target.task
+    if spec.name != (reference if index is None else reference.rpartition(".")[0]):
         return target, []
     jobs = [
         job
-        for job in queue.by_name.get(plan.name, {}).values()
-        if job.spec.user == plan.user
+        for job in queue.by_name.get(spec.name, {}).values()
+        if job.spec.user == spec.user
         and job.accepted
         and not job.ended
         and (index is None or job.state_of(index))
@@ -87,20 +94,21 @@ def _absence(queue: QueueState, reference: str, whole: str) -> Refusal:
     return unknown(reference)
 
 
-def _job(queue: QueueState, reference: str, caller: Requester) -> Job | None:
+def _job(queue: QueueState, reference: str, requester: Requester) -> Job | None:
+    """Return the job with that id, or else the newest of that name."""
     if _NUMBER.fullmatch(reference):
         job = history.find_job(queue, int(reference))
-        return job if job and job.spec.user not in caller.hidden else None
+        return job if job and job.spec.user not in requester.hidden else None
     named = queue.by_name.get(reference, {}).values()
-    for user in (caller.user, None):  # The caller's own come first.
+    for user in (requester.user, None):  # The requester's own come first.
         wanted = HistoryFilter(
-            reference, user, hidden=caller.hidden, excluded=history.outdated(queue)
+            reference, user, hidden=requester.hidden, excluded=history.outdated(queue)
         )
         ids = queue.history.job_ids(wanted, 1, newest_first=True)
         ids += (
             job.id
             for job in named
-            if user in (None, job.spec.user) and job.spec.user not in caller.hidden
+            if user in (None, job.spec.user) and job.spec.user not in requester.hidden
         )
         if ids:
             return history.find_job(queue, max(ids))

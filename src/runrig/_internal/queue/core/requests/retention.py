@@ -1,4 +1,8 @@
-"""What jobs keep on the agents: where it is, removing it, and letting it expire."""
+"""For how long ended jobs are kept: until `runrig rm`, or until their role's `keep` has passed.
+
+A removed job leaves the store at once, and the history with its next write. Its agents are then
+ordered to delete its output (`execution/outputs.py`).
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,54 +15,21 @@ from runrig._internal.jobs import api
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
-from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import RemovedJob
 from runrig._internal.queue.core.model.state import QueueState, removed_key
 from runrig._internal.queue.core.requests import lookup
 from runrig._internal.queue.core.requests.lookup import Requester
-from runrig.wire import mesos
 
 MAX_JOBS_IN_A_REMOVAL = 1000
-_PLAN_BYTES_AT_ONCE = 32 * 2**20  # Of old jobs, which are read from the history to be removed.
-_MOST_HOLDERS = 64  # Listed for one job. Beyond that, every agent is told of its removal.
+_SPEC_BYTES_AT_ONCE = 32 * 2**20  # Of old jobs, which are read from the history to be removed.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0  # Between looks for expired jobs.
-
-
-def note_output(queue: QueueState, run: Run, end: mesos.JobTaskEnd | None) -> None:
-    """Record what an attempt has left. Without its agent's word, it may have left anything."""
-    (job, _, attempt), output = run, end.output if end else None
-    if not (attempt.never_ran or (output and not output.has_sandbox)):
-        note_holder(queue, run)
-    if end and end.killed_processes and not attempt.killed_processes:
-        attempt.killed_processes = end.killed_processes
-        job.progress.killed_processes += end.killed_processes
-        queue.save_tally(job)
-    if output and attempt.kept_bytes is None:
-        nothing = None if output.has_sandbox else 0
-        attempt.kept_bytes = output.kept_bytes or 0
-        attempt.log_bytes = nothing if output.log_bytes is None else output.log_bytes
-        attempt.result_files = nothing if output.result_files is None else output.result_files
-        job.progress.kept_bytes += attempt.kept_bytes
-        if attempt.kept_bytes:
-            queue.save_tally(job)
-
-
-def note_holder(queue: QueueState, run: Run) -> None:
-    progress, agent_id = run.job.progress, run.attempt.agent_id
-    if agent_id not in queue.holders:
-        queue.holders.add(agent_id)
-        queue.journal.put(f"holder/{agent_id}", lambda: True)
-    if not (progress.many_holders or agent_id in progress.holders):
-        progress.holders.append(agent_id)
-        if len(progress.holders) > _MOST_HOLDERS:
-            progress.holders, progress.many_holders = [], True
-        queue.save_progress(run.job)
 
 
 def totals(
     queue: QueueState, by: Literal["role", "user"], hidden: frozenset[str]
 ) -> dict[str, tuple[int, int]]:
-    """How many jobs each has on record, and how many bytes those keep."""
+    """Return how many jobs each role or user has on record, and how many bytes those keep."""
     found: defaultdict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
     ours = ((j.spec.user, j.spec.role, 1, j.progress.kept_bytes) for j in queue.jobs.values())
     for user, role, count, size in chain(ours, queue.history.totals(history.outdated(queue))):
@@ -74,17 +45,20 @@ def totals(
 def remove(
     queue: QueueState,
     order: api.Removal,
-    caller: Requester,
+    requester: Requester,
     answer: Callable[[api.Removed | Refusal], None],
 ) -> None:
-    """Jobs that are named go all or none. Raise a Refusal, or answer once the store has."""
+    """Remove the named jobs, all or none, or the requester's old ones.
+
+    Raise a Refusal, or answer once the store has.
+    """
     if bool(order.jobs) == (order.older_than is not None):
         raise Refusal("name jobs or give older_than, and not both")
     needed = _needed(queue)
     if order.older_than is None:
-        jobs, is_full, spared = _named(queue, order.jobs, caller, needed), False, list[int]()
+        jobs, is_full, spared = _named(queue, order.jobs, requester, needed), False, list[int]()
     else:
-        ids = _own_old(queue, order.older_than, caller, needed)
+        ids = _own_old(queue, order.older_than, requester, needed)
         jobs, is_full = _unneeded(queue, ids, needed)
         spared = sorted(needed.keys() & ids)
     for job in jobs:
@@ -104,7 +78,7 @@ def remove(
 
 
 def _needed(queue: QueueState) -> dict[int, Job]:
-    """For each job, an unfinished one that runs after it, and so may read its results."""
+    """Return, for each job, an unfinished one that runs after it and so may read its results."""
     return {
         earlier: job
         for job in queue.unfinished.values()
@@ -113,21 +87,24 @@ def _needed(queue: QueueState) -> dict[int, Job]:
 
 
 def _named(
-    queue: QueueState, references: tuple[str, ...], caller: Requester, needed: Mapping[int, Job]
+    queue: QueueState, references: tuple[str, ...], requester: Requester, needed: Mapping[int, Job]
 ) -> list[Job]:
+    """Return the jobs that are named, or refuse them all if one cannot be removed."""
     if len(references) > MAX_JOBS_IN_A_REMOVAL:
         raise Refusal(f"name at most {MAX_JOBS_IN_A_REMOVAL:,} jobs at a time")
     jobs = {}
     for reference in references:
         if lookup.was_removed(queue, reference):  # So that the call can be repeated.
             continue
-        job, index = lookup.find_own(queue, reference, caller)
+        job, index = lookup.find_own(queue, reference, requester)
         if index is not None:
             raise Refusal(f"only a whole job can be removed, such as {job.id}")
         if not job.ended:
             raise Refusal(f"job {job.id} has not ended; cancel it first", ErrorCode.CONFLICT)
         if later := needed.get(job.id):
-            name = "another user's job" if later.spec.user in caller.hidden else f"job {later.id}"
+            name = (
+                "another user's job" if later.spec.user in requester.hidden else f"job {later.id}"
+            )
             raise Refusal(
                 f"job {job.id} is needed by {name}, which has not ended", ErrorCode.CONFLICT
             )
@@ -136,34 +113,34 @@ def _named(
 
 
 def _own_old(
-    queue: QueueState, age: str, caller: Requester, needed: Mapping[int, Job]
+    queue: QueueState, age: str, requester: Requester, needed: Mapping[int, Job]
 ) -> list[int]:
-    """The ids of enough to fill a removal, even if the needed ones are among them."""
+    """Return the ids of enough old jobs to fill a removal, even if needed ones are among them."""
     try:
         ended_by = queue.now - parse_duration(age.strip().lower())
     except ValueError as error:
         raise Refusal(f"older_than: {error}") from None
-    if caller.user is None:
+    if requester.user is None:
         raise Refusal("older_than removes your own jobs, so say who you are with user")
     ids = [
         job.id
         for job in queue.ended.values()
-        if job.spec.user == caller.user and (job.progress.ended_at or 0) <= ended_by
+        if job.spec.user == requester.user and (job.progress.ended_at or 0) <= ended_by
     ]
-    wanted = HistoryFilter(user=caller.user, ended_by=ended_by, excluded=history.outdated(queue))
+    wanted = HistoryFilter(user=requester.user, ended_by=ended_by, excluded=history.outdated(queue))
     return [*ids, *queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL + len(needed))]
 
 
 def _unneeded(
     queue: QueueState, ids: list[int], needed: Mapping[int, Job]
 ) -> tuple[list[Job], bool]:
-    """As many as one removal takes, and whether that is a full one."""
+    """Return as many of the jobs as one removal takes, and whether that is a full one."""
     jobs, size = list[Job](), 0
     for job_id in ids:
         if job_id not in needed and (job := history.find_job(queue, job_id)):
             jobs.append(job)
             size += job.size
-            if len(jobs) >= MAX_JOBS_IN_A_REMOVAL or size >= _PLAN_BYTES_AT_ONCE:
+            if len(jobs) >= MAX_JOBS_IN_A_REMOVAL or size >= _SPEC_BYTES_AT_ONCE:
                 return jobs, True
     return jobs, False
 
@@ -184,23 +161,27 @@ def _remove(queue: QueueState, job: Job) -> None:
 
 
 def set_keep(queue: QueueState, seconds_by_role: dict[str, float]) -> None:
-    queue.keep = seconds_by_role
-    queue.timers.set((_expire, None), queue.now)
+    """Take the roles' `keep` settings."""
+    if seconds_by_role != queue.keep:
+        queue.keep = seconds_by_role
+        queue.timers.set((_expire, None), queue.now)
 
 
 def expires_at(queue: QueueState, job: Job) -> float | None:
+    """Return when an ended job will be removed, if its role has a `keep`."""
     seconds, ended_at = _keep_of(queue, job.spec.role), job.progress.ended_at
     return ended_at + seconds if seconds and ended_at else None
 
 
 def _keep_of(queue: QueueState, role: str) -> float | None:
-    """The role's own, or else its nearest ancestor's."""
+    """Return the role's `keep`, or else its nearest ancestor's."""
     while role and role not in queue.keep:
         role = role.rpartition("/")[0]
     return queue.keep.get(role)
 
 
 def _expire(queue: QueueState, _: None) -> None:
+    """Remove a batch of the jobs that have expired, and plan the next look."""
     if not queue.keep:
         return
     now, needed = queue.now, _needed(queue)

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from runrig._internal.jobs import api
 from runrig._internal.jobs.api import State
-from runrig._internal.jobs.constants import FAILURES_FIRST
+from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.queue.core.execution import history, outcomes
-from runrig._internal.queue.core.model.catalog import LIVE
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
@@ -240,7 +239,7 @@ def listing(
     )
     unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
     total = len(unfinished) + len(ended)
-    if not states or any(state not in LIVE for state in states):
+    if not states or any(state not in UNFINISHED for state in states):
         total += queue.history.count_jobs(wanted)
         ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
     if first_id is None:
@@ -279,7 +278,7 @@ def tasks(
 
 def has_ended(target: Target) -> bool:
     job, index = target
-    return job.ended if index is None else job.state_of(index) not in LIVE
+    return job.ended if index is None else job.state_of(index) not in UNFINISHED
 
 
 def waited(queue: QueueState, target: Target) -> api.Waited:
@@ -306,7 +305,7 @@ def changed_since(
     else:
         task = history.find_task(queue, job, only)
         merged = [(task.change, only)] if task and task.change > cursor else []
-    return (each for each in merged if not (only_ended and job.state_of(each[1]) in LIVE))
+    return (each for each in merged if not (only_ended and job.state_of(each[1]) in UNFINISHED))
 
 
 def changes(

@@ -1,125 +1,174 @@
-"""Holding room for a job that is first in line, and lending it to those that will not delay it."""
+"""Backfill: reserving room for a job that is first in line, and lending it to later ones.
+
+When a scheduling class does not fit an offer, it gets a reservation on the agents where the time
+limits of running tasks will free its room soonest, and under its role's limits. A later class may
+still start there if its own time limit ends it before then, or if it takes only what the first will
+not need. A reservation is the queue's own, unknown to the master, and is worked out afresh for each
+batch of offers. Only the choice of agents is kept for a while, since that looks at all of them.
+
+An agent and a role's limits are treated alike, as a `_Space` with an allowance and tasks in it.
+"""
 
 import heapq
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from runrig._internal.queue.core.model.amounts import Amounts, total
 from runrig._internal.queue.core.model.inventory import Agent
-from runrig._internal.queue.core.model.job import Run
+from runrig._internal.queue.core.model.job import Run, held_by
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling import quota
+from runrig._internal.scheduling.shares import dominant_share
 
-MOST_HOLDS = 4  # In one role at one time.
-# While no time limit says when the room will come, holding it may idle it for long. So for
-# a while a job lets its owner's smaller ones pass.
-_PATIENCE_SECONDS = 5.0
+MOST_RESERVATIONS = 4  # In one role at one time.
+# While no time limit says when the room will come, reserving it may idle it for long. So for
+# this long a job lets its owner's smaller ones pass.
+_SAME_USER_SECONDS = 5.0
 # Room that has just come free may be in several offers, of which only the first has arrived.
 _GATHERING_SECONDS = 3.0
-_LIMIT = ""  # Stands for the room under the role's limit, among agents' ids.
+_CHOICE_SECONDS = 2.0
+_CHOICE_SECONDS_PER_AGENT = 0.01
+_ROLE_LIMIT = ""  # Stands for the room under the role's limits, among agents' ids.
 
 
 @dataclass
 class BackfillReservation:
-    lane: SchedulingClass
-    until: float  # When time limits will have made its room.
-    spare: dict[str, Amounts]  # What the lane will not need, in each place that it holds.
+    """The room that is reserved for one scheduling class."""
+
+    job_class: SchedulingClass
+    until: float  # When time limits will have made its room. Infinite if they never will.
+    spare: dict[str, quota.Allowance]  # What the class will not need, in each space it reserves.
 
     def allows(self, other: SchedulingClass, agent_id: str, now: float) -> bool:
-        kind = other.kind
-        is_peer = (kind.user, kind.priority) == (self.lane.kind.user, self.lane.kind.priority)
-        is_patient = self.until == math.inf and now < self.lane.since + _PATIENCE_SECONDS
-        if (is_peer and is_patient) or self._ends_in_time(other, now):
+        """Return whether a task of a later class may start on the agent."""
+        key, own = other.key, self.job_class.key
+        is_peer = (key.user, key.priority) == (own.user, own.priority)
+        is_new = now < self.job_class.waiting_since + _SAME_USER_SECONDS
+        if (is_peer and is_new and self.until == math.inf) or self._ends_in_time(other, now):
             return True
         return all(
-            self.spare[place].covers(kind.shape.amounts.times(count))
-            for place, count in ((agent_id, 1), (_LIMIT, kind.shape.width))
-            if place in self.spare
+            quota.allows(self.spare[space], quantities.times(key.shape.quantities, count))
+            for space, count in ((agent_id, 1), (_ROLE_LIMIT, key.shape.width))
+            if space in self.spare
         )
 
     def lend(self, other: SchedulingClass, agent_id: str, now: float) -> None:
-        for place in () if self._ends_in_time(other, now) else (agent_id, _LIMIT):
-            if place in self.spare:
-                self.spare[place] = self.spare[place].minus(other.kind.shape.amounts)
+        """Record that a task of a later class has started on the agent."""
+        if self._ends_in_time(other, now):
+            return
+        for space in (agent_id, _ROLE_LIMIT):
+            if space in self.spare:
+                self.spare[space] = _left(self.spare[space], other.key.shape.quantities)
 
     def _ends_in_time(self, other: SchedulingClass, now: float) -> bool:
-        return other.kind.seconds is not None and now + other.kind.seconds <= self.until
+        return other.key.seconds is not None and now + other.key.seconds <= self.until
 
 
 @dataclass
-class _Room:
-    capacity: Amounts
-    runs: Collection[Run]
-    need: Amounts
+class _Space:
+    """An agent or a role's limits, with the queue's tasks in it, and what a class needs of it."""
 
-    def free_at(self, time: float) -> Amounts:
-        return self.capacity.minus(total(r.attempt.amounts for r in self.runs if r.due_at > time))
+    allowance: quota.Allowance
+    runs: Collection[Run]
+    need: Quantities
 
     def ready_at(self, now: float) -> float:
-        held = total(run.attempt.amounts for run in self.runs)
+        """Return when time limits will have made room for the need."""
+        held = held_by(self.runs)
         for run in sorted(self.runs, key=lambda run: run.due_at):
-            if self.capacity.minus(held).covers(self.need):
-                break
-            held, now = held.minus(run.attempt.amounts), max(now, run.due_at)
-        return now if self.capacity.minus(held).covers(self.need) else math.inf
+            if quota.allows(_left(self.allowance, held), self.need):
+                return now
+            quantities.subtract(held, run.attempt.quantities)
+            now = max(now, run.due_at)
+        return now if quota.allows(self.allowance, self.need) else math.inf
 
-    def lacking(self) -> float:
-        return self.need.minus(self.free_at(-math.inf)).share_of(self.need)
+    def shortfall(self) -> float:
+        """Return the largest fraction of any needed resource that is not free now."""
+        free = _left(self.allowance, held_by(self.runs))
+        limited = {name: amount for name, amount in self.need.items() if name in free}
+        return dominant_share(quantities.excess(limited, free), self.need)
 
-    def spare(self, until: float, now: float) -> Amounts:
-        return self.free_at(until if now < until < math.inf else -math.inf).minus(self.need)
+    def spare(self, until: float, now: float) -> quota.Allowance:
+        """Return what will be free at `until` beyond the need. If that is never, what is now."""
+        staying = self.runs
+        if now < until < math.inf:
+            staying = [run for run in self.runs if run.due_at > until]
+        return _left(self.allowance, quantities.total(held_by(staying), self.need))
 
 
-def hold_for(queue: QueueState, lane: SchedulingClass) -> BackfillReservation | None:
-    """None if it is not room that the lane lacks, or if waiting would never make that room."""
-    if lane.held_in != queue.inventory.version:
-        lane.held_agents, lane.held_in = _best_agents(queue, lane), queue.inventory.version
-    if not lane.held_agents:
+def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservation | None:
+    """Return a reservation for the class.
+
+    There is none if it is not room that the class lacks, or if waiting would never make that room.
+    """
+    if not (agents := _reserved_agents(queue, job_class)):
         return None
-    agents, shape = queue.inventory.agents, lane.kind.shape
-    rooms = {each: _room_on(queue, agents[each], lane) for each in lane.held_agents}
-    if limits := [limit for _, limit in queue.inventory.limits(lane.role)]:
-        runs = [run for run in queue.runs.values() if run.attempt.role == lane.role]
-        limit = Amounts(*map(min, zip(*limits, strict=True)))
-        rooms[_LIMIT] = _Room(limit, runs, shape.amounts.times(shape.width))
-        if not limit.minus(_services(runs)).covers(rooms[_LIMIT].need):
+    spaces = {agent.id: _space_on(queue, agent, job_class) for agent in agents}
+    role, shape = job_class.role, job_class.key.shape
+    if limits := quota.remaining(queue.inventory.roles.nearest(role), as_if=quota.nothing_consumed):
+        runs = [run for run in queue.runs.values() if run.attempt.role == role]
+        need = quantities.times(shape.quantities, shape.width)
+        if not quota.allows(_left(limits, _held_by_services(runs)), need):
             return None
-    if any(room.lacking() for room in rooms.values()):
-        lane.lacked_room_at = queue.now
-    elif queue.now > lane.lacked_room_at + _GATHERING_SECONDS:
+        spaces[_ROLE_LIMIT] = _Space(limits, runs, need)
+    if any(space.shortfall() for space in spaces.values()):
+        job_class.lacked_room_at = queue.now
+    elif queue.now > job_class.lacked_room_at + _GATHERING_SECONDS:
         return None
-    until = max(room.ready_at(queue.now) for room in rooms.values())
-    return BackfillReservation(
-        lane, until, {place: room.spare(until, queue.now) for place, room in rooms.items()}
-    )
+    until = max(space.ready_at(queue.now) for space in spaces.values())
+    spare = {name: space.spare(until, queue.now) for name, space in spaces.items()}
+    return BackfillReservation(job_class, until, spare)
 
 
-def _best_agents(queue: QueueState, lane: SchedulingClass) -> tuple[str, ...]:
-    """Where the room will come soonest, or most of it is there already."""
-    shape = lane.kind.shape
+def choice_seconds(queue: QueueState) -> float:
+    """Return for how long a choice of agents is kept. Choosing then costs alike at any size."""
+    return _CHOICE_SECONDS + _CHOICE_SECONDS_PER_AGENT * len(queue.inventory.agents)
+
+
+def _reserved_agents(queue: QueueState, job_class: SchedulingClass) -> list[Agent]:
+    inventory = queue.inventory
+    is_old = queue.now >= job_class.chosen_at + choice_seconds(queue)
+    if is_old or job_class.chosen_in_version != inventory.version:
+        job_class.reserved_agents = _best_agents(queue, job_class)
+        job_class.chosen_at, job_class.chosen_in_version = queue.now, inventory.version
+    return [inventory.agents[agent_id] for agent_id in job_class.reserved_agents]
+
+
+def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ...]:
+    """Return the agents where the room will come soonest, or most of it is there already."""
+    role, shape = job_class.role, job_class.key.shape
+
+    def fits_beside_services(agent: Agent) -> bool:
+        services = _held_by_services(queue.runs_on.get(agent.id, {}).values())
+        return quantities.covers(agent.capacity(role), quantities.total(services, shape.quantities))
 
     def remoteness(agent: Agent) -> tuple[float, float]:
-        room = _room_on(queue, agent, lane)
-        return room.ready_at(queue.now), room.lacking()
+        space = _space_on(queue, agent, job_class)
+        return space.ready_at(queue.now), space.shortfall()
 
-    hopeful = [
+    candidates = [
         agent
-        for agent in queue.inventory.able(shape, lane.role)
-        if agent.open
-        and agent.id not in lane.kind.avoided
-        and agent.capacity(lane.role)
-        .minus(_services(queue.runs_on.get(agent.id, {}).values()))
-        .covers(shape.amounts)
+        for agent in queue.inventory.feasible(shape, role)
+        if agent.is_open
+        and agent.id not in job_class.key.excluded_agents
+        and fits_beside_services(agent)
     ]
-    best = heapq.nsmallest(shape.width, hopeful, key=remoteness)
+    best = heapq.nsmallest(shape.width, candidates, key=remoteness)
     return tuple(agent.id for agent in best) if len(best) == shape.width else ()
 
 
-def _room_on(queue: QueueState, agent: Agent, lane: SchedulingClass) -> _Room:
+def _space_on(queue: QueueState, agent: Agent, job_class: SchedulingClass) -> _Space:
+    allowance = _left(agent.capacity(job_class.role), agent.foreign)
     runs = queue.runs_on.get(agent.id, {}).values()
-    return _Room(agent.capacity(lane.role).minus(agent.foreign), runs, lane.kind.shape.amounts)
+    return _Space(allowance, runs, job_class.key.shape.quantities)
 
 
-def _services(runs: Collection[Run]) -> Amounts:
-    return total(run.attempt.amounts for run in runs if run.job.spec.service)
+def _held_by_services(runs: Iterable[Run]) -> Quantities:
+    return held_by(run for run in runs if run.job.spec.service)
+
+
+def _left(allowance: quota.Allowance, used: Quantities) -> quota.Allowance:
+    """Return the allowance less `used`. What runs out stays as a zero, or it would be no limit."""
+    return dict.fromkeys(allowance, 0) | quantities.excess(allowance, used)

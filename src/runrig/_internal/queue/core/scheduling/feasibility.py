@@ -1,108 +1,145 @@
-"""Whether any known agent, and the role's limits, could ever hold a job."""
+"""Whether a job could ever start: on some known agent, and within its role's limits.
+
+One that could not is refused when it is submitted, unless it is forced. This ignores all that is
+running. A job that fits, but for what its role holds now, is queued and waits in `demand.py`.
+"""
+
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runrig._internal.queue.core.model.amounts import Amounts, counted
-from runrig._internal.queue.core.model.inventory import (
-    Agent,
-    Inventory,
-    is_open_to,
-    matches,
-    reserved_for,
-)
+from runrig._internal.base.spelling import suggestion
+from runrig._internal.queue.core.model.amounts import Amounts, counted, describe, describe_one
+from runrig._internal.queue.core.model.inventory import Agent, Inventory, meets_constraints
 from runrig._internal.queue.core.model.records import JobSpec, Volume
 from runrig._internal.queue.core.spec.building import BadOption
+from runrig._internal.resources import fitting, quantities
+from runrig._internal.scheduling import quota
 
 
-class Unfit(BadOption):
-    """A newer inventory may say otherwise."""
+class Obstacle(NamedTuple):
+    """Why a job can never start on the cluster as it is."""
+
+    option: str  # The one at fault.
+    cause: str
 
 
-def checked_spec(inventory: Inventory, plan: JobSpec, *, force: bool) -> JobSpec:
-    """The plan with each volume tied to its host, so that a namesake is never taken for it."""
-    if not force and (found := obstacle(inventory, plan)):
-        raise Unfit(found[0], f"the job cannot fit: {found[1]}; to queue it anyway, use --force")
-    if not plan.shape.volumes:
-        return plan
-    hosts = sorted({agent.host for agent in inventory.able(plan.shape, plan.role)})
+def checked_spec(inventory: Inventory, spec: JobSpec, *, force: bool) -> JobSpec:
+    """Refuse a job that could never start, and return its spec with each volume tied to its host.
+
+    So a volume of the same name elsewhere is never taken for it.
+    """
+    if not force and (found := obstacle(inventory, spec)):
+        raise BadOption(
+            found.option, f"the job cannot fit: {found.cause}; to queue it anyway, use --force"
+        )
+    if not spec.shape.volumes:
+        return spec
+    hosts = sorted({agent.host for agent in inventory.feasible(spec.shape, spec.role)})
     if len(hosts) > 1:
         raise BadOption(
             "volume",
-            f"volume {plan.shape.volumes[0].name!r} is on {hosts[0]!r} and on {hosts[1]!r};"
+            f"volume {spec.shape.volumes[0].name!r} is on {hosts[0]!r} and on {hosts[1]!r};"
             " choose with --on host=HOST",
         )
-    volumes = tuple(replace(v, host=hosts[0]) if hosts else v for v in plan.shape.volumes)
-    return replace(plan, shape=replace(plan.shape, volumes=volumes))
+    volumes = tuple(replace(v, host=hosts[0]) if hosts else v for v in spec.shape.volumes)
+    return replace(spec, shape=replace(spec.shape, volumes=volumes))
 
 
-def obstacle(inventory: Inventory, plan: JobSpec) -> tuple[str, str] | None:
-    """The option at fault, and a phrase that says why."""
-    shape = plan.shape
-    if not (able := inventory.able(shape, plan.role)):
-        option, cause = _lack_of_agents(list(inventory.agents.values()), plan)
-        return option, cause + _those_down(inventory.down, plan)
-    if len(able) < shape.width:
-        return "nodes", (
-            f"it needs {shape.nodes} agents with {shape.amounts} each,"
-            f" and the cluster has {len(able)}{_those_down(inventory.down, plan)}"
+def obstacle(inventory: Inventory, spec: JobSpec) -> Obstacle | None:
+    """Return why the job could never start, or None if it could."""
+    shape = spec.shape
+    if not (agents := inventory.feasible(shape, spec.role)):
+        option, cause = _why_no_agent(inventory, spec)
+        return Obstacle(option, cause + _unreachable_note(inventory, spec))
+    if len(agents) < shape.width:
+        return Obstacle(
+            "nodes",
+            f"it needs {shape.nodes} agents with {describe(shape.quantities)} each,"
+            f" and the cluster has {len(agents)}{_unreachable_note(inventory, spec)}",
         )
-    need = shape.amounts.times(shape.width)
-    for role, limit in inventory.limits(plan.role):
-        if not limit.covers(need):
-            name = _short_of(limit, need)
-            return name, (
-                f"it needs {need.text(name)}, and role {role!r} has a limit of {limit.text(name)}"
-            )
+    need = quantities.times(shape.quantities, shape.width)
+    role = inventory.roles.nearest(spec.role)
+    if limit := quota.exceeded_limit(role, need, as_if=quota.nothing_consumed):
+        return Obstacle(
+            _option_for(limit.name),
+            f"it needs {describe_one(limit.name, need[limit.name])}, and role {limit.role.name!r}"
+            f" has a limit of {describe_one(limit.name, limit.remaining)}",
+        )
     return None
 
 
-def _those_down(hosts: tuple[str, ...], plan: JobSpec) -> str:
-    """One of them may be what the job needs."""
-    if (named := dict(plan.shape.on).get("host")) is not None:
-        hosts = (named,) if named in hosts else ()
+def _unreachable_note(inventory: Inventory, spec: JobSpec) -> str:
+    """Return a remark on the agents that are down, since one may be what the job needs."""
+    hosts = list(inventory.unreachable.values())
+    if (named := dict(spec.shape.on).get("host")) is not None:
+        hosts = [named] if named in hosts else []
     if len(hosts) > 1:
         return f" ({hosts[0]} and {len(hosts) - 1} more are down)"
     return f" ({hosts[0]} is down)" if hosts else ""
 
 
-def _lack_of_agents(agents: list[Agent], plan: JobSpec) -> tuple[str, str]:
-    shape, role = plan.shape, plan.role
+def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Obstacle:
+    shape, role, agents = spec.shape, spec.role, list(inventory.agents.values())
     for volume in shape.volumes:
         if problem := _volume_problem(agents, volume, role):
-            return "volume", problem
+            return Obstacle("volume", problem)
     if not agents:
-        return "cpus", "the cluster has no agent"
-    if not any(matches(shape, agent.host, agent.attributes) for agent in agents):
+        return Obstacle("cpus", "the cluster has no agent")
+    for name, _ in shape.scalars:
+        if name not in inventory.capacity:
+            return Obstacle("resource", _unknown_resource(inventory, name))
+    if not any(meets_constraints(shape, agent.info) for agent in agents):
         wanted = " and ".join(repr(f"{key}={value}") for key, value in shape.on)
-        return "on", f"no agent has {wanted}"
+        return Obstacle("on", f"no agent has {wanted}")
     if not (suitable := [agent for agent in agents if agent.suits(shape, role)]):
-        return "volume", "no one agent has all its volumes and attributes"
-
-    def nearness(agent: Agent) -> tuple[int, Amounts]:
-        capacity = agent.capacity(role)
-        return -sum(shape.amounts.minus(capacity)[i] * 1000 // n for i, n in needed), capacity
-
-    needed = [(position, amount) for position, amount in enumerate(shape.amounts) if amount]
-    largest = max(suitable, key=nearness)
-    if (capacity := largest.capacity(role)).covers(shape.amounts):
-        return "port", f"it needs {counted(shape.ports, 'port')}, and no agent has so many"
+        return Obstacle("volume", "no one agent has all its volumes and attributes")
     which = "agent" if len(suitable) == len(agents) else "agent that suits it"
-    gpus = " but no GPU" if shape.amounts.gpus and not capacity.gpus else ""
-    return _short_of(capacity, shape.amounts), (
-        f"it needs {shape.amounts}, and the largest {which}, {largest.host!r}, has {capacity}{gpus}"
+    return _why_too_small(suitable, which, spec)
+
+
+def _unknown_resource(inventory: Inventory, name: str) -> str:
+    if any(name in agent.total.quantities for agent in inventory.agents.values()):
+        return f"the resource {name!r} is not a scalar"
+    return f"no agent has the resource {name!r} ({suggestion(name, inventory.capacity, '')})"
+
+
+def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Obstacle:
+    """Compare the job with the agent that comes nearest to holding it."""
+    need = spec.shape.quantities
+    names = list(dict.fromkeys((*Amounts._fields, *need)))
+
+    def nearness(agent: Agent) -> tuple[int, list[int]]:
+        capacity = agent.capacity(spec.role)
+        lacking = quantities.excess(need, capacity)
+        shortfall = sum(amount * 1000 // need[name] for name, amount in lacking.items())
+        return -shortfall, [capacity.get(name, 0) for name in names]
+
+    largest = max(agents, key=nearness)
+    capacity = largest.capacity(spec.role)
+    if not (lacking := quantities.excess(need, capacity)):
+        ports = counted(spec.shape.ports, "port")
+        return Obstacle("port", f"it needs {ports}, and no agent has so many")
+    has = describe({name: capacity[name] for name in names if name in capacity})
+    absent = [name for name in lacking if name not in ("cpus", "mem", *capacity)]
+    if absent:
+        has += " but no " + " or ".join("GPU" if name == "gpus" else repr(name) for name in absent)
+    return Obstacle(
+        _option_for(next(iter(lacking))),
+        f"it needs {describe(need)}, and the largest {which}, {largest.host!r}, has {has}",
     )
 
 
 def _volume_problem(agents: list[Agent], volume: Volume, role: str) -> str | None:
-    found = [resource for agent in agents if (resource := agent.volume(volume))]
+    found = [kind for agent in agents if (kind := agent.volume(volume))]
     if not found and volume.host:
         return f"volume {volume.name!r} is on {volume.host!r}, which is away or has lost it"
     if not found:
         return f"no agent has a volume {volume.name!r} (see runrig volume list)"
-    if not any(is_open_to(resource, role) for resource in found):
-        return f"volume {volume.name!r} belongs to role {reserved_for(found[0])!r}, not {role!r}"
+    if not any(fitting.is_open_to(role, kind) for kind in found):
+        return f"volume {volume.name!r} belongs to role {found[0].role!r}, not {role!r}"
     return None
 
 
-def _short_of(there: Amounts, need: Amounts) -> str:
-    return next(name for name in need._fields if getattr(there, name) < getattr(need, name))
+def _option_for(resource_name: str) -> str:
+    return resource_name if resource_name in Amounts._fields else "resource"

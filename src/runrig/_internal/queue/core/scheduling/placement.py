@@ -1,143 +1,246 @@
-"""Filling offers with the tasks that are first in line."""
+"""Filling offers with the tasks that are first in line.
+
+Each role's offers are pooled by agent. The first scheduling class that fits, and that no backfill
+reservation of an earlier class keeps out, starts one task or one gang. The classes are then sorted
+again, since that start has changed a user's share, and so on until nothing more fits.
+
+Every offer is answered in the same tick, so that nothing waits in the queue's hands. An attempt is
+stored before its ACCEPT is sent.
+"""
 
 import functools
+import math
 from itertools import islice
 
 import msgspec
 
 from runrig._internal.queue.core.execution import agent_health, attempts, lifecycle, outcomes
-from runrig._internal.queue.core.model.job import Run
+from runrig._internal.queue.core.model import inventory
+from runrig._internal.queue.core.model.job import GangHost, Run
 from runrig._internal.queue.core.model.pending import SchedulingClass
-from runrig._internal.queue.core.model.records import Attempt
+from runrig._internal.queue.core.model.records import Attempt, Shape
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import backfill, demand, ports
-from runrig._internal.queue.core.scheduling.pool import Pool
 from runrig._internal.queue.core.spec.task_info import output_paths, task_info
+from runrig._internal.resources import (
+    Resources,
+    fitting,
+    from_wire,
+    pooled,
+    to_wire,
+    unshared,
+)
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
-_HELD_FILTER_SECONDS = 1.0  # Meanwhile the master tries the role's other requests there.
+# The filters on an offer that is declined for a reservation. Meanwhile the master tries the role's
+# other requests there.
+_SHORT_FILTER_SECONDS, _LONG_FILTER_SECONDS = 1.0, 3600.0
 # In one ACCEPT, which would be refused whole if it were too large. The rest is offered again.
 _MOST_LAUNCH_BYTES = 2**20
 
 
 def use_offers(queue: QueueState) -> None:
-    """Every offer is answered, so that nothing waits in the queue's hands."""
+    """Start what fits in the offers that have come, and answer them all."""
     grouped: dict[str, dict[str, list[mesos.Offer]]] = {}
-    for offer in queue.connection.offers.values():
+    for offer in queue.subscription.offers.values():
         role = (offer.allocation_info.role if offer.allocation_info else None) or "*"
         grouped.setdefault(role, {}).setdefault(offer.agent_id.value, []).append(offer)
-    queue.connection.offers.clear()
+    queue.subscription.offers.clear()
     for role, by_agent in grouped.items():
-        placer = _Placer(queue, role, [Pool(offers) for offers in by_agent.values()])
+        placer = _Placer(queue, role, [_OfferPool(role, offers) for offers in by_agent.values()])
         while placer.start_next():
             pass
         placer.answer()
 
 
-def _accept(
-    queue: QueueState, offers: tuple[mesos.OfferID, ...], tasks: list[mesos.TaskInfo]
-) -> None:
-    """The attempts are stored now. One that was stopped meanwhile is never launched."""
-    wanted = []
-    for info in tasks:
-        if (run := queue.runs.get(info.task_id.value)) and not run.attempt.stop:
-            wanted.append(info)
-            continue
-        queue.connection.demand = None
-        if run:
-            run.attempt.never_ran = True
-            ending = outcomes.result_of(mesos.TaskStatus(info.task_id, "TASK_KILLED"), run.attempt)
-            attempts.end(queue, run, ending, queue.now, None)
-    launch = mesos.Offer.Operation("LAUNCH", launch=mesos.Offer.Operation.Launch(tuple(wanted)))
-    accept = Call.Accept(offers, (launch,) if wanted else (), mesos.Filters(0))
-    queue.effects.calls.append(Call(type="ACCEPT", accept=accept))
+def note_change(queue: QueueState) -> None:
+    """Record that something may now start which could not before, and lift any long filters."""
+    subscription = queue.subscription
+    subscription.quiet_since = queue.now
+    if subscription.filtered_for:
+        for job_class in subscription.filtered_for:
+            job_class.lacked_room_at = queue.now  # It did until now, though nothing has looked.
+        subscription.filtered_for.clear()
+        queue.effects.calls.append(Call(type="REVIVE"))
+
+
+class _OfferPool:
+    """One role's offers on one agent, and the tasks that have been placed in them."""
+
+    def __init__(self, role: str, offers: list[mesos.Offer]) -> None:
+        first = offers[0]
+        self.role, self.offers = role, offers
+        self.agent_id, self.host = first.agent_id.value, first.hostname
+        self.address = (first.url.address.ip if first.url else None) or self.host
+        self.tasks: list[mesos.TaskInfo] = []
+        self._free = functools.reduce(pooled, (from_wire(offer.resources) for offer in offers))
+        self._may_use = inventory.may_use(role)
+        self._launch_bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return "cpus" not in self._free.scalars or self._launch_bytes > _MOST_LAUNCH_BYTES
+
+    def fits(self, shape: Shape, chosen_ports: tuple[int, ...]) -> bool:
+        if not fitting.units_in(self._free, inventory.scalars_of(shape), self._may_use):
+            return False
+        if shape.on:
+            agent = mesos.AgentInfo(self.host, attributes=self.offers[0].attributes)
+            if not inventory.meets_constraints(shape, agent):
+                return False
+        return len(chosen_ports) == shape.ports and all(self._named_parts(shape, chosen_ports))
+
+    def take(self, shape: Shape, chosen_ports: tuple[int, ...]) -> tuple[mesos.Resource, ...]:
+        """Take out, and return, the resources of one task that fits."""
+        taken = fitting.part_for(self._free, inventory.scalars_of(shape), self._may_use)
+        for part in filter(None, self._named_parts(shape, chosen_ports)):
+            taken += part
+        self._free -= unshared(taken)
+        return to_wire(taken, role=self.role)
+
+    def add(self, task: mesos.TaskInfo) -> None:
+        self.tasks.append(task)
+        self._launch_bytes += len(msgspec.msgpack.encode(task))
+
+    def _named_parts(self, shape: Shape, chosen_ports: tuple[int, ...]) -> list[Resources | None]:
+        """Return each of the task's volumes and ports, or None for one that is not here."""
+        volumes = [inventory.find_volume(self._free, self.host, each) for each in shape.volumes]
+        return [
+            *(Resources({volume: volume.size}) if volume else None for volume in volumes),
+            *(inventory.find_port(self._free, port) for port in chosen_ports),
+        ]
 
 
 class _Placer:
-    def __init__(self, queue: QueueState, role: str, pools: list[Pool]) -> None:
+    """One pass over one role's offers."""
+
+    def __init__(self, queue: QueueState, role: str, pools: list[_OfferPool]) -> None:
         self._queue, self._role, self._pools = queue, role, pools
         self._open = dict.fromkeys(pools)  # Those with something left.
-        self._passed: dict[
-            SchedulingClass, None
-        ] = {}  # Pools only shrink, so these will never fit.
-        self._holds: list[backfill.BackfillReservation] = []
-        self._undecided: list[
-            SchedulingClass
-        ] = []  # Passed lanes whose holds have not been needed yet.
-        self._held: set[Pool] = set()
+        self._passed: set[SchedulingClass] = set()  # Pools only shrink, so these will never fit.
+        self._reservations: list[backfill.BackfillReservation] = []
+        self._unreserved: list[SchedulingClass] = []  # Passed, and so far in nobody's way.
+        self._withheld: set[_OfferPool] = set()  # A reservation kept a task out of these.
 
     def start_next(self) -> bool:
-        queue = self._queue
-        lanes = queue.pending.in_order(self._role, queue.inventory.capacity) if self._open else []
-        for lane in lanes:
-            if lane not in self._passed:
-                if pools := self._places_for(lane):
-                    self._start(lane, pools)
+        """Start the first task or gang that can. Return whether there was one."""
+        if not self._open:
+            return False
+        for job_class in self._queue.pending.in_order(self._role, self._queue.inventory):
+            if job_class not in self._passed:
+                if pools := self._pools_for(job_class):
+                    self._start(job_class, pools)
                     return True
-                self._passed[lane] = None
-                self._undecided.append(lane)
+                self._passed.add(job_class)
+                self._unreserved.append(job_class)
         return False
 
     def answer(self) -> None:
+        """Accept the offers that have tasks, and decline the rest."""
         for pool in self._pools:
             ids = tuple(offer.id for offer in pool.offers)
             if pool.tasks:
                 self._queue.journal.then(functools.partial(_accept, self._queue, ids, pool.tasks))
             else:
-                filters = mesos.Filters(_HELD_FILTER_SECONDS if pool in self._held else 0)
+                filters = mesos.Filters(self._filter_seconds() if pool in self._withheld else 0)
                 decline = Call(type="DECLINE", decline=Call.Decline(ids, filters))
                 self._queue.effects.calls.append(decline)
 
-    def _places_for(self, lane: SchedulingClass) -> list[Pool]:
-        shape = lane.kind.shape
-        allowed = (pool for pool in self._open if pool.agent_id not in lane.kind.avoided)
-        fitting = (pool for pool in allowed if pool.fits(shape, lane.ports))
-        pools = list(islice((pool for pool in fitting if self._is_unheld(pool, lane)), shape.width))
+    def _filter_seconds(self) -> float:
+        """Return for how long to refuse an offer that a reservation has withheld.
+
+        Once all has been quiet for a while, the same offer would get the same answer each second,
+        perhaps for days. It is then refused until a reservation is due, or until `note_change`.
+        """
+        queue, now = self._queue, self._queue.now
+        is_quiet = now > queue.subscription.quiet_since + backfill.choice_seconds(queue)
+        classes = [reservation.job_class for reservation in self._reservations]
+        all_lack_room = all(job_class.lacked_room_at == now for job_class in classes)
+        if queue.pending.changed or not (is_quiet and all_lack_room):
+            return _SHORT_FILTER_SECONDS
+        queue.subscription.filtered_for.update(classes)
+        due = min((reservation.until for reservation in self._reservations), default=math.inf)
+        return max(_SHORT_FILTER_SECONDS, min(due - now, _LONG_FILTER_SECONDS))
+
+    def _pools_for(self, job_class: SchedulingClass) -> list[_OfferPool]:
+        """Return a pool for each task that must start together, or none."""
+        shape = job_class.key.shape
+        usable = (
+            pool
+            for pool in self._open
+            if pool.agent_id not in job_class.key.excluded_agents
+            and pool.fits(shape, job_class.ports)
+            and self._may_backfill(pool, job_class)
+        )
+        pools = list(islice(usable, shape.width))
         return pools if len(pools) == shape.width else []
 
-    def _is_unheld(self, pool: Pool, lane: SchedulingClass) -> bool:
-        while self._undecided and len(self._holds) < backfill.MOST_HOLDS:
-            if hold := backfill.hold_for(self._queue, self._undecided.pop(0)):
-                self._holds.append(hold)
-        if all(hold.allows(lane, pool.agent_id, self._queue.now) for hold in self._holds):
+    def _may_backfill(self, pool: _OfferPool, job_class: SchedulingClass) -> bool:
+        """Return whether earlier classes let it start there. They reserve only now, at need."""
+        while self._unreserved and len(self._reservations) < backfill.MOST_RESERVATIONS:
+            if reservation := backfill.reserve(self._queue, self._unreserved.pop(0)):
+                self._reservations.append(reservation)
+        now = self._queue.now
+        if all(each.allows(job_class, pool.agent_id, now) for each in self._reservations):
             return True
-        self._held.add(pool)
+        self._withheld.add(pool)
         return False
 
-    def _start(self, lane: SchedulingClass, pools: list[Pool]) -> None:
-        queue, job, shape = self._queue, lane.jobs[0], lane.kind.shape
-        if job.tasks and len(queue.inventory.able(shape, lane.role)) > 1:
+    def _start(self, job_class: SchedulingClass, pools: list[_OfferPool]) -> None:
+        queue, job, shape = self._queue, job_class.jobs[0], job_class.key.shape
+        if job.tasks and len(queue.inventory.feasible(shape, job_class.role)) > 1:
             agent_id = pools[0].agent_id
             group = job.next_group(agent_id, is_failing=agent_id in queue.exclusions.failing(job))
         else:
             group = job.next_group()
         number = attempts.next_number(queue, job, group)
-        used_ports = (*lane.ports, ports.for_rendezvous(queue)) if shape.nodes else lane.ports
+        used_ports, gang = job_class.ports, []
+        if shape.nodes:
+            used_ports += (ports.for_rendezvous(queue),)
+            gang = [GangHost(pool.host, pool.address) for pool in pools]
         for index, pool in zip(group, pools, strict=True):
             attempt = Attempt(
                 number,
                 queue.meta.framework_id,
                 pool.agent_id,
                 pool.host,
-                lane.role,
+                job_class.role,
                 shape.amounts,
                 queue.now,
-                lane.kind.seconds,
+                job_class.key.seconds,
                 used_ports,
                 in_job_directory=True,
                 paths=output_paths(job, index, number),
+                scalars=shape.scalars,
             )
             attempts.begin(queue, run := Run(job, index, attempt))
-            resources = pool.take(shape, lane.ports)
-            pool.tasks.append(task_info(run, resources, pools))
-            pool.launch_bytes += len(msgspec.msgpack.encode(pool.tasks[-1]))
-            if not pool.free.cpus or pool.launch_bytes > _MOST_LAUNCH_BYTES:
+            pool.add(task_info(run, pool.take(shape, job_class.ports), gang))
+            if pool.is_full:
                 del self._open[pool]
-            for hold in self._holds:
-                hold.lend(lane, pool.agent_id, queue.now)
-        demand.launched(queue, lane)
-        queue.pending.served(lane, queue.now)
+            for reservation in self._reservations:
+                reservation.lend(job_class, pool.agent_id, queue.now)
+        demand.note_launch(queue, job_class)
+        queue.pending.note_start(job_class, queue.now)
         for pool in pools:
             agent_health.note_launch(queue, job, pool.agent_id)
         lifecycle.advance(queue, job)
+
+
+def _accept(
+    queue: QueueState, offers: tuple[mesos.OfferID, ...], tasks: list[mesos.TaskInfo]
+) -> None:
+    """Launch attempts that are now stored. One that was stopped meanwhile is never launched."""
+    wanted = []
+    for info in tasks:
+        if (run := queue.runs.get(info.task_id.value)) and not run.attempt.stop:
+            wanted.append(info)
+            continue
+        queue.subscription.demand = None
+        if run:
+            run.attempt.never_ran = True
+            result = outcomes.result_of_unlaunched(run.attempt)
+            attempts.end(queue, run, result, queue.now, None)
+    launch = mesos.Offer.Operation("LAUNCH", launch=mesos.Offer.Operation.Launch(tuple(wanted)))
+    accept = Call.Accept(offers, (launch,) if wanted else (), mesos.Filters(0))
+    queue.effects.calls.append(Call(type="ACCEPT", accept=accept))

@@ -3,62 +3,65 @@
 import itertools
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from runrig._internal.queue.core.model.inventory import Agent, is_open_to, port_spans, reserved_for
+from runrig._internal.queue.core.model.inventory import Agent, find_port, ports_in
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.scheduling.pool import port_ranges
-from runrig.wire import mesos
+from runrig._internal.resources import NOTHING, Ranges, Resources
 
 # Below the ports that agents offer by default, and those that the kernel hands out.
 RENDEZVOUS_PORTS = range(20000, 30000)
 _MOST_TRIES = 2000
+_SPARE_CANDIDATES = 64
 
 
 def for_rendezvous(queue: QueueState) -> int:
-    """A gang's MASTER_PORT."""
-    unused = (port for port in _in_turn(queue, [RENDEZVOUS_PORTS]) if port not in queue.ports)
+    """Return a port for a gang's MASTER_PORT. It is no resource of any agent."""
+    unused = (port for port in _search(queue, [RENDEZVOUS_PORTS]) if port not in queue.ports)
     return next(unused, RENDEZVOUS_PORTS.start)
 
 
-def requested(queue: QueueState, lane: SchedulingClass) -> tuple[mesos.Resource, ...]:
-    """Keep the lane's ports while they are free where it has most room. Empty if none are."""
-    shape, role = lane.kind.shape, lane.role
-    agents = [agent for agent in queue.inventory.able(shape, role) if agent.open]
-    roomy = [agent for agent in agents if agent.free(role).covers(shape.amounts)]
+def choose(queue: QueueState, job_class: SchedulingClass) -> Resources:
+    """Choose the ports of the class's next task, and return them. Empty if none are free.
+
+    They are free on as many agents as it needs, preferably on those that have room for it now.
+    An earlier choice is kept for as long as it is as good.
+    """
+    shape, role = job_class.key.shape, job_class.role
+    agents = [agent for agent in queue.inventory.feasible(shape, role) if agent.is_open]
+    roomy = [agent for agent in agents if agent.has_room_for(shape, role)]
     for candidates in (roomy, agents):
-        for ports in itertools.chain([lane.ports], _fresh(queue, lane, candidates)):
-            having = (a for a in candidates if ports and _are_free(queue, a, role, ports))
+        earlier = [job_class.ports] if job_class.ports else []
+        for ports in itertools.chain(earlier, _fresh_choices(queue, job_class, candidates)):
+            wanted = Ranges.of((port, port) for port in ports)
+            having = (agent for agent in candidates if _free_on(queue, agent, role) >= wanted)
             if len(found := list(itertools.islice(having, shape.width))) == shape.width:
-                lane.ports = ports
-                return tuple(_as_on(found[0], port, role) for port in ports)
-    lane.ports = ()
-    return ()
+                job_class.ports = ports
+                return Resources.sum(find_port(found[0].total, port) or NOTHING for port in ports)
+    job_class.ports = ()
+    return NOTHING
 
 
-def _fresh(
-    queue: QueueState, lane: SchedulingClass, agents: list[Agent]
+def _fresh_choices(
+    queue: QueueState, job_class: SchedulingClass, agents: list[Agent]
 ) -> Iterator[tuple[int, ...]]:
-    """If it can be, a port is in no other use by the queue, as agents may share a machine."""
-    wanted = {port for other in queue.pending.by_role[lane.role].values() for port in other.ports}
+    """Yield a choice from the free ports of each agent.
+
+    Ports that the queue uses or wants anywhere else come last, since agents may share a machine.
+    """
+    role, count = job_class.role, job_class.key.shape.ports
+    wanted = {port for other in queue.pending.by_role[role].values() for port in other.ports}
     for agent in agents:
-        free = (
-            port
-            for port in _in_turn(queue, agent.ports(lane.role))
-            if _are_free(queue, agent, lane.role, (port,))
-        )
-        count = lane.kind.shape.ports
-        some = list(itertools.islice(free, count + 64))
+        spans = [range(first, last + 1) for first, last in _free_on(queue, agent, role).spans]
+        some = list(itertools.islice(_search(queue, spans), count + _SPARE_CANDIDATES))
         some.sort(key=lambda port: port in queue.ports or port in wanted)
         if len(some) >= count:
             yield tuple(some[:count])
 
 
-def _in_turn(queue: QueueState, spans: list[range]) -> Iterator[int]:
-    """Each search begins somewhere else, so that a port which will not bind is left behind."""
-    queue.ports_drawn += 1
-    start, count = queue.settings.seed + 97 * queue.ports_drawn, sum(map(len, spans))
+def _search(queue: QueueState, spans: list[range]) -> Iterator[int]:
+    """Yield ports, from another start each time, so that one which will not bind is left behind."""
+    queue.port_searches += 1
+    start, count = queue.settings.seed + 97 * queue.port_searches, sum(map(len, spans))
     for step in range(min(count, _MOST_TRIES)):
         position = (start + step) % count
         for span in spans:
@@ -68,23 +71,8 @@ def _in_turn(queue: QueueState, spans: list[range]) -> Iterator[int]:
             position -= len(span)
 
 
-def _are_free(queue: QueueState, agent: Agent, role: str, ports: tuple[int, ...]) -> bool:
-    ours = {port for run in queue.runs_on.get(agent.id, {}).values() for port in run.attempt.ports}
-    there, taken = agent.ports(role), port_spans(agent.allocated)
-    return all(
-        port not in ours
-        and any(port in span for span in there)
-        and not any(port in span for span in taken)
-        for port in ports
-    )
-
-
-def _as_on(agent: Agent, port: int, role: str) -> mesos.Resource:
-    """With the reservation that it has there."""
-    source = next(
-        each
-        for each in agent.resources
-        if is_open_to(each, role) and any(port in span for span in port_spans([each]))
-    )
-    plain = mesos.Resource("ports", "RANGES", ranges=port_ranges((port,)))
-    return replace(plain, reservations=source.reservations) if reserved_for(source) else plain
+def _free_on(queue: QueueState, agent: Agent, role: str) -> Ranges:
+    """Return the agent's free ports. Our own are counted apart, since `allocated` lags."""
+    runs = queue.runs_on.get(agent.id, {}).values()
+    ours = Ranges.of((port, port) for run in runs for port in run.attempt.ports)
+    return agent.ports(role) - ports_in(agent.allocated) - ours

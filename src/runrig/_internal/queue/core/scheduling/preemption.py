@@ -1,58 +1,74 @@
-"""Answering the master's ask for room with what loses least."""
+"""Answering the master's preemption notices with the tasks that lose least.
+
+The master chooses the victims, and ends each when its grace has run out. Until then a victim may
+finish, or the notice may lapse, so the queue never kills one early. But for a negotiable victim it
+may kill a substitute at once: another task that frees the same room at less loss.
+"""
 
 from runrig._internal.queue.core.execution import lifecycle
 from runrig._internal.queue.core.model.job import Run
 from runrig._internal.queue.core.model.state import QueueState
+from runrig._internal.resources import quantities
+from runrig._internal.scheduling.shares import dominant_share
 from runrig.wire.scheduler import Event, Victim
 
 
-def on_ask(queue: QueueState, ask: Event.Preemption) -> None:
-    """A victim keeps its whole grace, in which it may finish or the ask may lapse."""
-    for strict, victims in ((True, ask.strict), (False, ask.negotiable)):
-        for run in (_run_of(queue, victim) for victim in victims):
-            # The agent keeps track of notices, but not for an attempt of format 1.
-            is_ours_to_judge = run and not (
-                run.attempt.in_job_directory or run.attempt.requeue_reason
-            )
-            if run and is_ours_to_judge and run.job.spec.notice:
-                run.attempt.requeue_reason = "drained" if strict else "preempted"
-                queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
-    asked = {victim.task_id.value for victim in (*ask.strict, *ask.negotiable) if victim.task_id}
-    queue.connection.stood_in_for &= asked
-    for victim in ask.negotiable:
+def on_notice(queue: QueueState, notice: Event.Preemption) -> None:
+    """Act on a PREEMPTION event, which lists all of the queue's present victims."""
+    _mark_format_1_victims(queue, notice)
+    victims = (*notice.strict, *notice.negotiable)
+    victim_ids = {victim.task_id.value for victim in victims if victim.task_id}
+    substituted = queue.subscription.substituted
+    substituted &= victim_ids
+    for victim in notice.negotiable:
         run = _run_of(queue, victim)
-        if not run or run.task_id in queue.connection.stood_in_for:
+        if not run or run.task_id in substituted:
             continue
-        if stand_in := _stand_in(queue, run, asked, queue.now + (victim.seconds_left or 0)):
-            queue.connection.stood_in_for.add(run.task_id)
-            lifecycle.stop(queue, stand_in, "preempted")
+        deadline = queue.now + (victim.seconds_left or 0)
+        if substitute := _substitute_for(queue, run, victim_ids, deadline):
+            substituted.add(run.task_id)
+            lifecycle.stop(queue, substitute, "preempted")
+
+
+def _mark_format_1_victims(queue: QueueState, notice: Event.Preemption) -> None:
+    """Record which attempts of format 1 get their `--notice`. For others, the agent does."""
+    for is_strict, victims in ((True, notice.strict), (False, notice.negotiable)):
+        for run in filter(None, (_run_of(queue, victim) for victim in victims)):
+            attempt = run.attempt
+            if run.job.spec.notice and not (attempt.in_job_directory or attempt.requeue_reason):
+                attempt.requeue_reason = "drained" if is_strict else "preempted"
+                queue.save_task(run.job, run.rank, run.job.tasks[run.rank])
 
 
 def _run_of(queue: QueueState, victim: Victim) -> Run | None:
     return queue.runs.get(victim.task_id.value) if victim.task_id else None
 
 
-def _stand_in(queue: QueueState, victim: Run, asked: set[str], deadline: float) -> Run | None:
-    """A task that frees the same room, and whose end costs less."""
-    plan, attempt = victim.job.spec, victim.attempt
-    if plan.notice or attempt.stop or victim.due_at <= deadline:
+def _substitute_for(
+    queue: QueueState, victim: Run, victim_ids: set[str], deadline: float
+) -> Run | None:
+    """Return a task that frees the same room as the victim, and whose end costs less."""
+    spec, attempt = victim.job.spec, victim.attempt
+    if spec.notice or attempt.stop or victim.due_at <= deadline:
         return None  # It is on its way out, and loses nothing that could be saved.
+    if spec.shape.nodes > 1:
+        return None
     candidates = [
         run
         for task_id, run in queue.runs_on[attempt.agent_id].items()
-        if task_id not in asked
+        if task_id not in victim_ids
         and not (run.attempt.stop or run.job.spec.notice)  # A kill would skip its checkpoint.
         and run.job.spec.requeues  # Or it would fail, in the place of another's task.
         and run.attempt.role == attempt.role
-        and run.job.spec.priority <= plan.priority
-        and run.attempt.amounts.covers(attempt.amounts)
+        and run.job.spec.priority <= spec.priority
+        and quantities.covers(run.attempt.quantities, attempt.quantities)
     ]
     cheapest = min([victim, *candidates], key=lambda run: _loss(queue, run))
-    return None if cheapest is victim or plan.shape.nodes > 1 else cheapest
+    return None if cheapest is victim else cheapest
 
 
 def _loss(queue: QueueState, run: Run) -> tuple[bool, float]:
-    """A service's outage is worse than any work that can be done again."""
-    plan, attempt = run.job.spec, run.attempt
-    size = attempt.amounts.share_of(queue.inventory.capacity) * plan.shape.width
-    return plan.service, size * (queue.now - attempt.launched_at)
+    """Return what ending it would cost: size times age, and for a service more than any other."""
+    spec, attempt = run.job.spec, run.attempt
+    size = dominant_share(attempt.quantities, queue.inventory.capacity) * spec.shape.width
+    return spec.service, size * (queue.now - attempt.launched_at)

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from runrig._internal.jobs import environment, job_layout, placeholders, threads
 from runrig._internal.jobs.constants import UPLOAD_ROOT
-from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.job import GangHost, Job, Run
 from runrig._internal.queue.core.model.records import JobSpec, Paths
-from runrig._internal.queue.core.scheduling.pool import Pool
 from runrig._internal.queue.core.spec import sweeps
 from runrig.wire import mesos
 
@@ -20,7 +19,7 @@ _UNBUFFERED = _Variable("PYTHONUNBUFFERED", value="1")  # Or a kill would lose w
 
 
 def task_info(
-    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[Pool]
+    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[GangHost]
 ) -> mesos.TaskInfo:
     """Return the TaskInfo for an attempt. `gang` has the agent of each rank."""
     job, index, attempt = run
@@ -133,11 +132,11 @@ def _variables(run: Run) -> dict[str, str]:
     return variables | {environment.port_variable(name): str(port) for name, port in ports}
 
 
-def _gang_variables(run: Run, gang: Sequence[Pool]) -> dict[str, str]:
+def _gang_variables(run: Run, gang: Sequence[GangHost]) -> dict[str, str]:
     """Return the variables by which a gang's ranks, and torchrun, find one another."""
     address, port = gang[0].address, str(run.attempt.ports[-1])
     return {
-        "RUNRIG_HOSTS": ",".join(pool.host for pool in gang),
+        "RUNRIG_HOSTS": ",".join(each.host for each in gang),
         "MASTER_ADDR": address,
         "MASTER_PORT": port,
         "PET_NNODES": str(len(gang)),

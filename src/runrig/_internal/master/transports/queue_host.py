@@ -1,15 +1,18 @@
-"""Running the job queue for as long as this master leads, and passing /jobs to it."""
+"""Running the job queue for as long as this master leads, and passing /jobs to it.
+
+The queue is a child process, so that its work and its faults hold up no other framework. It is
+started again whenever it ends or stops answering. `queue_connection.py` serves each life of it.
+"""
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
-from runrig._internal.auth.acls import Caller
+from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.cancellation import cancel_and_wait
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
@@ -17,19 +20,18 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import FIELD_HEADER, FORMAT_VERSION
 from runrig._internal.jobs.ids import UPLOAD_ID
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core.framework_validation import check_role
 from runrig._internal.master.leadership import Term
-from runrig._internal.master.queue_watch import PING_SECONDS, QueueWatch
 from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
 from runrig._internal.master.replication.replicator import Replicator, upload_reply
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports.queue_connection import PendingRequests, QueueConnection
+from runrig._internal.master.transports.queue_watch import PING_SECONDS, QueueWatch
 from runrig._internal.net.http_server.guard import Access
 from runrig._internal.net.http_server.messages import Reply, Request, Response, http_status
 from runrig._internal.net.http_server.routes import Router, path_parts
-from runrig._internal.queue import channel as link
-from runrig._internal.queue import history_store, upload_records
-from runrig._internal.scheduling.roles import Quota
-from runrig._internal.store.interface import StoreError, Writes
+from runrig._internal.queue import channel, history_store, upload_records
+from runrig._internal.queue.core.model.messages import HistoryMerged
 from runrig._internal.store.namespace import Namespace
 
 MAX_REQUESTS_AT_ONCE = 10_000
@@ -38,28 +40,24 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
 _NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
-_RESTARTING = link.UserResponse(0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again")
-_Link = link.Link[link.ToMaster]
+_RESTARTING = channel.UserResponse(
+    0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again"
+)
 _log = Logger(__name__)
 
 
 @contextlib.asynccontextmanager
 async def host_queue(
-    config: MasterConfig,
-    port: int,
-    term: Term,
-    replicator: Replicator,
-    router: Router,
-    quotas: Mapping[str, Quota],
+    config: MasterConfig, term: Term, replicator: Replicator, router: Router, runtime: Runtime
 ) -> AsyncIterator[QueueWatch]:
-    """`quotas` is the allocator's own, which changes in place."""
+    """Serve /jobs for one term. The queue starts now if it has records, and else at first need."""
     records = await Namespace.open(term.committer, "jobs", FORMAT_VERSION)
     replication = (
         ReplicationLeader(replicator, term, config.zk_session_timeout)
         if config.keeps_files
         else None
     )
-    host = _Host(config, port, records, quotas, replication)
+    host = _Host(config, runtime, records, replication)
     router.add("/jobs", host.answer, ("GET", "POST"), access=Access.USER)
     # The first release's agents fetch without a credential.
     # The 128 random bits in the name are the secret.
@@ -73,26 +71,26 @@ async def host_queue(
 
 
 class _Host:
+    """Keeps a queue running, and passes users' requests to it."""
+
     def __init__(
         self,
         config: MasterConfig,
-        port: int,
+        runtime: Runtime,
         records: Namespace,
-        quotas: Mapping[str, Quota],
         replication: ReplicationLeader | None,
     ) -> None:
         self.watch = QueueWatch()
-        self._replication = replication
-        self._replications: set[asyncio.Task[None]] = set()
-        self._keep_sent: link.Keep | None = None
-        self._config, self._port, self._records = config, port, records
-        self._quotas, self._quotas_seen, self._quota_version = quotas, dict(quotas), 0
+        self._config, self._runtime = config, runtime
+        self._records, self._replication = records, replication
         self._snapshots = config.work_dir / upload_records.DIRECTORY_NAME
         self._keeper: asyncio.Task[None] | None = None
-        self._link: _Link | None = None  # While a queue is there.
+        self._connection: QueueConnection | None = None  # While a queue has started.
         self._numbers = itertools.count()
-        self._unsent: list[link.UserRequest] = []
-        self._pending: dict[int, tuple[Caller, asyncio.Future[link.UserResponse]]] = {}
+        self._unsent: list[channel.UserRequest] = []
+        self._pending: PendingRequests = {}
+        if replication:
+            replication.on_history_merged = self._on_history_merged
 
     def start(self) -> None:
         self._keeper = self._keeper or asyncio.create_task(self._keep_running())
@@ -104,6 +102,7 @@ class _Host:
         self._fail_pending()
 
     async def answer(self, request: Request) -> Reply:
+        """Pass a request under /jobs to the queue, starting that if need be."""
         parts = path_parts(request)
         route, caller = "/".join(parts[parts.index("jobs") + 1 :]), request.caller
         if not (self._keeper or route or request.method != b"GET"):
@@ -113,8 +112,7 @@ class _Host:
                 f"The job queue already has {MAX_REQUESTS_AT_ONCE} requests", ErrorCode.TOO_MANY
             )
         self.start()
-        self._look_at_quotas()
-        message = link.UserRequest(
+        message = channel.UserRequest(
             next(self._numbers),
             request.method.decode(),
             route,
@@ -124,12 +122,11 @@ class _Host:
             caller.is_operator,
             caller.may_all("view_tasks"),
             caller.may_all("run_tasks") and caller.may_all("register_frameworks"),
-            self._quota_version,
         )
-        future: asyncio.Future[link.UserResponse] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[channel.UserResponse] = asyncio.get_running_loop().create_future()
         self._pending[message.number] = caller, future
-        if self._link:
-            self._link.send(message)
+        if self._connection:
+            self._connection.post(message)
         else:
             self._unsent.append(message)
         if (response := await future).error is None:
@@ -138,6 +135,7 @@ class _Host:
         return Response(http_status(response.error), response.body + b"\n", headers=headers)
 
     def snapshot(self, request: Request) -> Reply:
+        """Serve an upload to an agent, without the queue."""
         name = path_parts(request)[-1]
         upload_id = name.removesuffix(upload_records.SUFFIX)
         if upload_id != name and UPLOAD_ID.fullmatch(upload_id):
@@ -153,19 +151,9 @@ class _Host:
             "No master has that upload any more; retry the job with --send", ErrorCode.NOT_FOUND
         )
 
-    def _look_at_quotas(self) -> None:
-        if self._quotas != self._quotas_seen:
-            self._quotas_seen, self._quota_version = dict(self._quotas), self._quota_version + 1
-            if self._link and self._keep_message() != self._keep_sent:
-                self._send_keep(self._link)
-
-    def _keep_message(self) -> link.Keep:
-        keeps = {role: quota.keep for role, quota in self._quotas.items()}
-        return link.Keep({role: seconds for role, seconds in keeps.items() if seconds is not None})
-
-    def _send_keep(self, channel: _Link) -> None:
-        self._keep_sent = self._keep_message()
-        channel.send(self._keep_sent)
+    def _on_history_merged(self) -> None:
+        if self._connection:
+            self._connection.post(HistoryMerged())
 
     async def _keep_running(self) -> None:
         backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
@@ -189,47 +177,45 @@ class _Host:
     async def _keep_pinging(self) -> None:
         while True:
             await asyncio.sleep(PING_SECONDS)
-            self._look_at_quotas()
-            if self._link is None:
+            if self._connection is None:
                 self.watch.missed()
             elif self.watch.pinged():
                 _log.error("The job queue has stopped answering, and is killed")
-                self._link.close()
+                self._connection.channel.abort("it has stopped answering")
             else:
-                self._link.send(link.Ping())
+                self._connection.channel.send(channel.Ping())
 
     async def _run_once(self) -> None:
-        """A queue writes only through its link, so it is fenced from the moment that closes."""
+        """Run one queue until its channel closes. It writes only through that, so is fenced."""
         if self._replication:
             await self._replication.begin()
         ours, theirs = socket.socketpair()
-        channel: _Link = link.Link(link.ToMaster, lambda m: self._receive(channel, m))
-        await channel.open(ours)
+        connection = QueueConnection(
+            self._runtime, self._records, self._replication, self._pending, self.watch.answered
+        )
+        await connection.channel.open(ours)
         run = _in_this_process if self._config.queue_in_process else _as_a_child
         try:
             async with run(theirs):
                 try:
-                    await self._send_records(channel)
-                    channel.send(self._start_message())
-                    self._send_keep(channel)
-                    channel.send(link.Ping())
+                    await self._send_records(connection)
+                    connection.start(self._start_message())
                     for request in self._unsent:
-                        channel.send(request)
-                    self._link, self._unsent = channel, []
-                    await channel.closed.wait()
+                        connection.post(request)
+                    self._connection, self._unsent = connection, []
+                    await connection.channel.closed.wait()
                 finally:
-                    self._link = None
+                    self._connection = None
+                    connection.close()
         finally:
-            channel.close()
-            for replication in self._replications:
-                replication.cancel()
+            connection.close()
 
-    async def _send_records(self, channel: _Link) -> None:
+    async def _send_records(self, connection: QueueConnection) -> None:
         await self._records.commit({})  # After whatever the last queue wrote.
         last, count, size = "", 0, 0
         uploads: dict[str, upload_records.UploadRecord] = {}
         while page := await self._records.page("", last):
-            channel.send(link.Records(page))
+            connection.channel.send(channel.Records(page))
             last = next(reversed(page))
             count, size = count + len(page), size + sum(map(len, page.values()))
             uploads |= upload_records.records_in(page)
@@ -237,71 +223,23 @@ class _Host:
             await self._replication.set_uploads(uploads)
         self.watch.started(count, size)
 
-    def _start_message(self) -> link.Start:
+    def _start_message(self) -> channel.Start:
         config = self._config
-        scheme = "https" if config.guard.tls else "http"
-        return link.Start(
-            f"{scheme}://{'127.0.0.1' if config.ip == '0.0.0.0' else config.ip}:{self._port}",
-            config.guard.queue_credential().as_json(),
-            str(self._snapshots),
-            str(config.work_dir / history_store.FILE_NAME) if config.keeps_files else "",
-            config.lease_seconds,
-        )
-
-    def _receive(self, channel: _Link, message: link.ToMaster) -> None:
-        match message:
-            case link.Commit(writes):
-                self._records.submit(writes, functools.partial(self._committed, channel, writes))
-            case link.Pong():
-                self.watch.answered()
-            case link.UserResponse(number) if number in self._pending:
-                if not (future := self._pending.pop(number)[1]).done():
-                    future.set_result(message)
-            case link.Authorize(number, questions) if number in self._pending:
-                caller = self._pending[number][0]
-                channel.send(link.Authorized(number, [self._refusal(caller, q) for q in questions]))
-            case link.Replicate(number):
-                self._replications.add(
-                    task := asyncio.create_task(self._replicate(channel, number))
-                )
-                task.add_done_callback(self._replications.discard)
-            case link.Log(level, logger, text, fields):
-                Logger(logger).log(level, "{}", text, **fields)
-
-    def _committed(self, channel: _Link, writes: Writes, failure: StoreError | None) -> None:
-        if self._replication and not failure:
-            self._replication.committed(writes)
-        channel.send(link.Committed(str(failure) if failure else None))
-
-    async def _replicate(self, channel: _Link, number: int) -> None:
-        failure = None
-        try:
-            if self._replication:
-                await self._replication.replicate()
-        except REPLICA_ERRORS as error:
-            failure = str(error)
-        channel.send(link.Replicated(number, failure))
-
-    def _refusal(self, caller: Caller, question: link.Permission) -> tuple[ErrorCode, str] | None:
-        right, target = question
-        try:
-            if right == "register_frameworks":
-                check_role(self._config.core_settings(), target)
-            caller.require(right, target)
-        except Refusal as refusal:
-            return refusal.code, str(refusal)
-        return None
+        history = str(config.work_dir / history_store.FILE_NAME) if config.keeps_files else ""
+        return channel.Start(QUEUE_PRINCIPAL, str(self._snapshots), history, config.lease_seconds)
 
     def _fail_pending(self) -> None:
-        pending, self._pending, self._unsent = self._pending, {}, []
-        for _, future in pending.values():
+        """Tell all who wait for an answer to try again."""
+        for _, future in self._pending.values():
             if not future.done():
                 future.set_result(_RESTARTING)
+        self._pending.clear()
+        self._unsent.clear()
 
 
 @contextlib.asynccontextmanager
 async def _as_a_child(end: socket.socket) -> AsyncIterator[None]:
-    """It ends by itself when the link closes, as it does if the master is killed."""
+    """Run the queue as a process. It exits when the channel closes, so with its master."""
     with end:
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "runrig._internal.queue", str(end.fileno())),
@@ -321,9 +259,10 @@ async def _as_a_child(end: socket.socket) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def _in_this_process(end: socket.socket) -> AsyncIterator[None]:
-    from runrig._internal.queue.service import Service  # Other masters never load it.
+    """Run the queue on this event loop, which saves `run --local` an interpreter's start."""
+    from runrig._internal.queue.service import QueueService  # Other masters never load it.
 
-    serving = asyncio.create_task(Service().serve(end))
+    serving = asyncio.create_task(QueueService().serve(end))
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ _NOTICEABLE_FAILURES = 4
 
 
 class QueueWatch:
-    """It counts pings and not seconds, so a master that was itself paused blames nobody."""
+    """The queue's health. It counts pings, not seconds, so a master's own pause is no outage."""
 
     def __init__(self) -> None:
         self._unanswered = 0  # Of this queue's.
@@ -24,6 +24,7 @@ class QueueWatch:
         return self._answers > 0
 
     def problem(self) -> str | None:
+        """Return what the master's health check is to say of the queue, if it is unwell."""
         if self._failures >= _NOTICEABLE_FAILURES:
             return "The job queue keeps failing, and being started again; the master's log says why"
         if self._outage < _NOTICEABLE_PINGS + self._allowance:
@@ -32,12 +33,12 @@ class QueueWatch:
         return f"The job queue has not answered for {self._outage} seconds, and {remedy}"
 
     def started(self, records: int, size: int) -> None:
-        """A queue has been given so many records, of so many bytes, to load."""
+        """Note that a queue has been given so many records, of so many bytes, to load."""
         loading = records // _LOADED_RECORDS_PER_PING + size // _LOADED_BYTES_PER_PING
         self._unanswered, self._allowance = 0, loading
 
     def pinged(self) -> bool:
-        """Whether the queue is now to be given up on."""
+        """Count a ping, and return whether the queue is now to be given up on."""
         self._outage += 1
         self._unanswered += 1
         limit = _FATAL_PINGS
@@ -49,7 +50,7 @@ class QueueWatch:
         return True
 
     def missed(self) -> None:
-        """A ping was due while no queue was there to take it."""
+        """Count a ping that was due while no queue was there to take it."""
         self._outage += 1
 
     def answered(self) -> None:
