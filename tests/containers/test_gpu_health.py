@@ -240,7 +240,9 @@ def test_what_the_probe_reads(tmp_path):
 
 
 @needs_cc
-def test_without_a_cgroup_or_events_a_loss_is_noticed_and_healed(tmp_path, monkeypatch, start):
+def test_without_a_cgroup_or_events_a_loss_is_noticed_and_healed(
+    tmp_path, monkeypatch, start, caplog
+):
     nvml = Nvml(tmp_path, "-DMINIMAL")
     for name, value in nvml.variables.items():
         monkeypatch.setenv(name, value)
@@ -268,6 +270,7 @@ def test_without_a_cgroup_or_events_a_loss_is_noticed_and_healed(tmp_path, monke
             name, cause = await ended.get()
             assert name == "first" and cause.machine_fault and "GPU 0 (GPU-2)" in cause.message
             assert await changed.get() == ('GPU 0 (GPU-2): NVML says "GPU is lost"',)
+            assert "GPUs out of use: GPU 0 (GPU-2)" in caplog.text
             first.wait_status = 256
             assert gpus.limitation(first) == cause
             gpus.destroy(first)
