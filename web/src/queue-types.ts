@@ -8,13 +8,13 @@ export type State =
   | "succeeded"
   | "waiting";
 
-export type Kind =
+export type JobKind =
   | "array"
   | "gang"
   | "service"
   | "single";
 
-export type Outcome =
+export type AttemptOutcome =
   | "cancelled"
   | "drained"
   | "error"
@@ -53,7 +53,7 @@ export interface Job {
   user: string;
   role: string;
   state: State;
-  kind: Kind;
+  kind: JobKind;
   command: string[];
   tasks: number;
   counts: Record<State, number>;
@@ -96,7 +96,7 @@ export interface Attempt {
   launched_at: number;
   started_at: number | null;
   ended_at: number | null;
-  outcome: Outcome | null;
+  outcome: AttemptOutcome | null;
   exit_code: number | null;
   cause: string | null;
   peak_memory_mb: number | null;

@@ -1,0 +1,33 @@
+"""`--resource`, through the real commands."""
+
+from pathlib import Path
+
+from runrig.jobs import Client
+from tests.cli.jobs.user import SHARED
+from tests.support.waiting import settles
+
+pytestmark = SHARED
+
+
+def test_tasks_hold_a_resource_and_a_retry_drops_it(user):
+    job = user.submit("--array", "1-3", "--resource", "licence=1", "--", "sleep", "999")
+
+    def running():
+        return sum(task["state"] == "running" for task in user.tasks(job))
+
+    settles(running, 2)  # Each of the two agents has one.
+    status = user.json("status", job)
+    assert status["job"]["resources"] == {"licence": 1}
+    assert status["job"]["counts"]["running"] == 2 and "licence" in status["why"]
+    assert "--resource licence=1" in user.ok("status", job)
+    with Client() as client:
+        client.job(job).retry(resource={"licence": 0})
+    settles(running, 3)
+    assert user.json("status", job)["job"]["resources"] == {}
+    assert "LICENCE-HOURS" in user.ok("usage")
+
+
+def test_an_unknown_resource_gets_the_nearest_name_at_its_line(user):
+    Path("jobs.toml").write_text('[jobs.a]\ncommand = "true"\nresource = { license = 1 }\n')
+    line = user.fails("submit", "-f", "jobs.toml")
+    assert "line 3: jobs.a.resource" in line and "did you mean" in line and "licence" in line
