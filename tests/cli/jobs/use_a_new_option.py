@@ -9,7 +9,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.cli.commands import COMMANDS
-from runrig._internal.cli.jobs.status import job_heading
+from runrig._internal.cli.status import job_heading
 from runrig._internal.jobs.client.queue import QueueClient
 from runrig.jobs import Client, Job
 from tests.jobs.rig import Rig
