@@ -163,7 +163,7 @@ def measure(scale: float) -> dict:
     }
     cluster = drive.master.cluster
     tasks = sum(len(agent.tasks) for agent in cluster.agents.values())
-    if not tasks == cluster.task_states["TASK_RUNNING"] == agent_count * TASKS_PER_AGENT:
+    if not tasks == cluster.stats.task_states["TASK_RUNNING"] == agent_count * TASKS_PER_AGENT:
         sys.exit(f"the core holds {tasks} tasks")
     sizes = {"agents": len(cluster.agents), "frameworks": len(cluster.frameworks), "tasks": tasks}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

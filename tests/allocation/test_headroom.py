@@ -12,6 +12,6 @@ def test_room_that_gathers_for_a_starving_request_is_still_open_to_the_guarantee
     guest, _ = borrower(world, 1, cpus=4)
     guest.request(want(4))
     world.advance(60)
-    assert world.cluster.allocator.earmarks
+    assert world.allocator.earmarks
     owner = driven(world, "owner", want(4)) if states_demand else world.framework("owner")
     assert (owner.amount("cpus"), guest.amount("cpus")) == (4, 0)

@@ -16,7 +16,7 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.flags.fields import flags_of
 from runrig._internal.jobs.api import Submission
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import task_validation
+from runrig._internal.master.core.work import launch_validation
 from runrig._internal.net import address
 from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.blocking import HttpConnection
@@ -93,7 +93,7 @@ def _call(data, media_type):
     for operation in call.accept.operations if call.accept else ():
         with contextlib.suppress(Refusal, ResourceError):
             for task in operation.launch.task_infos if operation.launch else ():
-                task_validation.check_task(task, "dev")
+                launch_validation.check_task(task, "dev")
             conversion_of(operation, from_wire(()))
 
 

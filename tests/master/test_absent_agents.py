@@ -24,7 +24,7 @@ def silenced(count, **flags):
 def test_removals_keep_to_the_rate_limit():
     world = silenced(4, agent_removal_rate_limit=Rate(2, 60))
     world.advance(200)
-    times = list(world.cluster.unreachable_agents.values())
+    times = list(world.agents_in("UNREACHABLE").values())
     assert [round(b - a) for a, b in itertools.pairwise(times)] == [30, 30, 30]
 
 
@@ -37,9 +37,9 @@ def test_an_agent_that_answers_while_it_waits_for_removal_keeps_its_tasks():
     world.advance(10)
     second.paused = False
     world.advance(100)
-    assert list(world.cluster.unreachable_agents) == [first.id]
+    assert list(world.agents_in("UNREACHABLE")) == [first.id]
     assert framework.statuses[task].state == "TASK_RUNNING"
-    assert world.cluster.counters["slave_unreachable_canceled"] == 1
+    assert world.cluster.stats.counters["slave_unreachable_canceled"] == 1
 
 
 def test_an_id_whose_agent_lives_on_under_another_is_removed_for_good():
@@ -50,7 +50,7 @@ def test_an_id_whose_agent_lives_on_under_another_is_removed_for_good():
     first.paused, second.info = True, replace(first.info, id=second.info.id)
     second.connect()
     world.advance(10)
-    assert (list(world.cluster.agents), world.cluster.unreachable_agents) == ([second.id], {})
+    assert (list(world.cluster.agents), world.agents_in("UNREACHABLE")) == ([second.id], {})
     assert framework.statuses[task].state == "TASK_LOST"
 
 
@@ -58,7 +58,7 @@ def test_agents_that_do_not_return_after_a_restart_keep_to_the_rate_limit_too():
     world = silenced(3, agent_removal_rate_limit=Rate(1, 60), agent_reregister_timeout=5)
     world.restart()
     world.advance(70)
-    assert (len(world.cluster.unreachable_agents), len(world.cluster.expected_agents)) == (2, 1)
+    assert (len(world.agents_in("UNREACHABLE")), len(world.agents_in("RECOVERED"))) == (2, 1)
 
 
 @pytest.mark.parametrize(("limit", "removed"), [(0.5, 1), (0.49, 0)])
@@ -68,7 +68,7 @@ def test_a_master_that_misses_too_many_agents_exits_and_removes_none(limit, remo
     world.restart()
     returning.connect()
     world.advance(6)
-    assert len(world.cluster.unreachable_agents) == removed
+    assert len(world.agents_in("UNREACHABLE")) == removed
     assert ("1 of 2 agents have not returned" in (world.fatal or "")) == (not removed)
 
 
@@ -78,9 +78,12 @@ def test_an_agent_whose_return_is_being_written_is_not_given_up():
     world.framework("a").launch()
     world.restart()
     agent.connect()
-    world.cluster.now += 6
+    world.master.set_time(world.master.now + 6)
     world.settle()
-    assert (list(world.cluster.agents), world.cluster.counters["slave_removals"]) == ([agent.id], 0)
+    assert (list(world.cluster.agents), world.cluster.stats.counters["slave_removals"]) == (
+        [agent.id],
+        0,
+    )
 
 
 def test_unreachable_and_gone_agents_are_forgotten_with_age_and_adopted_if_they_return():
@@ -91,7 +94,7 @@ def test_unreachable_and_gone_agents_are_forgotten_with_age_and_adopted_if_they_
     world.operate("MARK_AGENT_GONE", agent_id=ident(gone.id))
     silent.paused = True
     world.advance(95)
-    assert (len(world.cluster.unreachable_agents), len(world.cluster.gone_agents)) == (1, 1)
+    assert (len(world.agents_in("UNREACHABLE")), len(world.agents_in("GONE"))) == (1, 1)
     world.advance(25)
     assert [key for key in world.disk if "agents/" in key] == []
     framework.call("RECONCILE", tasks=[{"task_id": ident(task)}])

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import reads
-from runrig._internal.master.core import former_ids
 from runrig._internal.net.link import messages
 from runrig._internal.server.api.documents import v1_slices
 from runrig.wire import codec, master
@@ -16,7 +15,7 @@ PINGS = {"agent_ping_timeout": 1, "max_agent_ping_timeouts": 2}
 
 
 def lost(world):
-    document = {"get_lost_agents": reads.BY_CALL["GET_LOST_AGENTS"](world.sight)}
+    document = {"get_lost_agents": reads.BY_CALL["GET_LOST_AGENTS"](world.view)}
     body = b"".join(v1_slices(master.Response, document, codec.JSON))
     return codec.decode(master.Response, body).get_lost_agents.agents
 
@@ -82,10 +81,10 @@ def test_a_copy_does_not_answer_for_the_original_until_that_is_gone(has_its_name
         copy = world.agent(former_ids=(original.id,))
     original.disconnect()
     world.advance(10)
-    assert former_ids.agent_for(world.cluster, original.id) is None
+    assert world.owners.agents.agent_for(original.id) is None
     assert [agent.agent_info.id.value for agent in lost(world)] == [original.id]
     world.operate("MARK_AGENT_GONE", agent_id=ident(original.id))
-    assert former_ids.agent_for(world.cluster, original.id).id == copy.id
+    assert world.owners.agents.agent_for(original.id).id == copy.id
 
 
 def test_a_lost_agent_keeps_its_name_time_and_drain_through_a_restart_until_it_is_gone():
@@ -133,7 +132,7 @@ def test_a_drains_reason_stays_until_another_is_given_and_has_a_limit():
 
     def reason_after(kind, **body):
         world.operate(kind, agent_id=agent, **body)
-        return world.sight.agents()[0].message().drain_reason
+        return world.view.agents()[0].message().drain_reason
 
     assert reason_after("DEACTIVATE_AGENT", reason="fan") == "fan"
     assert reason_after("DRAIN_AGENT") == "fan"

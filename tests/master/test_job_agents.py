@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import explain
-from runrig._internal.master.core import conditions, former_ids
+from runrig._internal.master.core.state.agent_registry import MAX_FORMER_IDS
+from runrig._internal.master.core.work.operations import NOT_UPGRADED
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import BACKED_UP_BYTES, LinkToAgent
 from runrig._internal.net.link.pacing import Pacer
@@ -25,7 +26,7 @@ PINGS = {"agent_ping_timeout": 1, "max_agent_ping_timeouts": 2}
 
 
 def shown_problems(world):
-    return [view.message().problem for view in world.sight.agents()]
+    return [view.message().problem for view in world.view.agents()]
 
 
 def report(agent, problem):
@@ -38,7 +39,7 @@ def report(agent, problem):
     [
         ({"condition": messages.Condition(FULL)}, FULL),
         ({"condition": messages.Condition("x" * 10_000)}, "x" * 500),
-        ({"runs_jobs": False}, conditions.NOT_UPGRADED.problem),
+        ({"runs_jobs": False}, NOT_UPGRADED.problem),
     ],
     ids=["full", "long", "old"],
 )
@@ -60,7 +61,7 @@ def test_a_problem_rescinds_the_queues_offers_and_its_end_brings_them_back_at_on
     report(agent, FULL)
     assert (queue.held(), other.held()) == ([], kept)
     call = decode(Call.Explain, {"framework_id": ident(queue.id), "request": want()})
-    (reason,) = asyncio.run(explain.explain(world.sight, call))["reasons"]
+    (reason,) = asyncio.run(explain.explain(world.view, call))["reasons"]
     assert reason.type == "AGENT_UNAVAILABLE"
     world.advance(60)
     report(agent, None)
@@ -84,7 +85,7 @@ def test_nothing_is_preempted_for_the_queue_where_it_could_not_start():
     assert guest.victims()
     report(agent, FULL)
     world.advance(60)
-    assert (guest.victims(), world.preempted(), list(world.cluster.allocator.earmarks)) == (
+    assert (guest.victims(), world.preempted(), list(world.allocator.earmarks)) == (
         {},
         [],
         [],
@@ -125,7 +126,7 @@ def test_a_link_says_when_it_is_backed_up_and_when_it_has_drained():
 
 
 def reached(world, agent_id):
-    agent = former_ids.agent_for(world.cluster, agent_id)
+    agent = world.owners.agents.agent_for(agent_id)
     return agent and agent.id
 
 
@@ -140,7 +141,7 @@ def test_a_former_id_leads_to_its_heir_unless_its_own_agent_is_connected():
     old.disconnect()
     assert reached(world, old.id) == heir.id
     world.advance(10)
-    assert old.id in world.cluster.unreachable_agents and reached(world, old.id) == heir.id
+    assert old.id in world.agents_in("UNREACHABLE") and reached(world, old.id) == heir.id
     world.operate("MARK_AGENT_GONE", agent_id=ident(old.id))
     world.restart()
     heir.connect()
@@ -157,13 +158,13 @@ def test_of_several_heirs_the_latest_that_is_connected_answers_and_none_outlasts
     first.register["former_ids"] = ()
     first.connect()
     world.advance(10)
-    assert (reached(world, "old"), world.cluster.heirs) == (None, {})
+    assert (reached(world, "old"), world.owners.agents._successors) == (None, {})
 
 
 def test_what_an_agent_may_claim_is_bounded():
     world = World()
     agent = world.agent(former_ids=("x" * 300, "a/b", *map(str, range(10_000))))
-    assert len(world.cluster.heirs) == former_ids.MAX_FORMER_IDS - 2
+    assert len(world.owners.agents._successors) == MAX_FORMER_IDS - 2
     assert reached(world, "0") == agent.id
 
 
@@ -188,7 +189,7 @@ def test_a_failed_gpu_is_kept_from_offers_also_if_a_task_held_it_and_returns():
     agent.finish(*agent.running(), "TASK_FAILED")
     world.advance(2)
     assert framework.amount("gpus") == 1
-    assert world.sight.agents()[0].message().failed_gpus == failed.failed_gpus
+    assert world.view.agents()[0].message().failed_gpus == failed.failed_gpus
 
     agent.register["condition"] = failed
     agent.connect()

@@ -3,7 +3,7 @@
 import pytest
 
 from runrig._internal.agent.storage import sandboxes
-from runrig._internal.master.core import task_validation
+from runrig._internal.master.core.work import launch_validation
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
@@ -52,7 +52,7 @@ def test_the_queue_launches_a_task_of_a_job_and_no_reader_sees_its_script():
     ((info,),) = [order.tasks for order in agent.obeyed if isinstance(order, messages.Launch)]
     assert plain(info.job) == JOB
     assert without_secrets(info).job == mesos.JobInfo(JOB["key"])
-    assert JOB["script"] not in str(list(map(plain, world.sight.all_task_lists()["tasks"])))
+    assert JOB["script"] not in str(list(map(plain, world.view.all_task_lists()["tasks"])))
 
 
 def test_no_other_framework_may():
@@ -68,7 +68,7 @@ def test_a_key_must_be_one_that_the_agent_can_make_a_directory_of(key):
     world.agent()
     status = attempt(world.queue("a"), job={"key": key})
     assert status.state == "TASK_ERROR" and "job.key" in status.message
-    assert task_validation.JOB_KEY == sandboxes.JOB_KEY
+    assert launch_validation.JOB_KEY == sandboxes.JOB_KEY
 
 
 def test_a_task_of_a_job_has_no_executor():
@@ -240,7 +240,7 @@ def test_room_that_gathers_behind_the_roles_own_task_gives_way_to_a_lower_share(
     queue.launch()
     queue.request(want(4, role="a"))
     world.advance(40)
-    assert world.cluster.allocator.earmarks
+    assert world.allocator.earmarks
     queue.request(want(4, role="a"), want(role="b"))
     world.advance(1)
     assert queue.amount("cpus") == offered

@@ -4,9 +4,8 @@ import pytest
 
 from runrig._internal.auth.acls import Acls
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.core import permissions
 from runrig.wire.master import Call
-from tests.master.world import World, decode
+from tests.master.world import World, decode, raising
 from tests.support.builders import quota, scalars, tagged
 
 
@@ -56,8 +55,12 @@ def test_one_who_may_set_quota_but_is_no_operator_cannot_change_it():
     world.quota("a", keep_seconds=60)
 
     def check(**settings):
-        body = tagged("UPDATE_QUOTA", quota_configs=[quota("a", {"cpus": 1}) | settings])
-        permissions.check_change(world.cluster, alice, decode(Call, body))
+        body = tagged(
+            "UPDATE_QUOTA", quota_configs=[quota("a", {"cpus": 1}) | settings], force=True
+        )
+        answers = raising(world.master.operator_call, alice, decode(Call, body))
+        world.settle()
+        assert answers == [None]
 
     check(keep_seconds=60)
     for change in ({"keep_seconds": 1}, {}):

@@ -31,7 +31,7 @@ def seconds_until_lost(queue, task):
 
 def test_a_lease_follows_registered_and_answers_each_pong():
     world = World(**PINGS)
-    world.cluster.masters = masters = ("one:5050", "two:5050")
+    world.master.set_masters(masters := ("one:5050", "two:5050"))
     agent, began = world.agent(), world.cluster.now
     assert isinstance(agent.obeyed[0], messages.Registered)
     assert agent.obeyed[1] == messages.Heard(began, PROMISED + 2, masters)
@@ -69,7 +69,7 @@ def test_it_holds_for_an_agent_that_spoke_while_it_waited_for_removal(spoke_at):
     (task,) = queue.launch(agent=second)
     first.paused = second.paused = True
     world.advance(spoke_at)
-    assert list(world.cluster.removal_queue) == [second.id]
+    assert list(world.owners.liveness._removal_queue) == [second.id]
     speak_once(second)
     assert seconds_until_lost(queue, task) >= PROMISED
 
@@ -80,9 +80,9 @@ def test_none_is_granted_while_the_agents_removal_waits_for_the_disk(failure):
     agent = world.agent()
     agent.paused = True
     world.advance(19)
-    world.cluster.now += 2
+    world.master.set_time(world.master.now + 2)
     world.master.tick()
-    assert world.cluster.outbox.commits
+    assert world.owners.context.outbox.commits
     world.disk_failure = failure
     speak_once(agent)
     assert not any(isinstance(order, messages.Heard) for order in agent.inbox)

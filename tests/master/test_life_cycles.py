@@ -10,7 +10,7 @@ NOT_PARTITION_AWARE = {"capabilities": [{"type": "MULTI_ROLE"}]}
 
 
 def listed(world, group):
-    tasks = world.sight.all_task_lists()[group]
+    tasks = world.view.all_task_lists()[group]
     return {task.task_id.value: task.state for task in tasks}
 
 
@@ -22,7 +22,7 @@ def cut_off(world, agent):
     agent.disconnect()
     config = world.config
     world.advance(config.agent_ping_timeout * (config.max_agent_ping_timeouts + 2))
-    assert agent.id in world.cluster.unreachable_agents
+    assert agent.id in world.agents_in("UNREACHABLE")
 
 
 def states_told(framework):
@@ -104,7 +104,7 @@ def subscribe_slowly(world, framework):
     framework.disconnect()
     world.advance(9)
     framework.subscribe()
-    world.cluster.now += 2
+    world.master.set_time(world.master.now + 2)
     world.master.tick()
 
 
@@ -124,14 +124,14 @@ def test_a_framework_whose_return_cannot_be_written_is_still_removed_in_the_end(
     world.settle()
     world.disk_failure = None
     world.advance(60)
-    assert list(world.cluster.removed_frameworks) == [framework.id]
+    assert list(world.cluster.removed_framework_ids) == [framework.id]
 
 
 def test_an_agent_is_announced_as_lost_once_however_slow_the_disk_is(world):
     (agent,), framework = world.agents, world.framework("a")
     agent.disconnect()
     for _ in range(world.config.max_agent_ping_timeouts + 3):
-        world.cluster.now += world.config.agent_ping_timeout + 1
+        world.master.set_time(world.master.now + world.config.agent_ping_timeout + 1)
         world.master.tick()
     world.settle()
     assert sum(event.type == "FAILURE" for event in framework.events) == 1

@@ -91,7 +91,7 @@ def test_a_reader_learns_nothing_of_what_the_acls_hide():
         views += (frameworks.one, frameworks.why, tasks.of_framework)
         seen = [read(world, view, caller, agent=agent.id, framework=shown.id) for view in views]
         reading = Reading(world.cluster, caller, {})
-        return json.dumps([*seen, history.charts(world.cluster, "15m", reading.sight.role)])
+        return json.dumps([*seen, history.charts(world.cluster, "15m", reading.view.role)])
 
     secrets = ["secret", hidden.id, *(f'"{task}"' for task in hidden.tasks)]
     assert [word for word in secrets if word in everything(ANYONE)] == secrets

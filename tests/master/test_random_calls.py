@@ -231,7 +231,7 @@ class Play:
                 agent.connect()
             case _:
                 kinds = ["DRAIN_AGENT", "DEACTIVATE_AGENT", "MARK_AGENT_GONE"]
-                held = agent.id in self.world.cluster.holds
+                held = agent.id in self.world.cluster.cordons
                 self.world.operate(
                     "REACTIVATE_AGENT" if held else self.random.choice(kinds),
                     agent_id=ident(agent.id),
@@ -285,24 +285,28 @@ class Play:
             )
             resizes = [op.withheld.before for op in agent.operations.values() if op.withheld]
             assert (
-                Resources.sum([*resizes, *map(unshared, agent.leaving.values())])
+                Resources.sum([*resizes, *map(unshared, agent.terminating.values())])
                 == agent.ledger.withheld
             )
             self.seen.update(
                 {"tasks": len(work), "resizes": len(resizes), "shared": bool(agent.ledger.shared)}
             )
-        assert {o for f in self.world.frameworks for o in f.offers} == set(cluster.allocator.offers)
+        assert {o for f in self.world.frameworks for o in f.offers} == set(cluster.offers)
         live = Counter(
             t.message.state for agent in cluster.agents.values() for t in agent.tasks.values()
         )
         for state in ("TASK_STAGING", "TASK_RUNNING"):
-            assert cluster.task_states[state] == live[state]
+            assert cluster.stats.task_states[state] == live[state]
 
     def check_nobody_eager_waits(self):
         """Looks at every agent, as the allocator must not have to."""
-        contest = self.world.cluster.allocator.selector
+        contest = self.world.allocator.selector
         for agent in self.world.ledger.agents.values():
-            if agent.open and agent.available and not self.world.cluster.awaits_agents:
+            if (
+                agent.open
+                and agent.available
+                and not self.world.owners.liveness.holds_back_offers()
+            ):
                 contest.open(agent)
                 assert contest.first_eager() is None
 
@@ -310,7 +314,7 @@ class Play:
         for model in self.world.agents:
             agent = self.world.cluster.agents[model.id]
             assert agent.ledger.total == model.total
-            assert (agent.operations, agent.leaving) == ({}, {})
+            assert (agent.operations, agent.terminating) == ({}, {})
             live = [
                 key
                 for key, task in agent.tasks.items()

@@ -37,7 +37,7 @@ def test_a_sliced_read_shows_the_moment_at_which_it_began(read):
     staying, leaving = world.framework("a"), world.framework("b", suppressed=True)
     tasks = staying.launch(1500, first)
     staying.launch(1, second, executor=EXECUTOR)
-    expected, reply = body(read(world.sight)), read(world.sight)
+    expected, reply = body(read(world.view)), read(world.view)
     assert isinstance(reply, Sliced)
 
     for task in tasks[::3]:
@@ -51,7 +51,7 @@ def test_a_sliced_read_shows_the_moment_at_which_it_began(read):
     world.operate("UPDATE_MAINTENANCE_SCHEDULE", schedule=schedule)
     world.operate("TEARDOWN", framework_id=ident(leaving.id))
     world.operate("MARK_AGENT_GONE", agent_id=ident(third.id))
-    assert body(read(world.sight)) != expected
+    assert body(read(world.view)) != expected
     assert body(reply) == expected
 
 
@@ -62,12 +62,12 @@ def test_an_agent_that_is_out_of_service_is_connected_but_not_active(kind):
 
     def activity():
         state, gauges = (
-            rendered(v0_reads.state(world.sight, {})),
+            rendered(v0_reads.state(world.view, {})),
             metrics.snapshot(world.cluster),
         )
         assert gauges["master/slaves_connected"] == 1
         return {
-            rendered(reads.state(world.sight))["get_agents"]["agents"][0]["active"],
+            rendered(reads.state(world.view))["get_agents"]["agents"][0]["active"],
             state["slaves"][0]["active"],
             state["activated_slaves"] == 1,
             state["deactivated_slaves"] == 0,
@@ -88,17 +88,17 @@ def test_a_task_without_a_status_is_listed_as_the_oldest():
     agent.paused, offers = True, framework.held()
     staging = framework.task(offers[0], scalars(cpus=1))
     framework.answer(offers, launch(staging))
-    page = rendered(asyncio.run(v0_reads.tasks(world.sight, {"order": "asc"})))
+    page = rendered(asyncio.run(v0_reads.tasks(world.view, {"order": "asc"})))
     assert [task["id"] for task in page["tasks"]] == [staging["name"], running]
 
 
-def test_the_summary_leaves_out_the_tasks_of_removed_frameworks():
+def test_the_summary_leaves_out_the_tasks_of_removed_framework_ids():
     world = World()
     world.agent()
     framework = world.framework("a")
     framework.launch()
     world.operate("TEARDOWN", framework_id=ident(framework.id))
-    (agent,) = rendered(asyncio.run(v0_reads.summary(world.sight)))["slaves"]
+    (agent,) = rendered(asyncio.run(v0_reads.summary(world.view)))["slaves"]
     assert (agent["framework_ids"], agent["TASK_KILLED"]) == ([], 0)
 
 
@@ -107,5 +107,5 @@ def test_the_ports_that_a_framework_is_offered_on_several_agents_are_added_up():
     for span in ("1-2", "7-8", "2-4", "10-10"):
         world.agent(f"cpus:1;ports:[{span}]")
     world.framework("a")
-    (entry,) = rendered(v0_reads.frameworks(world.sight, None))["frameworks"]
+    (entry,) = rendered(v0_reads.frameworks(world.view, None))["frameworks"]
     assert entry["offered_resources"]["ports"] == "[1-4, 7-8, 10-10]"

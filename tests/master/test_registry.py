@@ -2,11 +2,9 @@
 
 import pytest
 
-from runrig._internal.master.core import frameworks
 from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.store.interface import StoreError
-from runrig.wire.scheduler import Call
-from tests.master.world import World, decode
+from tests.master.world import World
 from tests.support.builders import ident, quota, reserved, scalar
 
 CHANGES = {
@@ -23,9 +21,9 @@ def picture(world):
     parts = (
         roles.quotas,
         roles.weights,
-        cluster.holds,
-        cluster.gone_agents,
-        cluster.removed_frameworks,
+        dict(cluster.cordons),
+        world.agents_in("GONE"),
+        list(cluster.removed_framework_ids),
     )
     return [list(part) for part in parts]
 
@@ -66,7 +64,7 @@ def test_an_operator_is_answered_once_the_agent_has_the_change_or_is_lost(world)
     assert [http_status(refusal.code) for refusal in answers] == [503]
 
 
-def test_a_removed_frameworks_resources_are_offered_only_once_its_tasks_are_gone(world):
+def test_a_removed_framework_ids_resources_are_offered_only_once_its_tasks_are_gone(world):
     (agent,), (framework,) = world.agents, world.frameworks
     heir, agent.paused = world.framework("b"), True
     world.operate("TEARDOWN", framework_id=ident(framework.id))
@@ -84,7 +82,7 @@ def test_a_damaged_record_is_named(world):
 
 def test_a_fault_while_applying_a_change_still_answers_its_caller(world):
     answers = []
-    world.cluster.commit({}, lambda: 1 / 0, answers.append)
+    world.owners.context.commit({}, lambda: 1 / 0, answers.append)
     with pytest.raises(ZeroDivisionError):
         world.settle()
     assert [http_status(refusal.code) for refusal in answers] == [500]
@@ -92,9 +90,8 @@ def test_a_fault_while_applying_a_change_still_answers_its_caller(world):
 
 def test_an_update_takes_effect_although_the_stream_closes_while_it_is_written(world):
     (framework,) = world.frameworks
-    record, answers = world.cluster.frameworks[framework.id], []
-    call = decode(Call.UpdateFramework, {"framework_info": framework.info | {"name": "new"}})
-    frameworks.update(world.cluster, record, call, answers.append)
+    record = world.cluster.frameworks[framework.id]
+    answers = framework.send("UPDATE_FRAMEWORK", framework_info=framework.info | {"name": "new"})
     framework.disconnect()
     world.settle()
     assert (answers, record.info.name) == ([None], "new")

@@ -11,6 +11,7 @@ from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.effects import Outbox, flatten
 from runrig._internal.master.core.master import Master
+from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire, to_wire
 from runrig._internal.resources.conversions import RESIZES, conversion_of
@@ -60,7 +61,7 @@ class Session:
 
     @property
     def is_subscribed(self):
-        return bool(self.world.cluster.streams.get(self))
+        return bool(self.world.owners.frameworks.by_session.get(self))
 
     def hang_up(self):
         self.world.sessions.remove(self)
@@ -85,23 +86,29 @@ class World:
         self.agents, self.frameworks = [], []
         self.serials = itertools.count(1)
         self.on_offers = lambda offers: None
-        self.on_turn = lambda: None
+        self.on_tick = lambda: None
         self.cluster = None
         self.restart()
 
     @property
     def ledger(self):
-        return self.cluster.allocator.ledger
+        return self.cluster.ledger
 
     @property
-    def sight(self):
+    def view(self):
         return self.master.view(ANYONE)
+
+    def agents_in(self, state):
+        """Returns when each agent in the state of that name entered it, by id."""
+        return {r.id: r.since for r in self.cluster.agents_in(AgentState[state]).values()}
 
     def restart(self):
         now = self.master.now if self.cluster else 1_000_000.0
         info = mesos.MasterInfo(f"M{next(self.serials)}", 0, 5050)
         self.master = Master(self.config.core_settings(), info, self.disk, now)
-        self.cluster = self.master.cluster
+        self.cluster = self.master.cluster  # The view that readers get.
+        self.owners = self.master._cluster  # What lies behind the entrance.
+        self.allocator, self.preemptor = self.owners.allocator, self.owners.preemptor
         self.links, self.sessions = {}, set()
         for agent in self.agents:
             agent.link = None
@@ -152,12 +159,10 @@ class World:
     def settle(self):
         """Run until nothing more can happen at this moment."""
         for _ in range(10_000):
-            before = set(self.cluster.allocator.offers)
+            before = set(self.cluster.offers)
             self.master.tick()
-            self.on_turn()
-            self.on_offers(
-                [o for o in self.cluster.allocator.offers.values() if o.id not in before]
-            )
+            self.on_tick()
+            self.on_offers([o for o in self.cluster.offers.values() if o.id not in before])
             busy = self._deliver()
             for agent in self.agents:
                 while agent.inbox and not agent.paused:

@@ -108,7 +108,7 @@ def test_a_cluster_in_which_nothing_changes_runs_no_rounds():
     guest.request(want(count=9))
     driven(world, "owner")
     world.advance(60)
-    assert world.cluster.preemptor.next_deadline() == math.inf
+    assert world.preemptor.next_deadline() == math.inf
 
 
 def test_a_task_that_joins_a_gang_which_is_asked_for_gets_its_notice():

@@ -101,6 +101,6 @@ def test_explain_says_when_lending_is_off(mode, is_off):
     world = lending(preemption=mode)
     guest = mesos_framework(world, "guest")
     call = decode(Call.Explain, {"framework_id": ident(guest.id), "request": want()})
-    (reason,) = asyncio.run(explain.explain(world.sight, call))["reasons"]
+    (reason,) = asyncio.run(explain.explain(world.view, call))["reasons"]
     assert (reason.type, reason.lending_is_off) == ("HELD_FOR_GUARANTEE", is_off)
     assert ("lending is off" in reason.message) == bool(is_off)

@@ -166,4 +166,4 @@ def test_these_are_no_demand(why):
         owner.disconnect()
     world.advance(60)
     assert (guest.victims(), world.preempted()) == ({}, [])
-    assert world.cluster.preemptor.view(world.cluster.now).role_shares["owner"].demand == {}
+    assert world.preemptor.view(world.cluster.now).role_shares["owner"].demand == {}

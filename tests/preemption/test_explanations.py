@@ -12,7 +12,7 @@ from tests.support.builders import ident
 
 def reasons(framework, request=None):
     call = decode(Call.Explain, {"framework_id": ident(framework.id), "request": request or want()})
-    answer = asyncio.run(explain.explain(framework.world.sight, call))
+    answer = asyncio.run(explain.explain(framework.world.view, call))
     return {reason.type: reason for reason in answer["reasons"]}
 
 
@@ -102,7 +102,7 @@ def test_get_preemption_gives_victims_and_each_roles_demand_ideal_share_and_debt
     world = lending(guarantees={"owner": 3})
     guest, tasks = borrower(world)
     driven(world, "owner", want(count=5))
-    answer = explain.preemption(world.sight)
+    answer = explain.preemption(world.view)
     assert {(v.task_id.value, v.framework_id.value) for v in answer["victims"].items} == {
         (t, guest.id) for t in tasks[1:]
     }

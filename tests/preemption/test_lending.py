@@ -119,7 +119,7 @@ def test_observing_holds_guarantees_idle_and_only_reports():
     world.quota("owner", {"cpus": 2})
     driven(world, "owner", want())
     world.advance(60)
-    (work,) = world.cluster.preemptor.notices
+    (work,) = world.preemptor.notices
     assert [part.name for part in work.parts] == [tasks[-1]]
     assert (guest.victims(), world.preempted()) == ({}, [])
     assert "Notice" not in {type(order).__name__ for order in world.agents[0].obeyed}

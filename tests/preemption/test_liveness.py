@@ -47,7 +47,7 @@ class Tenant:
 
     def act(self):
         for offer in self.framework.held():
-            held = self.world.cluster.allocator.offers.get(offer.id.value)
+            held = self.world.allocator.offers.get(offer.id.value)
             if held and not self._launch(held) and not self.hoarder:
                 self.framework.answer([offer], refuse=self.refuse)
 
@@ -129,7 +129,7 @@ def run(world, tenants, seconds):
 
 def neglected(world):
     """Covered requests that would fit, were all offers and uncovered tasks gone."""
-    view = world.cluster.preemptor.view(world.cluster.now)
+    view = world.preemptor.view(world.cluster.now)
     found = set()
     for request in (request for requests in view.requests.values() for request in requests):
         room = 0

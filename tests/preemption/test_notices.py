@@ -80,4 +80,4 @@ def test_observing_sends_none():
     world.quota("owner", {"cpus": 4})
     driven(world, "owner", want())
     world.advance(60)
-    assert world.cluster.preemptor.notices and notices(world.agents[0]) == []
+    assert world.preemptor.notices and notices(world.agents[0]) == []

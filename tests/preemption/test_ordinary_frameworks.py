@@ -15,7 +15,7 @@ def ordinary(world, role, *requests):
 
 
 def deadlines(world):
-    asks = world.cluster.preemptor.notices
+    asks = world.preemptor.notices
     return {part.name: ask.deadline for work, ask in asks.items() for part in work.parts}
 
 

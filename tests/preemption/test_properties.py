@@ -103,7 +103,7 @@ class Scene:
                 role, {"cpus": amount}, {"cpus": amount} if self.limited and role == "a" else None
             )
         self.tenants, self.first_asked, self.seen = [], {}, Counter()
-        world.on_turn = self.check_round
+        world.on_tick = self.check_round
 
     def arrive(self, role):
         pick = self.random.choice
@@ -136,11 +136,13 @@ class Scene:
                 )
                 for w in works.values()
             ]
-            (framework_role,) = cluster.allocator.ledger.framework_roles[
+            (framework_role,) = self.world.allocator.ledger.framework_roles[
                 tenant.framework.id
             ].values()
             for index, request in enumerate(
-                filter(cluster.allocator.eligibility.could_ever_fit, framework_role.demand.requests)
+                filter(
+                    self.world.allocator.eligibility.could_ever_fit, framework_role.demand.requests
+                )
             ):
                 size = request.need.resources.scalars["cpus"] * request.count
                 items.append(((-request.need.priority, 1, request.made_at, index), size, []))
@@ -163,14 +165,16 @@ class Scene:
         """Called after each turn, before its kills reach the agents."""
         cluster = self.world.cluster
         if (
-            cluster.preemptor._last_round != cluster.now
-            or cluster.preemptor._planned_version != cluster.allocator.dirty_agents.version
+            self.world.preemptor._last_round != cluster.now
+            or self.world.preemptor._planned_version != self.world.allocator.dirty_agents.version
         ):
             return
         tasks = {name: task for f in cluster.frameworks.values() for name, task in f.tasks.items()}
-        orders = [order for orders in cluster.outbox.orders.values() for order in orders]
+        orders = [
+            order for orders in self.world.owners.context.outbox.orders.values() for order in orders
+        ]
         killed = {order.task_id for order in orders if type(order).__name__ == "Preempt"}
-        asked = {part.name for work in cluster.preemptor.notices for part in work.parts}
+        asked = {part.name for work in self.world.preemptor.notices for part in work.parts}
         assert not (asked | killed) & self.covered(), "a covered task is a victim"
         for name in killed:
             assert cluster.now - self.first_asked[name] >= GRACE, "killed before its grace had run"
@@ -182,9 +186,8 @@ class Scene:
         self.seen.update(killed=len(killed), gangs=sum(len(work.parts) > 1 for work in victims))
 
     def claims_fit(self, victims):
-        cluster = self.world.cluster
         going = [part for work in victims for part in work.parts]
-        marks = [earmark for earmark in cluster.allocator.earmarks if earmark.is_claim]
+        marks = [earmark for earmark in self.world.allocator.earmarks if earmark.is_claim]
         for agent in self.world.ledger.agents.values():
             for name in ("cpus", "mem"):
                 room = agent.available.scalars.get(name, 0) + sum(
@@ -217,7 +220,7 @@ def play(seed):
     kills = len(scene.world.preempted())
     scene.run(45)
     assert len(scene.world.preempted()) == kills, "kills go on although demand stands still"
-    assert not scene.world.cluster.preemptor.notices
+    assert not scene.world.preemptor.notices
     return scene
 
 
@@ -235,14 +238,13 @@ def test_the_latest_event_alone_says_all_that_is_asked(seed):
         scene.arrive(role)
         for _ in range(8):
             scene.run(1)
-            cluster = scene.world.cluster
             for tenant in scene.tenants:
                 truth = {
                     part.name: (
-                        pytest.approx(ask.deadline - cluster.preemptor._last_round),
+                        pytest.approx(ask.deadline - scene.world.preemptor._last_round),
                         part.resources,
                     )
-                    for work, ask in cluster.preemptor.notices.items()
+                    for work, ask in scene.world.preemptor.notices.items()
                     for part in work.parts
                     if work.framework_role.framework_id == tenant.framework.id
                 }

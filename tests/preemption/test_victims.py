@@ -72,7 +72,7 @@ def test_a_role_in_the_dead_zone_has_no_debt_but_may_still_pay():
     guest, tasks = borrower(world, 12, role="a")
     driven(world, "owner", want())
     assert asked(world, guest) == {tasks[-1]}
-    assert world.cluster.preemptor.view(world.cluster.now).role_shares["a"].debt == {}
+    assert world.preemptor.view(world.cluster.now).role_shares["a"].debt == {}
 
 
 def test_the_victim_that_loses_least_goes_and_unneeded_ones_are_spared():

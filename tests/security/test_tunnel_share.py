@@ -4,7 +4,7 @@ import base64
 import contextlib
 import http.client
 
-from runrig._internal.net.link.channels import MAX_CHANNELS
+from runrig._internal.master.core.agents.links import MAX_CHANNELS
 from tests.support.secure import ALICE, BOB, start_secure_master
 from tests.support.transport import HOST
 from tests.support.waiting import DEADLINE

@@ -9,9 +9,10 @@ import pytest
 
 from runrig._internal.agent.core import operations, recovery
 from runrig._internal.cli.simulate import main
-from runrig._internal.master.core import agent_reports, tasks
-from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.agents.reports import Adopter
 from runrig._internal.master.core.effects import Commit
+from runrig._internal.master.core.state.context import Context
+from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.simulation.faults.run import run
 from tests.support.server import RUNRIG
@@ -36,12 +37,12 @@ def test_a_run_is_clean_and_of_full_size(seed):
 
 
 def acknowledge_before_writing(patch):
-    def commit(cluster, writes, apply, answer):
-        cluster.outbox.commits.append(Commit(writes, lambda failure: None))
+    def commit(context, writes, apply, answer):
+        context.outbox.commits.append(Commit(writes, lambda failure: None))
         apply()
         answer(None)
 
-    patch.setattr(Cluster, "commit", commit)
+    patch.setattr(Context, "commit", commit)
 
 
 def forget_exits_while_the_agent_was_down(patch):
@@ -56,7 +57,7 @@ def forget_exits_while_the_agent_was_down(patch):
 
 
 def overlook_the_tasks_that_an_agent_brings_back(patch):
-    patch.setattr(agent_reports, "_adopt_task", lambda *_: None)
+    patch.setattr(Adopter, "_adopt_task", lambda *_: None)
 
 
 def start_a_recovered_task_again(patch):
@@ -82,13 +83,13 @@ def erase_a_volume_that_was_resized(patch):
 
 
 def keep_what_an_unreachable_task_held(patch):
-    def end(cluster, task, state, *rest, real=tasks.end):
+    def end(self, task, state, *rest, real=Tasks.give_up):
         with patch.context() as inner:
             if state == "TASK_LOST":
                 inner.setattr(Allocator, "release", lambda *_: None)
-            real(cluster, task, state, *rest)
+            real(self, task, state, *rest)
 
-    patch.setattr(tasks, "end", end)
+    patch.setattr(Tasks, "give_up", end)
 
 
 BUGS = {

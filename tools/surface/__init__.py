@@ -10,7 +10,7 @@ import runrig
 from runrig._internal.agent.core import stored_state
 from runrig._internal.agent.isolators.images import store as images
 from runrig._internal.jobs import api
-from runrig._internal.master.core import registry
+from runrig._internal.master.core.state import registry
 from runrig._internal.queue import history_store
 from runrig._internal.store import archive, namespace
 from runrig._internal.store.zookeeper import nodes

@@ -95,7 +95,7 @@ class Runtime:
 
     def load(self) -> int:
         """Return how many agents, frameworks and tasks the core holds."""
-        return self._core.load()
+        return self._core.cluster.size()
 
     def new_link(self, number: int) -> LinkToAgent:
         """Return the protocol for a link that `Master.link_opened` has numbered."""
@@ -169,14 +169,14 @@ class Runtime:
     def _tick(self) -> None:
         core = self.enter()
         self._turn = None
-        offers_before, wanted_at = core.offers_sent, self._turn_wanted_at
+        offers_before, wanted_at = core.cluster.stats.offers_sent, self._turn_wanted_at
         try:
             core.tick()
         finally:
             self._flush()
         if self._closed:
             return
-        if core.offers_sent != offers_before:
+        if core.cluster.stats.offers_sent != offers_before:
             self.offer_latency.observe(self._now() - wanted_at)
         due = core.next_deadline()
         if due <= core.now:

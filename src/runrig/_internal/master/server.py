@@ -17,7 +17,7 @@ from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.api import metrics, operator, prometheus, v0
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core import registry
+from runrig._internal.master.core.state import registry
 from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.master.page.routes import Page
 from runrig._internal.master.replication.replicator import Replicator

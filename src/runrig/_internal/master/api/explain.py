@@ -4,13 +4,10 @@ import dataclasses
 
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core import asks
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.demand import checked_request
-from runrig._internal.master.core.records import time_info
+from runrig._internal.master.core.state.records import time_info
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.resources import quantities, to_wire
-from runrig._internal.scheduling.explain import Explanation, Finding
+from runrig._internal.scheduling.explain import Finding
 from runrig._internal.scheduling.model import ResourceRequest
 from runrig._internal.server.api.documents import Document, Rows, in_batches
 from runrig.wire import mesos
@@ -36,16 +33,14 @@ _SENTENCES: dict[ReasonType, str] = {
 }
 
 
-async def explain(sight: AuthorizedCluster, call: Call.Explain) -> Document:
-    cluster = sight.cluster
+async def explain(view: AuthorizedCluster, call: Call.Explain) -> Document:
+    cluster = view.cluster
     framework = cluster.frameworks.get(call.framework_id.value)
-    if framework is None or not sight.framework(framework.info):
+    if framework is None or not view.framework(framework.info):
         raise Refusal(f"framework_id: no framework has the id {call.framework_id.value[:300]!r}")
-    framework_role, need, count = checked_request(
-        cluster.allocator.subscribed(framework.id), call.request, "request"
-    )
+    framework_role, need, count = cluster.checked_request(framework, call.request, "request")
     if framework_role.suppressed:
-        reason: ReasonType = "SUPPRESSED" if framework.stream else "DISCONNECTED"
+        reason: ReasonType = "SUPPRESSED" if framework.session else "DISCONNECTED"
         finding = Finding(len(cluster.agents), {framework_role.role.name: None})
         return {"reasons": [_reason(cluster, reason, finding)]}
     stated = (
@@ -54,40 +49,38 @@ async def explain(sight: AuthorizedCluster, call: Call.Explain) -> Document:
         if r.need == need and (r.count == count or not need.gang)
     )
     request = next(stated, ResourceRequest(framework_role, need, count, cluster.now, cluster.now))
-    return {"reasons": await reasons_for(cluster, request, sight.caller)}
+    return {"reasons": await reasons_for(cluster, request, view.caller)}
 
 
 async def reasons_for(
-    cluster: Cluster, request: ResourceRequest, caller: Caller
+    cluster: ClusterView, request: ResourceRequest, caller: Caller
 ) -> list[Response.Explain.Reason]:
-    explanation = Explanation(cluster.preemptor.view(cluster.now), request)
-    async for agents in in_batches(
-        list(cluster.allocator.ledger.agents.values()), _AGENTS_PER_TURN
-    ):
+    explanation = cluster.explanation(request)
+    async for agents in in_batches(list(cluster.ledger.agents.values()), _AGENTS_PER_TURN):
         for agent in agents:
             explanation.consider(agent)
     ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)
-    sight = AuthorizedCluster(cluster, caller)
-    return [_reason(cluster, kind, _as_seen(sight, finding)) for kind, finding in ordered]
+    view = AuthorizedCluster(cluster, caller)
+    return [_reason(cluster, kind, _as_seen(view, finding)) for kind, finding in ordered]
 
 
-def _as_seen(sight: AuthorizedCluster, finding: Finding) -> Finding:
-    present = sight.cluster.frameworks
+def _as_seen(view: AuthorizedCluster, finding: Finding) -> Finding:
+    present = view.cluster.frameworks
     return dataclasses.replace(
         finding,
-        largest=sight.resources(finding.largest),
-        roles=dict.fromkeys(filter(sight.role, finding.roles)),
+        largest=view.resources(finding.largest),
+        roles=dict.fromkeys(filter(view.role, finding.roles)),
         frameworks=dict.fromkeys(
             name
             for name in finding.frameworks
-            if name in present and sight.framework(present[name].info)
+            if name in present and view.framework(present[name].info)
         ),
     )
 
 
-def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Explain.Reason:
+def _reason(cluster: ClusterView, kind: ReasonType, finding: Finding) -> Response.Explain.Reason:
     roles, now = ", ".join(map(repr, finding.roles)), cluster.now
-    lending_is_off = kind == "HELD_FOR_GUARANTEE" and not cluster.preemptor.settings.lends
+    lending_is_off = kind == "HELD_FOR_GUARANTEE" and not cluster.settings.preemption.lends
     message = _SENTENCES[kind].format(
         roles=roles or "another role",
         largest=finding.largest,
@@ -106,25 +99,25 @@ def _reason(cluster: Cluster, kind: ReasonType, finding: Finding) -> Response.Ex
     )
 
 
-def preemption(sight: AuthorizedCluster) -> Document:
-    cluster = sight.cluster
-    standings = cluster.preemptor.view(cluster.now).role_shares
-    known = cluster.allocator.ledger.roles.by_name
+def preemption(view: AuthorizedCluster) -> Document:
+    cluster = view.cluster
+    shares = cluster.role_shares()
+    known = cluster.ledger.roles.by_name
     roles = [
         Response.GetPreemption.Role(name, *map(quantities.to_scalars, (s.demand, s.ideal, s.debt)))
-        for name, s in sorted(standings.items())
-        if name in known and sight.role(name)
+        for name, s in sorted(shares.items())
+        if name in known and view.role(name)
     ]
     victims = [
-        asked.message(cluster.now, for_operator=True)
-        for asked in asks.present(cluster, observed_too=True)
+        eviction.message(cluster.now, for_operator=True)
+        for eviction in cluster.evictions(observed_too=True)
     ]
     return {
-        "victims": Rows([victim for victim in victims if _shows(sight, victim)]),
+        "victims": Rows([victim for victim in victims if _shows(view, victim)]),
         "roles": Rows(roles),
     }
 
 
-def _shows(sight: AuthorizedCluster, victim: Victim) -> bool:
+def _shows(view: AuthorizedCluster, victim: Victim) -> bool:
     framework_id = victim.framework_id.value if victim.framework_id else ""
-    return sight.role(victim.role) and sight.task_by_id(framework_id, victim.task_id.value)
+    return view.role(victim.role) and view.task_by_id(framework_id, victim.task_id.value)

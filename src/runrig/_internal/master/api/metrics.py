@@ -5,9 +5,10 @@ import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
-from runrig._internal.master.api.accounts import role_views
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Framework
+from runrig._internal.master.api.accounts import role_snapshots
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.state.records import Framework
+from runrig._internal.master.core.views import ClusterView
 from runrig.wire import mesos, scheduler
 from runrig.wire.states import TERMINAL_TASK_STATES
 
@@ -25,16 +26,16 @@ _COUNTERS = (
 )
 
 
-def snapshot(cluster: Cluster) -> dict[str, float]:
+def snapshot(cluster: ClusterView) -> dict[str, float]:
     frameworks, agents = cluster.frameworks.values(), cluster.agents.values()
-    subscribed = sum(framework.stream is not None for framework in frameworks)
+    subscribed = sum(framework.session is not None for framework in frameworks)
     connected = sum(agent.link is not None for agent in agents)
     active = sum(map(cluster.is_active, agents))
     own: dict[str, float] = {
         "elected": 1,
         "uptime_secs": cluster.now - cluster.started_at,
-        "outstanding_offers": len(cluster.allocator.offers),
-        "operator_event_stream_subscribers": cluster.watched,
+        "outstanding_offers": len(cluster.offers),
+        "operator_event_stream_subscribers": cluster.watcher_count,
         **dict.fromkeys(("frameworks_active", "frameworks_connected"), subscribed),
         **dict.fromkeys(
             ("frameworks_inactive", "frameworks_disconnected"), len(frameworks) - subscribed
@@ -43,17 +44,19 @@ def snapshot(cluster: Cluster) -> dict[str, float]:
         "slaves_inactive": len(agents) - active,
         "slaves_connected": connected,
         "slaves_disconnected": len(agents) - connected,
-        "slaves_unreachable": len(cluster.unreachable_agents),
-        **{name: cluster.counters[name] for name in _COUNTERS},
-        **{f"tasks_{state[5:].lower()}": cluster.task_states[state] for state in _TASK_STATES},
+        "slaves_unreachable": len(cluster.agents_in(AgentState.UNREACHABLE)),
+        **{name: cluster.stats.counters[name] for name in _COUNTERS},
+        **{
+            f"tasks_{state[5:].lower()}": cluster.stats.task_states[state] for state in _TASK_STATES
+        },
         "tasks_unreachable": sum(
             t.state == "TASK_UNREACHABLE" for f in frameworks for t in f.unreachable_tasks.values()
         ),
     }
-    if cluster.config.publish_per_framework_metrics:
+    if cluster.settings.publish_per_framework_metrics:
         for framework in itertools.islice(frameworks, _MOST_FRAMEWORKS):
             own |= _framework_metrics(cluster, framework)
-    roles = cluster.allocator.ledger.roles
+    roles = cluster.ledger.roles
     allocator = _role_metrics(cluster)
     for name in ("cpus", "mem", "disk", "gpus"):
         total, allocated = (
@@ -71,23 +74,23 @@ def snapshot(cluster: Cluster) -> dict[str, float]:
     }
 
 
-def _framework_metrics(cluster: Cluster, framework: Framework) -> dict[str, float]:
-    tally = framework.tally
-    metrics: dict[str, float] = {"subscribed": framework.stream is not None}
+def _framework_metrics(cluster: ClusterView, framework: Framework) -> dict[str, float]:
+    stats = framework.stats
+    metrics: dict[str, float] = {"subscribed": framework.session is not None}
     for group, counts, kinds in (
-        ("calls", tally.calls, scheduler.CallType),
-        ("events", tally.events, scheduler.EventType),
-        ("operations", tally.operations, mesos.OperationType),
+        ("calls", stats.calls, scheduler.CallType),
+        ("events", stats.events, scheduler.EventType),
+        ("operations", stats.operations, mesos.OperationType),
     ):
         metrics[group] = sum(counts.values())
         metrics |= _each(
             group, counts, [kind for kind in get_args(get_args(kinds)[0]) if kind != "UNKNOWN"]
         )
-    metrics |= _each("offers", tally.offers, tally.offers)
-    metrics |= _each("tasks/active", tally.task_states, LIVE_TASK_STATES)
+    metrics |= _each("offers", stats.offers, stats.offers)
+    metrics |= _each("tasks/active", stats.task_states, LIVE_TASK_STATES)
     metrics["tasks/active/task_unreachable"] = len(framework.unreachable_tasks)
-    metrics |= _each("tasks/terminal", tally.task_states, sorted(TERMINAL_TASK_STATES))
-    for role, framework_role in cluster.allocator.subscribed(framework.id).items():
+    metrics |= _each("tasks/terminal", stats.task_states, sorted(TERMINAL_TASK_STATES))
+    for role, framework_role in cluster.subscribed_roles(framework).items():
         metrics[f"roles/{role}/suppressed"] = framework_role.suppressed
     prefix = f"frameworks/{urllib.parse.quote(framework.info.name, safe='')}/{framework.id}"
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
@@ -97,9 +100,9 @@ def _each(group: str, counts: Mapping[Any, int], kinds: Iterable[str]) -> dict[s
     return {f"{group}/{kind.lower()}": counts.get(kind, 0) for kind in kinds}
 
 
-def _role_metrics(cluster: Cluster) -> dict[str, float]:
+def _role_metrics(cluster: ClusterView) -> dict[str, float]:
     metrics = {}
-    for role in role_views(cluster):
+    for role in role_snapshots(cluster):
         accounts = role.accounts
         for name in dict.fromkeys(name for amounts in accounts.values() for name in amounts):
             for account, amounts in accounts.items():

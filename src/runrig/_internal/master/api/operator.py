@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Generator, Iterator, Sequence
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.api import explain, reads
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core import operator_calls
 from runrig._internal.master.core.effects import HEARTBEAT_SECONDS
+from runrig._internal.master.core.operator_calls import AGENT_OPERATIONS
+from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
 from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
@@ -38,31 +38,31 @@ class OperatorApi:
         if call.type == "SUBSCRIBE":
             return Streaming(lambda stream: self._watch(caller, stream, media_type), media_type)
         if read := reads.BY_CALL.get(call.type):
-            document = {"type": call.type, call.type.lower(): read(self._sight(caller))}
+            document = {"type": call.type, call.type.lower(): read(self._view(caller))}
             return v1_reply(Response, document, media_type)
         if call.type == "EXPLAIN":
             return self._explain(caller, required(call.explain, "explain"), media_type)
         return self.change(caller, call)
 
-    def _sight(self, caller: Caller) -> AuthorizedCluster:
+    def _view(self, caller: Caller) -> AuthorizedCluster:
         return self._runtime.enter().view(caller)
 
     async def _explain(self, caller: Caller, call: Call.Explain, media_type: MediaType) -> Reply:
-        answer = await explain.explain(self._sight(caller), call)
+        answer = await explain.explain(self._view(caller), call)
         return v1_reply(Response, {"type": "EXPLAIN", "explain": answer}, media_type)
 
     def change(self, caller: Caller, call: Call) -> Reply | Awaitable[Reply]:
         """Make a call that changes something, and reply once it has taken effect."""
         return self._runtime.call(
             lambda core, answer: core.operator_call(caller, call, answer),
-            ACCEPTED if call.type in operator_calls.ON_AN_AGENT else OK,
+            ACCEPTED if call.type in AGENT_OPERATIONS else OK,
         )
 
     def _watch(self, caller: Caller, stream: Stream, media_type: MediaType) -> None:
         """Send a snapshot of the state, and then the events that follow it."""
         session = _HttpOperatorSession(stream, media_type, self._encoder)
         subscribed = {
-            "get_state": reads.state(self._sight(caller)),
+            "get_state": reads.state(self._view(caller)),
             "heartbeat_interval_seconds": HEARTBEAT_SECONDS,
         }
         slices = v1_slices(Event, {"type": "SUBSCRIBED", "subscribed": subscribed}, media_type)

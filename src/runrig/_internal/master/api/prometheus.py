@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from runrig._internal.master.api import standing
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
-from runrig._internal.master.core import asks
-from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.roles import Role
@@ -37,29 +37,29 @@ def families(runtime: Runtime | None) -> Iterator[Family]:
         )
 
 
-def _members(cluster: Cluster) -> Iterator[Family]:
+def _members(cluster: ClusterView) -> Iterator[Family]:
     away = sum([agent.link is None for agent in cluster.agents.values()])
-    held = sum([cluster.agents[i].link is not None for i in cluster.holds if i in cluster.agents])
+    held = sum([cluster.agents[i].link is not None for i in cluster.cordons if i in cluster.agents])
     agents = {
         "active": len(cluster.agents) - away - held,
         "deactivated": held,
-        "disconnected": away + len(cluster.expected_agents),
-        "unreachable": len(cluster.unreachable_agents),
+        "disconnected": away + len(cluster.agents_in(AgentState.RECOVERED)),
+        "unreachable": len(cluster.agents_in(AgentState.UNREACHABLE)),
     }
     yield gauge("agents", "Agents in each state.", by("state", agents))
-    connected = sum([framework.stream is not None for framework in cluster.frameworks.values()])
+    connected = sum([framework.session is not None for framework in cluster.frameworks.values()])
     frameworks = {"connected": connected, "disconnected": len(cluster.frameworks) - connected}
     yield gauge("frameworks", "Frameworks in each state.", by("state", frameworks))
     live, ended = (
-        by("state", {state[5:].lower(): cluster.task_states[state] for state in states})
+        by("state", {state[5:].lower(): cluster.stats.task_states[state] for state in states})
         for states in (LIVE_TASK_STATES, sorted(TERMINAL_TASK_STATES))
     )
     yield gauge("tasks", "Tasks that have not ended.", live)
     yield counter("tasks_ended", "Tasks that have ended.", ended)
 
 
-def _accounts(cluster: Cluster) -> Iterator[Family]:
-    tree, names = cluster.allocator.ledger.roles, standing.resource_names(cluster)
+def _accounts(cluster: ClusterView) -> Iterator[Family]:
+    tree, names = cluster.ledger.roles, standing.resource_names(cluster)
     waiting = standing.waiting_by_role(cluster)
     candidates = sorted(tree.by_name.values(), key=lambda role: role not in waiting)
     roles = standing.largest(cluster, candidates, MOST_ROLES)
@@ -96,23 +96,25 @@ def _accounts(cluster: Cluster) -> Iterator[Family]:
     yield gauge("roles_omitted", "Roles that have no series.", len(tree.by_name) - len(roles))
 
 
-def _offers(cluster: Cluster) -> Iterator[Family]:
-    tallies, hoarders = cluster.tallies, {b.framework_id for b in standing.hoarders(cluster)}
-    yield gauge("offers_outstanding", "Offers that await an answer.", len(cluster.allocator.offers))
-    yield counter("offers_sent", "Offers made to frameworks.", tallies.offers_sent)
+def _offers(cluster: ClusterView) -> Iterator[Family]:
+    stats, hoarders = cluster.stats, {b.framework_id for b in standing.hoarders(cluster)}
+    yield gauge("offers_outstanding", "Offers that await an answer.", len(cluster.offers))
+    yield counter("offers_sent", "Offers made to frameworks.", stats.offers_sent)
     yield gauge("hoarding_frameworks", "Frameworks that leave offers unanswered.", len(hoarders))
-    yield histogram("offer_answer_seconds", "From an offer to its answer.", tallies.offer_answers)
+    yield histogram("offer_answer_seconds", "From an offer to its answer.", stats.offer_answers)
     yield histogram(
         "request_wait_seconds",
         "How long a request had found no room when it was offered some.",
-        cluster.allocator.offer_tracker.waits,
+        cluster.request_waits,
     )
 
 
-def _preemption(cluster: Cluster) -> Iterator[Family]:
-    lost = {n: cluster.tallies.work_lost.get(n, 0) for n in standing.resource_names(cluster)}
-    yield gauge("preemption_victims", "Tasks that are asked for.", len(asks.present(cluster)))
-    yield counter("preemptions", "Tasks killed for a claim.", cluster.counters["tasks_preempted"])
+def _preemption(cluster: ClusterView) -> Iterator[Family]:
+    lost = {n: cluster.stats.work_lost.get(n, 0) for n in standing.resource_names(cluster)}
+    yield gauge("preemption_victims", "Tasks that are asked for.", len(cluster.evictions()))
+    yield counter(
+        "preemptions", "Tasks killed for a claim.", cluster.stats.counters["tasks_preempted"]
+    )
     yield counter(
         "preemption_lost_seconds",
         "What those tasks held, times how long they had run.",

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from msgspec.structs import asdict, replace
 
 from runrig._internal.master.api import explain
-from runrig._internal.master.api.accounts import RoleView, role_views
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core import absent_agents, maintenance
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Executor, Hold, time_info
-from runrig._internal.master.core.views import AgentView, FrameworkView
+from runrig._internal.master.api.accounts import RoleSnapshot, role_snapshots
+from runrig._internal.master.core.state.agent_registry import AgentRecord, AgentState
+from runrig._internal.master.core.state.records import Cordon, Executor, time_info
+from runrig._internal.master.core.state.snapshots import AgentSnapshot, FrameworkSnapshot
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.api.documents import Document, Rows
@@ -23,21 +22,21 @@ from runrig.wire.quota import QuotaConfig, QuotaInfo, QuotaStatus
 _ROLE_RESOURCES = ("cpus", "mem", "disk", "gpus")
 
 
-def state(sight: AuthorizedCluster) -> Document:
+def state(view: AuthorizedCluster) -> Document:
     return {
-        "get_tasks": _tasks(sight),
-        "get_executors": _executors(sight),
-        "get_frameworks": _frameworks(sight),
-        "get_agents": _agents(sight),
+        "get_tasks": _tasks(view),
+        "get_executors": _executors(view),
+        "get_frameworks": _frameworks(view),
+        "get_agents": _agents(view),
     }
 
 
-def _tasks(sight: AuthorizedCluster) -> Document:
-    return {name: Rows(tasks, without_secrets) for name, tasks in sight.all_task_lists().items()}
+def _tasks(view: AuthorizedCluster) -> Document:
+    return {name: Rows(tasks, without_secrets) for name, tasks in view.all_task_lists().items()}
 
 
-def _executors(sight: AuthorizedCluster) -> Document:
-    executors = [e for framework in sight.frameworks() for e in sight.executors(framework)]
+def _executors(view: AuthorizedCluster) -> Document:
+    executors = [e for framework in view.frameworks() for e in view.executors(framework)]
     return {"executors": Rows(executors, _executor)}
 
 
@@ -46,42 +45,44 @@ def _executor(executor: Executor) -> Response.GetExecutors.Executor:
     return Response.GetExecutors.Executor(without_secrets(executor.info), agent_id)
 
 
-def _frameworks(sight: AuthorizedCluster) -> Document:
+def _frameworks(view: AuthorizedCluster) -> Document:
     groups = {
-        "frameworks": sight.frameworks(),
-        "completed_frameworks": sight.completed_frameworks(),
+        "frameworks": view.frameworks(),
+        "completed_frameworks": view.completed_frameworks(),
     }
     return {
         name: Rows(
-            [FrameworkView.of(sight.cluster, f) for f in group], FrameworkView.message, nested=True
+            [view.cluster.framework_snapshot(f) for f in group],
+            FrameworkSnapshot.message,
+            nested=True,
         )
         for name, group in groups.items()
     }
 
 
-def _agents(sight: AuthorizedCluster) -> Document:
+def _agents(view: AuthorizedCluster) -> Document:
     return {
-        "agents": Rows(sight.agents(), AgentView.message, render_json=_agent_in_json),
-        "recovered_agents": Rows(list(sight.cluster.expected_agents.values()), sight.agent_info),
+        "agents": Rows(view.agents(), AgentSnapshot.message, render_json=_agent_in_json),
+        "recovered_agents": Rows(list(view.cluster.recovered_agents().values()), view.agent_info),
     }
 
 
-def _lost_agents(sight: AuthorizedCluster) -> Document:
-    cluster = sight.cluster
+def _lost_agents(view: AuthorizedCluster) -> Document:
+    cluster = view.cluster
 
-    def render(entry: tuple[mesos.AgentInfo, float | None, Hold | None]) -> object:
-        info, since, hold = entry
+    def render(entry: tuple[mesos.AgentInfo, AgentRecord, Cordon | None]) -> object:
+        info, record, cordon = entry
         return Response.GetLostAgents.Agent(
-            sight.agent_info(info),
-            time_info(since) if since else None,
-            hold is not None,
-            hold.drain if hold else None,
-            hold.reason if hold else None,
+            view.agent_info(info),
+            time_info(record.since) if record.state is AgentState.UNREACHABLE else None,
+            cordon is not None,
+            cordon.drain if cordon else None,
+            cordon.reason if cordon else None,
         )
 
     lost = [
-        (info, cluster.unreachable_agents.get(agent_id), cluster.holds.get(agent_id))
-        for agent_id, info in absent_agents.lost(cluster).items()
+        (info, cluster.agent_records[agent_id], cluster.cordons.get(agent_id))
+        for agent_id, info in cluster.lost_agents().items()
     ]
     return {"agents": Rows(lost, render)}
 
@@ -92,19 +93,19 @@ class _AgentInfoInJson(mesos.AgentInfo, frozen=True):
     checkpoint: bool = False
 
 
-def _agent_in_json(view: AgentView) -> Response.GetAgents.Agent:
+def _agent_in_json(snapshot: AgentSnapshot) -> Response.GetAgents.Agent:
     return replace(
-        view.message(), agent_info=_AgentInfoInJson(**asdict(view.info), checkpoint=True)
+        snapshot.message(), agent_info=_AgentInfoInJson(**asdict(snapshot.info), checkpoint=True)
     )
 
 
-def _operations(sight: AuthorizedCluster) -> Document:
-    agents = sight.cluster.agents.values()
+def _operations(view: AuthorizedCluster) -> Document:
+    agents = view.cluster.agents.values()
     messages = (o.message for agent in agents for o in agent.operations.values())
-    return {"operations": Rows(list(filter(sight.operation, messages)))}
+    return {"operations": Rows(list(filter(view.operation, messages)))}
 
 
-def _role(role: RoleView) -> mesos.Role:
+def _role(role: RoleSnapshot) -> mesos.Role:
     offered_or_allocated = quantities.total(role.accounts["offered"], role.accounts["allocated"])
     shown = {name: n for name, n in offered_or_allocated.items() if name in _ROLE_RESOURCES}
     return mesos.Role(
@@ -112,28 +113,28 @@ def _role(role: RoleView) -> mesos.Role:
     )
 
 
-def _accounts(role: RoleView) -> Response.GetAccounts.Role:
+def _accounts(role: RoleSnapshot) -> Response.GetAccounts.Role:
     amounts = role.accounts | {"guarantees": role.guarantees, "limits": role.limits}
     scalars = {name: quantities.to_scalars(amount) for name, amount in amounts.items()}
     return Response.GetAccounts.Role(role.name, role.weight, **scalars)
 
 
-def _all_accounts(sight: AuthorizedCluster) -> Document:
-    note = {} if sight.cluster.preemptor.settings.lends else {"lending_is_off": True}
-    return {"roles": Rows(roles(sight), _accounts), **note}
+def _all_accounts(view: AuthorizedCluster) -> Document:
+    note = {} if view.cluster.settings.preemption.lends else {"lending_is_off": True}
+    return {"roles": Rows(roles(view), _accounts), **note}
 
 
-def weights(sight: AuthorizedCluster) -> list[mesos.WeightInfo]:
+def weights(view: AuthorizedCluster) -> list[mesos.WeightInfo]:
     return [
         mesos.WeightInfo(weight, role)
-        for role, weight in sight.cluster.allocator.ledger.roles.weights.items()
-        if sight.role(role)
+        for role, weight in view.cluster.ledger.roles.weights.items()
+        if view.role(role)
     ]
 
 
-def quota_status(sight: AuthorizedCluster) -> QuotaStatus:
-    every = sight.cluster.allocator.ledger.roles.quotas.items()
-    quotas = [(role, quota) for role, quota in every if sight.caller.may("get_quotas", role)]
+def quota_status(view: AuthorizedCluster) -> QuotaStatus:
+    every = view.cluster.ledger.roles.quotas.items()
+    quotas = [(role, quota) for role, quota in every if view.caller.may("get_quotas", role)]
     return QuotaStatus(
         tuple(
             QuotaInfo(role, guarantee=_scalars(quota.guarantees))
@@ -155,7 +156,7 @@ def _scalars(amounts: Quantities) -> tuple[mesos.Resource, ...]:
     return tuple(mesos.Resource(name, "SCALAR", scalar=scalar) for name, scalar in scalars.items())
 
 
-def _master(cluster: Cluster) -> Document:
+def _master(cluster: ClusterView) -> Document:
     return {
         "master_info": cluster.info,
         "start_time": cluster.started_at,
@@ -163,18 +164,18 @@ def _master(cluster: Cluster) -> Document:
     }
 
 
-def roles(sight: AuthorizedCluster) -> list[RoleView]:
-    return [view for view in role_views(sight.cluster) if sight.role(view.name)]
+def roles(view: AuthorizedCluster) -> list[RoleSnapshot]:
+    return [snapshot for snapshot in role_snapshots(view.cluster) if view.role(snapshot.name)]
 
 
-def schedule(sight: AuthorizedCluster) -> Schedule:
-    allowed = sight.caller.may("get_maintenance_schedules")
-    return sight.cluster.maintenance.schedule if allowed else Schedule()
+def schedule(view: AuthorizedCluster) -> Schedule:
+    allowed = view.caller.may("get_maintenance_schedules")
+    return view.cluster.maintenance_schedule if allowed else Schedule()
 
 
-def maintenance_status(sight: AuthorizedCluster) -> ClusterStatus:
-    allowed = sight.caller.may("get_maintenance_statuses")
-    return maintenance.status(sight.cluster) if allowed else ClusterStatus()
+def maintenance_status(view: AuthorizedCluster) -> ClusterStatus:
+    allowed = view.caller.may("get_maintenance_statuses")
+    return view.cluster.maintenance_status() if allowed else ClusterStatus()
 
 
 BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
@@ -184,13 +185,13 @@ BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
     "GET_FRAMEWORKS": _frameworks,
     "GET_AGENTS": _agents,
     "GET_OPERATIONS": _operations,
-    "GET_MASTER": lambda sight: _master(sight.cluster),
+    "GET_MASTER": lambda view: _master(view.cluster),
     "GET_PREEMPTION": explain.preemption,
-    "GET_ROLES": lambda sight: {"roles": Rows(roles(sight), _role)},
+    "GET_ROLES": lambda view: {"roles": Rows(roles(view), _role)},
     "GET_ACCOUNTS": _all_accounts,
     "GET_LOST_AGENTS": _lost_agents,
-    "GET_WEIGHTS": lambda sight: {"weight_infos": Rows(weights(sight))},
-    "GET_QUOTA": lambda sight: {"status": quota_status(sight)},
-    "GET_MAINTENANCE_SCHEDULE": lambda sight: {"schedule": schedule(sight)},
-    "GET_MAINTENANCE_STATUS": lambda sight: {"status": maintenance_status(sight)},
+    "GET_WEIGHTS": lambda view: {"weight_infos": Rows(weights(view))},
+    "GET_QUOTA": lambda view: {"status": quota_status(view)},
+    "GET_MAINTENANCE_SCHEDULE": lambda view: {"schedule": schedule(view)},
+    "GET_MAINTENANCE_STATUS": lambda view: {"status": maintenance_status(view)},
 }

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.model import FrameworkRole
 from runrig._internal.scheduling.roles import Role
@@ -13,26 +13,21 @@ _USUAL_RESOURCES = ("cpus", "mem", "gpus", "disk")
 _MOST_RESOURCES = 8
 
 
-def resource_names(cluster: Cluster) -> list[str]:
+def resource_names(cluster: ClusterView) -> list[str]:
     """The cluster's scalars, the usual ones first. Agents name the others, so there is a bound."""
-    capacity = cluster.allocator.ledger.roles.capacity
+    capacity = cluster.ledger.roles.capacity
     usual = [name for name in _USUAL_RESOURCES if name in capacity]
     return [*usual, *sorted(capacity.keys() - set(usual))][:_MOST_RESOURCES]
 
 
-def dominant_share(cluster: Cluster, amounts: Quantities) -> float:
-    capacity, share = cluster.allocator.ledger.roles.capacity, 0.0
-    for name, amount in amounts.items():
-        if name in capacity and (part := amount / capacity[name]) > share:
-            share = part
-    return share
-
-
-def largest(cluster: Cluster, roles: Iterable[Role], count: int) -> list[Role]:
+def largest(cluster: ClusterView, roles: Iterable[Role], count: int) -> list[Role]:
     """Those that are allocated or guaranteed the most."""
 
     def size(role: Role) -> tuple[float, bool]:
-        shares = dominant_share(cluster, role.allocated), dominant_share(cluster, role.guarantees)
+        shares = (
+            cluster.ledger.dominant_share(role.allocated),
+            cluster.ledger.dominant_share(role.guarantees),
+        )
         return max(shares), bool(role.limits or role.reserved or role.offered)
 
     return heapq.nlargest(count, roles, key=size)
@@ -45,10 +40,10 @@ class Waiting:
     amounts: Quantities = field(default_factory=dict)
 
 
-def waiting_by_role(cluster: Cluster) -> dict[Role, Waiting]:
+def waiting_by_role(cluster: ClusterView) -> dict[Role, Waiting]:
     """What frameworks have requested and not launched. A role includes its sub-roles."""
-    found = {cluster.allocator.ledger.roles.root: Waiting(cluster.now)}
-    for framework_role in cluster.allocator.ledger.requesting:
+    found = {cluster.ledger.roles.root: Waiting(cluster.now)}
+    for framework_role in cluster.ledger.requesting:
         for request in framework_role.demand.requests:
             count = request.count
             amounts = quantities.times(request.need.resources.scalars, count)
@@ -61,15 +56,15 @@ def waiting_by_role(cluster: Cluster) -> dict[Role, Waiting]:
     return found
 
 
-def is_hoarding(cluster: Cluster, framework_role: FrameworkRole) -> bool:
+def is_hoarding(cluster: ClusterView, framework_role: FrameworkRole) -> bool:
     """It holds an offer past `--offer_hold`, or lost one so and has answered none since."""
     oldest = next(iter(framework_role.offers), None)
-    is_overdue = oldest is not None and oldest not in cluster.allocator.offer_tracker.not_overdue
+    is_overdue = oldest is not None and cluster.is_overdue(oldest)
     return is_overdue or (framework_role.hoarding and not framework_role.suppressed)
 
 
-def hoarders(cluster: Cluster) -> Iterator[FrameworkRole]:
-    for framework_roles in cluster.allocator.ledger.framework_roles.values():
+def hoarders(cluster: ClusterView) -> Iterator[FrameworkRole]:
+    for framework_roles in cluster.ledger.framework_roles.values():
         for framework_role in framework_roles.values():
             if (framework_role.offers or framework_role.hoarding) and is_hoarding(
                 cluster, framework_role

@@ -7,7 +7,7 @@ from typing import Any
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import reads, v0_models, v0_reads
 from runrig._internal.master.api.operator import OperatorApi
-from runrig._internal.master.authorized_view import AuthorizedCluster
+from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.net.http_server.guard import Access, Guard
 from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
@@ -30,13 +30,11 @@ class Endpoints:
 
     def add_routes(self, router: Router) -> None:
         readers: dict[str, _Read] = {
-            "/state": lambda sight, _: v0_reads.state(sight, self._flags),
-            "/frameworks": lambda sight, query: v0_reads.frameworks(
-                sight, query.get("framework_id")
-            ),
-            "/slaves": lambda sight, query: v0_reads.agents(sight, query.get("slave_id")),
-            "/roles": lambda sight, _: {"roles": Rows(reads.roles(sight), v0_models.role)},
-            "/maintenance/status": lambda sight, _: reads.maintenance_status(sight),
+            "/state": lambda view, _: v0_reads.state(view, self._flags),
+            "/frameworks": lambda view, query: v0_reads.frameworks(view, query.get("framework_id")),
+            "/slaves": lambda view, query: v0_reads.agents(view, query.get("slave_id")),
+            "/roles": lambda view, _: {"roles": Rows(reads.roles(view), v0_models.role)},
+            "/maintenance/status": lambda view, _: reads.maintenance_status(view),
         }
         for path, read in readers.items():
             router.add(path, self._reader(read), access=Access.READ)
@@ -47,13 +45,13 @@ class Endpoints:
         router.add("/redirect", self._redirect, access=Access.PUBLIC)
         router.add("/sign-in", functools.partial(_sign_in, router.guard), POST, access=Access.USER)
         both: dict[str, tuple[_Read, dict[str, Callable[[Request], Call]]]] = {
-            "/weights": (lambda sight, _: reads.weights(sight), {"PUT": _update_weights}),
+            "/weights": (lambda view, _: reads.weights(view), {"PUT": _update_weights}),
             "/quota": (
-                lambda sight, _: reads.quota_status(sight),
+                lambda view, _: reads.quota_status(view),
                 {"POST": _set_quota, "DELETE": _remove_quota},
             ),
             "/maintenance/schedule": (
-                lambda sight, _: reads.schedule(sight),
+                lambda view, _: reads.schedule(view),
                 {"POST": _update_schedule},
             ),
         }
@@ -62,20 +60,20 @@ class Endpoints:
             handlers |= {method: self._changer(call_of) for method, call_of in changes.items()}
             router.add(path, _by_method(handlers), tuple(handlers), access=Access.WRITE)
 
-    def _sight(self, request: Request) -> AuthorizedCluster:
+    def _view(self, request: Request) -> AuthorizedCluster:
         return self._runtime.enter().view(request.caller)
 
     def _reader(self, read: _Read) -> Handler:
-        return lambda request: v0_reply(request, read(self._sight(request), request.query))
+        return lambda request: v0_reply(request, read(self._view(request), request.query))
 
     def _changer(self, call_of: Callable[[Request], Call]) -> Handler:
         return lambda request: self._operator.change(request.caller, call_of(request))
 
     async def _summary(self, request: Request) -> Reply:
-        return v0_reply(request, await v0_reads.summary(self._sight(request)))
+        return v0_reply(request, await v0_reads.summary(self._view(request)))
 
     async def _tasks(self, request: Request) -> Reply:
-        return v0_reply(request, await v0_reads.tasks(self._sight(request), request.query))
+        return v0_reply(request, await v0_reads.tasks(self._view(request), request.query))
 
     def _redirect(self, _: Request) -> Reply:
         info = self._runtime.enter().cluster.info

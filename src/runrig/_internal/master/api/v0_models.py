@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from runrig._internal.master.api.accounts import RoleView
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core.records import Executor, Framework, roles_of
-from runrig._internal.master.core.views import AgentView, FrameworkView, OfferView
+from runrig._internal.master.api.accounts import RoleSnapshot
+from runrig._internal.master.core.state.records import Executor, Framework, roles_of
+from runrig._internal.master.core.state.snapshots import (
+    AgentSnapshot,
+    FrameworkSnapshot,
+    OfferSnapshot,
+)
+from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, quantities, to_wire, unreserved
 from runrig._internal.resources.summary import by_reservation, summarise, summarise_attributes
@@ -26,103 +30,103 @@ def agent_info(info: mesos.AgentInfo) -> Document:
     )
 
 
-def agent(view: AgentView) -> Document:
-    return agent_info(view.info) | _present(
-        pid=view.agent.pid,
-        registered_time=view.agent.registered_at,
-        reregistered_time=view.reregistered_at,
-        resources=summarise(view.total),
-        used_resources=summarise(Resources.sum(view.allocated.values())),
-        offered_resources=summarise(Resources.sum(offer.resources for offer in view.offers)),
+def agent(snapshot: AgentSnapshot) -> Document:
+    return agent_info(snapshot.info) | _present(
+        pid=snapshot.agent.pid,
+        registered_time=snapshot.agent.registered_at,
+        reregistered_time=snapshot.reregistered_at,
+        resources=summarise(snapshot.total),
+        used_resources=summarise(Resources.sum(snapshot.allocated.values())),
+        offered_resources=summarise(Resources.sum(offer.resources for offer in snapshot.offers)),
         reserved_resources={
-            role: summarise(part) for role, part in by_reservation(view.total).items()
+            role: summarise(part) for role, part in by_reservation(snapshot.total).items()
         },
-        unreserved_resources=summarise(unreserved(view.total)),
-        active=view.active,
-        deactivated=view.hold is not None,
+        unreserved_resources=summarise(unreserved(snapshot.total)),
+        active=snapshot.active,
+        deactivated=snapshot.cordon is not None,
         version=MESOS_VERSION,
         capabilities=AGENT_CAPABILITIES,
-        drain_info=view.drain_info,
-        estimated_drain_start_time_seconds=view.hold and view.hold.since,
+        drain_info=snapshot.drain_info,
+        estimated_drain_start_time_seconds=snapshot.cordon and snapshot.cordon.since,
     )
 
 
-def agent_in_full(view: AgentView) -> Document:
-    message, reserved = view.message(), by_reservation(view.total)
-    return agent(view) | {
+def agent_in_full(snapshot: AgentSnapshot) -> Document:
+    message, reserved = snapshot.message(), by_reservation(snapshot.total)
+    return agent(snapshot) | {
         "reserved_resources_full": {
             role: to_wire(part, Format.ENDPOINT) for role, part in reserved.items()
         },
-        "unreserved_resources_full": to_wire(unreserved(view.total), Format.ENDPOINT),
+        "unreserved_resources_full": to_wire(unreserved(snapshot.total), Format.ENDPOINT),
         "used_resources_full": message.allocated_resources,
         "offered_resources_full": message.offered_resources,
     }
 
 
-def framework_summary(view: FrameworkView) -> Document:
-    info = view.info
+def framework_summary(snapshot: FrameworkSnapshot) -> Document:
+    info = snapshot.info
     return {
-        "id": view.framework.id,
+        "id": snapshot.framework.id,
         "name": info.name,
-        "used_resources": summarise(_allocated(view)),
-        "offered_resources": summarise(_offered(view)),
+        "used_resources": summarise(_allocated(snapshot)),
+        "offered_resources": summarise(_offered(snapshot)),
         "capabilities": [capability.type or "UNKNOWN" for capability in info.capabilities],
         "hostname": info.hostname or "",
         "webui_url": info.webui_url or "",
-        "active": view.connected,
-        "connected": view.connected,
-        "recovered": view.recovered,
+        "active": snapshot.connected,
+        "connected": snapshot.connected,
+        "recovered": snapshot.recovered,
     }
 
 
-def framework_snapshot(sight: AuthorizedCluster, framework: Framework) -> Callable[[], Document]:
+def framework_snapshot(view: AuthorizedCluster, framework: Framework) -> Callable[[], Document]:
     """Take the picture now. The function renders it."""
-    view = FrameworkView.of(sight.cluster, framework)
+    snapshot = view.cluster.framework_snapshot(framework)
     lists = {
         **{
             name: Rows(tasks, v0_models.task)
-            for name, tasks in sight.task_lists([framework]).items()
+            for name, tasks in view.task_lists([framework]).items()
         },
-        "offers": Rows(view.offers, _offer),
-        "executors": Rows(sight.executors(framework), _executor),
+        "offers": Rows(snapshot.offers, _offer),
+        "executors": Rows(view.executors(framework), _executor),
     }
-    return lambda: framework_summary(view) | _framework_details(view) | lists
+    return lambda: framework_summary(snapshot) | _framework_details(snapshot) | lists
 
 
-def _framework_details(view: FrameworkView) -> Document:
-    info, registered_at = view.info, view.framework.registered_at
-    multi_role = "MULTI_ROLE" in view.framework.capabilities
+def _framework_details(snapshot: FrameworkSnapshot) -> Document:
+    info, registered_at = snapshot.info, snapshot.framework.registered_at
+    multi_role = "MULTI_ROLE" in snapshot.framework.capabilities
     return _present(
         user=info.user,
         failover_timeout=info.failover_timeout or 0.0,
         checkpoint=bool(info.checkpoint),
         registered_time=registered_at,
-        reregistered_time=view.reregistered_at,
-        unregistered_time=view.removed_at or 0.0,
+        reregistered_time=snapshot.reregistered_at,
+        unregistered_time=snapshot.removed_at or 0.0,
         principal=info.principal,
-        resources=summarise(_allocated(view) + _offered(view)),
+        resources=summarise(_allocated(snapshot) + _offered(snapshot)),
         roles=info.roles if multi_role else None,
         role=None if multi_role else next(iter(roles_of(info)), None),
         labels=info.labels and info.labels.labels,
-        offer_constraints=view.constraints,
+        offer_constraints=snapshot.constraints,
     )
 
 
-def _allocated(view: FrameworkView) -> Resources:
-    return Resources.sum(part for parts in view.allocated.values() for part in parts)
+def _allocated(snapshot: FrameworkSnapshot) -> Resources:
+    return Resources.sum(part for parts in snapshot.allocated.values() for part in parts)
 
 
-def _offered(view: FrameworkView) -> Resources:
-    return Resources.sum(entry.offer.resources for entry in view.offers)
+def _offered(snapshot: FrameworkSnapshot) -> Resources:
+    return Resources.sum(entry.offer.resources for entry in snapshot.offers)
 
 
-def _offer(view: OfferView) -> Document:
-    offer = view.offer
+def _offer(snapshot: OfferSnapshot) -> Document:
+    offer = snapshot.offer
     return {
         "id": offer.id,
         "framework_id": offer.framework_role.framework_id,
         "allocation_info": {"role": offer.framework_role.role.name},
-        "slave_id": view.agent.id,
+        "slave_id": snapshot.agent.id,
         "resources": summarise(offer.resources),
     }
 
@@ -149,21 +153,23 @@ def _executor(executor: Executor) -> Document:
     )
 
 
-def role(view: RoleView) -> Document:
-    shown = {name: quantities.to_numbers(amounts) for name, amounts in view.accounts.items()}
-    offered_or_allocated = quantities.total(view.accounts["offered"], view.accounts["allocated"])
+def role(snapshot: RoleSnapshot) -> Document:
+    shown = {name: quantities.to_numbers(amounts) for name, amounts in snapshot.accounts.items()}
+    offered_or_allocated = quantities.total(
+        snapshot.accounts["offered"], snapshot.accounts["allocated"]
+    )
     quota = {
-        "role": view.name,
-        "guarantee": quantities.to_numbers(view.guarantees),
-        "limit": quantities.to_numbers(view.limits),
+        "role": snapshot.name,
+        "guarantee": quantities.to_numbers(snapshot.guarantees),
+        "limit": quantities.to_numbers(snapshot.limits),
         "consumed": shown.pop("consumed"),
     }
     return shown | {
-        "name": view.name,
-        "weight": view.weight,
+        "name": snapshot.name,
+        "weight": snapshot.weight,
         "quota": quota,
         "resources": quantities.to_numbers(offered_or_allocated),
-        "frameworks": view.frameworks,
+        "frameworks": snapshot.frameworks,
     }
 
 

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import v0_models
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.views import AgentView, FrameworkView
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.state.snapshots import AgentSnapshot, FrameworkSnapshot
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.server.api import v0_models as shared_models
 from runrig._internal.server.api.documents import Document, Rows, in_batches
 from runrig.wire import MESOS_VERSION, mesos
@@ -33,9 +33,9 @@ _SUMMARY_STATES = tuple(
 )
 
 
-def state(sight: AuthorizedCluster, flags: dict[str, str]) -> Document:
-    cluster, info, views = sight.cluster, sight.cluster.info, sight.agents()
-    active = sum(view.active for view in views)
+def state(view: AuthorizedCluster, flags: dict[str, str]) -> Document:
+    cluster, info, snapshots = view.cluster, view.cluster.info, view.agents()
+    active = sum(snapshot.active for snapshot in snapshots)
     leader = {"id": info.id, "pid": info.pid, "port": info.port, "hostname": info.hostname}
     domain = {"domain": info.domain} if info.domain else {}
     return {
@@ -48,52 +48,52 @@ def state(sight: AuthorizedCluster, flags: dict[str, str]) -> Document:
         **domain,
         "capabilities": [capability.type for capability in info.capabilities],
         "activated_slaves": active,
-        "deactivated_slaves": len(views) - active,
-        "unreachable_slaves": len(cluster.unreachable_agents),
+        "deactivated_slaves": len(snapshots) - active,
+        "unreachable_slaves": len(cluster.agents_in(AgentState.UNREACHABLE)),
         "leader": info.pid,
         "leader_info": leader | domain,
-        **({"flags": flags} if sight.caller.may("view_flags") else {}),
-        "slaves": Rows(views, v0_models.agent),
-        "recovered_slaves": Rows(list(cluster.expected_agents.values()), v0_models.agent_info),
-        **frameworks(sight, None),
+        **({"flags": flags} if view.caller.may("view_flags") else {}),
+        "slaves": Rows(snapshots, v0_models.agent),
+        "recovered_slaves": Rows(list(cluster.recovered_agents().values()), v0_models.agent_info),
+        **frameworks(view, None),
         "orphan_tasks": [],
     }
 
 
-def _identity(cluster: Cluster) -> Document:
-    name = {"cluster": cluster.config.cluster} if cluster.config.cluster else {}
+def _identity(cluster: ClusterView) -> Document:
+    name = {"cluster": cluster.settings.cluster} if cluster.settings.cluster else {}
     return {"hostname": cluster.info.hostname} | name
 
 
-def frameworks(sight: AuthorizedCluster, only: str | None) -> Document:
+def frameworks(view: AuthorizedCluster, only: str | None) -> Document:
     groups = {
-        "frameworks": sight.frameworks(),
-        "completed_frameworks": sight.completed_frameworks(),
+        "frameworks": view.frameworks(),
+        "completed_frameworks": view.completed_frameworks(),
     }
     document: Document = {"unregistered_frameworks": []}
     for name, group in groups.items():
-        snapshots = [v0_models.framework_snapshot(sight, f) for f in group if only in (None, f.id)]
+        snapshots = [v0_models.framework_snapshot(view, f) for f in group if only in (None, f.id)]
         document[name] = Rows(snapshots, operator.call, nested=True)
     return document
 
 
-def agents(sight: AuthorizedCluster, only: str | None) -> Document:
-    cluster, views = sight.cluster, sight.agents(only)
-    expected = [info for name, info in cluster.expected_agents.items() if only in (None, name)]
+def agents(view: AuthorizedCluster, only: str | None) -> Document:
+    cluster, snapshots = view.cluster, view.agents(only)
+    expected = [info for name, info in cluster.recovered_agents().items() if only in (None, name)]
     return {
-        "slaves": Rows(views, v0_models.agent_in_full),
+        "slaves": Rows(snapshots, v0_models.agent_in_full),
         "recovered_slaves": Rows(expected, v0_models.agent_info),
     }
 
 
-async def summary(sight: AuthorizedCluster) -> Document:
-    cluster, agent_views = sight.cluster, sight.agents()
-    framework_views = [FrameworkView.of(cluster, f) for f in sight.frameworks()]
+async def summary(view: AuthorizedCluster) -> Document:
+    cluster, agent_snapshots = view.cluster, view.agents()
+    framework_snapshots = [cluster.framework_snapshot(f) for f in view.frameworks()]
     # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
     states: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     partners: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     present = set(cluster.frameworks)
-    async for part in in_batches(itertools.chain(*sight.all_task_lists().values())):
+    async for part in in_batches(itertools.chain(*view.all_task_lists().values())):
         for task in [task for task in part if task.framework_id.value in present]:
             ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
             for end, (_, other) in zip(ends, ends[::-1], strict=True):
@@ -105,28 +105,28 @@ async def summary(sight: AuthorizedCluster) -> Document:
             field: list(partners[end])
         }
 
-    def agent(view: AgentView) -> Document:
-        return v0_models.agent(view) | counts(("agent", view.agent.id), "framework_ids")
+    def agent(snapshot: AgentSnapshot) -> Document:
+        return v0_models.agent(snapshot) | counts(("agent", snapshot.agent.id), "framework_ids")
 
-    def framework(view: FrameworkView) -> Document:
-        return v0_models.framework_summary(view) | counts(
-            ("framework", view.framework.id), "slave_ids"
+    def framework(snapshot: FrameworkSnapshot) -> Document:
+        return v0_models.framework_summary(snapshot) | counts(
+            ("framework", snapshot.framework.id), "slave_ids"
         )
 
     return _identity(cluster) | {
-        "slaves": Rows(agent_views, agent),
-        "frameworks": Rows(framework_views, framework, nested=True),
+        "slaves": Rows(agent_snapshots, agent),
+        "frameworks": Rows(framework_snapshots, framework, nested=True),
     }
 
 
-async def tasks(sight: AuthorizedCluster, query: dict[str, str]) -> Document:
+async def tasks(view: AuthorizedCluster, query: dict[str, str]) -> Document:
     """Newest first, unless `order` is asc. A negative `limit` means all."""
     limit = _integer(query, "limit", _DEFAULT_TASK_LIMIT)
     offset = max(0, _integer(query, "offset", 0))
     newest_first = query.get("order") != "asc"
     framework_id, task_id = query.get("framework_id"), query.get("task_id")
     runs = []
-    async for part in in_batches(itertools.chain(*sight.all_task_lists().values())):
+    async for part in in_batches(itertools.chain(*view.all_task_lists().values())):
         wanted = [
             t
             for t in part

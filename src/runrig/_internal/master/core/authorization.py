@@ -1,8 +1,16 @@
-"""The ACLs that govern frameworks, tasks, reservations and volumes."""
+"""Who may do what to frameworks, tasks, reservations and volumes. A check raises `Refusal`.
 
-from runrig._internal.auth.acls import ANYONE, Acls, Caller
+There are three kinds of caller. One who authenticated is held to the ACLs for their principal. An
+anonymous framework is taken at its word, as in Mesos, and held to the ACLs for the principal that
+it names. A local user, whom only the kernel named, is treated as anonymous and is also confined to
+their own frameworks, and to tasks that run as themselves.
+"""
+
+from msgspec.structs import replace
+
+from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL, Acls, Caller
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.core.records import Framework, is_queue, roles_of
+from runrig._internal.master.core.state.records import Framework, is_queue, roles_of
 from runrig._internal.resources import ResourceError, ResourceKind, Resources, from_wire
 from runrig._internal.resources.conversions import is_reserved_for_volume
 from runrig._internal.resources.kind import Reservations
@@ -13,7 +21,49 @@ from runrig.wire.master import Call
 Operation = mesos.Offer.Operation
 
 
+def local_user_of(caller: Caller) -> str:
+    """Return the name of a local user, or "" for a caller who is trusted or has credentials."""
+    return str(caller.principal) if caller.is_local else ""
+
+
+def with_identity(caller: Caller, info: mesos.FrameworkInfo) -> mesos.FrameworkInfo:
+    """Return the info with the caller's principal, or a local user's name as its default user."""
+    if caller.authenticated is None:
+        if info.principal == QUEUE_PRINCIPAL:
+            raise Refusal(f"framework_info.principal: {QUEUE_PRINCIPAL} is the job queue's")
+        return replace(info, user=info.user or local_user_of(caller))
+    if info.principal not in (None, caller.principal):
+        raise Refusal(f"framework_info.principal must be the caller's own, {caller.principal!r}")
+    return replace(info, principal=caller.principal)
+
+
+def check_sender(caller: Caller, framework: Framework) -> None:
+    """Check that the caller may make calls for the framework."""
+    if caller.is_local:
+        check_owner(local_user_of(caller), framework)
+    elif (principal := caller.principal) and principal != framework.info.principal:
+        raise Refusal(f"The framework's principal is not {principal!r}, who sent this call")
+
+
+def check_teardown(caller: Caller, framework: Framework) -> None:
+    """Check that the caller may remove the framework through the operator API."""
+    if caller.is_local:
+        check_owner(local_user_of(caller), framework)
+        caller = caller.acls.caller(None)
+    caller.require("teardown_frameworks", framework.info.principal)
+
+
+def check_framework(acls: Acls, caller: Caller, info: mesos.FrameworkInfo) -> None:
+    """Check that the caller may have a framework with this user and these roles."""
+    if caller.is_local:
+        _confined(caller.principal).require("run_tasks", info.user)
+    if caller.authenticated is None:
+        caller = acls.caller(info.principal)
+    check_roles(caller, info)
+
+
 def check_roles(caller: Caller, info: mesos.FrameworkInfo) -> None:
+    """Check the right to register in each of the roles, or in some role if there are none."""
     if not (roles := roles_of(info)) and not caller.may_some("register_frameworks"):
         caller.require("register_frameworks")
     for role in roles:
@@ -27,10 +77,10 @@ def check_task(
     group_executor: mesos.ExecutorInfo | None = None,
     local_user: str | None = None,
 ) -> None:
-    """`local_user` is the ordinary user who subscribed the framework, without credentials."""
+    """Check that the framework may run the task. `local_user` is as in `Framework`."""
     executor = group_executor or task.executor
     if local_user:
-        caller = _local(local_user)
+        caller = _confined(local_user)
         _check_users(caller, framework, task, executor)
         _check_volumes(caller, (*task.resources, *(executor.resources if executor else ())))
     if not acls.permissive or "run_tasks" in acls.rules:
@@ -38,7 +88,7 @@ def check_task(
 
 
 def check_owner(local_user: str, framework: Framework) -> None:
-    """That an ordinary user may drive, take over or end it."""
+    """Check that a local user may drive, take over or end the framework."""
     if framework.local_user is not None:
         is_own = framework.local_user == local_user
     else:  # Nothing says who subscribed it, so it is theirs if all of it runs as them.
@@ -48,24 +98,28 @@ def check_owner(local_user: str, framework: Framework) -> None:
         users |= {command.user for command in commands if command}
         is_own = framework.info.user == local_user and users <= {None, "", local_user}
     if not is_own or is_queue(framework.info):
-        raise _local(local_user).lacking_trust("act on another user's framework")
+        raise _confined(local_user).lacking_trust("act on another user's framework")
 
 
 def check_frameworks_operation(
     acls: Acls, framework: Framework, body: object, total: Resources
 ) -> None:
+    """Check a framework's operation, for its local user and for its principal."""
     if framework.local_user:
-        check_operation(_local(framework.local_user), body, total)
+        check_operation(_confined(framework.local_user), body, total)
     check_operation(acls.caller(framework.info.principal), body, total)
 
 
-def _local(user: str) -> Caller:
-    """Only confined. The ACLs go by the principal that the framework names."""
+def _confined(user: str | None) -> Caller:
+    """Return a local user whom no ACL binds. Those go by the principal that a framework names."""
     return ANYONE.acls.local_user(user)
 
 
 def _check_volumes(caller: Caller, resources: Messages) -> None:
-    """An agent gives a framework's volume to any framework, and a local user can have made none."""
+    """Refuse a local user any volume but those of `runrig volume create`.
+
+    An agent gives a framework's volume to any framework, and a local user can have made none.
+    """
     for kind in _kinds(tuple(each for each in resources if each.disk and each.disk.persistence)):
         if not is_reserved_for_volume(kind, str(kind.volume_id)):
             raise caller.lacking_trust(
@@ -80,7 +134,7 @@ def _check_users(
     task: mesos.TaskInfo,
     executor: mesos.ExecutorInfo | None,
 ) -> None:
-    """Each user that the task names needs leave, so that none can hide behind another."""
+    """Check every user that the task names, so that none can hide behind another."""
     main = executor.command if executor else task.command
     check = task.check and task.check.command and task.check.command.command
     others = (task.command, check, task.health_check and task.health_check.command)
@@ -92,7 +146,7 @@ def _check_users(
 
 
 def check_operation(caller: Caller, body: object, total: Resources) -> None:
-    """`body` is that of a framework's operation or an operator's call. The agent has `total`."""
+    """Check the body of a framework's operation or an operator's call, on an agent with `total`."""
     match body:
         case Operation.Reserve() | Call.ReserveResources():
             _check_reserve(caller, body.source, body.resources)
@@ -103,7 +157,7 @@ def check_operation(caller: Caller, body: object, total: Resources) -> None:
         case Operation.Create() | Call.CreateVolumes():
             for kind in _kinds(body.volumes):
                 if kind.volume_id:
-                    _check_signed(caller, _creator(kind), "disk.persistence.principal")
+                    _check_own_principal(caller, _creator(kind), "disk.persistence.principal")
                 caller.require("create_volumes", kind.role or "*")
         case Operation.Destroy() | Call.DestroyVolumes():
             # A volume is found by its id, so the creator that the call names proves nothing.
@@ -123,30 +177,32 @@ def check_operation(caller: Caller, body: object, total: Resources) -> None:
 
 
 def check_static_reservations(caller: Caller, info: mesos.AgentInfo) -> None:
+    """Check that an agent's principal may reserve for each role that its flags name."""
     for kind in _kinds(info.resources):
         if kind.role:
             caller.require("reserve_resources", kind.role)
 
 
 def _check_reserve(caller: Caller, source: Messages, resources: Messages) -> None:
-    """With a source, reservations are taken off down to what both share, and others put on."""
+    """Check each reservation that is put on, and each that is taken off a `source` first."""
     sources = {kind.reservations for kind in _kinds(source)}
     for after in {kind.reservations: None for kind in _kinds(resources)}:
         for before in sources or [after[:-1]]:
             shared = _shared_depth(before, after)
             for added in after[shared:]:
-                _check_signed(caller, added.principal, "the reservation's principal")
+                _check_own_principal(caller, added.principal, "the reservation's principal")
                 caller.require("reserve_resources", added.role)
             for removed in before[shared:]:
                 caller.require("unreserve_resources", removed.principal)
 
 
 def _shared_depth(one: Reservations, other: Reservations) -> int:
+    """Return how many reservations both stacks begin with."""
     differences = (n for n, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
     return next(differences, min(len(one), len(other)))
 
 
-def _check_signed(caller: Caller, principal: str | None, field: str) -> None:
+def _check_own_principal(caller: Caller, principal: str | None, field: str) -> None:
     if caller.authenticated is not None and principal != caller.principal:
         raise Refusal(f"{field} must be {caller.principal!r}")
 
@@ -156,7 +212,7 @@ def _creator(kind: ResourceKind) -> str | None:
 
 
 def _kinds(messages: Messages) -> list[ResourceKind]:
-    """One at a time, since a sum could merge what differs only in its principal."""
+    """Parse resources one by one, since a sum could merge what differs only in its principal."""
     try:
         return [kind for message in messages for kind in from_wire((message,))]
     except ResourceError as error:

@@ -20,6 +20,10 @@ class FrameworkRemoved(Refusal):
     """The refusal of a subscription under an id that can never be used again."""
 
 
+class WrongSession(Refusal):
+    """The refusal of a call that is not of the framework's latest subscription."""
+
+
 @dataclass(slots=True)
 class Batch:
     """Many UPDATE events, each made by `render(item)` only when the reader is ready for it."""

@@ -1,24 +1,16 @@
-"""The one entrance to the master's core."""
+"""The one entrance to the master's core.
 
-from collections import deque
+A shell drives it in a loop: `set_time`, then any events, then `tick`, then `take_effects`, which
+it carries out; and again at `next_deadline`. The server's shell is `master.runtime`, and the
+simulators and tests have their own.
+
+An event comes with the `Caller` that the transport authenticated. All that follows from who that
+is, and every other rule, lies behind these methods, so a transport can only decode and encode.
+"""
+
 from collections.abc import Callable, Collection, Mapping
 
-from msgspec.structs import replace
-
-from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL, Action, Caller
-from runrig._internal.base.errors import ErrorCode, Refusal, required
-from runrig._internal.master.authorized_view import AuthorizedCluster
-from runrig._internal.master.core import (
-    agent_removal,
-    agents,
-    authorization,
-    former_ids,
-    frameworks,
-    operator_calls,
-    permissions,
-    scheduler_calls,
-    ticks,
-)
+from runrig._internal.auth.acls import Action, Caller
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.effects import (
     Answer,
@@ -28,16 +20,16 @@ from runrig._internal.master.core.effects import (
     Outbox,
     SchedulerSession,
 )
-from runrig._internal.master.core.framework_validation import check_role
-from runrig._internal.master.core.outbox import Outbox as Pending
+from runrig._internal.master.core.frameworks.calls import checked_subscribe
 from runrig._internal.master.core.settings import MasterSettings
+from runrig._internal.master.core.validation import check_role
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.net.link import messages
-from runrig._internal.net.link.channels import MAX_CHANNELS
 from runrig.wire import master, mesos, scheduler
 
 
 class Master:
-    """A leading master, without its clock, sockets and disk."""
+    """A leading master, without its clock, sockets and disk. It starts from the registry."""
 
     def __init__(
         self,
@@ -46,212 +38,149 @@ class Master:
         records: Mapping[str, bytes],
         now: float,
     ) -> None:
-        self.cluster = Cluster(settings, info, now)
-        self._changes: deque[tuple[Caller, master.Call, Answer]] = deque()
-        self._is_changing = False
-        self.change_listeners: list[Callable[[Changes], None]] = []
+        self._cluster = Cluster(settings, info, now)
+        self._context = self._cluster.context
         self._watchers: dict[OperatorSession, Caller] = {}
-        ticks.recover(self.cluster, records)
+        # The whole state, for what shows no one's own data, such as the metrics.
+        self.cluster = ClusterView(self._cluster, self._watchers)
+        # `Outbox.deliver` calls each with what has changed, before it sends any event.
+        self.change_listeners: list[Callable[[Changes], None]] = []
+        self._cluster.recover(records)
+
+    # Time and effects
 
     @property
     def now(self) -> float:
-        return self.cluster.now
+        return self._context.now
 
     def set_time(self, now: float) -> None:
-        self.cluster.now = now
+        """Move the clock forward, in seconds since the epoch. Timers run only in `tick`."""
+        self._context.now = now
 
     def tick(self) -> None:
-        while self._changes and not self._is_changing:
-            self._change(*self._changes.popleft())
-        ticks.tick(self.cluster)
+        """Run timers, make offers and preempt. Call after a batch of events, and when due."""
+        self._cluster.tick()
 
     def next_deadline(self) -> float:
-        if self._changes and not self._is_changing:
-            return self.now
-        return ticks.next_deadline(self.cluster)
+        """Return when `tick` is next due, if no event comes first."""
+        return self._cluster.next_deadline()
 
     def take_effects(self) -> Outbox:
+        """Return the effects of all events since the last call, for the shell to carry out."""
         self._route_announcements()
-        outbox, self.cluster.outbox = self.cluster.outbox, Pending()
-        outbox.change_listeners = tuple(self.change_listeners)
-        return Outbox(**{name: getattr(outbox, name) for name in Outbox.__dataclass_fields__})
+        outbox, self._context.outbox = self._context.outbox, Outbox()
+        outbox.change_listeners = self.change_listeners
+        return outbox
 
     def commit_done(self, commit: Commit, failure: str | None) -> None:
+        """Report that a commit is durable, or why it certainly is not."""
         commit.done(failure)
 
-    def check_subscribe(self, caller: Caller, call: scheduler.Call) -> scheduler.Call.Subscribe:
-        subscribe = required(call.subscribe, "subscribe")
-        ids = (call.framework_id, subscribe.framework_info.id)
-        if len({given.value if given else "" for given in ids}) > 1:
-            raise Refusal("framework_id and subscribe.framework_info.id must be the same")
-        return replace(subscribe, framework_info=_signed(caller, subscribe.framework_info))
+    # Schedulers
 
     def subscribe(self, session: SchedulerSession, caller: Caller, call: scheduler.Call) -> None:
-        try:
-            subscribe = self.check_subscribe(caller, call)
-            self._authorize(caller, subscribe.framework_info)
-        except Refusal as refusal:
-            self.cluster.outbox.reject(session, refusal)
-        else:
-            frameworks.subscribe(self.cluster, session, subscribe, _local_user(caller))
+        """Handle a SUBSCRIBE. The session gets SUBSCRIBED, or else ERROR and is closed."""
+        self._cluster.scheduler_calls.subscribe(session, caller, call)
+
+    def check_subscribe(self, caller: Caller, call: scheduler.Call) -> None:
+        """Raise `Refusal` for a SUBSCRIBE that is malformed, or names another's principal.
+
+        A transport may so refuse it before it opens a session. `subscribe` checks again.
+        """
+        checked_subscribe(caller, call)
 
     def scheduler_call(
         self, session: SchedulerSession | None, caller: Caller, call: scheduler.Call, answer: Answer
     ) -> None:
-        cluster = self.cluster
-        try:
-            if call.type is None:
-                raise Refusal("The call needs a known type")
-            framework = scheduler_calls.caller(cluster, call, session)
-            if local_user := _local_user(caller):
-                authorization.check_owner(local_user, framework)
-            elif (principal := caller.principal) and principal != framework.info.principal:
-                raise Refusal(f"The framework's principal is not {principal!r}, who sent this call")
-            if call.type == "TEARDOWN":
-                frameworks.remove(cluster, framework, answer)
-                return
-            if call.type == "UPDATE_FRAMEWORK":
-                update = required(call.update_framework, "update_framework")
-                update = replace(update, framework_info=_signed(caller, update.framework_info))
-                self._authorize(caller, update.framework_info)
-                frameworks.update(cluster, framework, update, answer)
-                return
-            scheduler_calls.perform(cluster, framework, call)
-        except Refusal as refusal:
-            answer(refusal)
-        else:
-            answer(None)
+        """Handle any other call, and answer it: at once, or when its change is on disk.
+
+        `session` is the one that the call came in or names, or None if there is no such session.
+        """
+        self._cluster.scheduler_calls.handle(session, caller, call, answer)
 
     def session_closed(self, session: SchedulerSession) -> None:
-        frameworks.stream_closed(self.cluster, session)
-
-    def _authorize(self, caller: Caller, info: mesos.FrameworkInfo) -> None:
-        if caller.is_local:
-            ANYONE.acls.local_user(caller.principal).require("run_tasks", info.user)
-        if caller.authenticated is None:  # As in Mesos, the framework is then taken at its word.
-            caller = self.cluster.config.acls.caller(info.principal)
-        authorization.check_roles(caller, info)
+        """Report that a session has ended, whichever side ended it."""
+        self._cluster.subscriptions.session_closed(session)
 
     def authorize(self, caller: Caller, action: Action, target: str) -> None:
+        """Raise `Refusal` unless the caller has a right that the job queue is to use for them."""
         if action == "register_frameworks":
-            check_role(self.cluster.config, target)
+            check_role(self._context.settings, target)
         caller.require(action, target)
 
+    # Operators and readers
+
     def operator_call(self, caller: Caller, call: master.Call, answer: Answer) -> None:
-        try:
-            permissions.check_change(self.cluster, caller, call)
-            if call.type in operator_calls.ON_AN_AGENT:
-                operator_calls.change_agent(self.cluster, call, answer)
-            elif self._is_changing or self._changes:
-                self._changes.append((caller, call, answer))
-            else:
-                self._change(caller, call, answer)
-        except Refusal as refusal:
-            answer(refusal)
-
-    def _change(self, caller: Caller, call: master.Call, answer: Answer) -> None:
-        def answered(refusal: Refusal | None) -> None:
-            self._is_changing = False
-            answer(refusal)
-
-        self._is_changing = True
-        try:
-            operator_calls.change_registry(self.cluster, call, answered)
-        except Refusal as refusal:
-            answered(refusal)
+        """Handle a call that changes something, and answer it once the change is durable."""
+        self._cluster.operator_calls.handle(caller, call, answer)
 
     def view(self, caller: Caller) -> AuthorizedCluster:
+        """Return the state as the caller may see it, for one answer."""
         return AuthorizedCluster(self.cluster, caller)
 
     def watch(self, session: OperatorSession, caller: Caller) -> None:
+        """Send the session those operator events from now on that the caller may see.
+
+        Beyond --max_operator_event_stream_subscribers, the oldest session is closed.
+        """
         self._route_announcements()
         self._watchers[session] = caller
-        if len(self._watchers) > self.cluster.config.max_operator_event_stream_subscribers:
-            del self._watchers[oldest := next(iter(self._watchers))]
-            self.cluster.outbox.closed_sessions.append((oldest, None))
-        self.cluster.watched = len(self._watchers)
+        self._context.announcements = []
+        if len(self._watchers) > self._context.settings.max_operator_event_stream_subscribers:
+            oldest = next(iter(self._watchers))
+            self.unwatch(oldest)
+            self._context.outbox.closed_sessions.append((oldest, None))
 
     def unwatch(self, session: OperatorSession) -> None:
         self._watchers.pop(session, None)
-        self.cluster.watched = len(self._watchers)
+        if not self._watchers:
+            self._context.announcements = None
 
     def _route_announcements(self) -> None:
-        outbox = self.cluster.outbox
-        shown: dict[str | None, list[master.Event]] = {}
-        for session, caller in self._watchers.items() if outbox.announced else ():
-            if caller.principal not in shown:
-                shown[caller.principal] = self.view(caller).events(outbox.announced)
-            outbox.operator_events.append((session, shown[caller.principal]))
-        outbox.announced = []
+        """Put the new operator events in the outbox, filtered once for each principal."""
+        if not (events := self._context.announcements):
+            return
+        self._context.announcements = []
+        by_principal: dict[str | None, list[OperatorSession]] = {}
+        for session, caller in self._watchers.items():
+            by_principal.setdefault(caller.principal, []).append(session)
+        for sessions in by_principal.values():
+            shown = self.view(self._watchers[sessions[0]]).events(events)
+            self._context.outbox.operator_events += [(session, shown) for session in sessions]
+
+    # Agents
 
     def link_opened(self, caller: Caller) -> int:
-        caller.require("register_agents")
-        link = self.cluster.next_serial("link") + 1
-        self.cluster.link_callers[link] = caller
-        return link
+        """Return the number of a new link from an agent, or raise `Refusal`."""
+        return self._cluster.links.opened(caller)
 
     def agent_messages(self, link: int, batch: list[messages.ToMaster]) -> None:
-        agents.receive(self.cluster, link, batch)
+        self._cluster.links.receive(link, batch)
 
     def link_backed_up(self, link: int, is_backed_up: bool) -> None:
-        agents.set_backed_up(self.cluster, link, is_backed_up)
+        """Report whether much that was sent on the link has not left yet."""
+        self._cluster.links.set_backed_up(link, is_backed_up)
 
     def link_closed(self, link: int) -> None:
-        del self.cluster.link_callers[link]
-        agents.link_closed(self.cluster, link)
+        """Report that a link has ended, whichever side ended it."""
+        self._cluster.links.closed(link)
 
     def open_channel(
         self, caller: Caller, agent_id: str, owners_on: Callable[[int], Collection[str | None]]
     ) -> tuple[int, messages.OpenChannel]:
-        cluster = self.cluster
-        if (agent := former_ids.agent_for(cluster, agent_id)) is None:
-            if agent_removal.is_known(cluster, agent_id):
-                info = cluster.last_info(agent_id)
-                name = f"on {info.hostname}" if info else agent_id
-                raise Refusal(f"The agent {name} cannot be reached", ErrorCode.UNAVAILABLE)
-            raise Refusal(f"No agent has the id {agent_id[:300]!r}", ErrorCode.NOT_FOUND)
-        if agent.link is None:
-            raise Refusal(
-                f"The agent on {agent.info.hostname} is disconnected", ErrorCode.UNAVAILABLE
-            )
-        owners = owners_on(agent.link)
-        if (free := MAX_CHANNELS - len(owners)) <= 0:
-            raise Refusal(
-                f"The agent already serves {MAX_CHANNELS} callers through the master",
-                ErrorCode.TOO_MANY,
-            )
-        if not caller.is_operator and sum(each == caller.principal for each in owners) >= free:
-            raise Refusal(
-                "You have too many requests open to this agent; close some", ErrorCode.TOO_MANY
-            )
-        number = cluster.next_serial("channel")
-        return agent.link, messages.OpenChannel(number, caller.principal, caller.is_operator)
+        """Grant a channel to an agent's HTTP server, or raise `Refusal`.
+
+        Returns the link, and the message that the shell must send on it ahead of any data. The
+        shell keeps the channels, so `owners_on(link)` must give the principal of each that is open.
+        """
+        return self._cluster.links.open_channel(caller, agent_id, owners_on)
+
+    # What the shell learns elsewhere
 
     def set_masters(self, masters: tuple[str, ...]) -> None:
-        self.cluster.masters = masters
+        """Name each master in the election, as HOST:PORT. Agents learn them with their leases."""
+        self._cluster.liveness.masters = masters
 
     def set_whitelist(self, hostnames: frozenset[str]) -> None:
-        self.cluster.set_whitelist(hostnames)
-
-    def load(self) -> int:
-        tasks = sum(1 + len(each.tasks) for each in self.cluster.frameworks.values())
-        return len(self.cluster.agents) + tasks
-
-    @property
-    def offers_sent(self) -> int:
-        return self.cluster.tallies.offers_sent
-
-
-def _local_user(caller: Caller) -> str:
-    """Empty for one who is trusted, or has credentials."""
-    return str(caller.principal) if caller.is_local else ""
-
-
-def _signed(caller: Caller, info: mesos.FrameworkInfo) -> mesos.FrameworkInfo:
-    if caller.authenticated is None:
-        if info.principal == QUEUE_PRINCIPAL:
-            raise Refusal(f"framework_info.principal: {QUEUE_PRINCIPAL} is the job queue's")
-        return replace(info, user=info.user or _local_user(caller))
-    if info.principal not in (None, caller.principal):
-        raise Refusal(f"framework_info.principal must be the caller's own, {caller.principal!r}")
-    return replace(info, principal=caller.principal)
+        """Offer only the agents on these hosts, named in lower case."""
+        self._cluster.offers.set_whitelist(hostnames)

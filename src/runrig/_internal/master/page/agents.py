@@ -7,8 +7,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Agent
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.state.records import Agent
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
 from runrig._internal.master.page.shared import Shared
 from runrig._internal.resources import Resources, quantities, summary
@@ -19,6 +20,11 @@ _MOST_CELLS = 500
 _AGENTS_PER_TURN = 1000
 _MAPPED = ("cpus", "mem", "gpus")
 _NUMBER = re.compile(r"\d+")
+_SHOWN_STATES = {
+    AgentState.RECOVERED: "disconnected",
+    AgentState.DISCONNECTED: "disconnected",
+    AgentState.UNREACHABLE: "unreachable",
+}
 _WORST_FIRST = ("unreachable", "disconnected", "draining", "drained")
 
 
@@ -52,7 +58,7 @@ class Agents:
             )
         return about_all | reading.page(entries, lambda entry: _row(cluster, entry.id))
 
-    async def _count(self, cluster: Cluster) -> Census:
+    async def _count(self, cluster: ClusterView) -> Census:
         entries = []
         async for part in in_batches(await self._by_name(cluster), _AGENTS_PER_TURN):
             for agent_id, host in part:
@@ -64,14 +70,14 @@ class Agents:
         states = Counter([entry.state for entry in entries])
         return Census(entries, {"states": states, "per_cell": size, "cells": cells})
 
-    async def _by_name(self, cluster: Cluster) -> list[tuple[str, str]]:
+    async def _by_name(self, cluster: ClusterView) -> list[tuple[str, str]]:
         """So that node2 comes before node10."""
         groups: list[Collection[str]] = [
             cluster.agents,
-            cluster.expected_agents,
-            cluster.unreachable_agents,
+            cluster.agents_in(AgentState.RECOVERED),
+            cluster.agents_in(AgentState.UNREACHABLE),
         ]
-        version = (cluster.allocator.ledger.layout_version, *map(len, groups))
+        version = (cluster.ledger.layout_version, *map(len, groups))
         if version != self._order_made_for:
             keys = {}
             async for part in in_batches([i for group in groups for i in group], _AGENTS_PER_TURN):
@@ -84,41 +90,39 @@ class Agents:
 
 async def one(reading: Reading) -> Document:
     cluster, agent_id = reading.cluster, reading.query.get("agent", "")
-    agent, hold = cluster.agents.get(agent_id), cluster.holds.get(agent_id)
+    agent, cordon = cluster.agents.get(agent_id), cluster.cordons.get(agent_id)
     if _state(cluster, agent_id, agent) == "removed":
         raise Refusal(f"No agent has the id {agent_id[:200]!r}", ErrorCode.NOT_FOUND)
     total = agent.ledger.total if agent else Resources({})
     attributes = summary.summarise_attributes(agent.info.attributes[:ROWS] if agent else ())
+    unreachable = cluster.agents_in(AgentState.UNREACHABLE).get(agent_id)
     window = agent.unavailability if agent else None
     return _row(cluster, agent_id) | {
         "registered_at": agent.registered_at if agent else None,
-        "lost_at": cluster.unreachable_agents.get(agent_id),
-        "drain_deadline": (hold.deadline or hold.since) if hold and hold.drain else None,
+        "lost_at": unreachable.since if unreachable else None,
+        "drain_deadline": (cordon.deadline or cordon.since) if cordon and cordon.drain else None,
         "maintenance_at": window.start.nanoseconds / 1e9 if window else None,
         "attributes": [{"key": brief(k), "value": brief(str(v))} for k, v in attributes.items()],
         "reservations": [
             {"role": role, "amounts": quantities.to_numbers(part.scalars)}
             for role, part in summary.by_reservation(total).items()
-            if reading.sight.role(role)
+            if reading.view.role(role)
         ],
         "volumes": _volumes(reading, agent.ledger) if agent else [],
     }
 
 
-def host_of(cluster: Cluster, agent_id: str) -> str:
+def host_of(cluster: ClusterView, agent_id: str) -> str:
     """Its id stands in for the name of one that was removed long ago, or by an earlier leader."""
-    info = cluster.last_info(agent_id)
-    return brief(info.hostname if info else cluster.tallies.lost_hosts.get(agent_id, agent_id))
+    info = cluster.agent_info(agent_id)
+    return brief(info.hostname if info else cluster.stats.removed_hosts.get(agent_id, agent_id))
 
 
-def _state(cluster: Cluster, agent_id: str, agent: Agent | None) -> str:
-    if agent is None:
-        if agent_id in cluster.unreachable_agents:
-            return "unreachable"
-        return "disconnected" if agent_id in cluster.expected_agents else "removed"
-    if agent.link is None:
-        return "disconnected"
-    if agent_id not in cluster.holds:
+def _state(cluster: ClusterView, agent_id: str, agent: Agent | None) -> str:
+    state = cluster.agent_state(agent_id)
+    if agent is None or state is not AgentState.CONNECTED:
+        return _SHOWN_STATES.get(state, "removed")
+    if agent_id not in cluster.cordons:
         return "active"
     return "drained" if agent.is_empty else "draining"
 
@@ -147,7 +151,7 @@ def _cell(entries: list[Entry]) -> Document:
     }
 
 
-def _row(cluster: Cluster, agent_id: str) -> Document:
+def _row(cluster: ClusterView, agent_id: str) -> Document:
     agent = cluster.agents.get(agent_id)
     ledger = agent.ledger if agent else None
     accounts = {
@@ -161,7 +165,7 @@ def _row(cluster: Cluster, agent_id: str) -> Document:
         "state": _state(cluster, agent_id, agent),
         "problem": agent.problem if agent else None,
         "failed_gpus": agent.condition.failed_gpus if agent else (),
-        "drain_reason": hold.reason if (hold := cluster.holds.get(agent_id)) else None,
+        "drain_reason": cordon.reason if (cordon := cluster.cordons.get(agent_id)) else None,
         "tasks": len(agent.tasks) if agent else 0,
         **{
             name: quantities.to_numbers(quantities.total(*(part.scalars for part in parts)))
@@ -181,5 +185,5 @@ def _volumes(reading: Reading, ledger: AgentLedger) -> list[Document]:
             "in_use": kind in in_use,
         }
         for kind in ledger.total
-        if kind.volume_id and reading.sight.role(kind.role)
+        if kind.volume_id and reading.view.role(kind.role)
     ]

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from runrig._internal.master.api import explain, standing
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Framework
+from runrig._internal.master.core.state.records import Framework
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.master.page.reading import ROWS, Reading, brief, named, those
 from runrig._internal.resources import Resources, quantities
 from runrig._internal.scheduling.model import AgentLedger, Filter, FrameworkRole, ResourceRequest
@@ -24,7 +24,7 @@ async def listing(reading: Reading) -> Document:
 
     def is_wanted(framework: Framework) -> bool:
         found = search in framework.info.name.lower() or search in framework.id
-        return found and reading.sight.framework(framework.info)
+        return found and reading.view.framework(framework.info)
 
     known = [*cluster.frameworks.values(), *reversed(cluster.completed_frameworks)]
     shown = await those(known, is_wanted)
@@ -75,13 +75,13 @@ async def why(reading: Reading) -> Document:
     return {"requests": explained}
 
 
-def _framework_roles(cluster: Cluster, framework: Framework) -> list[FrameworkRole]:
-    return list(cluster.allocator.ledger.framework_roles.get(framework.id, {}).values())
+def _framework_roles(cluster: ClusterView, framework: Framework) -> list[FrameworkRole]:
+    return list(cluster.ledger.framework_roles.get(framework.id, {}).values())
 
 
-def _row(cluster: Cluster, framework: Framework) -> Document:
-    framework_roles, states = _framework_roles(cluster, framework), framework.tally.task_states
-    connection = "connected" if framework.stream else "disconnected"
+def _row(cluster: ClusterView, framework: Framework) -> Document:
+    framework_roles, states = _framework_roles(cluster, framework), framework.stats.task_states
+    connection = "connected" if framework.session else "disconnected"
     return named(framework) | {
         "state": "ended" if framework.removed_at else connection,
         "roles": [

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import standing
-from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.server.api.documents import Document
 
 SAMPLE_SECONDS = 5
@@ -39,12 +39,14 @@ class History:
     def __init__(self) -> None:
         self._spans = {name: _Span(size) for name, size in _SAMPLES_PER_POINT.items()}
 
-    def record(self, cluster: Cluster) -> None:
+    def record(self, cluster: ClusterView) -> None:
         sample = _sample(cluster)
         for span in self._spans.values():
             span.add(cluster.now, sample)
 
-    def charts(self, cluster: Cluster, span: str, shows_role: Callable[[str], bool]) -> Document:
+    def charts(
+        self, cluster: ClusterView, span: str, shows_role: Callable[[str], bool]
+    ) -> Document:
         if span not in self._spans:
             raise Refusal(f"span must be one of {', '.join(self._spans)}")
         points = [*self._spans[span].points, (cluster.now, _sample(cluster))]
@@ -70,8 +72,8 @@ class History:
         }
 
 
-def _sample(cluster: Cluster) -> Sample:
-    ledger = cluster.allocator.ledger
+def _sample(cluster: ClusterView) -> Sample:
+    ledger = cluster.ledger
     tree = ledger.roles
     sample: Sample = {
         ("use", name): tree.root.allocated.get(name, 0) / tree.capacity[name]
@@ -86,5 +88,5 @@ def _sample(cluster: Cluster) -> Sample:
     )
     holding = [role for role in tree.by_name.values() if role.allocated]
     for role in standing.largest(cluster, holding, _ROLES_SAMPLED):
-        sample["shares", role.name] = standing.dominant_share(cluster, role.allocated)
+        sample["shares", role.name] = cluster.ledger.dominant_share(role.allocated)
     return sample

@@ -6,6 +6,7 @@ import itertools
 from runrig import __version__
 from runrig._internal.master.api import standing
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
+from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.page import agents, preemption
 from runrig._internal.master.page.reading import Reading, named
 from runrig._internal.resources.quantities import to_numbers
@@ -18,17 +19,17 @@ _LISTED = 5
 async def pulse(reading: Reading) -> Document:
     """What every view needs. The page tells a fail-over by the master's id."""
     cluster = reading.cluster
-    capacity = cluster.allocator.ledger.roles.capacity
+    capacity = cluster.ledger.roles.capacity
     return {
         "id": cluster.info.id,
         "host": cluster.info.hostname,
-        "cluster": cluster.config.cluster,
+        "cluster": cluster.settings.cluster,
         "version": __version__,
         "started_at": cluster.started_at,
         "now": cluster.now,
         "principal": reading.caller.principal,
         "agents": len(cluster.agents),
-        "preemption": cluster.config.preemption.mode,
+        "preemption": cluster.settings.preemption.mode,
         "capacity": {name: capacity[name] / 1000 for name in standing.resource_names(cluster)},
     }
 
@@ -36,15 +37,15 @@ async def pulse(reading: Reading) -> Document:
 async def view(reading: Reading) -> Document:
     cluster = reading.cluster
     victims = await preemption.victims(reading)
-    root = cluster.allocator.ledger.roles.root
-    holding = [r for r in root.children.values() if r.allocated and reading.sight.role(r.name)]
+    root = cluster.ledger.roles.root
+    holding = [r for r in root.children.values() if r.allocated and reading.view.role(r.name)]
     holders = heapq.nlargest(
-        _HOLDERS, holding, key=lambda role: standing.dominant_share(cluster, role.allocated)
+        _HOLDERS, holding, key=lambda role: cluster.ledger.dominant_share(role.allocated)
     )
     return {
         "agents": len(cluster.agents),
         "frameworks": len(cluster.frameworks),
-        "tasks": sum(cluster.task_states[state] for state in LIVE_TASK_STATES),
+        "tasks": sum(cluster.stats.task_states[state] for state in LIVE_TASK_STATES),
         "allocated": to_numbers(root.allocated),
         "offered": to_numbers(root.offered),
         "holders": [{"name": r.name, "allocated": to_numbers(r.allocated)} for r in holders],
@@ -59,9 +60,9 @@ async def view(reading: Reading) -> Document:
 def _waiting(reading: Reading) -> Document:
     cluster = reading.cluster
     by_role = standing.waiting_by_role(cluster)
-    in_all = by_role.pop(cluster.allocator.ledger.roles.root)
-    asking = {framework_role.role for framework_role in cluster.allocator.ledger.requesting}
-    shown = [(r.name, w) for r, w in by_role.items() if r in asking and reading.sight.role(r.name)]
+    in_all = by_role.pop(cluster.ledger.roles.root)
+    asking = {framework_role.role for framework_role in cluster.ledger.requesting}
+    shown = [(r.name, w) for r, w in by_role.items() if r in asking and reading.view.role(r.name)]
     return {
         "waiting": in_all.units,
         "waiting_roles": [
@@ -74,7 +75,10 @@ def _waiting(reading: Reading) -> Document:
 def _lost_agents(reading: Reading) -> Document:
     cluster = reading.cluster
     away = [agent.id for agent in cluster.agents.values() if agent.link is None]
-    expected, unreachable = cluster.expected_agents, cluster.unreachable_agents
+    expected, unreachable = (
+        cluster.agents_in(AgentState.RECOVERED),
+        cluster.agents_in(AgentState.UNREACHABLE),
+    )
     latest = itertools.islice(itertools.chain(away, expected, reversed(unreachable)), _LISTED)
     return {
         "lost": len(away) + len(expected) + len(unreachable),
@@ -86,10 +90,10 @@ def _hoarders(reading: Reading) -> Document:
     cluster, rows = reading.cluster, []
     for framework_role in standing.hoarders(cluster):
         framework = cluster.frameworks.get(framework_role.framework_id)
-        if framework and reading.sight.framework(framework.info):
+        if framework and reading.view.framework(framework.info):
             rows.append(
                 (
-                    standing.dominant_share(cluster, framework_role.offered),
+                    cluster.ledger.dominant_share(framework_role.offered),
                     framework,
                     framework_role,
                 )

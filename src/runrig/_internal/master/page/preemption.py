@@ -1,8 +1,8 @@
 """Who is about to be preempted and for whom, and who has been."""
 
-from runrig._internal.master.core import asks
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.tallies import Kill
+from runrig._internal.master.core.state.stats import PreemptedTask
+from runrig._internal.master.core.views import ClusterView
+from runrig._internal.master.core.work.evictions import Eviction
 from runrig._internal.master.page import tasks
 from runrig._internal.master.page.reading import ROWS, Reading, those
 from runrig._internal.resources import quantities
@@ -10,49 +10,53 @@ from runrig._internal.server.api.documents import Document
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 
-async def victims(reading: Reading) -> list[asks.Asked]:
+async def victims(reading: Reading) -> list[Eviction]:
     """The soonest first."""
     shown = await those(
-        asks.present(reading.cluster, observed_too=True),
-        lambda asked: reading.shows_task(asked.task.framework.info, asked.task.message),
+        reading.cluster.evictions(observed_too=True),
+        lambda eviction: reading.shows_task(eviction.task.framework.info, eviction.task.message),
     )
-    return sorted(shown, key=lambda asked: asked.deadline)
+    return sorted(shown, key=lambda eviction: eviction.deadline)
 
 
 async def view(reading: Reading) -> Document:
     cluster = reading.cluster
-    kills = [k for k in reversed(cluster.tallies.kills) if reading.shows_task(k.framework, k.task)]
+    kills = [
+        k for k in reversed(cluster.stats.preempted) if reading.shows_task(k.framework, k.task)
+    ]
     return {
-        "victims": reading.page(await victims(reading), lambda asked: _victim(reading, asked)),
+        "victims": reading.page(
+            await victims(reading), lambda eviction: _victim(reading, eviction)
+        ),
         "kills": [_kill(reading, kill) for kill in kills[:ROWS]],
-        "killed": cluster.counters["tasks_preempted"],
-        "work_lost": cluster.tallies.work_lost,
+        "killed": cluster.stats.counters["tasks_preempted"],
+        "work_lost": cluster.stats.work_lost,
     }
 
 
-def _victim(reading: Reading, asked: asks.Asked) -> Document:
-    cluster, task = reading.cluster, asked.task
-    ask = cluster.preemptor.notices.get(task.part.work) if task.part and not asked.strict else None
+def _victim(reading: Reading, eviction: Eviction) -> Document:
+    cluster, task = reading.cluster, eviction.task
+    claimant = None if eviction.is_drain else cluster.claimant_of(task)
     return tasks.row(cluster, task.framework.info, task.message) | {
         "role": _role(reading, task.role),
-        "claimant": _role(reading, ask.claimant) if ask else None,
-        "reason": _reason(cluster, task.role, ask.claimant) if ask else asked.reason,
-        "is_drain": asked.strict,
+        "claimant": _role(reading, claimant) if claimant else None,
+        "reason": _reason(cluster, task.role, claimant) if claimant else eviction.reason,
+        "is_drain": eviction.is_drain,
         "started_at": task.started_at,
-        "deadline": asked.deadline,
+        "deadline": eviction.deadline,
     }
 
 
-def _reason(cluster: Cluster, role: str, claimant: str) -> str:
+def _reason(cluster: ClusterView, role: str, claimant: str) -> str:
     if claimant == role:
         return "A request of higher priority in its own role needs the room"
-    claiming = cluster.allocator.ledger.roles.by_name.get(claimant)
+    claiming = cluster.ledger.roles.by_name.get(claimant)
     if claiming and any(quantities.excess(r.guarantees, r.consumed) for r in claiming.lineage):
         return "The claimant is below its guarantee, and no guarantee covers this task"
     return "The claimant is owed the room, and no guarantee covers this task"
 
 
-def _kill(reading: Reading, kill: Kill) -> Document:
+def _kill(reading: Reading, kill: PreemptedTask) -> Document:
     framework = reading.cluster.frameworks.get(kill.task.framework_id.value)
     task = framework.tasks.get(kill.task.task_id.value) if framework else None
     return tasks.row(reading.cluster, kill.framework, kill.task) | {
@@ -65,4 +69,4 @@ def _kill(reading: Reading, kill: Kill) -> Document:
 
 
 def _role(reading: Reading, name: str) -> str | None:
-    return name if reading.sight.role(name) else None
+    return name if reading.view.role(name) else None

@@ -8,8 +8,8 @@ from typing import TypeVar
 from runrig._internal.auth.acls import Caller
 from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Framework
+from runrig._internal.master.core.state.records import Framework
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.server.api.documents import Document, in_batches
 from runrig.wire import mesos
 
@@ -22,7 +22,7 @@ _TESTS_PER_TURN = 2000
 
 @dataclass(frozen=True)
 class Reading:
-    cluster: Cluster
+    cluster: ClusterView
     caller: Caller
     query: dict[str, str]
 
@@ -31,18 +31,18 @@ class Reading:
         return self.query.get("q", "").strip().lower()
 
     @functools.cached_property
-    def sight(self) -> AuthorizedView:
+    def view(self) -> AuthorizedView:
         return AuthorizedView(self.caller)
 
     def shows_task(self, info: mesos.FrameworkInfo, task: mesos.Task) -> bool:
-        return self.sight.framework(info) and self.sight.task(info, task)
+        return self.view.framework(info) and self.view.task(info, task)
 
     def framework(self) -> Framework:
         """The one that the query names. One that is hidden looks like one that does not exist."""
         wanted = self.query.get("framework", "")
         ended = (f for f in self.cluster.completed_frameworks if f.id == wanted)
         framework = self.cluster.frameworks.get(wanted) or next(ended, None)
-        if framework is None or not self.sight.framework(framework.info):
+        if framework is None or not self.view.framework(framework.info):
             raise Refusal(f"No framework has the id {wanted[:200]!r}", ErrorCode.NOT_FOUND)
         return framework
 

@@ -10,7 +10,7 @@ from runrig._internal.server.api.documents import Document
 
 async def listing(reading: Reading) -> Document:
     cluster, search = reading.cluster, reading.search
-    tree, waiting = cluster.allocator.ledger.roles, standing.waiting_by_role(cluster)
+    tree, waiting = cluster.ledger.roles, standing.waiting_by_role(cluster)
     loans = Loans(tree, standing.resource_names(cluster))
 
     def row(role: Role) -> Document:
@@ -33,6 +33,6 @@ async def listing(reading: Reading) -> Document:
         }
 
     found = [role for name, role in tree.by_name.items() if search in name.lower()]
-    shown = [role for role in found if reading.sight.role(role.name)]
+    shown = [role for role in found if reading.view.role(role.name)]
     shown.sort(key=lambda role: role.name.replace("/", "\0"))  # Children follow their parent.
     return reading.page(shown, row)

@@ -25,7 +25,7 @@ from runrig._internal.net.http_server.routes import Router
 from runrig._internal.server.api.documents import Document
 from runrig.wire.codec import JSON
 
-View = Callable[[Reading], Awaitable[Document]]
+_Render = Callable[[Reading], Awaitable[Document]]
 _GET = ("GET", "HEAD")
 
 
@@ -44,7 +44,7 @@ class Page:
     def add_routes(self, router: Router) -> None:
         for path in static.FILES:
             router.add(path, functools.partial(static.serve, path), _GET, access=Access.PUBLIC)
-        views: dict[str, View] = {
+        routes: dict[str, _Render] = {
             "pulse": overview.pulse,
             "overview": overview.view,
             "history": self._charts,
@@ -59,24 +59,24 @@ class Page:
             "framework-tasks": tasks.of_framework,
             "task": tasks.one,
         }
-        for name, view in views.items():
-            answer = functools.partial(self._answer, view)
+        for name, render in routes.items():
+            answer = functools.partial(self._answer, render)
             router.add(f"/ui/api/{name}", answer, _GET, access=Access.USER)
 
-    async def _answer(self, view: View, request: Request) -> Response:
+    async def _answer(self, render: _Render, request: Request) -> Response:
         async def make() -> Response:
-            document = await view(
+            document = await render(
                 Reading(self._runtime.enter().cluster, request.caller, request.query)
             )
             return Response(200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"})
 
-        if view is overview.pulse:  # It sets the page's clock.
+        if render is overview.pulse:  # It sets the page's clock.
             return await make()
         return await self._answers.get((request.caller.principal, request.target), make)
 
     async def _charts(self, reading: Reading) -> Document:
         span = reading.query.get("span", "15m")
-        return self._history.charts(reading.cluster, span, reading.sight.role)
+        return self._history.charts(reading.cluster, span, reading.view.role)
 
     def _sample(self) -> None:
         self._sampler = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._sample)

@@ -1,8 +1,8 @@
 """The tasks of a framework or an agent, and one task in full."""
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.master.core.cluster import Cluster
-from runrig._internal.master.core.records import Framework
+from runrig._internal.master.core.state.records import Framework
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.master.page.reading import ROWS, Reading, brief, those
 from runrig._internal.resources import from_wire, quantities
 from runrig._internal.server.api.documents import Document
@@ -59,7 +59,7 @@ async def one(reading: Reading) -> Document:
     }
 
 
-def row(cluster: Cluster, framework: mesos.FrameworkInfo, task: mesos.Task) -> Document:
+def row(cluster: ClusterView, framework: mesos.FrameworkInfo, task: mesos.Task) -> Document:
     agent = cluster.agents.get(task.agent_id.value)
     latest = task.statuses[-1] if task.statuses else None
     return {

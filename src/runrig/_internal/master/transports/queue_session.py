@@ -23,9 +23,9 @@ from msgspec.structs import replace
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
-from runrig._internal.master.core import absent_agents
 from runrig._internal.master.core.effects import Batch, Changes, FrameworkRemoved, flatten
 from runrig._internal.master.core.master import Master
+from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.queue import channel
 from runrig._internal.queue.core.model import messages
 from runrig._internal.resources import Resources, to_wire
@@ -199,7 +199,7 @@ class _ClusterMirror:
     def __init__(self, master: Master) -> None:
         self._master = master
         cluster = master.view(QUEUE_CALLER).cluster
-        self._changed = dict.fromkeys([*absent_agents.lost(cluster), *cluster.agents])
+        self._changed = dict.fromkeys([*cluster.lost_agents(), *cluster.agents])
         self._have_quotas_changed = True
         self._unreachable: set[str] = set()  # As the queue has been told.
         self.reallocated: dict[str, None] = {}
@@ -215,7 +215,7 @@ class _ClusterMirror:
             return self._agents(_take(self._changed, _AGENTS_PER_MESSAGE))
         if self._have_quotas_changed:
             self._have_quotas_changed = False
-            ledger = self._master.view(QUEUE_CALLER).cluster.allocator.ledger
+            ledger = self._master.view(QUEUE_CALLER).cluster.ledger
             excluded = frozenset(ledger.excluded_from_shares)
             return messages.QuotasChanged(dict(ledger.roles.quotas), excluded)
         if self.reallocated and now >= self.allocations_due_at:
@@ -231,7 +231,7 @@ class _ClusterMirror:
         cluster = self._master.view(QUEUE_CALLER).cluster
         changed = messages.AgentsChanged([], {}, [])
         has_lost = self._unreachable or any(each not in cluster.agents for each in agent_ids)
-        lost = absent_agents.lost(cluster) if has_lost else {}
+        lost = cluster.lost_agents() if has_lost else {}
         # An unreachable agent is no longer lost once its machine is back under a new id.
         for agent_id in dict.fromkeys([*agent_ids, *sorted(self._unreachable - lost.keys())]):
             self._unreachable.discard(agent_id)
@@ -241,16 +241,17 @@ class _ClusterMirror:
                     agent.info,
                     to_wire(agent.ledger.total),
                     is_connected=agent.link is not None,
-                    is_cordoned=agent_id in cluster.holds,
+                    is_cordoned=agent_id in cluster.cordons,
                     problem=agent.problem,
                     allocation=self._allocation(agent.ledger),
                 )
                 changed.present.append(status)
-            elif info := cluster.expected_agents.get(agent_id):
+            elif cluster.agent_state(agent_id) is AgentState.RECOVERED:
+                info = lost[agent_id]
                 changed.present.append(messages.AgentStatus(agent_id, info, info.resources))
-            elif info := lost.get(agent_id):
+            elif agent_id in lost:
                 self._unreachable.add(agent_id)
-                changed.unreachable[agent_id] = info.hostname
+                changed.unreachable[agent_id] = lost[agent_id].hostname
             else:
                 changed.removed.append(agent_id)
         return changed

@@ -4,7 +4,8 @@ import uuid
 from collections.abc import Awaitable, Iterator, Sequence
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.core.effects import Batch
+from runrig._internal.master.core.effects import Answer, Batch, WrongSession
+from runrig._internal.master.core.master import Master
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
 from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
@@ -54,10 +55,13 @@ class SchedulerApi:
         if call.type == "SUBSCRIBE":
             return self._subscribe(request, call)
         session = self._sessions.get(request.headers.get(b"mesos-stream-id", b"").decode("latin-1"))
-        return self._runtime.call(
-            lambda core, answer: core.scheduler_call(session, request.caller, call, answer),
-            OK if call.type in _ANSWERED_WITH_OK else ACCEPTED,
-        )
+
+        def start(core: Master, answer: Answer) -> None:
+            core.scheduler_call(
+                session, request.caller, call, lambda why: answer(_in_http_terms(why))
+            )
+
+        return self._runtime.call(start, OK if call.type in _ANSWERED_WITH_OK else ACCEPTED)
 
     def _subscribe(self, request: Request, call: Call) -> Reply:
         runtime = self._runtime
@@ -78,3 +82,9 @@ class SchedulerApi:
             runtime.enter().session_closed(session)
 
         return Streaming(opened, media_type, {"Mesos-Stream-Id": stream_id})
+
+
+def _in_http_terms(refusal: Refusal | None) -> Refusal | None:
+    if isinstance(refusal, WrongSession):
+        return Refusal("The header Mesos-Stream-Id must be that of the latest SUBSCRIBE's answer")
+    return refusal

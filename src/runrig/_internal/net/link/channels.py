@@ -16,7 +16,6 @@ from runrig._internal.net.link.messages import (
 )
 
 WINDOW_BYTES = 128 * 2**10
-MAX_CHANNELS = 256
 # A few long downloads at a time get a wider window, so that round trips do not set their pace.
 _WIDE_WINDOW_BYTES, _MOST_WIDE_CHANNELS = 2 * 2**20, 4
 

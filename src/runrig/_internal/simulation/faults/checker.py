@@ -1,9 +1,14 @@
-"""What must hold whatever fails. It only looks, and shares no logic with what it checks."""
+"""The invariants that must hold whatever fails.
+
+The checker only looks, and shares no logic with what it checks.
+"""
 
 from collections import Counter
 
 from runrig._internal.agent.core import stored_state
-from runrig._internal.master.core.cluster import Cluster
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.state.records import FrameworkState
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.resources import Resources
 from runrig._internal.scheduling import audit
 from runrig._internal.simulation.faults.machine import Machine
@@ -13,7 +18,7 @@ from runrig.wire.states import TERMINAL_TASK_STATES
 
 
 class Violation(Exception):
-    pass
+    """An invariant was broken. The text says which."""
 
 
 def require(holds: object, broken: str) -> None:
@@ -22,13 +27,15 @@ def require(holds: object, broken: str) -> None:
 
 
 class Checker:
+    """Compares the masters and agents with each other, and with what clients were promised."""
+
     def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
         self._masters = masters
         self._machines = {machine.host: machine for machine in machines}
         self._promises = promises
 
     def check_processes(self, machine: Machine) -> None:
-        """Whenever one starts."""
+        """Check what runs on a machine. Call whenever a process starts there."""
         tasks = {p.task_id: p.order for p in machine.supervisor.running() if p.task_id}
         for name, capacity in machine.total.scalars.items():
             used = sum(order.resources.scalars.get(name, 0) for order in tasks.values())
@@ -40,9 +47,10 @@ class Checker:
                 require(has_data, f"volume {volume.volume_id} is lost under task {task_id}")
 
     def check_now(self) -> None:
-        """At any moment."""
+        """Check what must hold at any moment."""
         cluster = self._masters.leader.cluster
         self._check_accounts(cluster)
+        self._check_states(cluster)
         for (kind, *names), setting in self._promises.settings.items():
             possible = setting.possible
             if kind == "volume":
@@ -58,7 +66,7 @@ class Checker:
                 )
 
     def check_at_rest(self, removed_frameworks: set[str]) -> None:
-        """Once all is healed and all work is done."""
+        """Check what must hold once all is healed and all work is done."""
         self.check_now()
         cluster = self._masters.leader.cluster
         by_host = {agent.info.hostname: agent for agent in cluster.agents.values()}
@@ -73,7 +81,7 @@ class Checker:
                 _check_story(task_id, story)
 
     def unrest(self) -> str | None:
-        """What the servers still have to finish."""
+        """Return what the servers still have to finish, if anything."""
         cluster = self._masters.leader.cluster
         for host, machine in self._machines.items():
             if left := [p.task_id or "a group" for p in machine.supervisor.processes.values()]:
@@ -88,9 +96,9 @@ class Checker:
                 return f"the master still awaits something from agent {agent.id}"
         return None
 
-    def _check_accounts(self, cluster: Cluster) -> None:
+    def _check_accounts(self, cluster: ClusterView) -> None:
         try:
-            audit.check(cluster.allocator.ledger)
+            audit.check(cluster.ledger)
         except AssertionError as error:
             raise Violation(f"the accounts differ from a recount: {error}") from None
         states: Counter[str] = Counter()
@@ -103,7 +111,48 @@ class Checker:
             )
             states.update(task.message.state for task in agent.tasks.values())
         for state in ("TASK_STAGING", "TASK_RUNNING"):
-            require(cluster.task_states[state] == states[state], f"the count of {state} is off")
+            require(
+                cluster.stats.task_states[state] == states[state], f"the count of {state} is off"
+            )
+
+    def _check_states(self, cluster: ClusterView) -> None:
+        """Check that each agent's and framework's state agrees with all else that is known."""
+        listed = Counter[AgentState]()
+        for agent_id, record in cluster.agent_records.items():
+            state, agent = record.state, cluster.agents.get(agent_id)
+            listed[state] += 1
+            require(agent_id in cluster.agents_in(state), f"agent {agent_id} is in no index")
+            if agent is None:
+                possible = {AgentState.RECOVERED, AgentState.UNREACHABLE, AgentState.GONE}
+            else:
+                possible = {AgentState.DISCONNECTED if agent.link is None else AgentState.CONNECTED}
+            require(state in possible, f"agent {agent_id} is wrongly {state.name}")
+            if agent and agent.ledger.offers:
+                require(cluster.is_active(agent), f"agent {agent_id} is offered, but not active")
+        for state in set(AgentState) - {AgentState.UNKNOWN}:
+            require(len(cluster.agents_in(state)) == listed[state], f"{state.name} has a stray")
+        registered = listed[AgentState.CONNECTED] + listed[AgentState.DISCONNECTED]
+        require(
+            len(cluster.agents) == registered
+            and cluster.agents.keys() == cluster.ledger.agents.keys(),
+            "the allocator and the registry differ on which agents are registered",
+        )
+        for framework in cluster.frameworks.values():
+            is_connected = framework.state is FrameworkState.CONNECTED
+            require(
+                is_connected == (framework.session is not None)
+                and framework.state is not FrameworkState.REMOVED
+                and framework.id not in cluster.removed_framework_ids,
+                f"framework {framework.id} is wrongly {framework.state.name}",
+            )
+            for task in framework.unreachable_tasks.values():
+                require(
+                    task.agent_id.value not in cluster.agents,
+                    f"task {task.task_id.value} is unreachable, but its agent is registered",
+                )
+        for offer in cluster.offers.values():
+            holder = cluster.frameworks[offer.framework_role.framework_id]
+            require(holder.session is not None, f"{holder.id} has an offer, but no session")
 
     def _check_volume_sizes(self, host: str, total: Resources) -> None:
         sizes = {kind.volume_id: kind.size // 1000 for kind in total if kind.volume_id}
@@ -116,19 +165,21 @@ class Checker:
                 )
 
 
-def _setting_in(cluster: Cluster, kind: str, name: str) -> object:
-    roles = cluster.allocator.ledger.roles
+def _setting_in(cluster: ClusterView, kind: str, name: str) -> object:
+    roles = cluster.ledger.roles
     match kind:
         case "weight":
             return roles.weights.get(name)
         case "guarantee":
             return roles.quotas[name].guarantees["cpus"] // 1000 if name in roles.quotas else None
         case "hold":
-            return name in cluster.holds or None
+            return name in cluster.cordons or None
         case "gone":
-            return name in cluster.gone_agents or None
+            return cluster.agent_state(name) is AgentState.GONE or None
         case _:
-            return (name in cluster.removed_frameworks and name not in cluster.frameworks) or None
+            return (
+                name in cluster.removed_framework_ids and name not in cluster.frameworks
+            ) or None
 
 
 def _check_story(task_id: str, story: TaskStory) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.core.records import Agent
+from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.core.state.records import Agent
 from runrig._internal.resources import Resources, to_wire
 from runrig._internal.simulation.faults.builders import reserved_disk, volume
 from runrig._internal.simulation.faults.clock import Life
@@ -50,7 +51,7 @@ class ModelOperator:
         self._send(call, ("guarantee", role), cpus)
 
     def reactivate_all(self) -> None:
-        for agent_id in self._masters.leader.cluster.holds:
+        for agent_id in self._masters.leader.cluster.cordons:
             body = Call.ReactivateAgent(mesos.AgentID(agent_id))
             self._send(Call(type="REACTIVATE_AGENT", reactivate_agent=body), ("hold", agent_id))
 
@@ -60,13 +61,13 @@ class ModelOperator:
         Unless all may borrow, they hold room for ever, and the rest may not fit a gang.
         """
         cluster = self._masters.leader.cluster
-        for role in cluster.allocator.ledger.roles.by_name.values():
-            if cluster.config.preemption.mode != "on" and role.guarantees.get("cpus", 0) > 1000:
+        for role in cluster.ledger.roles.by_name.values():
+            if cluster.settings.preemption.mode != "on" and role.guarantees.get("cpus", 0) > 1000:
                 self.set_guarantee(role.name, 1)
 
     def mark_one_gone(self) -> None:
         cluster = self._masters.leader.cluster
-        if known := [*cluster.agents, *cluster.unreachable_agents]:
+        if known := [*cluster.agents, *cluster.agents_in(AgentState.UNREACHABLE)]:
             self._mark_gone(self._random.choice(known))
 
     def mark_abandoned_ids_gone(self, in_use: Collection[str]) -> None:
@@ -74,7 +75,7 @@ class ModelOperator:
 
         An agent that crashed before it could store its id never returns under that id.
         """
-        for agent_id in self._masters.leader.cluster.unreachable_agents:
+        for agent_id in self._masters.leader.cluster.agents_in(AgentState.UNREACHABLE):
             if agent_id not in in_use:
                 self._mark_gone(agent_id)
 

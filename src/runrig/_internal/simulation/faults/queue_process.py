@@ -61,7 +61,7 @@ class QueueProcess:
             clock.random.getrandbits(32) | 1,
             principal=QUEUE_PRINCIPAL,
             bounds=storage.bounds,
-            lease_seconds=master.cluster.config.lease_seconds,
+            lease_seconds=master.cluster.settings.lease_seconds,
         )
         self.core = JobQueue(settings, storage.disk.records, clock.now, storage.history)
         self._network, self._master = network, master

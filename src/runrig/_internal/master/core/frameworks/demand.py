@@ -1,0 +1,68 @@
+"""The REQUEST call, by which a framework states all that it still needs."""
+
+from collections.abc import Mapping
+
+from runrig._internal.base.errors import Refusal
+from runrig._internal.base.logs import Logger
+from runrig._internal.master.core.state.records import Framework, is_queue
+from runrig._internal.master.core.validation import checked_resources
+from runrig._internal.resources.constraints import Constraints
+from runrig._internal.scheduling.model import FrameworkRole, Requirements
+from runrig.wire import mesos
+
+MAX_REQUESTS = 1000
+
+_log = Logger(__name__)
+
+
+def checked_demand(
+    framework: Framework,
+    framework_roles: Mapping[str, FrameworkRole],
+    requests: tuple[mesos.Request, ...],
+) -> dict[FrameworkRole, list[tuple[Requirements, int]]]:
+    """Return for each of the framework's roles what it needs, and how many of each."""
+    if len(requests) > MAX_REQUESTS:
+        raise Refusal(f"requests may have at most {MAX_REQUESTS} entries; give equal ones a count")
+    wanted: dict[FrameworkRole, list[tuple[Requirements, int]]] = {
+        framework_role: [] for framework_role in framework_roles.values()
+    }
+    for index, request in enumerate(requests):
+        try:
+            framework_role, need, count = checked_request(
+                framework_roles, request, f"requests[{index}]"
+            )
+        except Refusal as refusal:
+            if not is_queue(framework.info):
+                raise
+            # It speaks for many users, and one's job must not stop the others'.
+            _log.debug("Skipping a request of the job queue: {}", refusal)
+        else:
+            wanted[framework_role].append((need, count))
+    return wanted
+
+
+def checked_request(
+    framework_roles: Mapping[str, FrameworkRole], request: mesos.Request, field: str
+) -> tuple[FrameworkRole, Requirements, int]:
+    """Return a request's role, what each of its units needs, and their count."""
+    role = request.role
+    if role is None:
+        if len(framework_roles) != 1:
+            raise Refusal(f"{field}.role is needed, unless the framework has exactly one role")
+        (role,) = framework_roles
+    if role not in framework_roles:
+        raise Refusal(f"{field}.role: the framework is not subscribed to {role[:300]!r}")
+    if request.count == 0:
+        raise Refusal(f"{field}.count must be at least 1")
+    if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
+        raise Refusal(f"{field}.resources is empty; a request needs some")
+    need = Requirements(
+        resources,
+        gang=bool(request.gang),
+        distinct_agents=bool(request.distinct_agents),
+        agent_id=request.agent_id.value if request.agent_id else None,
+        constraints=Constraints.of([request.constraints]) if request.constraints else None,
+        priority=request.priority or 0,
+        avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
+    )
+    return framework_roles[role], need, request.count or 1

@@ -1,0 +1,193 @@
+"""Weights and quota: the operator's calls that divide the cluster among roles.
+
+What follows from a quota is worked out in `scheduling.quota`.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import astuple
+
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.master.core.effects import Answer
+from runrig._internal.master.core.state import registry
+from runrig._internal.master.core.state.context import Context
+from runrig._internal.master.core.state.registry import Changeset
+from runrig._internal.master.core.validation import check_role
+from runrig._internal.master.core.work.offers import Offers
+from runrig._internal.resources import Quantities, ResourceError, from_wire, quantities
+from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.quota import stands_in_the_way
+from runrig._internal.scheduling.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
+from runrig.wire import mesos
+from runrig.wire.quota import QuotaConfig, QuotaRequest
+
+_WEIGHTS = (1e-9, 1e9)
+_LONGEST_SECONDS = 1e9
+_LONGEST_KEEP_SECONDS = 1e10
+
+
+class Quotas:
+    """Checks and stores weights and quota, and gives them to the allocator."""
+
+    def __init__(self, context: Context, allocator: Allocator, offers: Offers) -> None:
+        self._context = context
+        self._allocator = allocator
+        self._offers = offers
+        self._roles = allocator.ledger.roles
+
+    def recover(self, stored: Mapping[str, bytes]) -> None:
+        weights = {**self._context.settings.weights, **registry.WEIGHTS.read(stored)}
+        for role, weight in weights.items():
+            self._allocator.set_weight(role, weight)
+        for role, quota in registry.QUOTAS.read(stored).items():
+            self._allocator.set_quota(role, Quota(*astuple(quota)))
+
+    def keep_of(self, role: str) -> float | None:
+        """Return how long the role itself, and not an ancestor, says to keep its jobs' output."""
+        return self._roles.quotas.get(role, NO_QUOTA).keep
+
+    def update_weights(self, infos: Iterable[mesos.WeightInfo], answer: Answer) -> None:
+        weights: dict[str, float] = {}
+        writes: Changeset = {}
+        for info in infos:
+            role = (info.role or "").strip()
+            check_role(self._context.settings, role)
+            if math.isnan(info.weight) or not _WEIGHTS[0] <= info.weight <= _WEIGHTS[1]:
+                raise Refusal(
+                    f"The weight of role {role!r} must be from 1e-9 to 1e9, not {info.weight}"
+                )
+            weights[role] = info.weight
+            writes |= registry.WEIGHTS.put(role, info.weight)
+        self._context.commit(writes, lambda: self._apply_weights(weights), answer)
+
+    def _apply_weights(self, weights: dict[str, float]) -> None:
+        before = self._roles.weights
+        changed = {role for role, weight in weights.items() if weight != before.get(role, 1)}
+        for role, weight in weights.items():
+            self._allocator.set_weight(role, weight)
+        affects_a_framework = any(
+            role.name in changed
+            for by_role in self._allocator.ledger.framework_roles.values()
+            for framework_role in by_role.values()
+            for role in framework_role.role.lineage
+        )
+        if affects_a_framework:  # As in Mesos, offers are made afresh so that it shows at once.
+            for offer in list(self._allocator.offers.values()):
+                self._offers.rescind(offer)
+
+    def update_quota(self, configs: Iterable[QuotaConfig], force: bool, answer: Answer) -> None:
+        changes: dict[str, Quota] = {}
+        for config in configs:
+            if config.role in changes:
+                raise Refusal(f"quota_configs has the role {config.role!r} twice")
+            changes[config.role] = _quota_from(config)
+        for name, quota in changes.items():
+            self._check_quota(name, quota)
+            if not force and (role := self._roles.by_name.get(name)):
+                _check_consumption(role, quota.limits)
+        self._check_guarantees(changes, force=force)
+        self._commit(changes, answer)
+
+    def set_quota(self, request: QuotaRequest, answer: Answer) -> None:
+        """Handle SET_QUOTA, the older call, whose guarantee is also the limit."""
+        role = request.role or ""
+        if role in self._roles.with_quota:
+            raise Refusal(f"Role {role!r} already has quota; use UPDATE_QUOTA")
+        try:
+            resources = from_wire(request.guarantee)
+        except ResourceError as error:
+            raise Refusal(f"guarantee: {error}") from None
+        if not request.guarantee or any(
+            kind.role or kind.disk or kind.revocable or kind.type != "SCALAR" for kind in resources
+        ):
+            raise Refusal("guarantee must have unreserved scalars, and nothing else")
+        limits = {each.name: resources.scalars.get(each.name, 0) for each in request.guarantee}
+        if len(limits) < len(request.guarantee):
+            raise Refusal("guarantee names a resource twice")
+        quota = Quota(resources.scalars, limits, keep=self.keep_of(role))
+        self._check_quota(role, quota)
+        self._check_guarantees({role: quota}, force=bool(request.force), code=ErrorCode.CONFLICT)
+        self._commit({role: quota}, answer)
+
+    def remove_quota(self, role: str, answer: Answer) -> None:
+        if role not in self._roles.with_quota:
+            raise Refusal(f"Role {role[:300]!r} has no quota")
+        check_role(self._context.settings, role)
+        changes = {role: Quota({}, {}, keep=self.keep_of(role))}
+        self._check_guarantees(changes, force=True)
+        self._commit(changes, answer)
+
+    def _check_quota(self, role: str, quota: Quota) -> None:
+        check_role(self._context.settings, role)
+        if role == "*" and quota.bears_on_sharing:
+            raise Refusal("The role '*' cannot have quota")
+        if "" in quota.guarantees or "" in quota.limits:
+            raise Refusal(f"The quota of role {role!r} has a resource without a name")
+        for name, limit in quota.limits.items():
+            if quota.guarantees.get(name, 0) > limit:
+                raise Refusal(f"The guarantee of {name} for role {role!r} is above its limit")
+
+    def _check_guarantees(
+        self, changes: dict[str, Quota], *, force: bool, code: ErrorCode = ErrorCode.INVALID
+    ) -> None:
+        """Check that each role's guarantee covers its children's, and unless forced, that all fit.
+
+        What was forced earlier does not stand in the way of a change that asks for no more.
+        """
+        roles = self._roles
+        guaranteed = guaranteed_in_all(roles.quotas | changes)
+        raised = quantities.excess(guaranteed, guaranteed_in_all(roles.quotas))
+        if not force and raised.keys() & quantities.excess(guaranteed, roles.capacity).keys():
+            raise Refusal(
+                f"The guarantees would add up to {quantities.to_text(guaranteed)}, but the cluster"
+                f" has {quantities.to_text(roles.capacity)}; use force to allow that",
+                code,
+            )
+
+    def _commit(self, changes: dict[str, Quota], answer: Answer) -> None:
+        def apply() -> None:
+            for name, quota in changes.items():
+                self._allocator.set_quota(name, quota)
+            self._context.outbox.changes.quotas = True
+            # The newest offers go first, and no more than must.
+            for offer in reversed(list(self._allocator.offers.values())):
+                if stands_in_the_way(self._allocator.ledger, offer):
+                    self._offers.rescind(offer)
+
+        writes: Changeset = {}
+        for name, quota in changes.items():
+            if quota == NO_QUOTA:
+                writes |= registry.QUOTAS.delete(name)
+            else:
+                writes |= registry.QUOTAS.put(name, registry.StoredQuota(*quota))
+        self._context.commit(writes, apply, answer)
+
+
+def _quota_from(config: QuotaConfig) -> Quota:
+    role = f"role {config.role!r}"
+    try:
+        guarantees = quantities.from_scalars(config.guarantees, f"{role}: guarantees")
+        limits = quantities.from_scalars(config.limits, f"{role}: limits")
+    except ResourceError as error:
+        raise Refusal(str(error)) from None
+    for field in ("grace_seconds", "min_run_seconds"):
+        if not 0 <= (getattr(config, field) or 0) <= _LONGEST_SECONDS:
+            raise Refusal(f"{role}: {field} must be from 0 to {_LONGEST_SECONDS:.0e}")
+    if (keep := config.keep_seconds) is not None and not 0 < keep <= _LONGEST_KEEP_SECONDS:
+        raise Refusal(
+            f"{role}: keep_seconds must be above 0, and at most {_LONGEST_KEEP_SECONDS:.0e}"
+        )
+    guarantees = {name: amount for name, amount in guarantees.items() if amount > 0}
+    return Quota(
+        guarantees, limits, config.preemptible, config.grace_seconds, config.min_run_seconds, keep
+    )
+
+
+def _check_consumption(role: Role, limits: Quantities) -> None:
+    """Check that the role does not already consume more than its new limits."""
+    if over := {name: n for name, n in role.consumed.items() if n > limits.get(name, n)}:
+        raise Refusal(
+            f"Role {role.name!r} already consumes {quantities.to_text(over)}, which is above the "
+            "limits; use force to allow that"
+        )
