@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 from runrig._internal.agent.isolators.config import IsolationConfig
-from runrig._internal.agent.isolators.gpus import device_files, discovery
-from runrig._internal.agent.isolators.gpus.inventory import GpuInventory
+from runrig._internal.agent.isolators.gpus import device_files, discovery, monitor
+from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
 from runrig._internal.agent.isolators.gpus.isolator import GpuIsolator
 from runrig._internal.agent.isolators.gpus.nvml import GpuStatus, NvmlReport, NvmlWorkers
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
@@ -237,6 +237,30 @@ def test_what_the_probe_reads(tmp_path):
     assert probe(nvml) == NvmlReport(statuses, driver="580.65.06")
     nvml.set("broken")
     assert "version mismatch" in probe(nvml).problem
+
+
+def test_an_xid_that_follows_a_change_of_status_is_heard(monkeypatch):
+    broken = (GpuStatus(0, "GPU-a", problem="the driver asks for its reset"),)
+
+    class Workers(NvmlWorkers):
+        async def watch(self, numbers):
+            yield NvmlReport(broken)
+            yield NvmlReport(broken, (("GPU-a", 79),))
+
+        async def survey(self):
+            return NvmlReport(broken)
+
+    monkeypatch.setattr(monitor, "NvmlWorkers", Workers)
+    gpu = Gpu(0, "GPU-a", is_offered=True)
+
+    async def scenario():
+        changed = asyncio.Event()
+        watching = monitor.GpuMonitor(GpuInventory([gpu]), changed.set)
+        await changed.wait()
+        await watching.close()
+
+    asyncio.run(asyncio.wait_for(scenario(), DEADLINE))
+    assert gpu.is_fatal and "Xid 79" in gpu.failure
 
 
 @needs_cc

@@ -69,9 +69,9 @@ class GpuMonitor:
         self._watchers = [task for task in self._watchers if not task.done()]
         if not healthy:
             self._end_watchers_before(len(self._watchers))
-        elif (
-            healthy != self._watched or not self._watchers
-        ) and self._workers.alive < _MAX_WORKERS:
+            return
+        is_due = healthy != self._watched or not self._watchers
+        if is_due and self._workers.alive < _MAX_WORKERS:
             self._watched = healthy
             self._watchers.append(asyncio.create_task(self._watch(healthy)))
 
@@ -80,31 +80,40 @@ class GpuMonitor:
             task.cancel()
 
     async def _watch(self, gpus: dict[int, Gpu]) -> None:
-        """Apply one worker's reports. Earlier watchers run until its first, so no Xid is missed."""
+        """Apply one worker's reports, until a later watcher has made its first.
+
+        Once a GPU has changed, the worker's view may be stale, so it is due to be replaced, and
+        only its Xids count. It is not ended yet, as the Xid behind the change may still be to come.
+        """
         task = asyncio.current_task()
         assert task
+        is_stale = False
         try:
             async with contextlib.aclosing(self._workers.watch(gpus)) as reports:
                 async for report in reports:
                     self._end_watchers_before(self._watchers.index(task))
-                    if not self._apply(report, gpus):
-                        break
+                    if not is_stale and _apply_statuses(report, gpus):
+                        is_stale, self._watched = True, {}
+                        self._survey_wanted.set()
+                    self._inventory.apply_xids(report.xids, time.time())
+                    self._on_change()
+                    if report.xids and any(gpu.failure for gpu in gpus.values()):
+                        self._survey_wanted.set()
+                    if is_stale and self._workers.alive >= _MAX_WORKERS:
+                        break  # Or there would be no place for the survey.
         except OSError as error:
             _log.warning("Cannot watch the GPUs: {}", error)
         self._survey_wanted.set()
 
-    def _apply(self, report: NvmlReport, gpus: dict[int, Gpu]) -> bool:
-        """Apply a watcher's report, and return whether it is to go on.
 
-        If the GPUs' numbers have shifted, only a survey can tell which is which.
-        """
-        changed = [each for each in report.statuses if not gpus[each.number].agrees_with(each)]
-        if all(each.uuid in (None, gpus[each.number].uuid) for each in changed):
-            for status in changed:
-                if status.problem or status.is_mig:
-                    gpus[status.number].update(status)
-        self._inventory.apply_xids(report.xids, time.time())
-        self._on_change()
-        if report.xids and any(gpu.failure for gpu in gpus.values()):
-            self._survey_wanted.set()
-        return not (changed or report.problem)
+def _apply_statuses(report: NvmlReport, gpus: dict[int, Gpu]) -> bool:
+    """Take on the failures in a watcher's report, and return whether any GPU has changed.
+
+    If the GPUs' numbers have shifted, only a survey can tell which is which.
+    """
+    changed = [each for each in report.statuses if not gpus[each.number].agrees_with(each)]
+    if all(each.uuid in (None, gpus[each.number].uuid) for each in changed):
+        for status in changed:
+            if status.problem or status.is_mig:
+                gpus[status.number].update(status)
+    return bool(changed)

@@ -180,7 +180,7 @@ def main(output: int, mode: str, *watched: str) -> None:
     threading.Thread(target=session.listen).start()
     emit(NvmlReport(statuses, session.xids(_SURVEY_SECONDS if mode == "survey" else 0), driver))
     while mode == "watch":
-        # An Xid does not wait for readings, which its GPU may never give.
+        # An Xid does not wait for a status, which its GPU may never give.
         if not (xids := session.xids(_WATCH_SECONDS)):
             statuses = _read_all(session, numbers)
         emit(NvmlReport(statuses, xids, driver))
