@@ -7,7 +7,7 @@ GRACE = 15
 
 
 def lending(agents=1, resources="cpus:4;mem:1024", guarantees=None, **flags):
-    """`guarantees` are in CPUs. By default "owner" has 4."""
+    """Return a world with preemption on. `guarantees` are in CPUs; by default "owner" has 4."""
     world = World(**{"preemption": "on", "preemption_round_limit": 1.0} | flags)
     for _ in range(agents):
         world.agent(resources)

@@ -16,7 +16,7 @@ def aware(*arguments, **flags):
 
 
 def mesos_framework(world, role):
-    """It states its demand, so that it takes no more than a test asks."""
+    """Return a framework that states its demand, so that it takes no more than a test asks."""
     framework = world.framework(role, capabilities=[DRIVEN])
     framework.request()
     return framework

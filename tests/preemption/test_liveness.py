@@ -16,7 +16,7 @@ AGENTS = ["cpus:4;mem:512", "cpus:6;mem:1024", "cpus:3;cpus(b):2;mem:1024"]
 
 
 class Tenant:
-    """It launches what fits its demand. The rest it declines, or holds if it is a `hoarder`."""
+    """A framework that launches what fits its demand, and declines the rest or hoards it."""
 
     def __init__(self, world, chance):
         self.world, self.chance = world, chance

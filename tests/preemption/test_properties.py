@@ -25,7 +25,7 @@ class Job:
 
 
 class Tenant:
-    """Wants all its jobs running, for ever. One that is preempted is asked for again."""
+    """A framework that wants all its jobs running, and requests each preempted one again."""
 
     def __init__(self, world, role, jobs):
         self.framework = world.framework(role, capabilities=[AWARE, DRIVEN])
@@ -162,7 +162,7 @@ class Scene:
         return covered
 
     def check_round(self):
-        """Called after each turn, before its kills reach the agents."""
+        """Check the last round. This runs after each tick, before its kills reach the agents."""
         cluster = self.world.cluster
         if (
             self.world.preemptor._last_round != cluster.now
@@ -232,7 +232,7 @@ def test_only_needed_uncovered_tasks_die_after_their_grace_and_then_it_stops(fir
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_latest_event_alone_says_all_that_is_asked(seed):
-    """So a framework that loses every earlier event knows as much as one that lost none."""
+    """This way, a framework that loses every earlier event knows as much as one that lost none."""
     scene, compared = Scene(seed), 0
     for role in ("d", "c", "b", "a/x", "a/y"):
         scene.arrive(role)
