@@ -4,7 +4,7 @@ import pytest
 
 from tests.cli.jobs.user import User
 
-RESOURCES = "cpus:4;mem:4096;disk:1024;gpus:2;licence:1"
+RESOURCES = "cpus:4;mem:4096;disk:1024;gpus:2"
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,21 @@
 
 from pathlib import Path
 
+import pytest
+
 from runrig.jobs import Client
-from tests.cli.jobs.user import SHARED
 from tests.support.waiting import settles
 
-pytestmark = SHARED
+pytestmark = pytest.mark.xdist_group("job-resources")
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(new_cluster):
+    """Not the other tests' cluster, whose `usage` would gain a column."""
+    with new_cluster() as cluster:
+        cluster.start_master()
+        cluster.start_agent("cpus:4;mem:4096;disk:1024;licence:2")
+        yield cluster
 
 
 def test_tasks_hold_a_resource_and_a_retry_drops_it(user):
@@ -15,7 +25,7 @@ def test_tasks_hold_a_resource_and_a_retry_drops_it(user):
     def running():
         return sum(task["state"] == "running" for task in user.tasks(job))
 
-    settles(running, 2)  # Each of the two agents has one.
+    settles(running, 2)
     status = user.json("status", job)
     assert status["job"]["resources"] == {"licence": 1}
     assert status["job"]["counts"]["running"] == 2 and "licence" in status["why"]
