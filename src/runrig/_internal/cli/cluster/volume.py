@@ -10,13 +10,12 @@ from runrig._internal.cli.amounts import amount_text, parse_amount
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster import volume_operations
 from runrig._internal.cli.cluster.operator import id_of, open_operator
-from runrig._internal.cli.cluster.volume_operations import Disk, size_text, volumes_on
+from runrig._internal.cli.cluster.volume_operations import Disk, query_volume, size_text, volumes_on
 from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.output import add_json_option, note, print_json, say, table
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
 from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
-from runrig._internal.jobs.volume_owners import query_volume
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.leader_client import LeaderClient
 from runrig._internal.resources import from_wire

@@ -6,20 +6,24 @@ finds what was left and finishes it. Sizes are in MB.
 """
 
 import contextlib
+import urllib.parse
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+import msgspec
 
 from runrig._internal.cli.amounts import amount_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.operator import Agent, agents_named, id_of
-from runrig._internal.jobs.agent_api import VolumeQuery
-from runrig._internal.jobs.volume_owners import query_volume
+from runrig._internal.jobs.agent_api import VOLUME_PATH, VolumeAccess, VolumeQuery
 from runrig._internal.resources import ResourceKind, Resources, from_wire, to_wire
 from runrig._internal.resources.conversions import is_reserved_for_volume, labels_for_volume
 from runrig._internal.resources.names import is_within
 from runrig.client import ClientError, Operator, Refused, Unreachable
 from runrig.wire import mesos
 from runrig.wire.master import Call
+
+_QUERY_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True)
@@ -247,3 +251,16 @@ def _check_reservable(volume: Disk, missing: float, size: float) -> None:
 
 def _present_size(volume: Disk) -> str:
     return f"{volume.kind.volume_id!r} has {size_text(volume.size)}"
+
+
+def query_volume(operator: Operator, agent_id: str, query: VolumeQuery) -> VolumeAccess:
+    """Ask an agent who may use a volume. This blocks.
+
+    Raises ClientError. An agent of a release that keeps no owners answers with 404.
+    """
+    path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{VOLUME_PATH}"
+    body = operator._transport.post(path, msgspec.json.encode(query), _QUERY_TIMEOUT)
+    try:
+        return msgspec.json.decode(body, type=VolumeAccess)
+    except ValueError as error:
+        raise Unreachable(f"the agent's answer about a volume is malformed: {error}") from None
