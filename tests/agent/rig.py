@@ -125,7 +125,7 @@ class Rig:
         commits = self.take(effects.Commit)
         for commit in commits:
             self.write({} if failure else commit.writes)
-            self.feed(events.EffectDone(commit.then, failure))
+            self.feed(events.EffectDone(commit.effect_id, failure))
         return len(commits)
 
     def launch(self, *tasks, new_executors=()):

@@ -1,7 +1,5 @@
 """When probes run and what their answers mean, under a hand-driven clock."""
 
-import functools
-
 import pytest
 
 from runrig._internal.agent.core import effects, events
@@ -22,7 +20,7 @@ def rig():
 def answer(rig, code, failure=None, after=0):
     rig.wait(after)
     (probe,) = rig.take(effects.ProbeNetwork)
-    rig.feed(events.EffectDone(functools.partial(probe.then, code), failure))
+    rig.feed(events.ProbeAnswered(probe.effect_id, code, failure))
     return probe
 
 

@@ -220,5 +220,5 @@ def test_only_the_latest_ended_tasks_are_remembered():
     for name in "abcde":
         rig.feed(events.ProcessEnded(rig.run(name), 0))
         rig.statuses()
-    remembered = rig.core.completed_frameworks[FRAMEWORK_ID].completed_containers
+    remembered = rig.core.completed_frameworks[FRAMEWORK_ID].completed_executors
     assert [container.info.executor_id.value for container in remembered] == ["c", "d", "e"]

@@ -258,7 +258,7 @@ def test_the_recovery_timeout_is_no_failure_of_the_task():
 def test_the_sandbox_is_the_jobs_whatever_the_agents_id():
     rig = JobRig().running()
     again = rig.restarted(rig.alive())
-    for order in (rig.order, again.core.context.containers[rig.container].start_effect()):
+    for order in (rig.order, again.core.containers[rig.container].start_effect()):
         assert (order.sandbox.directory, order.job.key) == ("/work/jobs/1-ab/1.0.1", "1-ab")
 
 

@@ -25,8 +25,8 @@ def cut_off(masters):
 def go_on(rig, seconds, leadership):
     for _ in range(seconds):
         rig.pass_time(1)
-        for question in rig.take(effects.AskMasters):
-            rig.feed(events.MastersAnswered(question.then, leadership))
+        for _ in rig.take(effects.AskMasters):
+            rig.feed(events.MastersAnswered(leadership))
 
 
 def pause(rig, seconds_ago=0):
@@ -67,7 +67,7 @@ def test_an_agent_asks_for_word_when_pings_are_too_rare():
 def test_it_renews_unheard_only_where_nobody_can_replace_its_tasks(masters, leadership, is_renewed):
     rig = cut_off(masters)
     go_on(rig, 300, leadership)
-    assert (rig.core.context.lease.is_valid, bool(renewals(rig))) == (is_renewed, is_renewed)
+    assert (rig.core.lease.is_valid, bool(renewals(rig))) == (is_renewed, is_renewed)
 
 
 def test_a_list_of_masters_is_several_even_if_only_one_is_in_the_election():
@@ -99,7 +99,7 @@ def test_a_restarted_agent_remembers_its_masters_and_asks_first(masters, leaders
     again = cut_off(masters).restarted()
     (question,) = again.take(effects.AskMasters)
     assert (question.masters, renewals(again)) == (masters, [])
-    again.feed(events.MastersAnswered(question.then, leadership))
+    again.feed(events.MastersAnswered(leadership))
     assert bool(renewals(again)) == is_renewed
 
 
@@ -199,7 +199,7 @@ def test_a_paused_service_is_not_killed_as_unhealthy():
     pause(rig)
     for _ in range(30):
         for probe in rig.take(effects.ProbeNetwork):
-            rig.tell(events.EffectDone(lambda _, probe=probe: probe.then(None, "no answer")))
+            rig.tell(events.ProbeAnswered(probe.effect_id, None, "no answer"))
         rig.pass_time(1)
     assert rig.signals() == []
     assert False not in [status.healthy for status in rig.seen]

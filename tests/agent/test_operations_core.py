@@ -32,7 +32,7 @@ def order(operation):
 
 def change_storage(rig, failure=None):
     (change,) = rig.take(effects.ChangeStorage)
-    rig.feed(events.EffectDone(change.then, failure))
+    rig.feed(events.EffectDone(change.effect_id, failure))
     return change
 
 

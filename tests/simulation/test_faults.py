@@ -46,14 +46,14 @@ def acknowledge_before_writing(patch):
 
 
 def forget_exits_while_the_agent_was_down(patch):
-    survey = recovery.Recovery.survey
+    reconcile = recovery.Recovery.reconcile
 
     def only_the_running(self, found):
         ended = [report for report in found.reports if hasattr(report, "wait_status")]
         lost = [type(report)(report.container_id, None) for report in ended]
-        survey(self, type(found)((*(r for r in found.reports if r not in ended), *lost)))
+        reconcile(self, type(found)((*(r for r in found.reports if r not in ended), *lost)))
 
-    patch.setattr(recovery.Recovery, "survey", only_the_running)
+    patch.setattr(recovery.Recovery, "reconcile", only_the_running)
 
 
 def overlook_the_tasks_that_an_agent_brings_back(patch):
@@ -61,14 +61,14 @@ def overlook_the_tasks_that_an_agent_brings_back(patch):
 
 
 def start_a_recovered_task_again(patch):
-    survey = recovery.Recovery.survey
+    reconcile = recovery.Recovery.reconcile
 
     def start_again(self, found):
-        survey(self, found)
-        for container in self._context.containers.values():
+        reconcile(self, found)
+        for container in self._containers.values():
             self._context.emit(container.start_effect())
 
-    patch.setattr(recovery.Recovery, "survey", start_again)
+    patch.setattr(recovery.Recovery, "reconcile", start_again)
 
 
 def erase_a_volume_that_was_resized(patch):

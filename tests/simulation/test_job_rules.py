@@ -5,10 +5,12 @@ import logging
 import pytest
 from msgspec.structs import replace
 
+from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.core.effects import ResumeProcess
 from runrig._internal.agent.core.executors import job as job_executor
 from runrig._internal.agent.core.executors.notices import classify_exit
 from runrig._internal.agent.core.lease import Lease
+from runrig._internal.net.link import messages
 from runrig._internal.queue.core.execution import attempts, status_updates
 from runrig._internal.simulation.faults import run as runs
 from runrig._internal.simulation.faults.mishaps import Mishaps
@@ -65,16 +67,17 @@ def renew_as_under_a_lone_master(patch):
 
 
 def never_renew_unheard(patch):
-    patch.setattr(Lease, "_look", lambda _: None)
+    patch.setattr(Lease, "_seek_renewal", lambda _: None)
 
 
 def resume_unasked(patch):
-    def resume(lease, heard, real=Lease.on_heard):
-        real(lease, heard)
-        for container_id in lease._context.containers:
-            lease._context.emit(ResumeProcess(container_id))
+    def resume(agent, event, real=Agent._on_event):
+        real(agent, event)
+        if isinstance(event, messages.Heard):
+            for container_id in agent.containers:
+                agent.context.emit(ResumeProcess(container_id))
 
-    patch.setattr(Lease, "on_heard", resume)
+    patch.setattr(Agent, "_on_event", resume)
 
 
 def replace_before_the_pause(patch):

@@ -51,7 +51,7 @@ class NetworkProbes:
             pass
         except (OSError, ValueError) as error:
             failure = f"{effect.url[:200]}: {error}"
-        self._on_event(events.EffectDone(functools.partial(effect.then, status), failure))
+        self._on_event(events.ProbeAnswered(effect.effect_id, status, failure))
 
 
 def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:

@@ -118,9 +118,7 @@ async def serve_agent(
         containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
-        stored = {
-            name: container.start_effect() for name, container in core.context.containers.items()
-        }
+        stored = {name: container.start_effect() for name, container in core.containers.items()}
         first_events = await containerizer.recover(stored)
         await asyncio.to_thread(storage.mount_all, core.operations.total, _volumes_in_use(core))
 
@@ -193,14 +191,14 @@ async def _close(core: Agent, shell: Shell, leave_checkpointed: bool) -> None:
 
     None would outlive that, and when the agent ends them, each is reported lost at once.
     """
-    if leave_checkpointed and core.context.containers and await systemd.is_shutting_down():
+    if leave_checkpointed and core.containers and await systemd.is_shutting_down():
         shell.feed(events.Stop(reason="Its machine is shutting down"))
         leave_checkpointed = False
     await shell.close(leave_checkpointed)
 
 
 def _processes_of(core: Agent, launch: Launch) -> list[int]:
-    container = core.context.containers.get(launch.id)
+    container = core.containers.get(launch.id)
     return process_tree(container.pid) if container and container.pid else []
 
 

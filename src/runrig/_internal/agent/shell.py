@@ -1,4 +1,4 @@
-"""Feeds the core with events and the time, and carries out its effects."""
+"""The agent's shell: it feeds the core with events and the time, and carries out its effects."""
 
 import asyncio
 import time
@@ -34,6 +34,8 @@ _log = Logger(__name__)
 
 
 class Shell:
+    """Joins the core to the link, the containerizer, the store and the volumes."""
+
     def __init__(
         self,
         config: AgentConfig,
@@ -67,6 +69,7 @@ class Shell:
         self._loops: list[asyncio.Task[None]] = []
 
     def open(self, first_events: list[events.Event], join: bool) -> None:
+        """Feed the core its first events and begin to run. With `join`, dial the master."""
         self._containerizer.on_event = self.feed
         for event in first_events:
             self.feed(event)
@@ -89,7 +92,7 @@ class Shell:
             await asyncio.to_thread(self._storage_thread.shutdown, cancel_futures=True)
 
     def feed(self, event: events.Event) -> None:
-        """An event that an effect causes waits until the other effects are done."""
+        """Have the core handle an event. One that an effect causes waits for the other effects."""
         if self._closed:
             return
         self._events.append(event)
@@ -149,18 +152,19 @@ class Shell:
                 self.executor_api.send(container_id, event)
             case effects.CloseExecutorStream(container_id):
                 self.executor_api.close(container_id)
-            case effects.LinkVolumes(sandbox, volumes, then):
-                self.feed(
-                    events.EffectDone(then, _failure_of(lambda: self._link(sandbox, volumes)))
-                )
+            case effects.LinkVolumes(sandbox, volumes, effect_id):
+                failure = _failure_of(lambda: self._link(sandbox, volumes))
+                self.feed(events.EffectDone(effect_id, failure))
             case effects.UnlinkVolumes(sandbox, keep):
                 self._sandboxes.unlink(sandbox.directory, keep)
             case effects.ChangeStorage():
                 self._change_storage_soon(effect)
-            case effects.Commit(writes, then):
+            case effects.Commit(writes, effect_id):
                 self._committer.submit(
                     writes,
-                    lambda error: self.feed(events.EffectDone(then, str(error) if error else None)),
+                    lambda error: self.feed(
+                        events.EffectDone(effect_id, str(error) if error else None)
+                    ),
                 )
             case effects.HangUp():
                 self._dialer.hang_up()
@@ -175,13 +179,14 @@ class Shell:
 
     async def _ask_masters(self, effect: effects.AskMasters) -> None:
         leadership = await ask_masters(self._leader.masters, effect.masters, effect.timeout)
-        self.feed(events.MastersAnswered(effect.then, leadership))
+        self.feed(events.MastersAnswered(leadership))
 
     def _link(self, sandbox: effects.Sandbox, volumes: tuple[ResourceKind, ...]) -> None:
         account = account_for(sandbox.user, self._switch_user)
         self._sandboxes.link(sandbox.directory, volumes, sandbox.user, account)
 
     def _change_storage_soon(self, effect: effects.ChangeStorage) -> None:
+        """Carry out the effect in the thread for volumes, and then answer it."""
         owners = self._sandboxes.volume_owners
 
         def change() -> None:
@@ -198,13 +203,14 @@ class Shell:
 
         def report(job: asyncio.Future[str | None]) -> None:
             if not job.cancelled():
-                self.feed(events.EffectDone(effect.then, job.result()))
+                self.feed(events.EffectDone(effect.effect_id, job.result()))
 
         loop = asyncio.get_running_loop()
         loop.run_in_executor(self._storage_thread, _failure_of, change).add_done_callback(report)
 
 
 def _failure_of(work: Callable[[], None]) -> str | None:
+    """Do some work, and return the cause if it failed."""
     try:
         work()
     except (UserError, VolumeError, OSError) as error:

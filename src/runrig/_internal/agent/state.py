@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.container import Executor
 from runrig._internal.agent.core.executors.custom import CustomExecutor
-from runrig._internal.agent.core.framework import Framework
-from runrig._internal.agent.core.task import Task
+from runrig._internal.agent.core.framework import Executor, Framework, Task
 from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, from_wire, to_wire, unreserved
@@ -31,37 +29,41 @@ def _allocated(agent: Agent) -> Resources:
     return Resources.sum(map(_allocated_to, agent.running.values()))
 
 
-def _frameworks(sight: AuthorizedView, *groups: dict[str, Framework]) -> list[Framework]:
-    """A caller who sees only their own finds it in any framework, such as the job queue."""
+def _frameworks(view: AuthorizedView, *groups: dict[str, Framework]) -> list[Framework]:
+    """Return the frameworks that the caller may see.
+
+    A caller who sees only their own work finds it in any framework, such as the job queue.
+    """
     return [
         framework
         for group in groups
         for framework in group.values()
-        if sight.framework(framework.info)
-        or (sight.caller.own_only and _containers(sight, _all_containers(framework)))
+        if view.framework(framework.info)
+        or (view.caller.own_only and _visible(view, _all_executors(framework)))
     ]
 
 
-def _all_frameworks(agent: Agent, sight: AuthorizedView) -> list[Framework]:
-    return _frameworks(sight, agent.frameworks, agent.completed_frameworks)
+def _all_frameworks(agent: Agent, view: AuthorizedView) -> list[Framework]:
+    return _frameworks(view, agent.frameworks, agent.completed_frameworks)
 
 
-def _all_containers(framework: Framework) -> list[Executor]:
-    return [*framework.completed_containers, *framework.containers.values()]
+def _all_executors(framework: Framework) -> list[Executor]:
+    return [*framework.completed_executors, *framework.executors.values()]
 
 
-def _containers(sight: AuthorizedView, containers: Iterable[Executor]) -> list[Executor]:
-    return [c for c in containers if sight.executor(c.framework.info, c.info)]
+def _visible(view: AuthorizedView, executors: Iterable[Executor]) -> list[Executor]:
+    """Return those of these executors that the caller may see."""
+    return [c for c in executors if view.executor(c.framework.info, c.info)]
 
 
 def _is_queued(task: Task) -> bool:
-    return isinstance(task.container, CustomExecutor) and task.id in task.container.queued
+    return isinstance(task.executor, CustomExecutor) and task.id in task.executor.queued
 
 
 def listed_sandbox(agent: Agent, framework_id: str, executor_id: str) -> str | None:
-    """The sandbox of the executor's newest container that is still listed. Safe in a thread."""
+    """Return the sandbox of an executor's newest container that is listed. Safe in a thread."""
     framework = agent.frameworks.get(framework_id) or agent.completed_frameworks.get(framework_id)
-    for container in reversed(_all_containers(framework) if framework else []):
+    for container in reversed(_all_executors(framework) if framework else []):
         if container.info.executor_id.value == executor_id:
             return container.sandbox.directory
     return None
@@ -70,9 +72,9 @@ def listed_sandbox(agent: Agent, framework_id: str, executor_id: str) -> str | N
 # v1
 
 
-def get_frameworks(agent: Agent, sight: AuthorizedView) -> Document:
+def get_frameworks(agent: Agent, view: AuthorizedView) -> Document:
     def listed(frameworks: dict[str, Framework]) -> list[Document]:
-        return [{"framework_info": framework.info} for framework in _frameworks(sight, frameworks)]
+        return [{"framework_info": framework.info} for framework in _frameworks(view, frameworks)]
 
     return {
         "frameworks": listed(agent.frameworks),
@@ -80,52 +82,54 @@ def get_frameworks(agent: Agent, sight: AuthorizedView) -> Document:
     }
 
 
-def get_executors(agent: Agent, sight: AuthorizedView) -> Document:
-    def listed(containers: Iterable[Executor]) -> Rows:
-        infos = list(map(_shown_info, _containers(sight, containers)))
+def get_executors(agent: Agent, view: AuthorizedView) -> Document:
+    def listed(executors: Iterable[Executor]) -> Rows:
+        infos = list(map(_shown_info, _visible(view, executors)))
         return Rows(infos, lambda info: {"executor_info": without_secrets(info)})
 
-    frameworks = _all_frameworks(agent, sight)
+    frameworks = _all_frameworks(agent, view)
     return {
-        "executors": listed(c for f in frameworks for c in f.containers.values()),
-        "completed_executors": listed(c for f in frameworks for c in f.completed_containers),
+        "executors": listed(c for f in frameworks for c in f.executors.values()),
+        "completed_executors": listed(c for f in frameworks for c in f.completed_executors),
     }
 
 
 def _shown_info(container: Executor) -> mesos.ExecutorInfo:
-    """A command task's environment may hold secrets, and Mesos does not show it either."""
+    """Return an executor's info. As in Mesos, a command task's command, with its secrets, is
+    hidden.
+    """
     info = container.info
     return info if isinstance(container, CustomExecutor) else replace(info, command=None)
 
 
-def get_tasks(agent: Agent, sight: AuthorizedView) -> Document:
+def get_tasks(agent: Agent, view: AuthorizedView) -> Document:
     lists: dict[str, list[mesos.Task]] = {
         f"{name}_tasks": [] for name in ("queued", "launched", "terminated", "completed")
     }
-    for framework in _all_frameworks(agent, sight):
+    for framework in _all_frameworks(agent, view):
         for task in framework.tasks.values():
             name = "terminated" if task.ended else "queued" if _is_queued(task) else "launched"
-            lists[f"{name}_tasks"] += sight.tasks(framework.info, [task.record()])
-        for container in _all_containers(framework):
-            lists["completed_tasks"] += sight.tasks(framework.info, container.completed_tasks)
+            lists[f"{name}_tasks"] += view.tasks(framework.info, [task.record()])
+        for container in _all_executors(framework):
+            lists["completed_tasks"] += view.tasks(framework.info, container.completed_tasks)
     return {name: Rows(tasks, without_secrets) for name, tasks in lists.items()}
 
 
-def get_state(agent: Agent, sight: AuthorizedView) -> Document:
+def get_state(agent: Agent, view: AuthorizedView) -> Document:
     return {
-        "get_tasks": get_tasks(agent, sight),
-        "get_executors": get_executors(agent, sight),
-        "get_frameworks": get_frameworks(agent, sight),
+        "get_tasks": get_tasks(agent, view),
+        "get_executors": get_executors(agent, view),
+        "get_frameworks": get_frameworks(agent, view),
     }
 
 
-def get_operations(agent: Agent, sight: AuthorizedView) -> Document:
-    operations = agent.operations.feedback.unacknowledged.values()
-    return {"operations": Rows(list(filter(sight.operation, operations)))}
+def get_operations(agent: Agent, view: AuthorizedView) -> Document:
+    operations = agent.operations.updates.unacknowledged.values()
+    return {"operations": Rows(list(filter(view.operation, operations)))}
 
 
-def get_agent(agent: Agent, sight: AuthorizedView) -> Document:
-    document: Document = {"agent_info": sight.agent_info(agent.info)}
+def get_agent(agent: Agent, view: AuthorizedView) -> Document:
+    document: Document = {"agent_info": view.agent_info(agent.info)}
     if agent.drain:
         config, since = agent.drain
         started = mesos.TimeInfo(int(since * 1e9))
@@ -136,9 +140,9 @@ def get_agent(agent: Agent, sight: AuthorizedView) -> Document:
 # v0
 
 
-def v0_state(agent: Agent, sight: AuthorizedView) -> Document:
+def v0_state(agent: Agent, view: AuthorizedView) -> Document:
     info, total, allocated = agent.info, agent.operations.total, _allocated(agent)
-    reserved = by_reservation(sight.resources(total))
+    reserved = by_reservation(view.resources(total))
     return {
         "id": agent.context.agent_id,
         "pid": f"slave(1)@{agent.context.settings.ip}:{info.port}",
@@ -153,29 +157,30 @@ def v0_state(agent: Agent, sight: AuthorizedView) -> Document:
         "unreserved_resources_full": to_wire(unreserved(total), Format.ENDPOINT),
         "reserved_resources_allocated": {
             role: summarise(part)
-            for role, part in by_reservation(sight.resources(allocated)).items()
+            for role, part in by_reservation(view.resources(allocated)).items()
         },
         "unreserved_resources_allocated": summarise(unreserved(allocated)),
         "resource_providers": [],
         "attributes": summarise_attributes(info.attributes),
         **_present(domain=info.domain, master_hostname=agent.master and agent.master.hostname),
         **_present(drain_config=agent.drain and agent.drain[0]),
-        "frameworks": _v0_frameworks(sight, agent.frameworks),
-        "completed_frameworks": _v0_frameworks(sight, agent.completed_frameworks),
+        "frameworks": _v0_frameworks(view, agent.frameworks),
+        "completed_frameworks": _v0_frameworks(view, agent.completed_frameworks),
     }
 
 
 def _present(**fields: object) -> Document:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _v0_frameworks(sight: AuthorizedView, frameworks: dict[str, Framework]) -> Rows:
-    return Rows([_v0_framework(sight, f) for f in _frameworks(sight, frameworks)], nested=True)
+def _v0_frameworks(view: AuthorizedView, frameworks: dict[str, Framework]) -> Rows:
+    return Rows([_v0_framework(view, f) for f in _frameworks(view, frameworks)], nested=True)
 
 
-def _v0_framework(sight: AuthorizedView, framework: Framework) -> Document:
-    info, executor = framework.info, functools.partial(_v0_executor, sight)
-    running = _containers(sight, framework.containers.values())
+def _v0_framework(view: AuthorizedView, framework: Framework) -> Document:
+    info, executor = framework.info, functools.partial(_v0_executor, view)
+    running = _visible(view, framework.executors.values())
     return {
         "id": framework.id,
         "name": info.name,
@@ -187,15 +192,15 @@ def _v0_framework(sight: AuthorizedView, framework: Framework) -> Document:
         **({"roles": info.roles} if info.roles else {"role": info.role or "*"}),
         "executors": Rows(list(map(executor, running)), nested=True),
         "completed_executors": Rows(
-            _containers(sight, framework.completed_containers), executor, nested=True
+            _visible(view, framework.completed_executors), executor, nested=True
         ),
     }
 
 
-def _v0_executor(sight: AuthorizedView, container: Executor) -> Document:
+def _v0_executor(view: AuthorizedView, container: Executor) -> Document:
     info, framework = container.info, container.framework.info
-    tasks = sight.tasks(framework, [task.record() for task in container.tasks.values()])
-    completed = sight.tasks(framework, container.completed_tasks)
+    tasks = view.tasks(framework, [task.record() for task in container.tasks.values()])
+    completed = view.tasks(framework, container.completed_tasks)
     queued = container.queued if isinstance(container, CustomExecutor) else {}
     running = {task.id for task in container.live_tasks} - queued.keys()
     ended = [task for task in tasks if task.state in TERMINAL_TASK_STATES]
@@ -218,8 +223,8 @@ def _v0_executor(sight: AuthorizedView, container: Executor) -> Document:
 
 
 def _role(resources: tuple[mesos.Resource, ...]) -> str | None:
-    stamp = resources[0].allocation_info if resources else None
-    return stamp.role if stamp else None
+    allocation = resources[0].allocation_info if resources else None
+    return allocation.role if allocation else None
 
 
 # Metrics
@@ -239,8 +244,8 @@ def metrics(agent: Agent) -> dict[str, float]:
         values[f"executors_{phase}"] = phases[phase]
     for state in ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING"):
         values[state.lower().replace("task", "tasks")] = live[state]
-    for ending in ("finished", "failed", "killed", "lost", "gone"):
-        values[f"tasks_{ending}"] = counts[f"TASK_{ending.upper()}"]
+    for outcome in ("finished", "failed", "killed", "lost", "gone"):
+        values[f"tasks_{outcome}"] = counts[f"TASK_{outcome.upper()}"]
     total, allocated = agent.operations.total.scalars, _allocated(agent).scalars
     for name in ("cpus", "gpus", "mem", "disk"):
         whole, used = total.get(name, 0) / 1000, allocated.get(name, 0) / 1000

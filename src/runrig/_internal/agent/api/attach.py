@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.containerizer.launches import window_of
-from runrig._internal.agent.core.process_tree import Container
+from runrig._internal.agent.core.container import Container
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.http_server.messages import Request, Streaming

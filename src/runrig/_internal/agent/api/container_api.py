@@ -10,8 +10,8 @@ from runrig._internal.agent.api import attach
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core import events, stored_state
 from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.container import Container, describe_exit
 from runrig._internal.agent.core.operator_containers import OperatorContainer
-from runrig._internal.agent.core.process_tree import Container, describe_exit
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.auth.acls.actions import Action
@@ -129,10 +129,10 @@ class ContainerApi:
         """
         check_launch(call, is_session)
         request = self._request_for(caller, name, call, is_session)
-        if name not in self._core.context.containers:
+        if name not in self._core.containers:
             await self._remove_sandbox(caller, name, request.directory)
             request = self._request_for(caller, name, call, is_session)  # Time has passed.
-        if name in self._core.context.containers:
+        if name in self._core.containers:
             return None
         self._feed(events.ContainerRequested(name, request))
         container = self._find(name)
@@ -146,12 +146,12 @@ class ContainerApi:
     ) -> stored_state.ContainerRequest:
         """Authorize a launch, and return the core's record of it."""
         context, (parent_name, _, own_name) = self._core.context, name.rpartition(".")
-        parent = context.containers.get(parent_name)
+        parent = self._core.containers.get(parent_name)
         if parent_name and parent is None:
             raise Refusal(f"The parent container {parent_name!r} is not running")
         user = (call.command and call.command.user) or (parent.sandbox.user if parent else "")
         authorize_launch(caller, parent, user, is_session)
-        if not self._core.takes_containers or len(context.containers) >= MAX_CONTAINERS:
+        if not self._core.takes_containers or len(self._core.containers) >= MAX_CONTAINERS:
             raise Refusal(
                 "The agent is stopping, has no id yet, or has too many containers",
                 ErrorCode.UNAVAILABLE,

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from runrig._internal.agent.api.container_api import owner_of
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core.agent import Agent
-from runrig._internal.agent.core.container import Executor
+from runrig._internal.agent.core.container import Container, wire_id
+from runrig._internal.agent.core.framework import Executor
 from runrig._internal.agent.core.operator_containers import OperatorContainer
-from runrig._internal.agent.core.process_tree import Container, wire_id
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.volumes import bytes_of
 from runrig._internal.auth.acls import Caller
@@ -60,7 +60,7 @@ class ContainerStats:
     ) -> list[_Measured]:
         shown = [
             (container, _root_pids(container), launch)
-            for container in self._core.context.containers.values()
+            for container in self._core.containers.values()
             if _is_shown(container, caller, options or Call.GetContainers())
             and (launch := self._containerizer.find(container.id))
         ]

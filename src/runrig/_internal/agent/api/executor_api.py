@@ -51,7 +51,7 @@ class ExecutorApi:
 
     def _check_user(self, caller: Caller, container_id: str) -> None:
         """Refuse a local caller without a token, unless it is the executor's own user."""
-        sandbox = self._core.context.containers[container_id].sandbox
+        sandbox = self._core.containers[container_id].sandbox
         if caller.principal == sandbox.user:
             return
         with contextlib.suppress(OSError):  # Root's may run as its image's user, who is given this.

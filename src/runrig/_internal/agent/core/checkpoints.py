@@ -9,13 +9,13 @@ from typing import Protocol
 
 import msgspec
 
-from runrig._internal.agent.core.effects import Commit, Effect
-from runrig._internal.agent.core.events import Then
 from runrig._internal.agent.core.timers import Action, Timers
 from runrig._internal.base.group_commit import CommitGroup, GroupCommit
 from runrig._internal.base.logs import Logger
+from runrig._internal.store.interface import Writes
 
 Records = dict[str, object]  # Immutable values. Bytes are stored as they are.
+OnDone = Callable[[str | None], None]  # Takes the cause of a failure, or None.
 
 _LAZY_SECONDS = 0.1  # For changes that nothing waits for.
 _RETRY_SECONDS = 1.0
@@ -24,17 +24,24 @@ _log = Logger(__name__)
 
 
 class Checkpointed(Protocol):
+    """Whatever has records in the store: a framework, a container, a task or the lease."""
+
     def records(self) -> Records:
-        """All that the store is to hold of it now."""
+        """Return all that the store is to hold of it now."""
 
 
 _Batch = CommitGroup[Checkpointed, Records, str]
 
 
 class Checkpoints:
-    def __init__(self, timers: Timers, emit: Callable[[Effect], None]) -> None:
+    """Writes the records of whatever has changed, as a difference from what the store has.
+
+    A commit begins at once if anything waits for it, and otherwise a little later.
+    """
+
+    def __init__(self, timers: Timers, commit: Callable[[Writes, OnDone], None]) -> None:
         self._timers = timers
-        self._emit = emit
+        self._commit = commit
         self._stored: dict[Checkpointed, Records] = {}
         self._groups: GroupCommit[Checkpointed, Records, str] = GroupCommit()
         self._failure: str | None = None
@@ -48,32 +55,40 @@ class Checkpoints:
         )
 
     def note_restored(self, owner: Checkpointed, *keys: str) -> None:
-        """The store has its records, and these keys even if it needs them no longer."""
+        """Note that the store has an owner's records, and these keys even if it no longer needs
+        them.
+        """
         self._stored[owner] = dict.fromkeys(keys) | owner.records()
 
     def note_change(self, owner: Checkpointed) -> None:
+        """Have an owner's records written with the next commit."""
         if not self._groups.next.changes:
             self._timers.after(_LAZY_SECONDS, self.hurry)
         self._groups.next.changes[owner] = {}
 
     def hurry(self) -> None:
+        """Begin the next commit as soon as can be."""
         self._is_due = True
 
-    def after_attempt(self, then: Then) -> None:
-        """Once the changes so far are durable, or have failed to become so. Calls keep order."""
+    def after_attempt(self, on_done: OnDone) -> None:
+        """Call back once the changes so far are durable, or have failed to become so, in order."""
         if batch := self._groups.latest():
-            batch.on_attempt.append(then)
+            batch.on_attempt.append(on_done)
         else:
-            then(None)
+            on_done(None)
 
     def when_durable(self, key: Hashable, action: Action) -> None:
-        """However long that takes. It replaces an action of the same key that still waits."""
+        """Run an action once the changes so far are durable, however long that takes.
+
+        It replaces an action of the same key that still waits.
+        """
         if batch := self._groups.latest():
             batch.on_durable[key] = action
         else:
             action()
 
     def flush(self) -> None:
+        """Begin a commit, if one is due and none is in flight."""
         while (
             (batch := self._groups.next).changes
             and not self._groups.in_flight
@@ -84,7 +99,7 @@ class Checkpoints:
             self._timers.cancel(self.hurry)
             batch.changes = {owner: owner.records() for owner in batch.changes}
             if writes := self._writes_for(batch):
-                self._emit(Commit(writes, self._finish))
+                self._commit(writes, self._finish)
             else:
                 self._finish(None)
 
@@ -111,8 +126,8 @@ class Checkpoints:
             self._timers.after(_RETRY_SECONDS, self.hurry)
         else:
             self._note_stored(batch)
-        for then in batch.on_attempt:
-            then(failure)
+        for on_done in batch.on_attempt:
+            on_done(failure)
         for action in batch.on_durable.values():
             action()
 

@@ -1,11 +1,13 @@
-"""What an agent does, besides sending a message to the master."""
+"""What the core has its shell do, besides sending a message to the master.
 
-from collections.abc import Callable
+Effects are plain data. One that has an `effect_id` is answered by an event with the same id, which
+is `EffectDone` unless it says otherwise.
+"""
+
 from dataclasses import dataclass
 from typing import Literal
 
 from runrig._internal.agent.container_types import ContainerKind
-from runrig._internal.agent.core.events import Leadership, Then
 from runrig._internal.net.link import messages
 from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.store.interface import Writes
@@ -19,6 +21,8 @@ class HangUp:
 
 @dataclass(frozen=True, slots=True)
 class Sandbox:
+    """A container's directory, and the user who owns it."""
+
     directory: str
     user: str
 
@@ -48,6 +52,8 @@ class StartProcess:
 
 @dataclass(frozen=True, slots=True)
 class UpdateContainer:
+    """Change a container's resources and limits."""
+
     container_id: str
     resources: Resources
     limits: dict[str, float]
@@ -55,7 +61,7 @@ class UpdateContainer:
 
 @dataclass(frozen=True, slots=True)
 class ForgetProcess:
-    """Its end is on record, so no `Surveyed` need tell of it."""
+    """Let the supervisor drop a container's end, which is now on record."""
 
     container_id: str
 
@@ -87,7 +93,7 @@ class NotifyProcesses:
 
 @dataclass(frozen=True, slots=True)
 class RenewLease:
-    """Unless another comes by then, the supervisor pauses each container that is `pausable`."""
+    """Have the supervisor pause each `pausable` container at this time, unless another comes."""
 
     until: float  # By `time.monotonic`. The latest order stands, even if it is sooner.
 
@@ -98,55 +104,62 @@ class AskMasters:
 
     masters: tuple[str, ...]
     timeout: float
-    then: Callable[[Leadership], None]
 
 
 @dataclass(frozen=True, slots=True)
 class ResumeProcess:
-    """Answered by `ProcessPaused` if the lease has run out again, so that it stays paused."""
+    """Let a paused task run. If the lease has run out again, `ProcessPaused` answers."""
 
     container_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class ProbeNetwork:
-    """`then` takes the HTTP status (0 for TCP) or the cause of a failure; neither, if late."""
+    """Make an HTTP or TCP check in a container's network. Answered by `ProbeAnswered`."""
 
     container_id: str
     url: str
     timeout: float
-    then: Callable[[int | None, str | None], None]
+    effect_id: int
 
 
 @dataclass(frozen=True, slots=True)
 class SendToExecutor:
+    """Send an event on a custom executor's stream."""
+
     container_id: str
     event: executor.Event
 
 
 @dataclass(frozen=True, slots=True)
 class CloseExecutorStream:
+    """Close a custom executor's stream."""
+
     container_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class LinkVolumes:
+    """Link persistent volumes into the sandbox of a running container."""
+
     sandbox: Sandbox
     volumes: tuple[ResourceKind, ...]
-    then: Then
+    effect_id: int
 
 
 @dataclass(frozen=True, slots=True)
 class UnlinkVolumes:
+    """Remove the links to a sandbox's persistent volumes, except those to `keep`."""
+
     sandbox: Sandbox
     keep: tuple[ResourceKind, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ChangeStorage:
-    """Erase, then create, then resize. These effects are carried out one at a time, in order."""
+    """Erase, then create, then resize volumes. These effects are carried out in order."""
 
-    then: Then
+    effect_id: int
     erase: tuple[ResourceKind, ...] = ()
     create: tuple[ResourceKind, ...] = ()
     resize: tuple[ResourceKind, int] | None = None  # To thousandths of a MB.
@@ -156,15 +169,15 @@ class ChangeStorage:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """Commits become durable in order."""
+    """Write to the store. Commits become durable in order."""
 
     writes: Writes
-    then: Then
+    effect_id: int
 
 
 @dataclass(frozen=True, slots=True)
 class Stopped:
-    """No process is left, but those that were to be."""
+    """Exit. No process is left, except those that were to outlive the agent."""
 
     reason: str
 

@@ -1,6 +1,5 @@
-"""What can happen to an agent, besides a message from the master."""
+"""What the shell tells the core, besides the messages from the master. Events are plain data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +8,6 @@ from runrig._internal.agent.core.stored_state import ContainerRequest
 from runrig._internal.net.link import messages
 from runrig.wire import executor, mesos
 
-Then = Callable[[str | None], None]  # Takes the cause of a failure.
 # What the masters say: that one leads; that none does; or nothing, as none could be reached.
 Leadership = Literal["led", "vacant", "unknown"]
 
@@ -21,16 +19,18 @@ class Tick:
 
 @dataclass(frozen=True, slots=True)
 class LinkOpened:
-    pass
+    """There is a new connection to the master, on which the agent is to register."""
 
 
 @dataclass(frozen=True, slots=True)
 class LinkClosed:
-    pass
+    """The connection to the master has ended."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProcessStarted:
+    """A container's program runs."""
+
     container_id: str
     pid: int | None  # A group has no process.
     networks: tuple[mesos.NetworkInfo, ...] = ()
@@ -38,6 +38,8 @@ class ProcessStarted:
 
 @dataclass(frozen=True, slots=True)
 class ProcessNotStarted:
+    """A container has ended without having run its program."""
+
     container_id: str
     cause: str
     reason: mesos.TaskStatusReason = "REASON_CONTAINER_LAUNCH_FAILED"
@@ -49,7 +51,10 @@ class ProcessNotStarted:
 
 @dataclass(frozen=True, slots=True)
 class ProcessEnded:
-    """So has all that it started. The status may be lost if the supervisor was killed."""
+    """A container's first process has ended, and so has all that it started.
+
+    The wait status may be lost if the supervisor was killed.
+    """
 
     container_id: str
     wait_status: int | None
@@ -67,7 +72,7 @@ class ProcessEnded:
 
 @dataclass(frozen=True, slots=True)
 class ProcessPaused:
-    """The lease ran out. It is repeated, after recovery, to each agent that finds it so."""
+    """A job's task was paused as the lease ran out. Each agent that finds it so is told again."""
 
     container_id: str
     since: float  # A Unix time.
@@ -75,6 +80,8 @@ class ProcessPaused:
 
 @dataclass(frozen=True, slots=True)
 class ConditionChanged:
+    """What is wrong with the agent's machine has changed."""
+
     condition: messages.Condition
 
 
@@ -91,13 +98,15 @@ class ContainersRecovered:
 
 @dataclass(frozen=True, slots=True)
 class LimitExceeded:
+    """A running container has exceeded a limit, so it is to be destroyed."""
+
     container_id: str
     limitation: Limitation
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerRequested:
-    """Its parent runs, and no container of its id does."""
+    """An operator asks for a container. Its parent runs, and no container of its id does."""
 
     container_id: str
     request: ContainerRequest
@@ -105,12 +114,16 @@ class ContainerRequested:
 
 @dataclass(frozen=True, slots=True)
 class ContainerSignalled:
+    """An operator sends a container a signal."""
+
     container_id: str
     number: int
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerRemoved:
+    """An operator removes the record of an ended container."""
+
     container_id: str
 
 
@@ -119,7 +132,7 @@ ContainerCall = ContainerRequested | ContainerSignalled | ContainerRemoved
 
 @dataclass(frozen=True, slots=True)
 class ExecutorCalled:
-    """A call that `Agent.admit` has let through."""
+    """A custom executor has made a call, which `Agent.admit` has let through."""
 
     container_id: str
     call: executor.Call
@@ -127,20 +140,32 @@ class ExecutorCalled:
 
 @dataclass(frozen=True, slots=True)
 class ExecutorDisconnected:
+    """A custom executor's stream has closed."""
+
     container_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class EffectDone:
-    """Answers an effect that has a `then`."""
+    """Answers an effect that has an `effect_id`, with the cause if it failed."""
 
-    then: Then
+    effect_id: int
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeAnswered:
+    """Answers `ProbeNetwork`. With neither a code nor a failure, it timed out."""
+
+    effect_id: int
+    code: int | None  # The HTTP status, or 0 for a TCP connection.
     failure: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class MastersAnswered:
-    then: Callable[[Leadership], None]
+    """Answers `AskMasters`."""
+
     leadership: Leadership
 
 
@@ -167,6 +192,7 @@ Event = (
     | ExecutorCalled
     | ExecutorDisconnected
     | EffectDone
+    | ProbeAnswered
     | MastersAnswered
     | Stop
 )

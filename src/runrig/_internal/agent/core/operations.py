@@ -12,20 +12,25 @@ import msgspec
 
 from runrig._internal.agent.core import stored_state
 from runrig._internal.agent.core.context import Context
-from runrig._internal.agent.core.effects import ChangeStorage, Commit
+from runrig._internal.agent.core.effects import ChangeStorage
 from runrig._internal.agent.core.statuses import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS
 from runrig._internal.agent.core.timers import Timers
+from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link.messages import ApplyOperation, OperationUpdate
 from runrig._internal.resources import ResourceError, ResourceKind, Resources
 from runrig._internal.resources.conversions import RESIZES, Conversion, conversion_of
 from runrig.wire import mesos
 
+MAX_UNACKNOWLEDGED_OPERATIONS = 10_000
 _log = Logger(__name__)
 
 
 class Operations:
-    """`register_again` is called when the master has assumed a success that did not come."""
+    """The agent's `total` resources, and the queue of operations that change them.
+
+    `register_again` is called when the master has assumed a success that did not come.
+    """
 
     def __init__(
         self,
@@ -35,7 +40,7 @@ class Operations:
         register_again: Callable[[], None],
     ) -> None:
         self.total = stored.total
-        self.feedback = OperationUpdates(context.timers, context.tell, stored.operations)
+        self.updates = OperationUpdates(context.timers, context.send_reliably, stored.operations)
         self.queue: deque[ApplyOperation] = deque()  # The first is under way.
         self._context = context
         self._destroyed = dict(stored.destroyed)
@@ -57,28 +62,31 @@ class Operations:
             self._prepare()
 
     def drop_waiting(self) -> None:
+        """Drop all operations but the one that is under way."""
         while len(self.queue) > 1:
             self.queue.pop()
 
     def forget(self, uuids: list[bytes]) -> None:
-        known = self.feedback.forget(uuids)
+        """Stop repeating these operations' updates, and remove them from the store."""
+        known = self.updates.forget(uuids)
         self._context.store(dict.fromkeys(map(stored_state.operation_key, known)))
 
     def _prepare(self) -> None:
+        """Begin the first operation: check it, and prepare the storage that it needs."""
         operation = self.queue[0].operation
         try:
             conversion = self._conversion_of(operation)
         except ResourceError as error:
             self._decide(None, str(error))
             return
-        then = functools.partial(self._decide, conversion)
+        decide = functools.partial(self._decide, conversion)
         old, new = _volumes(conversion.before), _volumes(conversion.after)
         if operation.type == "CREATE" and operation.create:
             keys = map(stored_state.destroyed_key, new)
             stale = tuple(self._destroyed[key] for key in keys if key in self._destroyed)
             self._context.emit(
                 ChangeStorage(
-                    then,
+                    self._context.await_answer(decide),
                     erase=stale,
                     create=new,
                     ownership=operation.create.ownership,
@@ -86,9 +94,10 @@ class Operations:
                 )
             )
         elif operation.type in RESIZES:
-            self._context.emit(ChangeStorage(then, resize=(old[0], new[0].size)))
+            effect_id = self._context.await_answer(decide)
+            self._context.emit(ChangeStorage(effect_id, resize=(old[0], new[0].size)))
         else:
-            then(None)
+            decide(None)
 
     def _conversion_of(self, operation: mesos.Offer.Operation) -> Conversion:
         conversion = conversion_of(operation, self.total)
@@ -99,12 +108,13 @@ class Operations:
         return conversion
 
     def _decide(self, conversion: Conversion | None, failure: str | None) -> None:
+        """Commit the operation's result, or its failure."""
         conversion = None if failure else conversion
         outcome = self._outcome(failure)
         writes = self._writes_for(conversion) if conversion else {}
         if outcome.latest_status.uuid:
             writes[stored_state.operation_key(outcome.uuid.value)] = msgspec.json.encode(outcome)
-        self._context.emit(Commit(writes, functools.partial(self._finish, conversion, outcome)))
+        self._context.commit(writes, functools.partial(self._finish, conversion, outcome))
 
     def _writes_for(self, conversion: Conversion) -> dict[str, bytes | None]:
         total = stored_state.encode_resources(conversion.applied_to(self.total))
@@ -120,13 +130,14 @@ class Operations:
     def _finish(
         self, conversion: Conversion | None, outcome: mesos.Operation, failure: str | None
     ) -> None:
+        """Apply and report what was committed, and go on to the next operation."""
         if failure:
             outcome = self._outcome(failure)
         elif conversion:
             self._take_effect(conversion)
         order = self.queue.popleft()
-        self.feedback.report(outcome)
-        self.forget(self.feedback.over_the_limit())
+        self.updates.report(outcome)
+        self.forget(self.updates.over_the_limit())
         if cause := outcome.latest_status.message:
             _log.warning("{} failed: {}", order.operation.type, cause)
             if order.operation.type not in RESIZES:
@@ -150,7 +161,8 @@ class Operations:
         )
 
     def _erase(self, volume: ResourceKind) -> None:
-        self._context.emit(ChangeStorage(functools.partial(self._erased, volume), erase=(volume,)))
+        effect_id = self._context.await_answer(functools.partial(self._erased, volume))
+        self._context.emit(ChangeStorage(effect_id, erase=(volume,)))
 
     def _erased(self, volume: ResourceKind, failure: str | None) -> None:
         if failure:
@@ -163,12 +175,10 @@ def _volumes(resources: Resources) -> tuple[ResourceKind, ...]:
     return tuple(kind for kind in resources if kind.volume_id)
 
 
-MAX_UNACKNOWLEDGED_OPERATIONS = 10_000
-
-
 def finished_operation(
     order: ApplyOperation, agent_id: str, status_uuid: bytes, failure: str | None
 ) -> mesos.Operation:
+    """Return an operation with its final status."""
     status = mesos.OperationStatus(
         "OPERATION_FAILED" if failure else "OPERATION_FINISHED",
         operation_id=order.operation.id,
@@ -187,6 +197,8 @@ def finished_operation(
 
 
 class OperationUpdates:
+    """The results of operations, each repeated until it is acknowledged."""
+
     def __init__(
         self,
         timers: Timers,
@@ -196,21 +208,21 @@ class OperationUpdates:
         self.unacknowledged = {outcome.uuid.value: outcome for outcome in unacknowledged}
         self._timers = timers
         self._send = send
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
 
     def report(self, outcome: mesos.Operation) -> None:
         self._send(OperationUpdate(outcome.uuid.value, outcome.latest_status))
         if outcome.latest_status.uuid:
             self.unacknowledged[outcome.uuid.value] = outcome
-            self._retry_seconds = FIRST_RETRY_SECONDS
-            self._timers.after(self._retry_seconds, self._retry)
+            self._backoff.reset()
+            self._timers.after(self._backoff.next_delay(), self._retry)
 
     def repeat(self) -> None:
         for outcome in list(self.unacknowledged.values()):
             self.report(outcome)
 
     def forget(self, uuids: Iterable[bytes]) -> list[bytes]:
-        """Return those that were known."""
+        """Stop repeating these, and return those that were known."""
         known = [uuid for uuid in list(uuids) if self.unacknowledged.pop(uuid, None)]
         if not self.unacknowledged:
             self._timers.cancel(self._retry)
@@ -221,12 +233,11 @@ class OperationUpdates:
         return [uuid for uuid, item in self.unacknowledged.items() if item.framework_id == owner]
 
     def over_the_limit(self) -> list[bytes]:
-        """The oldest, which are given up on."""
+        """Return the oldest, which are given up on if there are too many."""
         excess = len(self.unacknowledged) - MAX_UNACKNOWLEDGED_OPERATIONS
         return list(self.unacknowledged)[:excess] if excess > 0 else []
 
     def _retry(self) -> None:
         for uuid, outcome in self.unacknowledged.items():
             self._send(OperationUpdate(uuid, outcome.latest_status))
-        self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
-        self._timers.after(self._retry_seconds, self._retry)
+        self._timers.after(self._backoff.next_delay(), self._retry)

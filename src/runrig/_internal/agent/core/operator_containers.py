@@ -10,10 +10,14 @@ import signal
 
 from msgspec.structs import replace
 
-from runrig._internal.agent.core import environment, events
+from runrig._internal.agent.core import events
+from runrig._internal.agent.core.container import (
+    Container,
+    agent_variables,
+    command_variables,
+)
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import Sandbox, SignalGroup, StartProcess
-from runrig._internal.agent.core.process_tree import Container
 from runrig._internal.agent.core.stored_state import (
     ContainerRequest,
     SavedContainer,
@@ -27,6 +31,8 @@ MAX_ENDED = 1000
 
 
 class OperatorContainer(Container):
+    """A container that was launched through the agent's operator API."""
+
     def __init__(
         self,
         registry: OperatorContainers,
@@ -35,10 +41,11 @@ class OperatorContainer(Container):
         durable: bool,
     ) -> None:
         sandbox = Sandbox(request.directory, request.user)
-        super().__init__(registry.context, container_id, sandbox, durable)
-        self.kind = (
-            "inside" if request.is_session else "nested" if "." in container_id else "executor"
-        )
+        super().__init__(registry.context, registry.live_containers, container_id, sandbox, durable)
+        if request.is_session:
+            self.kind = "inside"
+        else:
+            self.kind = "nested" if "." in container_id else "executor"
         self.request = request
         self._registry = registry
 
@@ -46,22 +53,22 @@ class OperatorContainer(Container):
         call = self.request.call
         command = call.command or mesos.CommandInfo(shell=False)
         if self.parent and self.request.is_session:
-            return self._order_inside(self.parent.start_effect(), command)
+            return self._start_inside(self.parent.start_effect(), command)
         return StartProcess(
             self.id,
             self.kind,
             self.sandbox,
             command,
             call.container,
-            environment.agent_variables(self.context.settings)
-            | environment.command_variables(command, self.sandbox.directory),
+            agent_variables(self.context.settings)
+            | command_variables(command, self.sandbox.directory),
             from_wire(call.resources),
             {name: limit.value for name, limit in (call.limits or {}).items()},
             durable=self.durable,
         )
 
-    def _order_inside(self, outer: StartProcess, command: mesos.CommandInfo) -> StartProcess:
-        """It has its parent's variables and working directory, and only its output of its own."""
+    def _start_inside(self, outer: StartProcess, command: mesos.CommandInfo) -> StartProcess:
+        """Return the start of a session, with its parent's variables and working directory."""
         sandbox = outer.environment["MESOS_SANDBOX"]
         directory = command.working_directory or outer.command.working_directory or ""
         return StartProcess(
@@ -70,13 +77,13 @@ class OperatorContainer(Container):
             self.sandbox,
             replace(command, working_directory=posixpath.join(sandbox, directory)),
             self.request.call.container,
-            outer.environment | environment.command_variables(command, sandbox),
+            outer.environment | command_variables(command, sandbox),
             NOTHING,
             {},
             streams="session",
         )
 
-    def _conclude(self, termination: Termination) -> None:
+    def _on_end(self, termination: Termination) -> None:
         self._registry.keep_ended(self)
 
     def _is_kept(self) -> bool:
@@ -87,11 +94,13 @@ class OperatorContainer(Container):
 
 
 class OperatorContainers:
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    """Launches and signals such containers, and keeps the ended ones for WAIT_CONTAINER."""
+
+    def __init__(self, context: Context, live_containers: dict[str, Container]) -> None:
+        self.context, self.live_containers = context, live_containers
         self.ended: dict[str, OperatorContainer] = {}  # Until they are removed.
 
-    def obey(self, event: events.ContainerCall) -> None:
+    def handle(self, event: events.ContainerCall) -> None:
         match event:
             case events.ContainerRequested(name, request):
                 self._launch(name, request)
@@ -114,13 +123,13 @@ class OperatorContainers:
             self._forget(next(iter(self.ended)))
 
     def _launch(self, name: str, request: ContainerRequest) -> None:
-        parent = self.context.containers.get(parent_of(name))
+        parent = self.live_containers.get(parent_of(name))
         self._forget(name)
-        durable = parent.durable and not request.is_session if parent else True
+        durable = parent is None or (parent.durable and not request.is_session)
         OperatorContainer(self, name, request, durable).start()
 
     def _signal(self, name: str, number: int) -> None:
-        if container := self.context.containers.get(name):
+        if container := self.live_containers.get(name):
             if number == signal.SIGKILL or container.pid is None:
                 container.destroy_after(0)
             else:

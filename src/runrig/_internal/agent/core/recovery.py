@@ -1,17 +1,23 @@
-"""Picking up after a restart: first from the store, then from what the supervisor reports."""
+"""Picking up after a restart: first from the store, then from what the supervisor reports.
+
+The constructor rebuilds the checkpointed frameworks, executors and tasks. `reconcile` then compares
+them with the containers that really exist. One that runs is resumed, one that has ended meanwhile
+is ended, and one of which nothing is found is lost. A container that runs but is not on record is
+an orphan, and is killed before the agent registers and its resources are offered again.
+"""
 
 import itertools
 from collections.abc import Callable
 
 from runrig._internal.agent.core import events
-from runrig._internal.agent.core.container import Executor
+from runrig._internal.agent.core.container import LOST, Container
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import ForgetProcess, SignalProcess
 from runrig._internal.agent.core.executors.default import DefaultExecutor, GroupMember
 from runrig._internal.agent.core.executors.job import JobExecutor
-from runrig._internal.agent.core.framework import Framework
+from runrig._internal.agent.core.framework import Executor, Framework, Task
+from runrig._internal.agent.core.launcher import new_command_executor, new_named_executor
 from runrig._internal.agent.core.operator_containers import OperatorContainers
-from runrig._internal.agent.core.process_tree import LOST, Container
 from runrig._internal.agent.core.statuses import NO_SANDBOX
 from runrig._internal.agent.core.stored_state import (
     CONTAINER,
@@ -21,26 +27,26 @@ from runrig._internal.agent.core.stored_state import (
     Termination,
     parent_of,
 )
-from runrig._internal.agent.core.task import Task
 from runrig._internal.base.logs import Logger
 from runrig.wire import mesos
 
-_PATIENCE_SECONDS = 10.0  # With an orphan that SIGKILL does not end.
+_ORPHAN_TIMEOUT_SECONDS = 10.0  # For an orphan that SIGKILL does not end.
 _log = Logger(__name__)
 
 
 class Recovery:
-    """The agent does not register until this is `done`."""
+    """The recovery of one start of the agent, which does not register until this is `done`."""
 
     def __init__(
         self,
         context: Context,
+        containers: dict[str, Container],
         saved: SavedWork,
         open_framework: Callable[[mesos.FrameworkInfo], Framework],
-        requested: OperatorContainers,
+        operator_containers: OperatorContainers,
     ) -> None:
-        self._context = context
-        self._has_surveyed = False
+        self._context, self._containers = context, containers
+        self._has_reconciled = False
         self._orphans: set[str] = set()
         frameworks = {key: open_framework(info) for key, info in saved.frameworks.items()}
         tasks: dict[str | None, list[Task]] = {}
@@ -52,38 +58,41 @@ class Recovery:
         self._restored: dict[str, Container] = {}
         for name, container in sorted(saved.containers.items()):  # Parents come first.
             if container.request:
-                self._restored[name] = requested.restore(name, container)
+                self._restored[name] = operator_containers.restore(name, container)
             else:
                 framework = frameworks[str(container.framework_id)]
                 self._restore(framework, name, container, tasks.get(name, []))
         for name, framework in frameworks.items():
             context.checkpoints.note_restored(framework, FRAMEWORK + name)
-        for name, tree in self._restored.items():
-            context.checkpoints.note_restored(tree, CONTAINER + name)
+        for name, restored in self._restored.items():
+            context.checkpoints.note_restored(restored, CONTAINER + name)
         for task in itertools.chain(*tasks.values()):
             context.checkpoints.note_restored(task)
 
     @property
     def done(self) -> bool:
-        return self._has_surveyed and not self._orphans
+        return self._has_reconciled and not self._orphans
 
-    def survey(self, survey: events.ContainersRecovered) -> None:
-        """A container is never started again, since it may have run already."""
-        containers = self._context.containers
-        self._has_surveyed = True
+    def reconcile(self, found: events.ContainersRecovered) -> None:
+        """Bring the restored containers into line with what was found.
+
+        A container is never started again, since it may have run already.
+        """
+        containers = self._containers
+        self._has_reconciled = True
         for container in self._restored.values():
             container.set_clock()
             if isinstance(container, Executor) and container.exited and not container.tasks:
                 container.note_change()
                 container.framework.retire_if_complete(container)
         self._restored = {}
-        reports = {report.container_id: report for report in survey.reports}
-        for name in sorted((reports.keys() | survey.starting) - containers.keys()):
+        reports = {report.container_id: report for report in found.reports}
+        for name in sorted((reports.keys() | found.starting) - containers.keys()):
             self._end_orphan(name, reports.get(name))
         ends = {
             name: reports.get(name)
             for name in sorted(containers, reverse=True)  # Children come first.
-            if name not in survey.starting
+            if name not in found.starting
             and not isinstance(reports.get(name), events.ProcessStarted)
         }
         for name, container in containers.items():
@@ -100,7 +109,8 @@ class Recovery:
                 self.on_report(report)
 
     def on_report(self, report: events.ProcessReport) -> None:
-        container = self._context.containers.get(report.container_id)
+        """Pass the news of a process on to its container, during recovery or at any later time."""
+        container = self._containers.get(report.container_id)
         if isinstance(report, events.ProcessStarted):
             if container:
                 container.on_started(report)
@@ -114,18 +124,19 @@ class Recovery:
     def _restore(
         self, framework: Framework, name: str, saved: SavedContainer, tasks: list[Task]
     ) -> None:
+        """Rebuild an executor of the right kind, with its tasks."""
         container: Executor
         if saved.executor:
-            container = framework.new_executor(saved.executor, name, saved.user)
-        elif isinstance(pod := self._restored.get(parent_of(name)), DefaultExecutor):
-            container = GroupMember(pod, tasks[0], name, saved.user)
+            container = new_named_executor(framework, saved.executor, name, saved.user)
+        elif isinstance(group := self._restored.get(parent_of(name)), DefaultExecutor):
+            container = GroupMember(group, tasks[0], name, saved.user)
         else:
-            container = framework.new_command(tasks[0], name, saved.user)
+            container = new_command_executor(tasks[0], name, saved.user)
         for task in tasks:
             container.adopt(task)
         container.restore(saved)
         if "." not in name:
-            framework.keep(container)
+            framework.add_executor(container)
         self._restored[name] = container
 
     def _end_orphan(self, name: str, report: events.ProcessReport | None) -> None:
@@ -137,7 +148,7 @@ class Recovery:
         )
         self._orphans.add(name)
         self._context.emit(SignalProcess(name, force=True))
-        self._context.timers.after(_PATIENCE_SECONDS, self._give_up_on_orphans)
+        self._context.timers.after(_ORPHAN_TIMEOUT_SECONDS, self._give_up_on_orphans)
 
     def _forget_orphan(self, name: str) -> None:
         self._context.emit(ForgetProcess(name))

@@ -1,16 +1,21 @@
-"""What real and emulated agents both report about tasks."""
+"""The statuses of tasks, and their reliable delivery. Emulated agents use this too."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runrig._internal.agent.core.timers import Timers
+from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.net.link.messages import StatusUpdate, TaskPriority
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
 
+FIRST_RETRY_SECONDS = 10.0
+LONGEST_RETRY_SECONDS = 600.0
+MAX_WAITING_UPDATES = 1000
+
 
 class KillCause(NamedTuple):
-    """What to report in place of a plain TASK_KILLED."""
+    """Why a task is being killed: what to report in place of a plain TASK_KILLED."""
 
     state: mesos.TaskState = "TASK_KILLED"
     reason: mesos.TaskStatusReason | None = None
@@ -26,7 +31,7 @@ def is_capable(framework: mesos.FrameworkInfo, capability: str) -> bool:
 
 
 def lost_or(framework: mesos.FrameworkInfo, state: mesos.TaskState) -> mesos.TaskState:
-    """Older frameworks know only TASK_LOST."""
+    """Return `state`, or TASK_LOST for an older framework that knows only that."""
     return state if is_capable(framework, "PARTITION_AWARE") else "TASK_LOST"
 
 
@@ -35,7 +40,7 @@ def preempted(message: str) -> KillCause:
 
 
 def task_priorities(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:
-    """Each task comes with its framework's id."""
+    """Return what `Register` says of these tasks, each of which comes with its framework's id."""
     return tuple(
         TaskPriority(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
         for framework_id, info in tasks
@@ -44,17 +49,15 @@ def task_priorities(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPr
 
 
 def drained(framework: mesos.FrameworkInfo, config: mesos.DrainConfig) -> KillCause:
+    """Return the cause of a kill by a drain."""
     gone = config.mark_gone and is_capable(framework, "PARTITION_AWARE")
     return KillCause("TASK_GONE_BY_OPERATOR" if gone else "TASK_KILLED", "REASON_AGENT_DRAINING")
 
 
-FIRST_RETRY_SECONDS = 10.0
-LONGEST_RETRY_SECONDS = 600.0
-MAX_WAITING_UPDATES = 1000
-
-
 class UpdateStream:
-    __slots__ = ("_framework_id", "_retry_seconds", "_send", "_timers", "latest_state", "waiting")
+    """A task's statuses, delivered in order, and each repeated until it is acknowledged."""
+
+    __slots__ = ("_framework_id", "_send", "_sends", "_timers", "latest_state", "waiting")
 
     def __init__(
         self, framework_id: str, timers: Timers, send: Callable[[StatusUpdate], None]
@@ -64,7 +67,7 @@ class UpdateStream:
         self._timers = timers
         self._send = send
         self.waiting: list[mesos.TaskStatus] = []
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._sends = 0  # Of the oldest status, since the back-off began.
 
     @property
     def oldest(self) -> mesos.TaskStatus | None:
@@ -81,12 +84,14 @@ class UpdateStream:
 
     @property
     def complete(self) -> bool:
+        """Whether the task has ended, and every status is acknowledged."""
         return not self.waiting and self.ended
 
     def restore(self, waiting: list[mesos.TaskStatus], latest_state: mesos.TaskState) -> None:
         self.waiting, self.latest_state = waiting, latest_state
 
     def add(self, *statuses: mesos.TaskStatus) -> None:
+        """Queue statuses. A terminal one repeats the oldest, so the master hears of the end."""
         assert not self.ended
         was_idle = not self.waiting
         self.waiting += statuses
@@ -109,7 +114,7 @@ class UpdateStream:
     def repeat(self) -> None:
         """Send the oldest status now, and start the back-off afresh."""
         if self.waiting:
-            self._retry_seconds = FIRST_RETRY_SECONDS
+            self._sends = 0
             self._transmit()
 
     def discard(self) -> None:
@@ -118,5 +123,6 @@ class UpdateStream:
 
     def _transmit(self) -> None:
         self._send(StatusUpdate(self._framework_id, self.waiting[0], self.latest_state))
-        self._timers.after(self._retry_seconds, self._transmit)
-        self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+        self._sends += 1
+        delay = backoff_delay(self._sends, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        self._timers.after(delay, self._transmit)

@@ -1,4 +1,14 @@
-"""The records of checkpointed frameworks, containers and tasks. Times are Unix times."""
+"""All that an agent keeps in its store, how it is read back, and how it meets new flags.
+
+    id, declared, total, lease      one record each, of the agent itself
+    operation/UUID, destroyed/...   unacknowledged operations, and volumes still to be erased
+    framework/ID, container/ID      checkpoints, for frameworks that ask for them
+    task/KEY, progress/KEY          a task's launch, and what changes of it
+    status/KEY/NUMBER               each of its statuses
+
+The names of these records' fields are on disk, so one that is renamed keeps its spelling there
+through `msgspec.field`. Times are Unix times.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -13,6 +23,14 @@ from runrig._internal.resources import NOTHING, ResourceKind, Resources, from_wi
 from runrig._internal.store.interface import Writes
 from runrig.wire import agent, mesos
 
+FORMAT_VERSION = 1
+ID_KEY = "id"
+TOTAL_KEY = "total"
+LEASE_KEY = "lease"
+_DECLARED_KEY = "declared"
+_OPERATION_PREFIX = "operation/"
+_DESTROYED_PREFIX = "destroyed/"
+# The prefixes of checkpoints.
 FRAMEWORK, CONTAINER = "framework/", "container/"
 TASK, PROGRESS, STATUS = "task/", "progress/", "status/"
 PREFIXES = (FRAMEWORK, CONTAINER, TASK, PROGRESS, STATUS)
@@ -23,7 +41,7 @@ class _Record(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Termination(_Record, frozen=True):
-    """With no `reason`, the container's process ran and ended."""
+    """How a container ended. With no `reason`, its process ran and exited."""
 
     wait_status: int | None = None
     reason: mesos.TaskStatusReason | None = None
@@ -61,7 +79,7 @@ class SavedJob(_Record, frozen=True):
 
 
 class ContainerRequest(_Record, frozen=True):
-    """For a container, through the operator API."""
+    """An operator's request for a container."""
 
     call: agent.Call.LaunchContainer
     directory: str
@@ -71,6 +89,8 @@ class ContainerRequest(_Record, frozen=True):
 
 
 class SavedContainer(_Record, frozen=True):
+    """The checkpoint of a container of any kind."""
+
     user: str
     framework_id: str | None = None
     executor: mesos.ExecutorInfo | None = None  # Unless the agent plays a command's executor.
@@ -78,7 +98,7 @@ class SavedContainer(_Record, frozen=True):
     networks: tuple[mesos.NetworkInfo, ...] = ()
     has_subscribed: bool = False
     started_at: float | None = None
-    asked_at: float | None = None  # To end.
+    asked_at: float | None = None  # When it was told to stop.
     destroy_at: float | None = None
     limitation: Limitation | None = None
     termination: Termination | None = msgspec.field(name="outcome", default=None)
@@ -86,6 +106,8 @@ class SavedContainer(_Record, frozen=True):
 
 
 class SavedTask(_Record, frozen=True):
+    """The part of a task's checkpoint that is written once."""
+
     framework_id: str
     info: mesos.TaskInfo
     container_id: str | None = None
@@ -93,6 +115,8 @@ class SavedTask(_Record, frozen=True):
 
 
 class SavedProgress(_Record, frozen=True):
+    """The part of a task's checkpoint that changes."""
+
     acknowledged: int = 0  # How many of its statuses.
     queued: bool = False
     kill_cause: KillCause | None = msgspec.field(name="ending", default=None)
@@ -102,7 +126,7 @@ class SavedProgress(_Record, frozen=True):
 
 @dataclass
 class SavedWork:
-    """Tasks, their progress and their numbered statuses are by a key that each launch has."""
+    """All checkpoints. Tasks, their progress and their statuses are by each launch's key."""
 
     frameworks: dict[str, mesos.FrameworkInfo] = field(default_factory=dict)
     containers: dict[str, SavedContainer] = field(default_factory=dict)
@@ -113,12 +137,12 @@ class SavedWork:
 
 
 def parent_of(container_id: str) -> str:
-    """A nested container's id is PARENT.CHILD."""
+    """Return the id of a container's parent, or "". A nested container's id is PARENT.CHILD."""
     return container_id.rpartition(".")[0]
 
 
 def read_work(records: dict[str, bytes]) -> SavedWork:
-    """What is damaged, or depends on something that is, is left out."""
+    """Decode the checkpoints. What is damaged, or depends on something that is, is left out."""
     saved = SavedWork(statuses=defaultdict(dict))
     for key, record in records.items():
         try:
@@ -155,6 +179,7 @@ def _read_one(saved: SavedWork, key: str, record: bytes) -> None:
 
 
 def _drop_containers(saved: SavedWork) -> bool:
+    """Leave out the containers that lack what they depend on. Return whether there were any."""
     with_task = {task.container_id for task in saved.tasks.values()}
 
     def is_whole(name: str, container: SavedContainer) -> bool:
@@ -172,6 +197,7 @@ def _drop_containers(saved: SavedWork) -> bool:
 
 
 def _drop_tasks(saved: SavedWork) -> bool:
+    """Leave out the tasks that lack what they depend on. Return whether there were any."""
     with_damaged_status = {key.split("/")[1] for key in saved.unusable if key.startswith(STATUS)}
     broken = [
         key
@@ -187,17 +213,8 @@ def _drop_tasks(saved: SavedWork) -> bool:
     return bool(broken)
 
 
-FORMAT_VERSION = 1
-ID_KEY = "id"
-TOTAL_KEY = "total"
-LEASE_KEY = "lease"
-_DECLARED_KEY = "declared"
-_OPERATION_PREFIX = "operation/"
-_DESTROYED_PREFIX = "destroyed/"
-
-
 class LeaseTerms(msgspec.Struct, frozen=True):
-    """What the last `Heard` said."""
+    """The length of the lease and the masters, as the leader last gave them."""
 
     seconds: float
     masters: tuple[str, ...]
@@ -205,6 +222,8 @@ class LeaseTerms(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class StoredState:
+    """The store's content, decoded."""
+
     agent_id: str | None = None
     declared: mesos.AgentInfo | None = None  # What the flags said, and what was detected.
     total: Resources = NOTHING
@@ -220,7 +239,7 @@ def operation_key(uuid: bytes) -> str:
 
 
 def destroyed_key(volume: ResourceKind) -> str:
-    """The same for all volumes that could have the same directory."""
+    """Return a destroyed volume's key, which is the same for all that could share a directory."""
     if volume.source and volume.source.mount:
         return f"{_DESTROYED_PREFIX}mount/{volume.source.mount.root}"
     return f"{_DESTROYED_PREFIX}role/{volume.role}/{volume.volume_id}"
@@ -235,7 +254,10 @@ def _decode_resources(record: bytes) -> Resources:
 
 
 def load(records: dict[str, bytes], strict: bool = True) -> StoredState:
-    """Raises ValueError if a record is damaged, unless it is a task's and this is not `strict`."""
+    """Decode the store.
+
+    Raises ValueError if a record is damaged, unless it is a checkpoint and this is not `strict`.
+    """
     checkpointed = read_work(records)
     if strict and checkpointed.unusable:
         key, cause = next(iter(checkpointed.unusable.items()))
@@ -265,9 +287,10 @@ def load(records: dict[str, bytes], strict: bool = True) -> StoredState:
 def reconfigure(
     stored: StoredState, info: mesos.AgentInfo, policy: str
 ) -> tuple[StoredState, Writes]:
-    """Reservations and volumes are kept in every case, or the agent does not start.
+    """Fit the stored state to the agent's present flags. Return it, and the writes that takes.
 
-    Tasks are kept only with the id. The writes must be durable before a core is made.
+    Reservations and volumes are kept in every case, or the agent does not start. Tasks are kept
+    only with the id. The writes must be durable before a core is made.
     """
     stored, writes = _redeclare(stored, info, policy)
     if stored.agent_id:
@@ -277,7 +300,7 @@ def reconfigure(
 
 
 def without_id(stored: StoredState) -> tuple[StoredState, Writes]:
-    """For an agent that is to join as a new one. `reconfigure` then drops its tasks."""
+    """Drop the id, so that the agent joins as a new one. `reconfigure` then drops its tasks."""
     keys = [ID_KEY, *(operation_key(operation.uuid.value) for operation in stored.operations)]
     return replace(stored, agent_id=None, operations=()), dict.fromkeys(keys)
 
@@ -285,6 +308,7 @@ def without_id(stored: StoredState) -> tuple[StoredState, Writes]:
 def _redeclare(
     stored: StoredState, info: mesos.AgentInfo, policy: str
 ) -> tuple[StoredState, Writes]:
+    """Apply a change of the declared resources to the total, or raise StartupError."""
     if stored.declared == info:
         return stored, {}
     before = from_wire(stored.declared.resources) if stored.declared else NOTHING
@@ -314,6 +338,7 @@ def _redeclare(
 def _forbidden_change(
     stored: StoredState, info: mesos.AgentInfo, removed: Resources, policy: str
 ) -> str | None:
+    """Return what has changed that --reconfiguration_policy does not allow under the same id."""
     if removed:
         return f"this agent has fewer resources than when it last ran: it lacks {removed}"
     if policy == "equal" and stored.declared and _traits(stored.declared) != _traits(info):

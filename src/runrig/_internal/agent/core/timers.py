@@ -8,7 +8,10 @@ Action = Callable[[], None]
 
 
 class Timers:
-    """An action is a bound method, which has at most one deadline."""
+    """The core's clock, and the actions that wait for it.
+
+    An action is a bound method, and has at most one deadline: setting another replaces that.
+    """
 
     def __init__(self) -> None:
         self.now = 0.0

@@ -6,6 +6,7 @@ from runrig.wire import mesos
 
 
 def volumes_in(resources: tuple[mesos.Resource, ...]) -> tuple[ResourceKind, ...]:
+    """Return the persistent volumes among these resources."""
     return tuple(
         kind
         for resource in resources
@@ -15,11 +16,15 @@ def volumes_in(resources: tuple[mesos.Resource, ...]) -> tuple[ResourceKind, ...
 
 
 def placement_problem(volumes: tuple[ResourceKind, ...]) -> str | None:
+    """Return why one of these volumes cannot be put in a sandbox, if any cannot."""
     return next(filter(None, map(mount_problem, volumes)), None)
 
 
 def late_placement_problem(volumes: tuple[ResourceKind, ...]) -> str | None:
-    """Into a container that already runs, a volume can only be linked, and not mounted."""
+    """Return why one of these volumes cannot join a container that already runs, if any cannot.
+
+    There a volume can only be linked, and not mounted.
+    """
     for volume in volumes:
         place = mount_of(volume)
         if place.mode == "RO" or place.container_path.startswith("/"):
@@ -31,5 +36,6 @@ def late_placement_problem(volumes: tuple[ResourceKind, ...]) -> str | None:
 
 
 def mount_of(volume: ResourceKind) -> mesos.Volume:
+    """Return where, and in which mode, a persistent volume is to appear in its container."""
     assert volume.disk and volume.disk.volume
     return volume.disk.volume

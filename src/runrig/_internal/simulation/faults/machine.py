@@ -22,6 +22,8 @@ _RESTART_SECONDS = 1.0
 
 
 class Machine:
+    """A simulated machine, whose disk and supervisor outlast each process of its agent."""
+
     def __init__(
         self, network: Network, masters: Masters, promises: Promises, host: str, total: Resources
     ) -> None:
@@ -34,6 +36,7 @@ class Machine:
         self.agent = _AgentProcess(self)
 
     def crash(self, down_seconds: float, *, silently: bool = False) -> None:
+        """End the agent's process, and start another after `down_seconds`."""
         if self.agent.life.is_alive:
             self.network.end_life(self.agent.life, silently=silently)
             self.supervisor.lose_agent()
@@ -52,6 +55,8 @@ class Machine:
 
 
 class _AgentProcess:
+    """One life of an agent: the real core, with a shell that works on the simulated machine."""
+
     def __init__(self, machine: Machine) -> None:
         self._machine, self._clock = machine, machine.network.clock
         self.life = Life(self._clock, machine.host)
@@ -61,17 +66,17 @@ class _AgentProcess:
         self._session = AgentSession(machine.network, machine.masters, self.life, self)
         self._events: deque[events.Event] = deque()
         self._busy_until = dict.fromkeys(("storage", "supervisor", "reports"), 0.0)
-        machine.supervisor.on_report = lambda report: self._in_turn(
+        machine.supervisor.on_report = lambda report: self._enqueue(
             "reports", lambda: self.feed(report)
         )
-        self.feed(machine.supervisor.survey())
+        self.feed(machine.supervisor.recovered())
         for pause in machine.supervisor.pauses():
             self.feed(pause)
 
     def _recover(self) -> Agent:
         machine = self._machine
         info = mesos.AgentInfo(machine.host, 5051, to_wire(machine.total))
-        memory, writes = stored_state.reconfigure(
+        stored, writes = stored_state.reconfigure(
             stored_state.load(machine.disk.records), info, "equal"
         )
         if failure := machine.disk.write(self.life, writes):
@@ -86,7 +91,7 @@ class _AgentProcess:
             executor_shutdown_grace_period=2,
             max_completed_executors=0,
         )
-        return Agent(settings, memory, self._clock.random.getrandbits)
+        return Agent(settings, stored, self._clock.random.getrandbits)
 
     def feed(self, event: events.Event) -> None:
         self._events.append(event)
@@ -123,6 +128,7 @@ class _AgentProcess:
         self.feed(message)
 
     def _note_launch(self, task: mesos.TaskInfo, is_in_group: bool) -> None:
+        """Record, for the checker, what is promised of a task."""
         machine = self._machine
         machine.task_ids.append(task.task_id.value)
         story = machine.promises.tasks[task.task_id.value]
@@ -138,31 +144,31 @@ class _AgentProcess:
     def _perform(self, effect: effects.Effect) -> None:
         supervisor = self._machine.supervisor
         match effect:
-            case effects.Commit(writes, then):
+            case effects.Commit(writes, effect_id):
                 self._writer.submit(
-                    writes, lambda failure: self.feed(events.EffectDone(then, failure))
+                    writes, lambda failure: self.feed(events.EffectDone(effect_id, failure))
                 )
             case effects.StartProcess():
-                self._in_turn("supervisor", lambda: supervisor.start(effect))
+                self._enqueue("supervisor", lambda: supervisor.start(effect))
             case effects.SignalProcess(container_id, force):
-                self._in_turn("supervisor", lambda: supervisor.signal(container_id, force))
+                self._enqueue("supervisor", lambda: supervisor.signal(container_id, force))
             case effects.NotifyProcesses(container_id, number):
-                self._in_turn("supervisor", lambda: supervisor.notify(container_id, number))
+                self._enqueue("supervisor", lambda: supervisor.notify(container_id, number))
             case effects.RenewLease(until):
-                self._in_turn("supervisor", lambda: supervisor.renew_lease(until))
+                self._enqueue("supervisor", lambda: supervisor.renew_lease(until))
             case effects.ResumeProcess(container_id):
-                self._in_turn("supervisor", lambda: supervisor.resume(container_id))
-            case effects.AskMasters(_, timeout, answered):
+                self._enqueue("supervisor", lambda: supervisor.resume(container_id))
+            case effects.AskMasters(_, timeout):
                 leadership = self._machine.masters.answer(self.life)
                 delay = timeout if leadership == "unknown" else self._clock.random.uniform(0, 0.05)
-                answer = events.MastersAnswered(answered, leadership)
+                answer = events.MastersAnswered(leadership)
                 self.life.after(delay, lambda: self.feed(answer))
             case effects.ForgetProcess(container_id):
-                self._in_turn("supervisor", lambda: supervisor.forget(container_id))
+                self._enqueue("supervisor", lambda: supervisor.forget(container_id))
             case effects.ChangeStorage():
-                self._in_turn("storage", functools.partial(self._change_storage, effect))
-            case effects.LinkVolumes(then=then):
-                self.feed(events.EffectDone(then))
+                self._enqueue("storage", functools.partial(self._change_storage, effect))
+            case effects.LinkVolumes(effect_id=effect_id):
+                self.feed(events.EffectDone(effect_id))
             case effects.HangUp():
                 self._session.hang_up()
             case effects.Stopped():
@@ -170,7 +176,8 @@ class _AgentProcess:
             case _ if isinstance(effect, messages.ToMaster):
                 self._session.send(effect)
 
-    def _in_turn(self, queue: str, action: Action) -> None:
+    def _enqueue(self, queue: str, action: Action) -> None:
+        """Run an action after a short random delay, and after all earlier ones of its queue."""
         due = max(self._busy_until[queue], self._clock.now + self._clock.random.uniform(0, 0.03))
         self._busy_until[queue] = due
         self.life.at(due, action)
@@ -182,4 +189,4 @@ class _AgentProcess:
             failure = "the disk is full"
         else:
             machine.volumes |= {volume.volume_id for volume in effect.create}
-        self._in_turn("storage", lambda: self.feed(events.EffectDone(effect.then, failure)))
+        self._enqueue("storage", lambda: self.feed(events.EffectDone(effect.effect_id, failure)))

@@ -14,12 +14,15 @@ from runrig.wire import mesos
 Report = events.ProcessReport | events.ProcessPaused
 
 _FAILURE = 1 << 8  # The wait status of `exit 1`.
+_HEEDS_SIGTERM = 0.7  # The rest of the frameworks' tasks ignore it.
 _REACTION_SECONDS = 1.0  # Every notice stands for longer than this.
 _REACTIONS = ("ignore", "die", "exit 0", "exit 0", "exit 1", "be done", "be done and die")
 
 
 @dataclass(eq=False)
 class Process:
+    """A simulated container, and its latest report."""
+
     order: effects.StartProcess
     task_id: str | None  # None for a group, which runs nothing.
     report: events.ProcessReport
@@ -37,6 +40,8 @@ class Process:
 
 
 class ModelSupervisor:
+    """A model of the containerizer and the supervisor together, whose tasks end at random."""
+
     def __init__(self, clock: Clock, host: str, promises: Promises) -> None:
         self.processes: dict[str, Process] = {}  # Until the agent says to forget them.
         self.on_report: Callable[[Report], None] = lambda _: None
@@ -52,7 +57,8 @@ class ModelSupervisor:
     def running(self) -> list[Process]:
         return [process for process in self.processes.values() if process.is_running]
 
-    def survey(self) -> events.ContainersRecovered:
+    def recovered(self) -> events.ContainersRecovered:
+        """Return the first event for a new agent."""
         return events.ContainersRecovered(
             tuple(process.report for process in self.processes.values())
         )
@@ -88,9 +94,7 @@ class ModelSupervisor:
             if process.is_running and not process.was_terminated:
                 process.was_terminated = True
                 self._react(process, signal.SIGTERM)
-        elif process and (
-            force or not process.task_id or clock.chance(0.7)
-        ):  # Some ignore SIGTERM.
+        elif process and (force or not process.task_id or clock.chance(_HEEDS_SIGTERM)):
             number = signal.SIGKILL if force else signal.SIGTERM
             clock.after(clock.random.uniform(0, 0.05), lambda: self._end(process, number))
 
@@ -125,18 +129,18 @@ class ModelSupervisor:
         assert not (process and process.is_running), "the agent forgot a running process"
 
     def lose_agent(self) -> None:
-        """It ends what was not to outlive the agent, unless it has just been killed itself."""
+        """End what was not to outlive the agent, unless the supervisor has just been killed too."""
         for process in self.running():
             if not (process.order.durable or process.is_status_lost):
                 self.signal(process.order.container_id, force=True)
 
     def be_killed(self) -> None:
-        """Its tasks run on, but no one can learn how they end."""
+        """Lose the exit statuses of the tasks that now run. They run on."""
         for process in self.running():
             process.is_status_lost = True
 
     def lose_everything(self) -> None:
-        """As in a power cut."""
+        """End all processes and forget them, as in a power cut."""
         for process in self.processes.values():
             process.report = events.ProcessEnded(process.order.container_id, None)
             if story := self._story(process):
@@ -169,7 +173,9 @@ class ModelSupervisor:
     # How processes end
 
     def _plan_exit(self, process: Process, seconds: float, how: Action) -> None:
-        """The earliest plan stands. While the process is paused, its time stands still."""
+        """Plan a process's exit. The earliest plan stands, and time stands still while it is
+        paused.
+        """
 
         def carry_out() -> None:
             if process.exit is plan and process.is_running and process.paused_at is None:
@@ -181,6 +187,7 @@ class ModelSupervisor:
             self._clock.at(plan[0], carry_out)
 
     def _react(self, process: Process, number: int) -> None:
+        """Choose at random how a job's task answers a signal."""
         reaction = self._clock.random.choice(_REACTIONS)
         status = {"exit 0": 0, "exit 1": _FAILURE, "be done": 0}.get(reaction, number)
 

@@ -1,18 +1,25 @@
-"""Asking a task the same question again and again: by a command, by HTTP or by TCP."""
+"""A task's check, which only reports, and its health check, which can kill it.
+
+A `Prober` asks the task again and again, by a command, by HTTP or by TCP, and `Checks` turns the
+results into statuses. All that they need after a restart is in the task's latest status.
+"""
 
 from __future__ import annotations
 
 import os
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from runrig._internal.agent.container_types import ContainerKind
-from runrig._internal.agent.core import environment
+from runrig._internal.agent.core.container import (
+    Container,
+    command_variables,
+)
 from runrig._internal.agent.core.effects import ProbeNetwork, StartProcess
-from runrig._internal.agent.core.process_tree import Container
+from runrig._internal.agent.core.framework import Task
 from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.agent.core.stored_state import Termination
 from runrig._internal.resources import NOTHING
@@ -21,6 +28,8 @@ from runrig.wire import mesos
 SHORTEST_INTERVAL_SECONDS = 0.05
 DOUBT_SECONDS = 2.0
 _LONGEST_SECONDS = 1e9  # The clocks take no infinity.
+UNHEALTHY = KillCause(message="The task was killed because its health check kept failing")
+MAX_WAITING_RESULTS = 100  # Then results are held back until the framework catches up.
 
 Definition = mesos.HealthCheck | mesos.CheckInfo
 
@@ -38,17 +47,18 @@ def seconds_or(given: float | None, default: float) -> float:
 
 
 class Prober:
-    """One probe runs at a time, and the interval counts from its end."""
+    """Runs the probes of one check, one at a time. The interval counts from the end of each."""
 
     def __init__(
-        self, target: Container, definition: Definition, on_answer: Callable[[ProbeResult], None]
+        self, target: Container, definition: Definition, on_result: Callable[[ProbeResult], None]
     ) -> None:
         self._target = target
         self._definition = definition
-        self._on_answer = on_answer
+        self._on_result = on_result
         self._timers = target.context.timers
         self._timeout = seconds_or(definition.timeout_seconds, 20) or _LONGEST_SECONDS
         self._process: _CommandProbe | None = None
+        self._effect_id = 0  # Of its latest network probe.
         self._doubted: ProbeResult | None = None
         self._started = self._has_timed_out = self._stopped = False
 
@@ -60,6 +70,7 @@ class Prober:
 
     def stop(self) -> None:
         self._stopped = True
+        self._target.context.stop_awaiting(self._effect_id)
         for action in (self._probe, self._time_out, self._believe):
             self._timers.cancel(action)
         if self._process:
@@ -71,7 +82,8 @@ class Prober:
             return
         if definition.type != "COMMAND":
             url = _url_of(definition)
-            target.context.emit(ProbeNetwork(target.id, url, self._timeout, self._on_reply))
+            self._effect_id = target.context.await_answer(self._on_reply)
+            target.context.emit(ProbeNetwork(target.id, url, self._timeout, self._effect_id))
             return
         assert definition.command
         given = definition.command
@@ -104,13 +116,19 @@ class Prober:
             self._doubt(ProbeResult(None, termination.cause))
         else:
             code = os.waitstatus_to_exitcode(termination.wait_status)
-            answer = ProbeResult(code if code >= 0 else 128 - code)
-            (self._doubt if answer.code == 128 + signal.SIGKILL else self._conclude)(answer)
+            result = ProbeResult(code if code >= 0 else 128 - code)
+            if result.code == 128 + signal.SIGKILL:
+                self._doubt(result)
+            else:
+                self._conclude(result)
 
-    def _doubt(self, answer: ProbeResult) -> None:
-        """A task that ends takes its probe with it, and the probe's end is reported first."""
+    def _doubt(self, result: ProbeResult) -> None:
+        """Hold back a failure for a moment, in case it is only that the task has ended.
+
+        A task that ends takes its probe with it, and the probe's end is reported first.
+        """
         if not self._stopped:
-            self._doubted = answer
+            self._doubted = result
             self._timers.after(DOUBT_SECONDS, self._believe)
 
     def _believe(self) -> None:
@@ -119,13 +137,14 @@ class Prober:
     def _too_late(self) -> ProbeResult:
         return ProbeResult(None, f"no answer in {self._timeout:g} s", timed_out=True)
 
-    def _conclude(self, answer: ProbeResult | None) -> None:
+    def _conclude(self, result: ProbeResult | None) -> None:
+        """Pass on a probe's result, if it has one, and schedule the next."""
         if self._stopped or self._target.terminating:
             return
         interval = seconds_or(self._definition.interval_seconds, 10)
         self._timers.after(max(interval, SHORTEST_INTERVAL_SECONDS), self._probe)
-        if answer:
-            self._on_answer(answer)
+        if result:
+            self._on_result(result)
 
 
 def _url_of(definition: Definition) -> str:
@@ -139,7 +158,10 @@ def _url_of(definition: Definition) -> str:
 
 
 class _CommandProbe(Container):
-    """It has the task's user, directory, surroundings and variables, and then its own variables."""
+    """The container of one COMMAND probe.
+
+    It has the task's user, directory, surroundings and variables, and then its own variables.
+    """
 
     kind: ContainerKind = "inside"
 
@@ -147,12 +169,14 @@ class _CommandProbe(Container):
         self, target: Container, command: mesos.CommandInfo, on_exit: Callable[[Termination], None]
     ) -> None:
         name = f"{target.id}.check-{target.context.new_uuid()}"
-        super().__init__(target.context, name, target.sandbox, durable=False)
+        super().__init__(
+            target.context, target.live_containers, name, target.sandbox, durable=False
+        )
         self._target, self._command, self._on_exit = target, command, on_exit
 
     def start_effect(self) -> StartProcess:
         outer = self._target.start_effect()
-        own = environment.command_variables(self._command, self.sandbox.directory)
+        own = command_variables(self._command, self.sandbox.directory)
         directory = self._command.working_directory or outer.command.working_directory
         return StartProcess(
             self.id,
@@ -166,22 +190,16 @@ class _CommandProbe(Container):
             streams="none",
         )
 
-    def _conclude(self, termination: Termination) -> None:
+    def _on_end(self, termination: Termination) -> None:
         self._on_exit(termination)
 
     def _is_kept(self) -> bool:
         return False
 
 
-if TYPE_CHECKING:
-    from runrig._internal.agent.core.process_tree import Container
-    from runrig._internal.agent.core.task import Task
-
-UNHEALTHY = KillCause(message="The task was killed because its health check kept failing")
-MAX_WAITING_RESULTS = 100  # Then results are held back until the framework catches up.
-
-
 class Checks:
+    """The check and the health check of one task."""
+
     def __init__(self, task: Task, container: Container) -> None:
         self._task = task
         self._container = container
@@ -202,9 +220,10 @@ class Checks:
             prober.stop()
 
     def added_to(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
+        """Return a status with the fields that every status of a checked task has."""
         if (check := self._task.info.check) and not status.check_status:
             status = replace(
-                status, check_status=_result_of(check, ProbeResult(None, timed_out=True))
+                status, check_status=_check_status(check, ProbeResult(None, timed_out=True))
             )
         return replace(status, healthy=False) if self._task.kill_cause == UNHEALTHY else status
 
@@ -212,21 +231,23 @@ class Checks:
     def _latest(self) -> mesos.TaskStatus:
         return self._task.statuses[-1]
 
-    def _on_check(self, answer: ProbeResult) -> None:
+    def _on_check(self, result: ProbeResult) -> None:
         assert self._task.info.check
         if self._container.paused:
             return
-        result = _result_of(self._task.info.check, answer)
-        if result != self._latest.check_status:
-            self._report("REASON_TASK_CHECK_STATUS_UPDATED", None, self._latest.healthy, result)
+        check_status = _check_status(self._task.info.check, result)
+        if check_status != self._latest.check_status:
+            self._report(
+                "REASON_TASK_CHECK_STATUS_UPDATED", None, self._latest.healthy, check_status
+            )
 
-    def _on_health(self, answer: ProbeResult) -> None:
+    def _on_health(self, result: ProbeResult) -> None:
         definition, latest = self._task.info.health_check, self._latest
         assert definition
         if self._container.paused:  # It cannot answer, and is not to be killed for that.
             return
         reason: mesos.TaskStatusReason = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED"
-        if (problem := _problem_with(definition, answer)) is None:
+        if (problem := _problem_with(definition, result)) is None:
             self._failures = 0
             if not latest.healthy:
                 self._report(reason, None, True, latest.check_status)
@@ -249,25 +270,26 @@ class Checks:
         reason: mesos.TaskStatusReason,
         message: str | None,
         healthy: bool | None,
-        result: mesos.CheckStatusInfo | None,
+        check_status: mesos.CheckStatusInfo | None,
     ) -> None:
         if len(self._task.updates.waiting) < MAX_WAITING_RESULTS:
-            fields = {"healthy": healthy, "check_status": result}
+            fields = {"healthy": healthy, "check_status": check_status}
             self._task.report("TASK_RUNNING", reason, message, "SOURCE_EXECUTOR", **fields)
 
 
-def _problem_with(definition: mesos.HealthCheck, answer: ProbeResult) -> str | None:
-    if answer.code is None:
-        return answer.failure
+def _problem_with(definition: mesos.HealthCheck, result: ProbeResult) -> str | None:
+    """Return why a health check's probe failed, or None if it passed."""
+    if result.code is None:
+        return result.failure
     if definition.type == "HTTP":
-        return None if 200 <= answer.code < 400 else f"HTTP status {answer.code}"
-    return f"its command exited with status {answer.code}" if answer.code else None
+        return None if 200 <= result.code < 400 else f"HTTP status {result.code}"
+    return f"its command exited with status {result.code}" if result.code else None
 
 
-def _result_of(check: mesos.CheckInfo, answer: ProbeResult) -> mesos.CheckStatusInfo:
-    result = mesos.CheckStatusInfo
+def _check_status(check: mesos.CheckInfo, result: ProbeResult) -> mesos.CheckStatusInfo:
+    info = mesos.CheckStatusInfo
     if check.type == "COMMAND":
-        return result("COMMAND", command=result.Command(answer.code))
+        return info("COMMAND", command=info.Command(result.code))
     if check.type == "HTTP":
-        return result("HTTP", http=result.Http(answer.code))
-    return result("TCP", tcp=result.Tcp(None if answer.timed_out else answer.code is not None))
+        return info("HTTP", http=info.Http(result.code))
+    return info("TCP", tcp=info.Tcp(None if result.timed_out else result.code is not None))

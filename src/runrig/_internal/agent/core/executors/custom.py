@@ -1,4 +1,10 @@
-"""A framework's own executor, which speaks the executor API."""
+"""A framework's own executor, which speaks Mesos's executor API.
+
+Its tasks are queued until it has subscribed and their volumes are linked. The agent acknowledges
+its updates once they are checkpointed, and delivers them to the framework itself. An executor that
+does not subscribe in time, or does not end a preempted task in time, is destroyed with all its
+tasks.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +12,13 @@ import dataclasses
 import functools
 import math
 from collections import deque
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from runrig._internal.agent.container_types import ContainerKind
 from runrig._internal.agent.core import events
-from runrig._internal.agent.core.container import NamedExecutor
+from runrig._internal.agent.core.container import LONGEST_BACKOFF_SECONDS
 from runrig._internal.agent.core.effects import (
     CloseExecutorStream,
     LinkVolumes,
@@ -20,11 +26,10 @@ from runrig._internal.agent.core.effects import (
     StartProcess,
     UnlinkVolumes,
 )
-from runrig._internal.agent.core.environment import LONGEST_BACKOFF_SECONDS
-from runrig._internal.agent.core.grace import grace_of
+from runrig._internal.agent.core.framework import Framework, NamedExecutor, Task
+from runrig._internal.agent.core.kill_policy import grace_of
 from runrig._internal.agent.core.statuses import KillCause, is_capable, lost_or
 from runrig._internal.agent.core.stored_state import SavedContainer, Termination
-from runrig._internal.agent.core.task import Task
 from runrig._internal.agent.core.volumes import late_placement_problem
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import duration_text
@@ -34,15 +39,16 @@ from runrig.wire import mesos
 from runrig.wire.executor import Call, Event
 from runrig.wire.states import TERMINAL_TASK_STATES
 
-if TYPE_CHECKING:
-    from runrig._internal.agent.core.framework import Framework
-
 HEARTBEAT_SECONDS = 15.0
 _REMEMBERED_UUIDS = 1000
 _SECONDS_TO_REPORT = 1.0  # For an executor that has just killed a task at the end of its grace.
+_NOT_FROM_EXECUTORS = ("TASK_STAGING", "TASK_UNREACHABLE", "TASK_UNKNOWN")
+_Holder = TypeVar("_Holder", mesos.TaskInfo, mesos.ExecutorInfo)
 
 
 class CustomExecutor(NamedExecutor):
+    """The container of a custom executor, and the agent's end of its subscription."""
+
     kind: ContainerKind = "executor"
 
     def __init__(
@@ -66,7 +72,7 @@ class CustomExecutor(NamedExecutor):
         for task in tasks:
             task.queued = True
             self.adopt(task)
-        if self.id not in self.context.containers:
+        if self.id not in self.live_containers:
             self.start()
             return
         self._resize()
@@ -96,7 +102,9 @@ class CustomExecutor(NamedExecutor):
         super().resume()
         if self.has_subscribed:
             timeout = self.context.settings.executor_reregistration_timeout
-            self.context.timers.after(LONGEST_BACKOFF_SECONDS + timeout, self._give_up_on_return)
+            self.context.timers.after(
+                LONGEST_BACKOFF_SECONDS + timeout, self._time_out_after_restart
+            )
         if any(task.volumes for task in self.queued.values()):  # They may be half linked.
             sent = (kind for task in self.live_tasks if not task.queued for kind in task.volumes)
             self.context.emit(UnlinkVolumes(self.sandbox, (*self._own_volumes, *sent)))
@@ -130,6 +138,7 @@ class CustomExecutor(NamedExecutor):
         self.destroy_after(grace if longest_grace is None else min(grace, longest_grace))
 
     def deliver(self, data: bytes) -> None:
+        """Pass on a message from its scheduler, if it is connected."""
         self._send(Event("MESSAGE", message=Event.Message(data)))
 
     def release(self, task: Task) -> None:
@@ -142,6 +151,7 @@ class CustomExecutor(NamedExecutor):
             self._watch_preempted()
 
     def admit(self, call: Call) -> None:
+        """Raise Refusal unless it may make this call now."""
         if call.type != "SUBSCRIBE" and not self.has_subscribed:
             raise Refusal("The executor has not subscribed", ErrorCode.FORBIDDEN)
         if call.type == "UPDATE" and call.update:
@@ -164,15 +174,15 @@ class CustomExecutor(NamedExecutor):
 
     def on_disconnected(self) -> None:
         self._connected = False
-        self.context.timers.cancel(self._beat)
+        self.context.timers.cancel(self._send_heartbeat)
         self._await_subscription()
 
     def _subscribe(self, subscribe: Call.Subscribe) -> None:
         self._connected = self.has_subscribed = True
         self.note_change()
         self.context.timers.cancel(self._time_out)
-        self.context.timers.cancel(self._give_up_on_return)
-        self.context.timers.after(HEARTBEAT_SECONDS, self._beat)
+        self.context.timers.cancel(self._time_out_after_restart)
+        self.context.timers.after(HEARTBEAT_SECONDS, self._send_heartbeat)
         agent = replace(self.context.settings.info, id=mesos.AgentID(self.context.agent_id))
         body = Event.Subscribed(self.info, self.framework.info, agent, mesos.ContainerID(self.id))
         self._send(Event("SUBSCRIBED", subscribed=body))
@@ -186,13 +196,14 @@ class CustomExecutor(NamedExecutor):
         self._send_queued()
 
     def _drop_unreceived(self, received: set[str]) -> None:
+        """Drop the tasks that were sent to it, but that it does not know of."""
         for task in self.live_tasks:
             if task.state == "TASK_STAGING" and not (task.id in received or task.id in self.queued):
                 state = lost_or(self.framework.info, "TASK_DROPPED")
                 task.report(state, "REASON_TASK_UNKNOWN", "The executor never received the task")
 
     def _update(self, status: mesos.TaskStatus) -> None:
-        """Repeats, and updates after the last, are acknowledged and go no further."""
+        """Forward and acknowledge a status. A repeat, or one after the last, goes no further."""
         assert status.uuid
         task, key = self.tasks.get(status.task_id.value), (status.task_id, status.uuid)
         if task and not (task.ended or task.id in self.queued or key in self._seen_uuids):
@@ -210,8 +221,12 @@ class CustomExecutor(NamedExecutor):
         if task.ended or not task.volumes:
             return
         self._linking.add(task)
-        then = functools.partial(self._on_linked, task)
-        self._emit_after_saving(LinkVolumes(self.sandbox, task.volumes, then))
+
+        def link() -> None:
+            effect_id = self.context.await_answer(functools.partial(self._on_linked, task))
+            self.context.emit(LinkVolumes(self.sandbox, task.volumes, effect_id))
+
+        self._after_saving(link)
 
     def _on_linked(self, task: Task, failure: str | None) -> None:
         self._linking.discard(task)
@@ -220,7 +235,7 @@ class CustomExecutor(NamedExecutor):
         self._send_queued()
 
     def _send_queued(self) -> None:
-        """The store first has it that a task was sent, so that it is not sent twice."""
+        """Send the tasks that are ready. That is checkpointed first, so that none is sent twice."""
         if not self._connected or self.terminating:
             return
         launches: dict[str | Task, list[Task]] = {}
@@ -252,7 +267,11 @@ class CustomExecutor(NamedExecutor):
             self._send(Event("LAUNCH", launch=Event.Launch(tasks[0].info)))
 
     def _end_group_of(self, unsent: Task) -> None:
-        """A group arrives whole or not at all. Most executors would wait for ever for a first."""
+        """Follow up on a task that ended before it was sent.
+
+        Its group goes with it, since a group arrives whole or not at all. An executor that is left
+        with nothing is shut down, since most would wait for ever for a first task.
+        """
         if self.exited:
             return
         if unsent.group:
@@ -269,9 +288,9 @@ class CustomExecutor(NamedExecutor):
         if self._connected:
             self.context.emit(SendToExecutor(self.id, as_seen_by(self.framework.info, event)))
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         self._send(Event("HEARTBEAT"))
-        self.context.timers.after(HEARTBEAT_SECONDS, self._beat)
+        self.context.timers.after(HEARTBEAT_SECONDS, self._send_heartbeat)
 
     def _await_subscription(self) -> None:
         timeout = self.context.settings.executor_registration_timeout
@@ -288,7 +307,7 @@ class CustomExecutor(NamedExecutor):
         self._timed_out = kill_cause
         self.destroy_after(0)
 
-    def _give_up_on_return(self) -> None:
+    def _time_out_after_restart(self) -> None:
         self._timed_out = KillCause(
             lost_or(self.framework.info, "TASK_GONE"),
             "REASON_EXECUTOR_REREGISTRATION_TIMEOUT",
@@ -298,19 +317,19 @@ class CustomExecutor(NamedExecutor):
 
     def _watch_preempted(self) -> None:
         if self._preempted:
-            self.context.timers.at(min(self._preempted.values()), self._lose_patience)
+            self.context.timers.at(min(self._preempted.values()), self._destroy_for_preemption)
         else:
-            self.context.timers.cancel(self._lose_patience)
+            self.context.timers.cancel(self._destroy_for_preemption)
 
-    def _lose_patience(self) -> None:
+    def _destroy_for_preemption(self) -> None:
         self.destroy_after(0)
 
-    def _conclude(self, termination: Termination) -> None:
-        for action in (self._beat, self._time_out, self._give_up_on_return):
+    def _on_end(self, termination: Termination) -> None:
+        for action in (self._send_heartbeat, self._time_out, self._time_out_after_restart):
             self.context.timers.cancel(action)
         self._connected = False
         self.context.emit(CloseExecutorStream(self.id))
-        super()._conclude(termination)
+        super()._on_end(termination)
 
     def _report_exit(self, task: Task, wait_status: int | None) -> None:
         if self._timed_out:
@@ -322,11 +341,8 @@ class CustomExecutor(NamedExecutor):
         return replace(super()._saved(), has_subscribed=self.has_subscribed)
 
 
-_NOT_FROM_EXECUTORS = ("TASK_STAGING", "TASK_UNREACHABLE", "TASK_UNKNOWN")
-_Holder = TypeVar("_Holder", mesos.TaskInfo, mesos.ExecutorInfo)
-
-
 def check_call(call: Call) -> None:
+    """Raise Refusal unless an executor's call is well formed."""
     match call:
         case Call(type="SUBSCRIBE", subscribe=Call.Subscribe() as subscribe):
             for update in subscribe.unacknowledged_updates:
@@ -359,7 +375,7 @@ def _check_status(status: mesos.TaskStatus, call: Call) -> None:
 
 
 def as_seen_by(framework: mesos.FrameworkInfo, event: Event) -> Event:
-    """Only the executors of MULTI_ROLE frameworks see `allocation_info`."""
+    """Return an event as an executor is to see it. Only MULTI_ROLE shows `allocation_info`."""
     is_multi_role = is_capable(framework, "MULTI_ROLE")
     if event.launch_group:
         tasks = event.launch_group.task_group.tasks
@@ -376,7 +392,7 @@ def as_seen_by(framework: mesos.FrameworkInfo, event: Event) -> Event:
 
 
 def _as_sent(member: mesos.TaskInfo, is_multi_role: bool) -> mesos.TaskInfo:
-    """Without the gang that the master makes of every group."""
+    """Return a group's task without the gang that the master makes of every group."""
     if (member.gang_id or "").startswith("group/"):
         member = replace(member, gang_id=None, priority=None)
     return member if is_multi_role else _unstamped_task(member)
@@ -388,5 +404,6 @@ def _unstamped_task(task: mesos.TaskInfo) -> mesos.TaskInfo:
 
 
 def _unstamped(holder: _Holder) -> _Holder:
+    """Return a task or an executor without `allocation_info` in its resources."""
     resources = tuple(replace(resource, allocation_info=None) for resource in holder.resources)
     return replace(holder, resources=resources)

@@ -7,17 +7,16 @@ import dataclasses
 from msgspec.structs import replace
 
 from runrig._internal.agent.container_types import ContainerKind
-from runrig._internal.agent.core.container import NamedExecutor
 from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.executors.command import CommandExecutor
+from runrig._internal.agent.core.framework import NamedExecutor, Task
 from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.agent.core.stored_state import Termination
-from runrig._internal.agent.core.task import Task
 from runrig.wire import mesos
 
 
 class DefaultExecutor(NamedExecutor):
-    """It has no process of its own, and ends with its last task."""
+    """The container around groups of tasks. It has no process, and ends with its last task."""
 
     kind: ContainerKind = "group"
 
@@ -27,7 +26,7 @@ class DefaultExecutor(NamedExecutor):
     def add(self, tasks: list[Task]) -> None:
         for task in tasks:
             self.hold(task)
-        if self.id in self.context.containers:
+        if self.id in self.live_containers:
             self._resize()
         else:
             self.start()
@@ -42,17 +41,18 @@ class DefaultExecutor(NamedExecutor):
     def shut_down(self, longest_grace: float | None = None) -> None:
         grace = self.shutdown_grace
         grace = grace if longest_grace is None else min(grace, longest_grace)
-        self._asked_at = self.context.timers.now
+        self._stop_asked_at = self.context.timers.now
         self.note_change()
         for child in list(self.children.values()):
             child.shut_down(grace)
 
     @property
     def terminating(self) -> bool:
-        return self._asked_at is not None or super().terminating
+        return self._stop_asked_at is not None or super().terminating
 
     def member_ended(self, task: Task) -> None:
-        self._holdings.remove(task.info)
+        """Kill the rest of a task's group unless it finished, and end with the last task."""
+        self._allocated.remove(task.info)
         if task.state != "TASK_FINISHED":
             kill_cause = KillCause(message=f"Task {task.id!r} of its group ended as {task.state}")
             if task.kill_cause and task.kill_cause.reason == "REASON_CONTAINER_PREEMPTED":
@@ -66,7 +66,7 @@ class DefaultExecutor(NamedExecutor):
             self.destroy_after(0)
 
     def end(self, termination: Termination) -> None:
-        """Mesos's executor exits with 0 after its last task."""
+        """End with a status of 0, as Mesos's executor does after its last task."""
         super().end(termination if termination.reason else replace(termination, wait_status=0))
 
     def _is_kept(self) -> bool:
@@ -74,27 +74,29 @@ class DefaultExecutor(NamedExecutor):
 
 
 class GroupMember(CommandExecutor):
+    """The nested container of one task of a group."""
+
     kind: ContainerKind = "nested"
 
-    def __init__(self, pod: DefaultExecutor, task: Task, container_id: str, user: str) -> None:
-        self._pod = pod
-        super().__init__(pod.framework, task, container_id, user)
+    def __init__(self, group: DefaultExecutor, task: Task, container_id: str, user: str) -> None:
+        self._group = group
+        super().__init__(group.framework, task, container_id, user)
 
     def start_effect(self) -> StartProcess:
         return dataclasses.replace(super().start_effect(), task_id=self.task.id)
 
     def adopt(self, task: Task) -> None:
         super().adopt(task)
-        self._pod.hold(task)
+        self._group.hold(task)
 
     def release(self, task: Task) -> None:
         super().release(task)
-        self._pod.member_ended(task)
+        self._group.member_ended(task)
 
     def complete(self, task: Task) -> None:
         del self.tasks[task.id]
         self.note_change()
-        self._pod.complete(task)
+        self._group.complete(task)
 
     def _executor_id(self, task: Task) -> mesos.ExecutorID:
-        return self._pod.info.executor_id
+        return self._group.info.executor_id

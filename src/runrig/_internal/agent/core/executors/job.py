@@ -1,13 +1,22 @@
-"""A task of a job: a command that is warned before it is stopped, and paused without a lease."""
+"""A task of a job: a command that is warned before it is stopped, and paused without a lease.
+
+A job may answer a notice or SIGTERM by saving its work and exiting with 0, which is no success. So
+what the task is told is checkpointed before the signal goes out, and `notices.classify_exit` judges
+its exit by that, alike before and after a crash.
+
+The supervisor pauses the task when the lease runs out. The agent then reports it as paused, again
+and again, until the queue's acknowledgement says that it has not been replaced and may resume. Time
+spent paused counts neither towards its time limit nor towards a notice's.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from runrig._internal.agent.core import events
+from runrig._internal.agent.core.container import describe_exit
 from runrig._internal.agent.core.effects import (
     NotifyProcesses,
     ResumeProcess,
@@ -20,17 +29,13 @@ from runrig._internal.agent.core.executors.command import (
     usual_notice_lead,
 )
 from runrig._internal.agent.core.executors.notices import Notices, classify_exit
-from runrig._internal.agent.core.grace import grace_of, policy_of, seconds
-from runrig._internal.agent.core.process_tree import describe_exit
+from runrig._internal.agent.core.framework import Framework, Task
+from runrig._internal.agent.core.kill_policy import grace_of, policy_of, seconds
 from runrig._internal.agent.core.statuses import KillCause, lost_or, preempted
 from runrig._internal.agent.core.stored_state import SavedContainer, SavedJob, Termination
-from runrig._internal.agent.core.task import Task
 from runrig._internal.jobs import job_layout
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
-
-if TYPE_CHECKING:
-    from runrig._internal.agent.core.framework import Framework
 
 _GRACE_AT_LIMIT_SECONDS = 10.0
 _DRAIN_LEAD_SECONDS = 10.0  # From a drain's notice to its SIGTERM, if the job names no lead.
@@ -42,7 +47,7 @@ _PREEMPTED = preempted("Preempted to make room for another role")
 
 
 class JobExecutor(CommandExecutor):
-    """What it is told is stored before the signal, so its exit is judged alike after a crash."""
+    """The container of one task of a job."""
 
     def __init__(self, framework: Framework, task: Task, container_id: str, user: str) -> None:
         super().__init__(framework, task, container_id, user)
@@ -72,7 +77,9 @@ class JobExecutor(CommandExecutor):
         self._warn(_DRAINED if notice.is_drain else _PREEMPTED, notice.seconds)
 
     def drain(self, task: Task, longest_grace: float | None, kill_cause: KillCause) -> None:
-        """A task that the drain has not yet warned gets time to act on its notice first."""
+        """Kill the task for a drain. One that was not yet warned gets time to act on a notice
+        first.
+        """
         grace, lead = grace_of(task.info.kill_policy), 0.0
         can_act = self.started_at is not None and not (self.paused or self.terminating)
         if can_act and self._state.drain:
@@ -92,7 +99,7 @@ class JobExecutor(CommandExecutor):
             task.kill(policy_of(grace), kill_cause)
 
     def on_reactivated(self) -> None:
-        """The task may be on its way out, so a drain's notice does not lapse at once."""
+        """Let a drain's notice lapse. Not at once, since the task may be on its way out."""
         self._notices.shorten(_DRAINED, self.context.unix_time + _LONGEST_DRAIN_LEAD_SECONDS)
         self.note_change()
 
@@ -107,17 +114,18 @@ class JobExecutor(CommandExecutor):
         self.task.kill(policy_of(grace), kill_cause)
 
     def _warn(self, kill_cause: KillCause, for_seconds: float | None) -> bool:
-        """Return whether this is a new notice."""
+        """Give the task a notice, and return whether that is a new one."""
         if not self.task.info.notice_signal or self.terminating or self.exited:
             return False
         now = self.context.unix_time
         until = None if for_seconds is None else now + for_seconds
-        is_new = self._notices.ask(kill_cause, until, self._state.paused_at or now)
+        is_new = self._notices.request(kill_cause, until, self._state.paused_at or now)
         self.note_change()
         self._send_notices()
         return is_new
 
     def _send_notices(self) -> None:
+        """Checkpoint and then signal the notices that are wanted, if the task can take them now."""
         can_hear = self.started_at is not None and not (self.paused or self.terminating)
         if can_hear and self._notices.make_due(self.context.unix_time):
             self.note_change()
@@ -167,7 +175,7 @@ class JobExecutor(CommandExecutor):
 
     def _stop_watching(self) -> None:
         super()._stop_watching()
-        for action in (self._near_limit, self._end_drain_lead, self.say_if_paused):
+        for action in (self._near_limit, self._end_drain_lead, self.report_if_paused):
             self.context.timers.cancel(action)
 
     # Pauses
@@ -181,15 +189,18 @@ class JobExecutor(CommandExecutor):
         self.context.timers.cancel(self._near_limit)
         self.context.timers.cancel(self._run_out_of_time)
         self._report_running()
-        self.say_if_paused()
+        self.report_if_paused()
 
     def on_acknowledged(self, status: mesos.TaskStatus, resume: bool) -> None:
-        """Leave to resume is used at once or never, since the queue may yet replace the task."""
+        """Resume a paused task if `resume` allows it, or else report the pause again soon.
+
+        Leave to resume is used at once or never, since the queue may yet replace the task.
+        """
         paused_at, context = self._state.paused_at, self.context
         if not status.paused or paused_at is None or self.terminating or self.exited:
             return
-        if not (resume and context.lease.is_valid):
-            context.timers.after(_REMINDER_SECONDS, self.say_if_paused)
+        if not resume:
+            context.timers.after(_REMINDER_SECONDS, self.report_if_paused)
             return
         now = context.unix_time
         started_at = now if self.started_at is None else self.started_at + context.unix_offset
@@ -202,9 +213,10 @@ class JobExecutor(CommandExecutor):
         self._watch_time()
         self._send_notices()
 
-    def say_if_paused(self) -> None:
-        is_said = any(status.paused for status in self.task.updates.waiting)
-        if self.paused and not (is_said or self.terminating or self.exited):
+    def report_if_paused(self) -> None:
+        """Report that the task is paused, unless such a status is on its way already."""
+        is_reported = any(status.paused for status in self.task.updates.waiting)
+        if self.paused and not (is_reported or self.terminating or self.exited):
             self._report_pause("It is paused, since its agent lost touch with the leading master")
 
     def _report_pause(self, message: str) -> None:
@@ -232,11 +244,12 @@ class JobExecutor(CommandExecutor):
         elif termination.reason:
             super()._report_end(task, termination)
         else:
-            self._report_verdict(task, termination, kill)
+            self._report_classified_exit(task, termination, kill)
 
-    def _report_verdict(
+    def _report_classified_exit(
         self, task: Task, termination: Termination, kill: tuple[KillCause, float] | None
     ) -> None:
+        """Give the task its last status. `kill` is the cause and the time of a kill, if any."""
         exited_at = termination.exited_at or self.context.unix_time
         task.kill_cause, is_success = classify_exit(
             termination, exited_at, kill, self._notices.given, task.info.notice_signal
@@ -267,5 +280,6 @@ class JobExecutor(CommandExecutor):
         return replace(super()._saved(), job=replace(self._state, notices=tuple(self._notices.all)))
 
     def _change(self, **fields: object) -> None:
+        """Change fields of its checkpointed state."""
         self._state = replace(self._state, **fields)
         self.note_change()

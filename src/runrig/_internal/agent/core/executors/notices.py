@@ -1,4 +1,4 @@
-"""The notices of a job's task: which are to be signalled, and for how long each stands.
+"""The notices of a job's task, and what its exit counts as, given what it had been told.
 
 Times are Unix times, since they are stored, and compared with the time of the task's exit.
 """
@@ -13,10 +13,17 @@ from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.agent.core.stored_state import JobNotice, Termination
 
 _MOST_KEPT = 8  # An exit is reported late, so one that has lapsed may still explain it.
+_SHELL_OFFSET = 128  # A shell exits with this much more than the signal that ended its command.
+_UNRECORDED = KillCause(
+    message="Its agent told it to stop, and restarted before it could record why"
+)
 
 
 class Notices:
-    """Each cause has one at a time. It is wanted, then due while it is stored, and then sent."""
+    """The notices of one task, of which each cause has one standing at a time.
+
+    A notice is first wanted, then due while it is being checkpointed, and then sent.
+    """
 
     def __init__(self, stored: tuple[JobNotice, ...] = ()) -> None:
         self.all = list(stored)
@@ -25,16 +32,16 @@ class Notices:
 
     @property
     def given(self) -> list[JobNotice]:
-        """Those that may have reached the task, in order."""
+        """The notices that may have reached the task, in order."""
         given = (n for n in self.all if n.stage == "sent" or n.kill_cause in self._in_doubt)
         return sorted(given, key=lambda notice: notice.since)
 
-    def ask(self, kill_cause: KillCause, until: float | None, now: float) -> bool:
-        """Return whether it is a new notice. A repeat can only make one stand longer."""
-        for place, notice in enumerate(self.all):
+    def request(self, kill_cause: KillCause, until: float | None, now: float) -> bool:
+        """Want a notice, and return whether it is new. A repeat can only make one stand longer."""
+        for index, notice in enumerate(self.all):
             if notice.kill_cause == kill_cause and notice.stands_at(now):
                 if notice.until is not None and (until is None or until > notice.until):
-                    self.all[place] = replace(notice, until=until)
+                    self.all[index] = replace(notice, until=until)
                 return False
         if len(self.all) >= _MOST_KEPT:
             self.all.remove(next(notice for notice in self.all if not notice.stands_at(now)))
@@ -42,7 +49,7 @@ class Notices:
         return True
 
     def shorten(self, kill_cause: KillCause, until: float) -> None:
-        """Its cause is withdrawn. One that was to stand for good has a kill behind it."""
+        """End a withdrawn notice by `until`. One that stands for good has a kill behind it."""
         self.all = [
             replace(notice, until=min(notice.until, until))
             if notice.kill_cause == kill_cause and notice.until is not None
@@ -51,7 +58,10 @@ class Notices:
         ]
 
     def make_due(self, now: float) -> bool:
-        """Return whether a signal is due. What lapsed before the task could hear it is dropped."""
+        """Make the wanted notices due, and return whether any is due.
+
+        What lapsed before the task could take it is dropped.
+        """
         self.all = [
             _moved(notice, now, "due") if notice.stage == "wanted" else notice
             for notice in self.all
@@ -60,17 +70,17 @@ class Notices:
         return any(notice.stage == "due" for notice in self.all)
 
     def mark_sent(self, now: float) -> list[JobNotice]:
-        """Return those that were due."""
-        due = [place for place, notice in enumerate(self.all) if notice.stage == "due"]
-        for place in due:
-            notice = self.all[place]
+        """Mark the due notices as sent, and return them."""
+        due = [index for index, notice in enumerate(self.all) if notice.stage == "due"]
+        for index in due:
+            notice = self.all[index]
             since = notice.since if notice.kill_cause in self._in_doubt else now
-            self.all[place] = replace(_moved(notice, now, "sent"), since=since)
+            self.all[index] = replace(_moved(notice, now, "sent"), since=since)
         self._in_doubt.clear()
-        return [self.all[place] for place in due]
+        return [self.all[index] for index in due]
 
     def prolong(self, paused_at: float, seconds: float) -> None:
-        """A task cannot act on a notice while it is paused."""
+        """Extend the notices by the length of a pause, in which the task could not act on them."""
         self.all = [
             replace(notice, until=notice.until + seconds)
             if notice.until is not None and notice.stage != "wanted" and notice.stands_at(paused_at)
@@ -80,15 +90,9 @@ class Notices:
 
 
 def _moved(notice: JobNotice, now: float, stage: str) -> JobNotice:
-    """However late its signal is, it stands for as long as was asked."""
+    """Return a notice at its next stage, from `now`. It stands as long as asked, however late."""
     until = None if notice.until is None else notice.until + max(now - notice.since, 0)
     return replace(notice, since=now, until=until, stage=stage)
-
-
-_SHELL_OFFSET = 128  # A shell exits with this much more than the signal that ended its command.
-_UNRECORDED = KillCause(
-    message="Its agent told it to stop, and restarted before it could record why"
-)
 
 
 def classify_exit(
@@ -98,9 +102,11 @@ def classify_exit(
     notices: Sequence[JobNotice],
     notice_signal: int | None,
 ) -> tuple[KillCause | None, bool]:
-    """The stop that the exit counts as, if any; and otherwise whether it is a success.
+    """Return the kill that an exit counts as, if any; and otherwise whether it is a success.
 
-    `kill` comes with the time of its signal. `notices` are those that were sent, in order.
+    An exit after SIGTERM, or while a notice stands, counts as that kill unless the task made
+    $RUNRIG_DONE. `kill` comes with the time of its signal, and `notices` are those that were sent,
+    in order.
     """
     standing = [notice.kill_cause for notice in _standing(notices, exited_at)]
     if not standing and termination.noticed_at:
@@ -122,13 +128,17 @@ def _standing(notices: Sequence[JobNotice], time: float) -> list[JobNotice]:
 def _standing_since(
     noticed_at: float, notices: Sequence[JobNotice], time: float
 ) -> list[KillCause]:
-    """However late the supervisor sent a notice, it has the whole of its time from then."""
+    """Return the causes of the notices that stand, counting from when the supervisor sent them.
+
+    However late that was, a notice has the whole of its time from then.
+    """
     if not (heard := _standing(notices, noticed_at)):
         return [_UNRECORDED]
     return [each.kill_cause for each in heard if each.stands_at(each.since + time - noticed_at)]
 
 
 def _signal_behind(wait_status: int | None) -> int:
+    """Return the signal that ended a process, or that ended the command of a shell."""
     if wait_status is None:
         return 0
     if os.WIFSIGNALED(wait_status):

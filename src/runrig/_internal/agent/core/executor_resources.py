@@ -5,7 +5,7 @@ from runrig.wire import mesos
 
 
 class ExecutorResources:
-    """It is kept up task by task, since an executor may have thousands."""
+    """A running sum, kept up task by task, since an executor may have thousands."""
 
     def __init__(self, own: tuple[mesos.Resource, ...]) -> None:
         self.resources = from_wire(own)
@@ -14,7 +14,7 @@ class ExecutorResources:
 
     @property
     def limits(self) -> dict[str, float]:
-        """Where any task has a limit, the others and the executor count with their requests."""
+        """The executor's limits. Where any task has one, the others count with their requests."""
         limits: dict[str, float] = {}
         for headroom in self._headroom.values():
             for name, extra in headroom.items():

@@ -1,6 +1,5 @@
 """How long a task has between SIGTERM and SIGKILL."""
 
-from runrig._internal.agent.core.task import Task
 from runrig.wire import mesos
 
 DEFAULT_GRACE_SECONDS = 3.0
@@ -11,15 +10,16 @@ def seconds(duration: mesos.DurationInfo) -> float:
 
 
 def grace_of(*policies: mesos.KillPolicy | None) -> float:
-    """That of the first policy that has one."""
+    """Return the grace of the first policy that has one, or else the default."""
     given = (seconds(policy.grace_period) for policy in policies if policy and policy.grace_period)
     return next(given, DEFAULT_GRACE_SECONDS)
 
 
-def capped_policy(task: Task, longest_grace: float | None) -> mesos.KillPolicy | None:
+def capped_policy(task: mesos.TaskInfo, longest_grace: float | None) -> mesos.KillPolicy | None:
+    """Return the task's own policy, cut to `longest_grace`; or None if there is no such cap."""
     if longest_grace is None:
         return None
-    return policy_of(min(grace_of(task.info.kill_policy), longest_grace))
+    return policy_of(min(grace_of(task.kill_policy), longest_grace))
 
 
 def policy_of(grace: float) -> mesos.KillPolicy:
