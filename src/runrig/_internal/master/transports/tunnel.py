@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Iterator, Mapping
 from typing import cast
 
-import httptools
-
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
+from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser
 from runrig._internal.net.http_server.messages import (
     TEXT,
     Reply,
@@ -81,12 +80,11 @@ class _Exchange(asyncio.Protocol):
         self._may_stream = may_stream
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._request = request
-        self._parser = httptools.HttpResponseParser(self)
-        self._headers: dict[str, str] = {}
+        self._parser = ResponseParser()
         self._body = bytearray()
         self._stream: Stream | None = None
         self._pieces: deque[bytes] = deque()
-        self._is_streaming = self._is_complete = self._is_lost = self._is_sending = False
+        self._is_streaming = self._is_lost = self._is_sending = False
 
     def abort(self) -> None:
         self._channel.abort()
@@ -97,9 +95,10 @@ class _Exchange(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._parser.feed(data)
+        except NotHttp:
             self._channel.abort()
+        self._take_parsed()
         if len(self._body) > _MAX_WHOLE_ANSWER_BYTES:
             self._channel.abort()
         self._pass_on()
@@ -112,29 +111,25 @@ class _Exchange(asyncio.Protocol):
             )
         self._pass_on()
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode("latin-1").lower()] = value.decode(errors="replace")
-
-    def on_headers_complete(self) -> None:
-        if self._may_stream and "transfer-encoding" in self._headers and not self.reply.done():
+    def _take_parsed(self) -> None:
+        """Queue what has come of the body, and set `reply` as soon as that can be done."""
+        parser = self._parser
+        is_chunked = parser.has_head and "transfer-encoding" in parser.headers
+        if self._may_stream and is_chunked and not self.reply.done():
             self._is_streaming = True
             self.reply.set_result(Streaming(self._open, *self._type_and_headers()))
-
-    def on_body(self, piece: bytes) -> None:
-        if self._is_streaming:
-            self._pieces.append(piece)
+        pieces = parser.take_pieces()
+        if not self._is_streaming:
+            self._body += b"".join(pieces)
+        elif pieces:
+            self._pieces += pieces
             self._channel.pause_reading()
-        else:
-            self._body += piece
-
-    def on_message_complete(self) -> None:
-        self._is_complete = True
-        if not self.reply.done():
-            status = self._parser.get_status_code()
-            self.reply.set_result(Response(status, bytes(self._body), *self._type_and_headers()))
+        if parser.is_complete and not self.reply.done():
+            whole = Response(parser.status, bytes(self._body), *self._type_and_headers())
+            self.reply.set_result(whole)
 
     def _type_and_headers(self) -> tuple[str, dict[str, str]]:
-        headers = self._headers
+        headers = self._parser.headers
         passed = {name.title(): headers[name] for name in _ANSWER_HEADERS if name in headers}
         return headers.get("content-type", TEXT), passed | _INERT
 
@@ -149,7 +144,7 @@ class _Exchange(asyncio.Protocol):
         if self._pieces:
             self._is_sending = True
             self._stream.send_lazily(self._drain())
-        elif self._is_complete:
+        elif self._parser.is_complete:
             self._stream.end()
         elif self._is_lost:
             self._stream.abort()  # Half an answer must not look like a whole one.

@@ -25,12 +25,12 @@ class Channels:
 
     def __init__(self, send: Callable[[ChannelTraffic], None]) -> None:
         self.send = send
-        self.open: dict[int, Channel] = {}
+        self.open: dict[int, ChannelTransport] = {}
         self.wide: set[int] = set()
 
     def attach(self, number: int, protocol: asyncio.Protocol, owner: str | None = None) -> None:
         """Open a channel as this protocol's transport. It counts against `owner`."""
-        channel = self.open[number] = Channel(self, number, protocol, owner)
+        channel = self.open[number] = ChannelTransport(self, number, protocol, owner)
         protocol.connection_made(channel)
 
     def receive(self, message: ChannelTraffic) -> None:
@@ -43,7 +43,7 @@ class Channels:
             channel.end(ConnectionResetError("the link between master and agent was lost"))
 
 
-class Channel(asyncio.Transport):
+class ChannelTransport(asyncio.Transport):
     """One byte stream, as an asyncio transport."""
 
     def __init__(
