@@ -4,7 +4,7 @@ from runrig.wire import mesos
 
 
 def has_value(attribute: mesos.Attribute, text: str) -> bool:
-    """A set or a range has each of its members."""
+    """Return whether an attribute equals the text, or is a set or ranges that contain it."""
     if attribute.text:
         return attribute.text.value == text
     if attribute.set:

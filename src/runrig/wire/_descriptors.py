@@ -41,15 +41,18 @@ _FILES = {
 
 @functools.cache
 def files() -> list[FileDescriptorProto]:
+    """Return a descriptor for each `.proto` file, after those that it imports."""
     return [_file(module) for module in _FILES]
 
 
 def full_name(kind: EnumType | type[WireMessage]) -> str:
+    """Return the name of a message or an enum, with its protobuf package."""
     local = kind.name if isinstance(kind, EnumType) else kind.__qualname__
     return f"{_FILES[_home(kind)][0]}.{local}"
 
 
 def _home(kind: EnumType | type[WireMessage]) -> ModuleType:
+    """Return the module whose protobuf file declares a message or an enum."""
     if isinstance(kind, EnumType):
         return next(m for m in _FILES if any(e.marker is kind.marker for e in _enums(m)))
     return next(m for m in _FILES if f"{kind.__module__}.".startswith(f"{m.__name__}."))
@@ -96,6 +99,7 @@ def _enums_under(module: ModuleType, scope: str) -> list[EnumDescriptorProto]:
 
 
 def _message(message: type[WireMessage], used: set[ModuleType]) -> DescriptorProto:
+    """Describe a message, and add the modules that its fields need to `used`."""
     described = DescriptorProto(
         name=message.__name__,
         nested_type=[_message(nested, used) for nested in _messages_in(message)],
@@ -124,6 +128,7 @@ def _message(message: type[WireMessage], used: set[ModuleType]) -> DescriptorPro
 
 
 def _map_entry(field: Field) -> DescriptorProto:
+    """Describe the nested message that protobuf represents a map with."""
     key = Field("key", 1, "optional", "string", None, None)
     value = Field("value", 2, "optional", field.type, None, None)
     return DescriptorProto(

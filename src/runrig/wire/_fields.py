@@ -15,6 +15,8 @@ _PLAIN_TYPES = {str: "string", float: "double", bool: "bool", bytes: "bytes"}
 
 @dataclass(frozen=True)
 class EnumType:
+    """A protobuf enum: its name within its package, and the numbers of its members."""
+
     name: str
     numbers: dict[str, int]
     marker: Enum
@@ -22,6 +24,8 @@ class EnumType:
 
 @dataclass(frozen=True)
 class Field:
+    """One field of a message, in protobuf's terms."""
+
     name: str
     number: int
     label: Literal["required", "optional", "repeated", "map"]
@@ -33,6 +37,7 @@ class Field:
 
 @functools.cache
 def fields_of(message: type[WireMessage]) -> dict[str, Field]:
+    """Return the fields of a message class, by name."""
     hints = typing.get_type_hints(message, include_extras=True)
     return {
         field.name: _field(field.name, hints[field.name], field.required)
@@ -41,7 +46,7 @@ def fields_of(message: type[WireMessage]) -> dict[str, Field]:
 
 
 def enum_type(hint: Any) -> EnumType | None:
-    """The enum that an annotation stands for, if it does."""
+    """Return the enum that an annotation stands for, if it does."""
     if get_origin(hint) is not Annotated:
         return None
     literal, *notes = get_args(hint)

@@ -21,6 +21,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 def encode(content: object) -> bytes:
+    """Return a message, or a dict or list of them, as JSON that is all ASCII."""
     data = _encode(content)
     if not data.isascii():  # Some clients count a record's length in characters.
         data = _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], data.decode()).encode()
@@ -29,13 +30,18 @@ def encode(content: object) -> bytes:
 
 
 def decode(message: Any, data: bytes) -> Any:
-    """Decode a message class, or a `tuple[Class, ...]` of them."""
+    """Decode a message class, or a `tuple[Class, ...]` of them. Raises ValueError.
+
+    JSON that fits the schema exactly is decoded in one step. Only the rest is first normalized.
+    """
     _check_nesting(data)
     try:
         try:
             return _decoder(message).decode(data)
         except msgspec.ValidationError:
-            return msgspec.convert(_tidied(_decode_untyped(data), message), message, strict=False)
+            return msgspec.convert(
+                _normalized(_decode_untyped(data), message), message, strict=False
+            )
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError as error:
@@ -48,6 +54,7 @@ def _decoder(message: Any) -> msgspec.json.Decoder[Any]:
 
 
 def _check_nesting(data: bytes) -> None:
+    """Raise ValueError if JSON is nested too deep, without parsing it."""
     if len(data) <= 2 * MAX_NESTING or data.count(b"{") + data.count(b"[") <= MAX_NESTING:
         return
     structure = data.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -58,17 +65,18 @@ def _check_nesting(data: bytes) -> None:
 
 
 def _surroundings(data: bytes, error: Exception) -> str:
+    """Return a phrase that quotes the bytes around a syntax error, if its offset is known."""
     if not (found := re.search(r"\(byte (\d+)\)", str(error))):
         return ""
     at = int(found[1])
     return f", near {data[max(0, at - 60) : at + 20].decode(errors='replace')!r}"
 
 
-def _tidied(value: Any, message: Any) -> Any:
-    """Allow what Mesos allows: nulls, unknown enum names, and a lone value for a list."""
+def _normalized(value: Any, message: Any) -> Any:
+    """Return JSON without what only Mesos allows: nulls, unknown enum names, a lone list item."""
     if not isinstance(message, type):
         return (
-            [_tidied(item, message.__args__[0]) for item in value]
+            [_normalized(item, message.__args__[0]) for item in value]
             if isinstance(value, list)
             else value
         )
@@ -76,7 +84,7 @@ def _tidied(value: Any, message: Any) -> Any:
         return value
     fields = fields_of(message)
     return {
-        name: _tidied_field(item, fields[name])
+        name: _normalized_field(item, fields[name])
         for name, item in value.items()
         if name in fields and not _is_absent(item, fields[name])
     }
@@ -88,12 +96,12 @@ def _is_absent(value: Any, field: Field) -> bool:
     return value is None
 
 
-def _tidied_field(value: Any, field: Field) -> Any:
+def _normalized_field(value: Any, field: Field) -> Any:
     kind = field.type
 
     def one(item: Any) -> Any:
         return (
-            _tidied(item, kind)
+            _normalized(item, kind)
             if isinstance(kind, type) and issubclass(kind, WireMessage)
             else item
         )

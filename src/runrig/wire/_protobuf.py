@@ -35,7 +35,7 @@ def encode(message: type[WireMessage], content: object) -> bytes:
 
 
 def decode(message: type[WireMessage], data: bytes) -> dict[str, Any]:
-    """The fields in `data` as plain values, not yet checked."""
+    """Return the fields in `data` as plain values, not yet checked."""
     parsed = _runtime_class(message)()
     try:
         parsed.MergeFromString(data)

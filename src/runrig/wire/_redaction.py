@@ -18,6 +18,7 @@ _SECRET_FIELDS: dict[type[WireMessage], str] = {
 
 
 def without_secrets(message: _Message) -> _Message:
+    """Return a message with its secrets, credentials and scripts removed, at any depth."""
     kind = type(message)
     changes: dict[str, Any] = {_SECRET_FIELDS[kind]: None} if kind in _SECRET_FIELDS else {}
     for name in _ways_to_secrets(kind):
@@ -29,7 +30,7 @@ def without_secrets(message: _Message) -> _Message:
 
 @functools.cache
 def _ways_to_secrets(kind: type[WireMessage]) -> tuple[str, ...]:
-    """Found in the schema, so that a new field is covered."""
+    """Return the fields that may lead to a secret. The schema tells, so a new one is covered."""
     return tuple(name for name, inner in _inner(kind).items() if _may_hold_secret(inner))
 
 
@@ -43,5 +44,6 @@ def _may_hold_secret(kind: type[WireMessage]) -> bool:
 
 
 def _inner(kind: type[WireMessage]) -> dict[str, type[WireMessage]]:
+    """Return the fields that are messages themselves, with their classes."""
     fields = fields_of(kind).values()
     return {f.name: f.type for f in fields if isinstance(f.type, type) and f.label != "map"}

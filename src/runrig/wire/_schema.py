@@ -13,7 +13,7 @@ import msgspec
 class WireMessage(
     msgspec.Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True
 ):
-    """Immutable, so that one message can be shared by records, caches and snapshots."""
+    """The base of all messages. They are immutable, so records, caches and snapshots share them."""
 
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31), "int32"]
@@ -25,13 +25,15 @@ UInt64 = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1), "uint64"]
 
 @dataclass(frozen=True)
 class Default:
-    """What an absent field means."""
+    """Marks a field with the value that its absence means."""
 
     value: bool | int | float | str
 
 
 @dataclass(frozen=True)
 class OneOf:
+    """Marks a field as a member of the named `oneof`."""
+
     name: str
 
 
@@ -43,6 +45,7 @@ class Enum:
         self._numbers = numbers
 
     def number(self, members: tuple[str, ...]) -> dict[str, int]:
+        """Return the number of each member."""
         numbered, last = {}, -1
         for member in members:
             numbered[member] = last = self._numbers.get(member, last + 1)

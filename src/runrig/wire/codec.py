@@ -19,6 +19,7 @@ class WireError(ValueError):
 
 
 def encode(message: WireMessage, media_type: MediaType = JSON) -> bytes:
+    """Return a message as bytes of this media type."""
     if media_type == JSON:
         return _json.encode(message)
     from runrig.wire import _protobuf  # Slow to import, and many clusters never need it.
@@ -27,7 +28,10 @@ def encode(message: WireMessage, media_type: MediaType = JSON) -> bytes:
 
 
 def decode(message: type[_Message], data: bytes, media_type: MediaType = JSON) -> _Message:
-    """Unknown fields and unknown members of optional enums are left out, as in Mesos."""
+    """Return the message in `data`, or raise `WireError`.
+
+    Unknown fields and unknown members of optional enums are left out, as in Mesos.
+    """
     try:
         if media_type == JSON:
             decoded: _Message = _json.decode(message, data)

@@ -6,6 +6,7 @@ _LONGEST_HEADER = 21
 
 
 def frame(record: bytes) -> bytes:
+    """Return a record with its length before it."""
     return b"%d\n%b" % (len(record), record)
 
 
@@ -17,7 +18,7 @@ class Reader:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The records that `data` completes."""
+        """Take the next piece of the stream, and return the records that it completes."""
         buffer = self._buffer
         records: list[bytes] = []
         buffer += data

@@ -1,4 +1,4 @@
-"""Which states are final."""
+"""The states of tasks and of operations that are final."""
 
 TERMINAL_TASK_STATES = frozenset(
     {

@@ -25,7 +25,11 @@ AGENT_CAPABILITIES: tuple[mesos.AgentCapabilityType, ...] = (
 
 
 class _Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag=True):
-    pass
+    """The base of all messages. Its tag on the wire is the class's name, unless it gives another.
+
+    Agents and masters of earlier releases meet this one, so tags and field names keep their
+    spelling.
+    """
 
 
 class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -38,7 +42,7 @@ class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Condition(_Message, frozen=True):
-    """All that is now wrong with the agent's machine, in phrases."""
+    """All that is now wrong with the agent's machine, in phrases for people."""
 
     problem: str | None = None  # Why it takes no new task of a job.
     outage: str | None = None  # Why it takes no new task at all, such as a failed health check.
@@ -46,7 +50,10 @@ class Condition(_Message, frozen=True):
 
 
 class Register(_Message, frozen=True):
-    """The first message on a connection. `info.id` is set if the agent has been given one."""
+    """The agent's first message on a connection, with all its state.
+
+    `info.id` is set if the agent has been given one.
+    """
 
     info: mesos.AgentInfo
     ip: str
@@ -77,8 +84,9 @@ class StatusUpdate(_Message, frozen=True):
 
 
 class OperationUpdate(_Message, frozen=True):
-    """An operation's outcome, which is on disk. If it has a `status.uuid`, it is repeated until
-    `AcknowledgeOperation`.
+    """An operation's result, which is on disk.
+
+    If it has a `status.uuid`, it is repeated until `AcknowledgeOperation`.
     """
 
     uuid: bytes
@@ -86,7 +94,7 @@ class OperationUpdate(_Message, frozen=True):
 
 
 class ExecutorExited(_Message, frozen=True):
-    """Sent for executors that frameworks gave, after the updates of their tasks."""
+    """An executor that a framework named has ended. It follows the updates of its tasks."""
 
     framework_id: str
     executor_id: str
@@ -100,7 +108,7 @@ class FrameworkEnded(_Message, frozen=True):
 
 
 class ExecutorMessage(_Message, frozen=True):
-    """Goes either way, between a scheduler and its executor."""
+    """A message between a scheduler and its executor, in either direction."""
 
     framework_id: str
     executor_id: str
@@ -108,6 +116,8 @@ class ExecutorMessage(_Message, frozen=True):
 
 
 class Pong(_Message, frozen=True):
+    """The agent is alive. It answers `Ping`, or is sent unasked to have the lease renewed."""
+
     sent_at: float | None = None  # By the agent's own clock. It asks for `Heard`.
 
 
@@ -127,7 +137,7 @@ class Unregister(_Message, frozen=True):
 
 
 class Registered(_Message, frozen=True):
-    """The agent now repeats every unacknowledged update."""
+    """The master has admitted the agent, which now repeats every unacknowledged update."""
 
     agent_id: str
     master: mesos.MasterInfo
@@ -148,15 +158,15 @@ class Shutdown(_Message, frozen=True):
 
 
 class Ping(_Message, frozen=True):
-    pass
+    """Asks the agent for a `Pong`."""
 
 
 class Launch(_Message, frozen=True):
-    """Validated tasks. A task's `executor`, if any, has its `framework_id`.
+    """Run these validated tasks. A task's `executor`, if any, has its `framework_id`.
 
-    The master counts an executor's resources from the launch that names it in `new_executors`
-    until `ExecutorExited`. If a task needs an executor that is neither named there nor running,
-    the two crossed, and the agent drops the task.
+    The master counts an executor's resources from the launch that names it in `new_executors` until
+    `ExecutorExited`. If a task needs an executor that is neither named there nor running, the two
+    crossed, and the agent drops the task.
     """
 
     framework: mesos.FrameworkInfo
@@ -165,7 +175,7 @@ class Launch(_Message, frozen=True):
 
 
 class LaunchGroup(_Message, frozen=True):
-    """As `Launch`, for tasks that start together. Each has this `executor`, and one `gang_id`."""
+    """Run tasks that start together. Each has this `executor`, and all have one `gang_id`."""
 
     framework: mesos.FrameworkInfo
     executor: mesos.ExecutorInfo
@@ -174,6 +184,8 @@ class LaunchGroup(_Message, frozen=True):
 
 
 class Kill(_Message, frozen=True):
+    """Kill a task, under this policy or else its own."""
+
     framework_id: str
     task_id: str
     kill_policy: mesos.KillPolicy | None = None
@@ -205,6 +217,8 @@ class Preempt(_Message, frozen=True):
 
 
 class Acknowledge(_Message, frozen=True):
+    """The framework has had a task's status, so the agent sends the next."""
+
     framework_id: str
     task_id: str
     uuid: bytes
@@ -212,27 +226,30 @@ class Acknowledge(_Message, frozen=True):
 
 
 class ShutdownExecutor(_Message, frozen=True):
+    """End an executor and its tasks."""
+
     framework_id: str
     executor_id: str
 
 
 class ShutdownFramework(_Message, frozen=True):
-    """End its tasks and executors. None of its updates will be acknowledged or is needed."""
+    """End a framework's tasks and executors. None of its updates is needed any more."""
 
     framework_id: str
 
 
 class UpdateFramework(_Message, frozen=True):
-    """It has changed or subscribed again, so the agent repeats its unacknowledged updates."""
+    """A framework has changed or subscribed again, so its unacknowledged updates are repeated."""
 
     framework: mesos.FrameworkInfo
 
 
 class ApplyOperation(_Message, frozen=True):
-    """The agent makes it durable before it obeys any later message, then sends `OperationUpdate`.
+    """Reserve, create, destroy or resize. The agent answers with `OperationUpdate`.
 
-    The update has a `status.uuid` only if `operation.id` asks for feedback. Except for a resize,
-    the master has already assumed success, so if it fails the agent registers again.
+    It makes the operation durable before any later launch. The update has a `status.uuid` only if
+    `operation.id` asks for feedback. Except for a resize, the master has already assumed success,
+    so if it fails the agent registers again.
     """
 
     uuid: bytes
@@ -241,6 +258,8 @@ class ApplyOperation(_Message, frozen=True):
 
 
 class AcknowledgeOperation(_Message, frozen=True):
+    """An operation's update has arrived, and need not be repeated."""
+
     uuid: bytes  # The operation's, not its status's.
 
 
@@ -251,7 +270,7 @@ class Drain(_Message, frozen=True):
 
 
 class Reactivate(_Message, frozen=True):
-    """The drain is over. So it is too when `Registered` arrives."""
+    """End the drain. `Registered` ends it too."""
 
 
 class OpenChannel(_Message, frozen=True):
@@ -263,18 +282,22 @@ class OpenChannel(_Message, frozen=True):
 
 
 class ChannelData(_Message, frozen=True):
+    """Bytes of a tunnelled connection, in either direction."""
+
     number: int
     data: bytes
 
 
 class ChannelCredit(_Message, frozen=True):
-    """So many bytes have been taken, and as many more may be sent."""
+    """The receiver has taken `size` bytes of a channel, so as many more may be sent."""
 
     number: int
     size: int
 
 
 class CloseChannel(_Message, frozen=True):
+    """End a tunnelled connection, from either side."""
+
     number: int
 
 
