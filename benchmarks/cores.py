@@ -87,7 +87,7 @@ class Drive:
                 self.timed(Master.commit_done, commit, None)
             for link, orders in outbox.orders.items():
                 for order in orders:
-                    for task in order.tasks if isinstance(order, messages.Launch) else ():
+                    for task in order.tasks if isinstance(order, messages.LaunchTasks) else ():
                         self.running.append(placed := (link, order.framework.id.value, task))
                         self.report(*placed, "TASK_RUNNING")
             outbox.deliver()

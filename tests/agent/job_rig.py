@@ -60,7 +60,7 @@ class JobRig(DurableRig):
         self.now = end
 
     def starting(self, **fields):
-        self.tell(messages.Launch(self.framework, (job_task(**fields),)))
+        self.tell(messages.LaunchTasks(self.framework, (job_task(**fields),)))
         (self.order,) = self.take(effects.StartProcess)
         self.container = self.order.container_id
         return self
@@ -92,7 +92,7 @@ class JobRig(DurableRig):
         return again
 
     def hear(self, masters=LONE, age=0):
-        self.tell(messages.Heard(self.now - age, LEASE_SECONDS, masters))
+        self.tell(messages.LeaseRenewal(self.now - age, LEASE_SECONDS, masters))
 
     def notices(self):
         return [effect.number for effect in self.take(effects.NotifyProcesses)]

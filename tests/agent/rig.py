@@ -130,7 +130,7 @@ class Rig:
 
     def launch(self, *tasks, new_executors=()):
         """Return the container that this starts, if any."""
-        self.feed(messages.Launch(self.framework, tasks, new_executors))
+        self.feed(messages.LaunchTasks(self.framework, tasks, new_executors))
         return next((start.container_id for start in self.take(effects.StartProcess)), None)
 
     def run(self, task_id, **fields):

@@ -290,8 +290,8 @@ def test_a_fetch_that_failed_for_the_clusters_reasons_is_dropped():
 
 def test_a_problem_drops_only_the_tasks_of_jobs():
     rig = JobRig()
-    rig.tell(events.ConditionChanged(messages.Condition("its disk is full")))
-    rig.tell(messages.Launch(rig.framework, (job_task(), task_info("other"))))
+    rig.tell(events.ConditionChanged(messages.AgentCondition("its disk is full")))
+    rig.tell(messages.LaunchTasks(rig.framework, (job_task(), task_info("other"))))
     (dropped,) = [status for status in rig.seen if status.job_end]
     assert (dropped.state, dropped.message) == ("TASK_DROPPED", "its disk is full")
     assert dropped.job_end.output == NO_SANDBOX
@@ -300,16 +300,16 @@ def test_a_problem_drops_only_the_tasks_of_jobs():
 
 def test_a_condition_is_told_only_to_a_master_that_can_decode_it():
     rig = JobRig()
-    rig.tell(events.ConditionChanged(messages.Condition("its disk is full")))
-    assert not rig.take(messages.Condition)
+    rig.tell(events.ConditionChanged(messages.AgentCondition("its disk is full")))
+    assert not rig.take(messages.AgentCondition)
     rig.hear()
-    assert rig.take(messages.Condition) == [messages.Condition("its disk is full")]
+    assert rig.take(messages.AgentCondition) == [messages.AgentCondition("its disk is full")]
     register = rig.connect()
     assert (register.runs_jobs, register.condition.problem) == (True, "its disk is full")
-    rig.tell(events.ConditionChanged(messages.Condition()))
-    assert not rig.take(messages.Condition)
+    rig.tell(events.ConditionChanged(messages.AgentCondition()))
+    assert not rig.take(messages.AgentCondition)
     rig.hear()
-    assert rig.take(messages.Condition) == [messages.Condition(None)]
+    assert rig.take(messages.AgentCondition) == [messages.AgentCondition(None)]
 
 
 def test_another_frameworks_task_keeps_mesoss_rules():
@@ -334,5 +334,5 @@ def test_an_agent_that_is_ending_its_tasks_first_asks_for_no_more():
     rig.hear()
     rig.started(job_task())
     rig.tell(events.Stop())
-    rig.tell(events.ConditionChanged(messages.Condition()))
-    assert rig.take(messages.Condition) == [messages.Condition(outage="it is stopping")]
+    rig.tell(events.ConditionChanged(messages.AgentCondition()))
+    assert rig.take(messages.AgentCondition) == [messages.AgentCondition(outage="it is stopping")]

@@ -105,7 +105,7 @@ def test_priorities_and_gangs_are_told_to_the_next_master():
     rig = Rig()
     for name, fields in {"plain": {}, "low": {"priority": -1}, "member": {"gang_id": "g"}}.items():
         rig.run(name, **fields)
-    assert rig.connect().standings == (
+    assert rig.connect().task_priorities == (
         messages.TaskPriority(FRAMEWORK_ID, "low", priority=-1),
         messages.TaskPriority(FRAMEWORK_ID, "member", gang_id="g"),
     )

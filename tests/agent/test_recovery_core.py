@@ -35,7 +35,7 @@ class DurableRig(Rig):
         return self.settle()
 
     def started(self, *tasks, **options):
-        self.feed(messages.Launch(self.framework, tasks, **options))
+        self.feed(messages.LaunchTasks(self.framework, tasks, **options))
         self.commit()
         (start,) = self.take(effects.StartProcess)
         self.feed(events.ProcessStarted(start.container_id, 100))
@@ -60,7 +60,7 @@ def group(rig, *names, is_new=True):
 
 def test_nothing_is_started_or_said_before_the_launch_is_on_disk():
     rig = DurableRig()
-    rig.feed(messages.Launch(rig.framework, (task_info("t"),)))
+    rig.feed(messages.LaunchTasks(rig.framework, (task_info("t"),)))
     assert [type(effect) for effect in rig.effects] == [effects.Commit]
     rig.commit()
     assert [type(effect) for effect in rig.effects] == [effects.StartProcess, messages.StatusUpdate]
@@ -68,7 +68,7 @@ def test_nothing_is_started_or_said_before_the_launch_is_on_disk():
 
 def test_a_burst_of_short_tasks_shares_a_few_commits_and_leaves_no_record():
     rig, commits = DurableRig(), 0
-    rig.feed(*(messages.Launch(rig.framework, (task_info(f"t{n}"),)) for n in range(100)))
+    rig.feed(*(messages.LaunchTasks(rig.framework, (task_info(f"t{n}"),)) for n in range(100)))
     while done := rig.commit():
         commits += done
         for start in rig.take(effects.StartProcess):
@@ -92,7 +92,7 @@ def test_a_framework_that_does_not_checkpoint_costs_no_commit():
 
 def test_a_task_that_the_supervisor_never_had_is_gone_and_is_not_started():
     rig = DurableRig()
-    rig.feed(messages.Launch(rig.framework, (task_info("t"),)))
+    rig.feed(messages.LaunchTasks(rig.framework, (task_info("t"),)))
     rig.commit()
     heir = rig.restarted()
     last = heir.settle()[-1]
@@ -154,7 +154,7 @@ def test_the_agent_registers_only_once_its_orphans_have_ended():
 def test_a_full_disk_fails_a_launch_with_its_cause_and_only_delays_an_end():
     rig = DurableRig()
     name = rig.started(task_info("old"))
-    rig.feed(messages.Launch(rig.framework, (task_info("new"),)))
+    rig.feed(messages.LaunchTasks(rig.framework, (task_info("new"),)))
     rig.commit(FULL)
     last = rig.statuses()[-1]
     assert (last.state, last.message) == ("TASK_FAILED", f"Cannot record the launch: {FULL}")
@@ -261,7 +261,7 @@ class Crashes:
             owner = rig.core.frameworks.get(FRAMEWORK_ID)
             rig.feed(group(rig, name, f"{name}b", is_new=not (owner and owner.executors)))
         else:
-            rig.feed(messages.Launch(rig.framework, (task_info(name),)))
+            rig.feed(messages.LaunchTasks(rig.framework, (task_info(name),)))
 
     def kill(self):
         if self.statuses:

@@ -221,7 +221,7 @@ class Rig:
     def launched(self, job=None):
         """Every TaskInfo that an agent has been given."""
         orders = (order for agent in self.world.agents for order in agent.obeyed)
-        infos = (info for o in orders if isinstance(o, messages.Launch) for info in o.tasks)
+        infos = (info for o in orders if isinstance(o, messages.LaunchTasks) for info in o.tasks)
         return [info for info in infos if job is None or info.task_id.value.startswith(f"{job}.")]
 
     def end(self, task_id, state, settle=True, **fields):

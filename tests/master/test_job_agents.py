@@ -30,15 +30,15 @@ def shown_problems(world):
 
 
 def report(agent, problem):
-    agent.send(messages.Condition(problem))
+    agent.send(messages.AgentCondition(problem))
     agent.world.settle()
 
 
 @pytest.mark.parametrize(
     ("register", "problem"),
     [
-        ({"condition": messages.Condition(FULL)}, FULL),
-        ({"condition": messages.Condition("x" * 10_000)}, "x" * 500),
+        ({"condition": messages.AgentCondition(FULL)}, FULL),
+        ({"condition": messages.AgentCondition("x" * 10_000)}, "x" * 500),
         ({"runs_jobs": False}, NOT_UPGRADED.problem),
     ],
     ids=["full", "long", "old"],
@@ -171,7 +171,7 @@ def test_what_an_agent_may_claim_is_bounded():
 def test_a_failed_health_check_keeps_every_framework_away_until_it_passes():
     world = World()
     agent, framework = world.agent(), world.framework("a")
-    agent.send(messages.Condition(outage="its health check failed: no /home"))
+    agent.send(messages.AgentCondition(outage="its health check failed: no /home"))
     world.settle()
     assert (framework.held(), shown_problems(world)) == ([], ["its health check failed: no /home"])
     report(agent, None)
@@ -184,7 +184,7 @@ def test_a_failed_gpu_is_kept_from_offers_also_if_a_task_held_it_and_returns():
     framework = world.framework("a", capabilities=["GPU_RESOURCES"])
     task = framework.task(framework.held()[0], scalars(cpus=1, mem=64, gpus=2))
     framework.answer(framework.held(), launch(task))
-    failed = messages.Condition(failed_gpus=("GPU 1: Xid 79",))
+    failed = messages.AgentCondition(failed_gpus=("GPU 1: Xid 79",))
     agent.send(failed)
     agent.finish(*agent.running(), "TASK_FAILED")
     world.advance(2)

@@ -49,7 +49,7 @@ def test_the_queue_launches_a_task_of_a_job_and_no_reader_sees_its_script():
     world = World()
     agent = world.agent()
     assert attempt(world.queue("a"), job=JOB).state == "TASK_RUNNING"
-    ((info,),) = [order.tasks for order in agent.obeyed if isinstance(order, messages.Launch)]
+    ((info,),) = [order.tasks for order in agent.obeyed if isinstance(order, messages.LaunchTasks)]
     assert plain(info.job) == JOB
     assert without_secrets(info).job == mesos.JobInfo(JOB["key"])
     assert JOB["script"] not in str(list(map(plain, world.view.all_task_lists()["tasks"])))

@@ -12,7 +12,7 @@ PROMISED = 15
 
 
 def leases(agent):
-    return [order for order in agent.obeyed if isinstance(order, messages.Heard)]
+    return [order for order in agent.obeyed if isinstance(order, messages.LeaseRenewal)]
 
 
 def speak_once(agent):
@@ -34,7 +34,7 @@ def test_a_lease_follows_registered_and_answers_each_pong():
     world.master.set_masters(masters := ("one:5050", "two:5050"))
     agent, began = world.agent(), world.cluster.now
     assert isinstance(agent.obeyed[0], messages.Registered)
-    assert agent.obeyed[1] == messages.Heard(began, PROMISED + 2, masters)
+    assert agent.obeyed[1] == messages.LeaseRenewal(began, PROMISED + 2, masters)
     world.advance(11)
     assert [round(heard.sent_at - began) for heard in leases(agent)] == [0, 5, 10]
 
@@ -85,9 +85,9 @@ def test_none_is_granted_while_the_agents_removal_waits_for_the_disk(failure):
     assert world.owners.context.outbox.commits
     world.disk_failure = failure
     speak_once(agent)
-    assert not any(isinstance(order, messages.Heard) for order in agent.inbox)
+    assert not any(isinstance(order, messages.LeaseRenewal) for order in agent.inbox)
     speak_once(agent)
-    assert any(isinstance(order, messages.Heard) for order in agent.inbox) == bool(failure)
+    assert any(isinstance(order, messages.LeaseRenewal) for order in agent.inbox) == bool(failure)
 
 
 def take_address(world, old):

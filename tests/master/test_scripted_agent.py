@@ -62,7 +62,7 @@ def joined(new_cluster):
 def test_a_pong_gets_the_lease(joined):
     _, agent = joined
     agent.send(messages.Pong(12.5))
-    heard = agent.next(messages.Heard)
+    heard = agent.next(messages.LeaseRenewal)
     assert (heard.sent_at, heard.lease_seconds) == (12.5, 302)
 
 
@@ -72,11 +72,11 @@ def test_a_problem_is_shown_until_it_clears(joined):
     def problem():
         return cluster.master.ok("GET_AGENTS")["agents"][0].get("problem")
 
-    agent.send(messages.Condition(FULL))
+    agent.send(messages.AgentCondition(FULL))
     settles(problem, FULL)
     assert f"scripted takes no new job: {FULL}\n" in Shell(cluster).ok("status")
     assert cluster.master.get("/ui/api/agent", agent=agent.id)["problem"] == FULL
-    agent.send(messages.Condition())
+    agent.send(messages.AgentCondition())
     settles(problem, None)
 
 

@@ -273,11 +273,11 @@ class ModelAgent:
                     self.send(messages.OperationUpdate(uuid, operation.latest_status))
             case messages.Ping():
                 self.send(messages.Pong(self._sent_at()))
-            case messages.Launch():
+            case messages.LaunchTasks():
                 self._launch(order)
             case messages.LaunchGroup(framework, executor, tasks, is_new):
                 new = (executor.executor_id.value,) if is_new else ()
-                self._launch(messages.Launch(framework, tasks, new))
+                self._launch(messages.LaunchTasks(framework, tasks, new))
             case messages.Kill(framework_id=framework_id, task_id=task_id):
                 if (framework_id, task_id) in self.running() and not self.ignores_kills:
                     self.finish((framework_id, task_id), "TASK_KILLED")

@@ -73,7 +73,7 @@ def never_renew_unheard(patch):
 def resume_unasked(patch):
     def resume(agent, event, real=Agent._on_event):
         real(agent, event)
-        if isinstance(event, messages.Heard):
+        if isinstance(event, messages.LeaseRenewal):
             for container_id in agent.containers:
                 agent.context.emit(ResumeProcess(container_id))
 

@@ -44,7 +44,7 @@ from runrig._internal.net.http_server.guard import Access
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.net.link.leader_watcher import LeaderWatcher
-from runrig._internal.net.link.messages import Condition
+from runrig._internal.net.link.messages import AgentCondition
 from runrig._internal.resources import ResourceKind, from_wire, to_wire
 from runrig._internal.server.api.files import FileLocation
 from runrig._internal.server.api.prometheus import store_families
@@ -176,7 +176,7 @@ def _report_condition(
 
     def report() -> None:
         outage = health_check.failure if health_check else None
-        condition = Condition(guard.problem, outage, pipeline.failed_gpus)
+        condition = AgentCondition(guard.problem, outage, pipeline.failed_gpus)
         shell.feed(events.ConditionChanged(condition))
 
     guard.on_problem = lambda _: report()

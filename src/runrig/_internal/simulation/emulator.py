@@ -222,7 +222,9 @@ class _Agent:
             frameworks=tuple(self._frameworks.values()),
             tasks=tuple([task.record() for task in self._tasks.values()]),
             operations=tuple(self._feedback.unacknowledged.values()),
-            standings=task_priorities((key[0], task.info) for key, task in self._tasks.items()),
+            task_priorities=task_priorities(
+                (key[0], task.info) for key, task in self._tasks.items()
+            ),
             runs_jobs=True,
             sent_at=time.monotonic(),
         )
@@ -236,7 +238,7 @@ class _Agent:
         timers.now = time.monotonic()
         if type(message) is messages.Acknowledge:
             self._acknowledge(message)
-        elif type(message) is messages.Launch:
+        elif type(message) is messages.LaunchTasks:
             self._launch(message)
         else:
             self._handle(message)
@@ -248,7 +250,7 @@ class _Agent:
                 self._on_registered(agent_id)
             case messages.LaunchGroup(framework, executor, tasks, is_new):
                 new_executors = (executor.executor_id.value,) if is_new else ()
-                self._launch(messages.Launch(framework, tasks, new_executors))
+                self._launch(messages.LaunchTasks(framework, tasks, new_executors))
             case messages.Kill(framework_id, task_id):
                 if task := self._tasks.get((framework_id, task_id)):
                     task.end(KILLED)
@@ -293,7 +295,7 @@ class _Agent:
             task.updates.repeat()
         self._feedback.repeat()
 
-    def _launch(self, launch: messages.Launch) -> None:
+    def _launch(self, launch: messages.LaunchTasks) -> None:
         framework = launch.framework
         assert framework.id
         self._frameworks[framework.id.value] = framework

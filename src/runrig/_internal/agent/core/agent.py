@@ -35,7 +35,7 @@ from runrig.wire.executor import Call
 
 MAX_COMPLETED_FRAMEWORKS = 50
 MAX_WAITING_MESSAGES = 100_000
-_LAUNCHES = (messages.Launch, messages.LaunchGroup)
+_LAUNCHES = (messages.LaunchTasks, messages.LaunchGroup)
 
 _log = Logger(__name__)
 
@@ -57,7 +57,7 @@ class Agent:
         self._waiting: deque[messages.ToAgent] = deque()  # Behind an operation.
         self._must_register = False
         self._sent_condition = self.context.condition
-        self._master_runs_jobs = False  # An older one cannot decode `Condition`.
+        self._master_runs_jobs = False  # An older one cannot decode `AgentCondition`.
         self._stop_reason: str | None = None
         self._must_unregister = self._stopped = self._leaves_checkpointed = False
         self._operator_containers = OperatorContainers(self.context, self.containers)
@@ -145,7 +145,7 @@ class Agent:
                 if self._stop_reason is None:
                     self.context.condition = condition
                     self._send_condition()
-            case messages.Heard():  # It waits behind no operation.
+            case messages.LeaseRenewal():  # It waits behind no operation.
                 self.lease.on_renewal(event)
                 self._master_runs_jobs = True
                 self._send_condition()
@@ -206,7 +206,7 @@ class Agent:
             case messages.Acknowledge(framework_id, task_id, uuid, resume):
                 if framework := self.frameworks.get(framework_id):
                     framework.acknowledge(task_id, uuid, resume and self.lease.is_valid)
-            case messages.Launch() | messages.LaunchGroup():
+            case messages.LaunchTasks() | messages.LaunchGroup():
                 self._launch(message)
             case messages.Kill():
                 self._kill(message)
@@ -259,7 +259,9 @@ class Agent:
             executors=tuple(e.info for f in frameworks for e in f.named_executors.values()),
             tasks=tuple(task.record() for task in self._tasks()),
             operations=tuple(self.operations.updates.unacknowledged.values()),
-            standings=task_priorities((task.framework.id, task.info) for task in self._tasks()),
+            task_priorities=task_priorities(
+                (task.framework.id, task.info) for task in self._tasks()
+            ),
             runs_jobs=True,
             former_ids=self.context.settings.former_ids,
             condition=self.context.condition,
@@ -320,7 +322,7 @@ class Agent:
         held = (kind for container in self.running.values() for kind in container.volumes)
         return any((kind.role, kind.volume_id) == (volume.role, volume.volume_id) for kind in held)
 
-    def _launch(self, launch: messages.Launch | messages.LaunchGroup) -> None:
+    def _launch(self, launch: messages.LaunchTasks | messages.LaunchGroup) -> None:
         framework = self._framework(launch.framework)
         framework.update(launch.framework)
         if framework.shutting_down:

@@ -53,7 +53,7 @@ class Context:
         self.effects: list[Effect] = []
         self.counts: Counter[str] = Counter()
         self.registered = self.stopping = False
-        self.condition = messages.Condition()
+        self.condition = messages.AgentCondition()
         # From `Register` to `Registered`, the messages that `send_reliably` holds back.
         self.held_back: list[messages.ToMaster] | None = None
         self.checkpoints = Checkpoints(self.timers, self.commit)

@@ -82,7 +82,7 @@ class ProcessPaused:
 class ConditionChanged:
     """What is wrong with the agent's machine has changed."""
 
-    condition: messages.Condition
+    condition: messages.AgentCondition
 
 
 ProcessReport = ProcessStarted | ProcessNotStarted | ProcessEnded

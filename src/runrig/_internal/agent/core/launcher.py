@@ -14,7 +14,7 @@ from runrig._internal.agent.core.volumes import placement_problem, volumes_in
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 
-AnyLaunch = messages.Launch | messages.LaunchGroup
+AnyLaunch = messages.LaunchTasks | messages.LaunchGroup
 DropCause = tuple[mesos.TaskStatusReason, str]
 
 
@@ -35,7 +35,7 @@ def launch_tasks(framework: Framework, launch: AnyLaunch, drop_cause: DropCause 
 
 def unstarted_executors(framework: Framework, launch: AnyLaunch) -> set[str]:
     """Return the ids of the executors that a launch is to start."""
-    if isinstance(launch, messages.Launch):
+    if isinstance(launch, messages.LaunchTasks):
         new = set(launch.new_executors)
     else:
         new = {launch.executor.executor_id.value} if launch.is_new_executor else set()

@@ -42,7 +42,7 @@ class Lease:
         if self._terms:
             self._context.timers.after(0, self._seek_renewal)
 
-    def on_renewal(self, renewal: messages.Heard) -> None:
+    def on_renewal(self, renewal: messages.LeaseRenewal) -> None:
         """Take the leader's renewal, and any new terms."""
         terms = LeaseTerms(renewal.lease_seconds, tuple(sorted(renewal.masters)))
         if terms != self._terms:

@@ -41,7 +41,7 @@ class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     gang_id: str | None = None
 
 
-class Condition(_Message, frozen=True):
+class AgentCondition(_Message, frozen=True, tag="Condition"):
     """All that is now wrong with the agent's machine, in phrases for people."""
 
     problem: str | None = None  # Why it takes no new task of a job.
@@ -63,11 +63,12 @@ class Register(_Message, frozen=True):
     # Each task until its last update is acknowledged. `state` is the latest that the agent knows.
     tasks: tuple[mesos.Task, ...] = ()
     operations: tuple[mesos.Operation, ...] = ()  # Those whose outcome is not yet acknowledged.
-    standings: tuple[TaskPriority, ...] = ()  # Of the tasks that have a priority or a gang_id.
-    runs_jobs: bool = False  # It knows `TaskInfo.job`, `Heard` and the fields below.
+    # Of the tasks that have a priority or a gang_id.
+    task_priorities: tuple[TaskPriority, ...] = msgspec.field(name="standings", default=())
+    runs_jobs: bool = False  # It knows `TaskInfo.job`, `LeaseRenewal` and the fields below.
     former_ids: tuple[str, ...] = ()  # Earlier agents of its work directory, whose output it has.
     is_copy: bool = False  # Its work directory began as a copy, so `former_ids` may be alive.
-    condition: Condition = Condition()
+    condition: AgentCondition = AgentCondition()
     instance: str | None = None  # Tells its work directory from a copy, until its machine reboots.
     sent_at: float | None = None  # As in `Pong`.
 
@@ -118,10 +119,10 @@ class ExecutorMessage(_Message, frozen=True):
 class Pong(_Message, frozen=True):
     """The agent is alive. It answers `Ping`, or is sent unasked to have the lease renewed."""
 
-    sent_at: float | None = None  # By the agent's own clock. It asks for `Heard`.
+    sent_at: float | None = None  # By the agent's own clock. It asks for `LeaseRenewal`.
 
 
-class Heard(_Message, frozen=True):
+class LeaseRenewal(_Message, frozen=True, tag="Heard"):
     """Answers a `Register` or `Pong` that has a `sent_at`, and renews the agent's lease.
 
     The master will not take the agent for unreachable until `lease_seconds` after `sent_at`.
@@ -161,7 +162,7 @@ class Ping(_Message, frozen=True):
     """Asks the agent for a `Pong`."""
 
 
-class Launch(_Message, frozen=True):
+class LaunchTasks(_Message, frozen=True, tag="Launch"):
     """Run these validated tasks. A task's `executor`, if any, has its `framework_id`.
 
     The master counts an executor's resources from the launch that names it in `new_executors` until
@@ -310,7 +311,7 @@ ToMaster = (
     | FrameworkEnded
     | ExecutorMessage
     | Pong
-    | Condition
+    | AgentCondition
     | Unregister
     | ChannelTraffic
 )
@@ -319,8 +320,8 @@ ToAgent = (
     | Refused
     | Shutdown
     | Ping
-    | Heard
-    | Launch
+    | LeaseRenewal
+    | LaunchTasks
     | LaunchGroup
     | Kill
     | Notice

@@ -112,7 +112,7 @@ class _AgentProcess:
         machine = self._machine
         stories = machine.promises.tasks
         match message:
-            case messages.Launch(tasks=tasks) | messages.LaunchGroup(tasks=tasks):
+            case messages.LaunchTasks(tasks=tasks) | messages.LaunchGroup(tasks=tasks):
                 for task in tasks:
                     self._note_launch(task, isinstance(message, messages.LaunchGroup))
             case messages.Kill(task_id=name) | messages.Preempt(task_id=name):

@@ -39,14 +39,17 @@ class Conditions:
         self._operations = operations
         self._with_failed_gpus: dict[Agent, None] = {}  # Those whose total has yet to show it.
 
-    def report(self, agent: Agent, condition: messages.Condition) -> None:
+    def report(self, agent: Agent, condition: messages.AgentCondition) -> None:
         """Record the agent's condition. The caller must then update its openness."""
         problem, outage = (
             text[:_MOST_CHARACTERS] if text else None
             for text in (condition.problem, condition.outage)
         )
         failed_gpus = tuple(text[:_MOST_CHARACTERS] for text in condition.failed_gpus[:_MOST_GPUS])
-        earlier, agent.condition = agent.problem, messages.Condition(problem, outage, failed_gpus)
+        earlier, agent.condition = (
+            agent.problem,
+            messages.AgentCondition(problem, outage, failed_gpus),
+        )
         self._context.outbox.changes.agents[agent.id] = None
         if failed_gpus or agent.failed_gpus_held:
             self._with_failed_gpus[agent] = None

@@ -99,7 +99,7 @@ class AgentLinks:
                 self._tasks.receive_update(agent, message)
             case messages.Pong():
                 self._liveness.renew_lease(agent, message.sent_at)
-            case messages.Condition():
+            case messages.AgentCondition():
                 self._conditions.report(agent, message)
                 self._offers.update_openness(agent)
             case messages.OperationUpdate():

@@ -63,11 +63,13 @@ class Liveness:
         """Send the agent a lease that runs from `sent_at`, by its own clock.
 
         Call only when `missed_pings` has just been reset, since that is what keeps the promise. An
-        agent of an earlier release gives no `sent_at`, and could not decode `Heard`.
+        agent of an earlier release gives no `sent_at`, and could not decode `LeaseRenewal`.
         """
         if sent_at is not None and not agent.pending_removals:
             agent.has_lease = True
-            heard = messages.Heard(sent_at, self._context.settings.lease_seconds, self.masters)
+            heard = messages.LeaseRenewal(
+                sent_at, self._context.settings.lease_seconds, self.masters
+            )
             self._context.order(agent, heard)
 
     def _give_up_on_tasks(self, agent: Agent) -> None:

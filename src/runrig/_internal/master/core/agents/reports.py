@@ -70,7 +70,7 @@ def read_report(register: messages.Register) -> AgentReport:
             if e.framework_id
         },
         {operation.uuid.value: operation for operation in register.operations},
-        {(s.framework_id, s.task_id): s for s in register.standings},
+        {(s.framework_id, s.task_id): s for s in register.task_priorities},
     )
     left = total
     for (framework_id, name), (_, role, resources) in (

@@ -115,10 +115,10 @@ class Agent:
     is_backed_up: bool = False  # Much that was sent on its link has not left yet.
     heard_at: float = 0.0
     missed_pings: int = 0  # Those sent since its last message.
-    has_lease: bool = False  # It has been sent `Heard`, and may run jobs unheard for a while.
+    has_lease: bool = False  # It has had a `LeaseRenewal`, and may run jobs unheard for a while.
     pending_removals: int = 0  # Those on their way to the disk.
 
-    condition: messages.Condition = field(default_factory=messages.Condition)
+    condition: messages.AgentCondition = field(default_factory=messages.AgentCondition)
     failed_gpus_held: Resources = NOTHING  # Taken out of its total, in place of the failed GPUs.
     unavailability: mesos.Unavailability | None = None  # Its machine's maintenance window.
 

@@ -57,7 +57,9 @@ class Launcher:
             except Refusal as refusal:
                 self._tasks.refuse(framework, [info], "TASK_ERROR", reason, str(refusal))
         if admitted:
-            order = messages.Launch(framework.info, tuple(admitted), tuple(self._new_executors))
+            order = messages.LaunchTasks(
+                framework.info, tuple(admitted), tuple(self._new_executors)
+            )
             self._context.order(self._agent, order)
 
     def launch_group(self, group: mesos.Offer.Operation.LaunchGroup) -> None:
