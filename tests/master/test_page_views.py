@@ -17,15 +17,17 @@ from runrig._internal.master.page import (
     static,
     tasks,
 )
-from runrig._internal.master.page.history import History
-from runrig._internal.master.page.reading import ROWS, Reading
-from runrig._internal.master.page.shared import Shared
+from runrig._internal.master.page.cache import CostBasedCache
+from runrig._internal.master.page.history import ChartHistory
+from runrig._internal.master.page.query import ROWS, PageQuery
 from runrig._internal.net.http_server.messages import Request
 from tests.master.world import World, want
 
 
 def read(world, view, caller=ANYONE, **query):
-    return json.loads(msgspec.json.encode(asyncio.run(view(Reading(world.cluster, caller, query)))))
+    return json.loads(
+        msgspec.json.encode(asyncio.run(view(PageQuery(world.cluster, caller, query))))
+    )
 
 
 def holding(world, role, cpus, **info):
@@ -71,7 +73,7 @@ def test_a_reader_learns_nothing_of_what_the_acls_hide():
     world.quota("open", {"cpus": 3})
     hidden = holding(world, "secret", 4, user="mallory", name="secret-plans")
     shown = world.framework("open", user="alice", capabilities=["DEMAND_DRIVEN"])
-    history = History()
+    history = ChartHistory()
     history.record(world.cluster)
     shown.request(want())
     world.advance(7)
@@ -87,11 +89,11 @@ def test_a_reader_learns_nothing_of_what_the_acls_hide():
 
     def everything(caller):
         views = (overview.view, roles.listing, preemption.view, frameworks.listing)
-        views += (agents.Agents().listing, agents.one, tasks.of_agent)
+        views += (agents.AgentListing().listing, agents.one, tasks.of_agent)
         views += (frameworks.one, frameworks.why, tasks.of_framework)
         seen = [read(world, view, caller, agent=agent.id, framework=shown.id) for view in views]
-        reading = Reading(world.cluster, caller, {})
-        return json.dumps([*seen, history.charts(world.cluster, "15m", reading.view.role)])
+        query = PageQuery(world.cluster, caller, {})
+        return json.dumps([*seen, history.charts(world.cluster, "15m", query.view.role)])
 
     secrets = ["secret", hidden.id, *(f'"{task}"' for task in hidden.tasks)]
     assert [word for word in secrets if word in everything(ANYONE)] == secrets
@@ -132,7 +134,7 @@ def test_the_map_stays_small_and_keeps_a_lost_agent_in_sight():
     holding(world, "a", 2)
     machines[-1].crash()
     world.advance(600)
-    seen = read(world, agents.Agents().listing)
+    seen = read(world, agents.AgentListing().listing)
     assert (seen["per_cell"], len(seen["cells"])) == (2, 251)
     assert seen["states"] == {"active": 500, "unreachable": 1}
     assert [row["host"] for row in seen["rows"]] == [m.info.hostname for m in machines[:ROWS]]
@@ -142,7 +144,7 @@ def test_the_map_stays_small_and_keeps_a_lost_agent_in_sight():
 
 
 def test_history_is_bounded_and_longer_spans_hold_means():
-    world, history = World(), History()
+    world, history = World(), ChartHistory()
     world.agent()
     for sample in range(240):
         if sample == 12:
@@ -156,7 +158,7 @@ def test_history_is_bounded_and_longer_spans_hold_means():
 
 def test_readers_share_one_answer_and_one_who_leaves_spoils_nothing():
     async def scene():
-        shared, made, gate = Shared(), [], asyncio.Event()
+        shared, made, gate = CostBasedCache(), [], asyncio.Event()
 
         async def make():
             made.append(await gate.wait())

@@ -1,15 +1,12 @@
 """Which metrics the master has, on its core."""
 
-from types import SimpleNamespace
-
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.master.api import metrics, prometheus
 from tests.master.world import World, want
 
 
 def samples(world):
-    runtime = SimpleNamespace(enter=lambda: world.master, offer_latency=Histogram())
-    families = prometheus.families(runtime)
+    families = prometheus.families(world.cluster, Histogram())
     return {(f.name + end, *labels.values()): n for f in families for end, labels, n in f.samples}
 
 
@@ -30,7 +27,9 @@ def test_series_do_not_grow_with_the_cluster_and_keep_the_roles_that_matter():
 
 
 def test_a_standby_says_only_that_it_does_not_lead():
-    assert [(f.name, f.samples) for f in prometheus.families(None)] == [("leader", [("", {}, 0)])]
+    assert [(f.name, f.samples) for f in prometheus.families(None, Histogram())] == [
+        ("leader", [("", {}, 0)])
+    ]
 
 
 def test_each_framework_has_mesoss_metrics_unless_they_are_turned_off():

@@ -1,1 +1,6 @@
-"""The master: a synchronous `core`, and the HTTP `api` and `server` around it."""
+"""The master.
+
+`server` starts it, and `runtime` runs the synchronous `core` on the event loop. `transports` bring
+it what peers send. `api` and `page` read its state. `election`, `leadership` and `replication` are
+for a master with standbys. For the rules, start at `core`.
+"""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runrig._internal.base.errors import StartupError
 from runrig._internal.flags import flag
+from runrig._internal.flags.discovery import ZOOKEEPER, SessionConfig
 from runrig._internal.flags.parsers import (
     BOOLEAN,
     NAMES,
@@ -21,8 +22,8 @@ from runrig._internal.flags.parsers import (
 )
 from runrig._internal.flags.resources import QUANTITY_OPTIONS, ROLES, WEIGHTS
 from runrig._internal.master.core.settings import MasterSettings, Rate
-from runrig._internal.master.election_config import ElectionConfig
 from runrig._internal.master.preemption_flags import PreemptionConfig
+from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.resources import Quantities
 from runrig._internal.server.security import MasterSecurity
 
@@ -47,7 +48,18 @@ def _percentage(text: str) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ElectionConfig(SessionConfig):
+    """The flags of a master that has standbys."""
+
+    zk: ZooKeeperUrl | None = flag(
+        None, ZOOKEEPER, "Elect the leader there, and keep the registry and the job queue there."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
+    """Every flag of `runrig master`."""
+
     work_dir: Path = flag(
         _NOWHERE,
         PATH,
@@ -167,6 +179,7 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
 
     @property
     def _open_zookeeper(self) -> str | None:
+        """The warning about a ZooKeeper without a password, if one is due."""
         if self.zk is None or self.zk.credentials:
             return None
         return (

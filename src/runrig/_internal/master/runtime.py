@@ -1,4 +1,9 @@
-"""Runs the core on the event loop: gives it the time, and carries out its effects."""
+"""The core's shell: it gives the core the time, and carries out its effects.
+
+Each event enters the core at once, through `Runtime.enter`, which also asks for a tick. That runs
+after all the events of this iteration of the event loop, and their effects then leave together.
+If the master has stopped leading meanwhile, they never leave.
+"""
 
 import asyncio
 import functools
@@ -27,7 +32,7 @@ _Result = TypeVar("_Result")
 
 
 class Runtime:
-    """Effects are carried out once for each turn of the loop, so that messages travel together."""
+    """One term's core, with its timer, its registry, and the links to agents."""
 
     def __init__(
         self,
@@ -42,8 +47,8 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         self._epoch = time.time() - time.monotonic()  # Setting the clock must move no deadline.
         self._registry = registry
-        self._turn: asyncio.Handle | None = None
-        self._turn_wanted_at = 0.0
+        self._next_tick: asyncio.Handle | None = None
+        self._tick_wanted_at = 0.0
         self.offer_latency = Histogram()  # From an event until the offers it led to were sent.
         self._alarm = Alarm(self.enter, slack=_TIMER_GRID_SECONDS)
         self._pacer = Pacer()
@@ -62,9 +67,9 @@ class Runtime:
     def enter(self) -> Master:
         """Return the core with its clock set, ready for an event or a read. A tick will follow."""
         self._core.set_time(now := self._now())
-        if self._turn is None and not self._closed:
-            self._turn = self._loop.call_soon(self._tick)
-            self._turn_wanted_at = now
+        if self._next_tick is None and not self._closed:
+            self._next_tick = self._loop.call_soon(self._tick)
+            self._tick_wanted_at = now
         return self._core
 
     def call(
@@ -132,9 +137,9 @@ class Runtime:
         return self._epoch + time.monotonic()
 
     def close(self) -> None:
-        """Nothing more is decided, so nobody is removed for the master's own leaving."""
+        """Stop deciding, so that nobody is removed for the master's own leaving; then hang up."""
         self._closed = True
-        for handle in (self._turn, self._alarm, self._whitelist_watch):
+        for handle in (self._next_tick, self._alarm, self._whitelist_watch):
             if handle:
                 handle.cancel()
         for link in list(self._links.values()):
@@ -143,6 +148,7 @@ class Runtime:
             future.cancel()
 
     def _flush(self) -> None:
+        """Carry out the core's effects."""
         if not self._still_leads():  # As after a long pause. Nothing that it decided may leave.
             self.close()
             return
@@ -163,13 +169,14 @@ class Runtime:
             self.fatal.set_result(outbox.fatal)
 
     def _committed(self, commit: Commit, failure: StoreError | None) -> None:
+        """Pass on the outcome of a commit."""
         if not self._closed and self._still_leads():  # Otherwise a failed write may have been made.
             self.enter().commit_done(commit, str(failure) if failure else None)
 
     def _tick(self) -> None:
         core = self.enter()
-        self._turn = None
-        offers_before, wanted_at = core.cluster.stats.offers_sent, self._turn_wanted_at
+        self._next_tick = None
+        offers_before, wanted_at = core.cluster.stats.offers_sent, self._tick_wanted_at
         try:
             core.tick()
         finally:

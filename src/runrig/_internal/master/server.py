@@ -1,4 +1,8 @@
-"""Starts a master, and stops it."""
+"""Starting and stopping a master.
+
+`RunningMaster` lasts as long as the process. The core, its routes and the job queue last for one
+term as leader, and `_lead` makes them anew for each. A lone master has a single term.
+"""
 
 import asyncio
 import contextlib
@@ -6,34 +10,36 @@ import functools
 import socket
 import sys
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import msgspec
 
-from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
+from runrig._internal.base.errors import StartupError
+from runrig._internal.base.histogram import Histogram
 from runrig._internal.base.logs import Logger
-from runrig._internal.master.api import metrics, operator, prometheus, v0
+from runrig._internal.master.api import metrics, prometheus
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.state import registry
 from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.master.page.routes import Page
 from runrig._internal.master.replication.replicator import Replicator
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.master.transports import tunnel, v1_scheduler
+from runrig._internal.master.transports import tunnel, v0_operator, v1_operator, v1_scheduler
+from runrig._internal.master.transports.agent_link import AgentLinkApi
 from runrig._internal.master.transports.queue_host import host_queue
 from runrig._internal.master.transports.queue_watch import QueueWatch
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request, Response, Upgrade
+from runrig._internal.net.http_server.messages import Reply, Request, Response
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.net.link import connection
 from runrig._internal.server import gc_policy
 from runrig._internal.server.api.common import CommonEndpoints
 from runrig._internal.server.api.files import FileLocation
-from runrig._internal.server.api.prometheus import store_families
+from runrig._internal.server.api.prometheus import Family, store_families
 from runrig._internal.store import namespace
 from runrig._internal.store.committer import Committer
 from runrig._internal.store.interface import Store
@@ -55,6 +61,8 @@ _log = Logger(__name__)
 
 
 class _Leading(NamedTuple):
+    """What exists while the master leads."""
+
     term: Term
     runtime: Runtime
     router: Router
@@ -82,41 +90,48 @@ class RunningMaster:
         address = f"{self.config.advertised_ip}:{self.config.advertised_port(self.port)}"
         self.replicator = Replicator(self.config, address)
         self.common.exporter.sources += [
-            lambda: prometheus.families(self.runtime),
+            self._families,
             lambda: store_families(self.leading.term.committer) if self.leading else (),
         ]
         self.standby = Standby(self.new_router(), self.answer)
 
     @property
     def runtime(self) -> Runtime | None:
-        """While the master leads."""
+        """The runtime, while the master leads."""
         return self.leading.runtime if self.leading and self.leading.term.is_current() else None
 
     def problem(self) -> str | None:
-        """Why the master is not healthy."""
+        """Return why the master is not healthy, if it is not."""
         return self.leading.queue.problem() if self.leading else None
 
     def set_roster(self, roster: "Roster") -> None:
         self.replicator.set_roster(roster)
         if self.leading:
-            self.name_masters(self.leading.runtime)
+            self.announce_masters(self.leading.runtime)
 
-    def name_masters(self, runtime: Runtime) -> None:
+    def announce_masters(self, runtime: Runtime) -> None:
+        """Tell the core which masters are in the election, so that it tells the agents."""
         if members := self.replicator.members:  # There are none only as a term ends.
             names = (f"{member.info.hostname}:{member.info.port}" for member in members)
             runtime.enter().set_masters(tuple(dict.fromkeys(names)))
 
     def answer(self, request: Request) -> Reply | Awaitable[Reply]:
+        """Answer a request as the leader, or as a standby."""
         if (leading := self.leading) and leading.term.is_current():
             return leading.router(request)
         return self.standby(request)
 
     def new_router(self) -> Router:
-        """The routes that every master answers for itself. `Standby` redirects all others."""
+        """Return the routes that every master answers itself. `Standby` redirects all others."""
         router = Router("master", self.config.guard)
         self.common.add_routes(router)
         self.replicator.add_routes(router)
         return router
+
+    def _families(self) -> Iterator[Family]:
+        if (runtime := self.runtime) is None:
+            return prometheus.families(None, Histogram())
+        return prometheus.families(runtime.enter().cluster, runtime.offer_latency)
 
     def _metrics(self) -> dict[str, float]:
         if (runtime := self.runtime) is None:
@@ -126,7 +141,10 @@ class RunningMaster:
 
 @contextlib.asynccontextmanager
 async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
-    """A lone master leads from the start. If a master cannot go on, the block raises the cause."""
+    """Run a master for the length of the block, which raises the cause if it cannot go on.
+
+    A lone master leads from the start.
+    """
     async with contextlib.AsyncExitStack() as stack:
         if config.zk:
             _claim_work_dir(config, stack)
@@ -139,11 +157,11 @@ async def serve_master(config: MasterConfig) -> AsyncIterator[RunningMaster]:
         stack.callback(server.common.close)
         stack.push_async_callback(server.replicator.close)
         if config.zk:
-            duty = _take_part_in_elections(server)
+            main = _take_part_in_elections(server)
         else:
             term = Term(_master_info(config, server.port), committer)
-            duty = _until_fatal(await stack.enter_async_context(_lead(server, term)))
-        await stack.enter_async_context(_in_the_background(duty))
+            main = _until_fatal(await stack.enter_async_context(_lead(server, term)))
+        await stack.enter_async_context(_in_the_background(main))
         http.handler = server.answer
         _log.info("The master listens on {}:{}", config.ip, server.port)
         yield server
@@ -161,12 +179,14 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         parts.callback(runtime.close)
         parts.enter_context(gc_policy.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
-        parts.enter_context(contextlib.closing(Page(runtime))).add_routes(router)
+        parts.enter_context(contextlib.closing(Page(lambda: runtime.enter().cluster))).add_routes(
+            router
+        )
         queue = await parts.enter_async_context(
             host_queue(server.config, term, server.replicator, router, runtime)
         )
 
-        server.name_masters(runtime)
+        server.announce_masters(runtime)
         server.leading = _Leading(term, runtime, router, queue)
         try:
             yield runtime
@@ -196,10 +216,11 @@ async def _until_fatal(runtime: Runtime) -> NoReturn:
 
 
 @contextlib.asynccontextmanager
-async def _in_the_background(duty: Coroutine[None, None, NoReturn]) -> AsyncIterator[None]:
+async def _in_the_background(main: Coroutine[None, None, NoReturn]) -> AsyncIterator[None]:
+    """Run `main` beside the block, and let a failure of either end both."""
     try:
         async with asyncio.TaskGroup() as group:
-            task = group.create_task(duty)
+            task = group.create_task(main)
             yield
             task.cancel()
     except BaseExceptionGroup as failures:
@@ -208,6 +229,7 @@ async def _in_the_background(duty: Coroutine[None, None, NoReturn]) -> AsyncIter
 
 
 def _claim_work_dir(config: MasterConfig, stack: contextlib.AsyncExitStack) -> None:
+    """Lock the work directory of a master whose registry is in ZooKeeper."""
     if config.registry != "in_memory":
         stack.enter_context(locked(path := config.work_dir / namespace.FILE_NAME))
         if path.exists():
@@ -222,30 +244,21 @@ def _open_store(config: MasterConfig) -> Store:
 def _leaders_router(
     server: RunningMaster, runtime: Runtime, epoch: connection.Epoch | None
 ) -> Router:
-    headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
-
-    def accept_agent(request: Request) -> Reply:
-        link = runtime.enter().link_opened(request.caller)
-        if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
-            runtime.enter().link_closed(link)
-            raise Refusal(
-                f"This master's agents must speak {connection.PROTOCOL}", ErrorCode.WRONG_PROTOCOL
-            )
-        return Upgrade(connection.PROTOCOL, runtime.new_link(link), headers)
+    """Return the routes of a leader, but for those of the page and the job queue."""
 
     def health(_: Request) -> Reply:
-        """For the page, where a 503 means that no master leads."""
+        """Tell the page of any problem. It takes a 503 to mean that no master leads."""
         return Response(200, msgspec.json.encode({"problem": server.problem()}), JSON)
 
-    router, operator_api = server.new_router(), operator.OperatorApi(runtime, server.common)
+    router, operator_api = server.new_router(), v1_operator.OperatorApi(runtime, server.common)
     router.add(
         "/api/v1/scheduler", v1_scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK
     )
     router.add("/api/v1", operator_api, POST, access=Access.WRITE)
-    router.add(connection.PATH, accept_agent, ("GET",), access=Access.AGENT)
+    router.add(connection.PATH, AgentLinkApi(runtime, epoch), ("GET",), access=Access.AGENT)
     router.add("/ui/api/health", health, ("GET", "HEAD"), access=Access.USER)
     router.add(tunnel.PATH, tunnel.Tunnel(runtime), ("GET", "POST"), access=Access.USER)
-    v0.Endpoints(runtime, operator_api, server.flags).add_routes(router)
+    v0_operator.V0Endpoints(runtime, operator_api, server.flags).add_routes(router)
     return router
 
 

@@ -14,7 +14,7 @@ _log = Logger(__name__)
 
 
 def watch(path: Path, on_change: Callable[[frozenset[str]], None]) -> asyncio.Task[None]:
-    """The first reading is reported before this returns."""
+    """Report the file's host names now, before returning, and again whenever they change."""
     try:
         hostnames = _read(path)
     except ValueError as error:
@@ -43,6 +43,7 @@ async def _follow(
 
 
 def _read(path: Path) -> frozenset[str]:
+    """Return the host names in the file, in lower case, or raise `ValueError`."""
     names = re.findall(r"[^\s,;]+", re.sub("#.*", "", read_value(path)).lower())
     for name in names:
         if not name.isprintable() or name != name.strip("\"'"):

@@ -1,1 +1,4 @@
-"""The master's HTTP APIs, which read the core and pass it what peers send."""
+"""The answers to reads: the operator's GET calls, the v0 documents, EXPLAIN and the metrics.
+
+Each is a function of a view from `core.views`, and changes nothing. Start at `reads`.
+"""

@@ -1,4 +1,8 @@
-"""The answers to EXPLAIN and GET_PREEMPTION."""
+"""The answers to EXPLAIN and GET_PREEMPTION.
+
+`scheduling.explain` finds what stands in a request's way. This puts that into words, and leaves
+out what the caller may not see.
+"""
 
 import dataclasses
 
@@ -14,7 +18,7 @@ from runrig.wire import mesos
 from runrig.wire.master import Call, ReasonType, Response
 from runrig.wire.scheduler import Victim
 
-_AGENTS_PER_TURN = 500
+_AGENTS_PER_BATCH = 500
 _SENTENCES: dict[ReasonType, str] = {
     "DISCONNECTED": "The framework is not connected",
     "SUPPRESSED": "The framework has suppressed offers for role {roles}",
@@ -34,6 +38,7 @@ _SENTENCES: dict[ReasonType, str] = {
 
 
 async def explain(view: AuthorizedCluster, call: Call.Explain) -> Document:
+    """Return why a framework's request, stated or supposed, gets no offer."""
     cluster = view.cluster
     framework = cluster.frameworks.get(call.framework_id.value)
     if framework is None or not view.framework(framework.info):
@@ -55,8 +60,9 @@ async def explain(view: AuthorizedCluster, call: Call.Explain) -> Document:
 async def reasons_for(
     cluster: ClusterView, request: ResourceRequest, caller: Caller
 ) -> list[Response.Explain.Reason]:
+    """Return the reasons why a request waits, the one that holds on most agents first."""
     explanation = cluster.explanation(request)
-    async for agents in in_batches(list(cluster.ledger.agents.values()), _AGENTS_PER_TURN):
+    async for agents in in_batches(list(cluster.ledger.agents.values()), _AGENTS_PER_BATCH):
         for agent in agents:
             explanation.consider(agent)
     ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)
@@ -65,6 +71,7 @@ async def reasons_for(
 
 
 def _as_seen(view: AuthorizedCluster, finding: Finding) -> Finding:
+    """Return the finding without the roles and frameworks that the caller may not see."""
     present = view.cluster.frameworks
     return dataclasses.replace(
         finding,
@@ -100,6 +107,7 @@ def _reason(cluster: ClusterView, kind: ReasonType, finding: Finding) -> Respons
 
 
 def preemption(view: AuthorizedCluster) -> Document:
+    """Return the present victims, and each role's demand, ideal share and debt."""
     cluster = view.cluster
     shares = cluster.role_shares()
     known = cluster.ledger.roles.by_name

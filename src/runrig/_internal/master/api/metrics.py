@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
-from runrig._internal.master.api.accounts import role_snapshots
+from runrig._internal.master.api.figures import role_snapshots
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.state.records import Framework
 from runrig._internal.master.core.views import ClusterView
@@ -27,9 +27,10 @@ _COUNTERS = (
 
 
 def snapshot(cluster: ClusterView) -> dict[str, float]:
+    """Return the answer to /metrics/snapshot."""
     frameworks, agents = cluster.frameworks.values(), cluster.agents.values()
     subscribed = sum(framework.session is not None for framework in frameworks)
-    connected = sum(agent.link is not None for agent in agents)
+    connected = len(cluster.agents_in(AgentState.CONNECTED))
     active = sum(map(cluster.is_active, agents))
     own: dict[str, float] = {
         "elected": 1,
@@ -97,6 +98,7 @@ def _framework_metrics(cluster: ClusterView, framework: Framework) -> dict[str, 
 
 
 def _each(group: str, counts: Mapping[Any, int], kinds: Iterable[str]) -> dict[str, float]:
+    """Return a metric for each of `kinds`, with 0 where nothing was counted."""
     return {f"{group}/{kind.lower()}": counts.get(kind, 0) for kind in kinds}
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from runrig._internal.master.api import standing
+from runrig._internal.base.histogram import Histogram
+from runrig._internal.master.api import figures
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.views import ClusterView
-from runrig._internal.master.runtime import Runtime
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.server.api.prometheus import Family, Labels, by, counter, gauge, histogram
@@ -22,10 +22,10 @@ _ACCOUNTS = {
 _UNITS = "mem and disk in MiB."
 
 
-def families(runtime: Runtime | None) -> Iterator[Family]:
-    yield gauge("leader", "1 while this master leads, and 0 while it stands by.", bool(runtime))
-    if runtime:
-        cluster = runtime.enter().cluster
+def families(cluster: ClusterView | None, offer_latency: Histogram) -> Iterator[Family]:
+    """Yield the master's metrics. A standby has no `cluster`, and says only that it stands by."""
+    yield gauge("leader", "1 while this master leads, and 0 while it stands by.", bool(cluster))
+    if cluster:
         yield from _members(cluster)
         yield from _accounts(cluster)
         yield from _offers(cluster)
@@ -33,12 +33,13 @@ def families(runtime: Runtime | None) -> Iterator[Family]:
         yield histogram(
             "offer_latency_seconds",
             "From an event until the offers that it led to were sent.",
-            runtime.offer_latency,
+            offer_latency,
         )
 
 
 def _members(cluster: ClusterView) -> Iterator[Family]:
-    away = sum([agent.link is None for agent in cluster.agents.values()])
+    """Yield the counts of agents, frameworks and tasks."""
+    away = len(cluster.agents_in(AgentState.DISCONNECTED))
     held = sum([cluster.agents[i].link is not None for i in cluster.cordons if i in cluster.agents])
     agents = {
         "active": len(cluster.agents) - away - held,
@@ -59,10 +60,11 @@ def _members(cluster: ClusterView) -> Iterator[Family]:
 
 
 def _accounts(cluster: ClusterView) -> Iterator[Family]:
-    tree, names = cluster.ledger.roles, standing.resource_names(cluster)
-    waiting = standing.waiting_by_role(cluster)
+    """Yield the amounts of resources: for the cluster, and for the roles that matter most."""
+    tree, names = cluster.ledger.roles, figures.resource_names(cluster)
+    waiting = figures.waiting_by_role(cluster)
     candidates = sorted(tree.by_name.values(), key=lambda role: role not in waiting)
-    roles = standing.largest(cluster, candidates, MOST_ROLES)
+    roles = figures.largest(cluster, candidates, MOST_ROLES)
 
     def whole(amounts: Quantities) -> list[tuple[Labels, float]]:
         return by("resource", {name: amounts.get(name, 0) / 1000 for name in names})
@@ -97,7 +99,7 @@ def _accounts(cluster: ClusterView) -> Iterator[Family]:
 
 
 def _offers(cluster: ClusterView) -> Iterator[Family]:
-    stats, hoarders = cluster.stats, {b.framework_id for b in standing.hoarders(cluster)}
+    stats, hoarders = cluster.stats, {each.framework_id for each in figures.hoarders(cluster)}
     yield gauge("offers_outstanding", "Offers that await an answer.", len(cluster.offers))
     yield counter("offers_sent", "Offers made to frameworks.", stats.offers_sent)
     yield gauge("hoarding_frameworks", "Frameworks that leave offers unanswered.", len(hoarders))
@@ -110,7 +112,7 @@ def _offers(cluster: ClusterView) -> Iterator[Family]:
 
 
 def _preemption(cluster: ClusterView) -> Iterator[Family]:
-    lost = {n: cluster.stats.work_lost.get(n, 0) for n in standing.resource_names(cluster)}
+    lost = {n: cluster.stats.work_lost.get(n, 0) for n in figures.resource_names(cluster)}
     yield gauge("preemption_victims", "Tasks that are asked for.", len(cluster.evictions()))
     yield counter(
         "preemptions", "Tasks killed for a claim.", cluster.stats.counters["tasks_preempted"]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import asdict, replace
 
 from runrig._internal.master.api import explain
-from runrig._internal.master.api.accounts import RoleSnapshot, role_snapshots
+from runrig._internal.master.api.figures import RoleSnapshot, role_snapshots
 from runrig._internal.master.core.state.agent_registry import AgentRecord, AgentState
 from runrig._internal.master.core.state.records import Cordon, Executor, time_info
 from runrig._internal.master.core.state.snapshots import AgentSnapshot, FrameworkSnapshot
@@ -23,6 +23,7 @@ _ROLE_RESOURCES = ("cpus", "mem", "disk", "gpus")
 
 
 def state(view: AuthorizedCluster) -> Document:
+    """Return the answer to GET_STATE, with which a stream of operator events also begins."""
     return {
         "get_tasks": _tasks(view),
         "get_executors": _executors(view),
@@ -88,7 +89,7 @@ def _lost_agents(view: AuthorizedCluster) -> Document:
 
 
 class _AgentInfoInJson(mesos.AgentInfo, frozen=True):
-    """Mesos's JSON has this field of the v0 message, although the v1 schema does not."""
+    """An `AgentInfo` with a v0 field that Mesos's JSON has, although the v1 schema does not."""
 
     checkpoint: bool = False
 
@@ -133,6 +134,7 @@ def weights(view: AuthorizedCluster) -> list[mesos.WeightInfo]:
 
 
 def quota_status(view: AuthorizedCluster) -> QuotaStatus:
+    """Return the quota that the caller may see, in the older form and the newer."""
     every = view.cluster.ledger.roles.quotas.items()
     quotas = [(role, quota) for role, quota in every if view.caller.may("get_quotas", role)]
     return QuotaStatus(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from runrig._internal.master.api.accounts import RoleSnapshot
+from runrig._internal.master.api.figures import RoleSnapshot
 from runrig._internal.master.core.state.records import Executor, Framework, roles_of
 from runrig._internal.master.core.state.snapshots import (
     AgentSnapshot,
@@ -52,6 +52,7 @@ def agent(snapshot: AgentSnapshot) -> Document:
 
 
 def agent_in_full(snapshot: AgentSnapshot) -> Document:
+    """Return an agent with each of its resources spelled out, as /slaves has it."""
     message, reserved = snapshot.message(), by_reservation(snapshot.total)
     return agent(snapshot) | {
         "reserved_resources_full": {
@@ -80,7 +81,7 @@ def framework_summary(snapshot: FrameworkSnapshot) -> Document:
 
 
 def framework_snapshot(view: AuthorizedCluster, framework: Framework) -> Callable[[], Document]:
-    """Take the picture now. The function renders it."""
+    """Take a snapshot of a framework and its tasks, and return the function that renders it."""
     snapshot = view.cluster.framework_snapshot(framework)
     lists = {
         **{
@@ -174,4 +175,5 @@ def role(snapshot: RoleSnapshot) -> Document:
 
 
 def _present(**fields: Any) -> Document:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}

@@ -34,6 +34,7 @@ _SUMMARY_STATES = tuple(
 
 
 def state(view: AuthorizedCluster, flags: dict[str, str]) -> Document:
+    """Return /state."""
     cluster, info, snapshots = view.cluster, view.cluster.info, view.agents()
     active = sum(snapshot.active for snapshot in snapshots)
     leader = {"id": info.id, "pid": info.pid, "port": info.port, "hostname": info.hostname}
@@ -66,6 +67,7 @@ def _identity(cluster: ClusterView) -> Document:
 
 
 def frameworks(view: AuthorizedCluster, only: str | None) -> Document:
+    """Return /frameworks, or of it `only` the framework with that id."""
     groups = {
         "frameworks": view.frameworks(),
         "completed_frameworks": view.completed_frameworks(),
@@ -78,6 +80,7 @@ def frameworks(view: AuthorizedCluster, only: str | None) -> Document:
 
 
 def agents(view: AuthorizedCluster, only: str | None) -> Document:
+    """Return /slaves, or of it `only` the agent with that id."""
     cluster, snapshots = view.cluster, view.agents(only)
     expected = [info for name, info in cluster.recovered_agents().items() if only in (None, name)]
     return {
@@ -87,6 +90,7 @@ def agents(view: AuthorizedCluster, only: str | None) -> Document:
 
 
 async def summary(view: AuthorizedCluster) -> Document:
+    """Return /state-summary."""
     cluster, agent_snapshots = view.cluster, view.agents()
     framework_snapshots = [cluster.framework_snapshot(f) for f in view.frameworks()]
     # Both by agent id and by framework id: the tasks' states, and the ids at their other end.
@@ -120,7 +124,7 @@ async def summary(view: AuthorizedCluster) -> Document:
 
 
 async def tasks(view: AuthorizedCluster, query: dict[str, str]) -> Document:
-    """Newest first, unless `order` is asc. A negative `limit` means all."""
+    """Return /tasks: newest first, unless `order` is asc. A negative `limit` means all."""
     limit = _integer(query, "limit", _DEFAULT_TASK_LIMIT)
     offset = max(0, _integer(query, "offset", 0))
     newest_first = query.get("order") != "asc"

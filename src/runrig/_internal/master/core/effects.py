@@ -122,7 +122,7 @@ class Outbox:
     def deliver(self) -> None:
         """Carry out the effects that are for listeners and sessions."""
         if self.changes:
-            for listener in self.change_listeners:
+            for listener in tuple(self.change_listeners):
                 listener(self.changes)
         for session, events in self.events.items():
             session.send(events)

@@ -4,11 +4,17 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
-from runrig._internal.master.api import explain, standing
+from runrig._internal.master.api import explain, figures
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
 from runrig._internal.master.core.state.records import Framework
 from runrig._internal.master.core.views import ClusterView
-from runrig._internal.master.page.reading import ROWS, Reading, brief, named, those
+from runrig._internal.master.page.query import (
+    ROWS,
+    PageQuery,
+    filter_in_batches,
+    id_and_name,
+    truncated,
+)
 from runrig._internal.resources import Resources, quantities
 from runrig._internal.scheduling.model import AgentLedger, Filter, FrameworkRole, ResourceRequest
 from runrig._internal.server.api.documents import Document, in_batches
@@ -18,22 +24,23 @@ _EXPLAINED = 3
 _FAULTS = ("TASK_FAILED", "TASK_ERROR", "TASK_LOST", "TASK_DROPPED", "TASK_GONE")
 
 
-async def listing(reading: Reading) -> Document:
-    """Those with most tasks come first, and those that have ended last."""
-    cluster, search = reading.cluster, reading.search
+async def listing(query: PageQuery) -> Document:
+    """Return the frameworks: those with most tasks first, and those that have ended last."""
+    cluster, search = query.cluster, query.search
 
     def is_wanted(framework: Framework) -> bool:
         found = search in framework.info.name.lower() or search in framework.id
-        return found and reading.view.framework(framework.info)
+        return found and query.view.framework(framework.info)
 
     known = [*cluster.frameworks.values(), *reversed(cluster.completed_frameworks)]
-    shown = await those(known, is_wanted)
+    shown = await filter_in_batches(known, is_wanted)
     shown.sort(key=lambda framework: -len(framework.tasks))
-    return reading.page(shown, lambda framework: _row(cluster, framework))
+    return query.paginate(shown, lambda framework: _row(cluster, framework))
 
 
-async def one(reading: Reading) -> Document:
-    cluster, framework = reading.cluster, reading.framework()
+async def one(query: PageQuery) -> Document:
+    """Return one framework in full."""
+    cluster, framework = query.cluster, query.framework()
     framework_roles = _framework_roles(cluster, framework)
     offers = (
         offer
@@ -44,8 +51,8 @@ async def one(reading: Reading) -> Document:
         request for framework_role in framework_roles for request in framework_role.demand.requests
     ]
     return _row(cluster, framework) | {
-        "user": brief(framework.info.user),
-        "principal": brief(framework.info.principal),
+        "user": truncated(framework.info.user),
+        "principal": truncated(framework.info.principal),
         "registered_at": framework.registered_at,
         "capabilities": sorted(framework.capabilities),
         "oldest_offers": [
@@ -58,18 +65,18 @@ async def one(reading: Reading) -> Document:
     }
 
 
-async def why(reading: Reading) -> Document:
-    """What stands in the way of its oldest requests."""
-    cluster = reading.cluster
+async def why(query: PageQuery) -> Document:
+    """Return what stands in the way of a framework's oldest requests."""
+    cluster = query.cluster
     framework_roles = [
-        b for b in _framework_roles(cluster, reading.framework()) if not b.suppressed
+        each for each in _framework_roles(cluster, query.framework()) if not each.suppressed
     ]
     requests = (
         request for framework_role in framework_roles for request in framework_role.demand.requests
     )
     explained = []
     for request in _oldest(requests, _EXPLAINED):
-        reasons = await explain.reasons_for(cluster, request, reading.caller)
+        reasons = await explain.reasons_for(cluster, request, query.caller)
         sentences = [{"text": reason.message, "agents": reason.agents} for reason in reasons]
         explained.append(_request(request) | {"reasons": sentences})
     return {"requests": explained}
@@ -82,32 +89,36 @@ def _framework_roles(cluster: ClusterView, framework: Framework) -> list[Framewo
 def _row(cluster: ClusterView, framework: Framework) -> Document:
     framework_roles, states = _framework_roles(cluster, framework), framework.stats.task_states
     connection = "connected" if framework.session else "disconnected"
-    return named(framework) | {
+    return id_and_name(framework) | {
         "state": "ended" if framework.removed_at else connection,
         "roles": [
-            {"name": b.role.name, "suppressed": b.suppressed} for b in framework_roles[:ROWS]
+            {"name": each.role.name, "suppressed": each.suppressed}
+            for each in framework_roles[:ROWS]
         ],
         "tasks": sum(states.get(state, 0) for state in LIVE_TASK_STATES),
         "failed": sum(states.get(state, 0) for state in _FAULTS),
-        "waiting": sum([request.count for b in framework_roles for request in b.demand.requests]),
-        "allocated": quantities.to_numbers(
-            quantities.total(*(b.allocated for b in framework_roles))
+        "waiting": sum(
+            [request.count for each in framework_roles for request in each.demand.requests]
         ),
-        "offered": quantities.to_numbers(quantities.total(*(b.offered for b in framework_roles))),
+        "allocated": quantities.to_numbers(
+            quantities.total(*(each.allocated for each in framework_roles))
+        ),
+        "offered": quantities.to_numbers(
+            quantities.total(*(each.offered for each in framework_roles))
+        ),
         "offers": sum(len(framework_role.offers) for framework_role in framework_roles),
         "hoarding": any(
-            standing.is_hoarding(cluster, framework_role) for framework_role in framework_roles
+            figures.is_hoarding(cluster, framework_role) for framework_role in framework_roles
         ),
     }
 
 
 async def _filters(framework_roles: list[FrameworkRole]) -> Document:
-    """Those that last longest are the likeliest reason for a wait."""
+    """Return the filters that last longest, which are the likeliest reason for a wait."""
     count = 0
     longest: list[Filter] = []
-    async for part in in_batches(
-        [on_one for b in framework_roles for on_one in b.filters.values()]
-    ):
+    by_agent = [on_one for each in framework_roles for on_one in each.filters.values()]
+    async for part in in_batches(by_agent):
         filters = [each for on_one in part for each in on_one]
         count += len(filters)
         longest = heapq.nlargest(_LISTED, longest + filters, key=lambda each: each.until)
@@ -116,10 +127,11 @@ async def _filters(framework_roles: list[FrameworkRole]) -> Document:
 
 
 def _placed(framework_role: FrameworkRole, agent: AgentLedger, resources: Resources) -> Document:
+    """Return a row for resources that are offered or filtered on an agent."""
     return {
         "role": framework_role.role.name,
         "agent_id": agent.id,
-        "host": brief(agent.info.hostname),
+        "host": truncated(agent.info.hostname),
         "amounts": quantities.to_numbers(resources.scalars),
     }
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.master.api import standing
+from runrig._internal.master.api import figures
 from runrig._internal.master.core.views import ClusterView
 from runrig._internal.server.api.documents import Document
 
@@ -17,7 +17,7 @@ Sample = dict[tuple[str, str], float]  # By chart, and by the name of the line.
 
 
 class _Span:
-    """Each point is the mean of some samples."""
+    """The points of one time span. Each is the mean of some samples."""
 
     def __init__(self, samples_per_point: int) -> None:
         self._size = samples_per_point
@@ -35,7 +35,9 @@ class _Span:
             self._gathered = 0
 
 
-class History:
+class ChartHistory:
+    """Samples of use, demand and shares, at the resolution of each span."""
+
     def __init__(self) -> None:
         self._spans = {name: _Span(size) for name, size in _SAMPLES_PER_POINT.items()}
 
@@ -47,6 +49,7 @@ class History:
     def charts(
         self, cluster: ClusterView, span: str, shows_role: Callable[[str], bool]
     ) -> Document:
+        """Return the lines of each chart over a span, ending with the present."""
         if span not in self._spans:
             raise Refusal(f"span must be one of {', '.join(self._spans)}")
         points = [*self._spans[span].points, (cluster.now, _sample(cluster))]
@@ -57,7 +60,7 @@ class History:
                     weights[name] += value
         roles = sorted(filter(shows_role, weights), key=weights.__getitem__)[-_ROLES_SHOWN:]
         lines = {
-            "use": standing.resource_names(cluster),
+            "use": figures.resource_names(cluster),
             "waiting": ["tasks"],
             "shares": sorted(roles),
         }
@@ -77,7 +80,7 @@ def _sample(cluster: ClusterView) -> Sample:
     tree = ledger.roles
     sample: Sample = {
         ("use", name): tree.root.allocated.get(name, 0) / tree.capacity[name]
-        for name in standing.resource_names(cluster)
+        for name in figures.resource_names(cluster)
     }
     sample["waiting", "tasks"] = sum(
         [
@@ -87,6 +90,6 @@ def _sample(cluster: ClusterView) -> Sample:
         ]
     )
     holding = [role for role in tree.by_name.values() if role.allocated]
-    for role in standing.largest(cluster, holding, _ROLES_SAMPLED):
+    for role in figures.largest(cluster, holding, _ROLES_SAMPLED):
         sample["shares", role.name] = cluster.ledger.dominant_share(role.allocated)
     return sample

@@ -4,11 +4,11 @@ import heapq
 import itertools
 
 from runrig import __version__
-from runrig._internal.master.api import standing
+from runrig._internal.master.api import figures
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.page import agents, preemption
-from runrig._internal.master.page.reading import Reading, named
+from runrig._internal.master.page.query import PageQuery, id_and_name
 from runrig._internal.resources.quantities import to_numbers
 from runrig._internal.server.api.documents import Document
 
@@ -16,9 +16,9 @@ _HOLDERS = 7
 _LISTED = 5
 
 
-async def pulse(reading: Reading) -> Document:
-    """What every view needs. The page tells a fail-over by the master's id."""
-    cluster = reading.cluster
+async def pulse(query: PageQuery) -> Document:
+    """Return what every screen needs. The page tells a fail-over by the master's id."""
+    cluster = query.cluster
     capacity = cluster.ledger.roles.capacity
     return {
         "id": cluster.info.id,
@@ -27,18 +27,19 @@ async def pulse(reading: Reading) -> Document:
         "version": __version__,
         "started_at": cluster.started_at,
         "now": cluster.now,
-        "principal": reading.caller.principal,
+        "principal": query.caller.principal,
         "agents": len(cluster.agents),
         "preemption": cluster.settings.preemption.mode,
-        "capacity": {name: capacity[name] / 1000 for name in standing.resource_names(cluster)},
+        "capacity": {name: capacity[name] / 1000 for name in figures.resource_names(cluster)},
     }
 
 
-async def view(reading: Reading) -> Document:
-    cluster = reading.cluster
-    victims = await preemption.victims(reading)
+async def view(query: PageQuery) -> Document:
+    """Return the overview."""
+    cluster = query.cluster
+    victims = await preemption.victims(query)
     root = cluster.ledger.roles.root
-    holding = [r for r in root.children.values() if r.allocated and reading.view.role(r.name)]
+    holding = [r for r in root.children.values() if r.allocated and query.view.role(r.name)]
     holders = heapq.nlargest(
         _HOLDERS, holding, key=lambda role: cluster.ledger.dominant_share(role.allocated)
     )
@@ -51,18 +52,18 @@ async def view(reading: Reading) -> Document:
         "holders": [{"name": r.name, "allocated": to_numbers(r.allocated)} for r in holders],
         "victims": len(victims),
         "first_deadline": victims[0].deadline if victims else None,
-        **_waiting(reading),
-        **_lost_agents(reading),
-        **_hoarders(reading),
+        **_waiting(query),
+        **_lost_agents(query),
+        **_hoarders(query),
     }
 
 
-def _waiting(reading: Reading) -> Document:
-    cluster = reading.cluster
-    by_role = standing.waiting_by_role(cluster)
+def _waiting(query: PageQuery) -> Document:
+    cluster = query.cluster
+    by_role = figures.waiting_by_role(cluster)
     in_all = by_role.pop(cluster.ledger.roles.root)
     asking = {framework_role.role for framework_role in cluster.ledger.requesting}
-    shown = [(r.name, w) for r, w in by_role.items() if r in asking and reading.view.role(r.name)]
+    shown = [(r.name, w) for r, w in by_role.items() if r in asking and query.view.role(r.name)]
     return {
         "waiting": in_all.units,
         "waiting_roles": [
@@ -72,8 +73,8 @@ def _waiting(reading: Reading) -> Document:
     }
 
 
-def _lost_agents(reading: Reading) -> Document:
-    cluster = reading.cluster
+def _lost_agents(query: PageQuery) -> Document:
+    cluster = query.cluster
     away = [agent.id for agent in cluster.agents.values() if agent.link is None]
     expected, unreachable = (
         cluster.agents_in(AgentState.RECOVERED),
@@ -86,11 +87,11 @@ def _lost_agents(reading: Reading) -> Document:
     }
 
 
-def _hoarders(reading: Reading) -> Document:
-    cluster, rows = reading.cluster, []
-    for framework_role in standing.hoarders(cluster):
+def _hoarders(query: PageQuery) -> Document:
+    cluster, rows = query.cluster, []
+    for framework_role in figures.hoarders(cluster):
         framework = cluster.frameworks.get(framework_role.framework_id)
-        if framework and reading.view.framework(framework.info):
+        if framework and query.view.framework(framework.info):
             rows.append(
                 (
                     cluster.ledger.dominant_share(framework_role.offered),
@@ -101,7 +102,7 @@ def _hoarders(reading: Reading) -> Document:
     return {
         "hoarding": len(rows),
         "hoarders": [
-            named(framework)
+            id_and_name(framework)
             | {
                 "offered": to_numbers(framework_role.offered),
                 "since": next(iter(framework_role.offers)).made_at

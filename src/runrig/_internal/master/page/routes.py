@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from runrig._internal.master.core.views import ClusterView
 from runrig._internal.master.page import (
     agents,
     frameworks,
@@ -15,27 +16,26 @@ from runrig._internal.master.page import (
     static,
     tasks,
 )
-from runrig._internal.master.page.history import SAMPLE_SECONDS, History
-from runrig._internal.master.page.reading import Reading
-from runrig._internal.master.page.shared import Shared
-from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.page.cache import CostBasedCache
+from runrig._internal.master.page.history import SAMPLE_SECONDS, ChartHistory
+from runrig._internal.master.page.query import PageQuery
 from runrig._internal.net.http_server.guard import Access
 from runrig._internal.net.http_server.messages import Request, Response
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.server.api.documents import Document
 from runrig.wire.codec import JSON
 
-_Render = Callable[[Reading], Awaitable[Document]]
+_Render = Callable[[PageQuery], Awaitable[Document]]
 _GET = ("GET", "HEAD")
 
 
 class Page:
-    """It lasts for one term of the master's. Close it."""
+    """The page's routes and the history behind its charts, for one term. Close it."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._answers: Shared[Response] = Shared()
-        self._history = History()
+    def __init__(self, cluster: Callable[[], ClusterView]) -> None:
+        self._cluster = cluster
+        self._answers: CostBasedCache[Response] = CostBasedCache()
+        self._history = ChartHistory()
         self._sample()
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class Page:
             "history": self._charts,
             "roles": roles.listing,
             "preemption": preemption.view,
-            "agents": agents.Agents().listing,
+            "agents": agents.AgentListing().listing,
             "agent": agents.one,
             "agent-tasks": tasks.of_agent,
             "frameworks": frameworks.listing,
@@ -65,19 +65,17 @@ class Page:
 
     async def _answer(self, render: _Render, request: Request) -> Response:
         async def make() -> Response:
-            document = await render(
-                Reading(self._runtime.enter().cluster, request.caller, request.query)
-            )
+            document = await render(PageQuery(self._cluster(), request.caller, request.query))
             return Response(200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"})
 
         if render is overview.pulse:  # It sets the page's clock.
             return await make()
         return await self._answers.get((request.caller.principal, request.target), make)
 
-    async def _charts(self, reading: Reading) -> Document:
-        span = reading.query.get("span", "15m")
-        return self._history.charts(reading.cluster, span, reading.view.role)
+    async def _charts(self, query: PageQuery) -> Document:
+        span = query.parameters.get("span", "15m")
+        return self._history.charts(query.cluster, span, query.view.role)
 
     def _sample(self) -> None:
         self._sampler = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._sample)
-        self._history.record(self._runtime.enter().cluster)
+        self._history.record(self._cluster())

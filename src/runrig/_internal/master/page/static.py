@@ -38,6 +38,7 @@ the page.
 
 
 def serve(path: str, request: Request) -> Response:
+    """Answer with one of `FILES`, or say why the page was not built."""
     name, content_type = FILES[path]
     try:
         body, packed, tag = _load(name, (BUNDLE / name).stat().st_mtime_ns)
@@ -57,5 +58,6 @@ def serve(path: str, request: Request) -> Response:
 
 @functools.lru_cache(len(FILES))
 def _load(name: str, _modified: int) -> tuple[bytes, bytes, str]:
+    """Return a file's bytes, those compressed, and its ETag. The cache notices a rebuild."""
     body = (BUNDLE / name).read_bytes()
     return body, gzip.compress(body, 6), f'W/"{hashlib.sha256(body).hexdigest()[:20]}"'

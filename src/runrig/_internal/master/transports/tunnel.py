@@ -1,4 +1,8 @@
-"""`/agents/ID/PATH`: an agent's own endpoints, reached over its link."""
+"""The tunnel at `/agents/ID/PATH`: an agent's own endpoints, reached over its link.
+
+Each request gets a channel in the link, on which the agent's HTTP server sees an ordinary
+connection from the caller whom the master authenticated. So no agent's port need be reachable.
+"""
 
 import asyncio
 import urllib.parse
@@ -31,6 +35,8 @@ _MAX_WHOLE_ANSWER_BYTES = 32 * 2**20
 
 
 class Tunnel:
+    """The handler of /agents. It proxies one request or, on an upgrade, splices the connection."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
@@ -43,25 +49,26 @@ class Tunnel:
             caller.other, agent.other = agent, caller
             self._runtime.open_channel(agent_id, request.caller, agent)
             return Upgrade(PROTOCOL, caller)
-        exchange = _Exchange(_encode(request.method, target, request.headers, request.body))
-        self._runtime.open_channel(agent_id, request.caller, exchange)
-        return exchange.reply
+        proxied = _ProxiedRequest(_encode(request.method, target, request.headers, request.body))
+        self._runtime.open_channel(agent_id, request.caller, proxied)
+        return proxied.reply
 
 
 async def post(runtime: Runtime, agent_id: str, caller: Caller, path: str, body: bytes) -> Response:
     """Send JSON to one of an agent's endpoints, and return its whole answer or raise `Refusal`."""
     headers = {b"content-type": JSON.encode(), b"accept": JSON.encode()}
-    exchange = _Exchange(
+    proxied = _ProxiedRequest(
         _encode(b"POST", path.lstrip("/").encode(), headers, body), may_stream=False
     )
-    runtime.open_channel(agent_id, caller, exchange)
+    runtime.open_channel(agent_id, caller, proxied)
     try:
-        return cast(Response, await exchange.reply)
+        return cast(Response, await proxied.reply)
     finally:
-        exchange.abort()
+        proxied.abort()
 
 
 def _encode(method: bytes, target: bytes, headers: Mapping[bytes, bytes], body: bytes) -> bytes:
+    """Return the request as the agent is to get it, with only the headers that it needs."""
     passed = [name for name in _REQUEST_HEADERS if name in headers]
     lines = [
         b"%b /%b HTTP/1.1" % (method, target),
@@ -73,8 +80,8 @@ def _encode(method: bytes, target: bytes, headers: Mapping[bytes, bytes], body: 
     return b"\r\n".join([*lines, b"", body])
 
 
-class _Exchange(asyncio.Protocol):
-    """One request. A chunked answer is passed on as it comes, and no faster than it is read."""
+class _ProxiedRequest(asyncio.Protocol):
+    """One request to an agent. A chunked answer is passed on no faster than it is read."""
 
     def __init__(self, request: bytes, *, may_stream: bool = True) -> None:
         self._may_stream = may_stream
@@ -139,6 +146,7 @@ class _Exchange(asyncio.Protocol):
         self._pass_on()
 
     def _pass_on(self) -> None:
+        """Send what has come of a streamed answer, and end the stream when the answer has ended."""
         if self._stream is None or self._is_sending:
             return
         if self._pieces:
@@ -158,7 +166,10 @@ class _Exchange(asyncio.Protocol):
 
 
 class _SpliceEnd(asyncio.Protocol):
-    """After an upgrade the caller speaks HTTP with the agent itself, so it can stream a request."""
+    """One end of a spliced connection.
+
+    The caller then speaks HTTP with the agent itself, so it can stream a request.
+    """
 
     other: "_SpliceEnd"
     _transport: asyncio.Transport | None = None

@@ -114,7 +114,10 @@ class Master:
 
 
 class Masters:
-    """They share one store. A deposed leader runs on for a while, but can write nothing."""
+    """The succession of leaders, which share one store.
+
+    A deposed leader runs on for a while, but can write nothing.
+    """
 
     def __init__(self, network: Network, config: MasterConfig, is_lone: bool) -> None:
         self.config, self.is_lone = config, is_lone
@@ -126,6 +129,7 @@ class Masters:
         self.leader = self._new_leader()
 
     def crash(self, down_seconds: float, *, silently: bool = False) -> None:
+        """End the leader, and elect the next after so long."""
         if self.leader.life.is_alive:
             self._network.end_life(self.leader.life, silently=silently)
             self._network.clock.after(down_seconds, self._elect)
@@ -133,13 +137,16 @@ class Masters:
                 self.vacant_since = self._network.clock.now
 
     def go_without_leader(self, seconds: float) -> None:
-        """A lone master is down. Of several, none leads, because ZooKeeper is."""
+        """Have no leader for a while: a lone master is down, or for several, ZooKeeper is."""
         if self.leader.life.is_alive:
             self.crash(seconds)
             self.vacant_since = self._network.clock.now
 
     def answer(self, asker: Life) -> Leadership:
-        """Standbys name a leader that has crashed, until they have elected the next."""
+        """Return what an agent would learn of who leads.
+
+        Standbys name a leader that has crashed, until they have elected the next.
+        """
         network, leader = self._network, self.leader.life
         if self.is_lone:
             answers = network.can_reach(asker, leader) and leader.awake_since < math.inf
@@ -149,6 +156,7 @@ class Masters:
         return "vacant" if self.vacant_since < math.inf else "led"
 
     def depose(self, paused_seconds: float, lingering_seconds: float) -> None:
+        """Pause the leader and elect another. The old one lingers on after its pause."""
         if self.is_lone:
             self.crash(paused_seconds)
         elif (old := self.leader.life).is_alive:

@@ -22,6 +22,8 @@ _REPEATABLE = (messages.StatusUpdate, messages.OperationUpdate, messages.Acknowl
 
 
 class _Session:
+    """A connection to the leader, which is dialled again whenever it is lost."""
+
     def __init__(self, network: Network, masters: Masters, life: Life) -> None:
         self._network = network
         self._masters = masters
@@ -60,6 +62,8 @@ class _Session:
 
 
 class LinkListener(Protocol):
+    """What an agent is told of its link."""
+
     def link_opened(self) -> None: ...
 
     def link_received(self, message: messages.ToAgent) -> None: ...
@@ -68,6 +72,8 @@ class LinkListener(Protocol):
 
 
 class AgentSession(_Session):
+    """An agent's link. It answers pings, hangs up on a silent master, and repeats messages."""
+
     def __init__(
         self, network: Network, masters: Masters, life: Life, listener: LinkListener
     ) -> None:
@@ -83,7 +89,7 @@ class AgentSession(_Session):
     def _opened(self, leader: Master, ours: End, theirs: End) -> None:
         ours.on_message = self._receive
         leader.accept_agent(theirs)
-        self._heard_at, self._patience = self._life.clock.now, _HANDSHAKE_SECONDS
+        self._heard_at, self._timeout = self._life.clock.now, _HANDSHAKE_SECONDS
         self._check_silence()
         self._listener.link_opened()
 
@@ -99,19 +105,19 @@ class AgentSession(_Session):
             self.hang_up()
         else:
             if isinstance(message, messages.Registered):
-                self._patience = message.silence_seconds
+                self._timeout = message.silence_seconds
             for _ in range(1 + (isinstance(message, _REPEATABLE) and self._network.repeats())):
                 self._listener.link_received(message)
 
     def _check_silence(self) -> None:
-        if self._life.clock.now < (deadline := self._heard_at + self._patience):
+        if self._life.clock.now < (deadline := self._heard_at + self._timeout):
             self._alarm.ring_by(deadline)
         else:
             self.hang_up()
 
 
 class FrameworkSession(_Session):
-    """`subscription` gives each SUBSCRIBE, or None while the framework wants none."""
+    """A framework's subscription. `subscription` gives each SUBSCRIBE, or None for none yet."""
 
     def __init__(
         self,
@@ -127,7 +133,7 @@ class FrameworkSession(_Session):
         self._on_event = on_event
 
     def call(self, call: Call, answer: Answer = lambda _: None) -> None:
-        """The answer comes once. A 503 may mean that only the real answer was lost."""
+        """Make a call, and answer once. UNAVAILABLE may mean that only the real answer was lost."""
         waiting = [answer]
 
         def conclude(refusal: Refusal | None) -> None:

@@ -168,4 +168,5 @@ class AgentRemoval:
 
 
 def _removal_text(agent: Agent, cause: RemovalCause) -> str:
+    """Return the message for the last status of a task that was on the agent."""
     return f"Its agent {agent.info.hostname} was removed: {cause.text}"

@@ -1,4 +1,4 @@
-"""Pictures of a framework or an agent at one moment: cheap to take, and rendered later."""
+"""Agents, frameworks and evictions at one moment: cheap to take, and rendered later."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,14 +6,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
-from runrig._internal.master.core.state.framework_messages import offer_message
-from runrig._internal.master.core.state.records import Agent, Cordon, Framework, time_info
+from runrig._internal.master.core.state.framework_messages import offer_message, resources_for
+from runrig._internal.master.core.state.records import Agent, Cordon, Framework, Task, time_info
 from runrig._internal.net.link.messages import AGENT_CAPABILITIES
 from runrig._internal.resources import Format, Resources, to_wire
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import FrameworkRole, Offer
 from runrig.wire import MESOS_VERSION, mesos, scheduler
 from runrig.wire.master import Response
+from runrig.wire.scheduler import Victim
 
 _AGENT_CAPABILITIES = tuple(map(mesos.AgentInfo.Capability, AGENT_CAPABILITIES))
 
@@ -154,6 +155,31 @@ class FrameworkSnapshot(NamedTuple):
                 [(each.offer.framework_role, each.offer.resources) for each in self.offers]
             ),
             offer_constraints=self.constraints,
+        )
+
+
+class Eviction(NamedTuple):
+    """A task that must end by a deadline."""
+
+    task: Task
+    deadline: float
+    reason: str
+    is_drain: bool  # Then the framework cannot give up another task in its place.
+
+    def message(self, now: float, *, for_operator: bool = False) -> Victim:
+        task = self.task
+        if for_operator:
+            resources, framework_id = task.message.resources, task.message.framework_id
+        else:
+            resources, framework_id = resources_for(task.framework, task.resources, task.role), None
+        return Victim(
+            task.message.task_id,
+            task.message.agent_id,
+            task.role,
+            resources,
+            max(0.0, self.deadline - now),
+            self.reason,
+            framework_id,
         )
 
 

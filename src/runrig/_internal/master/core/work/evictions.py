@@ -7,13 +7,12 @@ its victims, so a missed event costs nothing. An event with no victims follows t
 A drain with a deadline warns its tasks the same way, but the agent itself does the killing.
 """
 
-from typing import NamedTuple
-
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
 from runrig._internal.master.core.state.context import Context
 from runrig._internal.master.core.state.framework_messages import resources_for
 from runrig._internal.master.core.state.records import Agent, Framework, Task
+from runrig._internal.master.core.state.snapshots import Eviction
 from runrig._internal.master.core.state.stats import PreemptedTask
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.tasks import Tasks
@@ -22,36 +21,11 @@ from runrig._internal.resources import NOTHING, Resources
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig.wire import mesos
-from runrig.wire.scheduler import Event, Victim
+from runrig.wire.scheduler import Event
 
 _VALID_ROUNDS = 3  # For how long a PREEMPTION event stands.
 _NOTICE_SLACK_SECONDS = 5.0  # For the kill that follows at the deadline to reach the agent.
 _log = Logger(__name__)
-
-
-class Eviction(NamedTuple):
-    """A task that must end by a deadline."""
-
-    task: Task
-    deadline: float
-    reason: str
-    is_drain: bool  # Then the framework cannot give up another task in its place.
-
-    def message(self, now: float, *, for_operator: bool = False) -> Victim:
-        task = self.task
-        if for_operator:
-            resources, framework_id = task.message.resources, task.message.framework_id
-        else:
-            resources, framework_id = resources_for(task.framework, task.resources, task.role), None
-        return Victim(
-            task.message.task_id,
-            task.message.agent_id,
-            task.role,
-            resources,
-            max(0.0, self.deadline - now),
-            self.reason,
-            framework_id,
-        )
 
 
 class Evictions:

@@ -70,6 +70,7 @@ def check_task(task: mesos.TaskInfo, role: str, *, in_group: bool = False) -> Re
 
 
 def _check_limit(name: str, limit: float, resources: Resources) -> None:
+    """Check a limit on cpus or mem against what the task requests."""
     if name not in ("cpus", "mem"):
         raise Refusal(f"limits may name only cpus and mem, not {name!r}")
     requested = resources.scalars.get(name, 0) / 1000
@@ -163,6 +164,7 @@ def _check_group_executor(executor: mesos.ExecutorInfo, resources: Resources) ->
 
 
 def _check_member(task: mesos.TaskInfo, executor: mesos.ExecutorInfo) -> None:
+    """Check what holds for a task only in a group."""
     if task.executor not in (None, executor):
         raise Refusal("executor must be absent, or the group's")
     if executor.type == "DEFAULT" and not task.command:

@@ -1,4 +1,4 @@
-"""One page's question: who asks, what they may see, and which part of a list they want."""
+"""A request from the page, and the helpers that keep its answer small and quick."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -17,18 +17,21 @@ T = TypeVar("T")
 
 ROWS = 50
 _LONGEST_TEXT = 500
-_TESTS_PER_TURN = 2000
+_TESTS_PER_BATCH = 2000
 
 
 @dataclass(frozen=True)
-class Reading:
+class PageQuery:
+    """What a route is given: the cluster, the caller, and the URL's parameters."""
+
     cluster: ClusterView
     caller: Caller
-    query: dict[str, str]
+    parameters: dict[str, str]
 
     @property
     def search(self) -> str:
-        return self.query.get("q", "").strip().lower()
+        """The text in the page's search box, in lower case."""
+        return self.parameters.get("q", "").strip().lower()
 
     @functools.cached_property
     def view(self) -> AuthorizedView:
@@ -38,17 +41,20 @@ class Reading:
         return self.view.framework(info) and self.view.task(info, task)
 
     def framework(self) -> Framework:
-        """The one that the query names. One that is hidden looks like one that does not exist."""
-        wanted = self.query.get("framework", "")
+        """Return the framework that is named. A hidden one looks like one that does not exist."""
+        wanted = self.parameters.get("framework", "")
         ended = (f for f in self.cluster.completed_frameworks if f.id == wanted)
         framework = self.cluster.frameworks.get(wanted) or next(ended, None)
         if framework is None or not self.view.framework(framework.info):
             raise Refusal(f"No framework has the id {wanted[:200]!r}", ErrorCode.NOT_FOUND)
         return framework
 
-    def page(self, items: Sequence[T], render: Callable[[T], Document]) -> Document:
-        """An offset past the end gives the last page, since lists shrink while they are read."""
-        text = self.query.get("offset") or "0"
+    def paginate(self, items: Sequence[T], render: Callable[[T], Document]) -> Document:
+        """Return the rows from `offset` on.
+
+        An offset past the end gives the last page, since lists shrink while they are read.
+        """
+        text = self.parameters.get("offset") or "0"
         if not (text.isdecimal() and len(text) < 12):
             raise Refusal(f"offset must be a whole number from 0 up, not {text[:40]!r}")
         offset = int(text) if int(text) < len(items) else max(0, len(items) - 1) // ROWS * ROWS
@@ -56,18 +62,19 @@ class Reading:
         return {"total": len(items), "offset": offset, "rows": rows}
 
 
-async def those(items: list[T], test: Callable[[T], object]) -> list[T]:
+async def filter_in_batches(items: list[T], test: Callable[[T], object]) -> list[T]:
+    """Return the items that pass the test, letting the event loop run in between."""
     kept: list[T] = []
-    async for part in in_batches(items, _TESTS_PER_TURN):
+    async for part in in_batches(items, _TESTS_PER_BATCH):
         kept += filter(test, part)
     return kept
 
 
-def brief(text: str | None) -> str:
-    """Users choose how long their names and messages are, and a row must stay small."""
+def truncated(text: str | None) -> str:
+    """Return the text cut to a length that keeps a row small, whatever a user wrote."""
     text = text or ""
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
 
 
-def named(framework: Framework) -> Document:
-    return {"id": framework.id, "name": brief(framework.info.name)}
+def id_and_name(framework: Framework) -> Document:
+    return {"id": framework.id, "name": truncated(framework.info.name)}

@@ -1,4 +1,4 @@
-"""The master's v0 endpoints. Those that change something make the operator call that does it."""
+"""Mesos's v0 endpoints. One that changes something is translated into a v1 operator call."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import reads, v0_models, v0_reads
-from runrig._internal.master.api.operator import OperatorApi
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports.v1_operator import OperatorApi
 from runrig._internal.net.http_server.guard import Access, Guard
 from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
 from runrig._internal.net.http_server.routes import POST, Router, path_parts
@@ -22,7 +22,9 @@ from runrig.wire.quota import QuotaRequest
 _Read = Callable[[AuthorizedCluster, dict[str, str]], Any]
 
 
-class Endpoints:
+class V0Endpoints:
+    """The routes such as /state, /quota and /reserve."""
+
     def __init__(self, runtime: Runtime, operator: OperatorApi, flags: dict[str, str]) -> None:
         self._runtime = runtime
         self._operator = operator
@@ -64,9 +66,11 @@ class Endpoints:
         return self._runtime.enter().view(request.caller)
 
     def _reader(self, read: _Read) -> Handler:
+        """Return a handler that answers with what `read` makes of the caller's view."""
         return lambda request: v0_reply(request, read(self._view(request), request.query))
 
     def _changer(self, call_of: Callable[[Request], Call]) -> Handler:
+        """Return a handler that makes the call into which `call_of` translates the request."""
         return lambda request: self._operator.change(request.caller, call_of(request))
 
     async def _summary(self, request: Request) -> Reply:
@@ -81,7 +85,7 @@ class Endpoints:
 
 
 def _sign_in(guard: Guard, request: Request) -> Reply:
-    """The token is null where nothing is authenticated, or if a token was given already."""
+    """Give the page a session token: null where nothing is authenticated, or if it has one."""
     caller, token = request.caller, guard.session_token(request)
     answer = {"token": token, "principal": caller.principal, "operator": caller.is_operator}
     return Response(200, _json.encode(answer), JSON, {"Cache-Control": "no-store"})

@@ -1,4 +1,4 @@
-"""Answers that all open pages share, so that their cost does not grow with the audience."""
+"""A cache that all open pages share, so that their cost does not grow with the audience."""
 
 import asyncio
 import time
@@ -12,8 +12,8 @@ _SECONDS_KEPT_PER_CPU_SECOND = 300
 _MOST_KEPT = 256
 
 
-class Shared(Generic[T]):
-    """The more a value cost to make, the longer it is kept. Only one caller at a time makes it."""
+class CostBasedCache(Generic[T]):
+    """Keeps a value the longer, the more CPU it cost. Only one caller at a time makes it."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, asyncio.Task[T]] = {}

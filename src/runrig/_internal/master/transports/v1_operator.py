@@ -1,4 +1,4 @@
-"""The operator API."""
+"""Mesos's v1 operator API: reads, changes, and the stream of operator events."""
 
 from collections.abc import Awaitable, Generator, Iterator, Sequence
 
@@ -20,6 +20,8 @@ from runrig.wire.master import Call, Event, Response
 
 
 class OperatorApi:
+    """The handler of /api/v1. `api.reads` answers what reads, and the core what changes."""
+
     def __init__(self, runtime: Runtime, shared: common.CommonEndpoints) -> None:
         self._runtime = runtime
         self._shared = shared
@@ -105,7 +107,7 @@ class _HttpOperatorSession(EventStream):
 
 
 def _as_one_record(slices: Iterator[bytes]) -> Generator[bytes, None, None]:
-    """One chunk with one record, whose length is known only once all of it is encoded."""
+    """Yield the slices as one chunk with one record, whose length is known only at the end."""
     parts = []
     for part in slices:
         parts.append(part)

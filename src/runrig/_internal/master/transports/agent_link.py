@@ -1,0 +1,23 @@
+"""The endpoint at which an agent's connection becomes a link, which `Runtime` then carries."""
+
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.master.runtime import Runtime
+from runrig._internal.net.http_server.messages import Reply, Request, Upgrade
+from runrig._internal.net.link import connection
+
+
+class AgentLinkApi:
+    """The handler of `connection.PATH`. The epoch tells an agent which leader is the latest."""
+
+    def __init__(self, runtime: Runtime, epoch: connection.Epoch | None) -> None:
+        self._runtime = runtime
+        self._headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
+
+    def __call__(self, request: Request) -> Reply:
+        core = self._runtime.enter()
+        link = core.link_opened(request.caller)  # One who lacks the right learns nothing more.
+        if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
+            core.link_closed(link)
+            text = f"This master's agents must speak {connection.PROTOCOL}"
+            raise Refusal(text, ErrorCode.WRONG_PROTOCOL)
+        return Upgrade(connection.PROTOCOL, self._runtime.new_link(link), self._headers)
