@@ -82,6 +82,11 @@ def test_memory_counts_only_if_the_agents_have_some(flags, finished):
     assert ("--swf_memory" in result.stderr) == (not finished)
 
 
+def test_a_default_role_gathers_the_users():
+    result = succeed("a.swf", *CLUSTER, "--default_role=lab", "--json")
+    assert list(json.loads(result.stdout)["roles"]) == ["lab"]
+
+
 def test_what_is_doubtful_is_warned_of_and_the_replay_goes_on():
     Path("a.csv").write_text("submit_time,run_time,cpus,user,priorty\n0,5,1,bo,1\n0,soon,1,bo,1\n")
     Path("roles.toml").write_text("[roles.bob]\nguarantee = { cpus = 5, gpus = 1 }\n")
@@ -124,11 +129,11 @@ def test_a_chart_is_written_in_the_format_that_its_name_says(name, start, cpus, 
 
 
 def test_the_chart_shows_mean_use_with_preempted_runs():
-    histories = [
+    records = [
         JobRecord(TraceJob(1, "a", "a", 0, 10, 4), 0, runs=[Interval(0, 5), Interval(15, 25)]),
         JobRecord(TraceJob(2, "a", "a", 0, 10, 1), 0, runs=[Interval(5, 15)]),
     ]
-    assert list(mean_use(histories, numpy.linspace(0, 40, 5))) == [2.5, 2.5, 2, 0]
+    assert list(mean_use(records, numpy.linspace(0, 40, 5))) == [2.5, 2.5, 2, 0]
 
 
 @pytest.mark.parametrize(

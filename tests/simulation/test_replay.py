@@ -6,19 +6,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runrig._internal.queue.core.requests import submissions
 from runrig._internal.resources.text import parse_resources
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.scheduling.settings import PreemptionSettings
 from runrig._internal.simulation.replay.driver import replay
 from runrig._internal.simulation.replay.report import report
-from runrig._internal.simulation.replay.scenario import Scenario
+from runrig._internal.simulation.replay.scenario import JobShaper, Scenario
 from runrig._internal.simulation.traces import SkipReason, Trace, TraceJob
 
 ON = PreemptionSettings(mode="on")
 
 
-def job(user, submit, run, cpus, *, role=None, mem=0, priority=0):
-    return user, role or user, submit, run, cpus, mem, priority
+def job(user, submit, run, cpus, *, role=None, mem=0, priority=0, limit=None):
+    return user, role or user, submit, run, cpus, mem, priority, limit
 
 
 def quota(guarantee=0, limit=None, **settings):
@@ -33,10 +34,11 @@ class Replay:
         trace = Trace([TraceJob(line, *fields) for line, fields in enumerate(jobs)])
         each = parse_resources(resources).resources()
         scenario = Scenario(agents=agents, resources=each, **settings)
-        self.outcome = replay(trace.jobs, scenario, lambda done, total: None)
-        self.report = report(trace, self.outcome)
-        self.histories = sorted(self.outcome.finished, key=lambda history: history.job.line)
-        self.runs = [history.runs for history in self.histories]
+        result = replay(trace.jobs, scenario, lambda done, total: None)
+        self.skipped, self.first_refusal = result.skipped, result.first_refusal
+        self.report = report(trace, result)
+        self.records = sorted(result.finished, key=lambda record: record.job.line)
+        self.runs = [record.runs for record in self.records]
         self.starts = [runs[0].start for runs in self.runs]
 
 
@@ -93,17 +95,82 @@ def test_gangs_that_share_an_offer_each_hold_their_own():
     assert result.starts == [0, 0, 10]
 
 
-@pytest.mark.parametrize("other", ["a", "b"], ids=["its own user's", "another's"])
-def test_a_wide_job_is_not_starved_by_small_ones(other):
+@pytest.mark.parametrize(
+    ("other", "starts"),
+    [
+        # The queue holds room for it from 6 on, and the master from 31, after --offer_hold.
+        pytest.param("a", [20, 0, 30, 30, 36], id="its own user's"),
+        pytest.param("b", [44, 0, 12, 24, 54], id="another's"),
+    ],
+)
+def test_a_wide_job_is_not_starved_by_small_ones(other, starts):
     small = [job(other, submit, 20, 1) for submit in range(0, 400, 12)]
-    result = Replay(job("a", 1, 10, 4), *small)
-    # It is overtaken until 31. The last job to do so runs from 24 to 44.
-    assert result.starts[:5] == [44, 0, 12, 24, 54]
+    assert Replay(job("a", 1, 10, 4), *small).starts[:5] == starts
+
+
+@pytest.mark.parametrize(
+    ("run", "limit", "start"),
+    [
+        pytest.param(50, 60, 20, id="its limit ends in time"),
+        pytest.param(50, 300, 110, id="its limit is too long"),
+        pytest.param(50, None, 110, id="it has no limit"),
+        pytest.param(300, 60, 110, id="it outlasted its limit"),
+    ],
+)
+def test_a_small_job_is_backfilled_if_it_cannot_delay_the_first_in_line(run, limit, start):
+    running, first = job("a", 0, 100, 3, limit=200), job("b", 10, 10, 4, limit=60)
+    small = job("c", 20, run, 1, limit=limit)
+    in_one_role = [(user, "lab", *rest) for user, _, *rest in (running, first, small)]
+    result = Replay(*in_one_role, agents=1, resources="cpus:4")
+    assert result.runs == [[(0, 100)], [(100, 110)], [(start, start + run)]]
+    figures = result.report["jobs_with_time_limit"], result.report["jobs_over_time_limit"]
+    assert figures == (2 + (limit is not None), run > (limit or run))
+
+
+def test_within_a_role_the_user_who_holds_least_goes_first():
+    holders = job("a", 0, 500, 2, role="lab"), job("b", 0, 500, 1, role="lab")
+    blocker = job("d", 0, 100, 1, role="lab")
+    waiting = [job(user, submit, 10, 1, role="lab") for submit, user in enumerate("abc", 1)]
+    result = Replay(*holders, blocker, *waiting, agents=1, resources="cpus:4")
+    assert result.starts[3:] == [120, 110, 100]
+
+
+def test_priority_counts_among_all_users_of_a_role():
+    jobs = [job(user, submit, 10, 4, role="lab") for submit, user in enumerate("ab")]
+    assert Replay(*jobs, job("a", 2, 10, 4, role="lab", priority=1)).starts == [0, 20, 10]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "mem", "shape"),
+    [
+        (4, 0, (1, 4000, 1000)),
+        (5, 10, (2, 2500, 25_000)),
+        (12, 250, (3, 4000, 1_000_000)),
+        (4, 400, (2, 2000, 800_000)),
+    ],
+)
+def test_a_job_takes_the_fewest_agents_that_hold_it(cpus, mem, shape):
+    scenario = Scenario(agents=3, resources=parse_resources("cpus:4;mem:1000").resources())
+    assert JobShaper(scenario).shape(TraceJob(1, *job("a", 0, 1, cpus, mem=mem))) == shape
 
 
 def test_memory_counts_on_each_agent():
-    jobs = [job("a", 0, 10, 2, mem=600), job("b", 1, 10, 1, mem=600), job("c", 2, 5, 2, mem=400)]
-    assert Replay(*jobs, resources="cpus:2;mem:1000").starts == [0, 10, 2]
+    jobs = [job("a", 0, 10, 2, mem=600), job("b", 1, 10, 1, mem=600)]
+    jobs += [job("c", 2, 5, 1, mem=400)] * 2
+    assert Replay(*jobs, resources="cpus:2;mem:1000").starts == [0, 10, 2, 2]
+
+
+def test_a_quota_of_memory_binds_nothing_where_memory_does_not_count():
+    quotas = {"a": Quota({}, {"mem": 0}), "b": Quota({"mem": 10**12}, {})}
+    preemption = PreemptionSettings(mode="off")
+    assert Replay(job("a", 0, 10, 4), quotas=quotas, preemption=preemption).starts == [0]
+
+
+def test_a_job_that_the_queue_refuses_is_counted_with_the_cause(monkeypatch):
+    monkeypatch.setattr(submissions, "MAX_ROLES", 2)
+    result = Replay(*[job(user, 0, 10, 1) for user in "abc"])
+    assert result.report["jobs_finished"] + result.skipped[SkipReason.REFUSED] == 3
+    assert "the queue is full" in result.first_refusal
 
 
 BORROWER_THEN_OWNER = job("b", 0, 1000, 2), job("b", 1, 1000, 2), job("a", 100, 50, 2)
@@ -156,8 +223,8 @@ def test_a_burst_of_guaranteed_jobs_waits_for_one_grace():
 
 def test_guaranteed_work_is_what_fits_beside_the_roles_unfinished_jobs():
     jobs = job("a", 0, 10, 1), job("a", 1, 10, 2), job("a", 20, 10, 2), job("b", 20, 10, 1)
-    histories = Replay(*jobs, quotas={"a": quota(2)}).histories
-    assert [history.guaranteed for history in histories] == [True, False, True, False]
+    records = Replay(*jobs, quotas={"a": quota(2)}).records
+    assert [record.guaranteed for record in records] == [True, False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -199,6 +266,7 @@ JOBS = st.lists(
         st.integers(1, 9),
         mem=st.sampled_from([0, 100, 500]),
         priority=st.integers(0, 1),
+        limit=st.none() | st.integers(1, 300),
     ),
     min_size=8,
     max_size=25,
@@ -221,16 +289,16 @@ QUOTAS = st.fixed_dictionaries(
 def test_every_job_is_accounted_for_and_nothing_is_overcommitted(jobs, quotas, mode, balance):
     preemption = PreemptionSettings(mode=mode, balance=balance)
     result = Replay(*jobs, resources="cpus:4;mem:1000", quotas=quotas, preemption=preemption)
-    skipped = result.outcome.skipped
-    assert len(result.histories) + skipped.total() == len(jobs)
+    skipped = result.skipped
+    assert len(result.records) + skipped.total() == len(jobs)
     assert SkipReason.NEVER_STARTED not in skipped
     changes = []
-    for history in result.histories:
-        last, cpus = history.runs[-1], history.job.processors
-        assert history.wait >= 0
-        assert last.end - last.start == history.job.run_time
-        assert mode == "on" or history.runs == [last]
-        for run in history.runs:
+    for record in result.records:
+        last, cpus = record.runs[-1], record.job.processors
+        assert record.wait >= 0
+        assert last.end - last.start == record.job.run_time
+        assert mode == "on" or record.runs == [last]
+        for run in record.runs:
             changes += [(run.start, cpus), (run.end, -cpus)]
     assert max(itertools.accumulate(change for _, change in sorted(changes)), default=0) <= 8
 
@@ -238,8 +306,9 @@ def test_every_job_is_accounted_for_and_nothing_is_overcommitted(jobs, quotas, m
 @settings(max_examples=100)
 @given(JOBS, st.integers(1, 5), st.integers(0, 3), st.sampled_from(["off", "on"]))
 def test_guaranteed_work_waits_for_no_more_than_the_grace_and_two_rounds(jobs, of_a, of_b, mode):
-    alike = [(*fields[:5], 0, 0) for fields in jobs]  # Without memory or priorities.
+    alike = [(*fields[:5], 0, 0) for fields in jobs]  # Without memory, priorities or limits.
+    # On agents of one CPU, no guaranteed job can lack anything but an amount.
     quotas = {"a": quota(of_a), "b": quota(of_b)}
     preemption = PreemptionSettings(mode=mode, round_limit=1)
-    result = Replay(*alike, agents=4, quotas=quotas, preemption=preemption)
+    result = Replay(*alike, agents=8, resources="cpus:1", quotas=quotas, preemption=preemption)
     assert (result.report["guaranteed"]["wait_max_s"] or 0) <= (17 if mode == "on" else 0)

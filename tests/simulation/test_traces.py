@@ -33,10 +33,10 @@ SAVED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="trace.swf", memory_unit="kb_per_cpu"):
+    def read(content, name="trace.swf", memory_unit="kb_per_cpu", role=None):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_trace(path, memory_unit)
+        return read_trace(path, memory_unit, role)
 
     return read
 
@@ -74,6 +74,19 @@ def test_processors_are_those_given_else_those_asked_for(read, given, asked, exp
 def test_memory_is_what_was_asked_for_else_what_was_used(read, unit, used, asked, megabytes):
     trace = read(swf_line(0, 1, 4, c7=used, c10=asked), memory_unit=unit)
     assert trace.jobs[0].mem_per_processor == megabytes
+
+
+@pytest.mark.parametrize(("text", "limit"), [(3600, 3600), (-1, None), (0, None)])
+def test_a_time_limit_is_swfs_requested_time_or_a_csv_column(read, text, limit):
+    as_csv = read(f"time_limit,{HEADER}{text},0,1,1,bo\n,0,1,1,bo", "a.csv")
+    assert [job.time_limit for job in as_csv.jobs] == [limit, None]
+    assert read(swf_line(0, 1, 1, c9=text)).jobs[0].time_limit == limit
+
+
+def test_a_default_role_takes_the_place_of_users_but_not_of_named_roles(read):
+    assert [job.role for job in read(SWF, role="lab").jobs] == ["lab", "lab"]
+    trace = read(CSV + "0,1,1,Bo Li", "a.csv", role="lab")
+    assert [job.role for job in trace.jobs] == ["lab", "eng/ml", "lab"]
 
 
 def test_every_job_that_cannot_run_is_counted_under_its_reason(read):

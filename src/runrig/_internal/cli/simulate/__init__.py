@@ -1,11 +1,16 @@
-"""`runrig simulate`"""
+"""`runrig simulate`: replay a trace, and print the result.
 
+`options` reads the command line. With --faults, `faults` runs the fault simulator instead.
+"""
+
+import logging
 import os
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from runrig._internal.base.errors import Refusal
 from runrig._internal.base.units import decimal_duration_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import print_json, printable, table, warn
@@ -26,25 +31,36 @@ def main(arguments: list[str]) -> int:
     if options.plot:
         _check_plot(options.plot)
     scenario = scenario_of(options)
-    trace = _read(path, options.swf_memory if "mem" in options.resources.names else None)
+    memory_unit = options.swf_memory if "mem" in options.resources.names else None
+    trace = _read(path, memory_unit, options.default_role)
     warn_of_idle_roles(scenario, trace)
-    outcome = replay(trace.jobs, scenario, Progress())
-    if outcome.skipped[SkipReason.TOO_MUCH_MEMORY] > len(outcome.finished):
+    logging.disable()  # The cores would report every job.
+    try:
+        result = replay(trace.jobs, scenario, _ProgressLine())
+    except Refusal as refusal:
+        raise CommandError(f"--roles: {refusal}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    if result.first_refusal:
+        count = result.skipped[SkipReason.REFUSED]
+        warn(f"the queue refused {count:,} of the jobs; the first, on {result.first_refusal}")
+    if result.skipped[SkipReason.TOO_MUCH_MEMORY] > len(result.finished):
         warn("most jobs' memory fits nowhere; --resources takes mem in MB, and see --swf_memory")
-    document = report(trace, outcome)
+    document = report(trace, result)
     if options.json:
         print_json(document)
     else:
-        print(report_text(document))
+        print(_report_text(document))
     if options.plot:
         title = f"{path.name}: load {options.load:g}, preemption {options.preemption}"
-        _plot(outcome, printable(title), options.plot)
+        _plot(result, printable(title), options.plot)
     return 0
 
 
-def _read(path: Path, memory_unit: str | None) -> Trace:
+def _read(path: Path, memory_unit: str | None, default_role: str | None) -> Trace:
+    """Return the trace, after warning of the lines and columns that are not used."""
     try:
-        trace = read_trace(path, memory_unit)
+        trace = read_trace(path, memory_unit, default_role)
     except TraceError as error:
         raise CommandError(printable(f"{path}: {error}")) from None
     if trace.ignored_columns:
@@ -57,18 +73,18 @@ def _read(path: Path, memory_unit: str | None) -> Trace:
 
 
 def _check_plot(path: Path) -> None:
-    """Before the replay, which may be long."""
+    """Refuse a chart that could not be written, before a replay that may be long."""
     if path.suffix.lower() not in _CHART_SUFFIXES:
         raise CommandError(f"--plot needs a name that ends in {' or '.join(_CHART_SUFFIXES)}")
     if not os.access(path.parent, os.W_OK):
         raise CommandError(f"--plot: {path.parent} is not a directory that you can write to")
 
 
-def _plot(outcome: ReplayResult, title: str, path: Path) -> None:
+def _plot(result: ReplayResult, title: str, path: Path) -> None:
     from runrig._internal.simulation.replay.chart import write_chart
 
     try:
-        write_chart(outcome, title, path)
+        write_chart(result, title, path)
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
@@ -76,8 +92,8 @@ def _plot(outcome: ReplayResult, title: str, path: Path) -> None:
 _HEADER = ["ROLE", "JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
 
 
-class Progress:
-    """On a terminal it keeps to one line. In a log it takes a line for each tenth."""
+class _ProgressLine:
+    """Reports progress on stderr: in one line on a terminal, and else a line for each tenth."""
 
     def __init__(self) -> None:
         self._on_terminal = sys.stderr.isatty()
@@ -94,7 +110,7 @@ class Progress:
             print(text, end=end, file=sys.stderr, flush=True)
 
 
-def report_text(report: dict[str, Any]) -> str:
+def _report_text(report: dict[str, Any]) -> str:
     groups = dict(report["roles"])
     if report["guaranteed"]["jobs_finished"]:
         groups["(guaranteed work)"] = report["guaranteed"]

@@ -1,4 +1,4 @@
-"""`runrig simulate --faults`"""
+"""`runrig simulate --faults`: many seeded runs of the fault simulator, on all cores."""
 
 import logging
 import os
@@ -27,6 +27,8 @@ _DESCRIPTION = (
 
 @dataclass(frozen=True, kw_only=True)
 class FaultOptions:
+    """The flags of --faults."""
+
     faults: bool = flag(True, BOOLEAN, "Run the fault simulator, and replay no trace.")
     seed: int = flag(0, integer(), "The first run's seed; each later run takes the next.")
     runs: int = flag(1, integer(1, 10**7), "How many runs.")
@@ -61,6 +63,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _results(options: FaultOptions) -> Iterator[Result]:
+    """Yield each seed's result, in order."""
     seeds = range(options.seed, options.seed + options.runs)
     workers = min(options.runs, len(os.sched_getaffinity(0)))
     if options.story or workers == 1:

@@ -1,4 +1,4 @@
-"""The command line of `runrig simulate`."""
+"""The command line of a replay, and the scenario that it and the roles file describe."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from runrig._internal.flags import flag, required_flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import flags_of
 from runrig._internal.flags.parsers import BOOLEAN, PATH, POSITIVE_DURATION, choice, integer, number
-from runrig._internal.flags.resources import RESOURCES
+from runrig._internal.flags.resources import RESOURCES, ROLE
 from runrig._internal.flags.settings import canonical_name
 from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.resources import Quantities, to_thousandths
@@ -31,20 +31,23 @@ from runrig._internal.simulation.replay.scenario import Scenario
 from runrig._internal.simulation.traces import MEMORY_UNITS, Trace
 
 _DESCRIPTION = (
-    "Replay a trace of jobs through the master's allocator and preemption, on a virtual clock."
+    "Replay a trace of jobs through the real job queue and master, on a virtual clock."
     " TRACE is in the Standard Workload Format, or is a .csv file with the columns submit_time,"
-    " run_time, cpus and user; either may be gzipped (.gz). Each user is a role."
+    " run_time, cpus and user; either may be gzipped (.gz). By default each user is a role."
     " For the fault simulator, see runrig simulate --faults --help."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Replay:
+class _TraceFlags:
     agents: int = required_flag(integer(1, 100_000), "How many agents the cluster has.")
     resources: DeclaredResources = required_flag(
         RESOURCES, "What each agent has, such as cpus:32. Jobs' memory counts only if mem is named."
     )
     roles: Path | None = flag(None, PATH, "Roles' settings, as for `runrig role apply`.")
+    default_role: str | None = flag(
+        None, ROLE, "The role of jobs for which the trace names none, in place of their user's."
+    )
     guarantees: bool = flag(
         True,
         BOOLEAN,
@@ -65,14 +68,15 @@ class _Replay:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplayOptions(PreemptionConfig, _Replay):
-    pass
+class ReplayOptions(PreemptionConfig, _TraceFlags):
+    """All flags of a replay: its own, and the master's for preemption."""
 
 
 _CATALOG = Catalog(flags_of(ReplayOptions), {})
 
 
 def parse_options(arguments: list[str]) -> tuple[Path, ReplayOptions]:
+    """Return the trace's path, and the flags."""
     startup.exit_on_help_or_version("simulate TRACE", _DESCRIPTION, _CATALOG, arguments)
     traces, flag_words = _split(arguments)
     settings = _CATALOG.from_command_line(flag_words)
@@ -89,7 +93,7 @@ def parse_options(arguments: list[str]) -> tuple[Path, ReplayOptions]:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """The words that stand alone, and the flags with their values."""
+    """Return the words that stand alone, and the flags with their values."""
     alone: list[str] = []
     flag_words: list[str] = []
     value_is_due = False
@@ -102,6 +106,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def scenario_of(options: ReplayOptions) -> Scenario:
+    """Return the scenario. Refuse roles that a master would refuse, and warn of doubtful ones."""
     resources = options.resources.resources()
     if resources.scalars.get("cpus", 0) < 1000:
         raise CommandError("--resources must give each agent a CPU or more, as in cpus:32")
@@ -115,7 +120,7 @@ def scenario_of(options: ReplayOptions) -> Scenario:
         quotas={role: _quota(settings) for role, settings in roles.items()},
         honours_guarantees=options.guarantees,
         load=options.load,
-        policy=AllocatorSettings(offer_hold=options.offer_hold),
+        offer_hold=options.offer_hold,
         preemption=options.preemption_settings,
     )
     if scenario.quotas.get("*", NO_QUOTA) != NO_QUOTA:

@@ -10,13 +10,15 @@ from runrig._internal.simulation.traces import SkipReason, Trace, TraceJob
 
 
 class Interval(NamedTuple):
+    """When one attempt of a job ran."""
+
     start: float
     end: float
 
 
 @dataclass(eq=False, slots=True)
 class JobRecord:
-    """One job's. Times are seconds of the replay's clock."""
+    """What became of one job. Times are in seconds from the first submission."""
 
     job: TraceJob
     submitted: float
@@ -25,56 +27,68 @@ class JobRecord:
 
     @property
     def wait(self) -> float:
-        """Until its first start."""
+        """The time from its submission to its first start."""
         return self.runs[0].start - self.submitted
 
 
 @dataclass
 class ReplayResult:
+    """The jobs that finished on a cluster of `cpus`, and a count of those that did not run."""
+
     cpus: float
     finished: list[JobRecord] = field(default_factory=list)
     skipped: Counter[SkipReason] = field(default_factory=Counter)
+    first_refusal: str | None = None  # Which job the queue refused first, and why.
 
     @property
     def span(self) -> float:
-        """From the first submission, at which the clock starts, to the last finish."""
+        """The time from the first submission to the last finish."""
         return max((each.runs[-1].end for each in self.finished), default=0)
 
 
-def report(trace: Trace, outcome: ReplayResult) -> dict[str, Any]:
-    """The document that `--json` prints. Fields are only ever added."""
-    skipped = trace.skipped + outcome.skipped
-    capacity = outcome.cpus * outcome.span
+def report(trace: Trace, result: ReplayResult) -> dict[str, Any]:
+    """Return the document that `--json` prints. Fields are only ever added."""
+    skipped = trace.skipped + result.skipped
+    capacity = result.cpus * result.span
     by_role: dict[str, list[JobRecord]] = {}
-    for history in outcome.finished:
-        by_role.setdefault(history.job.role, []).append(history)
+    for record in result.finished:
+        by_role.setdefault(record.job.role, []).append(record)
     return {
         "jobs_read": trace.jobs_read,
         "jobs_skipped": {reason.value: skipped[reason] for reason in SkipReason if skipped[reason]},
-        **_figures(outcome.finished, capacity),
-        "utilisation_during_arrivals": _utilisation_during_arrivals(outcome),
-        "cpus": outcome.cpus,
-        "span_s": round(outcome.span, 3),
+        **_figures(result.finished, capacity),
+        "utilisation_during_arrivals": _utilisation_during_arrivals(result),
+        "cpus": result.cpus,
+        "span_s": round(result.span, 3),
+        "jobs_with_time_limit": sum(each.job.time_limit is not None for each in result.finished),
+        "jobs_over_time_limit": sum(_outlasts_limit(each.job) for each in result.finished),
         "unreadable_lines": list(trace.unreadable),
-        "guaranteed": _figures([each for each in outcome.finished if each.guaranteed], capacity),
-        "roles": {role: _figures(by_role[role], capacity) for role in sorted(by_role, key=_order)},
+        "guaranteed": _figures([each for each in result.finished if each.guaranteed], capacity),
+        "roles": {
+            role: _figures(by_role[role], capacity) for role in sorted(by_role, key=_natural_order)
+        },
     }
 
 
+def _outlasts_limit(job: TraceJob) -> bool:
+    return job.time_limit is not None and job.run_time > job.time_limit
+
+
 def _percentile(ascending: Sequence[float], percent: int) -> float:
-    """By nearest rank, so it is always one of the values."""
+    """Return the percentile by nearest rank, so that it is always one of the values."""
     return ascending[math.ceil(len(ascending) * percent / 100) - 1]
 
 
-def _figures(histories: list[JobRecord], capacity: float) -> dict[str, Any]:
-    waits = sorted(round(each.wait, 3) for each in histories)
-    useful = math.fsum(each.job.processors * each.job.run_time for each in histories)
+def _figures(records: list[JobRecord], capacity: float) -> dict[str, Any]:
+    """Return the figures of a group of jobs. `capacity` is the cluster's CPU seconds."""
+    waits = sorted(round(each.wait, 3) for each in records)
+    useful = math.fsum(each.job.processors * each.job.run_time for each in records)
     losses = [
-        each.job.processors * (run.end - run.start) for each in histories for run in each.runs[:-1]
+        each.job.processors * (run.end - run.start) for each in records for run in each.runs[:-1]
     ]
     lost = math.fsum(losses)
     return {
-        "jobs_finished": len(histories),
+        "jobs_finished": len(records),
         "cpu_seconds": round(useful, 3),
         "utilisation": useful / capacity if capacity else 0.0,
         "wait_p50_s": _percentile(waits, 50) if waits else None,
@@ -85,17 +99,20 @@ def _figures(histories: list[JobRecord], capacity: float) -> dict[str, Any]:
     }
 
 
-def _utilisation_during_arrivals(outcome: ReplayResult) -> float | None:
-    """One long job can stretch the whole span so far that it hides what a policy does."""
-    if not (until := max((each.submitted for each in outcome.finished), default=0)):
+def _utilisation_during_arrivals(result: ReplayResult) -> float | None:
+    """Return the utilisation up to the last submission, or None if all came at once.
+
+    One long job can stretch the whole span so far that it hides what a policy does.
+    """
+    if not (until := max((each.submitted for each in result.finished), default=0)):
         return None
     useful = math.fsum(
         each.job.processors * max(0, min(each.runs[-1].end, until) - each.runs[-1].start)
-        for each in outcome.finished
+        for each in result.finished
     )
-    return useful / (outcome.cpus * until)
+    return useful / (result.cpus * until)
 
 
-def _order(role: str) -> tuple[bool, int, str]:
-    """User 7 comes before user 10."""
+def _natural_order(role: str) -> tuple[bool, int, str]:
+    """Return a sort key that puts user 7 before user 10."""
     return (False, len(role), role) if role.isdecimal() else (True, 0, role)

@@ -1,39 +1,151 @@
-"""The cluster and the policy that a replay tries."""
+"""The cluster and the policy that a replay tries, and how a trace's job is submitted there.
 
+A trace gives a job's processors, and the queue wants the size of a task. A job that fits on one
+agent is one task. A wider one is a gang over the fewest agents that can hold it, in equal parts.
+"""
+
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from runrig._internal.resources import Resources
+from runrig._internal.jobs.options.structs import Spec
+from runrig._internal.resources import Quantities, ResourceKind, Resources
 from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.model import Preferences
+from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.scheduling.settings import AllocatorSettings, PreemptionSettings
+from runrig._internal.simulation.traces import SkipReason, TraceJob
 from runrig.wire import mesos
+
+_LEAST_MEM = 1000  # The queue's smallest task, in thousandths of a MB.
+_AMPLE_MEM_PER_CPU = 1024
+_LONGEST_LIMIT_SECONDS = 9e9  # About the most that a job's time can be.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """A cluster of like agents, with the master's and the roles' settings."""
+
     agents: int
     resources: Resources  # Each agent's, none of them reserved.
     weights: Mapping[str, float] = field(default_factory=dict)
     quotas: Mapping[str, Quota] = field(default_factory=dict)
     honours_guarantees: bool = True  # If not, they only say which work to report as guaranteed.
     load: float = 1.0
-    policy: AllocatorSettings = field(default_factory=AllocatorSettings)
+    offer_hold: float = AllocatorSettings.offer_hold
     preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
 
     def total(self, name: str) -> int:
-        """In thousandths."""
+        """Return how much of a resource the cluster has, in thousandths."""
         return self.agents * self.resources.scalars.get(name, 0)
 
-    def new_allocator(self) -> Allocator:
-        allocator = Allocator(self.policy, "offer-")
-        for number in range(self.agents):
-            name = f"agent-{number}"
-            agent = allocator.add_agent(name, mesos.AgentInfo(hostname=name), self.resources)
-            allocator.set_open(agent, True)
-        for role, weight in self.weights.items():
-            allocator.set_weight(role, weight)
-        for role, quota in self.quotas.items():
-            honoured = quota if self.honours_guarantees else quota._replace(guarantees={})
-            allocator.set_quota(role, honoured)
-        return allocator
+    def agent_resources(self) -> Resources:
+        """Return what each agent registers with.
+
+        Every task of the queue needs memory. Where the scenario names none, agents get so much that
+        it neither keeps a task out nor decides a share.
+        """
+        scalars = self.resources.scalars
+        if "mem" in scalars:
+            return self.resources
+        ample = scalars["cpus"] * _AMPLE_MEM_PER_CPU
+        return self.resources + Resources({ResourceKind.of("mem"): ample})
+
+    def effective_quotas(self) -> dict[str, Quota]:
+        """Return the quotas that the master is given."""
+
+        def counted(amounts: Quantities) -> Quantities:
+            has_mem = "mem" in self.resources.scalars
+            return {name: amount for name, amount in amounts.items() if has_mem or name != "mem"}
+
+        return {
+            role: quota._replace(
+                guarantees=counted(quota.guarantees) if self.honours_guarantees else {},
+                limits=counted(quota.limits),
+            )
+            for role, quota in self.quotas.items()
+        }
+
+
+class JobShape(NamedTuple):
+    """How many tasks a job has, one to an agent, and what each needs, in thousandths."""
+
+    nodes: int
+    cpus: int
+    mem: int
+
+
+def demand_of(job: TraceJob) -> Quantities:
+    """Return all that the trace says the job needs."""
+    # Rounded down, so that a job which asks for all of an agent's memory fits there.
+    amounts = {"cpus": 1000, "mem": int(job.mem_per_processor * 1000)}
+    return {name: amount * job.processors for name, amount in amounts.items() if amount}
+
+
+def submission_of(job: TraceJob, shape: JobShape) -> Spec:
+    """Return the options with which the job is submitted.
+
+    A job that outlasted its time limit gets its run time as the limit, so no work goes missing.
+    """
+    time = None
+    if job.time_limit is not None:
+        seconds = min(max(job.time_limit, job.run_time), _LONGEST_LIMIT_SECONDS)
+        time = f"{math.ceil(seconds * 1000)}ms"
+    return Spec(
+        command=("work",),
+        role=job.role,
+        cpus=shape.cpus / 1000,
+        mem=f"{shape.mem / 1000:.3f}M",
+        nodes=shape.nodes if shape.nodes > 1 else None,
+        time=time,
+        priority=job.priority,
+    )
+
+
+class JobShaper:
+    """Shapes jobs for a scenario's agents, and finds those that could never start.
+
+    Such a job is left out, because in the queue it would hold room for ever. What quota allows is
+    asked of an allocator of the same cluster, on which nothing runs.
+    """
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._empty = allocator = Allocator(AllocatorSettings(), "")
+        total = Resources.sum([scenario.agent_resources()] * scenario.agents)
+        allocator.set_open(allocator.add_agent("all", mesos.AgentInfo("all"), total), True)
+        for role, quota in scenario.effective_quotas().items():
+            allocator.set_quota(role, quota)
+        self._preemptor = Preemptor(allocator, scenario.preemption)
+
+    def shape(self, job: TraceJob) -> JobShape | SkipReason:
+        scenario, demand = self._scenario, demand_of(job)
+        each_agent = scenario.resources.scalars
+        processors_per_agent = each_agent["cpus"] // 1000
+        if job.processors > processors_per_agent * scenario.agents:
+            return SkipReason.TOO_MANY_PROCESSORS
+        if mem := demand.get("mem", 0):
+            with_memory = each_agent.get("mem", 0) * job.processors // mem
+            processors_per_agent = min(processors_per_agent, with_memory)
+            if job.processors > processors_per_agent * scenario.agents:
+                return SkipReason.TOO_MUCH_MEMORY
+        nodes = math.ceil(job.processors / processors_per_agent)
+        shape = JobShape(nodes, demand["cpus"] // nodes, max(mem // nodes, _LEAST_MEM))
+        return self._quota_obstacle(job.role, shape) or shape
+
+    def _quota_obstacle(self, role: str, shape: JobShape) -> SkipReason | None:
+        if not self._scenario.quotas:
+            return None
+        allocator = self._empty
+        if not allocator.subscribed(role):  # Each role gets a framework of the same name.
+            allocator.set_roles(role, {role: Preferences(demand_driven=True)})
+            self._preemptor.set_aware(role, True)
+            allocator.set_demand(allocator.subscribed(role)[role], [], 0)
+        amounts = {"cpus": shape.cpus, "mem": shape.mem}
+        need = Resources({ResourceKind.of(name): n * shape.nodes for name, n in amounts.items()})
+        _, obstacle = allocator.eligibility.within_quota(allocator.subscribed(role)[role], need)
+        if obstacle is None:
+            return None
+        return SkipReason.OVER_LIMIT if obstacle.reason == "AT_LIMIT" else SkipReason.HELD_IDLE

@@ -1,4 +1,7 @@
-"""Reading a file of jobs: CSV if its name says so, and otherwise SWF."""
+"""Reading a trace of past jobs. `read_trace` picks the format; `jobs` has what it returns.
+
+Each format is a module (`swf`, `table`) that turns lines into `TraceJob`s.
+"""
 
 import gzip
 import zlib
@@ -16,8 +19,14 @@ __all__ = ["MEMORY_UNITS", "SkipReason", "Trace", "TraceError", "TraceJob", "rea
 MAX_LINE_LENGTH = 1_000_000
 
 
-def read_trace(path: Path, memory_unit: str | None = None) -> Trace:
-    """Memory is read only with a unit, which applies to SWF alone. Raises TraceError."""
+def read_trace(
+    path: Path, memory_unit: str | None = None, default_role: str | None = None
+) -> Trace:
+    """Return the jobs in a file: CSV if its name says so, and otherwise SWF. Raises TraceError.
+
+    Memory is read only with a unit, which applies to SWF alone. A job that names no role is in
+    `default_role`, or else in a role named after its user.
+    """
     name = path.name.lower()
     is_csv = name.removesuffix(".gz").endswith(".csv")
     opener = gzip.open if name.endswith(".gz") else open
@@ -25,9 +34,9 @@ def read_trace(path: Path, memory_unit: str | None = None) -> Trace:
         # A stray byte in a comment, or in a column that is not used, does no harm.
         with opener(path, "rt", encoding=USER_ENCODING, errors="surrogateescape") as file:
             if is_csv:
-                trace = read_csv(_lines(file), with_memory=bool(memory_unit))
+                trace = read_csv(_lines(file), with_memory=bool(memory_unit), role=default_role)
             else:
-                trace = read_swf(_lines(file), memory_unit)
+                trace = read_swf(_lines(file), memory_unit, default_role)
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise TraceError(f"not a whole gzip file ({error})") from None
     except OSError as error:

@@ -16,11 +16,11 @@ UNKNOWN_USER = "unknown"
 
 
 class TraceError(Exception):
-    """Why a file cannot be used at all."""
+    """A file that cannot be used at all, and why."""
 
 
 class SkipReason(StrEnum):
-    """Why a job did not run."""
+    """Why a job did not run. The values are the keys of `jobs_skipped` in --json."""
 
     UNREADABLE = "unreadable_line"
     UNKNOWN_SUBMIT_TIME = "unknown_submit_time"
@@ -31,11 +31,14 @@ class SkipReason(StrEnum):
     TOO_MUCH_MEMORY = "memory_fits_nowhere"
     OVER_LIMIT = "over_role_limit"
     HELD_IDLE = "needs_others_guarantees"
+    REFUSED = "refused_by_queue"
     NEVER_STARTED = "never_started"
 
 
 @dataclass(frozen=True, slots=True)
 class TraceJob:
+    """One job, as the trace recorded it. Times are in seconds."""
+
     line: int
     user: str
     role: str
@@ -44,10 +47,13 @@ class TraceJob:
     processors: int
     mem_per_processor: float = 0  # In MB.
     priority: int = 0
+    time_limit: float | None = None
 
 
 @dataclass
 class Trace:
+    """The jobs that a file holds, and a count of those that cannot be replayed."""
+
     jobs: list[TraceJob] = field(default_factory=list)
     skipped: Counter[SkipReason] = field(default_factory=Counter)
     unreadable: dict[int, str] = field(default_factory=dict)  # The first few lines, and why.
@@ -58,7 +64,7 @@ class Trace:
         return len(self.jobs) + self.skipped.total()
 
     def add(self, line: int, parse: Callable[[], TraceJob]) -> None:
-        """`parse` raises ValueError if the line cannot be read."""
+        """Add the job that `parse` returns, or count why not. Its ValueError means unreadable."""
         if self.jobs_read == MAX_JOBS:
             raise TraceError(f"line {line}: more than {MAX_JOBS:,} jobs; replay it in parts")
         try:
@@ -85,6 +91,7 @@ def _defect(job: TraceJob) -> SkipReason | None:
 
 
 def parse_number(text: str, what: str, largest: float = MAX_SECONDS) -> float:
+    """Return the number, or raise a ValueError that calls it `what`."""
     try:
         number = float(text)
     except ValueError:
@@ -100,6 +107,11 @@ def parse_whole_number(text: str, what: str) -> int:
     if not (number := parse_number(text, what, 2**31 - 1)).is_integer():
         raise ValueError(f"{what} is {text[:40]!r}, which is not a whole number")
     return int(number)
+
+
+def parse_time_limit(text: str, what: str) -> float | None:
+    """Return the seconds, or None for the 0 or -1 with which traces say that there was no limit."""
+    return seconds if (seconds := parse_number(text, what, math.inf)) > 0 else None
 
 
 def parse_role(text: str, what: str) -> str:

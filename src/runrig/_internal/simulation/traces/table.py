@@ -15,25 +15,27 @@ from runrig._internal.simulation.traces.jobs import (
     TraceJob,
     parse_number,
     parse_role,
+    parse_time_limit,
     parse_whole_number,
 )
 
 _REQUIRED = ("submit_time", "run_time", "cpus", "user")
-_OPTIONAL = ("role", "mem", "priority")
+_OPTIONAL = ("role", "mem", "priority", "time_limit")
 _DELIMITERS = ",;\t|"
 
 
-def read_csv(lines: Iterator[str], *, with_memory: bool) -> Trace:
+def read_csv(lines: Iterator[str], *, with_memory: bool, role: str | None = None) -> Trace:
+    """Return the jobs. One that names no role is in `role`, or else in its user's."""
     rows = _rows(lines)
     header = _header(*next(rows, (1, [])))
     trace = Trace(ignored_columns=[n for n in header if n and n not in _REQUIRED + _OPTIONAL])
     for line, cells in rows:
-        trace.add(line, partial(_job, line, header, cells, with_memory))
+        trace.add(line, partial(_job, line, header, cells, with_memory, role))
     return trace
 
 
 def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not blank, each with the number of the line on which it begins."""
+    """Yield the rows that are not blank, each with the number of the line on which it begins."""
     ahead, lines = itertools.tee(lines)
     delimiter = max(_DELIMITERS, key=next(filter(str.strip, ahead), "").count)
     del ahead  # Or it would keep every line.
@@ -49,6 +51,7 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
 
 
 def _header(line: int, cells: list[str]) -> list[str]:
+    """Return the columns' names in their usual spelling, or raise if one is missing or repeated."""
     names = [cell.lower().replace(" ", "_").replace("-", "_") for cell in cells]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise TraceError(
@@ -60,7 +63,9 @@ def _header(line: int, cells: list[str]) -> list[str]:
     return names
 
 
-def _job(line: int, header: list[str], cells: list[str], with_memory: bool) -> TraceJob:
+def _job(
+    line: int, header: list[str], cells: list[str], with_memory: bool, role: str | None
+) -> TraceJob:
     row = dict(zip(header, cells, strict=False))
     if any(cells[len(header) :]) or not all(name in row for name in _REQUIRED):
         raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
@@ -68,10 +73,13 @@ def _job(line: int, header: list[str], cells: list[str], with_memory: bool) -> T
     run_time = parse_number(row["run_time"] or str(UNKNOWN), "run_time")
     processors = parse_whole_number(row["cpus"] or str(UNKNOWN), "cpus")
     user = row["user"] or UNKNOWN_USER
-    role = parse_role(row["role"], "role") if row.get("role") else parse_role(user, "user")
+    if row.get("role"):
+        role = parse_role(row["role"], "role")
+    role = role or parse_role(user, "user")
     memory = _megabytes(row.get("mem", "")) / max(processors, 1) if with_memory else 0
     priority = parse_whole_number(row.get("priority") or "0", "priority")
-    return TraceJob(line, user, role, submit_time, run_time, processors, memory, priority)
+    limit = parse_time_limit(row.get("time_limit") or str(UNKNOWN), "time_limit")
+    return TraceJob(line, user, role, submit_time, run_time, processors, memory, priority, limit)
 
 
 def _submit_time(text: str) -> float:
