@@ -180,7 +180,7 @@ class VirtualCluster:
 
     def _handle_order(self, link: int, order: messages.ToAgent) -> None:
         match order:
-            case messages.Launch(framework, infos):
+            case messages.LaunchTasks(framework, infos):
                 assert framework.id
                 for info in infos:
                     job_id = self._queue.state.runs[info.task_id.value].job.id
