@@ -52,18 +52,21 @@ PRAGMA user_version = {FORMAT_VERSION};
 
 
 class HistoryError(Exception):
-    """The text names the file and the cause."""
+    """The history's file cannot be used. The text names the file and the cause."""
 
 
 class HistoryStore:
-    """Every method blocks, and is for one thread at a time. Several of these may share a file."""
+    """A connection to the history. Several may share a file.
+
+    Every method blocks, and is for one thread at a time.
+    """
 
     def __init__(self, path: Path | None) -> None:
-        """Without a path it is in memory."""
+        """Open the file, making it if need be. Without a path the history is in memory."""
         self._name = str(path or ":memory:")
         with self._errors():
             if path:
-                path.touch(0o600)  # Plans hold the values of variables.
+                path.touch(0o600)  # Specs hold the values of variables.
             self._db = sqlite3.connect(
                 self._name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -91,18 +94,18 @@ class HistoryStore:
     # Writing, and copying among masters
 
     def write(self, rows: Iterable[HistoryRow]) -> None:
-        """All or none, and durably. A row that is no newer than the one here changes nothing."""
+        """Write rows durably, all or none. A row that is no newer than the one here is ignored."""
         with self._errors(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             for row in rows:
                 self._write(row)
 
     def position(self) -> int:
-        """That of the latest change."""
+        """Return the position of the latest change."""
         return int(self._one("SELECT max(position) FROM rows") or 0)
 
     def changes_since(self, position: int) -> tuple[bytes | None, int]:
-        """A few MiB for `merge`, or None at the end; and the position to go on from."""
+        """Return a few MiB of rows for `merge`, or None at the end, and the next position."""
         query = "SELECT * FROM rows WHERE position > ? ORDER BY position LIMIT ?"
         rows, size = [], 0
         with self._errors(), contextlib.closing(self._db.cursor()) as cursor:
@@ -114,6 +117,7 @@ class HistoryStore:
         return msgspec.msgpack.encode(rows) if rows else None, position
 
     def merge(self, page: bytes) -> None:
+        """Write a page that another master's `changes_since` returned."""
         with self._errors():
             self.write(msgspec.msgpack.decode(page, type=list[HistoryRow]))
 
@@ -186,7 +190,7 @@ class HistoryStore:
         return [HistoryRow(*found) for found in self._all(query, agent_id, limit)]
 
     def _distinct(self, column: str) -> list[str]:
-        """One look-up in the index for each, where DISTINCT would read all jobs."""
+        """Return a column's values, by one look-up for each. DISTINCT would read all jobs."""
         found = [""]
         while each := self._one(f"SELECT min({column}) FROM jobs WHERE {column} > ?", found[-1]):
             found.append(each)
@@ -209,6 +213,8 @@ class HistoryStore:
 
 
 def _where(wanted: HistoryFilter) -> tuple[str, list[object]]:
+    """Return the WHERE clause for a filter, and its arguments."""
+
     def listed(values: Iterable[object]) -> str | None:
         return msgspec.json.encode(list(values)).decode() if values else None
 

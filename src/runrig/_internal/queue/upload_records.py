@@ -19,7 +19,7 @@ SUFFIX = ".tar.gz"
 
 
 class UploadRecord(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One for an upload that the first release took has only what could be found out."""
+    """A sealed upload. One that the first release took has only what could be found out."""
 
     used_at: float
     user: str = ""
@@ -28,16 +28,16 @@ class UploadRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def records_in(records: Mapping[str, bytes]) -> dict[str, UploadRecord]:
-    entries = {}
+    """Return the uploads among the queue's stored records, by id."""
+    uploads = {}
     for key, value in records.items():
-        if key.startswith(RECORD_PREFIX) and UPLOAD_ID.fullmatch(
-            name := key.removeprefix(RECORD_PREFIX)
-        ):
+        upload_id = key.removeprefix(RECORD_PREFIX)
+        if key.startswith(RECORD_PREFIX) and UPLOAD_ID.fullmatch(upload_id):
             try:
-                entries[name] = msgspec.msgpack.decode(value, type=UploadRecord)
+                uploads[upload_id] = msgspec.msgpack.decode(value, type=UploadRecord)
             except ValueError as error:
                 raise StartupError(f"the job queue's record {key!r} is damaged: {error}") from None
-    return entries
+    return uploads
 
 
 def file_of(directory: Path, upload_id: str) -> Path:
@@ -45,7 +45,7 @@ def file_of(directory: Path, upload_id: str) -> Path:
 
 
 def files_in(directory: Path, suffix: str = SUFFIX) -> dict[str, os.stat_result]:
-    """By upload. This blocks."""
+    """Return the status of each upload's file, by id. This blocks."""
     found = {}
     for path in directory.glob(f"*{suffix}"):
         try:
