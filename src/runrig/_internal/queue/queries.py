@@ -35,6 +35,8 @@ def body(request: UserRequest, body_type: type[_Body]) -> _Body:
 
 
 class _RawJobs(msgspec.Struct):
+    """A submission whose jobs are not decoded yet."""
+
     jobs: list[msgspec.Raw]
 
 

@@ -216,7 +216,7 @@ class Uploads:
                     self._record(upload_id, replace(record, used_at=ended_at))
 
     def _require_room(self, user: str, size: int, files: int) -> None:
-        """Refuse so many more bytes and files, unless there is room or they are the user's share."""
+        """Refuse so many more bytes and files, unless they fit or are within the user's share."""
         usage = self._disk_usage()
         if not (usage.has_room(size, files) or usage.is_within_share(user, size, files)):
             raise Refusal(

@@ -197,11 +197,9 @@ class _ClusterMirror:
     """What the queue has yet to be told of agents and quotas. At first that is everything."""
 
     def __init__(self, master: Master) -> None:
-        self._master = master
-        cluster = master.view(QUEUE_CALLER).cluster
-        self._changed = dict.fromkeys([*cluster.lost_agents(), *cluster.agents])
+        self._cluster = master.view(QUEUE_CALLER).cluster
+        self._changed = dict.fromkeys(self._cluster.agent_records)
         self._have_quotas_changed = True
-        self._unreachable: set[str] = set()  # As the queue has been told.
         self.reallocated: dict[str, None] = {}
         self.allocations_due_at = -math.inf
 
@@ -215,12 +213,12 @@ class _ClusterMirror:
             return self._agents(_take(self._changed, _AGENTS_PER_MESSAGE))
         if self._have_quotas_changed:
             self._have_quotas_changed = False
-            ledger = self._master.view(QUEUE_CALLER).cluster.ledger
+            ledger = self._cluster.ledger
             excluded = frozenset(ledger.excluded_from_shares)
             return messages.QuotasChanged(dict(ledger.roles.quotas), excluded)
         if self.reallocated and now >= self.allocations_due_at:
             self.allocations_due_at = now + _ALLOCATIONS_EVERY_SECONDS
-            agents = self._master.view(QUEUE_CALLER).cluster.agents
+            agents = self._cluster.agents
             ids = _take(self.reallocated, _ALLOCATIONS_PER_MESSAGE)
             return messages.AllocationsChanged(
                 [self._allocation(agents[each].ledger) for each in ids if each in agents]
@@ -228,13 +226,10 @@ class _ClusterMirror:
         return None
 
     def _agents(self, agent_ids: list[str]) -> messages.AgentsChanged:
-        cluster = self._master.view(QUEUE_CALLER).cluster
+        cluster = self._cluster
         changed = messages.AgentsChanged([], {}, [])
-        has_lost = self._unreachable or any(each not in cluster.agents for each in agent_ids)
-        lost = cluster.lost_agents() if has_lost else {}
-        # An unreachable agent is no longer lost once its machine is back under a new id.
-        for agent_id in dict.fromkeys([*agent_ids, *sorted(self._unreachable - lost.keys())]):
-            self._unreachable.discard(agent_id)
+        for agent_id in agent_ids:
+            state, info = cluster.agent_state(agent_id), cluster.agent_info(agent_id)
             if agent := cluster.agents.get(agent_id):
                 status = messages.AgentStatus(
                     agent_id,
@@ -243,15 +238,14 @@ class _ClusterMirror:
                     is_connected=agent.link is not None,
                     is_cordoned=agent_id in cluster.cordons,
                     problem=agent.problem,
+                    former_ids=agent.former_ids,
                     allocation=self._allocation(agent.ledger),
                 )
                 changed.present.append(status)
-            elif cluster.agent_state(agent_id) is AgentState.RECOVERED:
-                info = lost[agent_id]
+            elif state is AgentState.RECOVERED and info:
                 changed.present.append(messages.AgentStatus(agent_id, info, info.resources))
-            elif agent_id in lost:
-                self._unreachable.add(agent_id)
-                changed.unreachable[agent_id] = lost[agent_id].hostname
+            elif state is AgentState.UNREACHABLE:
+                changed.unreachable[agent_id] = info.hostname if info else agent_id
             else:
                 changed.removed.append(agent_id)
         return changed

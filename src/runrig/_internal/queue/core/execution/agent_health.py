@@ -66,7 +66,7 @@ def note_start(queue: QueueState, run: Run) -> None:
 def note_launch(queue: QueueState, job: Job, agent_id: str) -> None:
     """Record a launch. `lifecycle.advance` must follow.
 
-    An agent that is being tried again gets only this one task, and is excluded until it is over.
+    An agent that is being tried again gets only this one task, and is then excluded again.
     """
     queue.exclusions.for_retry.pop(job, None)
     record = queue.exclusions.records.get(program_of(job)) if queue.exclusions.records else None

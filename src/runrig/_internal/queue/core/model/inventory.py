@@ -45,6 +45,7 @@ class Agent:
     is_away: bool  # It is disconnected or awaited, and not cordoned.
     is_cordoned: bool
     problem: str | None  # Why it takes no job.
+    former_ids: tuple[str, ...]
     allocated: Resources = NOTHING
     foreign: Quantities = field(default_factory=dict)  # Allocated to other frameworks.
 
@@ -103,7 +104,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
-        self.unreachable: dict[str, str] = {}  # Host names, by agent id.
+        self._unreachable: dict[str, str] = {}  # Host names, by agent id.
         self.capacity: Quantities = {}  # Of all agents together.
         self.roles = RoleTree()  # It has the limits. Its accounts stay empty.
         self.excluded_from_shares: frozenset[str] = frozenset()
@@ -116,7 +117,7 @@ class Inventory:
             self._put(status)
         for agent_id in (*changed.unreachable, *changed.removed):
             self._remove(agent_id)
-        self.unreachable |= changed.unreachable
+        self._unreachable |= changed.unreachable
         self.version += 1
         if len(self._changes) > 2 * len(self.agents):  # Starting afresh now costs less.
             self._feasible.clear()
@@ -129,6 +130,13 @@ class Inventory:
     def update_quotas(self, changed: QuotasChanged) -> None:
         self.roles = RoleTree.of(changed.quotas)
         self.excluded_from_shares = changed.excluded_from_shares
+
+    def unreachable_hosts(self) -> list[str]:
+        """Return the hosts of the unreachable agents, but for those that are back under new ids."""
+        if not self._unreachable:
+            return []
+        back = {each for agent in self.agents.values() for each in agent.former_ids}
+        return [host for agent_id, host in self._unreachable.items() if agent_id not in back]
 
     def feasible(self, shape: Shape, role: str) -> Collection[Agent]:
         """Return the agents that could hold one task of the shape, were nothing running there.
@@ -159,18 +167,19 @@ class Inventory:
             is_away=not (status.is_connected or status.is_cordoned),
             is_cordoned=status.is_cordoned,
             problem=status.problem,
+            former_ids=status.former_ids,
         )
         if old := self.agents.get(agent.id):
             quantities.subtract(self.capacity, old.total.scalars)
         quantities.add(self.capacity, agent.total.scalars)
         self.agents[agent.id] = agent
-        self.unreachable.pop(agent.id, None)
+        self._unreachable.pop(agent.id, None)
         self._changes.append(agent.id)
         if status.allocation:
             self.update_allocation(status.allocation)
 
     def _remove(self, agent_id: str) -> None:
-        self.unreachable.pop(agent_id, None)
+        self._unreachable.pop(agent_id, None)
         if old := self.agents.pop(agent_id, None):
             quantities.subtract(self.capacity, old.total.scalars)
             self._changes.append(agent_id)

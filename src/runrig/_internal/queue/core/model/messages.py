@@ -43,6 +43,7 @@ class AgentStatus(Struct, frozen=True, array_like=True):
     is_connected: bool = False
     is_cordoned: bool = False  # An operator has deactivated it, or drains it.
     problem: str | None = None  # Why it takes no job.
+    former_ids: tuple[str, ...] = ()  # Under which its machine was known before.
     allocation: AgentAllocation | None = None  # None while it is awaited.
 
 

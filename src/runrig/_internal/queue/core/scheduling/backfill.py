@@ -128,9 +128,16 @@ def choice_seconds(queue: QueueState) -> float:
 
 
 def _reserved_agents(queue: QueueState, job_class: SchedulingClass) -> list[Agent]:
+    """Return the agents on which the class reserves room, choosing them again if need be."""
     inventory = queue.inventory
-    is_old = queue.now >= job_class.chosen_at + choice_seconds(queue)
-    if is_old or job_class.chosen_in_version != inventory.version:
+    is_stale = queue.now >= job_class.chosen_at + choice_seconds(queue)
+    if not is_stale and job_class.chosen_in_version != inventory.version:
+        chosen = [inventory.agents.get(agent_id) for agent_id in job_class.reserved_agents]
+        is_stale = not chosen or not all(
+            agent and agent.is_open and agent.could_hold(job_class.key.shape, job_class.role)
+            for agent in chosen
+        )
+    if is_stale:
         job_class.reserved_agents = _best_agents(queue, job_class)
         job_class.chosen_at, job_class.chosen_in_version = queue.now, inventory.version
     return [inventory.agents[agent_id] for agent_id in job_class.reserved_agents]

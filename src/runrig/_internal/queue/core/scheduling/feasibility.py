@@ -71,7 +71,7 @@ def obstacle(inventory: Inventory, spec: JobSpec) -> Obstacle | None:
 
 def _unreachable_note(inventory: Inventory, spec: JobSpec) -> str:
     """Return a remark on the agents that are down, since one may be what the job needs."""
-    hosts = list(inventory.unreachable.values())
+    hosts = inventory.unreachable_hosts()
     if (named := dict(spec.shape.on).get("host")) is not None:
         hosts = [named] if named in hosts else []
     if len(hosts) > 1:

@@ -70,5 +70,6 @@ def _substitute_for(
 def _loss(queue: QueueState, run: Run) -> tuple[bool, float]:
     """Return what ending it would cost: size times age, and for a service more than any other."""
     spec, attempt = run.job.spec, run.attempt
-    size = dominant_share(attempt.quantities, queue.inventory.capacity) * spec.shape.width
-    return spec.service, size * (queue.now - attempt.launched_at)
+    inventory = queue.inventory
+    share = dominant_share(attempt.quantities, inventory.capacity, inventory.excluded_from_shares)
+    return spec.service, share * spec.shape.width * (queue.now - attempt.launched_at)
