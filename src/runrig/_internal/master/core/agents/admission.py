@@ -206,11 +206,11 @@ class Admission:
     ) -> None:
         assert info.id
         context, register, agent_id = self._context, registration.register, info.id.value
-        before = self._agents.state_of(agent_id)
+        was_recovered = agent_id in self._agents.by_state[AgentState.RECOVERED]
+        is_new = agent_id not in self._agents.registered
         agent = self._connect(registration, info)
-        context.stats.counters[
-            "slave_reregistrations" if register.info.id else "slave_registrations"
-        ] += 1
+        metric = "slave_reregistrations" if register.info.id else "slave_registrations"
+        context.stats.counters[metric] += 1
 
         settings = context.settings
         silence = settings.agent_ping_timeout * (settings.max_agent_ping_timeouts + 1)
@@ -219,12 +219,12 @@ class Admission:
         self._maintenance.agent_admitted(agent)
         self._conditions.report(agent, register.condition if register.runs_jobs else NOT_UPGRADED)
         self._agents.set_former_ids(agent, register.former_ids)
-        self._adopter.adopt(agent, report, was_recovered=before is AgentState.RECOVERED)
+        self._adopter.adopt(agent, report, was_recovered=was_recovered)
         self._drains.tell_agent(agent)
         self._offers.update_openness(agent)
         self._offers.workload_changed(agent)
         _log.info("Agent {agent_id} on {!r} registered", info.hostname, agent_id=agent_id)
-        if before not in (AgentState.CONNECTED, AgentState.DISCONNECTED):
+        if is_new:
             context.announce(lambda: self._added_event(agent))
 
     def _connect(self, registration: Registration, info: mesos.AgentInfo) -> Agent:

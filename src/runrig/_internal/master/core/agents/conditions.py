@@ -17,6 +17,7 @@ from runrig._internal.scheduling.allocator import Allocator
 
 _MOST_CHARACTERS = 500
 _MOST_GPUS = 256
+_HEALTHY = messages.AgentCondition()
 
 _log = Logger(__name__)
 
@@ -41,6 +42,8 @@ class Conditions:
 
     def report(self, agent: Agent, condition: messages.AgentCondition) -> None:
         """Record the agent's condition. The caller must then update its openness."""
+        if condition == agent.condition == _HEALTHY:
+            return
         problem, outage = (
             text[:_MOST_CHARACTERS] if text else None
             for text in (condition.problem, condition.outage)

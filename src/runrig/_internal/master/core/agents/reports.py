@@ -107,6 +107,8 @@ class Adopter:
 
     def unknown_frameworks(self, report: AgentReport) -> dict[str, StoredFramework]:
         """Return the frameworks that have work on the agent, and of which there is no record."""
+        if not report.frameworks:
+            return {}
         frameworks = self._frameworks
         working = dict.fromkeys(key[0] for key in (*report.tasks, *report.executors))
         return {

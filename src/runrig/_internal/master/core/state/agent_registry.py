@@ -41,7 +41,7 @@ MAX_FORMER_IDS = 4096
 _log = Logger(__name__)
 
 
-class AgentState(enum.Enum):
+class AgentState(enum.StrEnum):
     """Where an agent is in its life."""
 
     UNKNOWN = enum.auto()  # Never admitted, removed, or forgotten.
@@ -236,6 +236,8 @@ class AgentRegistry:
 
     def set_former_ids(self, agent: Agent, ids: tuple[str, ...]) -> None:
         """Replace the ids that the agent answers for, besides its own."""
+        if not (ids or agent.former_ids):
+            return
         for name in agent.former_ids:
             del self._successors[name][agent]
             if not self._successors[name]:
