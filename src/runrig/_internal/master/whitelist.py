@@ -33,13 +33,15 @@ async def _follow(
         try:
             latest, problem = await asyncio.to_thread(_read, path), None
         except ValueError as error:
-            if problem != (problem := str(error)):
+            if problem != str(error):  # Warn once for each.
+                problem = str(error)
                 _log.warning("Keeping the last whitelist: {}", problem)
             continue
         if latest != hostnames:
             _log.info("The whitelist now has {} hosts", len(latest))
             _warn_if_empty(latest)
-            on_change(hostnames := latest)
+            hostnames = latest
+            on_change(hostnames)
 
 
 def _read(path: Path) -> frozenset[str]:

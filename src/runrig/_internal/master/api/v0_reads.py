@@ -99,10 +99,11 @@ async def summary(view: AuthorizedCluster) -> Document:
     present = set(cluster.frameworks)
     async for part in in_batches(itertools.chain(*view.all_task_lists().values())):
         for task in [task for task in part if task.framework_id.value in present]:
-            ends = ("agent", task.agent_id.value), ("framework", task.framework_id.value)
-            for end, (_, other) in zip(ends, ends[::-1], strict=True):
-                states[end][task.state] += 1
-                partners[end][other] = None
+            agent_id, framework_id = task.agent_id.value, task.framework_id.value
+            states["agent", agent_id][task.state] += 1
+            states["framework", framework_id][task.state] += 1
+            partners["agent", agent_id][framework_id] = None
+            partners["framework", framework_id][agent_id] = None
 
     def counts(end: tuple[str, str], field: str) -> Document:
         return {state: states[end][state] for state in _SUMMARY_STATES} | {

@@ -26,7 +26,11 @@ from runrig.wire.maintenance import ClusterStatus, Schedule
 
 
 class ClusterView:
-    """The master's whole state, to read. It hands out records, but none of their owners."""
+    """The master's whole state, to read.
+
+    It hands out none of the owners, and no way to send, store or decide anything. The records, the
+    ledger and the counts are the core's own and not copies, so a reader must not assign to them.
+    """
 
     def __init__(self, cluster: Cluster, watchers: Sized) -> None:
         self._cluster = cluster

@@ -167,6 +167,7 @@ class Eviction(NamedTuple):
     is_drain: bool  # Then the framework cannot give up another task in its place.
 
     def message(self, now: float, *, for_operator: bool = False) -> Victim:
+        """Return it as the wire has it: for its framework, or for an operator."""
         task = self.task
         if for_operator:
             resources, framework_id = task.message.resources, task.message.framework_id
