@@ -12,6 +12,18 @@ from runrig.wire import master, scheduler
 
 HEARTBEAT_SECONDS = 15.0  # SUBSCRIBED promises it, and each transport keeps the promise.
 
+# The operator's calls that an agent carries out. They are answered when it has, not on a commit.
+AGENT_OPERATIONS = frozenset(
+    {
+        "RESERVE_RESOURCES",
+        "UNRESERVE_RESOURCES",
+        "CREATE_VOLUMES",
+        "DESTROY_VOLUMES",
+        "GROW_VOLUME",
+        "SHRINK_VOLUME",
+    }
+)
+
 # Tells a caller how its call ended: with None if it succeeded. It is called once.
 Answer = Callable[[Refusal | None], None]
 

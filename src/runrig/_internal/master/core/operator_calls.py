@@ -14,7 +14,7 @@ from runrig._internal.master.core import authorization
 from runrig._internal.master.core.agents.drains import Drains
 from runrig._internal.master.core.agents.maintenance import Maintenance
 from runrig._internal.master.core.agents.removal import AgentRemoval
-from runrig._internal.master.core.effects import Answer
+from runrig._internal.master.core.effects import AGENT_OPERATIONS, Answer
 from runrig._internal.master.core.frameworks.subscriptions import Subscriptions
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
 from runrig._internal.master.core.state.context import internal_error
@@ -27,16 +27,6 @@ from runrig.wire.master import Call
 
 _OfferOperation = mesos.Offer.Operation
 
-AGENT_OPERATIONS = frozenset(
-    {
-        "RESERVE_RESOURCES",
-        "UNRESERVE_RESOURCES",
-        "CREATE_VOLUMES",
-        "DESTROY_VOLUMES",
-        "GROW_VOLUME",
-        "SHRINK_VOLUME",
-    }
-)
 # The calls that the ACLs allow or refuse whatever they are about.
 _ACTION_BY_CALL: dict[str | None, Action] = {
     "UPDATE_MAINTENANCE_SCHEDULE": "update_maintenance_schedules",

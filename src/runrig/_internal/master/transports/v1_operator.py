@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Generator, Iterator, Sequence
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.api import explain, reads
-from runrig._internal.master.core.effects import HEARTBEAT_SECONDS
-from runrig._internal.master.core.operator_calls import AGENT_OPERATIONS
+from runrig._internal.master.core.effects import AGENT_OPERATIONS, HEARTBEAT_SECONDS
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
