@@ -58,7 +58,9 @@ class Record:
         }
 
     def __init__(self, *values: object, **fields: object) -> None:
-        self.__dict__.update(zip(self.field_names, values, strict=False), **fields)
+        if values:
+            fields.update(zip(self.field_names, values, strict=False))
+        self.__dict__ = fields
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
@@ -85,13 +87,19 @@ class Record:
 
     @classmethod
     def from_dict(cls, fields: Any) -> Self:
-        """Undo `to_dict`. Keys that are no fields of this class are left out."""
-        record = cls(**{name: fields[name] for name in cls.field_names if name in fields})
+        """Undo `to_dict`, for a dict that may have other keys too, as a journal's entry has."""
+        return cls._from_fields({name: fields[name] for name in cls.field_names if name in fields})
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        """Make a record that takes over the dict. This runs in each forked child, so it is lean."""
         for name, nested in cls._nested.items():
             if isinstance(value := fields.get(name), dict):
-                setattr(record, name, nested.from_dict(value))
+                fields[name] = nested._from_fields(value)
             elif value:
-                setattr(record, name, [nested.from_dict(item) for item in value])
+                fields[name] = [nested._from_fields(item) for item in value]
+        record = cls.__new__(cls)
+        record.__dict__ = fields
         return record
 
 
@@ -105,7 +113,7 @@ def encode(message: Record) -> bytes:
 def decode(payload: bytes | bytearray) -> Any:
     """Return the message in a payload. The caller knows which union of `messages` it is from."""
     fields = marshal.loads(payload)
-    return _CLASSES[fields["type"]].from_dict(fields)
+    return _CLASSES[fields.pop("type")]._from_fields(fields)
 
 
 def send_with_descriptors(connection: socket.socket, data: bytes, descriptors: list[int]) -> int:
