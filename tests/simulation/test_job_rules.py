@@ -13,19 +13,19 @@ from runrig._internal.agent.core.lease import Lease
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core.execution import attempts, status_updates
 from runrig._internal.simulation.faults import run as runs
-from runrig._internal.simulation.faults.mishaps import Mishaps
+from runrig._internal.simulation.faults.injector import FaultInjector
 
 
 @pytest.fixture(autouse=True)
 def _jobs_and_long_faults(monkeypatch):
     """Such a run is several times as quick, and meets these rules far more often."""
 
-    def weighted(mishaps, *arguments, real=Mishaps.__init__):
-        real(mishaps, *arguments)
-        for kind, (weight, strike) in mishaps.kinds.items():
-            mishaps.kinds[kind] = (weight * (6 if kind.endswith("for long") else 1), strike)
+    def weighted(injector, *arguments, real=FaultInjector.__init__):
+        real(injector, *arguments)
+        for kind, (weight, inject) in injector.kinds.items():
+            injector.kinds[kind] = (weight * (6 if kind.endswith("for long") else 1), inject)
 
-    monkeypatch.setattr(Mishaps, "__init__", weighted)
+    monkeypatch.setattr(FaultInjector, "__init__", weighted)
     monkeypatch.setattr(runs, "_JOBS_PER_FRAMEWORK", 0)
     monkeypatch.setattr(runs, "_OPERATOR_CALLS", 10)
     monkeypatch.setattr(runs, "_QUEUED_JOBS", 20)

@@ -16,7 +16,7 @@ from runrig._internal.flags import flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import flags_of
 from runrig._internal.flags.parsers import BOOLEAN, integer
-from runrig._internal.simulation.faults.run import Result, run
+from runrig._internal.simulation.faults.run import RunResult, run
 
 _DESCRIPTION = (
     "Drive the master's, the agent's and the job queue's cores through crashes, partitions and"
@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> int:
     return 1 if result.violation else 0
 
 
-def _results(options: FaultOptions) -> Iterator[Result]:
+def _results(options: FaultOptions) -> Iterator[RunResult]:
     """Yield each seed's result, in order."""
     seeds = range(options.seed, options.seed + options.runs)
     workers = min(options.runs, len(os.sched_getaffinity(0)))

@@ -13,7 +13,7 @@ from runrig._internal.resources import Resources
 from runrig._internal.scheduling import audit
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
-from runrig._internal.simulation.faults.promises import Promises, TaskStory
+from runrig._internal.simulation.faults.oracle import Oracle, TaskFacts
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 
@@ -29,10 +29,10 @@ def require(holds: object, broken: str) -> None:
 class Checker:
     """Compares the masters and agents with each other, and with what clients were promised."""
 
-    def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
+    def __init__(self, masters: Masters, machines: list[Machine], oracle: Oracle) -> None:
         self._masters = masters
         self._machines = {machine.host: machine for machine in machines}
-        self._promises = promises
+        self._oracle = oracle
 
     def check_processes(self, machine: Machine) -> None:
         """Check what runs on a machine. Call whenever a process starts there."""
@@ -41,7 +41,7 @@ class Checker:
             used = sum(order.resources.scalars.get(name, 0) for order in tasks.values())
             require(used <= capacity, f"{machine.host} is overcommitted in {name} by {[*tasks]}")
         for task_id, order in tasks.items():
-            require(self._promises.tasks[task_id].starts == 1, f"task {task_id} ran twice")
+            require(self._oracle.tasks[task_id].starts == 1, f"task {task_id} ran twice")
             for volume in order.volumes:
                 has_data = volume.volume_id in machine.volumes
                 require(has_data, f"volume {volume.volume_id} is lost under task {task_id}")
@@ -51,12 +51,12 @@ class Checker:
         cluster = self._masters.leader.cluster
         self._check_accounts(cluster)
         self._check_states(cluster)
-        for (kind, *names), setting in self._promises.settings.items():
+        for (kind, *names), setting in self._oracle.settings.items():
             possible = setting.possible
             if kind == "volume":
                 has_data = names[1] in self._machines[names[0]].volumes
                 require(has_data or None in possible, f"the data of volume {names[1]} is lost")
-            elif self._masters.leader.life.is_alive:
+            elif self._masters.leader.incarnation.is_alive:
                 value = _setting_in(cluster, kind, names[0])
                 is_moot = kind == "hold" and names[0] not in cluster.agents
                 require(
@@ -76,11 +76,11 @@ class Checker:
             require(by_host[host].ledger.total == stored.total, f"the master is wrong about {host}")
             self._check_volume_sizes(host, stored.total)
             require(not stored.checkpointed.tasks, f"{host} has ended tasks left in its store")
-        for task_id, story in self._promises.tasks.items():
+        for task_id, facts in self._oracle.tasks.items():
             if task_id.rpartition("-")[0] not in removed_frameworks:
-                _check_story(task_id, story)
+                _check_task_facts(task_id, facts)
 
-    def unrest(self) -> str | None:
+    def unfinished_work(self) -> str | None:
         """Return what the servers still have to finish, if anything."""
         cluster = self._masters.leader.cluster
         for host, machine in self._machines.items():
@@ -156,7 +156,7 @@ class Checker:
 
     def _check_volume_sizes(self, host: str, total: Resources) -> None:
         sizes = {kind.volume_id: kind.size // 1000 for kind in total if kind.volume_id}
-        for (kind, *names), setting in self._promises.settings.items():
+        for (kind, *names), setting in self._oracle.settings.items():
             if kind == "volume" and names[0] == host:
                 size = sizes.get(names[1])
                 require(
@@ -182,16 +182,16 @@ def _setting_in(cluster: ClusterView, kind: str, name: str) -> object:
             ) or None
 
 
-def _check_story(task_id: str, story: TaskStory) -> None:
-    endings = {s.state for s in story.heard if s.uuid and s.state in TERMINAL_TASK_STATES}
+def _check_task_facts(task_id: str, facts: TaskFacts) -> None:
+    endings = {s.state for s in facts.heard if s.uuid and s.state in TERMINAL_TASK_STATES}
     require(len(endings) < 2, f"task {task_id} ended in two ways: {sorted(endings)}")
-    may_be_killed = story.was_told_to_end and not story.is_of_job  # What a job's is owed is exact.
+    may_be_killed = facts.was_told_to_end and not facts.is_of_job  # What a job's is owed is exact.
     if "TASK_FINISHED" in endings and not may_be_killed:
-        require(story.outcome == "TASK_FINISHED", f"task {task_id} did not really finish")
-    if story.is_owed and not story.is_given_up:
-        allowed = {story.outcome, "TASK_KILLED"} if may_be_killed else {story.outcome}
+        require(facts.outcome == "TASK_FINISHED", f"task {task_id} did not really finish")
+    if facts.is_owed and not facts.is_given_up:
+        allowed = {facts.outcome, "TASK_KILLED"} if may_be_killed else {facts.outcome}
         require(
             endings & allowed,
-            f"the terminal status of task {task_id} is lost: it was {story.outcome},"
-            f" and its framework heard {[status.state for status in story.heard]}",
+            f"the terminal status of task {task_id} is lost: it was {facts.outcome},"
+            f" and its framework heard {[status.state for status in facts.heard]}",
         )

@@ -28,7 +28,7 @@ class Clock:
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
-    def tell(self, who: str, *what: object) -> None:
+    def log(self, who: str, *what: object) -> None:
         """Add a line to the log that --story prints."""
         if self._narrate:
             self._narrate(f"{self.now - EPOCH:8.3f} {who}: {' '.join(map(str, what))}")
@@ -48,7 +48,7 @@ class Clock:
         self.now = end
 
 
-class Life:
+class Incarnation:
     """One run of a program on a host, from its start to its crash.
 
     What it has scheduled is dropped when it dies, and is delayed while it is paused.
@@ -90,18 +90,18 @@ class Life:
             action()
 
 
-class Alarm:
+class VirtualAlarm:
     """Calls `ring` at the earliest time that it was set for, as `base.alarm` does in real time."""
 
-    def __init__(self, life: Life, ring: Action) -> None:
-        self._life = life
+    def __init__(self, incarnation: Incarnation, ring: Action) -> None:
+        self._incarnation = incarnation
         self._ring = ring
         self._due = math.inf
 
     def ring_by(self, when: float) -> None:
         if when < self._due:
             self._due = when
-            self._life.at(when, functools.partial(self._check, when))
+            self._incarnation.at(when, functools.partial(self._check, when))
 
     def _check(self, when: float) -> None:
         if when == self._due:

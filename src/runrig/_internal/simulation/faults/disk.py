@@ -4,22 +4,22 @@ import functools
 from collections.abc import Callable
 
 from runrig._internal.base.group_commit import GroupCommit
-from runrig._internal.simulation.faults.clock import Action, Life
+from runrig._internal.simulation.faults.clock import Action, Incarnation
 from runrig._internal.store.interface import Writes
 
 Done = Callable[[str | None], None]  # Takes the cause of a failure.
 
 
-class Disk:
+class SimulatedDisk:
     """A store's durable records, which outlive the processes that write them."""
 
     def __init__(self) -> None:
         self.records: dict[str, bytes] = {}
         self.full_until = self.slow_until = 0.0
-        self.owner: Life | None = None  # Any other writer is fenced off.
+        self.owner: Incarnation | None = None  # Any other writer is fenced off.
         self.on_next_write: Action | None = None  # A fault that is to follow that write closely.
 
-    def write(self, writer: Life, writes: Writes) -> str | None:
+    def write(self, writer: Incarnation, writes: Writes) -> str | None:
         """Apply the writes, all or none. Return the cause of a failure."""
         if writes and (fault := self.on_next_write):
             self.on_next_write = None
@@ -36,15 +36,15 @@ class Disk:
         return None
 
 
-class Writer:
+class DiskWriter:
     """One process's access to a disk, which fences off any earlier one.
 
     It commits in groups and in order, as the real `Committer` does. Both the write and its report
     take time, so a crash can fall between them.
     """
 
-    def __init__(self, disk: Disk, life: Life) -> None:
-        disk.owner = self._life = life
+    def __init__(self, disk: SimulatedDisk, incarnation: Incarnation) -> None:
+        disk.owner = self._incarnation = incarnation
         self._disk = disk
         self._commits: GroupCommit[str, bytes | None, str] = GroupCommit()
 
@@ -56,18 +56,18 @@ class Writer:
     def _begin(self) -> None:
         if self._commits.next.on_attempt and not self._commits.in_flight:
             write = functools.partial(self._write, self._commits.begin().changes)
-            self._life.after(self._delay(), write)
+            self._incarnation.after(self._delay(), write)
 
     def _write(self, writes: Writes) -> None:
-        failure = self._disk.write(self._life, writes)
-        self._life.after(self._delay(), functools.partial(self._report, failure))
+        failure = self._disk.write(self._incarnation, writes)
+        self._incarnation.after(self._delay(), functools.partial(self._report, failure))
 
     def _report(self, failure: str | None) -> None:
         for done in self._commits.finish().on_attempt:
-            if self._life.is_alive:
+            if self._incarnation.is_alive:
                 done(failure)
         self._begin()
 
     def _delay(self) -> float:
-        clock = self._life.clock
+        clock = self._incarnation.clock
         return clock.random.uniform(0.001, 1.5 if clock.now < self._disk.slow_until else 0.03)

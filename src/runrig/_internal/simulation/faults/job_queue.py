@@ -14,10 +14,10 @@ from runrig._internal.queue.core.requests import views
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import Violation, require
-from runrig._internal.simulation.faults.disk import Disk, Writer
-from runrig._internal.simulation.faults.masters import Master, Masters
+from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
+from runrig._internal.simulation.faults.masters import Masters, SimulatedMaster
 from runrig._internal.simulation.faults.network import Network
-from runrig._internal.simulation.faults.promises import ONCE_ONLY, Promises
+from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Oracle
 from runrig._internal.simulation.faults.queue_process import QueueProcess, QueueStorage
 
 ROLE = "jobs"
@@ -29,9 +29,9 @@ _OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
 class QueueWorkload:
     """Submits and cancels jobs, injects the queue's faults, and checks what became of the jobs."""
 
-    def __init__(self, network: Network, masters: Masters, promises: Promises) -> None:
-        self.disk = Disk()
-        self._network, self._masters, self._promises = network, masters, promises
+    def __init__(self, network: Network, masters: Masters, oracle: Oracle) -> None:
+        self.disk = SimulatedDisk()
+        self._network, self._masters, self._oracle = network, masters, oracle
         self._clock = network.clock
         bounds = _SMALL_BOUNDS if self._clock.chance(0.5) else QueueBounds()
         self.storage = QueueStorage(self.disk, HistoryStore(None), bounds)
@@ -49,7 +49,7 @@ class QueueWorkload:
             self._process.kill()
             self._process = None
             leader = self._masters.leader
-            leader.life.after(seconds, functools.partial(self._start, leader, self._writer))
+            leader.incarnation.after(seconds, functools.partial(self._start, leader, self._writer))
 
     def crash_at_a_write(self, seconds: float) -> None:
         self.disk.on_next_write = lambda: self.crash(seconds)
@@ -92,7 +92,7 @@ class QueueWorkload:
 
         def answer(jobs: list[Job] | Refusal) -> None:
             if not isinstance(jobs, Refusal) and self._clock.chance(0.8):  # Or the answer is lost.
-                self._clock.tell("queue", "takes job", jobs[0].id)
+                self._clock.log("queue", "takes job", jobs[0].id)
                 self._ids[key] = jobs[0].id
 
         if self._ids[key] is None:
@@ -116,7 +116,7 @@ class QueueWorkload:
                     found = history.find_job(queue, job_id)
                     require(found and found.spec.key == key, f"job {job_id} is lost")
 
-    def unrest(self) -> str | None:
+    def unfinished_work(self) -> str | None:
         """Return what is still under way, or None if all is done."""
         if (queue := self._state()) is None or None in self._ids.values():
             return "the queue has not answered"
@@ -144,12 +144,12 @@ class QueueWorkload:
             for attempt in views.task_view(queue, job, index, number).attempts
         ]
         require(len(attempts) == task.attempts[-1].number, f"an attempt of {name} is lost")
-        stories = [self._promises.tasks[attempt.task_id] for attempt in attempts]
-        successes = [story for story in stories if story.outcome == "TASK_FINISHED"]
+        all_facts = [self._oracle.tasks[attempt.task_id] for attempt in attempts]
+        successes = [facts for facts in all_facts if facts.outcome == "TASK_FINISHED"]
         if task.state == "succeeded":
             require(successes, f"{name} did not really succeed")
         elif not job.spec.shape.nodes:
-            is_lost = any(story.is_owed and not story.is_given_up for story in successes)
+            is_lost = any(facts.is_owed and not facts.is_given_up for facts in successes)
             require(not is_lost, f"{name} has failed, though it had succeeded")
             failures = sum(attempt.outcome in _OWN_FAILURES for attempt in attempts)
             require(
@@ -163,19 +163,21 @@ class QueueWorkload:
     def _core(self) -> JobQueue | None:
         """Return the queue's core, if one is running."""
         return (
-            self._process.enter() if self._process and self._masters.leader.life.is_alive else None
+            self._process.enter()
+            if self._process and self._masters.leader.incarnation.is_alive
+            else None
         )
 
-    def _follow(self, leader: Master) -> None:
+    def _follow(self, leader: SimulatedMaster) -> None:
         """Start a new leader's queue. The last one's may run on, but can write nothing."""
-        self._process, self._writer = None, Writer(self.disk, leader.life)
+        self._process, self._writer = None, DiskWriter(self.disk, leader.incarnation)
         self._start(leader, self._writer)
 
-    def _start(self, leader: Master, writer: Writer) -> None:
+    def _start(self, leader: SimulatedMaster, writer: DiskWriter) -> None:
         def load(_: str | None) -> None:
             if leader is self._masters.leader:
                 self._process = QueueProcess(
-                    self._network, leader, self.storage, writer, self._promises
+                    self._network, leader, self.storage, writer, self._oracle
                 )
 
         writer.submit({}, load)

@@ -11,7 +11,7 @@ from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
-from runrig._internal.simulation.faults.promises import Promises, TaskStory
+from runrig._internal.simulation.faults.oracle import Oracle, TaskFacts
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
@@ -24,11 +24,11 @@ def task_of(attempt_id: str) -> str:
 class JobRules:
     """Checks each start and each pause of a job's process, on every machine."""
 
-    def __init__(self, masters: Masters, machines: list[Machine], promises: Promises) -> None:
+    def __init__(self, masters: Masters, machines: list[Machine], oracle: Oracle) -> None:
         self._masters = masters
         self._machines = {machine.host: machine for machine in machines}
-        self._promises = promises
-        self._attempts: defaultdict[str, dict[str, TaskStory]] = defaultdict(
+        self._oracle = oracle
+        self._attempts: defaultdict[str, dict[str, TaskFacts]] = defaultdict(
             dict
         )  # Those that ran.
         for machine in machines:
@@ -37,34 +37,34 @@ class JobRules:
 
     def _check_run(self, name: str) -> None:
         attempts = self._attempts[task_of(name)]
-        attempts[name] = story = self._promises.tasks[name]
+        attempts[name] = facts = self._oracle.tasks[name]
         for other, earlier in attempts.items():
-            if earlier is not story:
+            if earlier is not facts:
                 require(
-                    not story.is_once_only, f"{name} was started after {other}, with --no-requeue"
+                    not facts.is_once_only, f"{name} was started after {other}, with --no-requeue"
                 )
                 is_busy = earlier.is_running and not earlier.is_paused
                 require(
-                    not is_busy or self._may_overlap(earlier) or self._may_overlap(story),
+                    not is_busy or self._may_overlap(earlier) or self._may_overlap(facts),
                     f"the attempts {other} and {name} run at once",
                 )
 
-    def _may_overlap(self, story: TaskStory) -> bool:
+    def _may_overlap(self, facts: TaskFacts) -> bool:
         """Return whether the attempt may run beside another.
 
         An agent cannot tell a lone master that is out of reach from one that is down.
         """
-        if ("gone", story.agent_id) in self._promises.settings:
+        if ("gone", facts.agent_id) in self._oracle.settings:
             return True
-        network = self._machines[story.host].network
-        return self._masters.is_lone and network.disturbed_until(story.host) >= story.started_at
+        network = self._machines[facts.host].network
+        return self._masters.is_lone and network.disturbed_until(facts.host) >= facts.started_at
 
     def _check_pause(self, name: str) -> None:
-        masters, machine = self._masters, self._machines[self._promises.tasks[name].host]
-        life, lease = machine.agent.life, masters.config.lease_seconds
-        began = life.clock.now - lease
+        masters, machine = self._masters, self._machines[self._oracle.tasks[name].host]
+        incarnation, lease = machine.agent.incarnation, masters.config.lease_seconds
+        began = incarnation.clock.now - lease
         is_served = masters.is_lone or machine.network.cut_until[machine.host] < began
-        if life.awake_since < began and is_served:
+        if incarnation.awake_since < began and is_served:
             require(
                 masters.vacant_since > began + lease / 2,
                 f"{name} was paused in an outage of"
@@ -73,22 +73,22 @@ class JobRules:
 
 
 class QueueRules:
-    """Checks one life's calls against what it has heard. What it has not stored dies with it."""
+    """Checks one incarnation's calls against what it has heard, which may die with it."""
 
-    def __init__(self, queue: QueueState, promises: Promises) -> None:
+    def __init__(self, queue: QueueState, oracle: Oracle) -> None:
         self._queue = queue
-        self._promises = promises
+        self._oracle = oracle
         self._last_attempts: dict[str, int] = {}  # Of each task, when its success was heard.
         self._to_resume: set[bytes] = set()  # The uuids of statuses that say `paused`.
 
     def note_status(self, status: mesos.TaskStatus) -> None:
         """Check and remember a status, before the queue acts on it."""
         name = status.task_id.value
-        story = self._promises.tasks[name]
-        story.heard.append(status)
+        facts = self._oracle.tasks[name]
+        facts.heard.append(status)
         is_success = status.state == "TASK_FINISHED"
         require(
-            not is_success or story.outcome == "TASK_FINISHED",
+            not is_success or facts.outcome == "TASK_FINISHED",
             f"{name} is reported as a success, though it had failed or been told to stop",
         )
         if not (is_success or status.paused):
@@ -103,7 +103,7 @@ class QueueRules:
             self._last_attempts.setdefault(task_of(name), last.number)
         elif status.uuid and last.number == number and not last.stop:
             is_wanted = task.state in ("waiting", "running") and last.outcome in (None, "lost")
-            if is_wanted and story.is_paused and not story.was_told_to_end:
+            if is_wanted and facts.is_paused and not facts.was_told_to_end:
                 self._to_resume.add(status.uuid)
 
     def check_call(self, call: Call) -> None:

@@ -9,11 +9,11 @@ from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.base.errors import StartupError
 from runrig._internal.net.link import messages
 from runrig._internal.resources import Resources, to_wire
-from runrig._internal.simulation.faults.clock import Action, Alarm, Life
-from runrig._internal.simulation.faults.disk import Disk, Writer
+from runrig._internal.simulation.faults.clock import Action, Incarnation, VirtualAlarm
+from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
 from runrig._internal.simulation.faults.masters import Masters
 from runrig._internal.simulation.faults.network import Network
-from runrig._internal.simulation.faults.promises import ONCE_ONLY, Promises
+from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Oracle
 from runrig._internal.simulation.faults.sessions import AgentSession
 from runrig._internal.simulation.faults.supervisor import ModelSupervisor
 from runrig.wire import mesos
@@ -25,20 +25,20 @@ class Machine:
     """A simulated machine, whose disk and supervisor outlast each process of its agent."""
 
     def __init__(
-        self, network: Network, masters: Masters, promises: Promises, host: str, total: Resources
+        self, network: Network, masters: Masters, oracle: Oracle, host: str, total: Resources
     ) -> None:
-        self.network, self.masters, self.promises = network, masters, promises
+        self.network, self.masters, self.oracle = network, masters, oracle
         self.host, self.total = host, total
-        self.disk = Disk()
+        self.disk = SimulatedDisk()
         self.volumes: set[str | None] = set()  # Those whose data is there.
-        self.supervisor = ModelSupervisor(network.clock, host, promises)
+        self.supervisor = ModelSupervisor(network.clock, host, oracle)
         self.task_ids: list[str] = []  # All that it was ever sent.
         self.agent = _AgentProcess(self)
 
     def crash(self, down_seconds: float, *, silently: bool = False) -> None:
         """End the agent's process, and start another after `down_seconds`."""
-        if self.agent.life.is_alive:
-            self.network.end_life(self.agent.life, silently=silently)
+        if self.agent.incarnation.is_alive:
+            self.network.terminate(self.agent.incarnation, silently=silently)
             self.supervisor.lose_agent()
             self.network.clock.after(down_seconds, self._start_agent)
 
@@ -47,7 +47,7 @@ class Machine:
         self.supervisor.lose_everything()
 
     def _start_agent(self) -> None:
-        self.network.clock.tell(self.host, "starts its agent")
+        self.network.clock.log(self.host, "starts its agent")
         try:
             self.agent = _AgentProcess(self)
         except StartupError:
@@ -55,15 +55,15 @@ class Machine:
 
 
 class _AgentProcess:
-    """One life of an agent: the real core, with a shell that works on the simulated machine."""
+    """One incarnation of an agent: the real core, in a shell on the simulated machine."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._clock = machine, machine.network.clock
-        self.life = Life(self._clock, machine.host)
-        self._writer = Writer(machine.disk, self.life)
+        self.incarnation = Incarnation(self._clock, machine.host)
+        self._writer = DiskWriter(machine.disk, self.incarnation)
         self.core = self._recover()
-        self._alarm = Alarm(self.life, lambda: self.feed(events.Tick()))
-        self._session = AgentSession(machine.network, machine.masters, self.life, self)
+        self._alarm = VirtualAlarm(self.incarnation, lambda: self.feed(events.Tick()))
+        self._session = AgentSession(machine.network, machine.masters, self.incarnation, self)
         self._events: deque[events.Event] = deque()
         self._busy_until = dict.fromkeys(("storage", "supervisor", "reports"), 0.0)
         machine.supervisor.on_report = lambda report: self._enqueue(
@@ -79,7 +79,7 @@ class _AgentProcess:
         stored, writes = stored_state.reconfigure(
             stored_state.load(machine.disk.records), info, "equal"
         )
-        if failure := machine.disk.write(self.life, writes):
+        if failure := machine.disk.write(self.incarnation, writes):
             raise StartupError(failure)
         settings = AgentSettings(
             info=info,
@@ -96,7 +96,7 @@ class _AgentProcess:
     def feed(self, event: events.Event) -> None:
         self._events.append(event)
         if len(self._events) == 1:
-            while self._events and self.life.is_alive:
+            while self._events and self.incarnation.is_alive:
                 for effect in self.core.handle(self._events[0], self._clock.now, self._clock.now):
                     self._perform(effect)
                 self._events.popleft()
@@ -110,36 +110,36 @@ class _AgentProcess:
 
     def link_received(self, message: messages.ToAgent) -> None:
         machine = self._machine
-        stories = machine.promises.tasks
+        all_facts = machine.oracle.tasks
         match message:
             case messages.LaunchTasks(tasks=tasks) | messages.LaunchGroup(tasks=tasks):
                 for task in tasks:
                     self._note_launch(task, isinstance(message, messages.LaunchGroup))
             case messages.Kill(task_id=name) | messages.Preempt(task_id=name):
-                stories[name].was_told_to_end = True
-            case messages.Notice(task_id=name) if stories[name].is_of_job:
-                stories[name].was_told_to_end = True
+                all_facts[name].was_told_to_end = True
+            case messages.Notice(task_id=name) if all_facts[name].is_of_job:
+                all_facts[name].was_told_to_end = True
             case messages.Drain():
                 for name in machine.task_ids:
-                    stories[name].was_told_to_end = True
+                    all_facts[name].was_told_to_end = True
             case messages.Shutdown():
                 for name in machine.task_ids:
-                    stories[name].is_given_up = True
+                    all_facts[name].is_given_up = True
         self.feed(message)
 
     def _note_launch(self, task: mesos.TaskInfo, is_in_group: bool) -> None:
         """Record, for the checker, what is promised of a task."""
         machine = self._machine
         machine.task_ids.append(task.task_id.value)
-        story = machine.promises.tasks[task.task_id.value]
-        story.host, story.agent_id = machine.host, task.agent_id.value
-        story.is_of_job, story.was_told_to_end = bool(task.job), is_in_group
-        story.is_once_only = bool(task.command and task.command.value == ONCE_ONLY)
+        facts = machine.oracle.tasks[task.task_id.value]
+        facts.host, facts.agent_id = machine.host, task.agent_id.value
+        facts.is_of_job, facts.was_told_to_end = bool(task.job), is_in_group
+        facts.is_once_only = bool(task.command and task.command.value == ONCE_ONLY)
         if task.job and (limit := task.max_completion_time):
             lead = (
                 task.job.notice_lead.nanoseconds if task.job.notice_lead else limit.nanoseconds / 3
             )
-            story.unwarned_seconds = (limit.nanoseconds - (lead if task.notice_signal else 0)) / 1e9
+            facts.unwarned_seconds = (limit.nanoseconds - (lead if task.notice_signal else 0)) / 1e9
 
     def _perform(self, effect: effects.Effect) -> None:
         supervisor = self._machine.supervisor
@@ -159,10 +159,10 @@ class _AgentProcess:
             case effects.ResumeProcess(container_id):
                 self._enqueue("supervisor", lambda: supervisor.resume(container_id))
             case effects.AskMasters(_, timeout):
-                leadership = self._machine.masters.answer(self.life)
+                leadership = self._machine.masters.answer(self.incarnation)
                 delay = timeout if leadership == "unknown" else self._clock.random.uniform(0, 0.05)
                 answer = events.MastersAnswered(leadership)
-                self.life.after(delay, lambda: self.feed(answer))
+                self.incarnation.after(delay, lambda: self.feed(answer))
             case effects.ForgetProcess(container_id):
                 self._enqueue("supervisor", lambda: supervisor.forget(container_id))
             case effects.ChangeStorage():
@@ -180,7 +180,7 @@ class _AgentProcess:
         """Run an action after a short random delay, and after all earlier ones of its queue."""
         due = max(self._busy_until[queue], self._clock.now + self._clock.random.uniform(0, 0.03))
         self._busy_until[queue] = due
-        self.life.at(due, action)
+        self.incarnation.at(due, action)
 
     def _change_storage(self, effect: effects.ChangeStorage) -> None:
         machine, failure = self._machine, None

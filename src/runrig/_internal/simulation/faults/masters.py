@@ -8,12 +8,19 @@ from runrig._internal.agent.core.events import Leadership
 from runrig._internal.auth.acls import ANYONE, Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.config import MasterConfig
-from runrig._internal.master.core.effects import Answer, Batch, Commit, Outbox, flatten
-from runrig._internal.master.core.master import Master as MasterCore
+from runrig._internal.master.core.effects import (
+    Answer,
+    Batch,
+    Commit,
+    FrameworkRemoved,
+    Outbox,
+    flatten,
+)
+from runrig._internal.master.core.master import Master
 from runrig._internal.net.link import messages
-from runrig._internal.simulation.faults.clock import Alarm, Life
-from runrig._internal.simulation.faults.disk import Disk, Writer
-from runrig._internal.simulation.faults.network import End, Network
+from runrig._internal.simulation.faults.clock import Incarnation, VirtualAlarm
+from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
+from runrig._internal.simulation.faults.network import Endpoint, Network
 from runrig.wire import master, mesos, scheduler
 
 _MOST_TICKS_AT_ONE_MOMENT = 1000
@@ -22,34 +29,36 @@ _MOST_TICKS_AT_ONE_MOMENT = 1000
 class SimulatedSession:
     """A `SchedulerSession` on a simulated connection."""
 
-    def __init__(self, end: End) -> None:
-        self.end: End | None = end  # Until the master has seen it close.
+    def __init__(self, end: Endpoint) -> None:
+        self.end: Endpoint | None = end  # Until the master has seen it close.
 
     def send(self, events: Sequence[scheduler.Event | Batch]) -> None:
         if self.end:
             for event in flatten(events):
                 self.end.send(event)
 
-    def close(self, _: Refusal | None) -> None:
+    def close(self, refusal: Refusal | None) -> None:
         if self.end:
+            if isinstance(refusal, FrameworkRemoved):  # A real framework reads the ERROR's text.
+                self.end.send(refusal)
             self.end.close()
 
 
-class Master:
+class SimulatedMaster:
     """One term of a master: the real core, with a simulated clock, network and disk."""
 
-    def __init__(self, life: Life, config: MasterConfig, disk: Disk) -> None:
-        self.life = life
-        info = mesos.MasterInfo(life.host, 0, 5050)
-        self._core = MasterCore(config.core_settings(), info, disk.records, life.clock.now)
+    def __init__(self, incarnation: Incarnation, config: MasterConfig, disk: SimulatedDisk) -> None:
+        self.incarnation = incarnation
+        info = mesos.MasterInfo(incarnation.host, 0, 5050)
+        self._core = Master(config.core_settings(), info, disk.records, incarnation.clock.now)
         self.cluster = self._core.cluster
-        self.writer = Writer(disk, life)
-        self._alarm = Alarm(life, self._tick)
-        self._links: dict[int, End] = {}
+        self.writer = DiskWriter(disk, incarnation)
+        self._alarm = VirtualAlarm(incarnation, self._tick)
+        self._links: dict[int, Endpoint] = {}
         self._ticks_at_this_moment = 0
         self.enter()
 
-    def accept_agent(self, end: End) -> None:
+    def accept_agent(self, end: Endpoint) -> None:
         def receive(message: messages.ToMaster) -> None:
             self.enter().agent_messages(number, [message])
 
@@ -60,7 +69,7 @@ class Master:
         number = self._core.link_opened(ANYONE)
         self._links[number], end.on_message, end.on_close = end, receive, closed
 
-    def accept_framework(self, end: End, caller: Caller) -> SimulatedSession:
+    def accept_framework(self, end: Endpoint, caller: Caller) -> SimulatedSession:
         """Open a session, whose first message is the subscription."""
 
         def subscribe(body: scheduler.Call.Subscribe) -> None:
@@ -78,15 +87,15 @@ class Master:
     def operate(self, call: master.Call, answer: Answer) -> None:
         self.enter().operator_call(ANYONE, call, answer)
 
-    def enter(self) -> MasterCore:
+    def enter(self) -> Master:
         """Return the core with its clock set, ready for an event. A tick will follow."""
         self._set_time()
         self._alarm.ring_by(self._core.now)
         return self._core
 
     def _set_time(self) -> None:
-        if self._core.now != self.life.clock.now:
-            self._core.set_time(self.life.clock.now)
+        if self._core.now != self.incarnation.clock.now:
+            self._core.set_time(self.incarnation.clock.now)
             self._ticks_at_this_moment = 0
 
     def _tick(self) -> None:
@@ -122,32 +131,32 @@ class Masters:
     def __init__(self, network: Network, config: MasterConfig, is_lone: bool) -> None:
         self.config, self.is_lone = config, is_lone
         self.vacant_since = math.inf  # From when no master could have been leading.
-        self.disk = Disk()
-        self.on_elected: list[Callable[[Master], None]] = []
+        self.disk = SimulatedDisk()
+        self.on_elected: list[Callable[[SimulatedMaster], None]] = []
         self._network = network
         self._terms = 0
         self.leader = self._new_leader()
 
     def crash(self, down_seconds: float, *, silently: bool = False) -> None:
         """End the leader, and elect the next after so long."""
-        if self.leader.life.is_alive:
-            self._network.end_life(self.leader.life, silently=silently)
+        if self.leader.incarnation.is_alive:
+            self._network.terminate(self.leader.incarnation, silently=silently)
             self._network.clock.after(down_seconds, self._elect)
             if self.is_lone:
                 self.vacant_since = self._network.clock.now
 
     def go_without_leader(self, seconds: float) -> None:
         """Have no leader for a while: a lone master is down, or for several, ZooKeeper is."""
-        if self.leader.life.is_alive:
+        if self.leader.incarnation.is_alive:
             self.crash(seconds)
             self.vacant_since = self._network.clock.now
 
-    def answer(self, asker: Life) -> Leadership:
+    def answer(self, asker: Incarnation) -> Leadership:
         """Return what an agent would learn of who leads.
 
         Standbys name a leader that has crashed, until they have elected the next.
         """
-        network, leader = self._network, self.leader.life
+        network, leader = self._network, self.leader.incarnation
         if self.is_lone:
             answers = network.can_reach(asker, leader) and leader.awake_since < math.inf
             return "led" if answers else "unknown"
@@ -159,9 +168,9 @@ class Masters:
         """Pause the leader and elect another. The old one lingers on after its pause."""
         if self.is_lone:
             self.crash(paused_seconds)
-        elif (old := self.leader.life).is_alive:
+        elif (old := self.leader.incarnation).is_alive:
             old.pause(paused_seconds)
-            old.after(paused_seconds + lingering_seconds, lambda: self._network.end_life(old))
+            old.after(paused_seconds + lingering_seconds, lambda: self._network.terminate(old))
             self._elect()
 
     def _elect(self) -> None:
@@ -169,11 +178,11 @@ class Masters:
         for observer in self.on_elected:
             observer(self.leader)
 
-    def _new_leader(self) -> Master:
+    def _new_leader(self) -> SimulatedMaster:
         self._terms += 1
-        life = Life(self._network.clock, f"master{self._terms}")
-        life.clock.tell(life.host, "leads")
-        leader = Master(life, self.config, self.disk)
+        incarnation = Incarnation(self._network.clock, f"master{self._terms}")
+        incarnation.clock.log(incarnation.host, "leads")
+        leader = SimulatedMaster(incarnation, self.config, self.disk)
         standbys = () if self.is_lone else ("standby1:5050", "standby2:5050")
         leader.enter().set_masters(("master:5050", *standbys))
         return leader

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from runrig._internal.simulation.faults.clock import Action, Clock, Life
+from runrig._internal.simulation.faults.clock import Action, Clock, Incarnation
 
 _LONGEST_UNNOTICED_SECONDS = 12.0
 
@@ -24,7 +24,7 @@ class Network:
         self.is_unreliable = False
         self.cut_until: defaultdict[str, float] = defaultdict(float)  # By host.
         self._troubled_until: defaultdict[str, float] = defaultdict(float)  # By host.
-        self._ends: dict[End, None] = {}
+        self._ends: dict[Endpoint, None] = {}
 
     def disturbed_until(self, host: str) -> float:
         """Return the latest time at which a connection of this host may have stalled or broken."""
@@ -34,15 +34,15 @@ class Network:
         """Record that the host's connections are disturbed, though it is not cut off itself."""
         self._troubled_until[host] = max(self._troubled_until[host], until)
 
-    def can_reach(self, one: Life, other: Life) -> bool:
+    def can_reach(self, one: Incarnation, other: Incarnation) -> bool:
         return other.is_alive and self.clock.now >= self.healed_at(one, other)
 
-    def healed_at(self, one: Life, other: Life) -> float:
+    def healed_at(self, one: Incarnation, other: Incarnation) -> float:
         return max(self.cut_until[one.host], self.cut_until[other.host])
 
-    def connect(self, client: Life, server: Life) -> tuple[End, End]:
+    def connect(self, client: Incarnation, server: Incarnation) -> tuple[Endpoint, Endpoint]:
         """Open a connection, and return the client's end and the server's."""
-        ours, theirs = End(self, client), End(self, server)
+        ours, theirs = Endpoint(self, client), Endpoint(self, server)
         ours.other, theirs.other = theirs, ours
         self._ends |= {ours: None, theirs: None}
         return ours, theirs
@@ -55,7 +55,7 @@ class Network:
         """Return whether the next message is to arrive twice."""
         return self.is_unreliable and self.clock.chance(0.03)
 
-    def post(self, sender: Life, receiver: Life, arrive: Action) -> bool:
+    def post(self, sender: Incarnation, receiver: Incarnation, arrive: Action) -> bool:
         """Send a call, which may be lost, overtaken or repeated. Return whether it set out."""
         if not self.can_reach(sender, receiver) or (self.is_unreliable and self.clock.chance(0.02)):
             return False
@@ -63,27 +63,27 @@ class Network:
             receiver.after(self.latency(), arrive)
         return True
 
-    def ends_on(self, host: str) -> list[End]:
+    def ends_on(self, host: str) -> list[Endpoint]:
         self._ends = {end: None for end in self._ends if end.is_open}
-        return [end for end in self._ends if end.life.host == host]
+        return [end for end in self._ends if end.incarnation.host == host]
 
-    def end_life(self, life: Life, *, silently: bool = False) -> None:
+    def terminate(self, incarnation: Incarnation, *, silently: bool = False) -> None:
         """End a process. Its connections are closed, or `silently` severed, as if its host died."""
-        life.is_alive = False
-        for end in self.ends_on(life.host):
-            if end.life is life and silently:
+        incarnation.is_alive = False
+        for end in self.ends_on(incarnation.host):
+            if end.incarnation is incarnation and silently:
                 end.sever()
-            elif end.life is life:
+            elif end.incarnation is incarnation:
                 end.close()
 
 
-class End:
+class Endpoint:
     """One end of a connection."""
 
-    other: End
+    other: Endpoint
 
-    def __init__(self, network: Network, life: Life) -> None:
-        self.life = life
+    def __init__(self, network: Network, incarnation: Incarnation) -> None:
+        self.incarnation = incarnation
         self.is_open = True
         self.on_message: Callable[[Any], None] = lambda _: None
         self.on_close: Action = lambda: None
@@ -99,24 +99,26 @@ class End:
         """Close in good order: the other end hears of it after all that was sent."""
         if self.is_open:
             self.is_open = False
-            self.life.after(0, self.on_close)
+            self.incarnation.after(0, self.on_close)
             self._queue(self.other._notice_close)
 
     def sever(self) -> None:
         """Break the connection. What is under way is lost, and each end finds out by itself."""
-        random = self.life.clock.random
+        random = self.incarnation.clock.random
         for end in (self, self.other):
             end._is_severed = True
             delay = random.choice((0, random.uniform(0, _LONGEST_UNNOTICED_SECONDS)))
-            self._network.note_trouble(end.life.host, end.life.clock.now + delay)
-            end.life.after(delay, end._notice_close)
+            self._network.note_trouble(end.incarnation.host, end.incarnation.clock.now + delay)
+            end.incarnation.after(delay, end._notice_close)
 
     def _queue(self, arrive: Action) -> None:
         if not self._is_severed:
             network = self._network
-            leaves = max(network.clock.now, network.healed_at(self.life, self.other.life))
+            leaves = max(
+                network.clock.now, network.healed_at(self.incarnation, self.other.incarnation)
+            )
             self._last_arrival = max(self._last_arrival, leaves + network.latency())
-            self.other.life.at(self._last_arrival, arrive)
+            self.other.incarnation.at(self._last_arrival, arrive)
 
     def _receive(self, message: object) -> None:
         if self.is_open and not self._is_severed:

@@ -11,16 +11,15 @@ from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.core.settings import Rate
 from runrig._internal.resources.text import parse_resources
 from runrig._internal.simulation.faults.checker import Checker, Violation
+from runrig._internal.simulation.faults.clients import ModelFramework, ModelOperator
 from runrig._internal.simulation.faults.clock import Clock
-from runrig._internal.simulation.faults.framework import ModelFramework
+from runrig._internal.simulation.faults.injector import FaultInjector
 from runrig._internal.simulation.faults.job_queue import QueueWorkload
 from runrig._internal.simulation.faults.job_rules import JobRules
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
-from runrig._internal.simulation.faults.mishaps import Mishaps
 from runrig._internal.simulation.faults.network import Network
-from runrig._internal.simulation.faults.operator import ModelOperator
-from runrig._internal.simulation.faults.promises import Promises
+from runrig._internal.simulation.faults.oracle import Oracle
 from runrig.wire import mesos
 
 _JOBS_PER_FRAMEWORK = 34
@@ -38,7 +37,7 @@ _FRAMEWORKS: dict[str, tuple[bool, tuple[mesos.FrameworkCapabilityType, ...]]] =
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """The counts of one run, and the invariant that it broke, if any."""
 
     seed: int
@@ -48,9 +47,9 @@ class Result:
     violation: str | None
 
 
-def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
+def run(seed: int, narrate: Callable[[str], None] | None = None) -> RunResult:
     """Simulate the run of this seed, which is always the same. `narrate` takes its log."""
-    world, violation = World(Clock(seed, narrate)), None
+    world, violation = SimulatedCluster(Clock(seed, narrate)), None
     try:
         world.run_with_faults()
         world.heal()
@@ -59,41 +58,42 @@ def run(seed: int, narrate: Callable[[str], None] | None = None) -> Result:
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         violation = f"{error!r} in {place.name} ({Path(place.filename).name}:{place.lineno})"
-        world.clock.tell("crash", traceback.format_exc())
+        world.clock.log("crash", traceback.format_exc())
     finally:
         world.queue.storage.history.close()
-    started = sum(story.starts for story in world.promises.tasks.values())
-    return Result(seed, len(world.machines), started, world.mishaps.counts, violation)
+    started = sum(facts.starts for facts in world.oracle.tasks.values())
+    return RunResult(seed, len(world.machines), started, world.injector.counts, violation)
 
 
-class World:
+class SimulatedCluster:
     """A cluster with its clients, its faults and its checkers."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.promises = promises = Promises()
+        self.oracle = oracle = Oracle()
         self.network = network = Network(clock)
         self.masters = masters = Masters(network, _config(clock), is_lone=clock.chance(0.4))
         total = parse_resources("cpus:4;mem:1024;disk:256").resources("*")
         self.machines = [
-            Machine(network, masters, promises, f"host{number}", total)
+            Machine(network, masters, oracle, f"host{number}", total)
             for number in range(clock.random.randint(5, 7))
         ]
         self.frameworks = [
-            ModelFramework(network, masters, promises, _framework_info(name))
-            for name in _FRAMEWORKS
+            ModelFramework(network, masters, oracle, _framework_info(name)) for name in _FRAMEWORKS
         ]
-        self.operator = ModelOperator(network, masters, promises, list(_FRAMEWORKS))
-        self.mishaps = Mishaps(network, masters, self.machines, self.frameworks, self.operator)
-        self.queue = queue = QueueWorkload(network, masters, promises)
-        self.mishaps.kinds |= {
+        self.operator = ModelOperator(network, masters, oracle, list(_FRAMEWORKS))
+        self.injector = FaultInjector(
+            network, masters, self.machines, self.frameworks, self.operator
+        )
+        self.queue = queue = QueueWorkload(network, masters, oracle)
+        self.injector.kinds |= {
             "queue crash": (2, lambda _, seconds: queue.crash(seconds / 3)),
             "queue crash at a write": (2, lambda _, seconds: queue.crash_at_a_write(seconds / 3)),
             "queue's disk full": (1, lambda _, seconds: queue.fill_disk(seconds)),
             "job cancelled": (1, lambda *_: queue.cancel_one()),
         }
-        self.checker = Checker(masters, self.machines, promises)
-        self.job_rules = JobRules(masters, self.machines, promises)
+        self.checker = Checker(masters, self.machines, oracle)
+        self.job_rules = JobRules(masters, self.machines, oracle)
         masters.on_elected.append(lambda _: self.checker.check_now())
         for machine in self.machines:
             machine.supervisor.on_start = functools.partial(self.checker.check_processes, machine)
@@ -110,7 +110,7 @@ class World:
         for _ in range(_OPERATOR_CALLS):
             clock.after(random.uniform(0, _FAULTY_SECONDS), self.operator.act)
         for _ in range(random.randint(12, 30)):
-            clock.after(random.uniform(0, _FAULTY_SECONDS), self.mishaps.inject)
+            clock.after(random.uniform(0, _FAULTY_SECONDS), self.injector.inject)
         self.network.is_unreliable = True
         for _ in range(int(_FAULTY_SECONDS / _CHECK_SECONDS)):
             clock.advance(_CHECK_SECONDS)
@@ -126,8 +126,8 @@ class World:
             *(machine.disk for machine in self.machines),
         ):
             disk.on_next_write = None
-        self.clock.tell("world", "has no more faults")
-        self.clock.advance(self.mishaps.ends_at - self.clock.now)
+        self.clock.log("world", "has no more faults")
+        self.clock.advance(self.injector.ends_at - self.clock.now)
         for waited in range(0, _SECONDS_TO_FINISH, 5):
             if waited > _SECONDS_TO_FINISH / 2:
                 agents = (machine.agent for machine in self.machines if machine.agent)
@@ -135,15 +135,15 @@ class World:
             self.operator.reactivate_all()
             self.operator.give_up_idle_guarantees()
             self.clock.advance(5)
-            if (unrest := self._unrest()) is None:
+            if (unfinished_work := self._unfinished_work()) is None:
                 self.clock.advance(2)  # For the last writes, which nothing waits for.
                 self.checker.check_at_rest({f.info.name for f in self.frameworks if f.is_removed})
                 self.queue.check_at_rest()
                 return
             self.checker.check_now()
-        raise Violation(f"no progress {_SECONDS_TO_FINISH} s after healing: {unrest}")
+        raise Violation(f"no progress {_SECONDS_TO_FINISH} s after healing: {unfinished_work}")
 
-    def _unrest(self) -> str | None:
+    def _unfinished_work(self) -> str | None:
         """Return what has yet to finish, or None."""
         for framework in self.frameworks:
             if not framework.is_done:
@@ -151,7 +151,7 @@ class World:
                     f"{framework.info.name} has {len(framework.waiting)} jobs waiting"
                     f" and the tasks {[*framework.attempts]}"
                 )
-        return self.queue.unrest() or self.checker.unrest()
+        return self.queue.unfinished_work() or self.checker.unfinished_work()
 
 
 def _config(clock: Clock) -> MasterConfig:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import ErrorCode, Refusal, required
-from runrig._internal.master.core.effects import Answer
+from runrig._internal.master.core.effects import Answer, FrameworkRemoved
 from runrig._internal.net.link import messages
-from runrig._internal.simulation.faults.clock import Alarm, Life
-from runrig._internal.simulation.faults.masters import Master, Masters
-from runrig._internal.simulation.faults.network import End, Network
+from runrig._internal.simulation.faults.clock import Incarnation, VirtualAlarm
+from runrig._internal.simulation.faults.masters import Masters, SimulatedMaster
+from runrig._internal.simulation.faults.network import Endpoint, Network
 from runrig.wire.scheduler import Call, Event
 
 _HANDSHAKE_SECONDS = 10.0
@@ -24,11 +24,11 @@ _REPEATABLE = (messages.StatusUpdate, messages.OperationUpdate, messages.Acknowl
 class _Session:
     """A connection to the leader, which is dialled again whenever it is lost."""
 
-    def __init__(self, network: Network, masters: Masters, life: Life) -> None:
+    def __init__(self, network: Network, masters: Masters, incarnation: Incarnation) -> None:
         self._network = network
         self._masters = masters
-        self._life = life
-        self._end: End | None = None
+        self._incarnation = incarnation
+        self._end: Endpoint | None = None
         self._dial_soon()
 
     def hang_up(self) -> None:
@@ -37,24 +37,24 @@ class _Session:
             self._closed(end)
 
     def _dial_soon(self) -> None:
-        self._life.after(self._life.clock.random.uniform(0.02, 0.8), self._dial)
+        self._incarnation.after(self._incarnation.clock.random.uniform(0.02, 0.8), self._dial)
 
     def _dial(self) -> None:
         leader = self._masters.leader
-        if not self._network.can_reach(self._life, leader.life):
+        if not self._network.can_reach(self._incarnation, leader.incarnation):
             self._dial_soon()
             return
-        self._end, theirs = self._network.connect(self._life, leader.life)
+        self._end, theirs = self._network.connect(self._incarnation, leader.incarnation)
         self._end.on_close = functools.partial(self._closed, self._end)
         self._opened(leader, self._end, theirs)
 
-    def _closed(self, end: End) -> None:
+    def _closed(self, end: Endpoint) -> None:
         if end is self._end:
             self._end = None
             self._dial_soon()
             self._lost()
 
-    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+    def _opened(self, leader: SimulatedMaster, ours: Endpoint, theirs: Endpoint) -> None:
         raise NotImplementedError
 
     def _lost(self) -> None:
@@ -75,21 +75,21 @@ class AgentSession(_Session):
     """An agent's link. It answers pings, hangs up on a silent master, and repeats messages."""
 
     def __init__(
-        self, network: Network, masters: Masters, life: Life, listener: LinkListener
+        self, network: Network, masters: Masters, incarnation: Incarnation, listener: LinkListener
     ) -> None:
-        super().__init__(network, masters, life)
+        super().__init__(network, masters, incarnation)
         self._listener = listener
-        self._alarm = Alarm(life, self._check_silence)
+        self._alarm = VirtualAlarm(incarnation, self._check_silence)
 
     def send(self, message: messages.ToMaster) -> None:
         if self._end:
             for _ in range(1 + (isinstance(message, _REPEATABLE) and self._network.repeats())):
                 self._end.send(message)
 
-    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+    def _opened(self, leader: SimulatedMaster, ours: Endpoint, theirs: Endpoint) -> None:
         ours.on_message = self._receive
         leader.accept_agent(theirs)
-        self._heard_at, self._timeout = self._life.clock.now, _HANDSHAKE_SECONDS
+        self._heard_at, self._timeout = self._incarnation.clock.now, _HANDSHAKE_SECONDS
         self._check_silence()
         self._listener.link_opened()
 
@@ -97,11 +97,11 @@ class AgentSession(_Session):
         self._listener.link_closed()
 
     def _receive(self, message: messages.ToAgent) -> None:
-        self._heard_at = self._life.clock.now
+        self._heard_at = self._incarnation.clock.now
         if isinstance(message, messages.Ping):
             self.send(messages.Pong(self._heard_at))
         elif isinstance(message, messages.Refused):
-            self._life.clock.tell(self._life.host, "is refused:", message.reason)
+            self._incarnation.clock.log(self._incarnation.host, "is refused:", message.reason)
             self.hang_up()
         else:
             if isinstance(message, messages.Registered):
@@ -110,7 +110,7 @@ class AgentSession(_Session):
                 self._listener.link_received(message)
 
     def _check_silence(self) -> None:
-        if self._life.clock.now < (deadline := self._heard_at + self._timeout):
+        if self._incarnation.clock.now < (deadline := self._heard_at + self._timeout):
             self._alarm.ring_by(deadline)
         else:
             self.hang_up()
@@ -123,12 +123,13 @@ class FrameworkSession(_Session):
         self,
         network: Network,
         masters: Masters,
-        life: Life,
+        incarnation: Incarnation,
         subscription: Callable[[], Call.Subscribe | None],
         on_event: Callable[[Event], None],
     ) -> None:
-        super().__init__(network, masters, life)
+        super().__init__(network, masters, incarnation)
         self.subscribed: Event.Subscribed | None = None
+        self.is_removed = False  # The master has refused its id for good.
         self._subscription = subscription
         self._on_event = on_event
 
@@ -144,7 +145,7 @@ class FrameworkSession(_Session):
             leader, network = self._leader, self._network
 
             def reply(refusal: Refusal | None) -> None:
-                network.post(leader.life, self._life, lambda: conclude(refusal))
+                network.post(leader.incarnation, self._incarnation, lambda: conclude(refusal))
 
             call = replace(call, framework_id=self.subscribed.framework_id)
             session, caller = self._session, self._caller
@@ -152,8 +153,8 @@ class FrameworkSession(_Session):
             def arrive() -> None:
                 leader.enter().scheduler_call(session, caller, call, reply)
 
-            network.post(self._life, leader.life, arrive)
-        self._life.after(
+            network.post(self._incarnation, leader.incarnation, arrive)
+        self._incarnation.after(
             _CALL_TIMEOUT_SECONDS, lambda: conclude(Refusal("no answer", ErrorCode.UNAVAILABLE))
         )
 
@@ -163,7 +164,7 @@ class FrameworkSession(_Session):
         else:
             self._dial_soon()
 
-    def _opened(self, leader: Master, ours: End, theirs: End) -> None:
+    def _opened(self, leader: SimulatedMaster, ours: Endpoint, theirs: Endpoint) -> None:
         subscription = required(self._subscription(), "subscribe")
         self._caller = ANYONE.acls.caller(subscription.framework_info.principal)
         self._leader, self._session = leader, leader.accept_framework(theirs, self._caller)
@@ -173,6 +174,9 @@ class FrameworkSession(_Session):
     def _lost(self) -> None:
         self.subscribed = None
 
-    def _receive(self, event: Event) -> None:
+    def _receive(self, event: Event | FrameworkRemoved) -> None:
+        if isinstance(event, FrameworkRemoved):
+            self.is_removed = True
+            return
         self.subscribed = event.subscribed or self.subscribed
         self._on_event(event)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from runrig._internal.agent.core import effects, events
 from runrig._internal.simulation.faults.clock import Action, Clock
-from runrig._internal.simulation.faults.promises import Promises, TaskStory
+from runrig._internal.simulation.faults.oracle import Oracle, TaskFacts
 from runrig.wire import mesos
 
 Report = events.ProcessReport | events.ProcessPaused
@@ -42,7 +42,7 @@ class Process:
 class ModelSupervisor:
     """A model of the containerizer and the supervisor together, whose tasks end at random."""
 
-    def __init__(self, clock: Clock, host: str, promises: Promises) -> None:
+    def __init__(self, clock: Clock, host: str, oracle: Oracle) -> None:
         self.processes: dict[str, Process] = {}  # Until the agent says to forget them.
         self.on_report: Callable[[Report], None] = lambda _: None
         self.on_start: Callable[[], None] = lambda: None
@@ -51,7 +51,7 @@ class ModelSupervisor:
         self.on_lapse: Callable[[str], None] = lambda _: None
         self._clock = clock
         self._host = host
-        self._promises = promises
+        self._oracle = oracle
         self._lease_until = math.inf
 
     def running(self) -> list[Process]:
@@ -75,9 +75,9 @@ class ModelSupervisor:
         task_id = None if is_group else order.task_id or order.environment["MESOS_EXECUTOR_ID"]
         started = events.ProcessStarted(order.container_id, None if is_group else clock.serial())
         process = self.processes[order.container_id] = Process(order, task_id, started)
-        if story := self._story(process):
-            clock.tell(self._host, "starts", task_id)
-            story.starts, story.started_at, story.is_running = story.starts + 1, clock.now, True
+        if facts := self._facts(process):
+            clock.log(self._host, "starts", task_id)
+            facts.starts, facts.started_at, facts.is_running = facts.starts + 1, clock.now, True
             longest = clock.random.choice((0.01, 5, 15, 60) if order.job else (0.01, 1, 5, 15))
             work = functools.partial(self._finish_work, process)
             self._plan_exit(process, longest * clock.random.random(), work)
@@ -100,7 +100,7 @@ class ModelSupervisor:
 
     def notify(self, container_id: str, number: int) -> None:
         if (process := self.processes.get(container_id)) and process.is_running:
-            self._clock.tell(self._host, "warns", process.task_id)
+            self._clock.log(self._host, "warns", process.task_id)
             process.noticed_at = self._clock.now
             process.warned_until = self._clock.now + _REACTION_SECONDS
             self._react(process, number)
@@ -116,11 +116,11 @@ class ModelSupervisor:
         if now >= self._lease_until:
             self.on_report(events.ProcessPaused(container_id, process.paused_at))
             return
-        self._clock.tell(self._host, "resumes", process.task_id)
+        self._clock.log(self._host, "resumes", process.task_id)
         assert process.exit
         (due, how), paused_at = process.exit, process.paused_at
         process.exit = process.paused_at = None
-        self._promises.tasks[process.task_id].is_paused = False
+        self._oracle.tasks[process.task_id].is_paused = False
         self._plan_exit(process, due - paused_at, how)
         self.on_run(process.task_id)
 
@@ -143,13 +143,13 @@ class ModelSupervisor:
         """End all processes and forget them, as in a power cut."""
         for process in self.processes.values():
             process.report = events.ProcessEnded(process.order.container_id, None)
-            if story := self._story(process):
-                story.is_owed = story.is_running = story.is_paused = False
+            if facts := self._facts(process):
+                facts.is_owed = facts.is_running = facts.is_paused = False
         self.processes.clear()
         self._lease_until = math.inf
 
-    def _story(self, process: Process) -> TaskStory | None:
-        return self._promises.tasks[process.task_id] if process.task_id else None
+    def _facts(self, process: Process) -> TaskFacts | None:
+        return self._oracle.tasks[process.task_id] if process.task_id else None
 
     # The lease
 
@@ -165,9 +165,9 @@ class ModelSupervisor:
 
     def _pause(self, process: Process) -> None:
         assert process.task_id
-        self._clock.tell(self._host, "pauses", process.task_id)
+        self._clock.log(self._host, "pauses", process.task_id)
         process.paused_at = self._clock.now
-        self._promises.tasks[process.task_id].is_paused = True
+        self._oracle.tasks[process.task_id].is_paused = True
         self.on_report(events.ProcessPaused(process.order.container_id, process.paused_at))
 
     # How processes end
@@ -201,20 +201,20 @@ class ModelSupervisor:
             self._plan_exit(process, self._clock.random.uniform(0, _REACTION_SECONDS), leave)
 
     def _finish_work(self, process: Process) -> None:
-        story, now = self._story(process), self._clock.now
-        assert story
+        facts, now = self._facts(process), self._clock.now
+        assert facts
         status = _FAILURE if self._clock.chance(0.15) else 0
         if not (process.was_terminated or now < process.warned_until):
-            is_in_doubt = story.was_told_to_end or now >= story.started_at + story.unwarned_seconds
+            is_in_doubt = facts.was_told_to_end or now >= facts.started_at + facts.unwarned_seconds
             is_certain = not (process.order.job and is_in_doubt)
             self._note_outcome(process, "TASK_FAILED" if status else "TASK_FINISHED", is_certain)
         self._end(process, status)
 
     def _note_outcome(self, process: Process, outcome: mesos.TaskState, is_certain: bool) -> None:
-        story = self._story(process)
-        assert story
-        story.outcome = outcome
-        story.is_owed = is_certain and process.order.durable and not process.is_status_lost
+        facts = self._facts(process)
+        assert facts
+        facts.outcome = outcome
+        facts.is_owed = is_certain and process.order.durable and not process.is_status_lost
 
     def _end(self, process: Process, wait_status: int) -> None:
         if not process.is_running:
@@ -224,9 +224,9 @@ class ModelSupervisor:
             if child.order.container_id.startswith(f"{name}."):
                 self._end(child, signal.SIGKILL)
         how = f"{wait_status}, done" if process.is_done else wait_status
-        self._clock.tell(self._host, process.task_id or "a group", "ends with", how)
-        if story := self._story(process):
-            story.is_running = story.is_paused = False
+        self._clock.log(self._host, process.task_id or "a group", "ends with", how)
+        if facts := self._facts(process):
+            facts.is_running = facts.is_paused = False
         process.report = events.ProcessEnded(
             name,
             None if process.is_status_lost else wait_status,

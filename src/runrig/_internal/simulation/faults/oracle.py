@@ -9,7 +9,7 @@ from runrig.wire import mesos
 ONCE_ONLY = "once"  # The command of jobs with --no-requeue.
 
 
-class Setting:
+class PossibleValues:
     """The values that a setting may have: the last acknowledged, and any attempted since."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Setting:
 
 
 @dataclass
-class TaskStory:
+class TaskFacts:
     """What one task's process did, and what its framework heard of it."""
 
     starts: int = 0
@@ -49,10 +49,10 @@ class TaskStory:
     heard: list[mesos.TaskStatus] = field(default_factory=list)
 
 
-class Promises:
+class Oracle:
     """Every change that a client attempted, and every task's facts."""
 
     def __init__(self) -> None:
         # By what is set, such as ("weight", role) or ("volume", host, id).
-        self.settings: defaultdict[tuple[str, ...], Setting] = defaultdict(Setting)
-        self.tasks: defaultdict[str, TaskStory] = defaultdict(TaskStory)
+        self.settings: defaultdict[tuple[str, ...], PossibleValues] = defaultdict(PossibleValues)
+        self.tasks: defaultdict[str, TaskFacts] = defaultdict(TaskFacts)

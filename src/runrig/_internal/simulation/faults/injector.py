@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Callable
 
-from runrig._internal.simulation.faults.disk import Disk
-from runrig._internal.simulation.faults.framework import ModelFramework
+from runrig._internal.simulation.faults.clients import ModelFramework, ModelOperator
+from runrig._internal.simulation.faults.disk import SimulatedDisk
 from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import Masters
 from runrig._internal.simulation.faults.network import Network
-from runrig._internal.simulation.faults.operator import ModelOperator
 
 _LINGERING_SECONDS = 3.0
 _LONG_SECONDS = (8, 35)  # Enough for a lease to run out, and as a rule for the queue to give up.
 
 
-class Mishaps:
+class FaultInjector:
     """Chooses faults at random, by weight, and applies them. `ends_at` is when the last is over."""
 
     def __init__(
@@ -37,10 +36,10 @@ class Mishaps:
                 1.5,
                 lambda _, seconds: masters.depose(seconds / 3, _LINGERING_SECONDS),
             ),
-            "master paused": (0.5, lambda _, seconds: masters.leader.life.pause(seconds)),
+            "master paused": (0.5, lambda _, seconds: masters.leader.incarnation.pause(seconds)),
             "agent crash": (5, Machine.crash),
             "crash at a write": (4, self._crash_at_a_write),
-            "agent paused": (1, lambda machine, seconds: machine.agent.life.pause(seconds)),
+            "agent paused": (1, lambda machine, seconds: machine.agent.incarnation.pause(seconds)),
             "reboot": (1, Machine.reboot),
             "supervisor killed": (1, lambda machine, _: machine.supervisor.be_killed()),
             "partition": (3, self._partition),
@@ -50,7 +49,7 @@ class Mishaps:
             "agent stopped for long": (1, lambda machine, _: machine.crash(self._long_outage())),
             "agent paused for long": (
                 1,
-                lambda machine, _: machine.agent.life.pause(self._long_outage()),
+                lambda machine, _: machine.agent.incarnation.pause(self._long_outage()),
             ),
             "agent cut off for long": (
                 1,
@@ -70,7 +69,7 @@ class Mishaps:
             self._choice(self._machines),
             self._choice((0.3, 3, 15)) * random.random(),
         )
-        self._clock.tell("fault", kind, f"({machine.host}, {seconds:.1f} s)")
+        self._clock.log("fault", kind, f"({machine.host}, {seconds:.1f} s)")
         self.counts[kind] += 1
         self.ends_at = max(self.ends_at, self._clock.now + seconds + _LINGERING_SECONDS)
         self.kinds[kind][1](machine, seconds)
@@ -78,7 +77,7 @@ class Mishaps:
     def _long_outage(self) -> float:
         """Return the length of a fault that outlasts a lease."""
         seconds = self._clock.random.uniform(*_LONG_SECONDS)
-        self._clock.tell("fault", f"lasts {seconds:.1f} s")
+        self._clock.log("fault", f"lasts {seconds:.1f} s")
         self.ends_at = max(self.ends_at, self._clock.now + seconds)
         return seconds
 
@@ -99,7 +98,7 @@ class Mishaps:
         """Cut the host off for a while, and perhaps break its connections too."""
         network = self._network
         network.cut_until[host] = until = max(network.cut_until[host], self._clock.now + seconds)
-        for machine in self._machines if host == self._masters.leader.life.host else ():
+        for machine in self._machines if host == self._masters.leader.incarnation.host else ():
             network.note_trouble(machine.host, until)
         if self._clock.chance(0.5):
             self._sever(host)
@@ -109,9 +108,12 @@ class Mishaps:
             end.sever()
 
     def _any_host(self, machine: Machine) -> str:
-        others = self._masters.leader.life.host, self._choice(self._frameworks).life.host
+        others = (
+            self._masters.leader.incarnation.host,
+            self._choice(self._frameworks).incarnation.host,
+        )
         host = self._choice((machine.host, machine.host, *others))
-        self._clock.tell("fault", "strikes", host)
+        self._clock.log("fault", "strikes", host)
         return host
 
     def _fill_disk(self, machine: Machine, seconds: float) -> None:
@@ -122,5 +124,5 @@ class Mishaps:
         disk = self._any_disk(machine)
         disk.slow_until = max(disk.slow_until, self._clock.now + seconds)
 
-    def _any_disk(self, machine: Machine) -> Disk:
+    def _any_disk(self, machine: Machine) -> SimulatedDisk:
         return self._choice((machine.disk, self._masters.disk))
