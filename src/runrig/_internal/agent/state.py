@@ -141,6 +141,7 @@ def get_agent(agent: Agent, view: AuthorizedView) -> Document:
 
 
 def v0_state(agent: Agent, view: AuthorizedView) -> Document:
+    """Return the document of the endpoint `/state`."""
     info, total, allocated = agent.info, agent.operations.total, _allocated(agent)
     reserved = by_reservation(view.resources(total))
     return {
@@ -231,6 +232,7 @@ def _role(resources: tuple[mesos.Resource, ...]) -> str | None:
 
 
 def metrics(agent: Agent) -> dict[str, float]:
+    """Return the agent's metrics, under Mesos's names."""
     counts = agent.context.counts
     live = Counter(task.state for f in agent.frameworks.values() for task in f.tasks.values())
     phases = Counter(map(_phase, agent.running.values()))

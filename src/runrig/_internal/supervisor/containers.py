@@ -273,6 +273,7 @@ class Containers:
             self._report(messages.ContainerStarted(container.id, container.pid))
 
     def _adopt(self, entry: Entry, scan: ProcessScan) -> None:
+        """Take over a container that the journal has as running."""
         job = messages.JobTaskSettings.from_dict(entry["job"]) if entry.get("job") else None
         container = self._new_container(entry["id"], entry.get("durable", False), job)
         container.pid, container.start_time = entry["pid"], entry["birth"]
@@ -291,6 +292,7 @@ class Containers:
     # Ending
 
     def _reap(self) -> None:
+        """Collect every child that has exited, whatever it was."""
         with suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 pid, wait_status, usage = reaped

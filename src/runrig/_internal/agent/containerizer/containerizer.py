@@ -6,7 +6,7 @@ The core asks with effects, and is answered with events. In between, a container
     start -> sandbox -> Pipeline.prepare -> supervisor -> ProcessStarted
     the supervisor's report -> children end -> Pipeline.destroy -> ProcessEnded
 
-A failure or a kill on the way out turns round into the way back, and ends as `ProcessNotStarted`.
+A failure or a kill before the program runs leads to `Pipeline.destroy` and `ProcessNotStarted`.
 So every start is answered in the end, and a container's end comes after those of its children.
 """
 
@@ -171,7 +171,7 @@ class Containerizer:
             self.supervisor.send(messages.WriteInput(container_id, data))
             await written
 
-    # On the way out
+    # Starting
 
     def _add(self, launch: LaunchRecord) -> LaunchRecord:
         self._launches[launch.id] = launch
@@ -207,6 +207,7 @@ class Containerizer:
         self.pipeline.prepare(launch, lambda error: self._on_prepared(launch, error))
 
     def _on_prepared(self, launch: LaunchRecord, error: LaunchError | None) -> None:
+        """Hand a container to the supervisor, unless an isolator has failed or it was killed."""
         if launch.end:
             return
         if error:
@@ -239,6 +240,7 @@ class Containerizer:
         return self._orphans | {each.id for each in self._launches.values() if each.is_supervised}
 
     def _on_report(self, report: messages.Report) -> None:
+        """Handle a supervisor's report. One about a container that is not awaited is ignored."""
         launch = self._launches.get(report.id)
         if launch is None or not launch.is_supervised:
             if report.id in self._orphans:
@@ -274,7 +276,7 @@ class Containerizer:
             if launch.stop_order:
                 self.supervisor.send(launch.stop_order)
 
-    # On the way back
+    # Ending
 
     def _sweep_and_end(self, launch: LaunchRecord, end: _End) -> None:
         """Kill what an adopted container has left, which does not fall to the supervisor."""

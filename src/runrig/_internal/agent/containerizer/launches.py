@@ -86,6 +86,7 @@ class LaunchBuilder:
     def make_record(
         self, start: StartProcess, account: Account | None, parent: LaunchRecord | None
     ) -> LaunchRecord:
+        """Return a container's record, as the first isolator is to get it."""
         command, value = start.command, start.command.value or ""
         is_shell = command.shell is not False
         launch = LaunchRecord(

@@ -60,7 +60,7 @@ def end_those_of(work_dir: Path, container: str, sandbox: str) -> None:
     def is_leftover(pid: int) -> bool:
         if (markers := EnvironmentMarkers(pid)).agent:
             return markers.agent == agent and f"{markers.container}.".startswith(f"{container}.")
-        if markers.sandbox and markers.sandbox == sandbox:  # Release 0.1.0 gave no mark.
+        if markers.sandbox and markers.sandbox == sandbox:  # Release 0.1.0 set no marker.
             return sees(pid, sandbox)
         return _place_of_stderr(pid, [Path(sandbox)]) is not None
 

@@ -343,6 +343,7 @@ class _Connection:
             return connection.dup()
 
     def _spawn(self, strict: bool) -> socket.socket:
+        """Start a supervisor, and return the socket to it."""
         python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", PROGRAM]
         environment = {**os.environ, "LD_BIND_NOW": "1"}  # Or each child looks up the same symbols.
         # If a task started this agent, the supervisor would pass for that task's orphan.

@@ -128,6 +128,7 @@ class Agent:
         return executor.id
 
     def _on_event(self, event: events.Event) -> None:
+        """Handle an event. Most messages from the master only join `_waiting` here."""
         match event:
             case events.Tick():
                 pass
@@ -202,6 +203,7 @@ class Agent:
             self.context.emit(Stopped(self._stop_reason))
 
     def _on_message(self, message: messages.ToAgent) -> None:
+        """Handle the next message from the master."""
         match message:
             case messages.Acknowledge(framework_id, task_id, uuid, resume):
                 if framework := self.frameworks.get(framework_id):
@@ -248,6 +250,7 @@ class Agent:
     # The link
 
     def _register(self) -> None:
+        """Send `Register`, with all that the agent has."""
         self._must_register = False
         self.context.held_back = []
         frameworks = self.frameworks.values()
@@ -273,6 +276,7 @@ class Agent:
         self.context.emit(register)
 
     def _on_registered(self, message: messages.Registered) -> None:
+        """Take the id, and send all that the master has not acknowledged or not yet been told."""
         context = self.context
         _log.info("Registered with the master as agent {agent_id}", agent_id=message.agent_id)
         if message.agent_id != context.agent_id and self._stop_reason is None:

@@ -93,9 +93,7 @@ class Framework:
         self.shutting_down = False
         self.tasks: dict[str, Task] = {}
         self.named_executors: dict[str, NamedExecutor] = {}  # Those that run, by executor id.
-        # All by container id, until complete. One is complete once it has exited and its last
-        # update is acknowledged.
-        self.executors: dict[str, Executor] = {}
+        self.executors: dict[str, Executor] = {}  # All that are not complete, by container id.
         self.completed_executors: deque[Executor] = deque(
             maxlen=context.settings.max_completed_executors
         )

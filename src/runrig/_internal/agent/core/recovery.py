@@ -164,6 +164,7 @@ class Recovery:
 def _termination_of(
     report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool
 ) -> Termination:
+    """Return how a container ended, with a `JobTaskEnd` if it is a job's."""
     if isinstance(report, events.ProcessNotStarted):
         output = report.output or NO_SANDBOX
         end = mesos.JobTaskEnd(

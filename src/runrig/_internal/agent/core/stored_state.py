@@ -37,7 +37,7 @@ PREFIXES = (FRAMEWORK, CONTAINER, TASK, PROGRESS, STATUS)
 
 
 class _Record(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
-    pass
+    """The base of the checkpoints' records, which are stored as MessagePack."""
 
 
 class Termination(_Record, frozen=True):

@@ -91,7 +91,7 @@ def is_alive(pid: int, start_time: int | None = None) -> bool:
 
 
 def is_protected(pid: int) -> bool:
-    """Whether a signal to it could reach process 1, this process or one of its ancestors.
+    """Return whether a signal to `pid` could reach process 1, this process or an ancestor.
 
     As for `kill`, a negative number is a process group, 0 is our own, and -1 is everyone.
     """

@@ -202,6 +202,7 @@ class _Relay:
         self._retry_at = 0.0
 
     def run(self) -> None:
+        """Copy until told to retire, or until there is neither a supervisor nor a task."""
         signals, write_end = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(write_end)
         signal.signal(RETIRE, lambda *_: None)
@@ -222,6 +223,7 @@ class _Relay:
                 self._retry()
 
     def _read_order(self, connection: socket.socket) -> None:
+        """Handle the supervisor's next order, or its end."""
         try:
             data, pipes = receive_with_descriptors(connection)
         except ConnectionError:

@@ -217,6 +217,7 @@ class Relays:
         self._poller.watch(process.socket.fileno(), lambda: self._listen(process), events)
 
     def _listen(self, process: _RelayProcess) -> None:
+        """Send a relay what waits, and take its answer. If it has died, its logs need another."""
         if process.unsent and self._flush(process):
             self._watch(process, select.POLLIN)
         try:

@@ -97,6 +97,7 @@ def explain(program: str, path: str, error: OSError) -> NoReturn:
 
 
 def _check_first_line(name: str, head: bytes, search_path: str) -> None:
+    """Raise `StartFailure` if a script's #! line cannot work."""
     if head.startswith(_BOM + b"#!"):
         raise _refusal(
             name, "a byte order mark (BOM) comes before its #! line; save it without one"
@@ -124,6 +125,7 @@ def _check_first_line(name: str, head: bytes, search_path: str) -> None:
 
 
 def _explain_file(program: str, path: str) -> NoReturn:
+    """Raise a `StartFailure` that says why this path cannot be executed."""
     try:
         mode = os.stat(path).st_mode
     except OSError as error:

@@ -103,6 +103,7 @@ class Prober:
         )
 
     def _on_exit(self, termination: Termination) -> None:
+        """Turn the end of a COMMAND probe into a result."""
         assert self._process
         process, self._process = self._process, None
         self._timers.cancel(self._time_out)
@@ -242,6 +243,7 @@ class Checks:
             )
 
     def _on_health(self, result: ProbeResult) -> None:
+        """Report a change of health or a failure, and kill the task after too many in a row."""
         definition, latest = self._task.info.health_check, self._latest
         assert definition
         if self._container.paused:  # It cannot answer, and is not to be killed for that.

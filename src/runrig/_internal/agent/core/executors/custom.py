@@ -99,6 +99,7 @@ class CustomExecutor(NamedExecutor):
         self.has_subscribed = saved.has_subscribed
 
     def resume(self) -> None:
+        """Wait for it to subscribe again, and take up the links and kills that were under way."""
         super().resume()
         if self.has_subscribed:
             timeout = self.context.settings.executor_reregistration_timeout
@@ -178,6 +179,7 @@ class CustomExecutor(NamedExecutor):
         self._await_subscription()
 
     def _subscribe(self, subscribe: Call.Subscribe) -> None:
+        """Answer SUBSCRIBE, take its unacknowledged updates, and send all that it has missed."""
         self._connected = self.has_subscribed = True
         self.note_change()
         self.context.timers.cancel(self._time_out)
@@ -250,6 +252,7 @@ class CustomExecutor(NamedExecutor):
                 tasks[0].when_saved("launch", functools.partial(self._send_launch, tasks))
 
     def _send_launch(self, tasks: list[Task]) -> None:
+        """Send tasks whose sending is on record, or queue them again if it has gone meanwhile."""
         if any(task.ended for task in tasks):
             return
         for task in tasks:

@@ -226,6 +226,7 @@ class JobExecutor(CommandExecutor):
     # Its end
 
     def _report_end(self, task: Task, termination: Termination) -> None:
+        """Give the task its last status. A limit that it exceeded outranks any kill or notice."""
         limitation, state = self.limitation, self._state
         kill = None
         if task.kill_cause and state.killed_at is not None and self._may_be_killed:
