@@ -10,16 +10,20 @@ LOGS = ("stdout", "stderr")
 RESULTS = "out"
 OUTPUT = frozenset((*LOGS, RESULTS))
 TEMPORARY = "tmp"
-OURS = ".runrig"  # For Runrig's own files.
-DONE = f"{OURS}/done"
-SCRIPTS = f"{OURS}/script"  # Holds the stored script, under the name that it was submitted with.
-LOST = f"{OURS}/lost-%s"  # For a log that was deleted or cut. Its size is that of what it lacks.
+METADATA = ".runrig"  # For Runrig's own files.
+DONE = f"{METADATA}/done"
+SCRIPTS = (
+    f"{METADATA}/script"  # Holds the stored script, under the name that it was submitted with.
+)
+LOST = (
+    f"{METADATA}/lost-%s"  # For a log that was deleted or cut. Its size is that of what it lacks.
+)
 # Says which output is in the user's own files. The task can change it, so only its user may
 # follow it. It is JSON, with any of `"stdout"` and `"stderr"`: `{"path": P, "start": N, "end": N}`
 # (`end` once the task has ended; no `"stderr"` in `"stdout"`'s file), and `"results": P`.
 # With `end` may come `"check": [N, CRC]`, the CRC-32 of the task's own bytes from N to `end`, and
 # with the results `"result_files": N`, the least number of entries that the task left there.
-PLACES = f"{OURS}/places.json"
+PLACES = f"{METADATA}/places.json"
 
 
 def sandbox_of(work_dir: str, key: str, task_id: str) -> str:

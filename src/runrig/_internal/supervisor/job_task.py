@@ -336,6 +336,6 @@ def _readers_of_survivors(processes: set[int]) -> set[int]:
 
 def _has_done_file(sandbox: str) -> bool:
     with suppress(OSError):
-        is_ours = stat.S_ISDIR(os.lstat(f"{sandbox}/{job_layout.OURS}").st_mode)
+        is_ours = stat.S_ISDIR(os.lstat(f"{sandbox}/{job_layout.METADATA}").st_mode)
         return is_ours and os.path.lexists(f"{sandbox}/{job_layout.DONE}")
     return False

@@ -32,7 +32,7 @@ MAX_ITEM_BYTES = 64 * 2**10
 MAX_LIST_BYTES = 16 * 2**20
 MAX_GRID_KEYS = 64
 
-_SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS)
+_SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.METADATA)
 _UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
 
 

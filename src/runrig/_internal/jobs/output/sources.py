@@ -49,7 +49,7 @@ def results_job_key(results: str) -> str | None:
     """Return the key of the job whose results are in `DIR/INDEX`, from `DIR/.runrig/INDEX`."""
     parent, index = os.path.split(results.rstrip("/"))
     try:
-        with _opened(os.open(os.path.join(parent, job_layout.OURS, index), os.O_PATH)) as file:
+        with _opened(os.open(os.path.join(parent, job_layout.METADATA, index), os.O_PATH)) as file:
             return os.read(file, 256).decode(errors="replace").strip()
     except OSError:
         return None

@@ -87,7 +87,7 @@ class _SandboxLog:
         if length < self._length:
             sandbox, stream = os.path.split(self.path)
             with acting_as(self._account):
-                os.makedirs(f"{sandbox}/{job_layout.OURS}", exist_ok=True)
+                os.makedirs(f"{sandbox}/{job_layout.METADATA}", exist_ok=True)
                 flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
                 mark = os.open(f"{sandbox}/{job_layout.LOST % stream}", flags, 0o644)
             with open(mark, "wb", 0) as file:

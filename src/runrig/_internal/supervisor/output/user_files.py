@@ -134,7 +134,7 @@ def _claim(directory: str, key: str) -> None:
 
 def _marker_of(directory: str) -> str:
     outer, index = os.path.split(directory)
-    return os.path.join(outer, job_layout.OURS, index)
+    return os.path.join(outer, job_layout.METADATA, index)
 
 
 def _refuse_if_anothers(directory: str, holder: bytes, key: str) -> None:

@@ -50,8 +50,8 @@ def prepare_files(job: JobTaskSettings, script: tuple[str, bytes] | None) -> Non
     It runs as the user, in the sandbox, and leaves the process with the job's umask.
     """
     os.umask(0o022)
-    with doing(f"make {job_layout.OURS} in the sandbox"):
-        os.mkdir(job_layout.OURS)
+    with doing(f"make {job_layout.METADATA} in the sandbox"):
+        os.mkdir(job_layout.METADATA)
     if script:
         name, text = script
         with doing("store its script"):

@@ -36,11 +36,11 @@ class SandboxContents:
         self._keep_going = keep_going
         self._links: list[RelativePath] = []
         self._runrig_names: set[str] = set()
-        if job_layout.OURS in self.names:
+        if job_layout.METADATA in self.names:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                self._runrig_names = _names_in(f"{sandbox}/{job_layout.OURS}", keep_going)
+                self._runrig_names = _names_in(f"{sandbox}/{job_layout.METADATA}", keep_going)
         if self.has_places:
-            self.kept[job_layout.OURS] = {_PLACES_NAME: None}
+            self.kept[job_layout.METADATA] = {_PLACES_NAME: None}
         lengths = [self._count_log(name) for name in job_layout.LOGS]
         self.log_bytes = None if None in lengths else sum(filter(None, lengths))  # None: unknown.
         self.result_files = self._count((job_layout.RESULTS,))
@@ -63,7 +63,9 @@ class SandboxContents:
     @property
     def has_scratch(self) -> bool:
         """Whether there may be scratch outside TMPDIR. Links in the output may yet lead to it."""
-        others = self.names.difference(job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.OURS))
+        others = self.names.difference(
+            job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.METADATA)
+        )
         return bool(others) or any(name != _PLACES_NAME for name in self._runrig_names)
 
     def sync_results(self) -> None:

@@ -24,7 +24,7 @@ from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig.wire import mesos
 
 _MAX_STEPS_ON_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
-_MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.OURS}
+_MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.METADATA}
 
 _log = Logger(__name__)
 
@@ -97,8 +97,8 @@ class JobOutputIsolator(Isolator):
         if job_layout.TEMPORARY in contents.kept:
             return False
         has_no_tmpdir = _remove_if_empty(f"{sandbox}/{job_layout.TEMPORARY}")
-        if job_layout.OURS in contents.names and job_layout.OURS not in contents.kept:
-            _remove_if_empty(f"{sandbox}/{job_layout.OURS}")
+        if job_layout.METADATA in contents.names and job_layout.METADATA not in contents.kept:
+            _remove_if_empty(f"{sandbox}/{job_layout.METADATA}")
         if has_written:
             if not (has_no_tmpdir or self._discard(f"{sandbox}/{job_layout.TEMPORARY}")):
                 return False

@@ -157,7 +157,7 @@ class ResultsCopy:
                 self._prune(self.manifest.digests if is_same else set())
         if not is_same:
             if self._is_claimed_by_another():  # That job must not take the copy for its results.
-                with Cursor(self._top, job_layout.OURS.encode()) as claims:
+                with Cursor(self._top, job_layout.METADATA.encode()) as claims:
                     self.records.write(self._name.decode(), b"", claims.here)
             self.manifest.replace(attempt, is_final, set())
 
