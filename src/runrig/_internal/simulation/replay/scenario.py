@@ -20,7 +20,7 @@ from runrig._internal.simulation.traces import SkipReason, TraceJob
 from runrig.wire import mesos
 
 _LEAST_MEM = 1000  # The queue's smallest task, in thousandths of a MB.
-_AMPLE_MEM_PER_CPU = 1024
+_MEM_PER_CPU = 1024  # Where memory does not count.
 _LONGEST_LIMIT_SECONDS = 9e9  # About the most that a job's time can be.
 
 
@@ -37,6 +37,10 @@ class Scenario:
     offer_hold: float = AllocatorSettings.offer_hold
     preemption: PreemptionSettings = field(default_factory=PreemptionSettings)
 
+    @property
+    def counts_memory(self) -> bool:
+        return "mem" in self.resources.scalars
+
     def total(self, name: str) -> int:
         """Return how much of a resource the cluster has, in thousandths."""
         return self.agents * self.resources.scalars.get(name, 0)
@@ -44,21 +48,19 @@ class Scenario:
     def agent_resources(self) -> Resources:
         """Return what each agent registers with.
 
-        Every task of the queue needs memory. Where the scenario names none, agents get so much that
-        it neither keeps a task out nor decides a share.
+        Every task of the queue needs memory. Where the scenario names none, agents and tasks have
+        it in proportion to their CPUs, so that it neither keeps a task out nor decides a share.
         """
-        scalars = self.resources.scalars
-        if "mem" in scalars:
+        if self.counts_memory:
             return self.resources
-        ample = scalars["cpus"] * _AMPLE_MEM_PER_CPU
-        return self.resources + Resources({ResourceKind.of("mem"): ample})
+        mem = self.resources.scalars["cpus"] * _MEM_PER_CPU
+        return self.resources + Resources({ResourceKind.of("mem"): mem})
 
     def effective_quotas(self) -> dict[str, Quota]:
         """Return the quotas that the master is given."""
 
         def counted(amounts: Quantities) -> Quantities:
-            has_mem = "mem" in self.resources.scalars
-            return {name: amount for name, amount in amounts.items() if has_mem or name != "mem"}
+            return {name: n for name, n in amounts.items() if self.counts_memory or name != "mem"}
 
         return {
             role: quota._replace(
@@ -121,6 +123,7 @@ class JobShaper:
         self._preemptor = Preemptor(allocator, scenario.preemption)
 
     def shape(self, job: TraceJob) -> JobShape | SkipReason:
+        """Return the job's shape, or what would stop it even on an empty cluster."""
         scenario, demand = self._scenario, demand_of(job)
         each_agent = scenario.resources.scalars
         processors_per_agent = each_agent["cpus"] // 1000
@@ -132,7 +135,9 @@ class JobShaper:
             if job.processors > processors_per_agent * scenario.agents:
                 return SkipReason.TOO_MUCH_MEMORY
         nodes = math.ceil(job.processors / processors_per_agent)
-        shape = JobShape(nodes, demand["cpus"] // nodes, max(mem // nodes, _LEAST_MEM))
+        cpus = demand["cpus"] // nodes
+        mem = max(mem // nodes, _LEAST_MEM) if scenario.counts_memory else cpus * _MEM_PER_CPU
+        shape = JobShape(nodes, cpus, mem)
         return self._quota_obstacle(job.role, shape) or shape
 
     def _quota_obstacle(self, role: str, shape: JobShape) -> SkipReason | None:
