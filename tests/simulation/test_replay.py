@@ -79,6 +79,11 @@ def test_users_share_their_role_and_may_have_several():
     assert list(result.report["roles"]) == ["a", "lab"]
 
 
+def test_any_text_can_name_a_user():
+    users = "root", "Bo Li", "zo\udceb", "a\0b"
+    assert Replay(*[job(user, 0, 10, 1, role="lab") for user in users]).starts == [0] * 4
+
+
 def test_a_users_jobs_start_by_priority_and_then_in_order():
     jobs = [job("a", 0, 10, 4), job("a", 1, 10, 4), job("a", 2, 10, 4)]
     assert Replay(*jobs, job("a", 3, 10, 4, priority=1)).starts == [0, 20, 30, 10]

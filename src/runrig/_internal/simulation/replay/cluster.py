@@ -67,6 +67,7 @@ class VirtualCluster:
         self._on_launch, self._on_kill = on_launch, on_kill
         self._now = _EPOCH
         self._tasks: dict[str, VirtualTask] = {}  # By task id.
+        self._users: dict[str, str] = {}  # A trace's names need not be fit for Unix users.
         self._uuids = itertools.count(1)
         info = mesos.MasterInfo("replay", 0, 5050)
         self._master = Master(_master_settings(scenario), info, {}, self._now)
@@ -95,6 +96,7 @@ class VirtualCluster:
     def submit(self, spec: Spec, user: str) -> int:
         """Give the queue a job, and return its id. Raises a Refusal."""
         job_id = self._queue.state.meta.next_job
+        user = self._users.setdefault(user, f"user{len(self._users)}")
         self._queue.submit(Submission(jobs=(spec,)), user, lambda _: None, self._now)
         self._queue_has_events = True
         return job_id
