@@ -145,25 +145,33 @@ def _reserved_agents(queue: QueueState, job_class: SchedulingClass) -> list[Agen
 
 def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ...]:
     """Return the agents where the room will come soonest, or most of it is there already."""
-    role, shape = job_class.role, job_class.key.shape
+    shape = job_class.key.shape
+    # Agents of one make with the same load are equally remote, and most are like some other.
+    by_load: dict[object, tuple[float, float] | None] = {}
+    candidates: dict[str, tuple[float, float]] = {}
+    for agent in queue.inventory.feasible(shape, job_class.role):
+        if not agent.is_open or agent.id in job_class.key.excluded_agents:
+            continue
+        runs = queue.runs_on.get(agent.id, {}).values()
+        tasks = [(r.due_at, r.attempt.amounts, r.attempt.scalars, r.job.spec.service) for r in runs]
+        load = (agent.total, tuple(agent.foreign.items()), *tasks)
+        if load not in by_load:
+            by_load[load] = _remoteness(queue, agent, job_class)
+        if remoteness := by_load[load]:
+            candidates[agent.id] = remoteness
+    best = heapq.nsmallest(shape.width, candidates, key=candidates.__getitem__)
+    return tuple(best) if len(best) == shape.width else ()
 
-    def fits_beside_services(agent: Agent) -> bool:
-        services = _held_by_services(queue.runs_on.get(agent.id, {}).values())
-        return quantities.covers(agent.capacity(role), quantities.total(services, shape.quantities))
 
-    def remoteness(agent: Agent) -> tuple[float, float]:
-        space = _space_on(queue, agent, job_class)
-        return space.ready_at(queue.now), space.shortfall()
-
-    candidates = [
-        agent
-        for agent in queue.inventory.feasible(shape, role)
-        if agent.is_open
-        and agent.id not in job_class.key.excluded_agents
-        and fits_beside_services(agent)
-    ]
-    best = heapq.nsmallest(shape.width, candidates, key=remoteness)
-    return tuple(agent.id for agent in best) if len(best) == shape.width else ()
+def _remoteness(
+    queue: QueueState, agent: Agent, job_class: SchedulingClass
+) -> tuple[float, float] | None:
+    """Return when the agent will have room, and how much it lacks. None if services prevent it."""
+    space = _space_on(queue, agent, job_class)
+    beside_services = quantities.total(_held_by_services(space.runs), space.need)
+    if not quantities.covers(agent.capacity(job_class.role), beside_services):
+        return None
+    return space.ready_at(queue.now), space.shortfall()
 
 
 def _space_on(queue: QueueState, agent: Agent, job_class: SchedulingClass) -> _Space:
