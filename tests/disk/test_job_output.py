@@ -26,7 +26,7 @@ from runrig._internal.auth.acls import ANYONE, Acls
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs.agent_api import REMOVE_OUTPUT_PATH
 from runrig._internal.net.http_server.guard import Guard
-from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.messages import HttpRequest
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.resources import NOTHING
 from runrig._internal.supervisor.linux import kernel
@@ -89,7 +89,7 @@ class Agent:
         return launch.output
 
     async def remove(self, *jobs, caller=ANYONE):
-        request = Request(
+        request = HttpRequest(
             b"POST", REMOVE_OUTPUT_PATH.encode(), {}, json.dumps({"jobs": jobs}).encode()
         )
         reply = await self._router.forwarded(request, caller.principal, caller.is_operator)

@@ -21,7 +21,7 @@ from runrig._internal.net import address
 from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.blocking import HttpConnection
 from runrig._internal.net.http_server.guard import Access, Guard
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.queue.core.spec import building, sweeps
@@ -124,7 +124,7 @@ class _Wire(asyncio.Transport):
 
 
 def _handler(request):
-    return Response(200, repr((request.query, request.form)).encode(), answer_type(request))
+    return HttpResponse(200, repr((request.query, request.form)).encode(), answer_type(request))
 
 
 _LOOP = asyncio.new_event_loop()

@@ -20,7 +20,7 @@ from runrig._internal.master.page import (
 from runrig._internal.master.page.cache import CostBasedCache
 from runrig._internal.master.page.history import ChartHistory
 from runrig._internal.master.page.query import ROWS, PageQuery
-from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.messages import HttpRequest
 from tests.master.world import World, want
 
 
@@ -175,4 +175,4 @@ def test_readers_share_one_answer_and_one_who_leaves_spoils_nothing():
 
 def test_without_its_bundle_the_page_says_what_is_missing(monkeypatch, tmp_path):
     monkeypatch.setattr(static, "BUNDLE", tmp_path)
-    assert b"needs Node.js" in static.serve("/", Request(b"GET", b"/", {}, b"")).body
+    assert b"needs Node.js" in static.serve("/", HttpRequest(b"GET", b"/", {}, b"")).body

@@ -6,14 +6,14 @@ import json
 import pytest
 
 from runrig._internal.master.api import metrics, reads, v0_reads
-from runrig._internal.net.http_server.messages import Request, Sliced
+from runrig._internal.net.http_server.messages import HttpRequest, Sliced
 from runrig._internal.server.api.documents import v0_reply, v1_reply
 from runrig.wire import codec
 from runrig.wire.master import Response
 from tests.master.world import IP, World
 from tests.support.builders import ident, launch, scalars
 
-REQUEST = Request(b"GET", b"/", {}, b"")
+REQUEST = HttpRequest(b"GET", b"/", {}, b"")
 EXECUTOR = {"executor_id": ident("e"), "command": {"value": "work"}}
 LARGE_READS = {
     "/state": lambda sight: v0_reply(REQUEST, v0_reads.state(sight, {})),

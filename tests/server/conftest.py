@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.net.http_server.server import HttpServer
 from tests.support.transport import HOST
@@ -67,7 +67,7 @@ class Site:
         self.server = HttpServer()
         self.server.handler = router = Router("master", self.server.guard)
         self.add = functools.partial(router.add, access=Access.WRITE)
-        self.add("/echo", lambda request: Response(200, request.body))
+        self.add("/echo", lambda request: HttpResponse(200, request.body))
         self.port = self.wait_for(self.server.listen(HOST, 0))
 
     def wait_for(self, coroutine):

@@ -8,7 +8,7 @@ from runrig._internal.auth import tokens
 from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
 from runrig._internal.net.http_server.guard import Access, Guard
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.net.http_server.server import MAX_UNAUTHENTICATED_BODY_BYTES
 from tests.support.secure import ALICE, BOB
@@ -17,7 +17,7 @@ from tests.support.waiting import settles
 
 
 def who(request):
-    return Response(200, json.dumps(request.caller.principal).encode())
+    return HttpResponse(200, json.dumps(request.caller.principal).encode())
 
 
 def guarded(site, **settings):

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
-from runrig._internal.net.http_server.messages import Response, Sliced, Upgrade
+from runrig._internal.net.http_server.messages import HttpResponse, Sliced, Upgrade
 from runrig._internal.net.http_server.server import MAX_BODY_BYTES, MAX_HEAD_BYTES, HttpServer
 from runrig._internal.net.http_server.streams import chunk
 from tests.support.transport import HOST
@@ -17,7 +17,7 @@ H2C = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_setting
 
 async def slow_echo(request):
     await asyncio.sleep(0.05)
-    return Response(200, request.body)
+    return HttpResponse(200, request.body)
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ def test_a_chunked_request_may_arrive_a_byte_at_a_time(client):
 
 
 def test_a_trailer_does_not_pass_for_a_header(site, client):
-    site.add("/type", lambda request: Response(200, request.headers.get(b"content-type", b"")))
+    site.add("/type", lambda request: HttpResponse(200, request.headers.get(b"content-type", b"")))
     client.send(CHUNKED.replace(b"echo", b"type") + b"0\r\nContent-Type: late\r\n\r\n")
     assert client.answer().body == b""
 

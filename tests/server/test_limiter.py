@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from runrig._internal.net.http_server import limiter
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.server import MAX_HEADERS
 from runrig._internal.net.http_server.streams import chunk
 from tests.support.waiting import DEADLINE, settles
@@ -59,7 +59,7 @@ def test_a_flood_of_pipelined_requests_takes_turns_with_others(site):
     def note(request):
         order.append(request.body)
         assert both_sent.wait(DEADLINE)
-        return Response(200)
+        return HttpResponse(200)
 
     site.add("/note", note)
     flooder, other = site.connect(), site.connect()
@@ -82,7 +82,7 @@ def test_a_streamed_body_reaches_its_handler_before_it_ends(site, client):
     async def collect(request):
         async for piece in request.incoming:
             pieces.append(piece)
-        return Response(200, b"%d" % sum(map(len, pieces)))
+        return HttpResponse(200, b"%d" % sum(map(len, pieces)))
 
     site.add("/input", collect)
     client.send(client.encode("POST", "/input", **STREAMED) + chunk(b"first"))
@@ -92,7 +92,7 @@ def test_a_streamed_body_reaches_its_handler_before_it_ends(site, client):
 
 
 def test_a_streamed_body_is_read_no_faster_than_it_is_taken(site, client):
-    site.add("/input", lambda _: asyncio.sleep(1, Response(200)))
+    site.add("/input", lambda _: asyncio.sleep(1, HttpResponse(200)))
     client.send(client.encode("POST", "/input", **STREAMED))
     client.socket.settimeout(0.3)
     with pytest.raises(TimeoutError):
@@ -109,7 +109,7 @@ def test_a_handler_learns_that_a_streamed_body_broke_off(site, client):
             async for _ in request.incoming:
                 pass
         ended.set()
-        return Response(200)
+        return HttpResponse(200)
 
     site.add("/input", collect)
     client.send(client.encode("POST", "/input", **STREAMED) + chunk(b"first"))

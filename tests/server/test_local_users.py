@@ -17,7 +17,7 @@ from runrig._internal.auth.acls import Acls
 from runrig._internal.auth.acls.document import parse
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.http_server.guard import Access, Guard
-from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.messages import HttpRequest
 from tests.support.local_users import acting_as, needs_root
 from tests.support.transport import HOST
 from tests.support.waiting import DEADLINE
@@ -94,7 +94,7 @@ def test_a_user_from_outside_the_servers_namespace_is_not_taken_for_nobody():
 
 def admitted(uid, access=Access.WRITE, acls=None):
     guard = Guard(acls=acls or Acls(), trusted_uids=frozenset({0, 700}))
-    return guard.admit(Request(b"GET", b"/", {}, b"", uid=uid), access)
+    return guard.admit(HttpRequest(b"GET", b"/", {}, b"", uid=uid), access)
 
 
 def test_only_root_and_the_servers_user_are_operators():

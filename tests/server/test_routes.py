@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.routes import POST
 from runrig._internal.server.api.calls import answer_type, read_call
 from runrig.wire import codec, mesos
@@ -11,13 +11,13 @@ from tests.support.transport import JSON, PROTOBUF
 
 def echo_task_id(request):
     media_type = answer_type(request)
-    return Response(200, codec.encode(read_call(request, mesos.TaskID), media_type), media_type)
+    return HttpResponse(200, codec.encode(read_call(request, mesos.TaskID), media_type), media_type)
 
 
 @pytest.fixture(autouse=True)
 def routes(site):
     for path in ("/state", "/api/v1", "/api/v1/scheduler"):
-        site.add(path, lambda _, path=path: Response(200, path.encode()))
+        site.add(path, lambda _, path=path: HttpResponse(200, path.encode()))
     site.add("/call", echo_task_id, POST)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from runrig._internal.net.discovery.masters import NO_LEADER_BODY
-from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
+from runrig._internal.net.http_server.messages import Handler, HttpRequest, HttpResponse, Reply
 from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.net.link.connection import Epoch
 from runrig._internal.store.committer import Committer
@@ -55,7 +55,7 @@ class Standby:
         self._leader = None
         self._settled.clear()
 
-    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+    def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         parts = path_parts(request)
         if parts[:1] == ["master"]:
             del parts[0]
@@ -64,13 +64,13 @@ class Standby:
         if not self._settled.is_set():
             return self._answer_later(request)
         if (leader := self._leader) is None:
-            return Response.text(503, NO_LEADER_BODY, {"Retry-After": "1"})
+            return HttpResponse.text(503, NO_LEADER_BODY, {"Retry-After": "1"})
         rest = "" if parts == ["redirect"] else request.target.decode(errors="replace")
         if not rest.startswith("/"):  # It would become part of the host's name.
             rest = ""
-        return Response(307, headers={"Location": f"//{leader.hostname}:{leader.port}{rest}"})
+        return HttpResponse(307, headers={"Location": f"//{leader.hostname}:{leader.port}{rest}"})
 
-    async def _answer_later(self, request: Request) -> Reply:
+    async def _answer_later(self, request: HttpRequest) -> Reply:
         await self._settled.wait()
         reply = self._ask_again(request)
         return reply if isinstance(reply, Reply) else await reply

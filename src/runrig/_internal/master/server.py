@@ -32,7 +32,7 @@ from runrig._internal.master.transports.agent_link import AgentLinkApi
 from runrig._internal.master.transports.queue_host import host_queue
 from runrig._internal.master.transports.queue_watch import QueueWatch
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request, Response
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.net.link import connection
@@ -115,7 +115,7 @@ class RunningMaster:
             names = (f"{member.info.hostname}:{member.info.port}" for member in members)
             runtime.enter().set_masters(tuple(dict.fromkeys(names)))
 
-    def answer(self, request: Request) -> Reply | Awaitable[Reply]:
+    def answer(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         """Answer a request as the leader, or as a standby."""
         if (leading := self.leading) and leading.term.is_current():
             return leading.router(request)
@@ -246,9 +246,9 @@ def _leaders_router(
 ) -> Router:
     """Return the routes of a leader, but for those of the page and the job queue."""
 
-    def health(_: Request) -> Reply:
+    def health(_: HttpRequest) -> Reply:
         """Tell the page of any problem. It takes a 503 to mean that no master leads."""
-        return Response(200, msgspec.json.encode({"problem": server.problem()}), JSON)
+        return HttpResponse(200, msgspec.json.encode({"problem": server.problem()}), JSON)
 
     router, operator_api = server.new_router(), v1_operator.OperatorApi(runtime, server.common)
     router.add(

@@ -17,7 +17,7 @@ from runrig._internal.agent.containerizer.launches import window_of
 from runrig._internal.agent.core.container import Container
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.errors import Refusal
-from runrig._internal.net.http_server.messages import Request, Streaming
+from runrig._internal.net.http_server.messages import HttpRequest, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig._internal.supervisor.messages import ResizeTerminal
@@ -61,7 +61,7 @@ async def until(container: Container, condition: Callable[[], bool]) -> None:
         container.watchers.remove(changed.set)
 
 
-def output_format(request: Request) -> OutputFormat:
+def output_format(request: HttpRequest) -> OutputFormat:
     """Return the format that the request's Accept and Message-Accept headers ask for."""
     if RECORDIO.encode() not in request.headers.get(b"accept", b"").lower():
         return OutputFormat(answer_type(request), is_named=False)
@@ -165,7 +165,7 @@ async def _send_until_end(
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def calls_in(request: Request) -> AsyncIterator[Call]:
+async def calls_in(request: HttpRequest) -> AsyncIterator[Call]:
     """Yield the calls of a streamed RecordIO request."""
     assert request.incoming
     if (media_type := request.headers.get(b"message-content-type")) is None:

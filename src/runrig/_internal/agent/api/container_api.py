@@ -16,7 +16,7 @@ from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.auth.acls.actions import Action
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, HttpRequest, Reply
 from runrig._internal.resources import ResourceError, from_wire
 from runrig._internal.resources.names import id_problem
 from runrig._internal.server.api.calls import answer_type
@@ -60,7 +60,7 @@ class ContainerApi:
         self._being_removed: set[str] = set()
         self._with_input: set[Container] = set()
 
-    async def answer(self, request: Request, call: Call) -> Reply:
+    async def answer(self, request: HttpRequest, call: Call) -> Reply:
         kind, caller = str(call.type), request.caller
         if kind == "PRUNE_IMAGES":
             return await self._prune_images(caller, call.prune_images or Call.PruneImages())
@@ -87,7 +87,7 @@ class ContainerApi:
                 authorize(caller, container, "attach_containers_output", _ATTACH_TO_STANDALONE)
                 return attach.output_of(container, self._sandboxes, attach.output_format(request))
 
-    async def answer_stream(self, request: Request) -> Reply:
+    async def answer_stream(self, request: HttpRequest) -> Reply:
         """Answer ATTACH_CONTAINER_INPUT, the one call that arrives as a stream."""
         calls = attach.calls_in(request)
         first = await anext(calls, None)
@@ -162,7 +162,9 @@ class ContainerApi:
             call, f"{outer}/containers/{own_name}", user, owner, is_session
         )
 
-    async def _open_session(self, request: Request, name: str, call: Call.LaunchContainer) -> Reply:
+    async def _open_session(
+        self, request: HttpRequest, name: str, call: Call.LaunchContainer
+    ) -> Reply:
         """Launch a container and stream its output. It is killed when the caller hangs up."""
         output_format = attach.output_format(request)
         kill = functools.partial(self._feed, events.ContainerSignalled(name, signal.SIGKILL))
@@ -180,7 +182,7 @@ class ContainerApi:
 
         return attach.output_of(container, self._sandboxes, output_format, on_close)
 
-    async def _wait(self, request: Request, kind: str, name: str) -> Reply:
+    async def _wait(self, request: HttpRequest, kind: str, name: str) -> Reply:
         container, media_type = self._find(name), answer_type(request)
         authorize(request.caller, container, "wait_nested_containers", "wait_standalone_containers")
         await attach.until(container, lambda: container.exited)

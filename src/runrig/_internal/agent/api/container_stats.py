@@ -15,7 +15,7 @@ from runrig._internal.agent.core.operator_containers import OperatorContainer
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.storage.volumes import bytes_of
 from runrig._internal.auth.acls import Caller
-from runrig._internal.net.http_server.messages import Reply, Request
+from runrig._internal.net.http_server.messages import HttpRequest, Reply
 from runrig._internal.resources import Resources
 from runrig._internal.server.api.documents import Document, Rows, v0_reply, v1_reply
 from runrig._internal.supervisor.linux.processes import process_tree
@@ -44,7 +44,7 @@ class ContainerStats:
         body = {"type": "GET_CONTAINERS", "get_containers": {"containers": rows}}
         return v1_reply(Response, body, media_type)
 
-    async def containers(self, request: Request) -> Reply:
+    async def containers(self, request: HttpRequest) -> Reply:
         wanted = request.query.get("container_id")
         measured = await self._measure(request.caller)
         return v0_reply(
@@ -52,7 +52,7 @@ class ContainerStats:
             Rows([item for item in measured if wanted in (None, item[0].id)], _v0_container),
         )
 
-    async def statistics(self, request: Request) -> Reply:
+    async def statistics(self, request: HttpRequest) -> Reply:
         return v0_reply(request, Rows(await self._measure(request.caller), _v0_statistics))
 
     async def _measure(

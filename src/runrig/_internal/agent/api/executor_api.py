@@ -10,7 +10,7 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.storage import sandboxes
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.net.http_server.messages import ACCEPTED, Reply, Request, Streaming
+from runrig._internal.net.http_server.messages import ACCEPTED, HttpRequest, Reply, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig.wire.codec import MediaType
@@ -25,7 +25,7 @@ class ExecutorApi:
         self._feed = feed
         self._streams: dict[str, tuple[Stream, MediaType]] = {}
 
-    def __call__(self, request: Request) -> Reply:
+    def __call__(self, request: HttpRequest) -> Reply:
         call = read_call(request, Call)
         called = events.ExecutorCalled(self._core.admit(call), call)
         if request.caller.container not in (None, called.container_id):

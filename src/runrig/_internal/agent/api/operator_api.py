@@ -13,7 +13,7 @@ from runrig._internal.agent.storage import sandboxes
 from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request
+from runrig._internal.net.http_server.messages import HttpRequest, Reply
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.server.api import common
 from runrig._internal.server.api.calls import answer_type, read_call
@@ -69,7 +69,7 @@ class OperatorApi:
         router.add("/containers", self._reads.containers, access=Access.READ)
         router.add("/monitor/statistics", self._reads.statistics, access=Access.READ)
 
-    def _answer(self, request: Request) -> Reply | Awaitable[Reply]:
+    def _answer(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         if request.incoming:
             return self._containers.answer_stream(request)
         call = read_call(request, Call)
@@ -91,7 +91,7 @@ class OperatorApi:
     def _metrics(self) -> dict[str, float]:
         return state.metrics(self._core) | {"slave/uptime_secs": time.monotonic() - self._started}
 
-    def _state(self, request: Request) -> Reply:
+    def _state(self, request: HttpRequest) -> Reply:
         about: Document = {"version": MESOS_VERSION, "start_time": self._start_time}
         if request.caller.may("view_flags"):
             about["flags"] = self._flags

@@ -24,7 +24,7 @@ from runrig._internal.jobs.output import frames, sources
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.links import LinkResolver
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Awaited, Reply, Request, Response
+from runrig._internal.net.http_server.messages import Awaited, HttpRequest, HttpResponse, Reply
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.server.api.files import Locate
 
@@ -96,7 +96,7 @@ class OutputApi:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._user_files.close()
 
-    async def _answer(self, request: Request) -> Reply:
+    async def _answer(self, request: HttpRequest) -> Reply:
         if len(request.body) > _MAX_REQUEST_BYTES:
             raise Refusal(
                 f"The body is over the limit of {_MAX_REQUEST_BYTES >> 20} MiB", ErrorCode.TOO_LARGE
@@ -108,7 +108,7 @@ class OutputApi:
         reader = _SliceReader(self._frames(request.caller, wanted), self._threads)
         data = await reader.next_slice()  # It raises any Refusal.
         if reader.is_done:
-            return Response(200, data, _BINARY)
+            return HttpResponse(200, data, _BINARY)
         return Awaited(self._slices(reader, data), _BINARY)
 
     async def _slices(self, reader: "_SliceReader", data: bytes) -> AsyncGenerator[bytes, None]:

@@ -22,7 +22,7 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import agent_api
 from runrig._internal.jobs.agent_api import StartCheck, VolumeAccess, VolumeQuery
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request, Response
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply
 from runrig._internal.net.http_server.routes import POST, Router
 from runrig._internal.resources import Resources
 from runrig.wire.codec import JSON
@@ -55,20 +55,20 @@ class QueueApi:
         router.add(agent_api.REMOVE_OUTPUT_PATH, self._remove_output, POST, access=Access.WRITE)
         router.add(agent_api.VOLUME_PATH, self._query_volume, POST, access=Access.READ)
 
-    async def _check_start(self, request: Request) -> Reply:
+    async def _check_start(self, request: HttpRequest) -> Reply:
         check = _operator_message(request, StartCheck, "ask whether a task can start")
         async with self._start_checks:
             return _reply(await self._can_start(check))
 
-    async def _resolve_image(self, request: Request) -> Reply:
+    async def _resolve_image(self, request: HttpRequest) -> Reply:
         message = _operator_message(request, agent_api.ResolveImage, "have an image looked up")
         return _reply(await self._resolver.resolve(message.image))
 
-    async def _remove_output(self, request: Request) -> Reply:
+    async def _remove_output(self, request: HttpRequest) -> Reply:
         message = _operator_message(request, agent_api.RemoveOutput, "remove output; use runrig rm")
         return _reply(agent_api.OutputRemoval(await self._remover.remove(message.jobs)))
 
-    def _query_volume(self, request: Request) -> Reply:
+    def _query_volume(self, request: HttpRequest) -> Reply:
         # Whoever may see a volume may see whose it is, though it is not their own.
         caller = dataclasses.replace(request.caller, own_only=False)
         try:
@@ -120,14 +120,14 @@ class QueueApi:
         return VolumeAccess(owners.owner(volume), owners.policy(volume).open_to == "role", refusal)
 
 
-def _operator_message(request: Request, kind: type[_Message], action: str) -> _Message:
+def _operator_message(request: HttpRequest, kind: type[_Message], action: str) -> _Message:
     """Return the request's message, or refuse a caller who is no operator."""
     if not request.caller.is_operator:
         raise Refusal(f"Only the job queue or an operator may {action}", ErrorCode.FORBIDDEN)
     return _decode(request, kind)
 
 
-def _decode(request: Request, kind: type[_Message]) -> _Message:
+def _decode(request: HttpRequest, kind: type[_Message]) -> _Message:
     try:
         return msgspec.json.decode(request.body, type=kind)
     except (ValueError, RecursionError) as error:
@@ -135,4 +135,4 @@ def _decode(request: Request, kind: type[_Message]) -> _Message:
 
 
 def _reply(message: object) -> Reply:
-    return Response(200, msgspec.json.encode(message), JSON)
+    return HttpResponse(200, msgspec.json.encode(message), JSON)

@@ -23,7 +23,7 @@ from runrig._internal.flags.parsers import PATH
 from runrig._internal.flags.settings import libprocess_warnings
 from runrig._internal.master.config import MasterConfig
 from runrig._internal.master.server import serve_master
-from runrig._internal.net.http_server.messages import Reply, Request
+from runrig._internal.net.http_server.messages import HttpRequest, Reply
 from runrig._internal.net.http_server.server import HttpServer
 from runrig._internal.server import process
 
@@ -126,12 +126,12 @@ def _hold_requests(server: HttpServer, until: asyncio.Event) -> None:
     """Delay all requests but the agent's link, so that any answer means a cluster that is ready."""
     answer = server.handler
 
-    async def answer_later(request: Request) -> Reply:
+    async def answer_later(request: HttpRequest) -> Reply:
         await until.wait()
         reply = answer(request)
         return reply if isinstance(reply, Reply) else await reply
 
-    def hold(request: Request) -> Reply | Awaitable[Reply]:
+    def hold(request: HttpRequest) -> Reply | Awaitable[Reply]:
         return (
             answer(request)
             if until.is_set() or b"upgrade" in request.headers

@@ -20,7 +20,7 @@ from runrig._internal.master.page.cache import CostBasedCache
 from runrig._internal.master.page.history import SAMPLE_SECONDS, ChartHistory
 from runrig._internal.master.page.query import PageQuery
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Request, Response
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.server.api.documents import Document
 from runrig.wire.codec import JSON
@@ -34,7 +34,7 @@ class Page:
 
     def __init__(self, cluster: Callable[[], ClusterView]) -> None:
         self._cluster = cluster
-        self._answers: CostBasedCache[Response] = CostBasedCache()
+        self._answers: CostBasedCache[HttpResponse] = CostBasedCache()
         self._history = ChartHistory()
         self._sample()
 
@@ -63,10 +63,12 @@ class Page:
             answer = functools.partial(self._answer, render)
             router.add(f"/ui/api/{name}", answer, _GET, access=Access.USER)
 
-    async def _answer(self, render: _Render, request: Request) -> Response:
-        async def make() -> Response:
+    async def _answer(self, render: _Render, request: HttpRequest) -> HttpResponse:
+        async def make() -> HttpResponse:
             document = await render(PageQuery(self._cluster(), request.caller, request.query))
-            return Response(200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"})
+            return HttpResponse(
+                200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"}
+            )
 
         if render is overview.pulse:  # It sets the page's clock.
             return await make()

@@ -6,7 +6,7 @@ import hashlib
 from pathlib import Path
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.net.http_server.messages import TEXT, Request, Response
+from runrig._internal.net.http_server.messages import TEXT, HttpRequest, HttpResponse
 
 BUNDLE = Path(__file__).with_name("bundle")
 HTML = "text/html; charset=utf-8"
@@ -37,7 +37,7 @@ the page.
 """
 
 
-def serve(path: str, request: Request) -> Response:
+def serve(path: str, request: HttpRequest) -> HttpResponse:
     """Answer with one of `FILES`, or say why the page was not built."""
     name, content_type = FILES[path]
     try:
@@ -47,13 +47,13 @@ def serve(path: str, request: Request) -> Response:
             raise Refusal(
                 "The web page was not built; / says what is missing", ErrorCode.NOT_FOUND
             ) from None
-        return Response(200, _NOT_BUILT, HTML, _HEADERS)
+        return HttpResponse(200, _NOT_BUILT, HTML, _HEADERS)
     headers = _HEADERS | {"ETag": tag}
     if request.headers.get(b"if-none-match") == tag.encode():
-        return Response(304, headers=headers)
+        return HttpResponse(304, headers=headers)
     if b"gzip" in request.headers.get(b"accept-encoding", b""):
-        return Response(200, packed, content_type, headers | {"Content-Encoding": "gzip"})
-    return Response(200, body, content_type, headers)
+        return HttpResponse(200, packed, content_type, headers | {"Content-Encoding": "gzip"})
+    return HttpResponse(200, body, content_type, headers)
 
 
 @functools.lru_cache(len(FILES))

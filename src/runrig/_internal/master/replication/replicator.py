@@ -41,7 +41,7 @@ from runrig._internal.master.replication.peer import (
 from runrig._internal.master.replication.replica import REPLICA_ERRORS, Replica
 from runrig._internal.net.http_client.asynchronous import TransferError
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply, Sliced
 from runrig._internal.net.http_server.routes import POST, Router, path_parts
 from runrig._internal.queue import upload_records
 
@@ -143,7 +143,7 @@ class Replicator:
 
     # Answering
 
-    async def _answer(self, request: Request) -> Reply:
+    async def _answer(self, request: HttpRequest) -> Reply:
         """Answer a `SyncRequest`, after holding it if the asker is up to date."""
         try:
             sync = msgspec.msgpack.decode(request.body, type=SyncRequest)
@@ -170,9 +170,9 @@ class Replicator:
             response = await self.on_disk(read)
         except REPLICA_ERRORS as error:
             raise Refusal(str(error), ErrorCode.INTERNAL) from None
-        return Response(200, msgspec.msgpack.encode(response), "application/msgpack")
+        return HttpResponse(200, msgspec.msgpack.encode(response), "application/msgpack")
 
-    def _serve_upload(self, request: Request) -> Reply:
+    def _serve_upload(self, request: HttpRequest) -> Reply:
         asker = request.query.get("asker", "")
 
         def progressed() -> None:

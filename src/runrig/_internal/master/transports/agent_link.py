@@ -2,7 +2,7 @@
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.net.http_server.messages import Reply, Request, Upgrade
+from runrig._internal.net.http_server.messages import HttpRequest, Reply, Upgrade
 from runrig._internal.net.link import connection
 
 
@@ -13,7 +13,7 @@ class AgentLinkApi:
         self._runtime = runtime
         self._headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
 
-    def __call__(self, request: Request) -> Reply:
+    def __call__(self, request: HttpRequest) -> Reply:
         core = self._runtime.enter()
         link = core.link_opened(request.caller)  # One who lacks the right learns nothing more.
         if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():

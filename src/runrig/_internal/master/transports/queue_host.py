@@ -28,7 +28,7 @@ from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.queue_connection import PendingRequests, QueueConnection
 from runrig._internal.master.transports.queue_watch import PING_SECONDS, QueueWatch
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import Reply, Request, Response, http_status
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply, http_status
 from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.queue import channel, history_store, upload_records
 from runrig._internal.queue.core.model.messages import HistoryMerged
@@ -39,7 +39,7 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
 _EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
-_NO_JOBS = Response(200, b'{"jobs":[],"total":0}', _JSON)
+_NO_JOBS = HttpResponse(200, b'{"jobs":[],"total":0}', _JSON)
 _RESTARTING = channel.UserResponse(
     0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again"
 )
@@ -101,7 +101,7 @@ class _Host:
             await self._replication.close()
         self._fail_pending()
 
-    async def answer(self, request: Request) -> Reply:
+    async def answer(self, request: HttpRequest) -> Reply:
         """Pass a request under /jobs to the queue, starting that if need be."""
         parts = path_parts(request)
         route, caller = "/".join(parts[parts.index("jobs") + 1 :]), request.caller
@@ -130,11 +130,11 @@ class _Host:
         else:
             self._unsent.append(message)
         if (response := await future).error is None:
-            return Response(200, response.body, _JSON)
+            return HttpResponse(200, response.body, _JSON)
         headers = {FIELD_HEADER: response.field} if response.field else None
-        return Response(http_status(response.error), response.body + b"\n", headers=headers)
+        return HttpResponse(http_status(response.error), response.body + b"\n", headers=headers)
 
-    def snapshot(self, request: Request) -> Reply:
+    def snapshot(self, request: HttpRequest) -> Reply:
         """Serve an upload to an agent, without the queue."""
         name = path_parts(request)[-1]
         upload_id = name.removesuffix(upload_records.SUFFIX)

@@ -16,9 +16,9 @@ from runrig._internal.master.runtime import Runtime
 from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser
 from runrig._internal.net.http_server.messages import (
     TEXT,
+    HttpRequest,
+    HttpResponse,
     Reply,
-    Request,
-    Response,
     Streaming,
     Upgrade,
 )
@@ -40,7 +40,7 @@ class Tunnel:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+    def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         _, _, rest = request.target.partition(f"{PATH}/".encode())
         quoted_id, _, target = rest.partition(b"/")
         agent_id = urllib.parse.unquote(quoted_id)
@@ -54,7 +54,9 @@ class Tunnel:
         return proxied.reply
 
 
-async def post(runtime: Runtime, agent_id: str, caller: Caller, path: str, body: bytes) -> Response:
+async def post(
+    runtime: Runtime, agent_id: str, caller: Caller, path: str, body: bytes
+) -> HttpResponse:
     """Send JSON to one of an agent's endpoints, and return its whole answer or raise `Refusal`."""
     headers = {b"content-type": JSON.encode(), b"accept": JSON.encode()}
     proxied = _ProxiedRequest(
@@ -62,7 +64,7 @@ async def post(runtime: Runtime, agent_id: str, caller: Caller, path: str, body:
     )
     runtime.open_channel(agent_id, caller, proxied)
     try:
-        return cast(Response, await proxied.reply)
+        return cast(HttpResponse, await proxied.reply)
     finally:
         proxied.abort()
 
@@ -132,7 +134,7 @@ class _ProxiedRequest(asyncio.Protocol):
             self._pieces += pieces
             self._channel.pause_reading()
         if parser.is_complete and not self.reply.done():
-            whole = Response(parser.status, bytes(self._body), *self._type_and_headers())
+            whole = HttpResponse(parser.status, bytes(self._body), *self._type_and_headers())
             self.reply.set_result(whole)
 
     def _type_and_headers(self) -> tuple[str, dict[str, str]]:

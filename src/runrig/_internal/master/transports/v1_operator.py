@@ -9,7 +9,7 @@ from runrig._internal.master.core.effects import AGENT_OPERATIONS, HEARTBEAT_SEC
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
-from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, HttpRequest, Reply, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api import common
 from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
@@ -26,7 +26,7 @@ class OperatorApi:
         self._shared = shared
         self._encoder = _SharedEncoder()
 
-    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+    def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         call, media_type = read_call(request, Call), answer_type(request)
         if call.type is None or call.type == "UNKNOWN":
             raise Refusal(

@@ -8,7 +8,7 @@ from runrig._internal.master.core.effects import Answer, Batch, WrongSession
 from runrig._internal.master.core.master import Master
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
-from runrig._internal.net.http_server.messages import ACCEPTED, OK, Reply, Request, Streaming
+from runrig._internal.net.http_server.messages import ACCEPTED, OK, HttpRequest, Reply, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api.calls import answer_type, event_chunk, read_call
 from runrig.wire.scheduler import Call, Event
@@ -50,7 +50,7 @@ class SchedulerApi:
         self._runtime = runtime
         self._sessions: dict[str, HttpSchedulerSession] = {}  # By stream id.
 
-    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+    def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         call = read_call(request, Call)
         if call.type == "SUBSCRIBE":
             return self._subscribe(request, call)
@@ -63,7 +63,7 @@ class SchedulerApi:
 
         return self._runtime.call(start, OK if call.type in _ANSWERED_WITH_OK else ACCEPTED)
 
-    def _subscribe(self, request: Request, call: Call) -> Reply:
+    def _subscribe(self, request: HttpRequest, call: Call) -> Reply:
         runtime = self._runtime
         runtime.enter().check_subscribe(request.caller, call)  # While a status can still tell.
         if b"mesos-stream-id" in request.headers:

@@ -21,7 +21,7 @@ from runrig._internal.auth.acls import NOBODY, Acls, Caller
 from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.messages import HttpRequest
 
 _REFRESH_SECONDS = 1.0
 
@@ -91,7 +91,7 @@ class Guard:
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._index()
 
-    def admit(self, request: Request, access: Access) -> Caller:
+    def admit(self, request: HttpRequest, access: Access) -> Caller:
         """Return who sent a request to a route with this access. Raises Refusal."""
         headers = request.headers
         if b"origin" in headers or b"sec-fetch-site" in headers:
@@ -141,7 +141,7 @@ class Guard:
                 return self._by_header.get(b"Basic " + token) or self._bearer(token)
         return None
 
-    def session_token(self, request: Request) -> str | None:
+    def session_token(self, request: HttpRequest) -> str | None:
         """Return a browser's session token for the request's sender.
 
         None unless they showed the secret itself, so that a session cannot prolong itself.

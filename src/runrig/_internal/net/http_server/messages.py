@@ -39,7 +39,7 @@ def http_status(code: ErrorCode) -> int:
 
 
 @dataclass(slots=True)
-class Request:
+class HttpRequest:
     """An HTTP request, as a handler gets it."""
 
     method: bytes
@@ -73,7 +73,7 @@ def head(status: int, content_type: str | None, headers: dict[str, str]) -> byte
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-class Response:
+class HttpResponse:
     """A whole response. It is encoded when made, so that a constant one costs nothing to send."""
 
     __slots__ = ("body", "head", "status")
@@ -90,12 +90,12 @@ class Response:
         self.head = head(status, content_type if body else None, length | (headers or {}))
 
     @classmethod
-    def text(cls, status: int, text: str, headers: dict[str, str] | None = None) -> "Response":
+    def text(cls, status: int, text: str, headers: dict[str, str] | None = None) -> "HttpResponse":
         return cls(status, text.encode(errors="replace") + b"\n", headers=headers)
 
 
-OK = Response(200)
-ACCEPTED = Response(202)
+OK = HttpResponse(200)
+ACCEPTED = HttpResponse(202)
 
 
 @dataclass(slots=True)
@@ -137,8 +137,8 @@ class Upgrade:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-Reply = Response | Sliced | Awaited | Streaming | Upgrade
-Handler = Callable[[Request], Reply | Awaitable[Reply]]
+Reply = HttpResponse | Sliced | Awaited | Streaming | Upgrade
+Handler = Callable[[HttpRequest], Reply | Awaitable[Reply]]
 
 
 _HIGH_WATER_BYTES = 256 * 2**10

@@ -9,7 +9,7 @@ from runrig._internal.auth.acls.document import GUARDED_ENDPOINTS
 from runrig._internal.auth.credentials import METRICS_PRINCIPAL
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.net.http_server.guard import Access, Guard
-from runrig._internal.net.http_server.messages import Handler, Reply, Request, Response
+from runrig._internal.net.http_server.messages import Handler, HttpRequest, HttpResponse, Reply
 
 READ = ("GET", "HEAD", "POST")  # Some clients read with POST.
 POST = ("POST",)
@@ -71,7 +71,7 @@ class Router:
         allowed = dict.fromkeys(map(str.encode, methods))
         self.routes[path.encode()] = Route(handler, allowed, access, path in _METRICS)
 
-    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+    def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         route = self.routes.get(request.target) or self._search(request)
         request.caller = self.guard.admit(request, route.access)
         if request.caller.principal == METRICS_PRINCIPAL and not route.shows_metrics:
@@ -81,14 +81,14 @@ class Router:
         return route.handler(request) if request.method in route.methods else _wrong_method(route)
 
     def forwarded(
-        self, request: Request, principal: str | None, is_operator: bool
+        self, request: HttpRequest, principal: str | None, is_operator: bool
     ) -> Reply | Awaitable[Reply]:
         """Answer a request that came through the master, which says who sent it."""
         route = self._search(request)
         request.caller = self.guard.forwarded(principal, is_operator, route.access)
         return route.handler(request) if request.method in route.methods else _wrong_method(route)
 
-    def _search(self, request: Request) -> Route:
+    def _search(self, request: HttpRequest) -> Route:
         parts = _without_process_name(self._process_name, path_parts(request))
         if self._disabled and _joined(parts) in self._disabled:
             _refuse_disabled(request)
@@ -105,7 +105,7 @@ class Router:
         raise Refusal(f"There is no endpoint /{'/'.join(parts)[:200]}", ErrorCode.NOT_FOUND)
 
 
-def path_parts(request: Request) -> list[str]:
+def path_parts(request: HttpRequest) -> list[str]:
     """Return the decoded parts of the request's path, without empty ones."""
     path = urllib.parse.unquote(request.target.partition(b"?")[0])
     return [part for part in path.split("/") if part]
@@ -120,12 +120,12 @@ def _joined(parts: list[str]) -> str:
     return "/" + "/".join(parts)
 
 
-def _if_allowed(endpoint: str, handler: Handler, request: Request) -> Reply | Awaitable[Reply]:
+def _if_allowed(endpoint: str, handler: Handler, request: HttpRequest) -> Reply | Awaitable[Reply]:
     request.caller.require("get_endpoints", endpoint)
     return handler(request)
 
 
-def _refuse_disabled(request: Request) -> Reply:
+def _refuse_disabled(request: HttpRequest) -> Reply:
     raise Refusal(
         f"{_joined(path_parts(request))[:200]} is disabled by --firewall_rules", ErrorCode.FORBIDDEN
     )
@@ -133,8 +133,8 @@ def _refuse_disabled(request: Request) -> Reply:
 
 def _wrong_method(route: Route) -> Reply:
     allowed = b", ".join(route.methods).decode()
-    return Response.text(405, f"Use {allowed}", {"Allow": allowed})
+    return HttpResponse.text(405, f"Use {allowed}", {"Allow": allowed})
 
 
-def _refuse_endpoint(request: Request) -> Reply:
+def _refuse_endpoint(request: HttpRequest) -> Reply:
     raise Refusal(f"{_joined(path_parts(request))} is not supported", ErrorCode.UNSUPPORTED)

@@ -32,10 +32,10 @@ from runrig._internal.net.http_server.limiter import ConnectionLimiter
 from runrig._internal.net.http_server.messages import (
     Awaited,
     Handler,
+    HttpRequest,
+    HttpResponse,
     Incoming,
     Reply,
-    Request,
-    Response,
     Sliced,
     Streaming,
     Upgrade,
@@ -65,7 +65,7 @@ class HttpServer:
 
     def __init__(self, guard: Guard | None = None) -> None:
         self.guard = guard or Guard()
-        self.handler: Handler = lambda _: Response.text(503, "The server is starting")
+        self.handler: Handler = lambda _: HttpResponse.text(503, "The server is starting")
         self.limiter = ConnectionLimiter()
 
     async def listen(self, ip: str, port: int) -> int:
@@ -115,7 +115,7 @@ class _ServerConnection(asyncio.Protocol):
         self._in_head = True
         self._head_size = 0
         self._head_bytes = 0  # Of a head, or of the framing and trailers after a chunk.
-        self._requests: deque[tuple[Request, bool]] = deque()
+        self._requests: deque[tuple[HttpRequest, bool]] = deque()
         self._keep_alive = True
         self._answering: asyncio.Future[None] | Stream | None = None
         self._unparsed = b""
@@ -241,7 +241,7 @@ class _ServerConnection(asyncio.Protocol):
         if headers.get(b"content-type", b"").lower().startswith(b"application/recordio"):
             self._incoming, self._body_left = Incoming(self._pace_reading), 0
             method = self._parser.get_method()
-            request = Request(method, self._target, headers, b"", incoming=self._incoming)
+            request = HttpRequest(method, self._target, headers, b"", incoming=self._incoming)
             self._requests.append((request, False))
         elif self._body_left > MAX_UNAUTHENTICATED_BODY_BYTES:
             self._allow_body(self._body_left)
@@ -273,7 +273,9 @@ class _ServerConnection(asyncio.Protocol):
             self._incoming = None
         else:
             parser = self._parser
-            request = Request(parser.get_method(), self._target, self._headers, bytes(self._body))
+            request = HttpRequest(
+                parser.get_method(), self._target, self._headers, bytes(self._body)
+            )
             self._requests.append((request, parser.should_keep_alive()))
         if self._holding:
             self._server.limiter.release(self)
@@ -330,7 +332,7 @@ class _ServerConnection(asyncio.Protocol):
             data, self._unparsed = self._unparsed, b""
             self.data_received(data)
 
-    async def _send_when_ready(self, request: Request, pending: Awaitable[Reply]) -> None:
+    async def _send_when_ready(self, request: HttpRequest, pending: Awaitable[Reply]) -> None:
         try:
             reply = await pending
         except Exception as error:
@@ -339,8 +341,8 @@ class _ServerConnection(asyncio.Protocol):
         self._send(request, reply)
         self._serve()
 
-    def _send(self, request: Request, reply: Reply) -> None:
-        if isinstance(reply, Response):
+    def _send(self, request: HttpRequest, reply: Reply) -> None:
+        if isinstance(reply, HttpResponse):
             start = reply.head[:-2] + _CLOSING if request.incoming else reply.head
             self._write_last(start if request.method == b"HEAD" else start + reply.body)
         elif isinstance(reply, Sliced | Awaited) and request.method == b"HEAD":
@@ -417,13 +419,13 @@ class _ServerConnection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.close)
 
 
-def _refusal_response(refusal: Refusal, headers: dict[str, str]) -> Response:
+def _refusal_response(refusal: Refusal, headers: dict[str, str]) -> HttpResponse:
     challenge = refusal.headers if isinstance(refusal, Unauthenticated) else {}
-    return Response.text(http_status(refusal.code), str(refusal), headers | challenge)
+    return HttpResponse.text(http_status(refusal.code), str(refusal), headers | challenge)
 
 
-def _failure_response(request: Request, error: Exception) -> Response:
+def _failure_response(request: HttpRequest, error: Exception) -> HttpResponse:
     if isinstance(error, Refusal):
         return _refusal_response(error, {})
     _log.error("Failed to answer {!r}", request.target.partition(b"?")[0][:200], exc_info=error)
-    return Response.text(500, "The server failed to answer; its log has the cause")
+    return HttpResponse.text(500, "The server failed to answer; its log has the cause")

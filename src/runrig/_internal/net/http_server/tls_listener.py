@@ -9,11 +9,11 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from runrig._internal.net.http_server.messages import Response
+from runrig._internal.net.http_server.messages import HttpResponse
 
 HANDSHAKE_SECONDS = 30.0
 _TLS_RECORD = b"\x16"
-_NEEDS_TLS = Response.text(
+_NEEDS_TLS = HttpResponse.text(
     400,
     "This port speaks TLS; use https://, or give the cluster's CA in RUNRIG_CA or the credential",
     {"Connection": "close"},

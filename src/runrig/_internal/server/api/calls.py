@@ -4,7 +4,7 @@ import functools
 from typing import TypeVar
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.net.http_server.messages import Request
+from runrig._internal.net.http_server.messages import HttpRequest
 from runrig._internal.net.http_server.streams import chunk
 from runrig.wire import codec, recordio
 from runrig.wire._schema import WireMessage
@@ -14,7 +14,7 @@ _Call = TypeVar("_Call", bound=WireMessage)
 _MEDIA_TYPES = {JSON.encode(): JSON, PROTOBUF.encode(): PROTOBUF}
 
 
-def read_call(request: Request, message: type[_Call]) -> _Call:
+def read_call(request: HttpRequest, message: type[_Call]) -> _Call:
     """Decode a request's body, as its Content-Type says. Raises Refusal."""
     if (content_type := request.headers.get(b"content-type")) is None:
         raise Refusal(f"Content-Type is missing; give {JSON} or {PROTOBUF}")
@@ -27,7 +27,7 @@ def read_call(request: Request, message: type[_Call]) -> _Call:
         raise Refusal(f"The call is malformed: {error}") from None
 
 
-def answer_type(request: Request) -> MediaType:
+def answer_type(request: HttpRequest) -> MediaType:
     """Return the media type that the request's Accept allows, JSON first. Raises Refusal."""
     return _negotiate(request.headers.get(b"accept") or b"*/*")
 

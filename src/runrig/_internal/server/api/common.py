@@ -12,7 +12,14 @@ from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.base.units import parse_duration
 from runrig._internal.net.http_server.guard import Access
-from runrig._internal.net.http_server.messages import OK, Handler, Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.messages import (
+    OK,
+    Handler,
+    HttpRequest,
+    HttpResponse,
+    Reply,
+    Sliced,
+)
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.server.api.documents import Document, Rows, v0_reply, v1_reply
 from runrig._internal.server.api.files import Files, Locate
@@ -134,18 +141,18 @@ class CommonEndpoints:
             "event_loop/worst_pause_secs": self._pauses.worst,
         }
 
-    def _health(self, _: Request) -> Reply:
+    def _health(self, _: HttpRequest) -> Reply:
         problem = self._problem()
-        return Response.text(503, problem) if problem else OK
+        return HttpResponse.text(503, problem) if problem else OK
 
-    def _show_flags(self, request: Request) -> Reply:
+    def _show_flags(self, request: HttpRequest) -> Reply:
         request.caller.require("view_flags")
         return v0_reply(request, {"flags": self._flags})
 
-    def _files_for(self, request: Request) -> Files:
+    def _files_for(self, request: HttpRequest) -> Files:
         return Files(self._locate, request.caller)
 
-    def _toggle_logging(self, request: Request) -> Reply:
+    def _toggle_logging(self, request: HttpRequest) -> Reply:
         query = request.query
         if query.keys() & {"level", "duration"}:
             request.caller.require("set_log_level")
@@ -154,15 +161,15 @@ class CommonEndpoints:
             except ValueError as error:
                 raise Refusal(f"duration: {error}") from None
             self._verbosity.set(_integer("level", _parameter(query, "level"), 0), seconds)
-        return Response.text(200, str(self._verbosity.level))
+        return HttpResponse.text(200, str(self._verbosity.level))
 
-    async def _browse(self, request: Request) -> Reply:
+    async def _browse(self, request: HttpRequest) -> Reply:
         infos = await asyncio.to_thread(
             self._files_for(request).browse, _parameter(request.query, "path")
         )
         return v0_reply(request, Rows(infos, _v0_file))
 
-    async def _read(self, request: Request) -> Reply:
+    async def _read(self, request: HttpRequest) -> Reply:
         """Answer /files/read.
 
         An offset of -1 asks for the size, and a length of -1 for as much as may be read. With
@@ -182,7 +189,7 @@ class CommonEndpoints:
         answer = {"data": data.decode(errors="replace"), "offset": offset}
         return v0_reply(request, answer | ({"start": start} if start else {}))
 
-    async def _download(self, request: Request) -> Reply:
+    async def _download(self, request: HttpRequest) -> Reply:
         path = _parameter(request.query, "path")
         slices = await asyncio.to_thread(self._files_for(request).download, path)
         name = urllib.parse.quote(os.path.basename(path), safe="")

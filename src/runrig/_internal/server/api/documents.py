@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.net.http_server.messages import Reply, Request, Response, Sliced
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply, Sliced
 from runrig.wire import _json
 from runrig.wire._fields import fields_of
 from runrig.wire._schema import WireMessage
@@ -49,7 +49,7 @@ async def in_batches(items: Iterable[_Item], size: int = 5000) -> AsyncIterator[
         await asyncio.sleep(0)
 
 
-def v0_reply(request: Request, document: Document | Rows) -> Reply:
+def v0_reply(request: HttpRequest, document: Document | Rows) -> Reply:
     """Return a document as the JSON answer of a v0 endpoint."""
     if b"jsonp" in request.target and "jsonp" in request.query:
         raise Refusal("jsonp is not supported, because it lets any web page read the answer")
@@ -76,7 +76,7 @@ def _reply(slices: Iterator[bytes], media_type: MediaType) -> Reply:
     body = b""
     for _ in range(8):
         if (data := next(slices, None)) is None:
-            return Response(200, body, media_type)
+            return HttpResponse(200, body, media_type)
         if len(body := body + data) >= _BYTES_PER_SLICE:
             break
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runrig import __version__
 from runrig._internal.base.histogram import Histogram
-from runrig._internal.net.http_server.messages import Request, Response
+from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse
 from runrig._internal.server.api.loop_lag import LoopLagMeter
 from runrig._internal.store.committer import Committer
 
@@ -66,10 +66,12 @@ class Exporter:
         self._meter = meter
         self.sources: list[Callable[[], Iterable[Family]]] = [self._own]
 
-    async def __call__(self, request: Request) -> Response:
+    async def __call__(self, request: HttpRequest) -> HttpResponse:
         request.caller.require("get_endpoints", "/metrics/snapshot")  # They show the same.
         families = [family for source in self.sources for family in source()]
-        return Response(200, await asyncio.to_thread(_Collector(families).encode), _CONTENT_TYPE)
+        return HttpResponse(
+            200, await asyncio.to_thread(_Collector(families).encode), _CONTENT_TYPE
+        )
 
     def _own(self) -> Iterator[Family]:
         meter = self._meter
