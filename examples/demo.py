@@ -26,7 +26,7 @@ TIMEOUT_SECONDS = 60
 
 @contextlib.contextmanager
 def local_cluster() -> Iterator[None]:
-    """Commands find it by RUNRIG_MASTER, and run in its directory, beside a copy of counter.py."""
+    """Run a cluster for the block. Commands find it by RUNRIG_MASTER, and run in its directory."""
     with tempfile.TemporaryDirectory(prefix="runrig-demo-") as folder, contextlib.chdir(folder):
         shutil.copy(Path(__file__).with_name("counter.py"), folder)
         flags = ["--port=0", "--work_dir=cluster", f"--resources=cpus:{CPUS};mem:1024"]
@@ -52,15 +52,17 @@ def tell(text: str) -> None:
 
 
 def show(line: str) -> None:
+    """Print a `runrig` command, and run it."""
     print(f"$ runrig {line}", flush=True)
     subprocess.run([*RUNRIG, *shlex.split(line)], check=True)
 
 
-def quietly(line: str) -> Any:
+def query(line: str) -> Any:
+    """Run a `runrig` command quietly, and return its JSON."""
     return json.loads(subprocess.check_output([*RUNRIG, *shlex.split(line), "--json"]))
 
 
-def until(condition: Callable[[], bool]) -> None:
+def wait_until(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
@@ -68,32 +70,32 @@ def until(condition: Callable[[], bool]) -> None:
         time.sleep(0.1)
 
 
-def saying(job: str, word: str) -> int:
-    """How many of its tasks have printed this."""
-    return sum(word in task["stdout"] for task in quietly(f"logs {job}")["tasks"])
+def printed(job: str, word: str) -> int:
+    """Return how many of the job's tasks have printed `word`."""
+    return sum(word in task["stdout"] for task in query(f"logs {job}")["tasks"])
 
 
-def story() -> None:
+def run_demo() -> None:
     tell(f"This machine has {CPUS} CPUs. The speech team is guaranteed {GUARANTEED}, but is away.")
     show(f"role set speech --guarantee cpus={GUARANTEED},mem=256M")
 
     tell("So the vision team's sweep borrows them all. Its tasks save their place on a notice.")
     count = f"python3 counter.py sweep{{index}} {SWEEP_STEPS}"
     show(f"submit --name sweep --role vision --array 1-{CPUS} {SMALL} --notice URG -- {count}")
-    until(lambda: saying("sweep", "starting") == CPUS)
+    wait_until(lambda: printed("sweep", "starting") == CPUS)
     show("status sweep")
 
     tell("Now speech has work, and the sweep is asked to give room back.")
     count = f"python3 counter.py train{{index}} {TRAINING_STEPS}"
     show(f"submit --name train --role speech --array 1-{GUARANTEED} {SMALL} -- {count}")
-    until(lambda: saying("sweep", "saved") > 0 or saying("train", "starting") > 0)
+    wait_until(lambda: printed("sweep", "saved") > 0 or printed("train", "starting") > 0)
     show("why train")
-    until(lambda: saying("train", "starting") == GUARANTEED)
+    wait_until(lambda: printed("train", "starting") == GUARANTEED)
     show("status")
 
     tell("Both finish. The tasks that gave way spent no retry, and went on from their checkpoints.")
     show("wait train sweep")
-    tasks = quietly("status sweep")["tasks"]
+    tasks = query("status sweep")["tasks"]
     if not (gave_way := [task["index"] for task in tasks if len(task["attempts"]) > 1]):
         sys.exit("No task of the sweep gave way.")
     show(f"status sweep.{gave_way[0]}")
@@ -109,7 +111,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up then too.
     try:
         with local_cluster():
-            story()
+            run_demo()
     except subprocess.CalledProcessError as error:
         return error.returncode
     except KeyboardInterrupt:

@@ -36,6 +36,8 @@ class Attempt:
 
 
 class Batch:
+    """A framework that runs its jobs to the end, and gives CPUs back when the master asks."""
+
     def __init__(self, scheduler: Scheduler, jobs: list[Job]) -> None:
         self.scheduler = scheduler
         self.waiting = jobs
@@ -66,7 +68,7 @@ class Batch:
         self.scheduler.request([Request(resources=scalars(**SIZE), count=count)] if count else [])
 
     def launch(self, offer: Offer) -> None:
-        """The master lowers the request's count by itself."""
+        """Start as many jobs as fit. The master lowers the request's count by itself."""
         free = totals(offer.resources, reserved_for="*")
         fitting = int(min(free[name] // amount for name, amount in SIZE.items()))
         jobs, self.waiting = self.waiting[:fitting], self.waiting[fitting:]
@@ -86,7 +88,7 @@ class Batch:
             self.state_demand()
 
     def make_room(self, ask: Event.Preemption) -> None:
-        """All tasks have one size, so any other on a victim's agent can go in its place."""
+        """Kill the longest jobs. All have one size, so any on a victim's agent can stand in."""
         leaving_anyway = {victim.task_id for victim in ask.strict}
         for agent_id, count in Counter(victim.agent_id for victim in ask.negotiable).items():
             there = [

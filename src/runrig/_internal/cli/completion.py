@@ -72,7 +72,7 @@ def _jobs(parsed_args: argparse.Namespace, **_: Any) -> list[str]:
 
     try:
         with contextlib.closing(QueueClient(getattr(parsed_args, "master", None))) as queue:
-            jobs = queue.read("", limit=_MOST_JOBS, patience=0)["jobs"]
+            jobs = queue.read("", limit=_MOST_JOBS, timeout=0)["jobs"]
     except (ClientError, ValueError):
         return []
     return [word for job in jobs for word in (job["id"], job["name"]) if word.isprintable()]
