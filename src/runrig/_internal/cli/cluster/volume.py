@@ -84,7 +84,7 @@ def _parser() -> ArgumentParser:
         "--owner",
         metavar="USER",
         type=checked(_parse_user),
-        help="the only user ownership tasks get it; by default its first user",
+        help="the only user whose tasks get it; by default its first user",
     )
     owners.add_argument("--for-role", action="store_true", help="open it to all its role's users")
     return parser

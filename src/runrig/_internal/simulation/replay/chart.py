@@ -15,7 +15,7 @@ _NAMED_ROLES = 8
 _STEPS = 600
 _COLOURS = ["C0", "C1", "C2", "C3", "C4", "C5", "C6", "C9", "silver"]
 _TIME_UNITS = {"days": 86400, "hours": 3600, "minutes": 60}
-_WAIT_TICKS = {0: "0", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 each", 86400: "1 day"}
+_WAIT_TICKS = {0: "0", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 86400: "1 day"}
 _WAIT_TICKS |= {10 * 86400: "10 days", 100 * 86400: "100 days"}
 
 Groups = dict[str, list[JobRecord]]
