@@ -56,10 +56,10 @@ def status(arguments: list[str]) -> int:
 
 def _show_cluster(queue: QueueClient, options: argparse.Namespace) -> None:
     from runrig._internal.cli.cluster.operator import open_operator
-    from runrig._internal.cli.cluster.overview import ClusterStatus
+    from runrig._internal.cli.cluster.overview import ClusterOverview
 
     with open_operator(options) as operator:
-        cluster = ClusterStatus(operator, queue.transport)
+        cluster = ClusterOverview(operator, queue.transport)
     if options.json:
         print_json(cluster.document() | {"jobs": _all_jobs(queue)})
         return

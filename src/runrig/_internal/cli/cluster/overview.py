@@ -51,7 +51,7 @@ class _FrameworkStatus:
     offered: Amounts
 
 
-class ClusterStatus:
+class ClusterOverview:
     """The agents and frameworks, read from the master once."""
 
     def __init__(self, operator: Operator, transport: Transport) -> None:

@@ -12,7 +12,7 @@ from runrig._internal.master.core.views import ClusterView
 from runrig._internal.resources import Resources
 from runrig._internal.scheduling import audit
 from runrig._internal.simulation.faults.machine import Machine
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.oracle import Oracle, TaskFacts
 from runrig.wire.states import TERMINAL_TASK_STATES
 
@@ -29,7 +29,7 @@ def require(holds: object, broken: str) -> None:
 class Checker:
     """Compares the masters and agents with each other, and with what clients were promised."""
 
-    def __init__(self, masters: Masters, machines: list[Machine], oracle: Oracle) -> None:
+    def __init__(self, masters: MasterGroup, machines: list[Machine], oracle: Oracle) -> None:
         self._masters = masters
         self._machines = {machine.host: machine for machine in machines}
         self._oracle = oracle

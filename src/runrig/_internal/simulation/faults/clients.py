@@ -11,7 +11,7 @@ from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.state.records import Agent
 from runrig._internal.resources import Resources, from_wire, to_wire
 from runrig._internal.simulation.faults.clock import Action, Incarnation
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import Oracle
 from runrig._internal.simulation.faults.sessions import FrameworkSession
@@ -43,7 +43,7 @@ class ModelFramework:
     """
 
     def __init__(
-        self, network: Network, masters: Masters, oracle: Oracle, info: mesos.FrameworkInfo
+        self, network: Network, masters: MasterGroup, oracle: Oracle, info: mesos.FrameworkInfo
     ) -> None:
         self.info = info
         self.incarnation = Incarnation(network.clock, info.name)
@@ -220,7 +220,7 @@ class ModelOperator:
     """An operator who changes settings and volumes, and records what was acknowledged."""
 
     def __init__(
-        self, network: Network, masters: Masters, oracle: Oracle, roles: list[str]
+        self, network: Network, masters: MasterGroup, oracle: Oracle, roles: list[str]
     ) -> None:
         self._network = network
         self._masters = masters

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from runrig._internal.simulation.faults.clients import ModelFramework, ModelOperator
 from runrig._internal.simulation.faults.disk import SimulatedDisk
 from runrig._internal.simulation.faults.machine import Machine
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 
 _LINGERING_SECONDS = 3.0
@@ -19,7 +19,7 @@ class FaultInjector:
     def __init__(
         self,
         network: Network,
-        masters: Masters,
+        masters: MasterGroup,
         machines: list[Machine],
         frameworks: list[ModelFramework],
         operator: ModelOperator,

@@ -15,7 +15,7 @@ from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
 from runrig._internal.simulation.faults.checker import Violation, require
 from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
-from runrig._internal.simulation.faults.masters import Masters, SimulatedMaster
+from runrig._internal.simulation.faults.masters import MasterGroup, SimulatedMaster
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Oracle
 from runrig._internal.simulation.faults.queue_process import QueueProcess, QueueStorage
@@ -29,7 +29,7 @@ _OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
 class QueueWorkload:
     """Submits and cancels jobs, injects the queue's faults, and checks what became of the jobs."""
 
-    def __init__(self, network: Network, masters: Masters, oracle: Oracle) -> None:
+    def __init__(self, network: Network, masters: MasterGroup, oracle: Oracle) -> None:
         self.disk = SimulatedDisk()
         self._network, self._masters, self._oracle = network, masters, oracle
         self._clock = network.clock

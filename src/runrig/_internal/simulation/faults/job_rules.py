@@ -10,7 +10,7 @@ from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.machine import Machine
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.oracle import Oracle, TaskFacts
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -24,7 +24,7 @@ def task_of(attempt_id: str) -> str:
 class JobRules:
     """Checks each start and each pause of a job's process, on every machine."""
 
-    def __init__(self, masters: Masters, machines: list[Machine], oracle: Oracle) -> None:
+    def __init__(self, masters: MasterGroup, machines: list[Machine], oracle: Oracle) -> None:
         self._masters = masters
         self._machines = {machine.host: machine for machine in machines}
         self._oracle = oracle

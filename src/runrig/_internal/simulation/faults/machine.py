@@ -11,7 +11,7 @@ from runrig._internal.net.link import messages
 from runrig._internal.resources import Resources, to_wire
 from runrig._internal.simulation.faults.clock import Action, Incarnation, VirtualAlarm
 from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Oracle
 from runrig._internal.simulation.faults.sessions import AgentSession
@@ -25,7 +25,7 @@ class Machine:
     """A simulated machine, whose disk and supervisor outlast each process of its agent."""
 
     def __init__(
-        self, network: Network, masters: Masters, oracle: Oracle, host: str, total: Resources
+        self, network: Network, masters: MasterGroup, oracle: Oracle, host: str, total: Resources
     ) -> None:
         self.network, self.masters, self.oracle = network, masters, oracle
         self.host, self.total = host, total

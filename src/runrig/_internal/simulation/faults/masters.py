@@ -122,7 +122,7 @@ class SimulatedMaster:
         self.enter().commit_done(commit, failure)
 
 
-class Masters:
+class MasterGroup:
     """The succession of leaders, which share one store.
 
     A deposed leader runs on for a while, but can write nothing.

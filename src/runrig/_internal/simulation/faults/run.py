@@ -17,7 +17,7 @@ from runrig._internal.simulation.faults.injector import FaultInjector
 from runrig._internal.simulation.faults.job_queue import QueueWorkload
 from runrig._internal.simulation.faults.job_rules import JobRules
 from runrig._internal.simulation.faults.machine import Machine
-from runrig._internal.simulation.faults.masters import Masters
+from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import Oracle
 from runrig.wire import mesos
@@ -72,7 +72,7 @@ class SimulatedCluster:
         self.clock = clock
         self.oracle = oracle = Oracle()
         self.network = network = Network(clock)
-        self.masters = masters = Masters(network, _config(clock), is_lone=clock.chance(0.4))
+        self.masters = masters = MasterGroup(network, _config(clock), is_lone=clock.chance(0.4))
         total = parse_resources("cpus:4;mem:1024;disk:256").resources("*")
         self.machines = [
             Machine(network, masters, oracle, f"host{number}", total)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -10,8 +9,9 @@ from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import ErrorCode, Refusal, required
 from runrig._internal.master.core.effects import Answer, FrameworkRemoved
 from runrig._internal.net.link import messages
+from runrig._internal.net.link.dialer import LinkListener
 from runrig._internal.simulation.faults.clock import Incarnation, VirtualAlarm
-from runrig._internal.simulation.faults.masters import Masters, SimulatedMaster
+from runrig._internal.simulation.faults.masters import MasterGroup, SimulatedMaster
 from runrig._internal.simulation.faults.network import Endpoint, Network
 from runrig.wire.scheduler import Call, Event
 
@@ -24,7 +24,7 @@ _REPEATABLE = (messages.StatusUpdate, messages.OperationUpdate, messages.Acknowl
 class _Session:
     """A connection to the leader, which is dialled again whenever it is lost."""
 
-    def __init__(self, network: Network, masters: Masters, incarnation: Incarnation) -> None:
+    def __init__(self, network: Network, masters: MasterGroup, incarnation: Incarnation) -> None:
         self._network = network
         self._masters = masters
         self._incarnation = incarnation
@@ -61,21 +61,15 @@ class _Session:
         raise NotImplementedError
 
 
-class LinkListener(Protocol):
-    """What an agent is told of its link."""
-
-    def link_opened(self) -> None: ...
-
-    def link_received(self, message: messages.ToAgent) -> None: ...
-
-    def link_closed(self) -> None: ...
-
-
 class AgentSession(_Session):
     """An agent's link. It answers pings, hangs up on a silent master, and repeats messages."""
 
     def __init__(
-        self, network: Network, masters: Masters, incarnation: Incarnation, listener: LinkListener
+        self,
+        network: Network,
+        masters: MasterGroup,
+        incarnation: Incarnation,
+        listener: LinkListener,
     ) -> None:
         super().__init__(network, masters, incarnation)
         self._listener = listener
@@ -122,7 +116,7 @@ class FrameworkSession(_Session):
     def __init__(
         self,
         network: Network,
-        masters: Masters,
+        masters: MasterGroup,
         incarnation: Incarnation,
         subscription: Callable[[], Call.Subscribe | None],
         on_event: Callable[[Event], None],
