@@ -4,6 +4,7 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.queue.core.model.messages import AgentsChanged, AllocationsChanged
+from runrig._internal.queue.core.scheduling import demand
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
 
@@ -37,6 +38,24 @@ def test_nothing_is_said_while_jobs_wait_and_nothing_changes():
     assert [rig.state(job) for job in (first, large, small)] == ["running", "waiting", "waiting"]
     rig.cancel(large)
     assert rig.state(small) == "running"
+
+
+def test_too_many_kinds_of_job_rotate_slowly_until_something_changes(monkeypatch):
+    monkeypatch.setattr(demand, "MAX_REQUESTS", 4)
+    monkeypatch.setattr(demand, "_ROTATING", 1)
+    rig = Rig(AGENT, agent_ping_timeout=3600.0)
+    rig.submit(cpus=4)
+    for size in range(64, 72):
+        rig.submit(mem=f"{size}M")
+
+    def requests_within(seconds):
+        rig.sent.clear()
+        rig.advance(seconds)
+        return sum(call.type == "REQUEST" for call in rig.sent)
+
+    assert 5 <= requests_within(3600) < 15
+    rig.submit(mem="72M")
+    assert requests_within(10.5) == 5
 
 
 def test_allocations_are_sent_at_a_bounded_rate_and_all_arrive():

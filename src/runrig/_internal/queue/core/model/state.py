@@ -56,6 +56,16 @@ class QueueSettings(NamedTuple):
 
 
 @dataclass
+class DemandRotation:
+    """Which scheduling classes are stated to the master, while there are too many for all."""
+
+    steps: int = 0
+    quiet_steps: int = 0  # In a row, with no other change between them.
+    is_only_change: bool = False  # Nothing but a step has happened since demand was last stated.
+    is_slowed: bool = False
+
+
+@dataclass
 class Subscription:
     """The queue's subscription as a framework. Each new one begins with a new record."""
 
@@ -64,7 +74,7 @@ class Subscription:
     refusal: str | None = None  # The master's latest, for `why`.
     roles: frozenset[str] | None = None  # As the master has them, if that is known.
     demand: list[mesos.Request] | None = None  # Likewise.
-    demand_rotation: int = 0  # Chooses among classes when there are too many to state.
+    rotation: DemandRotation = field(default_factory=DemandRotation)
     offers: dict[str, mesos.Offer] = field(default_factory=dict)  # Those not yet answered.
     unreconciled: dict[str, None] = field(default_factory=dict)  # Task ids.
     substituted: set[str] = field(default_factory=set)  # Victims for which another task went.

@@ -6,10 +6,12 @@ held for other roles' guarantees (`runrig._internal.scheduling.quota`). The queu
 of quota itself: `why` asks the master to EXPLAIN the same request.
 """
 
+import math
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
+from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.queue.core.model.inventory import constraints_of, scalars_of
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
@@ -20,7 +22,7 @@ from runrig.wire.scheduler import Call
 
 MAX_REQUESTS = 1000
 _ROTATING = 250  # Of those places, when there are more classes.
-_ROTATION_SECONDS = 2.0
+_ROTATION_SECONDS, _LONGEST_ROTATION_SECONDS = 2.0, 3600.0
 _MOST_UNITS = 2**31
 
 
@@ -89,18 +91,33 @@ def _classes_to_state(queue: QueueState) -> list[SchedulingClass]:
     by_role = [queue.pending.in_order(role, queue.inventory) for role in queue.pending.by_role]
     if len(classes := _interleaved(by_role)) <= MAX_REQUESTS:
         return classes
-    if (_rotate, None) not in queue.timers:
-        queue.timers.set((_rotate, None), queue.now + _ROTATION_SECONDS)
     fair = _interleaved([_interleaved(_by_user(each)) for each in by_role])
     steady, rest = fair[: MAX_REQUESTS - _ROTATING], fair[MAX_REQUESTS - _ROTATING :]
-    start = queue.subscription.demand_rotation * _ROTATING % len(rest)
+    _plan_rotation(queue, math.ceil(len(rest) / _ROTATING))
+    start = queue.subscription.rotation.steps * _ROTATING % len(rest)
     chosen = {*steady, *islice(chain(rest[start:], rest), _ROTATING)}
     return [job_class for job_class in classes if job_class in chosen]
 
 
+def _plan_rotation(queue: QueueState, steps_in_a_round: int) -> None:
+    """Plan the next step. After a whole round in which nothing has changed, steps come ever later.
+
+    They never stop, since room can also appear unseen, as when another framework returns an offer.
+    """
+    rotation = queue.subscription.rotation
+    rotation.quiet_steps = rotation.quiet_steps + 1 if rotation.is_only_change else 0
+    rotation.is_only_change = False
+    if rotation.is_slowed or (_rotate, None) not in queue.timers:
+        idle_steps = max(0, rotation.quiet_steps - steps_in_a_round)
+        rotation.is_slowed = idle_steps > 0
+        delay = backoff_delay(idle_steps + 1, _ROTATION_SECONDS, _LONGEST_ROTATION_SECONDS, 4)
+        queue.timers.set((_rotate, None), queue.now + delay)
+
+
 def _rotate(queue: QueueState, _: None) -> None:
-    queue.subscription.demand_rotation += 1
-    queue.pending.changed = True
+    rotation = queue.subscription.rotation
+    rotation.steps += 1
+    rotation.is_only_change, queue.pending.changed = not queue.pending.changed, True
 
 
 def _by_user(classes: list[SchedulingClass]) -> list[list[SchedulingClass]]:
