@@ -13,6 +13,7 @@ from tests.docs.pages import PAGES, ROOT, anchors, blocks, links
 from tools import render_reference
 from tools.command_lines import command_lines
 
+PRIVATE = ROOT / "src/runrig/_internal"
 PLACEHOLDERS = {"LOAD": "2", "POLICY": "--no-guarantees"}
 
 
@@ -29,6 +30,20 @@ def resolves(page, link):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_resolve(page):
     assert [link for link in links(page) if "://" not in link and not resolves(page, link)] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "CHANGELOG.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`([\w/]+/\w+\.py)`", (ROOT / page).read_text())
+    roots = (ROOT, ROOT / "src", PRIVATE, PRIVATE / "queue/core", (ROOT / page).parent)
+    assert [path for path in named if not any((root / path).exists() for root in roots)] == []
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_classes_that_a_maintainers_page_names_exist(page):
+    source = "".join(path.read_text() for path in PRIVATE.rglob("*.py"))
+    named = re.findall(r"`([A-Z][a-z]\w+)[`.]", (ROOT / page).read_text())
+    assert set(named) - set(re.findall(r"^class (\w+)", source, re.M)) == set()
 
 
 def runrig_commands(page):
