@@ -157,6 +157,28 @@ def test_operator_events_are_filtered_for_each_follower():
     assert (users(alice), users(anyone)) == (["u"], ["u", "hidden"])
 
 
+def test_a_view_hides_the_settings_that_its_caller_may_not_read():
+    world, machines = World(), [{"hostname": "h"}]
+    world.quota("open", limits={"cpus": 1})
+    world.quota("closed", limits={"cpus": 1})
+    weights = [{"role": role, "weight": 2} for role in ("open", "closed")]
+    assert world.operate("UPDATE_WEIGHTS", weight_infos=weights) == [None]
+    windows = [{"machine_ids": machines, "unavailability": {"start": {"nanoseconds": 1}}}]
+    assert world.operate("UPDATE_MAINTENANCE_SCHEDULE", schedule={"windows": windows}) == [None]
+
+    def seen(caller):
+        view = world.master.view(caller)
+        maintenance = (
+            view.maintenance_schedule().windows,
+            view.maintenance_status().draining_machines,
+        )
+        return list(view.quotas()), list(view.weights()), *map(len, maintenance), view.shows_flags()
+
+    acls = Acls({"get_quotas": only("open"), "view_roles": only("closed")}, permissive=False)
+    assert seen(ANYONE) == (["open", "closed"], ["open", "closed"], 1, 1, True)
+    assert seen(acls.caller("alice")) == (["open"], ["closed"], 0, 0, False)
+
+
 def test_an_agent_goes_through_its_states_and_listeners_hear_of_each():
     world = World(agent_ping_timeout=1, max_agent_ping_timeouts=1, registry_max_agent_age=100)
     agent, seen = world.agent(), []

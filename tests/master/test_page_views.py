@@ -26,7 +26,7 @@ from tests.master.world import World, want
 
 def read(world, view, caller=ANYONE, **query):
     return json.loads(
-        msgspec.json.encode(asyncio.run(view(PageQuery(world.cluster, caller, query))))
+        msgspec.json.encode(asyncio.run(view(PageQuery(world.master.view(caller), query))))
     )
 
 
@@ -92,7 +92,7 @@ def test_a_reader_learns_nothing_of_what_the_acls_hide():
         views += (agents.AgentListing().listing, agents.one, tasks.of_agent)
         views += (frameworks.one, frameworks.why, tasks.of_framework)
         seen = [read(world, view, caller, agent=agent.id, framework=shown.id) for view in views]
-        query = PageQuery(world.cluster, caller, {})
+        query = PageQuery(world.master.view(caller), {})
         return json.dumps([*seen, history.charts(world.cluster, "15m", query.view.role)])
 
     secrets = ["secret", hidden.id, *(f'"{task}"' for task in hidden.tasks)]

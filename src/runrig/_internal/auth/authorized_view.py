@@ -19,7 +19,7 @@ class AuthorizedView:
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
         self.all_roles = caller.may_all("view_roles")
-        self._all_tasks = caller.may_all("view_tasks")
+        self.all_tasks = caller.may_all("view_tasks")
         self._may: Callable[[Action, str], bool] = functools.cache(caller.may)
 
     def framework(self, info: mesos.FrameworkInfo) -> bool:
@@ -33,7 +33,7 @@ class AuthorizedView:
     def tasks(
         self, framework: mesos.FrameworkInfo, tasks: Iterable[mesos.Task]
     ) -> list[mesos.Task]:
-        return list(tasks) if self._all_tasks else [t for t in tasks if self.task(framework, t)]
+        return list(tasks) if self.all_tasks else [t for t in tasks if self.task(framework, t)]
 
     def executor(self, framework: mesos.FrameworkInfo, executor: mesos.ExecutorInfo) -> bool:
         return self._may("view_executors", user_of(framework, executor))

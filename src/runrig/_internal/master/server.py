@@ -179,9 +179,11 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
         parts.callback(runtime.close)
         parts.enter_context(gc_policy.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
-        parts.enter_context(contextlib.closing(Page(lambda: runtime.enter().cluster))).add_routes(
-            router
+        page = Page(
+            lambda: runtime.enter().cluster, lambda request: runtime.enter().view(request.caller)
         )
+        parts.callback(page.close)
+        page.add_routes(router)
         queue = await parts.enter_async_context(
             host_queue(server.config, term, server.replicator, router, runtime)
         )

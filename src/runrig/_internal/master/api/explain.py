@@ -6,7 +6,6 @@ out what the caller may not see.
 
 import dataclasses
 
-from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.state.records import time_info
 from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
@@ -54,19 +53,19 @@ async def explain(view: AuthorizedCluster, call: Call.Explain) -> Document:
         if r.need == need and (r.count == count or not need.gang)
     )
     request = next(stated, ResourceRequest(framework_role, need, count, cluster.now, cluster.now))
-    return {"reasons": await reasons_for(cluster, request, view.caller)}
+    return {"reasons": await reasons_for(view, request)}
 
 
 async def reasons_for(
-    cluster: ClusterView, request: ResourceRequest, caller: Caller
+    view: AuthorizedCluster, request: ResourceRequest
 ) -> list[Response.Explain.Reason]:
     """Return the reasons why a request waits, the one that holds on most agents first."""
+    cluster = view.cluster
     explanation = cluster.explanation(request)
     async for agents in in_batches(list(cluster.ledger.agents.values()), _AGENTS_PER_BATCH):
         for agent in agents:
             explanation.consider(agent)
     ordered = sorted(explanation.findings.items(), key=lambda entry: -entry[1].agents)
-    view = AuthorizedCluster(cluster, caller)
     return [_reason(cluster, kind, _as_seen(view, finding)) for kind, finding in ordered]
 
 

@@ -15,7 +15,6 @@ from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.api.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
-from runrig.wire.maintenance import ClusterStatus, Schedule
 from runrig.wire.master import Response
 from runrig.wire.quota import QuotaConfig, QuotaInfo, QuotaStatus
 
@@ -126,17 +125,12 @@ def _all_accounts(view: AuthorizedCluster) -> Document:
 
 
 def weights(view: AuthorizedCluster) -> list[mesos.WeightInfo]:
-    return [
-        mesos.WeightInfo(weight, role)
-        for role, weight in view.cluster.ledger.roles.weights.items()
-        if view.role(role)
-    ]
+    return [mesos.WeightInfo(weight, role) for role, weight in view.weights().items()]
 
 
 def quota_status(view: AuthorizedCluster) -> QuotaStatus:
     """Return the quota that the caller may see, in the older form and the newer."""
-    every = view.cluster.ledger.roles.quotas.items()
-    quotas = [(role, quota) for role, quota in every if view.caller.may("get_quotas", role)]
+    quotas = view.quotas().items()
     return QuotaStatus(
         tuple(
             QuotaInfo(role, guarantee=_scalars(quota.guarantees))
@@ -170,16 +164,6 @@ def roles(view: AuthorizedCluster) -> list[RoleSnapshot]:
     return [snapshot for snapshot in role_snapshots(view.cluster) if view.role(snapshot.name)]
 
 
-def schedule(view: AuthorizedCluster) -> Schedule:
-    allowed = view.caller.may("get_maintenance_schedules")
-    return view.cluster.maintenance_schedule if allowed else Schedule()
-
-
-def maintenance_status(view: AuthorizedCluster) -> ClusterStatus:
-    allowed = view.caller.may("get_maintenance_statuses")
-    return view.cluster.maintenance_status() if allowed else ClusterStatus()
-
-
 BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
     "GET_STATE": state,
     "GET_TASKS": _tasks,
@@ -194,6 +178,6 @@ BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
     "GET_LOST_AGENTS": _lost_agents,
     "GET_WEIGHTS": lambda view: {"weight_infos": Rows(weights(view))},
     "GET_QUOTA": lambda view: {"status": quota_status(view)},
-    "GET_MAINTENANCE_SCHEDULE": lambda view: {"schedule": schedule(view)},
-    "GET_MAINTENANCE_STATUS": lambda view: {"status": maintenance_status(view)},
+    "GET_MAINTENANCE_SCHEDULE": lambda view: {"schedule": view.maintenance_schedule()},
+    "GET_MAINTENANCE_STATUS": lambda view: {"status": view.maintenance_status()},
 }

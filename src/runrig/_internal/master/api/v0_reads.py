@@ -53,7 +53,7 @@ def state(view: AuthorizedCluster, flags: dict[str, str]) -> Document:
         "unreachable_slaves": len(cluster.agents_in(AgentState.UNREACHABLE)),
         "leader": info.pid,
         "leader_info": leader | domain,
-        **({"flags": flags} if view.caller.may("view_flags") else {}),
+        **({"flags": flags} if view.shows_flags() else {}),
         "slaves": Rows(snapshots, v0_models.agent),
         "recovered_slaves": Rows(list(cluster.recovered_agents().values()), v0_models.agent_info),
         **frameworks(view, None),

@@ -1,5 +1,8 @@
 """What readers get: a view that can change nothing, and that view as one caller may see it.
 
+`AuthorizedCluster`, with its base class, names the ACL behind each thing that can be read. Readers
+ask it, and never look at the ACLs themselves.
+
 A view is live. An answer that is sent over several iterations of the event loop first takes
 snapshots, or collects messages, which are replaced and never changed.
 """
@@ -20,6 +23,7 @@ from runrig._internal.master.core.state.snapshots import AgentSnapshot, Eviction
 from runrig._internal.scheduling.explain import Explanation
 from runrig._internal.scheduling.model import FrameworkRole, Offer, Requirements, ResourceRequest
 from runrig._internal.scheduling.preemption.ideal_shares import RoleShare
+from runrig._internal.scheduling.roles import Quota
 from runrig.wire import master, mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.maintenance import ClusterStatus, Schedule
@@ -149,7 +153,11 @@ class ClusterView:
 
 
 class AuthorizedCluster(AuthorizedView):
-    """The frameworks, tasks, agents and events that one caller may see."""
+    """What one caller may see. `Master.view` makes it.
+
+    `cluster` is not filtered. Before showing anything of a framework, a task or a role from there,
+    a reader must put it to the test of that name.
+    """
 
     def __init__(self, cluster: ClusterView, caller: Caller) -> None:
         super().__init__(caller)
@@ -183,16 +191,41 @@ class AuthorizedCluster(AuthorizedView):
         snapshots = [self.cluster.agent_snapshot(registered[agent_id]) for agent_id in ids]
         return snapshots if self.all_roles else list(map(self._agent, snapshots))
 
+    def weights(self) -> dict[str, float]:
+        weights = self.cluster.ledger.roles.weights
+        return {role: weight for role, weight in weights.items() if self.role(role)}
+
+    def quotas(self) -> dict[str, Quota]:
+        quotas = self.cluster.ledger.roles.quotas
+        return {role: quota for role, quota in quotas.items() if self._may("get_quotas", role)}
+
+    def maintenance_schedule(self) -> Schedule:
+        """Return the schedule, or an empty one if the caller may not see it."""
+        allowed = self.caller.may("get_maintenance_schedules")
+        return self.cluster.maintenance_schedule if allowed else Schedule()
+
+    def maintenance_status(self) -> ClusterStatus:
+        """Return the machines that are scheduled or down, or none if the caller may not see it."""
+        allowed = self.caller.may("get_maintenance_statuses")
+        return self.cluster.maintenance_status() if allowed else ClusterStatus()
+
+    def shows_flags(self) -> bool:
+        return self.caller.may("view_flags")
+
+    def shows_task(self, info: mesos.FrameworkInfo, task: mesos.Task) -> bool:
+        """Return whether the caller may see both the task and its framework."""
+        return self.framework(info) and self.task(info, task)
+
     def task_by_id(self, framework_id: str, task_id: str) -> bool:
         """Return whether the caller may see a task, live or ended."""
         framework = self.cluster.frameworks.get(framework_id) or next(
             (f for f in reversed(self.cluster.completed_frameworks) if f.id == framework_id), None
         )
         if framework is None:  # It is already forgotten.
-            return self.caller.may_all("view_frameworks") and self._all_tasks
+            return self.caller.may_all("view_frameworks") and self.all_tasks
         if not self.framework(framework.info):
             return False
-        if self._all_tasks:
+        if self.all_tasks:
             return True
         live = framework.tasks.get(task_id)
         found = live.message if live else framework.unreachable_tasks.get(task_id)

@@ -76,7 +76,7 @@ async def why(query: PageQuery) -> Document:
     )
     explained = []
     for request in _oldest(requests, _EXPLAINED):
-        reasons = await explain.reasons_for(cluster, request, query.caller)
+        reasons = await explain.reasons_for(query.view, request)
         sentences = [{"text": reason.message, "agents": reason.agents} for reason in reasons]
         explained.append(_request(request) | {"reasons": sentences})
     return {"requests": explained}

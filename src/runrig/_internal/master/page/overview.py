@@ -27,7 +27,7 @@ async def pulse(query: PageQuery) -> Document:
         "version": __version__,
         "started_at": cluster.started_at,
         "now": cluster.now,
-        "principal": query.caller.principal,
+        "principal": query.view.caller.principal,
         "agents": len(cluster.agents),
         "preemption": cluster.settings.preemption.mode,
         "capacity": {name: capacity[name] / 1000 for name in figures.resource_names(cluster)},

@@ -14,7 +14,7 @@ async def victims(query: PageQuery) -> list[Eviction]:
     """Return the evictions that the caller may see, the soonest first."""
     shown = await filter_in_batches(
         query.cluster.evictions(observed_too=True),
-        lambda eviction: query.shows_task(eviction.task.framework.info, eviction.task.message),
+        lambda eviction: query.view.shows_task(eviction.task.framework.info, eviction.task.message),
     )
     return sorted(shown, key=lambda eviction: eviction.deadline)
 
@@ -22,7 +22,9 @@ async def victims(query: PageQuery) -> list[Eviction]:
 async def view(query: PageQuery) -> Document:
     """Return the present victims, and the tasks that were preempted last."""
     cluster = query.cluster
-    kills = [k for k in reversed(cluster.stats.preempted) if query.shows_task(k.framework, k.task)]
+    kills = [
+        k for k in reversed(cluster.stats.preempted) if query.view.shows_task(k.framework, k.task)
+    ]
     return {
         "victims": query.paginate(await victims(query), lambda eviction: _victim(query, eviction)),
         "kills": [_kill(query, kill) for kill in kills[:ROWS]],

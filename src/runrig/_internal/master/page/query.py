@@ -1,17 +1,13 @@
 """A request from the page, and the helpers that keep its answer small and quick."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from runrig._internal.auth.acls import Caller
-from runrig._internal.auth.authorized_view import AuthorizedView
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.core.state.records import Framework
-from runrig._internal.master.core.views import ClusterView
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.server.api.documents import Document, in_batches
-from runrig.wire import mesos
 
 T = TypeVar("T")
 
@@ -22,23 +18,19 @@ _TESTS_PER_BATCH = 2000
 
 @dataclass(frozen=True)
 class PageQuery:
-    """What a route is given: the cluster, the caller, and the URL's parameters."""
+    """What a route is given: the caller's view of the cluster, and the URL's parameters."""
 
-    cluster: ClusterView
-    caller: Caller
+    view: AuthorizedCluster
     parameters: dict[str, str]
+
+    @property
+    def cluster(self) -> ClusterView:
+        return self.view.cluster
 
     @property
     def search(self) -> str:
         """The text in the page's search box, in lower case."""
         return self.parameters.get("q", "").strip().lower()
-
-    @functools.cached_property
-    def view(self) -> AuthorizedView:
-        return AuthorizedView(self.caller)
-
-    def shows_task(self, info: mesos.FrameworkInfo, task: mesos.Task) -> bool:
-        return self.view.framework(info) and self.view.task(info, task)
 
     def framework(self) -> Framework:
         """Return the framework that is named. A hidden one looks like one that does not exist."""

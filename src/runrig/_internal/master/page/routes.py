@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from runrig._internal.master.core.views import ClusterView
+from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.master.page import (
     agents,
     frameworks,
@@ -32,8 +32,13 @@ _GET = ("GET", "HEAD")
 class Page:
     """The page's routes and the history behind its charts, for one term. Close it."""
 
-    def __init__(self, cluster: Callable[[], ClusterView]) -> None:
+    def __init__(
+        self,
+        cluster: Callable[[], ClusterView],
+        view_for: Callable[[HttpRequest], AuthorizedCluster],
+    ) -> None:
         self._cluster = cluster
+        self._view_for = view_for
         self._answers: CostBasedCache[HttpResponse] = CostBasedCache()
         self._history = ChartHistory()
         self._sample()
@@ -65,7 +70,7 @@ class Page:
 
     async def _answer(self, render: _Render, request: HttpRequest) -> HttpResponse:
         async def make() -> HttpResponse:
-            document = await render(PageQuery(self._cluster(), request.caller, request.query))
+            document = await render(PageQuery(self._view_for(request), request.query))
             return HttpResponse(
                 200, msgspec.json.encode(document), JSON, {"Cache-Control": "no-store"}
             )

@@ -18,14 +18,14 @@ async def of_framework(query: PageQuery) -> Document:
 
     def is_wanted(task: mesos.Task) -> bool:
         found = search in task.name.lower() or search in task.task_id.value.lower()
-        return found and query.shows_task(info, task)
+        return found and query.view.shows_task(info, task)
 
     if query.parameters.get("ended"):
         ended = await filter_in_batches(_ended(framework), is_wanted)
         ended.sort(key=lambda task: task.state in _WITHOUT_FAULT)
         return query.paginate(ended, lambda task: row(cluster, info, task))
     held = list(reversed(framework.tasks.values()))
-    if search or not query.caller.may_all("view_tasks"):
+    if search or not query.view.all_tasks:
         held = await filter_in_batches(held, lambda task: is_wanted(task.message))
     return query.paginate(held, lambda task: row(cluster, info, task.message))
 
@@ -35,7 +35,7 @@ async def of_agent(query: PageQuery) -> Document:
     agent = query.cluster.agents.get(query.parameters.get("agent", ""))
     held = list(reversed(agent.tasks.values())) if agent else []
     shown = await filter_in_batches(
-        held, lambda task: query.shows_task(task.framework.info, task.message)
+        held, lambda task: query.view.shows_task(task.framework.info, task.message)
     )
     return query.paginate(shown, lambda task: row(query.cluster, task.framework.info, task.message))
 
@@ -49,7 +49,7 @@ async def one(query: PageQuery) -> Document:
         found = await filter_in_batches(
             _ended(framework), lambda task: task.task_id.value == wanted
         )
-    if not found or not query.shows_task(framework.info, task := found[0]):
+    if not found or not query.view.shows_task(framework.info, task := found[0]):
         raise Refusal(
             f"The master remembers no task {wanted[:200]!r} of this framework", ErrorCode.NOT_FOUND
         )

@@ -36,7 +36,7 @@ class V0Endpoints:
             "/frameworks": lambda view, query: v0_reads.frameworks(view, query.get("framework_id")),
             "/slaves": lambda view, query: v0_reads.agents(view, query.get("slave_id")),
             "/roles": lambda view, _: {"roles": Rows(reads.roles(view), v0_models.role)},
-            "/maintenance/status": lambda view, _: reads.maintenance_status(view),
+            "/maintenance/status": lambda view, _: view.maintenance_status(),
         }
         for path, read in readers.items():
             router.add(path, self._reader(read), access=Access.READ)
@@ -53,7 +53,7 @@ class V0Endpoints:
                 {"POST": _set_quota, "DELETE": _remove_quota},
             ),
             "/maintenance/schedule": (
-                lambda view, _: reads.schedule(view),
+                lambda view, _: view.maintenance_schedule(),
                 {"POST": _update_schedule},
             ),
         }
