@@ -201,6 +201,17 @@ def test_an_agent_goes_through_its_states_and_listeners_hear_of_each():
     assert not world.disk
 
 
+def test_an_agent_that_is_forgotten_to_make_room_leaves_no_cordon_behind():
+    world = World(agent_ping_timeout=1, max_agent_ping_timeouts=1, registry_max_agent_count=1)
+    first, second = world.agent(), world.agent()
+    for agent in (first, second):
+        assert world.operate("DEACTIVATE_AGENT", agent_id=ident(agent.id)) == [None]
+        agent.disconnect()
+        world.advance(5)
+    assert list(world.cluster.agent_records) == list(world.cluster.cordons) == [second.id]
+    assert [key for key in world.disk if key.endswith(first.id)] == []
+
+
 def test_a_move_that_is_not_in_the_table_is_an_error():
     world = World()
     agent, framework = world.agent(), world.cluster.frameworks[world.framework("a").id]

@@ -197,13 +197,12 @@ class AgentRegistry:
         return writes
 
     def _make_room(self, state: AgentState) -> Changeset:
+        """Forget the oldest records in a state until one more fits, and return the writes."""
         writes: Changeset = {}
         most = self._context.settings.registry_max_agent_count
         for agent_id in registry.to_evict(self.by_state[state], most):
-            self._move(agent_id, AgentState.UNKNOWN, None)
-            writes |= _delete_unreachable(agent_id)
-            if state is AgentState.GONE:
-                writes |= registry.GONE_AGENTS.delete(agent_id)
+            writes |= self.expiry_writes(self.records[agent_id])
+            self.remove(agent_id, AgentState.UNKNOWN)
         return writes
 
     # What lies beside the state
