@@ -103,7 +103,10 @@ class Master:
         self._cluster.subscriptions.session_closed(session)
 
     def authorize(self, caller: Caller, action: Action, target: str) -> None:
-        """Raise `Refusal` unless the caller has a right that the job queue is to use for them."""
+        """Raise `Refusal` unless the caller has a right that the job queue is to use for them.
+
+        To submit in a role takes "register_frameworks", and the role must also be in --roles.
+        """
         if action == "register_frameworks":
             check_role(self._context.settings, target)
         caller.require(action, target)

@@ -27,7 +27,7 @@ from runrig._internal.net.link import messages
 # How long a task that does not checkpoint outlives its agent's connection.
 RECONNECT_SECONDS = 3.0
 _PING_GRID_SECONDS = 0.05  # Pings that fall due together cost one wake-up.
-_RETURNED_SHARE = 0.8
+_RETURNED_SHARE = 0.8  # Of the RECOVERED agents. While offers are held, they wait for so many.
 
 
 class Liveness:
@@ -67,10 +67,10 @@ class Liveness:
         """
         if sent_at is not None and not agent.pending_removals:
             agent.has_lease = True
-            heard = messages.LeaseRenewal(
+            renewal = messages.LeaseRenewal(
                 sent_at, self._context.settings.lease_seconds, self.masters
             )
-            self._context.order(agent, heard)
+            self._context.order(agent, renewal)
 
     def _give_up_on_tasks(self, agent: Agent) -> None:
         """End the tasks that do not checkpoint, since an agent that crashes takes them with it."""
@@ -96,7 +96,10 @@ class Liveness:
     # After a fail-over
 
     def wait_for_recovered(self, *, hold_offers: bool) -> None:
-        """Begin to wait for the RECOVERED agents, and to forget old records."""
+        """Begin to wait for the RECOVERED agents, and to forget old records.
+
+        With `hold_offers`, no offer is made until most are back or the wait has timed out.
+        """
         context = self._context
         self._recovered_count = len(self._agents.by_state[AgentState.RECOVERED])
         self._is_waiting = hold_offers

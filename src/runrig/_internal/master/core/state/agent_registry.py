@@ -156,6 +156,7 @@ class AgentRegistry:
             self.set_former_ids(agent, ())
 
     def _move(self, agent_id: str, state: AgentState, info: mesos.AgentInfo | None) -> None:
+        """Replace the agent's record, so that a record's identity tells whether it has moved."""
         before = self.state_of(agent_id)
         if state not in _MOVES[before]:
             raise AssertionError(f"agent {agent_id} cannot go from {before.name} to {state.name}")

@@ -97,7 +97,11 @@ class Framework:
 
 @dataclass(eq=False, slots=True)
 class Agent:
-    """A registered agent, with all that is on it. Its state is in its `AgentRecord`."""
+    """A registered agent, with all that is on it.
+
+    It exists only while the agent is CONNECTED or DISCONNECTED. The state is in its `AgentRecord`,
+    which also lasts through the other states.
+    """
 
     id: str
     info: mesos.AgentInfo
