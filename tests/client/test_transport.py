@@ -1,5 +1,6 @@
 """Addresses, redirects, errors and repeated calls."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -77,6 +78,7 @@ def test_redirects_are_bounded():
         (Answer(400, b"The weight is bad\n"), Refused, 400, "The weight is bad"),
         (Answer(403), Refused, 403, "403 Forbidden"),
         (Answer(503, b"No leader"), Unreachable, 503, "No leader"),
+        (Answer(201, b"Not a master"), Refused, 201, "Not a master"),
         (Answer(307), Unreachable, 307, "cannot follow"),
         (Answer(200, b"<html>"), Unreachable, None, "does not speak the v1 API"),
         (Answer(200, b"{}"), Unreachable, None, "not a master's"),
@@ -100,6 +102,24 @@ def test_a_broken_answer_leaves_the_outcome_unknown(length, cause):
         with pytest.raises(Unreachable, match=cause) as caught:
             operator.update_weights({"a": 2})
         assert caught.value.outcome_unknown
+
+
+@pytest.mark.parametrize("answered", [0, 1])
+def test_garbage_leaves_the_outcome_unknown_only_from_a_web_server(answered):
+    def serve(listener):
+        with listener.accept()[0] as connection:
+            for answer in [b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"] * answered + [b"?\n"]:
+                connection.recv(2**16)
+                connection.sendall(answer)
+
+    with socket.create_server((HOST, 0)) as listener, ThreadPoolExecutor() as pool:
+        pool.submit(serve, listener)
+        with Operator(f"{HOST}:{listener.getsockname()[1]}") as operator:
+            for _ in range(answered):
+                operator.update_weights({"a": 2})
+            with pytest.raises(Unreachable, match="does not speak HTTP") as caught:
+                operator.update_weights({"a": 3})
+    assert caught.value.outcome_unknown == bool(answered)
 
 
 def test_calls_share_one_connection_and_replace_it_unnoticed(cluster, proxy):

@@ -16,6 +16,8 @@ _Message = TypeVar("_Message", bound=WireMessage)
 class ApiTransport(LeaderClient):
     """Sends calls to `path` at the leading master, or at an executor's agent."""
 
+    successful_statuses = (200, 202)  # The API has no others, so any other is some other server's.
+
     def __init__(self, masters: Masters, path: str, *, protobuf: bool, timeout: float) -> None:
         super().__init__(masters)
         self._path = path

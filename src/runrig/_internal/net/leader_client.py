@@ -15,7 +15,7 @@ and only to wait out an election.
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple, TypeVar
 
 from runrig._internal.base.backoff import Backoff
@@ -49,6 +49,8 @@ class LeaderClient:
 
     It holds no lock between requests, so a signal handler may make one too.
     """
+
+    successful_statuses: Container[int] = range(300)  # With 101, for an upgrade.
 
     def __init__(self, masters: Masters) -> None:
         self.masters = masters
@@ -116,7 +118,7 @@ class LeaderClient:
                 self._has_answered = True
                 if response.status != 307:
                     self._leader = address
-                if response.status < 300:
+                if response.status in self.successful_statuses:
                     return connection
                 message = connection.read_message()
             except BaseException:

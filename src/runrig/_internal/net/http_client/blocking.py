@@ -32,6 +32,7 @@ class HttpConnection:
         self._socket = connected
         self._headers = {"Host": str(address), **headers}
         self._in_use = threading.Lock()
+        self._has_answered = False  # An earlier request on this connection.
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -51,6 +52,7 @@ class HttpConnection:
         body: bytes | None = None,
     ) -> None:
         """Send a request. `read_head` comes next, or `write` for a body that is streamed."""
+        self._has_answered |= self.response.has_head
         self.response = ResponseParser()
         self.set_timeout(timeout)
         self.write(encode_request(method, target, {**self._headers, **headers}, body))
@@ -121,10 +123,10 @@ class HttpConnection:
                 yield
         except NotHttp:
             self.closed = True
-            # What does not even begin like a web server cannot have carried out the request.
-            raise Unreachable(
-                f"{self.address} does not speak HTTP", outcome_unknown=self.response.has_status_line
-            ) from None
+            # Only a peer that has never sounded like a web server cannot have carried it out.
+            is_web_server = self._has_answered or self.response.has_status_line
+            message = f"{self.address} does not speak HTTP"
+            raise Unreachable(message, outcome_unknown=is_web_server) from None
         except OSError as error:
             self.closed = True
             is_silent = isinstance(error, TimeoutError)
