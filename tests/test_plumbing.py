@@ -1,5 +1,6 @@
 """The small shared pieces of `base`, and the HTTP client's parser."""
 
+import asyncio
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from runrig._internal.base.errors import ErrorCode
 from runrig._internal.base.framing import frame, take_frame
 from runrig._internal.base.group_commit import GroupCommit
 from runrig._internal.base.text_files import read_kernel_text, read_user_text
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
 from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser
 from runrig._internal.net.http_server.messages import http_status
 
@@ -95,3 +97,26 @@ def test_a_check_may_be_answered_by_a_line_of_shell(answer):
     response = ResponseParser(lenient=True)
     response.feed(answer)
     assert (response.accept_partial_head(), response.status) == (True, 200)
+
+
+async def _status_of_check(answer):
+    reader = asyncio.StreamReader()
+    reader.feed_data(answer)
+    reader.feed_eof()
+    response = AsyncResponse(reader, None, lenient=True)
+    await response.read_head()
+    return response.status
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"HTTP/2 204\n\n", b"HTTP/1.1  204 OK\n", b"HTTP/1.1 204", b"HTTP/1 100\n\nHTTP/1.1 204\n"],
+)
+def test_a_checks_status_line_may_be_loose(answer):
+    assert asyncio.run(_status_of_check(answer)) == 204
+
+
+@pytest.mark.parametrize("answer", [b"", b"ok\n", b"HTTP/1.1 2000\n\n", b"RTSP/1.0 200 OK\n\n"])
+def test_a_check_needs_a_status_line(answer):
+    with pytest.raises(TransferError, match="not HTTP"):
+        asyncio.run(_status_of_check(answer))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import ssl
 from collections.abc import AsyncIterator, Mapping
 
@@ -10,6 +11,7 @@ from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser, e
 
 _READ_BYTES = 2**20
 _LONGEST_CAUSE = 300
+_LOOSE_STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})\b")
 
 
 class TransferError(Exception):
@@ -20,7 +22,8 @@ class AsyncResponse:
     """A response that is read from a stream. Its methods raise TransferError.
 
     The body must have a length or be chunked, so that a cut is never taken for its end. `timeout`
-    is for each silence, and `lenient` is as for `ResponseParser`.
+    is for each silence. `lenient` is as for `ResponseParser`, and also takes any spelling of the
+    version, such as `HTTP/2`.
     """
 
     def __init__(
@@ -39,6 +42,8 @@ class AsyncResponse:
         return self._parser.headers.get("location", "")
 
     async def read_head(self) -> None:
+        if self._lenient:
+            await self._receive_loose_status_line()
         while not self._parser.has_head:
             await self._receive()
 
@@ -59,6 +64,16 @@ class AsyncResponse:
         """Return the beginning of a refusal's text, as one line."""
         text = await anext(self.pieces(), b"")
         return " ".join(text[:_LONGEST_CAUSE].decode(errors="replace").split())
+
+    async def _receive_loose_status_line(self) -> None:
+        """Read the first line, and give the parser a correct one with the same status."""
+        line = b""
+        with contextlib.suppress(ValueError):  # It is too long.
+            async with _in_time(self._timeout):
+                line = await self._reader.readline()
+        if not (status := _LOOSE_STATUS_LINE.match(line)):
+            raise TransferError("the answer is not HTTP")
+        self._parser.feed(b"HTTP/1.1 %b \r\n" % status[1])
 
     async def _receive(self) -> None:
         async with _in_time(self._timeout):
