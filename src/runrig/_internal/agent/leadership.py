@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable
 
 from runrig._internal.agent.core.events import Leadership
-from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.address import MASTER_PORT, Address, parse_address, redirect_target
 from runrig._internal.net.discovery.masters import NO_LEADER_BODY, Masters
 from runrig._internal.net.errors import ClientError
 from runrig._internal.net.http_client.asynchronous import TransferError, request
@@ -51,7 +51,7 @@ async def _leader_named_by(masters: Masters, address: Address, timeout: float) -
     login = masters.login_at(address)
     async with request(address, login.tls, login.headers, "/redirect", timeout=timeout) as answer:
         if answer.status == 307:
-            return parse_address(answer.location, MASTER_PORT)
+            return redirect_target(answer.location)
         if answer.status == 503 and NO_LEADER_BODY in await answer.cause():
             return None
         raise ValueError(answer.status)

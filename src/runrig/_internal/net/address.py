@@ -6,6 +6,7 @@ from typing import NamedTuple
 MASTER_PORT = 5050
 ZOOKEEPER_SCHEME = "zk://"
 
+_HTTP_PORT = 80
 _ZOOKEEPER_PORT = 2181
 _ADDRESS = (
     r"(?:(?P<scheme>[A-Za-z0-9+]+:)?//|master@)?"
@@ -53,6 +54,14 @@ def parse_address(text: str, default_port: int) -> Address:
     except UnicodeError:
         pass
     raise ValueError(f"{text!r} is not an address; write HOST:PORT, as in 127.0.0.1:{default_port}")
+
+
+def redirect_target(location: str) -> Address:
+    """Return the server that a redirect's Location names. Raises ValueError.
+
+    A master always gives the port. Without one it is a proxy's URL, and has HTTP's own port.
+    """
+    return parse_address(location, _HTTP_PORT)
 
 
 def parse_addresses(text: str, default_port: int) -> tuple[Address, ...]:

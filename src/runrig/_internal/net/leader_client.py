@@ -19,7 +19,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple, TypeVar
 
 from runrig._internal.base.backoff import Backoff
-from runrig._internal.net.address import Address, parse_address
+from runrig._internal.net.address import Address, redirect_target
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.blocking import HttpConnection
@@ -131,7 +131,7 @@ class LeaderClient:
             if not self.masters.only:  # The leader keeps one name, for `_leave_all_but`.
                 raise Unreachable(f"{address} does not lead", status=307)
             try:
-                address = parse_address(response.headers.get("location", ""), 80)
+                address = redirect_target(response.headers.get("location", ""))
             except ValueError as error:
                 message = f"cannot follow {address}'s redirect: {error}"
                 raise self.error_for(connection, message) from None

@@ -13,7 +13,7 @@ from typing import cast
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.master.runtime import Runtime
-from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser
+from runrig._internal.net.http_client.protocol import NotHttp, ResponseParser, encode_request
 from runrig._internal.net.http_server.messages import (
     TEXT,
     HttpRequest,
@@ -71,15 +71,13 @@ async def post(
 
 def _encode(method: bytes, target: bytes, headers: Mapping[bytes, bytes], body: bytes) -> bytes:
     """Return the request as the agent is to get it, with only the headers that it needs."""
-    passed = [name for name in _REQUEST_HEADERS if name in headers]
-    lines = [
-        b"%b /%b HTTP/1.1" % (method, target),
-        b"Host: localhost",
-        b"Connection: close",
-        b"Content-Length: %d" % len(body),
-        *(b"%b: %b" % (name, headers[name]) for name in passed),
-    ]
-    return b"\r\n".join([*lines, b"", body])
+    passed = {name.decode(): _text(headers[name]) for name in _REQUEST_HEADERS if name in headers}
+    fields = {"Host": "localhost", "Connection": "close", **passed}
+    return encode_request(_text(method), f"/{_text(target)}", fields, body)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
 
 
 class _ProxiedRequest(asyncio.Protocol):

@@ -4,7 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.address import Address, redirect_target
 from runrig._internal.net.errors import Unreachable
 from runrig._internal.net.http_client.blocking import HttpConnection
 
@@ -61,4 +61,4 @@ class ListFinder:
             self.close()
         if response.status != 307:
             raise Unreachable(text or response.reason, status=response.status)
-        return parse_address(response.headers.get("location", ""), MASTER_PORT)
+        return redirect_target(response.headers.get("location", ""))

@@ -15,11 +15,15 @@ class NotHttp(Exception):
 def encode_request(
     method: str, target: str, headers: Mapping[str, str], body: bytes | None = None
 ) -> bytes:
-    """Return a whole request, so that it can leave in one write. A body gets its length."""
+    """Return a whole request, so that it can leave in one write. A body gets its length.
+
+    Bytes that were decoded with `surrogateescape` come out as they were, for a proxy's sake.
+    """
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
     if body is not None:
         lines += f"Content-Length: {len(body)}\r\n"
-    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode() + (body or b"")
+    head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n"
+    return head.encode(errors="surrogateescape") + (body or b"")
 
 
 def quoted(text: str) -> str:

@@ -15,7 +15,7 @@ from typing import NoReturn, Protocol
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
-from runrig._internal.net.address import MASTER_PORT, Address, parse_address
+from runrig._internal.net.address import Address, redirect_target
 from runrig._internal.net.errors import ClientError
 from runrig._internal.net.link import messages
 from runrig._internal.net.link.connection import LinkToMaster
@@ -113,7 +113,7 @@ class Dialer:
         try:
             cause = await self._serve_link(address)
             if self._link.redirect:
-                cause = await self._serve_link(parse_address(self._link.redirect, MASTER_PORT))
+                cause = await self._serve_link(redirect_target(self._link.redirect))
         except (OSError, ValueError, ClientError) as error:
             return str(error) or "it did not answer"
         return cause

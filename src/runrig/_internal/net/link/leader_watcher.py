@@ -1,13 +1,19 @@
-"""What agents know of the leader: where it is, and which masters have been deposed."""
+"""Following the leader from the event loop: where it is, and which masters have been deposed.
+
+It is the agent's counterpart of `net.leader_client`. Its users choose for themselves when to retry.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
-from runrig._internal.net.address import Address
+from runrig._internal.net.address import Address, redirect_target
 from runrig._internal.net.discovery.masters import Masters
-from runrig._internal.net.errors import ClientError
+from runrig._internal.net.errors import ClientError, Unreachable
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError, request
 from runrig._internal.net.link.connection import Epoch
+
+_MAX_ATTEMPTS = 3  # Of one request, when each is redirected.
 
 
 class LeaderWatcher:
@@ -36,6 +42,27 @@ class LeaderWatcher:
             self._followers.remove(on_change)
             if not (self._followers or self.masters.only):
                 self._loop.run_in_executor(None, self.masters.close)
+
+    @contextlib.asynccontextmanager
+    async def get(self, target: str, timeout: float) -> AsyncIterator[AsyncResponse]:
+        """Yield the leader's answer to a GET, following redirects. `timeout` is for each silence.
+
+        Raises Unreachable, also if the body then fails to arrive.
+        """
+        if (address := self.address) is None:
+            raise Unreachable("no master is known")
+        try:
+            for _ in range(_MAX_ATTEMPTS):
+                login = self.masters.login_at(address)
+                asking = request(address, login.tls, login.headers, target, timeout=timeout)
+                async with asking as answer:
+                    if answer.status != 307:
+                        yield answer
+                        return
+                address = redirect_target(answer.location)
+        except (TransferError, ClientError, ValueError) as error:
+            raise Unreachable(f"the master at {address} did not deliver it ({error})") from None
+        raise Unreachable("the masters do not agree which of them leads")
 
     def is_deposed(self, epoch: Epoch | None) -> bool:
         """Note a master's epoch, and return whether a later one of its cluster has been seen.

@@ -15,16 +15,13 @@ from runrig._internal.agent.isolators.fetcher.sources import slices_of
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import UPLOAD_ID
-from runrig._internal.net.address import MASTER_PORT, Address, parse_address
-from runrig._internal.net.errors import ClientError
-from runrig._internal.net.http_client import asynchronous
-from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
+from runrig._internal.net.errors import Unreachable
+from runrig._internal.net.http_client.asynchronous import AsyncResponse
 from runrig._internal.net.link.leader_watcher import LeaderWatcher
 
 RETRY_TIMEOUT = 90.0  # Longer than a restart or a fail-over takes.
 _STALL_TIMEOUT = 15.0  # A paused leader keeps its connections open.
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 3.0
-_MAX_REDIRECTS = 3
 _TOO_MANY_REQUESTS = 429
 _log = Logger(__name__)
 
@@ -77,33 +74,20 @@ class UploadDownloader:
             await asyncio.sleep(backoff.next_delay())
 
     async def _download_once(self, upload_id: str) -> BinaryIO:
-        """Download an upload to a temporary file, following redirects to the leader."""
-        if self._leader is None or (address := self._leader.address) is None:
+        """Download an upload from the leader to a temporary file."""
+        if self._leader is None:
             raise UploadUnavailable("no master is known")
         try:
-            for _ in range(_MAX_REDIRECTS):
-                async with self._request(self._leader, address, upload_id) as answer:
-                    if answer.status == 200:
-                        return await self._save(answer)
-                    if answer.status != 307:
-                        is_transient = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
-                        cause = f"the master answers {answer.status}: {await answer.cause()}"
-                        raise UploadUnavailable(cause) if is_transient else FetchError(cause)
-                address = parse_address(answer.location, MASTER_PORT)
-        except (TransferError, ClientError, ValueError) as error:
-            raise UploadUnavailable(
-                f"the master at {address} did not deliver it ({error})"
-            ) from None
+            async with self._leader.get(path_of(upload_id), _STALL_TIMEOUT) as answer:
+                if answer.status == 200:
+                    return await self._save(answer)
+                cause = f"the master answers {answer.status}: {await answer.cause()}"
+        except Unreachable as error:
+            raise UploadUnavailable(error.message) from None
         except OSError as error:
             raise UploadUnavailable(f"the agent cannot keep it ({error.strerror})") from None
-        raise UploadUnavailable("the masters do not agree which of them leads")
-
-    @staticmethod
-    def _request(
-        leader: LeaderWatcher, address: Address, upload_id: str
-    ) -> contextlib.AbstractAsyncContextManager[AsyncResponse]:
-        login, path = leader.masters.login_at(address), path_of(upload_id)
-        return asynchronous.request(address, login.tls, login.headers, path, timeout=_STALL_TIMEOUT)
+        is_transient = answer.status >= 500 or answer.status == _TOO_MANY_REQUESTS
+        raise UploadUnavailable(cause) if is_transient else FetchError(cause)
 
     async def _save(self, answer: AsyncResponse) -> BinaryIO:
         with contextlib.ExitStack() as stack:
