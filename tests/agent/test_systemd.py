@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from runrig._internal.agent.host import systemd
+from runrig._internal.agent.host.cgroup_membership import memberships
 
 
 @pytest.mark.parametrize(
@@ -17,8 +18,9 @@ from runrig._internal.agent.host import systemd
         ("0::/\n", None),
     ],
 )
-def test_the_unit_is_read_from_the_cgroup(cgroups, unit):
-    assert systemd.unit_in(cgroups) == unit
+def test_the_unit_is_read_from_the_cgroup(tmp_path, cgroups, unit):
+    (tmp_path / "cgroup").write_text(cgroups)
+    assert systemd.unit_in(memberships(tmp_path / "cgroup").values()) == unit
 
 
 @pytest.mark.parametrize(("mode", "warns"), [("control-group", True), ("process", False)])

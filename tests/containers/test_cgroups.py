@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, is_delegated, own_cgroups
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
+from runrig._internal.agent.isolators.cgroups.hierarchies import is_delegated, own_cgroups
 from runrig._internal.agent.isolators.cgroups.isolator import CgroupsIsolator
 from runrig._internal.agent.isolators.cgroups.root import is_occupied, own_cgroup, root_name
 from runrig._internal.agent.isolators.config import IsolationConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runrig._internal.agent.host import systemd
-from runrig._internal.agent.isolators.cgroups import hierarchies, root, scope
+from runrig._internal.agent.isolators.cgroups import root, scope
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.factory import build_pipeline
 from runrig._internal.agent.isolators.interface import Launch
@@ -34,11 +34,8 @@ class Machine:
     def __init__(self, top, monkeypatch):
         self.top, self.hierarchy = top, top / "cgroup"
         (top / "mountinfo").write_text(f"1 1 0:1 / {self.hierarchy} rw - cgroup2 none rw\n")
-        files = {"/proc/self/cgroup": top / "own"}
         monkeypatch.setattr("runrig._internal.base.mounts._TABLE", str(top / "mountinfo"))
-        monkeypatch.setattr(
-            hierarchies, "_lines", lambda path: files[path].read_text().splitlines()
-        )
+        monkeypatch.setattr("runrig._internal.agent.host.cgroup_membership._OWN_FILE", top / "own")
         monkeypatch.setattr(systemd, "is_running", lambda: True)
         monkeypatch.setenv("PATH", str(top))
         self.install("systemctl", SYSTEMCTL)

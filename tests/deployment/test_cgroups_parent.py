@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-from runrig._internal.agent.isolators.cgroups.hierarchies import (
-    UNIFIED,
-    own_cgroups,
-    path_within_mount,
-)
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
+from runrig._internal.agent.isolators.cgroups.hierarchies import own_cgroups, path_within_mount
 from runrig._internal.agent.isolators.cgroups.root import cgroup_at
 from tests.containers.rig import Rig, needs
 from tests.support.waiting import eventually

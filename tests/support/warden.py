@@ -20,7 +20,8 @@ import sys
 import time
 from pathlib import Path
 
-from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cgroups
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
+from runrig._internal.agent.isolators.cgroups.hierarchies import own_cgroups
 from runrig._internal.supervisor.linux import kernel
 from runrig._internal.supervisor.linux.processes import is_alive, process_tree, read_proc
 

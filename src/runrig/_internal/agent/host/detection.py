@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from runrig._internal.agent.host.cgroup_membership import UNIFIED, memberships
 from runrig._internal.base import logs as logs
 from runrig._internal.base.text_files import read_kernel_text
 from runrig._internal.resources import Resources, from_wire
@@ -93,11 +94,9 @@ def _minus_headroom(megabytes: int, headroom: int) -> float:
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """Yield the agent's cgroup and those above it, under both versions."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-            group = Path(path.lstrip("/"))
+    for name, path in memberships(root / "proc/self/cgroup").items():
+        if name in (UNIFIED, controller):
+            mount, group = root / "sys/fs/cgroup" / name, path.relative_to("/")
             yield from (mount / ancestor for ancestor in (group, *group.parents))
 
 

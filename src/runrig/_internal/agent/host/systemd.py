@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import os
 import subprocess
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 
+from runrig._internal.agent.host.cgroup_membership import memberships
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
 
@@ -19,7 +22,7 @@ async def check_kill_mode() -> None:
     """
     if "INVOCATION_ID" not in os.environ:
         return
-    unit = unit_in(read_kernel_text("/proc/self/cgroup"))
+    unit = unit_in(memberships().values())
     mode = await asyncio.to_thread(property_of, unit, "KillMode") if unit else None
     if mode not in (None, *_KILL_MODES_THAT_LEAVE_TASKS):
         _log.warning(
@@ -44,10 +47,10 @@ async def is_shutting_down() -> bool:
     return False
 
 
-def unit_in(cgroups: str) -> str | None:
-    """Return the system service that a process with this /proc/PID/cgroup is in."""
-    paths = [line.rpartition(":")[2] for line in cgroups.splitlines() if "/user.slice/" not in line]
-    names = (name for path in paths for name in reversed(path.split("/")))
+def unit_in(cgroups: Iterable[PurePosixPath]) -> str | None:
+    """Return the system service that a process in these cgroups belongs to."""
+    paths = [path for path in cgroups if "user.slice" not in path.parts]
+    names = (name for path in paths for name in reversed(path.parts))
     return next((name for name in names if name.endswith(".service")), None)
 
 

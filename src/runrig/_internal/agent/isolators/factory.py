@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
 from runrig._internal.agent.isolators.cgroups import setup
 from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup
-from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED
 from runrig._internal.agent.isolators.config import DiskConfig, IsolationConfig
 from runrig._internal.agent.isolators.disk.gc import SandboxCollector
 from runrig._internal.agent.isolators.disk.guard import DiskGuard

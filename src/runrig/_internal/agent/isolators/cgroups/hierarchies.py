@@ -11,10 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from runrig._internal.agent.host import systemd
+from runrig._internal.agent.host.cgroup_membership import UNIFIED, memberships
 from runrig._internal.base.mounts import read_mounts
-from runrig._internal.base.text_files import read_kernel_text
 
-UNIFIED = ""  # Stands for v2 among the names of v1's controllers.
 SYSTEMD = "name=systemd"  # Under v1, the hierarchy in which systemd tracks its units.
 
 
@@ -24,12 +23,6 @@ class _Mount(NamedTuple):
     root: str  # The cgroup that is seen at the mount point.
     point: str
     controllers: list[str]
-
-
-def memberships() -> dict[str, PurePosixPath]:
-    """Return this process's cgroups by controller, as in /proc/PID/cgroup."""
-    rows = (line.split(":", 2) for line in _lines("/proc/self/cgroup"))
-    return {name: PurePosixPath(path) for _, names, path in rows for name in names.split(",")}
 
 
 def own_cgroups(hierarchy: Path, instead: str | None = None) -> dict[str, str]:
@@ -60,10 +53,6 @@ def _mounts() -> Iterator[_Mount]:
             if mount.type in ("cgroup", "cgroup2"):
                 controllers = [UNIFIED] if mount.type == "cgroup2" else mount.options
                 yield _Mount(mount.root, mount.point, controllers)
-
-
-def _lines(path: str) -> list[str]:
-    return read_kernel_text(path).splitlines() if os.path.exists(path) else []
 
 
 _UNITS = (".service", ".scope", ".slice")

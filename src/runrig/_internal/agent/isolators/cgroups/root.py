@@ -13,9 +13,10 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
 from runrig._internal.agent.isolators.cgroups import hierarchies, v2
 from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup, read, subdirectories, write
-from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, own_cgroups
+from runrig._internal.agent.isolators.cgroups.hierarchies import own_cgroups
 from runrig._internal.agent.isolators.cgroups.v1 import CgroupV1
 from runrig._internal.agent.isolators.cgroups.v2 import CgroupV2
 from runrig._internal.agent.isolators.marking import mark_of

@@ -8,13 +8,12 @@ import time
 from pathlib import Path, PurePosixPath
 
 from runrig._internal.agent.host import systemd
+from runrig._internal.agent.host.cgroup_membership import UNIFIED, memberships
 from runrig._internal.agent.isolators.cgroups import v2
 from runrig._internal.agent.isolators.cgroups.cgroup import read
 from runrig._internal.agent.isolators.cgroups.hierarchies import (
-    UNIFIED,
     is_delegated,
     is_users_manager,
-    memberships,
     own_cgroups,
     systemd_cgroup,
 )

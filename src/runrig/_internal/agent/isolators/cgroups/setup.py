@@ -4,9 +4,10 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from runrig._internal.agent.host.cgroup_membership import UNIFIED
 from runrig._internal.agent.isolators.cgroups import root
 from runrig._internal.agent.isolators.cgroups.cgroup import Cgroup
-from runrig._internal.agent.isolators.cgroups.hierarchies import UNIFIED, is_delegated, own_cgroups
+from runrig._internal.agent.isolators.cgroups.hierarchies import is_delegated, own_cgroups
 from runrig._internal.agent.isolators.cgroups.isolator import CgroupsIsolator
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.base import logs as logs
