@@ -19,7 +19,6 @@ The master has the last word: it does not admit two running agents with one id.
 import contextlib
 import fcntl
 import hashlib
-import json
 import os
 import socket
 import stat
@@ -113,9 +112,8 @@ def _machine_id() -> str:
     return ""
 
 
-_CLAIM_FILE = (
-    "claim"  # Holds the machine's boot and the mark of the agent that last used its directory.
-)
+# Holds the machine's boot and the mark of the agent that last used its directory.
+_CLAIM_FILE = "claim"
 _MAX_JOURNAL_BYTES = 2**26
 
 
@@ -211,17 +209,12 @@ def _shares_containers(directories: list[Path], workspaces: Workspaces) -> bool:
 
 def _containers_in(directory: Path) -> set[str]:
     """Return the file names of the containers that a journal has as running, and their parents'."""
-    path, lines, names = directory / journal.FILE, [], set()
+    path, content = directory / journal.FILE, b""
     with contextlib.suppress(OSError):
         if stat.S_ISREG(path.lstat().st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                lines = file.read(_MAX_JOURNAL_BYTES).splitlines()
-    for line in lines:
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            if "wait_status" in (change := json.loads(line)):
-                names.discard(str(change["id"]))
-            elif "pid" in change:
-                names.add(str(change["id"]))
+                content = file.read(_MAX_JOURNAL_BYTES)
+    names = journal.running_in(content)
     return {file_name(each) for name in names for each in (name, name.partition(".")[0])}
 
 

@@ -142,6 +142,21 @@ def this_boot() -> str:
         return file.read().strip()
 
 
+def running_in(journal: bytes) -> set[str]:
+    """Return the ids of the containers that a journal's content has as running.
+
+    It may be any supervisor's, and in the middle of a write, so what is illegible is passed over.
+    """
+    ids: set[str] = set()
+    for line in journal.splitlines():
+        with suppress(ValueError, LookupError, TypeError):
+            if _has_ended(change := json.loads(line)):
+                ids.discard(str(change["id"]))
+            elif "pid" in change:
+                ids.add(str(change["id"]))
+    return ids
+
+
 def as_of_another_boot(journal: bytes) -> bytes:
     """Return a journal's content, changed so that none of its processes is taken to be running."""
     return journal.replace(this_boot().encode(), b"elsewhere", 1)
