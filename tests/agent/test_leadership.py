@@ -11,6 +11,7 @@ from runrig._internal.net.discovery.masters import Masters
 from tests.support.transport import HOST
 
 NO_LEADER, SILENT, PROXY, GARBAGE = "No leader elected", "", "Bad gateway", "\0"
+REWORDED = "An election is under way"  # It comes with the header, which NO_LEADER lacks.
 
 
 async def _ask(answers, host=HOST):
@@ -24,7 +25,8 @@ async def _ask(answers, host=HOST):
             elif isinstance(answer, int):
                 text = f"HTTP/1.1 307 Moved\r\nLocation: //{addresses[answer]}\r\n\r\n"
             else:
-                text = f"HTTP/1.1 503 Away\r\nContent-Length: {len(answer)}\r\n\r\n{answer}"
+                mark = "Runrig-No-Leader: 1\r\n" if answer == REWORDED else ""
+                text = f"HTTP/1.1 503 Away\r\n{mark}Content-Length: {len(answer)}\r\n\r\n{answer}"
             writer.write({SILENT: b"", GARBAGE: bytes(100_000)}.get(answer, text.encode()))
             await reader.read()
 
@@ -41,6 +43,7 @@ async def _ask(answers, host=HOST):
     ("answers", "expected"),
     [
         ([NO_LEADER, NO_LEADER], "vacant"),
+        ([PROXY, REWORDED], "vacant"),
         ([SILENT, NO_LEADER], "vacant"),
         ([NO_LEADER, 1], "led"),
         ([NO_LEADER, 2, SILENT], "led"),

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from runrig._internal.agent.core.events import Leadership
 from runrig._internal.net.address import MASTER_PORT, Address, parse_address, redirect_target
-from runrig._internal.net.discovery.masters import NO_LEADER_BODY, Masters
+from runrig._internal.net.discovery.masters import NO_LEADER_BODY, NO_LEADER_HEADER, Masters
 from runrig._internal.net.errors import ClientError
-from runrig._internal.net.http_client.asynchronous import TransferError, request
+from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError, request
 
 
 async def ask_masters(masters: Masters, known: Iterable[str], timeout: float) -> Leadership:
@@ -52,6 +52,11 @@ async def _leader_named_by(masters: Masters, address: Address, timeout: float) -
     async with request(address, login.tls, login.headers, "/redirect", timeout=timeout) as answer:
         if answer.status == 307:
             return redirect_target(answer.location)
-        if answer.status == 503 and NO_LEADER_BODY in await answer.cause():
+        if answer.status == 503 and await _is_from_standby(answer):
             return None
         raise ValueError(answer.status)
+
+
+async def _is_from_standby(answer: AsyncResponse) -> bool:
+    """Whether a 503 is a master's. One that is not upgraded yet can be told only by the body."""
+    return NO_LEADER_HEADER.lower() in answer.headers or NO_LEADER_BODY in await answer.cause()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from runrig._internal.net.discovery.masters import NO_LEADER_BODY
+from runrig._internal.net.discovery.masters import NO_LEADER_BODY, NO_LEADER_HEADER
 from runrig._internal.net.http_server.messages import Handler, HttpRequest, HttpResponse, Reply
 from runrig._internal.net.http_server.routes import Router, path_parts
 from runrig._internal.net.link.connection import Epoch
@@ -64,7 +64,9 @@ class Standby:
         if not self._settled.is_set():
             return self._answer_later(request)
         if (leader := self._leader) is None:
-            return HttpResponse.text(503, NO_LEADER_BODY, {"Retry-After": "1"})
+            return HttpResponse.text(
+                503, NO_LEADER_BODY, {"Retry-After": "1", NO_LEADER_HEADER: "1"}
+            )
         rest = "" if parts == ["redirect"] else request.target.decode(errors="replace")
         if not rest.startswith("/"):  # It would become part of the host's name.
             rest = ""

@@ -13,8 +13,9 @@ from runrig._internal.net.http_client.blocking import HttpConnection
 
 DEFAULT_MASTER = "127.0.0.1:5050"
 SESSION_SECONDS = 10.0
-# The body of a standby's 503 while none leads. It is part of the wire: released agents tell it
-# from a proxy's 503 by this, so it can never be reworded.
+# While none leads, a standby answers 503 with this header, which tells it from a proxy's 503.
+NO_LEADER_HEADER = "Runrig-No-Leader"
+# The body of that answer, as in Mesos. It is all that the first release's masters send.
 NO_LEADER_BODY = "No leader elected"
 
 _WATCH_SECONDS = 1.0

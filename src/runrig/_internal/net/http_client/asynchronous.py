@@ -37,6 +37,11 @@ class AsyncResponse:
         return self._parser.status
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        """The headers, by their names in lower case."""
+        return self._parser.headers
+
+    @property
     def location(self) -> str:
         """The Location header, or nothing."""
         return self._parser.headers.get("location", "")
