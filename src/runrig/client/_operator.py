@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from runrig._internal.auth import login as login
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import Unreachable
+from runrig._internal.net.http_client.protocol import quoted
 from runrig.client._builders import nanoseconds
 from runrig.client._subscription import OnDisconnect, Subscription
 from runrig.client._transport import ApiTransport
@@ -229,3 +230,13 @@ def _present(body: _Body | None) -> _Body:
 
 def _sized(volume: mesos.Resource, megabytes: float) -> mesos.Resource:
     return replace(volume, scalar=mesos.Value.Scalar(megabytes))
+
+
+def post_to_agent(
+    operator: Operator, agent_id: str, path: str, body: bytes, timeout: float
+) -> bytes:
+    """Send JSON to an agent's endpoint through the master's tunnel, and return the answer's body.
+
+    It is for the command line, and is no method because it is not part of the public interface.
+    """
+    return operator._transport.post(f"/agents/{quoted(agent_id)}{path}", body, timeout)

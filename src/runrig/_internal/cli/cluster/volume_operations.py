@@ -6,7 +6,6 @@ finds what was left and finishes it. Sizes are in MB.
 """
 
 import contextlib
-import urllib.parse
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from runrig._internal.resources import ResourceKind, Resources, from_wire, to_wi
 from runrig._internal.resources.conversions import is_reserved_for_volume, labels_for_volume
 from runrig._internal.resources.names import is_within
 from runrig.client import ClientError, Operator, Refused, Unreachable
+from runrig.client._operator import post_to_agent
 from runrig.wire import mesos
 from runrig.wire.master import Call
 
@@ -258,8 +258,8 @@ def query_volume(operator: Operator, agent_id: str, query: VolumeQuery) -> Volum
 
     Raises ClientError. An agent of a release that keeps no owners answers with 404.
     """
-    path = f"/agents/{urllib.parse.quote(agent_id, safe='')}{VOLUME_PATH}"
-    body = operator._transport.post(path, msgspec.json.encode(query), _QUERY_TIMEOUT)
+    question = msgspec.json.encode(query)
+    body = post_to_agent(operator, agent_id, VOLUME_PATH, question, _QUERY_TIMEOUT)
     try:
         return msgspec.json.decode(body, type=VolumeAccess)
     except ValueError as error:
