@@ -1,9 +1,12 @@
 """Jobs through the agent: across supervisors, and when a launch or an input fails."""
 
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
-from tests.agent.test_restarts import DURABLE, supervisor_above
+import runrig
+from tests.agent.test_restarts import DURABLE, refusal, supervisor_above
 from tests.cli.jobs.user import User, sh
 from tests.support.release import release  # noqa: F401 (a fixture)
 from tests.support.server import RUNRIG
@@ -35,6 +38,26 @@ def test_the_first_releases_supervisor_keeps_its_tasks_beside_a_new_one(cluster,
     eventually(lambda: not running(former.pid))
     eventually(lambda: not list(agent.work_dir.glob("meta/supervisor.*")))
     assert fresh.alive()
+
+
+def test_a_supervisor_of_an_unknown_version_is_refused_and_keeps_its_tasks(cluster, tmp_path):
+    other = tmp_path / "other/runrig"
+    shutil.copytree(Path(runrig.__file__).parent, other)
+    with open(other / "_internal/supervisor/protocol.py", "a") as protocol:
+        protocol.write("VERSION = 2\n")
+    cluster.start_master()
+    agent = cluster.start_agent(environment={"PYTHONPATH": str(other.parent)})
+    framework, job = cluster.framework(**DURABLE), Job(tmp_path)
+    task = framework.start(f"{job.command}; exit 3")
+    supervisor = supervisor_above(job)
+    agent.kill()
+    its_own, agent.environment = agent.environment, {}
+    assert "speaks version 2" in refusal(agent)
+    agent.environment = its_own
+    agent.start()
+    assert supervisor_above(job) == supervisor
+    job.finish()
+    assert framework.status(task, "TASK_FAILED")["message"].endswith("exited with status 3")
 
 
 def test_a_job_outlives_its_supervisor_and_its_agent(cluster, tmp_path):
