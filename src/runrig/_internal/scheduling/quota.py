@@ -90,6 +90,11 @@ def limit_margin(role: Role, *, as_if: Consumption = consumed_now) -> Quantities
     return {name: limit - as_if(role, name) for name, limit in role.limits.items()}
 
 
+def consumed_beyond(role: Role, limits: Quantities) -> Quantities:
+    """Return what the role consumes of each resource of which that is above proposed limits."""
+    return {name: n for name, n in role.consumed.items() if not allows(limits, {name: n})}
+
+
 def under_own_limits(role: Role, *, as_if: Consumption = consumed_now) -> Allowance:
     """Return how much more the role's own limits allow, whatever its ancestors' do."""
     return {name: max(0, margin) for name, margin in limit_margin(role, as_if=as_if).items()}

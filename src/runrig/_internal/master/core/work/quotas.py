@@ -17,7 +17,7 @@ from runrig._internal.master.core.validation import check_role
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.resources import Quantities, ResourceError, from_wire, quantities
 from runrig._internal.scheduling.allocator import Allocator
-from runrig._internal.scheduling.quota import stands_in_the_way
+from runrig._internal.scheduling.quota import consumed_beyond, stands_in_the_way
 from runrig._internal.scheduling.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
 from runrig.wire import mesos
 from runrig.wire.quota import QuotaConfig, QuotaRequest
@@ -186,7 +186,7 @@ def _quota_from(config: QuotaConfig) -> Quota:
 
 def _check_consumption(role: Role, limits: Quantities) -> None:
     """Check that the role does not already consume more than its new limits."""
-    if over := {name: n for name, n in role.consumed.items() if n > limits.get(name, n)}:
+    if over := consumed_beyond(role, limits):
         raise Refusal(
             f"Role {role.name!r} already consumes {quantities.to_text(over)}, which is above the "
             "limits; use force to allow that"
