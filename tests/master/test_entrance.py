@@ -8,6 +8,7 @@ from runrig._internal.master.core.agents.links import MAX_CHANNELS
 from runrig._internal.master.core.effects import FrameworkRemoved, WrongSession
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.state.records import FrameworkState
+from runrig._internal.net.link import messages
 from runrig.wire import master, scheduler
 from tests.master.world import Session, World, decode
 from tests.support.builders import ident, quota, scalars, tagged
@@ -210,6 +211,15 @@ def test_an_agent_that_is_forgotten_to_make_room_leaves_no_cordon_behind():
         world.advance(5)
     assert list(world.cluster.agent_records) == list(world.cluster.cordons) == [second.id]
     assert [key for key in world.disk if key.endswith(first.id)] == []
+
+
+def test_a_cordon_that_crosses_its_agents_leaving_is_not_left_behind():
+    world = World()
+    agent = world.agent()
+    world.master.agent_messages(agent.link, [messages.Unregister()])
+    assert world.operate("DEACTIVATE_AGENT", agent_id=ident(agent.id)) == [None]
+    assert not world.cluster.agent_records and not world.cluster.cordons
+    assert [key for key in world.disk if key.endswith(agent.id)] == []
 
 
 def test_a_move_that_is_not_in_the_table_is_an_error():

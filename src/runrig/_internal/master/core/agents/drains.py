@@ -11,7 +11,7 @@ from runrig._internal.master.core.agents.removal import MARKED_GONE, AgentRemova
 from runrig._internal.master.core.effects import Answer
 from runrig._internal.master.core.state import registry
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
-from runrig._internal.master.core.state.context import RETRY_SECONDS, Context
+from runrig._internal.master.core.state.context import RETRY_SECONDS, Context, ignore_answer
 from runrig._internal.master.core.state.records import Agent, Cordon
 from runrig._internal.master.core.validation import check_duration
 from runrig._internal.master.core.work.evictions import Evictions
@@ -97,6 +97,9 @@ class Drains:
             raise Refusal(f"agent_id: no agent has the id {agent_id!r}")
 
         def apply() -> None:
+            if not self._agents.is_known(agent_id):  # It was removed during the write.
+                self._context.commit(registry.CORDONS.delete(agent_id), lambda: None, ignore_answer)
+                return
             self._agents.set_cordon(agent_id, cordon)
             self._watch_deadline(agent_id)
             if agent := self._agents.registered.get(agent_id):
