@@ -45,9 +45,10 @@ class ClientRequest(NamedTuple):
 
 
 class LeaderClient:
-    """Each request in progress has a connection to itself, so threads do not wait for each other.
+    """A pool of connections to the leading master, with the rules for retrying.
 
-    It holds no lock between requests, so a signal handler may make one too.
+    Each request in progress has a connection to itself, so threads do not wait for each other. It
+    holds no lock between requests, so a signal handler may make one too.
     """
 
     successful_statuses: Container[int] = range(300)  # With 101, for an upgrade.

@@ -204,7 +204,7 @@ Order = Configure | RenewLease | StartContainer | ForgetContainer | ContainerOrd
 
 
 class ContainerStarted(Record):
-    """Its program runs."""
+    """A report that the container's program has been executed."""
 
     id: str
     pid: int

@@ -3,6 +3,8 @@
 A supervisor of that release runs on through an upgrade, with its tasks. It is given no new
 container, and knows nothing of jobs. Its messages are dicts with no tag, so this is the one place
 that tells them apart by their keys.
+
+No release spoke version 2. Such a supervisor is refused by name, and its tasks are left alone.
 """
 
 import marshal

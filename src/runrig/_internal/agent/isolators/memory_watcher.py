@@ -138,10 +138,10 @@ def _limit_of(launch: Launch) -> int | None:
 
 def _find_suspects(containers: list[_Watched]) -> tuple[dict[_Watched, set[int]], float]:
     """Return the containers that may hold too much, with their pids, and the CPU time spent."""
-    began, census = time.thread_time(), ProcessScan()
+    began, scan = time.thread_time(), ProcessScan()
     members: dict[str, set[int]] = {}
     for watched in containers:
-        processes = _processes_of(watched, census)
+        processes = _processes_of(watched, scan)
         holder: Launch | None = watched.launch
         while holder:  # A nested container counts for those around it too.
             members.setdefault(holder.id, set()).update(processes)
@@ -155,7 +155,7 @@ def _find_suspects(containers: list[_Watched]) -> tuple[dict[_Watched, set[int]]
     return suspects, time.thread_time() - began
 
 
-def _processes_of(watched: _Watched, census: ProcessScan) -> list[int]:
+def _processes_of(watched: _Watched, scan: ProcessScan) -> list[int]:
     """Return a container's processes.
 
     Those of a job's task may run on after the first has ended.
@@ -163,8 +163,8 @@ def _processes_of(watched: _Watched, census: ProcessScan) -> list[int]:
     if not (pid := watched.launch.pid):
         return []
     if watched.has_exited:
-        bearers = census.processes_with({watched.launch.id}) if watched.launch.job else ()
-        return [member for bearer in bearers for member in process_tree(bearer)]
+        marked = scan.processes_with({watched.launch.id}) if watched.launch.job else ()
+        return [member for pid in marked for member in process_tree(pid)]
     watched.start_time = watched.start_time or start_time_of(pid)
     watched.has_exited = not is_alive(pid, watched.start_time)  # Most are gone by the next look.
     return [] if watched.has_exited else process_tree(pid)
