@@ -77,7 +77,7 @@ def test_a_silent_master_is_dialled_again():
 
 
 def test_a_refusal_is_logged_once_and_tried_again():
-    script = Script(*[[messages.Refused("the disk is full")]] * 3)
+    script = Script(*[[messages.RegistrationRefused("the disk is full")]] * 3)
     asyncio.run(script.play(4))
     (warning,) = script.warnings
     assert "the disk is full" in warning

@@ -15,7 +15,7 @@ import uvloop
 from runrig._internal.agent.host.users import account_for
 from runrig._internal.agent.isolators.config import DiskConfig
 from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
-from runrig._internal.agent.isolators.interface import Launch, LaunchError, Mount
+from runrig._internal.agent.isolators.interface import Launch, LaunchError, VolumeMount
 from runrig._internal.resources.text import parse_resources
 from runrig.wire import mesos
 from tests.disk.test_archives import tar_of, zip_of
@@ -101,7 +101,7 @@ def test_a_download_goes_into_a_volume_but_through_no_link_that_an_archive_left(
         (bench.root / name).mkdir()
     links = [("link", name, f"{bench.root}/elsewhere") for name in ("conf", "data")]
     (path := bench.root / "links.tar").write_bytes(tar_of(*links))
-    volumes = (Mount(f"{bench.root}/volume", "data"),)
+    volumes = (VolumeMount(f"{bench.root}/volume", "data"),)
     bench.fetch(URI(__file__, output_file="data/sub/copy"), volumes=volumes)
     assert (bench.root / "volume/sub/copy").is_file()
     for name in ("conf/copy", "data/sub/copy"):

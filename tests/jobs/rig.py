@@ -119,7 +119,7 @@ class Rig:
         for call in effects.calls:
             self.before_call(call)
             self.sent.append(call)
-        self.session.call(_over_the_channel(channel.SchedulerCalls(effects.calls)).calls)
+        self.session.call(_over_the_channel(channel.SchedulerCallBatch(effects.calls)).calls)
         for question in effects.questions:
             if answer := self._answer(_over_the_channel(question)):
                 self.core.handle(answer, self.now)

@@ -9,7 +9,7 @@ import pytest
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue import uploads
-from runrig._internal.queue.core.model.journal import Journal
+from runrig._internal.queue.core.model.journal import QueueJournal
 
 HOUR, DAY = 3600, 86400
 
@@ -22,7 +22,10 @@ class Desk:
         monkeypatch.setattr(uploads, "MAX_FILES", 4)
         monkeypatch.setattr(uploads, "SHARE_FILES", 2)
         monkeypatch.setattr(uploads, "time", SimpleNamespace(time=lambda: self.now))
-        self._queue, self.records = SimpleNamespace(journal=Journal(), unfinished={}, ended={}), {}
+        self._queue, self.records = (
+            SimpleNamespace(journal=QueueJournal(), unfinished={}, ended={}),
+            {},
+        )
         self.uploads = uploads.Uploads(directory, self._enter, {})
 
     def _enter(self):

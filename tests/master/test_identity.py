@@ -44,7 +44,7 @@ def test_a_copy_with_a_connected_agents_id_is_shut_down_and_the_original_keeps_i
     original, framework = world.agent(instance="a"), world.framework("a")
     (task,) = framework.launch()
     copy = twin_of(original, with_id=True, instance="b")
-    assert isinstance(copy.obeyed[0], messages.Refused)
+    assert isinstance(copy.obeyed[0], messages.RegistrationRefused)
     world.advance(1)
     original.send(messages.Pong())
     copy.connect()
@@ -62,7 +62,7 @@ def test_a_rebooted_machine_gets_its_id_back_once_its_old_link_has_broken():
     world.advance(1)
     after.connect()
     world.settle()
-    assert {type(order) for order in after.obeyed if order} == {messages.Refused}
+    assert {type(order) for order in after.obeyed if order} == {messages.RegistrationRefused}
     before.disconnect()
     after.connect()
     world.settle()

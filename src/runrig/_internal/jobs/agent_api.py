@@ -76,7 +76,7 @@ class VolumeAccess(Struct, frozen=True):
     refusal: str | None = None  # Why a job of the query's user could not have it.
 
 
-class RemovedJob(Struct, frozen=True):
+class JobToDelete(Struct, frozen=True):
     """A job whose sandboxes are to be deleted."""
 
     key: Annotated[str, _matching(JOB_KEY)]
@@ -88,7 +88,7 @@ class RemovedJob(Struct, frozen=True):
 class RemoveOutput(Struct, frozen=True):
     """Orders the agent to delete all that these jobs have left on it."""
 
-    jobs: tuple[RemovedJob, ...]
+    jobs: tuple[JobToDelete, ...]
 
 
 class OutputRemoval(Struct, frozen=True):

@@ -107,7 +107,7 @@ class Subscribe(Message, frozen=True):
     info: mesos.FrameworkInfo
 
 
-class SchedulerCalls(Message, frozen=True):
+class SchedulerCallBatch(Message, frozen=True):
     """Calls of the scheduler API, to be made in order. Only a refusal is reported."""
 
     calls: list[Call]
@@ -154,7 +154,7 @@ ToMaster = (
     UserResponse
     | Commit
     | Subscribe
-    | SchedulerCalls
+    | SchedulerCallBatch
     | AgentQuestion
     | Authorize
     | Replicate

@@ -189,7 +189,7 @@ class QueueShell:
     def _send_calls(self, calls: list[Call]) -> None:
         """Send all but the acknowledgements now. No other call depends on those."""
         if urgent := [call for call in calls if not call.acknowledge]:
-            self._master.send(channel.SchedulerCalls(urgent))
+            self._master.send(channel.SchedulerCallBatch(urgent))
         if acknowledgements := [call.acknowledge for call in calls if call.acknowledge]:
             if not self._acknowledgements:
                 self._loop.call_later(_ACKNOWLEDGE_AFTER_SECONDS, self._send_acknowledgements)
@@ -200,7 +200,7 @@ class QueueShell:
         for start in range(0, len(waiting), _ACKNOWLEDGEMENTS_PER_CALL):
             first, *others = waiting[start : start + _ACKNOWLEDGEMENTS_PER_CALL]
             call = Call(type="ACKNOWLEDGE", acknowledge=replace(first, others=tuple(others)))
-            self._master.send(channel.SchedulerCalls([call]))
+            self._master.send(channel.SchedulerCallBatch([call]))
 
     async def _write_history(self, rows: list[HistoryRow]) -> None:
         """Write rows, and have the standbys copy them, before the core may rely on them."""

@@ -16,7 +16,7 @@ from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.volumes import mount_of
 from runrig._internal.agent.host.users import Account, login_variables
 from runrig._internal.agent.isolators import job_launch
-from runrig._internal.agent.isolators.interface import Launch, Mount
+from runrig._internal.agent.isolators.interface import Launch, VolumeMount
 from runrig._internal.agent.storage.sandboxes import Sandboxes, record_owner
 from runrig._internal.agent.storage.volumes import VolumeStorage
 from runrig._internal.resources import ResourceKind
@@ -113,9 +113,11 @@ class LaunchBuilder:
             job_launch.settle(launch, start.job)
         return launch
 
-    def _mount(self, volume: ResourceKind) -> Mount:
+    def _mount(self, volume: ResourceKind) -> VolumeMount:
         place = mount_of(volume)
-        return Mount(str(self._storage.directory(volume)), place.container_path, place.mode == "RO")
+        return VolumeMount(
+            str(self._storage.directory(volume)), place.container_path, place.mode == "RO"
+        )
 
     def _credentials(self, start: StartProcess) -> dict[str, str]:
         """Return the variables with which a custom executor authenticates itself."""

@@ -27,7 +27,7 @@ _MACHINE_ERRORS = {
 }
 
 
-class Mount(NamedTuple):
+class VolumeMount(NamedTuple):
     """A persistent volume of a container. A relative `target` is in the sandbox."""
 
     source: str
@@ -51,7 +51,9 @@ class Launch:
     container: mesos.ContainerInfo | None = None
     resources: Resources  # With those of its tasks and nested containers.
     limits: Mapping[str, float] = field(default_factory=dict)  # Of cpus and mem; may be infinite.
-    volumes: tuple[Mount, ...] = ()  # Persistent. Those with a relative target are linked already.
+    volumes: tuple[
+        VolumeMount, ...
+    ] = ()  # Persistent. Those with a relative target are linked already.
     terminal: bool = False  # Its standard streams are a terminal.
     job: mesos.JobInfo | None = None
 

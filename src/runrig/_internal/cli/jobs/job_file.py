@@ -6,7 +6,7 @@ from pathlib import Path
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import warn
 from runrig._internal.cli.toml_file import TomlFile
-from runrig._internal.jobs.client.queue import Document, QueueClient, Upload
+from runrig._internal.jobs.client.queue import Document, QueueClient, UploadedArchive
 from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.transport import OptionRefused
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, keywords
@@ -35,10 +35,10 @@ class JobFile:
                     spec[option] = [self._submitted_name(name) for name in value]
 
     def submit(
-        self, queue: QueueClient, upload: Callable[[QueueClient, str], Upload]
+        self, queue: QueueClient, upload: Callable[[QueueClient, str], UploadedArchive]
     ) -> list[Document]:
         """Submit all of the jobs or none. A directory that several send is uploaded once."""
-        uploads: dict[str, Upload] = {}
+        uploads: dict[str, UploadedArchive] = {}
         for name, spec in self._specs.items():
             if directory := spec.get("send"):
                 try:

@@ -7,7 +7,7 @@ from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.jobs.progress import progress
 from runrig._internal.cli.jobs.session import queue_at
 from runrig._internal.cli.output import add_json_option, print_json, warn
-from runrig._internal.jobs.client.queue import QueueClient, Upload
+from runrig._internal.jobs.client.queue import QueueClient, UploadedArchive
 from runrig._internal.jobs.client.specs import NotAScript, OptionError, Spec, spec_of
 from runrig._internal.jobs.options.readers import STDIN
 from runrig._internal.jobs.options.table import OPTIONS, flag_of, options_of
@@ -117,7 +117,7 @@ def _problem(error: OptionError, options: argparse.Namespace) -> str:
     return f"{names.get(error.option) or flag_of(error.option)}: {error.problem}"
 
 
-def upload(queue: QueueClient, directory: str) -> Upload:
+def upload(queue: QueueClient, directory: str) -> UploadedArchive:
     """Pack a directory and upload it, behind progress bars."""
     from runrig._internal.jobs.client.archive import DirectoryArchive
 

@@ -35,7 +35,7 @@ _MAX_UPLOAD_TRIES = 5  # Of one upload. Each restart or fail-over may lose it.
 _PIECES_LOST = (404, 409)
 
 
-class Upload:
+class UploadedArchive:
     """The archive of a job's `send`, and its id. It is kept since a new leader may lack it."""
 
     def __init__(self, upload_id: str, archive: bytes) -> None:
@@ -58,7 +58,7 @@ class QueueClient:
         self.transport.close()
 
     def submit(self, specs: Sequence[Spec]) -> list[Document]:
-        """Submit jobs, all or none, and return them. Each `send` must be an Upload by now."""
+        """Submit jobs, all or none, and return them. Each `send` is an `UploadedArchive`."""
         role = {"role": name} if (name := os.environ.get("RUNRIG_ROLE")) else {}
         submission = {
             "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
@@ -107,7 +107,7 @@ class QueueClient:
             raise Refused(f"{job!r} is a task; name its whole job, {found['job']['id']}")
         return reference(found)
 
-    def upload(self, archive: bytes, advance: Callable[[int], object]) -> Upload:
+    def upload(self, archive: bytes, advance: Callable[[int], object]) -> UploadedArchive:
         """Upload an archive in pieces, and start over if the master loses them.
 
         `advance` is told of each piece's size, and of a negative size when pieces are lost.
@@ -124,7 +124,7 @@ class QueueClient:
                 upload_id, step, tries = None, -offset, tries + 1
             offset += step
             advance(step)
-        return Upload(upload_id, archive)
+        return UploadedArchive(upload_id, archive)
 
     def read(
         self, route: str, *, wait: float = 0, timeout: float = RETRY_SECONDS, **query: object

@@ -92,7 +92,7 @@ class Commit:
 
 
 @dataclass(slots=True)
-class Changes:
+class ClusterChanges:
     """What may have changed, for a peer that mirrors the cluster, as the job queue does."""
 
     # By id: the agent's state, info, total resources, problem or cordon.
@@ -126,8 +126,8 @@ class Outbox:
         default_factory=list
     )
 
-    changes: Changes = field(default_factory=Changes)
-    change_listeners: Sequence[Callable[[Changes], None]] = field(default=(), compare=False)
+    changes: ClusterChanges = field(default_factory=ClusterChanges)
+    change_listeners: Sequence[Callable[[ClusterChanges], None]] = field(default=(), compare=False)
 
     fatal: str | None = None  # Why the master must exit.
 

@@ -14,7 +14,7 @@ from runrig._internal.auth.acls import Action, Caller
 from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.effects import (
     Answer,
-    Changes,
+    ClusterChanges,
     Commit,
     OperatorSession,
     Outbox,
@@ -44,7 +44,7 @@ class Master:
         # The whole state, for what shows no one's own data, such as the metrics.
         self.cluster = ClusterView(self._cluster, self._watchers)
         # `Outbox.deliver` calls each with what has changed, before it sends any event.
-        self.change_listeners: list[Callable[[Changes], None]] = []
+        self.change_listeners: list[Callable[[ClusterChanges], None]] = []
         self._cluster.recover(records)
 
     # Time and effects

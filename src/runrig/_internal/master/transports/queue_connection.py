@@ -118,7 +118,7 @@ class QueueConnection:
 
     def _receive(self, message: channel.ToMaster) -> None:
         match message:
-            case channel.SchedulerCalls(calls) if self._session:
+            case channel.SchedulerCallBatch(calls) if self._session:
                 self._runtime.enter()
                 self._session.call(calls)
             case channel.Commit(writes):

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
-from runrig._internal.master.core.effects import Batch, Changes, FrameworkRemoved, flatten
+from runrig._internal.master.core.effects import Batch, ClusterChanges, FrameworkRemoved, flatten
 from runrig._internal.master.core.master import Master
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.queue import channel
@@ -146,7 +146,7 @@ class QueueSession:
         """Return when `poll` will next have something, though `wake` has not been called."""
         return self._mirror.allocations_due_at if self._mirror.reallocated else math.inf
 
-    def _on_changes(self, changes: Changes) -> None:
+    def _on_changes(self, changes: ClusterChanges) -> None:
         is_waiting = bool(self._mirror.reallocated)  # Then the driver has its deadline.
         self._mirror.note(changes)
         if changes.agents or changes.quotas or not is_waiting:
@@ -203,7 +203,7 @@ class _ClusterMirror:
         self.reallocated: dict[str, None] = {}
         self.allocations_due_at = -math.inf
 
-    def note(self, changes: Changes) -> None:
+    def note(self, changes: ClusterChanges) -> None:
         self._changed |= changes.agents
         self.reallocated |= changes.allocations
         self._have_quotas_changed |= changes.quotas

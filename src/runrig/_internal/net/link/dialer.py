@@ -35,7 +35,7 @@ class LinkListener(Protocol):
         """The link is open, and the listener is to send `Register`."""
 
     def link_received(self, message: messages.ToAgent) -> None:
-        """Take a message. `Ping` and `Refused` never come, since the dialer deals with them."""
+        """Take any message but `Ping` and `RegistrationRefused`, which the dialer handles."""
 
     def link_closed(self) -> None: ...
 
@@ -156,7 +156,7 @@ class Dialer:
                 return
             if type(message) is messages.Ping:
                 self.send(messages.Pong(self._heard_at))
-            elif type(message) is messages.Refused:
+            elif type(message) is messages.RegistrationRefused:
                 self._link.abort(f"it refused this agent: {message.reason}")
                 return
             else:

@@ -145,7 +145,7 @@ class Registered(_Message, frozen=True):
     silence_seconds: float  # After this long without a message, the agent dials again.
 
 
-class Refused(_Message, frozen=True):
+class RegistrationRefused(_Message, frozen=True, tag="Refused"):
     """The master cannot admit the agent now. It keeps its tasks and tries again."""
 
     reason: str
@@ -317,7 +317,7 @@ ToMaster = (
 )
 ToAgent = (
     Registered
-    | Refused
+    | RegistrationRefused
     | Shutdown
     | Ping
     | LeaseRenewal

@@ -94,7 +94,7 @@ class AgentSession(_Session):
         self._heard_at = self._incarnation.clock.now
         if isinstance(message, messages.Ping):
             self.send(messages.Pong(self._heard_at))
-        elif isinstance(message, messages.Refused):
+        elif isinstance(message, messages.RegistrationRefused):
             self._incarnation.clock.log(self._incarnation.host, "is refused:", message.reason)
             self.hang_up()
         else:

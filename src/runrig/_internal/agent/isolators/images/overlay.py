@@ -12,7 +12,7 @@ from typing import NamedTuple
 MAX_LINKS = 40  # In one path, as in the kernel.
 
 
-class Node(NamedTuple):
+class ImageEntry(NamedTuple):
     """A file or directory of the merged image."""
 
     places: tuple[str, ...]  # Topmost first. Only a directory can be in several layers.
@@ -23,15 +23,15 @@ class Node(NamedTuple):
         return stat.S_ISDIR(self.status.st_mode)
 
 
-def root_of(layers: Sequence[str]) -> Node | None:
-    return Node(tuple(layers), os.stat(layers[0])) if layers else None
+def root_of(layers: Sequence[str]) -> ImageEntry | None:
+    return ImageEntry(tuple(layers), os.stat(layers[0])) if layers else None
 
 
 def is_whiteout(status: os.stat_result) -> bool:
     return stat.S_ISCHR(status.st_mode)  # Layers are unpacked without their devices.
 
 
-def child(directory: Node | None, name: str) -> Node | None:
+def child(directory: ImageEntry | None, name: str) -> ImageEntry | None:
     """Return an entry of a merged directory, or None if it is missing or whited out."""
     if not (directory and directory.is_directory):
         return None
@@ -44,19 +44,23 @@ def child(directory: Node | None, name: str) -> Node | None:
                 continue
             raise
         if not stat.S_ISDIR(status.st_mode):
-            return found or (None if is_whiteout(status) else Node((path,), status))
-        found = Node((*found.places, path), found.status) if found else Node((path,), status)
+            return found or (None if is_whiteout(status) else ImageEntry((path,), status))
+        found = (
+            ImageEntry((*found.places, path), found.status)
+            if found
+            else ImageEntry((path,), status)
+        )
     return found
 
 
-def names_in(directory: Node | None) -> set[str]:
+def names_in(directory: ImageEntry | None) -> set[str]:
     """Return the names that are visible in a merged directory."""
     places = directory.places if directory and directory.is_directory else ()
     names = {name for place in places for name in os.listdir(place)}
     return {name for name in names if child(directory, name)}
 
 
-def resolve(layers: Sequence[str], path: str) -> tuple[list[Node], bool]:
+def resolve(layers: Sequence[str], path: str) -> tuple[list[ImageEntry], bool]:
     """Resolve a path.
 
     Return all that it passes but links, and whether the last is the path itself.

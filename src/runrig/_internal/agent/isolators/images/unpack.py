@@ -22,7 +22,7 @@ from typing import IO, Literal, NamedTuple
 
 from runrig._internal.agent.isolators.images import archive, attributes, overlay
 from runrig._internal.agent.isolators.images.attributes import Attributes
-from runrig._internal.agent.isolators.images.overlay import Node
+from runrig._internal.agent.isolators.images.overlay import ImageEntry
 
 TOO_LARGE, MACHINE_FAULT = 3, 4  # Exit statuses.
 
@@ -41,7 +41,7 @@ class _Place(NamedTuple):
     """A path in the image that leads through no link."""
 
     path: str  # Relative to the directory being filled, which is the current one.
-    lower: Node | None  # What the lower layers have there, whether or not this one hides it.
+    lower: ImageEntry | None  # What the lower layers have there, whether or not this one hides it.
     parent: "_Place | None"
 
     def child(self, name: str) -> "_Place":
@@ -54,10 +54,10 @@ class _Place(NamedTuple):
         except FileNotFoundError:
             return None
 
-    def visible(self) -> Node | None:
+    def visible(self) -> ImageEntry | None:
         """Return what the image has there so far, in any layer."""
         if status := self.upper():
-            return None if overlay.is_whiteout(status) else Node((self.path,), status)
+            return None if overlay.is_whiteout(status) else ImageEntry((self.path,), status)
         return self.lower
 
 

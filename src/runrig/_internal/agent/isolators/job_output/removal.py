@@ -11,7 +11,7 @@ from runrig._internal.agent.isolators.job_output.scratch import ScratchCollector
 from runrig._internal.agent.storage import trees
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.base.logs import Logger
-from runrig._internal.jobs.agent_api import RemovedJob
+from runrig._internal.jobs.agent_api import JobToDelete
 
 _TIMEOUT = 15.0
 _TRASH_TIMEOUT = 2.0  # So that, as a rule, the space is free by the time of the answer.
@@ -30,7 +30,7 @@ class OutputRemover:
     def close(self) -> None:
         self._is_open = False
 
-    async def remove(self, jobs: Collection[RemovedJob]) -> list[str]:
+    async def remove(self, jobs: Collection[JobToDelete]) -> list[str]:
         """Delete the jobs' sandboxes, and return the keys of the jobs that are not gone yet.
 
         Those have a running task, or met an error, or are still being deleted at the timeout.
@@ -46,7 +46,7 @@ class OutputRemover:
                     await self._trash.emptied()
         return [job.key for job in jobs if job.key not in removed]
 
-    async def _remove(self, jobs: Collection[RemovedJob], removed: set[str]) -> None:
+    async def _remove(self, jobs: Collection[JobToDelete], removed: set[str]) -> None:
         in_use = list(self._scratch.in_use)
         emptied = await asyncio.to_thread(self._remove_all, jobs, in_use, removed)
         self._trash.empty_soon()
@@ -54,7 +54,7 @@ class OutputRemover:
             self._sandboxes.remove_empty_parents(f"{executors}/")
 
     def _remove_all(
-        self, jobs: Collection[RemovedJob], in_use: list[str], removed: set[str]
+        self, jobs: Collection[JobToDelete], in_use: list[str], removed: set[str]
     ) -> set[str]:
         """Delete the jobs that have no running task, and add their keys to `removed`.
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.features import Features
-from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, Mount
+from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, VolumeMount
 from runrig._internal.base.mounts import read_mounts
 from runrig._internal.supervisor.linux.privileges import open_sandbox
 from runrig._internal.supervisor.messages import Bind
@@ -53,7 +53,7 @@ class VolumeIsolator(Isolator):
                 if not persistent.read_only and os.stat(persistent.source).st_uid == 0:
                     os.chown(persistent.source, user.uid, user.gid)
 
-    def _add_persistent(self, launch: Launch, volume: Mount) -> None:
+    def _add_persistent(self, launch: Launch, volume: VolumeMount) -> None:
         is_linked = not volume.target.startswith("/")
         if is_linked and not (volume.read_only or launch.has_image):
             return

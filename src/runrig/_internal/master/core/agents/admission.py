@@ -40,7 +40,9 @@ from runrig.wire import master, mesos
 _MOST_WORK_UNDER_WAY = 800
 _WORK_FOR_AN_AGENT = 4
 
-_Rejection = messages.Refused | messages.Shutdown  # After the first, the agent tries again.
+_Rejection = (
+    messages.RegistrationRefused | messages.Shutdown
+)  # After the first, the agent tries again.
 _log = Logger(__name__)
 
 
@@ -109,7 +111,7 @@ class Admission:
         def finished(refusal: Refusal | None) -> None:
             self._work_under_way -= work
             if refusal:
-                self._reject(registration, messages.Refused(str(refusal)))
+                self._reject(registration, messages.RegistrationRefused(str(refusal)))
             if register.info.id:
                 self._agents.end_registration(register.info.id.value)
 
@@ -144,7 +146,7 @@ class Admission:
             if rejection := self._objection(register):
                 self._reject(registration, rejection)
             elif was_on_record and not self._agents.is_admitted_as(agent_id, info):
-                rejection = messages.Refused("its record changed while it registered")
+                rejection = messages.RegistrationRefused("its record changed while it registered")
                 self._reject(registration, rejection)
             else:
                 self.pending.pop(registration.link, None)
@@ -170,15 +172,15 @@ class Admission:
         """Return why the agent cannot be admitted, if it cannot."""
         info = register.info
         if info.id and (problem := id_problem(info.id.value, "its id")):
-            return messages.Refused(problem)
+            return messages.RegistrationRefused(problem)
         if info.id and self._agents.state_of(info.id.value) is AgentState.GONE:
             return messages.Shutdown("it was marked gone")
         if self._maintenance.is_down(info.hostname, register.ip):
             return messages.Shutdown("its machine is down for maintenance")
         if info.domain and not self._context.info.domain:
-            return messages.Refused("it has a --domain, but the master has none")
+            return messages.RegistrationRefused("it has a --domain, but the master has none")
         if self._context.settings.require_agent_domain and not info.domain:
-            return messages.Refused("the master requires it to have a --domain")
+            return messages.RegistrationRefused("the master requires it to have a --domain")
         return self._id_in_use(register)
 
     def _id_in_use(self, register: messages.Register) -> _Rejection | None:
@@ -199,7 +201,7 @@ class Admission:
                 is_failure=True,
             )
         self._context.order(agent, messages.Ping())
-        return messages.Refused(in_use)
+        return messages.RegistrationRefused(in_use)
 
     def _admit(
         self, registration: Registration, info: mesos.AgentInfo, report: AgentReport

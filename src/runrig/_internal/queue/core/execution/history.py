@@ -196,7 +196,7 @@ class _Batch:
             if self._is_full:
                 return
             self._add(job_id, rows.REMOVED, "", removed.state)
-            order = agent_api.RemovedJob(removed.key, job_id, tuple(removed.framework_ids))
+            order = agent_api.JobToDelete(removed.key, job_id, tuple(removed.framework_ids))
             for agent_id in removed.agents:
                 self._add(job_id, rows.ORDER, agent_id, order)
             self.once_written.append(functools.partial(_drop_removal, queue, job_id))

@@ -96,7 +96,7 @@ def _continue_round(queue: QueueState, current: DeletionRound) -> None:
     while current.agents and current.unanswered < _AGENTS_AT_ONCE:
         agent_id = current.agents.popleft()
         orders = {
-            row: msgspec.msgpack.decode(row.value, type=agent_api.RemovedJob)
+            row: msgspec.msgpack.decode(row.value, type=agent_api.JobToDelete)
             for row in queue.history.orders(agent_id, _ORDERS_AT_ONCE)
             if row.value
         }
@@ -118,7 +118,7 @@ def _continue_round(queue: QueueState, current: DeletionRound) -> None:
 def _on_answer(
     queue: QueueState,
     current: DeletionRound,
-    orders: dict[HistoryRow, agent_api.RemovedJob],
+    orders: dict[HistoryRow, agent_api.JobToDelete],
     answer: AgentAnswer,
 ) -> None:
     current.unanswered -= 1

@@ -13,7 +13,7 @@ OnStored = Callable[[str | None], None]  # It gets the store's failure, if there
 _RETRY_SECONDS = 1.0
 
 
-class Journal:
+class QueueJournal:
     """The queue's group commit: one is under way at a time, and later changes share the next."""
 
     def __init__(self) -> None:

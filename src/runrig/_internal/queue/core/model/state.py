@@ -20,7 +20,7 @@ from runrig._internal.queue.core.model.exclusions import Exclusions
 from runrig._internal.queue.core.model.history_rows import HistoryReader, HistoryRow
 from runrig._internal.queue.core.model.inventory import Inventory
 from runrig._internal.queue.core.model.job import Job, Run
-from runrig._internal.queue.core.model.journal import Journal
+from runrig._internal.queue.core.model.journal import QueueJournal
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
@@ -135,7 +135,7 @@ class QueueState:
 
         # Storage
         self.meta = Meta(self.new_framework_id(""))
-        self.journal = Journal()
+        self.journal = QueueJournal()
         self.history = history
         self.archiving = Archiving()
         self.changed: set[Job] = set()  # Since the last tick.

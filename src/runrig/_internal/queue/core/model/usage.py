@@ -7,7 +7,7 @@ from typing import Literal
 from runrig._internal.jobs import api
 from runrig._internal.queue.core.model.amounts import Amounts
 from runrig._internal.queue.core.model.job import Run
-from runrig._internal.queue.core.model.journal import Journal
+from runrig._internal.queue.core.model.journal import QueueJournal
 from runrig._internal.queue.core.model.records import HourlyUsage
 
 DAYS_KEPT = 400
@@ -17,7 +17,7 @@ _HOUR = 3600
 class UsageLedger:
     """What ended attempts have held, by hour, role and user. Each hour is one stored record."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: QueueJournal) -> None:
         self._journal = journal
         self._hours: dict[int, dict[tuple[str, str], HourlyUsage]] = {}
 

@@ -17,7 +17,7 @@ from runrig._internal.resources import fitting, quantities
 from runrig._internal.scheduling import quota
 
 
-class Obstacle(NamedTuple):
+class Infeasibility(NamedTuple):
     """Why a job can never start on the cluster as it is."""
 
     option: str  # The one at fault.
@@ -46,14 +46,14 @@ def checked_spec(inventory: Inventory, spec: JobSpec, *, force: bool) -> JobSpec
     return replace(spec, shape=replace(spec.shape, volumes=volumes))
 
 
-def obstacle(inventory: Inventory, spec: JobSpec) -> Obstacle | None:
+def obstacle(inventory: Inventory, spec: JobSpec) -> Infeasibility | None:
     """Return why the job could never start, or None if it could."""
     shape = spec.shape
     if not (agents := inventory.feasible(shape, spec.role)):
         option, cause = _why_no_agent(inventory, spec)
-        return Obstacle(option, cause + _unreachable_note(inventory, spec))
+        return Infeasibility(option, cause + _unreachable_note(inventory, spec))
     if len(agents) < shape.width:
-        return Obstacle(
+        return Infeasibility(
             "nodes",
             f"it needs {shape.nodes} agents with {describe(shape.quantities)} each,"
             f" and the cluster has {len(agents)}{_unreachable_note(inventory, spec)}",
@@ -61,7 +61,7 @@ def obstacle(inventory: Inventory, spec: JobSpec) -> Obstacle | None:
     need = quantities.times(shape.quantities, shape.width)
     role = inventory.roles.nearest(spec.role)
     if limit := quota.exceeded_limit(role, need, as_if=quota.nothing_consumed):
-        return Obstacle(
+        return Infeasibility(
             _option_for(limit.name),
             f"it needs {describe_one(limit.name, need[limit.name])}, and role {limit.role.name!r}"
             f" has a limit of {describe_one(limit.name, limit.remaining)}",
@@ -79,21 +79,21 @@ def _unreachable_note(inventory: Inventory, spec: JobSpec) -> str:
     return f" ({hosts[0]} is down)" if hosts else ""
 
 
-def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Obstacle:
+def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Infeasibility:
     shape, role, agents = spec.shape, spec.role, list(inventory.agents.values())
     for volume in shape.volumes:
         if problem := _volume_problem(agents, volume, role):
-            return Obstacle("volume", problem)
+            return Infeasibility("volume", problem)
     if not agents:
-        return Obstacle("cpus", "the cluster has no agent")
+        return Infeasibility("cpus", "the cluster has no agent")
     for name, _ in shape.scalars:
         if name not in inventory.capacity:
-            return Obstacle("resource", _unknown_resource(inventory, name))
+            return Infeasibility("resource", _unknown_resource(inventory, name))
     if not any(meets_constraints(shape, agent.info) for agent in agents):
         wanted = " and ".join(repr(f"{key}={value}") for key, value in shape.on)
-        return Obstacle("on", f"no agent has {wanted}")
+        return Infeasibility("on", f"no agent has {wanted}")
     if not (suitable := [agent for agent in agents if agent.suits(shape, role)]):
-        return Obstacle("volume", "no one agent has all its volumes and attributes")
+        return Infeasibility("volume", "no one agent has all its volumes and attributes")
     which = "agent" if len(suitable) == len(agents) else "agent that suits it"
     return _why_too_small(suitable, which, spec)
 
@@ -104,7 +104,7 @@ def _unknown_resource(inventory: Inventory, name: str) -> str:
     return f"no agent has the resource {name!r} ({suggestion(name, inventory.capacity, '')})"
 
 
-def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Obstacle:
+def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Infeasibility:
     """Compare the job with the agent that comes nearest to holding it."""
     need = spec.shape.quantities
     names = list(dict.fromkeys((*Amounts._fields, *need)))
@@ -119,12 +119,12 @@ def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Obstacle:
     capacity = largest.capacity(spec.role)
     if not (lacking := quantities.excess(need, capacity)):
         ports = counted(spec.shape.ports, "port")
-        return Obstacle("port", f"it needs {ports}, and no agent has so many")
+        return Infeasibility("port", f"it needs {ports}, and no agent has so many")
     has = describe({name: capacity[name] for name in names if name in capacity})
     absent = [name for name in lacking if name not in ("cpus", "mem", *capacity)]
     if absent:
         has += " but no " + " or ".join("GPU" if name == "gpus" else repr(name) for name in absent)
-    return Obstacle(
+    return Infeasibility(
         _option_for(next(iter(lacking))),
         f"it needs {describe(need)}, and the largest {which}, {largest.host!r}, has {has}",
     )
