@@ -18,7 +18,7 @@ from benchmarks.wire import LOOPBACK, Caller, Response, connect, post, post_head
 
 POLL_S = 0.01
 SUBSCRIBE_BATCH = 100
-AUDIT_PATIENCE_S = 5.0
+AUDIT_TIMEOUT_S = 5.0
 
 
 class RunFailed(Exception):
@@ -155,7 +155,7 @@ class Cluster:
         await self.until(lambda: ledger.reached == len(ledger.tasks), "the last updates")
         self.doing = "auditing"
         caller = await self.caller()
-        deadline = now() + AUDIT_PATIENCE_S
+        deadline = now() + AUDIT_TIMEOUT_S
         while True:
             answer = (await self.fetch(caller, operator_call("GET_AGENTS"))).json()
             if not (problem := ledger.disagreement(answer["get_agents"].get("agents", []))):

@@ -24,7 +24,7 @@ from tests.support.transport import HOST
 from tests.support.waiting import FOREVER, eventually
 from tests.support.zookeeper import Ensemble, ZooKeeper
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 class Offers:
@@ -42,7 +42,7 @@ class Offers:
         """When the first offer came, and when one had come for each agent."""
         times, count = [], 0
         while count < agents:
-            at, master, offers = self._arrivals.get(timeout=PATIENCE_SECONDS)
+            at, master, offers = self._arrivals.get(timeout=TIMEOUT_SECONDS)
             if master not in self._offered_by:
                 times.append(at)
                 count += offers
@@ -97,13 +97,13 @@ def restart(cluster: Cluster, agents: int, runs: int, down_seconds: float) -> li
         return False
 
     with emulated(f"{HOST}:{master.port}", agents):
-        eventually(all_are_back, PATIENCE_SECONDS)
+        eventually(all_are_back, TIMEOUT_SECONDS)
         for _ in range(runs):
             master.kill()
             time.sleep(down_seconds)
             started_at = time.monotonic()
             master.spawn()
-            eventually(all_are_back, PATIENCE_SECONDS)
+            eventually(all_are_back, TIMEOUT_SECONDS)
             figures.append(round(time.monotonic() - started_at, 2))
     return figures
 

@@ -12,12 +12,12 @@ from tests.cli.jobs.user import User
 from tests.support import lending
 from tests.support.waiting import DEADLINE, eventually, settles
 
-PATIENCE = 3 * DEADLINE  # A worker takes seconds of CPU to start.
+TIMEOUT = 3 * DEADLINE  # A worker takes seconds of CPU to start.
 
 
 @pytest.fixture
 def user(cluster, monkeypatch):
-    lending.start(cluster, grace=PATIENCE, resources="cpus:2;mem:2048;disk:1024", owner=1)
+    lending.start(cluster, grace=TIMEOUT, resources="cpus:2;mem:2048;disk:1024", owner=1)
     user = User(cluster)
     monkeypatch.setenv("RUNRIG_MASTER", user.master)
     return user
@@ -44,7 +44,7 @@ def test_a_computation_is_right_and_repeats_nothing_while_a_worker_is_preempted(
 
     with RunrigCluster(security=True) as cluster, distributed.Client(cluster) as client:
         cluster.scale(cores=2)
-        client.wait_for_workers(2, PATIENCE)
+        client.wait_for_workers(2, TIMEOUT)
         before = workers()
         squares = client.map(square, range(40))
         scattered = client.scatter([1000, 2000], hash=False)  # These cannot be computed again.
@@ -53,14 +53,14 @@ def test_a_computation_is_right_and_repeats_nothing_while_a_worker_is_preempted(
         total = client.submit(sum, [*client.map(add_later, squares), *scattered])
 
         claimant = user.submit("--role=owner", "--", "sleep", "999")
-        settles(lambda: user.state(claimant), "running", PATIENCE / 2)  # Before any kill.
+        settles(lambda: user.state(claimant), "running", TIMEOUT / 2)  # Before any kill.
         (gone,) = before.keys() - workers().keys()
         gate.touch()
-        assert total.result(PATIENCE) == sum(n**2 + 1 for n in range(40)) + 3000
+        assert total.result(TIMEOUT) == sum(n**2 + 1 for n in range(40)) + 3000
         assert sorted(map(int, ledger.read_text().split())) == list(range(40))
 
         user.ok("cancel", claimant)
-        eventually(lambda: gone in workers(), PATIENCE)
+        eventually(lambda: gone in workers(), TIMEOUT)
         assert [each["outcome"] for each in user.tasks(gone)[0]["attempts"]] == ["preempted", None]
     assert user.jobs(state="waiting,running") == []
 
@@ -80,20 +80,20 @@ def names(user, state):
 
 
 def job_of_the_worker(client):
-    return client.submit(os.getenv, "RUNRIG_JOB", pure=False).result(PATIENCE)
+    return client.submit(os.getenv, "RUNRIG_JOB", pure=False).result(TIMEOUT)
 
 
 def test_a_worker_whose_lifetime_is_over_is_replaced(user):
     with RunrigCluster(worker_options={"lifetime": "1s"}, name="w") as cluster:
         cluster.adapt(minimum=1, maximum=1, interval="100ms")
-        eventually(lambda: names(user, "succeeded") and names(user, "running"), PATIENCE)
+        eventually(lambda: names(user, "succeeded") and names(user, "running"), TIMEOUT)
     assert {job["name"] for job in user.jobs()} == {"w-0"}
     assert names(user, "waiting,running") == []
 
 
 def test_a_worker_whose_walltime_is_over_is_replaced(user):
     with RunrigCluster(1, walltime="00:00:01", retries=0):
-        eventually(lambda: names(user, "failed") and names(user, "running"), PATIENCE)
+        eventually(lambda: names(user, "failed") and names(user, "running"), TIMEOUT)
     assert {job["exit_code"] for job in user.jobs(state="failed")} == {124}
     assert names(user, "waiting,running") == []
 
@@ -103,7 +103,7 @@ def test_a_worker_that_is_retired_while_its_notice_stands_does_not_come_back(use
         job = job_of_the_worker(client)
         held = client.scatter(1)  # With nowhere to move this, it works on after the notice.
         user.submit("--role=owner", "--", "true")
-        eventually(lambda: "retire" in str(client.get_events()), PATIENCE)
+        eventually(lambda: "retire" in str(client.get_events()), TIMEOUT)
         assert held.result() == 1
         cluster.loop.add_callback(cluster.scheduler.close_worker, *client.nthreads())
         user.until(job, "succeeded")
@@ -126,7 +126,7 @@ def test_http_ports_stay_on_loopback_and_jobqueues_words_are_taken(user, tmp_pat
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        client.wait_for_workers(1, PATIENCE)
+        client.wait_for_workers(1, TIMEOUT)
         assert cluster.scheduler.http_server.address == "127.0.0.1"
         assert client.dashboard_link.startswith("http://127.0.0.1:")
         found = client.run(

@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.soak.census import Memory, strays
-from benchmarks.soak.havoc import Havoc
+from benchmarks.soak.injector import FaultInjector
 from benchmarks.soak.jobs import Submitter
+from benchmarks.soak.processes import Memory, strays
 from benchmarks.soak.tasks import Launcher
 from tests.support.zookeeper import Ensemble, ZooKeeper
 
@@ -44,22 +44,22 @@ def main() -> int:
 
 
 def _soak(cluster: Ensemble, zookeeper: ZooKeeper, seconds: float, seed: int) -> dict:
-    havoc = Havoc(cluster, zookeeper, random.Random(seed))
-    memory = Memory(havoc.spared())
+    injector = FaultInjector(cluster, zookeeper, random.Random(seed))
+    memory = Memory(injector.spared())
     with (
         contextlib.closing(Launcher(cluster, random.Random(seed))) as launcher,
         contextlib.closing(Submitter(cluster, random.Random(seed))) as submitter,
     ):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            havoc.strike()
+            injector.strike()
             memory.sample()
         deadline = time.monotonic() + SETTLING_SECONDS
         faults = launcher.settle(deadline) + submitter.settle(deadline)
-        faults += launcher.audit(havoc.supervisor_kills) + havoc.audit()
+        faults += launcher.audit(injector.supervisor_kills) + injector.audit()
         faults += strays(cluster, deadline) + memory.audit()
     return {
-        "strikes": dict(havoc.counts),
+        "strikes": dict(injector.counts),
         "framework_tasks": launcher.counts(),
         "queue_tasks": dict(submitter.counts),
         "memory_mib": memory.summary(),

@@ -85,13 +85,13 @@ def test_an_executor_that_ends_a_preempted_task_in_time_lives_on(reported, outco
     assert rig.signals() == []
 
 
-@pytest.mark.parametrize(("max_grace", "patience"), [(2, 2), (10, 4)])
-def test_an_executor_that_keeps_a_preempted_task_is_destroyed(max_grace, patience):
+@pytest.mark.parametrize(("max_grace", "timeout"), [(2, 2), (10, 4)])
+def test_an_executor_that_keeps_a_preempted_task_is_destroyed(max_grace, timeout):
     rig = Rig()
     container = rig.run_executor("t")
     rig.launch(executor_task("sibling"))
     rig.feed(preempt(max_grace))
-    rig.wait(patience - 0.5)
+    rig.wait(timeout - 0.5)
     rig.feed(preempt(max_grace))
     assert rig.signals() == []
     rig.wait(0.5)

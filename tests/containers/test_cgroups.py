@@ -215,8 +215,8 @@ def test_the_cgroup_ends_a_process_that_no_one_else_knows_of(rig):
     (root,) = roots_of(rig.agent.work_dir)
     (name,) = root.containers()
     with psutil.Popen([sys.executable, "-ISc", "input()"], stdin=-1) as stranger:
-        for door in root.child(name).join_paths():
-            Path(door).write_text(str(stranger.pid))
+        for procs_file in root.child(name).join_paths():
+            Path(procs_file).write_text(str(stranger.pid))
         rig.stop(task)
         assert stranger.wait(40) == -9
     assert not container_cgroups(rig)

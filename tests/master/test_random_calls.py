@@ -300,15 +300,15 @@ class Play:
 
     def check_nobody_eager_waits(self):
         """Looks at every agent, as the allocator must not have to."""
-        contest = self.world.allocator.selector
+        selector = self.world.allocator.selector
         for agent in self.world.ledger.agents.values():
             if (
                 agent.open
                 and agent.available
                 and not self.world.owners.liveness.holds_back_offers()
             ):
-                contest.open(agent)
-                assert contest.first_eager() is None
+                selector.open(agent)
+                assert selector.first_eager() is None
 
     def check_agents_agree(self):
         for model in self.world.agents:

@@ -16,9 +16,9 @@ from tests.support.builders import ident, launch, scalars
 REQUEST = HttpRequest(b"GET", b"/", {}, b"")
 EXECUTOR = {"executor_id": ident("e"), "command": {"value": "work"}}
 LARGE_READS = {
-    "/state": lambda sight: v0_reply(REQUEST, v0_reads.state(sight, {})),
-    "JSON": lambda sight: v1_reply(Response, {"get_state": reads.state(sight)}, codec.JSON),
-    "protobuf": lambda sight: v1_reply(Response, {"get_state": reads.state(sight)}, codec.PROTOBUF),
+    "/state": lambda view: v0_reply(REQUEST, v0_reads.state(view, {})),
+    "JSON": lambda view: v1_reply(Response, {"get_state": reads.state(view)}, codec.JSON),
+    "protobuf": lambda view: v1_reply(Response, {"get_state": reads.state(view)}, codec.PROTOBUF),
 }
 
 

@@ -29,7 +29,7 @@ HIERARCHY = Path("/sys/fs/cgroup")
 MOST_THREADS = 4096
 _LOCKS = kernel.RLIMIT_NUMBERS["RLIMIT_LOCKS"]
 _LEAF = "runrig-agents"  # Under v2, an agent that is in it uses the cgroup above.
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def free_controllers():
@@ -173,7 +173,7 @@ def _keep_watch(pidfds, places):
     assert mark_of(os.getpid()) not in ([], [b"unlimited"])
     ready = select.select([0, *pidfds], [], [])[0]
     spared = set(map(int, os.read(0, 32).split() if 0 in ready else ()))
-    deadline, clean_looks = time.monotonic() + _PATIENCE_SECONDS, 0
+    deadline, clean_looks = time.monotonic() + _TIMEOUT_SECONDS, 0
     while clean_looks < 2:  # A look misses the child of a process that forks and exits meanwhile.
         if not (left := _kill_marked(spared)):
             places |= _strayed_cgroups(places)

@@ -95,9 +95,9 @@ class SqliteStore(Store):
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         if tables != ([("records",)] if found else []):
             raise StoreError(f"{self} is not a Runrig store")
-        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise StoreError(f"{self} is damaged: {verdict.splitlines()[-1]}")
+        (report,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if report != "ok":
+            raise StoreError(f"{self} is damaged: {report.splitlines()[-1]}")
 
     def _prepare(self) -> None:
         database = self._database

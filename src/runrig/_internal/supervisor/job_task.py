@@ -221,7 +221,7 @@ class JobTask(Container):
 
     def markers(self) -> set[int | str]:
         """Return what shows that an orphan comes from this task. See `linux.markers`."""
-        # If it ended unseen, its number may since have been that of a stranger's session.
+        # If it ended unseen, its number may since have been that of an unrelated session.
         was_seen = not self.adopted or self.adopted.was_found
         session = (
             self.pid if was_seen and start_time_of(self.pid) in (None, self.start_time) else None

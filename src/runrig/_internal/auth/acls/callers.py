@@ -67,7 +67,7 @@ class Acls:
         """Return the caller for an authenticated principal, or with None an anonymous one."""
         if principal == QUEUE_PRINCIPAL:
             return Caller(principal, Acls(), is_operator=True)
-        named = self.verdict(principal, "teardown_frameworks", None)
+        named = self.decision(principal, "teardown_frameworks", None)
         if named is None:  # Without authentication there are no owners to tell apart.
             named = principal is None and self.permissive
         return Caller(principal, self, is_operator=named)
@@ -77,10 +77,10 @@ class Acls:
         return Caller(name, self, own_only=True, is_local=True)
 
     def allows(self, principal: str | None, action: Action, target: str | None = None) -> bool:
-        verdict = self.verdict(principal, action, target) if action in self.rules else None
-        return (self.permissive if verdict is None else verdict) or principal == QUEUE_PRINCIPAL
+        decided = self.decision(principal, action, target) if action in self.rules else None
+        return (self.permissive if decided is None else decided) or principal == QUEUE_PRINCIPAL
 
-    def verdict(self, principal: str | None, action: Action, target: str | None) -> bool | None:
+    def decision(self, principal: str | None, action: Action, target: str | None) -> bool | None:
         """Return whether the first rule that matches allows the action, or None if none matches."""
         role = target if OBJECT_FIELD[action] == "roles" else None
         for principals, objects in self.rules.get(action, ()):

@@ -262,6 +262,6 @@ def _is_ignored(entry: _File, rules: list[_Rules]) -> bool:
     path, status = entry
     for directory, patterns in reversed(rules):
         name = f"{path.relative_to(directory)}{'/' if stat.S_ISDIR(status.st_mode) else ''}"
-        if (verdict := patterns.check_file(name).include) is not None:
-            return verdict
+        if (is_ignored := patterns.check_file(name).include) is not None:
+            return is_ignored
     return False

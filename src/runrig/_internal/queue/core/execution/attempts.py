@@ -121,10 +121,10 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
         return "cancelled", 0
     if any(attempt.was_refused for attempt in attempts):
         return "failed", 0
-    if excused := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
+    if no_fault := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
         if spec.requeues or all(attempt.never_ran for attempt in attempts):
             return "waiting", 0
-        if excused != {"machine_fault"} or spec.stdin:  # Otherwise it may still have a retry.
+        if no_fault != {"machine_fault"} or spec.stdin:  # Otherwise it may still have a retry.
             return "failed", 0
     lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
     failures = 1 if spec.service and lasted >= _STEADY_SECONDS else job.tasks[group[0]].failures + 1

@@ -1,4 +1,4 @@
-"""The strikes. One master and one agent are never killed, so that a leak has time to show."""
+"""The soak's faults. One master and one agent are never killed, so that a leak can show."""
 
 import contextlib
 import random
@@ -7,14 +7,14 @@ from collections import Counter, defaultdict
 
 import psutil
 
-from benchmarks.soak.census import is_queue, supervisor_of
+from benchmarks.soak.processes import is_queue, supervisor_of
 from tests.support.server import Server
 from tests.support.zookeeper import Ensemble, ZooKeeper, leads
 
 PAST_THE_SESSION_SECONDS = 4.0
 
 
-class Havoc:
+class FaultInjector:
     def __init__(self, cluster: Ensemble, zookeeper: ZooKeeper, chance: random.Random) -> None:
         self._cluster, self._zookeeper, self._chance = cluster, zookeeper, chance
         self._master, *self._masters = cluster.masters
