@@ -82,8 +82,7 @@ def _sent(option: Option) -> str:
 
 
 def _shown(option: Option) -> str:
-    remark = "  # Private to its owner." if option.private else ""
-    return f"{option.view_field}: {_checked_type(option)}{remark}"
+    return f"{option.view_field}: {_checked_type(option)}"
 
 
 def _checked_type(option: Option) -> str:

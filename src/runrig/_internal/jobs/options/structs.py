@@ -89,7 +89,7 @@ class ShownOptions(Struct, frozen=True, kw_only=True):
     priority: int
     parallel: int | None
     image: str | None
-    output: str | None  # Private to its owner.
-    error: str | None  # Private to its owner.
-    results: str | None  # Private to its owner.
+    output: str | None
+    error: str | None
+    results: str | None
     no_requeue: bool

@@ -55,9 +55,6 @@ class Option(NamedTuple):
     commands: tuple[str, ...] = ("submit", "run")
     # "waiting" lets `retry` change it, for the tasks that have yet to start.
     changes: Literal["never", "waiting"] = "never"
-    # It tells what the job does or where its files are, and so is for those who may view the
-    # owner's tasks. Nobody else sees the job at all.
-    private: bool = False
     stored_as: str = _SAME_NAME  # Its field in `JobSpec`. That name is on disk, so it stays.
     shown_as: str | None = _SAME_NAME  # Its field in `api.Job`, if it has one.
     # It is not plain: `JobSpec` and `api.Job` get no generated field for it, and `building.py` and
@@ -134,7 +131,6 @@ _TABLE = (
         "CMD",
         "a list of arguments, or a string for sh; with a script, its name and arguments",
         commands=(),
-        private=True,
         custom=True,
     ),
     Option(
@@ -143,7 +139,6 @@ _TABLE = (
         "SCRIPT",
         "a file that is stored with the job, and runs in place of a command",
         commands=(),
-        private=True,
         shown_as=None,
     ),
     Option(
@@ -152,7 +147,6 @@ _TABLE = (
         "ARG",
         "the script's arguments",
         commands=(),
-        private=True,
         shown_as=None,
         custom=True,
     ),
@@ -302,7 +296,6 @@ _TABLE = (
         "A task per line that is not blank, counted from 1; `-` is stdin."
         " Fills `{item}`, spaces and all",
         default=(),
-        private=True,
         stored_as="items",
         shown_as=None,
     ),
@@ -320,7 +313,6 @@ _TABLE = (
         "A task per combination of all `--grid` options, counted from 1."
         " `lr=0.1,0.01` fills `{lr}`",
         default=(),
-        private=True,
         shown_as=None,
     ),
     Option("parallel", integer(1, _INT32), "N", "at most N tasks at once", changes="waiting"),
@@ -374,7 +366,6 @@ _TABLE = (
         "HOST:PATH[:ro]",
         "a directory of the agent, seen at PATH",
         changes="waiting",
-        private=True,
         shown_as=None,
         custom=True,
     ),
@@ -410,7 +401,6 @@ _TABLE = (
         "A variable. `K` takes its value from here, and `'K_*'` all that match."
         " Values are never shown",
         changes="waiting",
-        private=True,
         custom=True,
     ),
     Option(
@@ -420,7 +410,6 @@ _TABLE = (
         "take all variables from here, not only those of tools",
         default={},
         changes="waiting",
-        private=True,
         stored_as="inherited",
         shown_as=None,
     ),
@@ -431,7 +420,6 @@ _TABLE = (
         "where to run; default: this directory",
         "[Where it runs](#where-a-task-runs)",
         changes="waiting",
-        private=True,
         shown_as=None,  # The view's `cwd` is where it runs, whether or not this was given.
     ),
     Option(
@@ -441,7 +429,6 @@ _TABLE = (
         "upload DIR, less what git ignores, and run in a copy",
         "Upload DIR, less what git ignores, and [run in a copy](#where-a-task-runs)",
         changes="waiting",
-        private=True,
         shown_as=None,
     ),
     Option(
@@ -451,7 +438,6 @@ _TABLE = (
         "write output here; fills {job} {name} {index} {attempt}",
         "Write its output [to your own files](#output)",
         changes="waiting",
-        private=True,
     ),
     Option(
         "error",
@@ -459,7 +445,6 @@ _TABLE = (
         "PATTERN",
         "write stderr here; default: where --output goes",
         changes="waiting",
-        private=True,
     ),
     Option(
         "results",
@@ -467,7 +452,6 @@ _TABLE = (
         "DIR",
         "make DIR/INDEX each task's $RUNRIG_OUT",
         changes="waiting",
-        private=True,
     ),
     # Exceptions to the usual rules
     Option(
