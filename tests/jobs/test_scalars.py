@@ -49,6 +49,14 @@ def test_an_amount_that_can_never_be_had_is_refused(options, expected):
     assert expected in str(refusal.value) and refusal.value.option == "resource"
 
 
+def test_why_names_only_the_jobs_that_hold_what_is_lacking():
+    rig = Rig(LICENSED)
+    rig.submit(name="bystander")
+    holder, waiting = rig.submit(resource=BOTH), rig.submit(resource=ONE)
+    rig.advance(2)
+    assert f"the room is taken by job {holder} (work)." in rig.why(waiting)
+
+
 def test_backfill_reserves_the_resource_and_lends_all_else():
     rig = Rig(LICENSED)
     first = rig.submit(resource=ONE, time="100s")

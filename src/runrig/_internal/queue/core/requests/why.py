@@ -175,13 +175,20 @@ def _masters_cause(reason: _Reason, own_role: str) -> str | None:
 
 
 def _holders(queue: QueueState, requester: Requester, job: Job) -> str:
-    """Return a phrase that says who has the room on the agents that could hold the job."""
-    agents = queue.inventory.feasible(job.spec.shape, job.spec.role)
-    jobs = {run.job: None for agent in agents for run in queue.runs_on.get(agent.id, {}).values()}
+    """Return a phrase that says who has what the job lacks, on the agents that could hold it."""
+    shape, role = job.spec.shape, job.spec.role
+    jobs: dict[Job, None] = {}
+    has_foreign = False
+    for agent in queue.inventory.feasible(shape, role):
+        # With no scalar lacking it may be a port or a volume, and anyone there may have that.
+        lacking = (quantities.excess(shape.quantities, agent.free(role)) or shape.quantities).keys()
+        runs = queue.runs_on.get(agent.id, {}).values()
+        jobs |= {run.job: None for run in runs if not lacking.isdisjoint(run.attempt.quantities)}
+        has_foreign |= not lacking.isdisjoint(agent.foreign)
     holders = ["its own tasks"] if job in jobs else []
     if others := [other for other in jobs if other is not job]:
         holders.append(_named(requester, others))
-    if any(agent.foreign for agent in agents):
+    if has_foreign:
         holders.append("other frameworks")
     return f"the room is taken by {' and by '.join(holders)}" if holders else "it is about to start"
 
