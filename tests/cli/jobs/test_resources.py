@@ -37,6 +37,14 @@ def test_tasks_hold_a_resource_and_a_retry_drops_it(user):
     assert "LICENCE-HOURS" in user.ok("usage")
 
 
+def test_usage_shows_disk_in_the_unit_of_memory(user):
+    options = ["--role", "scratch", "--mem", "512M", "--resource", "disk=512M"]
+    user.until(user.submit(*options, "--", "true"), "succeeded")
+    header, *rows = (line.split() for line in user.ok("usage").splitlines())
+    (row,) = (dict(zip(header, row, strict=True)) for row in rows if row[0] == "scratch")
+    assert row["DISK-GB-HOURS"] == row["MEM-GB-HOURS"] != "0"
+
+
 def test_an_unknown_resource_gets_the_nearest_name_at_its_line(user):
     Path("jobs.toml").write_text('[jobs.a]\ncommand = "true"\nresource = { license = 1 }\n')
     line = user.fails("submit", "-f", "jobs.toml")

@@ -285,15 +285,22 @@ def usage(arguments: list[str]) -> int:
             [
                 row["name"],
                 *(_hours_text(row[field]) for field in _USAGE_COLUMNS.values()),
-                *(_hours_text(row["resource_hours"].get(name, 0)) for name in others),
+                *(_hours_text(_other_hours(row, name)) for name in others),
                 str(row["kept_jobs"]),
                 size_text(row["kept_mb"]),
             ]
             for row in answer["rows"]
         ]
-        hours = [*_USAGE_COLUMNS, *(f"{name.upper()}-HOURS" for name in others)]
+        units = ("DISK-GB" if name == "disk" else name.upper() for name in others)
+        hours = [*_USAGE_COLUMNS, *(f"{unit}-HOURS" for unit in units)]
         print(table([options.by.upper(), *hours, "KEPT-JOBS", "KEPT"], rows))
     return 0
+
+
+def _other_hours(row: Document, name: str) -> float:
+    """Return a row's hours of another resource. Disk comes in MiB, and is shown as memory is."""
+    hours: float = row["resource_hours"].get(name, 0)
+    return hours / 1024 if name == "disk" else hours
 
 
 def _hours_text(hours: float) -> str:

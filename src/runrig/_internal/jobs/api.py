@@ -238,7 +238,7 @@ class Usage(Struct, frozen=True, kw_only=True):
         gpu_hours: float
         kept_jobs: int = 0  # These two are as of now, whatever the period.
         kept_mb: float = 0
-        resource_hours: dict[str, float] = {}  # Of any other scalars, by name.
+        resource_hours: dict[str, float] = {}  # Of any other scalars, by name. Disk is in MiB.
 
     by: Literal["role", "user"]
     rows: tuple[Row, ...]
