@@ -200,15 +200,26 @@ class OutputReader:
             except Refused as error:
                 if error.status != 404:
                     raise
-                # An older agent names the path that it lacks. The master's own 404 does not.
-                if frames.ROUTE not in error.message:
-                    raise Unreachable("its agent has left the cluster", status=404) from None
+            if not self._is_known(route):
+                raise Unreachable("its agent has left the cluster", status=404)
             self._older.add(agent)
         from runrig._internal.jobs.client.older_agents import OlderSandbox
 
         for part in parts:
             sandbox = OlderSandbox(self.transport, route, part.attempt["sandbox"])
             yield from sandbox.frames(part.name, part.offset)
+
+    def _is_known(self, agent_route: str) -> bool:
+        """Return whether the master knows the agent.
+
+        Its 404 for one that it does not know looks like an older agent's for `frames.ROUTE`. But
+        agents of every release have /health.
+        """
+        try:
+            self.transport.request(f"{agent_route}/health", timeout=0)
+        except Refused as error:
+            return error.status != 404
+        return True
 
     def _wanted(self, part: OutputPart) -> Document:
         """Return a part as the request to its agent names it."""
