@@ -1,9 +1,19 @@
 """What the master's end of the channel sends the queue, and what that costs."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
-from runrig._internal.base.errors import Refusal
-from runrig._internal.queue.core.model.messages import AgentsChanged, AllocationsChanged
+from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.jobs.agent_api import RemoveOutput
+from runrig._internal.master.transports import tunnel
+from runrig._internal.master.transports.queue_connection import QueueConnection
+from runrig._internal.queue.core.model.messages import (
+    AgentQuestion,
+    AgentsChanged,
+    AllocationsChanged,
+)
 from runrig._internal.queue.core.scheduling import demand
 from tests.jobs.rig import Rig
 from tests.support.builders import ident
@@ -97,3 +107,21 @@ def test_a_teardown_is_survived_without_a_restart():
     rig.world.operate("TEARDOWN", framework_id=ident(old := rig.queue.meta.framework_id))
     rig.advance(1)
     assert rig.queue.meta.framework_id != old and rig.running(job) == ["1.0.2"]
+
+
+def test_an_agent_that_hangs_up_on_a_question_is_absent_only_if_it_has_disconnected(monkeypatch):
+    rig = Rig(AGENT)
+    runtime = SimpleNamespace(enter=lambda: rig.world.master)
+    question = AgentQuestion(0, rig.agents[0].id, 1.0, remove_output=RemoveOutput(()))
+
+    async def hang_up(*_):
+        raise Refusal("The agent was lost before it answered", ErrorCode.UNAVAILABLE)
+
+    async def failure():
+        connection = QueueConnection(runtime, None, None, {}, None)
+        return (await connection._answer_to(question, "remove_output")).failure
+
+    monkeypatch.setattr(tunnel, "post", hang_up)
+    assert asyncio.run(failure()) == "failed"
+    rig.agents[0].disconnect()
+    assert asyncio.run(failure()) == "disconnected"

@@ -23,6 +23,7 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import agent_api
 from runrig._internal.master.api import explain
+from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
 from runrig._internal.master.runtime import Runtime
@@ -199,7 +200,12 @@ class QueueConnection:
         try:
             response = await tunnel.post(self._runtime, question.agent_id, QUEUE_CALLER, path, body)
         except Refusal as refusal:
-            is_absent = refusal.code in (ErrorCode.UNAVAILABLE, ErrorCode.NOT_FOUND)
+            # The queue asks an absent agent again only once it connects. So one that has merely
+            # hung up on this request must not count as absent.
+            cluster = self._runtime.enter().view(QUEUE_CALLER).cluster
+            is_connected = cluster.agent_state(question.agent_id) is AgentState.CONNECTED
+            is_unreached = refusal.code in (ErrorCode.UNAVAILABLE, ErrorCode.NOT_FOUND)
+            is_absent = is_unreached and not is_connected
             return AgentAnswer(
                 number, failure="disconnected" if is_absent else "failed", cause=str(refusal)
             )
