@@ -33,6 +33,7 @@ def test_tasks_go_where_the_resource_is_and_no_more_run_than_it_allows():
     ("options", "expected"),
     [
         ({"resource": {"license": 1}}, "no agent has the resource 'license' (did you mean licence"),
+        ({"resource": {"fpga": 1}}, "resource 'fpga' (agents have cpus, licence, mem)"),
         ({"resource": {"slots": 1}}, "the resource 'slots' is not a scalar"),
         ({"resource": {"licence": 3}}, "has 8 CPUs, 4G of memory and 2 of 'licence'"),
         ({"resource": ONE, "on": {"host": "PLAIN"}}, "4G of memory but no 'licence'"),

@@ -16,6 +16,8 @@ from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.resources import fitting, quantities
 from runrig._internal.scheduling import quota
 
+_MOST_NAMED = 10
+
 
 class Infeasibility(NamedTuple):
     """Why a job can never start on the cluster as it is."""
@@ -101,7 +103,10 @@ def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Infeasibility:
 def _unknown_resource(inventory: Inventory, name: str) -> str:
     if any(name in agent.total.quantities for agent in inventory.agents.values()):
         return f"the resource {name!r} is not a scalar"
-    return f"no agent has the resource {name!r} ({suggestion(name, inventory.capacity, '')})"
+    known = sorted(inventory.capacity)
+    listed = ", ".join(known[:_MOST_NAMED]) + (" and more" if known[_MOST_NAMED:] else "")
+    hint = suggestion(name, known, "", otherwise=f"agents have {listed}")
+    return f"no agent has the resource {name!r} ({hint})"
 
 
 def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Infeasibility:
