@@ -46,7 +46,7 @@ def test_a_roles_users_come_to_hold_equal_shares():
     assert Counter(task_id[0] for task_id in rig.running()) == {"1": 4, "3": 4, "4": 2}
 
 
-def test_users_ticks_at_a_single_slot():
+def test_users_take_turns_at_a_single_slot():
     rig = Rig("cpus:1;mem:4096")
     rig.submit(array="1-3")
     rig.submit(array="1-3", user="bob")
