@@ -7,7 +7,7 @@ from runrig.wire import mesos
 
 
 def scalars(**amounts: float) -> tuple[mesos.Resource, ...]:
-    """Unreserved resources, as in `scalars(cpus=0.5, mem=128)`. Sizes are in MB."""
+    """Return unreserved resources, as in `scalars(cpus=0.5, mem=128)`. Sizes are in MB."""
     return tuple(
         mesos.Resource(name, "SCALAR", scalar=mesos.Value.Scalar(amount))
         for name, amount in amounts.items()

@@ -63,7 +63,7 @@ class Executor:
             return tuple(update.status for update in self._updates.values())
 
     def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
-        """Events until `close` or SHUTDOWN. An ERROR event is raised as Refused.
+        """Yield events until `close` or SHUTDOWN. An ERROR event is raised as Refused.
 
         Losing the agent also reads as SHUTDOWN: at once, or if the framework checkpoints, when
         the agent has not returned within its recovery timeout.

@@ -57,7 +57,7 @@ class Operator:
         return self._transport.decode(Response, body) if body else Response()
 
     def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
-        """Events until `close`. Each new connection begins with the whole state, in SUBSCRIBED."""
+        """Yield events until `close`. Each new connection begins with the state, in SUBSCRIBED."""
         while event := self._subscription.next_event(on_disconnect):
             if event.subscribed:
                 self._subscription.confirm(event.subscribed.heartbeat_interval_seconds)
@@ -75,7 +75,7 @@ class Operator:
     # Reads
 
     def state(self) -> Response.GetState:
-        """Agents, frameworks, executors and tasks, all at one moment."""
+        """Return the agents, frameworks, executors and tasks, all at one moment."""
         return _present(self.call(Call("GET_STATE")).get_state)
 
     def agents(self) -> Response.GetAgents:
@@ -104,23 +104,23 @@ class Operator:
     def explain(
         self, framework_id: mesos.FrameworkID, request: mesos.Request
     ) -> tuple[Response.Explain.Reason, ...]:
-        """Why the framework is not being offered this, with a count of agents for each reason."""
+        """Return why the framework is not offered this, with a count of agents for each reason."""
         answer = self.call(Call("EXPLAIN", explain=Call.Explain(framework_id, request))).explain
         return _present(answer).reasons
 
     def preemption(self) -> Response.GetPreemption:
-        """The tasks that are asked for, and each role's demand, ideal share and debt."""
+        """Return the tasks that are asked for, and each role's demand, ideal share and debt."""
         return _present(self.call(Call("GET_PREEMPTION")).get_preemption)
 
     # Roles
 
     def accounts(self) -> dict[str, Response.GetAccounts.Role]:
-        """What each role is offered, allocated, reserved and consumes, with its sub-roles."""
+        """Return what each role is offered, allocated, reserved and consumes, with sub-roles."""
         answer = _present(self.call(Call("GET_ACCOUNTS")).get_accounts)
         return {role.name: role for role in answer.roles}
 
     def weights(self) -> dict[str, float]:
-        """The weights that have been set. Any other role weighs 1."""
+        """Return the weights that have been set. Any other role weighs 1."""
         answer = _present(self.call(Call("GET_WEIGHTS")).get_weights)
         return {info.role or "*": info.weight for info in answer.weight_infos}
 

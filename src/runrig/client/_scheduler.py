@@ -1,4 +1,10 @@
-"""A framework's side of the scheduler API."""
+"""A framework's side of the scheduler API.
+
+There is no background thread for events: reading `Scheduler.events` subscribes, and subscribes
+again when the stream is lost. Each SUBSCRIBE replaces a framework's suppressed roles and
+constraints, and clears its demand, so the client keeps all three and states them anew. Demand is
+stated again only while no launch may have lowered it (`StatedDemand`).
+"""
 
 import contextlib
 import functools
@@ -90,7 +96,7 @@ class Scheduler:
         return notice.at(time.monotonic()) if notice else None
 
     def events(self, *, on_disconnect: OnDisconnect | None = None) -> Iterator[Event]:
-        """Events until `close` or `teardown`. Each new connection begins with SUBSCRIBED.
+        """Yield events until `close` or `teardown`. Each new connection begins with SUBSCRIBED.
 
         `on_disconnect` is called between two events when a subscription is lost: all offers are
         then void. An update is acknowledged when the next event is asked for. An ERROR event is
@@ -246,7 +252,7 @@ class Scheduler:
                 self._send(call)
 
     def acknowledge_all(self, statuses: Iterable[mesos.TaskStatus]) -> None:
-        """As `acknowledge`, in one call. Mesos would read only the first.
+        """Acknowledge several updates in one call. Mesos would read only the first.
 
         A status that says `paused` is answered with `resume`, which lets its task go on.
         """

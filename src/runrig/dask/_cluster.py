@@ -1,4 +1,10 @@
-"""A Dask scheduler in this process, with a Runrig job for each worker."""
+"""A Dask scheduler in this process, with a Runrig job for each worker.
+
+Dask's `SpecCluster` decides how many workers there should be, and each `_WorkerJob` submits and
+cancels one. A worker that is preempted or crashes is run again by the queue, under the same job, so
+leaving the scheduler does not end it. Instead the jobs of absent workers are polled. One that has
+reached its lifetime gets a successor, and one that has failed for good does not.
+"""
 
 # mypy: allow-untyped-calls
 
@@ -51,8 +57,9 @@ _log = logging.getLogger(__name__)
 
 
 class RunrigCluster(SpecCluster):
-    """Takes dask-jobqueue's arguments, and any option of `runrig submit`, such as `role` or `gpus`.
+    """A Dask cluster whose workers are Runrig jobs.
 
+    It takes dask-jobqueue's arguments, and any option of `runrig submit`, such as `role` or `gpus`.
     `cores` and `memory` are shared among `processes` workers. `worker_options` are those of
     `distributed.Worker`. `queue` is the role. Unless the cluster is on loopback, `security`
     defaults to TLS with a throwaway key, because whoever reaches a Dask scheduler can run code as

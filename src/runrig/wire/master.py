@@ -300,7 +300,7 @@ class Response(WireMessage, frozen=True):
         recovered_agents: Annotated[tuple[mesos.AgentInfo, ...], 2] = ()
 
     class GetLostAgents(WireMessage, frozen=True):
-        """Those that are unreachable, or have not returned since the master started."""
+        """The agents that are unreachable, or have not returned since the master started."""
 
         class Agent(WireMessage, frozen=True):
             agent_info: Annotated[mesos.AgentInfo, 1]

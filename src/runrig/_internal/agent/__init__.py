@@ -3,7 +3,7 @@
 Start at `server`, which builds the parts. Imports point down this list:
 
     server, shell   start and stop; feed events to the core, and carry out its effects
-    api             the HTTP routes
+    api             the HTTP routes; `state` makes the documents that they show
     containerizer   takes a launch through the isolators, and to the supervisor
     core            the synchronous state machine of tasks, executors and updates
     identity        which agent a work directory belongs to

@@ -72,7 +72,7 @@ class WorkDirLocation(msgspec.Struct, frozen=True):
         return f"{self.boot}/{self.device}/{self.inode}"
 
     def is_copy_of(self, earlier: "WorkDirLocation") -> bool:
-        """Whether this is a copy.
+        """Return whether this directory is a copy of the one that was at `earlier`.
 
         A directory that was moved, or restored to its own place, is not.
         """

@@ -95,8 +95,9 @@ def get_executors(agent: Agent, view: AuthorizedView) -> Document:
 
 
 def _shown_info(container: Executor) -> mesos.ExecutorInfo:
-    """Return an executor's info. As in Mesos, a command task's command, with its secrets, is
-    hidden.
+    """Return an executor's info.
+
+    As in Mesos, a command task's command, with its secrets, is hidden.
     """
     info = container.info
     return info if isinstance(container, CustomExecutor) else replace(info, command=None)

@@ -66,7 +66,7 @@ def name_of(uid: int) -> str:
 
 @functools.lru_cache(64)
 def _name_of(uid: int, second: int) -> str:
-    """Cache a name for the rest of its second, since it may come from a directory service."""
+    """Return a user's name. It is cached for that `second`, as a directory service may be slow."""
     return user_name(uid)
 
 

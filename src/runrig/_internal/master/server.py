@@ -249,7 +249,7 @@ def _leaders_router(
     """Return the routes of a leader, but for those of the page and the job queue."""
 
     def health(_: HttpRequest) -> Reply:
-        """Tell the page of any problem. It takes a 503 to mean that no master leads."""
+        """Answer the page with any problem, in a 200: to the page a 503 means that nobody leads."""
         return HttpResponse(200, msgspec.json.encode({"problem": server.problem()}), JSON)
 
     router, operator_api = server.new_router(), v1_operator.OperatorApi(runtime, server.common)

@@ -220,7 +220,7 @@ class RoleTree:
         return tree
 
     def nearest(self, name: str) -> Role:
-        """Return the role, or if it is not in the tree its nearest ancestor, at last the root."""
+        """Return the role of that name, or else its nearest ancestor, which may be the root."""
         while name and name not in self.by_name:
             name = name.rpartition("/")[0]
         return self.by_name.get(name, self.root)

@@ -1,4 +1,11 @@
-"""The flags that say who is let in, and the guard that follows from them."""
+"""The flags that say who is let in, and the guard that follows from them.
+
+The defaults follow from the address. On loopback no credentials are demanded, and the kernel says
+which user is calling. Beyond it, or with a local token, every class of routes demands them, and a
+server that has none refuses to start. `--insecure` turns off both the kernel's check and the demand
+beyond loopback. An `--authenticate_*` flag overrides the default for its own routes.
+docs/security.md has the rules as an operator sees them.
+"""
 
 import contextlib
 import functools

@@ -159,8 +159,9 @@ class _Supervisor:
 
 
 def _is_out_of_reach() -> bool:
-    """Return whether the supervisor's directory has been removed. No agent can then come back, or
-    know the tasks as its own.
+    """Return whether the supervisor's directory has been removed.
+
+    No agent can then come back, or know the tasks as its own.
     """
     with suppress(OSError):
         return os.stat(".").st_nlink == 0

@@ -54,7 +54,7 @@ class ResourceProviderInfo(WireMessage, frozen=True):
 
 
 class VolumeOwnership(WireMessage, frozen=True):
-    """Runrig's own. With neither field, a volume belongs to the user of its first task."""
+    """Who owns a volume, which Mesos does not say. With neither field, its first task's user."""
 
     user: Annotated[str | None, 1] = None
     for_role: Annotated[bool | None, 2] = None

@@ -160,7 +160,7 @@ class ExecutorInfo(WireMessage, frozen=True):
 
 
 class JobInfo(WireMessage, frozen=True):
-    """Marks a task of the job queue, for which the rules of jobs hold. No other framework may."""
+    """What makes a task a job's, for which the rules of jobs hold. Only the queue may set it."""
 
     key: Annotated[str, 1]  # `ID-HEX`. Unlike the id, no job of any other cluster has it.
     is_service: Annotated[bool | None, 2] = None  # Its logs are capped.
@@ -187,7 +187,7 @@ class JobOutput(WireMessage, frozen=True):
 
 
 class JobTaskEnd(WireMessage, frozen=True):
-    """In the final status that an agent gives for a task of a job."""
+    """How a task of a job ended, in the final status that its agent gives."""
 
     wait_status: Annotated[Int32 | None, 1] = None  # Unset if it never ran, or if that is lost.
     start_failure: Annotated[UInt32 | None, 2] = None  # As a shell's exit code: 126 or 127.

@@ -52,7 +52,7 @@ def decode_hello(payload: bytes) -> messages.Hello | messages.StartupRefused:
 
 
 def decode_report(payload: bytes) -> messages.Report:
-    """Return any later message."""
+    """Return a message that the supervisor sent after its first."""
     fields: dict[str, Any] = marshal.loads(payload)
     if "wait_status" in fields:
         return messages.ContainerEnded.from_dict(fields)

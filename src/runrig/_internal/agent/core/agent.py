@@ -350,7 +350,7 @@ class Agent:
             self._report_unknown(kill.framework_id, task_id, "The agent does not have this task")
 
     def _report_unknown(self, framework_id: str, task_id: mesos.TaskID, message: str) -> None:
-        """Report as lost a task that is not here. With no uuid, as nobody may acknowledge it."""
+        """Report as lost a task that is not here. It has no uuid, so it is not acknowledged."""
         status = mesos.TaskStatus(
             task_id,
             "TASK_LOST",

@@ -55,8 +55,9 @@ class Checkpoints:
         )
 
     def note_restored(self, owner: Checkpointed, *keys: str) -> None:
-        """Note that the store has an owner's records, and these keys even if it no longer needs
-        them.
+        """Note that the store already has an owner's records.
+
+        It also has `keys`, which the owner may no longer need.
         """
         self._stored[owner] = dict.fromkeys(keys) | owner.records()
 

@@ -39,7 +39,7 @@ class AttemptLogs:
             part.attempt = attempt
 
     def precede(self, later: "AttemptLogs") -> None:
-        """Leave to a later attempt of the task what that one appends to the user's files."""
+        """Note a later attempt that appends to the same user's files, where these logs then end."""
         for part, successor in zip(self.parts, later.parts, strict=True):
             if part.user_path and part.user_path == successor.user_path:
                 part.successors.append(successor)

@@ -1,4 +1,11 @@
-"""The frames of a log or of results, read from this machine's disk. All of it blocks."""
+"""The frames of a log or of results, read from this machine's disk. All of it blocks.
+
+Output is either in the task's sandbox (`SandboxReader`) or in files that its user named
+(`read_external`). The task controls both, so a file is pinned before it is opened, and links in a
+sandbox or in results are followed only within the task's own places. Attempts may append to one
+file of the user's, so a log there is a span of it, with a checksum that shows a later change.
+Trouble becomes a PROBLEM frame, so that the rest is still delivered.
+"""
 
 import contextlib
 import errno

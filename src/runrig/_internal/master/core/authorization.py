@@ -111,7 +111,7 @@ def check_frameworks_operation(
 
 
 def _confined(user: str | None) -> Caller:
-    """Return a local user whom no ACL binds. Those go by the principal that a framework names."""
+    """Return a local user's caller, without ACLs: those apply to the framework's principal."""
     return ANYONE.acls.local_user(user)
 
 

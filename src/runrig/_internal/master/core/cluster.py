@@ -121,7 +121,7 @@ class Cluster:
         )
 
     def recover(self, stored: Mapping[str, bytes]) -> None:
-        """Take up from the registry's records."""
+        """Restore each owner's state from the registry's records."""
         self.quotas.recover(stored)
         self.maintenance.recover(stored)
         self.agents.recover(stored)

@@ -1,5 +1,5 @@
 """The web page's files, and the private routes that it reads. Start at `routes`.
 
-Each other module answers for one of the page's screens, from a `PageQuery`. `web/src/types.ts` has
-the shapes of the answers.
+`static` serves the files, and `query` and `cache` are helpers. Each other module answers for a part
+of the page, from a `PageQuery`. `web/src/types.ts` has the shapes of the answers.
 """

@@ -173,8 +173,9 @@ class ModelSupervisor:
     # How processes end
 
     def _plan_exit(self, process: Process, seconds: float, how: Action) -> None:
-        """Plan a process's exit. The earliest plan stands, and time stands still while it is
-        paused.
+        """Plan a process's exit.
+
+        The earliest plan stands, and time stands still while the process is paused.
         """
 
         def carry_out() -> None:

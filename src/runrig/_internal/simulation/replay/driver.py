@@ -141,6 +141,6 @@ class _Replay:
 
 
 def _is_guaranteed(demand: Quantities, unfinished: Quantities, guarantees: Quantities) -> bool:
-    """Return whether the job uses what its role is guaranteed, and all the role's work fits it."""
+    """Return whether the job uses a guaranteed resource, and the guarantee holds all the work."""
     uses_guarantee = not guarantees.keys().isdisjoint(demand)
     return uses_guarantee and quota.allows(guarantees, unfinished)

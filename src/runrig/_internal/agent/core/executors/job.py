@@ -77,8 +77,9 @@ class JobExecutor(CommandExecutor):
         self._warn(_DRAINED if notice.is_drain else _PREEMPTED, notice.seconds)
 
     def drain(self, task: Task, longest_grace: float | None, kill_cause: KillCause) -> None:
-        """Kill the task for a drain. One that was not yet warned gets time to act on a notice
-        first.
+        """Kill the task for a drain.
+
+        One that was not yet warned first gets time to act on a notice.
         """
         grace, lead = grace_of(task.info.kill_policy), 0.0
         can_act = self.started_at is not None and not (self.paused or self.terminating)

@@ -17,7 +17,7 @@ class Space(NamedTuple):
     files: int
 
     def is_under(self, other: "Space") -> bool:
-        """Whether it is less in either."""
+        """Return whether it has fewer bytes or fewer inodes than `other`."""
         return self.bytes < other.bytes or self.files < other.files
 
 

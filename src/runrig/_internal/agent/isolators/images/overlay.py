@@ -61,9 +61,9 @@ def names_in(directory: ImageEntry | None) -> set[str]:
 
 
 def resolve(layers: Sequence[str], path: str) -> tuple[list[ImageEntry], bool]:
-    """Resolve a path.
+    """Follow a path through the merged image, with its links.
 
-    Return all that it passes but links, and whether the last is the path itself.
+    Return the entries on the way that are not links, and whether the last is the path's own.
     """
     root = root_of(layers)
     assert root

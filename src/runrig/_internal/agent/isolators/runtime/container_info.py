@@ -11,7 +11,7 @@ from runrig.wire import mesos
 
 
 class ContainerInfoIsolator(Isolator):
-    """Comes before all isolators that read a ContainerInfo, so that they can trust it."""
+    """Fills in and checks a ContainerInfo, ahead of the isolators that read and trust it."""
 
     def __init__(self, config: IsolationConfig) -> None:
         self._default = config.default_container_info

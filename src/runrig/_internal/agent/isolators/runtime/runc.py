@@ -32,7 +32,7 @@ _log = Logger(__name__)
 
 
 class RuncIsolator(Isolator):
-    """Comes after all isolators that add to `RuncOptions`."""
+    """Has runc run a launch. It comes after all isolators that add to `RuncOptions`."""
 
     def __init__(
         self, features: Features, workspaces: Workspaces, cgroup_path: Callable[[Launch, str], str]

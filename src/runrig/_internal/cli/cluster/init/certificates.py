@@ -167,7 +167,7 @@ def _signed(
 
 
 def _now() -> datetime.datetime:
-    """Return the time by the slowest clock that is allowed for."""
+    """Return the present less `_CLOCK_SKEW`, so that a slow clock accepts a new certificate."""
     return datetime.datetime.now(datetime.UTC) - _CLOCK_SKEW
 
 

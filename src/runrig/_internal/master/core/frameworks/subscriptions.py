@@ -54,7 +54,7 @@ _log = Logger(__name__)
 
 
 class Subscriptions:
-    """Decides on each move of a framework, and sees to what follows. Callers are authorized."""
+    """Moves frameworks between their states. Each call has been authorized already."""
 
     def __init__(
         self,

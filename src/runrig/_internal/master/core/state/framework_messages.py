@@ -113,7 +113,7 @@ def resources_for(framework: Framework, resources: Resources, role: str | None) 
 
 
 def _visible(framework: Framework, stamp: _Stamp | None) -> _Stamp | None:
-    """Return `allocation_info` or its role, but None for a framework without MULTI_ROLE.
+    """Return `stamp`, an `allocation_info` or its role, or None for a framework without MULTI_ROLE.
 
     Libraries compare `allocation_info`, so nothing would match for one that never sets it.
     """
