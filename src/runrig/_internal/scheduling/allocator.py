@@ -75,7 +75,8 @@ class Allocator:
     def add_agent(self, agent_id: str, info: mesos.AgentInfo, total: Resources) -> AgentLedger:
         """Add an agent to the ledger. Nothing of it is offered until `set_open`."""
         agent = self.ledger.agents[agent_id] = AgentLedger(agent_id, info)
-        self.convert(agent, Conversion(NOTHING, total))
+        if total:
+            self.convert(agent, Conversion(NOTHING, total))
         return agent
 
     def remove_agent(self, agent: AgentLedger) -> None:

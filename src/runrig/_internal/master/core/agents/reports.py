@@ -51,6 +51,8 @@ class AgentReport(NamedTuple):
 def read_report(register: messages.Register) -> AgentReport:
     """Return what an agent reports, or raise `ResourceError` if it does not add up."""
     total = from_wire(register.total)
+    if not (register.frameworks or register.tasks or register.executors or register.operations):
+        return AgentReport(total, {}, {}, {}, {}, {})  # As thousands of new agents do at once.
     infos = {info.id.value: info for info in register.frameworks if info.id}
 
     def reported(message: mesos.Task | mesos.ExecutorInfo) -> _Reported:

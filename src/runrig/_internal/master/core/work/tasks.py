@@ -239,7 +239,9 @@ class Tasks:
         self._context.order(task.agent, task.kill)
 
     def free(self, task: Task) -> None:
-        """Return the task's resources to the allocator."""
+        """Return the task's resources to the allocator, unless that has been done."""
+        if task.resources is NOTHING:
+            return
         if task.part:
             self._preemptor.workload.remove(task.part)
             task.part = None
