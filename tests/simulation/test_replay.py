@@ -317,3 +317,17 @@ def test_guaranteed_work_waits_for_no_more_than_the_grace_and_two_rounds(jobs, o
     preemption = PreemptionSettings(mode=mode, round_limit=1)
     result = Replay(*alike, agents=8, resources="cpus:1", quotas=quotas, preemption=preemption)
     assert (result.report["guaranteed"]["wait_max_s"] or 0) <= (17 if mode == "on" else 0)
+
+
+@settings(max_examples=100)
+@given(JOBS, st.integers(1, 5), st.integers(0, 3), st.sampled_from(["off", "on"]))
+def test_guaranteed_jobs_of_one_cpu_wait_no_longer_on_agents_of_two(jobs, of_a, of_b, mode):
+    """Such a job fits wherever the guaranteed amount lies, if no gang leaves halves of CPUs."""
+    jobs = [
+        job(user, submit, run, 1 if role in ("a", "b") or cpus % 2 else cpus, role=role)
+        for user, role, submit, run, cpus, *_ in jobs
+    ]
+    quotas = {"a": quota(of_a), "b": quota(of_b)}
+    preemption = PreemptionSettings(mode=mode, round_limit=1)
+    result = Replay(*jobs, agents=4, quotas=quotas, preemption=preemption)
+    assert (result.report["guaranteed"]["wait_max_s"] or 0) <= (17 if mode == "on" else 0)
