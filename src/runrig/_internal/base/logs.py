@@ -118,6 +118,8 @@ def configure(
     logging.basicConfig(level=level, handlers=handlers)
     logging.captureWarnings(True)
     logging.getLogger(_START).setLevel(logging.WARNING)
+    # No format shows these. The logging HOWTO names them as the way to save their cost.
+    logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
 
 

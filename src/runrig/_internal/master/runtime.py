@@ -102,8 +102,15 @@ class Runtime:
         """Return how many agents, frameworks and tasks the core holds."""
         return self._core.cluster.size()
 
+    def open_link(self, caller: Caller) -> int:
+        """Return the number of a new link from an agent, or raise `Refusal`.
+
+        No tick follows, since nothing has changed yet and thousands of agents may dial at once.
+        """
+        return self._core.link_opened(caller)
+
     def new_link(self, number: int) -> LinkToAgent:
-        """Return the protocol for a link that `Master.link_opened` has numbered."""
+        """Return the protocol for a link that `open_link` has numbered."""
 
         def closed(_: str) -> None:
             del self._links[number]

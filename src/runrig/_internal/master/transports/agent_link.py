@@ -14,10 +14,9 @@ class AgentLinkApi:
         self._headers = {connection.EPOCH_HEADER: str(epoch)} if epoch else {}
 
     def __call__(self, request: HttpRequest) -> Reply:
-        core = self._runtime.enter()
-        link = core.link_opened(request.caller)  # One who lacks the right learns nothing more.
+        link = self._runtime.open_link(request.caller)  # One without the right learns nothing more.
         if request.headers.get(b"upgrade") != connection.PROTOCOL.encode():
-            core.link_closed(link)
+            self._runtime.enter().link_closed(link)
             text = f"This master's agents must speak {connection.PROTOCOL}"
             raise Refusal(text, ErrorCode.WRONG_PROTOCOL)
         return Upgrade(connection.PROTOCOL, self._runtime.new_link(link), self._headers)
