@@ -26,7 +26,7 @@ class FaultInjector:
     ) -> None:
         self.counts: Counter[str] = Counter()
         self.ends_at = 0.0
-        self._network, self._masters, self._operator = network, masters, operator
+        self._network, self._masters = network, masters
         self._machines, self._frameworks = machines, frameworks
         self._clock, self._choice = network.clock, network.clock.random.choice
         # Each has a weight, and takes a machine and how long the fault lasts.
