@@ -115,19 +115,20 @@ class Allocator:
         self.dirty_agents.freed(agent)
 
     def allocate(
-        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
+        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources, user: str = ""
     ) -> None:
-        """Give available resources to a task or an executor. Withdraw their offer first."""
+        """Give available resources to a user's task or executor. Withdraw their offer first."""
         if resources:
-            self.ledger.allocate(self.ledger.framework_role(framework_id, role), agent, resources)
+            framework_role = self.ledger.framework_role(framework_id, role)
+            self.ledger.allocate(framework_role, agent, resources, user)
 
     def release(
-        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources
+        self, framework_id: str, role: str, agent: AgentLedger, resources: Resources, user: str = ""
     ) -> None:
         """Make allocated resources available again."""
         if resources:
             framework_role = self.ledger.framework_roles[framework_id][role]
-            self.ledger.release(framework_role, agent, resources)
+            self.ledger.release(framework_role, agent, resources, user)
             self.ledger.drop_if_unused(framework_role)
             self.dirty_agents.freed(agent)
 
@@ -151,6 +152,13 @@ class Allocator:
         self.dirty_agents.quota_changed()
 
     # Frameworks
+
+    def set_owner(self, framework_id: str, user: str) -> None:
+        """Say whose a new framework is, before it has any role. With "", forget that."""
+        if user:
+            self.ledger.owners[framework_id] = user
+        else:
+            self.ledger.owners.pop(framework_id, None)
 
     def subscribed(self, framework_id: str) -> dict[str, FrameworkRole]:
         """Return the framework's present roles, by name."""
@@ -236,16 +244,19 @@ class Allocator:
         offers: Iterable[Offer],
         now: float,
         count: int = 1,
+        user: str = "",
     ) -> ResourceRequest | None:
         """Take `count` launched tasks off the request that they meet, and return it, if any.
 
-        That is the first request which contains such a task, preferring those that `offers` serve.
+        That is the first request of their `user` which contains such a task, preferring those that
+        `offers` serve.
         """
         demand = framework_role.demand
         matching = (
             request
             for request in demand.requests
-            if request.need.agent_id in (None, agent.id)
+            if request.need.user in (user, "")
+            and request.need.agent_id in (None, agent.id)
             and agent.id not in request.need.avoided
             and covers(request.need.resources.quantities, resources.quantities)
         )

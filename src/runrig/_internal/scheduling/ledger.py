@@ -33,6 +33,7 @@ class Ledger:
         self.agents_by_total: dict[Resources, int] = {}  # How many have each total.
         # By framework id, then by role.
         self.framework_roles: dict[str, dict[str, FrameworkRole]] = {}
+        self.owners: dict[str, str] = {}  # By framework id, as in `FrameworkRole.owner`.
         self.lending = Lending(self.roles, self.framework_roles)
         # Unsuppressed frameworks that have requests.
         self.requesting: dict[FrameworkRole, None] = {}
@@ -52,7 +53,8 @@ class Ledger:
         by_role = self.framework_roles.setdefault(framework_id, {})
         if role not in by_role:
             parent = self.roles.acquire(role)
-            by_role[role] = FrameworkRole(framework_id, parent, next(self.roles.serials))
+            serial, owner = next(self.roles.serials), self.owners.get(framework_id, "")
+            by_role[role] = FrameworkRole(framework_id, parent, serial, owner)
         return by_role[role]
 
     def drop_if_unused(self, framework_role: FrameworkRole) -> None:
@@ -111,9 +113,13 @@ class Ledger:
         self._count(framework_role, agent, offer.resources, offers=-1)
 
     def allocate(
-        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+        self,
+        framework_role: FrameworkRole,
+        agent: AgentLedger,
+        resources: Resources,
+        user: str = "",
     ) -> None:
-        """Move resources from available to allocated."""
+        """Move resources from available to allocated, for work of `user`."""
         agent.available -= unshared(resources)
         held = agent.allocated.get(framework_role, NOTHING) + resources
         if held:
@@ -121,7 +127,11 @@ class Ledger:
         self._count(framework_role, agent, resources, tasks=1)
 
     def release(
-        self, framework_role: FrameworkRole, agent: AgentLedger, resources: Resources
+        self,
+        framework_role: FrameworkRole,
+        agent: AgentLedger,
+        resources: Resources,
+        user: str = "",
     ) -> None:
         """Undo `allocate`."""
         if held := agent.allocated[framework_role] - resources:

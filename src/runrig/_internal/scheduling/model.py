@@ -110,15 +110,17 @@ class FrameworkRole(Node):
         "framework_id",
         "hoarding",
         "offers",
+        "owner",
         "preferences",
         "role",
         "subscribed",
         "suppressed",
     )
 
-    def __init__(self, framework_id: str, role: Role, serial: int) -> None:
+    def __init__(self, framework_id: str, role: Role, serial: int, owner: str = "") -> None:
         super().__init__(role.frameworks, serial)
         self.framework_id = framework_id
+        self.owner = owner  # Its user. The job queue has none, since it works for many.
         self.role = role
         self.preferences = Preferences()
         self.subscribed = False  # Otherwise it lasts only as long as its tasks do.
@@ -183,6 +185,7 @@ class Requirements:
     constraints: Constraints | None = None
     priority: int = 0
     avoided: frozenset[str] = frozenset()  # The ids of agents.
+    user: str = ""  # Whose work it is.
 
     def selects(self, agent: AgentLedger) -> bool:
         """Return whether the agent's id and attributes are acceptable, whatever its size."""
@@ -230,6 +233,11 @@ class ResourceRequest:
     no_room_at: int = -1  # `DirtyAgents.version` when the gang last failed to fit.
     feasibility: tuple[int, bool] = NEVER_CHECKED  # `Ledger.layout_version`, and if it could fit.
     need_index: int = 0  # Equal for the requests of one demand that differ only in their count.
+
+    @property
+    def user(self) -> str:
+        """Whose work it is for: the owner of a job, or of the framework."""
+        return self.need.user or self.framework_role.owner
 
     @property
     def unserved(self) -> int:

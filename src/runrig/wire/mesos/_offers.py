@@ -112,6 +112,7 @@ class Request(WireMessage, frozen=True):
     constraints: Annotated[tuple[_constraints.AttributeConstraint, ...], 1004] = ()
     priority: Annotated[Int32 | None, 1005] = None
     avoided_agents: Annotated[tuple[AgentID, ...], 1006] = ()
+    user: Annotated[str | None, 1007] = None  # Whose job it is for. Only the queue may set it.
 
 
 class Offer(WireMessage, frozen=True):

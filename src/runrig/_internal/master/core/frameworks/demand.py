@@ -52,6 +52,9 @@ def checked_request(
         (role,) = framework_roles
     if role not in framework_roles:
         raise Refusal(f"{field}.role: the framework is not subscribed to {role[:300]!r}")
+    owner = framework_roles[role].owner
+    if owner and request.user not in (None, owner):
+        raise Refusal(f"{field}.user: only the job queue may request for another user")
     if request.count == 0:
         raise Refusal(f"{field}.count must be at least 1")
     if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
@@ -64,5 +67,6 @@ def checked_request(
         constraints=Constraints.of([request.constraints]) if request.constraints else None,
         priority=request.priority or 0,
         avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
+        user=owner or request.user or "",
     )
     return framework_roles[role], need, request.count or 1

@@ -152,6 +152,7 @@ class Subscriptions:
 
     def _add(self, stored: StoredFramework) -> Framework:
         framework = self._frameworks.add(stored)
+        self._allocator.set_owner(framework.id, framework.owner)
         self._preemptor.set_aware(framework.id, "PREEMPTION_AWARE" in framework.capabilities)
         return framework
 
@@ -320,6 +321,7 @@ class Subscriptions:
         self._inverse_offers.forget_answers(framework)
         self._end_work(framework)
         self._allocator.set_roles(framework.id, {})
+        self._allocator.set_owner(framework.id, "")
         self._preemptor.set_aware(framework.id, False)
         self._frameworks.remove(framework)
         removed = master.Event.FrameworkRemoved(framework.info)

@@ -14,7 +14,12 @@ from collections.abc import Mapping
 from runrig._internal.master.core.effects import SchedulerSession
 from runrig._internal.master.core.state import registry
 from runrig._internal.master.core.state.context import Context
-from runrig._internal.master.core.state.records import Framework, FrameworkState, capabilities_of
+from runrig._internal.master.core.state.records import (
+    Framework,
+    FrameworkState,
+    capabilities_of,
+    owner_of,
+)
 from runrig._internal.master.core.state.registry import Changeset, StoredFramework
 from runrig.wire import mesos
 
@@ -71,6 +76,7 @@ class FrameworkRegistry:
             capabilities_of(stored.info),
             has_requested=stored.has_requested,
             local_user=stored.local_user,
+            owner=owner_of(stored.info, stored.local_user),
         )
         return framework
 

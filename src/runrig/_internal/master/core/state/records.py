@@ -39,6 +39,14 @@ def is_queue(info: mesos.FrameworkInfo) -> bool:
     return info.principal == QUEUE_PRINCIPAL
 
 
+def owner_of(info: mesos.FrameworkInfo, local_user: str | None) -> str:
+    """Return the user whose work a framework's is, or "" for the job queue.
+
+    A local user comes first, since the principal that one names is not authenticated.
+    """
+    return "" if is_queue(info) else local_user or info.principal or info.user or "root"
+
+
 def location_of(agent_id: str, url: mesos.URL, instance: str | None) -> AgentLocation:
     """Return where an agent runs: its URL, or on a loopback address its work directory.
 
@@ -75,6 +83,8 @@ class Framework:
     # The ordinary user who subscribed it without credentials, and to whom it is confined.
     # Empty if anyone else did, and None if that is not on record.
     local_user: str | None = None
+    # The user whose limits and budgets bind it, for as long as it lasts. The job queue has none.
+    owner: str = ""
 
     # Only `FrameworkRegistry` changes these four.
     state: FrameworkState = FrameworkState.RECOVERED
@@ -169,6 +179,11 @@ class Task:
     kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.
     # For a task of the queue: its agent's last status, whole, once the master has seen it.
     final_status: mesos.TaskStatus | None = None
+
+    @property
+    def owner(self) -> str:
+        """The user whose work it is. A job's task always runs as the job's owner."""
+        return self.framework.owner or self.message.user or ""
 
     @property
     def is_superseded(self) -> bool:

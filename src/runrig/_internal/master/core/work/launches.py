@@ -111,7 +111,7 @@ class Launcher:
         now, priority = self._context.now, info.priority
         if self._framework_role.demand.requests:
             request = self._allocator.launched(
-                self._framework_role, agent.ledger, asked, self._offers, now
+                self._framework_role, agent.ledger, asked, self._offers, now, user=self._owner(info)
             )
             if request and priority is None:
                 priority = request.need.priority or None
@@ -127,6 +127,10 @@ class Launcher:
             Task(message, framework, agent, role, resources, now, priority or 0, info.gang_id)
         )
         return info
+
+    def _owner(self, info: mesos.TaskInfo) -> str:
+        """Return what will be the task's `Task.owner`."""
+        return self._framework.owner or (info.command and info.command.user) or ""
 
     def _executor(self, info: mesos.ExecutorInfo) -> Executor:
         """Return the running executor of that id, or else a record that is not added yet."""

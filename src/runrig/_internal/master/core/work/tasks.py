@@ -102,7 +102,7 @@ class Tasks:
 
     def _allocate(self, task: Task) -> None:
         message, framework, agent = task.message, task.framework, task.agent
-        self._allocator.allocate(framework.id, task.role, agent.ledger, task.resources)
+        self._allocator.allocate(framework.id, task.role, agent.ledger, task.resources, task.owner)
         if task.resources and self._preemptor.tracks_work:
             executor = message.executor_id and agent.executors.get(
                 (framework.id, message.executor_id.value)
@@ -245,7 +245,9 @@ class Tasks:
         if task.part:
             self._preemptor.workload.remove(task.part)
             task.part = None
-        self._allocator.release(task.framework.id, task.role, task.agent.ledger, task.resources)
+        self._allocator.release(
+            task.framework.id, task.role, task.agent.ledger, task.resources, task.owner
+        )
         task.resources = NOTHING
         self._context.outbox.changes.allocations[task.agent.id] = None
 
@@ -332,7 +334,9 @@ class Tasks:
         framework, agent, name = executor.framework, executor.agent, executor.info.executor_id.value
         agent.executors[framework.id, name] = executor
         framework.executors[executor] = None
-        self._allocator.allocate(framework.id, executor.role, agent.ledger, executor.resources)
+        self._allocator.allocate(
+            framework.id, executor.role, agent.ledger, executor.resources, framework.owner
+        )
         if executor.resources and self._preemptor.tracks_work:
             framework_role = self._allocator.ledger.framework_role(framework.id, executor.role)
             executor.part = self._preemptor.workload.add_executor(
@@ -346,7 +350,9 @@ class Tasks:
         framework, agent = executor.framework, executor.agent
         del agent.executors[framework.id, executor.info.executor_id.value]
         del framework.executors[executor]
-        self._allocator.release(framework.id, executor.role, agent.ledger, executor.resources)
+        self._allocator.release(
+            framework.id, executor.role, agent.ledger, executor.resources, framework.owner
+        )
         self._offers.workload_changed(agent)
 
     def executor_exited(self, agent: Agent, exited: messages.ExecutorExited) -> None:

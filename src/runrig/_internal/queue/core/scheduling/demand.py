@@ -79,6 +79,7 @@ def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request 
         constraints=constraints_of(shape),
         priority=job_class.key.priority,
         avoided_agents=tuple(map(mesos.AgentID, sorted(job_class.key.excluded_agents))),
+        user=job_class.key.user,
     )
 
 
