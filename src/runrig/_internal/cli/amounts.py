@@ -1,8 +1,9 @@
 """Amounts of resources as people write and read them. Sizes are held in MB, as the APIs do."""
 
+import re
 from collections.abc import Mapping
 
-from runrig._internal.base.units import parse_size, short_size_text
+from runrig._internal.base.units import parse_duration, parse_size, short_size_text
 from runrig._internal.resources import to_thousandths
 from runrig._internal.resources.amounts import scalar_text
 from runrig.wire import mesos
@@ -11,6 +12,8 @@ Amounts = dict[str, float]
 
 _SIZES = ("mem", "disk")
 _USUAL_ORDER = {"cpus": 0, "mem": 1, "disk": 2, "gpus": 3}
+_HOURS = re.compile(r"(\d+\.?\d*|\.\d+) ?(?:h|hrs?|hours?)")
+_SIZE_HOURS = re.compile(r"(.*[KMGTB])-?h")
 
 
 def parse_amount(name: str, text: str) -> float:
@@ -47,6 +50,36 @@ def amounts_text(amounts: Mapping[str, float], *, exact: bool = False) -> str:
     """Return amounts in the form that --guarantee takes: `cpus=4,mem=8G`."""
     names = sorted(amounts, key=usual_order)
     return ",".join(f"{name}={amount_text(name, amounts[name], exact=exact)}" for name in names)
+
+
+def parse_budget(name: str, text: str) -> float:
+    """Return the amount times seconds in `500h`, or for a size in `500Gh`. Raises ValueError."""
+    if text == "0":
+        return 0.0
+    if name in _SIZES:
+        if not (match := _SIZE_HOURS.fullmatch(text)):
+            raise ValueError("write a size times hours, such as 500Gh or 2Th")
+        return round(parse_size(match[1]) / 2**20 * 3600, 3)
+    if match := _HOURS.fullmatch(text):  # It may be far longer than any time.
+        return round(float(match[1]) * 3600, 3)
+    try:
+        return round(parse_duration(text), 3)
+    except ValueError:
+        raise ValueError(f"write the time of one of the {name}, such as 500h or 20d") from None
+
+
+def budget_text(name: str, amount: float) -> str:
+    """Return an amount times seconds as `parse_budget` takes it."""
+    if not amount:
+        return "0"
+    if name in _SIZES:
+        return amount_text(name, amount / 3600, exact=True) + "h"
+    unit, scale = next(
+        (unit, scale)
+        for unit, scale in (("h", 3600), ("m", 60), ("s", 1))
+        if amount % scale == 0 or scale == 1
+    )
+    return scalar_text(round(amount / scale * 1000)) + unit
 
 
 def usual_order(name: str) -> tuple[int, str]:

@@ -78,7 +78,9 @@ class Routes:
         names_others = any(spec.after or spec.after_any for spec in submission.jobs)
         hidden = (await self._requester(request)).hidden if names_others else frozenset()
         return await self._change(
-            lambda core, answer, now: core.submit(submission, user, answer, now, hidden)
+            lambda core, answer, now: core.submit(
+                submission, user, answer, now, hidden, request.is_operator
+            )
         )
 
     async def _cancel(self, request: channel.UserRequest) -> api.Jobs:

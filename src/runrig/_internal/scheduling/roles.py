@@ -18,6 +18,7 @@ from typing import NamedTuple
 from runrig._internal.base.errors import Refusal
 from runrig._internal.resources import Quantities, ResourceKind, Resources, quantities
 from runrig._internal.resources.names import is_within
+from runrig._internal.scheduling.policy import NO_POLICY, Policy
 
 
 class Quota(NamedTuple):
@@ -30,11 +31,12 @@ class Quota(NamedTuple):
     grace_seconds: float | None = None
     min_run_seconds: float | None = None
     keep: float | None = None  # Seconds for which its ended jobs are kept. Only the queue reads it.
+    policy: Policy = NO_POLICY
 
     @property
     def bears_on_sharing(self) -> bool:
-        """Whether it sets anything besides `keep`."""
-        return self._replace(keep=None) != NO_QUOTA
+        """Whether it sets anything besides `keep` and `policy`."""
+        return self._replace(keep=None, policy=NO_POLICY) != NO_QUOTA
 
 
 NO_QUOTA = Quota({}, {})
@@ -206,7 +208,7 @@ class RoleTree:
         self.by_name: dict[str, Role] = {}
         self.weights: dict[str, float] = {}
         self.quotas: dict[str, Quota] = {}
-        self.with_quota: set[str] = set()  # Those of `quotas` that set more than `keep`.
+        self.with_quota: set[str] = set()  # Those of `quotas` that bear on sharing.
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
         self.unlent: Quantities = {}  # The sum over all roles.

@@ -1,24 +1,30 @@
-"""`runrig role`: weights, guarantees, limits, preemption, and how long output is kept."""
+"""`runrig role`: listing and changing the settings of roles."""
 
 import argparse
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars, parse_amount
+from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster.operator import open_operator
 from runrig._internal.cli.cluster.role_settings import (
+    AMOUNTS,
     INHERITED,
+    VALUES,
+    AmountsKind,
     RoleChange,
     RoleSettings,
     apply_changes,
     changes_between,
     guarantee_warnings,
+    parse_members,
     parse_weight,
     read_role_file,
     read_settings,
+    resource_name,
 )
 from runrig._internal.cli.cluster.top import account_document
 from runrig._internal.cli.connection import add_master_option
@@ -29,6 +35,24 @@ from runrig.client import Operator
 from runrig.wire.quota import QuotaConfig
 
 Roles = Mapping[str, RoleSettings]
+
+_ALWAYS_LISTED = ("weight", "guarantee", "limit", *INHERITED)
+_MEANINGS = {
+    "guarantee": "such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
+    "limit": "the most that it may hold, such as cpus=64,gpus:a100=4",
+    "preemptible": "false spares its tasks, and lends it nothing",
+    "grace": "from the first ask for one of its tasks to the kill",
+    "min_run": "its younger tasks are spared",
+    "keep": "remove its jobs, with their output, this long after they end",
+    "members": "only they and operators may use it, and they may use no role but their own",
+    "user_limit": "the most that each of its users may hold, such as gpus=2,cpus=32",
+    "max_time": "the longest that a task may run, unless it is a service",
+    "default_time": "for a task that gives no time; the maximum unless set",
+    "budget": "what it may use in a period, such as gpus=500h,cpus=20000h",
+    "user_budget": "what each of its users may use in a period",
+    "budget_period": "after which the budgets are whole again; 30d unless set",
+    "idle_gpu_limit": "end a task that has held GPUs unused for this long, after a warning",
+}
 
 
 @dataclass(frozen=True)
@@ -61,27 +85,8 @@ def _parser() -> ArgumentParser:
     setting = action("set", _set, "change what is named, and keep the rest")
     setting.add_argument("role", type=checked(ROLE.parse))
     setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
-    for option in ("--guarantee", "--limit"):
-        setting.add_argument(
-            option,
-            type=checked(_parse_edits),
-            action="extend",
-            metavar="AMOUNTS",
-            help="such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
-        )
-    for name, form, meaning in (
-        ("preemptible", "true|false", "false spares its tasks, and lends it nothing"),
-        ("grace", "TIME", "from the first ask for one of its tasks to the kill"),
-        ("min_run", "TIME", "its younger tasks are spared"),
-        ("keep", "TIME", "remove its jobs, with their output, this long after they end"),
-    ):
-        setting.add_argument(
-            f"--{name.replace('_', '-')}",
-            type=checked(partial(_parse_inheritable, name)),
-            default=argparse.SUPPRESS,
-            metavar=f"{form}|inherit",
-            help=meaning,
-        )
+    for name, meaning in _MEANINGS.items():
+        setting.add_argument(f"--{name.replace('_', '-')}", help=meaning, **_option_form(name))
     removing = action("remove", _remove, "return every setting of these roles to its default")
     removing.add_argument("roles", nargs="+", metavar="role")
     applying = action("apply", _apply, "make the roles that a TOML file names as it says")
@@ -98,6 +103,18 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+def _option_form(name: str) -> dict[str, Any]:
+    """Return how `role set` reads the option for a setting. One that is not given is left out."""
+    form: dict[str, Any] = {"default": argparse.SUPPRESS}
+    if name in AMOUNTS:
+        parse = partial(_parse_edits, AMOUNTS[name])
+        return form | {"type": checked(parse), "action": "extend", "metavar": "AMOUNTS"}
+    if name == "members":
+        return form | {"type": checked(_parse_members), "metavar": "USER,@GROUP|none"}
+    metavar = f"{'true|false' if name == 'preemptible' else 'TIME'}|{_unset_word(name)}"
+    return form | {"type": checked(partial(_parse_value, name)), "metavar": metavar}
+
+
 def _list(options: argparse.Namespace) -> None:
     with open_operator(options) as operator:
         roles = [role for _, role in sorted(operator.accounts().items())]
@@ -106,32 +123,37 @@ def _list(options: argparse.Namespace) -> None:
         r.name: RoleSettings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
     }
     if options.json:
-        documents = [account_document(role) | settings[role.name].inheritable() for role in roles]
+        documents = [asdict(settings[role.name]) | account_document(role) for role in roles]
         print_json({"roles": documents})
         return
+    texts = {name: each.texts() for name, each in settings.items()}
+    shown = [
+        setting
+        for setting in RoleSettings().texts()
+        if setting in _ALWAYS_LISTED or any(each[setting] for each in texts.values())
+    ]
     rows = [
         [
             role.name,
-            *settings[role.name].texts().values(),
+            *(texts[role.name][setting] for setting in shown),
             amounts_text(from_scalars(role.consumed)),
         ]
         for role in roles
     ]
-    print(table(["ROLE", *map(str.upper, RoleSettings().texts()), "CONSUMED"], rows))
+    print(table(["ROLE", *map(str.upper, shown), "CONSUMED"], rows))
 
 
 def _set(options: argparse.Namespace) -> None:
-    inheritable = {name: getattr(options, name) for name in INHERITED if name in options}
-    if not (options.weight or options.guarantee or options.limit or inheritable):
+    given = {name: getattr(options, name) for name in _MEANINGS if name in options}
+    if not (options.weight or given):
         raise CommandError("say what to set, such as --weight, --guarantee or --limit; see --help")
 
     def wanted(present: Roles) -> Roles:
         old = present.get(options.role, RoleSettings())
-        guarantee = _edited(old.guarantee, options.guarantee or [])
-        guarantee = {name: amount for name, amount in guarantee.items() if amount}
-        limit = _edited(old.limit, options.limit or [])
-        new = replace(old, weight=options.weight or old.weight, guarantee=guarantee, limit=limit)
-        return {options.role: replace(new, **inheritable)}
+        new: dict[str, Any] = dict(given)
+        new |= {name: _edited(getattr(old, name), given.get(name, [])) for name in AMOUNTS}
+        new["guarantee"] = {name: amount for name, amount in new["guarantee"].items() if amount}
+        return {options.role: replace(old, weight=options.weight or old.weight, **new)}
 
     _change(options, wanted)
 
@@ -182,25 +204,34 @@ def _unknown_resources(operator: Operator, changes: list[RoleChange]) -> list[st
     return sorted(unusual - {r.name for a in agents for r in a.total_resources if r.scalar})
 
 
-def _parse_inheritable(name: str, text: str) -> object:
+def _unset_word(name: str) -> str:
+    return "inherit" if name in INHERITED else "none"
+
+
+def _parse_value(name: str, text: str) -> object:
     try:
-        return None if text == "inherit" else INHERITED[name].parse(text)
+        return None if text in ("inherit", _unset_word(name)) else VALUES[name].parse(text)
     except ValueError as error:
-        raise ValueError(f"{error}, or inherit") from None
+        raise ValueError(f"{error}, or {_unset_word(name)}") from None
 
 
-def _parse_edits(text: str) -> list[_Edit]:
+def _parse_members(text: str) -> tuple[str, ...]:
+    return () if text == "none" else parse_members(text)
+
+
+def _parse_edits(kind: AmountsKind, text: str) -> list[_Edit]:
     if text == "none":
         return [_Edit(None, None)]
     edits: list[_Edit] = []
     for part in TEXT.parse(text).split(","):
         name, _, amount = (word.strip() for word in part.partition("="))
         if not (name and amount):
-            raise ValueError("write NAME=AMOUNT with commas between, such as cpus=64,mem=256G")
+            raise ValueError(f"write NAME=AMOUNT with commas between, such as {kind.example}")
+        name = resource_name(name)
         if any(edit.name == name for edit in edits):
             raise ValueError(f"{name} is given twice")
         try:
-            edits.append(_Edit(name, None if amount == "none" else parse_amount(name, amount)))
+            edits.append(_Edit(name, None if amount == "none" else kind.parse(name, amount)))
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     return edits

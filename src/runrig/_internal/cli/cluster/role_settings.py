@@ -1,18 +1,20 @@
 """A role's settings: reading them from a master or a role file, and changing them all or none."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from runrig._internal.cli.amounts import (
     Amounts,
     amount_text,
-    amounts_text,
+    budget_text,
     from_scalars,
     parse_amount,
+    parse_budget,
     to_scalars,
     usual_order,
 )
@@ -21,15 +23,59 @@ from runrig._internal.cli.toml_file import Key, TomlFile
 from runrig._internal.flags.parsers import BOOLEAN, DURATION, POSITIVE_DURATION, Parser
 from runrig._internal.flags.resources import ROLE
 from runrig.client import ClientError, Operator, Refused
-from runrig.wire.quota import QuotaConfig
+from runrig.wire.quota import QuotaConfig, RolePolicy
 
-# The settings that a role takes from its parent, and at the top from the master, while None.
-INHERITED: dict[str, Parser[Any]] = {
+
+def parse_weight(text: str) -> float:
+    try:
+        weight = float(text)
+    except ValueError:
+        weight = math.nan
+    if not 1e-9 <= weight <= 1e9:  # What the master takes.
+        raise ValueError("write a number above 0, from 1e-9 to 1e9")
+    return weight
+
+
+def parse_members(text: str) -> tuple[str, ...]:
+    """Return the users and groups in `USER,@GROUP`, sorted. Raises ValueError."""
+    members = {member for member in re.split(r"[,\s]+", text) if member}
+    if not members or "@" in members:
+        raise ValueError("write users and @groups with commas between, such as ana,@vision")
+    return tuple(sorted(members))
+
+
+class AmountsKind(NamedTuple):
+    """How one amount of a setting is read and written, given its resource's name."""
+
+    parse: Callable[[str, str], float]
+    show: Callable[[str, float], str]
+    example: str
+
+
+_HELD = AmountsKind(parse_amount, partial(amount_text, exact=True), "cpus=64,mem=256G")
+_SPENT = AmountsKind(parse_budget, budget_text, "gpus=500h,cpus=20000h")
+
+# The settings that have an amount for each resource.
+AMOUNTS = {
+    "guarantee": _HELD,
+    "limit": _HELD,
+    "user_limit": _HELD,
+    "budget": _SPENT,
+    "user_budget": _SPENT,
+}
+# The settings that have one value, or None.
+VALUES: dict[str, Parser[Any]] = {
     "preemptible": BOOLEAN,
     "grace": DURATION,
     "min_run": DURATION,
     "keep": POSITIVE_DURATION,
+    "max_time": POSITIVE_DURATION,
+    "default_time": POSITIVE_DURATION,
+    "budget_period": POSITIVE_DURATION,
+    "idle_gpu_limit": POSITIVE_DURATION,
 }
+# Those that a role takes from its parent, and at the top from the master, while None.
+INHERITED = ("preemptible", "grace", "min_run", "keep")
 
 
 @dataclass(frozen=True)
@@ -43,33 +89,71 @@ class RoleSettings:
     grace: float | None = None
     min_run: float | None = None
     keep: float | None = None
+    members: tuple[str, ...] = ()
+    user_limit: Amounts = field(default_factory=dict)
+    max_time: float | None = None
+    default_time: float | None = None
+    budget: Amounts = field(default_factory=dict)  # Both budgets are amounts times seconds.
+    user_budget: Amounts = field(default_factory=dict)
+    budget_period: float | None = None
+    idle_gpu_limit: float | None = None
 
     @classmethod
     def of(cls, weight: float, quota: QuotaConfig) -> Self:
-        guarantee, limit = from_scalars(quota.guarantees), from_scalars(quota.limits)
-        times = (quota.grace_seconds, quota.min_run_seconds, quota.keep_seconds)
-        return cls(weight, guarantee, limit, quota.preemptible, *times)
+        policy = quota.policy or RolePolicy()
+        return cls(
+            weight=weight,
+            guarantee=from_scalars(quota.guarantees),
+            limit=from_scalars(quota.limits),
+            preemptible=quota.preemptible,
+            grace=quota.grace_seconds,
+            min_run=quota.min_run_seconds,
+            keep=quota.keep_seconds,
+            members=tuple(sorted(policy.members)),
+            user_limit=from_scalars(policy.user_limits),
+            max_time=policy.max_seconds,
+            default_time=policy.default_seconds,
+            budget=from_scalars(policy.budget),
+            user_budget=from_scalars(policy.user_budget),
+            budget_period=policy.budget_period_seconds,
+            idle_gpu_limit=policy.idle_gpu_seconds,
+        )
 
     def quota(self, role: str) -> QuotaConfig:
-        """Return all but the weight, as UPDATE_QUOTA takes it."""
+        """Return all but the weight, as the master takes it."""
         guarantees, limits = to_scalars(self.guarantee), to_scalars(self.limit)
         times = (self.grace, self.min_run, self.keep)
-        return QuotaConfig(role, guarantees, limits, self.preemptible, *times)
+        return QuotaConfig(role, guarantees, limits, self.preemptible, *times, self.policy())
 
-    def inheritable(self) -> dict[str, bool | float | None]:
-        return {name: getattr(self, name) for name in INHERITED}
+    def policy(self) -> RolePolicy:
+        return RolePolicy(
+            members=self.members,
+            user_limits=to_scalars(self.user_limit),
+            max_seconds=self.max_time,
+            default_seconds=self.default_time,
+            budget=to_scalars(self.budget),
+            user_budget=to_scalars(self.user_budget),
+            budget_period_seconds=self.budget_period,
+            idle_gpu_seconds=self.idle_gpu_limit,
+        )
 
     def texts(self) -> dict[str, str]:
         """Return each setting as people write it, and "" for one that is not set."""
-        return {
-            "weight": f"{self.weight:.15g}",
-            "guarantee": amounts_text(self.guarantee, exact=True),
-            "limit": amounts_text(self.limit, exact=True),
-            **{
-                name: "" if value is None else INHERITED[name].show(value)
-                for name, value in self.inheritable().items()
-            },
-        }
+        return {name: _text(name, value) for name, value in asdict(self).items()}
+
+
+def _text(setting: str, value: Any) -> str:
+    if kind := AMOUNTS.get(setting):
+        names = sorted(value, key=usual_order)
+        return ",".join(f"{name}={kind.show(name, value[name])}" for name in names)
+    if parser := VALUES.get(setting):
+        return "" if value is None else parser.show(value)
+    return ",".join(value) if setting == "members" else f"{value:.15g}"
+
+
+def resource_name(text: str) -> str:
+    """Return the name under which the master counts a resource. A GPU's model has no case."""
+    return text.lower() if text.lower().startswith("gpus:") else text
 
 
 @dataclass(frozen=True)
@@ -86,16 +170,6 @@ class RoleChange:
             if after != before[setting]:
                 unset = "inherited" if setting in INHERITED else "none"
                 yield f"{self.role}: {setting} {before[setting] or unset} -> {after or unset}"
-
-
-def parse_weight(text: str) -> float:
-    try:
-        weight = float(text)
-    except ValueError:
-        weight = math.nan
-    if not 1e-9 <= weight <= 1e9:  # What the master takes.
-        raise ValueError("write a number above 0, from 1e-9 to 1e9")
-    return weight
 
 
 def read_settings(operator: Operator) -> dict[str, RoleSettings]:
@@ -173,27 +247,39 @@ def read_role_file(path: Path) -> dict[str, RoleSettings]:
 
 def _settings_in_file(file: TomlFile, key: Key) -> RoleSettings:
     _parsed(file, key, ROLE.parse, key[-1])
-    table = file.table(key, known=["weight", "guarantee", "limit", *INHERITED])
+    table = file.table(key, known=RoleSettings().texts())
     weight = _parsed(file, (*key, "weight"), parse_weight, table.get("weight", 1))
-    guarantee, limit = _amounts(file, (*key, "guarantee")), _amounts(file, (*key, "limit"))
-    for name, most in limit.items():
-        if guarantee.get(name, 0) > most:
+    amounts = {name: _amounts(file, (*key, name)) for name in AMOUNTS}
+    for name, most in amounts["limit"].items():
+        if amounts["guarantee"].get(name, 0) > most:
             problem = f"is above the limit of {amount_text(name, most, exact=True)}"
             raise file.mistake((*key, "guarantee", name), problem)
-    guarantee = {name: amount for name, amount in guarantee.items() if amount}
-    inheritable = {
+    amounts["guarantee"] = {name: amount for name, amount in amounts["guarantee"].items() if amount}
+    values = {
         name: _parsed(file, (*key, name), parser.parse, table[name])
-        for name, parser in INHERITED.items()
+        for name, parser in VALUES.items()
         if name in table
     }
-    return RoleSettings(weight, guarantee, limit, **inheritable)
+    members = _members(file, (*key, "members"), table.get("members", []))
+    settings: dict[str, Any] = amounts | values
+    return RoleSettings(weight, members=members, **settings)
+
+
+def _members(file: TomlFile, key: Key, value: object) -> tuple[str, ...]:
+    """Return the members in a list, or in a string as the command line has them."""
+    names: list[Any] = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise file.mistake(key, 'must be a list of names, such as ["ana", "@vision"]')
+    return _parsed(file, key, parse_members, ",".join(names)) if names else ()
 
 
 def _amounts(file: TomlFile, key: Key) -> Amounts:
-    return {
-        name: _parsed(file, (*key, name), partial(parse_amount, name), value)
-        for name, value in file.table(key).items()
-    }
+    amounts: Amounts = {}
+    for given, value in file.table(key).items():
+        if (name := resource_name(given)) in amounts:
+            raise file.mistake((*key, given), f"{name} is given twice")
+        amounts[name] = _parsed(file, (*key, given), partial(AMOUNTS[key[-1]].parse, name), value)
+    return amounts
 
 
 def _parsed(file: TomlFile, key: Key, parse: Callable[[str], _Parsed], value: object) -> _Parsed:

@@ -116,7 +116,12 @@ class OperatorCalls:
             case Call.UpdateQuota(quota_configs=configs):
                 _require_for_each(caller, "update_quotas", [config.role for config in configs])
                 for config in configs:
-                    changes_keep = config.keep_seconds != self._quotas.keep_of(config.role)
+                    if config.policy is not None and not caller.is_operator:
+                        raise Refusal(
+                            f"Only an operator may set the policy of role {config.role[:300]!r}",
+                            ErrorCode.FORBIDDEN,
+                        )
+                    changes_keep = config.keep_seconds != self._quotas.of(config.role).keep
                     if changes_keep and not caller.is_operator:
                         raise Refusal(
                             f"Only an operator may change how long role {config.role[:300]!r}"

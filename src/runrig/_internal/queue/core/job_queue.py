@@ -63,9 +63,10 @@ class JobQueue:
         answer: JobsCallback,
         now: float,
         hidden: frozenset[str] = frozenset(),
+        by_operator: bool = False,
     ) -> None:
         """Queue new jobs. None of them may depend on a job of a `hidden` user."""
-        submissions.submit(self.state_at(now), submission, user, answer, hidden)
+        submissions.submit(self.state_at(now), submission, user, answer, hidden, by_operator)
 
     def cancel(
         self, order: api.Cancellation, who: Requester, answer: JobsCallback, now: float

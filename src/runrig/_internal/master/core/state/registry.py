@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from runrig._internal.master.core.state.records import Cordon
+from runrig._internal.scheduling.policy import NO_POLICY, Policy
 from runrig._internal.store.interface import StoreError
 from runrig.wire import maintenance, mesos
 
@@ -76,6 +77,7 @@ class StoredQuota(msgspec.Struct, frozen=True):
     grace_seconds: float | None = None
     min_run_seconds: float | None = None
     keep_seconds: float | None = None
+    policy: Policy = NO_POLICY
 
 
 class StoredMaintenance(msgspec.Struct, frozen=True):

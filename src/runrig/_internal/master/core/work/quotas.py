@@ -17,6 +17,7 @@ from runrig._internal.master.core.validation import check_role
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.resources import Quantities, ResourceError, from_wire, quantities
 from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.policy import Policy
 from runrig._internal.scheduling.quota import consumed_beyond, stands_in_the_way
 from runrig._internal.scheduling.roles import NO_QUOTA, Quota, Role, guaranteed_in_all
 from runrig.wire import mesos
@@ -43,9 +44,9 @@ class Quotas:
         for role, quota in registry.QUOTAS.read(stored).items():
             self._allocator.set_quota(role, Quota(*astuple(quota)))
 
-    def keep_of(self, role: str) -> float | None:
-        """Return how long the role itself, and not an ancestor, says to keep its jobs' output."""
-        return self._roles.quotas.get(role, NO_QUOTA).keep
+    def of(self, role: str) -> Quota:
+        """Return what the role itself sets, and not its ancestors."""
+        return self._roles.quotas.get(role, NO_QUOTA)
 
     def update_weights(self, infos: Iterable[mesos.WeightInfo], answer: Answer) -> None:
         weights: dict[str, float] = {}
@@ -81,13 +82,23 @@ class Quotas:
         for config in configs:
             if config.role in changes:
                 raise Refusal(f"quota_configs has the role {config.role!r} twice")
-            changes[config.role] = _quota_from(config)
+            changes[config.role] = _quota_from(config, self._policy_from(config))
         for name, quota in changes.items():
             self._check_quota(name, quota)
             if not force and (role := self._roles.by_name.get(name)):
                 _check_consumption(role, quota.limits)
         self._check_guarantees(changes, force=force)
         self._commit(changes, answer)
+
+    def _policy_from(self, config: QuotaConfig) -> Policy:
+        """Return the policy that a config leaves its role with. Mesos's clients send none."""
+        old = self.of(config.role).policy
+        if config.policy is None:
+            return old
+        try:
+            return Policy.from_wire(config.policy).succeeding(old, self._context.now)
+        except Refusal as refusal:
+            raise Refusal(f"role {config.role!r}: {refusal}") from None
 
     def set_quota(self, request: QuotaRequest, answer: Answer) -> None:
         """Handle SET_QUOTA, the older call, whose guarantee is also the limit."""
@@ -105,7 +116,7 @@ class Quotas:
         limits = {each.name: resources.scalars.get(each.name, 0) for each in request.guarantee}
         if len(limits) < len(request.guarantee):
             raise Refusal("guarantee names a resource twice")
-        quota = Quota(resources.scalars, limits, keep=self.keep_of(role))
+        quota = self.of(role)._replace(guarantees=resources.scalars, limits=limits)
         self._check_quota(role, quota)
         self._check_guarantees({role: quota}, force=bool(request.force), code=ErrorCode.CONFLICT)
         self._commit({role: quota}, answer)
@@ -114,7 +125,8 @@ class Quotas:
         if role not in self._roles.with_quota:
             raise Refusal(f"Role {role[:300]!r} has no quota")
         check_role(self._context.settings, role)
-        changes = {role: Quota({}, {}, keep=self.keep_of(role))}
+        old = self.of(role)
+        changes = {role: Quota({}, {}, keep=old.keep, policy=old.policy)}
         self._check_guarantees(changes, force=True)
         self._commit(changes, answer)
 
@@ -164,7 +176,7 @@ class Quotas:
         self._context.commit(writes, apply, answer)
 
 
-def _quota_from(config: QuotaConfig) -> Quota:
+def _quota_from(config: QuotaConfig, policy: Policy) -> Quota:
     role = f"role {config.role!r}"
     try:
         guarantees = quantities.from_scalars(config.guarantees, f"{role}: guarantees")
@@ -179,9 +191,8 @@ def _quota_from(config: QuotaConfig) -> Quota:
             f"{role}: keep_seconds must be above 0, and at most {_LONGEST_KEEP_SECONDS:.0e}"
         )
     guarantees = {name: amount for name, amount in guarantees.items() if amount > 0}
-    return Quota(
-        guarantees, limits, config.preemptible, config.grace_seconds, config.min_run_seconds, keep
-    )
+    times = (config.grace_seconds, config.min_run_seconds, keep)
+    return Quota(guarantees, limits, config.preemptible, *times, policy)
 
 
 def _check_consumption(role: Role, limits: Quantities) -> None:

@@ -83,6 +83,8 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     directory: str | None = None  # These three are the submitter's.
     umask: int | None = None
     stack_limit: int | None = None
+    by_operator: bool = False  # An operator submitted it, so every role admits it.
+    priority_by_operator: bool = False  # An operator gave its priority, at first or in a retry.
 
     @property
     def requeues(self) -> bool:

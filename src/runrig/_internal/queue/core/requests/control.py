@@ -1,5 +1,7 @@
 """Changing jobs that the queue already has: cancelling and retrying them."""
 
+from msgspec.structs import replace
+
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Cancellation, Retry
 from runrig._internal.jobs.options.structs import Options
@@ -36,6 +38,8 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
     spec = with_options(job.spec, order.options)
+    if order.options.priority is not None:
+        spec = replace(spec, priority_by_operator=caller.is_operator)
     if order.key and order.key == job.progress.retry_key:
         return _answer_once_stored(queue, [job], answer)
     index = None if spec.shape.nodes else index

@@ -39,13 +39,14 @@ def submit(
     user: str,
     answer: JobsCallback,
     hidden: frozenset[str] = frozenset(),
+    by_operator: bool = False,
 ) -> None:
     """Add a submission's jobs, and answer once they are stored, or else raise a Refusal.
 
     No job may run after one of a `hidden` user.
     """
     repeated = queue.by_key.get((user, submission.key or ""), ())
-    jobs = list(repeated) or _add(queue, submission, user, hidden)
+    jobs = list(repeated) or _add(queue, submission, user, hidden, by_operator)
 
     def stored(failure: str | None) -> None:
         new = [job for job in jobs if not job.accepted and job.id in queue.jobs]
@@ -73,7 +74,9 @@ def submit(
     queue.journal.answer(stored)
 
 
-def _add(queue: QueueState, submission: Submission, user: str, hidden: frozenset[str]) -> list[Job]:
+def _add(
+    queue: QueueState, submission: Submission, user: str, hidden: frozenset[str], by_operator: bool
+) -> list[Job]:
     """Check every job of a submission, and only then enter them all."""
     _check_room(queue, submission, user)
     ids = _ids_by_name(submission, queue.meta.next_job)
@@ -95,6 +98,8 @@ def _add(queue: QueueState, submission: Submission, user: str, hidden: frozenset
     queue.meta.next_job += len(jobs)
     queue.save_meta()
     for job in jobs:
+        if by_operator:
+            job.spec = replace(job.spec, by_operator=True, priority_by_operator=True)
         catalog.add(queue, job)
         catalog.save_spec(queue, job)
         queue.save_progress(job)
