@@ -18,7 +18,9 @@ def check(ledger: Ledger) -> None:
     ]
     _check_agents(ledger, framework_roles)
     roles = [ledger.roles.root, *ledger.roles.by_name.values()]
-    for node in (*framework_roles, *roles, *(role.frameworks for role in roles)):
+    users = [user for role in roles for user in role.users.values()]
+    assert set(users) == {each.parent for each in framework_roles}, "a user's node is left over"
+    for node in (*framework_roles, *users, *roles, *(role.frameworks for role in roles)):
         _check_accounts(ledger, node, [each for each in framework_roles if node in each.chain])
     for role in roles[1:]:
         assert role.references or role.children, f"role {role.name} is left over"

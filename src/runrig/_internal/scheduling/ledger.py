@@ -17,7 +17,7 @@ from runrig._internal.resources import (
 from runrig._internal.resources.conversions import Conversion
 from runrig._internal.scheduling.lending import Lending
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer
-from runrig._internal.scheduling.roles import Node, Role, RoleTree
+from runrig._internal.scheduling.roles import Node, Role, RoleTree, UserNode
 from runrig._internal.scheduling.shares import dominant_share
 
 _Change = Callable[[Quantities, Quantities], None]  # `quantities.add` or `quantities.subtract`.
@@ -52,10 +52,18 @@ class Ledger:
         """Return the record of the framework in that role, adding one if need be."""
         by_role = self.framework_roles.setdefault(framework_id, {})
         if role not in by_role:
-            parent = self.roles.acquire(role)
-            serial, owner = next(self.roles.serials), self.owners.get(framework_id, "")
-            by_role[role] = FrameworkRole(framework_id, parent, serial, owner)
+            user = self._user_node(self.roles.acquire(role), self.owners.get(framework_id, ""))
+            by_role[role] = FrameworkRole(framework_id, user, next(self.roles.serials))
+            user.framework_roles[by_role[role]] = None
         return by_role[role]
+
+    def _user_node(self, role: Role, user: str) -> UserNode:
+        if user not in role.users:
+            role.users[user] = UserNode(user, role, next(self.roles.serials))
+            # The sorter works out no share for a user who is alone, so the first has none yet.
+            ranked = role.users.values() if len(role.users) == 2 else [role.users[user]]
+            self.stale_ranks |= dict.fromkeys(ranked)
+        return role.users[user]
 
     def drop_if_unused(self, framework_role: FrameworkRole) -> None:
         """Remove the record if the framework has left the role and holds nothing in it."""
@@ -64,6 +72,10 @@ class Ledger:
             del by_role[framework_role.role.name]
             if not by_role:
                 del self.framework_roles[framework_role.framework_id]
+            user = framework_role.role.users[framework_role.owner]
+            del user.framework_roles[framework_role]
+            if not user.framework_roles:
+                del user.role.users[user.name]
             self.roles.release(framework_role.role)
 
     def index_demand(self, framework_role: FrameworkRole) -> None:

@@ -33,7 +33,7 @@ from runrig._internal.resources import (
 )
 from runrig._internal.resources.constraints import Constraints
 from runrig._internal.resources.quantities import covers
-from runrig._internal.scheduling.roles import Node, Role
+from runrig._internal.scheduling.roles import Node, Role, UserNode
 from runrig.wire import mesos
 
 FIRST_BACKOFF_SECONDS = 5.0
@@ -117,11 +117,11 @@ class FrameworkRole(Node):
         "suppressed",
     )
 
-    def __init__(self, framework_id: str, role: Role, serial: int, owner: str = "") -> None:
-        super().__init__(role.frameworks, serial)
+    def __init__(self, framework_id: str, user: UserNode, serial: int) -> None:
+        super().__init__(user, serial)
         self.framework_id = framework_id
-        self.owner = owner  # Its user. The job queue has none, since it works for many.
-        self.role = role
+        self.owner = user.name  # Its user. The job queue has none, since it works for many.
+        self.role: Role = user.role
         self.preferences = Preferences()
         self.subscribed = False  # Otherwise it lasts only as long as its tasks do.
         self.suppressed = True

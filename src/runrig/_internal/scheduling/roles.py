@@ -68,7 +68,7 @@ Rank = tuple[float, int, int, "Node"]
 class Node:
     """Something that competes with its siblings for offers, with the sums of what it holds.
 
-    It is a role, a framework in a role, or all of one role's own frameworks together.
+    It is a role, all of a role's own frameworks together, one user's among those, or a framework.
     """
 
     __slots__ = (
@@ -79,6 +79,7 @@ class Node:
         "parent",
         "rank",
         "shared_volumes",
+        "usage_factor",
         "weight",
     )
 
@@ -86,12 +87,33 @@ class Node:
         self.parent = parent
         self.chain: tuple[Node, ...] = (self, *parent.chain) if parent else (self,)  # To the root.
         self.weight = 1.0
+        self.usage_factor = 1.0  # What past usage makes of its weight. See `shares`.
         self.offered: Quantities = {}
         self.allocated: Quantities = {}
         # By agent id and shared volume: how many offers hold it, and how many tasks.
         self.shared_volumes: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
         self.last_offer = 0
         self.rank: Rank = (0.0, 0, serial, self)
+
+    @property
+    def effective_weight(self) -> float:
+        """Its weight once past usage counts, by which it shares what lies beyond guarantees."""
+        return self.weight * self.usage_factor
+
+
+class UserNode(Node):
+    """All of one user's frameworks in a role, so that ten frameworks are not ten shares.
+
+    The job queue works for many users. It has a node to itself, whose name is empty.
+    """
+
+    __slots__ = ("framework_roles", "name", "role")
+
+    def __init__(self, name: str, role: Role, serial: int) -> None:
+        super().__init__(role.frameworks, serial)
+        self.name = name
+        self.role = role
+        self.framework_roles: dict[Node, None] = {}
 
 
 class Role(Node):
@@ -114,6 +136,7 @@ class Role(Node):
         "references",
         "reserved",
         "unlent",
+        "users",
         "wanted",
     )
 
@@ -125,6 +148,7 @@ class Role(Node):
         self.children: dict[str, Role] = {}
         # The role's own frameworks compete with its sub-roles as if they were one more.
         self.frameworks = Node(self, serial + 1)
+        self.users: dict[str, UserNode] = {}  # The children of `frameworks`.
         self.references = 0  # Frameworks, reservations and settings that keep it in the tree.
         self.quota = NO_QUOTA
         self.guarantees, self.limits = NO_QUOTA.guarantees, NO_QUOTA.limits
