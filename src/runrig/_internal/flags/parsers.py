@@ -54,6 +54,10 @@ def _ip_address(text: str) -> str:
         raise ValueError("write an IPv4 address, such as 127.0.0.1") from None
 
 
+def _duration_or_zero(text: str) -> float:
+    return 0.0 if text == "0" else units.parse_duration(text)
+
+
 def _positive_duration(text: str) -> float:
     if not (seconds := units.parse_duration(text)):
         raise ValueError("write a time above zero")
@@ -135,6 +139,7 @@ PATH = Parser("PATH", _path)
 IP_ADDRESS = Parser("IP", _ip_address)
 PORT = integer(0, 65535)
 DURATION = Parser("TIME", units.parse_duration, units.duration_text)
+DURATION_OR_ZERO = Parser("TIME", _duration_or_zero, units.duration_text)  # 0 needs no unit.
 POSITIVE_DURATION = Parser("TIME", _positive_duration, units.duration_text)
 BYTES = Parser("SIZE", units.parse_size, units.size_text)
 NAMES = Parser(

@@ -10,6 +10,7 @@ from runrig._internal.flags import flag
 from runrig._internal.flags.discovery import ZOOKEEPER, SessionConfig
 from runrig._internal.flags.parsers import (
     BOOLEAN,
+    DURATION_OR_ZERO,
     NAMES,
     PATH,
     PORT,
@@ -25,6 +26,7 @@ from runrig._internal.master.core.settings import MasterSettings, Rate
 from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.resources import Quantities
+from runrig._internal.scheduling.usage.meter import DEFAULT_HALF_LIFE
 from runrig._internal.server.security import MasterSecurity
 
 _NOWHERE = Path(os.devnull)
@@ -93,6 +95,11 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
         30.0,
         POSITIVE_DURATION,
         "Rescind an offer that is unanswered for this long, once another framework could use it.",
+    )
+    usage_half_life: float = flag(
+        DEFAULT_HALF_LIFE,
+        DURATION_OR_ZERO,
+        "How long past usage takes to count half as much in fair share. 0 ignores the past.",
     )
     min_allocatable_resources: tuple[Quantities, ...] = flag(
         ({"cpus": 10}, {"mem": 32_000}),

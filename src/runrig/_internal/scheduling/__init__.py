@@ -16,6 +16,7 @@ Read `model` for the vocabulary, and then `allocator`. Each rule has one home:
 | What is a dominant share? | `shares` |
 | Does it fit? | `resources.fitting` |
 | Who holds what? | `ledger`, with each role's sums in `roles`, and a recount in `audit` |
+| Who has held what, and which budgets are spent? | `usage` |
 | What is being kept for one request? | `earmarks` |
 | May this framework have this agent, and who goes first? | `offers` |
 """

@@ -54,7 +54,7 @@ class Allocator:
 
     def __init__(self, settings: AllocatorSettings, offer_id_prefix: str) -> None:
         self.settings = settings
-        self.ledger = ledger = Ledger(settings.excluded_from_shares)
+        self.ledger = ledger = Ledger(settings.excluded_from_shares, settings.usage_half_life)
         self.earmarks = Earmarks(ledger.roles)
         self.sorter = sorter = DRFSorter(ledger, settings.minimum)
         self.eligibility = eligibility = Eligibility(ledger, sorter, settings)
@@ -148,6 +148,7 @@ class Allocator:
 
     def set_quota(self, role: str, quota: Quota) -> None:
         self.ledger.roles.set_quota(role, quota)
+        self.ledger.usage.set_policy(role, quota.policy)
         self.ledger.layout_version += 1
         self.dirty_agents.quota_changed()
 

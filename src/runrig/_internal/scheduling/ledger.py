@@ -19,6 +19,7 @@ from runrig._internal.scheduling.lending import Lending
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer
 from runrig._internal.scheduling.roles import Node, Role, RoleTree, UserNode
 from runrig._internal.scheduling.shares import dominant_share
+from runrig._internal.scheduling.usage.meter import DEFAULT_HALF_LIFE, Meter
 
 _Change = Callable[[Quantities, Quantities], None]  # `quantities.add` or `quantities.subtract`.
 
@@ -26,9 +27,14 @@ _Change = Callable[[Quantities, Quantities], None]  # `quantities.add` or `quant
 class Ledger:
     """The agents, the roles and the frameworks, and who holds what."""
 
-    def __init__(self, excluded_from_shares: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        excluded_from_shares: frozenset[str] = frozenset(),
+        usage_half_life: float = DEFAULT_HALF_LIFE,
+    ) -> None:
         self.excluded_from_shares = excluded_from_shares
         self.roles = RoleTree()
+        self.usage = Meter(usage_half_life)
         self.agents: dict[str, AgentLedger] = {}
         self.agents_by_total: dict[Resources, int] = {}  # How many have each total.
         # By framework id, then by role.
@@ -137,6 +143,7 @@ class Ledger:
         if held:
             agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
         self._count(framework_role, agent, resources, tasks=1)
+        self.usage.hold(framework_role.role.name, user, resources.scalars)
 
     def release(
         self,
@@ -152,6 +159,7 @@ class Ledger:
             del agent.allocated[framework_role], framework_role.allocated_on[agent]
         agent.available += unshared(resources)
         self._count(framework_role, agent, resources, tasks=-1)
+        self.usage.release(framework_role.role.name, user, resources.scalars)
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
         """Move resources from available to withheld."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from runrig._internal.resources import Quantities
+from runrig._internal.scheduling.usage.meter import DEFAULT_HALF_LIFE
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class AllocatorSettings:
     keep_gpu_agents_for_gpu_frameworks: bool = True
     excluded_from_shares: frozenset[str] = frozenset()  # Names that dominant shares ignore.
     region: str | None = None  # The master's own.
+    usage_half_life: float = DEFAULT_HALF_LIFE  # Zero ignores the past.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,8 @@ class Cluster:
     def __init__(self, settings: MasterSettings, info: mesos.MasterInfo, now: float) -> None:
         self.context = context = Context(settings, info, now)
         self.allocator = allocator = Allocator(_allocator_settings(settings, info), f"{info.id}-O")
+        self.meter = allocator.ledger.usage
+        self.meter.set_time(now)
         self.preemptor = preemptor = Preemptor(allocator, settings.preemption)
         self.agents = agents = AgentRegistry(context)
         self.frameworks = frameworks = FrameworkRegistry(context)
@@ -164,4 +166,5 @@ def _allocator_settings(settings: MasterSettings, info: mesos.MasterInfo) -> All
         keep_gpu_agents_for_gpu_frameworks=settings.filter_gpu_resources,
         excluded_from_shares=settings.fair_sharing_excluded_resource_names,
         region=region_of(info),
+        usage_half_life=settings.usage_half_life,
     )

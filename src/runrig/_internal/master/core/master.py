@@ -56,6 +56,7 @@ class Master:
     def set_time(self, now: float) -> None:
         """Move the clock forward, in seconds since the epoch. Timers run only in `tick`."""
         self._context.now = now
+        self._cluster.meter.set_time(now)
 
     def tick(self) -> None:
         """Run timers, make offers and preempt. Call after a batch of events, and when due."""

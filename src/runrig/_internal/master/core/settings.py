@@ -34,6 +34,7 @@ class MasterSettings:
     min_allocatable_resources: tuple[Quantities, ...]
     filter_gpu_resources: bool
     fair_sharing_excluded_resource_names: frozenset[str]
+    usage_half_life: float
     max_executors_per_agent: int | None
 
     agent_ping_timeout: float

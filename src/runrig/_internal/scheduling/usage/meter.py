@@ -1,0 +1,237 @@
+"""The meter: charges what is allocated to its role and user, for as long as it is held.
+
+An account is charged only when what it holds changes or somebody reads it, so time passing costs
+nothing. Accounts outlive the role tree's nodes, and so go by name.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from runrig._internal.base.deadlines import Deadlines
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.resources.names import is_within
+from runrig._internal.scheduling.policy import Policy
+from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
+
+DEFAULT_HALF_LIFE = 7 * 86400.0
+
+
+class Account:
+    """What is held now, and what was held, with its weight halved in each half-life."""
+
+    __slots__ = ("at", "decayed", "held")
+
+    def __init__(self, now: float) -> None:
+        self.held: Quantities = {}
+        self.at = now  # Up to when it has been charged.
+        self.decayed: Usage = {}
+
+    def accrue(self, now: float, mean_life: float) -> None:
+        """Decay what it has, and charge what is held, up to `now`."""
+        if now > self.at and mean_life:
+            lost = -math.expm1((self.at - now) / mean_life)
+            decayed, held = self.decayed, self.held
+            for name, amount in decayed.items():
+                decayed[name] = amount - amount * lost
+            for name, amount in held.items():
+                decayed[name] = decayed.get(name, 0.0) + amount * mean_life * lost
+        self.at = now
+
+
+class UserAccount(Account):
+    """One user's account in one role, apart from its sub-roles."""
+
+    __slots__ = ("role", "roles", "spendings", "used", "user")
+
+    def __init__(self, role: str, user: str, roles: tuple[Account, ...], now: float) -> None:
+        super().__init__(now)
+        self.role, self.user = role, user
+        self.roles = roles  # The accounts of its role and of each above it.
+        self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
+        self.used: Usage = {}  # What its tasks really used, as far as that was measured.
+
+
+class Meter:
+    """The usage of every role and user. Its owner keeps its clock, with `set_time`."""
+
+    def __init__(self, half_life: float = DEFAULT_HALF_LIFE) -> None:
+        self.half_life = half_life
+        # The seconds that holding something for ever adds up to. It is 0 if the past is ignored.
+        self.mean_life = half_life / math.log(2)
+        self.now = 0.0
+        self.spent: dict[tuple[str, str | None], SpentBudget] = {}  # By its role and user.
+        self.spent_version = 0  # Rises whenever `spent` changes.
+        self._roles: dict[str, Account] = {}  # Each includes its sub-roles.
+        self._by_role: dict[str, dict[str, UserAccount]] = {}
+        self._by_user: dict[str, dict[str, UserAccount]] = {}
+        self._policies: dict[str, Policy] = {}  # Of the roles that have a budget.
+        self._spendings: dict[str, dict[str | None, Spending]] = {}  # By role, then by user.
+        self._reviews: Deadlines[Spending] = Deadlines()
+        self._trackers: list[dict[UserAccount, None]] = []
+
+    # Events
+
+    def set_time(self, now: float) -> None:
+        """Move the clock forward. Budgets are spent, and turn, at once."""
+        if now > self.now:
+            self.now = now
+            if self._policies:
+                for spending in list(self._reviews.pop_due(now)):
+                    self._review(spending)
+
+    def next_deadline(self) -> float:
+        """Return when a budget may next be spent or turn, if nothing is held or released first."""
+        return self._reviews.earliest()
+
+    def hold(self, role: str, user: str, amounts: Quantities) -> None:
+        """Begin to charge `amounts`, which have just been allocated."""
+        self._change(self._account(role, user), amounts, is_held=True)
+
+    def release(self, role: str, user: str, amounts: Quantities) -> None:
+        """Undo `hold`."""
+        self._change(self._by_user[user][role], amounts, is_held=False)
+
+    def add_use(self, role: str, user: str, used: Usage) -> None:
+        """Record what tasks really used. It is only reported, and counts in no share or budget."""
+        sums = self._account(role, user).used
+        for name, amount in used.items():
+            sums[name] = sums.get(name, 0.0) + amount
+
+    def set_policy(self, role: str, policy: Policy) -> None:
+        """Take the role's budgets from its policy. What is spent in the period stays spent."""
+        earlier = self._spendings.pop(role, {})
+        if not (earlier or policy.has_budget):
+            return
+        for user, spending in earlier.items():
+            spending.accrue(self.now)
+            self._reviews.cancel(spending)
+            self._set_spent((role, user), None)
+        self._policies.pop(role, None)
+        if policy.has_budget:
+            self._policies[role] = policy
+            self._spending(role, None)
+        for name, accounts in self._by_role.items():
+            if is_within(name, role):
+                for account in accounts.values():
+                    self._link(account)
+                    for spending in account.spendings:
+                        if spending.role == role:
+                            quantities.add(spending.held, account.held)
+        for user, spending in self._spendings.get(role, {}).items():
+            if (old := earlier.get(user)) and old.begins_at == spending.begins_at:
+                spending.spent = old.spent
+            self._review(spending)
+
+    # Questions
+
+    def held(self, role: str, user: str | None = None) -> Quantities:
+        """Return what the role, or one user, holds in it and its sub-roles. Do not change it."""
+        parts = [account.held for account in self._within(role, user)]
+        return parts[0] if len(parts) == 1 else quantities.total(*parts)
+
+    def decayed(self, role: str, user: str | None = None) -> Usage:
+        """Return the decayed usage of the role, or one user, in it and its sub-roles.
+
+        Over `mean_life`, it is the amount held on average.
+        """
+        usage: Usage = {}
+        for account in self._within(role, user):
+            account.accrue(self.now, self.mean_life)
+            for name, amount in account.decayed.items():
+                usage[name] = usage.get(name, 0.0) + amount
+        return usage
+
+    def roles(self) -> Mapping[str, Account]:
+        """Return the accounts of the roles that have usage, of their own or beneath them."""
+        return self._roles
+
+    def users(self, role: str) -> Mapping[str, UserAccount]:
+        """Return the accounts of the users that have usage in that very role."""
+        return self._by_role.get(role, {})
+
+    def spent_budget(self, role: str, user: str | None) -> SpentBudget | None:
+        """Return a spent budget that binds the user in the role: the last to turn, of several."""
+        return binding_budget(self.spent, role, user) if self.spent else None
+
+    def track_changes(self) -> dict[UserAccount, None]:
+        """Return a set to which each account that changes is added. The caller empties it."""
+        self._trackers.append({})
+        return self._trackers[-1]
+
+    # Accounts
+
+    def _within(self, role: str, user: str | None) -> list[Account]:
+        if user is None:
+            return [self._roles[role]] if role in self._roles else []
+        return [each for name, each in self._by_user.get(user, {}).items() if is_within(name, role)]
+
+    def _account(self, role: str, user: str) -> UserAccount:
+        accounts = self._by_user.get(user)
+        if accounts and (account := accounts.get(role)):
+            return account
+        roles = tuple(self._roles.setdefault(name, Account(self.now)) for name in _lineage(role))
+        account = UserAccount(role, user, roles, self.now)
+        self._by_user.setdefault(user, {})[role] = account
+        self._by_role.setdefault(role, {})[user] = account
+        self._link(account)
+        return account
+
+    def _change(self, account: UserAccount, amounts: Quantities, *, is_held: bool) -> None:
+        now, change = self.now, quantities.add if is_held else quantities.subtract
+        for each in (account, *account.roles):
+            if each.at != now:
+                each.accrue(now, self.mean_life)
+            change(each.held, amounts)
+        for spending in account.spendings:
+            spending.accrue(now)
+            change(spending.held, amounts)
+            self._review(spending)
+        for changed in self._trackers:
+            changed[account] = None
+
+    # Budgets
+
+    def _link(self, account: UserAccount) -> None:
+        account.spendings = tuple(
+            self._spending(role, user)
+            for role in _lineage(account.role)
+            if role in self._policies
+            for user in (None, account.user)
+        )
+
+    def _spending(self, role: str, user: str | None) -> Spending:
+        by_user = self._spendings.setdefault(role, {})
+        if user not in by_user:
+            by_user[user] = Spending(role, user, self._policies[role], self.now)
+        return by_user[user]
+
+    def _review(self, spending: Spending) -> None:
+        spent, next_change = spending.review(self.now)
+        self._set_spent((spending.role, spending.user), spent)
+        if next_change < math.inf:
+            self._reviews.set(spending, next_change)
+        else:
+            self._reviews.cancel(spending)
+
+    def _set_spent(self, key: tuple[str, str | None], spent: SpentBudget | None) -> None:
+        if self.spent.get(key) != spent:
+            self.spent_version += 1
+            if spent:
+                self.spent[key] = spent
+            else:
+                del self.spent[key]
+
+
+def binding_budget(
+    spent: Mapping[tuple[str, str | None], SpentBudget], role: str, user: str | None
+) -> SpentBudget | None:
+    """Return the one of `Meter.spent`, or of a copy, that binds the user in the role longest."""
+    found = (spent.get((name, whose)) for name in _lineage(role) for whose in (None, user))
+    return max(filter(None, found), key=lambda budget: budget.turns_at, default=None)
+
+
+def _lineage(role: str) -> Iterator[str]:
+    """Yield the role's name, and then each ancestor's."""
+    while role:
+        yield role
+        role = role.rpartition("/")[0]
