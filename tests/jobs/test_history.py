@@ -94,7 +94,7 @@ def test_jobs_are_listed_and_found_by_name_wherever_they_are():
     assert listed(rig, first=2, page=slice(0, 3)) == ([2, 3, 4], 4)
     assert listed(rig, states=("failed",)) == ([2], 1)
     assert listed(rig, owner="bob") == ([3], 1)
-    blind = lookup.Requester("cy", hidden=frozenset({"bob"}))
+    blind = lookup.Requester("cy", is_operator=True, hidden=frozenset({"bob"}))
     assert listed(rig, blind) == ([5, 4, 2, 1], 4)
     found = [lookup.find(rig.queue, "fit", who).job.id for who in (ANN, BOB, OPERATOR, blind)]
     assert found == [2, 3, 3, 2]

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from runrig._internal.auth.acls import Users
 from runrig._internal.base.errors import ErrorCode
 from runrig._internal.queue import channel
 from runrig._internal.queue.service import QueueService
@@ -21,7 +22,9 @@ def heard_until_answered(directory, route, **query):
         history = str(directory / "history.db")
         master.send(channel.Start("queue", str(directory), history))
         master.send(channel.Ping())
-        master.send(channel.UserRequest(0, "GET", route, query, b"", None, True, True, True))
+        master.send(
+            channel.UserRequest(0, "GET", route, query, b"", None, True, Users(), Users(), True)
+        )
         heard = [await inbox.get()]
         while not isinstance(heard[-1], channel.UserResponse):
             heard.append(await inbox.get())

@@ -79,6 +79,7 @@ export interface Job {
   set_aside: SetAside[];
   image_digest: string | null;
   image_cached_on: string | null;
+  outline: boolean;
 }
 
 export interface Jobs {

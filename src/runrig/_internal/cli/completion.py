@@ -75,4 +75,5 @@ def _jobs(parsed_args: argparse.Namespace, **_: Any) -> list[str]:
             jobs = queue.read("", limit=_MOST_JOBS, timeout=0)["jobs"]
     except (ClientError, ValueError):
         return []
-    return [word for job in jobs for word in (job["id"], job["name"]) if word.isprintable()]
+    names = [job["name"] for job in jobs if not job.get("outline")]  # Others' jobs go by id.
+    return [job["id"] for job in jobs] + [name for name in names if name.isprintable()]

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from runrig._internal.auth.acls import Users
 from runrig._internal.base.errors import ErrorCode
 from runrig._internal.net.messaging import MessageConnection
 from runrig._internal.queue.core.model.messages import AgentQuestion, Message, QueueEvent
@@ -21,7 +22,7 @@ from runrig.wire.master import Response
 from runrig.wire.scheduler import Call
 
 # An action of the ACLs, and the role or the user that it is for.
-Permission = tuple[Literal["register_frameworks", "run_tasks", "view_tasks"], str]
+Permission = tuple[Literal["register_frameworks", "run_tasks"], str]
 _Received = TypeVar("_Received")
 _Sent = TypeVar("_Sent")
 
@@ -54,7 +55,8 @@ class UserRequest(Message, frozen=True):
     body: bytes
     principal: str | None
     is_operator: bool
-    sees_all: bool
+    hidden: Users  # Whose jobs the sender may not see at all.
+    private: Users  # Of whose jobs they may see at most the outline.
     runs_all: bool  # As any user, and in any role that the master has.
 
 

@@ -2,11 +2,10 @@
 
 A handler first does whatever may have to wait: asking the master about the sender's rights, making
 an upload durable, asking an agent about a volume. Then it makes its change in the core, in one
-step.
+step. It answers in full, and `answer` then reduces others' jobs to their outlines.
 """
 
 import getpass
-import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
@@ -21,7 +20,7 @@ from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.messages import AgentAnswer
 from runrig._internal.queue.core.model.records import Volume
-from runrig._internal.queue.core.requests import lookup, submissions, views, why
+from runrig._internal.queue.core.requests import lookup, outlines, submissions, views, why
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.shell import MasterClient, QueueShell
@@ -60,7 +59,7 @@ class Routes:
         method, handler = self._handlers[request.route]
         if request.method != method:
             raise Refusal(f"Use {method}, not {request.method}", ErrorCode.WRONG_METHOD)
-        return await handler(request)
+        return outlines.censored(await handler(request), request.private)
 
     # Changes
 
@@ -75,24 +74,21 @@ class Routes:
             user,
             [(spec.volume or (), role) for spec, role in zip(submission.jobs, roles, strict=True)],
         )
-        names_others = any(spec.after or spec.after_any for spec in submission.jobs)
-        hidden = (await self._requester(request)).hidden if names_others else frozenset()
+        requester = self._requester(request, user)
         return await self._change(
-            lambda core, answer, now: core.submit(
-                submission, user, answer, now, hidden, request.is_operator
-            )
+            lambda core, answer, now: core.submit(submission, user, answer, now, requester)
         )
 
     async def _cancel(self, request: channel.UserRequest) -> api.Jobs:
         order = queries.body(request, api.Cancellation)
-        requester = await self._requester(request, order.user)
+        requester = self._requester(request, order.user)
         return await self._change(
             lambda core, answer, now: core.cancel(order, requester, answer, now)
         )
 
     async def _retry(self, request: channel.UserRequest) -> api.Jobs:
         order = queries.body(request, api.Retry)
-        requester = await self._requester(request, order.user)
+        requester = self._requester(request, order.user)
         spec = lookup.find_own(self._shell.state(), order.job, requester).job.spec
         role = spec.role if order.options.role is None else order.options.role
         if not request.is_operator:
@@ -103,13 +99,16 @@ class Routes:
         await self._require_volumes(spec.user, [(order.options.volume or kept, role)])
         if upload_id := order.options.send or spec.send:
             await self._secure_uploads({upload_id})
-        return await self._change(
+        retried = await self._change(
             lambda core, answer, now: core.retry(order, requester, answer, now)
         )
+        # The dependents that it has revived may be anyone's.
+        shown = tuple(job for job in retried.jobs if job.user not in requester.hidden)
+        return api.Jobs(jobs=shown, total=len(shown))
 
     async def _remove(self, request: channel.UserRequest) -> api.Removed:
         order = queries.body(request, api.Removal)
-        requester = await self._requester(request, order.user)
+        requester = self._requester(request, order.user)
         removed: api.Removed = await self._shell.call(
             lambda core, answer, now: core.remove(order, requester, answer, now)
         )
@@ -180,18 +179,18 @@ class Routes:
 
     async def _list(self, request: channel.UserRequest) -> api.Jobs:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
-        requester = await self._requester(request)
+        requester = self._requester(request)
         owner, role = request.query.get("owner") or None, request.query.get("role") or None
         return views.listing(self._shell.state(), requester, states, owner, role, page, first)
 
     async def _tasks(self, request: channel.UserRequest) -> api.Tasks:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
-        target = await self._target(request)
+        target = self._target(request)
         attempt = queries.number(request, "attempt", 0, 0, 2**31) or None
         return views.tasks(self._shell.state(), target, states, page, first, attempt)
 
     async def _wait(self, request: channel.UserRequest) -> api.Waited:
-        target, others = await self._target(request), list[Job]()
+        target, others = self._target(request), list[Job]()
         if queries.number(request, "unfinished", 0, 0, 1):
             queue = self._shell.state()
             target, others = lookup.prefer_unfinished(queue, target, request.query["job"])
@@ -202,7 +201,7 @@ class Routes:
     async def _changes(self, request: channel.UserRequest) -> api.Changes:
         cursor, limit = queries.number(request, "cursor", 0), queries.limit(request)
         only_ended = bool(queries.number(request, "ended", 0, 0, 1))
-        target, queue = await self._target(request), self._shell.state()
+        target, queue = self._target(request), self._shell.state()
 
         def has_news() -> bool:
             changed = views.changed_since(queue, target, cursor, only_ended)
@@ -213,10 +212,10 @@ class Routes:
 
     async def _glance(self, request: channel.UserRequest) -> api.Glance:
         cells = queries.number(request, "cells", 500, 1, _MOST_CELLS)
-        return views.glance((await self._target(request)).job, cells)
+        return views.glance(self._target(request).job, cells)
 
     async def _why(self, request: channel.UserRequest) -> api.Why:
-        requester, queue = await self._requester(request), self._shell.state()
+        requester, queue = self._requester(request), self._shell.state()
         target = lookup.find(queue, request.query.get("job", ""), requester)
         reasons = []
         if question := why.question(queue, target.job):
@@ -227,26 +226,20 @@ class Routes:
     async def _usage(self, request: channel.UserRequest) -> api.Usage:
         groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
         by, seconds = queries.choice(request, "by", groupings), queries.since(request)
-        requester = await self._requester(request)
+        requester = self._requester(request)
         return views.usage(self._shell.state(), seconds, by, requester.hidden)
 
     # Who may do what
 
-    async def _target(self, request: channel.UserRequest) -> Target:
-        requester = await self._requester(request)
-        return lookup.find(self._shell.state(), request.query.get("job", ""), requester)
+    def _target(self, request: channel.UserRequest) -> Target:
+        job = request.query.get("job", "")
+        return lookup.find(self._shell.state(), job, self._requester(request))
 
-    async def _requester(self, request: channel.UserRequest, named: str | None = None) -> Requester:
-        """Return who sent the request, and whose jobs the ACLs hide from them."""
+    @staticmethod
+    def _requester(request: channel.UserRequest, named: str | None = None) -> Requester:
+        """Return who sent the request. Without authentication, that is whoever it names."""
         user = request.principal or named or request.query.get("user")
-        if request.sees_all:
-            return Requester(user, request.is_operator)
-        queue = self._shell.state()
-        owners = (job.spec.user for job in queue.jobs.values())
-        users = list({*owners, *queue.usage.users(), *queue.history.users()})
-        refusals = await self._master.authorize(request, [("view_tasks", each) for each in users])
-        hidden = frozenset(itertools.compress(users, refusals))
-        return Requester(user, request.is_operator, hidden - {request.principal})
+        return Requester(user, request.is_operator, request.hidden, request.private)
 
     async def _require(
         self, request: channel.UserRequest, user: str | None, roles: list[str]

@@ -5,6 +5,6 @@ Start with `Caller`, in `callers`. `actions` lists what can be allowed, and `doc
 """
 
 from runrig._internal.auth.acls.actions import Action
-from runrig._internal.auth.acls.callers import ANYONE, NOBODY, QUEUE_PRINCIPAL, Acls, Caller
+from runrig._internal.auth.acls.callers import ANYONE, NOBODY, QUEUE_PRINCIPAL, Acls, Caller, Users
 
-__all__ = ["ANYONE", "NOBODY", "QUEUE_PRINCIPAL", "Acls", "Action", "Caller"]
+__all__ = ["ANYONE", "NOBODY", "QUEUE_PRINCIPAL", "Acls", "Action", "Caller", "Users"]

@@ -14,6 +14,7 @@ Action = Literal[
     "run_tasks",
     "view_frameworks",
     "view_tasks",
+    "view_queue",
     "view_executors",
     "view_containers",
     "access_sandboxes",
@@ -66,6 +67,7 @@ _BY_OBJECT: dict[str, tuple[Action, ...]] = {
         "run_tasks",
         "view_frameworks",
         "view_tasks",
+        "view_queue",
         "view_executors",
         "view_containers",
         "access_sandboxes",
@@ -108,6 +110,10 @@ _BY_OBJECT: dict[str, tuple[Action, ...]] = {
     "images": ("prune_images",),
 }
 OBJECT_FIELD = {action: field for field, actions in _BY_OBJECT.items() for action in actions}
+
+# Only a rule allows these, and `permissive` does not. Mesos has no such actions, so ACLs that were
+# written for it, or for an earlier release, go on hiding what they hid.
+NEEDS_A_RULE: frozenset[Action] = frozenset({"view_queue"})
 
 # These are allowed on everything or on nothing, so a rule cannot list values.
 INDIVISIBLE = frozenset(

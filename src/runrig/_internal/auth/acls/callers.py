@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from runrig._internal.auth.acls.actions import INDIVISIBLE, OBJECT_FIELD, Action
+from runrig._internal.auth.acls.actions import INDIVISIBLE, NEEDS_A_RULE, OBJECT_FIELD, Action
 from runrig._internal.base.errors import ErrorCode, Refusal
 
 QUEUE_PRINCIPAL = "runrig-queue"  # Acts for users whose own rights were checked; no rule binds it.
@@ -18,12 +18,27 @@ _FOR_LOCAL_USERS: frozenset[Action] = frozenset(
     {
         "register_frameworks",
         "view_roles",
+        "view_queue",
         "get_quotas",
         "get_maintenance_schedules",
         "get_maintenance_statuses",
         "get_endpoints",
     }
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Users:
+    """A set of users: the `named` ones, or with `all_but` everyone else."""
+
+    named: frozenset[str] = frozenset()
+    all_but: bool = False
+
+    def __contains__(self, user: object) -> bool:
+        return (user in self.named) != self.all_but
+
+    def __bool__(self) -> bool:
+        return self.all_but or bool(self.named)
 
 
 class Entity(NamedTuple):
@@ -78,7 +93,8 @@ class Acls:
 
     def allows(self, principal: str | None, action: Action, target: str | None = None) -> bool:
         decided = self.decision(principal, action, target) if action in self.rules else None
-        return (self.permissive if decided is None else decided) or principal == QUEUE_PRINCIPAL
+        allowed = self._allows_without_a_rule(action) if decided is None else decided
+        return allowed or principal == QUEUE_PRINCIPAL
 
     def decision(self, principal: str | None, action: Action, target: str | None) -> bool | None:
         """Return whether the first rule that matches allows the action, or None if none matches."""
@@ -100,7 +116,10 @@ class Acls:
                     return False
                 if objects.type == "ANY":
                     return True
-        return self.permissive
+        return self._allows_without_a_rule(action)
+
+    def _allows_without_a_rule(self, action: Action) -> bool:
+        return self.permissive and action not in NEEDS_A_RULE
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +172,23 @@ class Caller:
             value for rule in rules for value in (None, self.principal, *rule.objects.values)
         )
         return any(self.may(action, target) for target in targets)
+
+    def others_kept_from(self, *actions: Action) -> Users:
+        """Return the other users on whom the caller is allowed none of these actions."""
+        if any(map(self.may_all, actions)):
+            return Users()
+
+        def is_kept(user: str | None) -> bool:
+            is_own = user is not None and user == self.principal
+            return not (is_own or any(self.may(action, user) for action in actions))
+
+        # The rules treat alike all the users whom they do not name.
+        rules = (rule for action in actions for rule in self.acls.rules.get(action, ()))
+        named = {user for rule in rules for user in rule.objects.values}
+        named.update(filter(None, [self.principal]))
+        keeps_the_rest = is_kept(None)
+        exceptions = (user for user in named if is_kept(user) != keeps_the_rest)
+        return Users(frozenset(exceptions), all_but=keeps_the_rest)
 
     def require_in(self, root_container: str, action: Action, user: str | None) -> None:
         """As `require`, but the executor of `root_container` may act on what is nested in it."""

@@ -77,6 +77,12 @@ class OutputReader:
     def __init__(self, transport: Transport, job: Document, *, is_following: bool = False) -> None:
         if "key" not in job:
             raise Refused("the master is of an earlier release than this client; upgrade it first")
+        if job.get("outline"):
+            raise Refused(
+                f"job {job['id']} belongs to {job['user']!r}; only they or an operator can read"
+                " its output",
+                status=403,
+            )
         self.transport, self.job = transport, job
         self._is_following = is_following
         self._heard: set[str] = set()  # The agents that have answered.

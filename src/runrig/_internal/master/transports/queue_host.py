@@ -120,7 +120,8 @@ class _Host:
             request.body,
             caller.principal,
             caller.is_operator,
-            caller.may_all("view_tasks"),
+            caller.others_kept_from("view_tasks", "view_queue"),
+            caller.others_kept_from("view_tasks"),
             caller.may_all("run_tasks") and caller.may_all("register_frameworks"),
         )
         future: asyncio.Future[channel.UserResponse] = asyncio.get_running_loop().create_future()

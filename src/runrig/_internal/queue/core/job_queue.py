@@ -62,11 +62,10 @@ class JobQueue:
         user: str,
         answer: JobsCallback,
         now: float,
-        hidden: frozenset[str] = frozenset(),
-        by_operator: bool = False,
+        who: Requester | None = None,
     ) -> None:
-        """Queue new jobs. None of them may depend on a job of a `hidden` user."""
-        submissions.submit(self.state_at(now), submission, user, answer, hidden, by_operator)
+        """Queue new jobs of `user`. `who` has their rights, which by default are a plain user's."""
+        submissions.submit(self.state_at(now), submission, user, answer, who or Requester(user))
 
     def cancel(
         self, order: api.Cancellation, who: Requester, answer: JobsCallback, now: float

@@ -13,6 +13,7 @@ _AGENTS = {"values": [AGENT_PRINCIPAL]}
 _FOR_EVERYONE: tuple[Action, ...] = (
     "register_frameworks",
     "view_frameworks",
+    "view_queue",
     "view_roles",
     "get_quotas",
     "get_maintenance_schedules",
@@ -50,7 +51,10 @@ _WAYS_TO_RUN_CODE: tuple[Action, ...] = (
 
 
 def for_masters(operator: str) -> Document:
-    """Return the masters' ACLs: users see and end their own work, and `operator` may do all."""
+    """Return the masters' ACLs.
+
+    Users see the queue, and read and end only their own work. `operator` may do all.
+    """
     document: Document = {"permissive": False}
 
     def add(actions: tuple[Action, ...], principals: Document, objects: Document) -> None:
@@ -58,7 +62,7 @@ def for_masters(operator: str) -> Document:
             document.setdefault(action, []).append(_rule(action, principals, objects))
 
     add(("register_agents", "reserve_resources"), _AGENTS, _ANY)
-    add(("register_frameworks", "run_tasks"), _AGENTS, _NONE)
+    add(("register_frameworks", "run_tasks", "view_queue"), _AGENTS, _NONE)
     add(("run_tasks",), _ANY, _SELF)
     add(_FOR_EVERYONE, _ANY, _ANY)
     add(_FOR_OPERATORS, {"values": [operator]}, _ANY)

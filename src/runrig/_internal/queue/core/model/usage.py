@@ -1,7 +1,7 @@
 """Resource hours by role and user, kept hour by hour."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 
 from runrig._internal.jobs import api
@@ -40,7 +40,7 @@ class UsageLedger:
         since: float,
         now: float,
         by: Literal["role", "user"],
-        hidden: frozenset[str],
+        hidden: Container[str],
     ) -> api.Usage:
         """Return the hours since a time, with those of running attempts, but for `hidden` users.
 

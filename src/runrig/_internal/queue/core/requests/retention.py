@@ -5,7 +5,7 @@ ordered to delete its output (`execution/outputs.py`).
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from itertools import chain
 from typing import Literal
 
@@ -27,7 +27,7 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0  # Between looks for
 
 
 def totals(
-    queue: QueueState, by: Literal["role", "user"], hidden: frozenset[str]
+    queue: QueueState, by: Literal["role", "user"], hidden: Container[str]
 ) -> dict[str, tuple[int, int]]:
     """Return how many jobs each role or user has on record, and how many bytes those keep."""
     found: defaultdict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))

@@ -38,15 +38,11 @@ def submit(
     submission: Submission,
     user: str,
     answer: JobsCallback,
-    hidden: frozenset[str] = frozenset(),
-    by_operator: bool = False,
+    requester: lookup.Requester,
 ) -> None:
-    """Add a submission's jobs, and answer once they are stored, or else raise a Refusal.
-
-    No job may run after one of a `hidden` user.
-    """
+    """Add a submission's jobs, and answer once they are stored, or else raise a Refusal."""
     repeated = queue.by_key.get((user, submission.key or ""), ())
-    jobs = list(repeated) or _add(queue, submission, user, hidden, by_operator)
+    jobs = list(repeated) or _add(queue, submission, user, requester)
 
     def stored(failure: str | None) -> None:
         new = [job for job in jobs if not job.accepted and job.id in queue.jobs]
@@ -75,7 +71,7 @@ def submit(
 
 
 def _add(
-    queue: QueueState, submission: Submission, user: str, hidden: frozenset[str], by_operator: bool
+    queue: QueueState, submission: Submission, user: str, requester: lookup.Requester
 ) -> list[Job]:
     """Check every job of a submission, and only then enter them all."""
     _check_room(queue, submission, user)
@@ -85,7 +81,7 @@ def _add(
         try:
             jobs.append(
                 _new_job(
-                    queue, queue.meta.next_job + position, given, submission, user, hidden, ids
+                    queue, queue.meta.next_job + position, given, submission, user, requester, ids
                 )
             )
         except BadOption as error:
@@ -98,7 +94,7 @@ def _add(
     queue.meta.next_job += len(jobs)
     queue.save_meta()
     for job in jobs:
-        if by_operator:
+        if requester.is_operator:
             job.spec = replace(job.spec, by_operator=True, priority_by_operator=True)
         catalog.add(queue, job)
         catalog.save_spec(queue, job)
@@ -170,7 +166,7 @@ def _new_job(
     given: Spec,
     submission: Submission,
     user: str,
-    hidden: frozenset[str],
+    requester: lookup.Requester,
     ids: dict[str, int],
 ) -> Job:
     """Check one job. `ids` has the ids of the submission's jobs, by name."""
@@ -182,14 +178,13 @@ def _new_job(
         len(ids) == 1
         and (given.after or given.after_any)
         and given.name
-        and lookup.has_name(queue, given.name)
+        and lookup.has_name(queue, given.name, requester)
     )
     siblings = {} if follows_a_namesake else ids
-    caller = lookup.Requester(user, hidden=hidden)
     spec = replace(
         spec,
-        after=_dependencies(queue, given, "after", caller, siblings),
-        after_any=_dependencies(queue, given, "after_any", caller, siblings),
+        after=_dependencies(queue, given, "after", requester, siblings),
+        after_any=_dependencies(queue, given, "after_any", requester, siblings),
         replaces=_replaced(queue, spec) if given.service and given.name else (),
     )
     spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)
@@ -209,7 +204,7 @@ def _dependencies(
             found.append(siblings[reference])
             continue
         try:
-            job, index = lookup.find(queue, reference, caller)
+            job, index = lookup.find_in_full(queue, reference, caller)
         except Refusal as refusal:
             raise BadOption(option, f"{option}: {refusal}") from None
         if index is not None:

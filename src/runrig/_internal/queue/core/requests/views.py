@@ -1,9 +1,10 @@
-"""Jobs and tasks as the API shows them."""
+"""Jobs and tasks as the API shows them to their owners. `outlines.py` has what others see."""
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice, takewhile
+from operator import neg
 from typing import Literal
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import retention
+from runrig._internal.queue.core.requests import lookup, retention
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec import sweeps
@@ -221,6 +222,7 @@ def listing(
     """Return a page of the jobs that match, from memory and the history.
 
     Unfinished jobs come first, and the newest first; but with `first_id` they go by rising id.
+    Among the unfinished, outlines come last, so that a long queue does not bury the caller's own.
     """
 
     def ids_in(jobs: Iterable[Job]) -> list[int]:
@@ -234,8 +236,12 @@ def listing(
             and (not states or job.state in states)
         ]
 
+    def place(job_id: int) -> tuple[bool, int]:
+        return queue.jobs[job_id].spec.user in caller.private, -job_id
+
+    hidden = lookup.hidden_in_history(queue, caller)
     wanted = HistoryFilter(
-        None, owner, role, first_id, None, states, caller.hidden, history.outdated(queue)
+        None, owner, role, first_id, None, states, hidden, history.outdated(queue)
     )
     unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
     total = len(unfinished) + len(ended)
@@ -243,7 +249,7 @@ def listing(
         total += queue.history.count_jobs(wanted)
         ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
     if first_id is None:
-        ids = sorted(unfinished, reverse=True) + sorted(ended, reverse=True)
+        ids = sorted(unfinished, key=place if caller.private else neg) + sorted(ended, reverse=True)
     else:
         ids = sorted(unfinished + ended)
     return jobs_view(queue, filter(None, (history.find_job(queue, i) for i in ids[page])), total)
@@ -323,7 +329,7 @@ def changes(
 
 
 def usage(
-    queue: QueueState, seconds: float, by: Literal["role", "user"], hidden: frozenset[str]
+    queue: QueueState, seconds: float, by: Literal["role", "user"], hidden: Container[str]
 ) -> api.Usage:
     """Return what each role or user was allocated in the last `seconds`, and keeps now."""
     used = queue.usage.report(queue.runs.values(), queue.now - seconds, queue.now, by, hidden)

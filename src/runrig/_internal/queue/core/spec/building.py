@@ -7,6 +7,7 @@ the spec that the job has.
 """
 
 import posixpath
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,6 +24,8 @@ from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.records import JobSpec, Mount, Shape, Volume
 from runrig._internal.queue.core.spec import sweeps
 
+# A plain path that follows any plain assignments, and ends where a shell's word does.
+_PROGRAM = re.compile(r"\s*(?:\w+=[\w./:,+-]*\s+)*([\w./~$@+,{}-]+)(?:$|[\s;&|<>])")
 _MIB_PER_CPU = 1024
 _LEAST_DEFAULT_MEM = 128_000  # In thousandths of a MiB.
 
@@ -48,7 +51,7 @@ def new_spec(
     amounts = Amounts(cpus, max(cpus * _MIB_PER_CPU, _LEAST_DEFAULT_MEM))
     directory = submission.directory
     defaults = JobSpec(
-        name=checked.get("name") or _default_name(command),
+        name=checked.get("name") or _default_name(command, is_script="script" in checked),
         user=user,
         role=DEFAULT_ROLE,
         command=command,
@@ -130,10 +133,17 @@ def _reshaped(shape: Shape, checked: _Checked) -> Shape:
     return replace(shape, amounts=amounts, scalars=scalars, on=on, volumes=volumes)
 
 
-def _default_name(command: tuple[str, ...] | str) -> str:
-    program = posixpath.basename(command.split()[0] if isinstance(command, str) else command[0])
+def _default_name(command: tuple[str, ...] | str, *, is_script: bool) -> str:
+    """Return the name of the command's program.
+
+    Everyone may see a job's name, so it has nothing of an argument or a variable, even where a
+    whole command line was given as the program.
+    """
+    program = command if isinstance(command, str) else command[0]
+    if not is_script:
+        program = found[1] if (found := _PROGRAM.match(program)) else ""
     try:
-        return checks.name(program)
+        return checks.name(posixpath.basename(program))
     except ValueError:
         return "job"
 
