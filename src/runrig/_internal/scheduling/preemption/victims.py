@@ -147,7 +147,7 @@ class VictimSearch:
 
     # Which occupants go first
 
-    def _cost_of_work(self, work: Work) -> tuple[bool, bool, bool, float, int, float, int]:
+    def _cost_of_work(self, work: Work) -> tuple[bool, bool, bool, float, int, bool, float, int]:
         """Return the key that sorts the cheapest victim first."""
         return (
             work.tasks is not None,  # Tasks before executors.
@@ -155,6 +155,7 @@ class VictimSearch:
             not next(iter(work.parts)).dying,
             -self._snapshot.debts()[work.framework_role.role],
             work.priority,
+            work not in self._view.workload.idle,
             self._view.work_lost(work),
             -work.serial,
         )
@@ -164,8 +165,8 @@ class VictimSearch:
         dearest: tuple[object, ...] = ()
         lost = []
         for work in candidate.victims:
-            _, is_new, is_alive, debt, priority, work_lost, _ = self._cost_of_work(work)
-            dearest = max(dearest, (is_new, is_alive, debt, priority))
+            _, is_new, is_alive, debt, priority, is_busy, work_lost, _ = self._cost_of_work(work)
+            dearest = max(dearest, (is_new, is_alive, debt, priority, is_busy))
             lost.append(work_lost)
         return dearest, sum(lost), len(lost)
 

@@ -19,7 +19,7 @@ from runrig._internal.scheduling.preemption.ideal_shares import (
     own_frameworks_key,
     role_shares,
 )
-from runrig._internal.scheduling.preemption.workload import Work, Workload
+from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.settings import PreemptionSettings
 from runrig._internal.scheduling.shares import dominant_share
@@ -116,16 +116,24 @@ class RoundView:
     # Possible victims: work that is uncovered, not exempt, and has had its minimum run time
 
     def work_lost(self, work: Work) -> float:
-        """Return what killing it would waste: its age times its dominant share."""
+        """Return what killing it would waste: its age times its dominant share, unless idle."""
+        if work in self.workload.idle:
+            return 0.0
         return (self.now - work.started_at) * self.ledger.dominant_share(work.scalars)
 
     def victims_in(self, role: Role) -> Iterator[Work]:
-        """Yield the possible victims of a role's own frameworks: lowest priority, then youngest."""
+        """Yield the possible victims of a role's own frameworks, by rising priority.
+
+        Within a priority, the idle come first and then the youngest.
+        """
         if self._protected_for(role) == math.inf:
             return
         buckets = self.workload.buckets(role)
         for priority in sorted(buckets):
             uncovered = self.coverage.uncovered_in(role, buckets[priority])
+            if idle := self._idle_by_bucket.get(buckets[priority]):
+                busy = itertools.filterfalse(self.workload.idle.__contains__, uncovered)
+                uncovered = itertools.chain(idle, busy)
             yield from filter(self._is_old_enough, uncovered)
 
     def victims_on(self, agent: AgentLedger) -> list[Work]:
@@ -136,6 +144,15 @@ class RoundView:
             uncovered = itertools.filterfalse(self.coverage.is_covered, works)
             victims = self._victims[agent] = list(filter(self._is_old_enough, uncovered))
         return victims
+
+    @cached_property
+    def _idle_by_bucket(self) -> dict[Bucket, list[Work]]:
+        """The uncovered work that is idle."""
+        found: dict[Bucket, list[Work]] = {}
+        for work in self.workload.idle:
+            if work.bucket and not self.coverage.is_covered(work):
+                found.setdefault(work.bucket, []).append(work)
+        return found
 
     def _is_old_enough(self, work: Work) -> bool:
         protected_until = work.started_at + self._protected_for(work.framework_role.role)

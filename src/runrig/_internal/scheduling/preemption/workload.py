@@ -25,13 +25,15 @@ class Work:
     """What is preempted as one: a task, a gang of tasks, or an executor."""
 
     framework_role: FrameworkRole
-    priority: int
+    user: str
+    priority: int  # An operator's, which ranks it across its role.
     started_at: float
     serial: int
     gang_id: str | None = None
     tasks: dict[WorkPart, None] | None = None  # Set for an executor: the tasks that it runs.
     parts: dict[WorkPart, None] = field(default_factory=dict)
     bucket: Bucket | None = None  # None if its framework is exempt.
+    own_priority: int = 0  # Its user's, which ranks it only among their own work.
     # These are replaced and never changed, so that work of one size shares them.
     scalars: Quantities = field(default_factory=dict)
     charge: Quantities = field(default_factory=dict)
@@ -47,6 +49,7 @@ class WorkPart:
     resources: Resources
     executor: Work | None = None  # The one that runs this task.
     dying: bool = False  # It has been told to end, even if that is no longer counted on.
+    idle: bool = False  # It holds GPUs that it has long left unused.
 
 
 @dataclass(eq=False, slots=True)
@@ -79,6 +82,7 @@ class Workload:
         self.by_agent: dict[AgentLedger, dict[WorkPart, None]] = {}
         self.exempt_charge: dict[Role, Quantities] = {}
         self.leaving: dict[WorkPart, float] = {}  # Until when each is counted on to end.
+        self.idle: dict[Work, None] = {}  # That of which every part with GPUs is idle.
 
     def add_task(
         self,
@@ -88,22 +92,27 @@ class Workload:
         resources: Resources,
         started_at: float,
         *,
+        user: str = "",
         priority: int = 0,
+        own_priority: int = 0,
         gang_id: str | None = None,
         executor: WorkPart | None = None,
     ) -> WorkPart:
         """Add a task, and return the handle for `remove`."""
         work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
-            work = Work(framework_role, priority, started_at, next(self._serials), gang_id)
+            work = Work(framework_role, user, priority, started_at, next(self._serials), gang_id)
+            work.own_priority = own_priority
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
         part = WorkPart(work, name, agent, resources, executor.work if executor else None)
         self._add_part(part)
         if part.executor and part.executor.tasks is not None:
             part.executor.tasks[part] = None
-            self._raise_priority(part.executor, priority)
-        self._raise_priority(work, priority)
+            self._raise_priority(part.executor, priority, own_priority)
+        self._raise_priority(work, priority, own_priority)
+        if self.idle:
+            self._update_idle(work)
         return part
 
     def add_executor(
@@ -115,7 +124,8 @@ class Workload:
         started_at: float,
     ) -> WorkPart:
         """Add an executor, and return the handle for `remove` and for its tasks' `add_task`."""
-        work = Work(framework_role, 0, started_at, next(self._serials), tasks={})
+        user = framework_role.owner
+        work = Work(framework_role, user, 0, started_at, next(self._serials), tasks={})
         part = WorkPart(work, name, agent, resources)
         self._add_part(part)
         return part
@@ -136,6 +146,13 @@ class Workload:
         else:
             self._unindex(work)
             self._gangs.pop((work.framework_role, work.gang_id or ""), None)
+        if part.idle or work.gang_id:
+            self._update_idle(work)
+
+    def set_idle(self, part: WorkPart, is_idle: bool) -> None:
+        """Say whether it holds GPUs that it has long left unused. Such work is a cheaper victim."""
+        part.idle = is_idle
+        self._update_idle(part.work)
 
     def mark_leaving(self, part: WorkPart, until: float = math.inf) -> None:
         """Note that it is being killed. Rounds count its resources as free until `until`."""
@@ -187,11 +204,19 @@ class Workload:
             work.scalars, work.charge = scalars, charge
             work.bucket.add_charge(charge)
 
-    def _raise_priority(self, work: Work, priority: int) -> None:
+    def _update_idle(self, work: Work) -> None:
+        with_gpus = (part for part in work.parts if "gpus" in part.resources.scalars)
+        if "gpus" in work.scalars and work.parts and all(part.idle for part in with_gpus):
+            self.idle[work] = None
+        else:
+            self.idle.pop(work, None)
+
+    def _raise_priority(self, work: Work, priority: int, own_priority: int) -> None:
         """Make a gang or an executor as urgent as its most urgent task."""
-        if priority > work.priority:
+        if priority > work.priority or own_priority > work.own_priority:
             self._unindex(work)
-            work.priority = priority
+            work.priority = max(priority, work.priority)
+            work.own_priority = max(own_priority, work.own_priority)
             self._index(work)
 
     def _index(self, work: Work) -> None:
