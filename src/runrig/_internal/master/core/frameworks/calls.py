@@ -63,7 +63,7 @@ class SchedulerCalls:
             subscribe = checked_subscribe(caller, call)
             acls = self._context.settings.acls
             authorization.check_framework(acls, caller, subscribe.framework_info)
-            self._subscriptions.subscribe(session, subscribe, authorization.local_user_of(caller))
+            self._subscriptions.subscribe(session, subscribe, caller)
         except Refusal as refusal:
             self._context.reject(session, refusal)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from runrig._internal.auth.acls import Caller
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
@@ -92,17 +93,16 @@ class Subscriptions:
         self._expire_after(framework, timeout)
         self._announce(framework, added=True)
 
-    def subscribe(self, session: SchedulerSession, call: Call.Subscribe, local_user: str) -> None:
-        """Store the framework and connect it, or raise `Refusal`. A later failure is an ERROR.
-
-        `local_user` is as in `Framework`.
-        """
+    def subscribe(self, session: SchedulerSession, call: Call.Subscribe, caller: Caller) -> None:
+        """Store the framework and connect it, or raise `Refusal`. A later failure is an ERROR."""
+        local_user = authorization.local_user_of(caller)
         if call.framework_info.id and not call.framework_info.id.value:
             call = replace(call, framework_info=replace(call.framework_info, id=None))
         roles = checked_roles(self._context.settings, call)
         info = self._info_to_store(call.framework_info, local_user)
         assert info.id
-        framework_id, stored = info.id.value, self._frameworks.stored_form(info, local_user)
+        framework_id = info.id.value
+        stored = self._frameworks.stored_form(info, local_user, caller.is_operator)
 
         def reject(refusal: Refusal) -> None:
             self._frameworks.forget_session(session)
@@ -172,7 +172,7 @@ class Subscriptions:
         context.timers.cancel(self._failover_expired, framework)
         self._frameworks.connect(framework, session)
         framework.stats.calls["SUBSCRIBE"] += 1
-        framework.local_user = stored.local_user
+        framework.local_user, framework.by_operator = stored.local_user, stored.by_operator
         framework.acknowledged_up_to = framework.updates_sent  # It may have missed any of them.
         subscribed = Event.Subscribed(stored.info.id, HEARTBEAT_SECONDS, context.info)
         context.tell(framework, Event(type="SUBSCRIBED", subscribed=subscribed))
@@ -221,7 +221,7 @@ class Subscriptions:
         apply: Callable[[], None],
         answer: Answer,
     ) -> None:
-        stored = self._frameworks.stored_form(info, framework.local_user)
+        stored = self._frameworks.stored_form(info, framework.local_user, framework.by_operator)
         self._context.commit(registry.FRAMEWORKS.put(framework.id, stored), apply, answer)
 
     def _configure(

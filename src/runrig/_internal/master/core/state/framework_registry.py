@@ -58,12 +58,15 @@ class FrameworkRegistry:
         found = registry.FRAMEWORKS.read(stored)
         return [each for name, each in found.items() if name not in self.removed_ids]
 
-    def stored_form(self, info: mesos.FrameworkInfo, local_user: str | None) -> StoredFramework:
+    def stored_form(
+        self, info: mesos.FrameworkInfo, local_user: str | None, by_operator: bool
+    ) -> StoredFramework:
         """Return what the disk is to hold of a framework, new or known, that has this info."""
         assert info.id
         known = self.registered.get(info.id.value)
         registered_at = known.registered_at if known else self._context.now
-        return StoredFramework(info, registered_at, bool(known and known.has_requested), local_user)
+        has_requested = bool(known and known.has_requested)
+        return StoredFramework(info, registered_at, has_requested, local_user, by_operator)
 
     def add(self, stored: StoredFramework) -> Framework:
         """Make the record of a framework, as RECOVERED."""
@@ -76,6 +79,7 @@ class FrameworkRegistry:
             capabilities_of(stored.info),
             has_requested=stored.has_requested,
             local_user=stored.local_user,
+            by_operator=stored.by_operator,
             owner=owner_of(stored.info, stored.local_user),
         )
         return framework

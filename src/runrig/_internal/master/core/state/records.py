@@ -85,6 +85,7 @@ class Framework:
     local_user: str | None = None
     # The user whose limits and budgets bind it, for as long as it lasts. The job queue has none.
     owner: str = ""
+    by_operator: bool = False  # An operator last subscribed it. True for the job queue.
 
     # Only `FrameworkRegistry` changes these four.
     state: FrameworkState = FrameworkState.RECOVERED

@@ -66,6 +66,7 @@ class StoredFramework(msgspec.Struct, frozen=True):
     registered_at: float
     has_requested: bool = False
     local_user: str | None = None
+    by_operator: bool = False
 
 
 class StoredQuota(msgspec.Struct, frozen=True):
