@@ -6,6 +6,8 @@
  *   N.absent   not listed          N.lost   its handle fails     N.hung   its handle never comes
  *   N.mig      in MIG mode         N.reset  awaits a reset       N.ecc    has memory errors
  *   N.minor    holds its minor     broken   NVML cannot start    crash    NVML crashes
+ *   N.name     holds its name      N.memory its MiB              N.used   the MiB that are used
+ *   N.busy     holds its utilization. Without one of these four, the call is not supported
  *   xids       lines "N XID", each sent to those who are listening when it is added
  *
  * It adds the caller's pid to N.listeners when that registers for the GPU's events.
@@ -15,7 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { INVALID = 2, TIMEOUT = 10, LOST = 15, MISMATCH = 18, XID_EVENT = 8 };
+enum { INVALID = 2, UNSUPPORTED = 3, TIMEOUT = 10, LOST = 15, MISMATCH = 18, XID_EVENT = 8 };
 
 static FILE *state(int gpu, const char *name, const char *mode) {
     char path[4096], *directory = getenv("NVML_STATE");
@@ -70,12 +72,55 @@ int nvmlDeviceGetUUID(long handle, char *uuid, unsigned size) {
 struct field { unsigned id, scope; long long at, latency; unsigned type, status; long value; };
 struct event { long handle; unsigned long long type, data; unsigned gpu_instance, instance; };
 
+enum { RESERVED_MIB = 500 };
+
 static long heard;
 static int registered[3];
 
 int nvmlSystemGetDriverVersion(char *version, unsigned size) {
     snprintf(version, size, "580.65.06");
     return 0;
+}
+
+static long long number(long handle, const char *name) {
+    long long value = -1;
+    FILE *file = state(handle - 1, name, "r");
+    if (file && fscanf(file, "%lld", &value) != 1) value = -1;
+    if (file) fclose(file);
+    return value;
+}
+
+int nvmlDeviceGetName(long handle, char *name, unsigned size) {
+    FILE *file = state(handle - 1, "name", "r");
+    if (!file) return UNSUPPORTED;
+    name[fread(name, 1, size - 1, file)] = 0;
+    fclose(file);
+    return 0;
+}
+
+/* Total, free and used. As in the real one, the last has what the driver reserves. */
+int nvmlDeviceGetMemoryInfo(long handle, unsigned long long *bytes) {
+    long long total = number(handle, "memory"), used = number(handle, "used");
+    if (total < 0) return UNSUPPORTED;
+    bytes[0] = total << 20;
+    bytes[2] = ((used < 0 ? 0 : used) + RESERVED_MIB) << 20;
+    bytes[1] = bytes[0] - bytes[2];
+    return 0;
+}
+
+/* A version, and then total, reserved, free and used. */
+int nvmlDeviceGetMemoryInfo_v2(long handle, unsigned long long *bytes) {
+    unsigned long long old[3];
+    if (nvmlDeviceGetMemoryInfo(handle, old)) return UNSUPPORTED;
+    bytes[1] = old[0], bytes[2] = RESERVED_MIB << 20, bytes[3] = old[1];
+    bytes[4] = old[2] - bytes[2];
+    return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(long handle, unsigned *percents) {
+    long long busy = number(handle, "busy");
+    percents[0] = percents[1] = busy;
+    return busy < 0 ? UNSUPPORTED : 0;
 }
 
 int nvmlDeviceGetMigMode(long handle, unsigned *current, unsigned *pending) {

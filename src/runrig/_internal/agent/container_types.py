@@ -20,3 +20,18 @@ class Limitation(NamedTuple):
     message: str
     resources: tuple[mesos.Resource, ...] = ()
     machine_fault: bool = False  # The container did nothing wrong, as when its GPU fails.
+
+
+class GpuMeasurement(NamedTuple):
+    """What a container's GPUs have done since it was last measured. None is unknown."""
+
+    utilization: float | None = None  # In percent: the mean over that time and its GPUs.
+    memory: float | None = None  # Now, in bytes, on them all.
+
+
+class Measurement(NamedTuple):
+    """What a container uses. None is unknown."""
+
+    cpu_seconds: float | None = None  # Since it started.
+    memory: float | None = None  # Now, in bytes, without the page cache.
+    gpus: GpuMeasurement | None = None

@@ -15,6 +15,7 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.leadership import ask_masters
 from runrig._internal.agent.probes import NetworkProbes
+from runrig._internal.agent.sampler import Sampler
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volume_owners import initial_policy
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeStorage
@@ -74,6 +75,8 @@ class Shell:
         for event in first_events:
             self.feed(event)
         self._loops.append(asyncio.create_task(self._containerizer.supervisor.run()))
+        sampler = Sampler(self._core, self._containerizer, self.feed)
+        self._loops.append(asyncio.create_task(sampler.run()))
         if join:
             self._loops.append(asyncio.create_task(self._dialer.run()))
 

@@ -306,6 +306,7 @@ class Containers:
                     self._read_start_result(container)
                     container.end.wait_status = wait_status
                     container.end.peak_memory = usage.ru_maxrss * 1024
+                    container.end.cpu_seconds = round(usage.ru_utime + usage.ru_stime, 3)
                     self._on_exit(container)
 
     def _on_adopted_exit(self, container: Container) -> None:

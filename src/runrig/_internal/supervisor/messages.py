@@ -232,6 +232,7 @@ class ContainerEnded(Record):
     id: str
     wait_status: int | None  # None if it never ran, or if that is lost.
     peak_memory: int | None = None  # Of its largest process, in bytes.
+    cpu_seconds: float | None = None  # Of its first process, and all that were waited for.
     adopted: bool = False  # An earlier supervisor started it, so some processes may be left.
     expired: bool = False  # It was ended because no agent came within the recovery timeout.
     # If it could not start, the fields of `StartFailed`.

@@ -265,6 +265,31 @@ class CheckStatusInfo(WireMessage, frozen=True):
     tcp: Annotated[CheckStatusInfo.Tcp | None, 4] = None
 
 
+class TaskUse(WireMessage, frozen=True):
+    """What a task really uses, as its agent measures it. What it cannot measure is unset."""
+
+    # As of the latest measurement. Memory is in MiB.
+    cpus: Annotated[float | None, 1] = None
+    mem: Annotated[float | None, 2] = None  # Without the page cache.
+    gpu_utilization: Annotated[float | None, 3] = None  # In percent: the mean over its GPUs.
+    gpu_mem: Annotated[float | None, 4] = None  # On all its GPUs.
+    gpu_idle_seconds: Annotated[float | None, 5] = None  # For how long they have all been unused.
+    # Since it started.
+    cpu_seconds: Annotated[float | None, 6] = None
+    mem_seconds: Annotated[float | None, 7] = None
+    gpu_seconds: Annotated[float | None, 8] = None  # In which a GPU was busy.
+    gpu_mem_seconds: Annotated[float | None, 9] = None
+    measured_gpu_seconds: Annotated[float | None, 10] = None  # Busy or not.
+    peak_gpu_mem: Annotated[float | None, 11] = None
+
+
+class IdleGpus(WireMessage, frozen=True):
+    """The flag on a task that has long left its GPUs unused. Times are Unix seconds."""
+
+    since: Annotated[float, 1]
+    ends_at: Annotated[float | None, 2] = None  # Under its role's limit, unless it uses them.
+
+
 class TaskStatus(WireMessage, frozen=True):
     task_id: Annotated[TaskID, 1]
     state: Annotated[TaskState, 2]
@@ -285,6 +310,7 @@ class TaskStatus(WireMessage, frozen=True):
     peak_memory_bytes: Annotated[UInt64 | None, 1000] = None
     job_end: Annotated[JobTaskEnd | None, 1001] = None
     paused: Annotated[bool | None, 1002] = None  # Until it is acknowledged with `resume`.
+    use: Annotated[TaskUse | None, 1003] = None  # In a last status. Only the job queue is sent it.
 
 
 class Port(WireMessage, frozen=True):

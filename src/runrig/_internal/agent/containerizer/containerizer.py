@@ -376,6 +376,7 @@ def _end_event(report: messages.ContainerEnded) -> _End:
         report.wait_status,
         limitation,
         report.peak_memory,
+        cpu_seconds=report.cpu_seconds,
         exited_at=report.exited_at,
         is_done=report.is_done,
         killed_processes=report.killed_processes or 0,

@@ -25,7 +25,17 @@ from runrig._internal.agent.core.lease import Lease
 from runrig._internal.agent.core.operations import Operations
 from runrig._internal.agent.core.operator_containers import OperatorContainers
 from runrig._internal.agent.core.recovery import Recovery
-from runrig._internal.agent.core.statuses import KillCause, drained, lost_or, task_priorities
+from runrig._internal.agent.core.statuses import (
+    DRAINED,
+    IDLE_GPUS,
+    PREEMPTED,
+    KillCause,
+    drained,
+    lost_or,
+    preempted,
+    task_priorities,
+)
+from runrig._internal.agent.core.use import UseReporter, reported_use
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
@@ -49,6 +59,7 @@ class Agent:
         self.context = Context(settings, stored, random_bits)
         self.containers: dict[str, Container] = {}  # Those that have not ended, nested or not.
         self.lease = Lease(self.context, stored.lease)
+        self.use = UseReporter(self.context, self.containers)
         self.operations = Operations(self.context, stored, self._is_in_use, self._hang_up)
         self.frameworks: dict[str, Framework] = {}
         self.completed_frameworks: dict[str, Framework] = {}
@@ -146,8 +157,11 @@ class Agent:
                 if self._stop_reason is None:
                     self.context.condition = condition
                     self._send_condition()
+            case events.ContainersMeasured(measurements, at):
+                self.use.on_measured(measurements, at)
             case messages.LeaseRenewal():  # It waits behind no operation.
                 self.lease.on_renewal(event)
+                self.use.interval = event.use_interval
                 self._master_runs_jobs = True
                 self._send_condition()
             case events.MastersAnswered(leadership):
@@ -212,12 +226,14 @@ class Agent:
                 self._launch(message)
             case messages.Kill():
                 self._kill(message)
-            case messages.Notice(framework_id, task_id):
-                if (task := self._task(framework_id, task_id)) and task.executor:
-                    task.executor.give_notice(task, message)
-            case messages.Preempt(framework_id, task_id, text, max_grace):
-                if (task := self._task(framework_id, task_id)) and task.executor:
-                    task.executor.preempt(task, text, max_grace)
+            case messages.Notice():
+                self._give_notice(message, DRAINED if message.is_drain else PREEMPTED)
+            case messages.IdleGpuNotice():
+                self._give_notice(message, IDLE_GPUS)
+            case messages.Preempt():
+                self._evict(message, preempted(message.message))
+            case messages.EndIdleTask():
+                self._evict(message, IDLE_GPUS)
             case messages.ExecutorMessage(framework_id, executor_id, data):
                 framework = self.frameworks.get(framework_id)
                 executor = framework.named_executors.get(executor_id) if framework else None
@@ -271,6 +287,7 @@ class Agent:
             is_copy=self.context.settings.is_copy,
             instance=self.context.settings.instance,
             sent_at=self.context.timers.now,
+            reported_use=reported_use(self._tasks()),
         )
         self._sent_condition = register.condition
         self.context.emit(register)
@@ -302,7 +319,7 @@ class Agent:
 
     def _on_link_lost(self) -> None:
         self.context.registered, self.context.held_back, self._must_register = False, None, False
-        self._master_runs_jobs = False
+        self._master_runs_jobs, self.use.interval = False, None
         # The master decided these on what it then knew. `Register` will tell it what was done.
         self.operations.drop_waiting()
         self._waiting.clear()
@@ -348,6 +365,16 @@ class Agent:
         else:
             task_id = mesos.TaskID(kill.task_id)
             self._report_unknown(kill.framework_id, task_id, "The agent does not have this task")
+
+    def _give_notice(
+        self, notice: messages.Notice | messages.IdleGpuNotice, kill_cause: KillCause
+    ) -> None:
+        if (task := self._task(notice.framework_id, notice.task_id)) and task.executor:
+            task.executor.give_notice(task, kill_cause, notice.seconds)
+
+    def _evict(self, order: messages.Preempt | messages.EndIdleTask, kill_cause: KillCause) -> None:
+        if (task := self._task(order.framework_id, order.task_id)) and task.executor:
+            task.executor.evict(task, kill_cause, order.max_grace)
 
     def _report_unknown(self, framework_id: str, task_id: mesos.TaskID, message: str) -> None:
         """Report as lost a task that is not here. It has no uuid, so it is not acknowledged."""

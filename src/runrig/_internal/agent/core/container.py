@@ -90,6 +90,7 @@ class Container(abc.ABC):
         self.pid: int | None = None
         self.networks: tuple[mesos.NetworkInfo, ...] = ()
         self.started_at: float | None = None
+        self.was_restored = False  # An earlier agent started it.
         self.limitation: Limitation | None = None
         self.termination: Termination | None = None  # Set once it has ended.
         self.watchers: list[Callable[[], None]] = []
@@ -196,7 +197,7 @@ class Container(abc.ABC):
     def restore(self, saved: SavedContainer) -> None:
         """Take up its checkpoint. Its times stay Unix times until `set_clock`."""
         self.networks, self.termination = saved.networks, saved.termination
-        self.limitation = saved.limitation
+        self.limitation, self.was_restored = saved.limitation, True
         self.started_at, self._stop_asked_at = saved.started_at, saved.asked_at
         self._destroy_at = math.inf if saved.destroy_at is None else saved.destroy_at
         if not self.exited:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from runrig._internal.agent.container_types import Limitation
+from runrig._internal.agent.container_types import Limitation, Measurement
 from runrig._internal.agent.core.stored_state import ContainerRequest
 from runrig._internal.net.link import messages
 from runrig.wire import executor, mesos
@@ -60,6 +60,7 @@ class ProcessEnded:
     wait_status: int | None
     limitation: Limitation | None = None
     peak_memory: int | None = None  # In bytes.
+    cpu_seconds: float | None = None
     # The rest is of a job's task.
     exited_at: float | None = None  # The Unix time at which its command ended, if that is known.
     is_done: bool = False  # It created the file $RUNRIG_DONE.
@@ -83,6 +84,14 @@ class ConditionChanged:
     """What is wrong with the agent's machine has changed."""
 
     condition: messages.AgentCondition
+
+
+@dataclass(frozen=True, slots=True)
+class ContainersMeasured:
+    """What running containers used, by id, at a time of the core's clock."""
+
+    measurements: dict[str, Measurement]
+    at: float
 
 
 ProcessReport = ProcessStarted | ProcessNotStarted | ProcessEnded
@@ -187,6 +196,7 @@ Event = (
     | ProcessReport
     | ProcessPaused
     | ConditionChanged
+    | ContainersMeasured
     | LimitExceeded
     | ContainerCall
     | ExecutorCalled

@@ -41,12 +41,12 @@ from runrig._internal.agent.core.effects import (
 from runrig._internal.agent.core.executor_resources import ExecutorResources
 from runrig._internal.agent.core.kill_policy import capped_policy, seconds
 from runrig._internal.agent.core.statuses import (
+    IDLE_GPUS,
     KILLED,
     NO_SANDBOX,
     KillCause,
     UpdateStream,
     lost_or,
-    preempted,
 )
 from runrig._internal.agent.core.stored_state import (
     FRAMEWORK,
@@ -59,6 +59,7 @@ from runrig._internal.agent.core.stored_state import (
     Termination,
 )
 from runrig._internal.agent.core.timers import Action
+from runrig._internal.agent.core.use_meter import UseMeter
 from runrig._internal.agent.core.volumes import volumes_in
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.logs import Logger
@@ -268,8 +269,8 @@ class Executor(Container):
         if not task.ended:
             self._allocated.add(task.info)
 
-    def give_notice(self, task: Task, notice: messages.Notice) -> None:
-        """Warn a task that it may soon be killed."""
+    def give_notice(self, task: Task, kill_cause: KillCause, for_seconds: float | None) -> None:
+        """Warn a task that it may be killed within so many seconds, or at any time."""
         task.give_notice()
 
     def drain(self, task: Task, longest_grace: float | None, kill_cause: KillCause) -> None:
@@ -277,8 +278,9 @@ class Executor(Container):
         task.give_notice()
         task.kill(capped_policy(task.info, longest_grace), kill_cause)
 
-    def preempt(self, task: Task, message: str, longest_grace: float) -> None:
-        task.kill(capped_policy(task.info, longest_grace), preempted(message))
+    def evict(self, task: Task, kill_cause: KillCause, longest_grace: float) -> None:
+        """Kill a task against its framework's will, so that it ends whatever its executor does."""
+        task.kill(capped_policy(task.info, longest_grace), kill_cause)
 
     def amend_status(self, status: mesos.TaskStatus) -> mesos.TaskStatus:
         """Return a status of one of its tasks, with whatever this kind of executor adds."""
@@ -392,6 +394,7 @@ class Task:
         self.executor: Executor | None = None
         self.queued = False  # It has not been sent to its custom executor yet.
         self.kill_cause: KillCause | None = None  # Set once it is being killed.
+        self.meter: UseMeter | None = None  # Once it has been measured.
         self.updates = UpdateStream(framework.id, framework.context.timers, self._send)
         self._key = key  # Of its records. Unlike its id, no other launch has it.
         self._durable = framework.durable
@@ -461,6 +464,7 @@ class Task:
             timestamp=status.timestamp or context.unix_time,
             container_status=executor.status_with(status.container_status) if executor else None,
             peak_memory_bytes=self._peak_memory(),
+            use=self._final_use() if status.state in TERMINAL_TASK_STATES else None,
             job_end=self._job_end(status) if status.state in TERMINAL_TASK_STATES else None,
         )
         level = logging.INFO if status.state in TERMINAL_TASK_STATES else logging.DEBUG
@@ -523,6 +527,15 @@ class Task:
         termination = self.executor.termination if self.executor else None
         return termination.peak_memory if termination and self.info.report_peak_memory else None
 
+    def _final_use(self) -> mesos.TaskUse | None:
+        """Return all that it has used. A custom executor's CPU time is not one task's alone."""
+        executor = self.executor
+        termination = executor.termination if executor and executor.kind != "executor" else None
+        cpu_seconds = termination.cpu_seconds if termination else None
+        if self.meter:
+            return self.meter.final(cpu_seconds)
+        return None if cpu_seconds is None else mesos.TaskUse(cpu_seconds=cpu_seconds)
+
     def _job_end(self, status: mesos.TaskStatus) -> mesos.JobTaskEnd | None:
         """Return the facts of its end, which only the job queue is sent."""
         executor = self.executor
@@ -550,6 +563,9 @@ class Task:
             status = replace(status, state="TASK_KILLED")
         if status.state not in ("TASK_KILLING", "TASK_KILLED"):
             return status
+        if kill_cause == IDLE_GPUS:
+            gpus = tuple(each for each in self.info.resources if each.name == "gpus")
+            status = replace(status, limitation=mesos.TaskResourceLimitation(gpus))
         return replace(
             status,
             state=kill_cause.state if status.state == "TASK_KILLED" else status.state,
@@ -590,6 +606,7 @@ class Task:
                 self.kill_cause,
                 self._notice_asked,
                 self._notice_sent,
+                self.meter.totals if self.meter else None,
             ),
             **{f"{STATUS}{key}/{number}": status for number, status in numbered},
         }
@@ -598,6 +615,7 @@ class Task:
         self._acknowledged, self.queued = progress.acknowledged, progress.queued
         self._notice_asked, self._notice_sent = progress.notice_asked, progress.notice_sent
         self.kill_cause = progress.kill_cause
+        self.meter = UseMeter(progress.use) if progress.use else None
         numbered = sorted(statuses.items())
         for number, status in numbered:
             self._history.pop(status.state, None)

@@ -175,11 +175,14 @@ def _termination_of(
         )
         return Termination(None, report.reason, report.cause, job_end=end if is_job else None)
     if not is_job:
-        return Termination(report.wait_status, peak_memory=report.peak_memory)
+        return Termination(
+            report.wait_status, peak_memory=report.peak_memory, cpu_seconds=report.cpu_seconds
+        )
     killed = report.killed_processes or None
     return Termination(
         report.wait_status,
         peak_memory=report.peak_memory,
+        cpu_seconds=report.cpu_seconds,
         exited_at=report.exited_at,
         is_done=report.is_done,
         was_terminated=report.was_terminated,

@@ -23,6 +23,15 @@ class KillCause(NamedTuple):
 
 
 KILLED = KillCause()
+DRAINED = KillCause("TASK_KILLED", "REASON_AGENT_DRAINING")
+PREEMPTED = KillCause(
+    "TASK_KILLED", "REASON_CONTAINER_PREEMPTED", "Preempted to make room for another role"
+)
+IDLE_GPUS = KillCause(
+    "TASK_FAILED",
+    "REASON_CONTAINER_LIMITATION",
+    "Its GPUs were idle: it left them unused for longer than its role's --idle-gpu-limit",
+)
 NO_SANDBOX = mesos.JobOutput(has_sandbox=False)
 
 
@@ -36,7 +45,7 @@ def lost_or(framework: mesos.FrameworkInfo, state: mesos.TaskState) -> mesos.Tas
 
 
 def preempted(message: str) -> KillCause:
-    return KillCause("TASK_KILLED", "REASON_CONTAINER_PREEMPTED", message)
+    return PREEMPTED._replace(message=message)
 
 
 def task_priorities(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:

@@ -47,6 +47,7 @@ class Termination(_Record, frozen=True):
     reason: mesos.TaskStatusReason | None = None
     cause: str | None = None
     peak_memory: int | None = None
+    cpu_seconds: float | None = None
     # The rest is of a job's task.
     exited_at: float | None = None
     is_done: bool = False
@@ -122,6 +123,7 @@ class SavedProgress(_Record, frozen=True):
     kill_cause: KillCause | None = msgspec.field(name="ending", default=None)
     notice_asked: bool = False
     notice_sent: bool = False
+    use: mesos.TaskUse | None = None  # Its totals, up to a minute old.
 
 
 @dataclass

@@ -10,7 +10,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from runrig._internal.agent.container_types import ContainerKind, Limitation
+from runrig._internal.agent.container_types import (
+    ContainerKind,
+    GpuMeasurement,
+    Limitation,
+    Measurement,
+)
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.runc_options import RuncOptions
@@ -131,7 +136,10 @@ OnLimitation = Callable[[str, Limitation], None]  # Takes the container's id.
 
 
 class Isolator:
-    """An isolator that does nothing, to subclass. All methods but `usage` run on the event loop."""
+    """An isolator that does nothing, to subclass.
+
+    All methods but `usage` and `measure` run on the event loop.
+    """
 
     failed_gpus: tuple[str, ...] = ()  # A phrase for each of the agent's GPUs that is unusable.
     on_condition: Callable[[], None] = staticmethod(lambda: None)  # Call it when those change.
@@ -149,6 +157,14 @@ class Isolator:
     def usage(self, launch: Launch) -> dict[str, Any]:
         """Return fields of `ResourceStatistics`. It runs in a thread, so can overlap `destroy`."""
         return {}
+
+    def measure(self, launch: Launch) -> Measurement | None:
+        """Return the container's CPU time and memory, if it counts them. It runs in a thread."""
+        return None
+
+    def measure_gpus(self, launch: Launch, since: float, now: float) -> GpuMeasurement | None:
+        """Return what the container's GPUs have done between two monotonic times, if it has any."""
+        return None
 
     def limitation(self, launch: Launch) -> Limitation | None:
         """Return the limit that the container exceeded, if any. Asked just before `destroy`."""

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runrig._internal.agent.container_types import Limitation
+from runrig._internal.agent.container_types import GpuMeasurement, Limitation, Measurement
 from runrig._internal.agent.isolators.interface import (
     Isolator,
     Launch,
@@ -92,6 +92,15 @@ class Pipeline:
             for isolator in self._isolators[: launch.isolators_reached]:
                 fields |= isolator.usage(launch)
         return fields
+
+    def measure(self, launch: Launch) -> Measurement:
+        """Return what an isolator has counted of a running container. For a thread."""
+        found = (isolator.measure(launch) for isolator in self._isolators)
+        return next(filter(None, found), Measurement())
+
+    def measure_gpus(self, launch: Launch, since: float, now: float) -> GpuMeasurement | None:
+        found = (isolator.measure_gpus(launch, since, now) for isolator in self._isolators)
+        return next(filter(None, found), None)
 
     def destroy(self, launch: Launch, done: Callable[[Limitation | None], None]) -> None:
         """Undo what was prepared, and call `done` with the limit that was exceeded, if any.

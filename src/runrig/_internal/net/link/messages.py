@@ -41,6 +41,14 @@ class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     gang_id: str | None = None
 
 
+class MeasuredTask(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """What one task uses."""
+
+    framework_id: str
+    task_id: str
+    use: mesos.TaskUse
+
+
 class AgentCondition(_Message, frozen=True, tag="Condition"):
     """All that is now wrong with the agent's machine, in phrases for people."""
 
@@ -71,6 +79,7 @@ class Register(_Message, frozen=True):
     condition: AgentCondition = AgentCondition()
     instance: str | None = None  # Tells its work directory from a copy, until its machine reboots.
     sent_at: float | None = None  # As in `Pong`.
+    reported_use: tuple[MeasuredTask, ...] = ()  # A master has counted this much already.
 
 
 class StatusUpdate(_Message, frozen=True):
@@ -82,6 +91,12 @@ class StatusUpdate(_Message, frozen=True):
     framework_id: str
     status: mesos.TaskStatus
     latest_state: mesos.TaskState
+
+
+class UseReport(_Message, frozen=True):
+    """What the running tasks use. It is sent at each `LeaseRenewal.use_interval`."""
+
+    tasks: tuple[MeasuredTask, ...]
 
 
 class OperationUpdate(_Message, frozen=True):
@@ -131,6 +146,7 @@ class LeaseRenewal(_Message, frozen=True, tag="Heard"):
     sent_at: float
     lease_seconds: float
     masters: tuple[str, ...] = ()  # HOST:PORT of each master in the election, this one too.
+    use_interval: float | None = None  # The seconds between one `UseReport` and the next.
 
 
 class Unregister(_Message, frozen=True):
@@ -214,6 +230,25 @@ class Preempt(_Message, frozen=True):
     framework_id: str
     task_id: str
     message: str
+    max_grace: float
+
+
+class IdleGpuNotice(_Message, frozen=True):
+    """A `Notice` of `EndIdleTask`. Both go only to an agent that has sent a `UseReport`."""
+
+    framework_id: str
+    task_id: str
+    seconds: float
+
+
+class EndIdleTask(_Message, frozen=True):
+    """Kill a task that has left its GPUs unused for too long, with the grace that `Preempt` has.
+
+    It ends as TASK_FAILED with REASON_CONTAINER_LIMITATION, and a `limitation` of its GPUs.
+    """
+
+    framework_id: str
+    task_id: str
     max_grace: float
 
 
@@ -312,6 +347,7 @@ ToMaster = (
     | ExecutorMessage
     | Pong
     | AgentCondition
+    | UseReport
     | Unregister
     | ChannelTraffic
 )
@@ -326,6 +362,8 @@ ToAgent = (
     | Kill
     | Notice
     | Preempt
+    | IdleGpuNotice
+    | EndIdleTask
     | Acknowledge
     | ShutdownExecutor
     | ShutdownFramework

@@ -51,6 +51,11 @@ def start_time_of(pid: int) -> int | None:
     return int(fields[19]) if (fields := _status_of(pid)) else None
 
 
+def cpu_ticks_of(pid: int) -> int:
+    """Return the clock ticks that a process has run for, with the children that it waited for."""
+    return sum(map(int, _status_of(pid)[11:15]))
+
+
 def parent_of(pid: int) -> int | None:
     return int(fields[1]) if (fields := _status_of(pid)) else None
 

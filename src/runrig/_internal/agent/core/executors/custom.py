@@ -2,7 +2,7 @@
 
 Its tasks are queued until it has subscribed and their volumes are linked. The agent acknowledges
 its updates once they are checkpointed, and delivers them to the framework itself. An executor that
-does not subscribe in time, or does not end a preempted task in time, is destroyed with all its
+does not subscribe in time, or does not end an evicted task in time, is destroyed with all its
 tasks.
 """
 
@@ -28,7 +28,7 @@ from runrig._internal.agent.core.effects import (
 )
 from runrig._internal.agent.core.framework import Framework, NamedExecutor, Task
 from runrig._internal.agent.core.kill_policy import grace_of
-from runrig._internal.agent.core.statuses import KillCause, is_capable, lost_or
+from runrig._internal.agent.core.statuses import IDLE_GPUS, KillCause, is_capable, lost_or
 from runrig._internal.agent.core.stored_state import SavedContainer, Termination
 from runrig._internal.agent.core.volumes import late_placement_problem
 from runrig._internal.base.errors import ErrorCode, Refusal
@@ -42,6 +42,7 @@ from runrig.wire.states import TERMINAL_TASK_STATES
 HEARTBEAT_SECONDS = 15.0
 _REMEMBERED_UUIDS = 1000
 _SECONDS_TO_REPORT = 1.0  # For an executor that has just killed a task at the end of its grace.
+_EVICTIONS = ("REASON_CONTAINER_PREEMPTED", IDLE_GPUS.reason)
 _NOT_FROM_EXECUTORS = ("TASK_STAGING", "TASK_UNREACHABLE", "TASK_UNKNOWN")
 _Holder = TypeVar("_Holder", mesos.TaskInfo, mesos.ExecutorInfo)
 
@@ -61,7 +62,7 @@ class CustomExecutor(NamedExecutor):
         self._linking: set[Task] = set()
         self._kills: dict[Task, Event] = {}
         self._seen_uuids: deque[tuple[mesos.TaskID, bytes]] = deque(maxlen=_REMEMBERED_UUIDS)
-        self._preempted: dict[Task, float] = {}  # By when each must have ended.
+        self._evicted: dict[Task, float] = {}  # By when each must have ended.
         self._timed_out: KillCause | None = None
 
     def start_effect(self) -> StartProcess:
@@ -112,8 +113,8 @@ class CustomExecutor(NamedExecutor):
         for task in self.live_tasks:
             if task.queued:
                 self._link_volumes(task)
-            elif task.kill_cause and task.kill_cause.reason == "REASON_CONTAINER_PREEMPTED":
-                self.preempt(task, task.kill_cause.message or "", grace_of(task.info.kill_policy))
+            elif task.kill_cause and task.kill_cause.reason in _EVICTIONS:
+                self.evict(task, task.kill_cause, grace_of(task.info.kill_policy))
             elif task.kill_cause:
                 self.kill(task, None)
 
@@ -125,12 +126,12 @@ class CustomExecutor(NamedExecutor):
             self._kills[task] = Event("KILL", kill=Event.Kill(task.info.task_id, policy))
             self._send(self._kills[task])
 
-    def preempt(self, task: Task, message: str, longest_grace: float) -> None:
-        super().preempt(task, message, longest_grace)
+    def evict(self, task: Task, kill_cause: KillCause, longest_grace: float) -> None:
+        super().evict(task, kill_cause, longest_grace)
         if not task.ended:
             grace = min(grace_of(task.info.kill_policy) + _SECONDS_TO_REPORT, longest_grace)
-            self._preempted.setdefault(task, self.context.timers.now + grace)
-            self._watch_preempted()
+            self._evicted.setdefault(task, self.context.timers.now + grace)
+            self._watch_evicted()
 
     def shut_down(self, longest_grace: float | None = None) -> None:
         grace = self.shutdown_grace if self.has_subscribed else 0
@@ -148,8 +149,8 @@ class CustomExecutor(NamedExecutor):
         if self.queued.pop(task.id, None):
             self._end_group_of(task)
         self._kills.pop(task, None)
-        if self._preempted.pop(task, None) is not None:
-            self._watch_preempted()
+        if self._evicted.pop(task, None) is not None:
+            self._watch_evicted()
 
     def admit(self, call: Call) -> None:
         """Raise Refusal unless it may make this call now."""
@@ -318,13 +319,13 @@ class CustomExecutor(NamedExecutor):
         )
         self.destroy_after(0)
 
-    def _watch_preempted(self) -> None:
-        if self._preempted:
-            self.context.timers.at(min(self._preempted.values()), self._destroy_for_preemption)
+    def _watch_evicted(self) -> None:
+        if self._evicted:
+            self.context.timers.at(min(self._evicted.values()), self._destroy_for_eviction)
         else:
-            self.context.timers.cancel(self._destroy_for_preemption)
+            self.context.timers.cancel(self._destroy_for_eviction)
 
-    def _destroy_for_preemption(self) -> None:
+    def _destroy_for_eviction(self) -> None:
         self.destroy_after(0)
 
     def _on_end(self, termination: Termination) -> None:

@@ -31,10 +31,9 @@ from runrig._internal.agent.core.executors.command import (
 from runrig._internal.agent.core.executors.notices import Notices, classify_exit
 from runrig._internal.agent.core.framework import Framework, Task
 from runrig._internal.agent.core.kill_policy import grace_of, policy_of, seconds
-from runrig._internal.agent.core.statuses import KillCause, lost_or, preempted
+from runrig._internal.agent.core.statuses import DRAINED, KillCause, lost_or
 from runrig._internal.agent.core.stored_state import SavedContainer, SavedJob, Termination
 from runrig._internal.jobs import job_layout
-from runrig._internal.net.link import messages
 from runrig.wire import mesos
 
 _GRACE_AT_LIMIT_SECONDS = 10.0
@@ -42,8 +41,6 @@ _DRAIN_LEAD_SECONDS = 10.0  # From a drain's notice to its SIGTERM, if the job n
 _LONGEST_DRAIN_LEAD_SECONDS = 60.0  # Unless the drain's `max_grace_period` allows more.
 _REMINDER_SECONDS = 2.0
 _CATCH_UP_SECONDS = 0.5  # For an agent that was down or frozen to hear what has been paused.
-_DRAINED = KillCause("TASK_KILLED", "REASON_AGENT_DRAINING")
-_PREEMPTED = preempted("Preempted to make room for another role")
 
 
 class JobExecutor(CommandExecutor):
@@ -73,8 +70,8 @@ class JobExecutor(CommandExecutor):
 
     # Notices and kills
 
-    def give_notice(self, task: Task, notice: messages.Notice) -> None:
-        self._warn(_DRAINED if notice.is_drain else _PREEMPTED, notice.seconds)
+    def give_notice(self, task: Task, kill_cause: KillCause, for_seconds: float | None) -> None:
+        self._warn(kill_cause, for_seconds)
 
     def drain(self, task: Task, longest_grace: float | None, kill_cause: KillCause) -> None:
         """Kill the task for a drain.
@@ -86,7 +83,7 @@ class JobExecutor(CommandExecutor):
         if can_act and self._state.drain:
             _, due, grace = self._state.drain
             lead = max(due - self.context.unix_time, 0)
-        elif can_act and self._warn(_DRAINED, None):
+        elif can_act and self._warn(DRAINED, None):
             lead = seconds(self._job.notice_lead) if self._job.notice_lead else _DRAIN_LEAD_SECONDS
         if longest_grace is None:
             lead = min(lead, _LONGEST_DRAIN_LEAD_SECONDS)
@@ -101,7 +98,7 @@ class JobExecutor(CommandExecutor):
 
     def on_reactivated(self) -> None:
         """Let a drain's notice lapse. Not at once, since the task may be on its way out."""
-        self._notices.shorten(_DRAINED, self.context.unix_time + _LONGEST_DRAIN_LEAD_SECONDS)
+        self._notices.shorten(DRAINED, self.context.unix_time + _LONGEST_DRAIN_LEAD_SECONDS)
         self.note_change()
 
     def kill(self, task: Task, policy: mesos.KillPolicy | None) -> None:

@@ -120,6 +120,10 @@ class Cgroup(abc.ABC):
         """Return what it is charged for now, or None if it has gone."""
 
     @abc.abstractmethod
+    def cpu_seconds(self) -> float | None:
+        """Return the CPU time of all that has run in it, or None if that is not counted."""
+
+    @abc.abstractmethod
     def oom_kills(self) -> int:
         """Return how many of its processes the OOM killer has ended, not nested containers'."""
 

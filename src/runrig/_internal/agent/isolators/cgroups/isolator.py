@@ -18,7 +18,7 @@ from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.agent.container_types import Limitation
+from runrig._internal.agent.container_types import Limitation, Measurement
 from runrig._internal.agent.isolators.cgroups import limits
 from runrig._internal.agent.isolators.cgroups.cgroup import CONTAINER_PREFIX, Cgroup
 from runrig._internal.agent.isolators.cgroups.peak import PeakMemory
@@ -125,6 +125,12 @@ class CgroupsIsolator(Isolator):
             found["mem_soft_limit_bytes"] = limits.memory_limits(launch)[0]
         found["processes"], found["threads"] = len(cgroup.processes()), cgroup.threads()
         return {field: value for field, value in found.items() if value is not None}
+
+    def measure(self, launch: Launch) -> Measurement | None:
+        if (cgroup := self._cgroups.get(launch.id)) is None:
+            return None
+        memory = cgroup.memory() if "memory" in cgroup.paths else None
+        return Measurement(cgroup.cpu_seconds(), memory.held if memory else None)
 
     def limitation(self, launch: Launch) -> Limitation | None:
         cgroup = self._cgroups.get(launch.id)

@@ -92,6 +92,11 @@ class CgroupV1(Cgroup):
             held, max(charged - held, 0), max(sizes["total_mapped_file"] - shared, 0), faulted
         )
 
+    def cpu_seconds(self) -> float | None:
+        cpuacct = self.paths.get("cpuacct")
+        nanoseconds = number(cpuacct, "cpuacct.usage") if cpuacct else None
+        return None if nanoseconds is None else nanoseconds / 1e9
+
     def oom_kills(self) -> int:
         texts = read_all(self.paths["memory"], "memory.oom_control", nested=False)
         return sum(table(text).get("oom_kill", 0) for text in texts)

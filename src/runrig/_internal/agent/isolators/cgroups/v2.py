@@ -87,6 +87,10 @@ class CgroupV2(Cgroup):
             held, max(charged - held, 0), max(sizes["file_mapped"] - sizes["shmem"], 0), faulted
         )
 
+    def cpu_seconds(self) -> float | None:
+        microseconds = table(read(self._path, "cpu.stat")).get("usage_usec")
+        return None if microseconds is None else microseconds / 1e6
+
     def oom_kills(self) -> int:
         texts = read_all(self._path, "memory.events.local", nested=False)
         return sum(table(text).get("oom_kill", 0) for text in texts)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runrig._internal.agent.container_types import Limitation
+from runrig._internal.agent.container_types import GpuMeasurement, Limitation
 from runrig._internal.agent.isolators.config import IsolationConfig
 from runrig._internal.agent.isolators.devices import EVERY_DEVICE, allowed_devices
 from runrig._internal.agent.isolators.gpus import cdi, device_files, discovery
@@ -86,6 +86,12 @@ class GpuIsolator(Isolator):
         if launch.kind == "executor":
             self._assign(launch)
             self._set_variables_and_rules(launch)
+
+    def measure_gpus(self, launch: Launch, since: float, now: float) -> GpuMeasurement | None:
+        names = self._held.get(launch.id)
+        return (
+            self._monitor.activity.measure(names, since, now) if names and self._monitor else None
+        )
 
     def limitation(self, launch: Launch) -> Limitation | None:
         """Blame a failed GPU for a container that crashed first, as while the agent was down."""

@@ -1,10 +1,11 @@
-"""Keeping the inventory up to date with the GPUs' health."""
+"""Keeping the inventory up to date with the GPUs' health, and recording how busy they are."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable
 
+from runrig._internal.agent.isolators.gpus.activity import GpuActivity
 from runrig._internal.agent.isolators.gpus.inventory import Gpu, GpuInventory
 from runrig._internal.agent.isolators.gpus.nvml import NvmlReport, NvmlWorkers
 from runrig._internal.base.backoff import Backoff
@@ -24,6 +25,7 @@ class GpuMonitor:
 
     def __init__(self, inventory: GpuInventory, on_change: Callable[[], None]) -> None:
         self._inventory, self._on_change = inventory, on_change
+        self.activity = GpuActivity()
         self._workers = NvmlWorkers()
         self._survey_wanted = asyncio.Event()  # Brings the next survey forward.
         self._watchers: list[asyncio.Task[None]] = []
@@ -95,6 +97,8 @@ class GpuMonitor:
                     if not is_stale and _apply_statuses(report, gpus):
                         is_stale, self._watched = True, {}
                         self._survey_wanted.set()
+                    if not report.xids:  # Those come with old statuses.
+                        self.activity.record(report.statuses, time.monotonic())
                     self._inventory.apply_xids(report.xids, time.time())
                     self._on_change()
                     if report.xids and any(gpu.failure for gpu in gpus.values()):

@@ -29,6 +29,10 @@ class GpuStatus(msgspec.Struct, frozen=True):
     is_lost: bool = False  # The problem is one that no program on the GPU survives.
     has_memory_errors: bool = False  # Uncorrected ones, since it was last reset.
     timed_out: bool = False  # NVML did not answer, which proves nothing about the GPU.
+    name: str | None = None  # Of the product.
+    memory: int | None = None  # All that it has, in bytes.
+    utilization: int | None = None  # In percent.
+    memory_used: int | None = None  # In bytes.
 
 
 class NvmlReport(msgspec.Struct, frozen=True):

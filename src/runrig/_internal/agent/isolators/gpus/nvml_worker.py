@@ -70,7 +70,7 @@ class _Session:
             status = replace(status, uuid=nvml.nvmlDeviceGetUUID(handle))
             minor = _call(nvml.nvmlDeviceGetMinorNumber, handle, failures=_UNREACHABLE)
             status = replace(status, minor=minor)
-            status = _add_health(status, handle)
+            status = _add_use(_add_health(status, handle), handle)
         except nvml.NVMLError as error:
             is_lost = error.value in (_LOST if status.uuid else _UNREACHABLE)
             return replace(status, problem=f'NVML says "{error}"', is_lost=is_lost)
@@ -106,7 +106,7 @@ class _Session:
 
 
 def _add_health(status: GpuStatus, handle: Any) -> GpuStatus:
-    _call(nvml.nvmlDeviceGetMemoryInfo, handle, failures=_UNREACHABLE)  # Does it answer?
+    memory = _call(nvml.nvmlDeviceGetMemoryInfo, handle, failures=_UNREACHABLE)  # Does it answer?
     pci = _call(nvml.nvmlDeviceGetPciInfo, handle)
     mig = _call(nvml.nvmlDeviceGetMigMode, handle)
     uncorrected = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
@@ -118,10 +118,24 @@ def _add_health(status: GpuStatus, handle: Any) -> GpuStatus:
         problem = "it has failed to remap a bad row of its memory"
     return replace(
         status,
+        name=_call(nvml.nvmlDeviceGetName, handle),
+        memory=memory.total if memory else None,
         address=pci and (pci.domain, pci.bus, pci.device),
         is_mig=bool(mig and mig[0] == nvml.NVML_DEVICE_MIG_ENABLE),
         problem=problem,
         has_memory_errors=bool(_call(nvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected)),
+    )
+
+
+def _add_use(status: GpuStatus, handle: Any) -> GpuStatus:
+    rates = _call(nvml.nvmlDeviceGetUtilizationRates, handle)
+    # The older call counts as used what the driver reserves for itself, up to a gigabyte.
+    memory = _call(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
+    memory = memory or _call(nvml.nvmlDeviceGetMemoryInfo, handle)
+    return replace(
+        status,
+        utilization=rates.gpu if rates and rates.gpu <= 100 else None,
+        memory_used=memory.used if memory and memory.used <= memory.total else None,
     )
 
 
