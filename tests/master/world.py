@@ -326,7 +326,10 @@ class ModelAgent:
                 executor_id,
                 info.resources,
             )
-            self.standings[key] = messages.TaskPriority(*key, info.priority or 0, info.gang_id)
+            by_operator = bool(info.job and info.job.priority_by_operator)
+            self.standings[key] = messages.TaskPriority(
+                *key, info.priority or 0, info.gang_id, by_operator
+            )
             crossed = executor_id and (key[0], executor_id.value) not in self.executors
             self.finish(key, "TASK_DROPPED" if crossed else "TASK_RUNNING")
 

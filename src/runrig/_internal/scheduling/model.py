@@ -153,6 +153,11 @@ class Offer:
     units: Mapping[ResourceRequest, int] = field(default_factory=dict)  # Those that it serves.
     earmarked: bool = False  # It delivers an earmark.
 
+    @property
+    def displacer(self) -> str | None:
+        """The user who has given up work of their own for the earmark that it delivers, if any."""
+        return next((request.user for request in self.units if request.displaces), None)
+
 
 @dataclass(eq=False, slots=True)
 class Filter:
@@ -183,9 +188,10 @@ class Requirements:
     distinct_agents: bool = False
     agent_id: str | None = None
     constraints: Constraints | None = None
-    priority: int = 0
+    priority: int = 0  # An operator's, which ranks it across the role.
     avoided: frozenset[str] = frozenset()  # The ids of agents.
     user: str = ""  # Whose work it is.
+    own_priority: int = 0  # Its user's, which ranks it only among their own work.
 
     def selects(self, agent: AgentLedger) -> bool:
         """Return whether the agent's id and attributes are acceptable, whatever its size."""
@@ -226,6 +232,7 @@ class ResourceRequest:
     implicit: bool = False  # It stands for the guarantee of a framework that states no demand.
     offered: int = 0
     earmark: Earmark | None = None
+    displaces: bool = False  # Its latest claim was on room that its user's own work held.
     # Only with distinct agents: where a unit is offered, and where one was launched.
     offered_on: set[AgentLedger] = field(default_factory=set)
     launched_on: set[AgentLedger] = field(default_factory=set)
@@ -319,8 +326,17 @@ class Demand:
                 if count := request.unserved:
                     gang_size = count if request.need.gang else 0
                     first.setdefault((request.need_index, gang_size), request)
-            self._waiting = sorted(first.values(), key=lambda request: -request.need.priority)
+            self._waiting = sorted(first.values(), key=_serving_order)
         return self._waiting
+
+
+def _serving_order(request: ResourceRequest) -> tuple[int, int]:
+    """Return the key that sorts one framework's requests, the most urgent first.
+
+    The job queue's belong to many users, and it states each user's in their own order already.
+    """
+    need = request.need
+    return -need.priority, -need.own_priority if request.framework_role.owner else 0
 
 
 def _identity(need: Requirements, count: int) -> tuple[Requirements, int]:

@@ -113,6 +113,7 @@ class Request(WireMessage, frozen=True):
     priority: Annotated[Int32 | None, 1005] = None
     avoided_agents: Annotated[tuple[AgentID, ...], 1006] = ()
     user: Annotated[str | None, 1007] = None  # Whose job it is for. Only the queue may set it.
+    priority_by_operator: Annotated[bool | None, 1008] = None  # Read only from the queue.
 
 
 class Offer(WireMessage, frozen=True):
@@ -180,6 +181,8 @@ class Offer(WireMessage, frozen=True):
     executor_ids: Annotated[tuple[ExecutorID, ...], 6] = ()
     unavailability: Annotated[Unavailability | None, 9] = None
     allocation_info: Annotated[Resource.AllocationInfo | None, 10] = None
+    # Only for the queue: the user whose priority has displaced their own tasks from this room.
+    user: Annotated[str | None, 1000] = None
 
 
 class InverseOffer(WireMessage, frozen=True):

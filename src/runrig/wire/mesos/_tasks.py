@@ -175,6 +175,7 @@ class JobInfo(WireMessage, frozen=True):
     stderr_path: Annotated[str | None, 10] = None  # It may be the same as `stdout_path`.
     results_path: Annotated[str | None, 11] = None
     upload: Annotated[str | None, 12] = None  # The id of the upload to unpack in the sandbox.
+    priority_by_operator: Annotated[bool | None, 1000] = None  # It ranks across the role.
 
 
 class JobOutput(WireMessage, frozen=True):

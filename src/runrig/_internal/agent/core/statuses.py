@@ -51,7 +51,13 @@ def preempted(message: str) -> KillCause:
 def task_priorities(tasks: Iterable[tuple[str, mesos.TaskInfo]]) -> tuple[TaskPriority, ...]:
     """Return what `Register` says of these tasks, each of which comes with its framework's id."""
     return tuple(
-        TaskPriority(framework_id, info.task_id.value, info.priority or 0, info.gang_id)
+        TaskPriority(
+            framework_id,
+            info.task_id.value,
+            info.priority or 0,
+            info.gang_id,
+            bool(info.job and info.job.priority_by_operator),
+        )
         for framework_id, info in tasks
         if info.priority or info.gang_id
     )

@@ -263,7 +263,7 @@ _TABLE = (
         "priority",
         integer(-_INT32, _INT32),
         "N",
-        "higher starts first and is preempted last, within the role",
+        "higher starts first and is preempted last, among your jobs (an operator's: in the role)",
         default=0,
         changes="waiting",
     ),

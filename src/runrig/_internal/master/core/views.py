@@ -121,7 +121,7 @@ class ClusterView:
         self, framework: Framework, request: mesos.Request, field: str
     ) -> tuple[FrameworkRole, Requirements, int]:
         """Return a request as the allocator would hold it: its role, one unit, and their count."""
-        return checked_request(self.subscribed_roles(framework), request, field)
+        return checked_request(framework, self.subscribed_roles(framework), request, field)
 
     def is_overdue(self, offer: Offer) -> bool:
         """Return whether the offer has gone unanswered for longer than --offer_hold."""

@@ -146,6 +146,6 @@ def _request(request: ResourceRequest) -> Document:
         "count": request.count,
         "each": quantities.to_numbers(request.need.resources.scalars),
         "gang": request.need.gang,
-        "priority": request.need.priority,
+        "priority": request.need.priority or request.need.own_priority,
         "since": request.waiting_since,
     }

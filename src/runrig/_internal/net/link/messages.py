@@ -39,6 +39,7 @@ class TaskPriority(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     task_id: str
     priority: int = 0
     gang_id: str | None = None
+    by_operator: bool = False  # As `JobInfo.priority_by_operator`.
 
 
 class MeasuredTask(msgspec.Struct, frozen=True, gc=False, array_like=True):

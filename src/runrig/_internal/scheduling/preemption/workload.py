@@ -34,6 +34,7 @@ class Work:
     parts: dict[WorkPart, None] = field(default_factory=dict)
     bucket: Bucket | None = None  # None if its framework is exempt.
     own_priority: int = 0  # Its user's, which ranks it only among their own work.
+    has_displaced: bool = False  # It took its room from other work of its user's.
     # These are replaced and never changed, so that work of one size shares them.
     scalars: Quantities = field(default_factory=dict)
     charge: Quantities = field(default_factory=dict)
@@ -95,6 +96,7 @@ class Workload:
         user: str = "",
         priority: int = 0,
         own_priority: int = 0,
+        has_displaced: bool = False,
         gang_id: str | None = None,
         executor: WorkPart | None = None,
     ) -> WorkPart:
@@ -102,7 +104,7 @@ class Workload:
         work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
             work = Work(framework_role, user, priority, started_at, next(self._serials), gang_id)
-            work.own_priority = own_priority
+            work.own_priority, work.has_displaced = own_priority, has_displaced
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
         part = WorkPart(work, name, agent, resources, executor.work if executor else None)

@@ -152,6 +152,7 @@ class Adopter:
                 task = Task(message, framework, agent, role or "*", resources, self._start(message))
                 if reported := report.priorities.get(key):
                     task.priority, task.gang_id = reported.priority, reported.gang_id
+                    task.priority_by_operator = reported.by_operator
                 self._adopt_task(task, was_recovered)
         for framework_id, resources in of_removed.items():
             tasks.shut_down_framework(agent, framework_id, resources)

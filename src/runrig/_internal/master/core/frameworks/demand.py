@@ -29,7 +29,7 @@ def checked_demand(
     for index, request in enumerate(requests):
         try:
             framework_role, need, count = checked_request(
-                framework_roles, request, f"requests[{index}]"
+                framework, framework_roles, request, f"requests[{index}]"
             )
         except Refusal as refusal:
             if not is_queue(framework.info):
@@ -42,7 +42,10 @@ def checked_demand(
 
 
 def checked_request(
-    framework_roles: Mapping[str, FrameworkRole], request: mesos.Request, field: str
+    framework: Framework,
+    framework_roles: Mapping[str, FrameworkRole],
+    request: mesos.Request,
+    field: str,
 ) -> tuple[FrameworkRole, Requirements, int]:
     """Return a request's role, what each of its units needs, and their count."""
     role = request.role
@@ -59,13 +62,15 @@ def checked_request(
         raise Refusal(f"{field}.count must be at least 1")
     if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
         raise Refusal(f"{field}.resources is empty; a request needs some")
+    priority, own = framework.split_priority(request.priority or 0, request.priority_by_operator)
     need = Requirements(
         resources,
         gang=bool(request.gang),
         distinct_agents=bool(request.distinct_agents),
         agent_id=request.agent_id.value if request.agent_id else None,
         constraints=Constraints.of([request.constraints]) if request.constraints else None,
-        priority=request.priority or 0,
+        priority=priority,
+        own_priority=own,
         avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
         user=owner or request.user or "",
     )

@@ -103,6 +103,7 @@ def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Off
         executor_ids=tuple([e.info.executor_id for e in executors if e.framework is framework]),
         unavailability=agent.unavailability,
         allocation_info=_visible(framework, mesos.Resource.AllocationInfo(role)),
+        user=offer.displacer if offer.earmarked and not framework.owner else None,
     )
 
 

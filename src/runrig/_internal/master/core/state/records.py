@@ -105,6 +105,14 @@ class Framework:
     inverse_offers: dict[str, mesos.InverseOffer] = field(default_factory=dict)
     stats: FrameworkStats = field(default_factory=FrameworkStats)
 
+    def split_priority(self, priority: int, by_operator: bool | None) -> tuple[int, int]:
+        """Return a priority that it gives as two: across the role, and among the user's own work.
+
+        Only the job queue is believed when it says whether an operator gave one.
+        """
+        is_across_role = self.by_operator if self.owner else by_operator
+        return (priority, 0) if is_across_role else (0, priority)
+
 
 @dataclass(eq=False, slots=True)
 class Agent:
@@ -175,6 +183,8 @@ class Task:
     started_at: float
     priority: int = 0
     gang_id: str | None = None
+    priority_by_operator: bool = False  # What the queue has said of a job's task.
+    has_displaced: bool = False  # It started in room from which it displaced its user's own work.
     update_number: int = 0  # The place of its pending update among those sent to its framework.
     part: WorkPart | None = None  # Its entry in preemption's index.
     kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.

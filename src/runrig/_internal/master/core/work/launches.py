@@ -40,6 +40,7 @@ class Launcher:
         self._framework = framework
         self._agent = agent
         self._offers = offers
+        self._has_displaced = any(offer.displacer for offer in offers if offer.earmarked)
         self._framework_role = offers[0].framework_role
         self._role = self._framework_role.role.name
         self.left = left
@@ -114,7 +115,7 @@ class Launcher:
                 self._framework_role, agent.ledger, asked, self._offers, now, user=self._owner(info)
             )
             if request and priority is None:
-                priority = request.need.priority or None
+                priority = request.need.priority or request.need.own_priority or None
         self._framework_role.demand.backoff.reset()
         info = replace(
             info,
@@ -123,9 +124,10 @@ class Launcher:
             executor=executor.info if executor else None,
         )
         message = self._task_message(info)
-        self._tasks.add(
-            Task(message, framework, agent, role, resources, now, priority or 0, info.gang_id)
-        )
+        task = Task(message, framework, agent, role, resources, now, priority or 0, info.gang_id)
+        task.priority_by_operator = bool(info.job and info.job.priority_by_operator)
+        task.has_displaced = self._has_displaced
+        self._tasks.add(task)
         return info
 
     def _owner(self, info: mesos.TaskInfo) -> str:

@@ -107,13 +107,17 @@ class Tasks:
             executor = message.executor_id and agent.executors.get(
                 (framework.id, message.executor_id.value)
             )
+            priority, own = framework.split_priority(task.priority, task.priority_by_operator)
             task.part = self._preemptor.workload.add_task(
                 self._allocator.ledger.framework_role(framework.id, task.role),
                 message.task_id.value,
                 agent.ledger,
                 task.resources,
                 task.started_at,
-                priority=task.priority,
+                user=task.owner,
+                priority=priority,
+                own_priority=own,
+                has_displaced=task.has_displaced,
                 gang_id=task.gang_id,
                 executor=executor.part if executor else None,
             )

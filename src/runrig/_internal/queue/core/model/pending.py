@@ -29,6 +29,7 @@ class SchedulingKey(NamedTuple):
     shape: Shape
     seconds: float | None  # The time limit.
     excluded_agents: frozenset[str]
+    priority_by_operator: bool
 
 
 @dataclass(eq=False)
@@ -76,7 +77,14 @@ class PendingJobs:
     def update(self, job: Job, now: float) -> None:
         """Put the job in the class to which it now belongs, if any."""
         spec, count, current = job.spec, job.startable, self._classes.get(job)
-        key = SchedulingKey(spec.user, spec.priority, spec.shape, spec.seconds, job.excluded_agents)
+        key = SchedulingKey(
+            spec.user,
+            spec.priority,
+            spec.shape,
+            spec.seconds,
+            job.excluded_agents,
+            spec.priority_by_operator,
+        )
         if current and not (count and current.key == key and current.role == spec.role):
             self._leave(job)
         if count:

@@ -78,6 +78,7 @@ def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request 
         distinct_agents=shape.nodes > 1 or None,
         constraints=constraints_of(shape),
         priority=job_class.key.priority,
+        priority_by_operator=job_class.key.priority_by_operator or None,
         avoided_agents=tuple(map(mesos.AgentID, sorted(job_class.key.excluded_agents))),
         user=job_class.key.user,
     )

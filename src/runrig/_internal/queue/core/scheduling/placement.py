@@ -4,6 +4,9 @@ Each role's offers are pooled by agent. The first scheduling class that fits, an
 reservation of an earlier class keeps out, starts one task or one gang. The classes are then sorted
 again, since that start has changed a user's share, and so on until nothing more fits.
 
+Room from which a user's priority has displaced their own tasks comes in offers that name the user.
+It goes to their jobs alone, wherever they stand in line.
+
 Every offer is answered in the same tick, so that nothing waits in the queue's hands. An attempt is
 stored before its ACCEPT is sent.
 """
@@ -42,13 +45,15 @@ _MOST_LAUNCH_BYTES = 2**20
 
 def use_offers(queue: QueueState) -> None:
     """Start what fits in the offers that have come, and answer them all."""
-    grouped: dict[str, dict[str, list[mesos.Offer]]] = {}
+    grouped: dict[tuple[str, str | None], dict[str, list[mesos.Offer]]] = {}
     for offer in queue.subscription.offers.values():
         role = (offer.allocation_info.role if offer.allocation_info else None) or "*"
-        grouped.setdefault(role, {}).setdefault(offer.agent_id.value, []).append(offer)
+        by_agent = grouped.setdefault((role, offer.user), {})
+        by_agent.setdefault(offer.agent_id.value, []).append(offer)
     queue.subscription.offers.clear()
-    for role, by_agent in grouped.items():
-        placer = _Placer(queue, role, [_OfferPool(role, offers) for offers in by_agent.values()])
+    for (role, user), by_agent in grouped.items():
+        pools = [_OfferPool(role, offers) for offers in by_agent.values()]
+        placer = _Placer(queue, role, pools, user)
         while placer.start_next():
             pass
         placer.answer()
@@ -113,10 +118,12 @@ class _OfferPool:
 
 
 class _Placer:
-    """One pass over one role's offers."""
+    """One pass over one role's offers: for all its users, or for the one `user` whose they are."""
 
-    def __init__(self, queue: QueueState, role: str, pools: list[_OfferPool]) -> None:
-        self._queue, self._role, self._pools = queue, role, pools
+    def __init__(
+        self, queue: QueueState, role: str, pools: list[_OfferPool], user: str | None
+    ) -> None:
+        self._queue, self._role, self._pools, self._user = queue, role, pools, user
         self._open = dict.fromkeys(pools)  # Those with something left.
         self._passed: set[SchedulingClass] = set()  # Pools only shrink, so these will never fit.
         self._reservations: list[backfill.BackfillReservation] = []
@@ -128,7 +135,7 @@ class _Placer:
         if not self._open:
             return False
         for job_class in self._queue.pending.in_order(self._role, self._queue.inventory):
-            if job_class not in self._passed:
+            if job_class not in self._passed and self._user in (None, job_class.key.user):
                 if pools := self._pools_for(job_class):
                     self._start(job_class, pools)
                     return True

@@ -85,6 +85,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
         stderr_path=error,
         results_path=results,
         upload=spec.send,
+        priority_by_operator=bool(spec.priority and spec.priority_by_operator) or None,
     )
 
 
