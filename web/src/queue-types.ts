@@ -65,6 +65,8 @@ export interface Job {
   cpus: number;
   mem_mb: number;
   gpus: number;
+  gpu_models: string[];
+  gpu_mem_mb: number | null;
   resources: Record<string, number>;
   sent: boolean;
   cwd: string | null;

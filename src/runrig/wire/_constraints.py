@@ -36,6 +36,9 @@ class AttributeConstraint(WireMessage, frozen=True):
         class TextNotMatches(WireMessage, frozen=True):
             regex: Annotated[str, 1]
 
+        class Values(WireMessage, frozen=True):
+            values: Annotated[tuple[str, ...], 1] = ()
+
         exists: Annotated[AttributeConstraint.Predicate.Exists | None, 1, OneOf("predicate")] = None
         not_exists: Annotated[
             AttributeConstraint.Predicate.NotExists | None, 2, OneOf("predicate")
@@ -54,6 +57,12 @@ class AttributeConstraint(WireMessage, frozen=True):
         ] = None
         has_value: Annotated[
             AttributeConstraint.Predicate.TextEquals | None, 1000, OneOf("predicate")
+        ] = None
+        has_any: Annotated[
+            AttributeConstraint.Predicate.Values | None, 1001, OneOf("predicate")
+        ] = None
+        has_none: Annotated[
+            AttributeConstraint.Predicate.Values | None, 1002, OneOf("predicate")
         ] = None
 
     selector: Annotated[AttributeConstraint.Selector, 1]

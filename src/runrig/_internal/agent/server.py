@@ -32,6 +32,7 @@ from runrig._internal.agent.isolators.factory import (
 )
 from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.gpus import discovery
+from runrig._internal.agent.isolators.gpus.attributes import with_gpu_attributes
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.shell import Shell
@@ -232,11 +233,12 @@ def _recover(
         config.resources, config.default_role, work_dir, earlier, gpus
     )
     storage.check_disks(resources)
+    offered = discovery.gpus_to_offer(config, resources.scalars.get("gpus", 0) // 1000, work_dir)
     info = mesos.AgentInfo(
         config.effective_hostname,
         config.advertised_port(port),
         to_wire(resources),
-        config.attributes,
+        with_gpu_attributes(config.attributes, offered),
         domain=config.domain,
     )
     memory, given_up = stored_state.without_id(memory) if is_copy else (memory, {})

@@ -21,7 +21,7 @@ from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.output import add_json_option, note, print_json, printable, say, table
 from runrig._internal.jobs.client.queue import Document, QueueClient, reference
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
-from runrig._internal.jobs.options.table import DURATION, OPTIONS, RESOURCES, SIZE, Option
+from runrig._internal.jobs.options.table import DURATION, GPU_SIZE, OPTIONS, RESOURCES, SIZE, Option
 
 _MOST_ROWS = 100
 _MOST_REASONS = 10
@@ -187,7 +187,7 @@ def _settings(job: Document) -> Iterator[str]:
         words
         for option in OPTIONS.values()
         if option.view_field and option.name not in _SHOWN_APART
-        for words in _as_flags(option, job.get(option.view_field))
+        for words in _as_flags(option, _given(job, option.view_field))
     )
     if digest := job.get("image_digest"):
         host = job.get("image_cached_on")
@@ -195,6 +195,13 @@ def _settings(job: Document) -> Iterator[str]:
         yield f"image {digest}{remark}"
     if job["cwd"]:
         yield f"in {job['cwd']}"
+
+
+def _given(job: Document, field: str) -> Any:
+    """Return a field of a job's view. The models go with the number of GPUs, as they were given."""
+    if field == "gpus" and job.get("gpu_models"):
+        return f"{','.join(job['gpu_models'])}:{job['gpus']}"
+    return job.get(field)
 
 
 def _as_flags(option: Option, value: Any) -> list[str]:
@@ -205,7 +212,7 @@ def _as_flags(option: Option, value: Any) -> list[str]:
         return [option.flag]
     if option.type is RESOURCES:
         texts = [f"{name}={amount_text(name, amount)}" for name, amount in value.items()]
-    elif option.type is SIZE:
+    elif option.type in (SIZE, GPU_SIZE):
         texts = [amount_text("mem", value)]
     elif option.type is DURATION:
         texts = [short_duration_text(value)]

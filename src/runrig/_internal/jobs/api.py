@@ -154,6 +154,8 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     cpus: float
     mem_mb: float
     gpus: int
+    gpu_models: tuple[str, ...]  # Those that will do. With none, any will.
+    gpu_mem_mb: int | None  # The least that each GPU must have.
     resources: dict[str, float]  # Any other scalars that each task holds. `disk` is in MiB.
     sent: bool  # Whether it runs in a copy of an upload.
     cwd: str | None

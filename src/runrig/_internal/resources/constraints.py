@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.resources import gpus
 from runrig.wire import mesos, scheduler
 from runrig.wire._attributes import has_value
 
+MAX_VALUES = 4096  # More than a job's `--on` can list.
 MAX_PATTERN_PROGRAM = 100  # As in Mesos.
 _MAX_PATTERN_MEMORY = 64 * 2**10
 
@@ -38,12 +40,39 @@ class Constraints:
 
 
 def _compile(constraint: _Constraint) -> _Test:
-    select, passes = _selector(constraint.selector), _predicate(constraint.predicate)
-    if (wanted := constraint.predicate.has_value) and (name := constraint.selector.attribute_name):
-        return lambda agent: any(
-            each.name == name and has_value(each, wanted.value) for each in agent.attributes
-        )
+    select, predicate = _selector(constraint.selector), constraint.predicate
+    given = [name for name in predicate.__struct_fields__ if getattr(predicate, name)]
+    if len(given) != 1:
+        raise Refusal("A constraint's predicate needs exactly one field")
+    if predicate.has_value:
+        return _has_any(constraint.selector, (predicate.has_value.value,))
+    if predicate.has_any:
+        return _has_any(constraint.selector, predicate.has_any.values)
+    if predicate.has_none:
+        return _has_none(constraint.selector, predicate.has_none.values)
+    passes = _predicate(predicate, given[0])
     return lambda agent: passes(select(agent))
+
+
+def _has_any(selector: _Constraint.Selector, values: tuple[str, ...]) -> _Test:
+    """Return a test of whether an agent has one of the values, in an attribute of any type."""
+    if not 0 < len(values) <= MAX_VALUES:
+        raise Refusal(f"A constraint's list needs 1 to {MAX_VALUES:,} values")
+    if (name := selector.attribute_name) is None:
+        select, wanted = _selector(selector), frozenset(values)
+        return lambda agent: select(agent) in wanted
+    return lambda agent: any(
+        has_value(each, value) for each in agent.attributes if each.name == name for value in values
+    )
+
+
+def _has_none(selector: _Constraint.Selector, values: tuple[str, ...]) -> _Test:
+    """Return the opposite of `_has_any`. A GPU model also excludes agents that have others too."""
+    has_any = _has_any(selector, values)
+    if selector.attribute_name == gpus.MODEL_ATTRIBUTE:
+        models = frozenset(map(str.lower, values))
+        return lambda agent: models.isdisjoint(gpus.models_of(agent))
+    return lambda agent: not has_any(agent)
 
 
 def _selector(selector: _Constraint.Selector) -> Callable[[mesos.AgentInfo], _Found]:
@@ -77,22 +106,19 @@ def _attribute(agent: mesos.AgentInfo, name: str) -> _Found:
     return None
 
 
-def _predicate(predicate: _Constraint.Predicate) -> Callable[[_Found], bool]:
-    """Return a test of what a selector has found.
+def _predicate(predicate: _Constraint.Predicate, given: str) -> Callable[[_Found], bool]:
+    """Return a test of what a selector has found. `given` names the predicate's one field.
 
     As in Mesos, an attribute that is not text passes every test of text, and its opposite.
     """
-    given = [name for name in predicate.__struct_fields__ if getattr(predicate, name)]
-    if len(given) != 1:
-        raise Refusal("A constraint's predicate needs exactly one field")
     if predicate.exists or predicate.not_exists:
         return lambda found: (found is None) == bool(predicate.not_exists)
     holds: Callable[[str], object]
-    if text := predicate.text_equals or predicate.text_not_equals or predicate.has_value:
+    if text := predicate.text_equals or predicate.text_not_equals:
         holds = text.value.__eq__
     else:
-        holds = _pattern(getattr(predicate, given[0]).regex)
-    negated = "_not_" in given[0]
+        holds = _pattern(getattr(predicate, given).regex)
+    negated = "_not_" in given
     return lambda found: found is True or bool(isinstance(found, str) and holds(found)) != negated
 
 

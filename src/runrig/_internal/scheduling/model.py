@@ -32,6 +32,7 @@ from runrig._internal.resources import (
     quantities,
 )
 from runrig._internal.resources.constraints import Constraints
+from runrig._internal.resources.gpus import GpuKind, beside_margin
 from runrig._internal.resources.quantities import covers
 from runrig._internal.scheduling.roles import Node, Role, UserNode
 from runrig.wire import mesos
@@ -192,10 +193,14 @@ class Requirements:
     avoided: frozenset[str] = frozenset()  # The ids of agents.
     user: str = ""  # Whose work it is.
     own_priority: int = 0  # Its user's, which ranks it only among their own work.
+    gpu_kind: GpuKind | None = None
+    gpu_margin: bool = False  # It leaves each free GPU its margin, which `resources.gpus` explains.
 
     def selects(self, agent: AgentLedger) -> bool:
         """Return whether the agent's id and attributes are acceptable, whatever its size."""
         if (self.agent_id is not None and self.agent_id != agent.id) or agent.id in self.avoided:
+            return False
+        if self.gpu_kind and not self.gpu_kind.allows(agent.info):
             return False
         return not self.constraints or self.constraints.allow(agent.info)
 
@@ -253,11 +258,15 @@ class ResourceRequest:
 
     def units_in(self, free: Resources) -> int:
         """Return how many units fit in these resources of one agent."""
+        if self.need.gpu_margin and "gpus" in free.scalars:
+            free = beside_margin(free)
         units = fitting.units_in(free, self.need.resources, self.framework_role.may_use)
         return 1 if units and self.need.distinct_agents else units
 
     def part_for(self, free: Resources, units: int) -> Resources:
         """Return the part of `free` that so many units take, or as much of it as is there."""
+        if self.need.gpu_margin and "gpus" in free.scalars:
+            free = beside_margin(free)
         return fitting.part_for(free, self.need.resources, self.framework_role.may_use, units)
 
     def allows(self, agent: AgentLedger) -> bool:

@@ -114,6 +114,9 @@ class Request(WireMessage, frozen=True):
     avoided_agents: Annotated[tuple[AgentID, ...], 1006] = ()
     user: Annotated[str | None, 1007] = None  # Whose job it is for. Only the queue may set it.
     priority_by_operator: Annotated[bool | None, 1008] = None  # Read only from the queue.
+    gpu_models: Annotated[tuple[str, ...], 1009] = ()
+    gpu_mem: Annotated[UInt32 | None, 1010] = None  # In megabytes.
+    gpu_margin: Annotated[bool | None, 1011] = None
 
 
 class Offer(WireMessage, frozen=True):

@@ -19,7 +19,7 @@ import msgspec
 from runrig._internal.agent.container_types import Limitation
 from runrig._internal.agent.core.statuses import KillCause
 from runrig._internal.base.errors import StartupError
-from runrig._internal.resources import NOTHING, ResourceKind, Resources, from_wire, to_wire
+from runrig._internal.resources import NOTHING, ResourceKind, Resources, from_wire, gpus, to_wire
 from runrig._internal.store.interface import Writes
 from runrig.wire import agent, mesos
 
@@ -349,4 +349,7 @@ def _forbidden_change(
 
 
 def _traits(info: mesos.AgentInfo) -> tuple[object, ...]:
-    return from_wire(info.resources), frozenset(info.attributes), info.domain
+    """Return what `equal` compares. An upgrade, or a new driver, changes what NVML says of GPUs."""
+    detected = (gpus.MODEL_ATTRIBUTE, gpus.MEMORY_ATTRIBUTE)
+    attributes = frozenset(each for each in info.attributes if each.name not in detected)
+    return from_wire(info.resources), attributes, info.domain

@@ -18,7 +18,7 @@ MAX_NAME_CHARACTERS = 200
 MAX_WORD_BYTES = 128 * 2**10 - 1  # What Linux allows one argument or variable.
 MAX_WORDS_BYTES = 2**20
 MAX_PATH_BYTES = 4095
-MAX_ENTRIES = 64  # Of `on`, `resource`, `port`, `mount` and `volume`.
+MAX_ENTRIES = 64  # Of `on`, `resource`, `port`, `mount` and `volume`, and of GPU models.
 # These keep each call to the master within its limits, since one call serves many users.
 MAX_ENTRIES_BYTES = 16 * 2**10
 MAX_ATTRIBUTE_BYTES = 4 * 2**10
@@ -26,6 +26,7 @@ MAX_RESOURCE_NAME_BYTES = 64
 MAX_IMAGE_BYTES = 2**10
 MAX_VARIABLES = 10_000
 
+MAX_GPUS = 4096
 MAX_RESOURCE_AMOUNT = 10**9
 MAX_INDEX = 2**31 - 1
 MAX_ITEM_BYTES = 64 * 2**10
@@ -64,6 +65,32 @@ def memory(value: str | float) -> int:
     return round(size * 1000 / 2**20)
 
 
+def gpus(value: int | str) -> tuple[int, tuple[str, ...]]:
+    """Return a number of GPUs, and the models that will do: in lower case, or none for any."""
+    listed, colon, count = str(value).lower().rpartition(":")
+    try:
+        number = whole_number(count, 0, MAX_GPUS)
+    except ValueError as error:
+        raise ValueError(f"{error}, or a model before it, as in a100:2") from None
+    if not colon:
+        return number, ()
+    models = sorted({model.strip() for model in listed.split(",")})
+    if not all(model.isprintable() and re.fullmatch(r"[^\s:;=]+", model) for model in models):
+        raise ValueError("write models, and then one number for all, as in a100:2 or a100,h100:2")
+    if not number:
+        raise ValueError("write at least 1 after a model, or 0 alone for no GPU")
+    return number, _entries(models, MAX_ATTRIBUTE_BYTES)
+
+
+def gpu_memory(value: str | float) -> int:
+    """Return a size in MiB. A 0 stays, as a retry drops the option with it."""
+    if _number_or_nan(value) == 0:
+        return 0
+    if (megabytes := memory(value) // 1000) > MAX_RESOURCE_AMOUNT:
+        raise ValueError(f"write at most {MAX_RESOURCE_AMOUNT >> 20}T")
+    return megabytes
+
+
 def seconds(value: str | float) -> float:
     from runrig._internal.base.units import parse_duration
 
@@ -88,6 +115,8 @@ def resources(given: Mapping[str, str | float]) -> dict[str, int]:
 def _check_resource_name(resource: str) -> None:
     if resource in ("cpus", "mem", "gpus"):
         raise ValueError(f"{resource} has an option of its own; use --{resource}")
+    if resource.startswith("gpus:"):
+        raise ValueError(f"ask for a model with --gpus {resource[5:45]}:N")
     if resource == "ports":
         raise ValueError("ports are ranges, and not a scalar; ask for each with --port NAME")
     # No agent's --resources can give a name with one of these characters.
@@ -227,9 +256,10 @@ def carried(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def attributes(given: Mapping[str, str | float]) -> tuple[tuple[str, str], ...]:
+    """Return each key with its values, as they were written: `rack!=a,b` is ("rack!", "a,b")."""
     pairs = sorted((key, str(value)) for key, value in given.items())
-    if not all(key and value for key, value in pairs):
-        raise ValueError("write KEY=VALUE, such as rack=r1 or host=node3")
+    if not all(key.rstrip("!") and all(map(str.strip, text.split(","))) for key, text in pairs):
+        raise ValueError("write KEY=VALUE, such as rack=r1, rack=r1,r2 or host!=node3")
     _entries([f"{key}={value}" for key, value in pairs], MAX_ATTRIBUTE_BYTES)
     return tuple(pairs)
 

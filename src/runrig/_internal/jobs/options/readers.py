@@ -80,7 +80,16 @@ def _mapping(value: object, example: str) -> dict[str, Any]:
 
 
 def attributes(value: object) -> dict[str, str]:
-    return {key: _text_or_bool(each) for key, each in _mapping(value, "rack=a").items()}
+    """Return each key's values, joined by commas. The key of `KEY!=VALUE` ends with its `!`."""
+    found: dict[str, str] = {}
+    for key, given in _pairs(value):
+        if given is None or not key:
+            raise ValueError("write a name and a value, as in rack=a")
+        values = ",".join(map(_text_or_bool, as_list(given)))
+        if key in found and not key.endswith("!"):
+            raise ValueError(f"{key!r} is given twice; for either of two values, write {key}=A,B")
+        found[key] = f"{found[key]},{values}" if key in found else values
+    return found
 
 
 def resources(value: object) -> dict[str, str]:

@@ -18,6 +18,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     mem: str | int | float | None = None
     time: str | int | float | None = None
     gpus: int | str | None = None
+    gpu_mem: str | int | float | None = None
     resource: dict[str, float | str] | None = None
     on: dict[str, str | int | float] | None = None
     retries: int | str | None = None

@@ -101,6 +101,7 @@ SWITCH = ValueType("bool", "bool", read=readers.switch)
 # These two decode a bare number, so that `check` can say that it lacks a unit.
 SIZE = ValueType("str | int | float", "int", checks.memory)  # In thousandths of a MiB.
 DURATION = ValueType("str | int | float", "float", checks.seconds)
+GPU_SIZE = SIZE._replace(check=checks.gpu_memory)  # In MiB.
 PATH = ValueType("str", "str", checks.word, resolve=readers.absolute)
 LOG_PATTERN = ValueType("str", "str", checks.path_pattern, resolve=readers.log_pattern)
 # Names or ids. The Python client also takes a `Job`, and a job file the names of its tables.
@@ -220,7 +221,24 @@ _TABLE = (
         shown_as="time_seconds",
     ),
     Option(
-        "gpus", integer(0, 4096), "N", "for each task", default=0, changes="waiting", custom=True
+        "gpus",
+        ValueType("int | str", "tuple[int, tuple[str, ...]]", checks.gpus),
+        "[MODEL:]N",
+        "for each task, such as 2, a100:2, or a100,h100:2 for either",
+        "For each task: `2`, or [by model](gpus.md#asking-for-a-model-or-for-memory),"
+        " as in `a100:2` or `a100,h100:2` for either",
+        changes="waiting",
+        custom=True,
+    ),
+    Option(
+        "gpu_mem",
+        GPU_SIZE,
+        "SIZE",
+        "only GPUs with at least this much memory each, such as 40G",
+        "Only GPUs with at least this much memory each, such as `40G`",
+        changes="waiting",
+        shown_as="gpu_mem_mb",
+        custom=True,
     ),
     Option(
         "resource",
@@ -242,8 +260,9 @@ _TABLE = (
             repeats=True,
         ),
         "KEY=VALUE",
-        "only on agents with this attribute, or host",
-        "Only on agents with this attribute, or with this `host`",
+        "only on agents with this attribute, or host; KEY=A,B is either, and KEY!=A excludes",
+        "Only on agents with this attribute, or with this `host`. `KEY=A,B` is either, and"
+        " `KEY!=A,B` is neither, which an agent without KEY also is",
         changes="waiting",
         shown_as=None,
         custom=True,

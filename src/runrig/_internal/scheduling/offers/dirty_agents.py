@@ -8,14 +8,16 @@ anything free is in one of three sets:
 - *unwanted*: nobody took what it has. These are swept once each time that somebody wakes;
 - *below the minimum*: it has less than the master's smallest offer. These join a sweep only for a
   framework that takes less.
+
+Agents with GPUs are kept apart from the others, and are looked at after them (`lanes`).
 """
 
-import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
 from runrig._internal.scheduling.offers.eligibility import Eligibility
+from runrig._internal.scheduling.offers.lanes import Lanes
 
 _FEW_FRAMEWORKS = 8  # Quicker to ask one by one than to walk the fair order.
 
@@ -29,19 +31,17 @@ class DirtyAgents:
 
     def __init__(self, eligibility: Eligibility) -> None:
         self._eligibility = eligibility
-        self._changed: OrderedDict[AgentLedger, None] = OrderedDict()
-        self._unwanted: OrderedDict[AgentLedger, None] = OrderedDict()
-        self._below_minimum: dict[AgentLedger, None] = {}
+        self._lanes = Lanes()
         self._waking: _Awake = {}  # Those who have yet to be checked for a sweep.
         self._woken: _Awake = OrderedDict()  # Those whom the present sweep is for.
-        self._left_to_sweep = 0
         self._is_sweeping = False
         self._recheck_quota = False
         self.version = 0  # Rises whenever anyone might have come to fit anywhere.
 
     def __bool__(self) -> bool:
         return bool(
-            self._changed
+            self._lanes.without_gpus.changed
+            or self._lanes.with_gpus.changed
             or self._waking
             or self._woken
             or (self._recheck_quota and self._eligibility.waiting_for_quota)
@@ -50,10 +50,9 @@ class DirtyAgents:
     def agent_changed(self, agent: AgentLedger) -> None:
         """Have the agent looked at, if it is open."""
         self.version += 1
-        if agent.open and agent not in self._changed:
-            self._unwanted.pop(agent, None)
-            self._below_minimum.pop(agent, None)
-            self._changed[agent] = None
+        if agent.open and agent not in (changed := self._lanes.of(agent).changed):
+            self.drop_agent(agent)
+            changed[agent] = None
 
     def quota_changed(self) -> None:
         """Note that quota may now allow somebody more."""
@@ -67,11 +66,12 @@ class DirtyAgents:
 
     def set_aside(self, agent: AgentLedger, *, below_minimum: bool) -> None:
         """Leave an agent that nobody wanted until it changes or somebody wakes."""
-        (self._below_minimum if below_minimum else self._unwanted)[agent] = None
+        lane = self._lanes.of(agent)
+        (lane.below_minimum if below_minimum else lane.unwanted)[agent] = None
 
     def drop_agent(self, agent: AgentLedger) -> None:
-        for agents in (self._changed, self._unwanted, self._below_minimum):
-            agents.pop(agent, None)
+        for lane in self._lanes.in_order:  # It may have gained or lost its GPUs.
+            lane.drop(agent)
 
     def wake(self, framework_role: FrameworkRole, names: set[str] | None = None) -> None:
         """Have the unwanted agents swept for it; with `names`, only while quota allows any."""
@@ -84,20 +84,25 @@ class DirtyAgents:
 
     def with_anything_free(self) -> Iterator[AgentLedger]:
         """Return every open agent that may have free resources, but the one being looked at."""
-        return itertools.chain(self._changed, self._unwanted, self._below_minimum)
+        return self._lanes.agents()
 
     def next_agent(self) -> AgentLedger | None:
         """Remove and return the next agent to look at: a changed one, or else one of a sweep."""
-        self._is_sweeping = not self._changed
-        if self._changed:
-            return self._changed.popitem(last=False)[0]
-        if self._recheck_quota:
-            self._recheck_quota = False
-            self._wake_those_that_quota_allows()
-        self._start_sweep_for_waking()
-        if self._left_to_sweep and self._unwanted and self._anyone_awake():
-            self._left_to_sweep -= 1
-            return self._unwanted.popitem(last=False)[0]
+        for lane in self._lanes.in_order:
+            self._is_sweeping = not lane.changed
+            if lane.changed:
+                self._lanes.note_look(lane)
+                return lane.changed.popitem(last=False)[0]
+            if self._recheck_quota:
+                self._recheck_quota = False
+                self._wake_those_that_quota_allows()
+            self._start_sweep_for_waking()
+            if lane.left_to_sweep and lane.unwanted and self._anyone_awake():
+                lane.left_to_sweep -= 1
+                self._lanes.note_look(lane)
+                return lane.unwanted.popitem(last=False)[0]
+            lane.left_to_sweep = 0
+        self._lanes.restore_order()
         self._woken.clear()
         return None
 
@@ -120,11 +125,11 @@ class DirtyAgents:
         """
         for framework_role, names in self._waking.items():
             if self._eligibility.might_fit_now(framework_role):
-                if self._eligibility.takes_less_than_minimum(framework_role):
-                    self._unwanted.update(self._below_minimum)
-                    self._below_minimum.clear()
+                with_small = self._eligibility.takes_less_than_minimum(framework_role)
+                self._lanes.with_gpus.start_sweep(with_small=with_small)
+                if not _wants_only_gpu_agents(framework_role):
+                    self._lanes.without_gpus.start_sweep(with_small=with_small)
                 _add(self._woken, framework_role, names)
-                self._left_to_sweep = len(self._unwanted)
         self._waking.clear()
 
     def _anyone_awake(self) -> bool:
@@ -136,6 +141,10 @@ class DirtyAgents:
             del self._woken[framework_role]
             self._eligibility.wait_for_quota(framework_role, names)
         return False
+
+
+def _wants_only_gpu_agents(framework_role: FrameworkRole) -> bool:
+    return framework_role.preferences.demand_driven and "gpus" in framework_role.demand.least
 
 
 def _add(awake: _Awake, framework_role: FrameworkRole, names: set[str] | None) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
-from runrig._internal.resources import NOTHING, Quantities, Resources, quantities, unshared
+from runrig._internal.resources import NOTHING, Quantities, Resources, gpus, quantities, unshared
 from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
 from runrig._internal.scheduling.preemption.view import RoundView
@@ -59,6 +59,8 @@ class Snapshot:
     _claimants: set[Role] = field(default_factory=set)  # Roles with a unit placed, here or below.
     # Where each request that needs distinct agents has a unit.
     _placed_apart: set[tuple[ResourceRequest, AgentLedger]] = field(default_factory=set)
+    # Where a unit is placed that starts only if the GPUs that are free keep their margin.
+    _with_margin: set[AgentLedger] = field(default_factory=set)
     _debts: dict[Role, float] = field(default_factory=dict)
     # For each resource, the agents in `free` that have some of it.
     _having: dict[str, dict[AgentLedger, None]] = field(default_factory=dict)
@@ -84,6 +86,7 @@ class Snapshot:
             {role: dict(amounts) for role, amounts in self._freed_under_limits.items()},
             set(self._claimants),
             set(self._placed_apart),
+            set(self._with_margin),
             dict(self._debts),
             {name: dict(agents) for name, agents in self._having.items()},
         )
@@ -170,7 +173,11 @@ class Snapshot:
 
     def reprieve(self, work: Work) -> bool:
         """Undo its eviction if no claim needs what that freed. Return whether it was undone."""
-        if is_unneeded := self.give_back(work.framework_role, self.freed_by(work)):
+        freed = self.freed_by(work)
+        for agent in self._with_margin.intersection(freed):
+            if not gpus.has_margin(self.free_on(agent).without(freed[agent])):
+                return False
+        if is_unneeded := self.give_back(work.framework_role, freed):
             del self.evicted[work]
         return is_unneeded
 
@@ -198,6 +205,8 @@ class Snapshot:
         self._claimants.update(request.framework_role.role.lineage)
         if request.need.distinct_agents:
             self._placed_apart.add((request, agent))
+        if request.need.gpu_margin:
+            self._with_margin.add(agent)
         return resources
 
     def move(
@@ -209,6 +218,8 @@ class Snapshot:
         self._set_free(origin, self.free_on(origin) + resources)
         if request.need.distinct_agents:
             self._placed_apart ^= {(request, origin), (request, target)}
+        if request.need.gpu_margin:
+            self._with_margin.add(target)
 
     def _debt_left(self, role: Role) -> float:
         debt = quantities.excess(self.view.own_share(role).debt, self.given_up.get(role, {}))

@@ -49,7 +49,7 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> GpuInve
     Without NVML they are only numbers, which still keeps well-behaved tasks apart.
     """
     named = config.nvidia_gpu_devices
-    inventory = _load_and_survey(config, work_dir, max(named) + 1 if named else count)
+    inventory = _load_and_survey(config, work_dir, _expected(config, count))
     if "gpu/nvidia" in (config.isolation or ()) and not inventory.gpus:
         raise StartupError("--isolation names gpu/nvidia, but NVML finds no GPU; check nvidia-smi")
     if named is not None and len(named) != count:
@@ -64,16 +64,21 @@ def offered_gpus(config: IsolationConfig, count: int, work_dir: Path) -> GpuInve
         logs.notices.warning("{}", left_out)
     if len(candidates) < count:
         raise StartupError(f"--resources has {count} gpus, but the agent can see {len(candidates)}")
-    as_before = len(inventory.offered) == count
-    ranked = sorted(
-        candidates,
-        key=lambda gpu: (as_before and not gpu.is_offered, not gpu.is_listed, gpu.is_mig),
-    )
+    ranked = _ranked(inventory, candidates, count)
     for gpu in inventory.gpus:
         gpu.is_offered = gpu in ranked[:count]
         if gpu.is_mig and gpu in ranked[count:]:
             logs.notices.warning("Not offering {}", gpu.failure)
     return inventory
+
+
+def gpus_to_offer(config: IsolationConfig, count: int, work_dir: Path) -> list[Gpu]:
+    """Return the GPUs that `offered_gpus` will mark, as far as NVML knows them."""
+    if not count:
+        return []
+    inventory = _load_and_survey(config, work_dir, _expected(config, count))
+    candidates = _candidates(config, inventory)[0] if inventory.gpus else []
+    return _ranked(inventory, candidates, count)[:count]
 
 
 def save_inventory(inventory: GpuInventory, work_dir: Path) -> None:
@@ -82,6 +87,20 @@ def save_inventory(inventory: GpuInventory, work_dir: Path) -> None:
         write_atomically(work_dir / RECORD, msgspec.json.encode(inventory))
     except OSError as error:
         _log.warning("Cannot record the GPUs: {}", error)
+
+
+def _expected(config: IsolationConfig, count: int) -> int:
+    """Return how many GPUs the machine must have, for the agent to offer `count`."""
+    return max(config.nvidia_gpu_devices) + 1 if config.nvidia_gpu_devices else count
+
+
+def _ranked(inventory: GpuInventory, candidates: list[Gpu], count: int) -> list[Gpu]:
+    """Return the candidates in the order in which they are offered: as before, and sound first."""
+    as_before = len(inventory.offered) == count
+    return sorted(
+        candidates,
+        key=lambda gpu: (as_before and not gpu.is_offered, not gpu.is_listed, gpu.is_mig),
+    )
 
 
 def _load_and_survey(config: IsolationConfig, work_dir: Path, expected: int) -> GpuInventory:

@@ -42,6 +42,8 @@ class Gpu(msgspec.Struct, eq=False):
     problem: str | None = None  # As of the latest survey.
     is_lost: bool = False
     fault: XidFault | None = None
+    product: str | None = None  # NVML's name for it.
+    memory: int | None = None  # In bytes.
 
     @property
     def name(self) -> str:
@@ -74,7 +76,8 @@ class Gpu(msgspec.Struct, eq=False):
         """Update it from what NVML says. What NVML could not tell is kept."""
         self.number, self.problem, self.is_lost = status.number, status.problem, status.is_lost
         if status.uuid and status.uuid != self.uuid:
-            self.uuid, self.fault = status.uuid, None
+            self.uuid, self.fault, self.product, self.memory = status.uuid, None, None, None
+        self.product, self.memory = status.name or self.product, status.memory or self.memory
         self.minor = self.minor if status.minor is None else status.minor
         self.address = status.address or self.address
         self.is_mig = status.is_mig or (self.is_mig and bool(status.problem) and self.is_listed)

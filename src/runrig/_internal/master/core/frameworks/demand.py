@@ -6,7 +6,8 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.master.core.state.records import Framework, is_queue
 from runrig._internal.master.core.validation import checked_resources
-from runrig._internal.resources.constraints import Constraints
+from runrig._internal.resources.constraints import MAX_VALUES, Constraints
+from runrig._internal.resources.gpus import GpuKind
 from runrig._internal.scheduling.model import FrameworkRole, Requirements
 from runrig.wire import mesos
 
@@ -63,6 +64,9 @@ def checked_request(
     if not (resources := checked_resources(request.resources, role, f"{field}.resources")):
         raise Refusal(f"{field}.resources is empty; a request needs some")
     priority, own = framework.split_priority(request.priority or 0, request.priority_by_operator)
+    if len(request.gpu_models) > MAX_VALUES:
+        raise Refusal(f"{field}.gpu_models may have at most {MAX_VALUES:,} entries")
+    gpu_kind = GpuKind(tuple(map(str.lower, request.gpu_models)), request.gpu_mem or 0)
     need = Requirements(
         resources,
         gang=bool(request.gang),
@@ -71,6 +75,8 @@ def checked_request(
         constraints=Constraints.of([request.constraints]) if request.constraints else None,
         priority=priority,
         own_priority=own,
+        gpu_kind=gpu_kind if any(gpu_kind) else None,
+        gpu_margin=bool(request.gpu_margin) and "gpus" not in resources.scalars,
         avoided=frozenset(agent_id.value for agent_id in request.avoided_agents),
         user=owner or request.user or "",
     )

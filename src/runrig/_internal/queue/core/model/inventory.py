@@ -24,6 +24,7 @@ from runrig._internal.resources import (
     Resources,
     fitting,
     from_wire,
+    gpus,
     quantities,
 )
 from runrig._internal.resources.constraints import Constraints
@@ -75,12 +76,17 @@ class Agent:
 
     def suits(self, shape: Shape, role: str) -> bool:
         """Return whether it has the attributes and the volumes of the shape, whatever its size."""
-        if not (shape.on or shape.volumes):
+        if not (shape.is_selective or shape.volumes):
             return True
         volumes = map(self.volume, shape.volumes)
         return meets_constraints(shape, self.info) and all(
             volume and fitting.is_open_to(role, volume) for volume in volumes
         )
+
+    def could_hold_beside_margin(self, shape: Shape, role: str) -> bool:
+        """Return whether the scalars of one task would leave the margin of all its GPUs."""
+        room = gpus.beside_margin(self.total)
+        return fitting.units_in(room, scalars_of(shape), may_use(role)) > 0
 
     def could_hold(self, shape: Shape, role: str) -> bool:
         """Return whether one task of the shape would fit here, were nothing running."""
@@ -110,6 +116,7 @@ class Inventory:
         self.excluded_from_shares: frozenset[str] = frozenset()
         self.version = 0  # Rises when an agent changes, other than in what is allocated.
         self._feasible: dict[tuple[Shape, str], _Feasible] = {}  # The least recently used first.
+        self._leaves_margin = functools.lru_cache(_CACHED_SHAPES)(self._could_leave_margin)
         self._changes: list[str] = []  # The ids of agents, in the order in which they changed.
 
     def update_agents(self, changed: AgentsChanged) -> None:
@@ -119,6 +126,7 @@ class Inventory:
             self._remove(agent_id)
         self._unreachable |= changed.unreachable
         self.version += 1
+        self._leaves_margin.cache_clear()
         if len(self._changes) > 2 * len(self.agents):  # Starting afresh now costs less.
             self._feasible.clear()
             self._changes.clear()
@@ -157,6 +165,26 @@ class Inventory:
         if len(self._feasible) > _CACHED_SHAPES:
             del self._feasible[next(iter(self._feasible))]
         return cached.agents.values()
+
+    def leaves_margin(self, shape: Shape, role: str, excluded: frozenset[str]) -> bool:
+        """Return whether tasks of the shape must leave free GPUs their margin.
+
+        All without GPUs must, unless they could then start nowhere, were nothing running. The
+        master is told with each request, so that its offers and the queue's use of them agree.
+        """
+        if shape.amounts.gpus:
+            return False
+        return "gpus" not in self.capacity or self._leaves_margin(shape, role, excluded)
+
+    def _could_leave_margin(self, shape: Shape, role: str, excluded: frozenset[str]) -> bool:
+        usable = beside_margin = 0
+        for agent in self.feasible(shape, role):
+            if (agent.is_open or agent.is_away) and agent.id not in excluded:
+                usable += 1
+                beside_margin += agent.could_hold_beside_margin(shape, role)
+                if beside_margin == shape.width:
+                    return True
+        return usable < shape.width  # Then the margin is not what keeps it from starting.
 
     def _put(self, status: AgentStatus) -> None:
         agent = Agent(
@@ -201,20 +229,19 @@ def may_use(role: str) -> fitting.MayUse:
 
 def constraints_of(shape: Shape) -> tuple[AttributeConstraint, ...]:
     """Return the job's `--on` as constraints, all of which an agent must meet."""
-    selector, predicate = AttributeConstraint.Selector, AttributeConstraint.Predicate
-    return tuple(
-        AttributeConstraint(
-            selector(pseudoattribute_type="HOSTNAME")
-            if key == "host"
-            else selector(attribute_name=key),
-            predicate(has_value=predicate.TextEquals(value)),
-        )
-        for key, value in shape.on
-    )
+    return tuple(_constraint(key, text) for key, text in shape.on)
+
+
+def values_in(text: str) -> tuple[str, ...]:
+    """Return the values that `--on KEY=TEXT` lists. An attribute may itself hold a comma."""
+    return tuple(dict.fromkeys([text, *map(str.strip, text.split(","))]))
 
 
 def meets_constraints(shape: Shape, agent: mesos.AgentInfo) -> bool:
-    return not shape.on or _compiled_constraints(shape).allow(agent)
+    """Return whether the agent has the attributes and the kind of GPU that the job asks for."""
+    if shape.on and not _compiled_constraints(shape).allow(agent):
+        return False
+    return gpus.GpuKind(shape.gpu_models, shape.gpu_mem).allows(agent)
 
 
 def find_volume(resources: Resources, host: str, wanted: Volume) -> ResourceKind | None:
@@ -238,6 +265,17 @@ def find_port(resources: Resources, port: int) -> Resources | None:
         if _is_ports(kind) and ports >= wanted:
             return Resources({kind: wanted})
     return None
+
+
+def _constraint(key: str, text: str) -> AttributeConstraint:
+    selector, predicate = AttributeConstraint.Selector, AttributeConstraint.Predicate
+    name, values = key.removesuffix("!").strip(), predicate.Values(values_in(text))
+    return AttributeConstraint(
+        selector(pseudoattribute_type="HOSTNAME")
+        if name == "host"
+        else selector(attribute_name=name),
+        predicate(has_none=values) if key.endswith("!") else predicate(has_any=values),
+    )
 
 
 def _is_ports(kind: ResourceKind) -> bool:

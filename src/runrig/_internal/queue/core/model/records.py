@@ -46,6 +46,13 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     ports: int = 0
     nodes: int = 0  # 0 unless it is a gang.
     scalars: OtherScalars = ()  # Any others than `amounts` has.
+    gpu_models: tuple[str, ...] = ()  # In lower case. With none, any will do.
+    gpu_mem: int = 0  # The least for each GPU, in MiB.
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether it asks anything of an agent's attributes."""
+        return bool(self.on or self.gpu_models or self.gpu_mem)
 
     @property
     def width(self) -> int:

@@ -21,6 +21,7 @@ _SHOWN: dict[type[Struct], tuple[str, ...]] = {
         *("id", "name", "user", "role", "kind", "priority"),
         *("state", "tasks", "counts", "submitted_at", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
+        *("gpu_models", "gpu_mem_mb"),
     ),
     api.Task: ("index", "state", "attempts", "attempt"),
     api.Attempt: ("number", "task_id", "agent_id", "host", "launched_at", "started_at", "ended_at"),

@@ -18,7 +18,8 @@ from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Run, held_by
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.resources import Quantities, quantities
+from runrig._internal.queue.core.scheduling import gpu_margin
+from runrig._internal.resources import Quantities, gpus, quantities
 from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.shares import dominant_share
 
@@ -40,6 +41,7 @@ class BackfillReservation:
     job_class: SchedulingClass
     until: float  # When time limits will have made its room. Infinite if they never will.
     spare: dict[str, quota.Allowance]  # What the class will not need, in each space it reserves.
+    with_margin: Collection[str]  # The agents on which it leaves free GPUs their margin too.
 
     def allows(self, other: SchedulingClass, agent_id: str, now: float) -> bool:
         """Return whether a task of a later class may start on the agent."""
@@ -49,7 +51,7 @@ class BackfillReservation:
         if (is_peer and is_new and self.until == math.inf) or self._ends_in_time(other, now):
             return True
         return all(
-            quota.allows(self.spare[space], quantities.times(key.shape.quantities, count))
+            quota.allows(self.spare[space], quantities.times(self._cost(other, space), count))
             for space, count in ((agent_id, 1), (_ROLE_LIMIT, key.shape.width))
             if space in self.spare
         )
@@ -60,7 +62,12 @@ class BackfillReservation:
             return
         for space in (agent_id, _ROLE_LIMIT):
             if space in self.spare:
-                self.spare[space] = _left(self.spare[space], other.key.shape.quantities)
+                self.spare[space] = _left(self.spare[space], self._cost(other, space))
+
+    def _cost(self, other: SchedulingClass, space: str) -> Quantities:
+        """Return what a later task takes of the spare, of which its GPUs' margin is no part."""
+        need = other.key.shape.quantities
+        return quantities.excess(need, gpus.margin_for(need)) if space in self.with_margin else need
 
     def _ends_in_time(self, other: SchedulingClass, now: float) -> bool:
         return other.key.seconds is not None and now + other.key.seconds <= self.until
@@ -73,20 +80,26 @@ class _Space:
     allowance: quota.Allowance
     runs: Collection[Run]
     need: Quantities
+    leaves_margin: bool = False  # The class may not take the margin of the GPUs that are free.
+
+    def room(self, held: Quantities) -> quota.Allowance:
+        """Return what the class may take while so much is held."""
+        free = _left(self.allowance, held)
+        return _left(free, gpus.margin_for(free)) if self.leaves_margin else free
 
     def ready_at(self, now: float) -> float:
         """Return when time limits will have made room for the need."""
         held = held_by(self.runs)
         for run in sorted(self.runs, key=lambda run: run.due_at):
-            if quota.allows(_left(self.allowance, held), self.need):
+            if quota.allows(self.room(held), self.need):
                 return now
             quantities.subtract(held, run.attempt.quantities)
             now = max(now, run.due_at)
-        return now if quota.allows(self.allowance, self.need) else math.inf
+        return now if quota.allows(self.room({}), self.need) else math.inf
 
     def shortfall(self) -> float:
         """Return the largest fraction of any needed resource that is not free now."""
-        free = _left(self.allowance, held_by(self.runs))
+        free = self.room(held_by(self.runs))
         limited = {name: amount for name, amount in self.need.items() if name in free}
         return dominant_share(quantities.excess(limited, free), self.need)
 
@@ -95,7 +108,7 @@ class _Space:
         staying = self.runs
         if now < until < math.inf:
             staying = [run for run in self.runs if run.due_at > until]
-        return _left(self.allowance, quantities.total(held_by(staying), self.need))
+        return _left(self.room(held_by(staying)), self.need)
 
 
 def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservation | None:
@@ -119,7 +132,8 @@ def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservatio
         return None
     until = max(space.ready_at(queue.now) for space in spaces.values())
     spare = {name: space.spare(until, queue.now) for name, space in spaces.items()}
-    return BackfillReservation(job_class, until, spare)
+    with_margin = [name for name, space in spaces.items() if space.leaves_margin]
+    return BackfillReservation(job_class, until, spare, with_margin)
 
 
 def choice_seconds(queue: QueueState) -> float:
@@ -168,8 +182,10 @@ def _remoteness(
 ) -> tuple[float, float] | None:
     """Return when the agent will have room, and how much it lacks. None if services prevent it."""
     space = _space_on(queue, agent, job_class)
-    beside_services = quantities.total(_held_by_services(space.runs), space.need)
-    if not quantities.covers(agent.capacity(job_class.role), beside_services):
+    beside_services = quantities.excess(
+        agent.capacity(job_class.role), _held_by_services(space.runs)
+    )
+    if not quantities.covers(gpu_margin.open_to(queue, job_class, beside_services), space.need):
         return None
     return space.ready_at(queue.now), space.shortfall()
 
@@ -177,7 +193,8 @@ def _remoteness(
 def _space_on(queue: QueueState, agent: Agent, job_class: SchedulingClass) -> _Space:
     allowance = _left(agent.capacity(job_class.role), agent.foreign)
     runs = queue.runs_on.get(agent.id, {}).values()
-    return _Space(allowance, runs, job_class.key.shape.quantities)
+    leaves_margin = "gpus" in allowance and gpu_margin.binds(queue, job_class)
+    return _Space(allowance, runs, job_class.key.shape.quantities, leaves_margin)
 
 
 def _held_by_services(runs: Iterable[Run]) -> Quantities:

@@ -15,7 +15,7 @@ from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.queue.core.model.inventory import constraints_of, scalars_of
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.scheduling import ports
+from runrig._internal.queue.core.scheduling import gpu_margin, ports
 from runrig._internal.resources import Resources, to_wire
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -43,7 +43,11 @@ def note_launch(queue: QueueState, job_class: SchedulingClass) -> None:
     stated, shape = queue.subscription.demand or [], job_class.key.shape
     own = [position for position, request in enumerate(stated) if request.role == job_class.role]
     has_conditions = (
-        shape.nodes or shape.ports or shape.volumes or shape.on or job_class.key.excluded_agents
+        shape.nodes
+        or shape.ports
+        or shape.volumes
+        or shape.is_selective
+        or job_class.key.excluded_agents
     )
     if has_conditions or len(own) != 1 or stated[own[0]].resources != to_wire(scalars_of(shape)):
         queue.subscription.demand = None
@@ -77,6 +81,9 @@ def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request 
         gang=shape.nodes > 1 or None,
         distinct_agents=shape.nodes > 1 or None,
         constraints=constraints_of(shape),
+        gpu_models=shape.gpu_models,
+        gpu_mem=shape.gpu_mem or None,
+        gpu_margin=gpu_margin.binds(queue, job_class) or None,
         priority=job_class.key.priority,
         priority_by_operator=job_class.key.priority_by_operator or None,
         avoided_agents=tuple(map(mesos.AgentID, sorted(job_class.key.excluded_agents))),

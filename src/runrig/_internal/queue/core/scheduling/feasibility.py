@@ -10,11 +10,17 @@ from msgspec.structs import replace
 
 from runrig._internal.base.spelling import suggestion
 from runrig._internal.queue.core.model.amounts import Amounts, counted, describe, describe_one
-from runrig._internal.queue.core.model.inventory import Agent, Inventory, meets_constraints
-from runrig._internal.queue.core.model.records import JobSpec, Volume
+from runrig._internal.queue.core.model.inventory import (
+    Agent,
+    Inventory,
+    meets_constraints,
+    values_in,
+)
+from runrig._internal.queue.core.model.records import JobSpec, Shape, Volume
 from runrig._internal.queue.core.spec.building import BadOption
-from runrig._internal.resources import fitting, quantities
+from runrig._internal.resources import fitting, gpus, quantities
 from runrig._internal.scheduling import quota
+from runrig.wire import mesos
 
 _MOST_NAMED = 10
 
@@ -75,7 +81,7 @@ def _unreachable_note(inventory: Inventory, spec: JobSpec) -> str:
     """Return a remark on the agents that are down, since one may be what the job needs."""
     hosts = inventory.unreachable_hosts()
     if (named := dict(spec.shape.on).get("host")) is not None:
-        hosts = [named] if named in hosts else []
+        hosts = [host for host in values_in(named) if host in hosts]
     if len(hosts) > 1:
         return f" ({hosts[0]} and {len(hosts) - 1} more are down)"
     return f" ({hosts[0]} is down)" if hosts else ""
@@ -91,9 +97,12 @@ def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Infeasibility:
     for name, _ in shape.scalars:
         if name not in inventory.capacity:
             return Infeasibility("resource", _unknown_resource(inventory, name))
+    if found := _gpu_problem(agents, shape):
+        return found
     if not any(meets_constraints(shape, agent.info) for agent in agents):
         wanted = " and ".join(repr(f"{key}={value}") for key, value in shape.on)
-        return Infeasibility("on", f"no agent has {wanted}")
+        with_gpus = " with such GPUs" if shape.gpu_models or shape.gpu_mem else ""
+        return Infeasibility("on", f"no agent{with_gpus} has {wanted}")
     if not (suitable := [agent for agent in agents if agent.suits(shape, role)]):
         return Infeasibility("volume", "no one agent has all its volumes and attributes")
     which = "agent" if len(suitable) == len(agents) else "agent that suits it"
@@ -104,9 +113,45 @@ def _unknown_resource(inventory: Inventory, name: str) -> str:
     if any(name in agent.total.quantities for agent in inventory.agents.values()):
         return f"the resource {name!r} is not a scalar"
     known = sorted(inventory.capacity)
-    listed = ", ".join(known[:_MOST_NAMED]) + (" and more" if known[_MOST_NAMED:] else "")
-    hint = suggestion(name, known, "", otherwise=f"agents have {listed}")
+    hint = suggestion(name, known, "", otherwise=f"agents have {_listed(known)}")
     return f"no agent has the resource {name!r} ({hint})"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
+
+
+def _gpu_problem(agents: list[Agent], shape: Shape) -> Infeasibility | None:
+    """Return why no agent has GPUs of the job's models and memory, if none has."""
+    if not (shape.gpu_models or shape.gpu_mem):
+        return None
+    if not (with_gpus := [agent.info for agent in agents if "gpus" in agent.total.scalars]):
+        return Infeasibility("gpus", "no agent has a GPU")
+    if not (of_model := list(filter(gpus.GpuKind(shape.gpu_models).allows, with_gpus))):
+        return Infeasibility("gpus", _unknown_model(with_gpus, shape.gpu_models))
+    most = max(gpus.nominal_memory(gpus.memory_of(agent) or 0) for agent in of_model)
+    if most >= shape.gpu_mem:
+        return None
+    which = f"{' or '.join(shape.gpu_models)} GPU".lstrip()
+    largest = (
+        f"the largest has {describe_one('mem', 1000 * most)}"
+        if most
+        else "no agent has the attribute gpu_mem"
+    )
+    return Infeasibility(
+        "gpu_mem", f"no {which} has {describe_one('mem', 1000 * shape.gpu_mem)}; {largest}"
+    )
+
+
+def _unknown_model(agents: list[mesos.AgentInfo], wanted: tuple[str, ...]) -> str:
+    for agent in agents:
+        if not set(mixed := gpus.models_of(agent)).isdisjoint(wanted):
+            return f"{agent.hostname!r} mixes GPU models; ask for any, as in {','.join(mixed)}:1"
+    problem = f"no agent has the GPU model {' or '.join(map(repr, wanted))}"
+    if not (known := sorted({model for agent in agents for model in gpus.models_of(agent)})):
+        return f"{problem} (none says its model; see the attribute gpu_model)"
+    hints = filter(None, (suggestion(model, known, "", otherwise="") for model in wanted))
+    return f"{problem} ({next(hints, f'agents have {_listed(known)}')})"
 
 
 def _why_too_small(agents: list[Agent], which: str, spec: JobSpec) -> Infeasibility:

@@ -23,7 +23,7 @@ from runrig._internal.queue.core.model.job import GangHost, Run
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.records import Attempt, Shape
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.scheduling import backfill, demand, ports
+from runrig._internal.queue.core.scheduling import backfill, demand, gpu_margin, ports
 from runrig._internal.queue.core.spec.task_info import output_paths, task_info
 from runrig._internal.resources import (
     Resources,
@@ -84,13 +84,17 @@ class _OfferPool:
         self._launch_bytes = 0
 
     @property
+    def has_gpus(self) -> bool:
+        return "gpus" in self._free.scalars
+
+    @property
     def is_full(self) -> bool:
         return "cpus" not in self._free.scalars or self._launch_bytes > _MOST_LAUNCH_BYTES
 
     def fits(self, shape: Shape, chosen_ports: tuple[int, ...]) -> bool:
         if not fitting.units_in(self._free, inventory.scalars_of(shape), self._may_use):
             return False
-        if shape.on:
+        if shape.is_selective:
             agent = mesos.AgentInfo(self.host, attributes=self.offers[0].attributes)
             if not inventory.meets_constraints(shape, agent):
                 return False
@@ -129,6 +133,10 @@ class _Placer:
         self._reservations: list[backfill.BackfillReservation] = []
         self._unreserved: list[SchedulingClass] = []  # Passed, and so far in nobody's way.
         self._withheld: set[_OfferPool] = set()  # A reservation kept a task out of these.
+        self._with_margin: set[_OfferPool] = set()  # These may hold the margin of free GPUs,
+        self._margin_kept: set[_OfferPool] = set()  # and that kept a task out of these.
+        if "gpus" in queue.inventory.capacity:
+            self._note_gpu_agents()
 
     def start_next(self) -> bool:
         """Start the first task or gang that can. Return whether there was one."""
@@ -150,9 +158,32 @@ class _Placer:
             if pool.tasks:
                 self._queue.journal.then(functools.partial(_accept, self._queue, ids, pool.tasks))
             else:
-                filters = mesos.Filters(self._filter_seconds() if pool in self._withheld else 0)
+                seconds = _SHORT_FILTER_SECONDS if pool in self._margin_kept else 0
+                filters = mesos.Filters(
+                    self._filter_seconds() if pool in self._withheld else seconds
+                )
                 decline = Call(type="DECLINE", decline=Call.Decline(ids, filters))
                 self._queue.effects.calls.append(decline)
+
+    def _note_gpu_agents(self) -> None:
+        """Put the pools on agents with GPUs last, and find those that may hold the margin.
+
+        Those are the ones that may have been offered for a class which need not leave it.
+        """
+        if pools := [p for p in self._pools if gpu_margin.has_gpus(self._queue, p.agent_id)]:
+            exempt = gpu_margin.exempt_classes(self._queue, self._role)
+            for pool in pools:
+                self._open[pool] = self._open.pop(pool)
+                if pool.has_gpus or any(pool.fits(each.key.shape, each.ports) for each in exempt):
+                    self._with_margin.add(pool)
+
+    def _leaves_margin(self, pool: _OfferPool, job_class: SchedulingClass) -> bool:
+        if pool in self._with_margin and gpu_margin.would_take(
+            self._queue, job_class, pool.agent_id
+        ):
+            self._margin_kept.add(pool)
+            return False
+        return True
 
     def _filter_seconds(self) -> float:
         """Return for how long to refuse an offer that a reservation has withheld.
@@ -178,6 +209,7 @@ class _Placer:
             for pool in self._open
             if pool.agent_id not in job_class.key.excluded_agents
             and pool.fits(shape, job_class.ports)
+            and self._leaves_margin(pool, job_class)
             and self._may_backfill(pool, job_class)
         )
         pools = list(islice(usable, shape.width))

@@ -117,10 +117,12 @@ def _apply(spec: JobSpec, checked: _Checked) -> JobSpec:
 
 def _reshaped(shape: Shape, checked: _Checked) -> Shape:
     """Return the shape with these options. A resource that they do not name keeps its amount."""
+    gpus, models = checked.get("gpus", (shape.amounts.gpus // 1000, shape.gpu_models))
+    gpu_mem = checked.get("gpu_mem", shape.gpu_mem if gpus else 0)
+    if gpu_mem and not gpus:
+        raise BadOption("gpu_mem", "gpu_mem says which GPUs will do; give their number as gpus too")
     amounts = Amounts(
-        checked.get("cpus", shape.amounts.cpus),
-        checked.get("mem", shape.amounts.mem),
-        1000 * checked["gpus"] if "gpus" in checked else shape.amounts.gpus,
+        checked.get("cpus", shape.amounts.cpus), checked.get("mem", shape.amounts.mem), 1000 * gpus
     )
     merged = dict(shape.scalars) | checked.get("resource", {})
     scalars = tuple(sorted((name, amount) for name, amount in merged.items() if amount))
@@ -129,8 +131,15 @@ def _reshaped(shape: Shape, checked: _Checked) -> Shape:
     volumes = shape.volumes
     if "volume" in checked:
         volumes = tuple(Volume(name, path) for name, path in checked["volume"].items())
-    on = checked.get("on", shape.on)
-    return replace(shape, amounts=amounts, scalars=scalars, on=on, volumes=volumes)
+    return replace(
+        shape,
+        amounts=amounts,
+        scalars=scalars,
+        on=checked.get("on", shape.on),
+        volumes=volumes,
+        gpu_models=models,
+        gpu_mem=gpu_mem,
+    )
 
 
 def _default_name(command: tuple[str, ...] | str, *, is_script: bool) -> str:
