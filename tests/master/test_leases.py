@@ -34,7 +34,7 @@ def test_a_lease_follows_registered_and_answers_each_pong():
     world.master.set_masters(masters := ("one:5050", "two:5050"))
     agent, began = world.agent(), world.cluster.now
     assert isinstance(agent.obeyed[0], messages.Registered)
-    assert agent.obeyed[1] == messages.LeaseRenewal(began, PROMISED + 2, masters)
+    assert agent.obeyed[1] == messages.LeaseRenewal(began, PROMISED + 2, masters, 2)
     world.advance(11)
     assert [round(heard.sent_at - began) for heard in leases(agent)] == [0, 5, 10]
 

@@ -20,6 +20,7 @@ export type AttemptOutcome =
   | "error"
   | "exited"
   | "gang_ended"
+  | "idle_gpus"
   | "lost"
   | "machine_fault"
   | "out_of_disk"
@@ -29,6 +30,20 @@ export type AttemptOutcome =
   | "succeeded"
   | "time_limit"
   | "unhealthy";
+
+export interface Use {
+  cpus: number | null;
+  mem_mb: number | null;
+  gpu_utilization: number | null;
+  gpu_mem_mb: number | null;
+  cpu_seconds: number | null;
+}
+
+export interface IdleGpus {
+  tasks: number;
+  since: number;
+  ends_at: number | null;
+}
 
 export interface SetAside {
   agent_id: string;
@@ -74,6 +89,8 @@ export interface Job {
   after: string[];
   after_any: string[];
   peak_memory_mb: number | null;
+  use: Use | null;
+  idle_gpus: IdleGpus | null;
   key: string;
   kept_mb: number;
   expires_at: number | null;
@@ -103,6 +120,8 @@ export interface Attempt {
   exit_code: number | null;
   cause: string | null;
   peak_memory_mb: number | null;
+  use: Use | null;
+  idle_gpus: IdleGpus | null;
   ports: Record<string, number>;
   healthy: boolean | null;
   killed_processes: number;

@@ -91,6 +91,10 @@ class Operator:
     def tasks(self) -> Response.GetTasks:
         return _present(self.call(Call("GET_TASKS")).get_tasks)
 
+    def use(self) -> tuple[Response.GetUse.Task, ...]:
+        """Return what frameworks' running tasks really use. Jobs have theirs in their status."""
+        return _present(self.call(Call("GET_USE")).get_use).tasks
+
     def metrics(self) -> dict[str, float]:
         answer = self.call(Call("GET_METRICS", get_metrics=Call.GetMetrics())).get_metrics
         return {metric.name: metric.value or 0.0 for metric in _present(answer).metrics}

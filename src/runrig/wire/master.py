@@ -54,6 +54,7 @@ CallType = Annotated[
         "EXPLAIN",
         "GET_ACCOUNTS",
         "GET_LOST_AGENTS",
+        "GET_USE",
     ],
     Enum("Call.Type", GET_PREEMPTION=1000),
 ]
@@ -83,6 +84,7 @@ ResponseType = Annotated[
         "EXPLAIN",
         "GET_ACCOUNTS",
         "GET_LOST_AGENTS",
+        "GET_USE",
     ],
     Enum("Response.Type", GET_PREEMPTION=1000),
 ]
@@ -311,6 +313,22 @@ class Response(WireMessage, frozen=True):
 
         agents: Annotated[tuple[Response.GetLostAgents.Agent, ...], 1] = ()
 
+    class GetUse(WireMessage, frozen=True):
+        """What frameworks' running tasks really use. The job queue's are under /jobs instead."""
+
+        class Task(WireMessage, frozen=True):
+            framework_id: Annotated[mesos.FrameworkID, 1]
+            task_id: Annotated[mesos.TaskID, 2]
+            agent_id: Annotated[mesos.AgentID, 3]
+            framework_name: Annotated[str, 4]
+            user: Annotated[str, 5]
+            role: Annotated[str, 6]
+            use: Annotated[mesos.TaskUse, 7]
+            held: Annotated[dict[str, mesos.Value.Scalar] | None, 8] = None
+            idle_gpus: Annotated[mesos.IdleGpus | None, 9] = None
+
+        tasks: Annotated[tuple[Response.GetUse.Task, ...], 1] = ()
+
     class GetFrameworks(WireMessage, frozen=True):
         class Framework(WireMessage, frozen=True):
             framework_info: Annotated[mesos.FrameworkInfo, 1]
@@ -429,6 +447,7 @@ class Response(WireMessage, frozen=True):
     explain: Annotated[Response.Explain | None, 1001] = None
     get_accounts: Annotated[Response.GetAccounts | None, 1002] = None
     get_lost_agents: Annotated[Response.GetLostAgents | None, 1003] = None
+    get_use: Annotated[Response.GetUse | None, 1004] = None
 
 
 class Event(WireMessage, frozen=True):

@@ -254,6 +254,7 @@ def metrics(agent: Agent) -> dict[str, float]:
         whole, used = total.get(name, 0) / 1000, allocated.get(name, 0) / 1000
         values |= {f"{name}_total": whole, f"{name}_used": used}
         values[f"{name}_percent"] = used / whole if whole else 0
+    values |= agent.use.total().metrics
     return {f"slave/{name}": float(value) for name, value in values.items()}
 
 

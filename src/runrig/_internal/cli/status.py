@@ -18,6 +18,7 @@ from runrig._internal.cli.jobs.phrases import (
     summary,
 )
 from runrig._internal.cli.jobs.session import job_parser, queue_at
+from runrig._internal.cli.jobs.use import COLUMNS, idle_text, job_idle_text, use_cells
 from runrig._internal.cli.output import add_json_option, note, print_json, printable, say, table
 from runrig._internal.jobs.client.queue import Document, QueueClient, reference
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
@@ -118,7 +119,7 @@ def _jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
             "STATE": job["state"],
             "TASKS": counts_text(job),
             "TIME": _elapsed(job),
-            "CAUSE": reasons.get(job["id"]) or job["cause"] or "",
+            "CAUSE": reasons.get(job["id"]) or job_idle_text(job) or job["cause"] or "",
         }
         for job in jobs
     ]
@@ -128,7 +129,14 @@ def _jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
 def job_heading(job: Document, reason: str | None) -> str:
     """Return the lines above a job's tasks. `reason` says why it waits."""
     killed = killed_text(job["killed_processes"]) if job["killed_processes"] else None
-    details = [shlex.join(job["command"]), "; ".join(_settings(job)), _kept(job), killed, reason]
+    details = [
+        shlex.join(job["command"]),
+        "; ".join(_settings(job)),
+        _kept(job),
+        killed,
+        job_idle_text(job),
+        reason,
+    ]
     return "\n  ".join(map(printable, [summary(job), *filter(None, details)]))
 
 
@@ -165,11 +173,13 @@ def _attempt_that_counts(task: Document) -> Document | None:
 
 
 def _cause_cell(cause: str | None, attempt: Document | None) -> str:
-    """Return a task's cause, or else its attempt's, and any word of killed processes."""
+    """Return a task's cause, or else its attempt's, and any killed processes or idle GPUs."""
     if attempt is None:
         return cause or ""
     killed = killed_text(attempt["killed_processes"]) if attempt["killed_processes"] else None
-    return "; ".join(filter(None, [cause or attempt["cause"], killed]))
+    return "; ".join(
+        filter(None, [cause or attempt["cause"], killed, idle_text(attempt.get("idle_gpus"))])
+    )
 
 
 def _kept(job: Document) -> str:
@@ -225,7 +235,7 @@ def _as_flags(option: Option, value: Any) -> list[str]:
 
 def _attempt_cells(attempt: Document | None) -> dict[str, str]:
     if attempt is None:
-        return dict.fromkeys(("HOST", "PORTS", "HEALTH", "TIME", "PEAK-MEM", "EXIT"), "")
+        return dict.fromkeys(("HOST", "PORTS", "HEALTH", "TIME", *COLUMNS, "PEAK-MEM", "EXIT"), "")
     is_running, peak = attempt["ended_at"] is None, attempt["peak_memory_mb"]
     ports = ",".join(f"{name}={port}" for name, port in attempt["ports"].items())
     health = {True: "healthy", False: "unhealthy", None: ""}[attempt["healthy"]]
@@ -234,6 +244,8 @@ def _attempt_cells(attempt: Document | None) -> dict[str, str]:
         "PORTS": ports if is_running else "",
         "HEALTH": health if is_running else "",
         "TIME": _elapsed(attempt),
+        **use_cells(attempt.get("use")),
+        **({} if is_running else {"MEM-USED": ""}),  # It would only repeat the peak.
         "PEAK-MEM": amount_text("mem", round(peak, 1)) if peak else "",
         "EXIT": "" if attempt["exit_code"] is None else str(attempt["exit_code"]),
     }

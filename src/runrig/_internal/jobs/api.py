@@ -19,6 +19,7 @@ AttemptOutcome = Literal[
     "time_limit",
     "out_of_memory",
     "out_of_disk",
+    "idle_gpus",  # Its role's --idle-gpu-limit ended it.
     "unhealthy",
     "error",  # It could not start, or its exit status is lost.
     "cancelled",
@@ -81,6 +82,28 @@ class Removed(Struct, frozen=True, kw_only=True):
     more: bool  # Repeat the call for the rest.
 
 
+class Use(Struct, frozen=True, kw_only=True):
+    """What is really used. A figure that could not be measured is null.
+
+    While an attempt runs these are the latest figures. Once it has ended, `cpus` and
+    `gpu_utilization` are means over its run, and the two memories are peaks.
+    """
+
+    cpus: float | None
+    mem_mb: float | None
+    gpu_utilization: float | None  # In percent: the mean over the GPUs.
+    gpu_mem_mb: float | None  # On all the GPUs.
+    cpu_seconds: float | None  # Since its start. Only an attempt has this.
+
+
+class IdleGpus(Struct, frozen=True, kw_only=True):
+    """The flag on running tasks that have long left their GPUs unused."""
+
+    tasks: int  # How many. The times are the earliest of theirs.
+    since: float
+    ends_at: float | None  # When the role's --idle-gpu-limit ends it, unless it uses them.
+
+
 class Attempt(Struct, frozen=True, kw_only=True):
     """One run of a task, on one agent."""
 
@@ -97,6 +120,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     exit_code: int | None  # As a shell's, with 124 for the time limit and 125 for our errors.
     cause: str | None  # A plain phrase, unless it succeeded.
     peak_memory_mb: float | None
+    use: Use | None
+    idle_gpus: IdleGpus | None
     ports: dict[str, int]
     healthy: bool | None
     killed_processes: int  # Those that outlived its command for too long.
@@ -163,6 +188,8 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     after: tuple[str, ...]
     after_any: tuple[str, ...]
     peak_memory_mb: float | None  # The largest of any attempt.
+    use: Use | None  # Of its running tasks together.
+    idle_gpus: IdleGpus | None
     key: str  # Unlike the id, no job of any other cluster has it.
     kept_mb: float  # Of logs and results on the agents.
     expires_at: float | None  # When its role's `keep` will remove it.

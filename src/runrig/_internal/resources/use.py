@@ -4,6 +4,8 @@ Use has four names: `cpus`, `mem`, `gpus` and `gpu_mem`. `gpus` counts busy GPUs
 utilization of 25% are 0.5. Memory is in MiB. What was not measured is absent, and never zero.
 """
 
+from typing import Self
+
 from runrig.wire import mesos
 
 NAMES = ("cpus", "mem", "gpus", "gpu_mem")
@@ -35,6 +37,12 @@ class UseSum:
             if not self._tasks[name]:
                 del self._sums[name], self._tasks[name]
 
+    def include(self, other: Self) -> None:
+        """Count all the tasks of another sum."""
+        for name, amount in other._sums.items():
+            self._sums[name] = self._sums.get(name, 0) + amount
+            self._tasks[name] = self._tasks.get(name, 0) + other._tasks[name]
+
     @property
     def amounts(self) -> dict[str, float]:
         """The sums, by name."""
@@ -45,6 +53,13 @@ class UseSum:
         """The mean over the GPUs that were measured, in percent."""
         measured = self._sums.get(_MEASURED_GPUS)
         return 100 * self._sums["gpus"] / measured if measured else None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Its part of /metrics/snapshot, in which Mesos's `cpus_used` means allocated."""
+        amounts, utilization = self.amounts, self.gpu_utilization
+        figures = amounts if utilization is None else amounts | {"gpu_utilization": utilization}
+        return {f"use/{name}": figure for name, figure in figures.items()}
 
 
 def totals_of(use: mesos.TaskUse) -> dict[str, float]:

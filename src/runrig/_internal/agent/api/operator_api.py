@@ -19,7 +19,7 @@ from runrig._internal.server.api import common
 from runrig._internal.server.api.calls import answer_type, read_call
 from runrig._internal.server.api.documents import Document, v0_reply, v1_reply
 from runrig._internal.server.api.files import FileLocation, Locate
-from runrig._internal.server.api.prometheus import Family, by, counter, gauge
+from runrig._internal.server.api.prometheus import Family, by, counter, gauge, use_families
 from runrig.wire import MESOS_VERSION
 from runrig.wire.agent import Call, Response
 from runrig.wire.codec import MediaType
@@ -58,6 +58,7 @@ class OperatorApi:
         )
         self.exporter = self._common.exporter
         self.exporter.sources.append(lambda: _prometheus_families(self._metrics()))
+        self.exporter.sources.append(lambda: use_families("agent_", [({}, core.use.total())]))
 
     def close(self) -> None:
         self._common.close()

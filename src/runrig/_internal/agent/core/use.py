@@ -14,6 +14,7 @@ from runrig._internal.agent.core.framework import Executor, Task
 from runrig._internal.agent.core.use_meter import UseMeter
 from runrig._internal.net.link import messages
 from runrig._internal.resources import from_wire
+from runrig._internal.resources.use import UseSum
 
 _YOUNGEST_SECONDS = 0.5  # A rate over less time says little.
 _CHECKPOINT_SECONDS = 60.0
@@ -41,6 +42,17 @@ class UseReporter:
             and container.started_at is not None
             and now - container.started_at >= _YOUNGEST_SECONDS
         }
+
+    def total(self) -> UseSum:
+        """Return what all running tasks use."""
+        total = UseSum()
+        for container_id in self._last:
+            executor = self._containers.get(container_id)
+            for task in executor.live_tasks if isinstance(executor, Executor) else ():
+                if task.meter:
+                    gpus = from_wire(task.info.resources).scalars.get("gpus", 0) // 1000
+                    total.add(task.meter.use, gpus)
+        return total
 
     def on_measured(self, measurements: Mapping[str, Measurement], at: float) -> None:
         self._last = {key: last for key, last in self._last.items() if key in self._containers}

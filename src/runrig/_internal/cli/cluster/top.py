@@ -1,11 +1,14 @@
-"""`runrig top`: what each role is offered, allocated and reserved, and what it consumes."""
+"""`runrig top`: what each role is offered, allocated and reserved, and what it consumes.
 
+With --jobs it shows `top_jobs` instead.
+"""
+
+import argparse
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
 
 from runrig._internal.base.units import parse_duration
 from runrig._internal.cli.amounts import (
@@ -17,7 +20,7 @@ from runrig._internal.cli.amounts import (
 )
 from runrig._internal.cli.arguments import ArgumentParser, checked
 from runrig._internal.cli.cluster.operator import open_operator
-from runrig._internal.cli.connection import add_master_option
+from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.output import add_json_option, print_json, printable, table
 from runrig.client import Operator, Unreachable, totals
 from runrig.wire.master import Call, Response
@@ -51,6 +54,12 @@ def main(arguments: list[str]) -> int:
         prog="runrig top",
         description="Show what each role is offered, allocated and reserved, and what it consumes."
         " Live on a terminal, until Ctrl-C; otherwise once.",
+        examples=["", "--jobs"],
+    )
+    parser.add_argument(
+        "--jobs",
+        action="store_true",
+        help="show what each running job and framework really uses, beside what it holds",
     )
     parser.add_argument(
         "--interval", type=checked(_parse_interval), default=2.0, help="between updates; 2s"
@@ -58,17 +67,38 @@ def main(arguments: list[str]) -> int:
     add_master_option(parser)
     add_json_option(parser)
     options = parser.parse_args(arguments)
+    if options.jobs:
+        _show_jobs(options)
+    else:
+        _show_roles(options)
+    return 0
+
+
+def _show_jobs(options: argparse.Namespace) -> None:
+    from runrig._internal.cli.cluster import top_jobs
+    from runrig._internal.cli.jobs.session import queue_at
+
+    with open_operator(options) as operator, queue_at(master_of(options)) as queue:
+        document = top_jobs.read(operator, queue)
+        if options.json:
+            print_json(document)
+        else:
+            _show(
+                top_jobs.text(document),
+                lambda: top_jobs.text(top_jobs.read(operator, queue)),
+                options.interval,
+            )
+
+
+def _show_roles(options: argparse.Namespace) -> None:
     with open_operator(options) as operator:
         snapshot = _read(operator)
         if options.json:
             roles = [account_document(role) for role in snapshot.roles]
             cluster = {"agents": snapshot.agents, "total": snapshot.total}
             print_json(cluster | {"roles": roles, "lending": snapshot.lending})
-        elif sys.stdout.isatty():
-            _follow(operator, snapshot.text(), options.interval)
         else:
-            print(snapshot.text())
-    return 0
+            _show(snapshot.text(), lambda: _read(operator).text(), options.interval)
 
 
 def _parse_interval(text: str) -> float:
@@ -85,15 +115,18 @@ def _read(operator: Operator) -> _Snapshot:
     return _Snapshot(len(agents), total, roles, not accounts.lending_is_off)
 
 
-def _follow(operator: Operator, text: str, interval: float) -> NoReturn:
-    """Redraw the screen at each interval, until Ctrl-C."""
+def _show(text: str, refresh: Callable[[], str], interval: float) -> None:
+    """Print the text. On a terminal, redraw it at each interval until Ctrl-C."""
+    if not sys.stdout.isatty():
+        print(text)
+        return
     try:
         print(_TAKE_SCREEN, end="")
         while True:
             print(_CLEAR_SCREEN + _fitted(text), end="", flush=True)
             time.sleep(interval)
             try:
-                text = _read(operator).text()
+                text = refresh()
             except Unreachable as error:
                 text = printable(f"Waiting for the master: {error}")
     finally:

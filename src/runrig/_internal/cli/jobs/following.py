@@ -19,6 +19,7 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.connection import REFUSED, UNREACHABLE
 from runrig._internal.cli.jobs.phrases import counts_text, ended_count
 from runrig._internal.cli.jobs.progress import ProgressBar
+from runrig._internal.cli.jobs.use import idle_text
 from runrig._internal.cli.output import note, warn
 from runrig._internal.jobs.client.logs import AttemptLogs, catch_up
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient
@@ -277,6 +278,8 @@ class LogFollower:
                 self._running[key] = self._lost.pop(key)
             if (printer := self._running.get(key)) is None:
                 continue
+            if attempt.get("idle_gpus") not in (None, printer.attempt.get("idle_gpus")):
+                self._remark(index, f": {idle_text(attempt['idle_gpus'])}")
             printer.attempt = self.last_attempt = attempt
             if attempt["ended_at"] is None:
                 continue
@@ -315,12 +318,14 @@ class LogFollower:
 
     def _report_rerun(self, printer: LogPrinter) -> None:
         attempt = printer.attempt
+        cause = attempt["cause"] or attempt["outcome"]
+        self._remark(printer.index, f" runs again after attempt {attempt['number']}: {cause}")
+
+    def _remark(self, index: int, text: str) -> None:
+        """Print a line about a task, in which `text` follows its name."""
         self._bar.clear()
         self._screen.end_line("stderr")
-        note(
-            f"runrig: task {self.job['id']}.{printer.index} runs again after attempt"
-            f" {attempt['number']}: {attempt['cause'] or attempt['outcome']}"
-        )
+        note(f"runrig: task {self.job['id']}.{index}{text}")
 
     def _read_running(self) -> None:
         """Print what the running attempts have written, and choose when to ask next."""

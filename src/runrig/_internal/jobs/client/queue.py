@@ -138,8 +138,8 @@ class QueueClient:
         answer: Document = document(self.transport.request(target, wait=wait, timeout=timeout))
         return answer
 
-    def jobs(self) -> Iterator[Document]:
-        return self._pages("", "jobs", "id")
+    def jobs(self, **query: object) -> Iterator[Document]:
+        return self._pages("", "jobs", "id", **query)
 
     def tasks(self, job: str, **query: object) -> Iterator[Document]:
         return self._pages("/tasks", "tasks", "index", job=job, **query)

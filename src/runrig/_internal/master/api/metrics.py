@@ -5,6 +5,7 @@ import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
+from runrig._internal.master.api import use
 from runrig._internal.master.api.figures import role_snapshots
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.state.records import Framework
@@ -17,6 +18,7 @@ _TASK_STATES = (*LIVE_TASK_STATES, *sorted(TERMINAL_TASK_STATES))
 _MOST_FRAMEWORKS = 200  # Each has some 60 metrics, and the master stands still to gather them.
 _COUNTERS = (
     "tasks_preempted",
+    "tasks_ended_for_idle_gpus",
     "slave_registrations",
     "slave_reregistrations",
     "slave_removals",
@@ -58,6 +60,8 @@ def snapshot(cluster: ClusterView) -> dict[str, float]:
         for framework in itertools.islice(frameworks, _MOST_FRAMEWORKS):
             own |= _framework_metrics(cluster, framework)
     roles = cluster.ledger.roles
+    own |= use.by_role(cluster)[roles.root].metrics
+    own["tasks_with_idle_gpus"] = len(cluster.idle_gpu_tasks)
     allocator = _role_metrics(cluster)
     for name in ("cpus", "mem", "disk", "gpus"):
         total, allocated = (

@@ -1,15 +1,23 @@
 """The master's metrics for Prometheus. No label names a task, a framework or an agent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from runrig._internal.base.histogram import Histogram
-from runrig._internal.master.api import figures
+from runrig._internal.master.api import figures, use
 from runrig._internal.master.api.metrics import LIVE_TASK_STATES
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.views import ClusterView
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.roles import Role
-from runrig._internal.server.api.prometheus import Family, Labels, by, counter, gauge, histogram
+from runrig._internal.server.api.prometheus import (
+    Family,
+    Labels,
+    by,
+    counter,
+    gauge,
+    histogram,
+    use_families,
+)
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 MOST_ROLES = 100
@@ -96,6 +104,28 @@ def _accounts(cluster: ClusterView) -> Iterator[Family]:
     )
     yield gauge("waiting_tasks", "Tasks requested and not launched.", waiting[tree.root].units)
     yield gauge("roles_omitted", "Roles that have no series.", len(tree.by_name) - len(roles))
+    yield from _use(cluster, roles)
+
+
+def _use(cluster: ClusterView, roles: Sequence[Role]) -> Iterator[Family]:
+    """Yield what tasks really use. What no agent has measured has no series."""
+    sums, idle, root = (
+        use.by_role(cluster),
+        use.idle_gpus_by_role(cluster),
+        cluster.ledger.roles.root,
+    )
+    for prefix, labelled in (("", {root: {}}), ("role_", {r: {"role": r.name} for r in roles})):
+        yield from use_families(prefix, [(labels, sums[r]) for r, labels in labelled.items()])
+        yield gauge(
+            f"{prefix}idle_gpus",
+            "GPUs of the tasks that are flagged for leaving them unused.",
+            [(labels, idle[role]) for role, labels in labelled.items()],
+        )
+    yield counter(
+        "idle_gpu_kills",
+        "Tasks ended by an --idle-gpu-limit.",
+        cluster.stats.counters["tasks_ended_for_idle_gpus"],
+    )
 
 
 def _offers(cluster: ClusterView) -> Iterator[Family]:

@@ -25,6 +25,7 @@ from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.quotas import Quotas
 from runrig._internal.master.core.work.tasks import Tasks
+from runrig._internal.master.core.work.use import UseReports
 from runrig._internal.resources.constraints import region_of
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
@@ -48,7 +49,8 @@ class Cluster:
 
         self.inverse_offers = inverse_offers = InverseOffers(context, allocator, agents, frameworks)
         self.offers = offers = Offers(context, allocator, agents, frameworks, inverse_offers)
-        tasks = Tasks(context, allocator, preemptor, agents, frameworks, offers)
+        self.use = use = UseReports(context, allocator.ledger, preemptor, agents)
+        tasks = Tasks(context, allocator, preemptor, agents, frameworks, offers, use)
         operations = Operations(context, allocator, offers)
         acceptor = Acceptor(context, allocator, agents, offers, tasks, operations)
         self.evictions = evictions = Evictions(context, preemptor, agents, offers, tasks)
@@ -116,6 +118,7 @@ class Cluster:
             liveness,
             removal,
             admission,
+            use,
         )
 
         self.operator_calls = OperatorCalls(

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.link import messages
 from runrig._internal.store.interface import Writes
-from runrig.wire import master, scheduler
+from runrig.wire import master, mesos, scheduler
 
 HEARTBEAT_SECONDS = 15.0  # SUBSCRIBED promises it, and each transport keeps the promise.
 
@@ -99,9 +99,11 @@ class ClusterChanges:
     agents: dict[str, None] = field(default_factory=dict)
     allocations: dict[str, None] = field(default_factory=dict)  # By id: what is held on the agent.
     quotas: bool = False
+    # By id: what one of the job queue's tasks uses, with its flag.
+    use: dict[str, tuple[mesos.TaskUse, mesos.IdleGpus | None]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.agents or self.allocations or self.quotas)
+        return bool(self.agents or self.allocations or self.use or self.quotas)
 
 
 @dataclass(slots=True)

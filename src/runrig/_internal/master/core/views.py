@@ -20,6 +20,8 @@ from runrig._internal.master.core.frameworks.demand import checked_request
 from runrig._internal.master.core.state.agent_registry import AgentRecord, AgentState
 from runrig._internal.master.core.state.records import Agent, Cordon, Executor, Framework, Task
 from runrig._internal.master.core.state.snapshots import AgentSnapshot, Eviction, FrameworkSnapshot
+from runrig._internal.master.core.work.use import MeasuredUse
+from runrig._internal.resources.use import UseSum
 from runrig._internal.scheduling.explain import Explanation
 from runrig._internal.scheduling.model import FrameworkRole, Offer, Requirements, ResourceRequest
 from runrig._internal.scheduling.preemption.ideal_shares import RoleShare
@@ -50,6 +52,10 @@ class ClusterView:
         self.frameworks: Mapping[str, Framework] = MappingProxyType(cluster.frameworks.registered)
         self.agent_records: Mapping[str, AgentRecord] = MappingProxyType(cluster.agents.records)
         self.cordons: Mapping[str, Cordon] = MappingProxyType(cluster.agents.cordons)
+        # What the tasks that have been measured really use.
+        self.use: Mapping[Task, MeasuredUse] = MappingProxyType(cluster.use.tasks)
+        self.idle_gpu_tasks: Mapping[Task, MeasuredUse] = MappingProxyType(cluster.use.flagged)
+        self.use_by_role: Mapping[str, UseSum] = MappingProxyType(cluster.use.by_role)
         self.completed_frameworks: Sequence[Framework] = cluster.frameworks.completed
         self.removed_framework_ids: Collection[str] = cluster.frameworks.removed_ids.keys()
 

@@ -8,6 +8,7 @@ socket is backed up. Until then a changed agent is only an id in a table, howeve
 and a long reconciliation is not yet rendered. `poll` keeps this order:
 
 1. Agents and quotas that have changed. So the queue's copy is current when it handles what follows.
+   Then the use of tasks, of which only the latest is kept.
 2. What is allocated on agents. Every task changes that, so it is sent for at most 100 agents a
    second, those that have waited longest, whatever the size of the cluster.
 3. Scheduler events and other messages, as they came.
@@ -149,7 +150,7 @@ class QueueSession:
     def _on_changes(self, changes: ClusterChanges) -> None:
         is_waiting = bool(self._mirror.reallocated)  # Then the driver has its deadline.
         self._mirror.note(changes)
-        if changes.agents or changes.quotas or not is_waiting:
+        if changes.agents or changes.use or changes.quotas or not is_waiting:
             self._wake()
 
     def _on_events(self, subscription: "_Subscription", events: Sequence[Event | Batch]) -> None:
@@ -200,12 +201,14 @@ class _ClusterMirror:
         self._cluster = master.view(QUEUE_CALLER).cluster
         self._changed = dict.fromkeys(self._cluster.agent_records)
         self._have_quotas_changed = True
+        self._use: dict[str, tuple[mesos.TaskUse, mesos.IdleGpus | None]] = {}
         self.reallocated: dict[str, None] = {}
         self.allocations_due_at = -math.inf
 
     def note(self, changes: ClusterChanges) -> None:
         self._changed |= changes.agents
         self.reallocated |= changes.allocations
+        self._use |= changes.use
         self._have_quotas_changed |= changes.quotas
 
     def next_change(self, now: float) -> messages.QueueEvent | None:
@@ -216,6 +219,9 @@ class _ClusterMirror:
             ledger = self._cluster.ledger
             excluded = frozenset(ledger.excluded_from_shares)
             return messages.QuotasChanged(dict(ledger.roles.quotas), excluded)
+        if self._use:
+            task_ids = list(islice(self._use, _EVENTS_PER_MESSAGE))
+            return messages.UseChanged({each: self._use.pop(each) for each in task_ids})
         if self.reallocated and now >= self.allocations_due_at:
             self.allocations_due_at = now + _ALLOCATIONS_EVERY_SECONDS
             agents = self._cluster.agents

@@ -22,6 +22,7 @@ from runrig._internal.queue.core.execution import (
     legacy_status,
     outputs,
     status_updates,
+    use,
 )
 from runrig._internal.queue.core.model import messages
 from runrig._internal.queue.core.model.history_rows import HistoryReader
@@ -128,6 +129,8 @@ class JobQueue:
                 queue.pending.changed = True
                 keep = {role: each.keep for role, each in quotas.items() if each.keep is not None}
                 retention.set_keep(queue, keep)
+            case messages.UseChanged():
+                use.on_changed(queue, event)
             case messages.AgentAnswer():
                 queue.take_answer(event)
             case messages.SubscriptionEnded():

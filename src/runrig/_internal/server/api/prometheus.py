@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runrig import __version__
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse
+from runrig._internal.resources.use import UseSum
 from runrig._internal.server.api.loop_lag import LoopLagMeter
 from runrig._internal.store.committer import Committer
 
@@ -52,6 +53,28 @@ def by(label: str, values: Mapping[str, float]) -> list[tuple[Labels, float]]:
 def _samples(suffix: str, values: Values) -> list[tuple[str, Labels, float]]:
     pairs = [({}, values)] if isinstance(values, int | float) else values
     return [(suffix, labels, value) for labels, value in pairs]
+
+
+def use_families(prefix: str, sums: Sequence[tuple[Labels, UseSum]]) -> Iterator[Family]:
+    """Yield what the tasks under each set of labels really use."""
+    yield gauge(
+        f"{prefix}use",
+        "What tasks really use; gpus are busy ones, and mem and gpu_mem are in MiB.",
+        [
+            ({**labels, "resource": name}, amount)
+            for labels, use in sums
+            for name, amount in use.amounts.items()
+        ],
+    )
+    yield gauge(
+        f"{prefix}gpu_utilization_ratio",
+        "The mean utilization of the GPUs that tasks hold, from 0 to 1.",
+        [
+            (labels, use.gpu_utilization / 100)
+            for labels, use in sums
+            if use.gpu_utilization is not None
+        ],
+    )
 
 
 def store_families(committer: Committer) -> Iterator[Family]:

@@ -16,6 +16,7 @@ from runrig._internal.master.core.state.records import Agent
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.tasks import Tasks
+from runrig._internal.master.core.work.use import UseReports
 from runrig._internal.net.link import messages
 from runrig.wire import mesos
 from runrig.wire.scheduler import Event
@@ -40,8 +41,10 @@ class AgentLinks:
         liveness: Liveness,
         removal: AgentRemoval,
         admission: Admission,
+        use: UseReports,
     ) -> None:
         self._context = context
+        self._use = use
         self._agents = agents
         self._frameworks = frameworks
         self._offers = offers
@@ -89,6 +92,8 @@ class AgentLinks:
 
     def _admitted(self, registration: Registration) -> None:
         """Catch up on what happened to the link while the agent waited."""
+        if agent := self._agents.by_link.get(registration.link):
+            self._use.adopt(agent, registration.register.reported_use)
         self.receive(registration.link, registration.backlog)
         if registration.link not in self._callers:
             self.closed(registration.link)
@@ -99,6 +104,8 @@ class AgentLinks:
                 self._tasks.receive_update(agent, message)
             case messages.Pong():
                 self._liveness.renew_lease(agent, message.sent_at)
+            case messages.UseReport():
+                self._use.receive(agent, message)
             case messages.AgentCondition():
                 self._conditions.report(agent, message)
                 self._offers.update_openness(agent)

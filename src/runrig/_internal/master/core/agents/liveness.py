@@ -22,6 +22,7 @@ from runrig._internal.master.core.state.context import RETRY_SECONDS, Context, i
 from runrig._internal.master.core.state.records import Agent
 from runrig._internal.master.core.state.registry import Changeset
 from runrig._internal.master.core.work.tasks import Tasks
+from runrig._internal.master.core.work.use import report_interval
 from runrig._internal.net.link import messages
 
 # How long a task that does not checkpoint outlives its agent's connection.
@@ -68,7 +69,10 @@ class Liveness:
         if sent_at is not None and not agent.pending_removals:
             agent.has_lease = True
             renewal = messages.LeaseRenewal(
-                sent_at, self._context.settings.lease_seconds, self.masters
+                sent_at,
+                self._context.settings.lease_seconds,
+                self.masters,
+                report_interval(self._context, self._agents),
             )
             self._context.order(agent, renewal)
 

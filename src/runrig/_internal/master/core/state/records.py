@@ -190,6 +190,7 @@ class Task:
     kill: messages.Kill | messages.Preempt | None = None  # Sent again if the agent reconnects.
     # For a task of the queue: its agent's last status, whole, once the master has seen it.
     final_status: mesos.TaskStatus | None = None
+    counted_use: dict[str, float] | None = None  # The totals of its use that the meter has had.
 
     @property
     def owner(self) -> str:

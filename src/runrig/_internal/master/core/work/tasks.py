@@ -30,6 +30,7 @@ from runrig._internal.master.core.state.records import (
     time_info,
 )
 from runrig._internal.master.core.work.offers import Offers
+from runrig._internal.master.core.work.use import UseReports
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources, unshared
 from runrig._internal.scheduling.allocator import Allocator
@@ -53,8 +54,10 @@ class Tasks:
         agents: AgentRegistry,
         frameworks: FrameworkRegistry,
         offers: Offers,
+        use: UseReports,
     ) -> None:
         self._context = context
+        self._use = use
         self._allocator = allocator
         self._preemptor = preemptor
         self._agents = agents
@@ -134,6 +137,10 @@ class Tasks:
         """Record an agent's status update, and pass it to the framework or acknowledge it."""
         status = update.status
         task = agent.tasks.get((update.framework_id, status.task_id.value))
+        if task and status.use:
+            self._use.count(task, status.use)
+            if not is_queue(task.framework.info):
+                status = replace(status, use=None)
         if not status.uuid:  # The agent does not have the task, and will say no more of it.
             if task:
                 reason = status.reason or "REASON_TASK_UNKNOWN"
@@ -175,8 +182,8 @@ class Tasks:
         old = task.message
         state = old.state if old.state in TERMINAL_TASK_STATES else latest
         statuses, kept = old.statuses, status
-        if status.data or status.peak_memory_bytes is not None:  # For the framework alone.
-            kept = replace(status, data=None, peak_memory_bytes=None)
+        if status.data or status.peak_memory_bytes is not None or status.use:
+            kept = replace(status, data=None, peak_memory_bytes=None, use=None)  # Not for readers.
         if statuses and statuses[-1].state == status.state:
             statuses = statuses[:-1]
         task.message = replace(
@@ -246,6 +253,8 @@ class Tasks:
         """Return the task's resources to the allocator, unless that has been done."""
         if task.resources is NOTHING:
             return
+        if task.counted_use is not None:
+            self._use.forget(task)
         if task.part:
             self._preemptor.workload.remove(task.part)
             task.part = None

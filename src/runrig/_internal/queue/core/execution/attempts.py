@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.jobs.api import State
-from runrig._internal.queue.core.execution import agent_health, history, lifecycle, outcomes
+from runrig._internal.queue.core.execution import agent_health, history, lifecycle, outcomes, use
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, Task
@@ -61,6 +61,7 @@ def _untrack(queue: QueueState, run: Run) -> None:
     if not queue.runs_on[attempt.agent_id]:
         del queue.runs_on[attempt.agent_id]
     queue.subscription.unreconciled.pop(task_id, None)
+    use.forget(run)
     catalog.decrement(queue.roles, attempt.role)
     for port in attempt.ports:
         catalog.decrement(queue.ports, port)
@@ -119,7 +120,8 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
         return "succeeded", 0
     if any(attempt.stop == "cancelled" for attempt in attempts):
         return "cancelled", 0
-    if any(attempt.was_refused for attempt in attempts):
+    # Another attempt would only hold the GPUs idle again, and a service would do so for ever.
+    if any(attempt.was_refused or attempt.outcome == "idle_gpus" for attempt in attempts):
         return "failed", 0
     if no_fault := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
         if spec.requeues or all(attempt.never_ran for attempt in attempts):

@@ -8,7 +8,7 @@ import os
 import signal
 from typing import NamedTuple
 
-from runrig._internal.base.units import duration_text
+from runrig._internal.base.units import duration_text, short_duration_text
 from runrig._internal.jobs.api import AttemptOutcome
 from runrig._internal.queue.core.model.amounts import describe_one
 from runrig._internal.queue.core.model.records import Attempt
@@ -96,6 +96,11 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
         case "REASON_CONTAINER_LIMITATION_MEMORY":
             cause = f"out of memory: it asked for {describe_one('mem', attempt.amounts.mem)}"
             return AttemptResult("out_of_memory", SIGNALLED + signal.SIGKILL, cause)
+        case "REASON_CONTAINER_LIMITATION" if _is_for_gpus(status.limitation):
+            idle = status.use and status.use.gpu_idle_seconds
+            length = f"for {short_duration_text(idle)}" if idle else "too long"
+            cause = f"idle GPUs: it left them unused {length}, past its role's --idle-gpu-limit"
+            return AttemptResult("idle_gpus", RUNRIG_ERROR, cause)
         case "REASON_CONTAINER_LIMITATION_DISK":
             code = (by_process and by_process.exit_code) or RUNRIG_ERROR
             return AttemptResult("out_of_disk", code, f"out of disk: {_phrase(message)}")
@@ -115,6 +120,10 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
     if by_process and by_process.exit_code and status.reason in _NO_CAUSE_OF_ITS_OWN:
         return by_process
     return AttemptResult("error", RUNRIG_ERROR, _phrase(message))
+
+
+def _is_for_gpus(limitation: mesos.TaskResourceLimitation | None) -> bool:
+    return limitation is not None and any(each.name == "gpus" for each in limitation.resources)
 
 
 def _process_result(end: mesos.JobTaskEnd) -> AttemptResult | None:

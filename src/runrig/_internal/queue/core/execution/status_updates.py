@@ -85,6 +85,7 @@ def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
         lease_ends = max(queue.now, queue.started_at + queue.settings.lease_seconds)
         run.attempt.paused_by = lease_ends + PAUSE_SECONDS
     outputs.note_output(queue, run, status.job_end)
+    run.attempt.use = status.use or run.attempt.use
     if run.attempt.started_at is None and result.outcome in ("succeeded", "exited", "signalled"):
         run.attempt.started_at = run.attempt.launched_at
     attempts.end(queue, run, result, _time_of(queue, run, status), status.peak_memory_bytes)
@@ -121,6 +122,7 @@ def _on_late(queue: QueueState, status: mesos.TaskStatus) -> Run | None:
     if is_news or (status.job_end and status.job_end.output and attempt.kept_bytes is None):
         run = _recalled(queue, found)
         outputs.note_output(queue, run, status.job_end)
+        run.attempt.use = status.use or run.attempt.use
         if is_news:
             attempts.end_late(queue, run, result, status.peak_memory_bytes)
         queue.save_task(run.job, run.rank, run.job.tasks[run.rank])

@@ -14,6 +14,8 @@ from runrig._internal.jobs.api import State
 from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.records import Attempt, JobSpec, Progress, Task
 from runrig._internal.resources import Quantities, quantities
+from runrig._internal.resources.use import UseSum
+from runrig.wire import mesos
 
 STATES: tuple[State, ...] = get_args(State)
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "skipped")
@@ -36,6 +38,10 @@ class Job:
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
         self.excluded_agents: frozenset[str] = frozenset()  # Those that it is kept off for now.
+        # Of its running tasks that have been measured, by index. `execution/use.py` keeps these.
+        self.live_use: dict[int, mesos.TaskUse] = {}
+        self.idle_gpus: dict[int, mesos.IdleGpus] = {}  # The flags of some of them.
+        self.use: UseSum | None = None  # Of them all.
 
     @property
     def key(self) -> str:

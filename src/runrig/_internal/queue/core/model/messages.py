@@ -68,6 +68,12 @@ class QuotasChanged(Message, frozen=True):
     excluded_from_shares: frozenset[str]  # --fair_sharing_excluded_resource_names
 
 
+class UseChanged(Message, frozen=True):
+    """What some of the queue's tasks really use, by id, each with its flag if it has one."""
+
+    tasks: dict[str, tuple[mesos.TaskUse, mesos.IdleGpus | None]]
+
+
 # The subscription
 
 
@@ -142,6 +148,7 @@ QueueEvent = (
     AgentsChanged
     | AllocationsChanged
     | QuotasChanged
+    | UseChanged
     | SchedulerEvents
     | SubscriptionEnded
     | CallRefused

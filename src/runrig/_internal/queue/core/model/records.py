@@ -8,6 +8,7 @@ from runrig._internal.jobs.api import AttemptOutcome, State
 from runrig._internal.jobs.options.structs import StoredOptions
 from runrig._internal.queue.core.model.amounts import Amounts, OtherScalars, quantities_of
 from runrig._internal.resources import Quantities
+from runrig.wire.mesos import TaskUse
 
 StopReason = Literal["cancelled", "gang_ended", "preempted", "superseded"]
 Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
@@ -170,6 +171,7 @@ class Attempt(Struct, array_like=True, gc=False):
     paths: Paths | None = None
     was_refused: bool = False  # By its agent, which would refuse another attempt too.
     scalars: OtherScalars = ()  # Any others than `amounts` has.
+    use: TaskUse | None = None  # The latest, or from its last status.
 
     @property
     def quantities(self) -> Quantities:

@@ -18,7 +18,7 @@ from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import lookup, retention
+from runrig._internal.queue.core.requests import lookup, retention, use_views
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec import sweeps
@@ -68,6 +68,8 @@ def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
         after=tuple(map(str, spec.after)),
         after_any=tuple(map(str, spec.after_any)),
         peak_memory_mb=_megabytes(progress.peak_memory),
+        use=use_views.job_use(job),
+        idle_gpus=use_views.job_idle_gpus(job),
         key=job.key,
         kept_mb=progress.kept_bytes / 2**20,
         expires_at=retention.expires_at(queue, job),
@@ -194,6 +196,8 @@ def _attempt_view(run: Run) -> api.Attempt:
         cause=attempt.cause,
         peak_memory_mb=_megabytes(attempt.peak_memory),
         ports=dict(zip(run.job.spec.ports, attempt.ports, strict=False)),
+        use=use_views.attempt_use(run),
+        idle_gpus=use_views.attempt_idle_gpus(run),
         healthy=attempt.healthy,
         killed_processes=attempt.killed_processes,
         log_bytes=0 if attempt.never_ran else attempt.log_bytes,
