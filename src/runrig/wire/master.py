@@ -120,6 +120,9 @@ ReasonType = Annotated[
         "OFFERED",
         "TAKEN_BY_COVERED_TASKS",
         "WAITING_ITS_TURN",
+        "AT_USER_LIMIT",
+        "BUDGET_SPENT",
+        "USER_BUDGET_SPENT",
     ],
     Enum("Response.Explain.Reason.Type"),
 ]
@@ -406,6 +409,7 @@ class Response(WireMessage, frozen=True):
             until: Annotated[mesos.TimeInfo | None, 6] = None
             largest: Annotated[tuple[mesos.Resource, ...], 7] = ()
             lending_is_off: Annotated[bool | None, 8] = None  # With HELD_FOR_GUARANTEE.
+            resource: Annotated[str | None, 9] = None  # Of the limit or the budget.
 
         reasons: Annotated[tuple[Response.Explain.Reason, ...], 1] = ()
 

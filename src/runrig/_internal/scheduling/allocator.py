@@ -41,6 +41,7 @@ from runrig._internal.scheduling.offers.filters import Filters
 from runrig._internal.scheduling.offers.selector import OfferSelector, Selection
 from runrig._internal.scheduling.offers.sorter import DRFSorter
 from runrig._internal.scheduling.offers.tracker import Decisions, OfferTracker
+from runrig._internal.scheduling.quota import is_past_a_budget
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig.wire import mesos
@@ -55,7 +56,7 @@ class Allocator:
     def __init__(self, settings: AllocatorSettings, offer_id_prefix: str) -> None:
         self.settings = settings
         self.ledger = ledger = Ledger(settings.excluded_from_shares, settings.usage_half_life)
-        self.earmarks = Earmarks(ledger.roles)
+        self.earmarks = Earmarks(ledger)
         self.sorter = sorter = DRFSorter(ledger, settings.minimum)
         self.eligibility = eligibility = Eligibility(ledger, sorter, settings)
         self.dirty_agents = dirty = DirtyAgents(eligibility)
@@ -64,6 +65,7 @@ class Allocator:
         self._filters = Filters()
         self._delivery = EarmarkDelivery(self.earmarks, eligibility, dirty, self.offer_tracker)
         self._idle_offers_due: Deadlines[AgentLedger] = Deadlines()
+        self._spent_version = ledger.usage.spent_version  # The last that `decide` has acted on.
 
     @property
     def offers(self) -> Mapping[str, Offer]:
@@ -147,9 +149,9 @@ class Allocator:
         self.dirty_agents.quota_changed()
 
     def set_quota(self, role: str, quota: Quota) -> None:
-        self.ledger.roles.set_quota(role, quota)
-        self.ledger.usage.set_policy(role, quota.policy)
-        self.ledger.layout_version += 1
+        self.ledger.set_quota(role, quota)
+        for framework_role in self.ledger.requesting:
+            framework_role.demand.changed()  # Its users may be alike no longer.
         self.dirty_agents.quota_changed()
 
     # Frameworks
@@ -344,10 +346,15 @@ class Allocator:
 
     def next_deadline(self) -> float:
         """Return when `decide` will next have something to do, if no event comes first."""
+        usage = self.ledger.usage
         if self.dirty_agents and (self.sorter.members or self.earmarks):
             return -math.inf
+        if usage.spent_version != self._spent_version:
+            return -math.inf
         tracker, settings = self.offer_tracker, self.settings
-        deadline = min(self._filters.next_expiry(), self._idle_offers_due.earliest())
+        deadline = min(
+            self._filters.next_expiry(), self._idle_offers_due.earliest(), usage.next_deadline()
+        )
         if tracker.not_overdue:
             deadline = min(deadline, next(iter(tracker.not_overdue)).made_at + settings.offer_hold)
         if settings.offer_timeout:
@@ -357,6 +364,7 @@ class Allocator:
     def decide(self, now: float) -> Decisions:
         """Make and rescind offers, and return them for the caller to send."""
         decisions, steps = Decisions(), 0
+        self._follow_budgets(now, decisions)
         self._expire(now, decisions)
         self._delivery.retry(now, decisions)
         while steps < _STEPS_PER_CALL and (self.sorter.members or self.earmarks):
@@ -364,6 +372,22 @@ class Allocator:
                 break
             steps += 1 + self._offer_agent(agent, now, decisions)
         return decisions
+
+    def _follow_budgets(self, now: float, decisions: Decisions) -> None:
+        """End the offers and earmarks under a spent budget, and wake those whose has turned."""
+        usage = self.ledger.usage
+        usage.set_time(now)
+        if usage.spent_version == self._spent_version:
+            return
+        self._spent_version, decisions.budgets_changed = usage.spent_version, True
+        self.dirty_agents.quota_changed()
+        for offer in [each for each in self.offers.values() if is_past_a_budget(self.ledger, each)]:
+            self.withdraw(offer)
+            decisions.rescinded.append(offer)
+        for earmark in self.earmarks:
+            request = earmark.request
+            if usage.spent_budget(request.framework_role.role.name, request.user):
+                self.set_earmark(request, {})
 
     def _expire(self, now: float, decisions: Decisions) -> None:
         """Act on every deadline that has passed."""

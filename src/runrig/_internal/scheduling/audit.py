@@ -4,7 +4,8 @@ The property tests and the fault simulator run it after every step. A new sum ne
 """
 
 from runrig._internal.resources import Quantities, Resources, quantities, unshared
-from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.holdings import Holdings
+from runrig._internal.scheduling.ledger import Ledger, count_units
 from runrig._internal.scheduling.model import FrameworkRole
 from runrig._internal.scheduling.roles import Node, Role
 
@@ -29,6 +30,7 @@ def check(ledger: Ledger) -> None:
     assert ledger.roles.root.headroom_below == quantities.total(*(r.headroom for r in top_level))
     assert ledger.roles.unlent == quantities.total(*(role.unlent for role in roles))
     _check_demand(ledger, framework_roles)
+    _check_holdings(ledger, framework_roles)
     assert set(ledger.roles.with_headroom) == {role for role in top_level if role.headroom}
 
 
@@ -87,7 +89,11 @@ def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
         assert all(agent.open and earmark in agent.earmarks for agent in earmark.units)
     for role in ledger.roles.by_name.values():
         beneath = [e for e in earmarks if role in e.request.framework_role.role.lineage]
-        units = [e.request.need.resources.scalars for e in beneath for _ in range(e.count)]
+        units = [
+            quantities.times(agent.counted(e.request.need.resources), count)
+            for e in beneath
+            for agent, count in e.units.items()
+        ]
         assert role.earmarked == quantities.total(*units), f"earmarked is off in {role.name}"
         assert role.implicit_demands == sum(
             role in framework_role.role.lineage for framework_role in ledger.implicitly_requesting
@@ -97,6 +103,35 @@ def _check_demand(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
             assert request.offered == sum(
                 offer.units.get(request, 0) for offer in framework_role.offers
             )
+
+
+def _check_holdings(ledger: Ledger, framework_roles: list[FrameworkRole]) -> None:
+    """Check the sums for user limits and model limits."""
+    offered, earmarked, allocated = Holdings(), Holdings(), Holdings()
+    of_models: dict[Role, Quantities] = {}
+    for holder in framework_roles:
+        role, owner = holder.role, holder.owner
+        in_offers = [(offer.agent, offer.resources) for offer in holder.offers]
+        for agent, held in (*in_offers, *holder.allocated_on.items()):
+            for each in role.lineage:
+                quantities.add(of_models.setdefault(each, {}), agent.of_models(held))
+        if owner:
+            for agent, held in in_offers:
+                offered.count(role, owner, agent.counted(held), 1)
+            for agent, held in holder.allocated_on.items():
+                allocated.count(role, owner, agent.counted(unshared(held)), 1)
+        else:
+            for offer in holder.offers:
+                for request, units in offer.units.items():
+                    count_units(offered, request, offer.agent, units)
+        for request in holder.demand.requests:
+            for agent, units in request.earmark.units.items() if request.earmark else ():
+                count_units(earmarked, request, agent, units)
+    assert ledger.in_offers.sums == offered.sums, "what users are offered is off"
+    assert ledger.in_earmarks.sums == earmarked.sums, "what is earmarked for users is off"
+    assert ledger.in_frameworks.sums == allocated.sums, "what users' frameworks hold is off"
+    for role in ledger.roles.by_name.values():
+        assert role.of_models == of_models.get(role, {}), f"the GPU models are off in {role.name}"
 
 
 def _headroom(role: Role) -> Quantities:

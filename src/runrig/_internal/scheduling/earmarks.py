@@ -11,15 +11,15 @@ Preemption rounds decide on earmarks, and `offers.delivery` turns them into offe
 from collections.abc import Iterator
 
 from runrig._internal.resources import NOTHING, Resources, quantities, unshared
+from runrig._internal.scheduling.ledger import Ledger, count_units
 from runrig._internal.scheduling.model import AgentLedger, Earmark, FrameworkRole
-from runrig._internal.scheduling.roles import RoleTree
 
 
 class Earmarks:
     """All earmarks. It keeps the agents' lists and the roles' sums in step with them."""
 
-    def __init__(self, roles: RoleTree) -> None:
-        self._roles = roles
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._all: dict[Earmark, None] = {}
 
     def __iter__(self) -> Iterator[Earmark]:
@@ -40,12 +40,13 @@ class Earmarks:
         else:
             del earmark.units[agent], agent.earmarks[earmark]
         earmark.count += change
-        amounts = quantities.times(request.need.resources.scalars, abs(change))
+        amounts = quantities.times(agent.counted(request.need.resources), abs(change))
         update = quantities.add if change > 0 else quantities.subtract
         for role in request.framework_role.role.lineage[:-1]:
             update(role.earmarked, amounts)
         if not earmark.is_claim:  # A claim's room is held back already, as headroom.
-            update(self._roles.root.earmarked, amounts)
+            update(self._ledger.roles.root.earmarked, amounts)
+        count_units(self._ledger.in_earmarks, request, agent, change)
         if earmark.count:
             request.earmark = earmark
             self._all[earmark] = None

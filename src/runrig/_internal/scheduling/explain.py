@@ -29,7 +29,8 @@ class Finding:
     agents: int = 0
     roles: dict[str, None] = field(default_factory=dict)
     frameworks: dict[str, None] = field(default_factory=dict)  # Their ids.
-    until: float | None = None  # For FILTERED: when the first filter ends.
+    until: float | None = None  # When the first filter ends, or a budget's period turns.
+    resource: str | None = None  # What the first limit or budget is of.
     largest: Resources = NOTHING  # For TOO_BIG: the total of the agent that comes nearest.
 
 
@@ -42,6 +43,7 @@ class Explanation:
         self._request = request
         self._taker = request.framework_role
         self._eligibility = view.allocator.eligibility
+        self._quota_obstacles: dict[tuple[str, ...], Obstacle | None] = {}  # By GPU models.
         self._gang_obstacle = self._obstacle_to_whole_gang()
 
     def consider(self, agent: AgentLedger) -> None:
@@ -59,6 +61,7 @@ class Explanation:
                 finding.frameworks[other.framework_id] = None
         if obstacle.role:
             finding.roles[obstacle.role] = None
+        finding.resource = finding.resource or obstacle.resource
         if obstacle.until is not None:
             finding.until = min(obstacle.until, finding.until or obstacle.until)
         if reason == "HELD_FOR_GUARANTEE" and is_first:
@@ -91,6 +94,8 @@ class Explanation:
             return self._why_no_room(agent)
         obstacle = room if isinstance(room, Obstacle) else self._why_not_offered(agent)
         if obstacle is EARMARKED:
+            if limit := self._limit_obstacle(agent.gpu_models):
+                return limit, ()
             return obstacle, [earmark.request.framework_role for earmark in agent.earmarks]
         return obstacle, ()
 
@@ -100,15 +105,19 @@ class Explanation:
             offerable = self._eligibility.offerable(self._taker, agent, agent.free)
             if isinstance(offerable, Obstacle):
                 return offerable
-        return self._gang_obstacle or self._quota_obstacle or NO_ROOM
+        models = agent.gpu_models
+        return (
+            self._limit_obstacle(models)
+            or self._gang_obstacle
+            or self._quota_obstacle(models)
+            or NO_ROOM
+        )
 
     def _why_no_room(self, agent: AgentLedger) -> _Cause:
         """Return what to blame on an agent that is large enough, but has too little free."""
         request, view = self._request, self._view
-        if self._gang_obstacle:
-            return self._gang_obstacle, ()
-        if limit := self._limit_obstacle():
-            return limit, ()
+        if obstacle := self._limit_obstacle(agent.gpu_models) or self._gang_obstacle:
+            return obstacle, ()
         if request.earmark in agent.earmarks:
             return EARMARKED, [self._taker]
         offered = [offer.resources for offer in agent.offers]
@@ -124,21 +133,22 @@ class Explanation:
         """Return why a gang can never fit all together, though its units may one at a time."""
         if not self._request.need.gang or self._eligibility.could_ever_fit(self._request):
             return None
-        return self._limit_obstacle() or Obstacle("TOO_BIG")
+        return self._limit_obstacle(()) or Obstacle("TOO_BIG")
 
-    def _limit_obstacle(self) -> Obstacle | None:
-        obstacle = self._quota_obstacle
-        return obstacle if obstacle and obstacle.reason == "AT_LIMIT" else None
+    def _limit_obstacle(self, models: tuple[str, ...]) -> Obstacle | None:
+        obstacle = self._quota_obstacle(models)
+        return obstacle if obstacle and obstacle.role else None
 
-    @functools.cached_property
-    def _quota_obstacle(self) -> Obstacle | None:
-        """What quota has against one unit, or against a whole gang, on whichever agent."""
-        need = self._request.need
-        units = self._request.count if need.gang else 1
-        scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
-        whole = Resources({kind: amount * units for kind, amount in scalars.items()})
-        _, obstacle = self._eligibility.within_quota(self._taker, whole)
-        return obstacle
+    def _quota_obstacle(self, models: tuple[str, ...]) -> Obstacle | None:
+        """Return what quota has against one unit, or a whole gang, on agents with these GPUs."""
+        if models not in self._quota_obstacles:
+            request, need = self._request, self._request.need
+            units = request.count if need.gang else 1
+            scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
+            whole = Resources({kind: amount * units for kind, amount in scalars.items()})
+            _, obstacle = self._eligibility.within_quota(self._taker, request.user, whole, models)
+            self._quota_obstacles[models] = obstacle
+        return self._quota_obstacles[models]
 
     def _ahead_in_fair_order(self) -> list[FrameworkRole]:
         """Return those who want offers and have a lower share, in fair order."""

@@ -15,9 +15,10 @@ from runrig._internal.resources import (
     unshared,
 )
 from runrig._internal.resources.conversions import Conversion
+from runrig._internal.scheduling.holdings import Holdings
 from runrig._internal.scheduling.lending import Lending
-from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer
-from runrig._internal.scheduling.roles import Node, Role, RoleTree, UserNode
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
+from runrig._internal.scheduling.roles import Node, Quota, Role, RoleTree, UserNode
 from runrig._internal.scheduling.shares import dominant_share
 from runrig._internal.scheduling.usage.meter import DEFAULT_HALF_LIFE, Meter
 
@@ -45,6 +46,9 @@ class Ledger:
         self.requesting: dict[FrameworkRole, None] = {}
         # Unsuppressed frameworks that state no demand, and are taken to want all their guarantee.
         self.implicitly_requesting: dict[FrameworkRole, None] = {}
+        # What counts under user limits beside what is allocated, which `usage` knows.
+        self.in_offers, self.in_earmarks = Holdings(), Holdings()
+        self.in_frameworks = Holdings()  # For the job queue: what is allocated to all but itself.
         self.layout_version = 0  # Rises when what could ever be offered to whom may have changed.
         # For the sorter, which resets them: whose ranks are stale, along with their ancestors'.
         self.stale_ranks: dict[Node, None] = {}
@@ -100,6 +104,30 @@ class Ledger:
             del self.implicitly_requesting[framework_role]
             self.roles.count_implicit_demand(framework_role.role, -1)
 
+    def set_quota(self, name: str, quota: Quota) -> None:
+        """Replace the role's quota, and count its tree again if that has or had holdings."""
+        had_holdings = name in self.roles.with_holdings
+        self.roles.set_quota(name, quota)
+        self.usage.set_policy(name, quota.policy)
+        self.layout_version += 1
+        if had_holdings or name in self.roles.with_holdings:
+            top = name.partition("/")[0]
+            for holdings in (self.in_offers, self.in_earmarks, self.in_frameworks):
+                holdings.forget(top)
+            for by_role in self.framework_roles.values():
+                for framework_role in by_role.values():
+                    if framework_role.role.top_level.name == top:
+                        self._count_holdings(framework_role)
+
+    def _count_holdings(self, holder: FrameworkRole) -> None:
+        for offer in holder.offers:
+            self._count_offer(offer, 1)
+        for request in holder.demand.requests:
+            for agent, units in request.earmark.units.items() if request.earmark else ():
+                count_units(self.in_earmarks, request, agent, units)
+        for agent, held in holder.allocated_on.items() if holder.owner else ():
+            self.in_frameworks.count(holder.role, holder.owner, agent.counted(unshared(held)), 1)
+
     def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
         """Change what the agent has. All that goes must be available."""
         before, after = conversion
@@ -122,6 +150,8 @@ class Ledger:
         agent.available -= unshared(offer.resources)
         agent.offers[offer] = framework_role.offers[offer] = None
         self._count(framework_role, agent, offer.resources, offers=1)
+        if self.roles.with_holdings:
+            self._count_offer(offer, 1)
 
     def withdraw(self, offer: Offer) -> None:
         """Undo `offer`."""
@@ -129,6 +159,23 @@ class Ledger:
         del agent.offers[offer], framework_role.offers[offer]
         agent.available += unshared(offer.resources)
         self._count(framework_role, agent, offer.resources, offers=-1)
+        if self.roles.with_holdings:
+            self._count_offer(offer, -1)
+
+    def serve(self, offer: Offer, request: ResourceRequest, units: int) -> None:
+        """Record that the offer holds so many more units of a request."""
+        offer.units = {**offer.units, request: offer.units.get(request, 0) + units}
+        if self.roles.with_holdings and not offer.framework_role.owner:
+            count_units(self.in_offers, request, offer.agent, units)
+
+    def _count_offer(self, offer: Offer, sign: int) -> None:
+        """Count it for its framework's owner, or else for the users whose requests it serves."""
+        taker, agent = offer.framework_role, offer.agent
+        if taker.owner:
+            self.in_offers.count(taker.role, taker.owner, agent.counted(offer.resources), sign)
+        else:
+            for request, units in offer.units.items():
+                count_units(self.in_offers, request, agent, sign * units)
 
     def allocate(
         self,
@@ -143,7 +190,7 @@ class Ledger:
         if held:
             agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
         self._count(framework_role, agent, resources, tasks=1)
-        self.usage.hold(framework_role.role.name, user, resources.scalars)
+        self.usage.hold(framework_role.role.name, user, agent.counted(resources))
 
     def release(
         self,
@@ -159,7 +206,7 @@ class Ledger:
             del agent.allocated[framework_role], framework_role.allocated_on[agent]
         agent.available += unshared(resources)
         self._count(framework_role, agent, resources, tasks=-1)
-        self.usage.release(framework_role.role.name, user, resources.scalars)
+        self.usage.release(framework_role.role.name, user, agent.counted(resources))
 
     def withhold(self, agent: AgentLedger, resources: Resources) -> None:
         """Move resources from available to withheld."""
@@ -193,9 +240,23 @@ class Ledger:
                         _count_shared(node, agent, kind, offers, tasks)
                     else:
                         _count_kind(node, kind, amount, change, offered=bool(offers))
+        if agent.gpu_models and (of_models := agent.of_models(resources)):
+            for role in framework_role.role.lineage:
+                change(role.of_models, of_models)
+        if tasks and self.roles.with_holdings and (owner := framework_role.owner):
+            held = agent.counted(unshared(resources))
+            self.in_frameworks.count(framework_role.role, owner, held, tasks)
         self.stale_ranks[framework_role] = None
         if self.roles.with_quota:
             self.roles.update_headroom(framework_role.role)
+
+
+def count_units(
+    holdings: Holdings, request: ResourceRequest, agent: AgentLedger, units: int
+) -> None:
+    """Add units of a request on one agent to the holdings, or take a negative number off."""
+    each = agent.counted(request.need.resources)
+    holdings.count(request.framework_role.role, request.user, each, units)
 
 
 def _count_kind(

@@ -20,7 +20,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.resources import (
@@ -29,6 +29,7 @@ from runrig._internal.resources import (
     ResourceKind,
     Resources,
     fitting,
+    gpus,
     quantities,
 )
 from runrig._internal.resources.constraints import Constraints
@@ -55,6 +56,7 @@ class AgentLedger:
         "allocated",
         "available",
         "earmarks",
+        "gpu_models",
         "id",
         "info",
         "last_offer_was_idle",
@@ -70,6 +72,7 @@ class AgentLedger:
     def __init__(self, agent_id: str, info: mesos.AgentInfo) -> None:
         self.id = agent_id
         self.info = info
+        self.gpu_models = gpus.models_of(info)  # It may change only while nothing is held here.
         self.total = self.available = self.withheld = self.shared = NOTHING
         self.offers: dict[Offer, None] = {}
         self.allocated: dict[FrameworkRole, Resources] = {}
@@ -84,6 +87,15 @@ class AgentLedger:
     def free(self) -> Resources:
         """What an offer could be made of: all that is available, and the shared volumes."""
         return self.available if self.shared is NOTHING else self.available + self.shared
+
+    def counted(self, resources: Resources) -> Quantities:
+        """Return what some of its resources count as in limits, budgets and usage."""
+        return gpus.with_models(resources.scalars, self.gpu_models)
+
+    def of_models(self, resources: Resources) -> Quantities:
+        """Return just the part of `counted` that is named `gpus:MODEL`."""
+        count = resources.scalars.get("gpus")
+        return dict.fromkeys(map(gpus.name_of, self.gpu_models), count) if count else {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +256,7 @@ class ResourceRequest:
     # The rest saves work.
     no_room_at: int = -1  # `DirtyAgents.version` when the gang last failed to fit.
     feasibility: tuple[int, bool] = NEVER_CHECKED  # `Ledger.layout_version`, and if it could fit.
-    need_index: int = 0  # Equal for the requests of one demand that differ only in their count.
+    need_index: int = 0  # Equal for the requests of one demand that differ only in count or user.
 
     @property
     def user(self) -> str:
@@ -310,9 +322,11 @@ class Demand:
             else:
                 request = ResourceRequest(framework_role, need, count, now, now)
             # With distinct agents, each request has agents of its own that it may not use again.
-            request.need_index = (
-                index if need.distinct_agents else first_index.setdefault(need, index)
-            )
+            request.need_index = index
+            if not need.distinct_agents:
+                user = self.requests[0].need.user if self.requests else need.user
+                alike = need if need.user == user else replace(need, user=user)
+                request.need_index = first_index.setdefault(alike, index)
             self.requests.append(request)
         sizes = [request.need.resources.scalars for request in self.requests]
         self.least = functools.reduce(quantities.common, sizes) if sizes else {}
@@ -328,13 +342,18 @@ class Demand:
         return any(request.unserved for request in reversed(self.requests))
 
     def waiting(self) -> list[ResourceRequest]:
-        """Return the unserved requests by falling priority, with only the first of those alike."""
+        """Return the unserved requests by falling priority, with only the first of those alike.
+
+        Those of different users are alike unless a limit or a budget could tell them apart.
+        """
         if self._waiting is None:
-            first: dict[tuple[int, int], ResourceRequest] = {}
+            first: dict[tuple[int, int, str], ResourceRequest] = {}
+            by_user = bool(self.requests) and self.requests[0].framework_role.role.bounds_users
             for request in self.requests:
                 if count := request.unserved:
                     gang_size = count if request.need.gang else 0
-                    first.setdefault((request.need_index, gang_size), request)
+                    user = request.user if by_user else ""
+                    first.setdefault((request.need_index, gang_size, user), request)
             self._waiting = sorted(first.values(), key=_serving_order)
         return self._waiting
 

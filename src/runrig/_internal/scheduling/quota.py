@@ -1,22 +1,25 @@
 """What a role may still have. Work that waits for quota waits because of this module.
 
-Two things bound what a framework may take:
+Four things bound what a framework may take:
 
 - **Limits.** Its role, and each role above, must stay within its own. `limit_margin` is the one
   place where a limit meets consumption. Callers differ only in what they count as consumed, which
   they pass as `as_if`: what is there now, nothing ("could it ever fit?"), or what would be left
-  after a preemption.
+  after a preemption. A limit on `gpus:MODEL` binds the GPUs of the agents that have that model.
+- **User limits**, of the same roles, on all that one user holds beneath each (`user_bounds`). The
+  user is a framework's owner, or for the job queue the one that each request names.
+- **Budgets.** While one is spent, the role or the user may have nothing (`Meter.spent_budget`).
 - **Others' guarantees.** Their unmet part must stay available, unless `lending` lets the taker
   borrow it. What its own role is still guaranteed, it may always have (`beyond_headroom`).
 
-Each bound is an *allowance*: `Quantities` in which a missing name is unlimited and a zero means no
-more. `bounds` lists all that apply to one framework, so a new kind of bound is one more entry
-there. `clip` cuts a would-be offer down to them.
+Each but a budget is an *allowance*: `Quantities` in which a missing name is unlimited and a zero
+means no more. `bounds` lists all that apply to one user's work, so a new kind of bound is one more
+entry there. `clip` cuts a would-be offer down to them.
 
 A request that is cut is not refused. It stays in its framework's `Demand`, and the framework is
 listed in `Eligibility.waiting_for_quota`. Whenever resources are freed or quota changes,
 `DirtyAgents` asks `has_room` for each of those, and has the agents looked at again. Meanwhile
-EXPLAIN and `runrig why` report AT_LIMIT or HELD_FOR_GUARANTEE. A job waits in just this way, as a
+EXPLAIN and `runrig why` report the bound that cut it. A job waits in just this way, as a
 request of the job queue.
 
 The functions on allowances and limits need only a `Role`. So the job queue, a process with no
@@ -28,6 +31,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, Resources, quantities, unreserved
+from runrig._internal.resources.gpus import name_of, with_models
+from runrig._internal.scheduling.holdings import Holdings
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import Earmark, FrameworkRole, Offer, ResourceRequest
 from runrig._internal.scheduling.roles import Role
@@ -92,7 +97,8 @@ def limit_margin(role: Role, *, as_if: Consumption = consumed_now) -> Quantities
 
 def consumed_beyond(role: Role, limits: Quantities) -> Quantities:
     """Return what the role consumes of each resource of which that is above proposed limits."""
-    return {name: n for name, n in role.consumed.items() if not allows(limits, {name: n})}
+    consumed = role.consumed | role.of_models
+    return {name: n for name, n in consumed.items() if not allows(limits, {name: n})}
 
 
 def under_own_limits(role: Role, *, as_if: Consumption = consumed_now) -> Allowance:
@@ -123,13 +129,18 @@ def exceeded_limit(
     return None
 
 
-def against_limits(role: Role, resources: Resources) -> Quantities:
-    """Return how much of the role's own limits it takes to use `resources`.
+def against_limits(role: Role, resources: Resources, models: tuple[str, ...] = ()) -> Quantities:
+    """Return how much of the role's own limits it takes to use `resources`, with GPUs of `models`.
 
-    Its own reservations take nothing, since they count whether they are used or not.
+    Its own reservations take nothing, since they count whether they are used or not. Under the
+    limit on a model they count only when used.
     """
     counted = resources if resources.plain else resources.where(lambda kind: not role.owns(kind))
-    return {name: amount for name, amount in counted.scalars.items() if name in role.limits}
+    found = {name: amount for name, amount in counted.scalars.items() if name in role.limits}
+    if models and role.model_limits:
+        amounts = with_models(resources.scalars, models)
+        found |= {name: amounts[name] for name in role.model_limits if name in amounts}
+    return found
 
 
 # Guarantees
@@ -220,29 +231,56 @@ class HeadroomTrial:
 # Limits and guarantees together
 
 
+Want = tuple[str, str]  # A user, and the name of a resource that quota has kept from their work.
+
+
 class Bound(NamedTuple):
     """One allowance that a framework must keep within."""
 
     role: Role  # Whose limits it is for. The root stands for others' guarantees.
     allowance: Allowance
+    user: str | None = None  # Set if it is for the role's user limits.
 
 
 class Clipped(NamedTuple):
     """What `clip` leaves of some resources."""
 
     resources: Resources
-    cut_by: Role | None  # The `Bound.role` that first cut any.
-    cut_names: set[str]
+    cuts: list[tuple[Bound, str]]  # Each bound that cut any, and under which name.
 
 
-def bounds(ledger: Ledger, taker: FrameworkRole, delivering: Earmark | None = None) -> list[Bound]:
-    """Return every bound on what `taker` may be offered now.
+def user_bounds(
+    ledger: Ledger, role: Role, user: str, promised: Iterable[Holdings] = ()
+) -> list[Bound]:
+    """Return how much more each user limit of the role and its ancestors allows the user.
+
+    What is allocated counts, and so does what is `promised`: in offers, or in earmarks.
+    """
+    found = []
+    for limited in role.lineage:
+        if limited.user_limits:
+            left = dict(limited.user_limits)
+            spend(left, ledger.usage.held(limited.name, user))
+            for holdings in promised:
+                spend(left, holdings.of(limited.name, user))
+            found.append(Bound(limited, {name: max(0, n) for name, n in left.items()}, user))
+    return found
+
+
+def bounds(
+    ledger: Ledger, taker: FrameworkRole, user: str, delivering: Earmark | None = None
+) -> list[Bound]:
+    """Return every bound on what `taker` may be offered now, for work of `user`.
 
     Earmarks count as consumed, except when `delivering` one. A claim is for a guarantee of its own,
     so others' guarantees do not bound its delivery.
     """
     as_if = consumed_now if delivering else consumed_or_earmarked
-    found = [
+    found = []
+    if ledger.roles.with_holdings:
+        promised = [ledger.in_offers] if delivering else [ledger.in_offers, ledger.in_earmarks]
+        found = user_bounds(ledger, taker.role, user, promised)
+    found += [
         Bound(role, under_own_limits(role, as_if=as_if))
         for role in taker.role.lineage
         if role.limits
@@ -253,33 +291,44 @@ def bounds(ledger: Ledger, taker: FrameworkRole, delivering: Earmark | None = No
     return found
 
 
-def has_room(ledger: Ledger, taker: FrameworkRole, names: set[str]) -> bool:
-    """Return whether quota would let `taker` have some more of any of these resources."""
-    allowances = [bound.allowance for bound in bounds(ledger, taker)]
-    return any(all(allowance.get(name, 1) for allowance in allowances) for name in names)
+def has_room(ledger: Ledger, taker: FrameworkRole, wants: Iterable[Want]) -> bool:
+    """Return whether quota would let `taker` have some more of anything that it `wants`."""
+    return any(
+        not ledger.usage.spent_budget(taker.role.name, user)
+        and all(bound.allowance.get(name, 1) for bound in bounds(ledger, taker, user))
+        for user, name in wants
+    )
 
 
-def clip(resources: Resources, within: list[Bound]) -> Clipped:
-    """Return as much of `resources` as the bounds allow, and spend that from them.
+def clip(resources: Resources, within: list[Bound], models: tuple[str, ...] = ()) -> Clipped:
+    """Return as much of `resources`, whose GPUs are of `models`, as the bounds allow.
 
-    Quota bounds only scalars, and not a role's use of its own reservations.
+    That is spent from them. Quota bounds only scalars. A role's use of its own reservations is
+    bound only by its user limits and model limits.
     """
-    amounts, cut_by, cut_names = {}, None, set()
+    amounts, cuts = {}, []
     # Reservations and whole disks first, since nobody else may have them, or part of them.
     for kind, amount in sorted(resources.items(), key=lambda i: (not i[0].role, not i[0].size)):
         if kind.type == "SCALAR":
-            name = kind.name
-            binding = [b for b in within if name in b.allowance and not b.role.owns(kind)]
-            for role, allowance in binding:
-                if allowance[name] < amount:
-                    amount = 0 if kind.size else allowance[name]
-                    cut_by = cut_by or role
-                    cut_names.add(name)
-            for _, allowance in binding:
-                allowance[name] -= amount
+            binding = [
+                (bound, kind.name)
+                for bound in within
+                if kind.name in bound.allowance
+                and (bound.user is not None or not bound.role.owns(kind))
+            ]
+            if kind.name == "gpus":
+                binding += [
+                    (b, n) for n in map(name_of, models) for b in within if n in b.allowance
+                ]
+            for bound, name in binding:
+                if bound.allowance[name] < amount:
+                    amount = 0 if kind.size else bound.allowance[name]
+                    cuts.append((bound, name))
+            for bound, name in binding:
+                bound.allowance[name] -= amount
         if amount:
             amounts[kind] = amount
-    return Clipped(Resources(amounts) if cut_by else resources, cut_by, cut_names)
+    return Clipped(Resources(amounts) if cuts else resources, cuts)
 
 
 def would_allow_once_free(ledger: Ledger, taker: FrameworkRole, amounts: Quantities) -> bool:
@@ -302,14 +351,34 @@ def would_allow_once_free(ledger: Ledger, taker: FrameworkRole, amounts: Quantit
 
 def stands_in_the_way(ledger: Ledger, offer: Offer) -> bool:
     """Return whether an outstanding offer must be rescinded, now that quota has changed."""
-    return _is_past_a_limit(offer) or _eats_headroom(ledger, offer)
+    return _is_past_a_limit(ledger, offer) or _eats_headroom(ledger, offer)
 
 
-def _is_past_a_limit(offer: Offer) -> bool:
+def is_past_a_budget(ledger: Ledger, offer: Offer) -> bool:
+    """Return whether an outstanding offer is for work under a budget that is spent."""
+    role = offer.framework_role.role.name
+    return any(ledger.usage.spent_budget(role, user) for user in _users_of(offer))
+
+
+def _users_of(offer: Offer) -> set[str]:
+    return {request.user for request in offer.units} or {offer.framework_role.owner}
+
+
+def _is_past_a_limit(ledger: Ledger, offer: Offer) -> bool:
+    amounts = offer.agent.counted(offer.resources)
     for role in offer.framework_role.role.lineage:
         margin = limit_margin(role)
-        if any(margin[name] < 0 for name in against_limits(role, offer.resources)):
+        if any(
+            margin[name] < 0
+            for name in against_limits(role, offer.resources, offer.agent.gpu_models)
+        ):
             return True
+        for user in _users_of(offer) if role.user_limits else ():
+            held = quantities.total(
+                ledger.usage.held(role.name, user), ledger.in_offers.of(role.name, user)
+            )
+            if not allows(role.user_limits, {name: held.get(name, 0) for name in amounts}):
+                return True
     return False
 
 

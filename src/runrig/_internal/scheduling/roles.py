@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.resources import Quantities, ResourceKind, Resources, quantities
+from runrig._internal.resources.gpus import model_in
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
 
@@ -130,12 +131,15 @@ class Role(Node):
         "implicit_demands",
         "limits",
         "lineage",
+        "model_limits",
         "name",
+        "of_models",
         "offered_of_reserved",
         "quota",
         "references",
         "reserved",
         "unlent",
+        "user_limits",
         "users",
         "wanted",
     )
@@ -152,6 +156,9 @@ class Role(Node):
         self.references = 0  # Frameworks, reservations and settings that keep it in the tree.
         self.quota = NO_QUOTA
         self.guarantees, self.limits = NO_QUOTA.guarantees, NO_QUOTA.limits
+        self.model_limits: Quantities = {}  # Those of its `limits` that are named `gpus:MODEL`.
+        self.user_limits: Quantities = {}
+        self.of_models: Quantities = {}  # The GPUs that it is allocated or offered, by such names.
         self.reserved: Quantities = {}
         self.offered_of_reserved: Quantities = {}
         self.allocated_of_reserved: Quantities = {}
@@ -185,6 +192,11 @@ class Role(Node):
         settings = (role.quota.min_run_seconds for role in self.lineage)
         return next((setting for setting in settings if setting is not None), 0.0)
 
+    @property
+    def bounds_users(self) -> bool:
+        """Whether it or an ancestor has a limit or a budget for each user."""
+        return any(role.user_limits or role.quota.policy.user_budget for role in self.lineage)
+
     def owns(self, kind: ResourceKind) -> bool:
         """Return whether `kind` is reserved for this role or one beneath it."""
         return kind.role is not None and (not self.parent or is_within(kind.role, self.name))
@@ -196,7 +208,9 @@ class Role(Node):
         return quantities.excess(allocated_or_reserved, self.allocated_of_reserved)
 
     def consumed_or_offered(self, name: str) -> int:
-        """Return what counts against its quota of one resource."""
+        """Return what counts against its quota of one resource, or of one GPU model."""
+        if name in self.of_models:
+            return self.of_models[name]
         amount = self.allocated.get(name, 0) + self.offered.get(name, 0)
         if name in self.reserved:
             in_use = self.allocated_of_reserved.get(name, 0) + self.offered_of_reserved.get(name, 0)
@@ -233,6 +247,8 @@ class RoleTree:
         self.weights: dict[str, float] = {}
         self.quotas: dict[str, Quota] = {}
         self.with_quota: set[str] = set()  # Those of `quotas` that bear on sharing.
+        self.with_holdings: set[str] = set()  # Those with user limits or model limits.
+        self.bounded: set[str] = set()  # Both of those, and the roles that have a budget.
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
         self.unlent: Quantities = {}  # The sum over all roles.
@@ -284,11 +300,18 @@ class RoleTree:
         role = self.by_name[name] if name in self.quotas else self.acquire(name)
         role.quota = self.quotas[name] = quota
         role.guarantees, role.limits = quota.guarantees, quota.limits
+        role.model_limits = {each: n for each, n in quota.limits.items() if model_in(each)}
+        role.user_limits = quota.policy.user_limits
         self.update_headroom(role)
-        if quota.bears_on_sharing:
-            self.with_quota.add(name)
-        else:
-            self.with_quota.discard(name)
+        for names, belongs in (
+            (self.with_quota, quota.bears_on_sharing),
+            (self.with_holdings, role.user_limits or role.model_limits),
+            (self.bounded, quota.bears_on_sharing or role.user_limits or quota.policy.has_budget),
+        ):
+            if belongs:
+                names.add(name)
+            else:
+                names.discard(name)
         if quota == NO_QUOTA:
             del self.quotas[name]
             self.release(role)

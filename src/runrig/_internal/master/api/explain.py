@@ -7,6 +7,7 @@ out what the caller may not see.
 import dataclasses
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.units import short_duration_text
 from runrig._internal.master.core.state.records import time_info
 from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.resources import quantities, to_wire
@@ -27,6 +28,9 @@ _SENTENCES: dict[ReasonType, str] = {
     "TOO_SMALL": "What is free is below the minimum size of an offer",
     "RESERVED_ELSEWHERE": "It would fit, but for reservations that it cannot use, of {roles}",
     "AT_LIMIT": "It would take {roles} past its limit",
+    "AT_USER_LIMIT": "It would take its user past the limit of {resource} for each user of {roles}",
+    "BUDGET_SPENT": "The budget of {resource} of {roles} is spent, for {time} more",
+    "USER_BUDGET_SPENT": "Its user's budget of {resource} in {roles} is spent, for {time} more",
     "HELD_FOR_GUARANTEE": "What is free is held for the guarantee of {roles}",
     "FILTERED": "The framework has declined these resources, for {seconds:.0f} s more",
     "EARMARKED": "The room is earmarked for {roles}",
@@ -90,6 +94,8 @@ def _reason(cluster: ClusterView, kind: ReasonType, finding: Finding) -> Respons
     message = _SENTENCES[kind].format(
         roles=roles or "another role",
         largest=finding.largest,
+        resource=finding.resource,
+        time=short_duration_text(round((finding.until or now) - now)),
         seconds=(finding.until or now) - now,
         behind=f", behind {roles}" if roles else "",
     )
@@ -102,6 +108,7 @@ def _reason(cluster: ClusterView, kind: ReasonType, finding: Finding) -> Respons
         time_info(finding.until) if finding.until else None,
         to_wire(finding.largest),
         lending_is_off or None,
+        finding.resource,
     )
 
 

@@ -134,7 +134,7 @@ class Cluster:
         for framework in self.frameworks.recover(stored):
             self.subscriptions.recover(framework)
         # A limit means little until the master knows what is consumed.
-        self.liveness.wait_for_recovered(hold_offers=bool(self.allocator.ledger.roles.with_quota))
+        self.liveness.wait_for_recovered(hold_offers=bool(self.allocator.ledger.roles.bounded))
 
     def tick(self) -> None:
         """Do what is due, and what the events since the last tick call for."""

@@ -4,7 +4,6 @@ Each unit is offered as soon as it fits, and a gang once all of it does. These o
 fair order and pass the framework's filters, but quota still binds them.
 """
 
-from runrig._internal.resources import Resources
 from runrig._internal.resources.quantities import covers
 from runrig._internal.scheduling.earmarks import (
     Earmarks,
@@ -64,7 +63,10 @@ class EarmarkDelivery:
         for other in reversed(list(earmark.units)):
             if other is agent:
                 continue
-            if moved := min(spare, earmark.units[other] - units_ready(earmark, other)):
+            moved = min(spare, earmark.units[other] - units_ready(earmark, other))
+            if moved and other.gpu_models != agent.gpu_models:
+                moved = self._eligibility.units_under_model_limits(request, agent, moved)
+            if moved:
                 self._earmarks.set_units(earmark, agent, earmark.units.get(agent, 0) + moved)
                 self._earmarks.set_units(earmark, other, earmark.units[other] - moved)
                 self._dirty_agents.freed(other)
@@ -92,8 +94,7 @@ class EarmarkDelivery:
         """Offer these units, and take them off the earmark. Return False if quota forbids that."""
         request, taker = earmark.request, earmark.request.framework_role
         parts = {agent: request.part_for(gathered(earmark, agent), n) for agent, n in units.items()}
-        _, obstacle = self._eligibility.within_quota(taker, Resources.sum(parts.values()), earmark)
-        if obstacle:
+        if self._eligibility.quota_against(request, parts, earmark):
             self._waiting_for_quota[earmark] = None
             return False
         for agent, resources in parts.items():

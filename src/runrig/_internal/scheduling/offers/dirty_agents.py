@@ -18,12 +18,13 @@ from collections.abc import Iterator
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
 from runrig._internal.scheduling.offers.eligibility import Eligibility
 from runrig._internal.scheduling.offers.lanes import Lanes
+from runrig._internal.scheduling.quota import Want
 
 _FEW_FRAMEWORKS = 8  # Quicker to ask one by one than to walk the fair order.
 
-# Frameworks that are awake. One that has names of resources was woken by quota, and is awake only
+# Frameworks that are awake. One that has a set of wants was woken by quota, and is awake only
 # while quota leaves it room for one of them.
-_Awake = dict[FrameworkRole, set[str] | None]
+_Awake = dict[FrameworkRole, set[Want] | None]
 
 
 class DirtyAgents:
@@ -73,9 +74,9 @@ class DirtyAgents:
         for lane in self._lanes.in_order:  # It may have gained or lost its GPUs.
             lane.drop(agent)
 
-    def wake(self, framework_role: FrameworkRole, names: set[str] | None = None) -> None:
-        """Have the unwanted agents swept for it; with `names`, only while quota allows any."""
-        _add(self._waking, framework_role, names)
+    def wake(self, framework_role: FrameworkRole, wants: set[Want] | None = None) -> None:
+        """Have the unwanted agents swept for it; with `wants`, only while quota allows any."""
+        _add(self._waking, framework_role, wants)
 
     def drop_framework_role(self, framework_role: FrameworkRole) -> None:
         self._waking.pop(framework_role, None)
@@ -114,8 +115,8 @@ class DirtyAgents:
 
     def _wake_those_that_quota_allows(self) -> None:
         waiting = self._eligibility.waiting_for_quota
-        for framework_role, names in list(waiting.items()):
-            if self._eligibility.quota_has_room(framework_role, names):
+        for framework_role, wants in list(waiting.items()):
+            if self._eligibility.quota_has_room(framework_role, wants):
                 self.wake(framework_role, waiting.pop(framework_role))
 
     def _start_sweep_for_waking(self) -> None:
@@ -123,23 +124,23 @@ class DirtyAgents:
 
         The check is made here, and not at each `wake`, because a demand may be long.
         """
-        for framework_role, names in self._waking.items():
+        for framework_role, wants in self._waking.items():
             if self._eligibility.might_fit_now(framework_role):
                 with_small = self._eligibility.takes_less_than_minimum(framework_role)
                 self._lanes.with_gpus.start_sweep(with_small=with_small)
                 if not _wants_only_gpu_agents(framework_role):
                     self._lanes.without_gpus.start_sweep(with_small=with_small)
-                _add(self._woken, framework_role, names)
+                _add(self._woken, framework_role, wants)
         self._waking.clear()
 
     def _anyone_awake(self) -> bool:
         """Return whether the sweep should go on. Those whom quota stops go back to waiting."""
         while self._woken:
-            framework_role, names = next(iter(self._woken.items()))
-            if names is None or self._eligibility.quota_has_room(framework_role, names):
+            framework_role, wants = next(iter(self._woken.items()))
+            if wants is None or self._eligibility.quota_has_room(framework_role, wants):
                 return True
             del self._woken[framework_role]
-            self._eligibility.wait_for_quota(framework_role, names)
+            self._eligibility.wait_for_quota(framework_role, wants)
         return False
 
 
@@ -147,7 +148,7 @@ def _wants_only_gpu_agents(framework_role: FrameworkRole) -> bool:
     return framework_role.preferences.demand_driven and "gpus" in framework_role.demand.least
 
 
-def _add(awake: _Awake, framework_role: FrameworkRole, names: set[str] | None) -> None:
+def _add(awake: _Awake, framework_role: FrameworkRole, wants: set[Want] | None) -> None:
     """Add a framework, or widen its entry. None, for no condition, is the widest."""
     earlier = awake.get(framework_role, set())
-    awake[framework_role] = None if names is None or earlier is None else names | earlier
+    awake[framework_role] = None if wants is None or earlier is None else wants | earlier

@@ -12,7 +12,7 @@ it may have on the agent.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from runrig._internal.resources import NOTHING, Resources, unreserved
+from runrig._internal.resources import NOTHING, Resources, quantities, unreserved
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
 from runrig._internal.scheduling.offers.dirty_agents import DirtyAgents
 from runrig._internal.scheduling.offers.eligibility import Eligibility, Obstacle
@@ -187,21 +187,22 @@ class OfferSelector:
             return None
         placement = {self._agent: room}
         if self._place_rest(request, placement, request.unserved - room[1]):
-            total = Resources.sum(resources for resources, _ in placement.values())
-            _, obstacle = self._eligibility.within_quota(request.framework_role, total)
-            if not obstacle:
+            parts = {agent: resources for agent, (resources, _) in placement.items()}
+            if not self._eligibility.quota_against(request, parts):
                 return placement
         request.no_room_at = self._dirty_agents.version
         return None
 
     def _place_rest(self, request: ResourceRequest, placement: Placement, missing: int) -> bool:
         """Add `missing` units on other agents to `placement`. Return whether all found room."""
+        beside = self._agent.of_models(placement[self._agent][0])
         for agent in self._dirty_agents.with_anything_free():
             if not missing:
                 break
             if agent not in placement:
-                room = self._eligibility.room_for(request, agent, agent.free, missing)
+                room = self._eligibility.room_for(request, agent, agent.free, missing, beside)
                 if not isinstance(room, Obstacle):
                     placement[agent] = room
                     missing -= room[1]
+                    quantities.add(beside, agent.of_models(room[0]))
         return not missing

@@ -23,6 +23,7 @@ class Decisions:
 
     rescinded: list[Offer] = field(default_factory=list)
     made: list[Offer] = field(default_factory=list)
+    budgets_changed: bool = False  # One has been spent, or has room again.
     # `made` again, indexed. These have not been sent, so they can still grow.
     unsent: dict[tuple[FrameworkRole, AgentLedger], Offer] = field(default_factory=dict)
 
@@ -69,7 +70,7 @@ class OfferTracker:
 
     def serve(self, offer: Offer, request: ResourceRequest, units: int) -> None:
         """Record that the offer holds so many more units of a request."""
-        offer.units = {**offer.units, request: offer.units.get(request, 0) + units}
+        self._ledger.serve(offer, request, units)
         request.offered += units
         self.waits.observe(offer.made_at - request.waiting_since)
         request.waiting_since = offer.made_at

@@ -150,7 +150,7 @@ class JobShaper:
             allocator.set_demand(allocator.subscribed(role)[role], [], 0)
         amounts = {"cpus": shape.cpus, "mem": shape.mem}
         need = Resources({ResourceKind.of(name): n * shape.nodes for name, n in amounts.items()})
-        _, obstacle = allocator.eligibility.within_quota(allocator.subscribed(role)[role], need)
+        _, obstacle = allocator.eligibility.within_quota(allocator.subscribed(role)[role], "", need)
         if obstacle is None:
             return None
         return SkipReason.OVER_LIMIT if obstacle.reason == "AT_LIMIT" else SkipReason.HELD_IDLE

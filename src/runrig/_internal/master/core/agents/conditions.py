@@ -11,7 +11,7 @@ from runrig._internal.master.core.state.records import Agent
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.net.link import messages
-from runrig._internal.resources import NOTHING, Resources
+from runrig._internal.resources import NOTHING, Resources, gpus
 from runrig._internal.resources.conversions import Conversion
 from runrig._internal.scheduling.allocator import Allocator
 
@@ -70,6 +70,7 @@ class Conditions:
     def replace_total(self, agent: Agent, total: Resources) -> None:
         """Give an agent on which nothing is held the total that it reports, failed GPUs and all."""
         self._operations.convert(agent, Conversion(agent.ledger.total, total))
+        agent.ledger.gpu_models = gpus.models_of(agent.info)
         agent.failed_gpus_held = NOTHING
 
     def hold_back_failed_gpus(self) -> None:

@@ -11,11 +11,16 @@ from runrig._internal.master.core.state.records import Agent, Executor, Framewor
 from runrig._internal.master.core.work import launch_validation
 from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Format, Resources, to_wire, unshared
+from runrig._internal.resources import Format, Resources, quantities, to_wire, unshared
 from runrig._internal.resources.wire_format import restyle
 from runrig._internal.scheduling.allocator import Allocator
+from runrig._internal.scheduling.holdings import passed_limit
 from runrig._internal.scheduling.model import Offer
 from runrig.wire import mesos
+
+
+class _NotNow(Refusal):
+    """A limit or a budget forbids a task that is sound, so it may be launched again later."""
 
 
 class Launcher:
@@ -47,7 +52,7 @@ class Launcher:
         self._new_executors: list[str] = []
 
     def launch(self, infos: Iterable[mesos.TaskInfo]) -> None:
-        """Launch each task that can be. The others get TASK_ERROR."""
+        """Launch each task that can be. The others get TASK_ERROR, or at a limit TASK_DROPPED."""
         framework, admitted = self._framework, []
         for info in infos:
             reason: mesos.TaskStatusReason = "REASON_TASK_UNAUTHORIZED"
@@ -55,6 +60,9 @@ class Launcher:
                 self._authorize(info, None)
                 reason = "REASON_TASK_INVALID"
                 admitted.append(self._admit(info))
+            except _NotNow as refusal:
+                reason = "REASON_TASK_UNAUTHORIZED"
+                self._tasks.refuse(framework, [info], "TASK_DROPPED", reason, str(refusal))
             except Refusal as refusal:
                 self._tasks.refuse(framework, [info], "TASK_ERROR", reason, str(refusal))
         if admitted:
@@ -79,7 +87,12 @@ class Launcher:
         if gang_id is None:  # A group ends whole, so it is one victim.
             gang_id = f"group/{context.info.id}/{context.next_serial('group')}"
         held = [resources.as_in(self.left) for resources in requested]
-        self._take(held, executor)
+        try:
+            self._take(held, executor, self._owner(infos[0]))
+        except _NotNow as refusal:
+            reason = "REASON_TASK_GROUP_UNAUTHORIZED"
+            self._tasks.refuse(framework, infos, "TASK_DROPPED", reason, str(refusal))
+            return
         admitted = [
             self._add(replace(info, gang_id=gang_id), asked, resources, executor)
             for info, asked, resources in zip(infos, requested, held, strict=True)
@@ -97,7 +110,7 @@ class Launcher:
         asked = launch_validation.check_launch(info, self._framework, self._agent, self._role)
         resources = asked.as_in(self.left)
         executor = self._executor(info.executor) if info.executor else None
-        self._take([resources], executor)
+        self._take([resources], executor, self._owner(info))
         return self._add(info, asked, resources, executor)
 
     def _add(
@@ -146,7 +159,7 @@ class Launcher:
         launch_validation.check_same_executor(running, info, resources, role)
         return running
 
-    def _take(self, parts: list[Resources], executor: Executor | None) -> None:
+    def _take(self, parts: list[Resources], executor: Executor | None, user: str) -> None:
         """Take the parts out of `left`, all or none. A new executor is paid for too, and added."""
         left, new = self.left, executor if executor not in self._framework.executors else None
         if new:
@@ -158,10 +171,27 @@ class Launcher:
                     f"but what is left of the offer is {self.left}"
                 )
             left -= unshared(part)  # A shared volume serves any number of tasks.
+        if self._allocator.ledger.roles.bounded:
+            self._check_policy(parts, user)
         self.left = left
         if new:
             self._tasks.add_executor(new)
             self._new_executors.append(new.info.executor_id.value)
+
+    def _check_policy(self, parts: list[Resources], user: str) -> None:
+        """Refuse what a spent budget, a user limit or a model limit forbids.
+
+        An offer was within them when it was made, but the job queue's may go to another user.
+        """
+        usage = self._allocator.ledger.usage
+        if spent := usage.spent_budget(self._role, user):
+            whose = "" if spent.user is None else f"user {user!r} in "
+            raise _NotNow(f"The budget of {spent.name} of {whose}role {spent.role!r} is spent")
+        amounts = quantities.total(*map(self._agent.ledger.counted, parts))
+        if passed := passed_limit(self._framework_role.role, user, amounts, usage.held):
+            whose = "" if passed.user is None else f"user {user!r} in "
+            limit = quantities.to_text({passed.name: passed.limit})
+            raise _NotNow(f"It would take {whose}role {passed.role!r} past the limit of {limit}")
 
     def _task_message(self, info: mesos.TaskInfo) -> mesos.Task:
         framework_id, agent_id = self._framework.info.id, self._agent.info.id

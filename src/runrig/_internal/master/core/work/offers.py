@@ -37,6 +37,8 @@ class Offers:
     def send(self) -> None:
         """Let the allocator decide, and tell each framework of its new and rescinded offers."""
         decisions = self._allocator.decide(self._context.now)
+        if decisions.budgets_changed:
+            self._context.outbox.changes.quotas = True
         for offer in decisions.rescinded:
             self.tell_rescinded(offer)
         made: dict[Framework, list[mesos.Offer]] = {}
