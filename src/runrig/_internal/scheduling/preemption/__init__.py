@@ -8,7 +8,8 @@ changes the allocator. The steps of a round are:
 2. `ideal_shares`: which roles have a debt, and so pay first;
 3. `claims`: room for each covered request that has none (`satisfied_demand`), and for frameworks
    that state no demand (`implicit_demand`), at the expense of `victims`;
-4. `stale_offers` and `starvation`: earmarks without victims, made even when preemption is off.
+4. `own_priority`: exchanges among each user's own work, which is all that their priority does;
+5. `stale_offers` and `starvation`: earmarks without victims, made even when preemption is off.
 
 docs/preemption.md has the rules as an operator sees them.
 """

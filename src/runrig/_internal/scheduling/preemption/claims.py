@@ -6,8 +6,10 @@ served in fair order, in these steps:
 1. Units that the claimant's own offers or free resources hold already need no claim.
 2. Earlier claims are placed where they were, so that victims and deadlines stay the same.
 3. New room is found for the rest, within the bounds on one round.
-4. Victims that turn out not to be needed are reprieved.
+4. Victims that turn out not to be needed are reprieved, and `own_priority` exchanges others.
 5. An offer from step 1 is rescinded if a claim needs the rest of it. Its units become claims.
+
+Last, `own_priority` lets the requests that are left displace their own users' work.
 
 With `--preemption_balance`, uncovered requests claim too, after the covered ones, as long as their
 role stays within its ideal share and the victims' roles stay at or above theirs.
@@ -20,7 +22,7 @@ from dataclasses import dataclass
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
 from runrig._internal.scheduling.offers.sorter import precedence
-from runrig._internal.scheduling.preemption import implicit_demand
+from runrig._internal.scheduling.preemption import implicit_demand, own_priority
 from runrig._internal.scheduling.preemption.implicit_demand import ImplicitDemand
 from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
 from runrig._internal.scheduling.preemption.snapshot import (
@@ -59,18 +61,26 @@ class _Claim:
 
 
 def plan_claims(
-    view: RoundView, earlier: Mapping[ResourceRequest, Units], notified: Collection[Work]
+    view: RoundView, earlier: Mapping[ResourceRequest, Units], deadlines: Mapping[Work, float]
 ) -> RoundPlan:
-    """Return a round's claims and victims, given the last round's: `earlier` and `notified`."""
+    """Return a round's claims and victims, given the last round's claims and its victims' times."""
     requests = [request for of_role in view.requests.values() for request in of_role]
     claims = [_Claim(r, units) for r in requests if (units := view.coverage.units(r))]
     claims.sort(key=lambda claim: _claim_order(claim.request))
     if view.settings.balance:
         claims += _claims_for_balance(view, requests)
     implicit = implicit_demand.find(view, earlier)
-    if not claims and not implicit:
+    claimed = Counter[ResourceRequest]()
+    for claim in claims:
+        claimed[claim.request] += claim.missing
+    displacing = own_priority.displacing_demand(view, claimed)
+    if not (claims or implicit or displacing):
         return RoundPlan()
-    return _Planner(view, earlier, notified).plan(claims, implicit)
+    snapshot = Snapshot.after_departures(view)
+    plan = _Planner(snapshot, earlier, deadlines).plan(claims, implicit)
+    if displacing:
+        own_priority.plan_displacements(snapshot, displacing, deadlines, plan)
+    return plan
 
 
 def _claim_order(request: ResourceRequest) -> tuple[list[Rank], int]:
@@ -82,14 +92,14 @@ class _Planner:
 
     def __init__(
         self,
-        view: RoundView,
+        snapshot: Snapshot,
         earlier: Mapping[ResourceRequest, Units],
         notified: Collection[Work],
     ) -> None:
-        self._view = view
+        self._view = snapshot.view
         self._earlier = {request: dict(units) for request, units in earlier.items()}
         self._notified = notified
-        self._snapshot = Snapshot.after_departures(view)
+        self._snapshot = snapshot
         self._satisfied = SatisfiedDemand(self._snapshot)
         self._placed: defaultdict[ResourceRequest, Counter[AgentLedger]] = defaultdict(Counter)
         self._new_victims_size = 0.0  # As a part of the cluster.
@@ -120,10 +130,11 @@ class _Planner:
                 self._find_room(_Claim(request, 1))
 
         reprieve_unneeded(snapshot, self._placed, self._notified)
+        stand_ins = own_priority.spare_urgent(snapshot, self._placed, self._notified)
 
         for request, agent, units in satisfied.give_up_needed_offers():
             self._placed[request][agent] += units
-        return self._result()
+        return self._result(stand_ins)
 
     def _renew(self, claim: _Claim, earlier: Units) -> None:
         """Place a claim where it was. What is placed is taken off `earlier`."""
@@ -220,7 +231,7 @@ class _Planner:
 
         return VictimSearch(self._snapshot, request, self._notified, may_evict)
 
-    def _result(self) -> RoundPlan:
+    def _result(self, stand_ins: dict[Work, Work]) -> RoundPlan:
         evicted, kept = self._snapshot.evicted, self._satisfied.kept_offers()
         return RoundPlan(
             earmarks={
@@ -228,6 +239,7 @@ class _Planner:
                 for request, units in self._placed.items()
             },
             victims={each: request for each, request in evicted.items() if isinstance(each, Work)},
+            stand_ins=stand_ins,
             offers=[each for each in evicted if isinstance(each, Offer) and each not in kept],
             surplus=self._snapshot.free,
             kept_offers=kept,

@@ -4,8 +4,9 @@ Covered work is never a victim, and a covered request may claim room. To find th
 guarantee, less what its children are given, is treated as a *pool* and filled:
 
 1. with its reservations and its exempt work, which cannot be preempted anyway;
-2. with its work and requests by falling priority. At equal priority, work comes first, oldest
-   first. Something is covered if it uses a resource that the pool names, and fits in all of them.
+2. with its work and requests by falling priority, of which only an operator's counts. At equal
+   priority, work comes first, oldest first. Something is covered if it uses a resource that the
+   pool names, and fits in all of them. What falls to a user's requests goes to their most urgent.
 
 Whatever does not fit is tried against the parent's pool, and what is left at the top is uncovered.
 Last, covered requests are cut to what the limits would allow with all uncovered work gone.
@@ -62,22 +63,22 @@ class Coverage:
         self._requests_of = requests_of
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
+        self._spared: set[Work] = set()  # Covered after all, in the place of a stand-in.
         self._units: dict[ResourceRequest, int] = {}
         self._covered_units: list[_CoveredUnits] = []
 
     def is_covered(self, work: Work) -> bool:
         uncovered = self._uncovered
-        return (
-            self._prepare(work.framework_role.role)
-            and work.bucket not in uncovered
-            and work not in uncovered
+        return self._prepare(work.framework_role.role) and (
+            (work.bucket not in uncovered and work not in uncovered) or work in self._spared
         )
 
     def uncovered_in(self, role: Role, bucket: Bucket) -> Iterator[Work]:
         """Return the uncovered work in one of the role's buckets, youngest first."""
-        if not self._prepare(role) or bucket in self._uncovered:
-            return reversed(bucket.works)
-        return filter(self._uncovered.__contains__, reversed(bucket.works))
+        works: Iterator[Work] = reversed(bucket.works)
+        if self._prepare(role) and bucket not in self._uncovered:
+            works = filter(self._uncovered.__contains__, works)
+        return itertools.filterfalse(self._spared.__contains__, works) if self._spared else works
 
     def units(self, request: ResourceRequest) -> int:
         """Return how many units of the request are covered."""
@@ -107,7 +108,23 @@ class Coverage:
             left = self._fill(top)
             self._uncovered.update(*left.buckets.values(), *left.works.values())
             self._covered_units[first:] = self._cut_to_limits(self._covered_units[first:], left)
+            self._exchange_stand_ins(top)
         return bool(top.guarantees)
+
+    def _exchange_stand_ins(self, top: Role) -> None:
+        """Let each covered stand-in give its cover to the work that it spares, if that has none."""
+        exchanges = [
+            (stand_in, spared)
+            for stand_in, spared in self._workload.stand_ins.items()
+            if stand_in.framework_role.role.top_level is top
+            and stand_in.parts
+            and spared.parts
+            and self.is_covered(stand_in)
+            and not self.is_covered(spared)
+        ]
+        for stand_in, spared in exchanges:
+            self._uncovered.add(stand_in)
+            self._spared.add(spared)
 
     def _fill(self, role: Role) -> _Uncovered:
         """Fill the pools at and beneath the role, and return what none of them covers."""
@@ -116,17 +133,15 @@ class Coverage:
             return left
         fixed, left.fixed = left.fixed, quantities.excess(left.fixed, pool)
         pool = {name: max(0, amount - fixed.get(name, 0)) for name, amount in pool.items()}
-        requests, left.requests = left.requests, []
-        requests.sort(key=lambda entry: (-entry[0].need.priority, entry[0].made_at))
-        requests.reverse()  # To be popped in that order.
-        priorities = {*left.buckets, *left.works, *(r.need.priority for r, _ in requests)}
-        for priority in sorted(priorities, reverse=True):
+        requests: dict[int, dict[ResourceRequest, int]] = {}
+        for request, count in sorted(left.requests, key=lambda entry: entry[0].made_at):
+            requests.setdefault(request.need.priority, {})[request] = count
+        left.requests = []
+        for priority in sorted({*left.buckets, *left.works, *requests}, reverse=True):
             buckets, works = left.buckets.get(priority, []), left.works.get(priority, [])
             left.buckets[priority], left.works[priority] = _fill_with_work(pool, buckets, works)
-            while requests and requests[-1][0].need.priority == priority:
-                request, count = requests.pop()
-                if rest := count - self._fill_with_request(role, pool, request, count):
-                    left.requests.append((request, rest))
+            if priority in requests:
+                left.requests += self._fill_with_requests(role, pool, requests[priority])
         return left
 
     def _gather(self, role: Role) -> tuple[_Uncovered, Allowance]:
@@ -154,21 +169,39 @@ class Coverage:
             spend(pool, child.guarantees)
         return left, pool
 
-    def _fill_with_request(
-        self, role: Role, pool: Allowance, request: ResourceRequest, count: int
-    ) -> int:
-        """Cover as many of `count` units as fit in the pool, and return how many that is."""
-        resources = request.need.resources
-        if pool.keys().isdisjoint(resources.scalars):
-            return 0
-        charge = {name: n for name, n in unreserved(resources).scalars.items() if name in pool}
-        units = units_allowed(pool, charge, count)
-        if not units or (request.need.gang and units < count):
-            return 0
-        self._units[request] = self._units.get(request, 0) + units
-        self._covered_units.append(_CoveredUnits(role, request, units, charge))
-        spend(pool, charge, units)
-        return units
+    def _fill_with_requests(
+        self, role: Role, pool: Allowance, counts: dict[ResourceRequest, int]
+    ) -> list[tuple[ResourceRequest, int]]:
+        """Cover the units that fit in the pool, and return the rest.
+
+        The oldest requests go first. Each user then divides their part by their own priorities.
+        """
+        charges = {request: _charge(request, pool) for request in counts}
+        covered: dict[ResourceRequest, int] = {}
+        by_user: dict[str, list[ResourceRequest]] = {}
+
+        def cover(request: ResourceRequest) -> None:
+            units = units_allowed(pool, charges[request], counts[request])
+            uses_pool = not pool.keys().isdisjoint(request.need.resources.scalars)
+            if not uses_pool or (request.need.gang and units < counts[request]):
+                units = 0
+            covered[request] = units
+            spend(pool, charges[request], units)
+
+        for request in counts:
+            cover(request)
+            by_user.setdefault(request.user, []).append(request)
+        for own in by_user.values():
+            if (urgent_first := sorted(own, key=lambda r: -r.need.own_priority)) != own:
+                for request in own:
+                    spend(pool, charges[request], -covered[request])
+                for request in urgent_first:
+                    cover(request)
+        for request, units in covered.items():
+            if units:
+                self._units[request] = self._units.get(request, 0) + units
+                self._covered_units.append(_CoveredUnits(role, request, units, charges[request]))
+        return [(r, count - covered[r]) for r, count in counts.items() if count > covered[r]]
 
     def _cut_to_limits(
         self, covered: list[_CoveredUnits], uncovered: _Uncovered
@@ -190,6 +223,13 @@ class Coverage:
             self._units[request] -= entry.units - units
             allowed.append(entry._replace(units=units))
         return allowed
+
+
+def _charge(request: ResourceRequest, pool: Allowance) -> Quantities:
+    """Return what one unit takes of the pool."""
+    return {
+        name: n for name, n in unreserved(request.need.resources).scalars.items() if name in pool
+    }
 
 
 def _under_limits_without(role: Role, uncovered: _Uncovered) -> Allowance:

@@ -5,7 +5,7 @@ demand. It is worked out for one resource at a time, down the tree. Among siblin
 
 1. each starts with what it consumes within its guarantee, and any excess that cannot be preempted;
 2. unmet guarantees that have demand are filled, in proportion to their size;
-3. the shares that are lowest for their weight rise together, up to demand and limits.
+3. the shares that are lowest for their effective weight rise together, up to demand and limits.
 
 What a role consumes beyond its ideal share is its *debt*. Debts say who pays first for a claim.
 They preempt nothing by themselves.
@@ -87,7 +87,7 @@ def role_shares(
             consumed[role].get(name, 0),
             pending[role].get(name, 0) if role in pending else 0,
             role.limits.get(name, math.inf),
-            role.weight,
+            role.effective_weight,
             is_preemptible(role),
         )
         if role.children:
@@ -97,6 +97,7 @@ def role_shares(
                 node.guarantee - sum(child.guarantee for child in children),
                 max(0, node.consumed - sum(child.consumed for child in children)),
                 node.pending,
+                weight=role.frameworks.effective_weight,
                 preemptible=node.preemptible,
             )
             shares.setdefault(own.name, RoleShare())

@@ -17,7 +17,7 @@ from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceReques
 from runrig._internal.scheduling.preemption import stale_offers, starvation
 from runrig._internal.scheduling.preemption.claims import plan_claims
 from runrig._internal.scheduling.preemption.snapshot import RoundPlan, Units
-from runrig._internal.scheduling.preemption.view import RoundView
+from runrig._internal.scheduling.preemption.view import RoundView, grace_of
 from runrig._internal.scheduling.preemption.workload import Work, Workload, WorkPart
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.settings import PreemptionSettings
@@ -29,6 +29,7 @@ class PreemptionNotice:
 
     deadline: float
     claimant: str  # The role that needs the room.
+    is_displaced: bool  # It is a more urgent request of the work's own user that needs it.
     newest: WorkPart  # A task that joins a gang later shares its deadline, but must be told too.
 
 
@@ -101,7 +102,8 @@ class Preemptor:
         If it has a notice already, that stands.
         """
         if part.work not in self.notices:
-            self.workload.mark_leaving(part, now + self._grace(part.work))
+            grace = grace_of(part.work.framework_role.role, self.settings)
+            self.workload.mark_leaving(part, now + grace)
             self._allocator.dirty_agents.quota_changed()
 
     def view(self, now: float) -> RoundView:
@@ -131,7 +133,8 @@ class Preemptor:
 
         claims = RoundPlan()
         if self._is_claiming:
-            claims = plan_claims(view, self._earlier_claims(), self.notices)
+            notified = {work: notice.deadline for work, notice in self.notices.items()}
+            claims = plan_claims(view, self._earlier_claims(), notified)
         if is_acting:
             plan = claims
         else:
@@ -144,6 +147,7 @@ class Preemptor:
         self._apply(plan)
         self._set_wanted(view.coverage.wanted(claims.in_offers) if is_acting else {})
         self._renew_notices(claims, now, result if is_acting else None)
+        self._renew_stand_ins(claims)
 
         self._last_round, self._planned_version = now, self._allocator.dirty_agents.version
         if self.notices:
@@ -180,6 +184,7 @@ class Preemptor:
             if not offer.units:
                 allocator.sorter.note_decline(offer.framework_role, offer.resources, hoarding=True)
         for request, planned in plan.earmarks.items():
+            request.displaces = planned.displaces
             allocator.set_earmark(request, planned.units, is_claim=planned.is_claim)
 
     def _set_wanted(self, wanted: dict[Role, Quantities]) -> None:
@@ -191,6 +196,14 @@ class Preemptor:
                 self._allocator.dirty_agents.quota_changed()
         self._wanting = list(wanted)
 
+    def _renew_stand_ins(self, plan: RoundPlan) -> None:
+        """Remember whom each stand-in spares, until its notice lapses or it has ended."""
+        self.workload.stand_ins = {
+            work: spared
+            for work, spared in (self.workload.stand_ins | plan.stand_ins).items()
+            if work in plan.victims or any(part.dying for part in work.parts)
+        }
+
     def _renew_notices(self, plan: RoundPlan, now: float, result: RoundResult | None) -> None:
         """Give each of the plan's victims a notice, with its old deadline if it had one.
 
@@ -200,8 +213,11 @@ class Preemptor:
         for work, request in plan.victims.items():
             old = earlier.get(work)
             notice = PreemptionNotice(
-                deadline=old.deadline if old else now + self._grace(work),
+                deadline=old.deadline
+                if old
+                else now + grace_of(work.framework_role.role, self.settings),
                 claimant=request.framework_role.role.name,
+                is_displaced=work in plan.displaced,
                 newest=next(reversed(work.parts)),
             )
             if result and (old is None or old.newest is not notice.newest):
@@ -212,7 +228,3 @@ class Preemptor:
                     self.workload.mark_leaving(part)
             else:
                 self.notices[work] = notice
-
-    def _grace(self, work: Work) -> float:
-        seconds = work.framework_role.role.grace_seconds
-        return self.settings.grace if seconds is None else seconds

@@ -30,6 +30,7 @@ class PlannedEarmark(NamedTuple):
 
     units: Units
     is_claim: bool
+    displaces: bool = False  # Some of its room was held by its user's own work.
 
 
 @dataclass(slots=True)
@@ -38,6 +39,10 @@ class RoundPlan:
 
     earmarks: dict[ResourceRequest, PlannedEarmark] = field(default_factory=dict)
     victims: dict[Work, ResourceRequest] = field(default_factory=dict)  # And for whom each must go.
+    # Among the victims: those that their own user's request displaces, and with whom each of
+    # those that stand in for another has changed places. See `own_priority`.
+    displaced: dict[Work, ResourceRequest] = field(default_factory=dict)
+    stand_ins: dict[Work, Work] = field(default_factory=dict)
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.
@@ -57,8 +62,8 @@ class Snapshot:
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
     _freed_under_limits: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
     _claimants: set[Role] = field(default_factory=set)  # Roles with a unit placed, here or below.
-    # Where each request that needs distinct agents has a unit.
-    _placed_apart: set[tuple[ResourceRequest, AgentLedger]] = field(default_factory=set)
+    # What the units of each request take on each agent.
+    _taken: dict[tuple[ResourceRequest, AgentLedger], Resources] = field(default_factory=dict)
     # Where a unit is placed that starts only if the GPUs that are free keep their margin.
     _with_margin: set[AgentLedger] = field(default_factory=set)
     _debts: dict[Role, float] = field(default_factory=dict)
@@ -85,7 +90,7 @@ class Snapshot:
             {role: dict(amounts) for role, amounts in self.given_up.items()},
             {role: dict(amounts) for role, amounts in self._freed_under_limits.items()},
             set(self._claimants),
-            set(self._placed_apart),
+            dict(self._taken),
             set(self._with_margin),
             dict(self._debts),
             {name: dict(agents) for name, agents in self._having.items()},
@@ -106,8 +111,9 @@ class Snapshot:
 
     def admits(self, request: ResourceRequest, agent: AgentLedger) -> bool:
         """Return whether a further unit may go there, if there is room."""
-        eligibility = self.view.allocator.eligibility
-        return (request, agent) not in self._placed_apart and eligibility.admits(agent, request)
+        if request.need.distinct_agents and (request, agent) in self._taken:
+            return False
+        return self.view.allocator.eligibility.admits(agent, request)
 
     def with_leftovers_for(self, request: ResourceRequest) -> list[AgentLedger]:
         """Return the agents on which evictions so far have left over enough for a unit."""
@@ -203,11 +209,16 @@ class Snapshot:
         resources = request.part_for(self.free_on(agent), units)
         self._debit(request.framework_role, agent, resources)
         self._claimants.update(request.framework_role.role.lineage)
-        if request.need.distinct_agents:
-            self._placed_apart.add((request, agent))
+        self._taken[request, agent] = self._taken.get((request, agent), NOTHING) + resources
         if request.need.gpu_margin:
             self._with_margin.add(agent)
         return resources
+
+    def unplace(self, request: ResourceRequest, agent: AgentLedger, units: int) -> None:
+        """Undo `place` for so many of the request's units on the agent."""
+        resources = request.part_for(self._taken[request, agent], units)
+        self._credit(request.framework_role, agent, resources)
+        self._forget_taken(request, agent, resources)
 
     def move(
         self, request: ResourceRequest, origin: AgentLedger, target: AgentLedger, units: int
@@ -216,10 +227,14 @@ class Snapshot:
         resources = request.part_for(self.free_on(target), units)
         self._set_free(target, self.free_on(target) - resources)
         self._set_free(origin, self.free_on(origin) + resources)
-        if request.need.distinct_agents:
-            self._placed_apart ^= {(request, origin), (request, target)}
+        self._taken[request, target] = self._taken.get((request, target), NOTHING) + resources
+        self._forget_taken(request, origin, resources)
         if request.need.gpu_margin:
             self._with_margin.add(target)
+
+    def _forget_taken(self, request: ResourceRequest, agent: AgentLedger, part: Resources) -> None:
+        if left := self._taken.pop((request, agent)).without(part):
+            self._taken[request, agent] = left
 
     def _debt_left(self, role: Role) -> float:
         debt = quantities.excess(self.view.own_share(role).debt, self.given_up.get(role, {}))

@@ -154,11 +154,15 @@ class VictimSearch:
             work not in self._notified,
             not next(iter(work.parts)).dying,
             -self._snapshot.debts()[work.framework_role.role],
-            work.priority,
+            self._priority_of(work),
             work not in self._view.workload.idle,
             self._view.work_lost(work),
             -work.serial,
         )
+
+    def _priority_of(self, work: Work) -> int:
+        """Return only an operator's priority, or a user's would shield their work from others'."""
+        return work.priority
 
     def _cost(self, candidate: Candidate) -> tuple[object, ...]:
         """Return the key that sorts agents: by dearest victim, all work lost, and the count."""
@@ -268,12 +272,12 @@ def reprieve_unneeded(
     This may move units within `placed`.
     """
     victims = (occupant for occupant in reversed(snapshot.evicted) if isinstance(occupant, Work))
-    _reprieve(snapshot, victims, notified)
+    reprieve(snapshot, victims, notified)
     for request, units in placed.items():
         _move_to_leftovers(snapshot, request, units, notified)
 
 
-def _reprieve(snapshot: Snapshot, victims: Iterable[Work], notified: Collection[Work]) -> bool:
+def reprieve(snapshot: Snapshot, victims: Iterable[Work], notified: Collection[Work]) -> bool:
     """Reprieve as many as can be, and return whether any was.
 
     Executors are tried first, and otherwise those that have had no notice yet.
@@ -301,7 +305,7 @@ def _move_to_leftovers(
             victims = dict.fromkeys(part.work for part in parts if part.work in snapshot.evicted)
             if victims and origin.total.plain and target.total.plain:
                 snapshot.move(request, origin, target, units)
-                if _reprieve(snapshot, victims, notified):
+                if reprieve(snapshot, victims, notified):
                     placed.update({origin: -units, target: units})
                 else:
                     snapshot.move(request, target, origin, units)

@@ -19,12 +19,17 @@ from runrig._internal.scheduling.preemption.ideal_shares import (
     own_frameworks_key,
     role_shares,
 )
-from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload
+from runrig._internal.scheduling.preemption.workload import Bucket, Standing, Work, Workload
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.settings import PreemptionSettings
 from runrig._internal.scheduling.shares import dominant_share
 
 _FEW_AGENTS = 50  # Quicker to look at than to sort all by another resource.
+
+
+def grace_of(role: Role, settings: PreemptionSettings) -> float:
+    """Return the time from a notice to the kill, for the role's work."""
+    return settings.grace if role.grace_seconds is None else role.grace_seconds
 
 
 class AgentIndex:
@@ -134,7 +139,7 @@ class RoundView:
             if idle := self._idle_by_bucket.get(buckets[priority]):
                 busy = itertools.filterfalse(self.workload.idle.__contains__, uncovered)
                 uncovered = itertools.chain(idle, busy)
-            yield from filter(self._is_old_enough, uncovered)
+            yield from filter(self.is_old_enough, uncovered)
 
     def victims_on(self, agent: AgentLedger) -> list[Work]:
         """Return the possible victims that have a part on the agent."""
@@ -142,8 +147,18 @@ class RoundView:
             parts = self.workload.by_agent.get(agent, ())
             works = dict.fromkeys([part.work for part in parts if part.work.bucket])
             uncovered = itertools.filterfalse(self.coverage.is_covered, works)
-            victims = self._victims[agent] = list(filter(self._is_old_enough, uncovered))
+            victims = self._victims[agent] = list(filter(self.is_old_enough, uncovered))
         return victims
+
+    def own_victims(self, standing: Standing) -> Iterator[Work]:
+        """Yield a user's less urgent work, covered or not, in the order of `victims_in`."""
+        if self._protected_for(standing.role) == math.inf:
+            return
+        idle = self.workload.idle
+        for works in self.workload.below(standing):
+            busy = itertools.filterfalse(idle.__contains__, reversed(works))
+            in_order = itertools.chain(filter(works.__contains__, idle), busy)
+            yield from filter(self.is_old_enough, in_order)
 
     @cached_property
     def _idle_by_bucket(self) -> dict[Bucket, list[Work]]:
@@ -154,7 +169,8 @@ class RoundView:
                 found.setdefault(work.bucket, []).append(work)
         return found
 
-    def _is_old_enough(self, work: Work) -> bool:
+    def is_old_enough(self, work: Work) -> bool:
+        """Return whether its role is preemptible, and it has had its minimum run time."""
         protected_until = work.started_at + self._protected_for(work.framework_role.role)
         return not self.must_wait_until(protected_until)
 

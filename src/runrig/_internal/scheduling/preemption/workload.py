@@ -12,12 +12,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, Resources, quantities, unreserved, unshared
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
 from runrig._internal.scheduling.roles import Role
+
+
+class Standing(NamedTuple):
+    """A place in one user's own order. It compares only with one that has the same first three."""
+
+    role: Role
+    user: str
+    priority: int
+    own_priority: int
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +49,18 @@ class Work:
     scalars: Quantities = field(default_factory=dict)
     charge: Quantities = field(default_factory=dict)
 
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.framework_role.role, self.user, self.priority, self.own_priority)
+
+    def is_below(self, standing: Standing) -> bool:
+        """Return whether it is that user's, less urgent by their own priority, and not exempt."""
+        return (
+            self.own_priority < standing.own_priority
+            and (self.framework_role.role, self.user, self.priority) == standing[:3]
+            and self.bucket is not None
+        )
+
 
 @dataclass(eq=False, slots=True)
 class WorkPart:
@@ -55,11 +77,13 @@ class WorkPart:
 
 @dataclass(eq=False, slots=True)
 class Bucket:
-    """A role's work of one priority, oldest first."""
+    """A role's work of one operator's priority, oldest first."""
 
     least: Quantities  # No member's charge is lower.
     charge: Quantities = field(default_factory=dict)  # Of all together.
     works: dict[Work, None] = field(default_factory=dict)
+    # The same work by user, and then by that user's own priority.
+    by_user: dict[str, dict[int, dict[Work, None]]] = field(default_factory=dict)
 
     def add_charge(self, charge: Quantities) -> None:
         quantities.add(self.charge, charge)
@@ -83,6 +107,8 @@ class Workload:
         self.by_agent: dict[AgentLedger, dict[WorkPart, None]] = {}
         self.exempt_charge: dict[Role, Quantities] = {}
         self.leaving: dict[WorkPart, float] = {}  # Until when each is counted on to end.
+        # Victims that go in the place of more urgent work of their user's, with that work.
+        self.stand_ins: dict[Work, Work] = {}
         self.idle: dict[Work, None] = {}  # That of which every part with GPUs is idle.
 
     def add_task(
@@ -182,6 +208,19 @@ class Workload:
                 bucket.works = dict.fromkeys(sorted(bucket.works, key=age_order))
         return buckets
 
+    def has_below(self, standing: Standing) -> bool:
+        """Return whether `below` would yield anything."""
+        return min(self._of_user(standing), default=math.inf) < standing.own_priority
+
+    def below(self, standing: Standing) -> Iterator[dict[Work, None]]:
+        """Yield that user's less urgent work by rising priority, each in the order it was added."""
+        by_priority = self._of_user(standing)
+        return (by_priority[each] for each in sorted(by_priority) if each < standing.own_priority)
+
+    def _of_user(self, standing: Standing) -> dict[int, dict[Work, None]]:
+        bucket = self.by_role.get(standing.role, {}).get(standing.priority)
+        return bucket.by_user.get(standing.user, {}) if bucket else {}
+
     def _add_part(self, part: WorkPart) -> None:
         work = part.work
         scalars, charge = unshared(part.resources).scalars, unreserved(part.resources).scalars
@@ -234,6 +273,7 @@ class Workload:
             self._unsorted.add(role)
         work.bucket = bucket
         bucket.works[work] = None
+        bucket.by_user.setdefault(work.user, {}).setdefault(work.own_priority, {})[work] = None
         bucket.add_charge(work.charge)
 
     def _unindex(self, work: Work) -> None:
@@ -246,7 +286,12 @@ class Workload:
             return
         buckets = self.by_role[role]
         bucket = buckets[work.priority]
-        del bucket.works[work]
+        of_user = bucket.by_user[work.user]
+        del bucket.works[work], of_user[work.own_priority][work]
+        if not of_user[work.own_priority]:
+            del of_user[work.own_priority]
+        if not of_user:
+            del bucket.by_user[work.user]
         quantities.subtract(bucket.charge, work.charge)
         if not bucket.works:
             del buckets[work.priority]

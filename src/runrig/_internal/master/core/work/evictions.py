@@ -18,7 +18,7 @@ from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.net.link import messages
 from runrig._internal.resources import NOTHING, Resources
-from runrig._internal.scheduling.preemption.preemptor import Preemptor
+from runrig._internal.scheduling.preemption.preemptor import PreemptionNotice, Preemptor
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig.wire import mesos
 from runrig.wire.scheduler import Event
@@ -59,7 +59,7 @@ class Evictions:
                 self.warn(task, notice.deadline, is_drain=False)
         # Executors last, so that their tasks end as preempted.
         for work in sorted(outcome.due, key=lambda work: work.tasks is not None):
-            self._preempt(work, outcome.due[work].claimant)
+            self._preempt(work, outcome.due[work])
         if had_notices or preemptor.notices:
             self._tell_frameworks()
 
@@ -89,6 +89,8 @@ class Evictions:
         if observed_too or self._context.settings.preemption.lends:
             for work, notice in self._preemptor.notices.items():
                 reason = f"Role {notice.claimant!r} claims its room"
+                if notice.is_displaced:
+                    reason = "Its user's own work of higher priority needs its room"
                 for task in self._tasks_of(work):
                     found[task] = Eviction(task, notice.deadline, reason, is_drain=False)
         for agent_id, deadline in self.drain_deadlines.items():
@@ -106,10 +108,15 @@ class Evictions:
         if "PREEMPTION_AWARE" in framework.capabilities:
             self._tell(framework, [e for e in self.pending() if e.task.framework is framework])
 
-    def _preempt(self, work: Work, claimant: str) -> None:
-        now = self._context.now
+    def _preempt(self, work: Work, notice: PreemptionNotice) -> None:
+        now, claimant = self._context.now, notice.claimant
+        taker = (
+            "its user's own work of higher priority"
+            if notice.is_displaced
+            else f"role {claimant!r}"
+        )
         for task in self._tasks_of(work):
-            self._tasks.preempt(task, f"Preempted to make room for role {claimant!r}")
+            self._tasks.preempt(task, f"Preempted to make room for {taker}")
             framework, message = task.framework, task.message
             held, seconds = task.resources.scalars, now - task.started_at
             self._context.stats.note_preempted(

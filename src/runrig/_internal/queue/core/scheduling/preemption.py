@@ -2,7 +2,8 @@
 
 The master chooses the victims, and ends each when its grace has run out. Until then a victim may
 finish, or the notice may lapse, so the queue never kills one early. But for a negotiable victim it
-may kill a substitute at once: another task that frees the same room at less loss.
+may kill a substitute at once: another task of the same user that frees the same room at less loss.
+Which user pays is for the master alone to say, or one user's priorities would decide for another.
 """
 
 from runrig._internal.queue.core.execution import lifecycle
@@ -58,13 +59,19 @@ def _substitute_for(
         for task_id, run in queue.runs_on[attempt.agent_id].items()
         if task_id not in victim_ids
         and not (run.attempt.stop or run.job.spec.notice)  # A kill would skip its checkpoint.
-        and run.job.spec.requeues  # Or it would fail, in the place of another's task.
-        and run.attempt.role == attempt.role
-        and run.job.spec.priority <= spec.priority
+        and run.job.spec.requeues  # Or it would fail, in the place of one that runs again.
+        and (run.attempt.role, run.job.spec.user) == (attempt.role, spec.user)
+        and _urgency(run) <= _urgency(victim)
         and quantities.covers(run.attempt.quantities, attempt.quantities)
     ]
     cheapest = min([victim, *candidates], key=lambda run: _loss(queue, run))
     return None if cheapest is victim else cheapest
+
+
+def _urgency(run: Run) -> tuple[int, int]:
+    """Return its rank among its user's tasks: by an operator's priority, and then by their own."""
+    spec = run.job.spec
+    return (spec.priority, 0) if spec.priority_by_operator else (0, spec.priority)
 
 
 def _loss(queue: QueueState, run: Run) -> tuple[bool, float]:

@@ -1,0 +1,364 @@
+"""What a user's own priority does in a round: it exchanges some of their work for other of theirs.
+
+Claims and victims are first planned as if no user had given a priority. These two steps follow, and
+evict only work of the user concerned, so no number that a user gives can cost another user a task:
+
+- `spare_urgent`: less urgent work of the same user *stands in* for a victim.
+- `plan_displacements`: a request that no guarantee covers *displaces* its user's less urgent work.
+
+Room that is displaced goes to its user, ahead of fair order. So that this is no way to jump the
+line, it is earmarked only once its victims are due, and `_Rivals` guards what others wait for.
+"""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from runrig._internal.resources import Resources, quantities
+from runrig._internal.scheduling.model import AgentLedger, Requirements, ResourceRequest
+from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
+from runrig._internal.scheduling.preemption.snapshot import (
+    Occupant,
+    PlannedEarmark,
+    RoundPlan,
+    Snapshot,
+)
+from runrig._internal.scheduling.preemption.victims import (
+    Candidate,
+    VictimSearch,
+    reprieve,
+)
+from runrig._internal.scheduling.preemption.view import RoundView, grace_of
+from runrig._internal.scheduling.preemption.workload import Standing, Work
+
+# These bound a round's pause. A trial is of one unit on one agent.
+_FAILURES_PER_SEARCH = 200
+_TRIALS_PER_USER = 500  # In each step. What has a notice already is planned again regardless.
+_MOST_VICTIMS_PER_USER = 1000  # That are being displaced at one time.
+
+Placed = dict[ResourceRequest, Counter[AgentLedger]]
+
+
+class _OwnVictimSearch(VictimSearch):
+    """Finds room for a request at the expense only of work below `standing`, covered or not."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        request: ResourceRequest,
+        notified: Collection[Work],
+        standing: Standing,
+        may_go: Callable[[Work], bool] = lambda _: True,
+    ) -> None:
+        def may_evict(occupant: Occupant, _: Collection[Occupant]) -> bool:
+            return isinstance(occupant, Work) and may_go(occupant)
+
+        super().__init__(snapshot, request, notified, may_evict)
+        self._standing = standing
+        self._failed: set[AgentLedger] = set()
+        self._failures = self.trials = 0
+        # It is used up across calls, so that no victim is looked at again for every unit.
+        self.agents_of_victims = self.agents_of(snapshot.view.own_victims(standing))
+
+    def first(
+        self, agents: Iterable[AgentLedger], accepts: Callable[[Candidate], bool] = lambda _: True
+    ) -> Candidate | None:
+        """Return room for one more unit on the first of these agents that will do."""
+        request = self._request
+        for agent in itertools.filterfalse(self._failed.__contains__, agents):
+            if self._snapshot.admits(request, agent) and request.units_in(agent.total):
+                self.trials += 1
+                if (candidate := self.on(agent, 1)) and accepts(candidate):
+                    return candidate
+                self._failures += 1
+                if self._failures >= _FAILURES_PER_SEARCH:
+                    break
+            self._failed.add(agent)
+        return None
+
+    def agents_of(self, works: Iterable[Work]) -> Iterator[AgentLedger]:
+        """Yield the agents of each in turn, until it is evicted or they have failed."""
+        for work in works:
+            for part in work.parts:
+                while work not in self._snapshot.evicted and part.agent not in self._failed:
+                    yield part.agent
+
+    def agents_with_room_past_a_limit(self) -> Iterator[AgentLedger]:
+        """Yield agents that have room already, if it is a limit that keeps the request out."""
+        if self._binding_limit():
+            yield from self._view.unused.having(self._request.need.resources.scalars)
+
+    def _priority_of(self, work: Work) -> int:
+        return work.own_priority
+
+    def _occupants_of(self, agent: AgentLedger, only_offers: bool) -> Iterator[Occupant]:
+        parts = self._view.workload.by_agent.get(agent, ())
+        works = dict.fromkeys(part.work for part in parts if part.work.is_below(self._standing))
+        yield from sorted(filter(self._view.is_old_enough, works), key=self._cost_of_work)
+
+    def _occupants_under(self, limits: Iterable[object], only_offers: bool) -> Iterator[Occupant]:
+        yield from sorted(self._view.own_victims(self._standing), key=self._cost_of_work)
+
+
+# Standing in for a victim
+
+
+def spare_urgent(
+    snapshot: Snapshot, placed: Placed, notified: Collection[Work]
+) -> dict[Work, Work]:
+    """Exchange new victims for less urgent work of their own users, where that makes the room too.
+
+    This may move units within `placed`. Return each stand-in with the work that it has spared.
+    """
+    workload = snapshot.view.workload
+    victims = [
+        each
+        for each in snapshot.evicted
+        if isinstance(each, Work) and each not in notified and workload.has_below(each.standing)
+    ]
+    stand_ins: dict[Work, Work] = {}
+    trials = Counter[str]()
+    for victim in sorted(victims, key=lambda work: -work.own_priority):
+        if trials[victim.user] >= _TRIALS_PER_USER:
+            continue
+        request, trial = snapshot.evicted[victim], snapshot.copy()
+        search = _OwnVictimSearch(trial, request, notified, victim.standing)
+        if (units := _place_without(victim, trial, search, placed[request])) is not None:
+            stand_ins |= {
+                each: victim
+                for each in trial.evicted
+                if isinstance(each, Work) and each not in snapshot.evicted
+            }
+            placed[request] = units
+            snapshot.restore(trial)
+        trials[victim.user] += search.trials
+    return stand_ins
+
+
+def _place_without(
+    victim: Work, trial: Snapshot, search: _OwnVictimSearch, before: Counter[AgentLedger]
+) -> Counter[AgentLedger] | None:
+    """Reprieve the victim, and place anew the units that had its room. Return all the request's."""
+    request, units = trial.evicted[victim], Counter(before)
+    origins = [agent for agent in trial.freed_by(victim) if units[agent]] or list(+units)[-1:]
+    missing = 0
+    for agent in origins:
+        trial.unplace(request, agent, units[agent])
+        missing += units.pop(agent)
+    if not reprieve(trial, [victim], ()):
+        return None
+    for _ in range(missing):
+        with_room = (a for a in origins if request.units_in(trial.free_on(a)))
+        leftovers = trial.with_leftovers_for(request)
+        agents = itertools.chain(with_room, leftovers, search.agents_of_victims)
+        if not (candidate := search.first(agents)):
+            return None
+        trial.evict(candidate.occupants, request)
+        trial.place(request, candidate.agent, 1)
+        units[candidate.agent] += 1
+    return units
+
+
+# Displacing one's own work
+
+
+def displacing_demand(
+    view: RoundView, claimed: Mapping[ResourceRequest, int]
+) -> dict[ResourceRequest, int]:
+    """Return how many units of each request may displace work, beyond those `claimed` already.
+
+    As for any claim, a guarantee of its role or of one above must name a resource that it uses.
+    """
+    found = {}
+    for role, requests in view.requests.items():
+        guaranteed = {name for guarantor in role.lineage for name in guarantor.guarantees}
+        for request in requests if guaranteed else ():
+            units = request.count - max(claimed.get(request, 0), request.offered)
+            if (
+                units > 0
+                and view.workload.has_below(_standing_of(request))
+                and not guaranteed.isdisjoint(request.need.resources.scalars)
+                and not view.ledger.lending.is_exempt(request.framework_role.framework_id)
+            ):
+                found[request] = units
+    return {r: found[r] for r in sorted(found, key=lambda r: (r.user, -r.need.own_priority))}
+
+
+def plan_displacements(
+    snapshot: Snapshot,
+    demand: Mapping[ResourceRequest, int],
+    deadlines: Mapping[Work, float],
+    plan: RoundPlan,
+) -> None:
+    """Add to the plan the victims of this demand, and earmarks for the room of those that are due.
+
+    `snapshot` has the plan's claims in it, and `deadlines` are those of the last round's victims.
+    """
+    _Displacer(snapshot, demand, deadlines).add_to(plan)
+
+
+def _standing_of(request: ResourceRequest) -> Standing:
+    need = request.need
+    return Standing(request.framework_role.role, request.user, need.priority, need.own_priority)
+
+
+class _Displacer:
+    """The state of one call of `plan_displacements`."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        demand: Mapping[ResourceRequest, int],
+        deadlines: Mapping[Work, float],
+    ) -> None:
+        self._snapshot, self._view = snapshot, snapshot.view
+        self._deadlines = deadlines
+        self._missing = dict(demand)
+        self._rivals = _Rivals(snapshot.copy())
+        self._trials = Counter[str]()
+        # By user, what may be displaced already: it has a notice, or is on its way out.
+        self._going: dict[str, dict[Work, None]] = {}
+        for work in (*deadlines, *(part.work for part in self._view.workload.leaving)):
+            self._going.setdefault(work.user, {})[work] = None
+
+    def add_to(self, plan: RoundPlan) -> None:
+        snapshot, view = self._snapshot, self._view
+        satisfied = SatisfiedDemand(snapshot)
+        for request, missing in self._missing.items():
+            self._missing[request] -= satisfied.count_free(request, missing)
+        earlier = set(snapshot.evicted)
+
+        due = {request: self._renew(request, only_due=True) for request in self._missing}
+        for request in self._missing:
+            self._renew(request, only_due=False)
+        for request in self._missing:
+            if not view.must_wait_until(request.backoff.until):
+                units = self._find_room(request)
+                if not grace_of(request.framework_role.role, view.settings):
+                    due[request] += units
+        victims = [
+            w for w in reversed(snapshot.evicted) if isinstance(w, Work) and w not in earlier
+        ]
+        reprieve(snapshot, victims, self._deadlines)
+
+        plan.displaced = {w: snapshot.evicted[w] for w in victims if w in snapshot.evicted}
+        plan.victims |= plan.displaced
+        for request, units in due.items():
+            if units:
+                if claimed := plan.earmarks.get(request):
+                    units.update(claimed.units)
+                plan.earmarks[request] = PlannedEarmark(dict(units), is_claim=True, displaces=True)
+        plan.surplus = snapshot.free
+
+    def _renew(self, request: ResourceRequest, *, only_due: bool) -> Counter[AgentLedger]:
+        """Place units in the room of work that is going: with `only_due`, without grace left."""
+        standing, deadlines = _standing_of(request), self._deadlines
+        going = [work for work in self._going.get(request.user, ()) if work.is_below(standing)]
+        if not going:
+            return Counter()
+
+        def may_go(work: Work) -> bool:
+            return work in deadlines and (deadlines[work] <= self._view.now or not only_due)
+
+        search = self._search(request, may_go)
+        return self._place(request, search, search.agents_of(going), self._missing[request])
+
+    def _find_room(self, request: ResourceRequest) -> Counter[AgentLedger]:
+        """Place units at the expense of new victims, within the bounds on one round."""
+        user, missing = request.user, self._missing[request]
+        trials_left = _TRIALS_PER_USER - self._trials[user]
+        if trials_left <= 0 or len(self._going.get(user, ())) >= _MOST_VICTIMS_PER_USER:
+            return Counter()
+        search = self._search(request, lambda _: True)
+        most = missing if request.need.gang else min(missing, trials_left)
+        units = self._place(request, search, search.agents_of_victims, most)
+        self._trials[user] += search.trials
+        return units
+
+    def _search(self, request: ResourceRequest, may_go: Callable[[Work], bool]) -> _OwnVictimSearch:
+        return _OwnVictimSearch(
+            self._snapshot,
+            request,
+            self._deadlines,
+            _standing_of(request),
+            lambda work: may_go(work) and self._rivals.let_go(work),
+        )
+
+    def _place(
+        self,
+        request: ResourceRequest,
+        search: _OwnVictimSearch,
+        of_victims: Iterator[AgentLedger],
+        most: int,
+    ) -> Counter[AgentLedger]:
+        """Place up to `most` units, or a gang whole, and return where they are."""
+        snapshot, units = self._snapshot, Counter[AgentLedger]()
+        checkpoint = snapshot.copy() if request.need.gang and most else None
+        is_harmless = functools.partial(self._rivals.are_unharmed, snapshot, request)
+        for _ in range(most):
+            leftovers = snapshot.with_leftovers_for(request)
+            agents = itertools.chain(leftovers, of_victims, search.agents_with_room_past_a_limit())
+            if not (candidate := search.first(agents, is_harmless)):
+                break
+            snapshot.evict(candidate.occupants, request)
+            snapshot.place(request, candidate.agent, 1)
+            units[candidate.agent] += 1
+        if checkpoint and units.total() < most:
+            snapshot.restore(checkpoint)
+            units.clear()
+        self._missing[request] -= units.total()
+        return units
+
+
+class _Rivals:
+    """The requests that other users have waiting, and what a displacement must leave to them.
+
+    It may not take room that they lack, beyond what its victims free. And where they could run,
+    work that has displaced is not displaced in turn, or rising numbers would hold room for ever.
+    """
+
+    def __init__(self, before: Snapshot) -> None:
+        self._before = before  # Any displacement.
+        self._waiting: dict[Requirements, ResourceRequest] = {}
+        for requests in before.view.requests.values():
+            for request in requests:
+                if request.count > request.offered:
+                    self._waiting.setdefault(request.need, request)
+        self._by_agent: dict[AgentLedger, list[ResourceRequest]] = {}
+
+    def let_go(self, work: Work) -> bool:
+        """Return whether the work may be displaced."""
+        return not work.has_displaced or not any(self._on(p.agent, work.user) for p in work.parts)
+
+    def are_unharmed(
+        self, snapshot: Snapshot, request: ResourceRequest, candidate: Candidate
+    ) -> bool:
+        """Return False if a unit would take room that is not its user's, and that a rival lacks."""
+        agent, workload, standing = candidate.agent, snapshot.view.workload, _standing_of(request)
+        if not (rivals := self._on(agent, request.user)):
+            return True
+        own_leaving = Resources.sum(
+            part.resources
+            for part in workload.by_agent.get(agent, ())
+            if part in workload.leaving and part.work.is_below(standing) and self.let_go(part.work)
+        )
+        open_to_all = self._before.free_on(agent).without(own_leaving).scalars
+        freed = (snapshot.freed_by(work).get(agent) for work in candidate.victims)
+        room = snapshot.free_on(agent) + Resources.sum(filter(None, freed))
+        left = quantities.excess(room.scalars, request.need.resources.scalars)
+        return not any(
+            rival.need.resources.scalars.get(name, 0) > left.get(name, 0)
+            for name in quantities.excess(open_to_all, left)
+            for rival in rivals
+        )
+
+    def _on(self, agent: AgentLedger, user: str) -> list[ResourceRequest]:
+        """Return the requests of users other than this one that could run on the agent."""
+        if agent not in self._by_agent:
+            self._by_agent[agent] = [
+                request
+                for request in self._waiting.values()
+                if request.units_in(agent.total) and self._before.admits(request, agent)
+            ]
+        return [request for request in self._by_agent[agent] if request.user != user]
