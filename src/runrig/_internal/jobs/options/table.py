@@ -486,8 +486,8 @@ _TABLE = (
         "force",  # It travels as a field of the submission or the retry, and is not stored.
         SWITCH._replace(accepted=None),
         "",
-        "accept a job that no known agent or limit could hold",
-        "Accept a job that no known agent or limit could hold."
+        "accept a job that no known agent or role limit could hold",
+        "Accept a job that no known agent or role limit could hold."
         " Otherwise it is refused, with the largest",
         changes="waiting",
         shown_as=None,

@@ -7,7 +7,8 @@ Nothing is pushed onto the socket. The driver pulls each message with `poll`, an
 socket is backed up. Until then a changed agent is only an id in a table, however often it changes,
 and a long reconciliation is not yet rendered. `poll` keeps this order:
 
-1. Agents and quotas that have changed. So the queue's copy is current when it handles what follows.
+1. Agents and quotas that have changed, with the spent budgets and what frameworks hold under user
+   limits. So the queue's copy is current when it handles what follows.
    Then the use of tasks, of which only the latest is kept.
 2. What is allocated on agents. Every task changes that, so it is sent for at most 100 agents a
    second, those that have waited longest, whatever the size of the cluster.
@@ -201,6 +202,7 @@ class _ClusterMirror:
         self._cluster = master.view(QUEUE_CALLER).cluster
         self._changed = dict.fromkeys(self._cluster.agent_records)
         self._have_quotas_changed = True
+        self._holdings_version = 0  # Of `Ledger.in_frameworks`, as the queue has it.
         self._use: dict[str, tuple[mesos.TaskUse, mesos.IdleGpus | None]] = {}
         self.reallocated: dict[str, None] = {}
         self.allocations_due_at = -math.inf
@@ -212,13 +214,16 @@ class _ClusterMirror:
         self._have_quotas_changed |= changes.quotas
 
     def next_change(self, now: float) -> messages.QueueEvent | None:
+        ledger = self._cluster.ledger
         if self._changed:
             return self._agents(_take(self._changed, _AGENTS_PER_MESSAGE))
         if self._have_quotas_changed:
             self._have_quotas_changed = False
-            ledger = self._cluster.ledger
-            excluded = frozenset(ledger.excluded_from_shares)
-            return messages.QuotasChanged(dict(ledger.roles.quotas), excluded)
+            excluded, spent = frozenset(ledger.excluded_from_shares), ledger.usage.spent.values()
+            return messages.QuotasChanged(dict(ledger.roles.quotas), excluded, list(spent))
+        if self._holdings_version != ledger.in_frameworks.version:
+            self._holdings_version, sums = ledger.in_frameworks.version, ledger.in_frameworks.sums
+            return messages.HoldingsChanged([(holder, dict(held)) for holder, held in sums.items()])
         if self._use:
             task_ids = list(islice(self._use, _EVENTS_PER_MESSAGE))
             return messages.UseChanged({each: self._use.pop(each) for each in task_ids})

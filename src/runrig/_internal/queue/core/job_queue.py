@@ -116,6 +116,8 @@ class JobQueue:
                 queue.journal.end(failure, now)
             case messages.AgentsChanged():
                 queue.inventory.update_agents(event)
+                for agent in event.present:
+                    queue.limits.recount(queue.runs_on.get(agent.id, {}).values())
                 queue.pending.changed = True
                 queue.digest_lookups.note_agents_changed()
                 if any(agent.is_connected for agent in event.present):
@@ -126,11 +128,15 @@ class JobQueue:
                 queue.pending.changed = True
             case messages.QuotasChanged(quotas):
                 queue.inventory.update_quotas(event)
+                queue.limits.quotas_changed(event.spent, queue.runs.values())
                 queue.pending.changed = True
                 keep = {role: each.keep for role, each in quotas.items() if each.keep is not None}
                 retention.set_keep(queue, keep)
             case messages.UseChanged():
                 use.on_changed(queue, event)
+            case messages.HoldingsChanged(held):
+                queue.limits.in_frameworks = dict(held)
+                queue.pending.changed |= bool(queue.subscription.filtered_for)
             case messages.AgentAnswer():
                 queue.take_answer(event)
             case messages.SubscriptionEnded():

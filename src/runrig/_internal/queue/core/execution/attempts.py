@@ -50,6 +50,7 @@ def track(queue: QueueState, run: Run) -> None:
     attempt, task_id = run.attempt, run.task_id
     queue.runs[task_id] = queue.runs_on.setdefault(attempt.agent_id, {})[task_id] = run
     queue.roles[attempt.role] += 1
+    queue.limits.add(run)
     if attempt.ports:
         queue.ports.update(attempt.ports)
     quantities.add(queue.pending.shares[attempt.role, run.job.spec.user].held, attempt.quantities)
@@ -63,6 +64,7 @@ def _untrack(queue: QueueState, run: Run) -> None:
     queue.subscription.unreconciled.pop(task_id, None)
     use.forget(run)
     catalog.decrement(queue.roles, attempt.role)
+    queue.limits.remove(run)
     for port in attempt.ports:
         catalog.decrement(queue.ports, port)
     share = queue.pending.shares[attempt.role, run.job.spec.user]

@@ -70,6 +70,11 @@ def result_of(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResult:
     return own
 
 
+def is_refused_at_limit(status: mesos.TaskStatus) -> bool:
+    """Return whether the master dropped the task for a limit or a spent budget."""
+    return status.state == "TASK_DROPPED" and status.reason == "REASON_TASK_UNAUTHORIZED"
+
+
 def result_of_unlaunched(attempt: Attempt) -> AttemptResult:
     """Return the result of an attempt that the queue stopped before it was launched."""
     assert attempt.stop
@@ -106,7 +111,7 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
             return AttemptResult("out_of_disk", code, f"out of disk: {_phrase(message)}")
     if status.state == "TASK_GONE" and status.job_end:
         return AttemptResult("lost", None, _phrase(message))
-    if status.state == "TASK_DROPPED" and status.job_end:
+    if status.state == "TASK_DROPPED" and (status.job_end or is_refused_at_limit(status)):
         return AttemptResult("lost", None, f"{_LOST_STATES[status.state]}: {_phrase(message)}")
     if status.state in _LOST_STATES:
         return AttemptResult("lost", None, _LOST_STATES[status.state])

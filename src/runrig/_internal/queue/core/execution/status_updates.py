@@ -20,6 +20,7 @@ from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
 _RECONCILE_SECONDS = 5.0
+_REFUSED_SECONDS = 1.0
 _TASKS_PER_RECONCILE = 10_000
 _ALIVE = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
 _OUT_OF_TOUCH = ("TASK_UNREACHABLE", "TASK_UNKNOWN", "TASK_LOST")
@@ -78,6 +79,11 @@ def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
     if status.state in ("TASK_ERROR", "TASK_DROPPED"):  # Its launch may have lowered no request.
         queue.subscription.demand = None
         run.attempt.never_ran = run.attempt.started_at is None
+    if outcomes.is_refused_at_limit(status):
+        # The master counts something that the queue does not, such as a stray task that is being
+        # killed. Without a pause, the next offer for another user would meet the same end.
+        queue.limits.refused.add(refused := (run.attempt.role, run.job.spec.user))
+        queue.timers.set((_end_refusal, refused), queue.now + _REFUSED_SECONDS)
     if status.reason == "REASON_TASK_UNAUTHORIZED" and status.job_end:
         run.attempt.was_refused = True
     if status.state in _OUT_OF_TOUCH:
@@ -90,6 +96,11 @@ def _on_end(queue: QueueState, run: Run, status: mesos.TaskStatus) -> bool:
         run.attempt.started_at = run.attempt.launched_at
     attempts.end(queue, run, result, _time_of(queue, run, status), status.peak_memory_bytes)
     return True
+
+
+def _end_refusal(queue: QueueState, refused: tuple[str, str]) -> None:
+    queue.limits.refused.discard(refused)
+    queue.pending.changed = True
 
 
 def _lacks_cause(status: mesos.TaskStatus) -> bool:

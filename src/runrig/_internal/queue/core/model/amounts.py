@@ -7,7 +7,7 @@ import functools
 from typing import NamedTuple
 
 from runrig._internal.base.units import short_size_text
-from runrig._internal.resources import Quantities
+from runrig._internal.resources import Quantities, gpus
 
 
 class Amounts(NamedTuple):
@@ -42,6 +42,8 @@ def describe_one(name: str, thousandths: int) -> str:
     amount = thousandths / 1000
     if name in ("cpus", "gpus"):
         return counted(amount, name[:3].upper())
+    if model := gpus.model_in(name):
+        return counted(amount, f"{model} GPU")
     if name in ("mem", "disk"):
         size = short_size_text(amount * 2**20, "MG", 2 if amount >= 1024 else 1)
         return f"{size} of {'memory' if name == 'mem' else name}"

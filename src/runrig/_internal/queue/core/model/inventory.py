@@ -6,6 +6,7 @@ is allocated lags, so it guides backfill, the choice of ports and `why`, and nev
 """
 
 import functools
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -117,6 +118,7 @@ class Inventory:
         self.version = 0  # Rises when an agent changes, other than in what is allocated.
         self._feasible: dict[tuple[Shape, str], _Feasible] = {}  # The least recently used first.
         self._leaves_margin = functools.lru_cache(_CACHED_SHAPES)(self._could_leave_margin)
+        self.feasible_by_models = functools.lru_cache(_CACHED_SHAPES)(self._count_by_models)
         self._changes: list[str] = []  # The ids of agents, in the order in which they changed.
 
     def update_agents(self, changed: AgentsChanged) -> None:
@@ -127,6 +129,7 @@ class Inventory:
         self._unreachable |= changed.unreachable
         self.version += 1
         self._leaves_margin.cache_clear()
+        self.feasible_by_models.cache_clear()
         if len(self._changes) > 2 * len(self.agents):  # Starting afresh now costs less.
             self._feasible.clear()
             self._changes.clear()
@@ -185,6 +188,10 @@ class Inventory:
                 if beside_margin == shape.width:
                     return True
         return usable < shape.width  # Then the margin is not what keeps it from starting.
+
+    def _count_by_models(self, shape: Shape, role: str) -> Counter[tuple[str, ...]]:
+        """Return how many of the `feasible` agents have each set of GPU models."""
+        return Counter(gpus.models_of(agent.info) for agent in self.feasible(shape, role))
 
     def _put(self, status: AgentStatus) -> None:
         agent = Agent(

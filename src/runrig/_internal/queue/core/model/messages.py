@@ -14,7 +14,9 @@ from runrig._internal.queue.core.model.history_rows import HistoryRow
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.journal import Writes
 from runrig._internal.resources import Quantities
+from runrig._internal.scheduling.holdings import Holder
 from runrig._internal.scheduling.roles import Quota
+from runrig._internal.scheduling.usage.budgets import SpentBudget
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call, Event
 
@@ -62,10 +64,17 @@ class AllocationsChanged(Message, frozen=True):
 
 
 class QuotasChanged(Message, frozen=True):
-    """The settings of all roles that have any."""
+    """The settings of all roles that have any, and the budgets that are spent."""
 
     quotas: dict[str, Quota]
     excluded_from_shares: frozenset[str]  # --fair_sharing_excluded_resource_names
+    spent: list[SpentBudget]
+
+
+class HoldingsChanged(Message, frozen=True):
+    """All that other frameworks hold under user limits and model limits."""
+
+    held: list[tuple[Holder, Quantities]]
 
 
 class UseChanged(Message, frozen=True):
@@ -148,6 +157,7 @@ QueueEvent = (
     AgentsChanged
     | AllocationsChanged
     | QuotasChanged
+    | HoldingsChanged
     | UseChanged
     | SchedulerEvents
     | SubscriptionEnded

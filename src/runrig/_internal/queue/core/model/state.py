@@ -21,6 +21,7 @@ from runrig._internal.queue.core.model.history_rows import HistoryReader, Histor
 from runrig._internal.queue.core.model.inventory import Inventory
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.journal import QueueJournal
+from runrig._internal.queue.core.model.limits import Limits
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
@@ -162,6 +163,7 @@ class QueueState:
         # Scheduling
         self.subscription = Subscription()
         self.inventory = Inventory()
+        self.limits = Limits(self.inventory)
         self.pending = PendingJobs()
         self.exclusions = Exclusions()
         self.digest_lookups = DigestLookups()

@@ -13,9 +13,11 @@ import heapq
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Run, held_by
+from runrig._internal.queue.core.model.limits import counted
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import gpu_margin
@@ -31,7 +33,7 @@ _SAME_USER_SECONDS = 5.0
 _GATHERING_SECONDS = 3.0
 _CHOICE_SECONDS = 2.0
 _CHOICE_SECONDS_PER_AGENT = 0.01
-_ROLE_LIMIT = ""  # Stands for the room under the role's limits, among agents' ids.
+_LIMIT = ""  # Stands for the room under limits, among agents' ids.
 
 
 @dataclass
@@ -52,7 +54,7 @@ class BackfillReservation:
             return True
         return all(
             quota.allows(self.spare[space], quantities.times(self._cost(other, space), count))
-            for space, count in ((agent_id, 1), (_ROLE_LIMIT, key.shape.width))
+            for space, count in ((agent_id, 1), (_LIMIT, key.shape.width))
             if space in self.spare
         )
 
@@ -60,7 +62,7 @@ class BackfillReservation:
         """Record that a task of a later class has started on the agent."""
         if self._ends_in_time(other, now):
             return
-        for space in (agent_id, _ROLE_LIMIT):
+        for space in (agent_id, _LIMIT):
             if space in self.spare:
                 self.spare[space] = _left(self.spare[space], self._cost(other, space))
 
@@ -125,7 +127,7 @@ def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservatio
         need = quantities.times(shape.quantities, shape.width)
         if not quota.allows(_left(limits, _held_by_services(runs)), need):
             return None
-        spaces[_ROLE_LIMIT] = _Space(limits, runs, need)
+        spaces[_LIMIT] = _Space(limits, runs, need)
     if any(space.shortfall() for space in spaces.values()):
         job_class.lacked_room_at = queue.now
     elif queue.now > job_class.lacked_room_at + _GATHERING_SECONDS:
@@ -136,9 +138,33 @@ def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservatio
     return BackfillReservation(job_class, until, spare, with_margin)
 
 
+def reserve_under(
+    queue: QueueState, job_class: SchedulingClass, limit: quota.Allowance, runs: Collection[Run]
+) -> BackfillReservation | None:
+    """Return a reservation under one user limit or model limit, of which `runs` hold some.
+
+    There is none if waiting would never make that room.
+    """
+    shape, now = job_class.key.shape, queue.now
+    space = _Space(limit, runs, quantities.times(shape.quantities, shape.width))
+    could_start = quota.allows(_left(limit, _held_by_services(runs)), space.need)
+    if not (could_start and _has_agents(queue, job_class)):
+        return None
+    until = space.ready_at(now)
+    return BackfillReservation(job_class, until, {_LIMIT: space.spare(until, now)}, ())
+
+
 def choice_seconds(queue: QueueState) -> float:
     """Return for how long a choice of agents is kept. Choosing then costs alike at any size."""
     return _CHOICE_SECONDS + _CHOICE_SECONDS_PER_AGENT * len(queue.inventory.agents)
+
+
+def _has_agents(queue: QueueState, job_class: SchedulingClass) -> bool:
+    """Return whether enough agents could ever hold the class, and are open."""
+    key = job_class.key
+    feasible = queue.inventory.feasible(key.shape, job_class.role)
+    usable = (agent for agent in feasible if agent.is_open and agent.id not in key.excluded_agents)
+    return len(list(islice(usable, key.shape.width))) == key.shape.width
 
 
 def _reserved_agents(queue: QueueState, job_class: SchedulingClass) -> list[Agent]:
@@ -163,9 +189,14 @@ def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ..
     # Agents of one make with the same load are equally remote, and most are like some other.
     by_load: dict[object, tuple[float, float] | None] = {}
     candidates: dict[str, tuple[float, float]] = {}
+    may_be_limited = shape.amounts.gpus and queue.limits
     for agent in queue.inventory.feasible(shape, job_class.role):
         if not agent.is_open or agent.id in job_class.key.excluded_agents:
             continue
+        if may_be_limited and queue.limits.passed_with(
+            job_class, counted(shape.quantities, shape, agent)
+        ):
+            continue  # Its model's limit would forbid the class there.
         runs = queue.runs_on.get(agent.id, {}).values()
         tasks = [(r.due_at, r.attempt.amounts, r.attempt.scalars, r.job.spec.service) for r in runs]
         load = (agent.total, tuple(agent.foreign.items()), *tasks)

@@ -2,8 +2,9 @@
 
 This is where a job waits for room and for quota. Its request stands until the master's allocator
 makes an offer for it, which it does only within the limits of the job's role, and not with what is
-held for other roles' guarantees (`runrig._internal.scheduling.quota`). The queue keeps no account
-of quota itself: `why` asks the master to EXPLAIN the same request.
+held for other roles' guarantees (`runrig._internal.scheduling.quota`). A class at a limit keeps its
+request, so that the room which its own tasks free is not first offered to another role. `why` asks
+the master to EXPLAIN the same request.
 """
 
 import math

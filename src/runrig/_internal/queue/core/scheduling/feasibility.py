@@ -1,7 +1,8 @@
 """Whether a job could ever start: on some known agent, and within its role's limits.
 
-One that could not is refused when it is submitted, unless it is forced. This ignores all that is
-running. A job that fits, but for what its role holds now, is queued and waits in `demand.py`.
+One that could not is refused when it is submitted, unless it is forced. Nothing forces a job past
+a user limit, or past the limits of the GPU models that it names. This ignores all that is running.
+A job that fits, but for what its role or its user holds now, is queued and waits in `demand.py`.
 """
 
 from typing import NamedTuple
@@ -16,10 +17,12 @@ from runrig._internal.queue.core.model.inventory import (
     meets_constraints,
     values_in,
 )
+from runrig._internal.queue.core.model.limits import passed_anywhere
 from runrig._internal.queue.core.model.records import JobSpec, Shape, Volume
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.resources import fitting, gpus, quantities
 from runrig._internal.scheduling import quota
+from runrig._internal.scheduling.holdings import nothing_held
 from runrig.wire import mesos
 
 _MOST_NAMED = 10
@@ -37,6 +40,8 @@ def checked_spec(inventory: Inventory, spec: JobSpec, *, force: bool) -> JobSpec
 
     So a volume of the same name elsewhere is never taken for it.
     """
+    if found := _past_a_limit(inventory, spec, on_new_agents=True):
+        raise BadOption(found.option, f"the job cannot fit: {found.cause}")
     if not force and (found := obstacle(inventory, spec)):
         raise BadOption(
             found.option, f"the job cannot fit: {found.cause}; to queue it anyway, use --force"
@@ -74,7 +79,29 @@ def obstacle(inventory: Inventory, spec: JobSpec) -> Infeasibility | None:
             f"it needs {describe_one(limit.name, need[limit.name])}, and role {limit.role.name!r}"
             f" has a limit of {describe_one(limit.name, limit.remaining)}",
         )
-    return None
+    return _past_a_limit(inventory, spec)
+
+
+def _past_a_limit(
+    inventory: Inventory, spec: JobSpec, *, on_new_agents: bool = False
+) -> Infeasibility | None:
+    """Return the user limit or model limit that the job would pass by itself, if there is one."""
+    shape = spec.shape
+    passed = passed_anywhere(
+        inventory, shape, spec.role, spec.user, nothing_held, on_new_agents=on_new_agents
+    )
+    if passed is None:
+        return None
+    resource = "gpus" if gpus.model_in(passed.name) else passed.name
+    need = describe_one(resource, shape.quantities.get(resource, 0) * shape.width)
+    if resource == "disk" and shape.volumes:
+        need = "more disk, with its volumes"
+    whose = "" if passed.user is None else " for each user"
+    return Infeasibility(
+        _option_for(resource),
+        f"it needs {need}, and role {passed.role!r} has a limit of"
+        f" {describe_one(passed.name, passed.limit)}{whose}",
+    )
 
 
 def _unreachable_note(inventory: Inventory, spec: JobSpec) -> str:

@@ -1,8 +1,9 @@
 """Filling offers with the tasks that are first in line.
 
-Each role's offers are pooled by agent. The first scheduling class that fits, and that no backfill
-reservation of an earlier class keeps out, starts one task or one gang. The classes are then sorted
-again, since that start has changed a user's share, and so on until nothing more fits.
+Each role's offers are pooled by agent. The first scheduling class that fits, that its limits and
+budgets allow, and that no backfill reservation of an earlier class keeps out, starts one task or
+one gang. The classes are then sorted again, since that start has changed a user's share, and so on
+until nothing more fits.
 
 Room from which a user's priority has displaced their own tasks comes in offers that name the user.
 It goes to their jobs alone, wherever they stand in line.
@@ -13,7 +14,6 @@ stored before its ACCEPT is sent.
 
 import functools
 import math
-from itertools import islice
 
 import msgspec
 
@@ -24,12 +24,15 @@ from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.records import Attempt, Shape
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import backfill, demand, gpu_margin, ports
+from runrig._internal.queue.core.scheduling.limit_checks import LimitChecks
 from runrig._internal.queue.core.spec.task_info import output_paths, task_info
 from runrig._internal.resources import (
+    Quantities,
     Resources,
     fitting,
     from_wire,
     pooled,
+    quantities,
     to_wire,
     unshared,
 )
@@ -135,6 +138,8 @@ class _Placer:
         self._withheld: set[_OfferPool] = set()  # A reservation kept a task out of these.
         self._with_margin: set[_OfferPool] = set()  # These may hold the margin of free GPUs,
         self._margin_kept: set[_OfferPool] = set()  # and that kept a task out of these.
+        self._limits = LimitChecks(queue) if queue.limits else None
+        self._at_limit: dict[_OfferPool, SchedulingClass] = {}  # One that a limit kept out of each.
         if "gpus" in queue.inventory.capacity:
             self._note_gpu_agents()
 
@@ -148,7 +153,8 @@ class _Placer:
                     self._start(job_class, pools)
                     return True
                 self._passed.add(job_class)
-                self._unreserved.append(job_class)
+                if not (self._limits and self._limits.holds_back(job_class)):
+                    self._unreserved.append(job_class)
         return False
 
     def answer(self) -> None:
@@ -159,9 +165,11 @@ class _Placer:
                 self._queue.journal.then(functools.partial(_accept, self._queue, ids, pool.tasks))
             else:
                 seconds = _SHORT_FILTER_SECONDS if pool in self._margin_kept else 0
-                filters = mesos.Filters(
-                    self._filter_seconds() if pool in self._withheld else seconds
-                )
+                if pool in self._withheld or pool in self._at_limit:
+                    seconds = self._filter_seconds()
+                if pool in self._at_limit:  # The next task that ends may make room.
+                    self._queue.subscription.filtered_for.add(self._at_limit[pool])
+                filters = mesos.Filters(seconds)
                 decline = Call(type="DECLINE", decline=Call.Decline(ids, filters))
                 self._queue.effects.calls.append(decline)
 
@@ -186,7 +194,7 @@ class _Placer:
         return True
 
     def _filter_seconds(self) -> float:
-        """Return for how long to refuse an offer that a reservation has withheld.
+        """Return for how long to refuse an offer that a reservation or a limit has withheld.
 
         Once all has been quiet for a while, the same offer would get the same answer each second,
         perhaps for days. It is then refused until a reservation is due, or until `note_change`.
@@ -204,16 +212,30 @@ class _Placer:
     def _pools_for(self, job_class: SchedulingClass) -> list[_OfferPool]:
         """Return a pool for each task that must start together, or none."""
         shape = job_class.key.shape
-        usable = (
-            pool
-            for pool in self._open
-            if pool.agent_id not in job_class.key.excluded_agents
-            and pool.fits(shape, job_class.ports)
-            and self._leaves_margin(pool, job_class)
-            and self._may_backfill(pool, job_class)
-        )
-        pools = list(islice(usable, shape.width))
-        return pools if len(pools) == shape.width else []
+        pools: list[_OfferPool] = []
+        taken: Quantities = {}  # Under limits, by the tasks in `pools`.
+        for pool in self._open:
+            if (
+                pool.agent_id not in job_class.key.excluded_agents
+                and pool.fits(shape, job_class.ports)
+                and self._is_within_limits(pool, job_class, taken)
+                and self._leaves_margin(pool, job_class)
+                and self._may_backfill(pool, job_class)
+            ):
+                pools.append(pool)
+                if len(pools) == shape.width:
+                    return pools
+                if self._limits:
+                    quantities.add(taken, self._limits.amounts_on(job_class, pool.agent_id))
+        return []
+
+    def _is_within_limits(
+        self, pool: _OfferPool, job_class: SchedulingClass, beside: Quantities
+    ) -> bool:
+        if self._limits and not self._limits.allows(job_class, pool.agent_id, beside):
+            self._at_limit[pool] = job_class
+            return False
+        return True
 
     def _may_backfill(self, pool: _OfferPool, job_class: SchedulingClass) -> bool:
         """Return whether earlier classes let it start there. They reserve only now, at need."""
@@ -253,6 +275,8 @@ class _Placer:
                 paths=output_paths(job, index, number),
                 scalars=shape.scalars,
             )
+            if self._limits:
+                self._limits.note_start(job_class, pool.agent_id)
             attempts.begin(queue, run := Run(job, index, attempt))
             pool.add(task_info(run, pool.take(shape, job_class.ports), gang))
             if pool.is_full:
