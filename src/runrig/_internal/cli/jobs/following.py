@@ -224,6 +224,7 @@ class LogFollower:
         self._seen = earlier or {}  # For each index, its latest attempt that has had a printer.
         self._running: dict[tuple[int, int], LogPrinter] = {}  # By index and attempt.
         self._lost: dict[tuple[int, int], LogPrinter] = {}  # Their agents may yet come back.
+        self._idle_flags: dict[int, Document] = {}  # The last that was printed, by index.
         self._cursor = 0
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._next_read = time.monotonic() + self._pause
@@ -278,8 +279,9 @@ class LogFollower:
                 self._running[key] = self._lost.pop(key)
             if (printer := self._running.get(key)) is None:
                 continue
-            if attempt.get("idle_gpus") not in (None, printer.attempt.get("idle_gpus")):
-                self._remark(index, f": {idle_text(attempt['idle_gpus'])}")
+            if (flag := attempt.get("idle_gpus")) and flag != self._idle_flags.get(index):
+                self._idle_flags[index] = flag
+                self._remark(index, f": {idle_text(flag)}")
             printer.attempt = self.last_attempt = attempt
             if attempt["ended_at"] is None:
                 continue
