@@ -43,7 +43,7 @@ class BackfillReservation:
     job_class: SchedulingClass
     until: float  # When time limits will have made its room. Infinite if they never will.
     spare: dict[str, quota.Allowance]  # What the class will not need, in each space it reserves.
-    with_margin: Collection[str]  # The agents on which it leaves free GPUs their margin too.
+    margins: dict[str, Quantities]  # What it must leave for free GPUs, which their work may take.
 
     def allows(self, other: SchedulingClass, agent_id: str, now: float) -> bool:
         """Return whether a task of a later class may start on the agent."""
@@ -65,11 +65,13 @@ class BackfillReservation:
         for space in (agent_id, _LIMIT):
             if space in self.spare:
                 self.spare[space] = _left(self.spare[space], self._cost(other, space))
+        if other.key.shape.amounts.gpus and (margin := self.margins.get(agent_id)):
+            self.margins[agent_id] = quantities.excess(margin, other.key.shape.quantities)
 
     def _cost(self, other: SchedulingClass, space: str) -> Quantities:
-        """Return what a later task takes of the spare, of which its GPUs' margin is no part."""
+        """Return what a later task takes of the spare. One with GPUs takes the margin first."""
         need = other.key.shape.quantities
-        return quantities.excess(need, gpus.margin_for(need)) if space in self.with_margin else need
+        return quantities.excess(need, self.margins.get(space, {})) if "gpus" in need else need
 
     def _ends_in_time(self, other: SchedulingClass, now: float) -> bool:
         return other.key.seconds is not None and now + other.key.seconds <= self.until
@@ -88,6 +90,10 @@ class _Space:
         """Return what the class may take while so much is held."""
         free = _left(self.allowance, held)
         return _left(free, gpus.margin_for(free)) if self.leaves_margin else free
+
+    def margin(self) -> Quantities:
+        """Return what the class must leave for the GPUs that are free now."""
+        return gpus.margin_for(_left(self.allowance, held_by(self.runs)))
 
     def ready_at(self, now: float) -> float:
         """Return when time limits will have made room for the need."""
@@ -134,8 +140,8 @@ def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservatio
         return None
     until = max(space.ready_at(queue.now) for space in spaces.values())
     spare = {name: space.spare(until, queue.now) for name, space in spaces.items()}
-    with_margin = [name for name, space in spaces.items() if space.leaves_margin]
-    return BackfillReservation(job_class, until, spare, with_margin)
+    margins = {name: space.margin() for name, space in spaces.items() if space.leaves_margin}
+    return BackfillReservation(job_class, until, spare, margins)
 
 
 def reserve_under(
