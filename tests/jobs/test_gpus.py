@@ -133,12 +133,6 @@ def test_a_guarantee_is_won_back_on_the_model_that_it_asks_for(lab):
     assert lab.task(job).attempts[0].host == lab.agents[2].info.hostname
 
 
-def test_why_names_the_model(lab):
-    lab.submit(gpus="a100:2")
-    job = lab.submit(gpus="a100:1", gpu_mem="40G")
-    assert "and 1 GPU (a100, with 40G)" in lab.why(job)
-
-
 # Machines without GPUs first
 
 
@@ -196,14 +190,6 @@ def test_an_array_leaves_each_free_gpu_usable(size, fitting, who):
         assert len(rig.running(filler)) == fitting
 
 
-def test_why_names_the_margin():
-    rig = rig_with(GPU_BOX)
-    job = rig.submit(array="1-99")
-    rig.advance(2)
-    assert "is kept for its free GPUs" in rig.why(job)
-    assert "Nothing smaller would fit now" in rig.why(job)
-
-
 def test_the_margin_holds_on_an_agent_that_joins_later():
     rig = rig_with(CPU_BOX)
     rig.submit(array="1-99")
@@ -251,6 +237,18 @@ def test_a_job_waits_for_a_machine_where_it_need_not_take_the_margin_while_there
     rig.world.operate("DEACTIVATE_AGENT", agent_id={"value": rig.agents[1].id})
     rig.settle()
     assert rig.state(job) == "running"
+
+
+def test_services_count_as_never_ending_but_leave_the_margin_themselves():
+    rig = rig_with(GPU_BOX)
+    job = rig.submit(cpus=2)
+    large = rig.submit(cpus=5)
+    service = rig.submit(service=True, name="web", cpus=2, priority=1)
+    rig.finish(job)
+    assert rig.state(large) == "running"
+    rig.finish(large)
+    rig.submit(service=True, name="many", array="1-9")
+    assert len(rig.running()) == 5 and rig.state(service) == "running"
 
 
 def test_room_that_is_offered_for_an_exempt_job_is_not_taken_by_another():

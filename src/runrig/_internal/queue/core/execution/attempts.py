@@ -50,6 +50,9 @@ def track(queue: QueueState, run: Run) -> None:
     attempt, task_id = run.attempt, run.task_id
     queue.runs[task_id] = queue.runs_on.setdefault(attempt.agent_id, {})[task_id] = run
     queue.roles[attempt.role] += 1
+    if run.job.spec.service:
+        queue.inventory.note_service(attempt.agent_id, attempt.quantities, is_running=True)
+        queue.pending.changed = True
     queue.limits.add(run)
     if attempt.ports:
         queue.ports.update(attempt.ports)
@@ -64,6 +67,8 @@ def _untrack(queue: QueueState, run: Run) -> None:
     queue.subscription.unreconciled.pop(task_id, None)
     use.forget(run)
     catalog.decrement(queue.roles, attempt.role)
+    if run.job.spec.service:
+        queue.inventory.note_service(attempt.agent_id, attempt.quantities, is_running=False)
     queue.limits.remove(run)
     for port in attempt.ports:
         catalog.decrement(queue.ports, port)

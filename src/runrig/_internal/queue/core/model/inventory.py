@@ -117,6 +117,7 @@ class Inventory:
         self.excluded_from_shares: frozenset[str] = frozenset()
         self.version = 0  # Rises when an agent changes, other than in what is allocated.
         self._feasible: dict[tuple[Shape, str], _Feasible] = {}  # The least recently used first.
+        self._services: dict[str, Quantities] = {}  # What their tasks hold, by agent.
         self._leaves_margin = functools.lru_cache(_CACHED_SHAPES)(self._could_leave_margin)
         self.feasible_by_models = functools.lru_cache(_CACHED_SHAPES)(self._count_by_models)
         self._changes: list[str] = []  # The ids of agents, in the order in which they changed.
@@ -169,24 +170,45 @@ class Inventory:
             del self._feasible[next(iter(self._feasible))]
         return cached.agents.values()
 
-    def leaves_margin(self, shape: Shape, role: str, excluded: frozenset[str]) -> bool:
+    def note_service(self, agent_id: str, amounts: Quantities, *, is_running: bool) -> None:
+        """Record that a task of a service has started or ended."""
+        held = self._services.setdefault(agent_id, {})
+        (quantities.add if is_running else quantities.subtract)(held, amounts)
+        if not held:
+            del self._services[agent_id]
+        self._leaves_margin.cache_clear()
+
+    def leaves_margin(
+        self, shape: Shape, role: str, excluded: frozenset[str], *, is_service: bool
+    ) -> bool:
         """Return whether tasks of the shape must leave free GPUs their margin.
 
-        All without GPUs must, unless they could then start nowhere, were nothing running. The
-        master is told with each request, so that its offers and the queue's use of them agree.
+        All without GPUs must, unless they could then start nowhere once all but services had ended.
+        A service is judged by empty agents, or its tasks would take the margin one by one.
+
+        The master is told with each request, so that its offers and the queue's use of them agree.
         """
         if shape.amounts.gpus:
             return False
-        return "gpus" not in self.capacity or self._leaves_margin(shape, role, excluded)
+        return "gpus" not in self.capacity or self._leaves_margin(shape, role, excluded, is_service)
 
-    def _could_leave_margin(self, shape: Shape, role: str, excluded: frozenset[str]) -> bool:
+    def _could_leave_margin(
+        self, shape: Shape, role: str, excluded: frozenset[str], is_service: bool
+    ) -> bool:
         usable = beside_margin = 0
         for agent in self.feasible(shape, role):
-            if (agent.is_open or agent.is_away) and agent.id not in excluded:
-                usable += 1
-                beside_margin += agent.could_hold_beside_margin(shape, role)
-                if beside_margin == shape.width:
-                    return True
+            if not (agent.is_open or agent.is_away) or agent.id in excluded:
+                continue
+            fits = agent.could_hold_beside_margin(shape, role)
+            if not is_service and (held := self._services.get(agent.id)):
+                room = quantities.excess(agent.capacity(role), held)
+                if not quantities.covers(room, shape.quantities):
+                    continue
+                need = quantities.total(shape.quantities, gpus.margin_for(room))
+                fits &= quantities.covers(room, need)
+            usable, beside_margin = usable + 1, beside_margin + fits
+            if beside_margin == shape.width:
+                return True
         return usable < shape.width  # Then the margin is not what keeps it from starting.
 
     def _count_by_models(self, shape: Shape, role: str) -> Counter[tuple[str, ...]]:

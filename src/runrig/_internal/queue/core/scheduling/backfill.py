@@ -157,7 +157,7 @@ def reserve_under(
     if not (could_start and _has_agents(queue, job_class)):
         return None
     until = space.ready_at(now)
-    return BackfillReservation(job_class, until, {_LIMIT: space.spare(until, now)}, ())
+    return BackfillReservation(job_class, until, {_LIMIT: space.spare(until, now)}, {})
 
 
 def choice_seconds(queue: QueueState) -> float:

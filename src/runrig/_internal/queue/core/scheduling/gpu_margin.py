@@ -12,8 +12,10 @@ from runrig._internal.resources import Quantities, gpus, quantities
 
 def binds(queue: QueueState, job_class: SchedulingClass) -> bool:
     """Return whether the class's tasks must leave the margin."""
-    key = job_class.key
-    return queue.inventory.leaves_margin(key.shape, job_class.role, key.excluded_agents)
+    key, is_service = job_class.key, job_class.jobs[0].spec.service
+    return queue.inventory.leaves_margin(
+        key.shape, job_class.role, key.excluded_agents, is_service=is_service
+    )
 
 
 def exempt_classes(queue: QueueState, role: str) -> list[SchedulingClass]:
