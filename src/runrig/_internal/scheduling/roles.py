@@ -135,6 +135,7 @@ class Role(Node):
         "name",
         "of_models",
         "offered_of_reserved",
+        "out_of_reach",
         "quota",
         "references",
         "reserved",
@@ -167,6 +168,7 @@ class Role(Node):
         self.earmarked: Quantities = {}  # For the root, only what is not claimed under a guarantee.
         self.wanted: Quantities = {}  # By covered requests that have no room yet.
         self.implicit_demands = 0  # Frameworks, here or below, taken to want the whole guarantee.
+        self.out_of_reach: Quantities = {}  # Of its headroom, what limits and budgets deny those.
         self.unlent: Quantities = {}  # The part of its own headroom that somebody wants.
 
     @property
@@ -361,15 +363,17 @@ class RoleTree:
             role.implicit_demands += change
             self._update_unlent(role)
 
-    def set_wanted(self, role: Role, wanted: Quantities) -> None:
+    def set_wanted(self, role: Role, wanted: Quantities, out_of_reach: Quantities) -> None:
         """Say how much of the role's guarantee is requested, and so must not be lent."""
-        role.wanted = wanted
+        role.wanted, role.out_of_reach = wanted, out_of_reach
         self._update_unlent(role)
 
     def _update_unlent(self, role: Role) -> None:
         unlent = role.own_headrooms()
         if not role.implicit_demands:
             unlent = quantities.common(unlent, role.wanted)
+        elif role.out_of_reach:
+            unlent = quantities.excess(unlent, quantities.excess(role.out_of_reach, role.wanted))
         quantities.subtract(self.unlent, role.unlent)
         quantities.add(self.unlent, unlent)
         role.unlent = unlent

@@ -4,7 +4,7 @@ Start at `preemptor`, which runs the rounds. A round reads a `view` of the alloc
 running `workload`, tries its decisions on a `snapshot`, and returns a plan. Only the preemptor
 changes the allocator. The steps of a round are:
 
-1. `coverage`: which tasks and requests a guarantee protects;
+1. `coverage`: which tasks a guarantee protects, and which requests, within their `allowances`;
 2. `ideal_shares`: which roles have a debt, and so pay first;
 3. `claims`: room for each covered request that has none (`satisfied_demand`), and for frameworks
    that state no demand (`implicit_demand`), at the expense of `victims`;

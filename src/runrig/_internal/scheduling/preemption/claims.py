@@ -261,7 +261,7 @@ def _claims_for_balance(view: RoundView, requests: list[ResourceRequest]) -> Ite
         left[role] = quantities.excess(left[role], covered)
     for request in sorted(requests, key=_claim_order):
         role, scalars = request.framework_role.role, request.need.resources.scalars
-        uncovered = request.count - view.coverage.units(request)
+        uncovered = max(0, view.allowed_units[request] - view.coverage.units(request))
         units = quantities.units_in(left[role], scalars, uncovered)
         if units and scalars and (units == uncovered or not request.need.gang):
             left[role] = quantities.excess(left[role], quantities.times(scalars, units))

@@ -9,7 +9,8 @@ guarantee, less what its children are given, is treated as a *pool* and filled:
    pool names, and fits in all of them. What falls to a user's requests goes to their most urgent.
 
 Whatever does not fit is tried against the parent's pool, and what is left at the top is uncovered.
-Last, covered requests are cut to what the limits would allow with all uncovered work gone.
+A request takes part only as far as its `Allowances` go. Last, covered requests are cut to what
+their roles' limits would allow with all uncovered work gone.
 
 The sums of a `Bucket` settle most of it, so only the work near a guarantee's edge is looked at.
 """
@@ -22,6 +23,7 @@ from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, quantities, unreserved
 from runrig._internal.scheduling.model import ResourceRequest
+from runrig._internal.scheduling.preemption.allowances import Allowances
 from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload, age_order
 from runrig._internal.scheduling.quota import (
     Allowance,
@@ -57,10 +59,14 @@ class Coverage:
     """What is covered in one round. It is worked out for a top-level role when first asked."""
 
     def __init__(
-        self, workload: Workload, requests_of: Callable[[Role], list[ResourceRequest]]
+        self,
+        workload: Workload,
+        requests_of: Callable[[Role], list[ResourceRequest]],
+        allowances: Allowances,
     ) -> None:
         self._workload = workload
         self._requests_of = requests_of
+        self._allowances = allowances
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
         self._spared: set[Work] = set()  # Covered after all, in the place of a stand-in.
@@ -185,8 +191,8 @@ class Coverage:
             uses_pool = not pool.keys().isdisjoint(request.need.resources.scalars)
             if not uses_pool or (request.need.gang and units < counts[request]):
                 units = 0
-            covered[request] = units
-            spend(pool, charges[request], units)
+            covered[request] = self._allowances.take(request, units)
+            spend(pool, charges[request], covered[request])
 
         for request in counts:
             cover(request)
@@ -195,6 +201,7 @@ class Coverage:
             if (urgent_first := sorted(own, key=lambda r: -r.need.own_priority)) != own:
                 for request in own:
                     spend(pool, charges[request], -covered[request])
+                    self._allowances.give_back(request)
                 for request in urgent_first:
                     cover(request)
         for request, units in covered.items():

@@ -63,18 +63,18 @@ def own_frameworks_key(role: Role) -> str:
 
 def role_shares(
     ledger: Ledger,
-    requests: Mapping[Role, list[ResourceRequest]],
+    requested: Mapping[ResourceRequest, int],
     is_preemptible: Callable[[Role], bool],
     settings: PreemptionSettings,
 ) -> dict[str, RoleShare]:
-    """Return the share of every role, by name.
+    """Return the share of every role, by name, given the units of each request that count.
 
     A role that has sub-roles has a second entry, for its own frameworks, which compete with the
     sub-roles as one more.
     """
     roles = ledger.roles
     shares = {name: RoleShare() for name in roles.by_name}
-    pending = _pending(ledger, requests)
+    pending = _pending(ledger, requested)
     consumed = {role: role.consumed for role in roles.by_name.values()}
 
     def within_guarantee(role: Role, name: str) -> int:
@@ -126,18 +126,17 @@ def role_shares(
     return shares
 
 
-def _pending(
-    ledger: Ledger, requests: Mapping[Role, list[ResourceRequest]]
-) -> dict[Role, Quantities]:
+def _pending(ledger: Ledger, requested: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
     """Return the unmet demand of each role's own frameworks, stated or implicit."""
     pending: dict[Role, Quantities] = {}
-    for role, of_role in requests.items():
-        for request in of_role:
-            amounts = quantities.times(request.need.resources.scalars, request.count)
-            quantities.add(pending.setdefault(role, {}), amounts)
+    for request, units in requested.items():
+        if units:
+            amounts = quantities.times(request.need.resources.scalars, units)
+            quantities.add(pending.setdefault(request.framework_role.role, {}), amounts)
     for role in dict.fromkeys(each.role for each in ledger.implicitly_requesting):
         guarantor = next((r for r in role.lineage if r.guarantees), role)
         unmet = quantities.excess(guarantor.guarantees, guarantor.consumed)
+        unmet = quantities.excess(unmet, guarantor.out_of_reach)
         stated_beyond = quantities.excess(pending.get(role, {}), unmet)
         pending[role] = quantities.total(unmet, stated_beyond)
     return pending

@@ -1,7 +1,8 @@
 """Claims for frameworks that state no demand, and so are taken to want their whole guarantee.
 
 An ordinary Mesos framework never sends REQUEST, so nobody knows the size of its tasks. It claims by
-amount instead: the part of its unmet guarantee that is not free, and so must be on loan. Each round
+amount instead: the part of its unmet guarantee that is not free, and so must be on loan, as far as
+its user may have that. Each round
 adds one *implicit request*, for as much of that as one more agent can give back. When the room is
 there, the framework is offered it along with all else that is free on that agent.
 """
@@ -43,30 +44,58 @@ class ImplicitDemand(NamedTuple):
 
 
 def find(view: RoundView, earlier: Iterable[ResourceRequest]) -> list[ImplicitDemand]:
-    """Return, for each unmet guarantee, the one framework that claims it and what is on loan.
+    """Return the frameworks that claim unmet guarantees, and what is on loan of each one's part.
 
-    One that has an `earlier` claim goes on with it, however fair order has changed since.
+    One claims all that its user may have, and leaves only the rest to the next. One that has an
+    `earlier` claim goes on with it, however fair order has changed since.
     """
-    if not (with_headroom := view.roles.with_headroom):
-        return []
     claiming = {request.framework_role for request in earlier if request.implicit}
-    claimants = [c for c in view.ledger.implicitly_requesting if c.role.top_level in with_headroom]
+    claimants = [c for c in _claimants(view) if not view.must_wait_until(c.demand.backoff.until)]
     claimants.sort(key=lambda claimant: (claimant not in claiming, precedence(claimant)))
-    claimed: set[Role] = set()
     counted_free: Quantities = {}  # What those before have counted on.
     found = []
-    for claimant in claimants:
-        if view.must_wait_until(claimant.demand.backoff.until):
-            continue
-        guarantors = [role for role in claimant.role.lineage[:-1] if role not in claimed]
-        claimed.update(guarantors)
-        unmet = quantities.total(*(role.own_headrooms() for role in guarantors))
+    for claimant, unmet in _divide(view, claimants)[0].items():
         free = _free_for(view, claimant, enough=quantities.total(unmet, counted_free))
         on_loan = quantities.excess(unmet, quantities.excess(free, counted_free))
         quantities.add(counted_free, quantities.excess(unmet, on_loan))
         if on_loan:
             found.append(ImplicitDemand(claimant, on_loan))
     return found
+
+
+def out_of_reach(view: RoundView) -> dict[Role, Quantities]:
+    """Return what limits and budgets keep such frameworks from having of each unmet guarantee."""
+    if not view.roles.bounded:
+        return {}
+    _, left = _divide(view, _claimants(view))
+    return {role: amounts for role, amounts in left.items() if amounts}
+
+
+def _claimants(view: RoundView) -> list[FrameworkRole]:
+    if not (with_headroom := view.roles.with_headroom):
+        return []
+    return [c for c in view.ledger.implicitly_requesting if c.role.top_level in with_headroom]
+
+
+def _divide(
+    view: RoundView, claimants: list[FrameworkRole]
+) -> tuple[dict[FrameworkRole, Quantities], dict[Role, Quantities]]:
+    """Divide the unmet guarantees over the claimants, in order. Return their parts and the rest."""
+    allowances = view.allowances(with_offers=True)
+    parts: dict[FrameworkRole, Quantities] = {}
+    left: dict[Role, Quantities] = {}
+    for claimant in claimants:
+        guarantors = claimant.role.lineage[:-1]
+        left |= {role: role.own_headrooms() for role in guarantors if role not in left}
+        unmet = quantities.total(*(left[role] for role in guarantors))
+        if unmet and (part := allowances.take_amounts(claimant, unmet)):
+            parts[claimant] = part
+            for role in guarantors:
+                left[role], part = (
+                    quantities.excess(left[role], part),
+                    quantities.excess(part, left[role]),
+                )
+    return parts, left
 
 
 def renewed(
@@ -184,10 +213,13 @@ def _recoverable(snapshot: Snapshot, agent: AgentLedger, demand: ImplicitDemand)
         for each in occupants
         if each not in snapshot.evicted and is_on_loan(each, demand.framework_role)
     ]
-    lent = _freed_on(snapshot, borrowers, agent)
-    if not quantities.common(_plain_amounts(lent), demand.on_loan):
+    lent, wanted = _freed_on(snapshot, borrowers, agent), demand.on_loan
+    if agent.gpu_models:
+        allowances = snapshot.view.allowances(with_offers=True)
+        wanted = allowances.clipped(demand.framework_role, wanted, agent.gpu_models)
+    if not quantities.common(_plain_amounts(lent), wanted):
         return {}
-    return quantities.common(_plain_amounts(lent + snapshot.free_on(agent)), demand.on_loan)
+    return quantities.common(_plain_amounts(lent + snapshot.free_on(agent)), wanted)
 
 
 def _freed_on(snapshot: Snapshot, occupants: Iterable[Occupant], agent: AgentLedger) -> Resources:

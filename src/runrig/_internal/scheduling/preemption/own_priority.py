@@ -15,10 +15,11 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from runrig._internal.resources import Resources, quantities
+from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.scheduling.model import AgentLedger, Requirements, ResourceRequest
 from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
 from runrig._internal.scheduling.preemption.snapshot import (
+    Limit,
     Occupant,
     PlannedEarmark,
     RoundPlan,
@@ -86,7 +87,7 @@ class _OwnVictimSearch(VictimSearch):
 
     def agents_with_room_past_a_limit(self) -> Iterator[AgentLedger]:
         """Yield agents that have room already, if it is a limit that keeps the request out."""
-        if self._binding_limit():
+        if self._binding_limits():
             yield from self._view.unused.having(self._request.need.resources.scalars)
 
     def _priority_of(self, work: Work) -> int:
@@ -97,8 +98,23 @@ class _OwnVictimSearch(VictimSearch):
         works = dict.fromkeys(part.work for part in parts if part.work.is_below(self._standing))
         yield from sorted(filter(self._view.is_old_enough, works), key=self._cost_of_work)
 
-    def _occupants_under(self, limits: Iterable[object], only_offers: bool) -> Iterator[Occupant]:
-        yield from sorted(self._view.own_victims(self._standing), key=self._cost_of_work)
+    def _occupants_under(
+        self, shortfalls: dict[Limit, Quantities], only_offers: bool
+    ) -> Iterator[Occupant]:
+        role, user, *_ = self._standing
+        shortfalls = {
+            limit: short for limit, short in shortfalls.items() if limit.binds(role, user)
+        }
+        if not shortfalls:
+            return
+        going = [work for work in self._notified if work.is_below(self._standing)]
+        for work in itertools.chain(going, self._view.own_victims(self._standing)):
+            if any(
+                not short.keys().isdisjoint(limit.taken_by(part.resources, part.agent))
+                for limit, short in shortfalls.items()
+                for part in work.parts
+            ):
+                yield work
 
 
 # Standing in for a victim
@@ -170,7 +186,7 @@ def displacing_demand(
 
     As for any claim, a guarantee of its role or of one above must name a resource that it uses.
     """
-    found = {}
+    found, allowances = {}, view.allowances()
     for role, requests in view.requests.items():
         guaranteed = {name for guarantor in role.lineage for name in guarantor.guarantees}
         for request in requests if guaranteed else ():
@@ -179,6 +195,7 @@ def displacing_demand(
                 units > 0
                 and view.workload.has_below(_standing_of(request))
                 and not guaranteed.isdisjoint(request.need.resources.scalars)
+                and not allowances.is_overdrawn(request)
                 and not view.ledger.lending.is_exempt(request.framework_role.framework_id)
             ):
                 found[request] = units
@@ -321,10 +338,9 @@ class _Rivals:
     def __init__(self, before: Snapshot) -> None:
         self._before = before  # Any displacement.
         self._waiting: dict[Requirements, ResourceRequest] = {}
-        for requests in before.view.requests.values():
-            for request in requests:
-                if request.count > request.offered:
-                    self._waiting.setdefault(request.need, request)
+        for request, units in before.view.allowed_units.items():
+            if units > request.offered:
+                self._waiting.setdefault(request.need, request)
         self._by_agent: dict[AgentLedger, list[ResourceRequest]] = {}
 
     def let_go(self, work: Work) -> bool:

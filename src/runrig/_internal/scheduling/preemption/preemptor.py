@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from runrig._internal.resources import Quantities, Resources
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption import stale_offers, starvation
+from runrig._internal.scheduling.preemption import implicit_demand, stale_offers, starvation
 from runrig._internal.scheduling.preemption.claims import plan_claims
 from runrig._internal.scheduling.preemption.snapshot import RoundPlan, Units
 from runrig._internal.scheduling.preemption.view import RoundView, grace_of
@@ -60,7 +60,7 @@ class Preemptor:
         self._lending.only_to_aware = settings.mode == "aware"
         self._is_claiming = self._is_paused = False
         self._observed_claims: dict[ResourceRequest, Units] = {}
-        self._wanting: list[Role] = []  # The roles whose `wanted` is set.
+        self._wanting: list[Role] = []  # The roles whose `wanted` or `out_of_reach` is set.
         self._last_round = -math.inf
         self._next_change = math.inf  # When the clock alone would change the last plan.
         self._planned_version = -1  # `DirtyAgents.version` after the last round.
@@ -145,7 +145,10 @@ class Preemptor:
 
         result = RoundResult(rescinded=plan.offers)
         self._apply(plan)
-        self._set_wanted(view.coverage.wanted(claims.in_offers) if is_acting else {})
+        if is_acting:
+            self._set_wanted(
+                view.coverage.wanted(claims.in_offers), implicit_demand.out_of_reach(view)
+            )
         self._renew_notices(claims, now, result if is_acting else None)
         self._renew_stand_ins(claims)
 
@@ -187,14 +190,17 @@ class Preemptor:
             request.displaces = planned.displaces
             allocator.set_earmark(request, planned.units, is_claim=planned.is_claim)
 
-    def _set_wanted(self, wanted: dict[Role, Quantities]) -> None:
+    def _set_wanted(
+        self, wanted: dict[Role, Quantities], out_of_reach: dict[Role, Quantities]
+    ) -> None:
         """Keep guarantees from being lent, as far as covered demand that has no room needs them."""
         roles = self._allocator.ledger.roles
-        for role in dict.fromkeys([*self._wanting, *wanted]):
-            if role.wanted != wanted.get(role, {}):
-                roles.set_wanted(role, wanted.get(role, {}))
+        for role in dict.fromkeys([*self._wanting, *wanted, *out_of_reach]):
+            amounts = wanted.get(role, {}), out_of_reach.get(role, {})
+            if (role.wanted, role.out_of_reach) != amounts:
+                roles.set_wanted(role, *amounts)
                 self._allocator.dirty_agents.quota_changed()
-        self._wanting = list(wanted)
+        self._wanting = [*wanted, *out_of_reach]
 
     def _renew_stand_ins(self, plan: RoundPlan) -> None:
         """Remember whom each stand-in spares, until its notice lapses or it has ended."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from runrig._internal.resources import NOTHING, Resources, pooled, unshared
 from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption.snapshot import Snapshot
+from runrig._internal.scheduling.preemption.snapshot import Snapshot, user_of
 
 _OfferGroup = tuple[FrameworkRole, AgentLedger]  # Offers that can be accepted together.
 
@@ -130,9 +130,9 @@ class SatisfiedDemand:
 
     def _give_back_rest(self, group: _OfferGroup) -> bool:
         """Leave what its units do not use with the offers' holder. Return False if it is needed."""
-        holder, agent = group
-        rest = unshared(_pool(self._kept[group])).without(self._used.get(group, NOTHING))
-        return not rest or self._snapshot.give_back(holder, {agent: rest})
+        (holder, agent), offers = group, self._kept[group]
+        rest = unshared(_pool(offers)).without(self._used.get(group, NOTHING))
+        return not rest or self._snapshot.give_back(holder.role, user_of(offers[0]), {agent: rest})
 
 
 def _pool(offers: Iterable[Offer]) -> Resources:

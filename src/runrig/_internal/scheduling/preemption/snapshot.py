@@ -3,7 +3,7 @@
 A `Snapshot` is the cluster as it would be once all that the round has decided so far has happened.
 It holds only the differences from the ledger, so it is cheap to make, and to copy for a trial that
 may be undone. `evict` adds an occupant's resources to what is free, and `place` takes a request's
-from that. Both also move what each role would consume under its limits.
+from that. Both also move what would be consumed under each `Limit`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, gpus, quantities, unshared
 from runrig._internal.scheduling import quota
-from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, Offer, ResourceRequest
+from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
 from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
@@ -23,6 +23,42 @@ Occupant = Offer | Work  # What can be made to give up its resources: rescinded,
 Units = dict[AgentLedger, int]  # How many units of one request are on each agent.
 
 _FEW_UNITS = 64  # Up to here, the most that limits allow is found exactly.
+
+
+class Limit(NamedTuple):
+    """The limits that one role sets on all beneath it, or on each user for this `user`."""
+
+    role: Role
+    user: str | None = None
+
+    def binds(self, role: Role, user: str) -> bool:
+        return self.user in (None, user) and self.role in role.lineage
+
+    def taken_by(self, resources: Resources, agent: AgentLedger | None) -> Quantities:
+        """Return how much of it those take. Without their agent, limits on models are left out."""
+        models = agent.gpu_models if agent else ()
+        if self.user is None:
+            return quota.against_limits(self.role, resources, models)
+        amounts = gpus.with_models(resources.scalars, models)
+        return {name: n for name, n in amounts.items() if name in self.role.user_limits}
+
+
+def limits_over(role: Role, user: str) -> list[Limit]:
+    """Return the limits that bind a user's work in the role, the deepest first."""
+    found = []
+    for limited in role.lineage:
+        if limited.user_limits and user:
+            found.append(Limit(limited, user))
+        if limited.limits:
+            found.append(Limit(limited))
+    return found
+
+
+def user_of(occupant: Occupant) -> str:
+    """Return whose it is. An offer to the job queue is that of the user whom it serves first."""
+    if isinstance(occupant, Work):
+        return occupant.user
+    return occupant.framework_role.owner or next((request.user for request in occupant.units), "")
 
 
 class PlannedEarmark(NamedTuple):
@@ -54,14 +90,14 @@ class RoundPlan:
 
 @dataclass(slots=True)
 class Snapshot:
-    """What would be free, and what each role would consume, after the decisions so far."""
+    """What would be free, and consumed under each limit, after the decisions so far."""
 
     view: RoundView
     free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Only where it has changed.
     evicted: dict[Occupant, ResourceRequest] = field(default_factory=dict)  # And for whom.
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
-    _freed_under_limits: dict[Role, Quantities] = field(default_factory=dict)  # May be negative.
-    _claimants: set[Role] = field(default_factory=set)  # Roles with a unit placed, here or below.
+    _freed_under_limits: dict[Limit, Quantities] = field(default_factory=dict)  # May be negative.
+    _claimed_under: set[Limit] = field(default_factory=set)  # Those with a unit placed.
     # What the units of each request take on each agent.
     _taken: dict[tuple[ResourceRequest, AgentLedger], Resources] = field(default_factory=dict)
     # Where a unit is placed that starts only if the GPUs that are free keep their margin.
@@ -77,7 +113,7 @@ class Snapshot:
         for part, until in view.workload.leaving.items():
             if view.must_wait_until(until):
                 holder = part.work.framework_role
-                snapshot._credit(holder, part.agent, part.resources)
+                snapshot._credit(holder.role, part.work.user, part.agent, part.resources)
                 given_up = snapshot.given_up.setdefault(holder.role, {})
                 quantities.add(given_up, part.resources.scalars)
         return snapshot
@@ -88,8 +124,8 @@ class Snapshot:
             dict(self.free),
             dict(self.evicted),
             {role: dict(amounts) for role, amounts in self.given_up.items()},
-            {role: dict(amounts) for role, amounts in self._freed_under_limits.items()},
-            set(self._claimants),
+            {limit: dict(amounts) for limit, amounts in self._freed_under_limits.items()},
+            set(self._claimed_under),
             dict(self._taken),
             set(self._with_margin),
             dict(self._debts),
@@ -148,19 +184,21 @@ class Snapshot:
         debts = self.debts()
         return sorted(debts, key=debts.__getitem__, reverse=True)
 
-    def shortfalls(self, request: ResourceRequest, resources: Resources) -> dict[Role, Quantities]:
-        """Return by how much each limit would be passed if it took these, deepest role first."""
-        found = {}
-        for role in request.framework_role.role.lineage:
-            if role.limits:
-                needed = quota.against_limits(role, resources)
-                if short := quantities.excess(needed, self._limit_margin(role)):
-                    found[role] = short
-        return found
+    def shortfalls(
+        self, request: ResourceRequest, resources: Resources, agent: AgentLedger | None
+    ) -> dict[Limit, Quantities]:
+        """Return by how much each limit would be passed if it took these, the deepest first."""
+        return {
+            limit: short
+            for limit in limits_over(request.framework_role.role, request.user)
+            if (short := quantities.excess(limit.taken_by(resources, agent), self._margin(limit)))
+        }
 
     def units_under_limits(self, request: ResourceRequest, agent: AgentLedger, units: int) -> int:
         """Return how many of `units`, which fit on the agent, the limits leave room for."""
-        while units and self.shortfalls(request, request.part_for(self.free_on(agent), units)):
+        while units and self.shortfalls(
+            request, request.part_for(self.free_on(agent), units), agent
+        ):
             units = units // 2 if units > _FEW_UNITS else units - 1
         return units
 
@@ -172,7 +210,7 @@ class Snapshot:
             holder = occupant.framework_role
             self.evicted[occupant] = request
             for agent, resources in self.freed_by(occupant).items():
-                self._credit(holder, agent, resources)
+                self._credit(holder.role, user_of(occupant), agent, resources)
             if isinstance(occupant, Work):
                 quantities.add(self.given_up.setdefault(holder.role, {}), occupant.scalars)
                 self.debts()[holder.role] = self._debt_left(holder.role)
@@ -183,47 +221,55 @@ class Snapshot:
         for agent in self._with_margin.intersection(freed):
             if not gpus.has_margin(self.free_on(agent).without(freed[agent])):
                 return False
-        if is_unneeded := self.give_back(work.framework_role, freed):
+        if is_unneeded := self.give_back(work.framework_role.role, work.user, freed):
             del self.evicted[work]
         return is_unneeded
 
-    def give_back(self, holder: FrameworkRole, parts: dict[AgentLedger, Resources]) -> bool:
+    def give_back(self, role: Role, user: str, parts: dict[AgentLedger, Resources]) -> bool:
         """Leave freed resources with their holder after all, and return True.
 
         If a claim counts on any of them, on its agent or under a limit, do nothing.
         """
         if not all(self.free_on(agent).contains(resources) for agent, resources in parts.items()):
             return False
-        total = Resources.sum(parts.values())
-        for role in holder.role.lineage:
-            if role.limits and role in self._claimants:
-                margin = self._limit_margin(role)
-                if quantities.excess(quota.against_limits(role, total), margin):
-                    return False
+        for limit in self._claimed_under.intersection(limits_over(role, user)):
+            taken = quantities.total(
+                *(limit.taken_by(part, agent) for agent, part in parts.items())
+            )
+            if quantities.excess(taken, self._margin(limit)):
+                return False
         for agent, resources in parts.items():
-            self._debit(holder, agent, resources)
+            self._debit(role, user, agent, resources)
         return True
 
     def place(self, request: ResourceRequest, agent: AgentLedger, units: int) -> Resources:
         """Give units of the request their room on the agent, and return what they take."""
         resources = request.part_for(self.free_on(agent), units)
-        self._debit(request.framework_role, agent, resources)
-        self._claimants.update(request.framework_role.role.lineage)
+        self._debit(request.framework_role.role, request.user, agent, resources)
+        self._claimed_under.update(limits_over(request.framework_role.role, request.user))
         self._taken[request, agent] = self._taken.get((request, agent), NOTHING) + resources
         if request.need.gpu_margin:
             self._with_margin.add(agent)
         return resources
 
+    def promise(self, request: ResourceRequest, units: Units) -> None:
+        """Count earmarked units under their limits, though their room is not free yet."""
+        for limit in limits_over(request.framework_role.role, request.user):
+            freed = self._freed_under_limits.setdefault(limit, {})
+            for agent, count in units.items():
+                each = limit.taken_by(request.need.resources, agent)
+                quantities.add(freed, quantities.times(each, -count))
+
     def unplace(self, request: ResourceRequest, agent: AgentLedger, units: int) -> None:
         """Undo `place` for so many of the request's units on the agent."""
         resources = request.part_for(self._taken[request, agent], units)
-        self._credit(request.framework_role, agent, resources)
+        self._credit(request.framework_role.role, request.user, agent, resources)
         self._forget_taken(request, agent, resources)
 
     def move(
         self, request: ResourceRequest, origin: AgentLedger, target: AgentLedger, units: int
     ) -> None:
-        """Move placed units between agents without reservations, where limits count them alike."""
+        """Move placed units between agents on which limits count them alike."""
         resources = request.part_for(self.free_on(target), units)
         self._set_free(target, self.free_on(target) - resources)
         self._set_free(origin, self.free_on(origin) + resources)
@@ -240,11 +286,17 @@ class Snapshot:
         debt = quantities.excess(self.view.own_share(role).debt, self.given_up.get(role, {}))
         return self.view.ledger.dominant_share(debt)
 
-    def _limit_margin(self, role: Role) -> Quantities:
-        return quota.limit_margin(role, as_if=self._would_consume)
-
-    def _would_consume(self, role: Role, name: str) -> int:
-        return role.consumed_or_offered(name) - self._freed_under_limits.get(role, {}).get(name, 0)
+    def _margin(self, limit: Limit) -> Quantities:
+        """Return how far below each of these limits consumption would be. It may be negative."""
+        role, user = limit
+        if user is None:
+            margin = quota.limit_margin(role)
+        else:
+            margin, ledger = dict(role.user_limits), self.view.ledger
+            quota.spend(margin, ledger.usage.held(role.name, user))
+            quota.spend(margin, ledger.in_offers.of(role.name, user))
+        quota.spend(margin, self._freed_under_limits.get(limit, {}), -1)
+        return margin
 
     def _set_free(self, agent: AgentLedger, resources: Resources) -> None:
         self.free[agent] = resources
@@ -254,16 +306,14 @@ class Snapshot:
             elif name in self._having:
                 self._having[name].pop(agent, None)
 
-    def _credit(self, holder: FrameworkRole, agent: AgentLedger, resources: Resources) -> None:
+    def _credit(self, role: Role, user: str, agent: AgentLedger, resources: Resources) -> None:
         self._set_free(agent, self.free_on(agent) + unshared(resources))
-        self._count_under_limits(holder, resources, 1)
+        for limit in limits_over(role, user):
+            freed = self._freed_under_limits.setdefault(limit, {})
+            quantities.add(freed, limit.taken_by(resources, agent))
 
-    def _debit(self, holder: FrameworkRole, agent: AgentLedger, resources: Resources) -> None:
+    def _debit(self, role: Role, user: str, agent: AgentLedger, resources: Resources) -> None:
         self._set_free(agent, self.free_on(agent) - unshared(resources))
-        self._count_under_limits(holder, resources, -1)
-
-    def _count_under_limits(self, holder: FrameworkRole, resources: Resources, sign: int) -> None:
-        for role in holder.role.lineage:
-            if role.limits:
-                freed = quantities.times(quota.against_limits(role, resources), sign)
-                quantities.add(self._freed_under_limits.setdefault(role, {}), freed)
+        for limit in limits_over(role, user):
+            freed = self._freed_under_limits.setdefault(limit, {})
+            quantities.add(freed, quantities.times(limit.taken_by(resources, agent), -1))

@@ -35,10 +35,14 @@ def add_earmarks(view: RoundView, plan: RoundPlan) -> None:
     if not takers or not (stale := _stale_offers(view) - plan.kept_offers):
         return
     snapshot = Snapshot(view)
+    for request, planned in plan.earmarks.items():
+        snapshot.promise(request, planned.units)
     for taker in sorted(takers, key=precedence):
         for request in taker.demand.waiting():
             has_earmark = request in plan.earmarks or request.earmark
-            if not (has_earmark or view.must_wait_until(request.backoff.until)):
+            if has_earmark or view.must_wait_until(request.backoff.until):
+                continue
+            if view.is_demand(request):
                 _pass_offers(snapshot, request, stale, plan)
 
 

@@ -5,7 +5,7 @@ large one can wait for ever, though fair order would serve it first. So the olde
 found no room for `--offer_hold` gets an earmark, and room gathers there as tasks end.
 
 Gathering leaves resources idle. So there is one such earmark at a time, and none for a request that
-quota would refuse anyway, or while a framework with a lower share could be served.
+a limit or a budget would refuse anyway, or while a framework with a lower share could be served.
 """
 
 from collections import Counter
@@ -15,6 +15,7 @@ from runrig._internal.resources import NOTHING, Resources, pooled, quantities
 from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.model import AgentLedger, Earmark, FrameworkRole, ResourceRequest
 from runrig._internal.scheduling.offers.sorter import has_lower_share, precedence
+from runrig._internal.scheduling.preemption.allowances import Allowances
 from runrig._internal.scheduling.preemption.snapshot import PlannedEarmark, RoundPlan, Units
 from runrig._internal.scheduling.preemption.view import RoundView
 
@@ -27,13 +28,25 @@ def add_earmark(view: RoundView, plan: RoundPlan) -> None:
             return
     if not (starving := sorted(_long_waiting(view, plan), key=lambda request: request.made_at)):
         return
-    first = min(_rivals(view), key=precedence, default=None)
+    allowances = _left_by(view, plan)
+    first = min(_rivals(view, allowances), key=precedence, default=None)
     for request in starving:
         if first and has_lower_share(first, request.framework_role):
             continue
-        if _lacks_only_room(view, request) and (units := _best_agents(view, plan, request)):
+        if _lacks_only_room(view, request, allowances) and (
+            units := _best_agents(view, plan, request)
+        ):
             _gather(plan, request, units)
             return
+
+
+def _left_by(view: RoundView, plan: RoundPlan) -> Allowances:
+    """Return what user limits and model limits allow, beside offers and the plan's earmarks."""
+    allowances = view.allowances(with_offers=True)
+    for request, planned in plan.earmarks.items() if view.roles.with_holdings else ():
+        for agent, units in planned.units.items():
+            allowances.take_on(request, agent, units)
+    return allowances
 
 
 def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
@@ -41,14 +54,21 @@ def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
     is_part_of_a_gang = request.need.gang and request.unserved
     if earmark.is_claim or request in plan.earmarks or is_part_of_a_gang:
         return False
-    return _lacks_only_room(view, request) and not _must_give_way(view, earmark)
+    allowances = _left_by(view, plan)
+    if not _lacks_only_room(view, request, allowances) or _must_give_way(view, earmark, allowances):
+        return False
+    for agent, units in earmark.units.items():
+        if allowances.units_on(request, agent, units) < units:
+            return False
+        allowances.take_on(request, agent, units)
+    return True
 
 
-def _lacks_only_room(view: RoundView, request: ResourceRequest) -> bool:
-    return _could_be_served(view, request) and not _is_in_own_offers(request)
+def _lacks_only_room(view: RoundView, request: ResourceRequest, allowances: Allowances) -> bool:
+    return _could_be_served(view, request, allowances) and not _is_in_own_offers(request)
 
 
-def _must_give_way(view: RoundView, earmark: Earmark) -> bool:
+def _must_give_way(view: RoundView, earmark: Earmark, allowances: Allowances) -> bool:
     """Return whether a job waits for its own role's tasks, while a lower share waits too.
 
     Otherwise one user could keep an agent idle for good, with a small job and a large one.
@@ -58,7 +78,9 @@ def _must_give_way(view: RoundView, earmark: Earmark) -> bool:
         request.units_in(agent.total.without(agent.allocated.get(taker, NOTHING))) < units
         for agent, units in earmark.units.items()
     )
-    return waits_for_itself and any(has_lower_share(rival, taker) for rival in _rivals(view))
+    return waits_for_itself and any(
+        has_lower_share(rival, taker) for rival in _rivals(view, allowances)
+    )
 
 
 def _long_waiting(view: RoundView, plan: RoundPlan) -> Iterator[ResourceRequest]:
@@ -71,24 +93,26 @@ def _long_waiting(view: RoundView, plan: RoundPlan) -> Iterator[ResourceRequest]
                 yield request
 
 
-def _rivals(view: RoundView) -> Iterator[FrameworkRole]:
+def _rivals(view: RoundView, allowances: Allowances) -> Iterator[FrameworkRole]:
     """Yield those whom fair order could serve.
 
     One that states no demand counts while it has neither declined nor an offer to answer.
     """
     for rival in view.ledger.requesting:
-        if any(_could_be_served(view, request) for request in rival.demand.waiting()):
+        if any(_could_be_served(view, request, allowances) for request in rival.demand.waiting()):
             yield rival
     for rival in view.ledger.implicitly_requesting:
-        if not rival.declined and not rival.offers:
+        if not (rival.declined or rival.offers or allowances.is_barred(rival)):
             yield rival
 
 
-def _could_be_served(view: RoundView, request: ResourceRequest) -> bool:
+def _could_be_served(view: RoundView, request: ResourceRequest, allowances: Allowances) -> bool:
     """Return whether it would be offered, once enough of others' tasks had ended."""
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
     units = request.count - request.offered if request.need.gang else 1
+    if not allowances.allows(request, units):
+        return False
     amounts = quantities.times(request.need.resources.scalars, units)
     return quota.would_allow_once_free(view.ledger, request.framework_role, amounts)
 
@@ -124,11 +148,12 @@ def _best_agents(view: RoundView, plan: RoundPlan, request: ResourceRequest) -> 
 
     agents.sort(key=remoteness)
     missing = request.unserved if request.need.gang else 1
-    units = Counter[AgentLedger]()
+    units, allowances = Counter[AgentLedger](), _left_by(view, plan)
     for only_available in (True, False):
         for agent in agents:
             fitting = request.units_in(agent.available if only_available else agent.total)
-            if count := min(missing, fitting - units[agent]):
+            if count := allowances.units_on(request, agent, min(missing, fitting - units[agent])):
+                allowances.take_on(request, agent, count)
                 units[agent] += count
                 missing -= count
             if not missing:

@@ -2,8 +2,8 @@
 
 On one agent, occupants are added, cheapest first, until the request fits: offers, and then work in
 the order of `VictimSearch._cost_of_work`. If a limit would still be passed, more are added from
-beneath that limit, on any agent. Then each that turns out not to be needed is reprieved, dearest
-first, as in Kubernetes.
+beneath that limit, on any agent. For a limit on a user or on a model, those are only offers. Then
+each that turns out not to be needed is reprieved, dearest first, as in Kubernetes.
 
 Trying every agent for every unit would take too long. The search takes the first agent that needs
 no victim, or else compares a few likely ones. It looks at all only if none of those will do. So it
@@ -19,10 +19,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from runrig._internal.resources import NOTHING, Quantities, Resources, quantities
-from runrig._internal.scheduling import quota
+from runrig._internal.resources import NOTHING, Quantities, Resources, gpus, quantities
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption.snapshot import Occupant, Snapshot
+from runrig._internal.scheduling.preemption.snapshot import Limit, Occupant, Snapshot, user_of
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
 
@@ -65,16 +64,16 @@ class _Trial:
             if not is_enough() or _has_executor_among(occupant, self.chosen):
                 self.free, self.chosen[occupant] = free_with_it, freed
 
-    def makes_up(self, shortfalls: dict[Role, Quantities]) -> bool:
-        """Return whether those chosen free at least so much under each role's limits."""
-        for role, amounts in shortfalls.items():
-            under_role = [
-                quota.against_limits(role, resources)
+    def makes_up(self, shortfalls: dict[Limit, Quantities]) -> bool:
+        """Return whether those chosen free at least so much under each limit."""
+        for limit, amounts in shortfalls.items():
+            under_limit = [
+                limit.taken_by(resources, agent)
                 for occupant, freed in self.chosen.items()
-                if role in occupant.framework_role.role.lineage
-                for resources in freed.values()
+                if limit.binds(occupant.framework_role.role, user_of(occupant))
+                for agent, resources in freed.items()
             ]
-            if not quantities.covers(quantities.total(*under_role), amounts):
+            if not quantities.covers(quantities.total(*under_limit), amounts):
                 return False
         return True
 
@@ -115,7 +114,7 @@ class VictimSearch:
             if candidate := self.on(agent, 1, only_offers=True):
                 self._last_agent = agent
                 return candidate
-            if not self._only_offers and self._binding_limit():
+            if not self._only_offers and self._role_at_its_limit():
                 agents = [agent]  # There is room here, and the victims may be anywhere.
                 break
         if self._only_offers:
@@ -138,7 +137,7 @@ class VictimSearch:
 
         if not self._add_until(fits, trial, self._occupants_of(agent, only_offers)):
             return None
-        short = self._snapshot.shortfalls(request, request.part_for(trial.free, units))
+        short = self._snapshot.shortfalls(request, request.part_for(trial.free, units), agent)
         within_limits = functools.partial(trial.makes_up, short)
         if not self._add_until(within_limits, trial, self._occupants_under(short, only_offers)):
             return None
@@ -205,19 +204,21 @@ class VictimSearch:
         if only_offers:
             return
         victims = sorted(self._view.victims_on(agent), key=self._cost_of_work)
-        if limited := self._binding_limit():
+        if limited := self._role_at_its_limit():
             victims.sort(
                 key=lambda w: (w.tasks is not None, limited not in w.framework_role.role.lineage)
             )
         yield from victims
 
-    def _occupants_under(self, roles: Iterable[Role], only_offers: bool) -> Iterator[Occupant]:
-        """Yield what could go beneath each of these roles, on any agent."""
-        for role in roles:
+    def _occupants_under(
+        self, shortfalls: dict[Limit, Quantities], only_offers: bool
+    ) -> Iterator[Occupant]:
+        """Yield what could go beneath each of these limits, on any agent."""
+        for limit, short in shortfalls.items():
             offers = self._view.allocator.offers.values()
-            yield from [offer for offer in offers if role in offer.framework_role.role.lineage]
-            if not only_offers:
-                yield from sorted(self._victims_under(role), key=self._cost_of_work)
+            yield from [o for o in offers if limit.binds(o.framework_role.role, user_of(o))]
+            if not (only_offers or limit.user or any(map(gpus.model_in, short))):
+                yield from sorted(self._victims_under(limit.role), key=self._cost_of_work)
 
     def _victims_under(self, top: Role | None) -> Iterator[Work]:
         """Yield the possible victims beneath a role, or anywhere, the largest debtor's first."""
@@ -225,10 +226,13 @@ class VictimSearch:
             if top is None or top in role.lineage:
                 yield from self._view.victims_in(role)
 
-    def _binding_limit(self) -> Role | None:
-        """Return the deepest role whose limit stands in the way of one more unit."""
-        shortfalls = self._snapshot.shortfalls(self._request, self._request.need.resources)
-        return next(iter(shortfalls), None)
+    def _binding_limits(self) -> Iterable[Limit]:
+        """Return the limits that stand in the way of one more unit, on whichever agent."""
+        return self._snapshot.shortfalls(self._request, self._request.need.resources, None)
+
+    def _role_at_its_limit(self) -> Role | None:
+        """Return the deepest role whose limit for all its users is one of those."""
+        return next((limit.role for limit in self._binding_limits() if not limit.user), None)
 
     # Which agents are tried
 
@@ -249,7 +253,9 @@ class VictimSearch:
         if scalars:
             scarcest = max(scalars, key=lambda n: scalars[n] / max(1, view.roles.available(n)))
             yield from filter(could_do, view.unused.with_most(scarcest, _AGENTS_COMPARED))
-        victims = (w for w in self._victims_under(self._binding_limit()) if self._may_add(w, ()))
+        victims = (
+            w for w in self._victims_under(self._role_at_its_limit()) if self._may_add(w, ())
+        )
         agents = (part.agent for work in victims for part in work.parts)
         promising = filter(could_do, itertools.islice(agents, _AGENTS_TRIED))
         yield from itertools.islice(promising, _AGENTS_COMPARED)
@@ -303,7 +309,8 @@ def _move_to_leftovers(
                 break
             parts = snapshot.view.workload.by_agent.get(origin, ())
             victims = dict.fromkeys(part.work for part in parts if part.work in snapshot.evicted)
-            if victims and origin.total.plain and target.total.plain:
+            is_plain = origin.total.plain and target.total.plain
+            if victims and is_plain and origin.gpu_models == target.gpu_models:
                 snapshot.move(request, origin, target, units)
                 if reprieve(snapshot, victims, notified):
                     placed.update({origin: -units, target: units})

@@ -13,6 +13,7 @@ from functools import cached_property
 from runrig._internal.resources import NOTHING, Quantities, quantities
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.model import AgentLedger, ResourceRequest
+from runrig._internal.scheduling.preemption.allowances import Allowances, ModelIndex
 from runrig._internal.scheduling.preemption.coverage import Coverage
 from runrig._internal.scheduling.preemption.ideal_shares import (
     RoleShare,
@@ -76,7 +77,10 @@ class RoundView:
         self.settings = settings
         self.now = now
         self.next_change = math.inf  # When the clock alone will alter something that was looked at.
-        self.coverage = Coverage(workload, lambda role: self.requests.get(role, []))
+        self._models = ModelIndex(self.ledger, allocator.eligibility)
+        self.coverage = Coverage(
+            workload, lambda role: self.requests.get(role, []), self.allowances()
+        )
         self._protected_seconds: dict[Role, float] = {}
         self._victims: dict[AgentLedger, list[Work]] = {}
 
@@ -92,20 +96,35 @@ class RoundView:
 
     # Demand and shares
 
+    def allowances(self, *, with_offers: bool = False) -> Allowances:
+        """Return what budgets, user limits and model limits allow, with nothing taken off yet."""
+        return Allowances(self.ledger, self._models, with_offers=with_offers)
+
+    def is_demand(self, request: ResourceRequest) -> bool:
+        """Return False if it could never fit, or its budget is spent."""
+        return self.allocator.eligibility.could_ever_fit(
+            request
+        ) and not self.ledger.usage.spent_budget(request.framework_role.role.name, request.user)
+
     @cached_property
     def requests(self) -> dict[Role, list[ResourceRequest]]:
-        """The requests that count as demand, by role: not those that could never fit."""
-        could_ever_fit = self.allocator.eligibility.could_ever_fit
+        """The requests that count as demand, by role."""
         found: dict[Role, list[ResourceRequest]] = {}
         for framework_role in self.ledger.requesting:
-            feasible = filter(could_ever_fit, framework_role.demand.requests)
-            found.setdefault(framework_role.role, []).extend(feasible)
+            counted = filter(self.is_demand, framework_role.demand.requests)
+            found.setdefault(framework_role.role, []).extend(counted)
         return found
+
+    @cached_property
+    def allowed_units(self) -> dict[ResourceRequest, int]:
+        """How many units of each of `requests` its user limits and model limits allow."""
+        take = self.allowances().take
+        return {r: take(r, r.count) for of_role in self.requests.values() for r in of_role}
 
     @cached_property
     def role_shares(self) -> dict[str, RoleShare]:
         """Each role's demand, ideal share and debt, by name."""
-        return role_shares(self.ledger, self.requests, self._is_preemptible, self.settings)
+        return role_shares(self.ledger, self.allowed_units, self._is_preemptible, self.settings)
 
     def own_share(self, role: Role) -> RoleShare:
         """Return the share of the role's own frameworks, without its sub-roles."""

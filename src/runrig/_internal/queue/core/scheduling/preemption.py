@@ -75,7 +75,12 @@ def _urgency(run: Run) -> tuple[int, int]:
 
 
 def _loss(queue: QueueState, run: Run) -> tuple[bool, float]:
-    """Return what ending it would cost: size times age, and for a service more than any other."""
+    """Return what ending it would cost: size times age, and for a service more than any other.
+
+    One that has long left its GPUs unused costs nothing.
+    """
+    if run.rank in run.job.idle_gpus:
+        return False, 0.0
     spec, attempt = run.job.spec, run.attempt
     inventory = queue.inventory
     share = dominant_share(attempt.quantities, inventory.capacity, inventory.excluded_from_shares)
