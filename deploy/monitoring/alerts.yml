@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: "Preemption discards {{ $value | humanizePercentage }} of the cluster's {{ $labels.resource }}."
 
+      - alert: RunrigIdleGpus
+        expr: runrig_idle_gpus > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks are leaving {{ $value }} GPUs unused; `runrig top --jobs` names them."
+
       - alert: RunrigTasksFailing
         expr: >-
           sum by (job, instance) (increase(runrig_tasks_ended_total{state=~"failed|error|lost"}[15m]))

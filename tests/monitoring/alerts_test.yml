@@ -38,6 +38,7 @@ tests:
       - {series: runrig_event_loop_pause_seconds_count, values: 0+600x60}
       - {series: 'runrig_event_loop_pause_seconds_bucket{le="2.5"}', values: 0+599x60}
       - {series: runrig_hoarding_frameworks, values: 1x60}
+      - {series: runrig_idle_gpus, values: 2x60}
       - {series: runrig_waiting_tasks, values: 5x60}
       - {series: 'runrig_role_demand{role="a", resource="cpus"}', values: 5x60}
       - {series: 'runrig_role_consumed{role="a", resource="cpus"}', values: 2x60}
@@ -50,4 +51,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 1h
-        exp_samples: [{labels: "{}", value: 10}]
+        exp_samples: [{labels: "{}", value: 11}]

@@ -239,13 +239,15 @@ def _attempt_cells(attempt: Document | None) -> dict[str, str]:
     is_running, peak = attempt["ended_at"] is None, attempt["peak_memory_mb"]
     ports = ",".join(f"{name}={port}" for name, port in attempt["ports"].items())
     health = {True: "healthy", False: "unhealthy", None: ""}[attempt["healthy"]]
+    use = use_cells(attempt.get("use"))
+    if not is_running:
+        use["MEM-USED"] = ""  # It would only repeat the peak.
     return {
         "HOST": attempt["host"],
         "PORTS": ports if is_running else "",
         "HEALTH": health if is_running else "",
         "TIME": _elapsed(attempt),
-        **use_cells(attempt.get("use")),
-        **({} if is_running else {"MEM-USED": ""}),  # It would only repeat the peak.
+        **use,
         "PEAK-MEM": amount_text("mem", round(peak, 1)) if peak else "",
         "EXIT": "" if attempt["exit_code"] is None else str(attempt["exit_code"]),
     }

@@ -137,7 +137,7 @@ def _fitted(text: str) -> str:
     """Return the text cut to the terminal's height."""
     lines, room = text.split("\n"), shutil.get_terminal_size().lines
     if len(lines) > room:
-        lines[room - 1 :] = [f"... and {len(lines) - room + 1} more: `runrig top | less` has all"]
+        lines[room - 1 :] = [f"... and {len(lines) - room + 1} more: a pipe to `less` has all"]
     return "\n".join(lines)
 
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from runrig._internal.master.core.state.records import Task, is_queue
+from runrig._internal.master.core.state.snapshots import MeasuredUse
 from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
-from runrig._internal.master.core.work.use import MeasuredUse
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.resources.use import UseSum
 from runrig._internal.scheduling.roles import Role

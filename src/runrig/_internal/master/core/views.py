@@ -19,8 +19,12 @@ from runrig._internal.master.core.cluster import Cluster
 from runrig._internal.master.core.frameworks.demand import checked_request
 from runrig._internal.master.core.state.agent_registry import AgentRecord, AgentState
 from runrig._internal.master.core.state.records import Agent, Cordon, Executor, Framework, Task
-from runrig._internal.master.core.state.snapshots import AgentSnapshot, Eviction, FrameworkSnapshot
-from runrig._internal.master.core.work.use import MeasuredUse
+from runrig._internal.master.core.state.snapshots import (
+    AgentSnapshot,
+    Eviction,
+    FrameworkSnapshot,
+    MeasuredUse,
+)
 from runrig._internal.resources.use import UseSum
 from runrig._internal.scheduling.explain import Explanation
 from runrig._internal.scheduling.model import FrameworkRole, Offer, Requirements, ResourceRequest

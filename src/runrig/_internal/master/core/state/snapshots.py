@@ -1,4 +1,4 @@
-"""Agents, frameworks and evictions at one moment: cheap to take, and rendered later."""
+"""Agents, frameworks, use and evictions at one moment: cheap to take, and rendered later."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -156,6 +156,14 @@ class FrameworkSnapshot(NamedTuple):
             ),
             offer_constraints=self.constraints,
         )
+
+
+class MeasuredUse(NamedTuple):
+    """What a task used as of its agent's latest report."""
+
+    use: mesos.TaskUse
+    gpus: int  # How many it holds.
+    idle_gpus: mesos.IdleGpus | None
 
 
 class Eviction(NamedTuple):

@@ -7,11 +7,11 @@ held. No offer depends on any of this.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
 from runrig._internal.master.core.state.context import Context
 from runrig._internal.master.core.state.records import Agent, Task, is_queue
+from runrig._internal.master.core.state.snapshots import MeasuredUse
 from runrig._internal.master.core.work.idle_gpus import IdleGpuRule
 from runrig._internal.net.link import messages
 from runrig._internal.resources.use import UseSum, totals_of
@@ -22,14 +22,6 @@ from runrig.wire import mesos
 _SHORTEST_INTERVAL = 2.0
 # The most that the whole cluster reports in a second.
 _AGENTS_PER_SECOND, _TASKS_PER_SECOND = 200, 1000
-
-
-class MeasuredUse(NamedTuple):
-    """A task's latest report."""
-
-    use: mesos.TaskUse
-    gpus: int  # How many it holds.
-    idle_gpus: mesos.IdleGpus | None
 
 
 def report_interval(context: Context, agents: AgentRegistry) -> float:
