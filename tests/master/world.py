@@ -325,6 +325,7 @@ class ModelAgent:
                 "TASK_STAGING",
                 executor_id,
                 info.resources,
+                user=info.command and info.command.user,
             )
             by_operator = bool(info.job and info.job.priority_by_operator)
             self.standings[key] = messages.TaskPriority(
