@@ -92,6 +92,26 @@ def test_a_secure_master_shows_nothing_until_its_reader_signs_in(cluster, tab):
     tab.tolerate("401")
 
 
+def test_another_users_job_is_shown_in_outline(cluster, tab):
+    rules = {"view_tasks": secure.NONE, "view_queue": secure.ANY}
+    acls = {name: [{"principals": secure.ANY, "users": users}] for name, users in rules.items()}
+    master = secure.start_secure_master(cluster, acls=acls)
+    cluster.start_agent(switch_user=False)
+    job = submit(master, "folding", "echo hush; exit 7")
+    master.get("/jobs/wait", job=job, wait=30)
+    tab.open(master.port, f"jobs/{job}")
+    tab.get_by_label("Principal").fill(secure.BOB[0])
+    tab.get_by_label("Secret").fill(secure.BOB[1])
+    tab.press("Sign in")
+    for view in (f"jobs/{job}", f"jobs/{job}/0"):
+        tab.go(view)
+        tab.shows("This job belongs to alice")
+        expect(tab.card("Attempts")).to_contain_text("ended")
+        expect(tab.get_by_role("button", name="Retry")).to_have_count(0)
+        assert "hush" not in tab.content()
+    tab.tolerate("401")
+
+
 def test_the_link_that_runrig_local_prints_signs_its_user_in(tab, tmp_path):
     flags = ("--port=0", f"--work_dir={tmp_path}", "--resources=cpus:3;mem:512")
     with started("local", *flags) as local:

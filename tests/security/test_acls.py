@@ -24,6 +24,32 @@ def acls(permissive=True, **rules):
     return document.parse(json.dumps({"permissive": permissive, **listed}))
 
 
+@pytest.mark.parametrize("permissive", [True, False])
+@pytest.mark.parametrize(
+    ("queue_rules", "hidden"),
+    [
+        ([], "b c z"),
+        ([(ANY, ANY)], ""),
+        ([(ANY, only("b"))], "c z"),
+        ([(NONE, only("b")), (ANY, ANY)], "b"),
+        ([(only("b"), ANY)], "b c z"),
+    ],
+)
+def test_only_a_rule_opens_the_queue(queue_rules, hidden, permissive):
+    given = acls(permissive, view_tasks=[(ANY, only("d")), (ANY, NONE)], view_queue=queue_rules)
+    kept = given.caller("a").others_kept_from("view_tasks", "view_queue")
+    private = given.caller("a").others_kept_from("view_tasks")
+    assert [user for user in "abcdz" if user in kept] == hidden.split()
+    assert [user for user in "abcdz" if user in private] == ["b", "c", "z"]
+
+
+def test_a_local_user_sees_the_queue_only_by_a_rule():
+    for rules, is_hidden in (({}, True), ({"view_queue": [(ANY, ANY)]}, False)):
+        caller = acls(**rules).local_user("a")
+        assert ("b" in caller.others_kept_from("view_tasks", "view_queue")) == is_hidden
+        assert "b" in caller.others_kept_from("view_tasks")
+
+
 def message(kind, fields):
     return codec.decode(kind, json.dumps(fields).encode())
 

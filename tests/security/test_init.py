@@ -195,6 +195,37 @@ def test_a_job_is_its_submitters_and_the_operators(site):
     assert "/dev/pts/" in as_user("alice", "run", "--tty", "--", "tty").stdout
 
 
+def test_everyone_sees_the_queue_and_nothing_private(site, tmp_path):
+    alice, bob = (site.master.as_user(auth_of(site, name)) for name in ("alice", "bob"))
+    spec = {
+        "name": "folding",
+        "command": "echo hush {item}; exit 73",
+        "each": ["hush-item"],
+        "env": {"HUSH": "hush"},
+        "cwd": str(tmp_path),
+        "cpus": 0.1,
+    }
+    job = alice.request("POST", "/jobs/submit", {"jobs": [spec]}).json()["jobs"][0]["id"]
+    assert alice.get("/jobs/wait", job="folding", wait=30)["exit_code"] == 73
+
+    routes = ("", "/tasks", "/wait", "/changes", "/glance", "/why")
+    answers = [bob.get(f"/jobs{route}", job=job) for route in routes]
+    (listed,) = [each for each in answers[0]["jobs"] if each["id"] == job]
+    assert (listed["name"], listed["user"], listed["state"]) == ("folding", "alice", "failed")
+    paths = ("/state", "/tasks", "/metrics", "/metrics/snapshot", "/ui/overview")
+    said = json.dumps(answers) + "".join(bob.request("GET", p).body.decode() for p in paths)
+    assert not re.findall(rf'(?i)hush|{tmp_path.name}|exit_code": 73|status 73', said)
+    assert job not in [each["id"] for each in bob.get("/jobs", outlines=0)["jobs"]]
+    assert bob.request("GET", "/jobs/wait?job=folding").status == 404
+
+    as_bob = {"RUNRIG_CREDENTIAL": str(credential_of(site, "bob"))}
+    master = f"--master=localhost:{site.master.port}"
+    assert "folding" in runrig("status", master, job, env=as_bob).stdout
+    refused = runrig("get", master, job, str(tmp_path / "copy"), env=as_bob)
+    assert (refused.returncode, "belongs to 'alice'" in refused.stderr) == (2, True)
+    assert not (tmp_path / "copy").exists()
+
+
 def test_renewal_adds_a_name_under_the_same_key_and_an_authority_that_outlasts_it(tmp_path):
     init(tmp_path, "--master=127.0.0.2")
     before = (tmp_path / "ca.pem").read_bytes()

@@ -28,17 +28,17 @@ export function JobView({ parts: [, id], query }: Route) {
         return (
           <>
             <Heading title={job.name} state={job.state} trail={[["Jobs", link(["jobs"])]]}>
-              {RETRIED.some((state) => job.counts[state]) && <Retry what={job.id} />}
-              {!hasEnded(job.state) && <Cancel what={job.id} noun="job" />}
+              {!job.outline && RETRIED.some((each) => job.counts[each]) && <Retry what={job.id} />}
+              {!job.outline && !hasEnded(job.state) && <Cancel what={job.id} noun="job" />}
             </Heading>
-            <Verdict job={job} />
+            {job.outline ? <Outline job={job} /> : <Verdict job={job} />}
             {job.set_aside.map(({ agent_id, host, cause }) => (
               <Callout key={agent_id} tone="warn" title={`${host} is set aside for this job`}>
                 It fails what other agents run: {cause}
               </Callout>
             ))}
             {job.tasks > 1 && <Picture job={job} />}
-            {first && (job.tasks === 1 || first.state === "failed") && (
+            {first && !job.outline && (job.tasks === 1 || first.state === "failed") && (
               <AttemptOutput task={first} isAlone={job.tasks === 1} query={query} />
             )}
             <About job={job} />
@@ -72,16 +72,20 @@ export function JobTaskView({ parts: [, id, index], query }: Route) {
                 [job.name, link(["jobs", job.id])],
               ]}
             >
-              {RETRIED.includes(task.state) && <Retry what={name} />}
-              {!hasEnded(task.state) && <Cancel what={name} noun="task" />}
+              {!job.outline && RETRIED.includes(task.state) && <Retry what={name} />}
+              {!job.outline && !hasEnded(task.state) && <Cancel what={name} noun="task" />}
             </Heading>
             {task.state === "waiting" && <WhyItWaits job={job} />}
-            {task.state === "failed" && (
+            {task.state === "failed" && !job.outline && (
               <Callout tone="bad" title="It failed">
                 {sentence(task.cause)}
               </Callout>
             )}
-            <AttemptOutput task={task} isAlone query={query} />
+            {job.outline ? (
+              <NotYours job={job} />
+            ) : (
+              <AttemptOutput task={task} isAlone query={query} />
+            )}
             <Attempts job={job} task={task} />
           </>
         )
@@ -106,6 +110,19 @@ const WhyItWaits = ({ job }: { job: Job }) => (
   <Callout tone="warn" title="Why it waits">
     <Why job={job} />
   </Callout>
+);
+
+const NotYours = ({ job }: { job: Job }) => (
+  <Callout tone="plain" title={`This job belongs to ${job.user}`}>
+    Only they and the operators see its command, its output and why it ended.
+  </Callout>
+);
+
+const Outline = ({ job }: { job: Job }) => (
+  <>
+    <NotYours job={job} />
+    {job.counts.waiting > 0 && <WhyItWaits job={job} />}
+  </>
 );
 
 function Verdict({ job }: { job: Job }) {
@@ -168,7 +185,7 @@ function About({ job }: { job: Job }) {
   const peak = job.peak_memory_mb;
   return (
     <Card>
-      <code class="command">{shellWords(job.command)}</code>
+      {!job.outline && <code class="command">{shellWords(job.command)}</code>}
       <Facts
         of={[
           ["Id", job.id],
@@ -218,7 +235,10 @@ function taskColumns(job: Job): Column<Task>[] {
 function Attempts({ job, task }: { job: Job; task: Task }) {
   const columns: Column<Attempt>[] = [
     ["Attempt", ({ number }) => <a href={here({ attempt: number, at: null })}>Attempt {number}</a>],
-    ["Outcome", (attempt) => <Badge state={attempt.outcome ?? "running"} />],
+    [
+      "Outcome",
+      (attempt) => <Badge state={attempt.outcome ?? (attempt.ended_at ? "ended" : "running")} />,
+    ],
     ["Cause", (attempt) => sentence(attempt.cause) || null, "wide"],
     ["Peak memory", (attempt) => <PeakMemory peak={attempt.peak_memory_mb} job={job} />],
     ["Agent", (attempt) => <AgentLink of={attempt} />],

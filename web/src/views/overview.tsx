@@ -21,10 +21,11 @@ export function OverviewView({ query }: Route) {
   const live = useLive<Overview>(onMaster("overview"));
   const history = useHistory(query.span);
   const active = useLive<Jobs>(onQueue("", { state: "waiting,running" }), 4).data?.jobs ?? [];
-  const failed = useLive<Jobs>(onQueue("", { state: "failed", limit: JOBS_LISTED }), 4).data?.jobs;
+  const failed = useLive<Jobs>(onQueue("", { state: "failed", limit: JOBS_LISTED, outlines: 0 }), 4)
+    .data?.jobs;
   const { now } = useMaster();
   const failing = [...active, ...(failed ?? [])].filter(
-    (job) => job.counts.failed && (job.ended_at ?? now) > now - DAY,
+    (job) => !job.outline && job.counts.failed && (job.ended_at ?? now) > now - DAY,
   );
   return (
     <>

@@ -180,6 +180,8 @@ class Routes:
     async def _list(self, request: channel.UserRequest) -> api.Jobs:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
         requester = self._requester(request)
+        if not queries.number(request, "outlines", 1, 0, 1):
+            requester = requester._replace(hidden=requester.private)
         owner, role = request.query.get("owner") or None, request.query.get("role") or None
         return views.listing(self._shell.state(), requester, states, owner, role, page, first)
 
