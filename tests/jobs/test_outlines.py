@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from runrig._internal.auth.acls import Users
-from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.jobs import api
+from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import agent_api, api
 from runrig._internal.queue.core.requests import lookup, outlines, views
 from tests.jobs.rig import ANN, Rig
 
@@ -60,7 +60,7 @@ def test_why_keeps_the_causes_of_anothers_job():
     service = rig.submit(service=True)
     rig.exit(f"{service}.0.1", 73)
     unfit = rig.submit(on={"hush": "1"}, force=True)
-    rig.resolve = lambda agent, image: None
+    rig.resolve = lambda agent, image: agent_api.ImageResolution("unreachable", cause="hush")
     unresolved = rig.submit(image="hush")
     for job, word in ((service, "73"), (unfit, "hush"), (unresolved, "hush")):
         assert word in rig.why(job) and word not in rig.why(job, BOB)
@@ -92,9 +92,8 @@ def test_only_a_job_that_is_seen_in_full_can_be_followed():
         rig.core.submit(order, who.user, answers.append, rig.now, who)
         rig.settle()
 
-    with pytest.raises(Refusal, match="belongs to 'ann'") as refusal:
+    with pytest.raises(Refusal, match="after: job 1 belongs to 'ann'"):
         follow(hers, BOB)
-    assert refusal.value.code is ErrorCode.FORBIDDEN
     follow("fit", OPERATOR)
     assert [job.spec.after for (job,) in answers] == [(hers,)]
 

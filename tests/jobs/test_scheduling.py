@@ -166,7 +166,7 @@ def test_why_gives_the_masters_reasons_and_hides_what_the_acls_hide():
     limited = rig.submit(role="small", array="1-3")
     assert rig.why(limited) == (
         "Job 1 has 1 task running; the next of its other 2 waits for 1 CPU and 64M of memory:"
-        " role 'small' is at its limit."
+        " role 'small' is at its limit of 1 CPU, taken by its own tasks."
     )
     rig.cancel(limited)
     rig.submit(user="bob", name="secret", cpus=4)

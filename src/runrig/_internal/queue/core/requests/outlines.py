@@ -18,7 +18,7 @@ _View = TypeVar("_View", bound=Struct)
 
 _SHOWN: dict[type[Struct], tuple[str, ...]] = {
     api.Job: (
-        *("id", "name", "user", "role", "kind", "priority"),
+        *("id", "name", "user", "role", "kind", "priority", "after", "after_any"),
         *("state", "tasks", "counts", "submitted_at", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
         *("gpu_models", "gpu_mem_mb"),

@@ -1,35 +1,41 @@
-"""What a job waits for, in one or two plain sentences.
+"""What a job waits for, in a few plain sentences.
 
 The queue's own reasons come first: a dependency, a back-off, an image. Otherwise the job is waiting
 for room or for quota, and only the master can say which. `question` gives the request for it to
-EXPLAIN, and `answer` puts its reasons into words.
+EXPLAIN, and `answer` puts its reasons into words, with `why_quota.py` and `holders.py`.
+
+Anyone who sees a job's outline may ask. So a cause, an image, a volume or an attribute is named
+only to one who `sees_details`.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 from runrig._internal.base.units import coarse_duration_text
+from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.execution import image_digests
-from runrig._internal.queue.core.model.amounts import counted, describe
+from runrig._internal.queue.core.model.amounts import counted, describe, describe_one
+from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import views
+from runrig._internal.queue.core.requests import holders, views, why_quota
 from runrig._internal.queue.core.requests.lookup import Requester, Target
-from runrig._internal.queue.core.scheduling import backfill, demand, feasibility
+from runrig._internal.queue.core.requests.why_quota import Reason
+from runrig._internal.queue.core.scheduling import backfill, demand, feasibility, gpu_margin
 from runrig._internal.resources import Quantities, quantities
 from runrig.wire import mesos
-from runrig.wire.master import ReasonType, Response
+from runrig.wire.master import ReasonType
 
-_Reason = Response.Explain.Reason
-_MOST_NAMED = 3
+_MOST_RIVALS_CHECKED = 10  # Each check may look at every agent.
+_ABOUT_TO_START = "it is about to start"
+_THE_REST = "and the rest is within other roles' guarantees"
 _LENDING_IS_OFF = "lending is off (see the master's --preemption)"
 _CAUSES: dict[ReasonType | None, str] = {
-    "AT_LIMIT": "{roles} is at its limit",
     "HELD_FOR_GUARANTEE": "what is free is held for the guarantee of {roles}",
     "EARMARKED": "the free room is being kept for {roles}",
     "OFFERED": "the room is in an offer to a framework in {roles}",
-    "TAKEN_BY_COVERED_TASKS": "the room is taken by tasks within the guarantee of {roles}",
     "RESERVED_ELSEWHERE": "the room is reserved for {roles}",
     "AGENT_UNAVAILABLE": "the agents that could hold it are drained or disconnected",
 }
@@ -44,19 +50,20 @@ def question(queue: QueueState, job: Job) -> mesos.Request | None:
 
 
 def answer(
-    queue: QueueState, requester: Requester, target: Target, reasons: Sequence[_Reason]
+    queue: QueueState, requester: Requester, target: Target, reasons: Sequence[Reason]
 ) -> str:
     """Return the sentences, given the master's reasons for `question`'s request."""
     job, index = target
+    in_full = requester.sees_details(job.spec.user)
     if index is None:
         subject, state, cause = f"Job {job.id}", job.state, views.job_view(queue, job).cause
     else:
         task = views.task_view(queue, job, index)
         subject, state, cause = f"Task {job.id}.{index}", task.state, task.cause
-    if state in ("succeeded", "cancelled"):
-        return f"{subject} {'has' if state == 'succeeded' else 'was'} {state}."
-    if state in ("failed", "skipped"):
-        return f"{subject} {'has' if state == 'failed' else 'was'} {state}: {cause}."
+    if state not in UNFINISHED:
+        verb = "has" if state in ("succeeded", "failed") else "was"
+        has_cause = in_full and state in ("failed", "skipped")
+        return f"{subject} {verb} {state}{f': {cause}' if has_cause else ''}."
     waiting = len(job.indexes["waiting"])
     if state == "running" and (index is not None or not waiting):
         return f"{subject} is running, and waits for nothing."
@@ -64,7 +71,7 @@ def answer(
         running = counted(len(job.indexes["running"]), "task")
         subject = f"{subject} has {running} running; the next of its other {waiting:,}"
     reason = _own_reason(queue, requester, job) or _lack_of_room(queue, requester, job, reasons)
-    if streaks := list(queue.exclusions.excluded_for(job).values()):
+    if in_full and (streaks := list(queue.exclusions.excluded_for(job).values())):
         hosts = streaks[0].host + (f" and {len(streaks) - 1} more" if streaks[1:] else "")
         return f"{subject} {reason} It is kept off {hosts}, where it fails: {streaks[0].cause}."
     return f"{subject} {reason}"
@@ -72,23 +79,25 @@ def answer(
 
 def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None:
     """Return a reason that the master knows nothing of, if there is one."""
+    in_full = requester.sees_details(job.spec.user)
     if awaited := [queue.jobs[each] for each in job.progress.awaits if each in queue.jobs]:
         verb = "succeed" if awaited[0].id in job.spec.after else "end"
-        return f"waits for {_named(requester, awaited)} to {verb}."
+        return f"waits for {holders.names(requester, awaited)} to {verb}."
     if found := feasibility.obstacle(queue.inventory, job.spec):
-        return f"cannot fit: {found.cause}. It waits in case that changes."
+        return f"cannot fit{f': {found.cause}' if in_full else ''}. It waits in case that changes."
     feasible = queue.inventory.feasible(job.spec.shape, job.spec.role)
     if (sick := [agent for agent in feasible if agent.problem]) and (
         sum(agent.is_open for agent in feasible) < job.spec.shape.width
     ):
         return f"waits because the agent on {sick[0].host} takes no job: {sick[0].problem}."
     if lacks_digest := image_digests.waiting_reason(queue, job):
-        return lacks_digest
+        return lacks_digest if in_full else "waits for an agent to look up its image."
     if job.backing_off and not job.startable:
         task = job.tasks[min(job.backing_off)]
         last = task.attempts[-1]
         pause = coarse_duration_text((task.backoff_until or 0) - queue.now)
-        return f"restarts in {pause}, after attempt {last.number}: {last.cause or 'it exited'}."
+        cause = f": {last.cause or 'it exited'}" if in_full else ""
+        return f"restarts in {pause}, after attempt {last.number}{cause}."
     if job.spec.parallel and not job.startable:
         return f"waits for one of them to end, because of --parallel {job.spec.parallel}."
     if queue.journal.failure:
@@ -99,39 +108,73 @@ def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None
 
 
 def _lack_of_room(
-    queue: QueueState, requester: Requester, job: Job, reasons: Sequence[_Reason]
+    queue: QueueState, requester: Requester, job: Job, reasons: Sequence[Reason]
 ) -> str:
     """Return what keeps a job that is ready to start from the room that it needs."""
     shape, job_class = job.spec.shape, queue.pending.class_of(job)
     if job_class is None:
         return "is being queued."
+    need = _need(job, in_full=requester.sees_details(job.spec.user))
+    bound = why_quota.first_bound(reasons)
+    others = [reason for reason in reasons if reason.type not in why_quota.BOUNDS]
+    main = _main_reason(others)
+    if bound and (why_quota.binds_everywhere(bound) or not main):
+        # Neither the order nor free room says anything of when it would start.
+        return f"waits for {need}: {why_quota.bound(queue, requester, job, bound)}."
     if shape.ports and not job_class.ports:
         return f"waits for {counted(shape.ports, 'free port')}."
     classes = queue.pending.in_order(job_class.role, queue.inventory)
     earlier = classes[: classes.index(job_class)]
     if reservation := _reservation_in_the_way(queue, job_class, earlier):
-        first, within = _name(requester, reservation.job_class.jobs[0]), ""
+        first, within = holders.name_of(requester, reservation.job_class.jobs[0]), ""
         if reservation.until < math.inf:
             within = f" of at most {coarse_duration_text(reservation.until - queue.now)}"
         return (
             f"waits because the free room is held for {first}, which is ahead of it."
             f" With a --time{within} it could start now."
         )
-    need = describe(shape.quantities)
-    if shape.nodes > 1:
-        need += f" on each of {shape.nodes} agents"
-    need += "".join(f", and volume {volume.name!r}" for volume in shape.volumes)
-    ahead = [each for other in earlier for each in other.jobs]
+    ahead = [each for other in _rivals(queue, job, earlier) for each in other.jobs]
     ahead += job_class.jobs[: job_class.jobs.index(job)]
-    behind = f", behind {_named(requester, ahead)}" if ahead else ""
-    main = _main_reason(reasons)
-    cause = _masters_cause(main, job_class.role) if main else None
-    text = f"waits for {need}{behind}: {cause or _holders(queue, requester, job)}."
-    if main and main.type == "AT_LIMIT":  # Then free room says nothing of what would start.
-        return text
+    behind = f", behind {holders.names(requester, ahead)}" if ahead else ""
+    cause = _cause(queue, requester, job, job_class, main)
+    if bound:
+        limit = why_quota.bound(queue, requester, job, bound)
+        return f"waits for {need}{behind}: {limit}. On other agents, {cause}."
+    text = f"waits for {need}{behind}: {cause}."
     if any(reason.type == "EARMARKED" and job_class.role in reason.roles for reason in reasons):
         return f"{text} Room is being kept for its role, as tasks end or are preempted."
+    if main and main.type == "HELD_FOR_GUARANTEE":  # Then what is free is not for it.
+        return text
     return f"{text} {_what_would_fit(queue, job_class)}".strip()
+
+
+def _need(job: Job, *, in_full: bool) -> str:
+    """Return a phrase for what one task of the job needs."""
+    shape = job.spec.shape
+    need = describe(shape.quantities)
+    kind = [" or ".join(shape.gpu_models)] if shape.gpu_models else []
+    kind += [f"with {describe_one('mem', 1000 * shape.gpu_mem)} each"] if shape.gpu_mem else []
+    if kind:
+        need += f" ({' '.join(kind)})"
+    if shape.nodes > 1:
+        need += f" on each of {shape.nodes} agents"
+    volumes = (f"volume {each.name!r}" if in_full else "a volume" for each in shape.volumes)
+    return ", and ".join([need, *volumes])
+
+
+def _rivals(queue: QueueState, job: Job, earlier: list[SchedulingClass]) -> list[SchedulingClass]:
+    """Return the earlier classes, but for those that are held back or go to other agents."""
+    agents = {agent.id for agent in holders.open_agents(queue, job)}
+
+    def competes(other: SchedulingClass) -> bool:
+        first = other.jobs[0]
+        return not feasibility.obstacle(queue.inventory, first.spec) and any(
+            agent.id in agents for agent in holders.open_agents(queue, first)
+        )
+
+    if limits := queue.limits:
+        earlier = [c for c in earlier if not (limits.is_stopped(c) or limits.passed_by(c))]
+    return [*filter(competes, earlier[:_MOST_RIVALS_CHECKED]), *earlier[_MOST_RIVALS_CHECKED:]]
 
 
 def _reservation_in_the_way(
@@ -146,7 +189,7 @@ def _reservation_in_the_way(
         for agent in queue.inventory.feasible(shape, role)
         if agent.is_open
         and agent.id not in job_class.key.excluded_agents
-        and agent.has_room_for(shape, role)
+        and _has_room(queue, job_class, agent)
     ]
     if len(roomy) < shape.width:
         return None
@@ -157,47 +200,92 @@ def _reservation_in_the_way(
     return None
 
 
-def _main_reason(reasons: Sequence[_Reason]) -> _Reason | None:
-    """Return the reason on most of the suitable agents. Being away counts only if all are."""
+def _main_reason(reasons: Sequence[Reason]) -> Reason | None:
+    """Return the reason on most of the suitable agents.
+
+    Room that stands idle for a guarantee counts wherever it is, and being away only if all are.
+    """
     telling = [reason for reason in reasons if reason.type not in ("CONSTRAINTS", "TOO_BIG")]
-    return min(telling, key=lambda reason: reason.type == "AGENT_UNAVAILABLE", default=None)
+    ranks: dict[ReasonType | None, int] = {"HELD_FOR_GUARANTEE": -1, "AGENT_UNAVAILABLE": 1}
+    return min(telling, key=lambda reason: ranks.get(reason.type, 0), default=None)
 
 
-def _masters_cause(reason: _Reason, own_role: str) -> str | None:
-    """Return the master's reason as a phrase, unless the queue can say it better."""
-    if reason.roles == (own_role,) and reason.type != "AT_LIMIT":
-        return None  # The queue knows which of the role's jobs are in the way.
-    roles = " and ".join(f"role {role!r}" for role in reason.roles[:_MOST_NAMED])
-    if reason.type in _CAUSES:
-        cause = _CAUSES[reason.type].format(roles=roles or "another role")
-        return f"{cause}, since {_LENDING_IS_OFF}" if reason.lending_is_off else cause
-    return f"it is the turn of {roles}" if roles else None
+def _cause(
+    queue: QueueState,
+    requester: Requester,
+    job: Job,
+    job_class: SchedulingClass,
+    reason: Reason | None,
+) -> str:
+    """Return a phrase that says who has the job's room, given the master's main reason."""
+    if reason is None or reason.roles == (job_class.role,):
+        return _taken(queue, requester, job, job_class)
+    names = (f"role {role!r}" for role in reason.roles if role != job_class.role)
+    roles = " and ".join(islice(names, holders.MOST_NAMED)) or "another role"
+    if reason.type == "TAKEN_BY_COVERED_TASKS":
+        return _taken_within_guarantees(queue, requester, job, reason, roles)
+    if reason.type not in _CAUSES:
+        taken = _taken(queue, requester, job, job_class)
+        if not reason.roles:
+            return taken
+        turn = f"it is the turn of {roles}"
+        return turn if taken == _ABOUT_TO_START else f"{taken}, and {turn}"
+    cause = _CAUSES[reason.type].format(roles=roles)
+    if reason.lending_is_off:
+        cause += f", since {_LENDING_IS_OFF}"
+    if reason.type != "HELD_FOR_GUARANTEE":
+        return cause
+    used = why_quota.used_guarantee(queue, requester, job)
+    taken = used or _taken(queue, requester, job, job_class)
+    return cause if taken == _ABOUT_TO_START else f"{taken}, and {cause}"
 
 
-def _holders(queue: QueueState, requester: Requester, job: Job) -> str:
-    """Return a phrase that says who has what the job lacks, on the agents that could hold it."""
+def _taken(queue: QueueState, requester: Requester, job: Job, job_class: SchedulingClass) -> str:
+    """Return a phrase that names who has what the job lacks, on the agents that could hold it."""
     shape, role = job.spec.shape, job.spec.role
-    jobs: dict[Job, None] = {}
-    has_foreign = False
-    for agent in queue.inventory.feasible(shape, role):
-        # With no scalar lacking it may be a port or a volume, and anyone there may have that.
-        lacking = (quantities.excess(shape.quantities, agent.free(role)) or shape.quantities).keys()
-        runs = queue.runs_on.get(agent.id, {}).values()
-        jobs |= {run.job: None for run in runs if not lacking.isdisjoint(run.attempt.quantities)}
-        has_foreign |= not lacking.isdisjoint(agent.foreign)
-    holders = ["its own tasks"] if job in jobs else []
-    if others := [other for other in jobs if other is not job]:
-        holders.append(_named(requester, others))
-    if has_foreign:
-        holders.append("other frameworks")
-    return f"the room is taken by {' and by '.join(holders)}" if holders else "it is about to start"
+    roomy = [agent for agent in holders.open_agents(queue, job) if agent.has_room_for(shape, role)]
+    parts = []
+    if held := holders.of_room(queue, job):
+        others = {each.spec.role for each in held.jobs} - {role}
+        used = others and why_quota.used_guarantee(queue, requester, job)
+        if used and not held.has_frameworks and why_quota.are_within_guarantees(queue, others):
+            return f"{used}, {_THE_REST}"
+        parts.append(f"the room is taken by {held.phrase(requester, job)}")
+    if kept := [agent for agent in roomy if not _has_room(queue, job_class, agent)]:
+        hosts = kept[0].host + (f" and {len(kept) - 1} more" if kept[1:] else "")
+        parts.append(f"what is free on {hosts} is kept for free GPUs, at one CPU and 1G each")
+    return ", and ".join(parts) or _ABOUT_TO_START
+
+
+def _taken_within_guarantees(
+    queue: QueueState, requester: Requester, job: Job, reason: Reason, roles: str
+) -> str:
+    """Return who is in the way when guarantees cover the tasks that have the room.
+
+    Those of other roles need never give way, so the role's own jobs are named if it has any there.
+    """
+    if used := why_quota.used_guarantee(queue, requester, job):
+        return f"{used}, {_THE_REST}"
+    held = holders.of_room(queue, job)
+    if own := held.in_roles([job.spec.role]):
+        return f"the room is taken by {own.phrase(requester, job)}, {_THE_REST}"
+    if covered := held.in_roles(reason.roles):
+        takers = covered.phrase(requester, job)
+        return f"the room is taken by {takers}, within the guarantee of {roles}"
+    return f"the room is taken by tasks within the guarantee of {roles}"
+
+
+def _has_room(queue: QueueState, job_class: SchedulingClass, agent: Agent) -> bool:
+    """Return whether a task of the class fits in what it may take of the agent's free room."""
+    room = gpu_margin.open_to(queue, job_class, agent.free(job_class.role))
+    return quantities.covers(room, job_class.key.shape.quantities)
 
 
 def _what_would_fit(queue: QueueState, job_class: SchedulingClass) -> str:
     """Return a sentence on the largest part of the job that would start now."""
     shape, role = job_class.key.shape, job_class.role
     free = [
-        agent.free(role)
+        gpu_margin.open_to(queue, job_class, agent.free(role))
         for agent in queue.inventory.agents.values()
         if agent.is_open
         and agent.suits(shape, role)
@@ -213,17 +301,3 @@ def _what_would_fit(queue: QueueState, job_class: SchedulingClass) -> str:
         return [part.get(name, 0) for name in ("gpus", *dict(shape.scalars), "cpus", "mem")]
 
     return f"A task with {describe(max(usable, key=size))} would fit now."
-
-
-def _named(requester: Requester, jobs: Sequence[Job]) -> str:
-    """Return a phrase that names a few of the jobs, and counts the rest."""
-    names = [_name(requester, job) for job in jobs[:_MOST_NAMED]]
-    if len(jobs) > _MOST_NAMED:
-        names.append(f"{len(jobs) - _MOST_NAMED:,} more")
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
-
-
-def _name(requester: Requester, job: Job) -> str:
-    if (owner := job.spec.user) in requester.hidden:
-        return "another user's job"
-    return f"job {job.id} ({job.spec.name}{'' if owner == requester.user else f', of {owner}'})"
