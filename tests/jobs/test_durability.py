@@ -115,37 +115,6 @@ def test_a_damaged_record_is_named(rig):
         rig.restart()
 
 
-def usage(rig, seconds, by):
-    queue = rig.enter()
-    report = queue.usage.report(queue.runs.values(), rig.now - seconds, rig.now, by, frozenset())
-    return {row.name: (row.cpu_hours, row.mem_gb_hours, row.gpu_hours) for row in report.rows}
-
-
-def test_usage_counts_ended_and_running_attempts_and_outlives_its_jobs():
-    rig = Rig(f"{AGENT};gpus:2", bounds=QueueBounds(ended_jobs=0), agent_ping_timeout=3600.0)
-    rig.submit(cpus=2, mem="1G", gpus=1, role="ml")
-    rig.submit(cpus=0.5, mem="2G", user="bob", role="ml")
-    rig.advance(2 * 3600)
-    rig.exit("1.0.1")
-    rig.advance(3600)
-    rig.restart_master()
-    assert list(rig.queue.jobs) == [2]
-    assert usage(rig, 86400, "role") == {"ml": pytest.approx((5.5, 8, 2))}
-    assert usage(rig, 1.5 * 3600, "user") == {
-        "ann": pytest.approx((1, 0.5, 0.5)),
-        "bob": pytest.approx((0.75, 3, 0)),
-    }
-
-
-def test_usage_does_not_count_the_time_that_the_queue_was_away(rig):
-    rig.submit()
-    rig.disconnect()
-    rig.end("1.0.1", "TASK_FINISHED", settle=False, timestamp=rig.now + 36)
-    rig.world.advance(3600)
-    rig.restart()
-    assert usage(rig, 86400, "user")["ann"][0] == pytest.approx(0.01)
-
-
 def test_a_full_queue_refuses():
     rig = Rig(AGENT, bounds=QueueBounds(unfinished_jobs=2))
     rig.submit()

@@ -4,7 +4,9 @@ import msgspec
 import pytest
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api
 from runrig._internal.jobs.agent_api import OutputRemoval
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.queue.core.requests import lookup, retention, views
@@ -237,7 +239,8 @@ def test_usage_shows_what_each_user_keeps(rig):
     ran(rig, user="bob")
     rig.remove(ran(rig, user="bob"), caller=BOB)
     rig.advance(DAY)
-    rows = views.usage(rig.enter(), 60, "user", frozenset()).rows
+    nothing = api.Usage(by="user", rows=())
+    rows = views.with_kept(rig.enter(), nothing, UsageQuery("user", 0), frozenset()).rows
     assert [(row.name, row.kept_jobs, row.kept_mb) for row in rows] == [
         ("ann", 1, 3),
         ("bob", 1, 1),

@@ -5,7 +5,6 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.queue.core import audit
-from runrig._internal.queue.core.requests import views
 from tests.cli.jobs.user import User, sh
 from tests.jobs.rig import Rig
 
@@ -25,8 +24,8 @@ def test_tasks_go_where_the_resource_is_and_no_more_run_than_it_allows():
     audit.check(rig.queue)
     rig.finish(job)
     rig.restart()
-    (row,) = views.usage(rig.enter(), 86400, "user", frozenset()).rows
-    assert row.resource_hours == {"licence": pytest.approx(2)}
+    usage = rig.world.ledger.usage.decayed("default", "ann")
+    assert usage["licence"] == pytest.approx(2 * 3600 * 1000, rel=0.01)
 
 
 @pytest.mark.parametrize(

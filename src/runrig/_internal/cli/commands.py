@@ -36,7 +36,7 @@ COMMANDS = {
     "retry": Command("jobs.control:retry", "Run again what did not succeed"),
     "get": Command("jobs.output:get", "Copy a job's results here"),
     "rm": Command("jobs.control:rm", "Remove ended jobs, with their logs and results"),
-    "usage": Command("status:usage", "Show CPU, memory and GPU hours, and the output that is kept"),
+    "usage": Command("usage:usage", "Show CPU, memory and GPU hours, and what is left of budgets"),
     "top": Command("cluster.top", "Watch what each role holds"),
     "role": Command("cluster.role", "List and set roles' weights, guarantees and limits"),
     "volume": Command("cluster.volume", "List, create, resize and destroy persistent volumes"),

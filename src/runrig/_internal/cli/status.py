@@ -1,4 +1,4 @@
-"""The commands that report on jobs: `status`, `why` and `usage`."""
+"""The commands that report on jobs: `status` and `why`."""
 
 import argparse
 import shlex
@@ -8,8 +8,7 @@ from typing import Any
 
 from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import amount_text
-from runrig._internal.cli.arguments import ArgumentParser
-from runrig._internal.cli.connection import add_master_option, master_of
+from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import (
     counts_text,
     killed_text,
@@ -28,11 +27,6 @@ _MOST_ROWS = 100
 _MOST_REASONS = 10
 _WIDEST_ITEM = 60
 _SHOWN_APART = ("command", "name", "role")  # Options that a job's heading has elsewhere.
-_USAGE_COLUMNS = {
-    "CPU-HOURS": "cpu_hours",
-    "MEM-GB-HOURS": "mem_gb_hours",
-    "GPU-HOURS": "gpu_hours",
-}
 
 
 def status(arguments: list[str]) -> int:
@@ -282,50 +276,3 @@ def why(arguments: list[str]) -> int:
     else:
         say(answer["text"])
     return 0
-
-
-def usage(arguments: list[str]) -> int:
-    parser = ArgumentParser(
-        prog="runrig usage",
-        description="Show the CPU, memory and GPU hours that jobs were allocated, and the"
-        " jobs, logs and results that are kept now.",
-        examples=["", "--since 7d --by user"],
-    )
-    parser.add_argument("--since", default="30d", metavar="TIME", help="how far back; default: 30d")
-    parser.add_argument("--by", choices=["role", "user"], default="role", help="default: role")
-    add_master_option(parser)
-    add_json_option(parser)
-    options = parser.parse_args(arguments)
-    with queue_at(master_of(options)) as queue:
-        answer = queue.read("/usage", since=options.since, by=options.by)
-    if options.json:
-        print_json(answer)
-    else:
-        others = sorted({name for row in answer["rows"] for name in row.get("resource_hours", ())})
-        rows = [
-            [
-                row["name"],
-                *(_hours_text(row[field]) for field in _USAGE_COLUMNS.values()),
-                *(_hours_text(_other_hours(row, name)) for name in others),
-                str(row["kept_jobs"]),
-                size_text(row["kept_mb"]),
-            ]
-            for row in answer["rows"]
-        ]
-        units = ("DISK-GB" if name == "disk" else name.upper() for name in others)
-        hours = [*_USAGE_COLUMNS, *(f"{unit}-HOURS" for unit in units)]
-        print(table([options.by.upper(), *hours, "KEPT-JOBS", "KEPT"], rows))
-    return 0
-
-
-def _other_hours(row: Document, name: str) -> float:
-    """Return a row's hours of another resource. Disk comes in MiB, and is shown as memory is."""
-    hours: float = row["resource_hours"].get(name, 0)
-    return hours / 1024 if name == "disk" else hours
-
-
-def _hours_text(hours: float) -> str:
-    """Return a number of hours, with enough digits that a second's use does not show as none."""
-    if hours >= 0.1:
-        return f"{hours:.2f}"
-    return f"{hours:.6f}".rstrip("0").rstrip(".")

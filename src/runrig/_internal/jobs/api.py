@@ -257,10 +257,10 @@ class Why(Struct, frozen=True, kw_only=True):
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """The answer of /jobs/usage: what jobs were allocated, and the output that they keep."""
+    """The answer of /jobs/usage: what was allocated and used, what is kept, and the budgets."""
 
     class Row(Struct, frozen=True):
-        """The sums for one role or one user."""
+        """The sums for one user, or for one role with its sub-roles."""
 
         name: str  # A role or a user.
         cpu_hours: float
@@ -268,10 +268,31 @@ class Usage(Struct, frozen=True, kw_only=True):
         gpu_hours: float
         kept_jobs: int = 0  # These two are as of now, whatever the period.
         kept_mb: float = 0
-        resource_hours: dict[str, float] = {}  # Of any other scalars, by name. Disk is in MiB.
+        # Of any other scalars, and of `gpus:MODEL`, by name. Disk is in MiB.
+        resource_hours: dict[str, float] = {}
+        # What tasks really used, or None if none was measured.
+        cpu_hours_used: float | None = None
+        mem_gb_hours_used: float | None = None
+        gpu_hours_used: float | None = None
+        gpu_mem_gb_hours_used: float | None = None
+
+    class Budget(Struct, frozen=True):
+        """A budget of one resource, in its present period. Memory and disk are in MiB."""
+
+        role: str
+        user: str | None  # None for the role itself, and "*" for each who has spent nothing.
+        resource: str
+        hours: float
+        spent_hours: float  # It passes `hours` when running tasks finish.
+        left_hours: float
+        began_at: float
+        turns_at: float
 
     by: Literal["role", "user"]
     rows: tuple[Row, ...]
+    since: float = 0.0
+    until: float = 0.0
+    budgets: tuple[Budget, ...] = ()
 
 
 class Upload(Struct, frozen=True, kw_only=True):

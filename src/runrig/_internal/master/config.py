@@ -174,7 +174,11 @@ class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
 
     def core_settings(self) -> MasterSettings:
         """Return the values that the core decides by."""
-        names = {field.name for field in fields(MasterSettings)} - {"uses_tls", "preemption"}
+        names = {field.name for field in fields(MasterSettings)} - {
+            "stores_usage",
+            "uses_tls",
+            "preemption",
+        }
         values = {name: getattr(self, name) for name in names}
         return MasterSettings(
             uses_tls=bool(self.tls_cert), preemption=self.preemption_settings, **values

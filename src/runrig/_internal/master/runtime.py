@@ -98,6 +98,11 @@ class Runtime:
         future.add_done_callback(self._awaited.discard)
         return _once_answered(future, result)
 
+    def store_usage(self) -> None:
+        """Submit any usage that is not stored, so that it shares the commit submitted next."""
+        if not self._closed and self._still_leads() and (commit := self.enter().usage_checkpoint()):
+            self._registry.submit(commit.writes, functools.partial(self._committed, commit))
+
     def load(self) -> int:
         """Return how many agents, frameworks and tasks the core holds."""
         return self._core.cluster.size()

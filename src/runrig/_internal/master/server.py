@@ -175,7 +175,8 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
     """
     async with contextlib.AsyncExitStack() as parts:
         records = await Namespace.open(term.committer, "registry", registry.FORMAT_VERSION)
-        runtime = Runtime(server.config, term.info, records, await records.load(), term.is_current)
+        stored = await records.load() | await _queues_usage(term)
+        runtime = Runtime(server.config, term.info, records, stored, term.is_current)
         parts.callback(runtime.close)
         parts.enter_context(gc_policy.allowing_for(runtime.load))
         router = _leaders_router(server, runtime, await term.claim())
@@ -194,6 +195,11 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
             yield runtime
         finally:
             server.leading = None
+
+
+async def _queues_usage(term: Term) -> dict[str, bytes]:
+    """Return the usage that an earlier release's job queue stored, for the core to carry over."""
+    return await Namespace(term.committer, "jobs").load(registry.QUEUES_USAGE_PREFIX)
 
 
 async def _take_part_in_elections(server: RunningMaster) -> NoReturn:

@@ -15,6 +15,8 @@ import msgspec
 
 from runrig._internal.auth.acls import Users
 from runrig._internal.base.errors import ErrorCode
+from runrig._internal.jobs import api
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.net.messaging import MessageConnection
 from runrig._internal.queue.core.model.messages import AgentQuestion, Message, QueueEvent
 from runrig.wire import mesos
@@ -85,6 +87,14 @@ class Explained(Message, frozen=True):
     reasons: list[Response.Explain.Reason]
 
 
+class UsageRead(Message, frozen=True):
+    """The reply to `ReadUsage`: the report, or else why there is none."""
+
+    number: int
+    report: api.Usage | None
+    refusal: tuple[ErrorCode, str] | None = None
+
+
 # From the queue
 
 
@@ -137,6 +147,15 @@ class Explain(Message, frozen=True):
     request: mesos.Request
 
 
+class ReadUsage(Message, frozen=True):
+    """Asks for usage and budgets, as the sender of a `UserRequest` may see them."""
+
+    number: int
+    request_number: int
+    query: UsageQuery
+    hidden: Users
+
+
 class Pong(Message, frozen=True):
     """The reply to `Ping`."""
 
@@ -150,7 +169,7 @@ class Log(Message, frozen=True):
     fields: dict[str, str]
 
 
-Reply = Authorized | Replicated | Explained
+Reply = Authorized | Replicated | Explained | UsageRead
 ToQueue = Records | Start | UserRequest | Ping | Reply | QueueEvent
 ToMaster = (
     UserResponse
@@ -161,6 +180,7 @@ ToMaster = (
     | Authorize
     | Replicate
     | Explain
+    | ReadUsage
     | Pong
     | Log
 )

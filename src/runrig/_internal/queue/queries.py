@@ -2,16 +2,17 @@
 
 import contextlib
 import math
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.base.units import parse_duration
+from runrig._internal.base.moments import parse_moment
 from runrig._internal.jobs.api import State, Submission
 from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
 from runrig._internal.jobs.options import checks
 from runrig._internal.jobs.options.structs import Spec
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.channel import UserRequest
 from runrig._internal.queue.core.model.job import STATES
 from runrig._internal.queue.core.spec.building import BadOption
@@ -95,11 +96,20 @@ def wait(request: UserRequest) -> float:
     return min(seconds, MAX_WAIT_SECONDS)
 
 
-def since(request: UserRequest) -> float:
-    try:
-        return parse_duration(request.query.get("since", "30d").strip().lower())
-    except ValueError as error:
-        raise Refusal(f"since: {error}") from None
+def usage(request: UserRequest, now: float) -> UsageQuery:
+    def moment(name: str, text: str) -> float:
+        try:
+            return parse_moment(text, now, is_end=name == "until")
+        except ValueError as error:
+            raise Refusal(f"{name}: {error}") from None
+
+    groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
+    query = request.query
+    since = moment("since", query.get("since", "30d"))
+    until = moment("until", query["until"]) if "until" in query else math.inf
+    if until < since:
+        raise Refusal("until is before since, which is 30d unless given")
+    return UsageQuery(choice(request, "by", groupings), since, until, query.get("role") or None)
 
 
 def choice(request: UserRequest, name: str, choices: tuple[_Choice, ...]) -> _Choice:

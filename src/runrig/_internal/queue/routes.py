@@ -7,7 +7,6 @@ step. It answers in full, and `answer` then reduces others' jobs to their outlin
 
 import getpass
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -226,10 +225,9 @@ class Routes:
         return api.Why(job=views.job_view(queue, target.job), text=text)
 
     async def _usage(self, request: channel.UserRequest) -> api.Usage:
-        groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
-        by, seconds = queries.choice(request, "by", groupings), queries.since(request)
-        requester = self._requester(request)
-        return views.usage(self._shell.state(), seconds, by, requester.hidden)
+        query = queries.usage(request, self._shell.state().now)
+        report = await self._master.usage(request, query)
+        return views.with_kept(self._shell.state(), report, query, request.hidden)
 
     # Who may do what
 

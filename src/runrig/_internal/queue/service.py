@@ -48,7 +48,12 @@ class QueueService:
             case channel.UserRequest():
                 self._answering.add(task := asyncio.create_task(self._answer(message)))
                 task.add_done_callback(self._answering.discard)
-            case channel.Authorized() | channel.Replicated() | channel.Explained():
+            case (
+                channel.Authorized()
+                | channel.Replicated()
+                | channel.Explained()
+                | channel.UsageRead()
+            ):
                 self._master.on_reply(message)
             case channel.Ping():
                 if not self._start_failure:  # Silence has the master report it, and replace it.

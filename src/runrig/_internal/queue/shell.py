@@ -17,6 +17,8 @@ from msgspec.structs import replace
 
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
+from runrig._internal.jobs import api
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue import channel
 from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.history_rows import HistoryRow
@@ -64,12 +66,21 @@ class MasterClient:
         reply: channel.Explained = await self._reply_to(message)
         return reply.reasons
 
+    async def usage(self, request: channel.UserRequest, query: UsageQuery) -> api.Usage:
+        """Return the master's report of usage, or raise its `Refusal`."""
+        message = channel.ReadUsage(next(self._numbers), request.number, query, request.hidden)
+        reply: channel.UsageRead = await self._reply_to(message)
+        if reply.refusal:
+            raise Refusal(reply.refusal[1], reply.refusal[0])
+        assert reply.report
+        return reply.report
+
     def on_reply(self, reply: channel.Reply) -> None:
         if not (future := self._awaited.pop(reply.number)).done():
             future.set_result(reply)
 
     def _reply_to(
-        self, message: channel.Authorize | channel.Replicate | channel.Explain
+        self, message: channel.Authorize | channel.Replicate | channel.Explain | channel.ReadUsage
     ) -> asyncio.Future[Any]:
         future = self._awaited[message.number] = asyncio.get_running_loop().create_future()
         self.send(message)

@@ -270,12 +270,14 @@ class Agent:
         self._must_register = False
         self.context.held_back = []
         frameworks = self.frameworks.values()
+        executors = [each for f in frameworks for each in f.named_executors.values()]
+        running = filter(None, (executor.holding() for executor in executors))
         register = messages.Register(
             self.info,
             self.context.settings.ip,
             to_wire(self.operations.total),
             frameworks=tuple(framework.info for framework in frameworks),
-            executors=tuple(e.info for f in frameworks for e in f.named_executors.values()),
+            executors=tuple(executor.info for executor in executors),
             tasks=tuple(task.record() for task in self._tasks()),
             operations=tuple(self.operations.updates.unacknowledged.values()),
             task_priorities=task_priorities(
@@ -287,6 +289,7 @@ class Agent:
             is_copy=self.context.settings.is_copy,
             instance=self.context.settings.instance,
             sent_at=self.context.timers.now,
+            holdings=(*self.context.ended_holdings, *running),
             reported_use=reported_use(self._tasks()),
         )
         self._sent_condition = register.condition
@@ -301,6 +304,7 @@ class Agent:
         self.master, self.drain = message.master, None
         held_back = context.held_back or []
         context.held_back, context.registered = None, True
+        context.ended_holdings.registered_at = context.timers.now
         for framework in self.frameworks.values():
             framework.repeat_updates()
         self.operations.updates.repeat()

@@ -65,6 +65,7 @@ from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
+from runrig._internal.net.link.holdings import Holding, span_of
 from runrig._internal.net.link.messages import StatusUpdate
 from runrig._internal.resources import ResourceKind
 from runrig.wire import mesos
@@ -168,6 +169,8 @@ class Framework:
     def on_executor_ended(self, executor: Executor) -> None:
         if isinstance(executor, NamedExecutor) and executor.termination:
             self.executor_exited(executor.info.executor_id.value, executor.termination.wait_status)
+            if executor.termination != LOST and (holding := executor.holding()):
+                self.context.remember(holding)
         if self.shutting_down:
             for task in [task for task in executor.tasks.values() if task.ended]:
                 self.complete(task)
@@ -183,6 +186,9 @@ class Framework:
         """Drop an ended task, whose statuses are acknowledged or no longer wanted."""
         task.discard()
         del self.tasks[task.id]
+        # A job's usage was stored with its end.
+        if not task.info.job and (span := span_of(task.statuses)):
+            self.context.remember(Holding(self.id, task.info.resources, *span))
         if task.executor:
             task.executor.complete(task)
 
@@ -372,6 +378,15 @@ class NamedExecutor(Executor):
     @abc.abstractmethod
     def add(self, tasks: list[Task]) -> None:
         """Take on one task or a group, and start if this is the first."""
+
+    def holding(self) -> Holding | None:
+        """Return what it holds apart from its tasks, and since when, if it has started."""
+        if self.started_at is None or not self.info.resources:
+            return None
+        context = self.context
+        began_at = self.started_at + context.unix_offset
+        ended_at = context.unix_time if self.exited else None
+        return Holding(self.framework.id, self.info.resources, began_at, ended_at)
 
     def _saved(self) -> SavedContainer:
         return replace(super()._saved(), executor=self.info)

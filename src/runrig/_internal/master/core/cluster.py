@@ -19,6 +19,7 @@ from runrig._internal.master.core.state.agent_registry import AgentRegistry, Age
 from runrig._internal.master.core.state.context import Context
 from runrig._internal.master.core.state.framework_registry import FrameworkRegistry
 from runrig._internal.master.core.work.accept import Acceptor
+from runrig._internal.master.core.work.charges import Charges
 from runrig._internal.master.core.work.evictions import Evictions
 from runrig._internal.master.core.work.inverse_offers import InverseOffers
 from runrig._internal.master.core.work.offers import Offers
@@ -30,6 +31,7 @@ from runrig._internal.resources.constraints import region_of
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig._internal.scheduling.settings import AllocatorSettings
+from runrig._internal.scheduling.usage.history import History
 from runrig.wire import mesos
 
 _TIMERS_PER_TICK = 500
@@ -43,6 +45,7 @@ class Cluster:
         self.allocator = allocator = Allocator(_allocator_settings(settings, info), f"{info.id}-O")
         self.meter = allocator.ledger.usage
         self.meter.set_time(now)
+        self.meter.history = History() if settings.stores_usage else None
         self.preemptor = preemptor = Preemptor(allocator, settings.preemption)
         self.agents = agents = AgentRegistry(context)
         self.frameworks = frameworks = FrameworkRegistry(context)
@@ -93,7 +96,10 @@ class Cluster:
         self.maintenance = maintenance = Maintenance(
             context, allocator, agents, offers, inverse_offers, removal
         )
-        adopter = Adopter(context, frameworks, subscriptions, tasks, operations, conditions)
+        self.charges = charges = Charges(context, self.meter, agents)
+        adopter = Adopter(
+            context, frameworks, subscriptions, tasks, operations, conditions, charges
+        )
         self.admission = admission = Admission(
             context,
             allocator,
@@ -130,6 +136,7 @@ class Cluster:
         self.quotas.recover(stored)
         self.maintenance.recover(stored)
         self.agents.recover(stored)
+        self.charges.recover(stored)
         self.drains.recover()
         for framework in self.frameworks.recover(stored):
             self.subscriptions.recover(framework)
@@ -150,11 +157,12 @@ class Cluster:
             if self.preemptor.next_deadline() <= now:
                 self.evictions.run_round()
         self.inverse_offers.send()
+        self.charges.tick()
 
     def next_deadline(self) -> float:
         if self.operator_calls.can_begin_next():
             return self.context.now
-        timer = self.context.timers.earliest()
+        timer = min(self.context.timers.earliest(), self.charges.next_deadline())
         if self.liveness.holds_back_offers():
             return timer
         return min(timer, self.allocator.next_deadline(), self.preemptor.next_deadline())

@@ -77,6 +77,13 @@ class Master:
         """Report that a commit is durable, or why it certainly is not."""
         commit.done(failure)
 
+    def usage_checkpoint(self) -> Commit | None:
+        """Return any commit that must be made with or before the job queue's next.
+
+        Once the queue has stored a task's end, the agent is free to forget the task.
+        """
+        return self._cluster.charges.checkpoint_if_news()
+
     # Schedulers
 
     def subscribe(self, session: SchedulerSession, caller: Caller, call: scheduler.Call) -> None:

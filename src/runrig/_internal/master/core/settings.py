@@ -53,3 +53,4 @@ class MasterSettings:
     max_unreachable_tasks_per_framework: int
     max_operator_event_stream_subscribers: int
     publish_per_framework_metrics: bool
+    stores_usage: bool = True  # It has no flag. The replay, which stores nothing, turns it off.

@@ -22,7 +22,7 @@ from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import agent_api
-from runrig._internal.master.api import explain
+from runrig._internal.master.api import explain, usage
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.replication.leader import ReplicationLeader
 from runrig._internal.master.replication.replica import REPLICA_ERRORS
@@ -123,6 +123,7 @@ class QueueConnection:
                 self._runtime.enter()
                 self._session.call(calls)
             case channel.Commit(writes):
+                self._runtime.store_usage()
                 self._records.submit(writes, functools.partial(self._committed, writes))
             case channel.UserResponse(number) if number in self._requests:
                 if not (future := self._requests.pop(number)[1]).done():
@@ -138,6 +139,8 @@ class QueueConnection:
                 self._begin(self._ask_agent(message))
             case channel.Explain():
                 self._begin(self._explain(message))
+            case channel.ReadUsage(_, request) if request in self._requests:
+                self._begin(self._read_usage(message, self._requests[request][0]))
             case channel.Replicate(number):
                 self._begin(self._replicate(number))
             case channel.Pong():
@@ -183,6 +186,15 @@ class QueueConnection:
         if self._session:
             self._session.hurry_allocations()
         self.post(channel.Explained(message.number, reasons))
+
+    async def _read_usage(self, message: channel.ReadUsage, caller: Caller) -> None:
+        view = self._runtime.enter().view(caller)
+        try:
+            report = await usage.report(view, message.query, message.hidden)
+        except Refusal as refusal:
+            self.channel.send(channel.UsageRead(message.number, None, (refusal.code, str(refusal))))
+        else:
+            self.channel.send(channel.UsageRead(message.number, report))
 
     async def _ask_agent(self, question: AgentQuestion) -> None:
         """Post a question to its agent, over the agent's link, and send the queue the answer."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import msgspec
 
+from runrig._internal.net.link.holdings import Holding
 from runrig.wire import mesos
 
 VERSION = 1
@@ -81,6 +82,7 @@ class Register(_Message, frozen=True):
     instance: str | None = None  # Tells its work directory from a copy, until its machine reboots.
     sent_at: float | None = None  # As in `Pong`.
     reported_use: tuple[MeasuredTask, ...] = ()  # A master has counted this much already.
+    holdings: tuple[Holding, ...] = ()  # Of its executors, and of work that has lately ended.
 
 
 class StatusUpdate(_Message, frozen=True):

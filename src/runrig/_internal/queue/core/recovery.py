@@ -14,7 +14,6 @@ from runrig._internal.queue.core.model.history_rows import JOB, HistoryReader
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import (
     ArrayTotals,
-    HourlyUsage,
     JobSpec,
     Meta,
     Progress,
@@ -60,8 +59,8 @@ def recover(
                 queue.holders.add(agent_id)
             case ["removed", job_id]:
                 queue.removed[int(job_id)] = _decoded(records, key, RemovedJob)
-            case ["usage", hour]:
-                queue.usage.load(int(hour), _decoded(records, key, list[HourlyUsage]))
+            case ["usage", _]:  # Of an earlier release. The master has carried it over.
+                queue.journal.delete(key)
     jobs.sort(key=lambda job: job.id)
     for job in jobs:
         job.accepted = True

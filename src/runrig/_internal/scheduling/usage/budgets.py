@@ -1,6 +1,7 @@
 """What is spent of each budget in its present period. Nothing here decays."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities
@@ -55,7 +56,7 @@ class Spending:
         self.charge(self.held, self.at, now)
         self.at = now
 
-    def charge(self, amounts: Quantities, start: float, end: float) -> None:
+    def charge(self, amounts: Mapping[str, float], start: float, end: float) -> None:
         """Add what was held between two times, as far as that was in this period."""
         if (seconds := end - max(start, self.begins_at)) > 0:
             for name, amount in amounts.items():

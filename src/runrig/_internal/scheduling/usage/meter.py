@@ -1,54 +1,22 @@
 """The meter: charges what is allocated to its role and user, for as long as it is held.
 
-An account is charged only when what it holds changes or somebody reads it, so time passing costs
-nothing. Accounts outlive the role tree's nodes, and so go by name.
+Its accounts outlive the role tree's nodes, and so go by name.
 """
 
 import math
 from collections.abc import Iterator, Mapping
 
+import msgspec
+
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import Policy
+from runrig._internal.scheduling.usage.accounts import Account, UserAccount
 from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
+from runrig._internal.scheduling.usage.history import Day, History, Hour, add_usage, hours_of
 
 DEFAULT_HALF_LIFE = 7 * 86400.0
-
-
-class Account:
-    """What is held now, and what was held, with its weight halved in each half-life."""
-
-    __slots__ = ("at", "decayed", "held")
-
-    def __init__(self, now: float) -> None:
-        self.held: Quantities = {}
-        self.at = now  # Up to when it has been charged.
-        self.decayed: Usage = {}
-
-    def accrue(self, now: float, mean_life: float) -> None:
-        """Decay what it has, and charge what is held, up to `now`."""
-        if now > self.at and mean_life:
-            lost = -math.expm1((self.at - now) / mean_life)
-            decayed, held = self.decayed, self.held
-            for name, amount in decayed.items():
-                decayed[name] = amount - amount * lost
-            for name, amount in held.items():
-                decayed[name] = decayed.get(name, 0.0) + amount * mean_life * lost
-        self.at = now
-
-
-class UserAccount(Account):
-    """One user's account in one role, apart from its sub-roles."""
-
-    __slots__ = ("role", "roles", "spendings", "used", "user")
-
-    def __init__(self, role: str, user: str, roles: tuple[Account, ...], now: float) -> None:
-        super().__init__(now)
-        self.role, self.user = role, user
-        self.roles = roles  # The accounts of its role and of each above it.
-        self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
-        self.used: Usage = {}  # What its tasks really used, as far as that was measured.
 
 
 class Meter:
@@ -61,6 +29,12 @@ class Meter:
         self.now = 0.0
         self.spent: dict[tuple[str, str | None], SpentBudget] = {}  # By its role and user.
         self.spent_version = 0  # Rises whenever `spent` changes.
+        self.history: History | None = None  # Set before the first charge, by one who stores it.
+        self.holds = 0  # How many have not been released.
+        # For whoever stores the accounts, and resets these: which have changed, and whether in a
+        # way that agents will not report for long.
+        self.unstored: dict[UserAccount, None] = {}
+        self.has_news = False
         self._roles: dict[str, Account] = {}  # Each includes its sub-roles.
         self._by_role: dict[str, dict[str, UserAccount]] = {}
         self._by_user: dict[str, dict[str, UserAccount]] = {}
@@ -77,7 +51,7 @@ class Meter:
             self.now = now
             if self._policies:
                 for spending in list(self._reviews.pop_due(now)):
-                    self._review(spending)
+                    self.review(spending)
 
     def next_deadline(self) -> float:
         """Return when a budget may next be spent or turn, if nothing is held or released first."""
@@ -85,17 +59,53 @@ class Meter:
 
     def hold(self, role: str, user: str, amounts: Quantities) -> None:
         """Begin to charge `amounts`, which have just been allocated."""
-        self._change(self._account(role, user), amounts, is_held=True)
+        self._change(self.account(role, user), amounts, is_held=True)
+        self.holds += 1
 
     def release(self, role: str, user: str, amounts: Quantities) -> None:
         """Undo `hold`."""
         self._change(self._by_user[user][role], amounts, is_held=False)
+        self.holds -= 1
+        self.has_news = True
+
+    def charge(
+        self, role: str, user: str, amounts: Mapping[str, float], start: float, end: float
+    ) -> None:
+        """Charge what was held between two times in the past, while this meter did not know."""
+        now, life = self.now, self.mean_life
+        if (end := min(end, now)) <= start:
+            return
+        account = self.account(role, user)
+        for each in (account, *account.roles):
+            each.accrue(now, life)
+            if life:
+                weight = -math.expm1((start - end) / life) * math.exp((end - now) / life) * life
+                add_usage(each.decayed, amounts, weight)
+        account.record(amounts, start, end)
+        for spending in account.spendings:
+            spending.accrue(now)
+            spending.charge(amounts, start, end)
+            self.review(spending)
+        self._note_change(account)
+        self.has_news = True
+
+    def resume(self, account: UserAccount, stored_at: float) -> None:
+        """Take up an account as it was stored. What it held then, it held until `stored_at`."""
+        account.accrue(stored_at, self.mean_life)
+        if account.held:
+            account.held = {}
+            self._note_change(account)
+        if not self.mean_life:
+            account.decayed = {}
+        account.accrue(self.now, self.mean_life)
+        for each in account.roles:
+            add_usage(each.decayed, account.decayed)
 
     def add_use(self, role: str, user: str, used: Usage) -> None:
         """Record what tasks really used. It is only reported, and counts in no share or budget."""
-        sums = self._account(role, user).used
-        for name, amount in used.items():
-            sums[name] = sums.get(name, 0.0) + amount
+        account = self.account(role, user)
+        account.enter(Hour(self.now, self.now, {}, dict(used)))
+        self.unstored[account] = None
 
     def set_policy(self, role: str, policy: Policy) -> None:
         """Take the role's budgets from its policy. What is spent in the period stays spent."""
@@ -111,16 +121,23 @@ class Meter:
             self._policies[role] = policy
             self._spending(role, None)
         for name, accounts in self._by_role.items():
-            if is_within(name, role):
-                for account in accounts.values():
-                    self._link(account)
-                    for spending in account.spendings:
-                        if spending.role == role:
-                            quantities.add(spending.held, account.held)
-        for user, spending in self._spendings.get(role, {}).items():
-            if (old := earlier.get(user)) and old.begins_at == spending.begins_at:
-                spending.spent = old.spent
-            self._review(spending)
+            for account in accounts.values() if is_within(name, role) else ():
+                self._link(account)
+                self.unstored[account] = None
+                for spending in account.spendings:
+                    if spending.role == role:
+                        quantities.add(spending.held, account.held)
+        if not (spendings := self._spendings.get(role)):
+            return
+        begins_at = spendings[None].begins_at
+        if earlier and earlier[None].begins_at == begins_at:
+            for user, spending in earlier.items():
+                spendings[user].spent = spending.spent
+        elif earlier:  # A shorter period began some time ago.
+            self._recount(role, begins_at)
+        for spending in spendings.values():
+            self.review(spending)
+        self.has_news |= bool(earlier)
 
     # Questions
 
@@ -153,6 +170,27 @@ class Meter:
         """Return a spent budget that binds the user in the role: the last to turn, of several."""
         return binding_budget(self.spent, role, user) if self.spent else None
 
+    def spendings(self) -> Mapping[str, Mapping[str | None, Spending]]:
+        """Return what is spent under each role that has a budget: by user, and in all as None."""
+        return self._spendings
+
+    def spending(self, role: str, user: str | None) -> Spending | None:
+        return self._spendings.get(role, {}).get(user)
+
+    def days(self, since: float, until: float) -> list[tuple[tuple[str, str], Day]]:
+        """Return a copy of the hours that may lie between two times, with their role and user."""
+        latest: list[tuple[tuple[str, str], Day]] = []
+        for accounts in self._by_role.values():
+            for account in accounts.values():
+                account.accrue(self.now, self.mean_life)
+                if account.hour and account.hour.last >= since:
+                    latest.append(((account.role, account.user), [account.hour]))
+        earlier = self.history.days(since, until) if self.history else ()
+        return [
+            (owner, day if isinstance(day, bytes) else msgspec.json.encode(day))
+            for owner, day in (*earlier, *latest)
+        ]
+
     def track_changes(self) -> dict[UserAccount, None]:
         """Return a set to which each account that changes is added. The caller empties it."""
         self._trackers.append({})
@@ -165,12 +203,13 @@ class Meter:
             return [self._roles[role]] if role in self._roles else []
         return [each for name, each in self._by_user.get(user, {}).items() if is_within(name, role)]
 
-    def _account(self, role: str, user: str) -> UserAccount:
+    def account(self, role: str, user: str) -> UserAccount:
+        """Return the user's account in that very role, opening one if need be."""
         accounts = self._by_user.get(user)
         if accounts and (account := accounts.get(role)):
             return account
         roles = tuple(self._roles.setdefault(name, Account(self.now)) for name in _lineage(role))
-        account = UserAccount(role, user, roles, self.now)
+        account = UserAccount(role, user, roles, self.history, self.now)
         self._by_user.setdefault(user, {})[role] = account
         self._by_role.setdefault(role, {})[user] = account
         self._link(account)
@@ -185,7 +224,11 @@ class Meter:
         for spending in account.spendings:
             spending.accrue(now)
             change(spending.held, amounts)
-            self._review(spending)
+            self.review(spending)
+        self._note_change(account)
+
+    def _note_change(self, account: UserAccount) -> None:
+        self.unstored[account] = None
         for changed in self._trackers:
             changed[account] = None
 
@@ -205,7 +248,16 @@ class Meter:
             by_user[user] = Spending(role, user, self._policies[role], self.now)
         return by_user[user]
 
-    def _review(self, spending: Spending) -> None:
+    def _recount(self, role: str, since: float) -> None:
+        """Work out from the history what the role and each user have spent."""
+        for (name, user), day in self.days(since, self.now):
+            for whose in (None, user) if is_within(name, role) else ():
+                total = Hour(0, 0, self._spending(role, whose).spent)
+                for hour in hours_of(day):
+                    total.add(hour, since, self.now)
+
+    def review(self, spending: Spending) -> None:
+        """Find whether a budget is spent, and when to look again."""
         spent, next_change = spending.review(self.now)
         self._set_spent((spending.role, spending.user), spent)
         if next_change < math.inf:

@@ -231,6 +231,7 @@ def _master_settings(scenario: Scenario) -> MasterSettings:
         preemption=scenario.preemption,
         agent_ping_timeout=_NEVER_SECONDS,
         registry_gc_interval=_NEVER_SECONDS,
+        stores_usage=False,
     )
 
 

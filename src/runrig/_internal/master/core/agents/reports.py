@@ -4,6 +4,9 @@ The master stores no task, so this is how a new master learns of them all. For a
 already has, it is how both sides make up for what was lost with the link.
 """
 
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from runrig._internal.master.core.agents.conditions import Conditions
@@ -20,10 +23,20 @@ from runrig._internal.master.core.state.records import (
     roles_of,
 )
 from runrig._internal.master.core.state.registry import StoredFramework
+from runrig._internal.master.core.work.charges import Charges
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.net.link import messages
-from runrig._internal.resources import NOTHING, ResourceError, Resources, from_wire
+from runrig._internal.net.link.holdings import Holding, span_of
+from runrig._internal.resources import (
+    NOTHING,
+    Quantities,
+    ResourceError,
+    Resources,
+    from_wire,
+    quantities,
+)
+from runrig._internal.resources.gpus import models_of, with_models
 from runrig._internal.resources.names import role_problem
 from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
@@ -46,21 +59,20 @@ class AgentReport(NamedTuple):
     executors: dict[tuple[str, str], _Reported]
     operations: dict[bytes, mesos.Operation]
     priorities: dict[tuple[str, str], messages.TaskPriority]
+    holdings: tuple[Holding, ...]
 
 
 def read_report(register: messages.Register) -> AgentReport:
     """Return what an agent reports, or raise `ResourceError` if it does not add up."""
     total = from_wire(register.total)
     if not (register.frameworks or register.tasks or register.executors or register.operations):
-        return AgentReport(total, {}, {}, {}, {}, {})  # As thousands of new agents do at once.
+        return AgentReport(total, {}, {}, {}, {}, {}, register.holdings)  # As most new ones do.
     infos = {info.id.value: info for info in register.frameworks if info.id}
 
     def reported(message: mesos.Task | mesos.ExecutorInfo) -> _Reported:
         ended = isinstance(message, mesos.Task) and message.state in TERMINAL_TASK_STATES
-        role = next((r.allocation_info.role for r in message.resources if r.allocation_info), None)
-        return _Reported(
-            message, role, NOTHING if ended else from_wire(message.resources).as_in(total)
-        )
+        resources = NOTHING if ended else from_wire(message.resources).as_in(total)
+        return _Reported(message, _role_in(message.resources), resources)
 
     report = AgentReport(
         total,
@@ -73,6 +85,7 @@ def read_report(register: messages.Register) -> AgentReport:
         },
         {operation.uuid.value: operation for operation in register.operations},
         {(s.framework_id, s.task_id): s for s in register.task_priorities},
+        register.holdings,
     )
     left = total
     for (framework_id, name), (_, role, resources) in (
@@ -88,6 +101,10 @@ def read_report(register: messages.Register) -> AgentReport:
     return report
 
 
+def _role_in(resources: Iterable[mesos.Resource]) -> str | None:
+    return next((r.allocation_info.role for r in resources if r.allocation_info), None)
+
+
 class Adopter:
     """Brings the master's picture of an agent into line with its report."""
 
@@ -99,6 +116,7 @@ class Adopter:
         tasks: Tasks,
         operations: Operations,
         conditions: Conditions,
+        charges: Charges,
     ) -> None:
         self._context = context
         self._frameworks = frameworks
@@ -106,6 +124,7 @@ class Adopter:
         self._tasks = tasks
         self._operations = operations
         self._conditions = conditions
+        self._charges = charges
 
     def unknown_frameworks(self, report: AgentReport) -> dict[str, StoredFramework]:
         """Return the frameworks that have work on the agent, and of which there is no record."""
@@ -114,7 +133,9 @@ class Adopter:
         frameworks = self._frameworks
         working = dict.fromkeys(key[0] for key in (*report.tasks, *report.executors))
         return {
-            name: frameworks.stored_form(report.frameworks[name], local_user=None)
+            name: frameworks.stored_form(
+                report.frameworks[name], local_user=None, by_operator=False
+            )
             for name in working
             if name not in frameworks.registered and name not in frameworks.removed_ids
         }
@@ -154,6 +175,8 @@ class Adopter:
                     task.priority, task.gang_id = reported.priority, reported.gang_id
                     task.priority_by_operator = reported.by_operator
                 self._adopt_task(task, was_recovered)
+        if (since := self._charges.agent_returned(agent.id)) is not None and was_recovered:
+            self._charge_since(since, agent, report)
         for framework_id, resources in of_removed.items():
             tasks.shut_down_framework(agent, framework_id, resources)
         for operation in report.operations.values():
@@ -162,6 +185,35 @@ class Adopter:
         for framework_id, known_there in report.frameworks.items():
             if (framework := frameworks.get(framework_id)) and framework.info != known_there:
                 self._context.order(agent, messages.UpdateFramework(framework.info))
+
+    def _charge_since(self, since: float, agent: Agent, report: AgentReport) -> None:
+        """Charge what was held on the agent from `since` until now, while no master could."""
+        now, frameworks = self._context.now, self._frameworks.registered
+        # By role, user, start and end, which as a rule many tasks have in common.
+        held: defaultdict[tuple[str, str, float, float], Quantities] = defaultdict(dict)
+
+        def add(
+            user: str, resources: tuple[mesos.Resource, ...], began: float, ended: float | None
+        ) -> None:
+            start, end = max(since, began), now if ended is None else ended
+            if start < end and (role := _role_in(resources)) and not role_problem(role):
+                with contextlib.suppress(ResourceError):  # Only those of live work were checked.
+                    amounts = from_wire(resources).scalars
+                    quantities.add(held[role, user, start, end], amounts)
+
+        for task in agent.tasks.values():
+            if not (span := span_of(task.message.statuses)):
+                continue
+            if task.resources and span[0] <= since:
+                quantities.add(held[task.role, task.owner, since, now], task.resources.scalars)
+            else:
+                add(task.owner, task.message.resources, *span)
+        for each in report.holdings:
+            if framework := frameworks.get(each.framework_id):
+                add(framework.owner, each.resources, each.began_at, each.ended_at)
+        models = models_of(agent.info) if held else ()
+        for (role, user, start, end), amounts in held.items():
+            self._charges.meter.charge(role, user, with_models(amounts, models), start, end)
 
     def _drop_what_is_missing(self, agent: Agent, report: AgentReport) -> None:
         tasks = self._tasks

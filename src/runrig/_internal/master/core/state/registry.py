@@ -5,7 +5,7 @@ A record's key is `TABLE/NAME`, and its value is JSON.
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -13,6 +13,7 @@ import msgspec
 
 from runrig._internal.master.core.state.records import Cordon
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
+from runrig._internal.scheduling.usage.history import Hour
 from runrig._internal.store.interface import StoreError
 from runrig.wire import maintenance, mesos
 
@@ -29,22 +30,32 @@ class Table(Generic[_Value]):
     name: str
     type: type[_Value]
 
+    def key(self, name: str) -> str:
+        return f"{self.name}/{name}"
+
     def put(self, name: str, value: _Value) -> Changeset:
-        return {f"{self.name}/{name}": msgspec.json.encode(value)}
+        return {self.key(name): msgspec.json.encode(value)}
 
     def delete(self, name: str) -> Changeset:
-        return {f"{self.name}/{name}": None}
+        return {self.key(name): None}
 
     def read(self, records: Mapping[str, bytes]) -> dict[str, _Value]:
         """Return this table's values by name, or raise `StoreError` if one is damaged."""
-        prefix, found = f"{self.name}/", {}
-        for key, value in records.items():
-            if key.startswith(prefix):
-                try:
-                    found[key.removeprefix(prefix)] = msgspec.json.decode(value, type=self.type)
-                except ValueError as error:
-                    raise StoreError(f"the registry's record {key!r} is damaged: {error}") from None
+        found = {}
+        for name, value in self.read_encoded(records).items():
+            try:
+                found[name] = msgspec.json.decode(value, type=self.type)
+            except ValueError as error:
+                raise _damaged(self.key(name), error) from None
         return found
+
+    def read_encoded(self, records: Mapping[str, bytes]) -> dict[str, bytes]:
+        prefix = self.key("")
+        return {key.removeprefix(prefix): v for key, v in records.items() if key.startswith(prefix)}
+
+
+def _damaged(key: str, error: ValueError) -> StoreError:
+    return StoreError(f"the registry's record {key!r} is damaged: {error}")
 
 
 class TimestampTable(Table[float]):
@@ -88,6 +99,48 @@ class StoredMaintenance(msgspec.Struct, frozen=True):
     down: tuple[mesos.MachineID, ...]
 
 
+class StoredAccount(msgspec.Struct, frozen=True):
+    """A `UserAccount`, charged up to `at`. It held `held` from then to the checkpoint."""
+
+    at: float
+    held: dict[str, int]
+    decayed: dict[str, float]
+    hour: Hour | None
+
+
+class StoredSpending(msgspec.Struct, frozen=True):
+    """A `Spending`, likewise."""
+
+    at: float
+    held: dict[str, int]
+    begins_at: float
+    spent: dict[str, float]
+
+
+class QueuesUsage(msgspec.Struct, array_like=True):
+    """What one user of one role held within an hour, as earlier releases' job queue stored it."""
+
+    role: str
+    user: str
+    first: float
+    last: float
+    used: tuple[float, float, float]  # Of cpus, mem and gpus, in thousandths times seconds.
+    other: dict[str, float] = {}  # Of any other scalar, by name.
+
+
+# Of those records, in the queue's namespace. The shell adds them to the registry's at the start.
+QUEUES_USAGE_PREFIX = "usage/"
+
+
+def read_queues_usage(records: Mapping[str, bytes]) -> Iterator[QueuesUsage]:
+    for key, value in records.items():
+        if key.startswith(QUEUES_USAGE_PREFIX):
+            try:
+                yield from msgspec.msgpack.decode(value, type=list[QueuesUsage])
+            except ValueError as error:
+                raise _damaged(key, error) from None
+
+
 FRAMEWORKS = Table("frameworks", StoredFramework)
 REMOVED_FRAMEWORKS = TimestampTable("removed-frameworks", float)
 AGENTS = Table("agents", mesos.AgentInfo)
@@ -98,3 +151,9 @@ CORDONS = Table("holds", Cordon)
 WEIGHTS = Table("weights", float)
 QUOTAS = Table("quotas", StoredQuota)
 MAINTENANCE = Table("maintenance", StoredMaintenance)  # One record, named "".
+USAGE_CHECKPOINT = Table("usage-checkpoint", float)  # Its time, in one record, named "".
+USAGE_ACCOUNTS = Table("usage-accounts", StoredAccount)  # By role and user.
+USAGE_SPENT = Table("usage-spent", StoredSpending)  # By role and user, or null for the whole role.
+USAGE_DAYS = Table("usage-days", list[Hour])  # By day, role and user.
+# In shards, by id: up to when each agent is charged that had not returned by the checkpoint.
+UNCHARGED_AGENTS = Table("uncharged-agents", dict[str, float])

@@ -87,7 +87,6 @@ def end(
     if peak and peak > (job.progress.peak_memory or 0):
         job.progress.peak_memory = peak
     _untrack(queue, run)
-    queue.usage.charge(run, at)
     queue.save_task(job, index, job.tasks[index])
     agent_health.note_end(queue, run)
     group = job.group(index)

@@ -196,14 +196,3 @@ class RemovedJob(Struct):
     key: str
     agents: list[str]
     framework_ids: list[str]
-
-
-class HourlyUsage(Struct, array_like=True, gc=False):
-    """What one user of one role used within an hour, in thousandths times seconds."""
-
-    role: str
-    user: str
-    first: float
-    last: float
-    used: tuple[float, float, float]  # Of cpus, mem and gpus.
-    other: dict[str, float] = {}  # Of any other scalar, by name.

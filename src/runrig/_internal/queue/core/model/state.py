@@ -25,7 +25,6 @@ from runrig._internal.queue.core.model.limits import Limits
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
-from runrig._internal.queue.core.model.usage import UsageLedger
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
@@ -158,7 +157,6 @@ class QueueState:
         self.runs: dict[str, Run] = {}  # By task id.
         self.runs_on: dict[str, dict[str, Run]] = {}  # The same, by agent.
         self.ports: Counter[int] = Counter()  # Those that they use.
-        self.usage = UsageLedger(self.journal)
 
         # Scheduling
         self.subscription = Subscription()

@@ -7,11 +7,11 @@ ordered to delete its output (`execution/outputs.py`).
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from itertools import chain
-from typing import Literal
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs import api
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
@@ -27,14 +27,13 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0  # Between looks for
 
 
 def totals(
-    queue: QueueState, by: Literal["role", "user"], hidden: Container[str]
+    queue: QueueState, query: UsageQuery, hidden: Container[str]
 ) -> dict[str, tuple[int, int]]:
     """Return how many jobs each role or user has on record, and how many bytes those keep."""
     found: defaultdict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
     ours = ((j.spec.user, j.spec.role, 1, j.progress.kept_bytes) for j in queue.jobs.values())
     for user, role, count, size in chain(ours, queue.history.totals(history.outdated(queue))):
-        if user not in hidden:
-            name = user if by == "user" else role
+        for name in () if user in hidden else query.rows_of(role, user):
             found[name] = found[name][0] + count, found[name][1] + size
     return found
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice, takewhile
 from operator import neg
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from runrig._internal.jobs import api
 from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options.table import OPTIONS
+from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core.execution import history, outcomes
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import STATES, Job, Run
@@ -334,16 +334,15 @@ def changes(
     )
 
 
-def usage(
-    queue: QueueState, seconds: float, by: Literal["role", "user"], hidden: Container[str]
+def with_kept(
+    queue: QueueState, report: api.Usage, query: UsageQuery, hidden: Container[str]
 ) -> api.Usage:
-    """Return what each role or user was allocated in the last `seconds`, and keeps now."""
-    used = queue.usage.report(queue.runs.values(), queue.now - seconds, queue.now, by, hidden)
-    rows = {row.name: row for row in used.rows}
-    for name, (count, size) in retention.totals(queue, by, hidden).items():
+    """Return the master's report of usage, with the jobs and the output that each row keeps."""
+    rows = {row.name: row for row in report.rows}
+    for name, (count, size) in retention.totals(queue, query, hidden).items():
         row = rows.get(name) or api.Usage.Row(name, 0, 0, 0)
         rows[name] = replace(row, kept_jobs=count, kept_mb=size / 2**20)
-    return api.Usage(by=by, rows=tuple(rows[name] for name in sorted(rows)))
+    return replace(report, rows=tuple(rows[name] for name in sorted(rows)))
 
 
 def glance(job: Job, most_cells: int) -> api.Glance:
