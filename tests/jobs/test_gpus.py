@@ -320,3 +320,19 @@ def test_no_mix_of_jobs_takes_the_margin_or_is_left_waiting(seed):
         rig.advance(0 if rig.running() else 10)
     assert {rig.state(job) for job in jobs} == {"succeeded"}
     audit.check(rig.queue)
+
+
+# What `why` says
+
+
+def test_why_names_the_model(lab):
+    lab.submit(gpus="a100:2")
+    job = lab.submit(gpus="a100:1", gpu_mem="40G")
+    assert "and 1 GPU (a100 with 40G" in lab.why(job)
+
+
+def test_why_names_the_margin():
+    rig = rig_with(GPU_BOX)
+    job = rig.submit(array="1-99")
+    rig.advance(2)
+    assert "free GPUs" in rig.why(job)
