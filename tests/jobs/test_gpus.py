@@ -4,11 +4,13 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs.client.specs import OptionError, spec_of
 from runrig._internal.queue.core import audit
 from runrig._internal.resources import gpus
+from runrig._internal.resources.text import parse_attributes
 from runrig._internal.scheduling.offers.dirty_agents import DirtyAgents
 from tests.jobs.rig import Rig
 
@@ -131,6 +133,19 @@ def test_a_guarantee_is_won_back_on_the_model_that_it_asks_for(lab):
     job = lab.submit(gpus="h100:2", role="vision")
     lab.advance(60)
     assert lab.task(job).attempts[0].host == lab.agents[2].info.hostname
+
+
+def test_tasks_count_under_a_model_that_their_agent_states_only_later():
+    rig = rig_with(GPU_BOX)
+    (agent,) = rig.agents
+    rig.world.quota("default", limits={"gpus:a100": 1})
+    first, second = rig.submit(gpus=1), rig.submit(gpus="a100:1", force=True)
+    agent.info = replace(agent.info, attributes=parse_attributes("gpu_model:a100"))
+    agent.connect()
+    rig.advance(10)
+    assert (rig.state(first), rig.state(second)) == ("running", "waiting")
+    rig.finish(first)
+    assert rig.state(second) == "running"
 
 
 # Machines without GPUs first
