@@ -192,6 +192,8 @@ function About({ job }: { job: Job }) {
           ["User", job.user],
           ["Role", job.role],
           ["Each task asks for", amounts(needs)],
+          ["GPU model", job.gpu_models.join(" or ") || null],
+          ["GPU memory", job.gpu_mem_mb && `at least ${amounts({ mem: job.gpu_mem_mb })}`],
           ["Peak memory", peak !== null && <PeakMemory key="peak" peak={peak} job={job} />],
           ["Submitted", <Ago key="submitted" at={job.submitted_at} />],
           ["Ran", job.started_at && <Elapsed key="ran" from={job.started_at} to={job.ended_at} />],
