@@ -49,3 +49,5 @@ def test_use_is_shown_and_only_the_idle_task_is_ended(cluster, tmp_path, flags):
     assert user.tasks(busy)[0]["attempts"][0]["use"]["cpu_seconds"] > 0.05
     assert "80%" in user.ok("status", busy)
     assert "80%" in user.ok("top", "--jobs")
+    (row,) = json.loads(user.ok("usage", "--json"))["rows"]
+    assert 0 < row["gpu_hours_used"] < row["gpu_hours"] and row["cpu_hours_used"] > 0
