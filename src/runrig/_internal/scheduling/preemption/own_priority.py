@@ -85,9 +85,9 @@ class _OwnVictimSearch(VictimSearch):
                 while work not in self._snapshot.evicted and part.agent not in self._failed:
                     yield part.agent
 
-    def agents_with_room_past_a_limit(self) -> Iterator[AgentLedger]:
-        """Yield agents that have room already, if it is a limit that keeps the request out."""
-        if self._binding_limits():
+    def agents_with_room(self) -> Iterator[AgentLedger]:
+        """Yield agents that have room already, if a limit or the rest of a gang keeps it unused."""
+        if self._request.need.gang or self._binding_limits():
             yield from self._view.unused.having(self._request.need.resources.scalars)
 
     def _priority_of(self, work: Work) -> int:
@@ -315,7 +315,7 @@ class _Displacer:
         is_harmless = functools.partial(self._rivals.are_unharmed, snapshot, request)
         for _ in range(most):
             leftovers = snapshot.with_leftovers_for(request)
-            agents = itertools.chain(leftovers, of_victims, search.agents_with_room_past_a_limit())
+            agents = itertools.chain(leftovers, search.agents_with_room(), of_victims)
             if not (candidate := search.first(agents, is_harmless)):
                 break
             snapshot.evict(candidate.occupants, request)
