@@ -102,7 +102,8 @@ def test_a_claim_goes_to_the_models_that_limits_allow(is_for_each_user):
     named, anywhere = lab.add("bob", 4, gpus="a100:1"), lab.add("bob", 4, gpus=1)
     lab.advance(90)
     assert lab.losers() == [guest] * 3 and sum(lab.counts(named, anywhere)) == 3
-    assert nothing_is_kept(lab)
+    lab.exit(lab.running(guest)[0])
+    assert lab.counts(guest) == [1]
 
 
 def test_a_framework_that_states_no_demand_claims_and_withholds_only_what_its_user_may_have():

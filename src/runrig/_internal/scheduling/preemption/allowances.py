@@ -115,6 +115,17 @@ class Allowances:
         self.give_back(request)
         return is_allowed
 
+    def bars_a_model(self, request: ResourceRequest) -> bool:
+        """Return whether the limit on a model now keeps it off agents that could hold it."""
+        allowances = self._over(request.framework_role.role, request.user)
+        if not (count := request.need.resources.scalars.get("gpus")):
+            return False
+        reached = {
+            gpus.model_in(name) for each in allowances for name, n in each.items() if n < count
+        }
+        reached.discard(None)
+        return bool(reached) and any(map(reached.intersection, self._models.for_request(request)))
+
     def units_on(self, request: ResourceRequest, agent: AgentLedger, most: int) -> int:
         """Return how many units, up to `most`, the limits would allow on this agent."""
         allowances = self._over(request.framework_role.role, request.user)
@@ -160,7 +171,10 @@ class Allowances:
         allowed = self.clipped(taker, amounts)
         if "gpus" in allowed and self._over(taker.role, taker.owner):
             wanted = {"gpus": allowed.pop("gpus")}
-            parts = (self.clipped(taker, wanted, models) for models in self._models.agents)
+            parts = (
+                self.clipped(taker, {"gpus": _beyond_its_own(taker.role, agents)}, models)
+                for models, agents in self._models.agents.items()
+            )
             allowed |= quantities.common(wanted, quantities.total(*parts))
         _spend(self._over(taker.role, taker.owner), allowed, 1)
         return allowed
@@ -176,6 +190,12 @@ class Allowances:
                     spend(left, ledger.in_offers.of(*holder))
             found.append(self._left[holder])
         return found
+
+
+def _beyond_its_own(role: Role, agents: list[AgentLedger]) -> int:
+    """Return how many GPUs these agents, all of the same models, have that the role does not."""
+    held = (role.of_models.get(gpus.name_of(model), 0) for model in agents[0].gpu_models)
+    return sum(agent.total.scalars["gpus"] for agent in agents) - min(held, default=0)
 
 
 def _units_in(allowances: list[Allowance], size: Quantities, most: int) -> int:

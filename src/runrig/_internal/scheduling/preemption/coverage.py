@@ -92,7 +92,10 @@ class Coverage:
         return self._units.get(request, 0)
 
     def wanted(self, in_offers: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
-        """Return the covered demand that is neither offered nor claimed, by its guarantor."""
+        """Return the covered demand that is neither offered nor claimed, by its guarantor.
+
+        That leaves out what a limit keeps off a GPU model, since that model would then stand idle.
+        """
         wanted: dict[Role, Quantities] = {}
         served_left: dict[ResourceRequest, int] = {}  # A request may have several guarantors.
         for guarantor, request, units, charge in self._covered_units:
@@ -100,7 +103,7 @@ class Coverage:
             offered = max(request.offered, in_offers.get(request, 0))
             served = served_left.get(request, offered + claimed)
             served_left[request] = max(0, served - units)
-            if units > served and charge:
+            if units > served and charge and not self._allowances.bars_a_model(request):
                 amounts = quantities.times(charge, units - served)
                 quantities.add(wanted.setdefault(guarantor, {}), amounts)
         return wanted
