@@ -130,7 +130,7 @@ class Scene:
                     works.setdefault(task.gang_id or name, []).append(task)
             items = [
                 (
-                    (-w[0].priority, 0, w[0].started_at, w[0].part.work.serial),
+                    (-w[0].priority, 0, w[0].started_at, w[0].part.work.seniority),
                     sum(t.resources.scalars["cpus"] for t in w),
                     w,
                 )

@@ -231,7 +231,7 @@ class _Planner:
 
         return VictimSearch(self._snapshot, request, self._notified, may_evict)
 
-    def _result(self, stand_ins: dict[Work, Work]) -> RoundPlan:
+    def _result(self, stand_ins: dict[Work, list[Work]]) -> RoundPlan:
         evicted, kept = self._snapshot.evicted, self._satisfied.kept_offers()
         return RoundPlan(
             earmarks={

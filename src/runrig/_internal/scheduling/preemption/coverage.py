@@ -69,22 +69,22 @@ class Coverage:
         self._allowances = allowances
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
-        self._spared: set[Work] = set()  # Covered after all, in the place of a stand-in.
         self._units: dict[ResourceRequest, int] = {}
         self._covered_units: list[_CoveredUnits] = []
 
     def is_covered(self, work: Work) -> bool:
         uncovered = self._uncovered
-        return self._prepare(work.framework_role.role) and (
-            (work.bucket not in uncovered and work not in uncovered) or work in self._spared
+        return (
+            self._prepare(work.framework_role.role)
+            and work.bucket not in uncovered
+            and work not in uncovered
         )
 
     def uncovered_in(self, role: Role, bucket: Bucket) -> Iterator[Work]:
         """Return the uncovered work in one of the role's buckets, youngest first."""
-        works: Iterator[Work] = reversed(bucket.works)
-        if self._prepare(role) and bucket not in self._uncovered:
-            works = filter(self._uncovered.__contains__, works)
-        return itertools.filterfalse(self._spared.__contains__, works) if self._spared else works
+        if not self._prepare(role) or bucket in self._uncovered:
+            return reversed(bucket.works)
+        return filter(self._uncovered.__contains__, reversed(bucket.works))
 
     def units(self, request: ResourceRequest) -> int:
         """Return how many units of the request are covered."""
@@ -117,23 +117,11 @@ class Coverage:
             left = self._fill(top)
             self._uncovered.update(*left.buckets.values(), *left.works.values())
             self._covered_units[first:] = self._cut_to_limits(self._covered_units[first:], left)
-            self._exchange_stand_ins(top)
+            if any(left.buckets.values()) or any(left.works.values()):
+                # A small stand-in must not slip into the end of a pool that was too short before.
+                stand_ins = self._workload.stand_ins
+                self._uncovered.update(w for w in stand_ins if top in w.framework_role.role.lineage)
         return bool(top.guarantees)
-
-    def _exchange_stand_ins(self, top: Role) -> None:
-        """Let each covered stand-in give its cover to the work that it spares, if that has none."""
-        exchanges = [
-            (stand_in, spared)
-            for stand_in, spared in self._workload.stand_ins.items()
-            if stand_in.framework_role.role.top_level is top
-            and stand_in.parts
-            and spared.parts
-            and self.is_covered(stand_in)
-            and not self.is_covered(spared)
-        ]
-        for stand_in, spared in exchanges:
-            self._uncovered.add(stand_in)
-            self._spared.add(spared)
 
     def _fill(self, role: Role) -> _Uncovered:
         """Fill the pools at and beneath the role, and return what none of them covers."""

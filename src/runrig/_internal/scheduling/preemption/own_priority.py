@@ -122,10 +122,10 @@ class _OwnVictimSearch(VictimSearch):
 
 def spare_urgent(
     snapshot: Snapshot, placed: Placed, notified: Collection[Work]
-) -> dict[Work, Work]:
+) -> dict[Work, list[Work]]:
     """Exchange new victims for less urgent work of their own users, where that makes the room too.
 
-    This may move units within `placed`. Return each stand-in with the work that it has spared.
+    This may move units within `placed`. Return the stand-ins, by the work that they spare.
     """
     workload = snapshot.view.workload
     victims = [
@@ -133,7 +133,7 @@ def spare_urgent(
         for each in snapshot.evicted
         if isinstance(each, Work) and each not in notified and workload.has_below(each.standing)
     ]
-    stand_ins: dict[Work, Work] = {}
+    stand_ins: dict[Work, list[Work]] = {}
     trials = Counter[str]()
     for victim in sorted(victims, key=lambda work: -work.own_priority):
         if trials[victim.user] >= _TRIALS_PER_USER:
@@ -141,11 +141,10 @@ def spare_urgent(
         request, trial = snapshot.evicted[victim], snapshot.copy()
         search = _OwnVictimSearch(trial, request, notified, victim.standing)
         if (units := _place_without(victim, trial, search, placed[request])) is not None:
-            stand_ins |= {
-                each: victim
-                for each in trial.evicted
-                if isinstance(each, Work) and each not in snapshot.evicted
-            }
+            if new := [
+                w for w in trial.evicted if isinstance(w, Work) and w not in snapshot.evicted
+            ]:
+                stand_ins[victim] = new
             placed[request] = units
             snapshot.restore(trial)
         trials[victim.user] += search.trials

@@ -203,12 +203,9 @@ class Preemptor:
         self._wanting = [*wanted, *out_of_reach]
 
     def _renew_stand_ins(self, plan: RoundPlan) -> None:
-        """Remember whom each stand-in spares, until its notice lapses or it has ended."""
-        self.workload.stand_ins = {
-            work: spared
-            for work, spared in (self.workload.stand_ins | plan.stand_ins).items()
-            if work in plan.victims or any(part.dying for part in work.parts)
-        }
+        self.workload.stand_ins.intersection_update(plan.victims)
+        for spared, stand_ins in plan.stand_ins.items():
+            self.workload.exchange_places(spared, stand_ins)
 
     def _renew_notices(self, plan: RoundPlan, now: float, result: RoundResult | None) -> None:
         """Give each of the plan's victims a notice, with its old deadline if it had one.

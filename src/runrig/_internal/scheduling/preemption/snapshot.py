@@ -75,10 +75,10 @@ class RoundPlan:
 
     earmarks: dict[ResourceRequest, PlannedEarmark] = field(default_factory=dict)
     victims: dict[Work, ResourceRequest] = field(default_factory=dict)  # And for whom each must go.
-    # Among the victims: those that their own user's request displaces, and with whom each of
-    # those that stand in for another has changed places. See `own_priority`.
+    # Among the victims: those that a request of their own user displaces, and those that stand in
+    # for other work of their user, by that work. See `own_priority`.
     displaced: dict[Work, ResourceRequest] = field(default_factory=dict)
-    stand_ins: dict[Work, Work] = field(default_factory=dict)
+    stand_ins: dict[Work, list[Work]] = field(default_factory=dict)
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.

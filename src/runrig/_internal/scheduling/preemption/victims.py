@@ -156,7 +156,7 @@ class VictimSearch:
             self._priority_of(work),
             work not in self._view.workload.idle,
             self._view.work_lost(work),
-            -work.serial,
+            -work.seniority[1],
         )
 
     def _priority_of(self, work: Work) -> int:

@@ -143,7 +143,7 @@ class RoundView:
         """Return what killing it would waste: its age times its dominant share, unless idle."""
         if work in self.workload.idle:
             return 0.0
-        return (self.now - work.started_at) * self.ledger.dominant_share(work.scalars)
+        return (self.now - work.seniority[0]) * self.ledger.dominant_share(work.scalars)
 
     def victims_in(self, role: Role) -> Iterator[Work]:
         """Yield the possible victims of a role's own frameworks, by rising priority.

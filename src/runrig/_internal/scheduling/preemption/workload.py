@@ -38,7 +38,8 @@ class Work:
     user: str
     priority: int  # An operator's, which ranks it across its role.
     started_at: float
-    serial: int
+    # Its place in order of age: when it started, and a serial number. See `exchange_places`.
+    seniority: tuple[float, int]
     gang_id: str | None = None
     tasks: dict[WorkPart, None] | None = None  # Set for an executor: the tasks that it runs.
     parts: dict[WorkPart, None] = field(default_factory=dict)
@@ -92,7 +93,7 @@ class Bucket:
 
 def age_order(work: Work) -> tuple[float, int]:
     """Return the key that sorts the oldest work first."""
-    return work.started_at, work.serial
+    return work.seniority
 
 
 class Workload:
@@ -107,8 +108,7 @@ class Workload:
         self.by_agent: dict[AgentLedger, dict[WorkPart, None]] = {}
         self.exempt_charge: dict[Role, Quantities] = {}
         self.leaving: dict[WorkPart, float] = {}  # Until when each is counted on to end.
-        # Victims that go in the place of more urgent work of their user's, with that work.
-        self.stand_ins: dict[Work, Work] = {}
+        self.stand_ins: set[Work] = set()  # Victims in the place of more urgent work of their user.
         self.idle: dict[Work, None] = {}  # That of which every part with GPUs is idle.
 
     def add_task(
@@ -129,7 +129,8 @@ class Workload:
         """Add a task, and return the handle for `remove`."""
         work = self._gangs.get((framework_role, gang_id)) if gang_id else None
         if work is None:
-            work = Work(framework_role, user, priority, started_at, next(self._serials), gang_id)
+            seniority = started_at, next(self._serials)
+            work = Work(framework_role, user, priority, started_at, seniority, gang_id)
             work.own_priority, work.has_displaced = own_priority, has_displaced
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
@@ -152,8 +153,8 @@ class Workload:
         started_at: float,
     ) -> WorkPart:
         """Add an executor, and return the handle for `remove` and for its tasks' `add_task`."""
-        user = framework_role.owner
-        work = Work(framework_role, user, 0, started_at, next(self._serials), tasks={})
+        seniority = started_at, next(self._serials)
+        work = Work(framework_role, framework_role.owner, 0, started_at, seniority, tasks={})
         part = WorkPart(work, name, agent, resources)
         self._add_part(part)
         return part
@@ -186,6 +187,20 @@ class Workload:
         """Note that it is being killed. Rounds count its resources as free until `until`."""
         part.dying = True
         self.leaving[part] = until
+
+    def exchange_places(self, spared: Work, stand_ins: list[Work]) -> None:
+        """Let victims change places, in order of age, with the work for which they stand in.
+
+        Later rounds then find for all other users what they would have found without the exchange.
+        The spared work gains a place only from stand-ins that are at least as large together.
+        """
+        own, theirs = spared.seniority, max(map(age_order, stand_ins))
+        if quantities.covers(quantities.total(*(w.scalars for w in stand_ins)), spared.scalars):
+            spared.seniority = min(own, theirs)
+        for work in stand_ins:
+            work.seniority = max(own, work.seniority)
+        self.stand_ins.update(stand_ins)
+        self._unsorted.add(spared.framework_role.role)
 
     def end_exemption(self, framework_role: FrameworkRole) -> None:
         """Put its work into buckets, now that its framework has ceased to be exempt."""
