@@ -131,6 +131,24 @@ def test_it_wins_no_larger_part_of_a_lent_guarantee_but_chooses_what_takes_that_
     assert lab.counts(low) == [0] and sum(lab.counts(theirs, high)) == 4
 
 
+def test_an_urgent_job_that_cannot_claim_holds_up_no_claim_that_was_killed_for():
+    lab = guaranteed(2)
+    guest = lab.add("gus", 8, role="guest")
+    large, small = lab.add("bob", cpus=4, priority=5), lab.add("ann")
+    lab.advance(700)
+    assert lab.counts(large, small) == [0, 1] and lab.losers() == [guest]
+
+
+def test_many_priorities_do_not_use_up_the_roles_reservations():
+    lab = Lab(("cpus:4;mem:4096", "rack:a"), ("cpus:4;mem:4096", "rack:b"))
+    lab.add("dan", cpus=4, on={"rack": "a"})
+    lab.add("dan", cpus=2, on={"rack": "b"})
+    for priority in range(6):
+        lab.add("bob", cpus=4, on={"rack": "a"}, priority=priority)
+    lab.add("ann", cpus=4, on={"rack": "b"})
+    assert lab.counts(lab.add("dan")) == [0]
+
+
 # No shield
 
 
