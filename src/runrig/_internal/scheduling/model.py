@@ -165,6 +165,7 @@ class Offer:
     made_at: float
     units: Mapping[ResourceRequest, int] = field(default_factory=dict)  # Those that it serves.
     earmarked: bool = False  # It delivers an earmark.
+    claimed: bool = False  # That earmark is a claim.
 
     @property
     def displacer(self) -> str | None:

@@ -184,8 +184,9 @@ class Offer(WireMessage, frozen=True):
     executor_ids: Annotated[tuple[ExecutorID, ...], 6] = ()
     unavailability: Annotated[Unavailability | None, 9] = None
     allocation_info: Annotated[Resource.AllocationInfo | None, 10] = None
-    # Only for the queue: the user whose priority has displaced their own tasks from this room.
-    user: Annotated[str | None, 1000] = None
+    # These two are only for the queue.
+    user: Annotated[str | None, 1000] = None  # Whose priority displaced their own tasks for it.
+    claimed: Annotated[bool | None, 1001] = None  # Tasks may have been preempted for it.
 
 
 class InverseOffer(WireMessage, frozen=True):

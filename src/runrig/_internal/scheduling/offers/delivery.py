@@ -100,7 +100,7 @@ class EarmarkDelivery:
         for agent, resources in parts.items():
             self._earmarks.set_units(earmark, agent, earmark.units[agent] - units[agent])
             offer = self._tracker.make(taker, agent, resources, now, decisions)
-            offer.earmarked = True
+            offer.earmarked, offer.claimed = True, earmark.is_claim
             self._tracker.serve(offer, request, units[agent])
         for agent in parts:
             self._dirty_agents.agent_changed(agent)

@@ -90,6 +90,7 @@ def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Off
     """Return an offer as the wire has it."""
     role = offer.framework_role.role.name
     executors = agent.executors.values()
+    is_queues_claim = offer.claimed and not framework.owner
     assert framework.info.id and agent.info.id
     return mesos.Offer(
         mesos.OfferID(offer.id),
@@ -103,7 +104,8 @@ def offer_message(framework: Framework, agent: Agent, offer: Offer) -> mesos.Off
         executor_ids=tuple([e.info.executor_id for e in executors if e.framework is framework]),
         unavailability=agent.unavailability,
         allocation_info=_visible(framework, mesos.Resource.AllocationInfo(role)),
-        user=offer.displacer if offer.earmarked and not framework.owner else None,
+        user=offer.displacer if is_queues_claim else None,
+        claimed=is_queues_claim or None,
     )
 
 

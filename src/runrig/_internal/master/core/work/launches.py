@@ -45,7 +45,7 @@ class Launcher:
         self._framework = framework
         self._agent = agent
         self._offers = offers
-        self._has_displaced = any(offer.displacer for offer in offers if offer.earmarked)
+        self._has_displaced = any(offer.displacer for offer in offers if offer.claimed)
         self._framework_role = offers[0].framework_role
         self._role = self._framework_role.role.name
         self.left = left

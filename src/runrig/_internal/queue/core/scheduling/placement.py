@@ -20,7 +20,7 @@ import msgspec
 from runrig._internal.queue.core.execution import agent_health, attempts, lifecycle, outcomes
 from runrig._internal.queue.core.model import inventory
 from runrig._internal.queue.core.model.job import GangHost, Run
-from runrig._internal.queue.core.model.pending import SchedulingClass
+from runrig._internal.queue.core.model.pending import SchedulingClass, SchedulingKey
 from runrig._internal.queue.core.model.records import Attempt, Shape
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import backfill, demand, gpu_margin, ports
@@ -81,6 +81,7 @@ class _OfferPool:
         self.role, self.offers = role, offers
         self.agent_id, self.host = first.agent_id.value, first.hostname
         self.address = (first.url.address.ip if first.url else None) or self.host
+        self.is_claimed = any(offer.claimed for offer in offers)
         self.tasks: list[mesos.TaskInfo] = []
         self._free = functools.reduce(pooled, (from_wire(offer.resources) for offer in offers))
         self._may_use = inventory.may_use(role)
@@ -135,6 +136,8 @@ class _Placer:
         self._passed: set[SchedulingClass] = set()  # Pools only shrink, so these will never fit.
         self._reservations: list[backfill.BackfillReservation] = []
         self._unreserved: list[SchedulingClass] = []  # Passed, and so far in nobody's way.
+        # Classes that differ only in priority share a reservation, of which a role has few.
+        self._reserving: set[SchedulingKey] = set()
         self._withheld: set[_OfferPool] = set()  # A reservation kept a task out of these.
         self._with_margin: set[_OfferPool] = set()  # These may hold the margin of free GPUs,
         self._margin_kept: set[_OfferPool] = set()  # and that kept a task out of these.
@@ -238,9 +241,18 @@ class _Placer:
         return True
 
     def _may_backfill(self, pool: _OfferPool, job_class: SchedulingClass) -> bool:
-        """Return whether earlier classes let it start there. They reserve only now, at need."""
+        """Return whether earlier classes let it start there. They reserve only now, at need.
+
+        Claimed room is never withheld: it would be lent again, and the next claim would kill again.
+        """
+        if pool.is_claimed:
+            return True
         while self._unreserved and len(self._reservations) < backfill.MOST_RESERVATIONS:
-            if reservation := backfill.reserve(self._queue, self._unreserved.pop(0)):
+            earlier = self._unreserved.pop(0)
+            if (kind := earlier.key._replace(priority=0)) in self._reserving:
+                continue
+            self._reserving.add(kind)
+            if reservation := backfill.reserve(self._queue, earlier):
                 self._reservations.append(reservation)
         now = self._queue.now
         if all(each.allows(job_class, pool.agent_id, now) for each in self._reservations):
