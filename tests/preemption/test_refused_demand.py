@@ -51,6 +51,15 @@ def test_a_user_at_the_limit_leaves_the_guarantee_to_a_teammate():
     assert lab.counts(greedy, later) == [2, 2]
 
 
+def test_a_job_that_waits_under_its_users_limit_does_not_waste_their_other_jobs_claims():
+    lab, guest = lent(user_limits={"cpus": 2})
+    first = lab.add("bob")
+    lab.advance(SETTLED)
+    large, small = lab.add("bob", cpus=2), lab.add("bob")
+    lab.advance(700)
+    assert lab.counts(first, large, small) == [1, 0, 1] and lab.losers() == [guest] * 2
+
+
 def test_an_operators_priority_claims_no_more_than_the_limit_either():
     lab = Lab()
     lab.role("ml", {"cpus": 4}, user_limits={"cpus": 2})

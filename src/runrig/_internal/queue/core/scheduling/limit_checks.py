@@ -38,14 +38,19 @@ class LimitChecks:
         shape = job_class.key.shape
         return counted(shape.quantities, shape, self._queue.inventory.agents.get(agent_id))
 
-    def allows(self, job_class: SchedulingClass, agent_id: str, beside: Quantities) -> bool:
-        """Return whether a task may start on the agent, `beside` the rest of its gang."""
+    def allows(
+        self, job_class: SchedulingClass, agent_id: str, beside: Quantities, is_claimed: bool
+    ) -> bool:
+        """Return whether a task may start on the agent, `beside` the rest of its gang.
+
+        No reservation withholds room that `is_claimed`, since tasks have been preempted for it.
+        """
         each = self.amounts_on(job_class, agent_id)
         if self._limits.is_stopped(job_class):
             return False
         if self._limits.passed_with(job_class, quantities.total(each, beside)):
             return False
-        reservations = self._reservations_against(job_class, each)
+        reservations = [] if is_claimed else self._reservations_against(job_class, each)
         return all(one.allows(job_class, agent_id, self._queue.now) for one in reservations)
 
     def note_start(self, job_class: SchedulingClass, agent_id: str) -> None:

@@ -235,7 +235,8 @@ class _Placer:
     def _is_within_limits(
         self, pool: _OfferPool, job_class: SchedulingClass, beside: Quantities
     ) -> bool:
-        if self._limits and not self._limits.allows(job_class, pool.agent_id, beside):
+        limits = self._limits
+        if limits and not limits.allows(job_class, pool.agent_id, beside, pool.is_claimed):
             self._at_limit[pool] = job_class
             return False
         return True
