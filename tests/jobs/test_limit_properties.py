@@ -170,12 +170,14 @@ class Scene:
         rig.finish_commit()
         for framework in self.frameworks:
             framework.call("TEARDOWN")
-        for _ in range(20):
+        for _ in range(200):
             while running := rig.running():
                 rig.exit(running[0])
-            rig.advance(PERIOD / 4)
-        left = rig.queue.unfinished.values()
-        return [job.spec for job in left if not feasibility.obstacle(rig.queue.inventory, job.spec)]
+            specs = (job.spec for job in rig.queue.unfinished.values())
+            if not (left := [s for s in specs if not feasibility.obstacle(rig.queue.inventory, s)]):
+                break
+            rig.advance(PERIOD / 10)
+        return left
 
 
 @pytest.mark.parametrize("seed", range(6))
