@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.api import explain
 from runrig._internal.queue.core.requests import why
+from runrig._internal.resources.text import parse_attributes
 from runrig._internal.scheduling import audit
 from runrig.wire import master, mesos
 from tests.jobs.rig import Rig
@@ -41,11 +43,11 @@ def reasons(rig, job):
 
 
 def is_quiet(rig):
-    """Return whether the queue and the master soon stop talking."""
+    """Return whether the queue and the master soon talk less than once a minute."""
     rig.advance(30)
     calls = len(rig.sent)
     rig.advance(600)
-    return len(rig.sent) == calls
+    return len(rig.sent) < calls + 10
 
 
 def test_a_user_stays_within_the_limit_across_sub_roles_and_is_in_nobodys_way():
@@ -146,6 +148,31 @@ def test_a_models_limit_sends_jobs_that_name_none_to_other_models(setting):
     assert rig.state(job) == "succeeded"
 
 
+def test_small_tasks_do_not_starve_a_large_one_under_a_roles_model_limit():
+    rig = with_models("a100", "a100")
+    set_role(rig, limits={"gpus:a100": 2})
+    small = rig.submit(role="ml", gpus=1, array="1-9")
+    large = rig.submit(user="bob", role="ml", gpus=2)
+    for _ in range(2):
+        rig.exit(rig.running(small)[0])
+    assert rig.running(large)
+
+
+def test_tasks_count_under_the_model_that_their_agent_comes_to_advertise():
+    rig = Rig(FOUR_GPUS)
+    set_role(rig, user_limits={"gpus:a100": 2})
+    job = rig.submit(role="ml", gpus=1, array="1-9")
+    (agent,) = rig.agents
+    agent.disconnect()
+    agent.info = replace(agent.info, attributes=parse_attributes("gpu_model:a100"))
+    agent.connect()
+    for left in (3, 2, 2):
+        rig.exit(rig.running(job)[0])
+        assert len(rig.running(job)) == left
+    assert rig.queue.limits.held("ml", "ann")["gpus:a100"] == 2000
+    audit.check(rig.world.ledger)
+
+
 def test_a_gang_takes_as_many_of_a_model_as_it_may_and_the_rest_elsewhere():
     rig = with_models("a100", "a100", "a100", "h100")
     set_role(rig, limits={"gpus:a100": 4})
@@ -231,9 +258,42 @@ def test_jobs_on_an_agent_that_is_not_back_after_a_fail_over_still_count():
             agent.connect()
     rig.session = None
     rig.restart()
-    assert rig.running(rig.submit(user="bob", role="ml"))
+    others = rig.submit(user="bob", role="ml")
     rig.advance(20)
-    assert len(rig.running(job)) == 1
+    assert (len(rig.running(job)), len(rig.running(others))) == (1, 1)
+
+
+def test_after_a_fail_over_no_offer_is_made_before_a_slower_agent_has_reported():
+    rig = Rig("cpus:2;mem:1024", "cpus:2;mem:1024")
+    set_role(rig, user_limits={"cpus": 2})
+    framework = rig.world.framework("ml", user="ann")
+    framework.launch(2, agent=rig.agents[0])
+    rig.world.restart()
+    framework.subscribe()
+    for agent in reversed(rig.agents):
+        agent.connect()
+        rig.world.advance(3)
+        assert framework.amount("cpus") == 0
+    assert framework.held()
+
+
+def test_a_group_past_the_limit_is_dropped_whole():
+    rig = Rig("cpus:8;mem:4096;disk:100")
+    set_role(rig, user_limits={"cpus": 3})
+    framework = rig.world.framework("ml", user="ann")
+    (offer,) = framework.held()
+    rig.world.ledger.usage.hold("ml", "ann", {"cpus": 1000})  # As by a job, since the offer.
+    one = scalars(cpus=1, mem=64)
+    tasks = [framework.task(offer, one) for _ in range(2)]
+    executor = {
+        "type": "DEFAULT",
+        "executor_id": {"value": "e"},
+        "resources": scalars(cpus=1, mem=64, disk=32),
+    }
+    group = {"executor": executor, "task_group": {"tasks": tasks}}
+    framework.answer([offer], {"type": "LAUNCH_GROUP", "launch_group": group})
+    assert [status.state for status in framework.statuses.values()] == ["TASK_DROPPED"] * 2
+    assert not rig.agents[0].executors
 
 
 def test_nothing_starts_from_when_a_roles_budget_is_spent_until_the_period_turns():

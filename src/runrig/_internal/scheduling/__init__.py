@@ -12,6 +12,7 @@ Read `model` for the vocabulary, and then `allocator`. Each rule has one home:
 | Question | Module |
 |---|---|
 | What may a role still have? Why does work wait for quota? | `quota` |
+| What counts under a user limit, or the limit of a GPU model? | `holdings` |
 | Who may borrow an idle guarantee? | `lending` |
 | What is a dominant share? | `shares` |
 | Does it fit? | `resources.fitting` |

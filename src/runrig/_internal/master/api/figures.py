@@ -104,6 +104,9 @@ def role_snapshots(cluster: ClusterView) -> list[RoleSnapshot]:
     }
     for name, role in ledger.roles.by_name.items():
         accounts = {account: dict(getattr(role, account)) for account in _ACCOUNTS}
+        if role.model_limits:  # What counts against them. No other model is listed.
+            held = ledger.usage.held(name)
+            accounts["consumed"] |= {each: held[each] for each in role.model_limits if each in held}
         views[name] = RoleSnapshot(
             name, role.weight, members.get(name, []), accounts, role.guarantees, role.limits
         )

@@ -141,7 +141,12 @@ class Cluster:
         for framework in self.frameworks.recover(stored):
             self.subscriptions.recover(framework)
         # A limit means little until the master knows what is consumed.
-        self.liveness.wait_for_recovered(hold_offers=bool(self.allocator.ledger.roles.bounded))
+        # All that one user holds may be on one agent, so their limits and budgets need every agent.
+        roles = self.allocator.ledger.roles
+        has_budgets = any(quota.policy.has_budget for quota in roles.quotas.values())
+        self.liveness.wait_for_recovered(
+            hold_offers=bool(roles.bounded), for_all=has_budgets or bool(roles.with_holdings)
+        )
 
     def tick(self) -> None:
         """Do what is due, and what the events since the last tick call for."""

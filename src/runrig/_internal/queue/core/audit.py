@@ -6,6 +6,7 @@ from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.model.job import Job, Run, held_by
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.resources import quantities
+from runrig._internal.scheduling.holdings import Holder, limits_on
 
 
 def check(queue: QueueState) -> None:
@@ -27,6 +28,7 @@ def check(queue: QueueState) -> None:
     for key, share in queue.pending.shares.items():
         own = (run for run in runs if (run.attempt.role, run.job.spec.user) == key)
         assert share.held == held_by(own)
+    _check_limits(queue, runs)
     for classes in queue.pending.by_role.values():
         for job_class in classes.values():
             assert job_class.startable == sum(job.startable for job in job_class.jobs) > 0
@@ -40,6 +42,24 @@ def check(queue: QueueState) -> None:
     assert queue.spec_bytes == sum(job.size for job in jobs)
     totals = (agent.total.scalars for agent in queue.inventory.agents.values())
     assert queue.inventory.capacity == quantities.total(*totals)
+
+
+def _check_limits(queue: QueueState, runs: list[Run]) -> None:
+    """Check the sums under user limits. Those of models may outlast their agents' records."""
+    counted: dict[Holder, list[Run]] = {}
+    for run in runs:
+        role = queue.inventory.roles.nearest(run.attempt.role)
+        for holder, _ in limits_on(role, run.job.spec.user):
+            counted.setdefault(holder, []).append(run)
+    for holder, own in counted.items():
+        assert {run.task_id for run in queue.limits.runs_of(holder, "cpus")} == {
+            run.task_id for run in own
+        }
+        held = quantities.total(held_by(own), queue.limits.in_frameworks.get(holder, {}))
+        assert all(
+            queue.limits.held(*holder).get(name) == held.get(name)
+            for name in ("cpus", "mem", "gpus")
+        )
 
 
 def _check_job(queue: QueueState, job: Job) -> None:

@@ -29,6 +29,7 @@ from runrig._internal.net.link import messages
 RECONNECT_SECONDS = 3.0
 _PING_GRID_SECONDS = 0.05  # Pings that fall due together cost one wake-up.
 _RETURNED_SHARE = 0.8  # Of the RECOVERED agents. While offers are held, they wait for so many.
+_ALL_RETURN_SECONDS = 10.0  # An agent that is up has dialled again by then.
 
 
 class Liveness:
@@ -44,6 +45,7 @@ class Liveness:
         self.masters: tuple[str, ...] = ()  # HOST:PORT of each in the election, sent with leases.
         self._recovered_count = 0
         self._is_waiting = False
+        self._awaited_share = _RETURNED_SHARE
         self._removal_queue: OrderedDict[str, None] = OrderedDict()  # Under a rate limit.
 
     # Pings and leases
@@ -99,22 +101,29 @@ class Liveness:
 
     # After a fail-over
 
-    def wait_for_recovered(self, *, hold_offers: bool) -> None:
+    def wait_for_recovered(self, *, hold_offers: bool, for_all: bool = False) -> None:
         """Begin to wait for the RECOVERED agents, and to forget old records.
 
-        With `hold_offers`, no offer is made until most are back or the wait has timed out.
+        With `hold_offers`, no offer is made until most are back or the wait has timed out. With
+        `for_all`, they are at first held for every agent.
         """
         context = self._context
         self._recovered_count = len(self._agents.by_state[AgentState.RECOVERED])
         self._is_waiting = hold_offers
         timeout = context.settings.agent_reregister_timeout
         context.timers.set(context.now + timeout, self._stop_waiting)
+        if for_all:
+            self._awaited_share = 1.0
+            context.timers.set(context.now + _ALL_RETURN_SECONDS, self._wait_only_for_most)
         self._forget_old()
+
+    def _wait_only_for_most(self) -> None:
+        self._awaited_share = _RETURNED_SHARE
 
     def holds_back_offers(self) -> bool:
         """Return whether offers still wait for most of the RECOVERED agents to return."""
         if self._is_waiting:
-            enough = int(self._recovered_count * _RETURNED_SHARE)
+            enough = int(self._recovered_count * self._awaited_share)
             self._is_waiting = len(self._agents.registered) < enough
         return self._is_waiting
 
