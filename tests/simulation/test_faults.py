@@ -92,7 +92,18 @@ def keep_what_an_unreachable_task_held(patch):
     patch.setattr(Tasks, "give_up", end)
 
 
+def charge_nothing_for_an_outage(patch):
+    patch.setattr(Adopter, "_charge_since", lambda *_: None)
+
+
+def charge_returning_tasks_from_their_start(patch):
+    charge = Adopter._charge_since
+    patch.setattr(Adopter, "_charge_since", lambda self, _, *rest: charge(self, 0, *rest))
+
+
 BUGS = {
+    charge_nothing_for_an_outage: "differs from a recount",
+    charge_returning_tasks_from_their_start: "differs from a recount",
     acknowledge_before_writing: "an acknowledged change is lost",
     forget_exits_while_the_agent_was_down: "the terminal status of task",
     overlook_the_tasks_that_an_agent_brings_back: "is overcommitted",

@@ -271,7 +271,8 @@ class Agent:
         self.context.held_back = []
         frameworks = self.frameworks.values()
         executors = [each for f in frameworks for each in f.named_executors.values()]
-        running = filter(None, (executor.holding() for executor in executors))
+        holdings = [executor.holding() for executor in executors]
+        holdings += [task.early_holding() for task in self._tasks()]
         register = messages.Register(
             self.info,
             self.context.settings.ip,
@@ -289,7 +290,7 @@ class Agent:
             is_copy=self.context.settings.is_copy,
             instance=self.context.settings.instance,
             sent_at=self.context.timers.now,
-            holdings=(*self.context.ended_holdings, *running),
+            holdings=(*self.context.ended_holdings, *filter(None, holdings)),
             reported_use=reported_use(self._tasks()),
         )
         self._sent_condition = register.condition

@@ -14,6 +14,7 @@ from __future__ import annotations
 import abc
 import functools
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -72,6 +73,7 @@ from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 MAX_COMPLETED_TASKS = 200
+_SAME_MOMENT_SECONDS = 0.01
 _LONGEST_JOB_MESSAGE = 4096  # It may quote a huge path, and all must fit in one `Register`.
 _log = Logger(__name__)
 
@@ -188,7 +190,8 @@ class Framework:
         del self.tasks[task.id]
         # A job's usage was stored with its end.
         if not task.info.job and (span := span_of(task.statuses)):
-            self.context.remember(Holding(self.id, task.info.resources, *span))
+            began_at = min(span[0], task.began_at)
+            self.context.remember(Holding(self.id, task.info.resources, began_at, span[1]))
         if task.executor:
             task.executor.complete(task)
 
@@ -416,6 +419,7 @@ class Task:
         self._acknowledged = 0  # How many of its statuses.
         # The latest status in each state, with its number among all the task's statuses.
         self._history: dict[mesos.TaskState, tuple[int, mesos.TaskStatus]] = {}
+        self._first_status_at = math.inf  # Since this agent started.
         self._notice_asked = self._notice_sent = False
 
     @property
@@ -430,6 +434,22 @@ class Task:
     @property
     def ended(self) -> bool:
         return self.updates.ended
+
+    @property
+    def began_at(self) -> float:
+        """The Unix time of its first sign of life, or infinity."""
+        executor = self.executor
+        if not executor or executor.started_at is None or isinstance(executor, NamedExecutor):
+            return self._first_status_at
+        return min(self._first_status_at, executor.started_at + executor.context.unix_offset)
+
+    def early_holding(self) -> Holding | None:
+        """Return what it held before the first of `statuses`, which a repeat makes later."""
+        span, command = span_of(self.statuses), self.info.command
+        if not span or span[0] < self.began_at + _SAME_MOMENT_SECONDS:
+            return None
+        user = command.user if command else None
+        return Holding(self.framework.id, self.info.resources, self.began_at, span[0], user)
 
     def kill(self, policy: mesos.KillPolicy | None = None, kill_cause: KillCause = KILLED) -> None:
         if self.executor and not self.ended:
@@ -491,6 +511,7 @@ class Task:
             task_id=self.id,
             framework_id=self.framework.id,
         )
+        self._first_status_at = min(self._first_status_at, status.timestamp or math.inf)
         self._history.pop(status.state, None)
         self._history[status.state] = (self._acknowledged + len(self.updates.waiting), status)
         self.note_change()

@@ -15,6 +15,7 @@ class Holding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     resources: tuple[mesos.Resource, ...]  # They name their role.
     began_at: float
     ended_at: float | None = None  # None while it lasts.
+    user: str | None = None  # That it runs as.
 
 
 def span_of(statuses: Sequence[mesos.TaskStatus]) -> tuple[float, float | None] | None:

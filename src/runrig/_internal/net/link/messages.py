@@ -82,7 +82,7 @@ class Register(_Message, frozen=True):
     instance: str | None = None  # Tells its work directory from a copy, until its machine reboots.
     sent_at: float | None = None  # As in `Pong`.
     reported_use: tuple[MeasuredTask, ...] = ()  # A master has counted this much already.
-    holdings: tuple[Holding, ...] = ()  # Of its executors, and of work that has lately ended.
+    holdings: tuple[Holding, ...] = ()  # What was held that the statuses in `tasks` do not tell.
 
 
 class StatusUpdate(_Message, frozen=True):

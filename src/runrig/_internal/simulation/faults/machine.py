@@ -8,7 +8,7 @@ from runrig._internal.agent.core.agent import Agent
 from runrig._internal.agent.core.context import AgentSettings
 from runrig._internal.base.errors import StartupError
 from runrig._internal.net.link import messages
-from runrig._internal.resources import Resources, to_wire
+from runrig._internal.resources import Resources, from_wire, to_wire
 from runrig._internal.simulation.faults.clock import Action, Incarnation, VirtualAlarm
 from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
 from runrig._internal.simulation.faults.masters import MasterGroup
@@ -62,6 +62,7 @@ class _AgentProcess:
         self.incarnation = Incarnation(self._clock, machine.host)
         self._writer = DiskWriter(machine.disk, self.incarnation)
         self.core = self._recover()
+        self.reported_at = 0.0  # When it last sent `Register`.
         self._alarm = VirtualAlarm(self.incarnation, lambda: self.feed(events.Tick()))
         self._session = AgentSession(machine.network, machine.masters, self.incarnation, self)
         self._events: deque[events.Event] = deque()
@@ -113,8 +114,9 @@ class _AgentProcess:
         all_facts = machine.oracle.tasks
         match message:
             case messages.LaunchTasks(tasks=tasks) | messages.LaunchGroup(tasks=tasks):
+                group = message.executor if isinstance(message, messages.LaunchGroup) else None
                 for task in tasks:
-                    self._note_launch(task, isinstance(message, messages.LaunchGroup))
+                    self._note_launch(task, group)
             case messages.Kill(task_id=name) | messages.Preempt(task_id=name):
                 all_facts[name].was_told_to_end = True
             case messages.Notice(task_id=name) if all_facts[name].is_of_job:
@@ -127,13 +129,17 @@ class _AgentProcess:
                     all_facts[name].is_given_up = True
         self.feed(message)
 
-    def _note_launch(self, task: mesos.TaskInfo, is_in_group: bool) -> None:
+    def _note_launch(self, task: mesos.TaskInfo, group: mesos.ExecutorInfo | None) -> None:
         """Record, for the checker, what is promised of a task."""
         machine = self._machine
         machine.task_ids.append(task.task_id.value)
         facts = machine.oracle.tasks[task.task_id.value]
         facts.host, facts.agent_id = machine.host, task.agent_id.value
-        facts.is_of_job, facts.was_told_to_end = bool(task.job), is_in_group
+        facts.is_of_job, facts.was_told_to_end = bool(task.job), bool(group)
+        allocation = task.resources[0].allocation_info
+        facts.role, facts.launched_at = (allocation and allocation.role) or "", self._clock.now
+        facts.cpus = from_wire(task.resources).scalars["cpus"]
+        facts.executor_cpus = from_wire(group.resources).scalars["cpus"] if group else 0
         facts.is_once_only = bool(task.command and task.command.value == ONCE_ONLY)
         if task.job and (limit := task.max_completion_time):
             lead = (
@@ -174,6 +180,8 @@ class _AgentProcess:
             case effects.Stopped():
                 self._machine.crash(1)  # Its service manager starts it again.
             case _ if isinstance(effect, messages.ToMaster):
+                if isinstance(effect, messages.Register):
+                    self.reported_at = self._clock.now
                 self._session.send(effect)
 
     def _enqueue(self, queue: str, action: Action) -> None:

@@ -54,6 +54,7 @@ class SimulatedMaster:
         self.cluster = self._core.cluster
         self.writer = DiskWriter(disk, incarnation)
         self._alarm = VirtualAlarm(incarnation, self._tick)
+        self.on_tick: Callable[[], None] = lambda: None
         self._links: dict[int, Endpoint] = {}
         self._ticks_at_this_moment = 0
         self.enter()
@@ -103,6 +104,7 @@ class SimulatedMaster:
         self._ticks_at_this_moment += 1
         assert self._ticks_at_this_moment < _MOST_TICKS_AT_ONE_MOMENT, "the master never rests"
         self._core.tick()
+        self.on_tick()
         self._carry_out(self._core.take_effects())
         self._alarm.ring_by(self._core.next_deadline())
 

@@ -38,7 +38,12 @@ class TaskFacts:
     agent_id: str = ""
     is_of_job: bool = False
     is_once_only: bool = False
+    role: str = ""
+    cpus: int = 0  # In thousandths, as is the next.
+    executor_cpus: int = 0
+    launched_at: float = 0.0  # When its agent was told of it.
     started_at: float = 0.0
+    ended_at: float = math.inf
     unwarned_seconds: float = math.inf  # From its start to its time limit, or to the notice of it.
     is_running: bool = False
     is_paused: bool = False

@@ -20,6 +20,7 @@ from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import Oracle
+from runrig._internal.simulation.faults.usage_rule import UsageRule
 from runrig.wire import mesos
 
 _JOBS_PER_FRAMEWORK = 34
@@ -94,6 +95,7 @@ class SimulatedCluster:
         }
         self.checker = Checker(masters, self.machines, oracle)
         self.job_rules = JobRules(masters, self.machines, oracle)
+        self.usage_rule = UsageRule(masters, self.machines, oracle)
         masters.on_elected.append(lambda _: self.checker.check_now())
         for machine in self.machines:
             machine.supervisor.on_start = functools.partial(self.checker.check_processes, machine)
@@ -137,8 +139,10 @@ class SimulatedCluster:
             self.clock.advance(5)
             if (unfinished_work := self._unfinished_work()) is None:
                 self.clock.advance(2)  # For the last writes, which nothing waits for.
-                self.checker.check_at_rest({f.info.name for f in self.frameworks if f.is_removed})
+                removed = {f.info.name for f in self.frameworks if f.is_removed}
+                self.checker.check_at_rest(removed)
                 self.queue.check_at_rest()
+                self.usage_rule.check_at_rest(removed)  # Each has a role of its own name.
                 return
             self.checker.check_now()
         raise Violation(f"no progress {_SECONDS_TO_FINISH} s after healing: {unfinished_work}")

@@ -145,6 +145,7 @@ class ModelSupervisor:
             process.report = events.ProcessEnded(process.order.container_id, None)
             if facts := self._facts(process):
                 facts.is_owed = facts.is_running = facts.is_paused = False
+                facts.ended_at = min(facts.ended_at, self._clock.now)
         self.processes.clear()
         self._lease_until = math.inf
 
@@ -228,6 +229,7 @@ class ModelSupervisor:
         self._clock.log(self._host, process.task_id or "a group", "ends with", how)
         if facts := self._facts(process):
             facts.is_running = facts.is_paused = False
+            facts.ended_at = self._clock.now
         process.report = events.ProcessEnded(
             name,
             None if process.is_status_lost else wait_status,

@@ -210,7 +210,8 @@ class Adopter:
                 add(task.owner, task.message.resources, *span)
         for each in report.holdings:
             if framework := frameworks.get(each.framework_id):
-                add(framework.owner, each.resources, each.began_at, each.ended_at)
+                user = framework.owner or each.user or ""  # As in `Task.owner`.
+                add(user, each.resources, each.began_at, each.ended_at)
         models = models_of(agent.info) if held else ()
         for (role, user, start, end), amounts in held.items():
             self._charges.meter.charge(role, user, with_models(amounts, models), start, end)
