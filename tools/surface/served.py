@@ -45,6 +45,7 @@ get a results --json
 status a --json
 why a --json
 usage --json
+share --json
 status --json
 retry a --json
 cancel a --json
@@ -59,7 +60,7 @@ FILES = {
 }
 # The keys of these objects are data, such as the names of resources.
 MAPS = {"total", "offered", "allocated", "reserved", "consumed", "guarantee", "limit"}
-MAPS |= {"roles", "faults", "jobs_skipped"}
+MAPS |= {"usage", "roles", "faults", "jobs_skipped"}
 PRIVATE_ROUTES = ("/ui/", "/sign-in", "/internal/", "/jobs/snapshots")
 
 

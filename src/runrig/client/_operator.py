@@ -123,6 +123,10 @@ class Operator:
         answer = _present(self.call(Call("GET_ACCOUNTS")).get_accounts)
         return {role.name: role for role in answer.roles}
 
+    def shares(self) -> Response.GetShares:
+        """Return each role's and user's decayed usage, share and rank."""
+        return _present(self.call(Call("GET_SHARES")).get_shares)
+
     def weights(self) -> dict[str, float]:
         """Return the weights that have been set. Any other role weighs 1."""
         answer = _present(self.call(Call("GET_WEIGHTS")).get_weights)

@@ -55,6 +55,7 @@ CallType = Annotated[
         "GET_ACCOUNTS",
         "GET_LOST_AGENTS",
         "GET_USE",
+        "GET_SHARES",
     ],
     Enum("Call.Type", GET_PREEMPTION=1000),
 ]
@@ -85,6 +86,7 @@ ResponseType = Annotated[
         "GET_ACCOUNTS",
         "GET_LOST_AGENTS",
         "GET_USE",
+        "GET_SHARES",
     ],
     Enum("Response.Type", GET_PREEMPTION=1000),
 ]
@@ -427,6 +429,30 @@ class Response(WireMessage, frozen=True):
         roles: Annotated[tuple[Response.GetAccounts.Role, ...], 1] = ()
         lending_is_off: Annotated[bool | None, 2] = None
 
+    class GetShares(WireMessage, frozen=True):
+        class User(WireMessage, frozen=True):
+            name: Annotated[str, 1]
+            rank: Annotated[UInt32, 2]
+            share: Annotated[float, 3]
+            present_share: Annotated[float, 4]
+            past_share: Annotated[float, 5]
+            usage: Annotated[dict[str, mesos.Value.Scalar] | None, 6] = None
+
+        class Role(WireMessage, frozen=True):
+            name: Annotated[str, 1]
+            rank: Annotated[UInt32, 2]
+            share: Annotated[float, 3]
+            weight: Annotated[float, 4]
+            weight_fraction: Annotated[float, 5]
+            usage_fraction: Annotated[float, 6]
+            effective_weight: Annotated[float, 7]
+            usage_counts: Annotated[bool, 8]
+            usage: Annotated[dict[str, mesos.Value.Scalar] | None, 9] = None
+            users: Annotated[tuple[Response.GetShares.User, ...], 10] = ()
+
+        roles: Annotated[tuple[Response.GetShares.Role, ...], 1] = ()
+        half_life_seconds: Annotated[float | None, 2] = None
+
     type: Annotated[ResponseType | None, 1] = None
     get_health: Annotated[Response.GetHealth | None, 2] = None
     get_flags: Annotated[Response.GetFlags | None, 3] = None
@@ -452,6 +478,7 @@ class Response(WireMessage, frozen=True):
     get_accounts: Annotated[Response.GetAccounts | None, 1002] = None
     get_lost_agents: Annotated[Response.GetLostAgents | None, 1003] = None
     get_use: Annotated[Response.GetUse | None, 1004] = None
+    get_shares: Annotated[Response.GetShares | None, 1005] = None
 
 
 class Event(WireMessage, frozen=True):

@@ -38,6 +38,7 @@ COMMANDS = {
     "rm": Command("jobs.control:rm", "Remove ended jobs, with their logs and results"),
     "usage": Command("usage:usage", "Show CPU, memory and GPU hours, and what is left of budgets"),
     "top": Command("cluster.top", "Watch what each role holds"),
+    "share": Command("cluster.share", "Show each role's and user's usage, share and rank"),
     "role": Command("cluster.role", "List and set roles' weights, guarantees and limits"),
     "volume": Command("cluster.volume", "List, create, resize and destroy persistent volumes"),
     "drain": Command("cluster.agents:drain", "Take agents out of service"),

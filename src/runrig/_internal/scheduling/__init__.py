@@ -15,6 +15,7 @@ Read `model` for the vocabulary, and then `allocator`. Each rule has one home:
 | What counts under a user limit, or the limit of a GPU model? | `holdings` |
 | Who may borrow an idle guarantee? | `lending` |
 | What is a dominant share? | `shares` |
+| What does past usage make of weights and users' shares? | `fair_share` |
 | Does it fit? | `resources.fitting` |
 | Who holds what? | `ledger`, with each role's sums in `roles`, and a recount in `audit` |
 | Who has held what, and which budgets are spent? | `usage` |

@@ -4,7 +4,7 @@ Every move starts or ends at `available`, and updates the sums of the framework 
 above it. The ledger checks no policy, and does not know who wants an offer. `audit` recounts it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from runrig._internal.resources import (
     NOTHING,
@@ -54,7 +54,7 @@ class Ledger:
         self.stale_ranks: dict[Node, None] = {}
         self.capacity_changed = False
 
-    def dominant_share(self, amounts: Quantities) -> float:
+    def dominant_share(self, amounts: Mapping[str, float]) -> float:
         """Return the dominant share of the cluster that `amounts` is."""
         return dominant_share(amounts, self.roles.capacity, self.excluded_from_shares)
 

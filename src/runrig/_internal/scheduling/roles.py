@@ -61,7 +61,7 @@ def guaranteed_in_all(quotas: Mapping[str, Quota]) -> Quantities:
     return to_children[""]
 
 
-# A node's place among its siblings, lowest first: its weighted dominant share, the serial of its
+# A node's place among its siblings, lowest first: its share in fair order, the serial of its
 # last offer, a serial of its own that settles ties, and the node itself.
 Rank = tuple[float, int, int, "Node"]
 
@@ -79,6 +79,7 @@ class Node:
         "offered",
         "parent",
         "rank",
+        "share",
         "shared_volumes",
         "usage_factor",
         "weight",
@@ -94,6 +95,7 @@ class Node:
         # By agent id and shared volume: how many offers hold it, and how many tasks.
         self.shared_volumes: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
         self.last_offer = 0
+        self.share = 0.0  # Over its weight, without regard to usage. The sorter keeps it.
         self.rank: Rank = (0.0, 0, serial, self)
 
     @property
@@ -247,6 +249,7 @@ class RoleTree:
         self.root = Role("", None, next(self.serials))
         self.by_name: dict[str, Role] = {}
         self.weights: dict[str, float] = {}
+        self.version = 0  # Rises when a role comes or goes, or a weight is set.
         self.quotas: dict[str, Quota] = {}
         self.with_quota: set[str] = set()  # Those of `quotas` that bear on sharing.
         self.with_holdings: set[str] = set()  # Those with user limits or model limits.
@@ -291,10 +294,12 @@ class RoleTree:
             if node.references or node.children:
                 return
             del parent.children[node.name], self.by_name[node.name]
+            self.version += 1
 
     def set_weight(self, name: str, weight: float) -> Role:
         role = self.by_name[name] if name in self.weights else self.acquire(name)
         role.weight = self.weights[name] = weight
+        self.version += 1
         return role
 
     def set_quota(self, name: str, quota: Quota) -> None:
@@ -384,6 +389,7 @@ class RoleTree:
             parent = self._find_or_add(parent_name) if parent_name else self.root
             role = Role(name, parent, next(self.serials))
             self.by_name[name] = parent.children[name] = role
+            self.version += 1
         return role
 
 

@@ -3,16 +3,23 @@
 Somebody who holds 2 of 10 CPUs and 3 of 4 GPUs has a dominant share of 0.75. The allocator's fair
 order, preemption, the metrics, the page and the job queue's order of users all take it from here.
 In the master, call `Ledger.dominant_share`, which knows the capacity and the excluded names.
+
+These are the formulas alone. `fair_share` applies them to the usage in the ledger.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.roles import Node
 
+# The part of a user's share that is what they hold now. It is small, so that whoever is behind
+# catches up, and not zero, so that users with a like past divide free room between them.
+_PRESENT = 0.1
+_LEAST_USAGE_FACTOR = 0.01
+
 
 def dominant_share(
-    amounts: Quantities, capacity: Quantities, excluded: Container[str] = ()
+    amounts: Mapping[str, float], capacity: Quantities, excluded: Container[str] = ()
 ) -> float:
     """Return the largest fraction of `capacity` that `amounts` has of any one resource.
 
@@ -29,7 +36,7 @@ def dominant_share(
 
 
 def weighted_share(node: Node, capacity: Quantities, excluded: Container[str]) -> float:
-    """Return what ranks a role or a framework among its siblings. The lowest goes first.
+    """Return the share of a role or a framework, over the weight that is set for it.
 
     Offers count as well as tasks, or one framework would win every agent before it had answered.
     """
@@ -38,3 +45,21 @@ def weighted_share(node: Node, capacity: Quantities, excluded: Container[str]) -
         held = held.copy()
         quantities.add(held, node.offered)
     return dominant_share(held, capacity, excluded) / node.weight
+
+
+def user_share(
+    held: Quantities, past: Mapping[str, float], capacity: Quantities, excluded: Container[str]
+) -> float:
+    """Return what ranks a user within a role, past and present together. The lowest goes first.
+
+    `past` is what they have held on average. Whoever has always held half has a share of 0.5.
+    """
+    blend = {name: amount * (1 - _PRESENT) for name, amount in past.items()}
+    for name, amount in held.items():
+        blend[name] = blend.get(name, 0.0) + amount * _PRESENT
+    return dominant_share(blend, capacity, excluded)
+
+
+def usage_factor(weight_fraction: float, usage_fraction: float) -> float:
+    """Return a role's effective weight, W + (W - U) but above zero, as a multiple of W."""
+    return max(2 - usage_fraction / weight_fraction, _LEAST_USAGE_FACTOR)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
-from runrig._internal.master.api import explain, use
+from runrig._internal.master.api import explain, shares, use
 from runrig._internal.master.api.figures import RoleSnapshot, role_snapshots
 from runrig._internal.master.core.state.agent_registry import AgentRecord, AgentState
 from runrig._internal.master.core.state.records import Cordon, Executor, time_info
@@ -178,6 +178,7 @@ BY_CALL: dict[str, Callable[[AuthorizedCluster], Document]] = {
     "GET_ROLES": lambda view: {"roles": Rows(roles(view), _role)},
     "GET_ACCOUNTS": _all_accounts,
     "GET_LOST_AGENTS": _lost_agents,
+    "GET_SHARES": shares.shares,
     "GET_USE": use.answer,
     "GET_WEIGHTS": lambda view: {"weight_infos": Rows(weights(view))},
     "GET_QUOTA": lambda view: {"status": quota_status(view)},

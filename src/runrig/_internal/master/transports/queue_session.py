@@ -12,7 +12,7 @@ and a long reconciliation is not yet rendered. `poll` keeps this order:
    Then the use of tasks, of which only the latest is kept.
 2. What is allocated on agents. Every task changes that, so it is sent for at most 100 agents a
    second, those that have waited longest, whatever the size of the cluster.
-3. Scheduler events and other messages, as they came.
+3. Scheduler events and other messages, as they came, and just ahead of them `queue_usage`'s.
 """
 
 import math
@@ -28,6 +28,7 @@ from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
 from runrig._internal.master.core.effects import Batch, ClusterChanges, FrameworkRemoved, flatten
 from runrig._internal.master.core.master import Master
 from runrig._internal.master.core.state.agent_registry import AgentState
+from runrig._internal.master.transports.queue_usage import UsageFeed
 from runrig._internal.queue import channel
 from runrig._internal.queue.core.model import messages
 from runrig._internal.resources import Resources, to_wire
@@ -57,6 +58,7 @@ class QueueSession:
     def __init__(self, master: Master, wake: Callable[[], None] = lambda: None) -> None:
         self._master, self._wake = master, wake
         self._mirror = _ClusterMirror(master)
+        self._usage = UsageFeed(master.cluster.ledger)
         self._subscription: _Subscription | None = None
         self._calls: deque[Call] = deque()
         self._is_awaiting_answer = False
@@ -118,6 +120,8 @@ class QueueSession:
             if not was_answered_at_once:
                 self._wake()
 
+        if call.request:
+            self._usage.note_demand(call.request.requests)
         self._is_awaiting_answer = True
         addressed = replace(call, framework_id=subscription.framework_id)
         self._master.scheduler_call(subscription, QUEUE_CALLER, addressed, answer)
@@ -138,6 +142,8 @@ class QueueSession:
         """Return the next message for the queue, if there is one. `now` is on any one clock."""
         if change := self._mirror.next_change(now):
             return change
+        if self._backlog and (usage := self._usage.next_message(now)):
+            return usage
         while self._backlog:
             if message := next(self._backlog[0], None):
                 return message

@@ -137,6 +137,9 @@ class JobQueue:
             case messages.HoldingsChanged(held):
                 queue.limits.in_frameworks = dict(held)
                 queue.pending.changed |= bool(queue.subscription.filtered_for)
+            case messages.UsageChanged(by_role):
+                for role, usages in by_role.items():
+                    queue.pending.note_usage(role, usages, queue.inventory)
             case messages.AgentAnswer():
                 queue.take_answer(event)
             case messages.SubscriptionEnded():

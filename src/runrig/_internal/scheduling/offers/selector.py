@@ -21,6 +21,7 @@ from runrig._internal.scheduling.offers.sorter import (
     Ranking,
     has_lower_share,
     precedence,
+    precedence_for_guarantee,
 )
 from runrig._internal.scheduling.roles import Role, RoleTree
 
@@ -94,7 +95,7 @@ class OfferSelector:
                 for role in roles.with_headroom
                 if rankings_with(role) and not scalars.keys().isdisjoint(role.headroom)
             ]
-            owed.sort(key=lambda role: role.rank)
+            owed.sort(key=precedence_for_guarantee)
             for role in owed:
                 subtrees = ((r, role) for r in rankings_with(role) if r in eager)
                 if selection := self._first_eager_in(subtrees):

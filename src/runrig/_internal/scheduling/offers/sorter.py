@@ -1,8 +1,12 @@
 """Fair order: hierarchical weighted DRF, kept sorted as shares change.
 
-At each level of the role tree the lowest `shares.weighted_share` goes first, and among equals,
-whoever has gone longest without an offer. Only the nodes whose accounts have changed are ranked
-again, each by a binary search among its siblings.
+At each level of the role tree the lowest share goes first, and among equals, whoever has gone
+longest without an offer. Roles are ranked by their share over their effective weight, a role's
+users by their past and present together, and one user's frameworks by plain DRF.
+
+Only the nodes whose accounts have changed are ranked again, each by a binary search among its
+siblings. Usage also drifts with time alone, so it is reviewed now and then, but only when the order
+is needed: an idle cluster has no timer for it.
 
 Frameworks with nothing to do have the lowest shares, so a single order would have to be walked past
 all of them for every offer. Instead, those that have declined the same amounts share a `Ranking`,
@@ -13,21 +17,33 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 
 from runrig._internal.resources import Quantities, Resources, quantities
+from runrig._internal.scheduling import fair_share
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import DeclineHistory, FrameworkRole
-from runrig._internal.scheduling.roles import Node, Rank
+from runrig._internal.scheduling.roles import Node, Rank, UserNode
 from runrig._internal.scheduling.shares import weighted_share
 
 _MOST_FLOORS = 8
+# The pause between reviews grows with their work, so that they cost alike at any size.
+_REVIEW_SECONDS, _REVIEW_SECONDS_PER_NODE = 1.0, 0.002
+_WEIGHINGS_PER_HALF_LIFE = 1000  # While no role comes or goes, and no weight is set.
+# Roles that hold nothing have equal shares at any weight. This puts the less used of them first.
+_TIE_BREAK = 1e-12
 
 
 def precedence(framework_role: FrameworkRole) -> list[Rank]:
     """Return the key that sorts frameworks into fair order."""
     return [node.rank for node in framework_role.chain[::-1]]
+
+
+def precedence_for_guarantee(role: Node) -> tuple[float, int, int]:
+    """Return the key that sorts roles whose guarantees are unmet. Past usage has no part in it."""
+    return role.share, role.rank[1], role.rank[2]
 
 
 def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
@@ -82,6 +98,8 @@ class DRFSorter:
         self._minimum = minimum
         self._offer_serials = itertools.count(1)
         self._rankings_with: dict[Node, dict[Ranking, None]] = {}
+        self._review_at = self._weigh_at = -math.inf
+        self._weighed_version = -1  # Of the role tree.
         self.members: dict[FrameworkRole, None] = {}
         self.rankings: dict[object, Ranking] = {}  # By `DeclineHistory.key`.
         # Members that have declined something, starting with the longest without an offer.
@@ -167,15 +185,62 @@ class DRFSorter:
                 for framework_role in by_role.values():
                     if framework_role.offered or framework_role.allocated:
                         ledger.stale_ranks[framework_role] = None
+        if ledger.usage.now >= self._review_at:
+            self._review_usage(ledger.usage.now)
         for stale in ledger.stale_ranks:
             for node in stale.chain:
                 if node.parent:
                     self._rerank(node, node.parent)
         ledger.stale_ranks.clear()
 
+    def _review_usage(self, now: float) -> None:
+        """Mark the ranks that usage may have changed since the last review."""
+        ledger, roles = self._ledger, self._ledger.roles
+        is_contested = len(self.members) > 1
+        if now >= self._weigh_at or (is_contested and roles.version != self._weighed_version):
+            self._weigh_at = now + (ledger.usage.half_life or math.inf) / _WEIGHINGS_PER_HALF_LIFE
+            self._weighed_version = roles.version
+            self._weigh_roles()
+        rivals = [
+            user
+            for role in roles.by_name.values()
+            if len(role.users) > 1
+            for user in role.users.values()
+        ]
+        ledger.stale_ranks |= dict.fromkeys(rivals)
+        pause = _REVIEW_SECONDS_PER_NODE * (len(roles.by_name) + len(rivals))
+        self._review_at = now + max(_REVIEW_SECONDS, pause)
+
+    def _weigh_roles(self) -> None:
+        """Give each role its effective weight."""
+        ledger = self._ledger
+        for family in fair_share.families(ledger):
+            for sibling in family.siblings:
+                if role := ledger.roles.by_name.get(sibling.name):
+                    node = role.frameworks if sibling.name == family.parent else role
+                    if node.usage_factor != sibling.usage_factor:
+                        node.usage_factor = sibling.usage_factor
+                        ledger.stale_ranks[node] = None
+
+    def _user_share(self, node: UserNode) -> float:
+        """Return the user's share. The job queue's is that of the user whose job is next."""
+        user = node.name
+        if not user:
+            queues = (each for each in node.framework_roles if isinstance(each, FrameworkRole))
+            user = next((r.user for each in queues for r in each.demand.waiting()), "")
+        return fair_share.user_share(self._ledger, node.role.name, user, node.offered)
+
     def _rerank(self, node: Node, parent: Node) -> None:
         ledger, old = self._ledger, node.rank
-        share = weighted_share(node, ledger.roles.capacity, ledger.excluded_from_shares)
+        if type(node) is not UserNode:
+            share = weighted_share(node, ledger.roles.capacity, ledger.excluded_from_shares)
+            node.share = share
+            if (factor := node.usage_factor) != 1:
+                share = share / factor + _TIE_BREAK * (1 - factor)
+        elif len(node.role.users) > 1:
+            share = self._user_share(node)
+        else:
+            return
         node.rank = new = (share, node.last_offer, old[2], node)
         for ranking in self._rankings_with.get(node, ()):
             siblings = ranking.children[parent]

@@ -83,6 +83,20 @@ class UseChanged(Message, frozen=True):
     tasks: dict[str, tuple[mesos.TaskUse, mesos.IdleGpus | None]]
 
 
+class UserUsage(Struct, frozen=True, array_like=True):
+    """What one user's jobs and frameworks hold in a role and its sub-roles, and have held."""
+
+    user: str
+    held: Quantities
+    held_on_average: dict[str, float]
+
+
+class UsageChanged(Message, frozen=True):
+    """The usage of the users who have jobs waiting, in each role that has several such."""
+
+    by_role: dict[str, list[UserUsage]]
+
+
 # The subscription
 
 
@@ -157,6 +171,7 @@ QueueEvent = (
     AgentsChanged
     | AllocationsChanged
     | QuotasChanged
+    | UsageChanged
     | HoldingsChanged
     | UseChanged
     | SchedulerEvents

@@ -2,9 +2,13 @@
 
 Jobs that are alike to the scheduler share a scheduling class, in which the oldest goes first. Only
 classes are ever sorted, so a thousand identical jobs cost what one does.
+
+An operator's priority comes first, and then whose turn it is. A user's own priority only says which
+of their jobs takes that turn.
 """
 
 import bisect
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,11 +16,12 @@ from typing import NamedTuple
 
 from runrig._internal.queue.core.model.inventory import Inventory
 from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.messages import UserUsage
 from runrig._internal.queue.core.model.records import Shape
-from runrig._internal.resources import Quantities
-from runrig._internal.scheduling.shares import dominant_share
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling.shares import user_share
 
-# A user with a larger share goes first after this many others, or a large job could starve.
+# A user's first job goes ahead after this many tasks of others, or a large job could starve.
 _MOST_OVERTAKERS = 100
 _MOST_SHARES = 200_000
 
@@ -50,13 +55,29 @@ class SchedulingClass:
     chosen_in_version: int = -1  # Of the inventory.
     lacked_room_at: float = -math.inf
 
+    @property
+    def operator_priority(self) -> int:
+        """What ranks it across its role."""
+        return self.key.priority if self.key.priority_by_operator else 0
+
 
 @dataclass
 class UserShare:
-    """What one user's tasks hold in one role."""
+    """What one user holds in one role, and has held."""
 
-    held: Quantities = field(default_factory=dict)
+    held: Quantities = field(default_factory=dict)  # By their jobs in that very role.
     last_start: int = 0  # The serial number of the user's latest start.
+    # As the master last said: what their frameworks and sub-roles hold, and the past of it all.
+    held_elsewhere: Quantities = field(default_factory=dict)
+    held_on_average: dict[str, float] = field(default_factory=dict)
+
+    def of_cluster(self, inventory: Inventory) -> float:
+        """Return the share by which the user is ranked."""
+        held = self.held
+        if self.held_elsewhere:
+            held = quantities.total(held, self.held_elsewhere)
+        capacity, excluded = inventory.capacity, inventory.excluded_from_shares
+        return user_share(held, self.held_on_average, capacity, excluded)
 
 
 class PendingJobs:
@@ -95,28 +116,48 @@ class PendingJobs:
 
     def in_order(self, role: str, inventory: Inventory) -> list[SchedulingClass]:
         """Return the role's classes in the order in which they are to be served."""
-
-        def rank(job_class: SchedulingClass) -> tuple[int, bool, float, int, int]:
-            share = self.shares[role, job_class.key.user]
-            is_starving = job_class.overtaken >= _MOST_OVERTAKERS
-            return (
-                -job_class.key.priority,
-                not is_starving,
-                dominant_share(share.held, inventory.capacity, inventory.excluded_from_shares),
-                share.last_start,
-                job_class.jobs[0].id,
-            )
-
         classes = list(self.by_role.get(role, {}).values())
-        return sorted(classes, key=rank) if len(classes) > 1 else classes
+        if len(classes) <= 1:
+            return classes
+        by_user: dict[str, list[SchedulingClass]] = {}
+        for job_class in sorted(classes, key=_own_rank):
+            by_user.setdefault(job_class.key.user, []).append(job_class)
+
+        def turn(user: str) -> tuple[float, int, int]:
+            share = self.shares[role, user]
+            oldest = min(job_class.jobs[0].id for job_class in by_user[user])
+            return share.of_cluster(inventory), share.last_start, oldest
+
+        turns = [by_user[user] for user in sorted(by_user, key=turn)]
+        starving = {own[0] for own in turns if own[0].overtaken >= _MOST_OVERTAKERS}
+        return sorted(
+            itertools.chain(*turns),
+            key=lambda each: (-each.operator_priority, each not in starving),
+        )
+
+    def note_usage(self, role: str, usages: list[UserUsage], inventory: Inventory) -> None:
+        """Take the master's figures for the users who wait in a role."""
+        before = self.in_order(role, inventory)
+        for usage in usages:
+            share = self.shares[role, usage.user]
+            share.held_elsewhere = quantities.excess(usage.held, share.held)
+            share.held_on_average = usage.held_on_average
+        self.changed |= self.in_order(role, inventory) != before
 
     def note_start(self, job_class: SchedulingClass, now: float) -> None:
         """Record that the class has started a task, ahead of those of all other users."""
         self._starts += 1
         self.shares[job_class.role, job_class.key.user].last_start = self._starts
+        own = []
         for other in self.by_role[job_class.role].values():
             if other.key.user != job_class.key.user:
                 other.overtaken += 1
+            elif other.overtaken:
+                own.append(other)
+        # One turn serves the user, or each kind of job that they have would get its own.
+        if job_class.overtaken and min(own, key=_own_rank) is job_class:
+            for other in own:
+                other.overtaken = 0
         job_class.waiting_since, job_class.overtaken = now, 0
         job_class.ports, job_class.chosen_at = (), -math.inf
 
@@ -146,3 +187,8 @@ class PendingJobs:
 
 def _id(job: Job) -> int:
     return job.id
+
+
+def _own_rank(job_class: SchedulingClass) -> tuple[int, int, int]:
+    """Return the class's place among those of its user, lowest first."""
+    return -job_class.operator_priority, -job_class.key.priority, job_class.jobs[0].id

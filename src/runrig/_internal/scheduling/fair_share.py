@@ -1,0 +1,109 @@
+"""Fair share that remembers: what the ledger's usage makes of roles' weights and users' shares.
+
+The sorter orders offers by these figures, the job queue orders its users by them, and `runrig
+share` shows them. They are worked out when asked for, and nothing here changes the ledger.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling import shares
+from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.usage.budgets import Usage
+
+# Siblings' usage counts from so many seconds of the whole cluster. Less says nothing of fairness.
+_LEAST_SECONDS = 3600.0
+# A role that is no longer in use stops being a sibling below this fraction of their usage.
+_FORGOTTEN = 0.001
+
+
+class Sibling(NamedTuple):
+    """A role among those with the same parent, or that parent's own work beside them."""
+
+    name: str  # For the parent's own work, the parent's.
+    weight: float
+    usage: Usage  # Decayed.
+    weight_fraction: float  # W
+    usage_fraction: float  # U
+    usage_factor: float  # Its effective weight over W. It is 1 until U counts.
+
+
+class Family(NamedTuple):
+    """All that compete directly beneath one role, or at the top, where `parent` is empty."""
+
+    parent: str
+    siblings: list[Sibling]
+    usage_counts: bool
+
+
+def families(ledger: Ledger) -> Iterator[Family]:
+    """Yield the top-level roles, and the sub-roles of each role that has any.
+
+    A role stays a sibling while it has usage, or its rivals' weights would jump between its jobs.
+    """
+    meter, in_use = ledger.usage, ledger.roles.by_name
+    by_parent: dict[str, dict[str, Usage]] = {}
+    for name in (*in_use, *(name for name in meter.roles() if name not in in_use)):
+        by_parent.setdefault(name.rpartition("/")[0], {})[name] = meter.decayed(name)
+    for parent, usages in by_parent.items():
+        if meter.users(parent) or (parent in in_use and in_use[parent].users):
+            usages[parent] = _total(
+                _own_usage(ledger, parent, user) for user in meter.users(parent)
+            )
+        yield _family(ledger, parent, usages)
+
+
+def _own_usage(ledger: Ledger, role: str, user: str) -> Usage:
+    """Return a user's decayed usage in that very role, without its sub-roles."""
+    account = ledger.usage.users(role)[user]
+    account.accrue(ledger.usage.now, ledger.usage.mean_life)
+    return account.decayed
+
+
+def _family(ledger: Ledger, parent: str, usages: dict[str, Usage]) -> Family:
+    roles = ledger.roles
+    weights = {name: 1.0 if name == parent else roles.weights.get(name, 1.0) for name in usages}
+    seconds = {name: ledger.dominant_share(usage) for name, usage in usages.items()}
+    all_seconds = sum(seconds.values())
+    all_weight = sum(
+        weight
+        for name, weight in weights.items()
+        if name in roles.by_name or seconds[name] >= _FORGOTTEN * all_seconds
+    ) or sum(weights.values())
+    usage_counts = ledger.dominant_share(_total(usages.values())) >= _LEAST_SECONDS
+    siblings = []
+    for name, usage in usages.items():
+        fractions = weights[name] / all_weight, seconds[name] / all_seconds if all_seconds else 0.0
+        factor = shares.usage_factor(*fractions) if usage_counts else 1.0
+        siblings.append(Sibling(name, weights[name], usage, *fractions, factor))
+    return Family(parent, siblings, usage_counts)
+
+
+def _total(usages: Iterable[Usage]) -> Usage:
+    total: Usage = {}
+    for usage in usages:
+        for name, amount in usage.items():
+            total[name] = total.get(name, 0.0) + amount
+    return total
+
+
+def held_on_average(ledger: Ledger, role: str, user: str) -> dict[str, float]:
+    """Return what the user has held in the role and its sub-roles, with recent times counting most.
+
+    It is empty if the past is ignored.
+    """
+    meter = ledger.usage
+    usage = meter.decayed(role, user) if meter.mean_life else {}
+    return {name: amount / meter.mean_life for name, amount in usage.items()}
+
+
+def user_share(ledger: Ledger, role: str, user: str, offered: Quantities | None = None) -> float:
+    """Return the user's share in the role, for jobs and frameworks together."""
+    held = ledger.usage.held(role, user)
+    if offered:
+        held = quantities.total(held, offered)
+    if not ledger.usage.mean_life:
+        return ledger.dominant_share(held)
+    past = held_on_average(ledger, role, user)
+    return shares.user_share(held, past, ledger.roles.capacity, ledger.excluded_from_shares)
