@@ -175,6 +175,7 @@ def valid_bodies(site, launched="new"):
         **dict.fromkeys(("DRAIN_AGENT", "DEACTIVATE_AGENT", "REACTIVATE_AGENT"), here),
         "MARK_AGENT_GONE": here,
         "UPDATE_QUOTA": {"quota_configs": [quota("dev", limits={"cpus": 1})]},
+        "UPDATE_ROLES": {"weight_infos": [{"role": "dev", "weight": 2}]},
         "SET_QUOTA": {"quota_request": {"role": "dev", "guarantee": [scalar("cpus", 1)]}},
         "REMOVE_QUOTA": {"role": MARK},
         "TEARDOWN": framework,

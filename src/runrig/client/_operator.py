@@ -147,6 +147,28 @@ class Operator:
         """
         self.call(Call("UPDATE_QUOTA", update_quota=Call.UpdateQuota(force, tuple(configs))))
 
+    def update_roles(
+        self,
+        configs: Iterable[QuotaConfig] = (),
+        weights: Mapping[str, float | None] | None = None,
+        *,
+        expected: Iterable[QuotaConfig] = (),
+        force: bool = False,
+        check_only: bool = False,
+    ) -> None:
+        """Replace quotas, with any policies, and weights: all or none. None removes a weight.
+
+        `expected` has configs as `quota` returned them. If one has changed since, the call is
+        refused with the status 409. `force` also allows names that the master does not know yet.
+        """
+        weights = weights or {}
+        infos = tuple(mesos.WeightInfo(w, role) for role, w in weights.items() if w is not None)
+        unweighted = tuple(role for role, weight in weights.items() if weight is None)
+        body = Call.UpdateRoles(
+            force, tuple(configs), infos, unweighted, tuple(expected), check_only
+        )
+        self.call(Call("UPDATE_ROLES", update_roles=body))
+
     # Reservations and volumes
 
     def reserve(self, agent_id: mesos.AgentID, resources: Iterable[mesos.Resource]) -> None:

@@ -56,6 +56,7 @@ CallType = Annotated[
         "GET_LOST_AGENTS",
         "GET_USE",
         "GET_SHARES",
+        "UPDATE_ROLES",
     ],
     Enum("Call.Type", GET_PREEMPTION=1000),
 ]
@@ -125,6 +126,7 @@ ReasonType = Annotated[
         "AT_USER_LIMIT",
         "BUDGET_SPENT",
         "USER_BUDGET_SPENT",
+        "NOT_A_MEMBER",
     ],
     Enum("Response.Explain.Reason.Type"),
 ]
@@ -206,6 +208,16 @@ class Call(WireMessage, frozen=True):
         force: Annotated[bool | None, 1] = None
         quota_configs: Annotated[tuple[quota.QuotaConfig, ...], 2] = ()
 
+    class UpdateRoles(WireMessage, frozen=True):
+        """UPDATE_QUOTA and UPDATE_WEIGHTS in one change, which is whole or not at all."""
+
+        force: Annotated[bool | None, 1] = None
+        quota_configs: Annotated[tuple[quota.QuotaConfig, ...], 2] = ()
+        weight_infos: Annotated[tuple[mesos.WeightInfo, ...], 3] = ()
+        unweighted: Annotated[tuple[str, ...], 4] = ()  # Roles whose weights are removed.
+        expected_configs: Annotated[tuple[quota.QuotaConfig, ...], 5] = ()  # As GET_QUOTA gave.
+        check_only: Annotated[bool | None, 6] = None
+
     class SetQuota(WireMessage, frozen=True):
         quota_request: Annotated[quota.QuotaRequest, 1]
 
@@ -246,6 +258,7 @@ class Call(WireMessage, frozen=True):
     set_quota: Annotated[Call.SetQuota | None, 14] = None
     remove_quota: Annotated[Call.RemoveQuota | None, 15] = None
     explain: Annotated[Call.Explain | None, 1001] = None
+    update_roles: Annotated[Call.UpdateRoles | None, 1006] = None
 
 
 class Response(WireMessage, frozen=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_NEAR_MISS = 0.75
+
 
 def suggestion(
     name: str, known: Iterable[str], prefix: str = "--", otherwise: str = "see --help"
@@ -11,3 +13,28 @@ def suggestion(
 
     nearest = difflib.get_close_matches(name.lower(), list(known), n=1)
     return f"did you mean {prefix}{nearest[0]}?" if nearest else otherwise
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Return the known name that is most like this one, however little. There must be one."""
+    return max(sorted(known), key=lambda each: _likeness(name.lower(), each.lower()))
+
+
+def is_near_miss(name: str, known: str) -> bool:
+    """Return whether `name` is probably a slip for `known`, which is enough to refuse it.
+
+    Short names that merely differ, as `ml` and `dl` do, are not.
+    """
+    name, known = name.lower(), known.lower()
+    if len(name) == len(known):
+        differing = [pair for pair in zip(name, known, strict=True) if pair[0] != pair[1]]
+        is_swap = len(differing) == 2 and differing[0] == differing[1][::-1]
+        if is_swap or (len(differing) == 1 and len(name) > 2):
+            return True
+    return _likeness(name, known) >= _NEAR_MISS
+
+
+def _likeness(one: str, other: str) -> float:
+    import difflib
+
+    return difflib.SequenceMatcher(None, one, other).ratio()

@@ -57,6 +57,12 @@ def short_duration_text(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def exact_duration_text(seconds: float) -> str:
+    """Return a time as `short_duration_text` does if that loses nothing, and else exactly."""
+    short = short_duration_text(seconds)
+    return short if parse_duration(short) == seconds else duration_text(seconds)
+
+
 def decimal_duration_text(seconds: float) -> str:
     """Return a time in tenths of the largest unit of which it has two, for a table: `2.5h`."""
     for unit in "dhm":

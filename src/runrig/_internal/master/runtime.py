@@ -14,6 +14,7 @@ from typing import TypeVar
 from runrig._internal.auth.acls import Caller
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal
+from runrig._internal.base.group_watch import GroupWatch
 from runrig._internal.base.histogram import Histogram
 from runrig._internal.master import whitelist
 from runrig._internal.master.config import MasterConfig
@@ -56,6 +57,9 @@ class Runtime:
         self._channels: dict[int, Channels] = {}  # By link, once it has had one.
         self._closed = False
         self._core = Master(config.core_settings(), info, records, self._now())
+        self.group_watch = GroupWatch(
+            self._core.framework_owners, lambda found: self.enter().set_groups(found)
+        )
         self.fatal: asyncio.Future[str] = self._loop.create_future()  # Why the master must exit.
         self.enter()
         self._whitelist_watch = None
@@ -151,6 +155,7 @@ class Runtime:
     def close(self) -> None:
         """Stop deciding, so that nobody is removed for the master's own leaving; then hang up."""
         self._closed = True
+        self.group_watch.close()
         for handle in (self._next_tick, self._alarm, self._whitelist_watch):
             if handle:
                 handle.cancel()
@@ -195,6 +200,7 @@ class Runtime:
             self._flush()
         if self._closed:
             return
+        self.group_watch.follow(core.member_groups)
         if core.cluster.stats.offers_sent != offers_before:
             self.offer_latency.observe(self._now() - wanted_at)
         due = core.next_deadline()

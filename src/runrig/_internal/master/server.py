@@ -258,7 +258,8 @@ def _leaders_router(
         """Answer the page with any problem, in a 200: to the page a 503 means that nobody leads."""
         return HttpResponse(200, msgspec.json.encode({"problem": server.problem()}), JSON)
 
-    router, operator_api = server.new_router(), v1_operator.OperatorApi(runtime, server.common)
+    router = server.new_router()
+    operator_api = v1_operator.OperatorApi(runtime, server.common, server.config.guard)
     router.add(
         "/api/v1/scheduler", v1_scheduler.SchedulerApi(runtime), POST, access=Access.FRAMEWORK
     )

@@ -19,7 +19,14 @@ from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.messages import AgentAnswer
 from runrig._internal.queue.core.model.records import Volume
-from runrig._internal.queue.core.requests import lookup, outlines, submissions, views, why
+from runrig._internal.queue.core.requests import (
+    admission,
+    lookup,
+    outlines,
+    submissions,
+    views,
+    why,
+)
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.queue.shell import MasterClient, QueueShell
@@ -66,6 +73,10 @@ class Routes:
         submission = queries.body(request, api.Submission)
         user = request.principal or submission.user or getpass.getuser()
         submissions.check_size(submission)
+        await self._shell.look_up_groups(user)
+        submission = admission.with_roles(
+            self._shell.state(), submission, user, by_operator=request.is_operator
+        )
         roles = [DEFAULT_ROLE if spec.role is None else spec.role for spec in submission.jobs]
         await self._require(request, user, roles)
         await self._secure_uploads({spec.send for spec in submission.jobs if spec.send})
@@ -89,6 +100,7 @@ class Routes:
         order = queries.body(request, api.Retry)
         requester = self._requester(request, order.user)
         spec = lookup.find_own(self._shell.state(), order.job, requester).job.spec
+        await self._shell.look_up_groups(spec.user)
         role = spec.role if order.options.role is None else order.options.role
         if not request.is_operator:
             await self._require(request, spec.user, [role])

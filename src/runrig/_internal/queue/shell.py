@@ -17,13 +17,14 @@ from msgspec.structs import replace
 
 from runrig._internal.base.alarm import Alarm
 from runrig._internal.base.errors import ErrorCode, Refusal, StartupError
+from runrig._internal.base.group_watch import GroupWatch
 from runrig._internal.jobs import api
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue import channel
 from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.history_rows import HistoryRow
 from runrig._internal.queue.core.model.job import Job
-from runrig._internal.queue.core.model.messages import HistoryWritten, QueueEvent
+from runrig._internal.queue.core.model.messages import GroupsFound, HistoryWritten, QueueEvent
 from runrig._internal.queue.core.model.state import QueueSettings, QueueState
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
 from runrig.wire import mesos
@@ -113,10 +114,15 @@ class QueueShell:
         seed = secrets.randbits(32) | 1
         settings = QueueSettings(seed, start.principal, lease_seconds=start.lease_seconds)
         self._core = JobQueue(settings, records, self._now(), self._reader)
+        self._group_watch = GroupWatch(
+            lambda: {job.spec.user for job in self._core.state.unfinished.values()},
+            lambda found: self.handle(GroupsFound(found)),
+        )
         self._plan_tick()
 
     def close(self) -> None:
         self._is_closed = True
+        self._group_watch.close()
         for pending in (self._next_tick, self._alarm, self._writing):
             if pending:
                 pending.cancel()
@@ -124,6 +130,11 @@ class QueueShell:
     def handle(self, event: QueueEvent) -> None:
         self._plan_tick()
         self._core.handle(event, self._now())
+        self._group_watch.follow(self._core.state.role_rules.membership.groups)
+
+    async def look_up_groups(self, user: str) -> None:
+        """Tell the core which groups the user is in now, if any role has a group as a member."""
+        await self._group_watch.look_up([user])
 
     def state(self) -> QueueState:
         """Return the core's state, to read it or to store records through its journal."""

@@ -144,8 +144,11 @@ class Allocator:
 
     # Roles
 
-    def set_weight(self, role: str, weight: float) -> None:
-        self.ledger.stale_ranks[self.ledger.roles.set_weight(role, weight)] = None
+    def set_weight(self, role: str, weight: float | None) -> None:
+        """Set a role's weight, or with None remove it."""
+        self.ledger.stale_ranks[self.ledger.roles.set_weight(role, weight or 1.0)] = None
+        if weight is None:
+            self.ledger.roles.remove_weight(role)
         self.dirty_agents.quota_changed()
 
     def set_quota(self, role: str, quota: Quota) -> None:
@@ -194,10 +197,22 @@ class Allocator:
         """Make it no more offers, and end its earmarks."""
         if not framework_role.suppressed:
             framework_role.suppressed = True
-            for earmark in self.earmarks:
-                if earmark.request.framework_role is framework_role:
-                    self.set_earmark(earmark.request, {})
+            self._end_earmarks_of(framework_role)
             self._demand_changed(framework_role)
+
+    def set_admitted(self, framework_role: FrameworkRole, admitted: bool) -> None:
+        """Say whether its role admits its owner. If not, it is as if it had suppressed offers."""
+        framework_role.admitted = admitted
+        if admitted:
+            self.forget_declines(framework_role)
+        else:
+            self._end_earmarks_of(framework_role)
+        self._demand_changed(framework_role)
+
+    def _end_earmarks_of(self, framework_role: FrameworkRole) -> None:
+        for earmark in self.earmarks:
+            if earmark.request.framework_role is framework_role:
+                self.set_earmark(earmark.request, {})
 
     def unsuppress(self, framework_role: FrameworkRole) -> None:
         if framework_role.suppressed:
@@ -394,7 +409,7 @@ class Allocator:
         """Act on every deadline that has passed."""
         tracker, settings = self.offer_tracker, self.settings
         for expired in self._filters.expire(now):
-            if not expired.framework_role.suppressed:
+            if expired.framework_role.admitted and not expired.framework_role.suppressed:
                 self.dirty_agents.agent_changed(expired.agent)
         for agent in self._idle_offers_due.pop_due(now):
             self.dirty_agents.agent_changed(agent)

@@ -116,6 +116,7 @@ class FrameworkRole(Node):
     """A framework in one of its roles. It is what receives offers, and a leaf of the role tree."""
 
     __slots__ = (
+        "admitted",
         "allocated_on",
         "declined",
         "demand",
@@ -138,6 +139,7 @@ class FrameworkRole(Node):
         self.preferences = Preferences()
         self.subscribed = False  # Otherwise it lasts only as long as its tasks do.
         self.suppressed = True
+        self.admitted = True  # Otherwise the role is closed to its owner: it counts as suppressed.
         self.demand = Demand()
         self.declined = NOTHING_DECLINED
         self.hoarding = False  # It lost an offer by not answering, and has answered none since.

@@ -4,6 +4,7 @@ A policy is part of a role's `Quota`, so the master, the queue and the replay al
 the role's sub-roles too. This module has the record and its wire form, and enforces nothing.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Self
 
@@ -17,6 +18,8 @@ from runrig.wire.quota import RolePolicy
 DEFAULT_BUDGET_PERIOD_SECONDS = 30 * 86400.0
 _LONGEST_SECONDS = 1e10
 _LARGEST_BUDGET = 1e21  # A petabyte, in MB, for 30,000 years.
+_MOST_MEMBERS = 2000  # So that a role's record fits in a node of ZooKeeper.
+_MEMBER = re.compile(r"@?[^@,][^,]{0,199}")
 _TIMES = ("max_seconds", "default_seconds", "budget_period_seconds", "idle_gpu_seconds")
 
 
@@ -46,6 +49,11 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
         """The seconds for which a budget lasts."""
         return self.budget_period_seconds or DEFAULT_BUDGET_PERIOD_SECONDS
 
+    @property
+    def resource_names(self) -> set[str]:
+        """The resources that it limits or budgets."""
+        return {*self.user_limits, *self.budget, *self.user_budget}
+
     def period_start(self, now: float) -> float:
         """Return when the budget period that has `now` began."""
         start, length = self.budget_start or 0.0, self.budget_period
@@ -69,17 +77,24 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def from_wire(cls, message: RolePolicy) -> Self:
-        """Return the policy in a message, or refuse a number that is out of range."""
+        """Return the policy in a message, or refuse one that is not valid."""
         for field in _TIMES:
             seconds = getattr(message, field)
             if seconds is not None and not 0 < seconds <= _LONGEST_SECONDS:
                 raise Refusal(f"{field} must be above 0, and at most {_LONGEST_SECONDS:.0e}")
+        if (message.default_seconds or 0) > (message.max_seconds or _LONGEST_SECONDS):
+            raise Refusal("the default time is above the maximum time")
+        if len(message.members) > _MOST_MEMBERS:
+            raise Refusal(f"it may list at most {_MOST_MEMBERS:,} members; use a group")
+        for member in message.members:
+            if not (_MEMBER.fullmatch(member) and member.isprintable()):
+                raise Refusal(f"members: {member[:100]!r} is no name of a user or of a @group")
         try:
             user_limits = quantities.from_scalars(message.user_limits, "user_limits")
         except ResourceError as error:
             raise Refusal(str(error)) from None
         return cls(
-            members=tuple(dict.fromkeys(message.members)),
+            members=tuple(sorted(set(message.members))),
             user_limits=user_limits,
             budget=_budget_from(message.budget, "budget"),
             user_budget=_budget_from(message.user_budget, "user_budget"),

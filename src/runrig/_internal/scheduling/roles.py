@@ -20,6 +20,7 @@ from runrig._internal.resources import Quantities, ResourceKind, Resources, quan
 from runrig._internal.resources.gpus import model_in
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
+from runrig.wire.quota import QuotaConfig
 
 
 class Quota(NamedTuple):
@@ -38,6 +39,12 @@ class Quota(NamedTuple):
     def bears_on_sharing(self) -> bool:
         """Whether it sets anything besides `keep` and `policy`."""
         return self._replace(keep=None, policy=NO_POLICY) != NO_QUOTA
+
+    def to_wire(self, role: str) -> QuotaConfig:
+        guarantees, limits = map(quantities.to_scalars, (self.guarantees, self.limits))
+        settings = (self.preemptible, self.grace_seconds, self.min_run_seconds, self.keep)
+        policy = None if self.policy == NO_POLICY else self.policy.to_wire()
+        return QuotaConfig(role, guarantees, limits, *settings, policy)
 
 
 NO_QUOTA = Quota({}, {})
@@ -301,6 +308,11 @@ class RoleTree:
         role.weight = self.weights[name] = weight
         self.version += 1
         return role
+
+    def remove_weight(self, name: str) -> None:
+        """Forget a weight that has been set to 1, so that it keeps the role in the tree no more."""
+        del self.weights[name]
+        self.release(self.by_name[name])
 
     def set_quota(self, name: str, quota: Quota) -> None:
         """Replace the role's quota. `NO_QUOTA` removes it."""

@@ -220,6 +220,8 @@ class TaskInfo(WireMessage, frozen=True):
     report_peak_memory: Annotated[bool | None, 1003] = None
     quiet_start: Annotated[bool | None, 1004] = None
     job: Annotated[JobInfo | None, 1005] = None
+    # The agent holds even a custom executor to `max_completion_time`.
+    enforce_completion_time: Annotated[bool | None, 1006] = None
 
 
 class TaskGroupInfo(WireMessage, frozen=True):

@@ -89,6 +89,13 @@ class ContainerRequest(_Record, frozen=True):
     is_session: bool = False
 
 
+class SavedDeadlines(_Record, frozen=True):
+    """When a custom executor's tasks, and then the executor itself, reach their time limits."""
+
+    by_task: dict[str, float]
+    last: float | None = None
+
+
 class SavedContainer(_Record, frozen=True):
     """The checkpoint of a container of any kind."""
 
@@ -104,6 +111,7 @@ class SavedContainer(_Record, frozen=True):
     limitation: Limitation | None = None
     termination: Termination | None = msgspec.field(name="outcome", default=None)
     job: SavedJob | None = None
+    deadlines: SavedDeadlines | None = None
 
 
 class SavedTask(_Record, frozen=True):

@@ -1,12 +1,15 @@
 """`runrig role`: listing and changing the settings of roles."""
 
 import argparse
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from runrig._internal.base.spelling import suggestion
 from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster.operator import open_operator
@@ -15,15 +18,13 @@ from runrig._internal.cli.cluster.role_settings import (
     INHERITED,
     VALUES,
     AmountsKind,
+    PresentRoles,
     RoleChange,
     RoleSettings,
-    apply_changes,
-    changes_between,
     guarantee_warnings,
     parse_members,
     parse_weight,
     read_role_file,
-    read_settings,
     resource_name,
 )
 from runrig._internal.cli.cluster.top import account_document
@@ -31,11 +32,12 @@ from runrig._internal.cli.connection import add_master_option
 from runrig._internal.cli.output import add_json_option, print_json, say, table, warn
 from runrig._internal.flags.parsers import TEXT
 from runrig._internal.flags.resources import ROLE
-from runrig.client import Operator
-from runrig.wire.quota import QuotaConfig
+from runrig.client import Operator, Refused
 
 Roles = Mapping[str, RoleSettings]
+Wanted = Mapping[str, RoleSettings | None]  # None removes a role.
 
+_MOST_TRIES = 100
 _ALWAYS_LISTED = ("weight", "guarantee", "limit", *INHERITED)
 _MEANINGS = {
     "guarantee": "such as cpus=64,mem=256G; gpus=none removes one, and none removes all",
@@ -87,6 +89,15 @@ def _parser() -> ArgumentParser:
     setting.add_argument("--weight", type=checked(parse_weight), help="above 0; at first 1")
     for name, meaning in _MEANINGS.items():
         setting.add_argument(f"--{name.replace('_', '-')}", help=meaning, **_option_form(name))
+    for verb in ("add", "remove"):
+        setting.add_argument(
+            f"--{verb}-members",
+            type=checked(parse_members),
+            action="extend",
+            default=[],
+            metavar="USER,@GROUP",
+            help=f"{verb} these, and keep the others",
+        )
     removing = action("remove", _remove, "return every setting of these roles to its default")
     removing.add_argument("roles", nargs="+", metavar="role")
     applying = action("apply", _apply, "make the roles that a TOML file names as it says")
@@ -96,7 +107,8 @@ def _parser() -> ArgumentParser:
         each.add_argument(
             "--force",
             action="store_true",
-            help="allow guarantees beyond the cluster's size, and limits below what is consumed",
+            help="allow guarantees beyond the cluster's size, limits below what is consumed,"
+            " and users, groups, models and resources that are not known yet",
         )
     add_master_option(parser, listing, setting, removing, applying)
     add_json_option(listing, setting, removing, applying)
@@ -117,11 +129,9 @@ def _option_form(name: str) -> dict[str, Any]:
 
 def _list(options: argparse.Namespace) -> None:
     with open_operator(options) as operator:
-        roles = [role for _, role in sorted(operator.accounts().items())]
-        quota = operator.quota()
-    settings = {
-        r.name: RoleSettings.of(r.weight, quota.get(r.name, QuotaConfig(r.name))) for r in roles
-    }
+        present = PresentRoles(operator)
+    roles = [role for _, role in sorted(present.accounts.items())]
+    settings = {role.name: present.settings[role.name] for role in roles}
     if options.json:
         documents = [asdict(settings[role.name]) | account_document(role) for role in roles]
         print_json({"roles": documents})
@@ -145,24 +155,40 @@ def _list(options: argparse.Namespace) -> None:
 
 def _set(options: argparse.Namespace) -> None:
     given = {name: getattr(options, name) for name in _MEANINGS if name in options}
-    if not (options.weight or given):
+    if not (options.weight or given or options.add_members or options.remove_members):
         raise CommandError("say what to set, such as --weight, --guarantee or --limit; see --help")
 
-    def wanted(present: Roles) -> Roles:
+    def wanted(present: Roles) -> Wanted:
         old = present.get(options.role, RoleSettings())
         new: dict[str, Any] = dict(given)
         new |= {name: _edited(getattr(old, name), given.get(name, [])) for name in AMOUNTS}
         new["guarantee"] = {name: amount for name, amount in new["guarantee"].items() if amount}
-        return {options.role: replace(old, weight=options.weight or old.weight, **new)}
+        new["members"] = _edited_members(given.get("members", old.members), options)
+        settings = replace(old, weight=options.weight or old.weight, **new)
+        if options.weight or settings != RoleSettings():
+            return {options.role: settings}
+        return {} if settings == old else {options.role: None}
 
     _change(options, wanted)
 
 
+def _edited_members(members: tuple[str, ...], options: argparse.Namespace) -> tuple[str, ...]:
+    for name in options.remove_members:
+        if name not in members:
+            hint = suggestion(name, members, "", "see `runrig role list`")
+            raise CommandError(f"role {options.role!r} does not list {name!r} ({hint})")
+    edited = {*members, *options.add_members} - {*options.remove_members}
+    if members and not edited:
+        raise CommandError("with no member the role would admit anyone; for that, --members none")
+    return tuple(sorted(edited))
+
+
 def _remove(options: argparse.Namespace) -> None:
-    def wanted(present: Roles) -> Roles:
+    def wanted(present: Roles) -> Wanted:
         if unknown := [role for role in options.roles if role not in present]:
-            raise CommandError(f"there is no role {unknown[0]!r}; see `runrig role list`")
-        return dict.fromkeys(options.roles, RoleSettings())
+            hint = suggestion(unknown[0], present, "", "see `runrig role list`")
+            raise CommandError(f"there is no role {unknown[0]!r}; {hint}")
+        return dict.fromkeys(options.roles)
 
     _change(options, wanted)
 
@@ -172,15 +198,12 @@ def _apply(options: argparse.Namespace) -> None:
     _change(options, lambda _: roles)
 
 
-def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> None:
+def _change(options: argparse.Namespace, wanted: Callable[[Roles], Wanted]) -> None:
     """Apply and print the changes. `wanted` maps the present settings to those that are to be."""
     with open_operator(options) as operator:
-        present = read_settings(operator)
-        changes = changes_between(present, wanted(present))
+        present, changes = _make_changes(operator, options, wanted)
         for name in _unknown_resources(operator, changes):
             warn(f"no agent has a scalar resource named {name!r}")
-        if not options.dry_run:
-            apply_changes(operator, changes, force=options.force)
     for warning in guarantee_warnings(present | {c.role: c.after for c in changes}, changes):
         warn(warning)
     if options.json:
@@ -192,12 +215,35 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Roles]) -> No
         say("Dry run: nothing was changed.")
 
 
+def _make_changes(
+    operator: Operator, options: argparse.Namespace, wanted: Callable[[Roles], Wanted]
+) -> tuple[dict[str, RoleSettings], list[RoleChange]]:
+    """Return the settings as they were, and the changes. Begin again if another's came between.
+
+    In a dry run the master checks a new policy, since only it knows the users and groups.
+    """
+    tries = itertools.count(1)
+    while True:
+        present = PresentRoles(operator)
+        changes = present.changes_to(wanted(present.settings))
+        has_policy = any(change.before.policy() != change.after.policy() for change in changes)
+        try:
+            if changes and (has_policy or not options.dry_run):
+                present.apply(changes, force=options.force, check_only=options.dry_run)
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT or next(tries) == _MOST_TRIES:
+                raise
+        else:
+            return present.settings, changes
+
+
 def _unknown_resources(operator: Operator, changes: list[RoleChange]) -> list[str]:
     """Return the resources in the changes that no agent has.
 
-    A limit on `gpu`, `memory` or `ports` would otherwise bind nothing, unnoticed.
+    A limit on `memory` or `ports` would otherwise bind nothing, unnoticed.
     """
     names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
+    names = {name for name in names if not name.startswith("gpus:")}  # The master checks models.
     if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
         return []
     agents = operator.agents().agents

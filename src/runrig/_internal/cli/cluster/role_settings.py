@@ -22,7 +22,7 @@ from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.toml_file import Key, TomlFile
 from runrig._internal.flags.parsers import BOOLEAN, DURATION, POSITIVE_DURATION, Parser
 from runrig._internal.flags.resources import ROLE
-from runrig.client import ClientError, Operator, Refused
+from runrig.client import Operator
 from runrig.wire.quota import QuotaConfig, RolePolicy
 
 
@@ -163,8 +163,11 @@ class RoleChange:
     role: str
     before: RoleSettings
     after: RoleSettings
+    defined: bool  # Afterwards. A role can be so with every setting at its default.
 
     def lines(self) -> Iterator[str]:
+        if self.before == self.after:
+            yield f"{self.role}: {'defined' if self.defined else 'no longer defined'}"
         before = self.before.texts()
         for setting, after in self.after.texts().items():
             if after != before[setting]:
@@ -172,43 +175,53 @@ class RoleChange:
                 yield f"{self.role}: {setting} {before[setting] or unset} -> {after or unset}"
 
 
-def read_settings(operator: Operator) -> dict[str, RoleSettings]:
-    """Return the settings of every role that the master knows."""
-    weights = {name: role.weight for name, role in operator.accounts().items()}
-    quota = operator.quota()
-    return {
-        name: RoleSettings.of(weights.get(name, 1.0), quota.get(name, QuotaConfig(name)))
-        for name in weights.keys() | quota.keys()
-    }
-
-
 def changes_between(
-    present: Mapping[str, RoleSettings], wanted: Mapping[str, RoleSettings]
+    defined: Mapping[str, RoleSettings], wanted: Mapping[str, RoleSettings | None]
 ) -> list[RoleChange]:
-    changes = (
-        RoleChange(role, present.get(role, RoleSettings()), wanted[role]) for role in sorted(wanted)
-    )
-    return [change for change in changes if change.before != change.after]
+    """Return what must change for roles to be as wanted. None is a role that is not defined."""
+    unset = RoleSettings()
+    return [
+        RoleChange(role, defined.get(role, unset), settings or unset, settings is not None)
+        for role, settings in sorted(wanted.items())
+        if settings != defined.get(role)
+    ]
 
 
-def apply_changes(operator: Operator, changes: list[RoleChange], *, force: bool) -> None:
-    """Send the changes, and undo the quota if the weights are then refused.
+class PresentRoles:
+    """The roles' settings as a master has them at one moment, from which changes are made."""
 
-    Quota goes first, since that is what a master is likely to refuse.
-    """
-    quota = [c for c in changes if c.before.quota(c.role) != c.after.quota(c.role)]
-    weights = {c.role: c.after.weight for c in changes if c.before.weight != c.after.weight}
-    if quota:
-        operator.update_quota([c.after.quota(c.role) for c in quota], force=force)
-    try:
-        if weights:
-            operator.update_weights(weights)
-    except ClientError as error:
-        if quota and isinstance(error, Refused):
-            operator.update_quota([c.before.quota(c.role) for c in quota], force=True)
-        elif quota:
-            error.add_note("the quota has changed, but the weights may not have: run this again")
-        raise
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+        self.accounts = operator.accounts()
+        self._quota, self._weights = operator.quota(), operator.weights()
+        self.settings = {
+            name: RoleSettings.of(self._weights.get(name, 1.0), self._config(name))
+            for name in {*self.accounts, *self._quota, *self._weights}
+        }
+
+    def changes_to(self, wanted: Mapping[str, RoleSettings | None]) -> list[RoleChange]:
+        defined = self._weights.keys() | self._quota.keys()
+        return changes_between({role: self.settings[role] for role in defined}, wanted)
+
+    def apply(self, changes: list[RoleChange], *, force: bool, check_only: bool) -> None:
+        """Make all the changes or none. Raise `Refused` with 409 if another's came between."""
+        quota = [c for c in changes if c.before.quota(c.role) != c.after.quota(c.role)]
+        weights: dict[str, float | None] = {}
+        for change in changes:
+            if not change.defined:
+                weights |= {change.role: None} if change.role in self._weights else {}
+            elif change.before.weight != change.after.weight or change.after == RoleSettings():
+                weights[change.role] = change.after.weight  # Even a weight of 1 defines a role.
+        self._operator.update_roles(
+            [change.after.quota(change.role) for change in quota],
+            weights,
+            expected=[self._config(change.role) for change in quota],
+            force=force,
+            check_only=check_only,
+        )
+
+    def _config(self, role: str) -> QuotaConfig:
+        return self._quota.get(role, QuotaConfig(role))
 
 
 def guarantee_warnings(
@@ -260,6 +273,8 @@ def _settings_in_file(file: TomlFile, key: Key) -> RoleSettings:
         for name, parser in VALUES.items()
         if name in table
     }
+    if values.get("default_time", 0) > values.get("max_time", math.inf):
+        raise file.mistake((*key, "default_time"), "is above max_time")
     members = _members(file, (*key, "members"), table.get("members", []))
     settings: dict[str, Any] = amounts | values
     return RoleSettings(weight, members=members, **settings)

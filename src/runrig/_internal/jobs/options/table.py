@@ -182,8 +182,9 @@ _TABLE = (
         "role",
         text(),
         "ROLE",
-        "whose share it uses; default: $RUNRIG_ROLE, else 'default'",
-        "Whose [share](sharing.md) it uses: `RUNRIG_ROLE`, else `default`."
+        "whose share it uses; default: $RUNRIG_ROLE, else your one role, else 'default'",
+        "Whose [share](sharing.md) it uses: `RUNRIG_ROLE`, else the one role of which"
+        " you are a [member](lab.md#members), else `default`."
         " A role's users share it equally",
         default=DEFAULT_ROLE,
         changes="waiting",

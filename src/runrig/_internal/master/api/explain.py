@@ -21,6 +21,7 @@ from runrig.wire.scheduler import Victim
 _AGENTS_PER_BATCH = 500
 _SENTENCES: dict[ReasonType, str] = {
     "DISCONNECTED": "The framework is not connected",
+    "NOT_A_MEMBER": "Role {roles} does not admit the framework's owner",
     "SUPPRESSED": "The framework has suppressed offers for role {roles}",
     "AGENT_UNAVAILABLE": "The agent is disconnected, deactivated or draining, or takes no jobs",
     "CONSTRAINTS": "The constraints rule the agent out, or it needs GPU_RESOURCES or REGION_AWARE",
@@ -47,8 +48,9 @@ async def explain(view: AuthorizedCluster, call: Call.Explain) -> Document:
     if framework is None or not view.framework(framework.info):
         raise Refusal(f"framework_id: no framework has the id {call.framework_id.value[:300]!r}")
     framework_role, need, count = cluster.checked_request(framework, call.request, "request")
-    if framework_role.suppressed:
-        reason: ReasonType = "SUPPRESSED" if framework.session else "DISCONNECTED"
+    if framework_role.suppressed or not framework_role.admitted:
+        reason: ReasonType = "SUPPRESSED" if framework_role.admitted else "NOT_A_MEMBER"
+        reason = reason if framework.session else "DISCONNECTED"
         finding = Finding(len(cluster.agents), {framework_role.role.name: None})
         return {"reasons": [_reason(cluster, reason, finding)]}
     stated = (

@@ -11,13 +11,11 @@ from runrig._internal.master.core.state.records import Cordon, Executor, time_in
 from runrig._internal.master.core.state.snapshots import AgentSnapshot, FrameworkSnapshot
 from runrig._internal.master.core.views import AuthorizedCluster, ClusterView
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.policy import NO_POLICY
-from runrig._internal.scheduling.roles import Quota
 from runrig._internal.server.api.documents import Document, Rows
 from runrig.wire import mesos
 from runrig.wire._redaction import without_secrets
 from runrig.wire.master import Response
-from runrig.wire.quota import QuotaConfig, QuotaInfo, QuotaStatus
+from runrig.wire.quota import QuotaInfo, QuotaStatus
 
 _ROLE_RESOURCES = ("cpus", "mem", "disk", "gpus")
 
@@ -138,15 +136,8 @@ def quota_status(view: AuthorizedCluster) -> QuotaStatus:
             for role, quota in quotas
             if quota.bears_on_sharing
         ),
-        tuple(_quota_config(role, quota) for role, quota in quotas),
+        tuple(quota.to_wire(role) for role, quota in quotas),
     )
-
-
-def _quota_config(role: str, quota: Quota) -> QuotaConfig:
-    guarantees, limits = map(quantities.to_scalars, (quota.guarantees, quota.limits))
-    settings = (quota.preemptible, quota.grace_seconds, quota.min_run_seconds, quota.keep)
-    policy = None if quota.policy == NO_POLICY else quota.policy.to_wire()
-    return QuotaConfig(role, guarantees, limits, *settings, policy)
 
 
 def _scalars(amounts: Quantities) -> tuple[mesos.Resource, ...]:

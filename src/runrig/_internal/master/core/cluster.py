@@ -22,6 +22,7 @@ from runrig._internal.master.core.work.accept import Acceptor
 from runrig._internal.master.core.work.charges import Charges
 from runrig._internal.master.core.work.evictions import Evictions
 from runrig._internal.master.core.work.inverse_offers import InverseOffers
+from runrig._internal.master.core.work.members import Members
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.quotas import Quotas
@@ -57,7 +58,8 @@ class Cluster:
         operations = Operations(context, allocator, offers)
         acceptor = Acceptor(context, allocator, agents, offers, tasks, operations)
         self.evictions = evictions = Evictions(context, preemptor, agents, offers, tasks)
-        self.quotas = quotas = Quotas(context, allocator, offers)
+        self.members = members = Members(allocator, frameworks, offers)
+        self.quotas = quotas = Quotas(context, allocator, offers, members)
 
         reconciler = Reconciler(context, agents)
         self.subscriptions = subscriptions = Subscriptions(
@@ -72,6 +74,7 @@ class Cluster:
             operations,
             evictions,
             reconciler,
+            members,
         )
         self.scheduler_calls = SchedulerCalls(
             context,

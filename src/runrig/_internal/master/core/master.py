@@ -192,6 +192,19 @@ class Master:
         """Name each master in the election, as HOST:PORT. Agents learn them with their leases."""
         self._cluster.liveness.masters = masters
 
+    @property
+    def member_groups(self) -> frozenset[str]:
+        """The Unix groups that are members of roles."""
+        return self._cluster.members.membership.groups
+
+    def framework_owners(self) -> set[str]:
+        """Return the users whose groups decide which roles their frameworks may use."""
+        return self._cluster.members.owners()
+
+    def set_groups(self, by_user: dict[str, frozenset[str]]) -> None:
+        """Say which of `member_groups` some users are in. A SUBSCRIBE needs it for its owner."""
+        self._cluster.members.set_groups(by_user)
+
     def set_whitelist(self, hostnames: frozenset[str]) -> None:
         """Offer only the agents on these hosts, named in lower case."""
         self._cluster.offers.set_whitelist(hostnames)

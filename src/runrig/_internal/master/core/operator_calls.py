@@ -6,6 +6,7 @@ Operations on an agent's resources need no such wait, since they count at once.
 """
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from runrig._internal.auth.acls import Action, Caller
@@ -24,6 +25,7 @@ from runrig._internal.master.core.work.quotas import Quotas
 from runrig._internal.resources import NOTHING
 from runrig.wire import mesos
 from runrig.wire.master import Call
+from runrig.wire.quota import QuotaConfig
 
 _OfferOperation = mesos.Offer.Operation
 
@@ -115,19 +117,14 @@ class OperatorCalls:
                 _require_for_each(caller, "update_weights", [info.role for info in infos])
             case Call.UpdateQuota(quota_configs=configs):
                 _require_for_each(caller, "update_quotas", [config.role for config in configs])
-                for config in configs:
-                    if config.policy is not None and not caller.is_operator:
-                        raise Refusal(
-                            f"Only an operator may set the policy of role {config.role[:300]!r}",
-                            ErrorCode.FORBIDDEN,
-                        )
-                    changes_keep = config.keep_seconds != self._quotas.of(config.role).keep
-                    if changes_keep and not caller.is_operator:
-                        raise Refusal(
-                            f"Only an operator may change how long role {config.role[:300]!r}"
-                            " keeps its jobs' output",
-                            ErrorCode.FORBIDDEN,
-                        )
+                self._check_operators_settings(caller, configs)
+            case Call.UpdateRoles(quota_configs=configs, weight_infos=infos, unweighted=unweighted):
+                weighed = [*(info.role for info in infos), *unweighted]
+                if weighed:
+                    _require_for_each(caller, "update_weights", weighed)
+                if (named := (*configs, *body.expected_configs)) or not weighed:
+                    _require_for_each(caller, "update_quotas", [config.role for config in named])
+                self._check_operators_settings(caller, configs)
             case Call.SetQuota(quota_request=request):
                 caller.require("update_quotas", request.role)
             case Call.RemoveQuota(role=role):
@@ -138,12 +135,26 @@ class OperatorCalls:
             case _:
                 raise Refusal(f"{call.type} is not supported", ErrorCode.UNSUPPORTED)
 
+    def _check_operators_settings(self, caller: Caller, configs: Iterable[QuotaConfig]) -> None:
+        """Refuse anyone but an operator the settings that the right to set a quota leaves out."""
+        for config in () if caller.is_operator else configs:
+            old, role = self._quotas.of(config.role), repr(config.role[:300])
+            if config.keep_seconds != old.keep:
+                setting = f"how long role {role} keeps its jobs' output"
+            elif self._quotas.policy_from(config) != old.policy:
+                setting = f"the members, user limits, times and budgets of role {role}"
+            else:
+                continue
+            raise Refusal(f"Only an operator may change {setting}", ErrorCode.FORBIDDEN)
+
     def _change(self, call: Call, answer: Answer) -> None:
         match _body(call):
             case Call.UpdateWeights(weight_infos=infos):
                 self._quotas.update_weights(infos, answer)
             case Call.UpdateQuota(quota_configs=configs, force=force):
                 self._quotas.update_quota(configs, bool(force), answer)
+            case Call.UpdateRoles() as update:
+                self._quotas.update_roles(update, answer)
             case Call.SetQuota(quota_request=request):
                 self._quotas.set_quota(request, answer)
             case Call.RemoveQuota(role=role):

@@ -226,7 +226,10 @@ class _ClusterMirror:
         if self._have_quotas_changed:
             self._have_quotas_changed = False
             excluded, spent = frozenset(ledger.excluded_from_shares), ledger.usage.spent.values()
-            return messages.QuotasChanged(dict(ledger.roles.quotas), excluded, list(spent))
+            others = frozenset((*ledger.roles.weights, *(self._cluster.settings.roles or ())))
+            return messages.QuotasChanged(
+                dict(ledger.roles.quotas), excluded, list(spent), other_roles=others
+            )
         if self._holdings_version != ledger.in_frameworks.version:
             self._holdings_version, sums = ledger.in_frameworks.version, ledger.in_frameworks.sums
             return messages.HoldingsChanged([(holder, dict(held)) for holder, held in sums.items()])

@@ -1,5 +1,6 @@
 """Mesos's v1 operator API: reads, changes, and the stream of operator events."""
 
+import asyncio
 from collections.abc import Awaitable, Generator, Iterator, Sequence
 
 from runrig._internal.auth.acls import Caller
@@ -8,7 +9,9 @@ from runrig._internal.master.api import explain, reads
 from runrig._internal.master.core.effects import AGENT_OPERATIONS, HEARTBEAT_SECONDS
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.master.runtime import Runtime
+from runrig._internal.master.transports import member_names
 from runrig._internal.master.transports.event_stream import EventStream
+from runrig._internal.net.http_server.guard import Guard
 from runrig._internal.net.http_server.messages import ACCEPTED, OK, HttpRequest, Reply, Streaming
 from runrig._internal.net.http_server.streams import Stream
 from runrig._internal.server.api import common
@@ -21,7 +24,8 @@ from runrig.wire.master import Call, Event, Response
 class OperatorApi:
     """The handler of /api/v1. `api.reads` answers what reads, and the core what changes."""
 
-    def __init__(self, runtime: Runtime, shared: common.CommonEndpoints) -> None:
+    def __init__(self, runtime: Runtime, shared: common.CommonEndpoints, guard: Guard) -> None:
+        self._guard = guard
         self._runtime = runtime
         self._shared = shared
         self._encoder = _SharedEncoder()
@@ -54,6 +58,19 @@ class OperatorApi:
 
     def change(self, caller: Caller, call: Call) -> Reply | Awaitable[Reply]:
         """Make a call that changes something, and reply once it has taken effect."""
+        update = call.update_roles or call.update_quota
+        if update and not update.force and caller.is_operator:  # The core refuses anyone else.
+            quotas = self._view(caller).cluster.ledger.roles.quotas
+            if members := member_names.new_members(update.quota_configs, quotas):
+                return self._change_members(caller, call, members)
+        return self._call_core(caller, call)
+
+    async def _change_members(self, caller: Caller, call: Call, members: list[str]) -> Reply:
+        await asyncio.to_thread(member_names.check_known, members, self._guard.principals())
+        reply = self._call_core(caller, call)
+        return await reply if isinstance(reply, Awaitable) else reply
+
+    def _call_core(self, caller: Caller, call: Call) -> Reply | Awaitable[Reply]:
         return self._runtime.call(
             lambda core, answer: core.operator_call(caller, call, answer),
             ACCEPTED if call.type in AGENT_OPERATIONS else OK,

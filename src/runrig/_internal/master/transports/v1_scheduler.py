@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core.effects import Answer, Batch, WrongSession
 from runrig._internal.master.core.master import Master
+from runrig._internal.master.core.state.records import owner_of
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.event_stream import EventStream
 from runrig._internal.net.http_server.messages import ACCEPTED, OK, HttpRequest, Reply, Streaming
@@ -52,6 +53,18 @@ class SchedulerApi:
 
     def __call__(self, request: HttpRequest) -> Reply | Awaitable[Reply]:
         call = read_call(request, Call)
+        if self._runtime.group_watch.groups and (body := call.subscribe or call.update_framework):
+            owner = owner_of(body.framework_info, request.caller.principal)
+            return self._answer_after_look_up(request, call, owner)
+        return self._answer(request, call)
+
+    async def _answer_after_look_up(self, request: HttpRequest, call: Call, owner: str) -> Reply:
+        """Answer a call that takes roles, by the groups that the owner is in now."""
+        await self._runtime.group_watch.look_up([owner])
+        reply = self._answer(request, call)
+        return await reply if isinstance(reply, Awaitable) else reply
+
+    def _answer(self, request: HttpRequest, call: Call) -> Reply | Awaitable[Reply]:
         if call.type == "SUBSCRIBE":
             return self._subscribe(request, call)
         session = self._sessions.get(request.headers.get(b"mesos-stream-id", b"").decode("latin-1"))

@@ -125,6 +125,14 @@ class Guard:
             self._caller(principal), is_operator=is_operator, own_only=not is_operator
         )
 
+    def principals(self) -> set[str]:
+        """Return all who have credentials now."""
+        if not self.credentials:
+            return set()
+        if self.credentials.refresh():
+            self._index()
+        return {credential.principal for credential in self.credentials.credentials}
+
     def identify(self, headers: dict[bytes, bytes]) -> Caller | None:
         """Return whom the Authorization header proves the sender to be, if anyone."""
         if (header := headers.get(b"authorization")) is None:

@@ -28,7 +28,7 @@ from runrig._internal.queue.core.model import messages
 from runrig._internal.queue.core.model.history_rows import HistoryReader
 from runrig._internal.queue.core.model.messages import AgentAnswer, QueueEffects, QueueEvent
 from runrig._internal.queue.core.model.state import AgentQuery, QueueSettings, QueueState
-from runrig._internal.queue.core.requests import control, retention, submissions
+from runrig._internal.queue.core.requests import admission, control, retention, submissions
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.core.requests.submissions import JobsCallback
 from runrig._internal.queue.core.scheduling import demand, placement, preemption, subscription
@@ -128,6 +128,8 @@ class JobQueue:
                 queue.pending.changed = True
             case messages.QuotasChanged(quotas):
                 queue.inventory.update_quotas(event)
+                queue.role_rules.update(event, queue.inventory.roles)
+                admission.review(queue)
                 queue.limits.quotas_changed(event.spent, queue.runs.values())
                 queue.pending.changed = True
                 keep = {role: each.keep for role, each in quotas.items() if each.keep is not None}
@@ -140,6 +142,9 @@ class JobQueue:
             case messages.UsageChanged(by_role):
                 for role, usages in by_role.items():
                     queue.pending.note_usage(role, usages, queue.inventory)
+            case messages.GroupsFound(by_user):
+                if users := queue.role_rules.membership.set_groups(by_user):
+                    admission.review(queue, users)
             case messages.AgentAnswer():
                 queue.take_answer(event)
             case messages.SubscriptionEnded():

@@ -99,8 +99,12 @@ class OfferTracker:
     def demand_changed(self, framework_role: FrameworkRole) -> None:
         """Put the framework into the sorter if it now wants offers, and take it out if not."""
         framework_role.demand.changed()
-        wants_offers = not framework_role.suppressed and (
-            not framework_role.preferences.demand_driven or framework_role.demand.has_unserved()
+        wants_offers = (
+            framework_role.admitted
+            and not framework_role.suppressed
+            and (
+                not framework_role.preferences.demand_driven or framework_role.demand.has_unserved()
+            )
         )
         is_member = framework_role in self._sorter.members
         if wants_offers and not is_member:

@@ -26,6 +26,8 @@ from runrig._internal.agent.core.effects import (
     StartProcess,
     UnlinkVolumes,
 )
+from runrig._internal.agent.core.executors.command import OUT_OF_TIME
+from runrig._internal.agent.core.executors.time_keeper import TimeKeeper
 from runrig._internal.agent.core.framework import Framework, NamedExecutor, Task
 from runrig._internal.agent.core.kill_policy import grace_of
 from runrig._internal.agent.core.statuses import IDLE_GPUS, KillCause, is_capable, lost_or
@@ -42,7 +44,7 @@ from runrig.wire.states import TERMINAL_TASK_STATES
 HEARTBEAT_SECONDS = 15.0
 _REMEMBERED_UUIDS = 1000
 _SECONDS_TO_REPORT = 1.0  # For an executor that has just killed a task at the end of its grace.
-_EVICTIONS = ("REASON_CONTAINER_PREEMPTED", IDLE_GPUS.reason)
+_EVICTIONS = ("REASON_CONTAINER_PREEMPTED", IDLE_GPUS.reason, OUT_OF_TIME.reason)
 _NOT_FROM_EXECUTORS = ("TASK_STAGING", "TASK_UNREACHABLE", "TASK_UNKNOWN")
 _Holder = TypeVar("_Holder", mesos.TaskInfo, mesos.ExecutorInfo)
 
@@ -64,6 +66,7 @@ class CustomExecutor(NamedExecutor):
         self._seen_uuids: deque[tuple[mesos.TaskID, bytes]] = deque(maxlen=_REMEMBERED_UUIDS)
         self._evicted: dict[Task, float] = {}  # By when each must have ended.
         self._timed_out: KillCause | None = None
+        self._time_keeper = TimeKeeper(self)
 
     def start_effect(self) -> StartProcess:
         ids = self.framework.id, self.info.executor_id.value
@@ -73,6 +76,7 @@ class CustomExecutor(NamedExecutor):
         for task in tasks:
             task.queued = True
             self.adopt(task)
+            self._time_keeper.add(task)
         if self.id not in self.live_containers:
             self.start()
             return
@@ -98,10 +102,12 @@ class CustomExecutor(NamedExecutor):
     def restore(self, saved: SavedContainer) -> None:
         super().restore(saved)
         self.has_subscribed = saved.has_subscribed
+        self._time_keeper.restore(saved.deadlines)
 
     def resume(self) -> None:
         """Wait for it to subscribe again, and take up the links and kills that were under way."""
         super().resume()
+        self._time_keeper.watch()
         if self.has_subscribed:
             timeout = self.context.settings.executor_reregistration_timeout
             self.context.timers.after(
@@ -149,6 +155,7 @@ class CustomExecutor(NamedExecutor):
         if self.queued.pop(task.id, None):
             self._end_group_of(task)
         self._kills.pop(task, None)
+        self._time_keeper.remove(task)
         if self._evicted.pop(task, None) is not None:
             self._watch_evicted()
 
@@ -264,11 +271,12 @@ class CustomExecutor(NamedExecutor):
                 task.note_change()
         if tasks[0].queued:
             return
+        infos = [replace(task.info, enforce_completion_time=None) for task in tasks]
         if tasks[0].group:
-            group = mesos.TaskGroupInfo(tuple(task.info for task in tasks))
+            group = mesos.TaskGroupInfo(tuple(infos))
             self._send(Event("LAUNCH_GROUP", launch_group=Event.LaunchGroup(group)))
         else:
-            self._send(Event("LAUNCH", launch=Event.Launch(tasks[0].info)))
+            self._send(Event("LAUNCH", launch=Event.Launch(infos[0])))
 
     def _end_group_of(self, unsent: Task) -> None:
         """Follow up on a task that ended before it was sent.
@@ -332,6 +340,7 @@ class CustomExecutor(NamedExecutor):
         for action in (self._send_heartbeat, self._time_out, self._time_out_after_restart):
             self.context.timers.cancel(action)
         self._connected = False
+        self._time_keeper.stop()
         self.context.emit(CloseExecutorStream(self.id))
         super()._on_end(termination)
 
@@ -342,7 +351,8 @@ class CustomExecutor(NamedExecutor):
             super()._report_exit(task, wait_status)
 
     def _saved(self) -> SavedContainer:
-        return replace(super()._saved(), has_subscribed=self.has_subscribed)
+        deadlines = self._time_keeper.saved()
+        return replace(super()._saved(), has_subscribed=self.has_subscribed, deadlines=deadlines)
 
 
 def check_call(call: Call) -> None:

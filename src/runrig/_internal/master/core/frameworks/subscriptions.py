@@ -34,12 +34,14 @@ from runrig._internal.master.core.state.records import (
     FrameworkState,
     capabilities_of,
     is_queue,
+    owner_of,
     roles_of,
 )
 from runrig._internal.master.core.state.registry import StoredFramework
 from runrig._internal.master.core.state.snapshots import FrameworkSnapshot
 from runrig._internal.master.core.work.evictions import Evictions
 from runrig._internal.master.core.work.inverse_offers import InverseOffers
+from runrig._internal.master.core.work.members import Members
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.tasks import Tasks
@@ -70,6 +72,7 @@ class Subscriptions:
         operations: Operations,
         evictions: Evictions,
         reconciler: Reconciler,
+        members: Members,
     ) -> None:
         self._context = context
         self._allocator = allocator
@@ -82,6 +85,7 @@ class Subscriptions:
         self._operations = operations
         self._evictions = evictions
         self._reconciler = reconciler
+        self._members = members
 
     # Beginning
 
@@ -103,6 +107,7 @@ class Subscriptions:
         assert info.id
         framework_id = info.id.value
         stored = self._frameworks.stored_form(info, local_user, caller.is_operator)
+        self._check_new_roles(stored)
 
         def reject(refusal: Refusal) -> None:
             self._frameworks.forget_session(session)
@@ -150,6 +155,15 @@ class Subscriptions:
             raise Refusal("framework_info.id: this master has not given out that id")
         return info
 
+    def _check_new_roles(self, stored: StoredFramework) -> None:
+        """Refuse a role that the framework does not have yet, unless its owner is admitted."""
+        assert stored.info.id
+        if not stored.by_operator:
+            known = self._frameworks.registered.get(stored.info.id.value)
+            owner = known.owner if known else owner_of(stored.info, stored.local_user)
+            kept = set(roles_of(known.info) if known else ())
+            self._members.check(owner, (role for role in roles_of(stored.info) if role not in kept))
+
     def _add(self, stored: StoredFramework) -> Framework:
         framework = self._frameworks.add(stored)
         self._allocator.set_owner(framework.id, framework.owner)
@@ -195,6 +209,9 @@ class Subscriptions:
             if (getattr(info, field) or None) != (getattr(framework.info, field) or None):
                 raise Refusal(f"framework_info.{field} cannot change")
         roles, session = checked_roles(self._context.settings, call), framework.session
+        self._check_new_roles(
+            self._frameworks.stored_form(info, framework.local_user, framework.by_operator)
+        )
 
         def apply() -> None:
             is_outdated = framework.session not in (session, None)  # By a later SUBSCRIBE.
@@ -241,6 +258,7 @@ class Subscriptions:
         framework.constraints = call.offer_constraints
         self._preemptor.set_aware(framework.id, "PREEMPTION_AWARE" in framework.capabilities)
         allocator.set_roles(framework.id, roles)
+        self._members.review(framework)
         for role, framework_role in allocator.subscribed(framework.id).items():
             if framework.has_requested and (
                 isinstance(call, Call.Subscribe) or not framework_role.demand.stated

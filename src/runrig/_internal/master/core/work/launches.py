@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from runrig._internal.base.errors import Refusal
 from runrig._internal.master.core import authorization
 from runrig._internal.master.core.state.context import Context
-from runrig._internal.master.core.state.records import Agent, Executor, Framework, Task
+from runrig._internal.master.core.state.records import Agent, Executor, Framework, Task, is_queue
 from runrig._internal.master.core.work import launch_validation
 from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.net.link import messages
@@ -16,6 +16,7 @@ from runrig._internal.resources.wire_format import restyle
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.holdings import passed_limit
 from runrig._internal.scheduling.model import Offer
+from runrig._internal.scheduling.time_limits import TimeLimits
 from runrig.wire import mesos
 
 
@@ -48,6 +49,9 @@ class Launcher:
         self._has_displaced = any(offer.displacer for offer in offers if offer.claimed)
         self._framework_role = offers[0].framework_role
         self._role = self._framework_role.role.name
+        self._time_limits = None  # The queue applies them itself, since it knows its services.
+        if allocator.ledger.roles.quotas and not is_queue(framework.info):
+            self._time_limits = TimeLimits.of(self._framework_role.role)
         self.left = left
         self._new_executors: list[str] = []
 
@@ -83,6 +87,7 @@ class Launcher:
             return
         executor = self._executor(group.executor)
         requested = launch_validation.check_group(group, executor)
+        infos = tuple(map(self._timed, infos))
         gang_id = next((info.gang_id for info in infos if info.gang_id), None)
         if gang_id is None:  # A group ends whole, so it is one victim.
             gang_id = f"group/{context.info.id}/{context.next_serial('group')}"
@@ -108,7 +113,7 @@ class Launcher:
 
     def _admit(self, info: mesos.TaskInfo) -> mesos.TaskInfo:
         asked = launch_validation.check_launch(info, self._framework, self._agent, self._role)
-        resources = asked.as_in(self.left)
+        info, resources = self._timed(info), asked.as_in(self.left)
         executor = self._executor(info.executor) if info.executor else None
         self._take([resources], executor, self._owner(info))
         return self._add(info, asked, resources, executor)
@@ -146,6 +151,16 @@ class Launcher:
     def _owner(self, info: mesos.TaskInfo) -> str:
         """Return what will be the task's `Task.owner`."""
         return self._framework.owner or (info.command and info.command.user) or ""
+
+    def _timed(self, info: mesos.TaskInfo) -> mesos.TaskInfo:
+        """Return the task with its role's time limit, or refuse a longer one of its own."""
+        if not (limits := self._time_limits) or limits.default is None:
+            return info
+        own = info.max_completion_time
+        if cause := limits.refusal(own.nanoseconds / 1e9 if own else None):
+            raise Refusal(f"max_completion_time: {cause}")
+        limit = own or mesos.DurationInfo(min(round(limits.default * 1e9), 2**63 - 1))
+        return replace(info, max_completion_time=limit, enforce_completion_time=True)
 
     def _executor(self, info: mesos.ExecutorInfo) -> Executor:
         """Return the running executor of that id, or else a record that is not added yet."""

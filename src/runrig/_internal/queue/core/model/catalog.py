@@ -45,6 +45,7 @@ def index_by_state(queue: QueueState, job: Job) -> None:
     else:
         queue.unfinished[job.id] = job
         queue.roles[job.spec.role] += 1
+        queue.role_rules.apply(job)
 
 
 def unindex_by_state(queue: QueueState, job: Job) -> None:

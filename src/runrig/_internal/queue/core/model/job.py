@@ -38,6 +38,9 @@ class Job:
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
         self.excluded_agents: frozenset[str] = frozenset()  # Those that it is kept off for now.
+        # `RoleRules` keeps these two.
+        self.time_limit = spec.seconds  # For a task that starts now: its own, or its role's.
+        self.barred: str | None = None  # Why its role lets none of its tasks start.
         # Of its running tasks that have been measured, by index. `execution/use.py` keeps these.
         self.live_use: dict[int, mesos.TaskUse] = {}
         self.idle_gpus: dict[int, mesos.IdleGpus] = {}  # The flags of some of them.
@@ -73,7 +76,7 @@ class Job:
     @property
     def startable(self) -> int:
         """How many tasks could start now, given room."""
-        if not self.accepted or self.progress.awaits or self.needs_digest:
+        if not self.accepted or self.progress.awaits or self.needs_digest or self.barred:
             return 0
         waiting, parallel = len(self.indexes["waiting"]), self.spec.parallel
         if self.spec.shape.nodes and self.backing_off:

@@ -69,6 +69,13 @@ class QuotasChanged(Message, frozen=True):
     quotas: dict[str, Quota]
     excluded_from_shares: frozenset[str]  # --fair_sharing_excluded_resource_names
     spent: list[SpentBudget]
+    other_roles: frozenset[str] = frozenset()  # Those that have a weight, or are in --roles.
+
+
+class GroupsFound(Message, frozen=True):
+    """Which of the Unix groups that are members of roles some users are in. The shell sends it."""
+
+    by_user: dict[str, frozenset[str]]
 
 
 class HoldingsChanged(Message, frozen=True):
@@ -171,6 +178,7 @@ QueueEvent = (
     AgentsChanged
     | AllocationsChanged
     | QuotasChanged
+    | GroupsFound
     | UsageChanged
     | HoldingsChanged
     | UseChanged

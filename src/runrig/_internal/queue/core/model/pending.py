@@ -102,7 +102,7 @@ class PendingJobs:
             spec.user,
             spec.priority,
             spec.shape,
-            spec.seconds,
+            job.time_limit,
             job.excluded_agents,
             spec.priority_by_operator,
         )

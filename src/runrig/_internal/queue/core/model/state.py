@@ -25,6 +25,7 @@ from runrig._internal.queue.core.model.limits import Limits
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
+from runrig._internal.queue.core.model.role_rules import RoleRules
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
@@ -161,6 +162,7 @@ class QueueState:
         # Scheduling
         self.subscription = Subscription()
         self.inventory = Inventory()
+        self.role_rules = RoleRules()
         self.limits = Limits(self.inventory)
         self.pending = PendingJobs()
         self.exclusions = Exclusions()

@@ -9,7 +9,7 @@ from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import lookup
+from runrig._internal.queue.core.requests import admission, lookup
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
@@ -40,6 +40,8 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     spec = with_options(job.spec, order.options)
     if order.options.priority is not None:
         spec = replace(spec, priority_by_operator=caller.is_operator)
+    if order.options.role is not None or not caller.is_operator:
+        spec = replace(spec, by_operator=caller.is_operator)  # It is they who must be admitted.
     if order.key and order.key == job.progress.retry_key:
         return _answer_once_stored(queue, [job], answer)
     index = None if spec.shape.nodes else index
@@ -57,6 +59,9 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
         raise Refusal(
             f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT
         )
+    if spec.role != job.spec.role:
+        admission.check_defined(queue, spec.role)
+    admission.check_allowed(queue, spec)
     if (spec.shape, spec.role) != (job.spec.shape, job.spec.role):
         spec = feasibility.checked_spec(queue.inventory, spec, force=order.force)
     check_roles(queue, spec.user, {spec.role})

@@ -20,7 +20,7 @@ from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import JobSpec, Progress
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import lookup
+from runrig._internal.queue.core.requests import admission, lookup
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec.building import BadOption, new_spec
 
@@ -94,8 +94,6 @@ def _add(
     queue.meta.next_job += len(jobs)
     queue.save_meta()
     for job in jobs:
-        if requester.is_operator:
-            job.spec = replace(job.spec, by_operator=True, priority_by_operator=True)
         catalog.add(queue, job)
         catalog.save_spec(queue, job)
         queue.save_progress(job)
@@ -186,7 +184,11 @@ def _new_job(
         after=_dependencies(queue, given, "after", requester, siblings),
         after_any=_dependencies(queue, given, "after_any", requester, siblings),
         replaces=_replaced(queue, spec) if given.service and given.name else (),
+        by_operator=requester.is_operator,
+        priority_by_operator=requester.is_operator,
     )
+    admission.check_defined(queue, spec.role)
+    admission.check_allowed(queue, spec)
     spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)
     awaits = list(dict.fromkeys((*spec.after, *spec.after_any, *spec.replaces)))
     return Job(job_id, spec, Progress({"waiting": indexes.edges}, awaits), 0)

@@ -30,7 +30,7 @@ _MOST_SET_ASIDE = 20
 _PLAIN_OPTIONS = {
     option.view_field: option.spec_field
     for option in OPTIONS.values()
-    if option.view_field and not option.custom
+    if option.view_field and not option.custom and option.name != "time"
 }
 
 
@@ -75,8 +75,16 @@ def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
         expires_at=retention.expires_at(queue, job),
         killed_processes=progress.killed_processes,
         set_aside=_set_aside(queue, job),
+        time_seconds=_time_limit(job),
         **{shown: getattr(spec, stored) for shown, stored in _PLAIN_OPTIONS.items()},
     )
+
+
+def _time_limit(job: Job) -> float | None:
+    """Return the job's own time limit, or else the one that its role gives or gave it."""
+    if job.spec.seconds or job.indexes["waiting"] or not job.tasks:
+        return job.time_limit
+    return next(reversed(job.tasks.values())).attempts[-1].seconds
 
 
 def _set_aside(queue: QueueState, job: Job) -> tuple[api.SetAside, ...]:

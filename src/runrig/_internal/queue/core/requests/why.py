@@ -80,6 +80,8 @@ def answer(
 def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None:
     """Return a reason that the master knows nothing of, if there is one."""
     in_full = requester.sees_details(job.spec.user)
+    if job.barred:
+        return f"cannot start: {job.barred}. It waits in case that changes."
     if awaited := [queue.jobs[each] for each in job.progress.awaits if each in queue.jobs]:
         verb = "succeed" if awaited[0].id in job.spec.after else "end"
         return f"waits for {holders.names(requester, awaited)} to {verb}."

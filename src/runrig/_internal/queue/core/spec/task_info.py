@@ -44,7 +44,7 @@ def task_info(
         command=command,
         container=_container(spec, job.image),
         health_check=_health_check(spec.check, attempt.ports[0]) if spec.check else None,
-        max_completion_time=_duration(spec.seconds),
+        max_completion_time=_duration(attempt.seconds),
         priority=spec.priority,
         notice_signal=spec.notice,
         gang_id=f"{job.id}.{attempt.number}" if spec.shape.nodes > 1 else None,
