@@ -212,7 +212,7 @@ def test_everyone_sees_the_queue_and_nothing_private(site, tmp_path):
     answers = [bob.get(f"/jobs{route}", job=job) for route in routes]
     (listed,) = [each for each in answers[0]["jobs"] if each["id"] == job]
     assert (listed["name"], listed["user"], listed["state"]) == ("folding", "alice", "failed")
-    paths = ("/state", "/tasks", "/metrics", "/metrics/snapshot", "/ui/overview")
+    paths = ("/state", "/tasks", "/metrics", "/metrics/snapshot", "/ui/api/overview")
     said = json.dumps(answers) + "".join(bob.request("GET", p).body.decode() for p in paths)
     assert not re.findall(rf'(?i)hush|{tmp_path.name}|exit_code": 73|status 73', said)
     assert job not in [each["id"] for each in bob.get("/jobs", outlines=0)["jobs"]]
