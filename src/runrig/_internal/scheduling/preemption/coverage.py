@@ -256,6 +256,13 @@ def _fill_with_work(
     pool: Allowance, buckets: list[Bucket], works: list[Work]
 ) -> tuple[list[Bucket], list[Work]]:
     """Cover all work of one priority that fits in the pool, oldest first. Return the rest."""
+    if len(buckets) == 1 and not works:  # As nearly always. Most fit whole, or not at all.
+        (bucket,) = buckets
+        if not allows(pool, bucket.least):
+            return buckets, []
+        if allows(pool, bucket.charge) and not pool.keys().isdisjoint(bucket.least):
+            spend(pool, bucket.charge)
+            return [], []
     too_large = [bucket for bucket in buckets if not allows(pool, bucket.least)]
     buckets = [bucket for bucket in buckets if allows(pool, bucket.least)]
     if works or not all(pool.keys() & bucket.least for bucket in buckets):

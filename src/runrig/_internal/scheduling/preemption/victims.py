@@ -21,7 +21,13 @@ from typing import NamedTuple
 
 from runrig._internal.resources import NOTHING, Quantities, Resources, gpus, quantities
 from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceRequest
-from runrig._internal.scheduling.preemption.snapshot import Limit, Occupant, Snapshot, user_of
+from runrig._internal.scheduling.preemption.snapshot import (
+    Limit,
+    Occupant,
+    Snapshot,
+    limits_over,
+    user_of,
+)
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
 
@@ -99,6 +105,7 @@ class VictimSearch:
         self._notified = notified
         self._may_evict = may_evict
         self._only_offers = only_offers
+        self._is_limited = bool(limits_over(request.framework_role.role, request.user))
         self._last_agent: AgentLedger | None = None
         # Each of these is used up across calls, so that no agent is tried again for every unit.
         self._with_unused = self._view.unused.having(request.need.resources.scalars)
@@ -137,6 +144,9 @@ class VictimSearch:
 
         if not self._add_until(fits, trial, self._occupants_of(agent, only_offers)):
             return None
+        if not self._is_limited:
+            trial.reprieve_while(fits)
+            return Candidate(agent, list(trial.chosen))
         short = self._snapshot.shortfalls(request, request.part_for(trial.free, units), agent)
         within_limits = functools.partial(trial.makes_up, short)
         if not self._add_until(within_limits, trial, self._occupants_under(short, only_offers)):
@@ -228,7 +238,12 @@ class VictimSearch:
 
     def _binding_limits(self) -> Iterable[Limit]:
         """Return the limits that stand in the way of one more unit, on whichever agent."""
-        return self._snapshot.shortfalls(self._request, self._request.need.resources, None)
+        request = self._request
+        return (
+            self._snapshot.shortfalls(request, request.need.resources, None)
+            if self._is_limited
+            else ()
+        )
 
     def _role_at_its_limit(self) -> Role | None:
         """Return the deepest role whose limit for all its users is one of those."""

@@ -82,6 +82,7 @@ class RoundView:
             workload, lambda role: self.requests.get(role, []), self.allowances()
         )
         self._protected_seconds: dict[Role, float] = {}
+        self._shares_of_sizes: dict[int, float] = {}
         self._victims: dict[AgentLedger, list[Work]] = {}
 
     def must_wait_until(self, when: float) -> bool:
@@ -143,7 +144,10 @@ class RoundView:
         """Return what killing it would waste: its age times its dominant share, unless idle."""
         if work in self.workload.idle:
             return 0.0
-        return (self.now - work.seniority[0]) * self.ledger.dominant_share(work.scalars)
+        size = id(work.scalars)  # Work of one size shares them, and none ends during a round.
+        if (share := self._shares_of_sizes.get(size)) is None:
+            share = self._shares_of_sizes[size] = self.ledger.dominant_share(work.scalars)
+        return (self.now - work.seniority[0]) * share
 
     def victims_in(self, role: Role) -> Iterator[Work]:
         """Yield the possible victims of a role's own frameworks, by rising priority.
@@ -191,7 +195,7 @@ class RoundView:
     def is_old_enough(self, work: Work) -> bool:
         """Return whether its role is preemptible, and it has had its minimum run time."""
         protected_until = work.started_at + self._protected_for(work.framework_role.role)
-        return not self.must_wait_until(protected_until)
+        return protected_until <= self.now or not self.must_wait_until(protected_until)
 
     def _protected_for(self, role: Role) -> float:
         """Return for how many seconds the role's new work may not be preempted."""
@@ -209,8 +213,11 @@ class RoundView:
 
     def could_free(self, agent: AgentLedger, need: Quantities) -> bool:
         """Return whether the agent might have `need`, were all its possible victims gone."""
-        parts = [self._unused_amounts.get(agent, {}), *(w.scalars for w in self.victims_on(agent))]
-        return quantities.covers(quantities.total(*parts), need)
+        unused, victims = self._unused_amounts.get(agent, {}), self.victims_on(agent)
+        for name, amount in need.items():  # noqa: SIM110 (hot; a generator takes twice as long)
+            if unused.get(name, 0) + sum([w.scalars.get(name, 0) for w in victims]) < amount:
+                return False
+        return True
 
     @cached_property
     def unused(self) -> AgentIndex:
