@@ -82,6 +82,21 @@ def test_a_gang_displaces_whole_or_not_at_all():
     assert lab.counts(first, gang) == [0, 2]
 
 
+def test_covered_work_is_not_displaced_by_what_the_guarantee_could_not_cover():
+    """Or the two would preempt each other for ever."""
+    lab = guaranteed(2)
+    small, large = lab.add("bob"), lab.add("bob", cpus=4, priority=1)
+    lab.advance(90)
+    assert lab.counts(small, large) == [1, 0] and not lab.losers()
+
+
+def test_a_claim_does_not_take_its_users_more_urgent_work():
+    lab = guaranteed(2)
+    large, small = lab.add("bob", cpus=4, priority=1), lab.add("bob")
+    lab.advance(90)
+    assert lab.counts(small, large) == [0, 1] and not lab.losers()
+
+
 def test_room_that_comes_free_during_the_grace_goes_by_fair_order():
     lab = guaranteed(4)
     low, ending, waiting = lab.add("bob", 3), lab.add("ann"), lab.add("cat")

@@ -192,9 +192,12 @@ class _Planner:
         """Evict the candidate's occupants and place the units.
 
         Return False instead if its new victims would pass `--preemption_round_limit`. A round's
-        first new victims always pass, or a large claim would never be met.
+        first new victims always pass, or a large claim would never be met. Return False too if a
+        victim is its own user's and more urgent, since that would only displace it again.
         """
         view, snapshot, request, agent = self._view, self._snapshot, claim.request, candidate.agent
+        if own_priority.is_outranked(request, candidate.victims):
+            return False
         more = sum(view.size_of(w.scalars) for w in candidate.victims if w not in self._notified)
         is_past_limit = self._new_victims_size + more > view.settings.round_limit + 1e-9
         if more and is_past_limit and self._new_victims_size and not unlimited:

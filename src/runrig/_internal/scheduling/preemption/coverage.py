@@ -69,6 +69,7 @@ class Coverage:
         self._allowances = allowances
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
+        self._pools: dict[Role, Allowance] = {}  # What is left of each.
         self._units: dict[ResourceRequest, int] = {}
         self._covered_units: list[_CoveredUnits] = []
 
@@ -90,6 +91,11 @@ class Coverage:
         """Return how many units of the request are covered."""
         self._prepare(request.framework_role.role)
         return self._units.get(request, 0)
+
+    def unused(self, role: Role) -> Allowance:
+        """Return what no work or request takes of the pools that the role's work may use."""
+        self._prepare(role)
+        return quantities.total(*(self._pools.get(guarantor, {}) for guarantor in role.lineage))
 
     def wanted(self, in_offers: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
         """Return the covered demand that is neither offered nor claimed, by its guarantor.
@@ -129,7 +135,9 @@ class Coverage:
         if not pool:
             return left
         fixed, left.fixed = left.fixed, quantities.excess(left.fixed, pool)
-        pool = {name: max(0, amount - fixed.get(name, 0)) for name, amount in pool.items()}
+        pool = self._pools[role] = {
+            name: max(0, amount - fixed.get(name, 0)) for name, amount in pool.items()
+        }
         requests: dict[int, dict[ResourceRequest, int]] = {}
         for request, count in sorted(left.requests, key=lambda entry: entry[0].made_at):
             requests.setdefault(request.need.priority, {})[request] = count

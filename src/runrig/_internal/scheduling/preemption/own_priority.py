@@ -10,7 +10,6 @@ Room that is displaced goes to its user, ahead of fair order. So that this is no
 line, it is earmarked only once its victims are due, and `_Rivals` guards what others wait for.
 """
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -32,6 +31,8 @@ from runrig._internal.scheduling.preemption.victims import (
 )
 from runrig._internal.scheduling.preemption.view import RoundView, grace_of
 from runrig._internal.scheduling.preemption.workload import Standing, Work
+from runrig._internal.scheduling.quota import Allowance, allows, spend
+from runrig._internal.scheduling.roles import Role
 
 # These bound a round's pause. A trial is of one unit on one agent.
 _FAILURES_PER_SEARCH = 200
@@ -214,6 +215,15 @@ def plan_displacements(
     _Displacer(snapshot, demand, deadlines).add_to(plan)
 
 
+def is_outranked(request: ResourceRequest, works: Iterable[Work]) -> bool:
+    """Return whether the request's user has ranked any of these above it."""
+    return any(
+        work.own_priority > request.need.own_priority
+        and work.standing[:3] == _standing_of(request)[:3]
+        for work in works
+    )
+
+
 def _standing_of(request: ResourceRequest) -> Standing:
     need = request.need
     return Standing(request.framework_role.role, request.user, need.priority, need.own_priority)
@@ -233,6 +243,7 @@ class _Displacer:
         self._missing = dict(demand)
         self._rivals = _Rivals(snapshot.copy())
         self._trials = Counter[str]()
+        self._unused: dict[Role, Allowance] = {}  # Of the guarantees, once displacers have grown.
         # By user, what may be displaced already: it has a notice, or is on its way out.
         self._going: dict[str, dict[Work, None]] = {}
         for work in (*deadlines, *(part.work for part in self._view.workload.leaving)):
@@ -310,21 +321,45 @@ class _Displacer:
     ) -> Counter[AgentLedger]:
         """Place up to `most` units, or a gang whole, and return where they are."""
         snapshot, units = self._snapshot, Counter[AgentLedger]()
-        checkpoint = snapshot.copy() if request.need.gang and most else None
-        is_harmless = functools.partial(self._rivals.are_unharmed, snapshot, request)
+        is_gang, victims = request.need.gang, []
+        checkpoint = snapshot.copy() if is_gang and most else None
+
+        def accepts(candidate: Candidate) -> bool:
+            return self._rivals.are_unharmed(snapshot, request, candidate) and (
+                is_gang or self._take_cover(request, 1, candidate.victims)
+            )
+
         for _ in range(most):
             leftovers = snapshot.with_leftovers_for(request)
             agents = itertools.chain(leftovers, search.agents_with_room(), of_victims)
-            if not (candidate := search.first(agents, is_harmless)):
+            if not (candidate := search.first(agents, accepts)):
                 break
             snapshot.evict(candidate.occupants, request)
             snapshot.place(request, candidate.agent, 1)
             units[candidate.agent] += 1
-        if checkpoint and units.total() < most:
+            victims += candidate.victims
+        if checkpoint and not (units.total() == most and self._take_cover(request, most, victims)):
             snapshot.restore(checkpoint)
             units.clear()
         self._missing[request] -= units.total()
         return units
+
+    def _take_cover(self, request: ResourceRequest, units: int, victims: list[Work]) -> bool:
+        """Give the units the part of the guarantee that their covered victims have, if any do.
+
+        Return False if they do not fit in that and the unused part. They would be uncovered, and
+        their victims would claim the room back.
+        """
+        coverage, role = self._view.coverage, request.framework_role.role
+        if not (covered := [work.scalars for work in victims if coverage.is_covered(work)]):
+            return True
+        if role not in self._unused:
+            self._unused[role] = coverage.unused(role)
+        needed = quantities.times(request.need.resources.scalars, units)
+        growth = quantities.excess(needed, quantities.total(*covered))
+        if fits := allows(self._unused[role], growth):
+            spend(self._unused[role], growth)
+        return fits
 
 
 class _Rivals:

@@ -214,7 +214,7 @@ class RoundView:
     def could_free(self, agent: AgentLedger, need: Quantities) -> bool:
         """Return whether the agent might have `need`, were all its possible victims gone."""
         unused, victims = self._unused_amounts.get(agent, {}), self.victims_on(agent)
-        for name, amount in need.items():  # noqa: SIM110 (hot; a generator takes twice as long)
+        for name, amount in need.items():
             if unused.get(name, 0) + sum([w.scalars.get(name, 0) for w in victims]) < amount:
                 return False
         return True
