@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cli.operating import Shell
-from tests.client.stand_in import Answer, StandIn, forwarding
+from tests.client.stand_in import StandIn, forwarding
 from tests.support.builders import quota
 
 FILE = """\
@@ -148,17 +148,29 @@ def test_the_masters_refusal_is_passed_on_and_nothing_is_applied(cluster, shell,
     assert stored(cluster) == ({}, [])
 
 
-def test_quota_is_put_back_if_the_weights_are_refused(cluster, shell, file):
-    with StandIn(forwarding(cluster.master, UPDATE_WEIGHTS=Answer(403, b"Not you"))) as master:
-        assert "Not you" in shell.fails("role", "apply", file, "--master", master.address)
+def test_a_change_that_came_between_is_kept(cluster, shell):
+    forward, rival = forwarding(cluster.master), [quota("a", limits={"cpus": 1})]
+
+    def answer(call):
+        if call["type"] == "UPDATE_ROLES" and rival:
+            cluster.master.ok("UPDATE_QUOTA", quota_configs=[rival.pop()])
+        return forward(call)
+
+    with StandIn(answer) as master:
+        shell.ok("role", "set", "a", "--max-time", "3d", "--master", master.address)
+    limited = quota("a", limits={"cpus": 1})
+    assert stored(cluster) == ({}, [limited | {"policy": {"max_seconds": 3 * 86400}}])
+
+
+def test_an_unknown_member_gets_the_nearest_and_nothing_changes(cluster, shell):
+    message = shell.fails("role", "set", "a", "--weight", "2", "--members", "root,@roott")
+    assert "no group 'roott'; the nearest is '@root'" in message
     assert stored(cluster) == ({}, [])
-
-
-def test_a_master_lost_between_quota_and_weights_is_admitted(cluster, shell, file):
-    with StandIn(forwarding(cluster.master, UPDATE_WEIGHTS=Answer(503))) as master:
-        message = shell.fails("role", "--master", master.address, "apply", file, code=3)
-    assert "the quota has changed" in message
-    assert shell.ok("role", "apply", file) == "eng: weight 1 -> 2\n"
+    shell.ok("role", "set", "a", "--members", "next-year", "--force")
+    assert shell.ok("role", "set", "a", "--add-members", "root") == (
+        "a: members next-year -> next-year,root\n"
+    )
+    assert "admit anyone" in shell.fails("role", "set", "a", "--remove-members", "root,next-year")
 
 
 def test_force_allows_a_guarantee_beyond_the_cluster(cluster, shell):
@@ -169,10 +181,10 @@ def test_force_allows_a_guarantee_beyond_the_cluster(cluster, shell):
 
 def test_doubtful_quota_is_applied_with_a_warning(shell):
     assert shell.run("role", "set", "a", "--guarantee", "cpus=1").stderr == ""
-    result = shell.run("role", "set", "b", "--guarantee", "cpus=1,mem=64M", "--limit", "gpu=1")
+    result = shell.run("role", "set", "b", "--guarantee", "cpus=1,mem=64M", "--limit", "tpus=1")
     assert result.returncode == 0
     assert "the guarantee of a omits mem, which that of b names" in result.stderr
-    assert "no agent has a scalar resource named 'gpu'" in result.stderr
+    assert "no agent has a scalar resource named 'tpus'" in result.stderr
     assert shell.run("role", "set", "a", "--weight", "2").stderr == ""
 
 

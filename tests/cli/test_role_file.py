@@ -18,11 +18,31 @@ gpus = 0
 preemptible = false
 grace = "1m30s"
 min_run = "0s"
+
+[roles.ml]
+members = ["bo", "@vision", "ann"]
+user_limit = { gpus = 2, "gpus:A100" = 1 }
+max_time = "3d"
+default_time = "4h"
+budget = { gpus = "500h", cpus = "5000000h", mem = "2Gh" }
+user_budget = { gpus = "90m" }
+budget_period = "1w"
+idle_gpu_limit = "2h"
 """
 ROLES = {
     "vision": RoleSettings(2, {"cpus": 64, "mem": 262144}),
     "vision/dev": RoleSettings(limit={"gpus": 0}),
     "batch": RoleSettings(preemptible=False, grace=90, min_run=0),
+    "ml": RoleSettings(
+        members=("@vision", "ann", "bo"),
+        user_limit={"gpus": 2, "gpus:a100": 1},
+        max_time=3 * 86400,
+        default_time=4 * 3600,
+        budget={"gpus": 500 * 3600, "cpus": 5_000_000 * 3600, "mem": 2048 * 3600},
+        user_budget={"gpus": 5400},
+        budget_period=7 * 86400,
+        idle_gpu_limit=7200,
+    ),
 }
 SAVED = {
     "plain": lambda text: text.encode(),

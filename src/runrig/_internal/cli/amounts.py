@@ -65,7 +65,7 @@ def parse_budget(name: str, text: str) -> float:
     try:
         return round(parse_duration(text), 3)
     except ValueError:
-        raise ValueError(f"write the time of one of the {name}, such as 500h or 20d") from None
+        raise ValueError("write hours of use with their unit, such as 500h") from None
 
 
 def budget_text(name: str, amount: float) -> str:

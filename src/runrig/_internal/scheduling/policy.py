@@ -83,7 +83,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
             if seconds is not None and not 0 < seconds <= _LONGEST_SECONDS:
                 raise Refusal(f"{field} must be above 0, and at most {_LONGEST_SECONDS:.0e}")
         if (message.default_seconds or 0) > (message.max_seconds or _LONGEST_SECONDS):
-            raise Refusal("the default time is above the maximum time")
+            raise Refusal("the default time would be above the maximum time; set both")
         if len(message.members) > _MOST_MEMBERS:
             raise Refusal(f"it may list at most {_MOST_MEMBERS:,} members; use a group")
         for member in message.members:

@@ -2,14 +2,14 @@
 
 import argparse
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.base.spelling import suggestion
+from runrig._internal.base.spelling import nearest, suggestion
 from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster.operator import open_operator
@@ -202,8 +202,8 @@ def _change(options: argparse.Namespace, wanted: Callable[[Roles], Wanted]) -> N
     """Apply and print the changes. `wanted` maps the present settings to those that are to be."""
     with open_operator(options) as operator:
         present, changes = _make_changes(operator, options, wanted)
-        for name in _unknown_resources(operator, changes):
-            warn(f"no agent has a scalar resource named {name!r}")
+        for warning in _resource_warnings(operator, changes):
+            warn(warning)
     for warning in guarantee_warnings(present | {c.role: c.after for c in changes}, changes):
         warn(warning)
     if options.json:
@@ -237,17 +237,19 @@ def _make_changes(
             return present.settings, changes
 
 
-def _unknown_resources(operator: Operator, changes: list[RoleChange]) -> list[str]:
-    """Return the resources in the changes that no agent has.
+def _resource_warnings(operator: Operator, changes: list[RoleChange]) -> Iterator[str]:
+    """Yield a warning for each resource in a guarantee or a limit that no agent has.
 
-    A limit on `memory` or `ports` would otherwise bind nothing, unnoticed.
+    A limit on `memory` or `ports` would otherwise bind nothing, unnoticed. The master refuses the
+    unknown names of other settings, and unknown models.
     """
     names = {name for c in changes for name in (*c.after.guarantee, *c.after.limit)}
-    names = {name for name in names if not name.startswith("gpus:")}  # The master checks models.
-    if not (unusual := names - {"cpus", "mem", "disk", "gpus"}):
-        return []
-    agents = operator.agents().agents
-    return sorted(unusual - {r.name for a in agents for r in a.total_resources if r.scalar})
+    known = {"cpus", "mem", "disk", "gpus"}
+    if unusual := {name for name in names - known if not name.startswith("gpus:")}:
+        known |= {r.name for a in operator.agents().agents for r in a.total_resources if r.scalar}
+        for name in sorted(unusual - known):
+            hint = f"the nearest is {nearest(name, known)!r}"
+            yield f"no agent has a scalar resource named {name!r}; {hint}"
 
 
 def _unset_word(name: str) -> str:

@@ -5,7 +5,7 @@ import pwd
 from collections.abc import Collection, Iterable, Mapping
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.base.spelling import suggestion
+from runrig._internal.base.spelling import nearest
 from runrig._internal.scheduling.roles import NO_QUOTA, Quota
 from runrig.wire.quota import QuotaConfig
 
@@ -29,9 +29,9 @@ def check_known(members: Iterable[str], principals: Collection[str]) -> None:
             known = {*principals, *(user.pw_name for user in pwd.getpwall())}
             known |= {f"@{group.gr_name}" for group in grp.getgrall()}
             kind = "group" if member.startswith("@") else "user"
-            hint = suggestion(member, known, "", "use force for one that will come later")
             raise Refusal(
-                f"The master knows no {kind} {member.removeprefix('@')[:100]!r} ({hint})"
+                f"The master knows no {kind} {member.removeprefix('@')[:100]!r}; the nearest is"
+                f" {nearest(member, known or ['root'])!r}. Use force for one that will come later"
             )
 
 

@@ -182,10 +182,12 @@ class Quotas:
         for role, names in new.items():
             for name in sorted(names - known):
                 is_strict = gpus.model_in(name) or name in changes[role].policy.resource_names
-                if is_strict or any(is_near_miss(name, each) for each in known):
+                is_processor = name[1:] == "pus"  # Such as `tpus`, which is no slip for `gpus`.
+                is_slip = not is_processor and any(is_near_miss(name, each) for each in known)
+                if is_strict or is_slip:
                     raise Refusal(
-                        f"No agent has a scalar resource named {name[:100]!r}; did you mean"
-                        f" {nearest(name, known)!r}? Use force for one that will come later"
+                        f"No agent has a scalar resource named {name[:100]!r}; the nearest is"
+                        f" {nearest(name, known)!r}. Use force for one that will come later"
                     )
 
     def _check_guarantees(

@@ -48,7 +48,7 @@ def check_defined(queue: QueueState, role: str) -> None:
     if (meant or rules.membership.is_in_force) and not _has_reservation(queue, role):
         raise BadOption(
             "role",
-            f"there is no role {role[:300]!r}; did you mean {nearest(role, meant or known)!r}?"
+            f"there is no role {role[:300]!r}; the nearest is {nearest(role, meant or known)!r}."
             " An operator defines a role with `runrig role set`",
         )
 
