@@ -4,7 +4,7 @@ Its accounts outlive the role tree's nodes, and so go by name.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -17,6 +17,8 @@ from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usa
 from runrig._internal.scheduling.usage.history import Day, History, Hour, add_usage, hours_of
 
 DEFAULT_HALF_LIFE = 7 * 86400.0
+
+_Change = Callable[[Quantities, Quantities], None]  # `quantities.add` or `quantities.subtract`.
 
 
 class Meter:
@@ -37,11 +39,11 @@ class Meter:
         self.has_news = False
         self._roles: dict[str, Account] = {}  # Each includes its sub-roles.
         self._by_role: dict[str, dict[str, UserAccount]] = {}
-        self._by_user: dict[str, dict[str, UserAccount]] = {}
+        # By role and user: the accounts in that role and its sub-roles.
+        self._within_role: dict[tuple[str, str], list[UserAccount]] = {}
         self._policies: dict[str, Policy] = {}  # Of the roles that have a budget.
         self._spendings: dict[str, dict[str | None, Spending]] = {}  # By role, then by user.
         self._reviews: Deadlines[Spending] = Deadlines()
-        self._trackers: list[dict[UserAccount, None]] = []
 
     # Events
 
@@ -59,12 +61,12 @@ class Meter:
 
     def hold(self, role: str, user: str, amounts: Quantities) -> None:
         """Begin to charge `amounts`, which have just been allocated."""
-        self._change(self.account(role, user), amounts, is_held=True)
+        self._change(self.account(role, user), amounts, quantities.add)
         self.holds += 1
 
     def release(self, role: str, user: str, amounts: Quantities) -> None:
         """Undo `hold`."""
-        self._change(self._by_user[user][role], amounts, is_held=False)
+        self._change(self._by_role[role][user], amounts, quantities.subtract)
         self.holds -= 1
         self.has_news = True
 
@@ -86,7 +88,7 @@ class Meter:
             spending.accrue(now)
             spending.charge(amounts, start, end)
             self.review(spending)
-        self._note_change(account)
+        self.unstored[account] = None
         self.has_news = True
 
     def resume(self, account: UserAccount, stored_at: float) -> None:
@@ -94,7 +96,7 @@ class Meter:
         account.accrue(stored_at, self.mean_life)
         if account.held:
             account.held = {}
-            self._note_change(account)
+            self.unstored[account] = None
         if not self.mean_life:
             account.decayed = {}
         account.accrue(self.now, self.mean_life)
@@ -191,33 +193,32 @@ class Meter:
             for owner, day in (*earlier, *latest)
         ]
 
-    def track_changes(self) -> dict[UserAccount, None]:
-        """Return a set to which each account that changes is added. The caller empties it."""
-        self._trackers.append({})
-        return self._trackers[-1]
-
     # Accounts
 
-    def _within(self, role: str, user: str | None) -> list[Account]:
+    def _within(self, role: str, user: str | None) -> Sequence[Account]:
         if user is None:
             return [self._roles[role]] if role in self._roles else []
-        return [each for name, each in self._by_user.get(user, {}).items() if is_within(name, role)]
+        return self._within_role.get((role, user), ())
 
     def account(self, role: str, user: str) -> UserAccount:
         """Return the user's account in that very role, opening one if need be."""
-        accounts = self._by_user.get(user)
-        if accounts and (account := accounts.get(role)):
+        accounts = self._by_role.get(role)
+        if accounts and (account := accounts.get(user)):
             return account
         roles = tuple(self._roles.setdefault(name, Account(self.now)) for name in _lineage(role))
         account = UserAccount(role, user, roles, self.history, self.now)
-        self._by_user.setdefault(user, {})[role] = account
+        for name in _lineage(role):
+            self._within_role.setdefault((name, user), []).append(account)
         self._by_role.setdefault(role, {})[user] = account
         self._link(account)
         return account
 
-    def _change(self, account: UserAccount, amounts: Quantities, *, is_held: bool) -> None:
-        now, change = self.now, quantities.add if is_held else quantities.subtract
-        for each in (account, *account.roles):
+    def _change(self, account: UserAccount, amounts: Quantities, change: _Change) -> None:
+        now = self.now
+        if account.at != now:
+            account.accrue(now, self.mean_life)
+        change(account.held, amounts)
+        for each in account.roles:
             if each.at != now:
                 each.accrue(now, self.mean_life)
             change(each.held, amounts)
@@ -225,12 +226,7 @@ class Meter:
             spending.accrue(now)
             change(spending.held, amounts)
             self.review(spending)
-        self._note_change(account)
-
-    def _note_change(self, account: UserAccount) -> None:
         self.unstored[account] = None
-        for changed in self._trackers:
-            changed[account] = None
 
     # Budgets
 
