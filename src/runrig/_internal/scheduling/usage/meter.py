@@ -4,6 +4,7 @@ Its accounts outlive the role tree's nodes, and so go by name.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
@@ -41,6 +42,7 @@ class Meter:
         self._by_role: dict[str, dict[str, UserAccount]] = {}
         # By role and user: the accounts in that role and its sub-roles.
         self._within_role: dict[tuple[str, str], list[UserAccount]] = {}
+        self._in_turn: deque[UserAccount] = deque()  # All, for `catch_up`.
         self._policies: dict[str, Policy] = {}  # Of the roles that have a budget.
         self._spendings: dict[str, dict[str | None, Spending]] = {}  # By role, then by user.
         self._reviews: Deadlines[Spending] = Deadlines()
@@ -102,6 +104,12 @@ class Meter:
         account.accrue(self.now, self.mean_life)
         for each in account.roles:
             add_usage(each.decayed, account.decayed)
+
+    def catch_up(self, most: int) -> None:
+        """Charge a few accounts in turn, so that no reader has weeks of hours to enter at once."""
+        for _ in range(min(most, len(self._in_turn))):
+            self._in_turn[0].accrue(self.now, self.mean_life)
+            self._in_turn.rotate(-1)
 
     def add_use(self, role: str, user: str, used: Usage) -> None:
         """Record what tasks really used. It is only reported, and counts in no share or budget."""
@@ -210,6 +218,7 @@ class Meter:
         for name in _lineage(role):
             self._within_role.setdefault((name, user), []).append(account)
         self._by_role.setdefault(role, {})[user] = account
+        self._in_turn.append(account)
         self._link(account)
         return account
 

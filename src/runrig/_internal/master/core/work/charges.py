@@ -31,6 +31,7 @@ from runrig._internal.store.interface import StoreError
 _GATHER_SECONDS = 1.0  # From the end of some work to the checkpoint that has it.
 # Between checkpoints while work only runs. This much is lost if its machine goes down too.
 _REFRESH_SECONDS = 30.0
+_ACCOUNTS_PER_REFRESH = 100
 _SHARDS = 64  # Of the agents that have yet to return, so that each return rewrites little.
 
 _Parts = TypeVar("_Parts")
@@ -117,7 +118,10 @@ class Charges:
         if meter.has_news and not is_due:
             is_due = any(commit.writes for commit in context.outbox.commits)
             self._due_at = min(self._due_at, context.now + _GATHER_SECONDS)
-        if is_due or (context.now >= self._refresh_at and (meter.holds or meter.unstored)):
+        if context.now >= self._refresh_at and (meter.holds or meter.unstored):
+            self._refresh_at, is_due = context.now + _REFRESH_SECONDS, True
+            meter.catch_up(_ACCOUNTS_PER_REFRESH)
+        if is_due:
             context.outbox.commits.append(self._checkpoint())
 
     def next_deadline(self) -> float:
@@ -140,7 +144,7 @@ class Charges:
         _add_accounts(writes, meter.unstored)
         self._add_awaited(writes)
         meter.unstored, meter.has_news = {}, False
-        self._unconfirmed, self._due_at, self._refresh_at = writes, math.inf, now + _REFRESH_SECONDS
+        self._unconfirmed, self._due_at = writes, math.inf
 
         def done(failure: str | None) -> None:
             if failure:
