@@ -107,6 +107,7 @@ def test_what_is_doubtful_is_warned_of_and_the_replay_goes_on():
 
 
 def test_the_same_input_gives_the_same_output():
+    Path("roles.toml").write_text("[roles.7]\nguarantee = { cpus = 4 }\n")
     pick = random.Random(1).randrange
     jobs = [(pick(3000), pick(300), pick(1, 6), pick(5, 10)) for _ in range(150)]
     Path("a.swf").write_text(swf(*jobs))
@@ -130,8 +131,8 @@ def test_a_chart_is_written_in_the_format_that_its_name_says(name, start, cpus, 
 
 def test_the_chart_shows_mean_use_with_preempted_runs():
     records = [
-        JobRecord(TraceJob(1, "a", "a", 0, 10, 4), 0, runs=[Interval(0, 5), Interval(15, 25)]),
-        JobRecord(TraceJob(2, "a", "a", 0, 10, 1), 0, runs=[Interval(5, 15)]),
+        JobRecord(TraceJob(1, "a", "a", 0, 10, 4), 0, 10, runs=[Interval(0, 5), Interval(15, 25)]),
+        JobRecord(TraceJob(2, "a", "a", 0, 10, 1), 0, 10, runs=[Interval(5, 15)]),
     ]
     assert list(mean_use(records, numpy.linspace(0, 40, 5))) == [2.5, 2.5, 2, 0]
 
@@ -174,3 +175,18 @@ def test_roles_that_a_master_would_refuse_are_refused(text, cause):
 def test_the_examples_guarantee_what_the_manual_says(trace, cpus):
     roles = read_role_file(Path(__file__).parents[2] / f"examples/{trace}-roles.toml")
     assert sum(role.guarantee["cpus"] for role in roles.values()) == cpus
+
+
+def test_a_role_file_s_policy_is_replayed_and_waits_are_shown_by_user():
+    jobs = "submit_time,run_time,cpus,user\n0,90,1,root\n0,90,1,root\n0,9,1,ann\n0,9,1,eve\n"
+    Path("jobs.csv").write_text(jobs)
+    Path("roles.toml").write_text(
+        '[roles.lab]\nmembers = ["ann", "@root", "amy"]\nuser_limit = { cpus = 1 }\n'
+        'max_time = "1m"\nbudget = { gpus = "5h" }\nidle_gpu_limit = "2h"\n'
+    )
+    flags = "--roles=roles.toml", "--default_role=lab", "--usage_half_life=0"
+    result = succeed("jobs.csv", *CLUSTER, *flags)
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert [row[:2] + row[5:6] for row in rows[5:7]] == [["ann", "1", "0s"], ["root", "2", "60s"]]
+    assert result.stdout.endswith("not_a_member: 1\nEnded early by their roles' time limits: 2\n")
+    assert all(word in result.stderr for word in ("'amy'", "'gpus'", "idle_gpu_limit"))

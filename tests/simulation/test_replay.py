@@ -140,9 +140,9 @@ def test_within_a_role_the_user_who_holds_least_goes_first():
     assert result.starts[3:] == [120, 110, 100]
 
 
-def test_priority_counts_among_all_users_of_a_role():
+def test_a_priority_passes_no_other_user_of_the_role():
     jobs = [job(user, submit, 10, 4, role="lab") for submit, user in enumerate("ab")]
-    assert Replay(*jobs, job("a", 2, 10, 4, role="lab", priority=1)).starts == [0, 20, 10]
+    assert Replay(*jobs, job("a", 2, 10, 4, role="lab", priority=1)).starts == [0, 10, 20]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_priority_counts_among_all_users_of_a_role():
 )
 def test_a_job_takes_the_fewest_agents_that_hold_it(cpus, mem, shape):
     scenario = Scenario(agents=3, resources=parse_resources("cpus:4;mem:1000").resources())
-    assert JobShaper(scenario).shape(TraceJob(1, *job("a", 0, 1, cpus, mem=mem))) == shape
+    assert JobShaper(scenario).shape(TraceJob(1, *job("a", 0, 1, cpus, mem=mem)))[:3] == shape
 
 
 def test_memory_counts_on_each_agent():

@@ -60,7 +60,7 @@ FILES = {
 }
 # The keys of these objects are data, such as the names of resources.
 MAPS = {"total", "offered", "allocated", "reserved", "consumed", "guarantee", "limit"}
-MAPS |= {"usage", "roles", "faults", "jobs_skipped"}
+MAPS |= {"usage", "users", "roles", "faults", "jobs_skipped"}
 PRIVATE_ROUTES = ("/ui/", "/sign-in", "/internal/", "/jobs/snapshots")
 
 

@@ -39,7 +39,7 @@ class GroupWatch:
     async def look_up(self, users: Collection[str]) -> None:
         """Report the present groups of these users."""
         while groups := self.groups:
-            found = await asyncio.to_thread(_groups_by_user, users, groups)
+            found = await asyncio.to_thread(groups_by_user, users, groups)
             if groups == self.groups:
                 self._report(found)
                 return
@@ -50,7 +50,7 @@ class GroupWatch:
             await asyncio.sleep(_REFRESH_SECONDS)
 
 
-def _groups_by_user(users: Collection[str], groups: frozenset[str]) -> dict[str, frozenset[str]]:
+def groups_by_user(users: Collection[str], groups: frozenset[str]) -> dict[str, frozenset[str]]:
     ids = {group: _group_id(group) for group in groups}
     found = {}
     for user in users:

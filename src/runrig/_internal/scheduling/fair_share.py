@@ -16,6 +16,7 @@ from runrig._internal.scheduling.usage.budgets import Usage
 _LEAST_SECONDS = 3600.0
 # A role that is no longer in use stops being a sibling below this fraction of their usage.
 _FORGOTTEN = 0.001
+_MOST_SECONDS_AHEAD = 86400.0
 
 
 class Sibling(NamedTuple):
@@ -88,22 +89,30 @@ def _total(usages: Iterable[Usage]) -> Usage:
     return total
 
 
-def held_on_average(ledger: Ledger, role: str, user: str) -> dict[str, float]:
-    """Return what the user has held in the role and its sub-roles, with recent times counting most.
-
-    It is empty if the past is ignored.
-    """
-    meter = ledger.usage
-    usage = meter.decayed(role, user) if meter.mean_life else {}
-    return {name: amount / meter.mean_life for name, amount in usage.items()}
+def past_as_held(ledger: Ledger, role: str, user: str) -> dict[str, float]:
+    """Return the amounts that, held now, would count as much as the user's decayed usage does."""
+    if not (ahead := _seconds_ahead(ledger)):
+        return {}
+    return {name: usage / ahead for name, usage in ledger.usage.decayed(role, user).items()}
 
 
 def user_share(ledger: Ledger, role: str, user: str, offered: Quantities | None = None) -> float:
-    """Return the user's share in the role, for jobs and frameworks together."""
-    held = ledger.usage.held(role, user)
+    """Return the user's share in a role and its sub-roles, for jobs and frameworks together.
+
+    It is scaled so that whoever has always held half of the cluster has 0.5.
+    """
+    held, past = ledger.usage.held(role, user), past_as_held(ledger, role, user)
     if offered:
         held = quantities.total(held, offered)
-    if not ledger.usage.mean_life:
-        return ledger.dominant_share(held)
-    past = held_on_average(ledger, role, user)
-    return shares.user_share(held, past, ledger.roles.capacity, ledger.excluded_from_shares)
+    share = shares.share_with_past(held, past, ledger.roles.capacity, ledger.excluded_from_shares)
+    ahead = _seconds_ahead(ledger)
+    return share * ahead / (ahead + ledger.usage.mean_life) if ahead else share
+
+
+def _seconds_ahead(ledger: Ledger) -> float:
+    """Return for how long what a user holds now is taken to go on, when it joins their past.
+
+    It is short beside the half-life, so that whoever is behind catches up. It is not zero, so that
+    users with a like past divide free room, and the first does not take it all.
+    """
+    return min(_MOST_SECONDS_AHEAD, ledger.usage.half_life / 7)

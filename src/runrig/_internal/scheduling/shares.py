@@ -12,9 +12,6 @@ from collections.abc import Container, Mapping
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling.roles import Node
 
-# The part of a user's share that is what they hold now. It is small, so that whoever is behind
-# catches up, and not zero, so that users with a like past divide free room between them.
-_PRESENT = 0.1
 _LEAST_USAGE_FACTOR = 0.01
 
 
@@ -47,17 +44,14 @@ def weighted_share(node: Node, capacity: Quantities, excluded: Container[str]) -
     return dominant_share(held, capacity, excluded) / node.weight
 
 
-def user_share(
+def share_with_past(
     held: Quantities, past: Mapping[str, float], capacity: Quantities, excluded: Container[str]
 ) -> float:
-    """Return what ranks a user within a role, past and present together. The lowest goes first.
-
-    `past` is what they have held on average. Whoever has always held half has a share of 0.5.
-    """
-    blend = {name: amount * (1 - _PRESENT) for name, amount in past.items()}
+    """Return what ranks a user within a role. `past` is from `fair_share.past_as_held`."""
+    both = dict(past)
     for name, amount in held.items():
-        blend[name] = blend.get(name, 0.0) + amount * _PRESENT
-    return dominant_share(blend, capacity, excluded)
+        both[name] = both.get(name, 0.0) + amount
+    return dominant_share(both, capacity, excluded)
 
 
 def usage_factor(weight_fraction: float, usage_fraction: float) -> float:

@@ -14,7 +14,12 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.base.units import decimal_duration_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import print_json, printable, table, warn
-from runrig._internal.cli.simulate.options import parse_options, scenario_of, warn_of_idle_roles
+from runrig._internal.cli.simulate.options import (
+    parse_options,
+    scenario_of,
+    warn_of_idle_roles,
+    with_groups_members,
+)
 from runrig._internal.simulation.replay.driver import replay
 from runrig._internal.simulation.replay.report import ReplayResult, report
 from runrig._internal.simulation.traces import SkipReason, Trace, TraceError, read_trace
@@ -34,6 +39,7 @@ def main(arguments: list[str]) -> int:
     memory_unit = options.swf_memory if "mem" in options.resources.names else None
     trace = _read(path, memory_unit, options.default_role)
     warn_of_idle_roles(scenario, trace)
+    scenario = with_groups_members(scenario, trace)
     logging.disable()  # The cores would report every job.
     try:
         result = replay(trace.jobs, scenario, _ProgressLine())
@@ -89,7 +95,7 @@ def _plot(result: ReplayResult, title: str, path: Path) -> None:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
 
-_HEADER = ["ROLE", "JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
+_HEADER = ["JOBS", "CPU HOURS", "USE", "WAIT P50", "WAIT P99", "PREEMPTED", "WORK LOST"]
 
 
 class _ProgressLine:
@@ -116,9 +122,13 @@ def _report_text(report: dict[str, Any]) -> str:
         groups["(guaranteed work)"] = report["guaranteed"]
     groups["(all work)"] = report
     skipped, early = report["jobs_skipped"], report["utilisation_during_arrivals"]
+    tables = [_table("ROLE", groups)]
+    if report["users"] != report["roles"]:  # Otherwise each user is a role.
+        tables.append(_table("USER", report["users"]))
+    ended = report["jobs_ended_by_role_time"]
     return "\n".join(
         [
-            table(_HEADER, [_row(name, figures) for name, figures in groups.items()]),
+            "\n\n".join(tables),
             "",
             f"Utilisation: {report['utilisation']:.1%} of {report['cpus']:,.15g} CPUs"
             f" over {_time_text(report['span_s'])}"
@@ -126,8 +136,13 @@ def _report_text(report: dict[str, Any]) -> str:
             f"Jobs: {report['jobs_read']:,} read, {report['jobs_finished']:,} finished,"
             f" {sum(skipped.values()):,} skipped",
             *(f"  {reason}: {count:,}" for reason, count in skipped.items()),
+            *([f"Ended early by their roles' time limits: {ended:,}"] if ended else []),
         ]
     )
+
+
+def _table(title: str, groups: dict[str, Any]) -> str:
+    return table([title, *_HEADER], [_row(name, figures) for name, figures in groups.items()])
 
 
 def _row(name: str, figures: dict[str, Any]) -> list[str]:

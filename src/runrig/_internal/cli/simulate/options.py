@@ -1,13 +1,17 @@
 """The command line of a replay, and the scenario that it and the roles file describe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.group_watch import groups_by_user
 from runrig._internal.cli.amounts import Amounts, amount_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.cluster.role_settings import (
+    AMOUNTS,
     RoleSettings,
     changes_between,
     guarantee_warnings,
@@ -18,13 +22,22 @@ from runrig._internal.cli.servers import startup
 from runrig._internal.flags import flag, required_flag
 from runrig._internal.flags.catalog import Catalog
 from runrig._internal.flags.fields import flags_of
-from runrig._internal.flags.parsers import BOOLEAN, PATH, POSITIVE_DURATION, choice, integer, number
+from runrig._internal.flags.parsers import (
+    BOOLEAN,
+    DURATION_OR_ZERO,
+    PATH,
+    POSITIVE_DURATION,
+    choice,
+    integer,
+    number,
+)
 from runrig._internal.flags.resources import RESOURCES, ROLE
 from runrig._internal.flags.settings import canonical_name
 from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.resources import Quantities, to_thousandths
 from runrig._internal.resources.names import is_within
 from runrig._internal.resources.text import DeclaredResources
+from runrig._internal.scheduling.policy import Policy
 from runrig._internal.scheduling.roles import NO_QUOTA, Quota, guaranteed_in_all
 from runrig._internal.scheduling.settings import AllocatorSettings
 from runrig._internal.simulation.replay.scenario import Scenario
@@ -64,6 +77,11 @@ class _TraceFlags:
         AllocatorSettings.offer_hold,
         POSITIVE_DURATION,
         "How long a job can be overtaken before room is gathered for it.",
+    )
+    usage_half_life: float = flag(
+        AllocatorSettings.usage_half_life,
+        DURATION_OR_ZERO,
+        "How long past usage takes to count half as much in fair share. 0 ignores the past.",
     )
 
 
@@ -117,13 +135,14 @@ def scenario_of(options: ReplayOptions) -> Scenario:
         agents=options.agents,
         resources=resources,
         weights={role: settings.weight for role, settings in roles.items()},
-        quotas={role: _quota(settings) for role, settings in roles.items()},
+        quotas={role: _quota(role, settings) for role, settings in roles.items()},
         honours_guarantees=options.guarantees,
         load=options.load,
         offer_hold=options.offer_hold,
+        usage_half_life=options.usage_half_life,
         preemption=options.preemption_settings,
     )
-    if scenario.quotas.get("*", NO_QUOTA) != NO_QUOTA:
+    if scenario.quotas.get("*", NO_QUOTA).bears_on_sharing:
         raise CommandError("--roles: the role '*' cannot have quota")
     _check_guarantees(scenario)
     _warn_of_names(scenario, roles)
@@ -137,9 +156,37 @@ def warn_of_idle_roles(scenario: Scenario, trace: Trace) -> None:
             warn(f"--roles names {role!r}, but no job has that role")
 
 
-def _quota(settings: RoleSettings) -> Quota:
+def with_groups_members(scenario: Scenario, trace: Trace) -> Scenario:
+    """Return the scenario with the trace's users as members where this machine's groups say so.
+
+    Warn of members who have no job.
+    """
+    users = {job.user for job in trace.jobs}
+    named = {member for quota in scenario.quotas.values() for member in quota.policy.members}
+    users_in: dict[str, list[str]] = {}
+    if groups := frozenset(member[1:] for member in named if member.startswith("@")):
+        for user, found in groups_by_user(sorted(users), groups).items():
+            for group in found:
+                users_in.setdefault(f"@{group}", []).append(user)
+    for member in sorted(named - users - users_in.keys()):
+        whose = "by a user in that group on this machine" if member[0] == "@" else "by that user"
+        warn(f"--roles has the member {member!r}, but no job is {whose}")
+
+    def expanded(quota: Quota) -> Quota:
+        members = tuple(u for each in quota.policy.members for u in users_in.get(each, [each]))
+        return quota._replace(policy=msgspec.structs.replace(quota.policy, members=members))
+
+    return replace(scenario, quotas={role: expanded(q) for role, q in scenario.quotas.items()})
+
+
+def _quota(role: str, settings: RoleSettings) -> Quota:
     guarantees, limits = _quantities(settings.guarantee), _quantities(settings.limit)
-    return Quota(guarantees, limits, settings.preemptible, settings.grace, settings.min_run)
+    try:
+        policy = Policy.from_wire(settings.policy())
+    except Refusal as refusal:
+        raise CommandError(printable(f"--roles: role {role!r}: {refusal}")) from None
+    times = settings.grace, settings.min_run
+    return Quota(guarantees, limits, settings.preemptible, *times, policy=policy)
 
 
 def _quantities(amounts: Amounts) -> Quantities:
@@ -160,9 +207,11 @@ def _check_guarantees(scenario: Scenario) -> None:
 
 
 def _warn_of_names(scenario: Scenario, roles: Mapping[str, RoleSettings]) -> None:
-    named = {name for each in roles.values() for name in (*each.guarantee, *each.limit)}
+    named = {name for each in roles.values() for key in AMOUNTS for name in getattr(each, key)}
     used = {"cpus", "mem"} & scenario.resources.scalars.keys()
     for name in sorted(named - used):
         warn(f"--roles names {name!r}, which no replayed job uses")
+    if any(each.idle_gpu_limit for each in roles.values()):
+        warn("idle_gpu_limit in --roles has no effect: no replayed job uses GPUs")
     for warning in guarantee_warnings(roles, changes_between({}, roles)):
         warn(warning)

@@ -1,5 +1,6 @@
 """The answer to GET_SHARES: each role's and user's usage, share and rank, at this moment."""
 
+import math
 from collections.abc import Container, Iterator, Mapping
 from typing import TypeVar
 
@@ -79,7 +80,7 @@ def _users(ledger: Ledger, role: str, waiting: _Waiting) -> list[Response.GetSha
             rank,
             by_user[name],
             ledger.dominant_share(meter.held(role, name)),
-            ledger.dominant_share(fair_share.held_on_average(ledger, role, name)),
+            ledger.dominant_share(meter.decayed(role, name)) / (meter.mean_life or math.inf),
             _scalars(meter.decayed(role, name)),
         )
         for name, rank in _ranks(by_user).items()

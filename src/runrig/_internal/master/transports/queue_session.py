@@ -142,7 +142,7 @@ class QueueSession:
         """Return the next message for the queue, if there is one. `now` is on any one clock."""
         if change := self._mirror.next_change(now):
             return change
-        if self._backlog and (usage := self._usage.next_message(now)):
+        if usage := self._usage.next_message(now, has_news=bool(self._backlog)):
             return usage
         while self._backlog:
             if message := next(self._backlog[0], None):

@@ -1,7 +1,8 @@
 """What the job queue is told of usage, so that it can order a role's users by their past too.
 
 Only users who compete matter, and only when the queue has something to decide. So their figures go
-just ahead of other messages, at most about once a second, and a quiet cluster sends none.
+when a user joins them, and then just ahead of other messages, at most once a second. A quiet
+cluster sends none.
 """
 
 import math
@@ -34,9 +35,9 @@ class UsageFeed:
             self._due_at = -math.inf
         self._rivals = rivals
 
-    def next_message(self, now: float) -> UsageChanged | None:
-        """Return the present figures, unless there are none or the last are recent."""
-        if not self._rivals or now < self._due_at:
+    def next_message(self, now: float, *, has_news: bool) -> UsageChanged | None:
+        """Return the figures, if they are due. `has_news` is whether other messages wait."""
+        if not self._rivals or now < self._due_at or not (has_news or self._due_at == -math.inf):
             return None
         count = sum(map(len, self._rivals.values()))
         self._due_at = now + max(_PAUSE_SECONDS, _PAUSE_SECONDS_PER_USER * count)
@@ -46,4 +47,4 @@ class UsageFeed:
 
     def _usage(self, role: str, user: str) -> UserUsage:
         held = dict(self._ledger.usage.held(role, user))
-        return UserUsage(user, held, fair_share.held_on_average(self._ledger, role, user))
+        return UserUsage(user, held, fair_share.past_as_held(self._ledger, role, user))

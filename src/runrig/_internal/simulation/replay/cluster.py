@@ -11,8 +11,10 @@ core is ticked only when it has had an event or its deadline has come.
 import dataclasses
 import itertools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, cast
+
+from msgspec.structs import replace
 
 from runrig._internal.agent.core.statuses import NO_SANDBOX
 from runrig._internal.auth.acls import ANYONE, QUEUE_PRINCIPAL
@@ -27,12 +29,12 @@ from runrig._internal.net.link import messages
 from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.messages import Committed, HistoryWritten, QueueEvent
 from runrig._internal.queue.core.model.state import QueueBounds, QueueSettings
+from runrig._internal.queue.core.requests import admission
 from runrig._internal.queue.history_store import HistoryStore
-from runrig._internal.resources import Quantities, to_wire
+from runrig._internal.resources import to_wire
 from runrig._internal.simulation.replay.scenario import Scenario
 from runrig._internal.simulation.traces.jobs import MAX_JOBS
 from runrig.wire import master, mesos
-from runrig.wire.quota import QuotaConfig
 
 _EPOCH = 1_000_000.0  # The cores' time at the replay's 0, since they may take a time of 0 for none.
 _NEVER_SECONDS = 1e15
@@ -93,11 +95,25 @@ class VirtualCluster:
         parts = self._master, self._session, self._queue
         return min(part.next_deadline() for part in parts) - _EPOCH
 
+    def define(self, roles: Collection[str]) -> None:
+        """Define those of the roles that the queue would refuse as mistyped, or as unknown."""
+        while unknown := [role for role in roles if not self._is_accepted(role)]:
+            update = master.Call.UpdateWeights(tuple(mesos.WeightInfo(1, role) for role in unknown))
+            self._operate(master.Call("UPDATE_WEIGHTS", update_weights=update))
+
+    def _is_accepted(self, role: str) -> bool:
+        try:
+            admission.check_defined(self._queue.state, role)
+        except Refusal:
+            return False
+        return True
+
     def submit(self, spec: Spec, user: str) -> int:
         """Give the queue a job, and return its id. Raises a Refusal."""
         job_id = self._queue.state.meta.next_job
-        user = self._users.setdefault(user, f"user{len(self._users)}")
-        self._queue.submit(Submission(jobs=(spec,)), user, lambda _: None, self._now)
+        self._queue.submit(
+            Submission(jobs=(spec,)), self._unix_name(user), lambda _: None, self._now
+        )
         self._queue_has_events = True
         return job_id
 
@@ -158,25 +174,27 @@ class VirtualCluster:
         self.settle()
 
     def _set_quotas(self, scenario: Scenario) -> None:
-        configs = tuple(
-            QuotaConfig(
-                role,
-                _scalars(quota.guarantees),
-                _scalars(quota.limits),
-                quota.preemptible,
-                quota.grace_seconds,
-                quota.min_run_seconds,
+        configs = []
+        for role, quota in scenario.effective_quotas().items():
+            policy = replace(
+                quota.policy, members=tuple(map(self._unix_name, quota.policy.members))
             )
-            for role, quota in scenario.effective_quotas().items()
-        )
+            configs.append(quota._replace(policy=policy).to_wire(role))
         if configs:
-            answers: list[Refusal | None] = []
-            call = master.Call("UPDATE_QUOTA", update_quota=master.Call.UpdateQuota(True, configs))
-            self._master.operator_call(ANYONE, call, answers.append)
-            self._master_has_events = True
-            self.settle()
-            if refusal := answers[0]:
-                raise refusal
+            update = master.Call.UpdateQuota(True, tuple(configs))
+            self._operate(master.Call("UPDATE_QUOTA", update_quota=update))
+
+    def _operate(self, call: master.Call) -> None:
+        """Make an operator's call. Raises a Refusal."""
+        answers: list[Refusal | None] = []
+        self._master.operator_call(ANYONE, call, answers.append)
+        self._master_has_events = True
+        self.settle()
+        if refusal := answers[0]:
+            raise refusal
+
+    def _unix_name(self, user: str) -> str:
+        return self._users.setdefault(user, f"user{len(self._users)}")
 
     # The agents
 
@@ -228,12 +246,9 @@ def _master_settings(scenario: Scenario) -> MasterSettings:
         MasterConfig(registry="in_memory").core_settings(),
         weights=scenario.weights,
         offer_hold=scenario.offer_hold,
+        usage_half_life=scenario.usage_half_life,
         preemption=scenario.preemption,
         agent_ping_timeout=_NEVER_SECONDS,
         registry_gc_interval=_NEVER_SECONDS,
         stores_usage=False,
     )
-
-
-def _scalars(amounts: Quantities) -> dict[str, mesos.Value.Scalar]:
-    return {name: mesos.Value.Scalar(amount / 1000) for name, amount in amounts.items()}

@@ -28,7 +28,8 @@ from runrig._internal.simulation.traces import SkipReason, TraceJob
 
 OnProgress = Callable[[int, int], None]  # It takes how many jobs are over, and of how many.
 
-# If nothing runs or arrives for this long, on top of --offer_hold, what waits will never start.
+# If nothing runs or arrives for this long, on top of --offer_hold and a budget's period, what waits
+# will never start.
 _STUCK_SECONDS = 86400.0
 
 
@@ -63,11 +64,13 @@ class _Replay:
 
     def run(self, jobs: Iterable[TraceJob], progress: OnProgress) -> ReplayResult:
         arrivals = self._arrivals(jobs)
+        self._cluster.define(dict.fromkeys(each.record.job.role for each in arrivals))
         total, cluster, give_up_at = len(arrivals), self._cluster, math.inf
+        patience = self._scenario.offer_hold + self._scenario.longest_budget_period + _STUCK_SECONDS
         while arrivals or self._queued:
             next_arrival = arrivals[0].record.submitted if arrivals else math.inf
             if (next_event := min(next_arrival, self._ends.earliest())) < math.inf:
-                give_up_at = next_event + self._scenario.offer_hold + _STUCK_SECONDS
+                give_up_at = next_event + patience
             if (when := min(next_event, cluster.next_deadline())) > give_up_at:
                 self._result.skipped[SkipReason.NEVER_STARTED] = len(self._queued)
                 break
@@ -91,7 +94,7 @@ class _Replay:
                 possible.append((job, shape))
         origin, load = possible[0][0].submit_time if possible else 0, self._scenario.load
         return deque(
-            _QueuedJob(JobRecord(job, (job.submit_time - origin) / load), shape)
+            _QueuedJob(JobRecord(job, (job.submit_time - origin) / load, shape.run_time), shape)
             for job, shape in possible
         )
 
@@ -115,7 +118,7 @@ class _Replay:
         queued.tasks.append(task)
         if len(queued.tasks) == queued.shape.nodes:
             queued.started_at = self._now
-            self._ends.set(task.job_id, self._now + queued.record.job.run_time)
+            self._ends.set(task.job_id, self._now + queued.record.run_time)
 
     def _on_kill(self, task: VirtualTask) -> None:
         """Cut the job's run short. The queue ends the rest of a gang, and starts it again."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ class JobRecord:
 
     job: TraceJob
     submitted: float
+    run_time: float  # Less than the job's, if its role's time limits ended it.
     guaranteed: bool = False  # When submitted, it fitted in what its role's guarantee had left.
     runs: list[Interval] = field(default_factory=list)  # All but the last were preempted.
 
@@ -50,9 +51,6 @@ def report(trace: Trace, result: ReplayResult) -> dict[str, Any]:
     """Return the document that `--json` prints. Fields are only ever added."""
     skipped = trace.skipped + result.skipped
     capacity = result.cpus * result.span
-    by_role: dict[str, list[JobRecord]] = {}
-    for record in result.finished:
-        by_role.setdefault(record.job.role, []).append(record)
     return {
         "jobs_read": trace.jobs_read,
         "jobs_skipped": {reason.value: skipped[reason] for reason in SkipReason if skipped[reason]},
@@ -62,12 +60,21 @@ def report(trace: Trace, result: ReplayResult) -> dict[str, Any]:
         "span_s": round(result.span, 3),
         "jobs_with_time_limit": sum(each.job.time_limit is not None for each in result.finished),
         "jobs_over_time_limit": sum(_outlasts_limit(each.job) for each in result.finished),
+        "jobs_ended_by_role_time": sum(e.run_time < e.job.run_time for e in result.finished),
         "unreadable_lines": list(trace.unreadable),
         "guaranteed": _figures([each for each in result.finished if each.guaranteed], capacity),
-        "roles": {
-            role: _figures(by_role[role], capacity) for role in sorted(by_role, key=_natural_order)
-        },
+        "roles": _figures_by(lambda job: job.role, result.finished, capacity),
+        "users": _figures_by(lambda job: job.user, result.finished, capacity),
     }
+
+
+def _figures_by(
+    name_of: Callable[[TraceJob], str], records: list[JobRecord], capacity: float
+) -> dict[str, Any]:
+    groups: dict[str, list[JobRecord]] = {}
+    for record in records:
+        groups.setdefault(name_of(record.job), []).append(record)
+    return {name: _figures(groups[name], capacity) for name in sorted(groups, key=_natural_order)}
 
 
 def _outlasts_limit(job: TraceJob) -> bool:
@@ -82,7 +89,7 @@ def _percentile(ascending: Sequence[float], percent: int) -> float:
 def _figures(records: list[JobRecord], capacity: float) -> dict[str, Any]:
     """Return the figures of a group of jobs. `capacity` is the cluster's CPU seconds."""
     waits = sorted(round(each.wait, 3) for each in records)
-    useful = math.fsum(each.job.processors * each.job.run_time for each in records)
+    useful = math.fsum(each.job.processors * each.run_time for each in records)
     losses = [
         each.job.processors * (run.end - run.start) for each in records for run in each.runs[:-1]
     ]
@@ -91,6 +98,7 @@ def _figures(records: list[JobRecord], capacity: float) -> dict[str, Any]:
         "jobs_finished": len(records),
         "cpu_seconds": round(useful, 3),
         "utilisation": useful / capacity if capacity else 0.0,
+        "wait_mean_s": round(math.fsum(waits) / len(waits), 3) if waits else None,
         "wait_p50_s": _percentile(waits, 50) if waits else None,
         "wait_p99_s": _percentile(waits, 99) if waits else None,
         "wait_max_s": max(waits, default=None),
@@ -113,6 +121,6 @@ def _utilisation_during_arrivals(result: ReplayResult) -> float | None:
     return useful / (result.cpus * until)
 
 
-def _natural_order(role: str) -> tuple[bool, int, str]:
+def _natural_order(name: str) -> tuple[bool, int, str]:
     """Return a sort key that puts user 7 before user 10."""
-    return (False, len(role), role) if role.isdecimal() else (True, 0, role)
+    return (False, len(name), name) if name.isdecimal() else (True, 0, name)

@@ -95,7 +95,7 @@ class UserUsage(Struct, frozen=True, array_like=True):
 
     user: str
     held: Quantities
-    held_on_average: dict[str, float]
+    past: dict[str, float]  # From `fair_share.past_as_held`.
 
 
 class UsageChanged(Message, frozen=True):

@@ -19,7 +19,7 @@ from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.messages import UserUsage
 from runrig._internal.queue.core.model.records import Shape
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling.shares import user_share
+from runrig._internal.scheduling.shares import share_with_past
 
 # A user's first job goes ahead after this many tasks of others, or a large job could starve.
 _MOST_OVERTAKERS = 100
@@ -69,15 +69,15 @@ class UserShare:
     last_start: int = 0  # The serial number of the user's latest start.
     # As the master last said: what their frameworks and sub-roles hold, and the past of it all.
     held_elsewhere: Quantities = field(default_factory=dict)
-    held_on_average: dict[str, float] = field(default_factory=dict)
+    past: dict[str, float] = field(default_factory=dict)
 
     def of_cluster(self, inventory: Inventory) -> float:
-        """Return the share by which the user is ranked."""
+        """Return what ranks the user. The lowest goes first."""
         held = self.held
         if self.held_elsewhere:
             held = quantities.total(held, self.held_elsewhere)
         capacity, excluded = inventory.capacity, inventory.excluded_from_shares
-        return user_share(held, self.held_on_average, capacity, excluded)
+        return share_with_past(held, self.past, capacity, excluded)
 
 
 class PendingJobs:
@@ -141,7 +141,7 @@ class PendingJobs:
         for usage in usages:
             share = self.shares[role, usage.user]
             share.held_elsewhere = quantities.excess(usage.held, share.held)
-            share.held_on_average = usage.held_on_average
+            share.past = usage.past
         self.changed |= self.in_order(role, inventory) != before
 
     def note_start(self, job_class: SchedulingClass, now: float) -> None:
