@@ -1,9 +1,11 @@
 """A user's priority exchanges their own work, and costs nobody else anything."""
 
+import functools
 import random
 
 import pytest
 
+from runrig._internal.net.link import messages
 from tests.master.world import want
 from tests.preemption.lab import GRACE, OPERATOR, Lab
 from tests.preemption.scenes import run
@@ -95,6 +97,38 @@ def test_a_claim_does_not_take_its_users_more_urgent_work():
     large, small = lab.add("bob", cpus=4, priority=1), lab.add("bob")
     lab.advance(90)
     assert lab.counts(small, large) == [0, 1] and not lab.losers()
+
+
+def test_the_room_of_a_victim_that_has_ended_is_kept_while_another_is_slow_to():
+    lab = guaranteed(4, "cpus:6;mem:4096")
+    low, theirs = lab.add("bob", 2), lab.add("ann", 2)
+    lab.add("gus", 2, role="guest")
+    waiting, urgent = lab.add("cat", 2), lab.add("bob", cpus=2, priority=5)
+    agent, held_up = lab.agents[0], []
+
+    def obey(order, obey=agent.obey):
+        if isinstance(order, messages.Preempt) and not held_up:
+            held_up.append(functools.partial(obey, order))
+        else:
+            obey(order)
+
+    agent.obey = obey
+    lab.advance(SETTLED + 3)
+    assert lab.counts(low, theirs, waiting, urgent) == [1, 2, 0, 0]
+    held_up[0]()
+    lab.advance(60)
+    assert lab.counts(low, theirs, waiting, urgent) == [0, 2, 0, 1]
+    warned = {order.task_id for order in agent.obeyed if isinstance(order, messages.Notice)}
+    assert warned == set(lab.world.preempted()) and lab.losers() == [low, low]
+
+
+def test_victims_with_different_deadlines_do_not_take_turns_for_ever():
+    lab = guaranteed(2, TWO)
+    low = lab.add("bob", 20)
+    lab.add("bob", cpus=2, priority=5)
+    lab.exit(lab.running(low)[0])
+    lab.advance(60)
+    assert lab.counts(low) == [0] and len(lab.losers()) <= 2
 
 
 def test_room_that_comes_free_during_the_grace_goes_by_fair_order():

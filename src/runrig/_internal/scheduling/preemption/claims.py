@@ -70,16 +70,20 @@ def plan_claims(
     if view.settings.balance:
         claims += _claims_for_balance(view, requests)
     implicit = implicit_demand.find(view, earlier)
-    claimed = Counter[ResourceRequest]()
-    for claim in claims:
-        claimed[claim.request] += claim.missing
-    displacing = own_priority.displacing_demand(view, claimed)
-    if not (claims or implicit or displacing):
+    displacers = own_priority.displacing_requests(view)
+    if not (claims or implicit or displacers):
         return RoundPlan()
     snapshot = Snapshot.after_departures(view)
+    if not displacers:
+        return _Planner(snapshot, earlier, deadlines).plan(claims, implicit)
+
+    displacer = own_priority.Displacer(snapshot, displacers, deadlines)
+    kept, claimed = displacer.keep_earmarked(), Counter[ResourceRequest]()
+    for claim in claims:
+        claimed[claim.request] += claim.missing
+    earlier = {r: Counter(units) - kept.get(r, Counter()) for r, units in earlier.items()}
     plan = _Planner(snapshot, earlier, deadlines).plan(claims, implicit)
-    if displacing:
-        own_priority.plan_displacements(snapshot, displacing, deadlines, plan)
+    displacer.add_to(plan, claimed)
     return plan
 
 
@@ -226,6 +230,8 @@ class _Planner:
         request = claim.request
 
         def may_evict(occupant: Occupant, chosen: Collection[Occupant]) -> bool:
+            if isinstance(occupant, Offer) and occupant.claimed and occupant.displacer:
+                return False
             if claim.for_balance and not _is_within_debt(self._snapshot, occupant, chosen):
                 return False
             if request.implicit:

@@ -24,7 +24,13 @@ from typing import NamedTuple
 from runrig._internal.resources import Quantities, quantities, unreserved
 from runrig._internal.scheduling.model import ResourceRequest
 from runrig._internal.scheduling.preemption.allowances import Allowances
-from runrig._internal.scheduling.preemption.workload import Bucket, Work, Workload, age_order
+from runrig._internal.scheduling.preemption.workload import (
+    Bucket,
+    Standing,
+    Work,
+    Workload,
+    age_order,
+)
 from runrig._internal.scheduling.quota import (
     Allowance,
     allows,
@@ -33,6 +39,8 @@ from runrig._internal.scheduling.quota import (
     units_allowed,
 )
 from runrig._internal.scheduling.roles import Role
+
+_MOST_DISPLACED = 1000  # For one unit or gang. It bounds a round's pause.
 
 
 @dataclass(slots=True)
@@ -44,6 +52,7 @@ class _Uncovered:
     buckets: dict[int, list[Bucket]]
     works: dict[int, list[Work]]
     requests: list[tuple[ResourceRequest, int]]  # With their units.
+    displacing: list[tuple[ResourceRequest, int]]  # Likewise, those that have displaced work.
 
 
 class _CoveredUnits(NamedTuple):
@@ -63,10 +72,12 @@ class Coverage:
         workload: Workload,
         requests_of: Callable[[Role], list[ResourceRequest]],
         allowances: Allowances,
+        units_displacing: Callable[[ResourceRequest], int],
     ) -> None:
         self._workload = workload
         self._requests_of = requests_of
         self._allowances = allowances
+        self._units_displacing = units_displacing
         self._filled: set[Role] = set()
         self._uncovered: set[Bucket | Work] = set()
         self._pools: dict[Role, Allowance] = {}  # What is left of each.
@@ -145,6 +156,8 @@ class Coverage:
         for priority in sorted({*left.buckets, *left.works, *requests}, reverse=True):
             buckets, works = left.buckets.get(priority, []), left.works.get(priority, [])
             left.buckets[priority], left.works[priority] = _fill_with_work(pool, buckets, works)
+            if left.displacing:
+                _keep_for_displacing(pool, left.displacing, priority)
             if priority in requests:
                 left.requests += self._fill_with_requests(role, pool, requests[priority])
         return left
@@ -158,8 +171,16 @@ class Coverage:
             fixed=quantities.total(role.reserved, self._workload.exempt_charge.get(role, {})),
             buckets={priority: [b] for priority, b in self._workload.buckets(role).items()},
             works={},
-            requests=[(request, request.count) for request in self._requests_of(role)],
+            requests=[],
+            displacing=[],
         )
+        for request in self._requests_of(role):
+            units = request.count
+            if request.displaces and (displacing := self._units_displacing(request)):
+                units -= displacing
+                left.displacing.append((request, displacing))
+            if units > 0:
+                left.requests.append((request, units))
         pool = dict(role.guarantees)
         for child in role.children.values():
             below = self._fill(child)
@@ -167,6 +188,7 @@ class Coverage:
             not_the_childs = quantities.excess(left.fixed, child.reserved)
             left.fixed = quantities.total(not_the_childs, below.fixed)
             left.requests += below.requests
+            left.displacing += below.displacing
             for priority, buckets in below.buckets.items():
                 left.buckets.setdefault(priority, []).extend(buckets)
             for priority, works in below.works.items():
@@ -197,17 +219,31 @@ class Coverage:
             cover(request)
             by_user.setdefault(request.user, []).append(request)
         for own in by_user.values():
-            if (urgent_first := sorted(own, key=lambda r: -r.need.own_priority)) != own:
-                for request in own:
-                    spend(pool, charges[request], -covered[request])
-                    self._allowances.give_back(request)
-                for request in urgent_first:
-                    cover(request)
+            if len(own) == 1 or len({request.need.own_priority for request in own}) == 1:
+                continue
+            for request in own:
+                spend(pool, charges[request], -covered[request])
+                covered[request] = 0
+                self._allowances.give_back(request)
+            for request in sorted(own, key=lambda request: -request.need.own_priority):
+                cover(request)
+                if not covered[request] and self._could_displace(request, pool):
+                    break  # It will need what is left too.
         for request, units in covered.items():
             if units:
                 self._units[request] = self._units.get(request, 0) + units
                 self._covered_units.append(_CoveredUnits(role, request, units, charges[request]))
         return [(r, count - covered[r]) for r, count in counts.items() if count > covered[r]]
+
+    def _could_displace(self, request: ResourceRequest, pool: Allowance) -> bool:
+        """Return whether it would fit in the pool only with its user's less urgent work gone."""
+        units = request.count if request.need.gang else 1
+        short = quantities.excess(quantities.times(_charge(request, pool), units), pool)
+        works = itertools.chain.from_iterable(self._workload.below(Standing.of(request)))
+        for work in itertools.islice(works, _MOST_DISPLACED) if short else ():
+            if not (short := quantities.excess(short, work.charge)):
+                return True
+        return False
 
     def _cut_to_limits(
         self, covered: list[_CoveredUnits], uncovered: _Uncovered
@@ -236,6 +272,16 @@ def _charge(request: ResourceRequest, pool: Allowance) -> Quantities:
     return {
         name: n for name, n in unreserved(request.need.resources).scalars.items() if name in pool
     }
+
+
+def _keep_for_displacing(
+    pool: Allowance, displacing: list[tuple[ResourceRequest, int]], priority: int
+) -> None:
+    """Keep what displaced work has left of the pool, or other requests would claim for a moment."""
+    for request, units in displacing:
+        if request.need.priority == priority:
+            for name, amount in _charge(request, pool).items():
+                pool[name] = max(0, pool[name] - amount * units)
 
 
 def _under_limits_without(role: Role, uncovered: _Uncovered) -> Allowance:

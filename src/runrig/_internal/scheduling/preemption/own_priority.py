@@ -4,11 +4,14 @@ Claims and victims are first planned as if no user had given a priority. These t
 evict only work of the user concerned, so no number that a user gives can cost another user a task:
 
 - `spare_urgent`: less urgent work of the same user *stands in* for a victim.
-- `plan_displacements`: a request that no guarantee covers *displaces* its user's less urgent work.
+- `Displacer`: a request that no guarantee covers *displaces* its user's less urgent work.
 
 Room that is displaced goes to its user, ahead of fair order. So that this is no way to jump the
-line, it is earmarked only once its victims are due, and `_Rivals` guards what others wait for.
+line, it is earmarked only once a victim is due, and `_Rivals` guards what others wait for. From
+then on it is kept from other claims too, or the victim would have gone for nothing.
 """
+
+from __future__ import annotations
 
 import itertools
 from collections import Counter
@@ -16,6 +19,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.scheduling.model import AgentLedger, Requirements, ResourceRequest
+from runrig._internal.scheduling.preemption.allowances import Allowances
 from runrig._internal.scheduling.preemption.satisfied_demand import SatisfiedDemand
 from runrig._internal.scheduling.preemption.snapshot import (
     Limit,
@@ -29,7 +33,7 @@ from runrig._internal.scheduling.preemption.victims import (
     VictimSearch,
     reprieve,
 )
-from runrig._internal.scheduling.preemption.view import RoundView, grace_of
+from runrig._internal.scheduling.preemption.view import RoundView, grace_of, offered_by_displacing
 from runrig._internal.scheduling.preemption.workload import Standing, Work
 from runrig._internal.scheduling.quota import Allowance, allows, spend
 from runrig._internal.scheduling.roles import Role
@@ -179,143 +183,151 @@ def _place_without(
 # Displacing one's own work
 
 
-def displacing_demand(
-    view: RoundView, claimed: Mapping[ResourceRequest, int]
-) -> dict[ResourceRequest, int]:
-    """Return how many units of each request may displace work, beyond those `claimed` already.
-
-    As for any claim, a guarantee of its role or of one above must name a resource that it uses.
-    """
-    found, allowances = {}, view.allowances()
-    for role, requests in view.requests.items():
-        guaranteed = {name for guarantor in role.lineage for name in guarantor.guarantees}
-        for request in requests if guaranteed else ():
-            units = request.count - max(claimed.get(request, 0), request.offered)
-            if (
-                units > 0
-                and view.workload.has_below(_standing_of(request))
-                and not guaranteed.isdisjoint(request.need.resources.scalars)
-                and not allowances.is_overdrawn(request)
-                and not view.ledger.lending.is_exempt(request.framework_role.framework_id)
-            ):
-                found[request] = units
-    return {r: found[r] for r in sorted(found, key=lambda r: (r.user, -r.need.own_priority))}
+def _may_displace(view: RoundView, request: ResourceRequest, allowances: Allowances) -> bool:
+    """As for any claim, a guarantee of its role or of one above must name what it uses."""
+    taker, scalars = request.framework_role, request.need.resources.scalars
+    return (
+        view.workload.has_below(Standing.of(request))
+        and any(not role.guarantees.keys().isdisjoint(scalars) for role in taker.role.lineage)
+        and not allowances.is_overdrawn(request)
+        and not view.ledger.lending.is_exempt(taker.framework_id)
+    )
 
 
-def plan_displacements(
-    snapshot: Snapshot,
-    demand: Mapping[ResourceRequest, int],
-    deadlines: Mapping[Work, float],
-    plan: RoundPlan,
-) -> None:
-    """Add to the plan the victims of this demand, and earmarks for the room of those that are due.
-
-    `snapshot` has the plan's claims in it, and `deadlines` are those of the last round's victims.
-    """
-    _Displacer(snapshot, demand, deadlines).add_to(plan)
+def displacing_requests(view: RoundView) -> list[ResourceRequest]:
+    """Return the requests that may displace work, each user's most urgent first."""
+    allowances = view.allowances()
+    found = [
+        request
+        for requests in view.requests.values()
+        for request in requests
+        if _may_displace(view, request, allowances)
+    ]
+    return sorted(found, key=lambda request: (request.user, -request.need.own_priority))
 
 
 def is_outranked(request: ResourceRequest, works: Iterable[Work]) -> bool:
     """Return whether the request's user has ranked any of these above it."""
     return any(
         work.own_priority > request.need.own_priority
-        and work.standing[:3] == _standing_of(request)[:3]
+        and work.standing[:3] == Standing.of(request)[:3]
         for work in works
     )
 
 
-def _standing_of(request: ResourceRequest) -> Standing:
-    need = request.need
-    return Standing(request.framework_role.role, request.user, need.priority, need.own_priority)
+class Displacer:
+    """Plans one round's displacements: `keep_earmarked` before the claims, and `add_to` after.
 
-
-class _Displacer:
-    """The state of one call of `plan_displacements`."""
+    `deadlines` are those of the last round's victims.
+    """
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        demand: Mapping[ResourceRequest, int],
-        deadlines: Mapping[Work, float],
+        self, snapshot: Snapshot, requests: list[ResourceRequest], deadlines: Mapping[Work, float]
     ) -> None:
         self._snapshot, self._view = snapshot, snapshot.view
         self._deadlines = deadlines
-        self._missing = dict(demand)
-        self._rivals = _Rivals(snapshot.copy())
+        self._missing = {request: request.count for request in requests}
+        self._earmarked: Placed = {request: Counter() for request in requests}
+        self._victims: list[Work] = []
         self._trials = Counter[str]()
         self._unused: dict[Role, Allowance] = {}  # Of the guarantees, once displacers have grown.
-        # By user, what may be displaced already: it has a notice, or is on its way out.
-        self._going: dict[str, dict[Work, None]] = {}
-        for work in (*deadlines, *(part.work for part in self._view.workload.leaving)):
-            self._going.setdefault(work.user, {})[work] = None
+        self._notified: dict[str, list[Work]] = {}  # By user.
+        for work in deadlines if requests else ():
+            self._notified.setdefault(work.user, []).append(work)
 
-    def add_to(self, plan: RoundPlan) -> None:
+    def keep_earmarked(self) -> Placed:
+        """Place anew the units for which a victim has been killed, and return where they are."""
+        snapshot, earlier = self._snapshot, self._view.displacing
+        for request in filter(earlier.__contains__, self._missing):
+            units, evicted = self._earmarked[request], []
+            checkpoint = snapshot.copy() if request.need.gang else None
+            search = self._search(request, self._deadlines.__contains__)
+            for agent in earlier[request].elements():
+                if candidate := search.first([agent]):
+                    snapshot.evict(candidate.occupants, request)
+                    snapshot.place(request, agent, 1)
+                    units[agent] += 1
+                    evicted += candidate.victims
+            if checkpoint and units.total() < request.count:
+                snapshot.restore(checkpoint)
+                units.clear()
+            else:
+                self._victims += evicted
+                self._missing[request] -= units.total()
+        return self._earmarked
+
+    def add_to(self, plan: RoundPlan, claimed: Mapping[ResourceRequest, int]) -> None:
+        """Add victims for the units beyond those `claimed`, and earmarks where a victim is due."""
         snapshot, view = self._snapshot, self._view
         satisfied = SatisfiedDemand(snapshot)
         for request, missing in self._missing.items():
-            self._missing[request] -= satisfied.count_free(request, missing)
-        earlier = set(snapshot.evicted)
+            covered = claimed.get(request, 0) + offered_by_displacing(request)
+            missing = max(0, missing - max(covered, request.offered))
+            self._missing[request] = missing and missing - satisfied.count_free(request, missing)
+        rivals = _Rivals(snapshot.copy())
 
-        due = {request: self._renew(request, only_due=True) for request in self._missing}
         for request in self._missing:
-            self._renew(request, only_due=False)
+            self._earmarked[request] += self._renew(request, rivals, only_due=True)
+        for request in self._missing:
+            self._renew(request, rivals, only_due=False)
         for request in self._missing:
             if not view.must_wait_until(request.backoff.until):
-                units = self._find_room(request)
+                units = self._find_room(request, rivals)
                 if not grace_of(request.framework_role.role, view.settings):
-                    due[request] += units
-        victims = [
-            w for w in reversed(snapshot.evicted) if isinstance(w, Work) and w not in earlier
-        ]
+                    self._earmarked[request] += units
+        victims = [work for work in reversed(self._victims) if work in snapshot.evicted]
         reprieve(snapshot, victims, self._deadlines)
 
-        plan.displaced = {w: snapshot.evicted[w] for w in victims if w in snapshot.evicted}
-        plan.victims |= plan.displaced
-        for request, units in due.items():
-            if units:
-                if claimed := plan.earmarks.get(request):
-                    units.update(claimed.units)
-                plan.earmarks[request] = PlannedEarmark(dict(units), is_claim=True, displaces=True)
+        plan.displaced = {work for work in victims if work in snapshot.evicted}
+        plan.victims = {
+            w: request for w, request in snapshot.evicted.items() if isinstance(w, Work)
+        }
+        plan.displacing = {r: dict(units) for r, units in self._earmarked.items() if units}
+        for request in plan.displacing:
+            units = self._earmarked[request]
+            if claim := plan.earmarks.get(request):
+                units.update(claim.units)
+            plan.earmarks[request] = PlannedEarmark(dict(units), is_claim=True)
         plan.surplus = snapshot.free
 
-    def _renew(self, request: ResourceRequest, *, only_due: bool) -> Counter[AgentLedger]:
-        """Place units in the room of work that is going: with `only_due`, without grace left."""
-        standing, deadlines = _standing_of(request), self._deadlines
-        going = [work for work in self._going.get(request.user, ()) if work.is_below(standing)]
+    def _renew(
+        self, request: ResourceRequest, rivals: _Rivals, *, only_due: bool
+    ) -> Counter[AgentLedger]:
+        """Place units where work has a notice: with `only_due`, one that has run out."""
+        standing, deadlines = Standing.of(request), self._deadlines
+        going = [
+            work
+            for work in self._notified.get(request.user, ())
+            if (deadlines[work] <= self._view.now or not only_due)
+            and work not in self._snapshot.evicted
+            and work.is_below(standing)
+        ]
         if not going:
             return Counter()
+        search = self._search(request, lambda work: work in deadlines and rivals.let_go(work))
+        return self._place(request, search, rivals, search.agents_of(going), self._missing[request])
 
-        def may_go(work: Work) -> bool:
-            return work in deadlines and (deadlines[work] <= self._view.now or not only_due)
-
-        search = self._search(request, may_go)
-        return self._place(request, search, search.agents_of(going), self._missing[request])
-
-    def _find_room(self, request: ResourceRequest) -> Counter[AgentLedger]:
+    def _find_room(self, request: ResourceRequest, rivals: _Rivals) -> Counter[AgentLedger]:
         """Place units at the expense of new victims, within the bounds on one round."""
         user, missing = request.user, self._missing[request]
         trials_left = _TRIALS_PER_USER - self._trials[user]
-        if trials_left <= 0 or len(self._going.get(user, ())) >= _MOST_VICTIMS_PER_USER:
+        if trials_left <= 0 or len(self._notified.get(user, ())) >= _MOST_VICTIMS_PER_USER:
             return Counter()
-        search = self._search(request, lambda _: True)
+        search = self._search(request, rivals.let_go)
         most = missing if request.need.gang else min(missing, trials_left)
-        units = self._place(request, search, search.agents_of_victims, most)
+        units = self._place(request, search, rivals, search.agents_of_victims, most)
         self._trials[user] += search.trials
         return units
 
     def _search(self, request: ResourceRequest, may_go: Callable[[Work], bool]) -> _OwnVictimSearch:
-        return _OwnVictimSearch(
-            self._snapshot,
-            request,
-            self._deadlines,
-            _standing_of(request),
-            lambda work: may_go(work) and self._rivals.let_go(work),
-        )
+        standing = Standing.of(request)
+        return _OwnVictimSearch(self._snapshot, request, self._deadlines, standing, may_go)
 
     def _place(
         self,
         request: ResourceRequest,
         search: _OwnVictimSearch,
+        rivals: _Rivals,
         of_victims: Iterator[AgentLedger],
         most: int,
     ) -> Counter[AgentLedger]:
@@ -325,7 +337,7 @@ class _Displacer:
         checkpoint = snapshot.copy() if is_gang and most else None
 
         def accepts(candidate: Candidate) -> bool:
-            return self._rivals.are_unharmed(snapshot, request, candidate) and (
+            return rivals.are_unharmed(snapshot, request, candidate) and (
                 is_gang or self._take_cover(request, 1, candidate.victims)
             )
 
@@ -340,7 +352,8 @@ class _Displacer:
             victims += candidate.victims
         if checkpoint and not (units.total() == most and self._take_cover(request, most, victims)):
             snapshot.restore(checkpoint)
-            units.clear()
+            return Counter()
+        self._victims += victims
         self._missing[request] -= units.total()
         return units
 
@@ -385,7 +398,7 @@ class _Rivals:
         self, snapshot: Snapshot, request: ResourceRequest, candidate: Candidate
     ) -> bool:
         """Return False if a unit would take room that is not its user's, and that a rival lacks."""
-        agent, workload, standing = candidate.agent, snapshot.view.workload, _standing_of(request)
+        agent, workload, standing = candidate.agent, snapshot.view.workload, Standing.of(request)
         if not (rivals := self._on(agent, request.user)):
             return True
         own_leaving = Resources.sum(

@@ -9,6 +9,7 @@ With `--preemption=observe`, claims are planned and remembered here, but never a
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from runrig._internal.resources import Quantities, Resources
@@ -60,6 +61,7 @@ class Preemptor:
         self._lending.only_to_aware = settings.mode == "aware"
         self._is_claiming = self._is_paused = False
         self._observed_claims: dict[ResourceRequest, Units] = {}
+        self._displacing: dict[ResourceRequest, Units] = {}  # As in the last plan.
         self._wanting: list[Role] = []  # The roles whose `wanted` or `out_of_reach` is set.
         self._last_round = -math.inf
         self._next_change = math.inf  # When the clock alone would change the last plan.
@@ -109,7 +111,9 @@ class Preemptor:
     def view(self, now: float) -> RoundView:
         """Return the cluster as a round would see it now."""
         self._allocator.sorter.refresh()
-        return RoundView(self._allocator, self.workload, self.settings, now)
+        return RoundView(
+            self._allocator, self.workload, self.settings, now, self._still_displacing()
+        )
 
     def next_deadline(self) -> float:
         """Return when the next round is due. None is without demand, or while nothing changes."""
@@ -175,9 +179,17 @@ class Preemptor:
         earmarks = self._allocator.earmarks
         return self._observed_claims or {e.request: e.units for e in earmarks if e.is_claim}
 
+    def _still_displacing(self) -> dict[ResourceRequest, Counter[AgentLedger]]:
+        """Return the last plan's `displacing` units, less those that have moved or been offered."""
+        return {
+            request: Counter(units) & Counter(request.earmark.units)
+            for request, units in self._displacing.items()
+            if request.earmark
+        }
+
     def _apply(self, plan: RoundPlan) -> None:
         """Rescind the plan's offers, and replace the allocator's earmarks with the plan's."""
-        allocator = self._allocator
+        allocator, self._displacing = self._allocator, plan.displacing
         for earmark in allocator.earmarks:
             if earmark.request not in plan.earmarks:
                 allocator.set_earmark(earmark.request, {})
@@ -187,7 +199,7 @@ class Preemptor:
             if not offer.units:
                 allocator.sorter.note_decline(offer.framework_role, offer.resources, hoarding=True)
         for request, planned in plan.earmarks.items():
-            request.displaces = planned.displaces
+            request.displaces = request in plan.displacing
             allocator.set_earmark(request, planned.units, is_claim=planned.is_claim)
 
     def _set_wanted(

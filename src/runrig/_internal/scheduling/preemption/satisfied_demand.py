@@ -33,6 +33,8 @@ class SatisfiedDemand:
         found = 0
         placed_before = Counter(self._units[request])
         for offer in request.framework_role.offers:
+            if request.displaces and offer.claimed:
+                continue  # Those units are not among the covered ones.
             in_offer = offer.units.get(request, 0)
             taken = min(placed_before[offer.agent], in_offer)
             placed_before[offer.agent] -= taken

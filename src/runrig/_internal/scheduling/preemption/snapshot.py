@@ -66,7 +66,6 @@ class PlannedEarmark(NamedTuple):
 
     units: Units
     is_claim: bool
-    displaces: bool = False  # Some of its room was held by its user's own work.
 
 
 @dataclass(slots=True)
@@ -77,8 +76,10 @@ class RoundPlan:
     victims: dict[Work, ResourceRequest] = field(default_factory=dict)  # And for whom each must go.
     # Among the victims: those that a request of their own user displaces, and those that stand in
     # for other work of their user, by that work. See `own_priority`.
-    displaced: dict[Work, ResourceRequest] = field(default_factory=dict)
+    displaced: set[Work] = field(default_factory=set)
     stand_ins: dict[Work, list[Work]] = field(default_factory=dict)
+    # Among the earmarked units: those whose room such displaced work held.
+    displacing: dict[ResourceRequest, Units] = field(default_factory=dict)
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.

@@ -7,7 +7,8 @@ pays only for the roles and agents that it looks at.
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from runrig._internal.resources import NOTHING, Quantities, quantities
@@ -31,6 +32,12 @@ _FEW_AGENTS = 50  # Quicker to look at than to sort all by another resource.
 def grace_of(role: Role, settings: PreemptionSettings) -> float:
     """Return the time from a notice to the kill, for the role's work."""
     return settings.grace if role.grace_seconds is None else role.grace_seconds
+
+
+def offered_by_displacing(request: ResourceRequest) -> int:
+    """Return how many of its units are offered in room that its user's own work held."""
+    offers = request.framework_role.offers if request.displaces and request.offered else ()
+    return sum(offer.units.get(request, 0) for offer in offers if offer.claimed)
 
 
 class AgentIndex:
@@ -65,10 +72,18 @@ class AgentIndex:
 
 
 class RoundView:
-    """A read-only view of the allocator and the workload, at the time `now`."""
+    """A read-only view of the allocator and the workload, at the time `now`.
+
+    `displacing` has the earmarked units that have displaced their own user's work.
+    """
 
     def __init__(
-        self, allocator: Allocator, workload: Workload, settings: PreemptionSettings, now: float
+        self,
+        allocator: Allocator,
+        workload: Workload,
+        settings: PreemptionSettings,
+        now: float,
+        displacing: Mapping[ResourceRequest, Counter[AgentLedger]],
     ) -> None:
         self.allocator = allocator
         self.ledger = allocator.ledger
@@ -76,10 +91,14 @@ class RoundView:
         self.workload = workload
         self.settings = settings
         self.now = now
+        self.displacing = displacing
         self.next_change = math.inf  # When the clock alone will alter something that was looked at.
         self._models = ModelIndex(self.ledger, allocator.eligibility)
         self.coverage = Coverage(
-            workload, lambda role: self.requests.get(role, []), self.allowances()
+            workload,
+            lambda role: self.requests.get(role, []),
+            self.allowances(),
+            self._units_displacing,
         )
         self._protected_seconds: dict[Role, float] = {}
         self._shares_of_sizes: dict[int, float] = {}
@@ -100,6 +119,11 @@ class RoundView:
     def allowances(self, *, with_offers: bool = False) -> Allowances:
         """Return what budgets, user limits and model limits allow, with nothing taken off yet."""
         return Allowances(self.ledger, self._models, with_offers=with_offers)
+
+    def _units_displacing(self, request: ResourceRequest) -> int:
+        """Return how many of its units have displaced work, and are earmarked or offered."""
+        earmarked = self.displacing[request].total() if request in self.displacing else 0
+        return earmarked + offered_by_displacing(request)
 
     def is_demand(self, request: ResourceRequest) -> bool:
         """Return False if it could never fit, or its budget is spent."""

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, Resources, quantities, unreserved, unshared
-from runrig._internal.scheduling.model import AgentLedger, FrameworkRole
+from runrig._internal.scheduling.model import AgentLedger, FrameworkRole, ResourceRequest
 from runrig._internal.scheduling.roles import Role
 
 
@@ -28,6 +28,11 @@ class Standing(NamedTuple):
     user: str
     priority: int
     own_priority: int
+
+    @classmethod
+    def of(cls, request: ResourceRequest) -> Standing:
+        need = request.need
+        return cls(request.framework_role.role, request.user, need.priority, need.own_priority)
 
 
 @dataclass(eq=False, slots=True)
