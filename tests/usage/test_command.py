@@ -41,4 +41,4 @@ def test_an_earlier_releases_usage_a_job_and_a_framework_outlast_sigkill(cluster
     assert seconds["ml"] == seconds["ml/vision"] >= 0.2 and seconds["old"] == pytest.approx(5)
     *_, heading, budget = user.rows("usage", "--since=yesterday")
     assert heading[3:6] == ["BUDGET", "SPENT", "LEFT"]
-    assert budget[:4] == ["ml", "(all)", "cpus", "10h"] and 0 < float(budget[4][:-1]) < 0.1
+    assert budget[:4] == ["ml", "(all)", "cpus", "10h"] and float(budget[4].rstrip("s")) >= 0.2

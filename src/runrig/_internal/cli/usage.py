@@ -84,7 +84,8 @@ def _hours_table(rows: Sequence[Document], by: str) -> str:
         ]
         for row in rows
     ]
-    hours = [*_ALLOCATED, *(f"{_unit(name).upper()}-HOURS" for name in others)]
+    units = (f"{name}-GB" if name in _IN_MIB else name for name in others)
+    hours = [*_ALLOCATED, *(f"{unit.upper()}-HOURS" for unit in units)]
     return table([by.upper(), *hours, *used, "KEPT-JOBS", "KEPT"], cells)
 
 
@@ -100,11 +101,8 @@ def _budgets_table(budgets: Sequence[Document]) -> str:
         [
             each["role"],
             whose(each),
-            _unit(each["resource"]),
-            *(
-                f"{_hours_text(_shown(each['resource'], each[field])).removesuffix('.00')}h"
-                for field in ("hours", "spent_hours", "left_hours")
-            ),
+            each["resource"],
+            *(_budget_text(each, field) for field in ("hours", "spent_hours", "left_hours")),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(each["turns_at"])),
         ]
         for each in budgets
@@ -112,12 +110,17 @@ def _budgets_table(budgets: Sequence[Document]) -> str:
     return table(["ROLE", "USER", "RESOURCE", "BUDGET", "SPENT", "LEFT", "TURNS"], cells)
 
 
-def _unit(resource: str) -> str:
-    return f"{resource}-GB" if resource in _IN_MIB else resource
+def _budget_text(budget: Document, field: str) -> str:
+    """Return a part of a budget, in the units that `role set` takes."""
+    hours = _shown(budget["resource"], budget[field])
+    if budget["resource"] not in _IN_MIB and 0 < hours < 0.1:
+        return f"{hours * 3600:.3g}s"
+    unit = "Gh" if budget["resource"] in _IN_MIB else "h"
+    return _hours_text(hours).removesuffix(".00") + unit
 
 
 def _shown(resource: str, hours: float) -> float:
-    """Return hours of a resource in the unit that `_unit` names."""
+    """Return hours of a resource as they are shown: of sizes, GB-hours."""
     return hours / 1024 if resource in _IN_MIB else hours
 
 

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.spelling import suggestion
 from runrig._internal.jobs.api import Usage
+from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.resources.names import is_within
@@ -19,7 +20,8 @@ _COLUMNS = ("cpus", "mem", "gpus")
 async def report(view: AuthorizedCluster, query: UsageQuery, hidden: Container[str]) -> Usage:
     """Return the usage of all but the `hidden` users. It is copied at once, and summed in steps."""
     meter = view.cluster.ledger.usage
-    _check_role(view, query.role)
+    if query.role is not None:
+        _check_role(view, query.role)
     days, budgets = meter.days(query.since, query.until), tuple(_budgets(view, query, hidden))
     sums: defaultdict[tuple[str, str], Hour] = defaultdict(lambda: Hour(0, 0))
     for count, (owner, day) in enumerate(days, 1):
@@ -41,12 +43,12 @@ async def report(view: AuthorizedCluster, query: UsageQuery, hidden: Container[s
     )
 
 
-def _check_role(view: AuthorizedCluster, role: str | None) -> None:
+def _check_role(view: AuthorizedCluster, role: str) -> None:
     ledger = view.cluster.ledger
-    if role is None or role in ledger.usage.roles() or role in ledger.roles.by_name:
+    known = {DEFAULT_ROLE, *ledger.usage.roles(), *ledger.roles.by_name}
+    if role in known:
         return
-    known = filter(view.role, {*ledger.usage.roles(), *ledger.roles.by_name})
-    hint = suggestion(role, known, "", "see runrig role list")
+    hint = suggestion(role, filter(view.role, known), "", "see runrig role list")
     raise Refusal(f"no role {role[:300]!r} has usage or settings; {hint}", ErrorCode.NOT_FOUND)
 
 
