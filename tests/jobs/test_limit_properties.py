@@ -11,11 +11,15 @@ from dataclasses import dataclass
 import pytest
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import audit as queue_audit
+from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.resources import from_wire
 from runrig._internal.scheduling import audit
+from runrig.wire.states import TERMINAL_TASK_STATES
 from tests.jobs.rig import Rig
 from tests.jobs.test_limits import set_role
 from tests.support.builders import launch, scalars
@@ -24,7 +28,7 @@ AGENTS = {
     "cpus:4;mem:8192;gpus:2;ports:[31000-31100]": ["a100", "a100", "h100"],
     "cpus:2;cpus(ml):2;mem:4096;ports:[31000-31100]": [None],
 }
-ROLES, USERS, PERIOD = ["ml", "ml/a", "ml/b", "other"], ["ann", "bob", "cat"], 200
+ROLES, USERS, PERIOD = ["ml", "ml/a", "ml/a", "ml/a", "other"], ["ann", "bob", "cat"], 200
 
 
 @dataclass
@@ -54,6 +58,10 @@ class Scene:
         ]
         for role in ("ml", "ml/a"):
             self.change_settings(role)
+        if seed % 2:  # The queue is then offered much at once, for several users.
+            for framework in self.frameworks:
+                framework.call("SUPPRESS")
+                framework.answer(framework.held(), refuse=0)
 
     def watch(self, agent, model):
         obey, finish = agent.obey, agent.finish
@@ -70,9 +78,10 @@ class Scene:
                 self.starts[order.framework.id.value, info.task_id.value] = start
             obey(order)
 
-        def finishing(key, *arguments, **fields):
-            self.starts[key].ended = self.starts[key].ended or self.rig.now
-            finish(key, *arguments, **fields)
+        def finishing(key, state, **fields):
+            if state in TERMINAL_TASK_STATES:
+                self.starts[key].ended = self.rig.now
+            finish(key, state, **fields)
 
         agent.obey, agent.finish = obeying, finishing
 
@@ -131,14 +140,14 @@ class Scene:
 
     def submit(self):
         choice = self.random.choice
-        spec = {"role": choice(ROLES), "cpus": choice([0.5, 1, 2]), "priority": choice([0, 0, 1])}
-        spec |= choice([{}, {"array": "1-5"}, {"nodes": 2}, {"time": "30s"}])
-        spec |= choice([{}, {"gpus": 1}, {"gpus": 2}, {"gpus": "a100:1"}])
-        was_slow, self.rig.slow_disk = self.rig.slow_disk, False
-        self.rig.finish_commit()
+        spec = {"role": choice(ROLES), "cpus": choice([0.5, 1, 2]), "priority": choice([0, 1, 2])}
+        spec |= choice([{}, {"array": "1-9"}, {"nodes": 2}, {"array": "1-5", "time": "30s"}])
+        spec |= choice([{}, {}, {"gpus": 1}, {"gpus": 2}, {"gpus": "a100:1"}])
+        # An operator's priority can put a user who is at a limit first in line.
+        who = Requester(choice(USERS), is_operator=choice([True, False]))
+        submission = api.Submission(jobs=[Spec(command=("work",), mem="64M", **spec)])
         with contextlib.suppress(Refusal):
-            self.rig.submit(user=choice(USERS), **spec)
-        self.rig.slow_disk = was_slow
+            self.rig.core.submit(submission, who.user, lambda _: None, self.rig.now, who)
 
     def end_a_task(self):
         if running := self.rig.running():
@@ -169,7 +178,8 @@ class Scene:
         rig.slow_disk = False
         rig.finish_commit()
         for framework in self.frameworks:
-            framework.call("TEARDOWN")
+            framework.call("SUPPRESS")
+            framework.answer(framework.held())
         for _ in range(200):
             while running := rig.running():
                 rig.exit(running[0])
@@ -180,7 +190,7 @@ class Scene:
         return left
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_no_start_passes_a_limit_or_a_spent_budget(seed):
     scene = Scene(seed)
     for _ in range(100):
