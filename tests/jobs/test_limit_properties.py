@@ -81,7 +81,7 @@ class Scene:
         def finishing(key, state, **fields):
             if state in TERMINAL_TASK_STATES:
                 self.starts[key].ended = self.rig.now
-            finish(key, state, **fields)
+            finish(key, state, **{"timestamp": self.rig.now} | fields)
 
         agent.obey, agent.finish = obeying, finishing
 
@@ -168,6 +168,7 @@ class Scene:
         self.rig.finish_commit()
 
     def fail_over(self):
+        self.rig.advance(1)  # For a checkpoint, since a model agent forgets its ended tasks.
         self.rig.restart_master()
         for framework in self.frameworks:
             framework.subscribe()

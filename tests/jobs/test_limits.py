@@ -1,14 +1,19 @@
 """User limits, limits on a GPU model and spent budgets, for jobs and frameworks together."""
 
 import asyncio
+import functools
 
 import pytest
 from msgspec.structs import replace
 
 from runrig._internal.auth.acls import ANYONE
 from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api
+from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.master.api import explain
+from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.requests import why
+from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.resources.text import parse_attributes
 from runrig._internal.scheduling import audit
 from runrig.wire import master, mesos
@@ -35,6 +40,14 @@ def with_models(*models, **flags):
     return rig
 
 
+def submit_first_in_line(rig, **spec):
+    """Submit a job of ann's with an operator's priority, which ranks it across the role."""
+    submit = functools.partial(JobQueue.submit, who=Requester("ann", is_operator=True))
+    submission = api.Submission(jobs=[Spec(command=("work",), mem="64M", priority=1, **spec)])
+    ((job,),) = rig.begin(submit, submission, "ann")
+    return job.id
+
+
 def reasons(rig, job):
     request = why.question(rig.queue, rig.target(job).job)
     call = master.Call.Explain(mesos.FrameworkID(rig.queue.meta.framework_id), request)
@@ -54,7 +67,7 @@ def test_a_user_stays_within_the_limit_across_sub_roles_and_is_in_nobodys_way():
     rig = Rig(FOUR_GPUS, FOUR_GPUS)
     set_role(rig, user_limits={"gpus": 2})
     first = rig.submit(role="ml/a", gpus=1)
-    many = rig.submit(role="ml/b", gpus=1, array="1-9", priority=9)
+    many = submit_first_in_line(rig, role="ml/b", gpus=1, array="1-9")
     assert (len(rig.running(first)), len(rig.running(many))) == (1, 1)
     assert reasons(rig, many) == [("AT_USER_LIMIT", ("ml",), "gpus")]
     others = rig.submit(user="bob", role="ml/b", gpus=1, array="1-9")
@@ -197,7 +210,7 @@ def test_a_users_frameworks_and_jobs_share_one_limit():
     for framework in (one, two):
         framework.call("SUPPRESS")
         framework.answer(framework.held())
-    job = rig.submit(role="ml", array="1-5", priority=1)
+    job = submit_first_in_line(rig, role="ml", array="1-5")
     others = rig.submit(user="bob", role="ml", array="1-5")
     assert (len(rig.running(job)), len(rig.running(others))) == (1, 3)
     rig.end(task, "TASK_FINISHED")
@@ -221,7 +234,7 @@ def test_the_launch_is_refused_if_the_users_jobs_have_since_taken_the_room():
     offer, without_cpus = framework.held()
     framework.call("SUPPRESS")
     framework.answer([without_cpus])
-    job = rig.submit(role="ml", priority=1)
+    job = submit_first_in_line(rig, role="ml")
     rig.advance(1)
     assert not rig.running(job)  # The offer counts.
     rig.submit(user="bob", role="ml")  # The queue fills the offer for him with her job.
@@ -238,7 +251,7 @@ def test_a_launch_that_the_master_refuses_is_tried_again_later_and_blocks_nobody
     set_role(rig, user_limits={"cpus": 1})
     stray = ("ml", "ann", {"cpus": 1000})
     rig.world.ledger.usage.hold(*stray)  # As a task does that the queue has forgotten.
-    job = rig.submit(role="ml")
+    job = submit_first_in_line(rig, role="ml")
     assert rig.running(rig.submit(user="bob", role="ml"))
     assert rig.outcomes(job) == ["lost"]
     assert "past the limit" in rig.task(job).attempts[0].cause
@@ -316,11 +329,12 @@ def test_nothing_starts_from_when_a_roles_budget_is_spent_until_the_period_turns
 def test_a_users_spent_budget_stops_only_them_and_can_be_raised():
     rig = Rig("cpus:4;mem:4096")
     set_role(rig, user_budget={"cpus": 10})
-    job = rig.submit(role="ml", cpus=4, array="1-3")
+    job = submit_first_in_line(rig, role="ml", cpus=4, array="1-3")
     rig.advance(5)
     rig.exit(rig.running(job)[0])
     others = rig.submit(user="bob", role="ml", array="1-4")
     assert (len(rig.running(job)), len(rig.running(others))) == (0, 4)
+    assert rig.outcomes(job, 2) == []  # It was not tried in the offers for the others.
     assert reasons(rig, job) == [("USER_BUDGET_SPENT", ("ml",), "cpus")]
     rig.finish(others)
     set_role(rig, user_budget={"cpus": 100})
