@@ -229,6 +229,14 @@ def test_two_small_tasks_stand_in_for_a_large_one():
     assert lab.losers() == [low, low]
 
 
+def test_tasks_stand_in_for_a_victim_whose_room_two_claims_share():
+    lab = guaranteed(4)
+    low, high = lab.add("bob", 2), lab.add("bob", cpus=2, priority=5)
+    theirs, urgent = lab.add("ann"), lab.add(OPERATOR, priority=1)
+    lab.advance(60)
+    assert lab.counts(high, theirs, urgent) == [1, 1, 1] and lab.losers() == [low, low]
+
+
 def test_nothing_stands_in_that_would_not_make_the_room():
     lab = Lab((TWO, "rack:a"), (TWO, "rack:b"))
     lab.add("bob", 2, on={"rack": "a"})
@@ -308,8 +316,8 @@ def test_a_users_framework_shields_nothing():
 
 def test_whose_priority_it_is_survives_a_fail_over():
     lab = Lab()
-    lab.add("ann")
     low = lab.add("bob")
+    lab.add("ann")
     lab.add("bob", priority=5)
     lab.add(OPERATOR, priority=1)
     lab.restart_master()

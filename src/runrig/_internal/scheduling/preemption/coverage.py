@@ -134,10 +134,6 @@ class Coverage:
             left = self._fill(top)
             self._uncovered.update(*left.buckets.values(), *left.works.values())
             self._covered_units[first:] = self._cut_to_limits(self._covered_units[first:], left)
-            if any(left.buckets.values()) or any(left.works.values()):
-                # A small stand-in must not slip into the end of a pool that was too short before.
-                stand_ins = self._workload.stand_ins
-                self._uncovered.update(w for w in stand_ins if top in w.framework_role.role.lineage)
         return bool(top.guarantees)
 
     def _fill(self, role: Role) -> _Uncovered:
@@ -155,12 +151,26 @@ class Coverage:
         left.requests = []
         for priority in sorted({*left.buckets, *left.works, *requests}, reverse=True):
             buckets, works = left.buckets.get(priority, []), left.works.get(priority, [])
-            left.buckets[priority], left.works[priority] = _fill_with_work(pool, buckets, works)
+            rest = left.buckets[priority], left.works[priority] = _fill_with_work(
+                pool, buckets, works
+            )
+            if self._workload.stand_ins and any(rest):
+                # A small stand-in must not slip into the end of a pool that is still too short.
+                slipped = self._stand_ins_among(buckets, works) - self._stand_ins_among(*rest)
+                for work in sorted(slipped, key=age_order):
+                    spend(pool, work.charge, -1)
+                    left.works[priority].append(work)
             if left.displacing:
                 _keep_for_displacing(pool, left.displacing, priority)
             if priority in requests:
                 left.requests += self._fill_with_requests(role, pool, requests[priority])
         return left
+
+    def _stand_ins_among(self, buckets: list[Bucket], works: list[Work]) -> set[Work]:
+        stand_ins = self._workload.stand_ins
+        return {w for w in stand_ins if w.parts and w.bucket in buckets} | stand_ins.intersection(
+            works
+        )
 
     def _gather(self, role: Role) -> tuple[_Uncovered, Allowance]:
         """Return all that competes for the role's pool, and the pool.

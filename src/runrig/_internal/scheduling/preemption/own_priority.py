@@ -143,41 +143,50 @@ def spare_urgent(
     for victim in sorted(victims, key=lambda work: -work.own_priority):
         if trials[victim.user] >= _TRIALS_PER_USER:
             continue
-        request, trial = snapshot.evicted[victim], snapshot.copy()
-        search = _OwnVictimSearch(trial, request, notified, victim.standing)
-        if (units := _place_without(victim, trial, search, placed[request])) is not None:
-            if new := [
-                w for w in trial.evicted if isinstance(w, Work) and w not in snapshot.evicted
-            ]:
+        trial = snapshot.copy()
+        moved, tried = _place_without(victim, trial, placed, notified)
+        trials[victim.user] += tried
+        if moved:
+            new = [w for w in trial.evicted if isinstance(w, Work) and w not in snapshot.evicted]
+            if new:
                 stand_ins[victim] = new
-            placed[request] = units
+            placed.update(moved)
             snapshot.restore(trial)
-        trials[victim.user] += search.trials
     return stand_ins
 
 
 def _place_without(
-    victim: Work, trial: Snapshot, search: _OwnVictimSearch, before: Counter[AgentLedger]
-) -> Counter[AgentLedger] | None:
-    """Reprieve the victim, and place anew the units that had its room. Return all the request's."""
-    request, units = trial.evicted[victim], Counter(before)
-    origins = [agent for agent in trial.freed_by(victim) if units[agent]] or list(+units)[-1:]
-    missing = 0
-    for agent in origins:
-        trial.unplace(request, agent, units[agent])
-        missing += units.pop(agent)
+    victim: Work, trial: Snapshot, placed: Placed, notified: Collection[Work]
+) -> tuple[Placed, int]:
+    """Reprieve the victim, and place anew all units that may have had its room.
+
+    Return where those requests' units then are, or nothing if that fails, and the count of trials.
+    """
+    origins, claimant = list(trial.freed_by(victim)), trial.evicted[victim]
+    if not any(placed[claimant][agent] for agent in origins):  # It goes for a limit's sake.
+        origins += list(+placed[claimant])[-1:]
+    moved = {r: Counter(units) for r, units in placed.items() if any(units[a] for a in origins)}
+    missing = Counter[ResourceRequest]()
+    for (request, units), agent in itertools.product(moved.items(), origins):
+        if count := units.pop(agent, 0):
+            trial.unplace(request, agent, count)
+            missing[request] += count
     if not reprieve(trial, [victim], ()):
-        return None
-    for _ in range(missing):
-        with_room = (a for a in origins if request.units_in(trial.free_on(a)))
-        leftovers = trial.with_leftovers_for(request)
-        agents = itertools.chain(with_room, leftovers, search.agents_of_victims)
-        if not (candidate := search.first(agents)):
-            return None
-        trial.evict(candidate.occupants, request)
-        trial.place(request, candidate.agent, 1)
-        units[candidate.agent] += 1
-    return units
+        return {}, 1
+    trials = 0
+    for request, count in missing.items():
+        search = _OwnVictimSearch(trial, request, notified, victim.standing)
+        for _ in range(count):
+            with_room = [agent for agent in origins if request.units_in(trial.free_on(agent))]
+            leftovers = trial.with_leftovers_for(request)
+            agents = itertools.chain(with_room, leftovers, search.agents_of_victims)
+            if not (candidate := search.first(agents)):
+                return {}, trials + search.trials
+            trial.evict(candidate.occupants, request)
+            trial.place(request, candidate.agent, 1)
+            moved[request][candidate.agent] += 1
+        trials += search.trials
+    return moved, trials
 
 
 # Displacing one's own work

@@ -215,7 +215,12 @@ class Preemptor:
         self._wanting = [*wanted, *out_of_reach]
 
     def _renew_stand_ins(self, plan: RoundPlan) -> None:
-        self.workload.stand_ins.intersection_update(plan.victims)
+        """Record the new stand-ins, and forget those that have ended or are no longer victims."""
+        self.workload.stand_ins = {
+            work
+            for work in self.workload.stand_ins
+            if work in plan.victims or any(part.dying for part in work.parts)
+        }
         for spared, stand_ins in plan.stand_ins.items():
             self.workload.exchange_places(spared, stand_ins)
 
