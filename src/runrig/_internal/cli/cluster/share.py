@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runrig._internal.base.spelling import suggestion
-from runrig._internal.base.units import duration_text
+from runrig._internal.base.units import exact_duration_text
 from runrig._internal.cli.amounts import amount_text, from_scalars, usual_order
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.cluster.operator import open_operator
@@ -58,7 +58,7 @@ def _print_tables(roles: tuple[Role, ...], half_life: float) -> None:
     if not half_life:
         say("Past usage is ignored (the master's --usage_half_life is 0).")
         return
-    say(f"Usage is in hours, and counts half as much after each {duration_text(half_life)}.")
+    say(f"Usage counts half as much after each {exact_duration_text(half_life)}.")
     if not all(role.usage_counts for role in roles):
         say("It shifts sibling roles' weights once they have used an hour of the whole cluster.")
 
