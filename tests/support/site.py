@@ -30,8 +30,8 @@ def auth_of(cluster, name):
     return name, json.loads(credential_of(cluster, name).read_text())["secret"]
 
 
-def start_site(cluster, init=init):
-    """Its directory is `etc`. Users need no accounts, since the agent runs all as its own user."""
+def start_site(cluster, init=init, **agent_flags):
+    """Its directory is `etc`. Unless `switch_user` is given, users need no Unix accounts."""
     etc, port = cluster.root / "etc", cluster.free_port()
     output = init(etc, f"--master=localhost:{port}", f"--work-dir={cluster.root}")
     [master], [agent] = flags_in(output, "master"), flags_in(output, "agent")
@@ -42,5 +42,5 @@ def start_site(cluster, init=init):
     cluster.free_port = free_port
     unnamed = ssl.create_default_context(cafile=etc / "ca.pem")
     unnamed.check_hostname = False
-    cluster.start_agent(tls=unnamed, switch_user=False, **agent)
+    cluster.start_agent(tls=unnamed, **{"switch_user": False} | agent | agent_flags)
     return cluster
