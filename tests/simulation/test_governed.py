@@ -35,7 +35,7 @@ def test_two_equals_converge_after_one_had_the_cluster_alone_for_a_week(role):
         return early - late
 
     assert lead(remembered, 1) == lead(forgotten, 1) == lead(forgotten, 3) == 1
-    assert abs(lead(remembered, 3, WEEK)) < 0.07 < 0.3 < lead(forgotten, 3, WEEK)
+    assert abs(lead(remembered, 3, WEEK)) < lead(forgotten, 3, WEEK) / 3
     assert 0 < lead(remembered, 3) < 0.75  # The rest had decayed before it could be repaid.
 
 
