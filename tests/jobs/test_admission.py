@@ -191,3 +191,16 @@ def test_time_limits_reach_waiting_jobs_and_spare_running_ones(rig):
     assert not rig.running() and "maximum time" in rig.why(long)
     set_policy(rig, "default")
     assert limit_of(rig, long) == 2 * HOUR
+
+
+def test_an_operators_priority_does_not_outlast_the_owners_retry(rig):
+    first, his, hers = rig.submit(), rig.submit(user="bob"), rig.submit()
+    raised = api.Retry(job=str(hers), options=Options(priority=9))
+    rig.begin(type(rig.core).retry, raised, OPERATOR)
+    rig.finish(first)
+    (task,) = rig.running(hers)
+    later = rig.submit(user="cy")
+    rig.exit(task, 1)
+    rig.retry(hers, mem="1G")
+    rig.finish(his)
+    assert rig.running(later) and rig.job(hers).priority == 9

@@ -38,7 +38,8 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
     spec = with_options(job.spec, order.options)
-    if order.options.priority is not None:
+    if order.options.priority is not None or not caller.is_operator:
+        # Or a user could rerun and enlarge a job for ever under the rank that an operator gave it.
         spec = replace(spec, priority_by_operator=caller.is_operator)
     if order.options.role is not None or not caller.is_operator:
         spec = replace(spec, by_operator=caller.is_operator)  # It is they who must be admitted.
