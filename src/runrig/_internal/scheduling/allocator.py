@@ -330,7 +330,8 @@ class Allocator:
     def _demand_changed(self, framework_role: FrameworkRole) -> None:
         self.offer_tracker.demand_changed(framework_role)
         self.ledger.index_demand(framework_role)
-        self.ledger.stale_ranks[framework_role] = None  # The queue ranks as its next user does.
+        if len(framework_role.role.users) > 1:  # The queue ranks there as its next user does.
+            self.ledger.stale_ranks[framework_role] = None
         self.dirty_agents.quota_changed()  # A guarantee that is wanted less may be lent more.
 
     # Answers to offers

@@ -68,11 +68,17 @@ class Ledger:
         return by_role[role]
 
     def _user_node(self, role: Role, user: str) -> UserNode:
+        """Return the user's node. A new one gives rivals to nodes that may have had none."""
         if user not in role.users:
-            role.users[user] = UserNode(user, role, next(self.roles.serials))
-            # The sorter works out no share for a user who is alone, so the first has none yet.
-            ranked = role.users.values() if len(role.users) == 2 else [role.users[user]]
-            self.stale_ranks |= dict.fromkeys(ranked)
+            rivals: list[Node] = [above.frameworks for above in role.lineage[1:-1]]
+            node = UserNode(user, role, next(self.roles.serials))
+            node.is_alone = True
+            if role.users:
+                rivals += node, next(iter(role.users.values()))
+            role.users[user] = node
+            for rival in rivals:
+                rival.is_alone = False
+                self.stale_ranks[rival] = None
         return role.users[user]
 
     def drop_if_unused(self, framework_role: FrameworkRole) -> None:

@@ -82,6 +82,7 @@ class Node:
     __slots__ = (
         "allocated",
         "chain",
+        "is_alone",
         "last_offer",
         "offered",
         "parent",
@@ -101,6 +102,7 @@ class Node:
         self.allocated: Quantities = {}
         # By agent id and shared volume: how many offers hold it, and how many tasks.
         self.shared_volumes: dict[tuple[str, ResourceKind], tuple[int, int]] = {}
+        self.is_alone = False  # It has never had a sibling, and so needs no rank.
         self.last_offer = 0
         self.share = 0.0  # Over its weight, without regard to usage. The sorter keeps it.
         self.rank: Rank = (0.0, 0, serial, self)
@@ -162,6 +164,7 @@ class Role(Node):
         self.children: dict[str, Role] = {}
         # The role's own frameworks compete with its sub-roles as if they were one more.
         self.frameworks = Node(self, serial + 1)
+        self.frameworks.is_alone = True
         self.users: dict[str, UserNode] = {}  # The children of `frameworks`.
         self.references = 0  # Frameworks, reservations and settings that keep it in the tree.
         self.quota = NO_QUOTA

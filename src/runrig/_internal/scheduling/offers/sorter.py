@@ -100,6 +100,7 @@ class DRFSorter:
         self._rankings_with: dict[Node, dict[Ranking, None]] = {}
         self._review_at = self._weigh_at = -math.inf
         self._weighed_version = -1  # Of the role tree.
+        self._usage_counts = False  # Otherwise every effective weight is the plain one.
         self.members: dict[FrameworkRole, None] = {}
         self.rankings: dict[object, Ranking] = {}  # By `DeclineHistory.key`.
         # Members that have declined something, starting with the longest without an offer.
@@ -189,7 +190,7 @@ class DRFSorter:
             self._review_usage(ledger.usage.now)
         for stale in ledger.stale_ranks:
             for node in stale.chain:
-                if node.parent:
+                if node.parent and not node.is_alone:
                     self._rerank(node, node.parent)
         ledger.stale_ranks.clear()
 
@@ -200,7 +201,9 @@ class DRFSorter:
         if now >= self._weigh_at or (is_contested and roles.version != self._weighed_version):
             self._weigh_at = now + (ledger.usage.half_life or math.inf) / _WEIGHINGS_PER_HALF_LIFE
             self._weighed_version = roles.version
-            self._weigh_roles()
+            did_count, self._usage_counts = self._usage_counts, fair_share.usage_may_count(ledger)
+            if did_count or self._usage_counts:
+                self._weigh_roles()
         rivals = [
             user
             for role in roles.by_name.values()
@@ -232,15 +235,13 @@ class DRFSorter:
 
     def _rerank(self, node: Node, parent: Node) -> None:
         ledger, old = self._ledger, node.rank
-        if type(node) is not UserNode:
+        if type(node) is UserNode:
+            share = self._user_share(node)
+        else:
             share = weighted_share(node, ledger.roles.capacity, ledger.excluded_from_shares)
             node.share = share
             if (factor := node.usage_factor) != 1:
                 share = share / factor + _TIE_BREAK * (1 - factor)
-        elif len(node.role.users) > 1:
-            share = self._user_share(node)
-        else:
-            return
         node.rank = new = (share, node.last_offer, old[2], node)
         for ranking in self._rankings_with.get(node, ()):
             siblings = ranking.children[parent]
