@@ -53,6 +53,15 @@ def test_a_task_too_short_to_be_measured_still_has_its_cpu_time():
     assert (rig.seen[-1].use.cpu_seconds, rig.seen[-1].use.gpu_seconds) == (0.25, None)
 
 
+def test_only_the_master_is_sent_the_use_of_a_frameworks_task():
+    rig = Rig()
+    rig.feed(events.ProcessEnded(rig.run("one"), 0, cpu_seconds=0.25))
+    (update,) = rig.take(messages.StatusUpdate)
+    (record,) = rig.connect().tasks  # As /state and GET_TASKS have it, on both servers.
+    assert update.status.use.cpu_seconds == 0.25
+    assert (record.statuses[-1].state, record.statuses[-1].use) == ("TASK_FINISHED", None)
+
+
 def test_reports_come_as_often_as_the_master_asks_and_never_unasked():
     rig = JobRig().running()
     assert measure(rig, rig.container) == []

@@ -538,6 +538,8 @@ class Task:
     def record(self) -> mesos.Task:
         """Return it as Mesos's `Task` message."""
         info, statuses = self.info, self.statuses
+        if statuses and statuses[-1].use and not info.job:  # Mesos's readers did not ask for it.
+            statuses = (*statuses[:-1], replace(statuses[-1], use=None))
         latest = self.updates.oldest or (statuses[-1] if statuses else None)
         return mesos.Task(
             info.name,

@@ -137,9 +137,10 @@ class Tasks:
         """Record an agent's status update, and pass it to the framework or acknowledge it."""
         status = update.status
         task = agent.tasks.get((update.framework_id, status.task_id.value))
-        if task and status.use:
-            self._use.count(task, status.use)
-            if not is_queue(task.framework.info):
+        if status.use:
+            if task:
+                self._use.count(task, status.use)
+            if not (task and is_queue(task.framework.info)):
                 status = replace(status, use=None)
         if not status.uuid:  # The agent does not have the task, and will say no more of it.
             if task:
