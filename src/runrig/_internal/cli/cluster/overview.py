@@ -12,6 +12,7 @@ from runrig._internal.cli.jobs.phrases import set_aside_text
 from runrig._internal.cli.output import printable, table
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.transport import Transport
+from runrig._internal.resources import gpus
 from runrig.client import Operator, totals
 from runrig.wire import mesos
 from runrig.wire.master import Response
@@ -36,6 +37,8 @@ class _AgentStatus:
     drain_reason: str | None = None
     is_drained: bool = False  # It is out of service, or on its way there.
     down_since: float | None = None
+    gpu_models: tuple[str, ...] = ()
+    gpu_mem_mb: int | None = None  # Of one GPU, as `--gpu-mem` counts it.
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,14 @@ class ClusterOverview:
     def text(self, jobs: Sequence[Document]) -> str:
         """Return the tables, with notes on agents that have problems or that `jobs` avoid."""
         notes = map(printable, [*_remarks(self._agents), *_set_aside(jobs)])
-        agents = "\n".join([_agents_table(self._agents), *notes]) if self._agents else "No agents."
-        return f"{agents}\n\n{_frameworks_table(self._frameworks)}" if self._frameworks else agents
+        # The master does not list the tasks of a job that is seen in outline.
+        tasks = "YOUR-TASKS" if any(job.get("outline") for job in jobs) else "TASKS"
+        text = "No agents."
+        if self._agents:
+            text = "\n".join([_agents_table(self._agents, tasks), *notes])
+        if self._frameworks:
+            text += f"\n\n{_frameworks_table(self._frameworks, tasks)}"
+        return text
 
 
 def _drain_deadlines(
@@ -111,6 +120,8 @@ def _agents(
             agent.failed_gpus,
             agent.drain_reason,
             bool(agent.deactivated),
+            gpu_models=gpus.models_of(agent.agent_info),
+            gpu_mem_mb=_gpu_memory(agent.agent_info),
         )
         for agent in listed.agents
     ]
@@ -131,7 +142,14 @@ def _lost(agent: LostAgent) -> _AgentStatus:
         drain_reason=agent.drain_reason,
         is_drained=bool(agent.deactivated),
         down_since=since.nanoseconds / 1e9 if since else None,
+        gpu_models=gpus.models_of(agent.agent_info),
+        gpu_mem_mb=_gpu_memory(agent.agent_info),
     )
+
+
+def _gpu_memory(agent: mesos.AgentInfo) -> int | None:
+    megabytes = gpus.memory_of(agent)
+    return megabytes and gpus.nominal_memory(megabytes)
 
 
 def _agent_state(agent: Agent) -> str:
@@ -160,21 +178,29 @@ def _frameworks(listed: Response.GetFrameworks, tasks: list[mesos.Task]) -> list
     return sorted(frameworks, key=lambda framework: (framework.name, framework.id))
 
 
-def _agents_table(agents: list[_AgentStatus]) -> str:
+def _agents_table(agents: list[_AgentStatus], tasks_heading: str) -> str:
     names = [
         name for name in ("cpus", "mem", "disk", "gpus") if any(name in a.total for a in agents)
     ]
+    has_kinds = any(agent.gpu_models or agent.gpu_mem_mb for agent in agents)
     rows = [
         [
             agent.hostname,
             _state_text(agent),
             str(agent.tasks),
             *(_allocated_of_total(agent, name) for name in names),
+            *(_gpu_kind(agent) if has_kinds else ()),
             agent.id,
         ]
         for agent in agents
     ]
-    return table(["AGENT", "STATE", "TASKS", *map(str.upper, names), "ID"], rows)
+    kinds = ("GPU-MODEL", "GPU-MEM") if has_kinds else ()
+    return table(["AGENT", "STATE", tasks_heading, *map(str.upper, names), *kinds, "ID"], rows)
+
+
+def _gpu_kind(agent: _AgentStatus) -> tuple[str, str]:
+    memory = amount_text("mem", agent.gpu_mem_mb) if agent.gpu_mem_mb else ""
+    return ",".join(agent.gpu_models), memory
 
 
 def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
@@ -215,7 +241,7 @@ def _allocated_of_total(agent: _AgentStatus, name: str) -> str:
     return f"{allocated}/{amount_text(name, agent.total[name])}"
 
 
-def _frameworks_table(frameworks: list[_FrameworkStatus]) -> str:
+def _frameworks_table(frameworks: list[_FrameworkStatus], tasks_heading: str) -> str:
     rows = [
         [
             framework.name,
@@ -228,4 +254,4 @@ def _frameworks_table(frameworks: list[_FrameworkStatus]) -> str:
         ]
         for framework in frameworks
     ]
-    return table(["FRAMEWORK", "ROLES", "STATE", "TASKS", "ALLOCATED", "OFFERED", "ID"], rows)
+    return table(["FRAMEWORK", "ROLES", "STATE", tasks_heading, "ALLOCATED", "OFFERED", "ID"], rows)
