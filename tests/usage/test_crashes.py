@@ -165,6 +165,22 @@ def test_a_short_task_that_was_acknowledged_just_before_a_crash_is_charged():
     assert lab.reported("ml", "ann") == pytest.approx(500)
 
 
+def test_a_crash_just_after_a_period_is_shortened_keeps_what_is_spent():
+    lab = Lab()
+    lab.launch(1, 2, 0)
+    lab.wait(5 * HOUR)
+    lab.finish(0)
+    lab.wait(2)
+    before = dict(lab.world.disk)
+    budget = {"cpus": {"value": HOUR}}
+    lab.world.quota("ml", policy={"user_budget": budget, "budget_period_seconds": 3 * HOUR})
+    lab.world.disk = before | {"quotas/ml": lab.world.disk["quotas/ml"]}
+    lab.crash()
+    spent = lab.meter.spending("ml", "ann").spent.get("cpus")
+    assert spent == lab.recount("ml", "ann", lab.began + 3 * HOUR)
+    assert lab.meter.spent_budget("ml/vision", "ann")
+
+
 def test_many_tasks_share_a_checkpoint_and_an_idle_cluster_makes_none():
     lab, times = Lab(), set()
     lab.world.on_tick = lambda: times.add(lab.world.disk.get("usage-checkpoint/"))

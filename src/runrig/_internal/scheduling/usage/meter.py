@@ -144,7 +144,7 @@ class Meter:
             for user, spending in earlier.items():
                 spendings[user].spent = spending.spent
         elif earlier:  # A shorter period began some time ago.
-            self._recount(role, begins_at)
+            self.recount(role)
         for spending in spendings.values():
             self.review(spending)
         self.has_news |= bool(earlier)
@@ -253,13 +253,20 @@ class Meter:
             by_user[user] = Spending(role, user, self._policies[role], self.now)
         return by_user[user]
 
-    def _recount(self, role: str, since: float) -> None:
-        """Work out from the history what the role and each user have spent."""
+    def recount(self, role: str) -> None:
+        """Work out from the history what the role and each user have spent in this period."""
+        spendings = self._spendings[role]
+        for spending in spendings.values():
+            spending.accrue(self.now)
+            spending.spent = {}
+        since = spendings[None].begins_at
         for (name, user), day in self.days(since, self.now):
             for whose in (None, user) if is_within(name, role) else ():
                 total = Hour(0, 0, self._spending(role, whose).spent)
                 for hour in hours_of(day):
                     total.add(hour, since, self.now)
+        for spending in spendings.values():
+            self.review(spending)
 
     def review(self, spending: Spending) -> None:
         """Find whether a budget is spent, and when to look again."""

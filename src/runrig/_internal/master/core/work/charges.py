@@ -61,6 +61,7 @@ class Charges:
         # The first checkpoint is yet to come, so tasks are charged from their start.
         stored_at = 0.0 if checkpoint is None else min(checkpoint, meter.now)
         self._recover_accounts(stored, stored_at)
+        self._recover_spendings(stored, stored_at)
         if checkpoint is None:
             self._carry_over(stored)
         shards = registry.UNCHARGED_AGENTS.read(stored)
@@ -83,14 +84,21 @@ class Charges:
             account.at, account.hour = min(record.at, stored_at), record.hour
             account.held, account.decayed = record.held, record.decayed
             meter.resume(account, stored_at)
+
+    def _recover_spendings(self, stored: Mapping[str, bytes], stored_at: float) -> None:
+        meter, shortened = self.meter, set[str]()
         for name, spent in registry.USAGE_SPENT.read(stored).items():
             if spending := meter.spending(*_parsed(name, tuple[str, str | None])):
                 if spending.begins_at == spent.begins_at:
                     spending.spent = spent.spent
+                elif spent.at > spending.begins_at:  # The period was changed after the checkpoint.
+                    shortened.add(spending.role)
                 spending.charge(spent.held, spent.at, stored_at)
                 meter.review(spending)
             else:
                 self._unconfirmed |= registry.USAGE_SPENT.delete(name)
+        for role in shortened:
+            meter.recount(role)
 
     def _carry_over(self, stored: Mapping[str, bytes]) -> None:
         """Charge the attempts that the job queue of an earlier release had counted."""
