@@ -97,9 +97,11 @@ class EarmarkDelivery:
         if self._eligibility.quota_against(request, parts, earmark):
             self._waiting_for_quota[earmark] = None
             return False
+        # The queue has rules of its own for claimed room, so it must be able to tell it apart.
+        only_for = request if earmark.is_claim and taker.preferences.runs_jobs else None
         for agent, resources in parts.items():
             self._earmarks.set_units(earmark, agent, earmark.units[agent] - units[agent])
-            offer = self._tracker.make(taker, agent, resources, now, decisions)
+            offer = self._tracker.make(taker, agent, resources, now, decisions, only_for)
             offer.earmarked, offer.claimed = True, earmark.is_claim
             self._tracker.serve(offer, request, units[agent])
         for agent in parts:

@@ -25,7 +25,9 @@ class Decisions:
     made: list[Offer] = field(default_factory=list)
     budgets_changed: bool = False  # One has been spent, or has room again.
     # `made` again, indexed. These have not been sent, so they can still grow.
-    unsent: dict[tuple[FrameworkRole, AgentLedger], Offer] = field(default_factory=dict)
+    unsent: dict[tuple[FrameworkRole, AgentLedger, ResourceRequest | None], Offer] = field(
+        default_factory=dict
+    )
 
 
 class OfferTracker:
@@ -54,14 +56,19 @@ class OfferTracker:
         resources: Resources,
         now: float,
         decisions: Decisions,
+        only_for: ResourceRequest | None = None,
     ) -> Offer:
-        """Offer resources. All that a framework wins on an agent in one `decide` is one offer."""
-        if offer := decisions.unsent.get((framework_role, agent)):
+        """Offer resources. All that a framework wins on an agent in one `decide` is one offer.
+
+        What is `only_for` one request is an offer apart.
+        """
+        key = framework_role, agent, only_for
+        if offer := decisions.unsent.get(key):
             self._ledger.withdraw(offer)
             offer.resources = pooled(offer.resources, resources)
         else:
             offer = Offer(next(self._ids), framework_role, agent, resources, now)
-            self.offers[offer.id] = decisions.unsent[framework_role, agent] = offer
+            self.offers[offer.id] = decisions.unsent[key] = offer
             self.not_overdue[offer] = None
             decisions.made.append(offer)
         self._ledger.offer(offer)

@@ -5,8 +5,7 @@ budgets allow, and that no backfill reservation of an earlier class keeps out, s
 one gang. The classes are then sorted again, since that start has changed a user's share, and so on
 until nothing more fits.
 
-Room from which a user's priority has displaced their own tasks comes in offers that name the user.
-It goes to their jobs alone, wherever they stand in line.
+Room that was claimed, perhaps by preemption, is filled first and by itself (`_ClaimedRoom`).
 
 Every offer is answered in the same tick, so that nothing waits in the queue's hands. An attempt is
 stored before its ACCEPT is sent.
@@ -14,6 +13,7 @@ stored before its ACCEPT is sent.
 
 import functools
 import math
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -46,17 +46,38 @@ _SHORT_FILTER_SECONDS, _LONG_FILTER_SECONDS = 1.0, 3600.0
 _MOST_LAUNCH_BYTES = 2**20
 
 
+class _ClaimedRoom(NamedTuple):
+    """Which tasks may have some claimed room.
+
+    They must fit in that room alone, and need each resource in it. The guarantee then covers them
+    as it did the request. Any other, such as the victim itself, would be preempted in its turn.
+    """
+
+    names: frozenset[str]  # Of the scalars.
+    user: str | None  # Whose priority displaced their own tasks from it. It is for them alone.
+
+    @classmethod
+    def of(cls, offer: mesos.Offer) -> Self:
+        kinds = from_wire(offer.resources)
+        names = (kind.name for kind in kinds if kind.type == "SCALAR" and not kind.volume_id)
+        return cls(frozenset(names), offer.user)
+
+    def admits(self, job_class: SchedulingClass) -> bool:
+        key = job_class.key
+        return self.user in (None, key.user) and self.names.issubset(key.shape.quantities)
+
+
 def use_offers(queue: QueueState) -> None:
     """Start what fits in the offers that have come, and answer them all."""
-    grouped: dict[tuple[str, str | None], dict[str, list[mesos.Offer]]] = {}
+    grouped: dict[tuple[str, _ClaimedRoom | None], dict[str, list[mesos.Offer]]] = {}
     for offer in queue.subscription.offers.values():
         role = (offer.allocation_info.role if offer.allocation_info else None) or "*"
-        by_agent = grouped.setdefault((role, offer.user), {})
+        by_agent = grouped.setdefault((role, _ClaimedRoom.of(offer) if offer.claimed else None), {})
         by_agent.setdefault(offer.agent_id.value, []).append(offer)
     queue.subscription.offers.clear()
-    for (role, user), by_agent in grouped.items():
-        pools = [_OfferPool(role, offers) for offers in by_agent.values()]
-        placer = _Placer(queue, role, pools, user)
+    for role, claim in sorted(grouped, key=lambda group: group[1] is None):
+        pools = [_OfferPool(role, offers) for offers in grouped[role, claim].values()]
+        placer = _Placer(queue, role, pools, claim)
         while placer.start_next():
             pass
         placer.answer()
@@ -81,7 +102,6 @@ class _OfferPool:
         self.role, self.offers = role, offers
         self.agent_id, self.host = first.agent_id.value, first.hostname
         self.address = (first.url.address.ip if first.url else None) or self.host
-        self.is_claimed = any(offer.claimed for offer in offers)
         self.tasks: list[mesos.TaskInfo] = []
         self._free = functools.reduce(pooled, (from_wire(offer.resources) for offer in offers))
         self._may_use = inventory.may_use(role)
@@ -126,12 +146,12 @@ class _OfferPool:
 
 
 class _Placer:
-    """One pass over one role's offers: for all its users, or for the one `user` whose they are."""
+    """One pass over one role's offers: those of one kind of `claim`, or all that have none."""
 
     def __init__(
-        self, queue: QueueState, role: str, pools: list[_OfferPool], user: str | None
+        self, queue: QueueState, role: str, pools: list[_OfferPool], claim: _ClaimedRoom | None
     ) -> None:
-        self._queue, self._role, self._pools, self._user = queue, role, pools, user
+        self._queue, self._role, self._pools, self._claim = queue, role, pools, claim
         self._open = dict.fromkeys(pools)  # Those with something left.
         self._passed: set[SchedulingClass] = set()  # Pools only shrink, so these will never fit.
         self._reservations: list[backfill.BackfillReservation] = []
@@ -151,7 +171,7 @@ class _Placer:
         if not self._open:
             return False
         for job_class in self._queue.pending.in_order(self._role, self._queue.inventory):
-            if job_class not in self._passed and self._user in (None, job_class.key.user):
+            if job_class not in self._passed and (not self._claim or self._claim.admits(job_class)):
                 if pools := self._pools_for(job_class):
                     self._start(job_class, pools)
                     return True
@@ -236,7 +256,7 @@ class _Placer:
         self, pool: _OfferPool, job_class: SchedulingClass, beside: Quantities
     ) -> bool:
         limits = self._limits
-        if limits and not limits.allows(job_class, pool.agent_id, beside, pool.is_claimed):
+        if limits and not limits.allows(job_class, pool.agent_id, beside, bool(self._claim)):
             self._at_limit[pool] = job_class
             return False
         return True
@@ -246,7 +266,7 @@ class _Placer:
 
         Claimed room is never withheld: it would be lent again, and the next claim would kill again.
         """
-        if pool.is_claimed:
+        if self._claim:
             return True
         while self._unreserved and len(self._reservations) < backfill.MOST_RESERVATIONS:
             earlier = self._unreserved.pop(0)
