@@ -29,4 +29,5 @@ def test_share_shows_the_usage_of_roles_and_users_whose_jobs_have_ended(cluster)
     rows = shell.rows("share", "speech")
     assert rows[1][:7] == ["speech", "1", "0.0%", "1", "25.0%", "100.0%", "25.0%"]
     assert rows[4][:4] == ["speech", getpass.getuser(), "1", "<0.1%"]
+    assert rows[4][-1].partition(",")[0].endswith("s")  # Seconds, where hours would round to 0.
     assert shell.fails("share", "visoin").endswith("did you mean vision?")

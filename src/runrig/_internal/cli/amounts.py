@@ -10,7 +10,7 @@ from runrig.wire import mesos
 
 Amounts = dict[str, float]
 
-_SIZES = ("mem", "disk")
+SIZES = ("mem", "disk")
 _USUAL_ORDER = {"cpus": 0, "mem": 1, "disk": 2, "gpus": 3}
 _HOURS = re.compile(r"(\d+\.?\d*|\.\d+) ?(?:h|hrs?|hours?)")
 _SIZE_HOURS = re.compile(r"(.*[KMGTB])-?h")
@@ -18,7 +18,7 @@ _SIZE_HOURS = re.compile(r"(.*[KMGTB])-?h")
 
 def parse_amount(name: str, text: str) -> float:
     """Return an amount of the resource `name`. A size needs a unit. Raises ValueError."""
-    if name in _SIZES and text != "0":
+    if name in SIZES and text != "0":
         amount = parse_size(text) / 2**20
     else:
         try:
@@ -36,7 +36,7 @@ def amount_text(name: str, amount: float, *, exact: bool = False) -> str:
 
     A size is rounded to a tenth of its unit. An `exact` one takes a smaller unit instead.
     """
-    if name not in _SIZES or not amount:
+    if name not in SIZES or not amount:
         return scalar_text(round(amount * 1000))
     if amount >= 2**10 and not exact:
         return short_size_text(amount * 2**20, "GT")
@@ -56,7 +56,7 @@ def parse_budget(name: str, text: str) -> float:
     """Return the amount times seconds in `500h`, or for a size in `500Gh`. Raises ValueError."""
     if text == "0":
         return 0.0
-    if name in _SIZES:
+    if name in SIZES:
         if not (match := _SIZE_HOURS.fullmatch(text)):
             raise ValueError("write a size times hours, such as 500Gh or 2Th")
         return round(parse_size(match[1]) / 2**20 * 3600, 3)
@@ -72,7 +72,7 @@ def budget_text(name: str, amount: float) -> str:
     """Return an amount times seconds as `parse_budget` takes it."""
     if not amount:
         return "0"
-    if name in _SIZES:
+    if name in SIZES:
         return amount_text(name, amount / 3600, exact=True) + "h"
     unit, scale = next(
         (unit, scale)

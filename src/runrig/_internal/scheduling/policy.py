@@ -11,12 +11,13 @@ from typing import Self
 import msgspec
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.base.units import exact_duration_text
 from runrig._internal.resources import Quantities, ResourceError, quantities
 from runrig.wire import mesos
 from runrig.wire.quota import RolePolicy
 
 DEFAULT_BUDGET_PERIOD_SECONDS = 30 * 86400.0
-_LONGEST_SECONDS = 1e10
+_LONGEST_SECONDS = 9e9  # Mesos counts nanoseconds in 64 bits.
 _LARGEST_BUDGET = 1e21  # A petabyte, in MB, for 30,000 years.
 _MOST_MEMBERS = 2000  # So that a role's record fits in a node of ZooKeeper.
 _MEMBER = re.compile(r"@?[^@,][^,]{0,199}")
@@ -82,8 +83,12 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
             seconds = getattr(message, field)
             if seconds is not None and not 0 < seconds <= _LONGEST_SECONDS:
                 raise Refusal(f"{field} must be above 0, and at most {_LONGEST_SECONDS:.0e}")
-        if (message.default_seconds or 0) > (message.max_seconds or _LONGEST_SECONDS):
-            raise Refusal("the default time would be above the maximum time; set both")
+        default, most = message.default_seconds, message.max_seconds
+        if default and most and default > most:
+            raise Refusal(
+                f"the default time, {exact_duration_text(default)}, would be above the maximum"
+                f" time, {exact_duration_text(most)}; lower --default-time, or set it to none"
+            )
         if len(message.members) > _MOST_MEMBERS:
             raise Refusal(f"it may list at most {_MOST_MEMBERS:,} members; use a group")
         for member in message.members:

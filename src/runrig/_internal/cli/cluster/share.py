@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from runrig._internal.base.spelling import suggestion
 from runrig._internal.base.units import exact_duration_text
-from runrig._internal.cli.amounts import amount_text, from_scalars, usual_order
+from runrig._internal.cli.amounts import SIZES, amount_text, from_scalars, usual_order
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.cluster.operator import open_operator
 from runrig._internal.cli.connection import add_master_option
@@ -86,9 +86,13 @@ def _percent(fraction: float) -> str:
 
 def _usage_text(usage: _Usage) -> str:
     """Return usage in the units of a budget: `cpus=12.5h,mem=50Gh`."""
-    hours = _hours(usage)
-    rounded = {name: round(n, 1 if n >= 1 else 3) for name, n in hours.items()}
-    return ",".join(f"{name}={amount_text(name, n)}h" for name, n in rounded.items())
+    return ",".join(f"{name}={_hours_text(name, hours)}" for name, hours in _hours(usage).items())
+
+
+def _hours_text(name: str, hours: float) -> str:
+    if hours < 0.1 and name not in SIZES:
+        return f"{round(hours * 3600, 1):g}s"
+    return f"{amount_text(name, round(hours, 1 if hours >= 1 else 3))}h"
 
 
 def _hours(usage: _Usage) -> dict[str, float]:

@@ -31,7 +31,7 @@ def check_known(members: Iterable[str], principals: Collection[str]) -> None:
             kind = "group" if member.startswith("@") else "user"
             raise Refusal(
                 f"The master knows no {kind} {member.removeprefix('@')[:100]!r}; the nearest is"
-                f" {nearest(member, known or ['root'])!r}. Use force for one that will come later"
+                f" {nearest(member, known or ['root'])!r}. Use --force for one that comes later"
             )
 
 

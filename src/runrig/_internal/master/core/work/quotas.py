@@ -185,10 +185,7 @@ class Quotas:
                 is_processor = name[1:] == "pus"  # Such as `tpus`, which is no slip for `gpus`.
                 is_slip = not is_processor and any(is_near_miss(name, each) for each in known)
                 if is_strict or is_slip:
-                    raise Refusal(
-                        f"No agent has a scalar resource named {name[:100]!r}; the nearest is"
-                        f" {nearest(name, known)!r}. Use force for one that will come later"
-                    )
+                    raise Refusal(f"{_unknown(name, known)}. Use --force for one that comes later")
 
     def _check_guarantees(
         self, changes: dict[str, Quota], *, force: bool, code: ErrorCode = ErrorCode.INVALID
@@ -280,6 +277,17 @@ def _quota_from(config: QuotaConfig, policy: Policy) -> Quota:
 
 def _resource_names(quota: Quota) -> set[str]:
     return {*quota.guarantees, *quota.limits, *quota.policy.resource_names}
+
+
+def _unknown(name: str, known: set[str]) -> str:
+    """Return a sentence on a resource or a GPU model that no agent has, with the nearest."""
+    if model := gpus.model_in(name):
+        if not (known := set(filter(gpus.model_in, known))):
+            return f"No agent has GPUs of model {model[:100]!r}, and none advertises any model"
+        missing = f"GPUs of model {model[:100]!r}"
+    else:
+        missing = f"a scalar resource named {name[:100]!r}"
+    return f"No agent has {missing}; the nearest is {nearest(name, known)!r}"
 
 
 def _check_consumption(role: Role, limits: Quantities) -> None:
