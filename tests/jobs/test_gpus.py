@@ -92,6 +92,9 @@ def test_hosts_can_be_listed_and_excluded(lab):
         ({"gpus": "a100:3"}, "gpus", "the largest agent that suits it"),
         ({"gpus": "a100:1", "gpu_mem": "80G"}, "gpu_mem", "the largest has 40G"),
         ({"gpus": "a100:1", "on": "rack!=2"}, "on", "no agent with such GPUs has 'rack!=2'"),
+        ({"on": "rak=1"}, "on", "no agent has 'rak=1' (did you mean rack?)"),
+        ({"on": "rack=9"}, "on", "no agent has 'rack=9' (rack is one of 1, 2, 3)"),
+        ({"on": "gpu_model=h10"}, "on", "(did you mean gpu_model=h100?)"),
         ({"gpu_mem": "40G"}, "gpu_mem", "give their number as gpus too"),
         ({"gpus": 1, "gpu_mem": 40}, "gpu_mem", "with its unit"),
         ({"gpus": 1, "gpu_mem": "9999T"}, "gpu_mem", "at most"),
@@ -109,6 +112,11 @@ def test_what_cannot_be_had_is_refused_with_its_cause(lab, options, option, expe
     with pytest.raises((Refusal, OptionError)) as refusal:
         lab.submit(**spec_of(options))
     assert expected in str(refusal.value) and refusal.value.option == option
+
+
+def test_a_model_means_the_same_in_on_as_in_gpus(lab):
+    lab.submit(gpus=2, array="1-9", on={"gpu_model": "v100,A100"})
+    assert used(lab) == {"v100", "a100"}
 
 
 def test_a_retry_changes_the_kind_of_gpu(lab):

@@ -61,6 +61,8 @@ def _has_any(selector: _Constraint.Selector, values: tuple[str, ...]) -> _Test:
     if (name := selector.attribute_name) is None:
         select, wanted = _selector(selector), frozenset(values)
         return lambda agent: select(agent) in wanted
+    if name == gpus.MODEL_ATTRIBUTE:
+        return gpus.GpuKind(tuple(",".join(values).lower().split(","))).allows
     return lambda agent: any(
         has_value(each, value) for each in agent.attributes if each.name == name for value in values
     )

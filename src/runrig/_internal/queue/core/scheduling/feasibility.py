@@ -21,6 +21,7 @@ from runrig._internal.queue.core.model.limits import passed_anywhere
 from runrig._internal.queue.core.model.records import JobSpec, Shape, Volume
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.resources import fitting, gpus, quantities
+from runrig._internal.resources.text import attributes_text
 from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.holdings import nothing_held
 from runrig.wire import mesos
@@ -127,13 +128,32 @@ def _why_no_agent(inventory: Inventory, spec: JobSpec) -> Infeasibility:
     if found := _gpu_problem(agents, shape):
         return found
     if not any(meets_constraints(shape, agent.info) for agent in agents):
-        wanted = " and ".join(repr(f"{key}={value}") for key, value in shape.on)
-        with_gpus = " with such GPUs" if shape.gpu_models or shape.gpu_mem else ""
-        return Infeasibility("on", f"no agent{with_gpus} has {wanted}")
+        return Infeasibility("on", _unmet_attributes([agent.info for agent in agents], shape))
     if not (suitable := [agent for agent in agents if agent.suits(shape, role)]):
         return Infeasibility("volume", "no one agent has all its volumes and attributes")
     which = "agent" if len(suitable) == len(agents) else "agent that suits it"
     return _why_too_small(suitable, which, spec)
+
+
+def _unmet_attributes(agents: list[mesos.AgentInfo], shape: Shape) -> str:
+    """Say that no agent meets the job's `--on`, and give the nearest key or value if one is off."""
+    wanted = " and ".join(repr(f"{key}={value}") for key, value in shape.on)
+    with_gpus = " with such GPUs" if shape.gpu_models or shape.gpu_mem else ""
+    problem = f"no agent{with_gpus} has {wanted}"
+    known = {"host": {agent.hostname for agent in agents}}
+    for attribute in {each for agent in agents for each in agent.attributes}:
+        known.setdefault(attribute.name, set()).add(attributes_text((attribute,)).partition(":")[2])
+    for key, text in shape.on:
+        if key.endswith("!"):
+            continue
+        if key not in known:
+            keys = sorted(known)
+            return f"{problem} ({suggestion(key, keys, '', f'the keys are {_listed(keys)}')})"
+        if known[key].isdisjoint(values_in(text)):
+            values = sorted(known[key])
+            hint = suggestion(text, values, f"{key}=", f"{key} is one of {_listed(values)}")
+            return f"{problem} ({hint})"
+    return problem
 
 
 def _unknown_resource(inventory: Inventory, name: str) -> str:
