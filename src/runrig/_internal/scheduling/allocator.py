@@ -312,6 +312,13 @@ class Allocator:
             self.offer_tracker.demand_changed(request.framework_role)
             self.offer_tracker.wake(request.framework_role)
 
+    def waive_margin(self, earmark: Earmark, agents: set[AgentLedger]) -> None:
+        """Say on which agents the earmark may take the margin of free GPUs."""
+        for agent in agents:
+            if agent not in earmark.margin_waived:
+                self.dirty_agents.agent_changed(agent)
+        earmark.margin_waived = agents
+
     def _trim_earmark(self, request: ResourceRequest) -> None:
         """Cut its earmark down to the units that are still wanted and not offered."""
         earmark, wanted = request.earmark, request.count - request.offered

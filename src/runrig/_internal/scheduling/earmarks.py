@@ -73,7 +73,7 @@ def gathered(earmark: Earmark, agent: AgentLedger) -> Resources:
 
 def units_ready(earmark: Earmark, agent: AgentLedger) -> int:
     """Return how many of its units on the agent fit there now."""
-    return min(earmark.units[agent], earmark.request.units_in(gathered(earmark, agent)))
+    return min(earmark.units[agent], earmark.units_in(gathered(earmark, agent), agent))
 
 
 def unearmarked(free: Resources, agent: AgentLedger, taker: FrameworkRole | None) -> Resources:
@@ -98,4 +98,4 @@ def unclaimed(free: Resources, agent: AgentLedger) -> Resources:
 def _left_by(earmark: Earmark, free: Resources, agent: AgentLedger) -> Resources:
     if earmark.request.implicit:  # Nobody knows what else its tasks will need.
         return NOTHING
-    return free - unshared(earmark.request.part_for(free, earmark.units[agent]))
+    return free - unshared(earmark.part_for(free, agent, earmark.units[agent]))

@@ -19,7 +19,7 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from runrig._internal.base.backoff import backoff_delay
@@ -193,6 +193,15 @@ class Earmark:
     is_claim: bool  # Tasks may be preempted for it. Otherwise it only waits for them to end.
     units: dict[AgentLedger, int] = field(default_factory=dict)
     count: int = 0  # The sum of `units`.
+    margin_waived: Container[AgentLedger] = ()  # Where it may take the margin of free GPUs.
+
+    def units_in(self, free: Resources, agent: AgentLedger) -> int:
+        """Return how many of its request's units fit in these resources of the agent."""
+        return self.request.units_in(free, agent in self.margin_waived)
+
+    def part_for(self, free: Resources, agent: AgentLedger, units: int) -> Resources:
+        """Return the part of them that so many units take."""
+        return self.request.part_for(free, units, agent in self.margin_waived)
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,16 +280,16 @@ class ResourceRequest:
         """The units that are neither offered nor earmarked."""
         return max(0, self.count - self.offered - (self.earmark.count if self.earmark else 0))
 
-    def units_in(self, free: Resources) -> int:
+    def units_in(self, free: Resources, takes_margin: bool = False) -> int:
         """Return how many units fit in these resources of one agent."""
-        if self.need.gpu_margin and "gpus" in free.scalars:
+        if self.need.gpu_margin and "gpus" in free.scalars and not takes_margin:
             free = beside_margin(free)
         units = fitting.units_in(free, self.need.resources, self.framework_role.may_use)
         return 1 if units and self.need.distinct_agents else units
 
-    def part_for(self, free: Resources, units: int) -> Resources:
+    def part_for(self, free: Resources, units: int, takes_margin: bool = False) -> Resources:
         """Return the part of `free` that so many units take, or as much of it as is there."""
-        if self.need.gpu_margin and "gpus" in free.scalars:
+        if self.need.gpu_margin and "gpus" in free.scalars and not takes_margin:
             free = beside_margin(free)
         return fitting.part_for(free, self.need.resources, self.framework_role.may_use, units)
 

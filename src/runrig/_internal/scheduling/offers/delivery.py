@@ -93,7 +93,7 @@ class EarmarkDelivery:
     ) -> bool:
         """Offer these units, and take them off the earmark. Return False if quota forbids that."""
         request, taker = earmark.request, earmark.request.framework_role
-        parts = {agent: request.part_for(gathered(earmark, agent), n) for agent, n in units.items()}
+        parts = {a: earmark.part_for(gathered(earmark, a), a, n) for a, n in units.items()}
         if self._eligibility.quota_against(request, parts, earmark):
             self._waiting_for_quota[earmark] = None
             return False

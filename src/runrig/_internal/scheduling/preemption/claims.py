@@ -249,6 +249,7 @@ class _Planner:
             },
             victims={each: request for each, request in evicted.items() if isinstance(each, Work)},
             stand_ins=stand_ins,
+            margin_waived=set(self._snapshot.margin_waived),
             offers=[each for each in evicted if isinstance(each, Offer) and each not in kept],
             surplus=self._snapshot.free,
             kept_offers=kept,

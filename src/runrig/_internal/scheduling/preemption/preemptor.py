@@ -201,6 +201,10 @@ class Preemptor:
         for request, planned in plan.earmarks.items():
             request.displaces = request in plan.displacing
             allocator.set_earmark(request, planned.units, is_claim=planned.is_claim)
+            if planned.is_claim and request.earmark:
+                allocator.waive_margin(
+                    request.earmark, plan.margin_waived.intersection(planned.units)
+                )
 
     def _set_wanted(
         self, wanted: dict[Role, Quantities], out_of_reach: dict[Role, Quantities]

@@ -61,6 +61,11 @@ def user_of(occupant: Occupant) -> str:
     return occupant.framework_role.owner or next((request.user for request in occupant.units), "")
 
 
+def _takes_margin(resources: Resources, agent: AgentLedger) -> bool:
+    """Return whether work of this size has GPUs, or is too large to leave the agent's margin."""
+    return "gpus" in resources.scalars or not gpus.beside_margin(agent.total).contains(resources)
+
+
 class PlannedEarmark(NamedTuple):
     """An earmark that a round has decided on."""
 
@@ -80,6 +85,7 @@ class RoundPlan:
     stand_ins: dict[Work, list[Work]] = field(default_factory=dict)
     # Among the earmarked units: those whose room such displaced work held.
     displacing: dict[ResourceRequest, Units] = field(default_factory=dict)
+    margin_waived: set[AgentLedger] = field(default_factory=set)  # As in `Snapshot`.
     offers: list[Offer] = field(default_factory=list)  # To rescind.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.
@@ -97,6 +103,8 @@ class Snapshot:
     free: dict[AgentLedger, Resources] = field(default_factory=dict)  # Only where it has changed.
     evicted: dict[Occupant, ResourceRequest] = field(default_factory=dict)  # And for whom.
     given_up: dict[Role, Quantities] = field(default_factory=dict)  # By each role's own frameworks.
+    # Where claims take the margin of free GPUs after all. See `reprieve`.
+    margin_waived: set[AgentLedger] = field(default_factory=set)
     _freed_under_limits: dict[Limit, Quantities] = field(default_factory=dict)  # May be negative.
     _claimed_under: set[Limit] = field(default_factory=set)  # Those with a unit placed.
     # What the units of each request take on each agent.
@@ -125,6 +133,7 @@ class Snapshot:
             dict(self.free),
             dict(self.evicted),
             {role: dict(amounts) for role, amounts in self.given_up.items()},
+            set(self.margin_waived),
             {limit: dict(amounts) for limit, amounts in self._freed_under_limits.items()},
             set(self._claimed_under),
             dict(self._taken),
@@ -192,7 +201,11 @@ class Snapshot:
         return {
             limit: short
             for limit in limits_over(request.framework_role.role, request.user)
-            if (short := quantities.excess(limit.taken_by(resources, agent), self._margin(limit)))
+            if (
+                short := quantities.excess(
+                    limit.taken_by(resources, agent), self._left_under(limit)
+                )
+            )
         }
 
     def units_under_limits(self, request: ResourceRequest, agent: AgentLedger, units: int) -> int:
@@ -217,13 +230,22 @@ class Snapshot:
                 self.debts()[holder.role] = self._debt_left(holder.role)
 
     def reprieve(self, work: Work) -> bool:
-        """Undo its eviction if no claim needs what that freed. Return whether it was undone."""
+        """Undo its eviction if no claim needs what that freed. Return whether it was undone.
+
+        Work that may take a margin does not go only to make one, since it could start again there
+        at once. The claims take the margin instead, which ends the same and loses nothing.
+        """
         freed = self.freed_by(work)
-        for agent in self._with_margin.intersection(freed):
-            if not gpus.has_margin(self.free_on(agent).without(freed[agent])):
-                return False
+        short_of_margin = [
+            agent
+            for agent in self._with_margin.intersection(freed) - self.margin_waived
+            if not gpus.has_margin(self.free_on(agent).without(freed[agent]))
+        ]
+        if not all(_takes_margin(freed[agent], agent) for agent in short_of_margin):
+            return False
         if is_unneeded := self.give_back(work.framework_role.role, work.user, freed):
             del self.evicted[work]
+            self.margin_waived.update(short_of_margin)
         return is_unneeded
 
     def give_back(self, role: Role, user: str, parts: dict[AgentLedger, Resources]) -> bool:
@@ -237,7 +259,7 @@ class Snapshot:
             taken = quantities.total(
                 *(limit.taken_by(part, agent) for agent, part in parts.items())
             )
-            if quantities.excess(taken, self._margin(limit)):
+            if quantities.excess(taken, self._left_under(limit)):
                 return False
         for agent, resources in parts.items():
             self._debit(role, user, agent, resources)
@@ -287,7 +309,7 @@ class Snapshot:
         debt = quantities.excess(self.view.own_share(role).debt, self.given_up.get(role, {}))
         return self.view.ledger.dominant_share(debt)
 
-    def _margin(self, limit: Limit) -> Quantities:
+    def _left_under(self, limit: Limit) -> Quantities:
         """Return how far below each of these limits consumption would be. It may be negative."""
         role, user = limit
         if user is None:
