@@ -5,6 +5,7 @@ import math
 import pytest
 
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
+from runrig._internal.scheduling.usage import history
 from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, HOUR, History, Hour, hours_of
 from runrig._internal.scheduling.usage.meter import Meter
 
@@ -95,6 +96,25 @@ def test_what_is_spent_counts_from_the_first_budget_and_outlasts_changes():
     assert meter.spending("ml", None).spent == {"gpus": pytest.approx(GPU_HOUR)}
     meter.set_policy("ml", NO_POLICY)
     assert not meter.spendings() and meter.next_deadline() == math.inf
+
+
+def test_too_large_a_history_has_its_old_days_merged_and_keeps_its_sums(monkeypatch):
+    meter = new_meter()
+    for user in ("ann", "bob", "cy"):
+        meter.hold("ml", user, GPU)
+    wait(meter, 40 * DAY)
+    meter.catch_up(3)
+    stored = meter.history.take_changes(meter.now)
+    meter.history.merge_old(meter.now, 2)
+    assert not meter.history.take_changes(meter.now)
+    monkeypatch.setattr(history, "_MOST_BYTES", 0)
+    for _ in range(20):
+        meter.history.merge_old(meter.now, 2)
+        stored |= meter.history.take_changes(meter.now)
+    lengths = [len(hours_of(record)) for key, record in sorted(stored.items()) if key.user == "cy"]
+    assert lengths[:39] == [1] * 5 + [24] * 34
+    assert gpu_hours(meter) == pytest.approx(3 * 40 * 24)
+    assert gpu_hours(meter, START + DAY / 2, START + DAY) == pytest.approx(3 * 12)
 
 
 def test_the_history_goes_by_the_hour_and_forgets_old_days():

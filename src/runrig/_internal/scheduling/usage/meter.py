@@ -3,6 +3,7 @@
 Its accounts outlive the role tree's nodes, and so go by name.
 """
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import Policy
 from runrig._internal.scheduling.usage.accounts import Account, UserAccount
 from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
-from runrig._internal.scheduling.usage.history import Day, History, Hour, add_usage, hours_of
+from runrig._internal.scheduling.usage.history import History, Hour, Owner, add_usage, hours_of
 
 DEFAULT_HALF_LIFE = 7 * 86400.0
 
@@ -187,19 +188,16 @@ class Meter:
     def spending(self, role: str, user: str | None) -> Spending | None:
         return self._spendings.get(role, {}).get(user)
 
-    def days(self, since: float, until: float) -> list[tuple[tuple[str, str], Day]]:
-        """Return a copy of the hours that may lie between two times, with their role and user."""
-        latest: list[tuple[tuple[str, str], Day]] = []
+    def days(self, since: float, until: float) -> Iterator[tuple[Owner, bytes]]:
+        """Return the records that may have hours between two times, as they are at this moment."""
+        latest: dict[Owner, bytes] = {}
         for accounts in self._by_role.values():
             for account in accounts.values():
                 account.accrue(self.now, self.mean_life)
                 if account.hour and account.hour.last >= since:
-                    latest.append(((account.role, account.user), [account.hour]))
+                    latest[account.role, account.user] = msgspec.json.encode([account.hour])
         earlier = self.history.days(since, until) if self.history else ()
-        return [
-            (owner, day if isinstance(day, bytes) else msgspec.json.encode(day))
-            for owner, day in (*earlier, *latest)
-        ]
+        return itertools.chain.from_iterable(each.items() for each in (*earlier, latest))
 
     # Accounts
 

@@ -129,6 +129,7 @@ class Charges:
         if context.now >= self._refresh_at and (meter.holds or meter.unstored):
             self._refresh_at, is_due = context.now + _REFRESH_SECONDS, True
             meter.catch_up(_ACCOUNTS_PER_REFRESH)
+            meter.history.merge_old(meter.now, _ACCOUNTS_PER_REFRESH)
         if is_due:
             context.outbox.commits.append(self._checkpoint())
 
