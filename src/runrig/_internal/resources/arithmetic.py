@@ -21,12 +21,16 @@ from runrig._internal.resources.quantities import Quantities
 class Resources:
     """An amount for each kind of resource. No amount is empty."""
 
-    __slots__ = ("_amounts", "_hash", "_plain", "_quantities", "_scalars")
+    __slots__ = ("_amounts", "_hash", "_quantities", "_scalars", "plain")
 
-    def __init__(self, amounts: dict[ResourceKind, Any]) -> None:
+    def __init__(self, amounts: dict[ResourceKind, Any], known_plain: bool = False) -> None:
         self._amounts = amounts
         self._hash: int | None = None
-        self._plain = True
+        self.plain = True  # Nothing is reserved, which also rules out volumes.
+        if not known_plain:
+            for kind in amounts:
+                if kind.role:
+                    self.plain = False
         self._quantities: Quantities | None = None
         self._scalars: Quantities = _NO_QUANTITIES
 
@@ -56,7 +60,7 @@ class Resources:
         amounts = self._amounts.copy()
         for kind, amount in other._amounts.items():
             amounts[kind] = amounts[kind] + amount if kind in amounts else amount
-        return Resources(amounts)
+        return Resources(amounts, self.plain and other.plain)
 
     def __sub__(self, other: Resources) -> Resources:
         """Return what is left. Raise `ResourceError` unless all of `other` is there."""
@@ -71,7 +75,7 @@ class Resources:
                 amounts[kind] = left
             else:
                 del amounts[kind]
-        return Resources(amounts) if amounts else NOTHING
+        return Resources(amounts, self.plain) if amounts else NOTHING
 
     def without(self, other: Resources) -> Resources:
         """Return what is left after subtracting as much of `other` as is there."""
@@ -130,20 +134,11 @@ class Resources:
             self._summarise()
         return self._scalars
 
-    @property
-    def plain(self) -> bool:
-        """Whether nothing is reserved, which also rules out volumes."""
-        if self._quantities is None:
-            self._summarise()
-        return self._plain
-
     def _summarise(self) -> Quantities:
-        """Work out and keep `quantities`, `scalars` and `plain`, and return the first."""
+        """Work out and keep `quantities` and `scalars`, and return the first."""
         scalars: Quantities = {}
         counted: Quantities = {}
         for kind, amount in self._amounts.items():
-            if kind.role:
-                self._plain = False
             if kind.type == "SCALAR":
                 # Several holders of one shared volume hold no more than one does.
                 size = kind.size if kind.shared else amount

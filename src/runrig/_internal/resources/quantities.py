@@ -4,7 +4,7 @@ A missing name means zero, and no name maps to zero. Limits are the exception: t
 is unlimited, and `scheduling.quota` has the functions for them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from runrig._internal.resources.amounts import scalar_text, to_thousandths
 from runrig.wire import mesos
@@ -25,6 +25,25 @@ def subtract(target: Quantities, change: Quantities) -> None:
             target[name] = left
         else:
             del target[name]
+
+
+def add_to_each(targets: Iterable[Quantities], change: Quantities) -> None:
+    """As `add`, for several targets. One call is much quicker than a call for each."""
+    items = change.items()
+    for target in targets:
+        for name, amount in items:
+            target[name] = target[name] + amount if name in target else amount
+
+
+def subtract_from_each(targets: Iterable[Quantities], change: Quantities) -> None:
+    """As `subtract`, for several targets."""
+    items = change.items()
+    for target in targets:
+        for name, amount in items:
+            if left := target[name] - amount:
+                target[name] = left
+            else:
+                del target[name]
 
 
 def total(*parts: Quantities) -> Quantities:

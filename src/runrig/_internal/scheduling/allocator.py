@@ -113,6 +113,8 @@ class Allocator:
 
     def convert(self, agent: AgentLedger, conversion: Conversion) -> None:
         """Change what the agent has, as by a reservation. All that goes must be available."""
+        if "gpus" in conversion.before.scalars or "gpus" in conversion.after.scalars:
+            self.dirty_agents.drop_agent(agent)
         self.ledger.convert(agent, conversion)
         self.dirty_agents.freed(agent)
 

@@ -41,14 +41,13 @@ class Family(NamedTuple):
 def usage_may_count(ledger: Ledger) -> bool:
     """Return False if no siblings can have used enough for it to count. This is cheap."""
     meter, seconds = ledger.usage, 0.0
-    for name, account in meter.roles().items():
-        if "/" not in name:
-            if account.decayed:
-                seconds += ledger.dominant_share(account.decayed)
-            if account.held and account.at < meter.now:
-                seconds += ledger.dominant_share(account.held) * (meter.now - account.at)
-            if seconds >= _LEAST_SECONDS:
-                return bool(meter.half_life)
+    for account in meter.accounts():
+        if account.decayed:
+            seconds += ledger.dominant_share(account.decayed)
+        if account.held and account.at < meter.now:
+            seconds += ledger.dominant_share(account.held) * (meter.now - account.at)
+        if seconds >= _LEAST_SECONDS:
+            return bool(meter.half_life)
     return False
 
 

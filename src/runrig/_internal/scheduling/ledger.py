@@ -237,12 +237,13 @@ class Ledger:
         tasks: int = 0,
     ) -> None:
         """Update the sums up the tree, for one offer or task that has come (1) or gone (-1)."""
-        change = quantities.add if offers + tasks > 0 else quantities.subtract
+        has_come = offers + tasks > 0
+        change_each = quantities.add_to_each if has_come else quantities.subtract_from_each
         if resources.plain:
-            amounts = resources.quantities
-            for node in framework_role.chain:
-                change(node.offered if offers else node.allocated, amounts)
+            sums = framework_role.offered_sums if offers else framework_role.allocated_sums
+            change_each(sums, resources.quantities)
         else:
+            change = quantities.add if has_come else quantities.subtract
             for kind, amount in resources.items():
                 for node in framework_role.chain:
                     if kind.shared:
@@ -250,8 +251,7 @@ class Ledger:
                     else:
                         _count_kind(node, kind, amount, change, offered=bool(offers))
         if agent.gpu_models and (of_models := agent.of_models(resources)):
-            for role in framework_role.role.lineage:
-                change(role.of_models, of_models)
+            change_each([role.of_models for role in framework_role.role.lineage], of_models)
         if tasks and self.roles.with_holdings and (owner := framework_role.owner):
             held = agent.counted(unshared(resources))
             self.in_frameworks.count(framework_role.role, owner, held, tasks)

@@ -90,7 +90,8 @@ class AgentLedger:
 
     def counted(self, resources: Resources) -> Quantities:
         """Return what some of its resources count as in limits, budgets and usage."""
-        return gpus.with_models(resources.scalars, self.gpu_models)
+        scalars = resources.scalars
+        return gpus.with_models(scalars, self.gpu_models) if self.gpu_models else scalars
 
     def of_models(self, resources: Resources) -> Quantities:
         """Return just the part of `counted` that is named `gpus:MODEL`."""
@@ -118,11 +119,13 @@ class FrameworkRole(Node):
     __slots__ = (
         "admitted",
         "allocated_on",
+        "allocated_sums",
         "declined",
         "demand",
         "filters",
         "framework_id",
         "hoarding",
+        "offered_sums",
         "offers",
         "owner",
         "preferences",
@@ -134,6 +137,9 @@ class FrameworkRole(Node):
     def __init__(self, framework_id: str, user: UserNode, serial: int) -> None:
         super().__init__(user, serial)
         self.framework_id = framework_id
+        # The `offered` and the `allocated` of each node in its chain.
+        self.offered_sums = tuple(node.offered for node in self.chain)
+        self.allocated_sums = tuple(node.allocated for node in self.chain)
         self.owner = user.name  # Its user. The job queue has none, since it works for many.
         self.role: Role = user.role
         self.preferences = Preferences()

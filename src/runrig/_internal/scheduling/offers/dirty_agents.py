@@ -51,9 +51,10 @@ class DirtyAgents:
     def agent_changed(self, agent: AgentLedger) -> None:
         """Have the agent looked at, if it is open."""
         self.version += 1
-        if agent.open and agent not in (changed := self._lanes.of(agent).changed):
-            self.drop_agent(agent)
-            changed[agent] = None
+        if agent.open and agent not in (lane := self._lanes.of(agent)).changed:
+            lane.unwanted.pop(agent, None)
+            lane.below_minimum.pop(agent, None)
+            lane.changed[agent] = None
 
     def quota_changed(self) -> None:
         """Note that quota may now allow somebody more."""
@@ -71,8 +72,10 @@ class DirtyAgents:
         (lane.below_minimum if below_minimum else lane.unwanted)[agent] = None
 
     def drop_agent(self, agent: AgentLedger) -> None:
-        for lane in self._lanes.in_order:  # It may have gained or lost its GPUs.
-            lane.drop(agent)
+        """Forget the agent. Call this before it gains or loses its GPUs, and with them its lane."""
+        lane = self._lanes.of(agent)
+        for agents in (lane.changed, lane.unwanted, lane.below_minimum):
+            agents.pop(agent, None)
 
     def wake(self, framework_role: FrameworkRole, wants: set[Want] | None = None) -> None:
         """Have the unwanted agents swept for it; with `wants`, only while quota allows any."""

@@ -22,11 +22,6 @@ class Lane:
         self.below_minimum: dict[AgentLedger, None] = {}
         self.left_to_sweep = 0
 
-    def drop(self, agent: AgentLedger) -> None:
-        self.changed.pop(agent, None)
-        self.unwanted.pop(agent, None)
-        self.below_minimum.pop(agent, None)
-
     def start_sweep(self, *, with_small: bool) -> None:
         """Have each unwanted agent looked at once; `with_small`, those below the minimum too."""
         if with_small:

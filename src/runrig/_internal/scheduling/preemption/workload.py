@@ -88,8 +88,40 @@ class Bucket:
     least: Quantities  # No member's charge is lower.
     charge: Quantities = field(default_factory=dict)  # Of all together.
     works: dict[Work, None] = field(default_factory=dict)
-    # The same work by user, and then by that user's own priority.
-    by_user: dict[str, dict[int, dict[Work, None]]] = field(default_factory=dict)
+    # The same work by user, and then by that user's own priority. It is None until it is needed.
+    _by_user: dict[str, dict[int, dict[Work, None]]] | None = None
+
+    def add(self, work: Work) -> None:
+        self.works[work] = None
+        if self._by_user is not None:
+            self._by_user.setdefault(work.user, {}).setdefault(work.own_priority, {})[work] = None
+        elif work.own_priority:
+            self._index_by_user()
+        quantities.add(self.charge, work.charge)
+        self.least = quantities.common(self.least, work.charge)
+
+    def remove(self, work: Work) -> None:
+        del self.works[work]
+        if self._by_user is not None:
+            of_user = self._by_user[work.user]
+            del of_user[work.own_priority][work]
+            if not of_user[work.own_priority]:
+                del of_user[work.own_priority]
+            if not of_user:
+                del self._by_user[work.user]
+        quantities.subtract(self.charge, work.charge)
+
+    def below(self, standing: Standing) -> Iterator[dict[Work, None]]:
+        """Yield that user's less urgent work by rising priority."""
+        if self._by_user is None and standing.own_priority > 0:
+            self._index_by_user()
+        of_user = self._by_user.get(standing.user, {}) if self._by_user else {}
+        return (of_user[each] for each in sorted(of_user) if each < standing.own_priority)
+
+    def _index_by_user(self) -> None:
+        self._by_user = {}
+        for work in self.works:
+            self._by_user.setdefault(work.user, {}).setdefault(work.own_priority, {})[work] = None
 
     def add_charge(self, charge: Quantities) -> None:
         quantities.add(self.charge, charge)
@@ -139,12 +171,13 @@ class Workload:
             work.own_priority, work.has_displaced = own_priority, has_displaced
             if gang_id:
                 self._gangs[framework_role, gang_id] = work
+        else:
+            self._raise_priority(work, priority, own_priority)
         part = WorkPart(work, name, agent, resources, executor.work if executor else None)
         self._add_part(part)
         if part.executor and part.executor.tasks is not None:
             part.executor.tasks[part] = None
             self._raise_priority(part.executor, priority, own_priority)
-        self._raise_priority(work, priority, own_priority)
         if self.idle:
             self._update_idle(work)
         return part
@@ -230,16 +263,12 @@ class Workload:
 
     def has_below(self, standing: Standing) -> bool:
         """Return whether `below` would yield anything."""
-        return min(self._of_user(standing), default=math.inf) < standing.own_priority
+        return any(self.below(standing))
 
     def below(self, standing: Standing) -> Iterator[dict[Work, None]]:
         """Yield that user's less urgent work by rising priority, each in the order it was added."""
-        by_priority = self._of_user(standing)
-        return (by_priority[each] for each in sorted(by_priority) if each < standing.own_priority)
-
-    def _of_user(self, standing: Standing) -> dict[int, dict[Work, None]]:
         bucket = self.by_role.get(standing.role, {}).get(standing.priority)
-        return bucket.by_user.get(standing.user, {}) if bucket else {}
+        return bucket.below(standing) if bucket else iter(())
 
     def _add_part(self, part: WorkPart) -> None:
         work = part.work
@@ -292,9 +321,7 @@ class Workload:
         elif age_order(next(reversed(bucket.works))) > age_order(work):
             self._unsorted.add(role)
         work.bucket = bucket
-        bucket.works[work] = None
-        bucket.by_user.setdefault(work.user, {}).setdefault(work.own_priority, {})[work] = None
-        bucket.add_charge(work.charge)
+        bucket.add(work)
 
     def _unindex(self, work: Work) -> None:
         role = work.framework_role.role
@@ -306,13 +333,7 @@ class Workload:
             return
         buckets = self.by_role[role]
         bucket = buckets[work.priority]
-        of_user = bucket.by_user[work.user]
-        del bucket.works[work], of_user[work.own_priority][work]
-        if not of_user[work.own_priority]:
-            del of_user[work.own_priority]
-        if not of_user:
-            del bucket.by_user[work.user]
-        quantities.subtract(bucket.charge, work.charge)
+        bucket.remove(work)
         if not bucket.works:
             del buckets[work.priority]
         if not buckets:

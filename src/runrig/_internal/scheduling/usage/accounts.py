@@ -1,63 +1,51 @@
 """Accounts of usage. One is charged only when it changes or is read, so time costs nothing."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.usage.budgets import Spending, Usage
-from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, HOUR, History, Hour
+from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, HOUR, History, Hour, add_usage
 
 
 class Account:
-    """What is held now, and what was held, with its weight halved in each half-life."""
+    """What one user holds and has held in one role, apart from its sub-roles."""
 
-    __slots__ = ("at", "decayed", "held")
+    __slots__ = ("_history", "at", "decayed", "held", "hour", "role", "spendings", "sums", "user")
 
-    def __init__(self, now: float) -> None:
+    def __init__(
+        self, role: str, user: str, sums: Iterable[Quantities], history: History | None, now: float
+    ) -> None:
+        """`sums` are what its role, and each above it, holds."""
+        self.role, self.user = role, user
         self.held: Quantities = {}
+        self.sums = (self.held, *sums)  # All that change with what it holds.
         self.at = now  # Up to when it has been charged.
-        self.decayed: Usage = {}
+        self.decayed: Usage = {}  # What it held, with the weight halved in each half-life.
+        self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
+        self.hour: Hour | None = None  # The latest with usage, which the history has yet to get.
+        self._history = history
 
     def accrue(self, now: float, mean_life: float) -> None:
         """Decay what it has, and charge what is held, up to `now`."""
-        if now <= self.at:
+        if (seconds := now - self.at) <= 0:
             return
+        held, decayed = self.held, self.decayed
+        if held and self._history:
+            hour = self.hour
+            if hour and hour.first // HOUR == now // HOUR and hour.first <= self.at:  # As a rule.
+                hour.last = now
+                add_usage(hour.allocated, held, seconds)
+            else:
+                self.record(held, self.at, now)
         if mean_life:
-            lost = -math.expm1((self.at - now) / mean_life)
-            decayed, held = self.decayed, self.held
+            lost = -math.expm1(-seconds / mean_life)
             for name, amount in decayed.items():
                 decayed[name] = amount + (held.get(name, 0) * mean_life - amount) * lost
             if not held.keys() <= decayed.keys():
                 for name in [name for name in held if name not in decayed]:
                     decayed[name] = held[name] * mean_life * lost
         self.at = now
-
-
-class UserAccount(Account):
-    """One user's account in one role, apart from its sub-roles."""
-
-    __slots__ = ("_history", "hour", "role", "roles", "spendings", "user")
-
-    def __init__(
-        self, role: str, user: str, roles: tuple[Account, ...], history: History | None, now: float
-    ) -> None:
-        super().__init__(now)
-        self.role, self.user = role, user
-        self.roles = roles  # The accounts of its role and of each above it.
-        self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
-        self.hour: Hour | None = None  # The latest with usage, which the history has yet to get.
-        self._history = history
-
-    def accrue(self, now: float, mean_life: float) -> None:
-        if self.held and now > self.at and self._history:
-            hour = self.hour
-            if hour and hour.first // HOUR == now // HOUR and hour.first <= self.at:  # As a rule.
-                allocated, seconds, hour.last = hour.allocated, now - self.at, now
-                for name, amount in self.held.items():
-                    allocated[name] = allocated.get(name, 0.0) + amount * seconds
-            else:
-                self.record(self.held, self.at, now)
-        Account.accrue(self, now, mean_life)
 
     def record(self, amounts: Mapping[str, float], start: float, end: float) -> None:
         """Enter in each hour's usage what was held between two times."""

@@ -6,7 +6,7 @@ Its accounts outlive the role tree's nodes, and so go by name.
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import msgspec
 
@@ -14,7 +14,7 @@ from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import Policy
-from runrig._internal.scheduling.usage.accounts import Account, UserAccount
+from runrig._internal.scheduling.usage.accounts import Account
 from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
 from runrig._internal.scheduling.usage.history import History, Hour, Owner, add_usage, hours_of
 
@@ -37,13 +37,13 @@ class Meter:
         self.holds = 0  # How many have not been released.
         # For whoever stores the accounts, and resets these: which have changed, and whether in a
         # way that agents will not report for long.
-        self.unstored: dict[UserAccount, None] = {}
+        self.unstored: dict[Account, None] = {}
         self.has_news = False
-        self._roles: dict[str, Account] = {}  # Each includes its sub-roles.
-        self._by_role: dict[str, dict[str, UserAccount]] = {}
-        # By role and user: the accounts in that role and its sub-roles.
-        self._within_role: dict[tuple[str, str], list[UserAccount]] = {}
-        self._in_turn: deque[UserAccount] = deque()  # All, for `catch_up`.
+        self._held_by_role: dict[str, Quantities] = {}  # Each includes its sub-roles.
+        self._by_role: dict[str, dict[str, Account]] = {}
+        # By role, and by user or None for all: the accounts in that role and its sub-roles.
+        self._within_role: dict[tuple[str, str | None], list[Account]] = {}
+        self._in_turn: deque[Account] = deque()  # All, for `catch_up`.
         self._policies: dict[str, Policy] = {}  # Of the roles that have a budget.
         self._spendings: dict[str, dict[str | None, Spending]] = {}  # By role, then by user.
         self._reviews: Deadlines[Spending] = Deadlines()
@@ -64,12 +64,24 @@ class Meter:
 
     def hold(self, role: str, user: str, amounts: Quantities) -> None:
         """Begin to charge `amounts`, which have just been allocated."""
-        self._change(self.account(role, user), amounts, quantities.add)
+        account = self.account(role, user)
+        if account.at != self.now:
+            account.accrue(self.now, self.mean_life)
+        quantities.add_to_each(account.sums, amounts)
+        if account.spendings:
+            self._change_spendings(account, amounts, quantities.add)
+        self.unstored[account] = None
         self.holds += 1
 
     def release(self, role: str, user: str, amounts: Quantities) -> None:
         """Undo `hold`."""
-        self._change(self._by_role[role][user], amounts, quantities.subtract)
+        account = self._by_role[role][user]
+        if account.at != self.now:
+            account.accrue(self.now, self.mean_life)
+        quantities.subtract_from_each(account.sums, amounts)
+        if account.spendings:
+            self._change_spendings(account, amounts, quantities.subtract)
+        self.unstored[account] = None
         self.holds -= 1
         self.has_news = True
 
@@ -81,11 +93,10 @@ class Meter:
         if (end := min(end, now)) <= start:
             return
         account = self.account(role, user)
-        for each in (account, *account.roles):
-            each.accrue(now, life)
-            if life:
-                weight = -math.expm1((start - end) / life) * math.exp((end - now) / life) * life
-                add_usage(each.decayed, amounts, weight)
+        account.accrue(now, life)
+        if life:
+            weight = -math.expm1((start - end) / life) * math.exp((end - now) / life) * life
+            add_usage(account.decayed, amounts, weight)
         account.record(amounts, start, end)
         for spending in account.spendings:
             spending.accrue(now)
@@ -94,17 +105,15 @@ class Meter:
         self.unstored[account] = None
         self.has_news = True
 
-    def resume(self, account: UserAccount, stored_at: float) -> None:
+    def resume(self, account: Account, stored_at: float) -> None:
         """Take up an account as it was stored. What it held then, it held until `stored_at`."""
         account.accrue(stored_at, self.mean_life)
         if account.held:
-            account.held = {}
+            account.held.clear()
             self.unstored[account] = None
         if not self.mean_life:
             account.decayed = {}
         account.accrue(self.now, self.mean_life)
-        for each in account.roles:
-            add_usage(each.decayed, account.decayed)
 
     def catch_up(self, most: int) -> None:
         """Charge a few accounts in turn, so that no reader has weeks of hours to enter at once."""
@@ -154,7 +163,9 @@ class Meter:
 
     def held(self, role: str, user: str | None = None) -> Quantities:
         """Return what the role, or one user, holds in it and its sub-roles. Do not change it."""
-        parts = [account.held for account in self._within(role, user)]
+        if user is None:
+            return self._held_by_role.get(role, {})
+        parts = [account.held for account in self._within_role.get((role, user), ())]
         return parts[0] if len(parts) == 1 else quantities.total(*parts)
 
     def decayed(self, role: str, user: str | None = None) -> Usage:
@@ -163,17 +174,20 @@ class Meter:
         Over `mean_life`, it is the amount held on average.
         """
         usage: Usage = {}
-        for account in self._within(role, user):
+        for account in self._within_role.get((role, user), ()):
             account.accrue(self.now, self.mean_life)
             for name, amount in account.decayed.items():
                 usage[name] = usage.get(name, 0.0) + amount
         return usage
 
-    def roles(self) -> Mapping[str, Account]:
-        """Return the accounts of the roles that have usage, of their own or beneath them."""
-        return self._roles
+    def roles(self) -> Collection[str]:
+        """Return the roles that have usage, of their own or beneath them."""
+        return self._held_by_role.keys()
 
-    def users(self, role: str) -> Mapping[str, UserAccount]:
+    def accounts(self) -> Collection[Account]:
+        return self._in_turn
+
+    def users(self, role: str) -> Mapping[str, Account]:
         """Return the accounts of the users that have usage in that very role."""
         return self._by_role.get(role, {})
 
@@ -201,43 +215,30 @@ class Meter:
 
     # Accounts
 
-    def _within(self, role: str, user: str | None) -> Sequence[Account]:
-        if user is None:
-            return [self._roles[role]] if role in self._roles else []
-        return self._within_role.get((role, user), ())
-
-    def account(self, role: str, user: str) -> UserAccount:
+    def account(self, role: str, user: str) -> Account:
         """Return the user's account in that very role, opening one if need be."""
         accounts = self._by_role.get(role)
         if accounts and (account := accounts.get(user)):
             return account
-        roles = tuple(self._roles.setdefault(name, Account(self.now)) for name in _lineage(role))
-        account = UserAccount(role, user, roles, self.history, self.now)
+        sums = (self._held_by_role.setdefault(name, {}) for name in _lineage(role))
+        account = Account(role, user, sums, self.history, self.now)
         for name in _lineage(role):
-            self._within_role.setdefault((name, user), []).append(account)
+            for whose in (user, None):
+                self._within_role.setdefault((name, whose), []).append(account)
         self._by_role.setdefault(role, {})[user] = account
         self._in_turn.append(account)
         self._link(account)
         return account
 
-    def _change(self, account: UserAccount, amounts: Quantities, change: _Change) -> None:
-        now = self.now
-        if account.at != now:
-            account.accrue(now, self.mean_life)
-        change(account.held, amounts)
-        for each in account.roles:
-            if each.at != now:
-                each.accrue(now, self.mean_life)
-            change(each.held, amounts)
-        for spending in account.spendings:
-            spending.accrue(now)
-            change(spending.held, amounts)
-            self.review(spending)
-        self.unstored[account] = None
-
     # Budgets
 
-    def _link(self, account: UserAccount) -> None:
+    def _change_spendings(self, account: Account, amounts: Quantities, change: _Change) -> None:
+        for spending in account.spendings:
+            spending.accrue(self.now)
+            change(spending.held, amounts)
+            self.review(spending)
+
+    def _link(self, account: Account) -> None:
         account.spendings = tuple(
             self._spending(role, user)
             for role in _lineage(account.role)

@@ -23,7 +23,7 @@ from runrig._internal.master.core.state import registry
 from runrig._internal.master.core.state.agent_registry import AgentRegistry, AgentState
 from runrig._internal.master.core.state.context import RETRY_SECONDS, Context
 from runrig._internal.master.core.state.registry import Changeset, StoredAccount, StoredSpending
-from runrig._internal.scheduling.usage.accounts import UserAccount
+from runrig._internal.scheduling.usage.accounts import Account
 from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, DayKey
 from runrig._internal.scheduling.usage.meter import Meter
 from runrig._internal.store.interface import StoreError
@@ -82,7 +82,8 @@ class Charges:
                 continue
             account = meter.account(*_parsed(name, tuple[str, str]))
             account.at, account.hour = min(record.at, stored_at), record.hour
-            account.held, account.decayed = record.held, record.decayed
+            account.held.update(record.held)
+            account.decayed = record.decayed
             meter.resume(account, stored_at)
 
     def _recover_spendings(self, stored: Mapping[str, bytes], stored_at: float) -> None:
@@ -110,6 +111,8 @@ class Charges:
 
     def agent_returned(self, agent_id: str) -> float | None:
         """Return up to when a registering agent's work is charged, unless that is up to date."""
+        if not self._awaited:
+            return None
         shard = _shard_of(agent_id)
         if (since := self._awaited.get(shard, {}).pop(agent_id, None)) is not None:
             self._changed_shards.add(shard)
@@ -176,7 +179,7 @@ class Charges:
         self._changed_shards = set()
 
 
-def _add_accounts(writes: Changeset, accounts: Collection[UserAccount]) -> None:
+def _add_accounts(writes: Changeset, accounts: Collection[Account]) -> None:
     """Add the records of these accounts, and of what is spent of their budgets."""
     for account in accounts:
         stored = StoredAccount(account.at, account.held, account.decayed, account.hour)

@@ -93,7 +93,7 @@ class Launcher:
             gang_id = f"group/{context.info.id}/{context.next_serial('group')}"
         held = [resources.as_in(self.left) for resources in requested]
         try:
-            self._take(held, executor, self._owner(infos[0]))
+            self._take(held, executor, infos[0])
         except _NotNow as refusal:
             reason = "REASON_TASK_GROUP_UNAUTHORIZED"
             self._tasks.refuse(framework, infos, "TASK_DROPPED", reason, str(refusal))
@@ -113,9 +113,11 @@ class Launcher:
 
     def _admit(self, info: mesos.TaskInfo) -> mesos.TaskInfo:
         asked = launch_validation.check_launch(info, self._framework, self._agent, self._role)
-        info, resources = self._timed(info), asked.as_in(self.left)
+        if self._time_limits:
+            info = self._timed(info)
+        resources = asked.as_in(self.left)
         executor = self._executor(info.executor) if info.executor else None
-        self._take([resources], executor, self._owner(info))
+        self._take([resources], executor, info)
         return self._add(info, asked, resources, executor)
 
     def _add(
@@ -174,7 +176,9 @@ class Launcher:
         launch_validation.check_same_executor(running, info, resources, role)
         return running
 
-    def _take(self, parts: list[Resources], executor: Executor | None, user: str) -> None:
+    def _take(
+        self, parts: list[Resources], executor: Executor | None, task: mesos.TaskInfo
+    ) -> None:
         """Take the parts out of `left`, all or none. A new executor is paid for too, and added."""
         left, new = self.left, executor if executor not in self._framework.executors else None
         if new:
@@ -187,7 +191,7 @@ class Launcher:
                 )
             left -= unshared(part)  # A shared volume serves any number of tasks.
         if self._allocator.ledger.roles.bounded:
-            self._check_policy(parts, user)
+            self._check_policy(parts, self._owner(task))
         self.left = left
         if new:
             self._tasks.add_executor(new)

@@ -105,19 +105,22 @@ class Tasks:
 
     def _allocate(self, task: Task) -> None:
         message, framework, agent = task.message, task.framework, task.agent
-        self._allocator.allocate(framework.id, task.role, agent.ledger, task.resources, task.owner)
+        owner = task.owner
+        self._allocator.allocate(framework.id, task.role, agent.ledger, task.resources, owner)
         if task.resources and self._preemptor.tracks_work:
             executor = message.executor_id and agent.executors.get(
                 (framework.id, message.executor_id.value)
             )
-            priority, own = framework.split_priority(task.priority, task.priority_by_operator)
+            priority = own = 0
+            if task.priority:
+                priority, own = framework.split_priority(task.priority, task.priority_by_operator)
             task.part = self._preemptor.workload.add_task(
                 self._allocator.ledger.framework_role(framework.id, task.role),
                 message.task_id.value,
                 agent.ledger,
                 task.resources,
                 task.started_at,
-                user=task.owner,
+                user=owner,
                 priority=priority,
                 own_priority=own,
                 has_displaced=task.has_displaced,
