@@ -42,6 +42,26 @@ def test_room_that_stands_idle_for_a_guarantee_is_not_said_to_fit():
     )
 
 
+@pytest.mark.parametrize("setting", ["budget", "user_budget"])
+def test_a_budget_of_nothing_is_not_said_to_turn(setting):
+    rig = Rig(GPU_AGENT)
+    rig.world.quota("ml", policy={setting: amounts(gpus=0)})
+    assert cause(rig, rig.submit(role="ml")) == (
+        "role 'ml' has a budget of 0 GPU-hours, so nothing starts until it is raised."
+    )
+
+
+def test_it_is_not_the_turn_of_a_role_that_waits_at_a_limit():
+    rig = Rig(GPU_AGENT)
+    rig.world.quota("ml", policy={"user_limits": amounts(gpus=1)})
+    rig.submit(role="ml", user="bob", array="1-2", gpus=1)
+    rig.submit(role="bio", gpus=3)
+    waiting = rig.submit(role="bio", gpus=1)
+    assert "turn" not in rig.why(waiting)
+    rig.world.quota("ml", policy={})
+    assert "it is the turn of role 'ml'" in rig.why(waiting)
+
+
 def test_a_limit_is_given_with_the_role_that_sets_it_and_the_jobs_that_fill_it():
     rig = Rig(GPU_AGENT)
     rig.world.quota("lab", limits={"gpus": 3})

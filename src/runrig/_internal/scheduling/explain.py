@@ -8,6 +8,7 @@ offers are made. If it finds no room, the rest says who has that room.
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from runrig._internal.resources import NOTHING, Resources, pooled, quantities
 from runrig._internal.scheduling import quota
@@ -142,18 +143,27 @@ class Explanation:
     def _quota_obstacle(self, models: tuple[str, ...]) -> Obstacle | None:
         """Return what quota has against one unit, or a whole gang, on agents with these GPUs."""
         if models not in self._quota_obstacles:
-            request, need = self._request, self._request.need
-            units = request.count if need.gang else 1
-            scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
-            whole = Resources({kind: amount * units for kind, amount in scalars.items()})
-            _, obstacle = self._eligibility.within_quota(self._taker, request.user, whole, models)
-            self._quota_obstacles[models] = obstacle
+            self._quota_obstacles[models] = self._quota_against(self._request, models)
         return self._quota_obstacles[models]
+
+    def _quota_against(self, request: ResourceRequest, models: tuple[str, ...]) -> Obstacle | None:
+        need, taker = request.need, request.framework_role
+        units = request.count if need.gang else 1
+        scalars = need.resources.where(lambda kind: kind.type == "SCALAR" and not kind.size)
+        whole = Resources({kind: amount * units for kind, amount in scalars.items()})
+        return self._eligibility.within_quota(taker, request.user, whole, models)[1]
 
     def _ahead_in_fair_order(self) -> list[FrameworkRole]:
         """Return those who want offers and have a lower share, in fair order."""
         rivals = self._view.allocator.sorter.members
-        return sorted((r for r in rivals if has_lower_share(r, self._taker)), key=precedence)
+        ahead = sorted((r for r in rivals if has_lower_share(r, self._taker)), key=precedence)
+        return [rival for rival in ahead[:_MOST_NAMED] if not self._is_at_a_bound(rival)]
+
+    def _is_at_a_bound(self, rival: FrameworkRole) -> bool:
+        """Return whether limits or budgets stop all that it asks for, so that it takes no turn."""
+        requests = list(islice(rival.demand.waiting(), _MOST_NAMED + 1))
+        obstacles = (self._quota_against(request, ()) for request in requests)
+        return 0 < len(requests) <= _MOST_NAMED and all(each and each.role for each in obstacles)
 
     def _nearness(self, total: Resources) -> tuple[float, float]:
         """Return a key that is highest for the agent that comes nearest to holding one unit."""

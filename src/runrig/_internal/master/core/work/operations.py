@@ -22,9 +22,7 @@ from runrig.wire.scheduler import Call
 from runrig.wire.states import TERMINAL_OPERATION_STATES
 
 # The condition that the master gives an agent which does not say that it runs jobs.
-NOT_UPGRADED = messages.AgentCondition(
-    "it runs an earlier release, and takes no job until it is upgraded"
-)
+NOT_UPGRADED = messages.AgentCondition("it runs an earlier release, and must be upgraded")
 
 
 class Operations:

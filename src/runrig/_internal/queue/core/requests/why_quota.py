@@ -72,13 +72,14 @@ def _limit(queue: QueueState, requester: Requester, job: Job, reason: Reason) ->
 def _budget(queue: QueueState, job: Job, reason: Reason) -> str:
     role, name = reason.roles[0], reason.resource or ""
     policy = queue.inventory.roles.nearest(role).quota.policy
+    if 0 in (policy.budget.get(name), policy.user_budget.get(name)):  # No new period mends that.
+        amount = _budget_amount(name, 0)
+        return f"role {role!r} has a budget of {amount}, so nothing starts until it is raised"
     if reason.type == "USER_BUDGET_SPENT":
         amount = _budget_amount(name, policy.user_budget.get(name, 0))
         text = f"user {job.spec.user!r} has spent their budget of {amount} in role {role!r}"
     else:
-        # A user budget of nothing is the whole role's.
-        is_nothing = policy.user_budget.get(name) == 0
-        amount = _budget_amount(name, 0 if is_nothing else policy.budget.get(name, 0))
+        amount = _budget_amount(name, policy.budget.get(name, 0))
         text = f"role {role!r} has spent its budget of {amount}"
     if reason.until is None:
         return text
@@ -93,7 +94,8 @@ def _budget_amount(name: str, amount: float) -> str:
     unit = {"cpus": "CPU", "gpus": "GPU"}.get(resource, resource)
     if resource in ("mem", "disk"):
         unit, seconds = f"{resource}-GB", seconds / 1024
-    count, time = (seconds / 3600, "hours") if seconds >= 360 else (seconds, "seconds")
+    count, time = (seconds, "second") if 0 < seconds < 360 else (seconds / 3600, "hour")
+    time += "" if count == 1 else "s"
     return f"{round(count, 2):,.10g} {f'{model} ' if model else ''}{unit}-{time}"
 
 
