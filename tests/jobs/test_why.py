@@ -2,6 +2,7 @@
 
 import pytest
 
+from runrig._internal.auth.acls import Users
 from runrig._internal.queue.core.requests.lookup import Requester
 from tests.jobs.rig import Rig
 
@@ -142,3 +143,21 @@ def test_the_largest_holders_are_named_first():
     assert cause(rig, rig.submit(cpus=6)).startswith(
         "the room is taken by job 5 (work), job 1 (work), job 2 (work) and 2 more."
     )
+
+
+def test_jobs_are_not_named_where_the_margin_would_keep_it_out_anyway():
+    rig = Rig("cpus:4;mem:8192", "cpus:4;mem:8192;gpus:2")
+    rig.submit(name="plain")
+    rig.submit(name="training", gpus=1)
+    assert cause(rig, rig.submit(cpus=4)).startswith("the room is taken by job 1 (plain).")
+
+
+def test_frameworks_are_named_by_their_user_unless_that_one_is_hidden():
+    rig = Rig("cpus:2;mem:4096")
+    framework = rig.world.framework("dev", user="bob")
+    framework.launch(2)
+    framework.call("SUPPRESS")
+    framework.answer(framework.held())
+    job = rig.submit()
+    assert "the room is taken by frameworks of bob" in rig.why(job)
+    assert "by other frameworks" in rig.why(job, Requester("ann", hidden=Users(frozenset({"bob"}))))

@@ -271,14 +271,16 @@ class _ClusterMirror:
         return changed
 
     def _allocation(self, agent: AgentLedger) -> messages.AgentAllocation:
-        foreign = Resources.sum(
-            held
+        parts = [
+            (holder.owner or "", held)
             for holder, held in agent.allocated.items()
             if not QUEUE_FRAMEWORK.fullmatch(holder.framework_id)
-        )
-        allocated = to_wire(Resources.sum(agent.allocated.values()))
+        ]
         return messages.AgentAllocation(
-            agent.id, allocated, foreign.where(lambda kind: not kind.disk).scalars
+            agent.id,
+            to_wire(Resources.sum(agent.allocated.values())),
+            Resources.sum(held for _, held in parts).where(lambda kind: not kind.disk).scalars,
+            tuple((user, held.scalars) for user, held in parts),
         )
 
 

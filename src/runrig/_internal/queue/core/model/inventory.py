@@ -50,6 +50,7 @@ class Agent:
     former_ids: tuple[str, ...]
     allocated: Resources = NOTHING
     foreign: Quantities = field(default_factory=dict)  # Allocated to other frameworks.
+    foreign_parts: tuple[tuple[str, Quantities], ...] = ()  # As in `AgentAllocation`.
 
     @property
     def host(self) -> str:
@@ -138,6 +139,7 @@ class Inventory:
     def update_allocation(self, allocation: AgentAllocation) -> None:
         if agent := self.agents.get(allocation.agent_id):
             agent.allocated, agent.foreign = from_wire(allocation.allocated), allocation.foreign
+            agent.foreign_parts = allocation.foreign_parts
 
     def update_quotas(self, changed: QuotasChanged) -> None:
         self.roles = RoleTree.of(changed.quotas)

@@ -34,6 +34,7 @@ class AgentAllocation(Struct, frozen=True, array_like=True):
     agent_id: str
     allocated: tuple[mesos.Resource, ...]
     foreign: Quantities  # The scalars among those that other frameworks hold.
+    foreign_parts: tuple[tuple[str, Quantities], ...]  # Each one's user, and what it holds.
 
 
 class AgentStatus(Struct, frozen=True, array_like=True):

@@ -18,10 +18,10 @@ class Holders(NamedTuple):
     """Those who have something, and how much of it each job has."""
 
     jobs: Counter[Job]
-    has_frameworks: bool = False  # Other frameworks than the queue have some too.
+    framework_users: frozenset[str] = frozenset()  # Whose frameworks have some too.
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.has_frameworks)
+        return bool(self.jobs or self.framework_users)
 
     def in_roles(self, roles: Sequence[str]) -> "Holders":
         """Return only the jobs in these roles."""
@@ -33,15 +33,27 @@ class Holders(NamedTuple):
         others.sort(key=lambda job: job.spec.role != waiting.spec.role)
         parts = ["its own tasks"] if waiting in self.jobs else []
         parts += [names(requester, others)] if others else []
-        parts += ["other frameworks"] if self.has_frameworks else []
+        parts += [_frameworks(requester, self.framework_users)] if self.framework_users else []
         return " and by ".join(parts)
+
+
+def _frameworks(requester: Requester, users: frozenset[str]) -> str:
+    shown = sorted(user for user in users if user and user not in requester.hidden)[:MOST_NAMED]
+    if not shown:
+        return "other frameworks"
+    return f"frameworks of {_in_a_row([*shown, 'others'] if len(shown) < len(users) else shown)}"
 
 
 def of_room(queue: QueueState, job: Job) -> Holders:
     """Return who has what the job lacks, on the agents where it could start."""
     shape, role = job.spec.shape, job.spec.role
-    jobs, has_frameworks = Counter[Job](), False
+    jobs, users = Counter[Job](), set[str]()
+    leaves_margin = queue.inventory.leaves_margin(
+        shape, role, job.excluded_agents, is_service=job.spec.service
+    )
     for agent in open_agents(queue, job):
+        if leaves_margin and not agent.could_hold_beside_margin(shape, role):
+            continue  # It would not start there if all else ended.
         runs = queue.runs_on.get(agent.id, {}).values()
         if lacking := quantities.excess(shape.quantities, agent.free(role)):
             name = max(lacking, key=lambda name: lacking[name] / shape.quantities[name])
@@ -49,12 +61,12 @@ def of_room(queue: QueueState, job: Job) -> Holders:
                 if not lacking.keys().isdisjoint(run.attempt.quantities):
                     share = run.attempt.quantities.get(name, 0) * 1000 // shape.quantities[name]
                     jobs[run.job] += share
-            has_frameworks |= not lacking.keys().isdisjoint(agent.foreign)
+            users.update(user for user, held in agent.foreign_parts if lacking.keys() & held)
         elif shape.volumes or shape.ports:
             rivals = [run.job for run in runs if _needs_the_same(job, run.job)]
             jobs.update(rivals)
-            has_frameworks |= bool(agent.foreign and not rivals)
-    return Holders(jobs, has_frameworks)
+            users.update(user for user, _ in agent.foreign_parts if not rivals)
+    return Holders(jobs, frozenset(users))
 
 
 def _needs_the_same(job: Job, other: Job) -> bool:
@@ -96,6 +108,10 @@ def names(requester: Requester, jobs: Iterable[Job]) -> str:
     words = [name_of(requester, job) for job in jobs[:MOST_NAMED]]
     if len(jobs) > MOST_NAMED:
         words.append(f"{len(jobs) - MOST_NAMED:,} more")
+    return _in_a_row(words)
+
+
+def _in_a_row(words: list[str]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
 
 

@@ -250,7 +250,7 @@ def _taken(queue: QueueState, requester: Requester, job: Job, job_class: Schedul
     if held := holders.of_room(queue, job):
         others = {each.spec.role for each in held.jobs} - {role}
         used = others and why_quota.used_guarantee(queue, requester, job)
-        if used and not held.has_frameworks and why_quota.are_within_guarantees(queue, others):
+        if used and not held.framework_users and why_quota.are_within_guarantees(queue, others):
             return f"{used}, {_THE_REST}"
         parts.append(f"the room is taken by {held.phrase(requester, job)}")
     if kept := [agent for agent in roomy if not _has_room(queue, job_class, agent)]:
