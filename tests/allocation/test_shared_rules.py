@@ -111,7 +111,7 @@ def test_offers_preemption_and_explain_agree_on_whether_a_limit_binds(limits, ta
     assert {
         "quota": bool(quota.exceeded_limit(request.framework_role.role, size)),
         "explain": "AT_LIMIT" in explanation.findings,
-        "victims": bool(Snapshot(view).shortfalls(request, plain(size))),
+        "victims": bool(Snapshot(view).shortfalls(request, plain(size), cluster.agent)),
         "starvation": not quota.would_allow_once_free(cluster.ledger, request.framework_role, size),
         "offers": not cluster.offered(),
     } == dict.fromkeys(("quota", "explain", "victims", "starvation", "offers"), binds)

@@ -47,6 +47,8 @@ class GpuKind(NamedTuple):
 
 def models_of(agent: mesos.AgentInfo) -> tuple[str, ...]:
     """Return the models of the agent's GPUs, in lower case and sorted. Most have one or none."""
+    if not agent.attributes:
+        return ()
     models: set[str] = set()
     for attribute in agent.attributes:
         if attribute.name == MODEL_ATTRIBUTE:

@@ -446,7 +446,7 @@ class Allocator:
 
         not_overdue = self.offer_tracker.not_overdue
         overdue = [offer for offer in agent.offers if offer not in not_overdue]
-        for hoarder in dict.fromkeys([offer.framework_role for offer in overdue]):
+        for hoarder in dict.fromkeys([each.framework_role for each in overdue]) if overdue else ():
             hoarded = [offer for offer in overdue if offer.framework_role is hoarder]
             self._take_from_hoarder(hoarded, now, decisions)
 

@@ -87,8 +87,10 @@ class OfferSelector:
         Those beneath a role whose unmet guarantee these resources serve come before all others.
         """
         roles, free, rankings_with = self._roles, self._free, self._sorter.rankings_with
+        if not (interested := self._interested_rankings()) and free.plain:
+            return None
         scalars = unreserved(free).scalars
-        eager = [r for r in self._interested_rankings() if not r.declined.includes(scalars)]
+        eager = [r for r in interested if not r.declined.includes(scalars)]
         if eager and roles.with_headroom:
             owed = [
                 role

@@ -66,7 +66,10 @@ class Ranking:
 
     def could_use(self, amounts: Quantities) -> bool:
         """Return whether `amounts` may be large enough for some member."""
-        return any(quantities.covers(amounts, floor) for floor in self.floors)
+        for floor in self.floors:  # noqa: SIM110 (hot; a generator takes twice as long)
+            if quantities.covers(amounts, floor):
+                return True
+        return False
 
     def add_floor(self, floor: Quantities) -> None:
         """Note that a member can use as little as this. A floor too low only costs time."""

@@ -242,7 +242,7 @@ class Preemptor:
                 else now + grace_of(work.framework_role.role, self.settings),
                 claimant=request.framework_role.role.name,
                 is_displaced=work in plan.displaced,
-                newest=next(reversed(work.parts)),
+                newest=work.parts[-1],
             )
             if result and (old is None or old.newest is not notice.newest):
                 result.newly_notified.append(work)

@@ -161,7 +161,7 @@ class VictimSearch:
         return (
             work.tasks is not None,  # Tasks before executors.
             work not in self._notified,
-            not next(iter(work.parts)).dying,
+            not work.parts[0].dying,
             -self._snapshot.debts()[work.framework_role.role],
             self._priority_of(work),
             work not in self._view.workload.idle,

@@ -47,7 +47,7 @@ class Work:
     seniority: tuple[float, int]
     gang_id: str | None = None
     tasks: dict[WorkPart, None] | None = None  # Set for an executor: the tasks that it runs.
-    parts: dict[WorkPart, None] = field(default_factory=dict)
+    parts: list[WorkPart] = field(default_factory=list)
     bucket: Bucket | None = None  # None if its framework is exempt.
     own_priority: int = 0  # Its user's, which ranks it only among their own work.
     has_displaced: bool = False  # It took its room from other work of its user's.
@@ -200,7 +200,8 @@ class Workload:
     def remove(self, part: WorkPart) -> None:
         """Forget a task or an executor that has ended."""
         work = part.work
-        del work.parts[part], self.by_agent[part.agent][part]
+        work.parts.remove(part)
+        del self.by_agent[part.agent][part]
         if not self.by_agent[part.agent]:
             del self.by_agent[part.agent]
         self.leaving.pop(part, None)
@@ -280,7 +281,7 @@ class Workload:
         else:
             work.scalars, work.charge = scalars, charge
             self._index(work)
-        work.parts[part] = None
+        work.parts.append(part)
         self.by_agent.setdefault(part.agent, {})[part] = None
 
     def _resize(self, work: Work, scalars: Quantities, charge: Quantities) -> None:
