@@ -62,6 +62,20 @@ def test_only_the_master_is_sent_the_use_of_a_frameworks_task():
     assert (record.statuses[-1].state, record.statuses[-1].use) == ("TASK_FINISHED", None)
 
 
+def test_a_new_master_is_told_of_the_time_before_a_tasks_first_status():
+    rig = JobRig().starting()
+    launched_at = rig.epoch + rig.now
+    rig.pass_time(600)
+    assert [(each.began_at, each.ended_at) for each in rig.connect().holdings] == [
+        (launched_at, None)
+    ]
+    rig.tell(rig.alive())
+    rig.pass_time(1)
+    register = rig.connect()
+    (span,), (task,) = register.holdings, register.tasks
+    assert (span.began_at, span.ended_at) == (launched_at, task.statuses[0].timestamp)
+
+
 def test_reports_come_as_often_as_the_master_asks_and_never_unasked():
     rig = JobRig().running()
     assert measure(rig, rig.container) == []

@@ -4,10 +4,12 @@ import base64
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
+from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT
 from tests.formats.make import AGENT_RESOURCES, IMAGE_ARCHIVES, job_states, succeed
 from tests.support.builders import ident
 from tests.support.framework import Framework
@@ -16,6 +18,7 @@ from tests.support.waiting import eventually
 from tests.support.zookeeper import shares_zookeeper
 
 SAMPLES = Path(__file__).with_name("samples")
+CPU_SECONDS = {"1": 0.2936, "2": 0.3958, "3": 0.2186}  # Of the jobs in `master`, by sample.
 AGELESS = {"registry_max_agent_age": "5200weeks"}
 
 
@@ -72,10 +75,20 @@ def check_jobs(master):
     assert expected.items() <= grid.items()
 
 
+def check_usage(master, samples):
+    """The samples' queues counted their attempts themselves. Usage is kept for only so long."""
+    began = master.get("/jobs/tasks", job="sweep")["job"]["submitted_at"]
+    if time.time() - began < (DAYS_KEPT - 1) * DAY:
+        (row,) = master.get("/jobs/usage", since=f"{DAYS_KEPT}d", by="user")["rows"]
+        expected = pytest.approx(CPU_SECONDS[samples.name], abs=1e-4)
+        assert (row["name"], row["cpu_hours"] * 3600) == ("nobody", expected)
+
+
 def test_the_masters_store(cluster, samples):
     cluster.start_master(work_dir=copied(cluster, samples, "master"), **AGELESS)
     check_registry(cluster)
     check_jobs(cluster.master)
+    check_usage(cluster.master, samples)
 
 
 def test_a_backup(cluster, samples):

@@ -181,6 +181,29 @@ def test_a_crash_just_after_a_period_is_shortened_keeps_what_is_spent():
     assert lab.meter.spent_budget("ml/vision", "ann")
 
 
+def test_what_an_absent_agent_holds_is_not_charged_twice_by_a_third_master():
+    lab = Lab()
+    lab.launch(1, 1, 0)
+    lab.launch(2, 1, 1)
+    lab.wait(45)
+    lab.crash(45, returning=(1,))
+    lab.wait(45)
+    lab.crash(45)
+    lab.check()
+
+
+def test_the_queues_commit_takes_along_a_checkpoint_that_is_under_way_and_may_fail():
+    lab = Lab()
+    master = lab.world.master
+    lab.launch(0, 1, 0)
+    lab.finish(0)
+    first, second = master.usage_checkpoint(), master.usage_checkpoint()
+    assert first.writes.keys() == second.writes.keys()
+    master.commit_done(first, "the disk is full")
+    master.commit_done(second, None)
+    assert master.usage_checkpoint() is None
+
+
 def test_many_tasks_share_a_checkpoint_and_an_idle_cluster_makes_none():
     lab, times = Lab(), set()
     lab.world.on_tick = lambda: times.add(lab.world.disk.get("usage-checkpoint/"))

@@ -419,7 +419,8 @@ class Task:
         self._acknowledged = 0  # How many of its statuses.
         # The latest status in each state, with its number among all the task's statuses.
         self._history: dict[mesos.TaskState, tuple[int, mesos.TaskStatus]] = {}
-        self._first_status_at = math.inf  # Since this agent started.
+        # Its launch, or if an earlier agent took that, its first status since.
+        self._first_seen_at = framework.context.unix_time
         self._notice_asked = self._notice_sent = False
 
     @property
@@ -440,16 +441,20 @@ class Task:
         """The Unix time of its first sign of life, or infinity."""
         executor = self.executor
         if not executor or executor.started_at is None or isinstance(executor, NamedExecutor):
-            return self._first_status_at
-        return min(self._first_status_at, executor.started_at + executor.context.unix_offset)
+            return self._first_seen_at
+        return min(self._first_seen_at, executor.started_at + executor.context.unix_offset)
 
     def early_holding(self) -> Holding | None:
-        """Return what it held before the first of `statuses`, which a repeat makes later."""
-        span, command = span_of(self.statuses), self.info.command
-        if not span or span[0] < self.began_at + _SAME_MOMENT_SECONDS:
+        """Return what it held before the first of `statuses`, or so far if it has none.
+
+        A job's task has none while its image is fetched, and a repeated status replaces the first.
+        """
+        span, command, began_at = span_of(self.statuses), self.info.command, self.began_at
+        ended_at = span[0] if span else None
+        if began_at + _SAME_MOMENT_SECONDS >= (ended_at or math.inf):
             return None
         user = command.user if command else None
-        return Holding(self.framework.id, self.info.resources, self.began_at, span[0], user)
+        return Holding(self.framework.id, self.info.resources, began_at, ended_at, user)
 
     def kill(self, policy: mesos.KillPolicy | None = None, kill_cause: KillCause = KILLED) -> None:
         if self.executor and not self.ended:
@@ -511,7 +516,7 @@ class Task:
             task_id=self.id,
             framework_id=self.framework.id,
         )
-        self._first_status_at = min(self._first_status_at, status.timestamp or math.inf)
+        self._first_seen_at = min(self._first_seen_at, status.timestamp or math.inf)
         self._history.pop(status.state, None)
         self._history[status.state] = (self._acknowledged + len(self.updates.waiting), status)
         self.note_change()
@@ -652,7 +657,7 @@ class Task:
     def restore(self, progress: SavedProgress, statuses: dict[int, mesos.TaskStatus]) -> None:
         self._acknowledged, self.queued = progress.acknowledged, progress.queued
         self._notice_asked, self._notice_sent = progress.notice_asked, progress.notice_sent
-        self.kill_cause = progress.kill_cause
+        self.kill_cause, self._first_seen_at = progress.kill_cause, math.inf
         self.meter = UseMeter(progress.use) if progress.use else None
         numbered = sorted(statuses.items())
         for number, status in numbered:

@@ -141,8 +141,8 @@ class Charges:
         return self._due_at
 
     def checkpoint_if_news(self) -> Commit | None:
-        """Return a checkpoint, if work has ended that no other has, or the last one failed."""
-        is_needed = self.meter.has_news or self._due_at < math.inf
+        """Return a checkpoint if work has ended since the last, or if that is not durable yet."""
+        is_needed = self.meter.has_news or self._unconfirmed
         return self._checkpoint() if is_needed and self.meter.history else None
 
     def _checkpoint(self) -> Commit:
