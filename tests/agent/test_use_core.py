@@ -66,13 +66,13 @@ def test_a_new_master_is_told_of_the_time_before_a_tasks_first_status():
     rig = JobRig().starting()
     launched_at = rig.epoch + rig.now
     rig.pass_time(600)
-    assert [(each.began_at, each.ended_at) for each in rig.connect().holdings] == [
+    assert [(each.began_at, each.ended_at) for each in rig.connect().held_spans] == [
         (launched_at, None)
     ]
     rig.tell(rig.alive())
     rig.pass_time(1)
     register = rig.connect()
-    (span,), (task,) = register.holdings, register.tasks
+    (span,), (task,) = register.held_spans, register.tasks
     assert (span.began_at, span.ended_at) == (launched_at, task.statuses[0].timestamp)
 
 

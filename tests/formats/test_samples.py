@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT
+from runrig._internal.scheduling.usage.hourly import DAY, DAYS_KEPT
 from tests.formats.make import AGENT_RESOURCES, IMAGE_ARCHIVES, job_states, succeed
 from tests.support.builders import ident
 from tests.support.framework import Framework

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runrig._internal.master.core.state import registry
-from runrig._internal.net.link.holdings import Holding, span_of
+from runrig._internal.net.link.held_spans import HeldSpan, times_of
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.usage.history import DAY, HOUR, Hour, hours_of
+from runrig._internal.scheduling.usage.hourly import DAY, HOUR, Hour, hours_of
 from tests.master.world import ModelAgent, World
 
 NEVER = 1e9
@@ -29,8 +29,8 @@ class TimedAgent(ModelAgent):
         task = self.tasks.get(key)
         super()._acknowledge(key, uuid)
         if task and key not in self.tasks:
-            holding = Holding(key[0], task.resources, *span_of(task.statuses))
-            self.register["holdings"] = (*self.register.get("holdings", ()), holding)
+            span = HeldSpan(key[0], task.resources, *times_of(task.statuses))
+            self.register["held_spans"] = (*self.register.get("held_spans", ()), span)
 
 
 class Lab:
@@ -236,14 +236,14 @@ def test_an_agent_whose_clock_is_ahead_is_charged_for_no_future():
     assert lab.reported("ml", "ann") == pytest.approx(10_000)
 
 
-def test_a_holding_that_does_not_add_up_keeps_no_agent_out():
+def test_a_held_span_that_does_not_add_up_keeps_no_agent_out():
     lab = Lab()
     lab.launch(0, 1, 0)
     lab.finish(0)
     agent = lab.world.agents[0]
-    (good,) = agent.register["holdings"]
+    (good,) = agent.register["held_spans"]
     unnamed = tuple(replace(resource, name="") for resource in good.resources)
-    agent.register["holdings"] = (
+    agent.register["held_spans"] = (
         replace(good, resources=unnamed, ended_at=None),
         replace(good, ended_at=math.nan),
         replace(good, framework_id="unknown", ended_at=None),

@@ -1,12 +1,19 @@
-"""The meter's arithmetic: decay, budgets and their periods, and the history."""
+"""The meter's arithmetic: decay, budgets and their periods, and the hourly sums."""
 
 import math
 
 import pytest
 
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
-from runrig._internal.scheduling.usage import history
-from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, HOUR, History, Hour, hours_of
+from runrig._internal.scheduling.usage import hourly
+from runrig._internal.scheduling.usage.hourly import (
+    DAY,
+    DAYS_KEPT,
+    HOUR,
+    Hour,
+    HourlyUsage,
+    hours_of,
+)
 from runrig._internal.scheduling.usage.meter import Meter
 
 START = 1000 * DAY
@@ -16,7 +23,7 @@ GPU_HOUR = 1000 * HOUR
 
 def new_meter(half_life=7 * DAY):
     meter = Meter(half_life)
-    meter.history = History()
+    meter.hourly = HourlyUsage()
     meter.set_time(START)
     return meter
 
@@ -98,26 +105,26 @@ def test_what_is_spent_counts_from_the_first_budget_and_outlasts_changes():
     assert not meter.spendings() and meter.next_deadline() == math.inf
 
 
-def test_too_large_a_history_has_its_old_days_merged_and_keeps_its_sums(monkeypatch):
+def test_too_much_hourly_usage_has_its_old_days_merged_and_keeps_its_sums(monkeypatch):
     meter = new_meter()
     for user in ("ann", "bob", "cy"):
         meter.hold("ml", user, GPU)
     wait(meter, 40 * DAY)
     meter.catch_up(3)
-    stored = meter.history.take_changes(meter.now)
-    meter.history.merge_old(meter.now, 2)
-    assert not meter.history.take_changes(meter.now)
-    monkeypatch.setattr(history, "_MOST_BYTES", 0)
+    stored = meter.hourly.take_changes(meter.now)
+    meter.hourly.merge_old(meter.now, 2)
+    assert not meter.hourly.take_changes(meter.now)
+    monkeypatch.setattr(hourly, "_MOST_BYTES", 0)
     for _ in range(20):
-        meter.history.merge_old(meter.now, 2)
-        stored |= meter.history.take_changes(meter.now)
+        meter.hourly.merge_old(meter.now, 2)
+        stored |= meter.hourly.take_changes(meter.now)
     lengths = [len(hours_of(record)) for key, record in sorted(stored.items()) if key.user == "cy"]
     assert lengths[:39] == [1] * 5 + [24] * 34
     assert gpu_hours(meter) == pytest.approx(3 * 40 * 24)
     assert gpu_hours(meter, START + DAY / 2, START + DAY) == pytest.approx(3 * 12)
 
 
-def test_the_history_goes_by_the_hour_and_forgets_old_days():
+def test_usage_goes_by_the_hour_and_forgets_old_days():
     meter = new_meter()
     wait(meter, HOUR / 2)
     meter.hold("ml", "ann", GPU)
@@ -125,6 +132,6 @@ def test_the_history_goes_by_the_hour_and_forgets_old_days():
     meter.release("ml", "ann", GPU)
     assert gpu_hours(meter) == pytest.approx(48)
     assert gpu_hours(meter, START + DAY - HOUR / 4, START + DAY + HOUR) == pytest.approx(1.25)
-    assert all(meter.history.take_changes(meter.now).values())
+    assert all(meter.hourly.take_changes(meter.now).values())
     wait(meter, (DAYS_KEPT - 1) * DAY)
-    assert meter.history.take_changes(meter.now) == {(1000, "ml", "ann"): None}
+    assert meter.hourly.take_changes(meter.now) == {(1000, "ml", "ann"): None}

@@ -175,7 +175,7 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
     """
     async with contextlib.AsyncExitStack() as parts:
         records = await Namespace.open(term.committer, "registry", registry.FORMAT_VERSION)
-        stored = await records.load() | await _queues_usage(term)
+        stored = await records.load() | await _legacy_usage(term)
         runtime = Runtime(server.config, term.info, records, stored, term.is_current)
         parts.callback(runtime.close)
         parts.enter_context(gc_policy.allowing_for(runtime.load))
@@ -197,9 +197,9 @@ async def _lead(server: RunningMaster, term: Term) -> AsyncIterator[Runtime]:
             server.leading = None
 
 
-async def _queues_usage(term: Term) -> dict[str, bytes]:
+async def _legacy_usage(term: Term) -> dict[str, bytes]:
     """Return the usage that an earlier release's job queue stored, for the core to carry over."""
-    return await Namespace(term.committer, "jobs").load(registry.QUEUES_USAGE_PREFIX)
+    return await Namespace(term.committer, "jobs").load(registry.LEGACY_USAGE_PREFIX)
 
 
 async def _take_part_in_elections(server: RunningMaster) -> NoReturn:

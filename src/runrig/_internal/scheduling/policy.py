@@ -19,7 +19,7 @@ from runrig.wire.quota import RolePolicy
 DEFAULT_BUDGET_PERIOD_SECONDS = 30 * 86400.0
 _LONGEST_SECONDS = 9e9  # Mesos counts nanoseconds in 64 bits.
 _LARGEST_BUDGET = 1e21  # A petabyte, in MB, for 30,000 years.
-_MOST_MEMBERS = 2000  # So that a role's record fits in a node of ZooKeeper.
+_MOST_MEMBERS = 2000
 _MEMBER = re.compile(r"@?[^@,][^,]{0,199}")
 _TIMES = ("max_seconds", "default_seconds", "budget_period_seconds", "idle_gpu_seconds")
 
@@ -61,7 +61,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
         return start + max(0.0, now - start) // length * length
 
     def succeeding(self, old: Self, now: float) -> Self:
-        """Return this policy as it replaces `old`, which is with its `budget_start`.
+        """Return this policy with the `budget_start` that it has once it replaces `old`.
 
         The first period begins with the role's first budget. The present one goes on through any
         change, so that what is spent stays spent.

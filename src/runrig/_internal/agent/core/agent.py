@@ -271,8 +271,8 @@ class Agent:
         self.context.held_back = []
         frameworks = self.frameworks.values()
         executors = [each for f in frameworks for each in f.named_executors.values()]
-        holdings = [executor.holding() for executor in executors]
-        holdings += [task.early_holding() for task in self._tasks()]
+        held_spans = [executor.held_span() for executor in executors]
+        held_spans += [task.early_span() for task in self._tasks()]
         register = messages.Register(
             self.info,
             self.context.settings.ip,
@@ -290,7 +290,7 @@ class Agent:
             is_copy=self.context.settings.is_copy,
             instance=self.context.settings.instance,
             sent_at=self.context.timers.now,
-            holdings=(*self.context.ended_holdings, *filter(None, holdings)),
+            held_spans=(*self.context.ended_spans, *filter(None, held_spans)),
             reported_use=reported_use(self._tasks()),
         )
         self._sent_condition = register.condition
@@ -305,7 +305,7 @@ class Agent:
         self.master, self.drain = message.master, None
         held_back = context.held_back or []
         context.held_back, context.registered = None, True
-        context.ended_holdings.registered_at = context.timers.now
+        context.ended_spans.registered_at = context.timers.now
         for framework in self.frameworks.values():
             framework.repeat_updates()
         self.operations.updates.repeat()

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from runrig._internal.agent.core.checkpoints import Checkpoints, OnDone, Records
 from runrig._internal.agent.core.effects import Commit, Effect
-from runrig._internal.agent.core.ended_holdings import EndedHoldings
+from runrig._internal.agent.core.ended_spans import EndedSpans
 from runrig._internal.agent.core.stored_state import ID_KEY, StoredState
 from runrig._internal.agent.core.timers import Timers
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.link import messages
-from runrig._internal.net.link.holdings import Holding
+from runrig._internal.net.link.held_spans import HeldSpan
 from runrig._internal.store.interface import Writes
 from runrig.wire import mesos
 
@@ -58,7 +58,7 @@ class Context:
         self.condition = messages.AgentCondition()
         # From `Register` to `Registered`, the messages that `send_reliably` holds back.
         self.held_back: list[messages.ToMaster] | None = None
-        self.ended_holdings = EndedHoldings()
+        self.ended_spans = EndedSpans()
         self.checkpoints = Checkpoints(self.timers, self.commit)
         self._random_bits = random_bits
         self._awaited: dict[int, Callable[..., None]] = {}  # By the id of an effect.
@@ -120,9 +120,9 @@ class Context:
         else:
             self.held_back.append(message)
 
-    def remember(self, holding: Holding) -> None:
-        """Report a holding that has ended to any master that is new within a while."""
-        self.ended_holdings.add(holding, self.timers.now, is_registered=self.registered)
+    def remember(self, span: HeldSpan) -> None:
+        """Report a span that has ended to any master that is new within a while."""
+        self.ended_spans.add(span, self.timers.now, is_registered=self.registered)
 
     def store(self, writes: Writes) -> None:
         """Write to the store without waiting. It is for writes whose loss does no harm."""

@@ -66,7 +66,7 @@ from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.units import duration_text
 from runrig._internal.net.link import messages
-from runrig._internal.net.link.holdings import Holding, span_of
+from runrig._internal.net.link.held_spans import HeldSpan, times_of
 from runrig._internal.net.link.messages import StatusUpdate
 from runrig._internal.resources import ResourceKind
 from runrig.wire import mesos
@@ -171,8 +171,8 @@ class Framework:
     def on_executor_ended(self, executor: Executor) -> None:
         if isinstance(executor, NamedExecutor) and executor.termination:
             self.executor_exited(executor.info.executor_id.value, executor.termination.wait_status)
-            if executor.termination != LOST and (holding := executor.holding()):
-                self.context.remember(holding)
+            if executor.termination != LOST and (span := executor.held_span()):
+                self.context.remember(span)
         if self.shutting_down:
             for task in [task for task in executor.tasks.values() if task.ended]:
                 self.complete(task)
@@ -189,9 +189,9 @@ class Framework:
         task.discard()
         del self.tasks[task.id]
         # A job's usage was stored with its end.
-        if not task.info.job and (span := span_of(task.statuses)):
-            began_at = min(span[0], task.began_at)
-            self.context.remember(Holding(self.id, task.info.resources, began_at, span[1]))
+        if not task.info.job and (times := times_of(task.statuses)):
+            began_at = min(times[0], task.began_at)
+            self.context.remember(HeldSpan(self.id, task.info.resources, began_at, times[1]))
         if task.executor:
             task.executor.complete(task)
 
@@ -382,14 +382,14 @@ class NamedExecutor(Executor):
     def add(self, tasks: list[Task]) -> None:
         """Take on one task or a group, and start if this is the first."""
 
-    def holding(self) -> Holding | None:
+    def held_span(self) -> HeldSpan | None:
         """Return what it holds apart from its tasks, and since when, if it has started."""
         if self.started_at is None or not self.info.resources:
             return None
         context = self.context
         began_at = self.started_at + context.unix_offset
         ended_at = context.unix_time if self.exited else None
-        return Holding(self.framework.id, self.info.resources, began_at, ended_at)
+        return HeldSpan(self.framework.id, self.info.resources, began_at, ended_at)
 
     def _saved(self) -> SavedContainer:
         return replace(super()._saved(), executor=self.info)
@@ -444,17 +444,17 @@ class Task:
             return self._first_seen_at
         return min(self._first_seen_at, executor.started_at + executor.context.unix_offset)
 
-    def early_holding(self) -> Holding | None:
+    def early_span(self) -> HeldSpan | None:
         """Return what it held before the first of `statuses`, or so far if it has none.
 
         A job's task has none while its image is fetched, and a repeated status replaces the first.
         """
-        span, command, began_at = span_of(self.statuses), self.info.command, self.began_at
-        ended_at = span[0] if span else None
+        times, command, began_at = times_of(self.statuses), self.info.command, self.began_at
+        ended_at = times[0] if times else None
         if began_at + _SAME_MOMENT_SECONDS >= (ended_at or math.inf):
             return None
         user = command.user if command else None
-        return Holding(self.framework.id, self.info.resources, began_at, ended_at, user)
+        return HeldSpan(self.framework.id, self.info.resources, began_at, ended_at, user)
 
     def kill(self, policy: mesos.KillPolicy | None = None, kill_cause: KillCause = KILLED) -> None:
         if self.executor and not self.ended:

@@ -25,7 +25,7 @@ class KillCause(NamedTuple):
 KILLED = KillCause()
 DRAINED = KillCause("TASK_KILLED", "REASON_AGENT_DRAINING")
 PREEMPTED = KillCause(
-    "TASK_KILLED", "REASON_CONTAINER_PREEMPTED", "Preempted to make room for another role"
+    "TASK_KILLED", "REASON_CONTAINER_PREEMPTED", "Preempted to make room for other work"
 )
 IDLE_GPUS = KillCause(
     "TASK_FAILED",

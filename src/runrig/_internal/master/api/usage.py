@@ -11,7 +11,7 @@ from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.master.core.views import AuthorizedCluster
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.usage.history import HOUR, Hour, hours_of
+from runrig._internal.scheduling.usage.hourly import HOUR, Hour, hours_of
 
 _RECORDS_PER_STEP = 100
 _COLUMNS = ("cpus", "mem", "gpus")

@@ -32,7 +32,7 @@ from runrig._internal.resources.constraints import region_of
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig._internal.scheduling.settings import AllocatorSettings
-from runrig._internal.scheduling.usage.history import History
+from runrig._internal.scheduling.usage.hourly import HourlyUsage
 from runrig.wire import mesos
 
 _TIMERS_PER_TICK = 500
@@ -46,7 +46,7 @@ class Cluster:
         self.allocator = allocator = Allocator(_allocator_settings(settings, info), f"{info.id}-O")
         self.meter = allocator.ledger.usage
         self.meter.set_time(now)
-        self.meter.history = History() if settings.stores_usage else None
+        self.meter.hourly = HourlyUsage() if settings.stores_usage else None
         self.preemptor = preemptor = Preemptor(allocator, settings.preemption)
         self.agents = agents = AgentRegistry(context)
         self.frameworks = frameworks = FrameworkRegistry(context)

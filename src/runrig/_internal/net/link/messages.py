@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import msgspec
 
-from runrig._internal.net.link.holdings import Holding
+from runrig._internal.net.link.held_spans import HeldSpan
 from runrig.wire import mesos
 
 VERSION = 1
@@ -82,7 +82,7 @@ class Register(_Message, frozen=True):
     instance: str | None = None  # Tells its work directory from a copy, until its machine reboots.
     sent_at: float | None = None  # As in `Pong`.
     reported_use: tuple[MeasuredTask, ...] = ()  # A master has counted this much already.
-    holdings: tuple[Holding, ...] = ()  # What was held that the statuses in `tasks` do not tell.
+    held_spans: tuple[HeldSpan, ...] = ()  # What was held that the statuses in `tasks` do not tell.
 
 
 class StatusUpdate(_Message, frozen=True):

@@ -5,16 +5,28 @@ from collections.abc import Iterable, Mapping
 
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.usage.budgets import Spending, Usage
-from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, HOUR, History, Hour, add_usage
+from runrig._internal.scheduling.usage.hourly import (
+    DAY,
+    DAYS_KEPT,
+    HOUR,
+    Hour,
+    HourlyUsage,
+    add_usage,
+)
 
 
 class Account:
     """What one user holds and has held in one role, apart from its sub-roles."""
 
-    __slots__ = ("_history", "at", "decayed", "held", "hour", "role", "spendings", "sums", "user")
+    __slots__ = ("_hourly", "at", "decayed", "held", "hour", "role", "spendings", "sums", "user")
 
     def __init__(
-        self, role: str, user: str, sums: Iterable[Quantities], history: History | None, now: float
+        self,
+        role: str,
+        user: str,
+        sums: Iterable[Quantities],
+        hourly: HourlyUsage | None,
+        now: float,
     ) -> None:
         """`sums` are what its role, and each above it, holds."""
         self.role, self.user = role, user
@@ -23,15 +35,15 @@ class Account:
         self.at = now  # Up to when it has been charged.
         self.decayed: Usage = {}  # What it held, with the weight halved in each half-life.
         self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
-        self.hour: Hour | None = None  # The latest with usage, which the history has yet to get.
-        self._history = history
+        self.hour: Hour | None = None  # The latest with usage, which `HourlyUsage` has yet to get.
+        self._hourly = hourly
 
     def accrue(self, now: float, mean_life: float) -> None:
         """Decay what it has, and charge what is held, up to `now`."""
         if (seconds := now - self.at) <= 0:
             return
         held, decayed = self.held, self.decayed
-        if held and self._history:
+        if held and self._hourly:
             hour = self.hour
             if hour and hour.first // HOUR == now // HOUR and hour.first <= self.at:  # As a rule.
                 hour.last = now
@@ -57,14 +69,14 @@ class Account:
 
     def enter(self, hour: Hour) -> None:
         """Take over some usage within one hour."""
-        if self._history is None:
+        if self._hourly is None:
             return
         if (latest := self.hour) is None:
             self.hour = hour
         elif latest.first // HOUR == hour.first // HOUR:
             latest.merge(hour)
         elif hour.first < latest.first:
-            self._history.add(self.role, self.user, hour)
+            self._hourly.add(self.role, self.user, hour)
         else:
-            self._history.add(self.role, self.user, latest)
+            self._hourly.add(self.role, self.user, latest)
             self.hour = hour

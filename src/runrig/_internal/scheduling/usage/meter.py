@@ -16,7 +16,7 @@ from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.policy import Policy
 from runrig._internal.scheduling.usage.accounts import Account
 from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
-from runrig._internal.scheduling.usage.history import History, Hour, Owner, add_usage, hours_of
+from runrig._internal.scheduling.usage.hourly import Hour, HourlyUsage, Owner, add_usage, hours_of
 
 DEFAULT_HALF_LIFE = 7 * 86400.0
 
@@ -33,10 +33,10 @@ class Meter:
         self.now = 0.0
         self.spent: dict[tuple[str, str | None], SpentBudget] = {}  # By its role and user.
         self.spent_version = 0  # Rises whenever `spent` changes.
-        self.history: History | None = None  # Set before the first charge, by one who stores it.
+        self.hourly: HourlyUsage | None = None  # Set before the first charge, by one who stores it.
         self.holds = 0  # How many have not been released.
-        # For whoever stores the accounts, and resets these: which have changed, and whether in a
-        # way that agents will not report for long.
+        # Whoever stores the accounts resets these two: which have changed, and whether the change
+        # is urgent, as a task's end is, since its agent will soon forget the task.
         self.unstored: dict[Account, None] = {}
         self.has_news = False
         self._held_by_role: dict[str, Quantities] = {}  # Each includes its sub-roles.
@@ -210,7 +210,7 @@ class Meter:
                 account.accrue(self.now, self.mean_life)
                 if account.hour and account.hour.last >= since:
                     latest[account.role, account.user] = msgspec.json.encode([account.hour])
-        earlier = self.history.days(since, until) if self.history else ()
+        earlier = self.hourly.days(since, until) if self.hourly else ()
         return itertools.chain.from_iterable(each.items() for each in (*earlier, latest))
 
     # Accounts
@@ -221,7 +221,7 @@ class Meter:
         if accounts and (account := accounts.get(user)):
             return account
         sums = (self._held_by_role.setdefault(name, {}) for name in _lineage(role))
-        account = Account(role, user, sums, self.history, self.now)
+        account = Account(role, user, sums, self.hourly, self.now)
         for name in _lineage(role):
             for whose in (user, None):
                 self._within_role.setdefault((name, whose), []).append(account)
@@ -253,7 +253,7 @@ class Meter:
         return by_user[user]
 
     def recount(self, role: str) -> None:
-        """Work out from the history what the role and each user have spent in this period."""
+        """Work out from the hourly sums what the role and each user have spent in this period."""
         spendings = self._spendings[role]
         for spending in spendings.values():
             spending.accrue(self.now)

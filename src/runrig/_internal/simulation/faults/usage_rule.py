@@ -14,7 +14,7 @@ from typing import NamedTuple
 from runrig._internal.master.core.state import registry
 from runrig._internal.master.core.state.agent_registry import AgentState
 from runrig._internal.master.core.state.records import Agent
-from runrig._internal.scheduling.usage.history import hours_of
+from runrig._internal.scheduling.usage.hourly import hours_of
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.clock import Incarnation
 from runrig._internal.simulation.faults.machine import Machine

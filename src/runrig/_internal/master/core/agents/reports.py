@@ -27,7 +27,7 @@ from runrig._internal.master.core.work.charges import Charges
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.tasks import Tasks
 from runrig._internal.net.link import messages
-from runrig._internal.net.link.holdings import Holding, span_of
+from runrig._internal.net.link.held_spans import HeldSpan, times_of
 from runrig._internal.resources import (
     NOTHING,
     Quantities,
@@ -59,14 +59,14 @@ class AgentReport(NamedTuple):
     executors: dict[tuple[str, str], _Reported]
     operations: dict[bytes, mesos.Operation]
     priorities: dict[tuple[str, str], messages.TaskPriority]
-    holdings: tuple[Holding, ...]
+    held_spans: tuple[HeldSpan, ...]
 
 
 def read_report(register: messages.Register) -> AgentReport:
     """Return what an agent reports, or raise `ResourceError` if it does not add up."""
     total = from_wire(register.total)
     if not (register.frameworks or register.tasks or register.executors or register.operations):
-        return AgentReport(total, {}, {}, {}, {}, {}, register.holdings)  # As most new ones do.
+        return AgentReport(total, {}, {}, {}, {}, {}, register.held_spans)  # As most new ones do.
     infos = {info.id.value: info for info in register.frameworks if info.id}
 
     def reported(message: mesos.Task | mesos.ExecutorInfo) -> _Reported:
@@ -85,7 +85,7 @@ def read_report(register: messages.Register) -> AgentReport:
         },
         {operation.uuid.value: operation for operation in register.operations},
         {(s.framework_id, s.task_id): s for s in register.task_priorities},
-        register.holdings,
+        register.held_spans,
     )
     left = total
     for (framework_id, name), (_, role, resources) in (
@@ -202,13 +202,13 @@ class Adopter:
                     quantities.add(held[role, user, start, end], amounts)
 
         for task in agent.tasks.values():
-            if not (span := span_of(task.message.statuses)):
+            if not (times := times_of(task.message.statuses)):
                 continue
-            if task.resources and span[0] <= since:
+            if task.resources and times[0] <= since:
                 quantities.add(held[task.role, task.owner, since, now], task.resources.scalars)
             else:
-                add(task.owner, task.message.resources, *span)
-        for each in report.holdings:
+                add(task.owner, task.message.resources, *times)
+        for each in report.held_spans:
             if framework := frameworks.get(each.framework_id):
                 user = framework.owner or each.user or ""  # As in `Task.owner`.
                 add(user, each.resources, each.began_at, each.ended_at)

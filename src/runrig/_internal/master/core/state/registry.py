@@ -13,7 +13,7 @@ import msgspec
 
 from runrig._internal.master.core.state.records import Cordon
 from runrig._internal.scheduling.policy import NO_POLICY, Policy
-from runrig._internal.scheduling.usage.history import Hour
+from runrig._internal.scheduling.usage.hourly import Hour
 from runrig._internal.store.interface import StoreError
 from runrig.wire import maintenance, mesos
 
@@ -117,26 +117,26 @@ class StoredSpending(msgspec.Struct, frozen=True):
     spent: dict[str, float]
 
 
-class QueuesUsage(msgspec.Struct, array_like=True):
+class LegacyUsage(msgspec.Struct, array_like=True):
     """What one user of one role held within an hour, as earlier releases' job queue stored it."""
 
     role: str
     user: str
     first: float
     last: float
-    used: tuple[float, float, float]  # Of cpus, mem and gpus, in thousandths times seconds.
+    allocated: tuple[float, float, float]  # Of cpus, mem and gpus, in thousandths times seconds.
     other: dict[str, float] = {}  # Of any other scalar, by name.
 
 
-# Of those records, in the queue's namespace. The shell adds them to the registry's at the start.
-QUEUES_USAGE_PREFIX = "usage/"
+# Their keys' prefix in the queue's namespace. The shell loads them with the registry.
+LEGACY_USAGE_PREFIX = "usage/"
 
 
-def read_queues_usage(records: Mapping[str, bytes]) -> Iterator[QueuesUsage]:
+def read_legacy_usage(records: Mapping[str, bytes]) -> Iterator[LegacyUsage]:
     for key, value in records.items():
-        if key.startswith(QUEUES_USAGE_PREFIX):
+        if key.startswith(LEGACY_USAGE_PREFIX):
             try:
-                yield from msgspec.msgpack.decode(value, type=list[QueuesUsage])
+                yield from msgspec.msgpack.decode(value, type=list[LegacyUsage])
             except ValueError as error:
                 raise _damaged(key, error) from None
 

@@ -24,7 +24,7 @@ from runrig._internal.master.core.state.agent_registry import AgentRegistry, Age
 from runrig._internal.master.core.state.context import RETRY_SECONDS, Context
 from runrig._internal.master.core.state.registry import Changeset, StoredAccount, StoredSpending
 from runrig._internal.scheduling.usage.accounts import Account
-from runrig._internal.scheduling.usage.history import DAY, DAYS_KEPT, DayKey
+from runrig._internal.scheduling.usage.hourly import DAY, DAYS_KEPT, DayKey
 from runrig._internal.scheduling.usage.meter import Meter
 from runrig._internal.store.interface import StoreError
 
@@ -50,7 +50,7 @@ class Charges:
         # By shard, then by id: up to when each agent that has yet to return is charged.
         self._awaited: dict[str, dict[str, float]] = {}
         self._changed_shards: set[str] = set()
-        # Every checkpoint has these too until they are durable, or its time would not be theirs.
+        # Writes not known to be durable. Each checkpoint repeats them, as an earlier one may fail.
         self._unconfirmed: Changeset = {}
 
     # After a restart
@@ -74,8 +74,8 @@ class Charges:
     def _recover_accounts(self, stored: Mapping[str, bytes], stored_at: float) -> None:
         meter = self.meter
         for name, encoded in registry.USAGE_DAYS.read_encoded(stored).items():
-            if meter.history:
-                meter.history.load(_parsed(name, DayKey), encoded)
+            if meter.hourly:
+                meter.hourly.load(_parsed(name, DayKey), encoded)
         for name, record in registry.USAGE_ACCOUNTS.read(stored).items():
             if not record.held and record.at < meter.now - DAYS_KEPT * DAY:
                 self._unconfirmed |= registry.USAGE_ACCOUNTS.delete(name)
@@ -103,14 +103,14 @@ class Charges:
 
     def _carry_over(self, stored: Mapping[str, bytes]) -> None:
         """Charge the attempts that the job queue of an earlier release had counted."""
-        for hour in registry.read_queues_usage(stored):
+        for hour in registry.read_legacy_usage(stored):
             if (seconds := hour.last - hour.first) > 0:
-                usage = dict(zip(("cpus", "mem", "gpus"), hour.used, strict=True)) | hour.other
+                usage = dict(zip(("cpus", "mem", "gpus"), hour.allocated, strict=True)) | hour.other
                 amounts = {name: amount / seconds for name, amount in usage.items() if amount}
                 self.meter.charge(hour.role, hour.user, amounts, hour.first, hour.last)
 
     def agent_returned(self, agent_id: str) -> float | None:
-        """Return up to when a registering agent's work is charged, unless that is up to date."""
+        """Return since when a registering agent's work has gone uncharged, if it has."""
         if not self._awaited:
             return None
         shard = _shard_of(agent_id)
@@ -123,7 +123,7 @@ class Charges:
     def tick(self) -> None:
         """Make a checkpoint if one is due, or if it can share a commit that is made anyway."""
         meter, context = self.meter, self._context
-        if meter.history is None:
+        if meter.hourly is None:
             return
         is_due = context.now >= self._due_at
         if meter.has_news and not is_due:
@@ -132,7 +132,7 @@ class Charges:
         if context.now >= self._refresh_at and (meter.holds or meter.unstored):
             self._refresh_at, is_due = context.now + _REFRESH_SECONDS, True
             meter.catch_up(_ACCOUNTS_PER_REFRESH)
-            meter.history.merge_old(meter.now, _ACCOUNTS_PER_REFRESH)
+            meter.hourly.merge_old(meter.now, _ACCOUNTS_PER_REFRESH)
         if is_due:
             context.outbox.commits.append(self._checkpoint())
 
@@ -143,13 +143,13 @@ class Charges:
     def checkpoint_if_news(self) -> Commit | None:
         """Return a checkpoint if work has ended since the last, or if that is not durable yet."""
         is_needed = self.meter.has_news or self._unconfirmed
-        return self._checkpoint() if is_needed and self.meter.history else None
+        return self._checkpoint() if is_needed and self.meter.hourly else None
 
     def _checkpoint(self) -> Commit:
         meter, now = self.meter, self.meter.now
-        assert meter.history
+        assert meter.hourly
         writes = self._unconfirmed | registry.USAGE_CHECKPOINT.put("", now)
-        for key, encoded in meter.history.take_changes(now).items():
+        for key, encoded in meter.hourly.take_changes(now).items():
             writes[registry.USAGE_DAYS.key(_name_of(key))] = encoded
             if encoded:  # The hour has left the account.
                 meter.unstored[meter.account(key.role, key.user)] = None

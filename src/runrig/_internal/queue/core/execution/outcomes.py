@@ -34,7 +34,7 @@ _CAUSES_OF_STOPS = {
     "cancelled": "cancelled",
     "superseded": "cancelled, since an earlier attempt had succeeded after all",
     "gang_ended": "stopped with the rest of its gang",
-    "preempted": "preempted to make room for another role",
+    "preempted": "preempted to make room for other work",
     "drained": "its agent was drained",
     "lost": "it failed after its agent had been unreachable",
 }

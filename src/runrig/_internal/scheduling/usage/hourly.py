@@ -46,7 +46,7 @@ class Hour(msgspec.Struct, array_like=True, gc=False):
 
 
 class DayKey(NamedTuple):
-    """Names one record of the history."""
+    """Names one record of the hourly usage."""
 
     day: int  # Since the epoch.
     role: str
@@ -67,7 +67,7 @@ def hours_of(record: bytes) -> list[Hour]:
     return _DECODER.decode(record)
 
 
-class History:
+class HourlyUsage:
     """The hours that the accounts have finished with."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from runrig.wire import mesos
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 
-class Holding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+class HeldSpan(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The resources of one task or executor, between two Unix times of its agent's."""
 
     framework_id: str
@@ -18,7 +18,7 @@ class Holding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     user: str | None = None  # That it runs as.
 
 
-def span_of(statuses: Sequence[mesos.TaskStatus]) -> tuple[float, float | None] | None:
+def times_of(statuses: Sequence[mesos.TaskStatus]) -> tuple[float, float | None] | None:
     """Return when a task began and when it ended, if its statuses tell.
 
     One that was found gone after a reboot ended at its last sign of life.
