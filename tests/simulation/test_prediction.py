@@ -18,6 +18,7 @@ submit_time,run_time,cpus,user,priority,time_limit
 30,20,1,cy,0,72000
 40,30,1,dee,0,3600
 50,10,4,eve,1,3600
+60,10,4,eve,2,3600
 """
 JOB = 'echo "$0" >> "$1/started"; until [ -e "$1/end$0" ]; do sleep 0.02; done'
 
@@ -28,10 +29,11 @@ def test_a_small_trace_starts_in_the_same_order_on_a_real_cluster(cluster, tmp_p
     scenario = Scenario(agents=1, resources=parse_resources(RESOURCES).resources())
     records = replay(jobs, scenario, lambda done, total: None).finished
     starts = sorted((record.runs[0].start, record.job.line) for record in records)
-    # Line 6 is backfilled, 7 has priority, and ann's second job follows those of other users.
-    assert [line for _, line in starts] == [2, 6, 7, 4, 5, 3]
+    # Line 6 is backfilled, eve's 8 passes only her own 7, and second jobs follow others' first.
+    assert [line for _, line in starts] == [2, 6, 4, 5, 8, 7, 3]
 
-    cluster.start_master()
+    no_operators = {"principals": {"type": "ANY"}, "framework_principals": {"type": "NONE"}}
+    cluster.start_master(acls=json.dumps({"teardown_frameworks": [no_operators]}))
     cluster.start_agent(RESOURCES, switch_user=False)
     (log := tmp_path / "started").touch()
 

@@ -54,7 +54,8 @@ def test_a_sweep_with_a_failing_task_is_diagnosed_retried_and_collected(user):
     (row,) = [row for row in user.json("usage")["rows"] if row["name"] == "default"]
     assert row["cpu_hours"] > 0
     hours = ["CPU-HOURS", "MEM-GB-HOURS", "GPU-HOURS"]
-    assert user.rows("usage", "--by=user")[0] == ["USER", *hours, "KEPT-JOBS", "KEPT"]
+    heading = user.rows("usage", "--by=user")[0]  # What was really used comes in between.
+    assert heading[:5] + heading[-2:] == ["USER", *hours, "CPU-USED", "KEPT-JOBS", "KEPT"]
 
 
 def test_arguments_items_and_names_stay_data(user):

@@ -36,8 +36,9 @@ def test_fractions_units_and_large_arrays_are_accepted(user):
 
 
 def test_memory_follows_cpus_so_that_small_tasks_share_an_agent(user):
-    job = user.submit("--array=1-4", "--on=host=agent1.localhost", "--", "sleep", "999")
-    settles(lambda: [task["state"] for task in user.tasks(job)], ["running"] * 4)
+    two = ("--array=1-2", "--on=host=agent1.localhost", "--", "sleep", "999")
+    job, on_gpus = user.submit(*two), user.submit("--gpus=1", *two)  # Two CPUs are kept for those.
+    settles(lambda: [t["state"] for t in user.tasks(job) + user.tasks(on_gpus)], ["running"] * 4)
     assert "--cpus 1 --mem 1G" in user.ok("status", job)
 
 
