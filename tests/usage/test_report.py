@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.base.moments import parse_moment, portable_moment
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.master.api.usage import report
+from runrig._internal.queue import queries
 from tests.jobs.rig import Rig
 
 HOUR = 3600
@@ -109,3 +111,8 @@ def test_a_moment_is_local_and_a_date_counts_whole(text, start, end):
 def test_what_is_no_moment_is_refused_with_examples(text):
     with pytest.raises(ValueError, match="2026-09-01"):
         portable_moment(text, 0)
+
+
+def test_until_alone_gives_the_30_days_before_it():
+    query = queries.usage(SimpleNamespace(query={"until": "90d"}), now=1000 * HOUR * 24)
+    assert (query.since, query.until) == (880 * 24 * HOUR, 910 * 24 * HOUR)

@@ -31,9 +31,8 @@ def usage(arguments: list[str]) -> int:
     )
     parser.add_argument(
         "--since",
-        default="30d",
         metavar="TIME",
-        help="how far back, or a date such as 2026-09-01; default: 30d",
+        help="how far back, or a date such as 2026-09-01; default: 30d before --until",
     )
     parser.add_argument(
         "--until", metavar="TIME", help="the same; a date counts whole; default: now"

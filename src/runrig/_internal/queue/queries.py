@@ -105,10 +105,10 @@ def usage(request: UserRequest, now: float) -> UsageQuery:
 
     groupings: tuple[Literal["role", "user"], ...] = ("role", "user")
     query = request.query
-    since = moment("since", query.get("since", "30d"))
     until = moment("until", query["until"]) if "until" in query else math.inf
+    since = moment("since", query["since"]) if "since" in query else min(now, until) - 30 * 86400
     if until < since:
-        raise Refusal("until is before since, which is 30d unless given")
+        raise Refusal("until is before since")
     return UsageQuery(choice(request, "by", groupings), since, until, query.get("role") or None)
 
 
