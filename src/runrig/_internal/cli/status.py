@@ -11,13 +11,15 @@ from runrig._internal.cli.amounts import amount_text
 from runrig._internal.cli.connection import master_of
 from runrig._internal.cli.jobs.phrases import (
     counts_text,
+    idle_text,
+    job_idle_text,
     killed_text,
     set_aside_text,
     size_text,
     summary,
 )
 from runrig._internal.cli.jobs.session import job_parser, queue_at
-from runrig._internal.cli.jobs.use import COLUMNS, idle_text, job_idle_text, use_cells
+from runrig._internal.cli.jobs.use import COLUMNS, use_cells
 from runrig._internal.cli.output import add_json_option, note, print_json, printable, say, table
 from runrig._internal.jobs.client.queue import Document, QueueClient, reference
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from runrig._internal.cli.amounts import amount_text, from_scalars
-from runrig._internal.cli.jobs.use import idle_text, use_cells
+from runrig._internal.cli.jobs.phrases import idle_text
+from runrig._internal.cli.jobs.use import use_cells
 from runrig._internal.cli.output import table
 from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.resources.use import UseSum

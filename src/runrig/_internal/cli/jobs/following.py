@@ -17,9 +17,8 @@ from typing import IO
 
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.connection import REFUSED, UNREACHABLE
-from runrig._internal.cli.jobs.phrases import counts_text, ended_count
+from runrig._internal.cli.jobs.phrases import counts_text, ended_count, idle_text
 from runrig._internal.cli.jobs.progress import ProgressBar
-from runrig._internal.cli.jobs.use import idle_text
 from runrig._internal.cli.output import note, warn
 from runrig._internal.jobs.client.logs import AttemptLogs, catch_up
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient

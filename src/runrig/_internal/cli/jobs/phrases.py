@@ -53,3 +53,21 @@ def size_text(mebibytes: float) -> str:
 def killed_text(count: int) -> str:
     """Say that processes were killed after the task's command had ended."""
     return f"killed {count_text(count, 'process')} that outlived the command"
+
+
+def idle_text(flag: Document | None, *, counts_tasks: bool = False) -> str:
+    """Say for how long a job or an attempt has left its GPUs unused, and when that ends it."""
+    if not flag:
+        return ""
+    now, count = time.time(), flag["tasks"]
+    where = f" in {count} task{'s' * (count > 1)}" if counts_tasks else ""
+    text = f"idle GPUs{where}: unused for {short_duration_text(now - flag['since'])}"
+    if flag["ends_at"] is None:
+        return text
+    left = flag["ends_at"] - now
+    when = f"in {short_duration_text(left)}" if left >= 1 else "now"
+    return f"warning: {text}; to be ended {when} by the role's --idle-gpu-limit"
+
+
+def job_idle_text(job: Document) -> str:
+    return idle_text(job.get("idle_gpus"), counts_tasks=job["tasks"] > 1)
