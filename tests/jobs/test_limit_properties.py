@@ -43,37 +43,32 @@ class Start:
         return f"{self.role}/".startswith(f"{role}/") and user in (None, self.user)
 
 
-class Scene:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.rig = rig = Rig(preemption="on", preemption_grace=3.0)
+class Referee:
+    """Judges each start on the agents that it watches, by the roles' `settings`."""
+
+    def __init__(self, rig):
+        self.rig = rig
         self.starts, self.settings, self.budget_began = {}, {}, {}
-        for resources, models in AGENTS.items():
-            for model in models:
-                self.watch(rig.world.agent(resources, f"gpu_model:{model}" if model else ""), model)
-        rig.world.quota("other", {"cpus": 4})
-        self.frameworks = [
-            rig.world.framework(role, user="ann", capabilities=["GPU_RESOURCES"])
-            for role in ("ml", "ml/a")
-        ]
-        for role in ("ml", "ml/a"):
-            self.change_settings(role)
-        if seed % 2:  # The queue is then offered much at once, for several users.
-            for framework in self.frameworks:
-                framework.call("SUPPRESS")
-                framework.answer(framework.held(), refuse=0)
+
+    def note_budget(self, role):
+        if self.settings[role]["budget"] or self.settings[role]["user_budget"]:
+            self.budget_began.setdefault(role, self.rig.now)
+        else:
+            self.budget_began.pop(role, None)
+
+    def start_of(self, role, user, scalars, model):
+        amounts = Counter(scalars)
+        amounts[f"gpus:{model}"] = amounts["gpus"]
+        return Start(role, user, amounts, self.rig.now)
 
     def watch(self, agent, model):
         obey, finish = agent.obey, agent.finish
 
         def obeying(order):
             for info in order.tasks if isinstance(order, messages.LaunchTasks) else ():
-                amounts = Counter(from_wire(info.resources).scalars)
-                amounts[f"gpus:{model}"] = amounts["gpus"]
                 role = info.resources[0].allocation_info.role
-                start = Start(
-                    role, info.command.user or order.framework.user, amounts, self.rig.now
-                )
+                user = info.command.user or order.framework.user
+                start = self.start_of(role, user, from_wire(info.resources).scalars, model)
                 self.judge(start)
                 self.starts[order.framework.id.value, info.task_id.value] = start
             obey(order)
@@ -106,6 +101,26 @@ class Scene:
             if start.is_under(role, user)
         )
 
+
+class Scene(Referee):
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        super().__init__(rig := Rig(preemption="on", preemption_grace=3.0))
+        for resources, models in AGENTS.items():
+            for model in models:
+                self.watch(rig.world.agent(resources, f"gpu_model:{model}" if model else ""), model)
+        rig.world.quota("other", {"cpus": 4})
+        self.frameworks = [
+            rig.world.framework(role, user="ann", capabilities=["GPU_RESOURCES"])
+            for role in ("ml", "ml/a")
+        ]
+        for role in ("ml", "ml/a"):
+            self.change_settings(role)
+        if seed % 2:  # The queue is then offered much at once, for several users.
+            for framework in self.frameworks:
+                framework.call("SUPPRESS")
+                framework.answer(framework.held(), refuse=0)
+
     def step(self):
         actions = {
             self.submit: 6,
@@ -132,10 +147,7 @@ class Scene:
             "budget": choice([{}, {}, {"cpus": 500}, {"gpus:a100": 100}]),
             "user_budget": choice([{}, {}, {"cpus": 150}, {"gpus": 60}]),
         }
-        if settings["budget"] or settings["user_budget"]:
-            self.budget_began.setdefault(role, self.rig.now)
-        else:
-            self.budget_began.pop(role, None)
+        self.note_budget(role)
         set_role(self.rig, role, period=PERIOD, **settings)
 
     def submit(self):
