@@ -161,3 +161,16 @@ def test_frameworks_are_named_by_their_user_unless_that_one_is_hidden():
     job = rig.submit()
     assert "the room is taken by frameworks of bob" in rig.why(job)
     assert "by other frameworks" in rig.why(job, Requester("ann", hidden=Users(frozenset({"bob"}))))
+
+
+def test_borrowers_that_are_being_preempted_are_not_said_to_be_within_a_guarantee():
+    rig = Rig(GPU_AGENT, GPU_AGENT, GPU_AGENT, preemption="on")
+    rig.world.quota("ml", {"gpus": 8})
+    rig.world.quota("bio", {"gpus": 4})
+    rig.submit(name="training", role="ml", array="1-3", gpus=4, notice="USR1")
+    job = rig.submit(role="bio", gpus=4)
+    rig.advance(5)
+    assert cause(rig, job) == (
+        "the room is taken by job 1 (training)."
+        " Room is being kept for its role, as tasks end or are preempted."
+    )

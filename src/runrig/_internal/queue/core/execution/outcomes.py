@@ -104,7 +104,7 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
         case "REASON_CONTAINER_LIMITATION" if _is_for_gpus(status.limitation):
             idle = status.use and status.use.gpu_idle_seconds
             length = f"for {short_duration_text(idle)}" if idle else "too long"
-            cause = f"idle GPUs: it left them unused {length}, under its role's --idle-gpu-limit"
+            cause = f"idle GPUs: it left them unused {length}, past its role's --idle-gpu-limit"
             return AttemptResult("idle_gpus", RUNRIG_ERROR, cause)
         case "REASON_CONTAINER_LIMITATION_DISK":
             code = (by_process and by_process.exit_code) or RUNRIG_ERROR

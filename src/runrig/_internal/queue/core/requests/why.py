@@ -138,12 +138,14 @@ def _lack_of_room(
     ahead = [each for other in _rivals(queue, job, earlier) for each in other.jobs]
     ahead += job_class.jobs[: job_class.jobs.index(job)]
     behind = f", behind {holders.names(requester, ahead)}" if ahead else ""
-    cause = _cause(queue, requester, job, job_class, main)
+    is_claimed = any(r.type == "EARMARKED" and job_class.role in r.roles for r in reasons)
+    # With a claim, it waits for the victims, whatever keeps it off most other agents.
+    cause = _cause(queue, requester, job, job_class, None if is_claimed else main)
     if bound:
         limit = why_quota.bound(queue, requester, job, bound)
         return f"waits for {need}{behind}: {limit}. On other agents, {cause}."
     text = f"waits for {need}{behind}: {cause}."
-    if any(reason.type == "EARMARKED" and job_class.role in reason.roles for reason in reasons):
+    if is_claimed:
         return f"{text} Room is being kept for its role, as tasks end or are preempted."
     if main and main.type == "HELD_FOR_GUARANTEE":  # Then what is free is not for it.
         return text
