@@ -89,6 +89,11 @@ def model_in(name: str) -> str | None:
     return name.removeprefix(_PREFIX) if name.startswith(_PREFIX) else None
 
 
+def resource_in(name: str) -> str:
+    """Return the resource that a limit or a budget of this name is on: `gpus` for `gpus:a100`."""
+    return "gpus" if model_in(name) else name
+
+
 def with_models(amounts: Quantities, models: Iterable[str]) -> Quantities:
     """Return what `amounts` count as on an agent with these models. That may be `amounts` itself.
 

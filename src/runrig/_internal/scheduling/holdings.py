@@ -2,7 +2,8 @@
 
 A role's accounts do not say whose work holds what, and the job queue has no ledger at all. Yet both
 must keep these limits: the master when it makes an offer, and the queue when it chooses whose task
-goes in one. So both count in a `Holdings`, and decide with `passed_limit`.
+goes in one. So both count in a `Holdings`. The queue decides with `passed_limit`, as the master
+does at a launch. Offers are cut down by `quota.bounds`.
 
 Such a limit counts all that the work holds in the role and its sub-roles, reserved or not. Amounts
 here name their GPUs' models too, as `resources.gpus.with_models` gives them.

@@ -267,7 +267,7 @@ class ResourceRequest:
     implicit: bool = False  # It stands for the guarantee of a framework that states no demand.
     offered: int = 0
     earmark: Earmark | None = None
-    displaces: bool = False  # Its latest claim was on room that its user's own work held.
+    displaces: bool = False  # Its latest claim preempts less urgent work of its own user.
     # Only with distinct agents: where a unit is offered, and where one was launched.
     offered_on: set[AgentLedger] = field(default_factory=set)
     launched_on: set[AgentLedger] = field(default_factory=set)

@@ -180,7 +180,8 @@ class Role(Node):
         self.earmarked: Quantities = {}  # For the root, only what is not claimed under a guarantee.
         self.wanted: Quantities = {}  # By covered requests that have no room yet.
         self.implicit_demands = 0  # Frameworks, here or below, taken to want the whole guarantee.
-        self.out_of_reach: Quantities = {}  # Of its headroom, what limits and budgets deny those.
+        # The part of its headroom that limits and budgets keep those frameworks from having.
+        self.out_of_reach: Quantities = {}
         self.unlent: Quantities = {}  # The part of its own headroom that somebody wants.
 
     @property
@@ -384,7 +385,7 @@ class RoleTree:
             self._update_unlent(role)
 
     def set_wanted(self, role: Role, wanted: Quantities, out_of_reach: Quantities) -> None:
-        """Say how much of the role's guarantee is requested, and so must not be lent."""
+        """Say how much of the role's guarantee must not be lent, and how much nobody could use."""
         role.wanted, role.out_of_reach = wanted, out_of_reach
         self._update_unlent(role)
 

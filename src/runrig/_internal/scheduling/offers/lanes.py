@@ -33,8 +33,8 @@ class Lane:
 class Lanes:
     """The two lanes, and which of them goes first.
 
-    On a master that never catches up, the first would never run out. So once it has kept the other
-    waiting for long enough to look at each of its own agents a few times, the two change places.
+    On an overloaded master the first lane is never empty, and GPUs would never be offered. So the
+    two change places once the first has had a few looks at each of its agents.
     """
 
     def __init__(self) -> None:

@@ -287,7 +287,10 @@ def _charge(request: ResourceRequest, pool: Allowance) -> Quantities:
 def _keep_for_displacing(
     pool: Allowance, displacing: list[tuple[ResourceRequest, int]], priority: int
 ) -> None:
-    """Keep what displaced work has left of the pool, or other requests would claim for a moment."""
+    """Charge the pool for units that have displaced work, though they have not started yet.
+
+    Other requests would otherwise be covered by the victims' part meanwhile, and claim in vain.
+    """
     for request, units in displacing:
         if request.need.priority == priority:
             for name, amount in _charge(request, pool).items():

@@ -2,9 +2,9 @@
 
 An ordinary Mesos framework never sends REQUEST, so nobody knows the size of its tasks. It claims by
 amount instead: the part of its unmet guarantee that is not free, and so must be on loan, as far as
-its user may have that. Each round
-adds one *implicit request*, for as much of that as one more agent can give back. When the room is
-there, the framework is offered it along with all else that is free on that agent.
+its user's limits allow. Each round adds one *implicit request*, for as much of that as one more
+agent can give back. When the room is there, the framework is offered it along with all else that is
+free on that agent.
 """
 
 import itertools

@@ -26,7 +26,7 @@ _FEW_UNITS = 64  # Up to here, the most that limits allow is found exactly.
 
 
 class Limit(NamedTuple):
-    """The limits that one role sets on all beneath it, or on each user for this `user`."""
+    """A role's own limits, or with a `user` its user limits as they bind that user."""
 
     role: Role
     user: str | None = None

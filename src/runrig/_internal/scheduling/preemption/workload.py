@@ -22,7 +22,10 @@ from runrig._internal.scheduling.roles import Role
 
 
 class Standing(NamedTuple):
-    """A place in one user's own order. It compares only with one that has the same first three."""
+    """How urgent some work is among its user's own.
+
+    `own_priority` ranks only work of the same role, user and operator's `priority`.
+    """
 
     role: Role
     user: str

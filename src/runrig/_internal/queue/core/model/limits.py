@@ -48,7 +48,9 @@ class Limits:
         """Count an attempt that has begun."""
         if self._inventory.roles.with_holdings:
             agent = self._inventory.agents.get(run.attempt.agent_id)
-            self._amounts[run.task_id] = counted(run.attempt.quantities, run.job.spec.shape, agent)
+            self._amounts[run.task_id] = counted_on(
+                run.attempt.quantities, run.job.spec.shape, agent
+            )
             for holder in self._count(run, 1):
                 self._runs.setdefault(holder, {})[run.task_id] = run
 
@@ -133,7 +135,7 @@ def passed_anywhere(
         return None
     role = inventory.roles.nearest(role_name)
     with_volumes = inventory.feasible(shape, role_name) if shape.volumes else ()
-    need = counted(shape.quantities, shape, next(iter(with_volumes), None))
+    need = counted_on(shape.quantities, shape, next(iter(with_volumes), None))
     if passed := passed_limit(role, user, quantities.times(need, shape.width), held_by):
         return passed
     if not shape.amounts.gpus:
@@ -156,7 +158,7 @@ def passed_anywhere(
     return passed if missing else None
 
 
-def counted(amounts: Quantities, shape: Shape, agent: Agent | None) -> Quantities:
+def counted_on(amounts: Quantities, shape: Shape, agent: Agent | None) -> Quantities:
     """Return what a task counts as on an agent, as the master has it: with models and volumes."""
     if agent is None:
         return amounts

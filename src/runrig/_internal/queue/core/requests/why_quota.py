@@ -55,7 +55,7 @@ def _limit(queue: QueueState, requester: Requester, job: Job, reason: Reason) ->
     if (limit := limits.get(name)) is None:  # It has been lifted since the master answered.
         return f"{subject} was at {kind}"
     held = holders.within(queue, role, name, user)
-    need = job.spec.shape.width * job.spec.shape.quantities.get(_resource(name), 0)
+    need = job.spec.shape.width * job.spec.shape.quantities.get(gpus.resource_in(name), 0)
     # The master counts more than the queue's attempts: frameworks' tasks, reservations and offers.
     is_by_jobs_alone = held.jobs.total() + need > limit
     verb = "would pass" if is_by_jobs_alone and held.jobs.total() < limit else "is at"
@@ -90,18 +90,13 @@ def _budget(queue: QueueState, job: Job, reason: Reason) -> str:
 
 def _budget_amount(name: str, amount: float) -> str:
     """Return the likes of "500 GPU-hours", for an amount in thousandths times seconds."""
-    model, resource, seconds = gpus.model_in(name), _resource(name), amount / 1000
+    model, resource, seconds = gpus.model_in(name), gpus.resource_in(name), amount / 1000
     unit = {"cpus": "CPU", "gpus": "GPU"}.get(resource, resource)
     if resource in ("mem", "disk"):
         unit, seconds = f"{resource}-GB", seconds / 1024
     count, time = (seconds, "second") if 0 < seconds < 360 else (seconds / 3600, "hour")
     time += "" if count == 1 else "s"
     return f"{round(count, 2):,.10g} {f'{model} ' if model else ''}{unit}-{time}"
-
-
-def _resource(name: str) -> str:
-    """Return the resource of which a limit or a budget with this name is."""
-    return "gpus" if gpus.model_in(name) else name
 
 
 def used_guarantee(queue: QueueState, requester: Requester, job: Job) -> str | None:

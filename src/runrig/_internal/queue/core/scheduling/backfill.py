@@ -17,7 +17,7 @@ from itertools import islice
 
 from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Run, held_by
-from runrig._internal.queue.core.model.limits import counted
+from runrig._internal.queue.core.model.limits import counted_on
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import gpu_margin
@@ -200,7 +200,7 @@ def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ..
         if not agent.is_open or agent.id in job_class.key.excluded_agents:
             continue
         if may_be_limited and queue.limits.passed_with(
-            job_class, counted(shape.quantities, shape, agent)
+            job_class, counted_on(shape.quantities, shape, agent)
         ):
             continue  # Its model's limit would forbid the class there.
         runs = queue.runs_on.get(agent.id, {}).values()

@@ -93,7 +93,7 @@ def _past_a_limit(
     )
     if passed is None:
         return None
-    resource = "gpus" if gpus.model_in(passed.name) else passed.name
+    resource = gpus.resource_in(passed.name)
     need = describe_one(resource, shape.quantities.get(resource, 0) * shape.width)
     if resource == "disk" and shape.volumes:
         need = "more disk, with its volumes"

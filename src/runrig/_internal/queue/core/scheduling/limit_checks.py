@@ -5,7 +5,7 @@ under that limit, as `backfill` has it. Otherwise the smaller tasks that share t
 each bit of it as it came free.
 """
 
-from runrig._internal.queue.core.model.limits import counted
+from runrig._internal.queue.core.model.limits import counted_on
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import backfill
@@ -36,7 +36,7 @@ class LimitChecks:
     def amounts_on(self, job_class: SchedulingClass, agent_id: str) -> Quantities:
         """Return what one task of the class counts as on the agent."""
         shape = job_class.key.shape
-        return counted(shape.quantities, shape, self._queue.inventory.agents.get(agent_id))
+        return counted_on(shape.quantities, shape, self._queue.inventory.agents.get(agent_id))
 
     def allows(
         self, job_class: SchedulingClass, agent_id: str, beside: Quantities, is_claimed: bool
@@ -78,6 +78,6 @@ class LimitChecks:
     ) -> backfill.BackfillReservation | None:
         holder = (passed.role, passed.user)
         left = passed.limit - self._limits.in_frameworks.get(holder, {}).get(passed.name, 0)
-        resource = "gpus" if gpus.model_in(passed.name) else passed.name
+        resource = gpus.resource_in(passed.name)
         runs = self._limits.runs_of(holder, passed.name)
         return backfill.reserve_under(self._queue, job_class, {resource: max(0, left)}, runs)
