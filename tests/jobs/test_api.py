@@ -63,6 +63,19 @@ def attempts(master, job):
     return master.get("/jobs/tasks", job=job["id"])["tasks"][0]["attempts"]
 
 
+def test_a_retry_does_not_tell_of_hidden_dependents(master):
+    bob, boss = master.as_user(BOB), master.as_user(OPERATOR)
+    unfit = {"command": ["true"], "on": {"host": "nowhere"}}
+    his = post(bob, "submit", jobs=[unfit], force=True).json()["jobs"][0]["id"]
+    theirs = submit(boss, after=[his])["id"]
+    for caller, told in ((bob, [his]), (boss, [his, theirs])):
+        post(bob, "cancel", jobs=[his])
+        assert [job["id"] for job in post(caller, "retry", job=his).json()["jobs"]] == told
+        assert boss.get("/jobs/wait", job=theirs)["state"] == "waiting"
+    post(boss, "cancel", jobs=[his, theirs])
+    post(boss, "remove", jobs=[his, theirs])
+
+
 def test_the_principal_owns_a_job_and_others_neither_change_nor_see_it(master):
     job = submit(master, command=["sleep", "3600"], name="private")
     alice, bob, boss = (master.as_user(auth) for auth in (("alice", "wonderland"), BOB, OPERATOR))

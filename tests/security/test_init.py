@@ -224,6 +224,12 @@ def test_everyone_sees_the_queue_and_nothing_private(site, tmp_path):
     refused = runrig("get", master, job, str(tmp_path / "copy"), env=as_bob)
     assert (refused.returncode, "belongs to 'alice'" in refused.stderr) == (2, True)
     assert not (tmp_path / "copy").exists()
+    assert "YOUR-TASKS" in runrig("status", master, env=as_bob).stdout
+
+    olga = site.master.as_user(auth_of(site, "olga"))
+    olga.request("POST", "/jobs/submit", {"jobs": [{"command": "echo hush", "after": [job]}]})
+    _, revived = alice.request("POST", "/jobs/retry", {"job": job}).json()["jobs"]
+    assert (revived["user"], revived["outline"], revived["command"]) == ("olga", True, [])
 
 
 def test_renewal_adds_a_name_under_the_same_key_and_an_authority_that_outlasts_it(tmp_path):
