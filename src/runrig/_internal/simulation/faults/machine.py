@@ -62,7 +62,6 @@ class _AgentProcess:
         self.incarnation = Incarnation(self._clock, machine.host)
         self._writer = DiskWriter(machine.disk, self.incarnation)
         self.core = self._recover()
-        self.reported_at = 0.0  # When it last sent `Register`.
         self._alarm = VirtualAlarm(self.incarnation, lambda: self.feed(events.Tick()))
         self._session = AgentSession(machine.network, machine.masters, self.incarnation, self)
         self._events: deque[events.Event] = deque()
@@ -180,8 +179,6 @@ class _AgentProcess:
             case effects.Stopped():
                 self._machine.crash(1)  # Its service manager starts it again.
             case _ if isinstance(effect, messages.ToMaster):
-                if isinstance(effect, messages.Register):
-                    self.reported_at = self._clock.now
                 self._session.send(effect)
 
     def _enqueue(self, queue: str, action: Action) -> None:

@@ -22,6 +22,7 @@ from runrig._internal.simulation.faults.clock import Incarnation, VirtualAlarm
 from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
 from runrig._internal.simulation.faults.network import Endpoint, Network
 from runrig.wire import master, mesos, scheduler
+from runrig.wire.states import TERMINAL_TASK_STATES
 
 _MOST_TICKS_AT_ONE_MOMENT = 1000
 
@@ -56,11 +57,15 @@ class SimulatedMaster:
         self._alarm = VirtualAlarm(incarnation, self._tick)
         self.on_tick: Callable[[], None] = lambda: None
         self._links: dict[int, Endpoint] = {}
+        self.reported_alive: set[str] = set()  # The ids of tasks that a `Register` had as live.
         self._ticks_at_this_moment = 0
         self.enter()
 
     def accept_agent(self, end: Endpoint) -> None:
         def receive(message: messages.ToMaster) -> None:
+            if isinstance(message, messages.Register):
+                live = (task for task in message.tasks if task.state not in TERMINAL_TASK_STATES)
+                self.reported_alive.update(task.task_id.value for task in live)
             self.enter().agent_messages(number, [message])
 
         def closed() -> None:

@@ -26,20 +26,14 @@ _NOTICING_SECONDS = 0.1  # From a process's start or end until its agent knows.
 _REMEMBERED_SECONDS = 30.0  # For how long an agent reports a task that is complete.
 
 
-class _Link(NamedTuple):
-    """A connected agent's process, and when that last reported its tasks."""
-
-    process: Incarnation
-    reported_at: float
-
-
 class _Sample(NamedTuple):
     """What a leader had after a tick."""
 
     at: float
     cpus: dict[str, int]  # By role.
-    agents: dict[str, _Link | None]  # By id.
+    agents: dict[str, Incarnation | None]  # By id: its process, if it is connected.
     awaited: frozenset[str]
+    reported_alive: set[str]  # The leader's own set.
 
 
 class _Gap(NamedTuple):
@@ -48,7 +42,8 @@ class _Gap(NamedTuple):
     agent_id: str
     start: float
     end: float
-    reported_at: float  # What still ran then is taken to run at the end.
+    # These tasks count until the end. One may have exited, but its agent had not noticed.
+    reported_alive: set[str]
     is_witnessed: bool  # One process of the agent was awake throughout.
 
 
@@ -75,9 +70,9 @@ class UsageRule:
                     least[role] += cpus * (following.at - sample.at)
         most = least.copy()
         for gap in self._gaps():
-            for facts in self._oracle.tasks.values():
+            for task_id, facts in self._oracle.tasks.items():
                 if facts.agent_id == gap.agent_id:
-                    most[facts.role] += _most_in(gap, facts)
+                    most[facts.role] += _most_in(gap, task_id, facts)
                     least[facts.role] += 0 if facts.role in removed_roles else _least_in(gap, facts)
         for role in sorted({*charged, *most}):
             require(
@@ -108,16 +103,17 @@ class UsageRule:
         return _Sample(
             cluster.now,
             {name: role.allocated.get("cpus", 0) for name, role in roles.items()},
-            {agent.id: self._link_of(agent) for agent in cluster.agents.values()},
+            {agent.id: self._process_of(agent) for agent in cluster.agents.values()},
             frozenset(cluster.agents_in(AgentState.RECOVERED)),
+            leader.reported_alive,
         )
 
-    def _link_of(self, agent: Agent) -> _Link | None:
+    def _process_of(self, agent: Agent) -> Incarnation | None:
         process = self._machines[agent.info.hostname].agent
-        return None if agent.link is None else _Link(process.incarnation, process.reported_at)
+        return None if agent.link is None else process.incarnation
 
     def _gaps(self) -> Iterator[_Gap]:
-        last_seen: dict[str, tuple[float, _Link | None]] = {}  # Of agents yet to return.
+        last_seen: dict[str, tuple[float, Incarnation | None]] = {}  # Of agents yet to return.
         cut = 0.0
         for term in self._terms:
             for agent_id in term[0].awaited:
@@ -132,19 +128,16 @@ class UsageRule:
             last_seen |= {agent_id: (cut, was) for agent_id, was in final.agents.items()}
 
 
-def _gap(agent_id: str, start: float, was: _Link | None, returned: _Sample) -> _Gap:
-    link = returned.agents[agent_id]
-    if not (link and was and was.process is link.process):
-        return _Gap(agent_id, start, returned.at, start, is_witnessed=False)
-    is_witnessed = link.process.awake_since <= start
-    return _Gap(agent_id, start, returned.at, link.reported_at, is_witnessed)
+def _gap(agent_id: str, start: float, was: Incarnation | None, returned: _Sample) -> _Gap:
+    is_witnessed = was is not None and was is returned.agents[agent_id] and was.awake_since <= start
+    return _Gap(agent_id, start, returned.at, returned.reported_alive, is_witnessed)
 
 
-def _most_in(gap: _Gap, facts: TaskFacts) -> float:
+def _most_in(gap: _Gap, task_id: str, facts: TaskFacts) -> float:
     """Return the usage of a task from its launch until it was said to have ended."""
     ends = [s.timestamp for s in facts.heard if s.uuid and s.state in TERMINAL_TASK_STATES]
     end = max(filter(None, ends), default=math.inf)
-    if end >= gap.reported_at:
+    if task_id in gap.reported_alive:
         end = gap.end
     of_executor = facts.executor_cpus * _overlap(gap, facts.launched_at, math.inf)
     return facts.cpus * _overlap(gap, facts.launched_at, end) + of_executor
