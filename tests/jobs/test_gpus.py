@@ -93,6 +93,7 @@ def test_hosts_can_be_listed_and_excluded(lab):
         ({"gpus": "a100:1", "gpu_mem": "80G"}, "gpu_mem", "the largest has 40G"),
         ({"gpus": "a100:1", "on": "rack!=2"}, "on", "no agent with such GPUs has 'rack!=2'"),
         ({"on": "rak=1"}, "on", "no agent has 'rak=1' (did you mean rack?)"),
+        ({"on": "rak!=1"}, "on", "no agent has the attribute 'rak' (did you mean rack?)"),
         ({"on": "rack=9"}, "on", "no agent has 'rack=9' (rack is one of 1, 2, 3)"),
         ({"on": "gpu_model=h10"}, "on", "(did you mean gpu_model=h100?)"),
         ({"gpu_mem": "40G"}, "gpu_mem", "give their number as gpus too"),

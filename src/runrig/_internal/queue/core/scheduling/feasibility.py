@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runrig._internal.base.spelling import suggestion
+from runrig._internal.base.spelling import is_near_miss, suggestion
 from runrig._internal.queue.core.model.amounts import Amounts, counted, describe, describe_one
 from runrig._internal.queue.core.model.inventory import (
     Agent,
@@ -47,6 +47,8 @@ def checked_spec(inventory: Inventory, spec: JobSpec, *, force: bool) -> JobSpec
         raise BadOption(
             found.option, f"the job cannot fit: {found.cause}; to queue it anyway, use --force"
         )
+    if not force:
+        _check_excluded_keys(inventory, spec.shape)
     if not spec.shape.volumes:
         return spec
     hosts = sorted({agent.host for agent in inventory.feasible(spec.shape, spec.role)})
@@ -58,6 +60,21 @@ def checked_spec(inventory: Inventory, spec: JobSpec, *, force: bool) -> JobSpec
         )
     volumes = tuple(replace(v, host=hosts[0]) if hosts else v for v in spec.shape.volumes)
     return replace(spec, shape=replace(spec.shape, volumes=volumes))
+
+
+def _check_excluded_keys(inventory: Inventory, shape: Shape) -> None:
+    """Refuse a `KEY!=VALUE` whose key looks mistyped, since it would exclude nothing."""
+    if not (keys := {key.removesuffix("!") for key, _ in shape.on if key.endswith("!")}):
+        return
+    agents = inventory.agents.values()
+    known = {"host", *(each.name for agent in agents for each in agent.info.attributes)}
+    for key in sorted(keys - known):
+        if meant := next((each for each in sorted(known) if is_near_miss(key, each)), None):
+            raise BadOption(
+                "on",
+                f"no agent has the attribute {key!r} (did you mean {meant}?);"
+                " to queue the job anyway, use --force",
+            )
 
 
 def obstacle(inventory: Inventory, spec: JobSpec) -> Infeasibility | None:
