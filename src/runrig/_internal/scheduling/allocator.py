@@ -120,11 +120,16 @@ class Allocator:
 
     def allocate(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources, user: str = ""
-    ) -> None:
-        """Give available resources to a user's task or executor. Withdraw their offer first."""
-        if resources:
-            framework_role = self.ledger.framework_role(framework_id, role)
-            self.ledger.allocate(framework_role, agent, resources, user)
+    ) -> FrameworkRole | None:
+        """Give available resources to a user's task or executor. Withdraw their offer first.
+
+        Return who now holds them, or None if they are empty.
+        """
+        if not resources:
+            return None
+        framework_role = self.ledger.framework_role(framework_id, role)
+        self.ledger.allocate(framework_role, agent, resources, user)
+        return framework_role
 
     def release(
         self, framework_id: str, role: str, agent: AgentLedger, resources: Resources, user: str = ""

@@ -60,11 +60,16 @@ class Ledger:
 
     def framework_role(self, framework_id: str, role: str) -> FrameworkRole:
         """Return the record of the framework in that role, adding one if need be."""
-        by_role = self.framework_roles.setdefault(framework_id, {})
+        if (by_role := self.framework_roles.get(framework_id)) is None:
+            by_role = self.framework_roles[framework_id] = {}
         if role not in by_role:
             user = self._user_node(self.roles.acquire(role), self.owners.get(framework_id, ""))
-            by_role[role] = FrameworkRole(framework_id, user, next(self.roles.serials))
-            user.framework_roles[by_role[role]] = None
+            by_role[role] = added = FrameworkRole(framework_id, user, next(self.roles.serials))
+            added.is_alone = not user.framework_roles
+            if (first := next(iter(user.framework_roles), None)) and first.is_alone:
+                first.is_alone = False
+                self.stale_ranks[first] = None
+            user.framework_roles[added] = None
         return by_role[role]
 
     def _user_node(self, role: Role, user: str) -> UserNode:
@@ -144,14 +149,15 @@ class Ledger:
         agent.available = agent.available - unshared(before) + unshared(after)
         agent.shared = NOTHING if total.plain else total.where(lambda kind: kind.shared)
         self.roles.add_capacity(total)
-        self.roles.remove_capacity(agent.total)
+        if agent.total is not NOTHING:
+            self.roles.remove_capacity(agent.total)
         self.capacity_changed |= total.scalars != agent.total.scalars
         self.layout_version += 1
         if agent.total and (others := self.agents_by_total.pop(agent.total) - 1):
             self.agents_by_total[agent.total] = others
         if total:
             self.agents_by_total[total] = self.agents_by_total.get(total, 0) + 1
-        agent.total = total
+        agent.total, agent.has_gpus = total, "gpus" in total.scalars
 
     def offer(self, offer: Offer) -> None:
         """Move its resources from available to offered."""
@@ -193,11 +199,11 @@ class Ledger:
         resources: Resources,
         user: str = "",
     ) -> None:
-        """Move resources from available to allocated, for work of `user`."""
+        """Move some resources from available to allocated, for work of `user`."""
         agent.available -= unshared(resources)
-        held = agent.allocated.get(framework_role, NOTHING) + resources
-        if held:
-            agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
+        held = agent.allocated.get(framework_role)
+        held = resources if held is None else held + resources
+        agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
         self._count(framework_role, agent, resources, tasks=1)
         self.usage.hold(framework_role.role.name, user, agent.counted(resources))
 
@@ -209,7 +215,7 @@ class Ledger:
         user: str = "",
     ) -> None:
         """Undo `allocate`."""
-        if held := agent.allocated[framework_role] - resources:
+        if (held := agent.allocated[framework_role] - resources) is not NOTHING:
             agent.allocated[framework_role] = framework_role.allocated_on[agent] = held
         else:
             del agent.allocated[framework_role], framework_role.allocated_on[agent]

@@ -57,6 +57,7 @@ class AgentLedger:
         "available",
         "earmarks",
         "gpu_models",
+        "has_gpus",
         "id",
         "info",
         "last_offer_was_idle",
@@ -74,6 +75,7 @@ class AgentLedger:
         self.info = info
         self.gpu_models = gpus.models_of(info)  # It may change only while nothing is held here.
         self.total = self.available = self.withheld = self.shared = NOTHING
+        self.has_gpus = False  # In its total.
         self.offers: dict[Offer, None] = {}
         self.allocated: dict[FrameworkRole, Resources] = {}
         self.earmarks: dict[Earmark, None] = {}

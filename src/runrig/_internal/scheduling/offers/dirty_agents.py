@@ -75,7 +75,8 @@ class DirtyAgents:
         """Forget the agent. Call this before it gains or loses its GPUs, and with them its lane."""
         lane = self._lanes.of(agent)
         for agents in (lane.changed, lane.unwanted, lane.below_minimum):
-            agents.pop(agent, None)
+            if agent in agents:
+                del agents[agent]
 
     def wake(self, framework_role: FrameworkRole, wants: set[Want] | None = None) -> None:
         """Have the unwanted agents swept for it; with `wants`, only while quota allows any."""

@@ -132,11 +132,7 @@ class Eligibility:
         settings, preferences = self._settings, taker.preferences
         if preferences.runs_jobs and not agent.takes_jobs:
             return False
-        if (
-            "gpus" in agent.total.scalars
-            and settings.keep_gpu_agents_for_gpu_frameworks
-            and not preferences.gpus
-        ):
+        if agent.has_gpus and settings.keep_gpu_agents_for_gpu_frameworks and not preferences.gpus:
             return False
         if (
             agent.info.domain

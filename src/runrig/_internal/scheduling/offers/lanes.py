@@ -43,7 +43,7 @@ class Lanes:
         self._looks_left: int | None = None  # Of the first lane's turn, while the other waits.
 
     def of(self, agent: AgentLedger) -> Lane:
-        return self.with_gpus if "gpus" in agent.total.scalars else self.without_gpus
+        return self.with_gpus if agent.has_gpus else self.without_gpus
 
     def agents(self) -> Iterator[AgentLedger]:
         """Yield all agents, those without GPUs first."""

@@ -100,8 +100,7 @@ class Bucket:
             self._by_user.setdefault(work.user, {}).setdefault(work.own_priority, {})[work] = None
         elif work.own_priority:
             self._index_by_user()
-        quantities.add(self.charge, work.charge)
-        self.least = quantities.common(self.least, work.charge)
+        self.add_charge(work.charge)
 
     def remove(self, work: Work) -> None:
         del self.works[work]
@@ -128,7 +127,8 @@ class Bucket:
 
     def add_charge(self, charge: Quantities) -> None:
         quantities.add(self.charge, charge)
-        self.least = quantities.common(self.least, charge)
+        if charge is not self.least:
+            self.least = quantities.common(self.least, charge)
 
 
 def age_order(work: Work) -> tuple[float, int]:
@@ -276,7 +276,9 @@ class Workload:
 
     def _add_part(self, part: WorkPart) -> None:
         work = part.work
-        scalars, charge = unshared(part.resources).scalars, unreserved(part.resources).scalars
+        scalars = charge = part.resources.scalars
+        if not part.resources.plain:
+            scalars, charge = unshared(part.resources).scalars, unreserved(part.resources).scalars
         if work.parts:
             self._resize(
                 work, quantities.total(work.scalars, scalars), quantities.total(work.charge, charge)
@@ -322,7 +324,7 @@ class Workload:
         buckets = self.by_role.setdefault(role, {})
         if (bucket := buckets.get(work.priority)) is None:
             bucket = buckets[work.priority] = Bucket(work.charge)
-        elif age_order(next(reversed(bucket.works))) > age_order(work):
+        elif next(reversed(bucket.works)).seniority > work.seniority:
             self._unsorted.add(role)
         work.bucket = bucket
         bucket.add(work)

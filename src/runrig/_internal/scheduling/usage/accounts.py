@@ -1,7 +1,7 @@
 """Accounts of usage. One is charged only when it changes or is read, so time costs nothing."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.usage.budgets import Spending, Usage
@@ -24,14 +24,12 @@ class Account:
         self,
         role: str,
         user: str,
-        sums: Iterable[Quantities],
         hourly: HourlyUsage | None,
         now: float,
     ) -> None:
-        """`sums` are what its role, and each above it, holds."""
         self.role, self.user = role, user
         self.held: Quantities = {}
-        self.sums = (self.held, *sums)  # All that change with what it holds.
+        self.sums = [self.held]  # All that change with what it holds: this, and some roles' sums.
         self.at = now  # Up to when it has been charged.
         self.decayed: Usage = {}  # What it held, with the weight halved in each half-life.
         self.spendings: tuple[Spending, ...] = ()  # Those that it is charged to.
@@ -42,21 +40,20 @@ class Account:
         """Decay what it has, and charge what is held, up to `now`."""
         if (seconds := now - self.at) <= 0:
             return
-        held, decayed = self.held, self.decayed
-        if held and self._hourly:
-            hour = self.hour
-            if hour and hour.first // HOUR == now // HOUR and hour.first <= self.at:  # As a rule.
+        held, decayed, hour = self.held, self.decayed, self.hour
+        if hour and hour.first <= self.at and hour.first // HOUR == now // HOUR:  # As a rule.
+            if held:
                 hour.last = now
                 add_usage(hour.allocated, held, seconds)
-            else:
-                self.record(held, self.at, now)
+        elif held and self._hourly:
+            self.record(held, self.at, now)
         if mean_life:
             lost = -math.expm1(-seconds / mean_life)
+            for name in held:
+                if name not in decayed:
+                    decayed[name] = 0.0
             for name, amount in decayed.items():
                 decayed[name] = amount + (held.get(name, 0) * mean_life - amount) * lost
-            if not held.keys() <= decayed.keys():
-                for name in [name for name in held if name not in decayed]:
-                    decayed[name] = held[name] * mean_life * lost
         self.at = now
 
     def record(self, amounts: Mapping[str, float], start: float, end: float) -> None:

@@ -39,7 +39,8 @@ class Meter:
         # is urgent, as a task's end is, since its agent will soon forget the task.
         self.unstored: dict[Account, None] = {}
         self.has_news = False
-        self._held_by_role: dict[str, Quantities] = {}  # Each includes its sub-roles.
+        # With their sub-roles. Few are ever asked for, so each is kept up only from then on.
+        self._held_by_role: dict[str, Quantities] = {}
         self._by_role: dict[str, dict[str, Account]] = {}
         # By role, and by user or None for all: the accounts in that role and its sub-roles.
         self._within_role: dict[tuple[str, str | None], list[Account]] = {}
@@ -164,6 +165,10 @@ class Meter:
     def held(self, role: str, user: str | None = None) -> Quantities:
         """Return what the role, or one user, holds in it and its sub-roles. Do not change it."""
         if user is None:
+            if role not in self._held_by_role and (accounts := self._within_role.get((role, None))):
+                self._held_by_role[role] = quantities.total(*(each.held for each in accounts))
+                for each in accounts:
+                    each.sums.append(self._held_by_role[role])
             return self._held_by_role.get(role, {})
         parts = [account.held for account in self._within_role.get((role, user), ())]
         return parts[0] if len(parts) == 1 else quantities.total(*parts)
@@ -182,7 +187,7 @@ class Meter:
 
     def roles(self) -> Collection[str]:
         """Return the roles that have usage, of their own or beneath them."""
-        return self._held_by_role.keys()
+        return [role for role, user in self._within_role if user is None]
 
     def accounts(self) -> Collection[Account]:
         return self._in_turn
@@ -220,9 +225,10 @@ class Meter:
         accounts = self._by_role.get(role)
         if accounts and (account := accounts.get(user)):
             return account
-        sums = (self._held_by_role.setdefault(name, {}) for name in _lineage(role))
-        account = Account(role, user, sums, self.hourly, self.now)
+        account = Account(role, user, self.hourly, self.now)
         for name in _lineage(role):
+            if name in self._held_by_role:
+                account.sums.append(self._held_by_role[name])
             for whose in (user, None):
                 self._within_role.setdefault((name, whose), []).append(account)
         self._by_role.setdefault(role, {})[user] = account

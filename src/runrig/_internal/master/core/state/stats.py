@@ -41,7 +41,7 @@ class ClusterStats:
 
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()  # Under the names of Mesos's metrics.
-        self.task_states: Counter[str] = Counter()  # Now, or ever if the state is final.
+        self.task_states: defaultdict[str, int] = defaultdict(int)  # Now, or ever if it is final.
         self.offers_sent = 0
         self.offer_answers = Histogram(LONG)
         self.preempted: deque[PreemptedTask] = deque(maxlen=_PREEMPTED_TASKS_KEPT)

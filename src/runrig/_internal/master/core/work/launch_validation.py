@@ -26,7 +26,8 @@ def check_launch(
     task: mesos.TaskInfo, framework: Framework, agent: Agent, role: str, *, in_group: bool = False
 ) -> Resources:
     """Check a task that is to start on the agent, and return its own resources."""
-    check_job(task, by_queue=is_queue(framework.info), in_group=in_group)
+    if task.job:
+        check_job(task, by_queue=is_queue(framework.info), in_group=in_group)
     resources = check_task(task, role, in_group=in_group)
     task_id = task.task_id.value
     if task.agent_id.value != agent.id:
@@ -55,8 +56,9 @@ def check_task(task: mesos.TaskInfo, role: str, *, in_group: bool = False) -> Re
         raise Refusal("A task needs either command or executor, and not both")
     if task.kill_policy:
         check_duration(task.kill_policy.grace_period, "kill_policy.grace_period")
-    check_duration(task.max_completion_time, "max_completion_time")
-    for name, limit in (task.limits or {}).items():
+    if task.max_completion_time:
+        check_duration(task.max_completion_time, "max_completion_time")
+    for name, limit in task.limits.items() if task.limits else ():
         _check_limit(name, limit.value, resources)
     if task.notice_signal is not None and not 1 <= task.notice_signal <= _LAST_SIGNAL:
         raise Refusal(f"notice_signal must be the number of a signal, from 1 to {_LAST_SIGNAL}")

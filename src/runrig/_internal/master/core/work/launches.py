@@ -46,7 +46,7 @@ class Launcher:
         self._framework = framework
         self._agent = agent
         self._offers = offers
-        self._has_displaced = any(offer.displacer for offer in offers if offer.claimed)
+        self._has_displaced = any([offer.displacer for offer in offers if offer.claimed])
         self._framework_role = offers[0].framework_role
         self._role = self._framework_role.role.name
         self._time_limits = None  # The queue applies them itself, since it knows its services.
@@ -70,6 +70,7 @@ class Launcher:
             except Refusal as refusal:
                 self._tasks.refuse(framework, [info], "TASK_ERROR", reason, str(refusal))
         if admitted:
+            self._framework_role.demand.backoff.reset()
             order = messages.LaunchTasks(
                 framework.info, tuple(admitted), tuple(self._new_executors)
             )
@@ -102,6 +103,7 @@ class Launcher:
             self._add(replace(info, gang_id=gang_id), asked, resources, executor)
             for info, asked, resources in zip(infos, requested, held, strict=True)
         ]
+        self._framework_role.demand.backoff.reset()
         order = messages.LaunchGroup(
             framework.info, executor.info, tuple(admitted), bool(self._new_executors)
         )
@@ -136,7 +138,6 @@ class Launcher:
             )
             if request and priority is None:
                 priority = request.need.priority or request.need.own_priority or None
-        self._framework_role.demand.backoff.reset()
         info = replace(
             info,
             priority=priority,
@@ -145,7 +146,8 @@ class Launcher:
         )
         message = self._task_message(info)
         task = Task(message, framework, agent, role, resources, now, priority or 0, info.gang_id)
-        task.priority_by_operator = bool(info.job and info.job.priority_by_operator)
+        if info.job:
+            task.priority_by_operator = bool(info.job.priority_by_operator)
         task.has_displaced = self._has_displaced
         self._tasks.add(task)
         return info
@@ -180,7 +182,10 @@ class Launcher:
         self, parts: list[Resources], executor: Executor | None, task: mesos.TaskInfo
     ) -> None:
         """Take the parts out of `left`, all or none. A new executor is paid for too, and added."""
-        left, new = self.left, executor if executor not in self._framework.executors else None
+        left, new = (
+            self.left,
+            executor if executor and executor not in self._framework.executors else None,
+        )
         if new:
             parts = [*parts, new.resources]
         for part in parts:

@@ -106,8 +106,10 @@ class Tasks:
     def _allocate(self, task: Task) -> None:
         message, framework, agent = task.message, task.framework, task.agent
         owner = task.owner
-        self._allocator.allocate(framework.id, task.role, agent.ledger, task.resources, owner)
-        if task.resources and self._preemptor.tracks_work:
+        holder = self._allocator.allocate(
+            framework.id, task.role, agent.ledger, task.resources, owner
+        )
+        if holder and self._preemptor.tracks_work:
             executor = message.executor_id and agent.executors.get(
                 (framework.id, message.executor_id.value)
             )
@@ -115,7 +117,7 @@ class Tasks:
             if task.priority:
                 priority, own = framework.split_priority(task.priority, task.priority_by_operator)
             task.part = self._preemptor.workload.add_task(
-                self._allocator.ledger.framework_role(framework.id, task.role),
+                holder,
                 message.task_id.value,
                 agent.ledger,
                 task.resources,
@@ -198,8 +200,9 @@ class Tasks:
             status_update_uuid=status.uuid,
         )
         if state != old.state:
-            self._count(task.framework, old.state, -1)
-            self._count(task.framework, state)
+            for counts in (self._context.stats.task_states, task.framework.stats.task_states):
+                counts[old.state] -= 1
+                counts[state] += 1
             if state in TERMINAL_TASK_STATES:
                 self.free(task)
         announcements = self._context.announcements
