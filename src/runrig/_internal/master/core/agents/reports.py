@@ -94,7 +94,9 @@ def read_report(register: messages.Register) -> AgentReport:
     ):
         if framework_id not in infos or (resources and (not role or role_problem(role))):
             raise ResourceError(f"{name!r} is reported without its framework or a valid role")
-        left = left - resources + resources.where(lambda kind: kind.shared)
+        left -= resources
+        if not resources.plain:
+            left += resources.where(lambda kind: kind.shared)
     for info in infos.values():
         if problem := next(filter(None, map(role_problem, roles_of(info))), None):
             raise ResourceError(problem)
@@ -102,7 +104,10 @@ def read_report(register: messages.Register) -> AgentReport:
 
 
 def _role_in(resources: Iterable[mesos.Resource]) -> str | None:
-    return next((r.allocation_info.role for r in resources if r.allocation_info), None)
+    for resource in resources:
+        if resource.allocation_info:
+            return resource.allocation_info.role
+    return None
 
 
 class Adopter:

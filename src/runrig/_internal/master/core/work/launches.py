@@ -46,7 +46,7 @@ class Launcher:
         self._framework = framework
         self._agent = agent
         self._offers = offers
-        self._has_displaced = any([offer.displacer for offer in offers if offer.claimed])
+        self._has_displaced = any(offer.displacer for offer in offers if offer.claimed)
         self._framework_role = offers[0].framework_role
         self._role = self._framework_role.role.name
         self._time_limits = None  # The queue applies them itself, since it knows its services.
