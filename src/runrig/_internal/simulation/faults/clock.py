@@ -41,6 +41,7 @@ class Clock:
 
     def advance(self, seconds: float) -> None:
         """Run all that falls due in the next `seconds`, in order."""
+        assert seconds >= 0, "the clock cannot go back"
         end = self.now + seconds
         while self._events and self._events[0][0] <= end:
             self.now, _, action = heapq.heappop(self._events)

@@ -129,7 +129,7 @@ class SimulatedCluster:
         ):
             disk.on_next_write = None
         self.clock.log("world", "has no more faults")
-        self.clock.advance(self.injector.ends_at - self.clock.now)
+        self.clock.advance(max(0, self.injector.ends_at - self.clock.now))
         for waited in range(0, _SECONDS_TO_FINISH, 5):
             if waited > _SECONDS_TO_FINISH / 2:
                 agents = (machine.agent for machine in self.machines if machine.agent)
