@@ -104,11 +104,11 @@ def test_a_hoarder_is_named_and_its_frameworks_state_is_shown(cluster, tab):
 
 
 def test_an_agent_shows_its_volumes_sandboxes_and_drain(cluster, framework, tab):
-    disk = reserved(scalar("disk", 100))
-    assert cluster.operate("RESERVE_RESOURCES", resources=[disk]) == 202
-    assert cluster.operate("CREATE_VOLUMES", volumes=[volume(disk, "database")]) == 202
     ended = framework.run("mkdir out; echo 42 > out/answer; ln -s out all; ln -s answer out/best")
     running = framework.start(cpus=2)
+    disk = reserved(scalar("disk", 100))  # After the launches, since this rescinds offers.
+    assert cluster.operate("RESERVE_RESOURCES", resources=[disk]) == 202
+    assert cluster.operate("CREATE_VOLUMES", volumes=[volume(disk, "database")]) == 202
     tab.open(cluster.master.port, "agents")
     expect(tab.locator(".map a")).to_have_text("agent1.localhost 50%")
     tab.check_looks()
