@@ -1,4 +1,4 @@
-"""What to say about a mistyped name."""
+"""Words for messages: what to say about a mistyped name, and how to list several."""
 
 from collections.abc import Iterable
 
@@ -32,6 +32,11 @@ def is_near_miss(name: str, known: str) -> bool:
         if is_swap or (len(differing) == 1 and len(name) > 2):
             return True
     return _likeness(name, known) >= _NEAR_MISS
+
+
+def in_a_row(words: list[str]) -> str:
+    """Return one or more words as a sentence has them: `a, b and c`."""
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
 
 
 def _likeness(one: str, other: str) -> float:

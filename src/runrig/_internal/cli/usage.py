@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from runrig._internal.base.moments import portable_moment
+from runrig._internal.cli.amounts import SIZES
 from runrig._internal.cli.arguments import ArgumentParser
 from runrig._internal.cli.connection import add_master_option, master_of
 from runrig._internal.cli.jobs.phrases import size_text
@@ -19,7 +20,6 @@ _USED = {
     "GPU-USED": "gpu_hours_used",
     "GPU-MEM-USED": "gpu_mem_gb_hours_used",
 }
-_IN_MIB = ("mem", "disk")
 
 
 def usage(arguments: list[str]) -> int:
@@ -83,7 +83,7 @@ def _hours_table(rows: Sequence[Document], by: str) -> str:
         ]
         for row in rows
     ]
-    units = (f"{name}-GB" if name in _IN_MIB else name for name in others)
+    units = (f"{name}-GB" if name in SIZES else name for name in others)
     hours = [*_ALLOCATED, *(f"{unit.upper()}-HOURS" for unit in units)]
     return table([by.upper(), *hours, *used, "KEPT-JOBS", "KEPT"], cells)
 
@@ -112,15 +112,15 @@ def _budgets_table(budgets: Sequence[Document]) -> str:
 def _budget_text(budget: Document, field: str) -> str:
     """Return a part of a budget, in the units that `role set` takes."""
     hours = _shown(budget["resource"], budget[field])
-    if budget["resource"] not in _IN_MIB and 0 < hours < 0.1:
+    if budget["resource"] not in SIZES and 0 < hours < 0.1:
         return f"{hours * 3600:.3g}s"
-    unit = "Gh" if budget["resource"] in _IN_MIB else "h"
+    unit = "Gh" if budget["resource"] in SIZES else "h"
     return _hours_text(hours).removesuffix(".00") + unit
 
 
 def _shown(resource: str, hours: float) -> float:
     """Return hours of a resource as they are shown: of sizes, GB-hours."""
-    return hours / 1024 if resource in _IN_MIB else hours
+    return hours / 1024 if resource in SIZES else hours
 
 
 def _hours_text(hours: float | None) -> str:

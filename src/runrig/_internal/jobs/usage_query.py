@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runrig._internal.resources.names import is_within
+from runrig._internal.resources.names import is_within, lineage_of
 
 
 class UsageQuery(Struct, frozen=True):
@@ -23,6 +23,4 @@ class UsageQuery(Struct, frozen=True):
         """Return the rows in which a user's work in a role counts. A role's has its sub-roles."""
         if self.by == "user":
             return [user] if self.covers(role) else []
-        parts = role.split("/")
-        lineage = ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))
-        return list(filter(self.covers, lineage))
+        return list(filter(self.covers, lineage_of(role)))

@@ -1,6 +1,7 @@
 """What may be the name of a role, and what may be an id."""
 
 import re
+from collections.abc import Iterator
 
 MAX_ROLE_BYTES = 1024
 MAX_ROLE_DEPTH = 32
@@ -39,3 +40,10 @@ def id_problem(value: str, field: str) -> str | None:
 def is_within(role: str, ancestor: str) -> bool:
     """Return whether `role` is `ancestor` or lies beneath it."""
     return role == ancestor or role.startswith(ancestor + "/")
+
+
+def lineage_of(role: str) -> Iterator[str]:
+    """Yield the role's name, and then each ancestor's."""
+    while role:
+        yield role
+        role = role.rpartition("/")[0]

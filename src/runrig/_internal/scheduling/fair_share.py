@@ -11,6 +11,7 @@ from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling import shares
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.usage.budgets import Usage
+from runrig._internal.scheduling.usage.hourly import add_usage
 
 # Siblings' usage counts from so many seconds of the whole cluster. Less says nothing of fairness.
 _LEAST_SECONDS = 3600.0
@@ -97,8 +98,7 @@ def _family(ledger: Ledger, parent: str, usages: dict[str, Usage]) -> Family:
 def _total(usages: Iterable[Usage]) -> Usage:
     total: Usage = {}
     for usage in usages:
-        for name, amount in usage.items():
-            total[name] = total.get(name, 0.0) + amount
+        add_usage(total, usage)
     return total
 
 

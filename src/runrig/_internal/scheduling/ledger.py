@@ -101,10 +101,8 @@ class Ledger:
 
     def index_demand(self, framework_role: FrameworkRole) -> None:
         """Update its place in `requesting` and `implicitly_requesting`."""
-        demand, active = (
-            framework_role.demand,
-            framework_role.admitted and not framework_role.suppressed,
-        )
+        demand = framework_role.demand
+        active = framework_role.admitted and not framework_role.suppressed
         if active and demand.requests:
             self.requesting[framework_role] = None
         else:

@@ -7,6 +7,7 @@ The master applies this to frameworks, and the queue to jobs.
 
 from collections.abc import Mapping
 
+from runrig._internal.base.spelling import in_a_row
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.roles import Quota
 
@@ -74,4 +75,4 @@ def listed(roles: list[str]) -> str:
     names = [repr(role) for role in roles[:_MOST_LISTED]]
     if more := len(roles) - len(names):
         names.append(f"{more} more")
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return in_a_row(names)

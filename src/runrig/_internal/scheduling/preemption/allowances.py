@@ -38,7 +38,7 @@ class ModelIndex:
         """The open agents that have GPUs, by their models."""
         found: dict[Models, list[AgentLedger]] = {}
         for agent in self._ledger.agents.values():
-            if agent.open and "gpus" in agent.total.scalars:
+            if agent.open and agent.has_gpus:
                 found.setdefault(agent.gpu_models, []).append(agent)
         return found
 

@@ -12,7 +12,7 @@ import msgspec
 
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.resources.names import is_within
+from runrig._internal.resources.names import is_within, lineage_of
 from runrig._internal.scheduling.policy import Policy
 from runrig._internal.scheduling.usage.accounts import Account
 from runrig._internal.scheduling.usage.budgets import Spending, SpentBudget, Usage
@@ -181,8 +181,7 @@ class Meter:
         usage: Usage = {}
         for account in self._within_role.get((role, user), ()):
             account.accrue(self.now, self.mean_life)
-            for name, amount in account.decayed.items():
-                usage[name] = usage.get(name, 0.0) + amount
+            add_usage(usage, account.decayed)
         return usage
 
     def roles(self) -> Collection[str]:
@@ -226,7 +225,7 @@ class Meter:
         if accounts and (account := accounts.get(user)):
             return account
         account = Account(role, user, self.hourly, self.now)
-        for name in _lineage(role):
+        for name in lineage_of(role):
             if name in self._held_by_role:
                 account.sums.append(self._held_by_role[name])
             for whose in (user, None):
@@ -247,7 +246,7 @@ class Meter:
     def _link(self, account: Account) -> None:
         account.spendings = tuple(
             self._spending(role, user)
-            for role in _lineage(account.role)
+            for role in lineage_of(account.role)
             if role in self._policies
             for user in (None, account.user)
         )
@@ -295,12 +294,5 @@ def binding_budget(
     spent: Mapping[tuple[str, str | None], SpentBudget], role: str, user: str | None
 ) -> SpentBudget | None:
     """Return the one of `Meter.spent`, or of a copy, that binds the user in the role longest."""
-    found = (spent.get((name, whose)) for name in _lineage(role) for whose in (None, user))
+    found = (spent.get((name, whose)) for name in lineage_of(role) for whose in (None, user))
     return max(filter(None, found), key=lambda budget: budget.turns_at, default=None)
-
-
-def _lineage(role: str) -> Iterator[str]:
-    """Yield the role's name, and then each ancestor's."""
-    while role:
-        yield role
-        role = role.rpartition("/")[0]

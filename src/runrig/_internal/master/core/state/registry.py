@@ -100,7 +100,7 @@ class StoredMaintenance(msgspec.Struct, frozen=True):
 
 
 class StoredAccount(msgspec.Struct, frozen=True):
-    """A `Account`, charged up to `at`. It held `held` from then to the checkpoint."""
+    """An `Account`, charged up to `at`. It held `held` from then to the checkpoint."""
 
     at: float
     held: dict[str, int]

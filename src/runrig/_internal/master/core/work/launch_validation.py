@@ -27,7 +27,7 @@ def check_launch(
 ) -> Resources:
     """Check a task that is to start on the agent, and return its own resources."""
     if task.job:
-        check_job(task, by_queue=is_queue(framework.info), in_group=in_group)
+        _check_job(task, task.job, by_queue=is_queue(framework.info), in_group=in_group)
     resources = check_task(task, role, in_group=in_group)
     task_id = task.task_id.value
     if task.agent_id.value != agent.id:
@@ -80,16 +80,14 @@ def _check_limit(name: str, limit: float, resources: Resources) -> None:
         raise Refusal(f"limits[{name!r}] needs a request for {name}, and must be at least as large")
 
 
-def check_job(task: mesos.TaskInfo, *, by_queue: bool, in_group: bool) -> None:
+def _check_job(task: mesos.TaskInfo, job: mesos.JobInfo, *, by_queue: bool, in_group: bool) -> None:
     """Check the field `job`. It reaches into a job's kept output, so only the queue may set it."""
-    if task.job is None:
-        return
     if not by_queue:
         raise Refusal("job: only the job queue may launch a task of a job")
     if in_group or task.executor:
         raise Refusal("job: a task of a job must be a command task, with no executor or group")
-    if not JOB_KEY.fullmatch(task.job.key):
-        raise Refusal(f"job.key must have the form ID-HEX, not {task.job.key[:100]!r}")
+    if not JOB_KEY.fullmatch(job.key):
+        raise Refusal(f"job.key must have the form ID-HEX, not {job.key[:100]!r}")
 
 
 def check_executor(executor: mesos.ExecutorInfo, framework_id: str, role: str) -> Resources:

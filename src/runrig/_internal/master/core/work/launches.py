@@ -182,10 +182,8 @@ class Launcher:
         self, parts: list[Resources], executor: Executor | None, task: mesos.TaskInfo
     ) -> None:
         """Take the parts out of `left`, all or none. A new executor is paid for too, and added."""
-        left, new = (
-            self.left,
-            executor if executor and executor not in self._framework.executors else None,
-        )
+        left = self.left
+        new = executor if executor and executor not in self._framework.executors else None
         if new:
             parts = [*parts, new.resources]
         for part in parts:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from runrig._internal.base.spelling import in_a_row
 from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.state import QueueState
@@ -41,7 +42,7 @@ def _frameworks(requester: Requester, users: frozenset[str]) -> str:
     shown = sorted(user for user in users if user and user not in requester.hidden)[:MOST_NAMED]
     if not shown:
         return "other frameworks"
-    return f"frameworks of {_in_a_row([*shown, 'others'] if len(shown) < len(users) else shown)}"
+    return f"frameworks of {in_a_row([*shown, 'others'] if len(shown) < len(users) else shown)}"
 
 
 def of_room(queue: QueueState, job: Job) -> Holders:
@@ -108,11 +109,7 @@ def names(requester: Requester, jobs: Iterable[Job]) -> str:
     words = [name_of(requester, job) for job in jobs[:MOST_NAMED]]
     if len(jobs) > MOST_NAMED:
         words.append(f"{len(jobs) - MOST_NAMED:,} more")
-    return _in_a_row(words)
-
-
-def _in_a_row(words: list[str]) -> str:
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+    return in_a_row(words)
 
 
 def name_of(requester: Requester, job: Job) -> str:
