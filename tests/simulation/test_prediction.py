@@ -26,14 +26,18 @@ JOB = 'echo "$0" >> "$1/started"; until [ -e "$1/end$0" ]; do sleep 0.02; done'
 def test_a_small_trace_starts_in_the_same_order_on_a_real_cluster(cluster, tmp_path):
     (tmp_path / "a.csv").write_text(TRACE)
     jobs = read_trace(tmp_path / "a.csv", default_role="lab").jobs
-    scenario = Scenario(agents=1, resources=parse_resources(RESOURCES).resources())
+    # The past is ignored, since the real jobs' usage depends on how busy this machine is.
+    resources = parse_resources(RESOURCES).resources()
+    scenario = Scenario(agents=1, resources=resources, usage_half_life=0)
     records = replay(jobs, scenario, lambda done, total: None).finished
     starts = sorted((record.runs[0].start, record.job.line) for record in records)
     # Line 6 is backfilled, eve's 8 passes only her own 7, and second jobs follow others' first.
-    assert [line for _, line in starts] == [2, 6, 4, 5, 8, 7, 3]
+    assert [line for _, line in starts] == [2, 6, 4, 5, 8, 3, 7]
 
     no_operators = {"principals": {"type": "ANY"}, "framework_principals": {"type": "NONE"}}
-    cluster.start_master(acls=json.dumps({"teardown_frameworks": [no_operators]}))
+    cluster.start_master(
+        acls=json.dumps({"teardown_frameworks": [no_operators]}), usage_half_life=0
+    )
     cluster.start_agent(RESOURCES, switch_user=False)
     (log := tmp_path / "started").touch()
 
