@@ -8,8 +8,13 @@ from tests.cli.jobs.user import sh
 from tests.support.local_users import needs_root
 from tests.support.waiting import eventually
 
-pytestmark = [needs_root, pytest.mark.xdist_group("lab")]
+pytestmark = [needs_root, pytest.mark.xdist_group("gpu-lab")]
 SLEEP = ("--", "sleep", "100")
+
+
+@pytest.fixture
+def lab(gpu_lab):
+    return gpu_lab
 
 
 def test_one_user_cannot_hold_every_gpu_for_a_month(lab):

@@ -44,3 +44,11 @@ def start_site(cluster, init=init, **agent_flags):
     unnamed.check_hostname = False
     cluster.start_agent(tls=unnamed, **{"switch_user": False} | agent | agent_flags)
     return cluster
+
+
+def add_agent(cluster, **flags):
+    """Start one more agent of a site, like its first."""
+    first = cluster.agent
+    own = ("port", "work_dir", "hostname")
+    alike = {name: value for name, value in first.flags.items() if name not in own}
+    return cluster.start_agent(tls=first.tls, **alike | flags)
