@@ -7,11 +7,11 @@ import os
 import select
 import threading
 
+from runrig._internal.jobs.client import tunnel
 from runrig._internal.jobs.client.queue import LONG_POLL_SECONDS, Document, QueueClient
 from runrig._internal.jobs.client.transport import JSON, Transport
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.net.errors import ClientError, Unreachable
-from runrig._internal.net.http_client.protocol import quoted
 
 _SLICE_BYTES = 256 * 2**10
 _TASK_IS_GONE = 404
@@ -31,7 +31,7 @@ class InputCall:
 
     def __init__(self, transport: Transport, attempt: Document) -> None:
         self._container_id = attempt["container_id"]
-        self._agent = transport.upgraded(f"/agents/{quoted(attempt['agent_id'])}", "runrig-tunnel")
+        self._agent = tunnel.to_agent(transport, attempt)
 
     def fileno(self) -> int:
         return self._agent.fileno()

@@ -87,6 +87,10 @@ class HttpConnection:
             body += more
         return body.decode(errors="replace").strip()[:_MAX_MESSAGE_CHARACTERS]
 
+    def hand_over(self) -> tuple[socket.socket, bytes]:
+        """Return the socket after an upgrade, and what has already come in the new protocol."""
+        return self._socket, self.response.after_upgrade
+
     def has_ended(self) -> bool:
         """Return whether either side has hung up, even if data still waits to be read."""
         if self.closed or (descriptor := self._socket.fileno()) < 0:

@@ -6,7 +6,7 @@ grants more as its protocol takes them. So a large download holds up no ping or 
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from runrig._internal.net.link.messages import (
     ChannelCredit,
@@ -100,6 +100,9 @@ class ChannelTransport(asyncio.Transport):
     def abort(self) -> None:
         self._unsent.clear()
         self.close()
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self._protocol = cast(asyncio.Protocol, protocol)
 
     def is_closing(self) -> bool:
         return self._closing
