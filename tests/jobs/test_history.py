@@ -35,7 +35,9 @@ def ran(rig, status=0, wrote=2**20, **spec):
 
 
 def listed(rig, caller=ANN, states=(), owner=None, page=slice(0, 100), first=None):
-    found = views.listing(rig.enter(), caller, states, owner, None, page, first)
+    found = views.listing(
+        rig.enter(), caller, api.Selection(states=states, owner=owner), page, first
+    )
     return [int(job.id) for job in found.jobs], found.total
 
 

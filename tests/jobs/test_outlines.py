@@ -36,7 +36,7 @@ def test_no_answer_has_anything_private():
     rig.exit(f"{job}.1.1", 73)
     queue, target = rig.enter(), rig.target(job)
     answers = [
-        views.listing(queue, BOB, (), None, None, ALL),
+        views.listing(queue, BOB, api.Selection(), ALL),
         views.tasks(queue, target, (), ALL),
         views.changes(queue, target, 0, False, 10),
         views.waited(queue, target._replace(task=1)),
@@ -102,7 +102,7 @@ def test_a_long_queue_does_not_bury_ones_own_jobs():
     rig = Rig(AGENT)
     for user in ("bob", "ann", "ann"):
         rig.submit(user=user)
-    listed = views.listing(rig.enter(), BOB, (), None, None, ALL)
+    listed = views.listing(rig.enter(), BOB, api.Selection(), ALL)
     assert [job.id for job in listed.jobs] == ["1", "3", "2"]
 
 

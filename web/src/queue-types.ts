@@ -104,6 +104,7 @@ export interface Job {
 export interface Jobs {
   jobs: Job[];
   total: number;
+  rest: string[];
 }
 
 export interface Attempt {

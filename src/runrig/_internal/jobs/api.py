@@ -47,10 +47,21 @@ class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     force: bool = False
 
 
+class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Filters, all of which a job must match. In a change, no `owner` means the caller."""
+
+    owner: str | None = None  # "*" is every user.
+    role: str | None = None
+    states: tuple[State, ...] = ()  # The job's is one of these.
+    name: str | None = None  # A glob.
+    since: str | None = None  # Such as "2h", or a date: for its end, or else its submission.
+
+
 class Cancellation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The body of /jobs/cancel."""
 
-    jobs: tuple[str, ...]  # Each is JOB or JOB.INDEX.
+    jobs: tuple[str, ...] = ()  # Each is JOB or JOB.INDEX.
+    select: Selection | None = None  # In place of `jobs`.
     user: str | None = None
     grace_seconds: float | None = None  # From SIGTERM to SIGKILL. A second call can shorten it.
 
@@ -66,10 +77,11 @@ class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Removal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The body of /jobs/remove. It means the named jobs, or else the caller's old ones."""
+    """The body of /jobs/remove. It means the named jobs, or else the ended ones that match."""
 
     jobs: tuple[str, ...] = ()
     older_than: str | None = None  # Such as "30d".
+    select: Selection | None = None
     user: str | None = None
 
 
@@ -78,7 +90,7 @@ class Removed(Struct, frozen=True, kw_only=True):
 
     jobs: tuple[str, ...]  # Ids.
     kept_mb: float  # What they kept.
-    needed: tuple[str, ...]  # Those that `older_than` spared, since an unfinished job needs them.
+    needed: tuple[str, ...]  # Those that match, and are spared since another job needs them.
     more: bool  # Repeat the call for the rest.
 
 
@@ -205,6 +217,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
 
     jobs: tuple[Job, ...]
     total: int  # How many match, on all pages.
+    rest: tuple[str, ...] = ()  # Of a change by a selection: the ids of the jobs beyond one page.
 
 
 class Tasks(Struct, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from typing import Final
 UNFINISHED: Final = ("waiting", "running")
 # The order in which states, and the tasks in them, are listed.
 FAILURES_FIRST: Final = ("failed", "running", "waiting", "cancelled", "skipped", "succeeded")
+EVERY_USER = "*"  # As the owner in a selection.
 
 MAX_TASKS_IN_A_JOB = 1_000_000
 MAX_JOBS_IN_A_SUBMISSION = 1000

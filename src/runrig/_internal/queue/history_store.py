@@ -164,16 +164,16 @@ class HistoryStore:
     def job_ids(
         self, wanted: HistoryFilter, limit: int, *, newest_first: bool = False
     ) -> list[int]:
-        where, arguments = _where(wanted)
+        where, arguments = self._where(wanted)
         query = f"SELECT id FROM jobs {where} ORDER BY id {'DESC' * newest_first} LIMIT ?"
         return [job for (job,) in self._all(query, *arguments, limit)]
 
     def count_jobs(self, wanted: HistoryFilter) -> int:
-        where, arguments = _where(wanted)
+        where, arguments = self._where(wanted)
         return int(self._one(f"SELECT count(*) FROM jobs {where}", *arguments))
 
     def totals(self, excluded: Iterable[int]) -> list[tuple[str, str, int, int]]:
-        where, arguments = _where(HistoryFilter(excluded=tuple(excluded)))
+        where, arguments = self._where(HistoryFilter(excluded=tuple(excluded)))
         query = f"SELECT user, role, count(*), sum(kept_bytes) FROM jobs {where} GROUP BY 1, 2"
         return self._all(query, *arguments)
 
@@ -188,6 +188,32 @@ class HistoryStore:
         query = f"""SELECT job, kind, item, version, value FROM rows
             WHERE kind = {ORDER} AND value IS NOT NULL AND item = ? LIMIT ?"""
         return [HistoryRow(*found) for found in self._all(query, agent_id, limit)]
+
+    def _where(self, wanted: HistoryFilter) -> tuple[str, list[object]]:
+        """Return the WHERE clause for a filter, and its arguments."""
+
+        def listed(values: Iterable[object]) -> str | None:
+            return msgspec.json.encode(list(values)).decode() if values else None
+
+        if is_name := wanted.is_name:  # SQLite's own GLOB has another syntax than `fnmatch`.
+            self._db.create_function("is_name", 1, lambda name: bool(is_name(name)))
+        among = "IN (SELECT value FROM json_each(?))"
+        terms = {
+            "name = ?": wanted.name,
+            "user = ?": wanted.user,
+            "role = ?": wanted.role,
+            "id >= ?": wanted.first_id,
+            "ended_at <= ?": wanted.ended_by,
+            "ended_at >= ?": wanted.ended_since,
+            f"state {among}": listed(wanted.states),
+            f"user NOT {among}": listed(wanted.hidden),
+            f"id NOT {among}": listed(wanted.excluded),
+            "is_name(name) = ?": True if is_name else None,
+        }
+        given: dict[str, object] = {
+            term: value for term, value in terms.items() if value is not None
+        }
+        return f"WHERE {' AND '.join(given)}" if given else "", list(given.values())
 
     def _distinct(self, column: str) -> list[str]:
         """Return a column's values, by one look-up for each. DISTINCT would read all jobs."""
@@ -210,24 +236,3 @@ class HistoryStore:
             yield
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
             raise HistoryError(f"cannot use {self._name}: {error}") from None
-
-
-def _where(wanted: HistoryFilter) -> tuple[str, list[object]]:
-    """Return the WHERE clause for a filter, and its arguments."""
-
-    def listed(values: Iterable[object]) -> str | None:
-        return msgspec.json.encode(list(values)).decode() if values else None
-
-    among = "IN (SELECT value FROM json_each(?))"
-    terms = {
-        "name = ?": wanted.name,
-        "user = ?": wanted.user,
-        "role = ?": wanted.role,
-        "id >= ?": wanted.first_id,
-        "ended_at <= ?": wanted.ended_by,
-        f"state {among}": listed(wanted.states),
-        f"user NOT {among}": listed(wanted.hidden),
-        f"id NOT {among}": listed(wanted.excluded),
-    }
-    given: dict[str, object] = {term: value for term, value in terms.items() if value is not None}
-    return f"WHERE {' AND '.join(given)}" if given else "", list(given.values())

@@ -8,7 +8,7 @@ import msgspec
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.moments import parse_moment
-from runrig._internal.jobs.api import State, Submission
+from runrig._internal.jobs.api import Selection, State, Submission
 from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
 from runrig._internal.jobs.options import checks
 from runrig._internal.jobs.options.structs import Spec
@@ -120,6 +120,12 @@ def choice(request: UserRequest, name: str, choices: tuple[_Choice, ...]) -> _Ch
 def states(request: UserRequest) -> tuple[State, ...]:
     names = filter(None, request.query.get("state", "").split(","))
     return tuple(_one_of("state", name, STATES) for name in names)
+
+
+def selection(request: UserRequest) -> Selection:
+    """Return the filters of a listing. An empty one is left out."""
+    given = {name: request.query.get(name) or None for name in ("owner", "role", "name", "since")}
+    return Selection(states=states(request), **given)
 
 
 def _one_of(name: str, text: str, choices: tuple[_Choice, ...]) -> _Choice:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs import api
 from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
+from runrig._internal.jobs.constants import MAX_PAGE
 from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.queue import channel, queries
 from runrig._internal.queue.core.job_queue import JobQueue
@@ -93,7 +94,7 @@ class Routes:
         order = queries.body(request, api.Cancellation)
         requester = self._requester(request, order.user)
         return await self._change(
-            lambda core, answer, now: core.cancel(order, requester, answer, now)
+            lambda core, answer, now: core.cancel(order, requester, answer, now), order.select
         )
 
     async def _retry(self, request: channel.UserRequest) -> api.Jobs:
@@ -180,21 +181,28 @@ class Routes:
         return await self._uploads.write(upload_id, offset, request.body)
 
     async def _change(
-        self, begin: Callable[[JobQueue, submissions.JobsCallback, float], None]
+        self,
+        begin: Callable[[JobQueue, submissions.JobsCallback, float], None],
+        selection: api.Selection | None = None,
     ) -> api.Jobs:
-        """Make a change, and return the jobs that it concerns once it is stored."""
+        """Make a change, and return the jobs that it concerns once it is stored.
+
+        A `selection` may match any number of jobs, so of those only one page is given in full.
+        """
         jobs: list[Job] = await self._shell.call(begin)
-        return views.jobs_view(self._shell.state(), jobs, len(jobs))
+        shown = len(jobs) if selection is None else MAX_PAGE
+        page = views.jobs_view(self._shell.state(), jobs[:shown], len(jobs))
+        return replace(page, rest=tuple(str(job.id) for job in jobs[shown:]))
 
     # Reads
 
     async def _list(self, request: channel.UserRequest) -> api.Jobs:
-        states, page, first = queries.states(request), queries.page(request), queries.first(request)
+        page, first = queries.page(request), queries.first(request)
         requester = self._requester(request)
         if not queries.number(request, "outlines", 1, 0, 1):
             requester = requester._replace(hidden=requester.private)
-        owner, role = request.query.get("owner") or None, request.query.get("role") or None
-        return views.listing(self._shell.state(), requester, states, owner, role, page, first)
+        selection = queries.selection(request)
+        return views.listing(self._shell.state(), requester, selection, page, first)
 
     async def _tasks(self, request: channel.UserRequest) -> api.Tasks:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)

@@ -83,9 +83,17 @@ class QueueClient:
         """Cancel jobs or tasks. Their processes may not yet be gone when this returns."""
         return self._change("cancel", {"jobs": jobs, "grace_seconds": grace_seconds})
 
-    def remove(self, jobs: Sequence[str], older_than: str | None = None) -> Document:
-        """Remove those jobs, or else the caller's that ended so long ago. Return a `Removed`."""
-        removal = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
+    def change_selected(self, call: str, selection: Document) -> Document:
+        """Make a change, such as "cancel", to the jobs that match. Return a `Jobs`."""
+        answer: Document = self._call(call, {"select": selection})
+        return answer
+
+    def remove(
+        self, jobs: Sequence[str], older_than: str | None = None, selection: Document | None = None
+    ) -> Document:
+        """Remove those jobs, or else those that match and ended so long ago. Return a `Removed`."""
+        removal: Document = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
+        removal |= {"select": selection} if selection else {}
         removed, needed, kept_mb, more = list[str](), dict[str, None](), 0.0, True
         while more:
             answer = self._call("remove", removal)

@@ -1,6 +1,6 @@
 """What the history holds, and how the core reads it. `HistoryStore` keeps it in SQLite."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
 # The kinds of row, and what `item` and `value` are in each.
@@ -46,6 +46,8 @@ class HistoryFilter(NamedTuple):
     states: Collection[str] = ()
     hidden: Collection[str] = ()  # Users.
     excluded: Collection[int] = ()
+    ended_since: float | None = None
+    is_name: Callable[[str], object] | None = None  # A test that the job's name must pass.
 
 
 class HistoryReader(Protocol):

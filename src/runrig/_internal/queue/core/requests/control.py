@@ -9,7 +9,7 @@ from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import admission, lookup
+from runrig._internal.queue.core.requests import admission, lookup, selection
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
@@ -22,7 +22,7 @@ def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: Jo
     """Cancel jobs or tasks, and answer once that is stored. One unknown name refuses them all."""
     if not 0 <= (order.grace_seconds or 0) <= _LONGEST_GRACE_SECONDS:
         raise Refusal(f"grace_seconds must be from 0 to {_LONGEST_GRACE_SECONDS}")
-    targets = [_changeable(queue, reference, caller) for reference in order.jobs]
+    targets = selection.targets(queue, order.jobs, order.select, caller)
     for job, index in targets:
         lifecycle.cancel(queue, job, index, order.grace_seconds)
     for job, _ in targets:  # Only now, or one that is named would be skipped for another.

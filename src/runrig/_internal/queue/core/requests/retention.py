@@ -18,7 +18,7 @@ from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import RemovedJob
 from runrig._internal.queue.core.model.state import QueueState, removed_key
-from runrig._internal.queue.core.requests import lookup
+from runrig._internal.queue.core.requests import lookup, selection
 from runrig._internal.queue.core.requests.lookup import Requester
 
 MAX_JOBS_IN_A_REMOVAL = 1000
@@ -47,17 +47,17 @@ def remove(
     requester: Requester,
     answer: Callable[[api.Removed | Refusal], None],
 ) -> None:
-    """Remove the named jobs, all or none, or the requester's old ones.
+    """Remove the named jobs, all or none, or else the ended ones that are selected or old.
 
     Raise a Refusal, or answer once the store has.
     """
-    if bool(order.jobs) == (order.older_than is not None):
-        raise Refusal("name jobs or give older_than, and not both")
+    if bool(order.jobs) == (order.older_than is not None or order.select is not None):
+        raise Refusal("name jobs, or give older_than or select, and not both")
     needed = _needed(queue)
-    if order.older_than is None:
+    if order.jobs:
         jobs, is_full, spared = _named(queue, order.jobs, requester, needed), False, list[int]()
     else:
-        ids = _own_old(queue, order.older_than, requester, needed)
+        ids = _selected(queue, order, requester, needed)
         jobs, is_full = _unneeded(queue, ids, needed)
         spared = sorted(needed.keys() & ids)
     for job in jobs:
@@ -111,23 +111,26 @@ def _named(
     return list(jobs.values())
 
 
-def _own_old(
-    queue: QueueState, age: str, requester: Requester, needed: Mapping[int, Job]
+def _selected(
+    queue: QueueState, order: api.Removal, requester: Requester, needed: Mapping[int, Job]
 ) -> list[int]:
-    """Return the ids of enough old jobs to fill a removal, even if needed ones are among them."""
-    try:
-        ended_by = queue.now - parse_duration(age.strip().lower())
-    except ValueError as error:
-        raise Refusal(f"older_than: {error}") from None
-    if requester.user is None:
-        raise Refusal("older_than removes your own jobs, so say who you are with user")
+    """Return the ids of enough matches to fill a removal, even if needed ones are among them."""
+    ended_by = None
+    if order.older_than is not None:
+        try:
+            ended_by = queue.now - parse_duration(order.older_than.strip().lower())
+        except ValueError as error:
+            raise Refusal(f"older_than: {error}") from None
+    search = selection.to_change(queue, order.select or api.Selection(), requester)
     ids = [
         job.id
-        for job in queue.ended.values()
-        if job.spec.user == requester.user and (job.progress.ended_at or 0) <= ended_by
+        for job in search.ended()
+        if ended_by is None or (job.progress.ended_at or 0) <= ended_by
     ]
-    wanted = HistoryFilter(user=requester.user, ended_by=ended_by, excluded=history.outdated(queue))
-    return [*ids, *queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL + len(needed))]
+    if wanted := search.in_history():
+        most = MAX_JOBS_IN_A_REMOVAL + len(needed)
+        ids += queue.history.job_ids(wanted._replace(ended_by=ended_by), most)
+    return ids
 
 
 def _unneeded(

@@ -14,12 +14,12 @@ from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core.execution import history, outcomes
-from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import lookup, retention, use_views
+from runrig._internal.queue.core.requests import retention, use_views
 from runrig._internal.queue.core.requests.lookup import Requester, Target
+from runrig._internal.queue.core.requests.selection import Search
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec import sweeps
 from runrig._internal.queue.core.spec.task_info import working_directory
@@ -227,9 +227,7 @@ def jobs_view(queue: QueueState, jobs: Iterable[Job], total: int) -> api.Jobs:
 def listing(
     queue: QueueState,
     caller: Requester,
-    states: tuple[State, ...],
-    owner: str | None,
-    role: str | None,
+    selection: api.Selection,
     page: slice,
     first_id: int | None = None,
 ) -> api.Jobs:
@@ -240,26 +238,16 @@ def listing(
     """
 
     def ids_in(jobs: Iterable[Job]) -> list[int]:
-        return [
-            job.id
-            for job in jobs
-            if job.id >= (first_id or 0)
-            and owner in (None, job.spec.user)
-            and job.spec.user not in caller.hidden
-            and role in (None, job.spec.role)
-            and (not states or job.state in states)
-        ]
+        return [job.id for job in jobs if job.id >= (first_id or 0)]
 
     def place(job_id: int) -> tuple[bool, int]:
         return queue.jobs[job_id].spec.user in caller.private, -job_id
 
-    hidden = lookup.hidden_in_history(queue, caller)
-    wanted = HistoryFilter(
-        None, owner, role, first_id, None, states, hidden, history.outdated(queue)
-    )
-    unfinished, ended = ids_in(queue.unfinished.values()), ids_in(queue.ended.values())
+    search = Search(queue, selection, caller)
+    unfinished, ended = ids_in(search.unfinished()), ids_in(search.ended())
     total = len(unfinished) + len(ended)
-    if not states or any(state not in UNFINISHED for state in states):
+    if wanted := search.in_history():
+        wanted = wanted._replace(first_id=first_id)
         total += queue.history.count_jobs(wanted)
         ended += queue.history.job_ids(wanted, page.stop, newest_first=first_id is None)
     if first_id is None:

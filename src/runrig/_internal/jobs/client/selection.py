@@ -1,0 +1,68 @@
+"""Turning filters, as a command line or a program gives them, into an `api.Selection`."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runrig._internal.base.spelling import suggestion
+from runrig._internal.jobs.client.specs import OptionError
+from runrig._internal.jobs.constants import FAILURES_FIRST
+from runrig._internal.jobs.options import readers
+
+Selection = dict[str, Any]  # The fields of an `api.Selection`.
+
+
+def _word(value: object) -> str:
+    if not (text := readers.text(value)):
+        raise ValueError("it is empty")
+    return text
+
+
+def _states(value: object) -> list[str]:
+    """Return the states in a list, or in a text with commas."""
+    states = [each.strip().lower() for each in ",".join(readers.texts(value)).split(",")]
+    for state in states:
+        if state not in FAILURES_FIRST:
+            hint = suggestion(state, FAILURES_FIRST, "", f"write {', '.join(FAILURES_FIRST)}")
+            raise ValueError(f"there is no state {state!r}; {hint}")
+    return states
+
+
+def _moment(value: object) -> str:
+    """Return a moment for the queue, which may be in another time zone."""
+    from runrig._internal.base.moments import portable_moment
+
+    return portable_moment(str(value), time.time())
+
+
+# Each filter's field in the selection, and its parser.
+FILTERS: dict[str, tuple[str, Callable[[object], object]]] = {
+    "user": ("owner", _word),
+    "role": ("role", _word),
+    "state": ("states", _states),
+    "name": ("name", _word),
+    "since": ("since", _moment),
+}
+
+
+def selection_of(filters: Mapping[str, object]) -> Selection:
+    """Return the selection for these filters, of which a None is left out. Raises OptionError."""
+    selection = {}
+    for name, value in filters.items():
+        if name not in FILTERS:
+            hint = suggestion(name, FILTERS, "", f"there are {', '.join(FILTERS)}")
+            raise OptionError(name, f"unknown filter; {hint}")
+        field, parse = FILTERS[name]
+        try:
+            if value is not None:
+                selection[field] = parse(value)
+        except ValueError as error:
+            raise OptionError(name, str(error)) from None
+    return selection
+
+
+def as_query(selection: Selection) -> dict[str, Any]:
+    """Return a selection as the parameters of a listing."""
+    query = dict(selection)
+    states = query.pop("states", ())
+    return query | {"state": ",".join(states) or None}
