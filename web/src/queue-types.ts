@@ -23,6 +23,7 @@ export type AttemptOutcome =
   | "idle_gpus"
   | "lost"
   | "machine_fault"
+  | "no_inputs"
   | "out_of_disk"
   | "out_of_memory"
   | "preempted"

@@ -34,6 +34,7 @@ from runrig._internal.agent.isolators.fetcher.isolator import Fetcher
 from runrig._internal.agent.isolators.gpus import discovery
 from runrig._internal.agent.isolators.gpus.attributes import with_gpu_attributes
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.isolators.job_inputs.isolator import InputFetcher
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.shell import Shell
 from runrig._internal.agent.storage.sandboxes import Sandboxes
@@ -109,6 +110,7 @@ async def serve_agent(
             sandboxes=sandboxes,
             storage=storage,
             fetcher=Fetcher(config, work_dir, _cluster_certificates(config), leader),
+            inputs=InputFetcher(leader),
             processes=functools.partial(_processes_of, core),
         )
         health_check = None  # It starts only now, since a child would be in the way of cgroups.

@@ -22,6 +22,7 @@ AttemptOutcome = Literal[
     "idle_gpus",  # Its role's --idle-gpu-limit ended it.
     "unhealthy",
     "error",  # It could not start, or its exit status is lost.
+    "no_inputs",  # It could not start, since results for its $RUNRIG_IN are gone.
     "cancelled",
     "preempted",
     "drained",

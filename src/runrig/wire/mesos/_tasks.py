@@ -159,6 +159,14 @@ class ExecutorInfo(WireMessage, frozen=True):
     labels: Annotated[Labels | None, 14] = None
 
 
+class JobInput(WireMessage, frozen=True):
+    """Results of another job, which the agent copies to `$RUNRIG_IN` before a task starts."""
+
+    tasks: Annotated[str, 1]  # `JOB` for all of a job's, or `JOB.INDEX`.
+    directory: Annotated[str | None, 2] = None  # The name of theirs, if they go in one.
+    by_index: Annotated[bool | None, 3] = None  # Each task's go in a directory `INDEX` there.
+
+
 class JobInfo(WireMessage, frozen=True):
     """What makes a task a job's, for which the rules of jobs hold. Only the queue may set it."""
 
@@ -176,6 +184,7 @@ class JobInfo(WireMessage, frozen=True):
     results_path: Annotated[str | None, 11] = None
     upload: Annotated[str | None, 12] = None  # The id of the upload to unpack in the sandbox.
     priority_by_operator: Annotated[bool | None, 1000] = None  # It ranks across the role.
+    inputs: Annotated[tuple[JobInput, ...], 1001] = ()
 
 
 class JobOutput(WireMessage, frozen=True):

@@ -124,7 +124,7 @@ class OutputApi:
                             async for data in slices:
                                 yield data
                     except UserFilesError as error:
-                        failure = frames.problem(str(error))
+                        failure = frames.problem(str(error), may_pass=True)
                 if reader.external and failure:
                     yield frames.packed(failure) + frames.packed(Frame(frames.END))
                 yield await reader.next_slice()

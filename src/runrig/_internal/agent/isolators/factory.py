@@ -32,6 +32,7 @@ from runrig._internal.agent.isolators.gpus.isolator import GpuIsolator
 from runrig._internal.agent.isolators.images.isolator import ImageIsolator
 from runrig._internal.agent.isolators.images.resolver import TagResolver
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError
+from runrig._internal.agent.isolators.job_inputs.isolator import InputFetcher
 from runrig._internal.agent.isolators.job_output.isolator import JobOutputIsolator
 from runrig._internal.agent.isolators.job_output.permissions import PermissionMigration
 from runrig._internal.agent.isolators.job_output.removal import OutputRemover
@@ -86,6 +87,7 @@ def build_isolation(
     sandboxes: Sandboxes,
     storage: VolumeStorage,
     fetcher: Fetcher,
+    inputs: InputFetcher,
     processes: ListProcesses,
 ) -> Isolation:
     """Build all of an agent's isolators. Raises StartupError if the flags cannot be met."""
@@ -105,6 +107,7 @@ def build_isolation(
     isolators += [
         fetcher,
         outputs.unpacked,
+        inputs,
         TmpdirLinks(str(sandboxes.jobs_root)),
         PermissionMigration(sandboxes, work_dir / "meta" / "sandboxes-closed"),
     ]

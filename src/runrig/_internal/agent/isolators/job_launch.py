@@ -21,6 +21,8 @@ def settle(launch: Launch, job: mesos.JobInfo) -> None:
     """
     sandbox = launch.inner_sandbox
     launch.environment["RUNRIG_DONE"] = f"{sandbox}/{job_layout.DONE}"
+    if job.inputs:
+        launch.environment["RUNRIG_IN"] = f"{sandbox}/{job_layout.INPUTS}"
     if job.results_path and launch.has_image:
         inner = launch.environment["RUNRIG_OUT"] = f"{sandbox}/{job_layout.RESULTS}"
         launch.require_runc().binds.append(Bind(job.results_path, inner, chosen_by_task=True))

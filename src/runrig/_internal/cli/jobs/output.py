@@ -118,7 +118,7 @@ def _print(reader: OutputReader, printers: list[LogPrinter], missing: MissingOut
     for printer, failures in catch_up(reader, printers):
         index, attempt = printer.index, printer.attempt
         missing.note(index, attempt, failures)
-        if attempt["outcome"] == "error":  # It could not start, so its logs explain nothing.
+        if attempt["outcome"] in ("error", "no_inputs"):  # It never started, so has no logs.
             note(f"runrig: task {reader.job['id']}.{index}: {attempt['cause']}")
 
 

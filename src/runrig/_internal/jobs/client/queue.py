@@ -21,6 +21,7 @@ from runrig._internal.jobs.client.transport import (
     Transport,
 )
 from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
+from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
 
@@ -49,7 +50,7 @@ class QueueClient:
     carry a key by which the queue knows them again.
     """
 
-    def __init__(self, master: str | None) -> None:
+    def __init__(self, master: str | Masters | None) -> None:
         self.transport = Transport(master)
         self.warn: Warn = python_warning
         self._user = user_name(os.geteuid())

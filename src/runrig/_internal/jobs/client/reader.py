@@ -170,7 +170,7 @@ class OutputReader:
                 stream.hang_up()
                 failing_since, furthest = failing_since or time.monotonic(), max(furthest, count)
                 if once or time.monotonic() >= self._deadline(part, error, failing_since):
-                    stream.failure = Frame(frames.AWAY, str(error).encode())
+                    stream.failure = Frame(frames.AWAY, str(error).encode(), error.status or 0)
                     if not once:
                         self._absent.add(agent)
                     break

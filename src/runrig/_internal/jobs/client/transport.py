@@ -30,8 +30,8 @@ class OptionRefused(Refused):
 class Transport(LeaderClient):
     """Sends JSON to the leading master. `timeout` is how long a failing request is repeated."""
 
-    def __init__(self, master: str | None) -> None:
-        super().__init__(Masters(master))
+    def __init__(self, master: str | Masters | None) -> None:
+        super().__init__(master if isinstance(master, Masters) else Masters(master))
 
     def request(
         self,

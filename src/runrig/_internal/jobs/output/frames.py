@@ -21,12 +21,14 @@ LEAVE = 3
 FILE = 4  # `data` is its name, and `number` its size. A PROBLEM before CLOSE voids it.
 CLOSE = 5
 LINK = 6  # `data` is its name, a NUL and its target.
-PROBLEM = 7  # `data` says what could not be read.
+PROBLEM = 7  # `data` says what could not be read. `number` may be MAY_PASS.
 MISSING = 8  # The sandbox is not there: not yet, or no longer.
 END = 9  # `number` is the log's size, or the count of entries in the results.
 # A client's reader adds these.
 AGAIN = 10  # The connection broke. A log goes on from its offset, and results start over.
-AWAY = 11  # The agent cannot be reached, and `data` says why.
+AWAY = 11  # The agent cannot be reached, and `data` says why. `number` is any HTTP status.
+
+MAY_PASS = 1  # The files may well be there, and a later read may get them.
 
 SLICE_BYTES = 2**20
 _SLICE_SECONDS = 0.5
@@ -47,9 +49,9 @@ class Frame(NamedTuple):
         return self.data.decode(errors="replace")
 
 
-def problem(text: str) -> Frame:
+def problem(text: str, *, may_pass: bool = False) -> Frame:
     """Return a PROBLEM frame with this text."""
-    return Frame(PROBLEM, text.encode(errors="backslashreplace"))
+    return Frame(PROBLEM, text.encode(errors="backslashreplace"), MAY_PASS if may_pass else 0)
 
 
 def packed(frame: Frame) -> bytes:

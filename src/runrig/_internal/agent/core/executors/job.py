@@ -236,7 +236,7 @@ class JobExecutor(CommandExecutor):
             task.kill_cause = None
             super()._report_end(task, termination)
             return
-        if termination.reason == "REASON_AGENT_DISCONNECTED":  # Its upload could not be fetched.
+        if termination.reason == "REASON_AGENT_DISCONNECTED":  # Its upload or inputs are away.
             task.report(
                 lost_or(self.framework.info, "TASK_DROPPED"), termination.reason, termination.cause
             )

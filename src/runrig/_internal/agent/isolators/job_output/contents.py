@@ -62,9 +62,9 @@ class SandboxContents:
 
     @property
     def has_scratch(self) -> bool:
-        """Whether there may be scratch outside TMPDIR. Links in the output may yet lead to it."""
+        """Whether there may be scratch besides the transient. The output may link to it."""
         others = self.names.difference(
-            job_layout.OUTPUT, (job_layout.TEMPORARY, job_layout.METADATA)
+            job_layout.OUTPUT, job_layout.TRANSIENT, (job_layout.METADATA,)
         )
         return bool(others) or any(name != _PLACES_NAME for name in self._runrig_names)
 
@@ -78,14 +78,14 @@ class SandboxContents:
         for directory in (top, top.parent, top.parent.parent):
             syncing.sync(directory)
 
-    def remove_temporary(self) -> None:
-        """Remove TMPDIR, but for what links in the output lead to."""
-        name = job_layout.TEMPORARY
-        if name not in self.kept:
-            trees.remove(Path(self.sandbox, name), self._keep_going)
-        elif spared := self.kept[name]:
-            others: trees.KeepTree = dict.fromkeys(self.names)
-            trees.empty(Path(self.sandbox), self._keep_going, others | {name: spared})
+    def remove_transient(self) -> None:
+        """Remove TMPDIR and the inputs, but for what links in the output lead to."""
+        for name in job_layout.TRANSIENT:
+            if name not in self.kept:
+                trees.remove(Path(self.sandbox, name), self._keep_going)
+            elif spared := self.kept[name]:
+                others: trees.KeepTree = dict.fromkeys(self.names)
+                trees.empty(Path(self.sandbox), self._keep_going, others | {name: spared})
 
     def remove_scratch(self) -> None:
         trees.empty(Path(self.sandbox), self._keep_going, self.kept)
@@ -167,7 +167,7 @@ class SandboxContents:
             if (followed := followed + 1) > _MAX_LINKS:
                 return
             pending += reversed(target.split("/"))
-        everything = [(name,) for name in self.names - {job_layout.TEMPORARY}]
+        everything = [(name,) for name in self.names.difference(job_layout.TRANSIENT)]
         targets = [here] if here else everything  # A link to the sandbox itself keeps all of it.
         for parts in targets:
             if self._keep(parts, whole=True):

@@ -24,7 +24,7 @@ from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig.wire import mesos
 
 _MAX_STEPS_ON_LOOP = 100  # A sandbox that takes more to walk is left to a thread.
-_MADE_FOR_THE_TASK = {*job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.METADATA}
+_MADE_FOR_THE_TASK = {*job_layout.OUTPUT, *job_layout.TRANSIENT, job_layout.METADATA}
 
 _log = Logger(__name__)
 
@@ -94,7 +94,10 @@ class JobOutputIsolator(Isolator):
     ) -> bool:
         """Clean up without blocking. Return False if that needs deleting in place."""
         sandbox = launch.sandbox
-        if job_layout.TEMPORARY in contents.kept:
+        if not contents.kept.keys().isdisjoint(job_layout.TRANSIENT):
+            return False
+        inputs = job_layout.INPUTS
+        if inputs in contents.names and not self._discard(f"{sandbox}/{inputs}"):
             return False
         has_no_tmpdir = _remove_if_empty(f"{sandbox}/{job_layout.TEMPORARY}")
         if job_layout.METADATA in contents.names and job_layout.METADATA not in contents.kept:
@@ -151,7 +154,7 @@ class JobOutputIsolator(Isolator):
             if not has_written:
                 await asyncio.to_thread(trees.remove, Path(launch.sandbox))
             else:
-                removal = contents.remove_scratch if is_urgent else contents.remove_temporary
+                removal = contents.remove_scratch if is_urgent else contents.remove_transient
                 await asyncio.to_thread(removal)
         except OSError as error:
             _log.warning(

@@ -120,16 +120,16 @@ class ScratchCollector(SandboxCollector):
                     yield f"{self._sandboxes.jobs_root}/{key}/{task_id}"
 
     def _candidates(self) -> Iterator[str]:
-        """Yield the sandboxes that may have scratch, removing each TMPDIR that a crash has left."""
+        """Yield the sandboxes that may have scratch, removing transient files that a crash left."""
         for sandbox in self._marked():
             if sandbox in self.in_use:
                 continue
             if not os.path.isdir(sandbox):
                 self._unmark(sandbox)
                 continue
-            if os.path.lexists(f"{sandbox}/{job_layout.TEMPORARY}"):
+            if any(os.path.lexists(f"{sandbox}/{name}") for name in job_layout.TRANSIENT):
                 with _logging_failure():
-                    self._contents(sandbox).remove_temporary()
+                    self._contents(sandbox).remove_transient()
             yield sandbox
         if self._may_be_unmarked:
             self._may_be_unmarked = False

@@ -106,6 +106,8 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
             length = f"for {short_duration_text(idle)}" if idle else "too long"
             cause = f"idle GPUs: it left them unused {length}, past its role's --idle-gpu-limit"
             return AttemptResult("idle_gpus", RUNRIG_ERROR, cause)
+        case "REASON_TASK_INVALID" if status.job_end:  # Its agent says so, and not the master.
+            return AttemptResult("no_inputs", RUNRIG_ERROR, _phrase(message))
         case "REASON_CONTAINER_LIMITATION_DISK":
             code = (by_process and by_process.exit_code) or RUNRIG_ERROR
             return AttemptResult("out_of_disk", code, f"out of disk: {_phrase(message)}")
