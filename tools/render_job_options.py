@@ -33,7 +33,13 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
 {changeable}
 
 
-class Spec(Options, frozen=True, kw_only=True):
+class UpdateOptions(Options, frozen=True, kw_only=True):
+    """The options that an update can change."""
+
+{updatable}
+
+
+class Spec(UpdateOptions, frozen=True, kw_only=True):
     """One job of a submission, with all of its options."""
 
 {fixed}
@@ -61,9 +67,11 @@ def render() -> dict[Path, str]:
 
 def _structs() -> str:
     sent = [option for option in OPTIONS.values() if option.type.accepted]
+    changeable = [option for option in sent if option.changes != "never"]
     plain = [option for option in OPTIONS.values() if not option.custom]
     return _STRUCTS.format(
-        changeable=_fields(_sent(option) for option in sent if option.changes != "never"),
+        changeable=_fields(_sent(option) for option in changeable if option.in_retry),
+        updatable=_fields(_sent(option) for option in changeable if not option.in_retry),
         fixed=_fields(_sent(option) for option in sent if option.changes == "never"),
         stored=_fields(f"{o.spec_field}: {_checked_type(o)} = {_default(o)}" for o in plain),
         shown=_fields(_shown(option) for option in plain if option.view_field),
@@ -99,12 +107,12 @@ def _guide_table() -> str:
             [
                 f"`{option.usage}`" + ", repeatable" * option.type.repeats,
                 option.details or sentence(option.help),
-                "" if option.changes == "never" else "Yes",
+                "" if option.changes == "never" else "Yes" if option.in_retry else "Only `update`",
             ]
         )
         for option in table.options_of("submit")
     ]
-    return "\n".join(["| Option | Meaning | In `retry` |", "|---|---|---|", *rows, ""])
+    return "\n".join(["| Option | Meaning | In `update` and `retry` |", "|---|---|---|", *rows, ""])
 
 
 if __name__ == "__main__":

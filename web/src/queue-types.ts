@@ -14,6 +14,10 @@ export type JobKind =
   | "service"
   | "single";
 
+export type Hold =
+  | "operator"
+  | "owner";
+
 export type AttemptOutcome =
   | "cancelled"
   | "drained"
@@ -27,6 +31,7 @@ export type AttemptOutcome =
   | "out_of_disk"
   | "out_of_memory"
   | "preempted"
+  | "requeued"
   | "signalled"
   | "succeeded"
   | "time_limit"
@@ -78,6 +83,8 @@ export interface Job {
   submitted_at: number;
   started_at: number | null;
   ended_at: number | null;
+  hold: Hold | null;
+  begin_at: number | null;
   cpus: number;
   mem_mb: number;
   gpus: number;
@@ -118,6 +125,7 @@ export interface Attempt {
   launched_at: number;
   started_at: number | null;
   ended_at: number | null;
+  time_seconds: number | null;
   outcome: AttemptOutcome | null;
   exit_code: number | null;
   cause: string | null;

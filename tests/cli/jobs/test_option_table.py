@@ -103,11 +103,11 @@ def test_resources_are_stored_in_thousandths(given):
 
 def test_a_retry_changes_only_the_resources_that_it_names():
     spec = built(resource={"a": 1, "b": 2, "c": 3})
-    changed = with_options(spec, Options(resource={"a": 0, "b": "5", "d": 1}))
+    changed = with_options(spec, Options(resource={"a": 0, "b": "5", "d": 1}), 0)
     assert changed.shape.scalars == (("b", 5000), ("c", 3000), ("d", 1000))
-    assert with_options(spec, Options(mem="2G")).shape.scalars == spec.shape.scalars
+    assert with_options(spec, Options(mem="2G"), 0).shape.scalars == spec.shape.scalars
     with pytest.raises(BadOption, match="at most 64"):
-        with_options(spec, Options(resource={f"r{number}": 1 for number in range(62)}))
+        with_options(spec, Options(resource={f"r{number}": 1 for number in range(62)}), 0)
 
 
 @pytest.mark.parametrize(

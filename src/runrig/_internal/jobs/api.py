@@ -12,6 +12,7 @@ from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
 JobKind = Literal["single", "array", "gang", "service"]
+Hold = Literal["owner", "operator"]  # Who has held a job.
 AttemptOutcome = Literal[
     "succeeded",
     "exited",  # With a status other than 0.
@@ -26,6 +27,7 @@ AttemptOutcome = Literal[
     "cancelled",
     "preempted",
     "drained",
+    "requeued",  # By `runrig requeue`.
     "lost",
     "machine_fault",  # It could not start on that agent, or lost its GPU, and goes to another.
     "gang_ended",  # Another rank ended it.
@@ -129,6 +131,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     launched_at: float
     started_at: float | None  # None until the command runs.
     ended_at: float | None
+    time_seconds: float | None  # Its time limit.
     outcome: AttemptOutcome | None
     exit_code: int | None  # As a shell's, with 124 for the time limit and 125 for our errors.
     cause: str | None  # A plain phrase, unless it succeeded.
@@ -189,6 +192,8 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     submitted_at: float
     started_at: float | None
     ended_at: float | None
+    hold: Hold | None  # None once it has ended.
+    begin_at: float | None  # No task starts before then.
     cpus: float
     mem_mb: float
     gpus: int

@@ -21,6 +21,7 @@ from runrig._internal.jobs.client.transport import (
     Transport,
 )
 from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
+from runrig._internal.jobs.options import begin
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
@@ -215,6 +216,8 @@ class QueueClient:
     def _options(self, spec: Spec, *, in_image: bool) -> Document:
         """Return a job's options as the body of a request has them."""
         options = {name: value for name, value in spec.items() if name != "force"}
+        if "begin" in spec and begin.has_passed(spec["begin"]):
+            self.warn(f"the time to begin, {spec['begin']}, has passed, so the job will not wait")
         return options | asked_variables(spec, self.warn, in_image=in_image)
 
     def _change_with_uploads(

@@ -38,14 +38,20 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     no_requeue: bool | None = None
 
 
-class Spec(Options, frozen=True, kw_only=True):
+class UpdateOptions(Options, frozen=True, kw_only=True):
+    """The options that an update can change."""
+
+    name: str | None = None
+    begin: str | None = None
+
+
+class Spec(UpdateOptions, frozen=True, kw_only=True):
     """One job of a submission, with all of its options."""
 
     command: tuple[str, ...] | str
     script: bytes | None = None
     tty: bool | tuple[TerminalCells, TerminalCells] = False
     stdin: bool = False
-    name: str | None = None
     array: str | int | None = None
     each: tuple[str, ...] | None = None
     grid: dict[str, tuple[str | int | float | bool, ...]] | None = None
@@ -53,6 +59,7 @@ class Spec(Options, frozen=True, kw_only=True):
     service: bool = False
     port: tuple[str, ...] = ()
     check: str | None = None
+    hold: bool = False
     after: tuple[str | int, ...] = ()
     after_any: tuple[str | int, ...] = ()
 

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from runrig._internal.jobs.options import checks, readers
+from runrig._internal.jobs.options import begin, checks, readers
 
 DEFAULT_ROLE = "default"
 MAX_NODES = 4096
@@ -53,8 +53,10 @@ class Option(NamedTuple):
     default: object = None  # In checked form.
     # Those that have its flag. Job files and the Python client take what `submit` does.
     commands: tuple[str, ...] = ("submit", "run")
-    # "waiting" lets `retry` change it, for the tasks that have yet to start.
-    changes: Literal["never", "waiting"] = "never"
+    # "waiting" lets `update` and `retry` change it for the tasks that have yet to start. With
+    # "running", `update` also changes it for those that run, or for a job that has only such.
+    changes: Literal["never", "waiting", "running"] = "never"
+    in_retry: bool = True  # If not, only `update` changes it.
     stored_as: str = _SAME_NAME  # Its field in `JobSpec`. That name is on disk, so it stays.
     shown_as: str | None = _SAME_NAME  # Its field in `api.Job`, if it has one.
     # It is not plain: `JobSpec` and `api.Job` get no generated field for it, and `building.py` and
@@ -176,7 +178,13 @@ _TABLE = (
     ),
     # Whose it is
     Option(
-        "name", text(checks.name), "NAME", "stands for the job's id in other commands", custom=True
+        "name",
+        text(checks.name),
+        "NAME",
+        "stands for the job's id in other commands",
+        changes="running",
+        in_retry=False,
+        custom=True,
     ),
     Option(
         "role",
@@ -217,7 +225,7 @@ _TABLE = (
         "a limit for each attempt, such as 1h30m",
         "A limit for each attempt: SIGTERM, and SIGKILL 10 s later."
         " It also lets the job start ahead of a larger one that it will not delay",
-        changes="waiting",
+        changes="running",
         stored_as="seconds",
         shown_as="time_seconds",
     ),
@@ -285,7 +293,7 @@ _TABLE = (
         "N",
         "higher starts first and is preempted last, among your jobs (an operator's: in the role)",
         default=0,
-        changes="waiting",
+        changes="running",
     ),
     Option(
         "notice",
@@ -402,6 +410,27 @@ _TABLE = (
     ),
     # What it waits for
     Option(
+        "begin",
+        ValueType("str", "float", begin.check, begin.read),
+        "WHEN",
+        "start no sooner; such as 2h, 22:00 or 2027-03-01T08:00",
+        "[Start no sooner](changing-jobs.md#start-later): `2h`, `22:00` or `2027-03-01T08:00`",
+        changes="waiting",
+        in_retry=False,
+        shown_as="begin_at",
+        custom=True,
+    ),
+    Option(
+        "hold",
+        SWITCH._replace(nullable=False),
+        "",
+        "start nothing until `runrig release`",
+        "Start nothing until it is [released](changing-jobs.md#hold-and-release)",
+        default=False,
+        commands=("submit",),
+        custom=True,
+    ),
+    Option(
         "after",
         JOBS,
         "JOB",
@@ -502,8 +531,10 @@ WHAT_TO_RUN = [option.name for option in _TABLE if not option.commands]
 
 def options_of(command: str) -> list[Option]:
     """Return the options for which this command has a flag."""
-    if command == "retry":
+    if command == "update":
         return [option for option in _TABLE if option.changes != "never"]
+    if command == "retry":
+        return [option for option in options_of("update") if option.in_retry]
     return [option for option in _TABLE if command in option.commands]
 
 

@@ -62,6 +62,13 @@ def _end_backoff(queue: QueueState, task: tuple[Job, int]) -> None:
     advance(queue, job)
 
 
+def _watch_begin(queue: QueueState, job: Job, begin_at: float) -> None:
+    if job.is_early and not job.ended:
+        queue.timers.set((advance, job), begin_at)
+    else:
+        queue.timers.cancel((advance, job))
+
+
 def advance(queue: QueueState, first: Job) -> None:
     """Bring a job, and all that depend on it, up to date after a change."""
     pending = deque([first])
@@ -69,8 +76,12 @@ def advance(queue: QueueState, first: Job) -> None:
         job = pending.popleft()
         if job.id not in queue.unfinished:
             continue
+        if job.spec.begin_at is not None:
+            job.is_early = queue.now < job.spec.begin_at
         if job.progress.awaits and job.accepted and not job.ended:
             pending += _look_at_awaited(queue, job)
+        if job.spec.begin_at is not None:
+            _watch_begin(queue, job, job.spec.begin_at)
         queue.exclusions.update(job)
         queue.pending.update(job, queue.now)
         queue.digest_lookups.update(job)
@@ -88,7 +99,8 @@ def _look_at_awaited(queue: QueueState, job: Job) -> list[Job]:
     for awaited_id in list(job.progress.awaits):
         awaited = queue.jobs.get(awaited_id)
         if awaited and not awaited.ended:
-            if awaited_id in job.spec.replaces and cancel(queue, awaited, None, None):
+            is_replaced = awaited_id in job.spec.replaces and not job.is_deferred
+            if is_replaced and cancel(queue, awaited, None, None):
                 replaced.append(awaited)
         elif obstacle := _obstacle(queue, job, awaited_id):
             job.progress.failure = Failure(None, obstacle)

@@ -18,7 +18,13 @@ from runrig.wire import mesos
 TIME_LIMIT = 124
 RUNRIG_ERROR = 125
 SIGNALLED = 128
-SPEND_NO_RETRY: tuple[AttemptOutcome, ...] = ("preempted", "drained", "lost", "machine_fault")
+SPEND_NO_RETRY: tuple[AttemptOutcome, ...] = (
+    "preempted",
+    "drained",
+    "requeued",
+    "lost",
+    "machine_fault",
+)
 
 _MAX_CAUSE_CHARACTERS = 500
 _NO_CAUSE_OF_ITS_OWN = (None, "REASON_RECONCILIATION", "REASON_AGENT_REREGISTERED")
@@ -36,6 +42,7 @@ _CAUSES_OF_STOPS = {
     "gang_ended": "stopped with the rest of its gang",
     "preempted": "preempted to make room for other work",
     "drained": "its agent was drained",
+    "requeued": "requeued",
     "lost": "it failed after its agent had been unreachable",
 }
 

@@ -20,7 +20,7 @@ from runrig.wire import mesos
 STATES: tuple[State, ...] = get_args(State)
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "skipped")
 _MOST_PASSED_OVER = 100
-_NO_FAILURES = ("succeeded", "cancelled", "preempted", "drained", "lost")
+_NO_FAILURES = ("succeeded", "cancelled", "preempted", "drained", "requeued", "lost")
 _PRECEDENCE: tuple[State, ...] = ("running", "waiting", *UNSUCCESSFUL, "succeeded")
 
 
@@ -37,6 +37,7 @@ class Job:
         self.backing_off: set[int] = set()  # Waiting tasks that may not start yet.
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
+        self.is_early = spec.begin_at is not None  # Its `begin` is to come. `advance` keeps this.
         self.excluded_agents: frozenset[str] = frozenset()  # Those that it is kept off for now.
         # `RoleRules` keeps these two.
         self.time_limit = spec.seconds  # For a task that starts now: its own, or its role's.
@@ -61,9 +62,14 @@ class Job:
         return not (self.indexes["waiting"] or self.indexes["running"])
 
     @property
+    def is_deferred(self) -> bool:
+        """Whether it is held, or waits for its `begin`."""
+        return self.is_early or self.progress.hold is not None
+
+    @property
     def needs_digest(self) -> bool:
         """Whether it is time to resolve its image's tag."""
-        if not self.spec.image or self.progress.image_digest is not None:
+        if not self.spec.image or self.progress.image_digest is not None or self.is_deferred:
             return False
         return self.accepted and not self.progress.awaits and bool(self.indexes["waiting"])
 
@@ -77,6 +83,8 @@ class Job:
     def startable(self) -> int:
         """How many tasks could start now, given room."""
         if not self.accepted or self.progress.awaits or self.needs_digest or self.barred:
+            return 0
+        if self.is_early or self.progress.hold:
             return 0
         waiting, parallel = len(self.indexes["waiting"]), self.spec.parallel
         if self.spec.shape.nodes and self.backing_off:

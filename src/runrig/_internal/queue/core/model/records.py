@@ -4,13 +4,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from runrig._internal.jobs.api import AttemptOutcome, State
+from runrig._internal.jobs.api import AttemptOutcome, Hold, State
 from runrig._internal.jobs.options.structs import StoredOptions
 from runrig._internal.queue.core.model.amounts import Amounts, OtherScalars, quantities_of
 from runrig._internal.resources import Quantities
 from runrig.wire.mesos import TaskUse
 
-StopReason = Literal["cancelled", "gang_ended", "preempted", "superseded"]
+StopReason = Literal["cancelled", "gang_ended", "preempted", "requeued", "superseded"]
 Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
 
 
@@ -92,7 +92,8 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     umask: int | None = None
     stack_limit: int | None = None
     by_operator: bool = False  # An operator submitted it, so every role admits it.
-    priority_by_operator: bool = False  # An operator gave its priority, at first or in a retry.
+    priority_by_operator: bool = False  # An operator gave its priority, at first or later.
+    begin_at: float | None = None  # No task starts before then.
 
     @property
     def requeues(self) -> bool:
@@ -130,6 +131,8 @@ class Progress(Struct, omit_defaults=True):
     image_digest: str | None = None  # What its tag was resolved to.
     image_cached_on: str | None = None  # The host whose cache stood in for the registry.
     image_failure: str | None = None  # Why its tasks once failed without a digest.
+    hold: Hold | None = None
+    change_keys: tuple[str, ...] = ()  # Of its latest updates and requeues, to know a repeat.
 
 
 class ArrayTotals(Struct):
@@ -137,6 +140,15 @@ class ArrayTotals(Struct):
 
     kept_bytes: int
     killed_processes: int
+
+
+class Amendment(Struct, frozen=True):
+    """An update of a running attempt: its priority now, and whether its agent has the news."""
+
+    revision: int  # From 1.
+    priority: int
+    priority_by_operator: bool
+    is_confirmed: bool = False
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -172,6 +184,8 @@ class Attempt(Struct, array_like=True, gc=False):
     was_refused: bool = False  # By its agent, which would refuse another attempt too.
     scalars: OtherScalars = ()  # Any others than `amounts` has.
     use: TaskUse | None = None  # The latest, or from its last status.
+    amendment: Amendment | None = None  # The latest.
+    is_ending: bool = False  # Its agent has begun to stop it.
 
     @property
     def quantities(self) -> Quantities:

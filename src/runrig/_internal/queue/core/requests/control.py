@@ -37,7 +37,7 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     """
     job, index = _changeable(queue, order.job, caller)
     check_key(order.key)
-    spec = with_options(job.spec, order.options)
+    spec = with_options(job.spec, order.options, queue.now)
     if order.options.priority is not None or not caller.is_operator:
         # Or a user could rerun and enlarge a job for ever under the rank that an operator gave it.
         spec = replace(spec, priority_by_operator=caller.is_operator)

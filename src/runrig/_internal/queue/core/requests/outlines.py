@@ -21,6 +21,7 @@ _SHOWN: dict[type[Struct], tuple[str, ...]] = {
         *("id", "name", "user", "role", "kind", "priority", "after", "after_any"),
         *("state", "tasks", "counts", "submitted_at", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
+        *("hold", "begin_at"),
         *("gpu_models", "gpu_mem_mb"),
     ),
     api.Task: ("index", "state", "attempts", "attempt"),

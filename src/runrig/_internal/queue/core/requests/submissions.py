@@ -191,7 +191,12 @@ def _new_job(
     admission.check_allowed(queue, spec)
     spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)
     awaits = list(dict.fromkeys((*spec.after, *spec.after_any, *spec.replaces)))
-    return Job(job_id, spec, Progress({"waiting": indexes.edges}, awaits), 0)
+    return Job(
+        job_id,
+        spec,
+        Progress({"waiting": indexes.edges}, awaits, hold="owner" if given.hold else None),
+        0,
+    )
 
 
 def _dependencies(

@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from itertools import islice
 
-from runrig._internal.base.units import coarse_duration_text
+from runrig._internal.base.units import coarse_duration_text, short_duration_text
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.execution import image_digests
 from runrig._internal.queue.core.model.amounts import counted, describe, describe_one
@@ -80,6 +80,12 @@ def answer(
 def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None:
     """Return a reason that the master knows nothing of, if there is one."""
     in_full = requester.sees_details(job.spec.user)
+    if job.progress.hold == "operator":
+        return f"is held by an operator, until one of them runs `runrig release {job.id}`."
+    if job.progress.hold:
+        return f"is held by its owner, until `runrig release {job.id}`."
+    if job.is_early and job.spec.begin_at:
+        return f"waits for its --begin, in {short_duration_text(job.spec.begin_at - queue.now)}."
     if job.barred:
         return f"cannot start: {job.barred}. It waits in case that changes."
     if awaited := [queue.jobs[each] for each in job.progress.awaits if each in queue.jobs]:

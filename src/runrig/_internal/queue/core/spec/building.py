@@ -66,15 +66,15 @@ def new_spec(
     )
     if "script" in checked and isinstance(command, str):
         raise BadOption("command", "with a script, command is a list: its name, then its arguments")
-    spec = _apply(defaults, checked)
+    spec = _apply(defaults, checked, now)
     _check("command", lambda _: sweeps.check_command(spec), command)
     _check_together(spec)
     return spec, _indexes(spec, checked.get("array"))
 
 
-def with_options(spec: JobSpec, options: Options) -> JobSpec:
-    """Return the spec as a retry with these options leaves it."""
-    spec = _apply(spec, _check_each(options))
+def with_options(spec: JobSpec, options: Options, now: float) -> JobSpec:
+    """Return the spec as a retry or an update with these options leaves it."""
+    spec = _apply(spec, _check_each(options), now)
     _check_together(spec)
     return spec
 
@@ -97,15 +97,16 @@ def _check(option: str, check: Callable[[Any], _Value], value: object) -> _Value
         raise BadOption(option, f"{option}{shown}: {error}") from None
 
 
-def _apply(spec: JobSpec, checked: _Checked) -> JobSpec:
+def _apply(spec: JobSpec, checked: _Checked, now: float) -> JobSpec:
     """Return the spec with these options. `env` adds to what it has, and the others replace."""
     fields = {
         OPTIONS[name].spec_field: value
         for name, value in checked.items()
         if not OPTIONS[name].custom
     }
-    if "role" in checked:
-        fields["role"] = checked["role"]
+    fields |= {name: checked[name] for name in ("name", "role") if name in checked}
+    if "begin" in checked:
+        fields["begin_at"] = checked["begin"].at(now)
     if "notice" in checked:
         fields["notice"], fields["notice_lead"] = checked["notice"]
     if "mount" in checked:
