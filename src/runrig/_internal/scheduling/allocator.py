@@ -156,10 +156,15 @@ class Allocator:
         self.ledger.stale_ranks[self.ledger.roles.set_weight(role, weight or 1.0)] = None
         if weight is None:
             self.ledger.roles.remove_weight(role)
+        self.sorter.review_pools(role)
         self.dirty_agents.quota_changed()
 
     def set_quota(self, role: str, quota: Quota) -> None:
+        had_members = bool(self.ledger.roles.with_members)
         self.ledger.set_quota(role, quota)
+        self.sorter.review_pools(
+            role if had_members == bool(self.ledger.roles.with_members) else ""
+        )
         for framework_role in self.ledger.requesting:
             framework_role.demand.changed()  # Its users may be alike no longer.
         self.dirty_agents.quota_changed()

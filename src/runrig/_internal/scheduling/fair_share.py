@@ -10,6 +10,8 @@ from typing import NamedTuple
 from runrig._internal.resources import Quantities, quantities
 from runrig._internal.scheduling import shares
 from runrig._internal.scheduling.ledger import Ledger
+from runrig._internal.scheduling.model import FrameworkRole
+from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.usage.budgets import Usage
 from runrig._internal.scheduling.usage.hourly import add_usage
 
@@ -59,14 +61,48 @@ def families(ledger: Ledger) -> Iterator[Family]:
     """
     meter, in_use = ledger.usage, ledger.roles.by_name
     by_parent: dict[str, dict[str, Usage]] = {}
-    for name in (*in_use, *(name for name in meter.roles() if name not in in_use)):
+    pools = pooled_names(ledger)
+    for name in pools:
         by_parent.setdefault(name.rpartition("/")[0], {})[name] = meter.decayed(name)
     for parent, usages in by_parent.items():
-        if meter.users(parent) or (parent in in_use and in_use[parent].users):
+        own = pools.get(parent, ())
+        if any(meter.users(name) or (name in in_use and in_use[name].users) for name in own):
             usages[parent] = _total(
-                _own_usage(ledger, parent, user) for user in meter.users(parent)
+                _own_usage(ledger, name, user) for name in own for user in meter.users(name)
             )
         yield _family(ledger, parent, usages)
+
+
+def pooled_names(ledger: Ledger) -> dict[str, list[str]]:
+    """Return each role that has a share, with the names of itself and all in its pool."""
+    pools: dict[str, list[str]] = {}
+    for name in dict.fromkeys((*ledger.roles.by_name, *ledger.usage.roles())):
+        pools.setdefault(ledger.roles.pool_name(name), []).append(name)
+    return pools
+
+
+def parts_of_pool(ledger: Ledger, pool: Role) -> dict[Role, float]:
+    """Return the fraction of a pool that is due to the own work of each role in it.
+
+    Each user who holds or waits has an equal part, however many roles they spread it over.
+    """
+    by_user: dict[str, list[Role]] = {}
+    for role in (pool, *ledger.roles.pools[pool.frameworks]):
+        users = [user for user, account in ledger.usage.users(role.name).items() if account.held]
+        users += (
+            request.user or each.owner
+            for node in role.users.values()
+            for each in node.framework_roles
+            if isinstance(each, FrameworkRole)
+            for request in each.demand.requests
+        )
+        for user in dict.fromkeys((*users, *filter(None, role.users))):
+            by_user.setdefault(user, []).append(role)
+    parts: dict[Role, float] = {}
+    for roles in by_user.values():
+        for role in roles:
+            parts[role] = parts.get(role, 0.0) + 1 / len(roles) / len(by_user)
+    return parts
 
 
 def _own_usage(ledger: Ledger, role: str, user: str) -> Usage:

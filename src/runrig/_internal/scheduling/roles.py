@@ -5,6 +5,10 @@ reserved for it, used or not. Its *headroom* is what must stay available for the
 or below it. A child's guarantee is part of its parent's, so the parent's headroom is the larger of
 its own unmet guarantee and the sum of its children's headroom.
 
+Once any role has members, only an operator can make a share: a sub-role with no setting at or
+beneath it is *pooled* with its nearest ancestor that has one, or is top-level. It keeps its own
+accounts, but its users compete as that ancestor's.
+
 These sums are kept up with each move in the ledger, so that no offer has to walk the tree. What
 they allow is decided in `quota`.
 """
@@ -83,6 +87,7 @@ class Node:
         "allocated",
         "chain",
         "is_alone",
+        "ladder",
         "last_offer",
         "offered",
         "parent",
@@ -96,6 +101,8 @@ class Node:
     def __init__(self, parent: Node | None, serial: int) -> None:
         self.parent = parent
         self.chain: tuple[Node, ...] = (self, *parent.chain) if parent else (self,)  # To the root.
+        # The nodes by whose ranks it competes: its chain, unless its role is pooled.
+        self.ladder: tuple[Node, ...] = (self, *parent.ladder) if parent else (self,)
         self.weight = 1.0
         self.usage_factor = 1.0  # What past usage makes of its weight. See `shares`.
         self.offered: Quantities = {}
@@ -126,6 +133,13 @@ class UserNode(Node):
         self.name = name
         self.role = role
         self.framework_roles: dict[Node, None] = {}
+        self.join_pool()
+
+    def join_pool(self) -> None:
+        """Put it and its frameworks among the users of its role's pool."""
+        self.ladder = (self, *self.role.pool.frameworks.ladder)
+        for each in self.framework_roles:
+            each.ladder = (each, *self.ladder)
 
 
 class Role(Node):
@@ -147,6 +161,7 @@ class Role(Node):
         "of_models",
         "offered_of_reserved",
         "out_of_reach",
+        "pool",
         "quota",
         "references",
         "reserved",
@@ -166,6 +181,7 @@ class Role(Node):
         self.frameworks = Node(self, serial + 1)
         self.frameworks.is_alone = True
         self.users: dict[str, UserNode] = {}  # The children of `frameworks`.
+        self.pool = self  # The ancestor with which it is pooled, or else itself.
         self.references = 0  # Frameworks, reservations and settings that keep it in the tree.
         self.quota = NO_QUOTA
         self.guarantees, self.limits = NO_QUOTA.guarantees, NO_QUOTA.limits
@@ -265,6 +281,9 @@ class RoleTree:
         self.with_quota: set[str] = set()  # Those of `quotas` that bear on sharing.
         self.with_holdings: set[str] = set()  # Those with user limits or model limits.
         self.bounded: set[str] = set()  # Both of those, and the roles that have a budget.
+        self.with_members: set[str] = set()
+        # By the `frameworks` of each role that has a pool: the sub-roles in it.
+        self.pools: dict[Node, dict[Role, None]] = {}
         self.capacity: Quantities = {}  # The scalars of all agents.
         self.with_headroom: dict[Role, None] = {}  # Top-level roles whose guarantees are unmet.
         self.unlent: Quantities = {}  # The sum over all roles.
@@ -282,6 +301,41 @@ class RoleTree:
         while name and name not in self.by_name:
             name = name.rpartition("/")[0]
         return self.by_name.get(name, self.root)
+
+    def pool_name(self, name: str) -> str:
+        """Return the name of a role's pool, even if the role is no longer in the tree."""
+        if not self.with_members:
+            return name
+        return self.nearest(name).pool.name or name.partition("/")[0]
+
+    def due_pools(self, top: Role) -> Iterator[tuple[Role, Role]]:
+        """Yield each role beneath `top` that its settings now put in another pool, with that."""
+        unvisited = [(child, top) for child in top.children.values()]
+        while unvisited:
+            role, above = unvisited.pop()
+            is_pooled = self.with_members and above.parent and not self._has_settings(role)
+            pool = above if is_pooled else role
+            if pool is not role.pool:
+                yield role, pool
+            unvisited += ((child, pool) for child in role.children.values())
+
+    def set_pool(self, role: Role, pool: Role) -> None:
+        """Pool the role with an ancestor, or with itself end that. Its users must be unsorted."""
+        if role.pool is not role:
+            del self.pools[role.pool.frameworks][role]
+            if not self.pools[role.pool.frameworks]:
+                del self.pools[role.pool.frameworks]
+        if pool is not role:
+            self.pools.setdefault(pool.frameworks, {})[role] = None
+        role.pool = pool
+        for user in role.users.values():
+            user.join_pool()
+
+    def _has_settings(self, role: Role) -> bool:
+        """Return whether an operator has set anything for the role, or for one beneath it."""
+        if role.name in self.quotas or role.name in self.weights:
+            return True
+        return any(map(self._has_settings, role.children.values()))
 
     def available(self, name: str) -> int:
         """Return how much is neither offered nor allocated, whoever it is reserved for."""
@@ -304,6 +358,7 @@ class RoleTree:
         for node, parent in itertools.pairwise(role.lineage):
             if node.references or node.children:
                 return
+            self.set_pool(node, node)
             del parent.children[node.name], self.by_name[node.name]
             self.version += 1
 
@@ -328,6 +383,7 @@ class RoleTree:
         self.update_headroom(role)
         for names, belongs in (
             (self.with_quota, quota.bears_on_sharing),
+            (self.with_members, quota.policy.members),
             (self.with_holdings, role.user_limits or role.model_limits),
             (self.bounded, quota.bears_on_sharing or role.user_limits or quota.policy.has_budget),
         ):
@@ -405,6 +461,8 @@ class RoleTree:
             parent = self._find_or_add(parent_name) if parent_name else self.root
             role = Role(name, parent, next(self.serials))
             self.by_name[name] = parent.children[name] = role
+            if self.with_members and parent_name:
+                self.set_pool(role, parent.pool)
             self.version += 1
         return role
 

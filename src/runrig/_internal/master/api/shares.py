@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import TypeVar
 
 from runrig._internal.master.core.views import AuthorizedCluster
+from runrig._internal.resources import quantities
 from runrig._internal.scheduling import fair_share
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.server.api.documents import Document, Rows
@@ -12,28 +13,38 @@ from runrig.wire import mesos
 from runrig.wire.master import Response
 
 _Key = TypeVar("_Key", float, tuple[float, float])
-_Waiting = dict[str, set[str]]  # The users who have requests, by role.
+_Users = dict[str, set[str]]  # Those who have usage, a framework or a waiting job, by pool.
 
 
 def shares(view: AuthorizedCluster) -> Document:
     """Return the roles and users that the caller may see. Ranks count the hidden ones too."""
     ledger = view.cluster.ledger
     hidden = view.caller.others_kept_from("view_tasks", "view_queue")
-    waiting: _Waiting = {}
-    for each in ledger.requesting:
-        waiting.setdefault(each.role.name, set()).update(r.user for r in each.demand.requests)
+    users = _users_by_pool(ledger)
     roles = [
         role
         for family in fair_share.families(ledger)
-        for role in _roles(ledger, family, waiting, hidden)
+        for role in _roles(ledger, family, users, hidden)
         if view.role(role.name)
     ]
     roles.sort(key=lambda role: role.name.split("/"))
     return {"roles": Rows(roles), "half_life_seconds": ledger.usage.half_life}
 
 
+def _users_by_pool(ledger: Ledger) -> _Users:
+    users = {
+        pool: {user for name in names for user in ledger.usage.users(name)}
+        for pool, names in fair_share.pooled_names(ledger).items()
+    }
+    for role in ledger.roles.by_name.values():
+        users[role.pool.name].update(role.users)
+    for each in ledger.requesting:
+        users[each.role.pool.name].update(request.user for request in each.demand.requests)
+    return users
+
+
 def _roles(
-    ledger: Ledger, family: fair_share.Family, waiting: _Waiting, hidden: Container[str]
+    ledger: Ledger, family: fair_share.Family, users: _Users, hidden: Container[str]
 ) -> Iterator[Response.GetShares.Role]:
     held = {each.name: _held(ledger, each.name, family.parent) for each in family.siblings}
     ranks = _ranks(
@@ -55,7 +66,9 @@ def _roles(
                 family.usage_counts,
                 _scalars(each.usage),
                 tuple(
-                    user for user in _users(ledger, each.name, waiting) if user.name not in hidden
+                    user
+                    for user in _users(ledger, each.name, users[each.name])
+                    if user.name not in hidden
                 ),
             )
 
@@ -64,15 +77,15 @@ def _held(ledger: Ledger, name: str, parent: str) -> float:
     """Return the dominant share of what a sibling holds."""
     if (role := ledger.roles.by_name.get(name)) is None:
         return 0.0
-    return ledger.dominant_share((role.frameworks if name == parent else role).allocated)
+    if name != parent:
+        return ledger.dominant_share(role.allocated)
+    own = (role, *ledger.roles.pools.get(role.frameworks, ()))
+    return ledger.dominant_share(quantities.total(*(each.frameworks.allocated for each in own)))
 
 
-def _users(ledger: Ledger, role: str, waiting: _Waiting) -> list[Response.GetShares.User]:
-    """Return those who have usage, a framework or a waiting job in that very role, by rank."""
-    meter, names = ledger.usage, set(ledger.usage.users(role))
-    if node := ledger.roles.by_name.get(role):
-        names.update(node.users)
-        names.update(waiting.get(role, ()))
+def _users(ledger: Ledger, role: str, names: set[str]) -> list[Response.GetShares.User]:
+    """Return the figures of these users in the role, by rank."""
+    meter = ledger.usage
     by_user = {name: fair_share.user_share(ledger, role, name) for name in sorted(names) if name}
     return [
         Response.GetShares.User(

@@ -46,5 +46,6 @@ class UsageFeed:
         )
 
     def _usage(self, role: str, user: str) -> UserUsage:
-        held = dict(self._ledger.usage.held(role, user))
-        return UserUsage(user, held, fair_share.past_as_held(self._ledger, role, user))
+        pool = self._ledger.roles.pool_name(role)
+        held = dict(self._ledger.usage.held(pool, user))
+        return UserUsage(user, held, fair_share.past_as_held(self._ledger, pool, user))

@@ -104,7 +104,7 @@ class OfferSelector:
                     return selection
         everywhere = [(ranking, roles.root) for ranking in eager]
         if not free.plain:  # With its reservations, a framework may get more than `scalars`.
-            owners = dict.fromkeys(roles.by_name[kind.role] for kind in free if kind.role)
+            owners = dict.fromkeys(roles.by_name[kind.role].pool for kind in free if kind.role)
             everywhere += [(r, owner) for owner in owners for r in rankings_with(owner)]
         return self._first_eager_in(everywhere)
 

@@ -2,7 +2,8 @@
 
 At each level of the role tree the lowest share goes first, and among equals, whoever has gone
 longest without an offer. Roles are ranked by their share over their effective weight, a role's
-users by their past and present together, and one user's frameworks by plain DRF.
+users by their past and present together, and one user's frameworks by plain DRF. The users of
+a pooled sub-role are ranked among its ancestor's.
 
 Only the nodes whose accounts have changed are ranked again, each by a binary search among its
 siblings. Usage also drifts with time alone, so it is reviewed now and then, but only when the order
@@ -16,6 +17,7 @@ and one comparison passes over a thousand idle ones.
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 import math
 from collections import OrderedDict
@@ -25,7 +27,7 @@ from runrig._internal.resources import Quantities, Resources, quantities
 from runrig._internal.scheduling import fair_share
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import DeclineHistory, FrameworkRole
-from runrig._internal.scheduling.roles import Node, Rank, UserNode
+from runrig._internal.scheduling.roles import Node, Rank, Role, UserNode
 from runrig._internal.scheduling.shares import weighted_share
 
 _MOST_FLOORS = 8
@@ -38,7 +40,7 @@ _TIE_BREAK = 1e-12
 
 def precedence(framework_role: FrameworkRole) -> list[Rank]:
     """Return the key that sorts frameworks into fair order."""
-    return [node.rank for node in framework_role.chain[::-1]]
+    return [node.rank for node in framework_role.ladder[::-1]]
 
 
 def precedence_for_guarantee(role: Node) -> tuple[float, int, int]:
@@ -48,7 +50,7 @@ def precedence_for_guarantee(role: Node) -> tuple[float, int, int]:
 
 def has_lower_share(one: FrameworkRole, other: FrameworkRole) -> bool:
     """Return whether `one` has the strictly lower share, where the two part in the role tree."""
-    for mine, theirs in zip(one.chain[::-1], other.chain[::-1], strict=False):
+    for mine, theirs in zip(one.ladder[::-1], other.ladder[::-1], strict=False):
         if mine is not theirs:
             return mine.rank[0] < theirs.rank[0]
     return False
@@ -117,7 +119,7 @@ class DRFSorter:
         declined = framework_role.declined
         if (ranking := self.rankings.get(declined.key)) is None:
             ranking = self.rankings[declined.key] = Ranking(declined)
-        for node, parent in itertools.pairwise(framework_role.chain):
+        for node, parent in itertools.pairwise(framework_role.ladder):
             rankings = self._rankings_with.setdefault(node, {})
             if ranking in rankings:
                 break
@@ -130,7 +132,7 @@ class DRFSorter:
 
     def remove(self, framework_role: FrameworkRole) -> None:
         ranking = self.rankings[framework_role.declined.key]
-        for node, parent in itertools.pairwise(framework_role.chain):
+        for node, parent in itertools.pairwise(framework_role.ladder):
             rankings = self._rankings_with[node]
             del rankings[ranking]
             if not rankings:
@@ -175,7 +177,7 @@ class DRFSorter:
     def note_offer(self, framework_role: FrameworkRole) -> None:
         """Put it and its roles last among those with equal shares."""
         serial = next(self._offer_serials)
-        for node in framework_role.chain:
+        for node in framework_role.ladder:
             node.last_offer = serial
         if framework_role in self.decliners:
             self.decliners.move_to_end(framework_role)
@@ -192,10 +194,29 @@ class DRFSorter:
         if ledger.usage.now >= self._review_at:
             self._review_usage(ledger.usage.now)
         for stale in ledger.stale_ranks:
-            for node in stale.chain:
+            for node in stale.ladder:
                 if node.parent and not node.is_alone:
-                    self._rerank(node, node.parent)
+                    self._rerank(node)
         ledger.stale_ranks.clear()
+
+    def review_pools(self, changed: str) -> None:
+        """Regroup sub-roles after the settings of a role have changed, or with "" of any."""
+        roles, stale = self._ledger.roles, self._ledger.stale_ranks
+        for role, pool in list(roles.due_pools(roles.nearest(changed.partition("/")[0]))):
+            users = list(role.users.values())
+            moving = [
+                each
+                for user in users
+                for each in user.framework_roles
+                if isinstance(each, FrameworkRole) and each in self.members
+            ]
+            for each in moving:
+                self.remove(each)
+            stale |= dict.fromkeys((role.pool.frameworks, *users))
+            roles.set_pool(role, pool)
+            for each in moving:
+                self.add(each)
+            self._weigh_at = self._review_at = -math.inf
 
     def _review_usage(self, now: float) -> None:
         """Mark the ranks that usage may have changed since the last review."""
@@ -213,7 +234,7 @@ class DRFSorter:
             if len(role.users) > 1
             for user in role.users.values()
         ]
-        ledger.stale_ranks |= dict.fromkeys(rivals)
+        ledger.stale_ranks |= dict.fromkeys((*rivals, *roles.pools))
         pause = _REVIEW_SECONDS_PER_NODE * (len(roles.by_name) + len(rivals))
         self._review_at = now + max(_REVIEW_SECONDS, pause)
 
@@ -228,28 +249,55 @@ class DRFSorter:
                         node.usage_factor = sibling.usage_factor
                         ledger.stale_ranks[node] = None
 
-    def _user_share(self, node: UserNode) -> float:
-        """Return the user's share. The job queue's is that of the user whose job is next."""
-        user = node.name
-        if not user:
-            queues = (each for each in node.framework_roles if isinstance(each, FrameworkRole))
-            user = next((r.user for each in queues for r in each.demand.waiting()), "")
-        return fair_share.user_share(self._ledger, node.role.name, user, node.offered)
-
-    def _rerank(self, node: Node, parent: Node) -> None:
-        ledger, old = self._ledger, node.rank
+    def _rerank(self, node: Node) -> None:
+        ledger = self._ledger
         if type(node) is UserNode:
-            share = self._user_share(node)
+            user = node.name or next(_with_jobs_waiting(node), "")
+            self._move(node, fair_share.user_share(ledger, node.role.pool.name, user, node.offered))
+            return
+        if pooled := ledger.roles.pools.get(node):
+            share = self._rerank_pool(pooled)
         else:
             share = weighted_share(node, ledger.roles.capacity, ledger.excluded_from_shares)
-            node.share = share
-            if (factor := node.usage_factor) != 1:
-                share = share / factor + _TIE_BREAK * (1 - factor)
+        node.share = share
+        if (factor := node.usage_factor) != 1:
+            share = share / factor + _TIE_BREAK * (1 - factor)
+        self._move(node, share)
+
+    def _rerank_pool(self, pooled: Collection[Role]) -> float:
+        """Rank all users of a pool, since one may be in many of its roles. Return its share."""
+        ledger, pool = self._ledger, next(iter(pooled)).pool
+        share_of = functools.cache(functools.partial(fair_share.user_share, ledger, pool.name))
+        # The queue fills an offer with the jobs of the user who is furthest behind.
+        users = {
+            node: node.name or min(_with_jobs_waiting(node), key=share_of, default="")
+            for role in (pool, *pooled)
+            for node in role.users.values()
+        }
+        offered: dict[str, Quantities] = {}
+        for node, user in users.items():
+            quantities.add(offered.setdefault(user, {}), node.offered)
+        shares = {u: fair_share.user_share(ledger, pool.name, u, offered[u]) for u in offered}
+        for node, user in users.items():
+            self._move(node, shares[user])
+        held = quantities.total(*offered.values(), *(node.allocated for node in users))
+        return ledger.dominant_share(held)
+
+    def _move(self, node: Node, share: float) -> None:
+        """Give the node its new rank, in every ranking that has it."""
+        old = node.rank
         node.rank = new = (share, node.last_offer, old[2], node)
         for ranking in self._rankings_with.get(node, ()):
-            siblings = ranking.children[parent]
+            siblings = ranking.children[node.ladder[1]]
             if len(siblings) == 1:
                 siblings[0] = new
             else:
                 del siblings[bisect.bisect_left(siblings, old)]
                 bisect.insort(siblings, new)
+
+
+def _with_jobs_waiting(queue: UserNode) -> Iterator[str]:
+    """Yield the users for whom the job queue asks in a role, starting with the next."""
+    for each in queue.framework_roles:
+        if isinstance(each, FrameworkRole):
+            yield from (request.user for request in each.demand.requests if request.unserved)

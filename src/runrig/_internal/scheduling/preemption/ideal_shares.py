@@ -17,10 +17,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runrig._internal.resources import Quantities, quantities
-from runrig._internal.scheduling import quota
+from runrig._internal.scheduling import fair_share, quota
 from runrig._internal.scheduling.ledger import Ledger
 from runrig._internal.scheduling.model import ResourceRequest
-from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.roles import Node, Role
 from runrig._internal.scheduling.settings import PreemptionSettings
 
 _OWN_FRAMEWORKS = "/."  # No role's name ends so.
@@ -77,6 +77,8 @@ def role_shares(
     pending = _pending(ledger, requested)
     consumed = {role: role.consumed for role in roles.by_name.values()}
 
+    weights = _weights_in_pools(ledger)
+
     def within_guarantee(role: Role, name: str) -> int:
         return min(consumed[role].get(name, 0), role.guarantees.get(name, 0))
 
@@ -87,7 +89,7 @@ def role_shares(
             consumed[role].get(name, 0),
             pending[role].get(name, 0) if role in pending else 0,
             role.limits.get(name, math.inf),
-            role.effective_weight,
+            weights.get(role, role.effective_weight),
             is_preemptible(role),
         )
         if role.children:
@@ -97,7 +99,7 @@ def role_shares(
                 node.guarantee - sum(child.guarantee for child in children),
                 max(0, node.consumed - sum(child.consumed for child in children)),
                 node.pending,
-                weight=role.frameworks.effective_weight,
+                weight=weights.get(role.frameworks, role.frameworks.effective_weight),
                 preemptible=node.preemptible,
             )
             shares.setdefault(own.name, RoleShare())
@@ -124,6 +126,18 @@ def role_shares(
             if debt >= 1:
                 shares[key].debt[name] = round(debt)
     return shares
+
+
+def _weights_in_pools(ledger: Ledger) -> dict[Node, float]:
+    """Return weights by which a role's own work and its pooled sub-roles together weigh as one."""
+    weights: dict[Node, float] = {}
+    for own, pooled in ledger.roles.pools.items():
+        pool = next(iter(pooled)).pool
+        weights |= dict.fromkeys((own, *pooled, *(role.frameworks for role in pooled)), 0.0)
+        for role, part in fair_share.parts_of_pool(ledger, pool).items():
+            for node in role.frameworks.chain[: -len(pool.chain)]:
+                weights[node] += part * own.effective_weight
+    return weights
 
 
 def _pending(ledger: Ledger, requested: Mapping[ResourceRequest, int]) -> dict[Role, Quantities]:
