@@ -96,6 +96,9 @@ export interface Job {
   env: string[];
   after: string[];
   after_any: string[];
+  after_fail: string[];
+  after_each: string[];
+  results_of: string[];
   peak_memory_mb: number | null;
   use: Use | null;
   idle_gpus: IdleGpus | null;

@@ -178,8 +178,9 @@ function Picture({ job }: { job: Job }) {
 }
 
 function About({ job }: { job: Job }) {
-  const after = [...job.after, ...job.after_any].map((id) => (
-    <a key={id} href={link(["jobs", id])}>{`#${id} `}</a>
+  const earlier = [job.after, job.after_any, job.after_fail, job.after_each, job.results_of];
+  const after = [...new Set(earlier.flat())].map((id) => (
+    <a key={id} href={link(["jobs", id.replace(/\..*/, "")])}>{`#${id} `}</a>
   ));
   const needs = { cpus: job.cpus, mem: job.mem_mb, gpus: job.gpus, ...job.resources };
   const peak = job.peak_memory_mb;

@@ -203,8 +203,11 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     sent: bool  # Whether it runs in a copy of an upload.
     cwd: str | None
     env: tuple[str, ...]  # Names only.
-    after: tuple[str, ...]
+    after: tuple[str, ...]  # In these five, each is an id, or ID.INDEX.
     after_any: tuple[str, ...]
+    after_fail: tuple[str, ...]
+    after_each: tuple[str, ...]
+    results_of: tuple[str, ...]
     peak_memory_mb: float | None  # The largest of any attempt.
     use: Use | None  # Of its running tasks together.
     idle_gpus: IdleGpus | None

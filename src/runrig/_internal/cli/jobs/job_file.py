@@ -69,6 +69,9 @@ class JobFile:
 
     def _submitted_name(self, name: str) -> str:
         """Return the name under which a table's job is submitted. Any other name stays."""
+        table, _, index = name.rpartition(".")
+        if name not in self._specs and table in self._specs and index.isdecimal():
+            return f"{self._specs[table]['name']}.{index}"
         return self._specs[name]["name"] if name in self._specs else name
 
     def _mistake(self, name: str, option: str, problem: str) -> CommandError:

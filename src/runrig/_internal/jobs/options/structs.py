@@ -62,6 +62,9 @@ class Spec(UpdateOptions, frozen=True, kw_only=True):
     hold: bool = False
     after: tuple[str | int, ...] = ()
     after_any: tuple[str | int, ...] = ()
+    after_fail: tuple[str | int, ...] = ()
+    after_each: tuple[str | int, ...] = ()
+    results_of: tuple[str | int, ...] = ()
 
 
 class StoredOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):

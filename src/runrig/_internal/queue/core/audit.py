@@ -3,6 +3,8 @@
 from collections import Counter
 
 from runrig._internal.jobs.constants import UNFINISHED
+from runrig._internal.queue.core.execution import dependencies
+from runrig._internal.queue.core.model.dependents import Dependents
 from runrig._internal.queue.core.model.job import Job, Run, held_by
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.resources import quantities
@@ -35,13 +37,29 @@ def check(queue: QueueState) -> None:
     assert queue.ended_tasks == sum(
         t.state not in UNFINISHED for job in jobs for t in job.tasks.values()
     )
-    links = {(awaited, job) for awaited, each in queue.dependents.items() for job in each}
-    assert links == {(awaited, job) for job in jobs for awaited in job.progress.awaits}
+    _check_dependents(queue)
     assert queue.overridden == {job.id for job in jobs if job.progress.in_history}
     assert queue.removed.keys().isdisjoint(queue.jobs)
     assert queue.spec_bytes == sum(job.size for job in jobs)
     totals = (agent.total.scalars for agent in queue.inventory.agents.values())
     assert queue.inventory.capacity == quantities.total(*totals)
+
+
+def _check_dependents(queue: QueueState) -> None:
+    recounted = Dependents()
+    for job in queue.jobs.values():
+        recounted.add(job)
+    assert queue.dependents.by_job == recounted.by_job
+    unfinished = queue.unfinished.values()
+    followed = Counter(each for job in unfinished for each in job.spec.after_each)
+    assert queue.dependents.followed == followed
+    for job in (job for job in unfinished if job.accepted):
+        assert all(dependencies.is_unfinished(queue, each) for each in job.progress.awaits)
+        if job.spec.after_each:
+            assert job.ready.edges == dependencies.cleared(queue, job).edges
+            assert not dependencies.obstructed(queue, job, job.indexes["waiting"])
+    for job in queue.jobs.values():
+        assert not dependencies.runnable(queue, job, job.indexes["skipped"])
 
 
 def _check_limits(queue: QueueState, runs: list[Run]) -> None:

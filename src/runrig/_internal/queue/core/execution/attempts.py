@@ -183,18 +183,9 @@ def reopened(queue: QueueState, job: Job) -> Iterator[list[Job]]:
     revived: list[Job] = []
     catalog.unindex_by_state(queue, job)
     yield revived
-    progress = job.progress
     if failed := [index for index, task in job.tasks.items() if task.state == "failed"]:
-        progress.failure = first_failure(job, failed)
-    elif not (job.indexes["failed"] or job.indexes["skipped"]):
-        progress.failure = None
-    progress.ended_at = (progress.ended_at or queue.now) if job.ended else None
-    catalog.index_by_state(queue, job)
-    queue.save_progress(job)
-    queue.pending.update(job, queue.now)
-    revived += lifecycle.revive_dependents(queue, job)
-    for each in (job, *revived, *queue.dependents.get(job.id, ())):
-        lifecycle.advance(queue, each)
+        job.progress.failure = first_failure(job, failed)
+    revived += lifecycle.reopen(queue, job)
 
 
 def resume_lost(queue: QueueState, run: Run) -> None:

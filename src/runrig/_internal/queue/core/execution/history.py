@@ -16,7 +16,7 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import agent_api
 from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model import catalog, dependents
 from runrig._internal.queue.core.model import history_rows as rows
 from runrig._internal.queue.core.model.history_rows import HistoryRow, JobSummary
 from runrig._internal.queue.core.model.job import Job
@@ -44,6 +44,12 @@ def find_job(queue: QueueState, job_id: int) -> Job | None:
     job = Job(job_id, _decode(spec, type=JobSpec), _decode(progress, type=Progress), len(spec))
     job.accepted = True
     return job
+
+
+def is_on_record(queue: QueueState, job_id: int) -> bool:
+    if job_id in queue.jobs or job_id in queue.removed:
+        return job_id in queue.jobs
+    return queue.history.value(job_id, rows.JOB) is not None
 
 
 def removed_state(queue: QueueState, job_id: int) -> State | None:
@@ -102,11 +108,11 @@ def recall(queue: QueueState, job: Job) -> Job:
 
 
 def recall_dependents(queue: QueueState, job: Job) -> list[Job]:
-    """Bring back the jobs that still await this one, and return them all."""
+    """Bring back the jobs that still depend on this one, and return them all."""
     for job_id in queue.history.dependents(job.id):
         if dependent := find_job(queue, job_id):
             recall(queue, dependent)
-    return list(queue.dependents.get(job.id, ()))
+    return queue.dependents.all_of(job.id)
 
 
 def recall_task(queue: QueueState, job: Job, index: int) -> Task | None:
@@ -214,12 +220,15 @@ class _Batch:
             self.once_written.append(functools.partial(_drop_attempts, queue, job, index, written))
 
     def add_old_jobs(self) -> None:
-        """Add the jobs that ended first, while there are too many or their specs are too large."""
-        queue, bounds = self._queue, self._bounds
-        count, size = len(queue.ended), queue.spec_bytes
+        """Add the jobs that ended first, while there are too many or their specs are too large.
+
+        A job stays for as long as an unfinished one follows it, and does not count.
+        """
+        queue, bounds, followed = self._queue, self._bounds, self._queue.dependents.followed
+        count, size = len(queue.ended) - len(followed), queue.spec_bytes
         if count <= bounds.ended_jobs and size <= bounds.spec_bytes / 2:
             return
-        for job in queue.ended.values():
+        for job in (each for each in queue.ended.values() if each.id not in followed):
             is_enough = count <= _lowered(bounds.ended_jobs) and size <= bounds.spec_bytes / 2
             if is_enough or self._is_full or self._add_tasks(job, _ROWS_AT_ONCE) < len(job.tasks):
                 return
@@ -256,9 +265,11 @@ class _Batch:
         progress.tasks_in_history |= bool(job.tasks)
         queue.overridden.add(job.id)
         queue.save_progress(job)
+        sources = () if job.state == "succeeded" else dependents.sources_of(spec)
         summary = JobSummary(
             *(spec.name, spec.user, spec.role, job.state),
-            *(progress.ended_at or 0, progress.kept_bytes, progress.awaits),
+            *(progress.ended_at or 0, progress.kept_bytes),
+            awaits=dependents.ids_of(progress.awaits, sources),
         )
         self._add(job.id, rows.SPEC, "", spec)
         self._add(job.id, rows.PROGRESS, "", job.stored_progress())
@@ -312,5 +323,6 @@ def _drop_tasks(queue: QueueState, job: Job, changes: dict[int, int]) -> None:
 
 
 def _drop_job(queue: QueueState, job: Job, revision: int) -> None:
-    if queue.jobs.get(job.id) is job and job.revision == revision:
+    is_followed = job.id in queue.dependents.followed
+    if queue.jobs.get(job.id) is job and job.revision == revision and not is_followed:
         catalog.remove(queue, job)

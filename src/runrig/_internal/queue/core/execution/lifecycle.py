@@ -1,19 +1,21 @@
 """Moving tasks between states, and what follows for their job and its dependents.
 
-After any change to a job, call `advance`. It releases or skips the job as its dependencies end,
-puts it in its scheduling class, and ends it with its last task.
+After any change to a job, call `advance`. It puts the job in its scheduling class, ends it with its
+last task, and releases or skips what waits for it, as `dependencies.py` says. After a change to
+tasks that had ended, call `reopen`.
 """
 
 from collections import deque
+from collections.abc import Iterator
 
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.execution import dependencies, history
 from runrig._internal.queue.core.model import catalog
-from runrig._internal.queue.core.model.index_set import IndexSet
+from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job, Run
-from runrig._internal.queue.core.model.records import Failure, StopReason
+from runrig._internal.queue.core.model.records import Failure, Reference, StopReason
 from runrig._internal.queue.core.model.state import QueueState
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
@@ -23,6 +25,8 @@ _log = Logger(__name__)
 
 def set_state(queue: QueueState, job: Job, index: int, state: State) -> None:
     """Move one task to a state, which ends any back-off."""
+    if state not in UNFINISHED:
+        _note_end(queue, job, index)
     if (task := job.tasks.get(index)) is None:
         old = job.state_of(index)
         assert old
@@ -39,13 +43,24 @@ def set_state(queue: QueueState, job: Job, index: int, state: State) -> None:
     queue.save_task(job, index, task)
 
 
-def set_states(queue: QueueState, job: Job, old: tuple[State, ...], new: State) -> None:
-    """Move all of a job's tasks that are in some states to another."""
-    for index in [index for index, task in job.tasks.items() if task.state in old]:
+def set_states(
+    queue: QueueState, job: Job, old: tuple[State, ...], new: State, among: IndexSet | None = None
+) -> None:
+    """Move a job's tasks that are in some states to another: all of them, or those `among`."""
+    moving = job.all_indexes(old) if among is None else job.all_indexes(old) & among
+    for index in [i for i, task in job.tasks.items() if task.state in old and i in moving]:
         set_state(queue, job, index, new)
-    job.indexes[new] = job.all_indexes((*old, new))
-    job.indexes |= {state: IndexSet() for state in old}
+    job.indexes |= {state: job.indexes[state] - moving for state in old}
+    job.indexes[new] = union([*job.indexes[new].spans(), *moving.spans()])
+    job.needs_review |= bool(job.spec.after_each)
+    _note_end(queue, job, None)
     queue.save_progress(job)
+
+
+def _note_end(queue: QueueState, job: Job, index: int | None) -> None:
+    """Have `advance` tell the job's dependents that a task has ended, or with None that any may."""
+    if job.id in queue.dependents.by_job:
+        job.untold.append(index)
 
 
 def back_off(queue: QueueState, job: Job, index: int, until: float) -> None:
@@ -74,12 +89,16 @@ def advance(queue: QueueState, first: Job) -> None:
     pending = deque([first])
     while pending:
         job = pending.popleft()
-        if job.id not in queue.unfinished:
-            continue
+        if job.needs_review and job.accepted:
+            _review(queue, job)
         if job.spec.begin_at is not None:
             job.is_early = queue.now < job.spec.begin_at
-        if job.progress.awaits and job.accepted and not job.ended:
-            pending += _look_at_awaited(queue, job)
+        if job.spec.replaces and job.accepted and not (job.ended or job.is_deferred):
+            pending += _cancel_replaced(queue, job)
+        if job.untold:
+            pending += _tell_of_tasks(queue, job)
+        if job.id not in queue.unfinished:
+            continue
         if job.spec.begin_at is not None:
             _watch_begin(queue, job, job.spec.begin_at)
         queue.exclusions.update(job)
@@ -87,66 +106,125 @@ def advance(queue: QueueState, first: Job) -> None:
         queue.digest_lookups.update(job)
         if job.ended:
             _end(queue, job)
-            pending += queue.dependents.get(job.id, ())
+            pending += _tell_awaiting(queue, job.id)
 
 
-def _look_at_awaited(queue: QueueState, job: Job) -> list[Job]:
-    """Drop the dependencies that are met, or skip the job for one that never will be.
+def _cancel_replaced(queue: QueueState, job: Job) -> list[Job]:
+    """Cancel the services that a new one replaces, and return those that this has changed."""
+    awaited = (each for each in job.spec.replaces if each in job.progress.awaits)
+    services = filter(None, map(queue.unfinished.get, awaited))
+    return [service for service in services if cancel(queue, service, None, None)]
 
-    A service first cancels those that it replaces. Return those of them that have thereby ended.
+
+def _review(queue: QueueState, job: Job) -> None:
+    """Look at all of a job's dependencies afresh."""
+    for reference in list(job.progress.awaits):
+        _look_at(queue, job, reference)
+    if job.spec.after_each:
+        job.ready_to_follow = _review_followed(queue, job)
+    job.needs_review = False
+
+
+def _review_followed(queue: QueueState, job: Job) -> IndexSet:
+    """Skip the tasks that follow one which did not succeed, and return those that may start."""
+    if job.ended:
+        return IndexSet()
+    for job_id in job.spec.after_each:
+        if (followed := history.find_job(queue, job_id)) is None:
+            _skip_all(queue, job, dependencies.Obstacle(job_id, None))
+            return IndexSet()
+        history.recall(queue, followed)
+    if obstructed := dependencies.obstructed(queue, job, job.indexes["waiting"]):
+        set_states(queue, job, ("waiting",), "skipped", obstructed)
+    return dependencies.cleared(queue, job)
+
+
+def _look_at(queue: QueueState, job: Job, reference: Reference) -> None:
+    """Drop what a job awaits if that is met, or skip the job if it has ended otherwise."""
+    if job.ended or dependencies.is_unfinished(queue, reference):
+        return
+    if obstacle := dependencies.obstacle_in(queue, job, reference):
+        _skip_all(queue, job, obstacle)
+    else:
+        queue.dependents.drop(job, reference)
+        queue.save_progress(job)
+
+
+def _skip_all(queue: QueueState, job: Job, obstacle: dependencies.Obstacle) -> None:
+    job.progress.failure = Failure(None, obstacle.cause)
+    set_states(queue, job, ("waiting",), "skipped")
+
+
+def _tell_awaiting(queue: QueueState, reference: Reference) -> list[Job]:
+    """Tell those who await a job or a task that it may have ended, and return them."""
+    jobs = [job for job in queue.dependents.awaiting(reference) if job.accepted]
+    for job in jobs:
+        _look_at(queue, job, reference)
+    return jobs
+
+
+def _tell_of_tasks(queue: QueueState, job: Job) -> Iterator[Job]:
+    """Tell a job's dependents of the tasks that have ended, and yield those that it concerns."""
+    untold, job.untold = job.untold, []
+    indexes = [index for index in untold if index is not None]
+    any_may_have = len(indexes) < len(untold)
+    for index in queue.dependents.awaited_tasks(job.id) if any_may_have else indexes:
+        yield from _tell_awaiting(queue, (job.id, index))
+    for follower in queue.dependents.followers(job.id):
+        follower.needs_review |= any_may_have
+        for index in () if follower.needs_review else indexes:
+            _follow(queue, follower, index)
+        yield follower
+
+
+def _follow(queue: QueueState, job: Job, index: int) -> None:
+    """Release or skip one task, now that one which it follows has ended."""
+    if index not in job.indexes["waiting"]:
+        return
+    states = dependencies.followed_states(queue, job, index)
+    if states == {"succeeded"}:
+        job.ready.add(index, index + 1)
+    elif not states.isdisjoint(UNSUCCESSFUL):
+        # The ranges, which may be many, are not stored for this: a restart works it out again.
+        job.move(index, "waiting", "skipped")
+        queue.changed.add(job)
+        _note_end(queue, job, index)
+
+
+def reopen(queue: QueueState, job: Job) -> list[Job]:
+    """Bring a job up to date after a change to tasks that had ended. It must be unindexed.
+
+    Return the dependents, near and far, in which this has revived skipped tasks.
     """
-    replaced = []
-    for awaited_id in list(job.progress.awaits):
-        awaited = queue.jobs.get(awaited_id)
-        if awaited and not awaited.ended:
-            is_replaced = awaited_id in job.spec.replaces and not job.is_deferred
-            if is_replaced and cancel(queue, awaited, None, None):
-                replaced.append(awaited)
-        elif obstacle := _obstacle(queue, job, awaited_id):
-            job.progress.failure = Failure(None, obstacle)
-            set_states(queue, job, ("waiting",), "skipped")
-            break
-        else:
-            job.progress.awaits.remove(awaited_id)
-            catalog.drop_dependency(queue, job, awaited_id)
-            queue.save_progress(job)
-    return [each for each in replaced if each.ended]
-
-
-def _obstacle(queue: QueueState, job: Job, awaited_id: int) -> str | None:
-    """Return what became of a job whose success this one needs, if it has ended without that."""
-    if awaited_id not in job.spec.after:
-        return None
-    if (awaited := history.find_job(queue, awaited_id)) is None:
-        succeeded = history.removed_state(queue, awaited_id) == "succeeded"
-        return None if succeeded else f"job {awaited_id} is no longer on record"
-    if awaited.state not in UNSUCCESSFUL:
-        return None
-    verb = "failed" if awaited.state == "failed" else f"was {awaited.state}"
-    return f"job {awaited.id} ({awaited.spec.name}) {verb}"
-
-
-def failed_dependency(queue: QueueState, job: Job) -> int | None:
-    """Return the id of a job whose success this one needs, and that has ended without it."""
-    return next((each for each in job.progress.awaits if _obstacle(queue, job, each)), None)
-
-
-def revive_dependents(queue: QueueState, first: Job) -> list[Job]:
-    """Requeue and return the jobs that were skipped for one which may now succeed.
-
-    `advance` must follow for each.
-    """
-    revived, pending = [], deque(history.recall_dependents(queue, first))
+    job.needs_review = True
+    _index_again(queue, job)
+    revived: dict[Job, None] = {}
+    pending = deque(history.recall_dependents(queue, job))
     while pending:
-        job = pending.popleft()
-        if job.indexes["skipped"] and not failed_dependency(queue, job):
-            catalog.unindex_by_state(queue, job)
-            set_states(queue, job, ("skipped",), "waiting")
-            job.progress.failure = job.progress.ended_at = None
-            catalog.index_by_state(queue, job)
-            revived.append(job)
-            pending += history.recall_dependents(queue, job)
-    return revived
+        later = pending.popleft()
+        if free := dependencies.runnable(queue, later, later.indexes["skipped"]):
+            catalog.unindex_by_state(queue, later)
+            set_states(queue, later, ("skipped",), "waiting", free)
+            later.needs_review = True
+            _index_again(queue, later)
+            revived[later] = None
+            pending += history.recall_dependents(queue, later)
+    _note_end(queue, job, None)
+    for each in (job, *revived):
+        advance(queue, each)
+    for each in _tell_awaiting(queue, job.id):  # A late success leaves it ended.
+        advance(queue, each)
+    return list(revived)
+
+
+def _index_again(queue: QueueState, job: Job) -> None:
+    """Enter a job that may have been reopened among the unfinished or the ended."""
+    progress = job.progress
+    if not (job.indexes["failed"] or (job.ended and job.indexes["skipped"] and progress.awaits)):
+        progress.failure = None
+    progress.ended_at = (progress.ended_at or queue.now) if job.ended else None
+    catalog.index_by_state(queue, job)
+    queue.save_progress(job)
 
 
 def _end(queue: QueueState, job: Job) -> None:
@@ -158,14 +236,15 @@ def _end(queue: QueueState, job: Job) -> None:
 
 
 def cancel(queue: QueueState, job: Job, index: int | None, grace: float | None) -> bool:
-    """Cancel one task, or all, and return whether any was waiting. `advance` must follow."""
+    """Cancel one task, or all, and return whether any had yet to run. `advance` must follow."""
     whole = index is None or bool(job.spec.shape.nodes)
     running = list(job.indexes["running"]) if index is None else job.group(index)
     for each in running:
         if job.state_of(each) == "running":
             stop(queue, Run(job, each, job.tasks[each].attempts[-1]), "cancelled", grace)
-    if whole and job.indexes["waiting"]:
-        set_states(queue, job, ("waiting",), "cancelled")
+    if whole and not job.ended and (job.indexes["waiting"] or job.indexes["skipped"]):
+        # Skipped tasks too, or a retry of an earlier stage would start them.
+        set_states(queue, job, ("waiting", "skipped"), "cancelled")
     elif index is not None and job.state_of(index) == "waiting":
         set_state(queue, job, index, "cancelled")
     else:

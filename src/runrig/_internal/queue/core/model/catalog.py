@@ -27,15 +27,8 @@ def add(queue: QueueState, job: Job) -> None:
         queue.by_key.setdefault((spec.user, spec.key), []).append(job)
     if job.progress.in_history:
         queue.overridden.add(job.id)
-    for awaited in job.progress.awaits:
-        queue.dependents.setdefault(awaited, {})[job] = None
+    queue.dependents.add(job)
     index_by_state(queue, job)
-
-
-def drop_dependency(queue: QueueState, job: Job, awaited: int) -> None:
-    del queue.dependents[awaited][job]
-    if not queue.dependents[awaited]:
-        del queue.dependents[awaited]
 
 
 def index_by_state(queue: QueueState, job: Job) -> None:
@@ -46,6 +39,8 @@ def index_by_state(queue: QueueState, job: Job) -> None:
         queue.unfinished[job.id] = job
         queue.roles[job.spec.role] += 1
         queue.role_rules.apply(job)
+        for followed in job.spec.after_each:
+            queue.dependents.followed[followed] += 1
 
 
 def unindex_by_state(queue: QueueState, job: Job) -> None:
@@ -53,6 +48,8 @@ def unindex_by_state(queue: QueueState, job: Job) -> None:
     queue.ended.pop(job.id, None)
     if queue.unfinished.pop(job.id, None):
         decrement(queue.roles, job.spec.role)
+        for followed in job.spec.after_each:
+            decrement(queue.dependents.followed, followed)
 
 
 def decrement(counts: Counter[_Key], key: _Key) -> None:
@@ -81,8 +78,7 @@ def remove(queue: QueueState, job: Job) -> None:
         queue.by_key[spec.user, spec.key].remove(job)
         if not queue.by_key[spec.user, spec.key]:
             del queue.by_key[spec.user, spec.key]
-    for awaited in job.progress.awaits:
-        drop_dependency(queue, job, awaited)
+    queue.dependents.remove(job)
     queue.overridden.discard(job.id)
     queue.spec_bytes -= job.size
     queue.ended_tasks -= len(job.tasks)

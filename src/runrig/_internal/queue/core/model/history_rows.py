@@ -74,7 +74,7 @@ class HistoryReader(Protocol):
         """Return each user and role, with their number of jobs and the bytes that those keep."""
 
     def dependents(self, job: int) -> list[int]:
-        """Return the jobs that still await it, because they were skipped or cancelled."""
+        """Return the jobs that did not succeed, and still await it or would read its results."""
 
     def agents_with_orders(self) -> list[str]: ...
 

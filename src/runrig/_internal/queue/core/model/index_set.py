@@ -4,6 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+_BELOW_ALL, _ABOVE_ALL = -1, 2**64
+
 
 class IndexSet:
     """A mutable set of integers, which costs by its runs and not by its size.
@@ -25,6 +27,12 @@ class IndexSet:
 
     def __iter__(self) -> Iterator[int]:
         return chain.from_iterable(self.spans())
+
+    def __and__(self, other: "IndexSet") -> "IndexSet":
+        return self._within(other.edges)
+
+    def __sub__(self, other: "IndexSet") -> "IndexSet":
+        return self._within([_BELOW_ALL, *other.edges, _ABOVE_ALL])
 
     def spans(self) -> Iterator[range]:
         edges = iter(self.edges)
@@ -52,6 +60,14 @@ class IndexSet:
             if len(found) == limit:
                 break
         return found
+
+    def _within(self, edges: list[int]) -> "IndexSet":
+        """Return the members that are also in the runs which these edges bound."""
+        found: list[int] = []
+        for start, stop in zip(self.edges[::2], self.edges[1::2], strict=True):
+            low, high = bisect_right(edges, start), bisect_left(edges, stop)
+            found += [start] * (low % 2) + edges[low:high] + [stop] * (high % 2)
+        return IndexSet(found)
 
     def _set(self, start: int, stop: int, *, inside: bool) -> None:
         low, high = bisect_left(self.edges, start), bisect_right(self.edges, stop)

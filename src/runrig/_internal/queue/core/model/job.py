@@ -39,6 +39,10 @@ class Job:
         self.accepted = False  # It is on disk.
         self.is_early = spec.begin_at is not None  # Its `begin` is to come. `advance` keeps this.
         self.excluded_agents: frozenset[str] = frozenset()  # Those that it is kept off for now.
+        # `execution/lifecycle.py` keeps these three.
+        self.needs_review = not self.ended  # All its dependencies must be looked at afresh.
+        self.untold: list[int | None] = []  # Tasks of whose ends its dependents have yet to hear.
+        self.ready_to_follow = IndexSet() if spec.after_each else None  # See `ready`.
         # `RoleRules` keeps these two.
         self.time_limit = spec.seconds  # For a task that starts now: its own, or its role's.
         self.barred: str | None = None  # Why its role lets none of its tasks start.
@@ -67,11 +71,16 @@ class Job:
         return self.is_early or self.progress.hold is not None
 
     @property
+    def ready(self) -> IndexSet:
+        """Its waiting tasks, but for those that `after_each` still holds back."""
+        return self.indexes["waiting"] if self.ready_to_follow is None else self.ready_to_follow
+
+    @property
     def needs_digest(self) -> bool:
         """Whether it is time to resolve its image's tag."""
         if not self.spec.image or self.progress.image_digest is not None or self.is_deferred:
             return False
-        return self.accepted and not self.progress.awaits and bool(self.indexes["waiting"])
+        return self.accepted and not self.progress.awaits and bool(self.ready)
 
     @property
     def image(self) -> str | None:
@@ -86,7 +95,7 @@ class Job:
             return 0
         if self.is_early or self.progress.hold:
             return 0
-        waiting, parallel = len(self.indexes["waiting"]), self.spec.parallel
+        waiting, parallel = len(self.ready), self.spec.parallel
         if self.spec.shape.nodes and self.backing_off:
             return 0
         room = parallel - len(self.indexes["running"]) if parallel else waiting
@@ -109,7 +118,7 @@ class Job:
         A task that has failed lets others go first on the agent where it did, and on any agent that
         `is_failing` the job's program.
         """
-        ready = (index for index in self.indexes["waiting"] if index not in self.backing_off)
+        ready = (index for index in self.ready if index not in self.backing_off)
         for index in chain([first := next(ready)], islice(ready, _MOST_PASSED_OVER)):
             last = task.attempts[-1] if (task := self.tasks.get(index)) else None
             has_failed = last and last.outcome not in _NO_FAILURES
@@ -134,6 +143,10 @@ class Job:
         """Move an index between the sets of two states."""
         self.indexes[old].remove(index, index + 1)
         self.indexes[new].add(index, index + 1)
+        if self.ready_to_follow is not None:
+            self.ready_to_follow.remove(index, index + 1)
+            if (old, new) == ("running", "waiting"):
+                self.ready_to_follow.add(index, index + 1)
 
     def stored_progress(self) -> Progress:
         """Return the progress as it is stored, with the index sets in it."""

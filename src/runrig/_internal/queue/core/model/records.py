@@ -11,6 +11,7 @@ from runrig._internal.resources import Quantities
 from runrig.wire.mesos import TaskUse
 
 StopReason = Literal["cancelled", "gang_ended", "preempted", "requeued", "superseded"]
+Reference = int | tuple[int, int]  # A job's id, or that and the index of one of its tasks.
 Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
 
 
@@ -81,8 +82,11 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     submitted_at: float
     key: str | None = None  # The submission's, by which a repeat of it is known.
     is_array: bool = False  # It has `array`, `each` or `grid`.
-    after: tuple[int, ...] = ()
-    after_any: tuple[int, ...] = ()
+    after: tuple[Reference, ...] = ()
+    after_any: tuple[Reference, ...] = ()
+    after_fail: tuple[Reference, ...] = ()
+    after_each: tuple[int, ...] = ()
+    results_of: tuple[Reference, ...] = ()
     replaces: tuple[int, ...] = ()  # The unfinished services that had its name.
     notice: int | None = None  # A signal's number.
     notice_lead: float | None = None  # Seconds before the time limit.
@@ -112,7 +116,7 @@ class Progress(Struct, omit_defaults=True):
     """What changes about a job as a whole."""
 
     edges: dict[State, list[int]] = {}  # As of the last write. A task's own record overrides it.
-    awaits: list[int] = []
+    awaits: list[Reference] = []  # What must still end before any of its tasks starts.
     started_at: float | None = None
     ended_at: float | None = None
     failure: Failure | None = None  # The first.

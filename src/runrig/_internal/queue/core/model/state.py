@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from runrig._internal.base.deadlines import Deadlines
 from runrig._internal.jobs.agent_api import RemoveOutput, ResolveImage, StartCheck, VolumeQuery
+from runrig._internal.queue.core.model.dependents import Dependents
 from runrig._internal.queue.core.model.digest_lookups import DigestLookups
 from runrig._internal.queue.core.model.exclusions import Exclusions
 from runrig._internal.queue.core.model.history_rows import HistoryReader, HistoryRow
@@ -148,7 +149,7 @@ class QueueState:
         self.ended: dict[int, Job] = {}  # In the order of their ends.
         self.by_name: dict[str, dict[int, Job]] = {}
         self.by_key: dict[tuple[str, str], list[Job]] = {}  # By user and key.
-        self.dependents: dict[int, dict[Job, None]] = {}  # Those that await each job.
+        self.dependents = Dependents()
         self.overridden: set[int] = set()  # The history may list these, but is out of date.
         self.roles: Counter[str] = Counter()  # Of unfinished jobs, and of running attempts.
         self.spec_bytes = 0

@@ -9,7 +9,7 @@ from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import admission, lookup, selection
+from runrig._internal.queue.core.requests import admission, dependency_texts, lookup, selection
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
@@ -50,12 +50,7 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
         if order.options != Options():
             raise _cannot_apply(job, index)
         return _answer_once_stored(queue, [job], answer)
-    if failed := lifecycle.failed_dependency(queue, job):
-        remedy = "retry that one" if history.find_job(queue, failed) else "that one is removed"
-        raise Refusal(
-            f"job {job.id} runs after job {failed}, which did not succeed; {remedy}",
-            ErrorCode.CONFLICT,
-        )
+    dependency_texts.check_retry(queue, caller, Target(job, index))
     if spec.stdin:
         raise Refusal(
             f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT

@@ -40,16 +40,22 @@ def find(queue: QueueState, reference: str, requester: Requester) -> Target:
     """
     if job := _job(queue, reference, requester):
         return Target(job)
-    whole, _, index = reference.rpartition(".")
-    if not (_NUMBER.fullmatch(index) and (job := _job(queue, whole, requester))):
+    whole, index = split_index(reference)
+    if index is None or not (job := _job(queue, whole, requester)):
         raise _absence(queue, reference, whole, requester)
-    if job.state_of(int(index)) is None:
+    if job.state_of(index) is None:
         edges = job.all_indexes().edges
         raise Refusal(
             f"job {job.id} has no task {index}; its indexes are from {edges[0]} to {edges[-1] - 1}",
             ErrorCode.NOT_FOUND,
         )
-    return Target(job, int(index))
+    return Target(job, index)
+
+
+def split_index(reference: str) -> tuple[str, int | None]:
+    """Return JOB and INDEX of `JOB.INDEX`, or else all of it and None."""
+    whole, dot, index = reference.rpartition(".")
+    return (whole, int(index)) if dot and _NUMBER.fullmatch(index) else (reference, None)
 
 
 def find_own(queue: QueueState, reference: str, requester: Requester) -> Target:

@@ -18,7 +18,8 @@ _View = TypeVar("_View", bound=Struct)
 
 _SHOWN: dict[type[Struct], tuple[str, ...]] = {
     api.Job: (
-        *("id", "name", "user", "role", "kind", "priority", "after", "after_any"),
+        *("id", "name", "user", "role", "kind", "priority"),
+        *("after", "after_any", "after_fail", "after_each", "results_of"),
         *("state", "tasks", "counts", "submitted_at", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
         *("hold", "begin_at"),

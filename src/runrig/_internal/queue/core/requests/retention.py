@@ -13,7 +13,7 @@ from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs import api
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core.execution import history
-from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model import catalog, dependents
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import RemovedJob
@@ -81,7 +81,7 @@ def _needed(queue: QueueState) -> dict[int, Job]:
     return {
         earlier: job
         for job in queue.unfinished.values()
-        for earlier in chain(job.spec.after, job.spec.after_any)
+        for earlier in dependents.named_by(job.spec)
     }
 
 

@@ -5,8 +5,8 @@ store, but are not `accepted` until that write is done: nothing starts before th
 write takes them out again. A repeat with the same key gets the first one's jobs.
 """
 
-import graphlib
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -15,17 +15,16 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import Submission
 from runrig._internal.jobs.constants import MAX_JOBS_IN_A_SUBMISSION
 from runrig._internal.jobs.options.structs import Spec
-from runrig._internal.queue.core.execution import lifecycle
+from runrig._internal.queue.core.execution import dependencies, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import JobSpec, Progress
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import admission, lookup
+from runrig._internal.queue.core.requests import admission, dependency_options, lookup
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec.building import BadOption, new_spec
 
 MAX_ROLES = 1000
-MAX_DEPENDENCIES = 10_000
 MAX_KEY_CHARACTERS = 200
 _RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
 
@@ -76,20 +75,16 @@ def _add(
     """Check every job of a submission, and only then enter them all."""
     _check_room(queue, submission, user)
     ids = _ids_by_name(submission, queue.meta.next_job)
-    jobs = []
+    new: dict[int, Job] = {}
     for position, given in enumerate(submission.jobs):
-        try:
-            jobs.append(
-                _new_job(
-                    queue, queue.meta.next_job + position, given, submission, user, requester, ids
-                )
-            )
-        except BadOption as error:
-            error.position = position
-            if len(submission.jobs) > 1:
-                error.args = (f"job {given.name or position + 1!r}: {error}",)
-            raise
-    _check_for_cycles(jobs)
+        job_id = queue.meta.next_job + position
+        with _blaming(submission, position):
+            new[job_id] = _new_job(queue, job_id, given, submission, user, requester, ids)
+    jobs = list(new.values())
+    dependency_options.check_for_cycles(jobs)
+    for position, job in enumerate(jobs):
+        with _blaming(submission, position):
+            dependency_options.check_indexes(queue, job, new)
     check_roles(queue, user, {job.spec.role for job in jobs})
     queue.meta.next_job += len(jobs)
     queue.save_meta()
@@ -98,6 +93,18 @@ def _add(
         catalog.save_spec(queue, job)
         queue.save_progress(job)
     return jobs
+
+
+@contextlib.contextmanager
+def _blaming(submission: Submission, position: int) -> Iterator[None]:
+    """Say in a BadOption which of the submission's jobs has it."""
+    try:
+        yield
+    except BadOption as error:
+        error.position = position
+        if len(submission.jobs) > 1:
+            error.args = (f"job {submission.jobs[position].name or position + 1!r}: {error}",)
+        raise
 
 
 def check_size(submission: Submission) -> None:
@@ -171,18 +178,9 @@ def _new_job(
     spec, indexes = new_spec(given, submission, user, queue.now)
     if given.name and ids[given.name] != job_id:
         raise BadOption("name", "another job of this submission has the same name")
-    # A job on its own may follow an earlier one of the same name, so that name is not its own.
-    follows_a_namesake = (
-        len(ids) == 1
-        and (given.after or given.after_any)
-        and given.name
-        and lookup.has_name(queue, given.name, requester)
-    )
-    siblings = {} if follows_a_namesake else ids
     spec = replace(
         spec,
-        after=_dependencies(queue, given, "after", requester, siblings),
-        after_any=_dependencies(queue, given, "after_any", requester, siblings),
+        **dependency_options.resolved(queue, given, requester, ids),
         replaces=_replaced(queue, spec) if given.service and given.name else (),
         by_operator=requester.is_operator,
         priority_by_operator=requester.is_operator,
@@ -190,36 +188,9 @@ def _new_job(
     admission.check_defined(queue, spec.role)
     admission.check_allowed(queue, spec)
     spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)
-    awaits = list(dict.fromkeys((*spec.after, *spec.after_any, *spec.replaces)))
-    return Job(
-        job_id,
-        spec,
-        Progress({"waiting": indexes.edges}, awaits, hold="owner" if given.hold else None),
-        0,
-    )
-
-
-def _dependencies(
-    queue: QueueState, given: Spec, option: str, caller: lookup.Requester, siblings: dict[str, int]
-) -> tuple[int, ...]:
-    """Return the ids of the jobs that `after` or `after_any` names. `siblings` come first."""
-    if len(references := getattr(given, option)) > MAX_DEPENDENCIES:
-        raise BadOption(option, f"{option}: name at most {MAX_DEPENDENCIES:,} jobs")
-    found = []
-    for reference in map(str, references):
-        if reference in siblings:
-            found.append(siblings[reference])
-            continue
-        try:
-            job, index = lookup.find_in_full(queue, reference, caller)
-        except Refusal as refusal:
-            raise BadOption(option, f"{option}: {refusal}") from None
-        if index is not None:
-            raise BadOption(
-                option, f"{option}: a job can wait only for a whole job, such as {job.id}"
-            )
-        found.append(job.id)
-    return tuple(dict.fromkeys(found))
+    awaits, edges = dependencies.awaited_by(spec), indexes.edges
+    progress = Progress({"waiting": edges}, awaits, hold="owner" if given.hold else None)
+    return Job(job_id, spec, progress, 0)
 
 
 def _replaced(queue: QueueState, spec: JobSpec) -> tuple[int, ...]:
@@ -229,15 +200,3 @@ def _replaced(queue: QueueState, spec: JobSpec) -> tuple[int, ...]:
         for job in queue.by_name.get(spec.name, {}).values()
         if job.spec.service and job.spec.user == spec.user and not job.ended
     )
-
-
-def _check_for_cycles(jobs: list[Job]) -> None:
-    try:
-        graphlib.TopologicalSorter({job.id: job.progress.awaits for job in jobs}).prepare()
-    except graphlib.CycleError as error:
-        cycle = [jobs[job_id - jobs[0].id] for job_id in reversed(error.args[1])]
-        names = " after ".join(repr(job.spec.name) for job in cycle)
-        option = "after" if cycle[1].id in cycle[0].spec.after else "after_any"
-        refusal = BadOption(option, f"the dependencies form a cycle: {names}")
-        refusal.position = cycle[0].id - jobs[0].id
-        raise refusal from None

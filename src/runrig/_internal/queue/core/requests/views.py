@@ -13,7 +13,8 @@ from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.jobs.usage_query import UsageQuery
-from runrig._internal.queue.core.execution import history, outcomes
+from runrig._internal.queue.core.execution import dependencies, history, outcomes
+from runrig._internal.queue.core.model import dependents
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.model.state import QueueState
@@ -67,8 +68,11 @@ def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
         sent=bool(spec.send),
         cwd=working_directory(spec),
         env=tuple(spec.env),
-        after=tuple(map(str, spec.after)),
-        after_any=tuple(map(str, spec.after_any)),
+        after=tuple(map(dependents.text_of, spec.after)),
+        after_any=tuple(map(dependents.text_of, spec.after_any)),
+        after_fail=tuple(map(dependents.text_of, spec.after_fail)),
+        after_each=tuple(map(dependents.text_of, spec.after_each)),
+        results_of=tuple(map(dependents.text_of, spec.results_of)),
         peak_memory_mb=_megabytes(progress.peak_memory),
         use=use_views.job_use(job),
         idle_gpus=use_views.job_idle_gpus(job),
@@ -131,6 +135,8 @@ def _cause(queue: QueueState, job: Job) -> str | None:
     """Return the cause of the job's first failure, or else why it can never start."""
     if job.progress.failure:
         return job.progress.failure.cause
+    if skipped := job.indexes["skipped"]:
+        return dependencies.skip_cause(queue, job, skipped.edges[0])
     if (job.startable or job.needs_digest) and (
         found := feasibility.obstacle(queue.inventory, job.spec)
     ):
@@ -145,7 +151,8 @@ def task_view(queue: QueueState, job: Job, index: int, number: int | None = None
     attempts = task.attempts if task else []
     counted = job.counted_attempt(task) if task else None
     peaks = (each.peak_memory for each in (counted, *reversed(attempts)) if each)
-    end = _end_of(job, state, counted)
+    skip_cause = dependencies.skip_cause(queue, job, index) if state == "skipped" else None
+    end = Failure(None, skip_cause) if skip_cause else _end_of(job, state, counted)
     if number is not None:
         attempts = list(filter(None, [history.find_attempt(queue, job, index, number)]))
     has_run = state == "succeeded" or (state == "failed" and not job.progress.image_failure)

@@ -20,7 +20,7 @@ from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import holders, views, why_quota
+from runrig._internal.queue.core.requests import dependency_texts, holders, views, why_quota
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.why_quota import Reason
 from runrig._internal.queue.core.scheduling import backfill, demand, feasibility, gpu_margin
@@ -70,15 +70,16 @@ def answer(
     if state == "running":
         running = counted(len(job.indexes["running"]), "task")
         subject = f"{subject} has {running} running; the next of its other {waiting:,}"
-    reason = _own_reason(queue, requester, job) or _lack_of_room(queue, requester, job, reasons)
+    reason = _own_reason(queue, requester, target) or _lack_of_room(queue, requester, job, reasons)
     if in_full and (streaks := list(queue.exclusions.excluded_for(job).values())):
         hosts = streaks[0].host + (f" and {len(streaks) - 1} more" if streaks[1:] else "")
         return f"{subject} {reason} It is kept off {hosts}, where it fails: {streaks[0].cause}."
     return f"{subject} {reason}"
 
 
-def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None:
+def _own_reason(queue: QueueState, requester: Requester, target: Target) -> str | None:
     """Return a reason that the master knows nothing of, if there is one."""
+    job = target.job
     in_full = requester.sees_details(job.spec.user)
     if job.progress.hold == "operator":
         return f"is held by an operator, until one of them runs `runrig release {job.id}`."
@@ -88,9 +89,8 @@ def _own_reason(queue: QueueState, requester: Requester, job: Job) -> str | None
         return f"waits for its --begin, in {short_duration_text(job.spec.begin_at - queue.now)}."
     if job.barred:
         return f"cannot start: {job.barred}. It waits in case that changes."
-    if awaited := [queue.jobs[each] for each in job.progress.awaits if each in queue.jobs]:
-        verb = "succeed" if awaited[0].id in job.spec.after else "end"
-        return f"waits for {holders.names(requester, awaited)} to {verb}."
+    if reason := dependency_texts.waiting_reason(queue, requester, target):
+        return reason
     if found := feasibility.obstacle(queue.inventory, job.spec):
         return f"cannot fit{f': {found.cause}' if in_full else ''}. It waits in case that changes."
     feasible = queue.inventory.feasible(job.spec.shape, job.spec.role)
