@@ -15,6 +15,7 @@ import pytest
 from runrig._internal.auth import local_users
 from runrig._internal.auth.acls import Acls
 from runrig._internal.auth.acls.document import parse
+from runrig._internal.base import tcp_sockets
 from runrig._internal.base.errors import Refusal
 from runrig._internal.net.http_server.guard import Access, Guard
 from runrig._internal.net.http_server.messages import HttpRequest
@@ -27,9 +28,9 @@ from tests.support.waiting import DEADLINE
 def connect(request, monkeypatch):
     """Gives both ends of a new connection."""
     if request.param == "proc":
-        monkeypatch.setattr(local_users, "_NETLINK_SOCK_DIAG", 999)  # As on a kernel without it.
+        monkeypatch.setattr(tcp_sockets, "_NETLINK_SOCK_DIAG", 999)  # As on a kernel without it.
     else:
-        monkeypatch.setattr(local_users, "_from_proc", lambda *_: None)
+        monkeypatch.setattr(tcp_sockets, "_rows", lambda *_: ())
     with contextlib.ExitStack() as stack:
         listening = stack.enter_context(socket.create_server((HOST, 0)))
 

@@ -64,6 +64,8 @@ export interface Job {
   retries: number;
   priority: number;
   parallel: number | null;
+  until_rank: number | null;
+  check_grace_seconds: number | null;
   image: string | null;
   output: string | null;
   error: string | null;

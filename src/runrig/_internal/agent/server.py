@@ -175,11 +175,13 @@ async def serve_agent(
 def _report_condition(
     shell: Shell, guard: DiskGuard, pipeline: Pipeline, health_check: HealthCheck | None
 ) -> None:
-    """Keep the core told of what is wrong with the disk, the GPUs or the machine."""
+    """Keep the core told of what is wrong with the disk, the GPUs, the ports or the machine."""
 
     def report() -> None:
         outage = health_check.failure if health_check else None
-        condition = AgentCondition(guard.problem, outage, pipeline.failed_gpus)
+        condition = AgentCondition(
+            guard.problem, outage, pipeline.failed_gpus, pipeline.taken_ports.spans
+        )
         shell.feed(events.ConditionChanged(condition))
 
     guard.on_problem = lambda _: report()

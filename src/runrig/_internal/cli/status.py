@@ -212,7 +212,7 @@ def _given(job: Document, field: str) -> Any:
 
 def _as_flags(option: Option, value: Any) -> list[str]:
     """Return an option's value in a job's view as the flags that give it. An empty one has none."""
-    if not value:
+    if not value and (value is None or option.name != "until_rank"):  # Rank 0 is one.
         return []
     if not option.metavar:
         return [option.flag]

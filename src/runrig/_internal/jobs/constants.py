@@ -17,4 +17,6 @@ MAX_WAIT_SECONDS = 60.0
 MAX_SCRIPT_BYTES = 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20
 MAX_PIECE_BYTES = 8 * 2**20
+# The first and last for a gang's MASTER_PORT: below agents' default ports, and the kernel's own.
+RENDEZVOUS_PORTS = (20000, 29999)
 UPLOAD_ROOT = "work"  # The one directory at the top of an uploaded archive.

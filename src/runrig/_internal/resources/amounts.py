@@ -66,6 +66,9 @@ class Ranges:
     def __ge__(self, other: Ranges) -> bool:
         return self.spans == other.spans or not other - self
 
+    def __contains__(self, number: int) -> bool:
+        return any(begin <= number <= end for begin, end in self.spans)
+
     def __bool__(self) -> bool:
         return bool(self.spans)
 

@@ -185,6 +185,7 @@ class JobInfo(WireMessage, frozen=True):
     upload: Annotated[str | None, 12] = None  # The id of the upload to unpack in the sandbox.
     priority_by_operator: Annotated[bool | None, 1000] = None  # It ranks across the role.
     inputs: Annotated[tuple[JobInput, ...], 1001] = ()
+    rendezvous_port: Annotated[UInt32 | None, 1002] = None  # A gang's MASTER_PORT, on rank 0.
 
 
 class JobOutput(WireMessage, frozen=True):

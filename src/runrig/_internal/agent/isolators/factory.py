@@ -52,6 +52,7 @@ from runrig._internal.agent.isolators.runtime.rdma import RdmaIsolator
 from runrig._internal.agent.isolators.runtime.runc import RuncIsolator
 from runrig._internal.agent.isolators.runtime.shared_memory import SharedMemoryIsolator
 from runrig._internal.agent.isolators.runtime.volumes import VolumeIsolator
+from runrig._internal.agent.isolators.taken_ports import TakenPorts
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeStorage
@@ -168,6 +169,7 @@ def build_pipeline(
         NamespaceIsolator(config, features, workspaces),
         SharedMemoryIsolator(features),
         NetworkIsolator(config, features, workspaces),
+        TakenPorts(resources),
         GpuIsolator(gpus, workspaces, hides_gpus, config, work_dir) if gpus.offered else None,
         RdmaIsolator(features),
         privileges,

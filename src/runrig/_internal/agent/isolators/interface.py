@@ -19,7 +19,7 @@ from runrig._internal.agent.container_types import (
 from runrig._internal.agent.host.users import Account
 from runrig._internal.agent.isolators.devices import DeviceRule
 from runrig._internal.agent.isolators.runc_options import RuncOptions
-from runrig._internal.resources import Resources
+from runrig._internal.resources import Ranges, Resources
 from runrig._internal.supervisor.messages import ProcessSetup
 from runrig.wire import mesos
 
@@ -142,6 +142,7 @@ class Isolator:
     """
 
     failed_gpus: tuple[str, ...] = ()  # A phrase for each of the agent's GPUs that is unusable.
+    taken_ports = Ranges(())  # Those that jobs could be given, and other programs use.
     on_condition: Callable[[], None] = staticmethod(lambda: None)  # Call it when those change.
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:

@@ -18,7 +18,7 @@ from runrig._internal.agent.isolators.interface import (
     is_machine_fault,
 )
 from runrig._internal.base.logs import Logger
-from runrig._internal.resources import Resources
+from runrig._internal.resources import Ranges, Resources
 from runrig.wire import mesos
 
 _log = Logger(__name__)
@@ -46,8 +46,12 @@ class Pipeline:
     def failed_gpus(self) -> tuple[str, ...]:
         return tuple(phrase for isolator in self._isolators for phrase in isolator.failed_gpus)
 
+    @property
+    def taken_ports(self) -> Ranges:
+        return sum((isolator.taken_ports for isolator in self._isolators), Ranges(()))
+
     def watch_condition(self, on_change: Callable[[], None]) -> None:
-        """Have `on_change` called whenever `failed_gpus` changes."""
+        """Have `on_change` called whenever `failed_gpus` or `taken_ports` changes."""
         for isolator in self._isolators:
             isolator.on_condition = on_change
 

@@ -25,6 +25,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     priority: int | str | None = None
     notice: str | int | None = None
     parallel: int | str | None = None
+    check_grace: str | int | float | None = None
     image: str | None = None
     mount: tuple[str, ...] | None = None
     volume: tuple[str, ...] | None = None
@@ -56,6 +57,7 @@ class Spec(UpdateOptions, frozen=True, kw_only=True):
     each: tuple[str, ...] | None = None
     grid: dict[str, tuple[str | int | float | bool, ...]] | None = None
     nodes: int | str | None = None
+    until_rank: int | str | None = None
     service: bool = False
     port: tuple[str, ...] = ()
     check: str | None = None
@@ -79,9 +81,11 @@ class StoredOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     items: tuple[str, ...] = ()
     grid: tuple[tuple[str, tuple[str, ...]], ...] = ()
     parallel: int | None = None
+    until_rank: int | None = None
     service: bool = False
     ports: tuple[str, ...] = ()
     check: str | None = None
+    check_grace: float | None = None
     image: str | None = None
     inherited: dict[str, str] = {}
     cwd: str | None = None
@@ -99,6 +103,8 @@ class ShownOptions(Struct, frozen=True, kw_only=True):
     retries: int
     priority: int
     parallel: int | None
+    until_rank: int | None
+    check_grace_seconds: float | None
     image: str | None
     output: str | None
     error: str | None

@@ -355,6 +355,13 @@ _TABLE = (
         custom=True,
     ),
     Option(
+        "until_rank",
+        integer(0, MAX_NODES - 1),
+        "RANK",
+        "end the gang when this rank ends, with its outcome",
+        "End the [gang](#gangs) when this rank ends, with its outcome",
+    ),
+    Option(
         "service",
         SWITCH._replace(nullable=False),
         "",
@@ -378,6 +385,14 @@ _TABLE = (
         "/PATH",
         "an HTTP health check, on the first port",
         shown_as=None,
+    ),
+    Option(
+        "check_grace",
+        DURATION,
+        "TIME",
+        "how long the check may fail before its first success; default: 30s",
+        changes="waiting",
+        shown_as="check_grace_seconds",
     ),
     # Its container
     Option(

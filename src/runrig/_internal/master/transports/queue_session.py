@@ -260,6 +260,7 @@ class _ClusterMirror:
                     problem=agent.problem,
                     former_ids=agent.former_ids,
                     allocation=self._allocation(agent.ledger),
+                    taken_ports=agent.condition.taken_ports,
                 )
                 changed.present.append(status)
             elif state is AgentState.RECOVERED and info:

@@ -52,11 +52,12 @@ class MeasuredTask(msgspec.Struct, frozen=True, gc=False, array_like=True):
 
 
 class AgentCondition(_Message, frozen=True, tag="Condition"):
-    """All that is now wrong with the agent's machine, in phrases for people."""
+    """All that is now wrong with the agent's machine. The phrases are for people."""
 
     problem: str | None = None  # Why it takes no new task of a job.
     outage: str | None = None  # Why it takes no new task at all, such as a failed health check.
     failed_gpus: tuple[str, ...] = ()  # One for each. They are still in `Register.total`.
+    taken_ports: tuple[tuple[int, int], ...] = ()  # Spans of those that other programs use.
 
 
 class Register(_Message, frozen=True):

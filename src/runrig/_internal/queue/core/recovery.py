@@ -66,6 +66,7 @@ def recover(
         job.accepted = True
         for index, task in sorted(tasks[job.id].items(), key=lambda item: item[1].change):
             _restore(queue, job, index, task)
+        attempts.resume_gang(queue, job)
         _find_old_sandboxes(queue, job)
         if job.id <= last_in_history and reader.value(job.id, JOB):
             job.progress.in_history = True

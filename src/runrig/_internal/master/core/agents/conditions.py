@@ -17,6 +17,7 @@ from runrig._internal.scheduling.allocator import Allocator
 
 _MOST_CHARACTERS = 500
 _MOST_GPUS = 256
+_MOST_SPANS = 2**15  # As many as there can be among all ports.
 _HEALTHY = messages.AgentCondition()
 
 _log = Logger(__name__)
@@ -51,7 +52,9 @@ class Conditions:
         failed_gpus = tuple(text[:_MOST_CHARACTERS] for text in condition.failed_gpus[:_MOST_GPUS])
         earlier, agent.condition = (
             agent.problem,
-            messages.AgentCondition(problem, outage, failed_gpus),
+            messages.AgentCondition(
+                problem, outage, failed_gpus, condition.taken_ports[:_MOST_SPANS]
+            ),
         )
         self._context.outbox.changes.agents[agent.id] = None
         if failed_gpus or agent.failed_gpus_held:

@@ -2,13 +2,15 @@
 
 Tasks start, fail and retry in groups: a gang is one group, and any other task is a group by itself.
 When one attempt of a group fails, the others are stopped. Once all have ended, `_next_state`
-decides between success, failure and another attempt.
+decides between success, failure and another attempt. With `until_rank`, one rank's end stops the
+others however it came, and its success is the gang's.
 
 An attempt that was given up as lost may be heard of again. Then `resume_lost` or `end_late`
 corrects the record, even of a job that has ended.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 from runrig._internal.base.backoff import backoff_delay
@@ -23,6 +25,9 @@ from runrig._internal.resources import quantities
 FIRST_BACKOFF_SECONDS = 1.0
 LONGEST_BACKOFF_SECONDS = 60.0
 _STEADY_SECONDS = 60.0  # A service that ran this long begins its back-off afresh.
+# Workers often fail because `until_rank` is on its way out. It has this long to end by itself.
+LAST_WORD_SECONDS = 5.0
+_PROCESS_FAILURES = ("exited", "signalled")
 
 
 def next_number(queue: QueueState, job: Job, group: range) -> int:
@@ -88,21 +93,51 @@ def end(
         job.progress.peak_memory = peak
     _untrack(queue, run)
     queue.save_task(job, index, job.tasks[index])
-    agent_health.note_end(queue, run)
+    if not attempt.port_was_taken:
+        agent_health.note_end(queue, run)
     group = job.group(index)
     if all(job.tasks[rank].attempts[-1].outcome for rank in group):
         _finish_group(queue, job, group)
+    else:
+        _follow_end_of_rank(queue, run)
+
+
+def resume_gang(queue: QueueState, job: Job) -> None:
+    """Set the timer again that a restart has lost, if a rank has failed ahead of `until_rank`."""
+    if job.spec.until_rank is not None and job.indexes["running"]:
+        last = (task.attempts[-1] for task in job.tasks.values())
+        if any(attempt.outcome in _PROCESS_FAILURES for attempt in last):
+            _stop_gang_soon(queue, job)
+
+
+def _follow_end_of_rank(queue: QueueState, run: Run) -> None:
+    """Stop the rest of a gang, if this rank's end calls for that."""
+    job, rank, attempt = run
+    until_rank = job.spec.until_rank
+    if until_rank not in (None, rank) and attempt.outcome in _PROCESS_FAILURES:
+        _stop_gang_soon(queue, job)
     elif attempt.outcome not in ("succeeded", "gang_ended", "cancelled") or (
-        job.spec.service and not attempt.stop
+        (job.spec.service or rank == until_rank) and not attempt.stop
     ):
-        for rank in group:
-            if (other := job.tasks[rank].attempts[-1]).outcome is None:
-                lifecycle.stop(queue, Run(job, rank, other), "gang_ended")
+        _stop_gang(queue, job)
+
+
+def _stop_gang_soon(queue: QueueState, job: Job) -> None:
+    if (_stop_gang, job) not in queue.timers:
+        queue.timers.set((_stop_gang, job), queue.now + LAST_WORD_SECONDS)
+
+
+def _stop_gang(queue: QueueState, job: Job) -> None:
+    for rank in job.group(0):
+        if (attempt := job.tasks[rank].attempts[-1]).outcome is None:
+            lifecycle.stop(queue, Run(job, rank, attempt), "gang_ended")
 
 
 def _finish_group(queue: QueueState, job: Job, group: range) -> None:
     """Move a group's tasks to their next state, now that all its attempts have ended."""
     attempts = [job.tasks[rank].attempts[-1] for rank in group]
+    if job.spec.until_rank is not None:
+        queue.timers.cancel((_stop_gang, job))
     state, pause = _next_state(job, group, attempts)
     until = max(queue.now + pause, *(attempt.paused_by or 0 for attempt in attempts))
     for rank in group:
@@ -131,7 +166,7 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
         return "failed", 0
     if no_fault := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
         if spec.requeues or all(attempt.never_ran for attempt in attempts):
-            return "waiting", 0
+            return "waiting", _pause_for_ports(job, group)
         if no_fault != {"machine_fault"} or spec.stdin:  # Otherwise it may still have a retry.
             return "failed", 0
     lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
@@ -143,13 +178,25 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
     return "waiting" if failures <= spec.retries else "failed", 0
 
 
+def _pause_for_ports(job: Job, group: range) -> float:
+    """Return the back-off of a group whose launches keep finding their ports taken."""
+    attempts = [attempt for rank in group for attempt in job.tasks[rank].attempts]
+    refused = {attempt.number for attempt in attempts if attempt.port_was_taken}
+    latest = range(attempts[-1].number, 0, -1)
+    repeats = len(list(itertools.takewhile(refused.__contains__, latest))) - 1
+    if repeats < 1:
+        return 0
+    return backoff_delay(repeats, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
+
+
 def _has_succeeded(job: Job, group: range) -> bool:
-    """Return whether all the group's tasks succeeded in one attempt, which need not be the last."""
+    """Return whether the group has succeeded in one attempt, which need not be the last."""
     if job.spec.service:
         return False
+    deciding = group if job.spec.until_rank is None else [job.spec.until_rank]
     numbers = [
         {attempt.number for attempt in job.tasks[rank].attempts if attempt.outcome == "succeeded"}
-        for rank in group
+        for rank in deciding
     ]
     common = set.intersection(*numbers)
     if common and job.spec.shape.nodes:
@@ -158,11 +205,15 @@ def _has_succeeded(job: Job, group: range) -> bool:
 
 
 def _first_to_fail(job: Job, indexes: range | list[int]) -> int:
-    """Return the task that failed first. In a gang, that rank took the others with it."""
+    """Return the task that failed first. In a gang, that rank took the others with it.
 
-    def order(index: int) -> tuple[bool, float]:
+    A failure of `until_rank` counts as the first, whenever it came.
+    """
+
+    def order(index: int) -> tuple[bool, bool, float]:
         attempt = job.tasks[index].attempts[-1]
-        return attempt.outcome in ("succeeded", "gang_ended"), attempt.ended_at or 0
+        is_blameless = attempt.outcome in ("succeeded", "gang_ended")
+        return is_blameless, index != job.spec.until_rank, attempt.ended_at or 0
 
     return min(indexes, key=order)
 
@@ -216,6 +267,9 @@ def end_late(queue: QueueState, run: Run, result: outcomes.AttemptResult, peak: 
     group, state = job.group(index), job.state_of(index)
     tasks = [history.recall_task(queue, job, rank) for rank in group]
     has_succeeded = all(tasks) and _has_succeeded(job, group)
+    if has_succeeded and job.spec.until_rank is not None:  # The others' attempts now count too.
+        for rank in group:
+            history.recall_attempt(queue, job, rank, job.progress.gang_attempt or attempt.number)
     if has_succeeded and state == "running":
         for rank in group:
             if (last := job.tasks[rank].attempts[-1]).outcome is None:

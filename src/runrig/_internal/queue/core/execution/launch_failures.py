@@ -7,10 +7,13 @@ It is if another agent could take the task, and one of these holds:
 - The answers show nothing, and the job has started on another agent.
 - The agents that could tell are away for the moment.
 
+A port that another program has taken is always the machine's fault.
+
 Asking takes a moment, in which the task's status stays unacknowledged. Unlike trying each agent in
 turn, it lets a mistyped command fail at once while the other agents are busy.
 """
 
+import errno
 import functools
 import itertools
 import math
@@ -47,6 +50,9 @@ def attribute(
     if result.outcome != "error" or end is None or not run.attempt.in_job_directory:
         return result
     machine_fault = result._replace(outcome="machine_fault")
+    if end.machine_fault and end.errno == errno.EADDRINUSE:  # Other ports will do, even there.
+        run.attempt.never_ran = run.attempt.port_was_taken = True
+        return machine_fault
     faults = _faults_in_a_row(run)
     if status.reason != "REASON_CONTAINER_LAUNCH_FAILED" or end.wait_status is not None:
         breakdowns = sum(not attempt.never_ran for attempt in faults)
@@ -113,7 +119,7 @@ def _faults_in_a_row(run: Run) -> list[Attempt]:
         if attempt.outcome == "machine_fault":
             faults.setdefault(attempt.number, []).append(attempt)
     numbers = itertools.takewhile(faults.__contains__, range(number - 1, 0, -1))
-    return [attempt for each in numbers for attempt in faults[each]]
+    return [attempt for each in numbers for attempt in faults[each] if not attempt.port_was_taken]
 
 
 def _other_agents(queue: QueueState, job: Job, tried: set[str]) -> list[Agent]:

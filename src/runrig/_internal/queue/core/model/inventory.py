@@ -29,6 +29,7 @@ from runrig._internal.resources import (
     quantities,
 )
 from runrig._internal.resources.constraints import Constraints
+from runrig._internal.resources.ports import ports_in
 from runrig._internal.scheduling.roles import RoleTree
 from runrig.wire import mesos
 from runrig.wire.scheduler import AttributeConstraint
@@ -48,6 +49,7 @@ class Agent:
     is_cordoned: bool
     problem: str | None  # Why it takes no job.
     former_ids: tuple[str, ...]
+    taken_ports: Ranges  # By programs that the master knows nothing of.
     allocated: Resources = NOTHING
     foreign: Quantities = field(default_factory=dict)  # Allocated to other frameworks.
     foreign_parts: tuple[tuple[str, Quantities], ...] = ()  # As in `AgentAllocation`.
@@ -227,6 +229,7 @@ class Inventory:
             is_cordoned=status.is_cordoned,
             problem=status.problem,
             former_ids=status.former_ids,
+            taken_ports=Ranges.of(status.taken_ports),
         )
         if old := self.agents.get(agent.id):
             quantities.subtract(self.capacity, old.total.scalars)
@@ -282,22 +285,6 @@ def find_volume(resources: Resources, host: str, wanted: Volume) -> ResourceKind
     return next((kind for kind in resources if kind.volume_id == wanted.name), None)
 
 
-def ports_in(resources: Resources) -> Ranges:
-    """Return all the ports among the resources, under whatever reservations."""
-    return Ranges.of(
-        span for kind, ports in resources.items() if _is_ports(kind) for span in ports.spans
-    )
-
-
-def find_port(resources: Resources, port: int) -> Resources | None:
-    """Return that one port, with the reservation that it has among the resources."""
-    wanted = Ranges.of([(port, port)])
-    for kind, ports in resources.items():
-        if _is_ports(kind) and ports >= wanted:
-            return Resources({kind: wanted})
-    return None
-
-
 def _constraint(key: str, text: str) -> AttributeConstraint:
     selector, predicate = AttributeConstraint.Selector, AttributeConstraint.Predicate
     name, values = key.removesuffix("!").strip(), predicate.Values(values_in(text))
@@ -307,10 +294,6 @@ def _constraint(key: str, text: str) -> AttributeConstraint:
         else selector(attribute_name=name),
         predicate(has_none=values) if key.endswith("!") else predicate(has_any=values),
     )
-
-
-def _is_ports(kind: ResourceKind) -> bool:
-    return kind.name == "ports" and kind.type == "RANGES"
 
 
 @functools.lru_cache(_CACHED_SHAPES)

@@ -48,6 +48,7 @@ class AgentStatus(Struct, frozen=True, array_like=True):
     problem: str | None = None  # Why it takes no job.
     former_ids: tuple[str, ...] = ()  # Under which its machine was known before.
     allocation: AgentAllocation | None = None  # None while it is awaited.
+    taken_ports: tuple[tuple[int, int], ...] = ()  # As in `AgentCondition`.
 
 
 class AgentsChanged(Message, frozen=True):

@@ -129,7 +129,7 @@ class Progress(Struct, omit_defaults=True):
     holders: list[str] = []  # The agents that have its output,
     many_holders: bool = False  # unless they are too many to list, or not all known.
     framework_ids: list[str] = []  # Under which format 1 left its sandboxes.
-    gang_attempt: int | None = None  # The one in which all ranks succeeded.
+    gang_attempt: int | None = None  # The one in which the gang succeeded.
     tasks_in_history: bool = False  # A task without a record here may have one there.
     in_history: bool = False  # The history may list the job too, but this record overrides that.
     image_digest: str | None = None  # What its tag was resolved to.
@@ -190,6 +190,7 @@ class Attempt(Struct, array_like=True, gc=False):
     use: TaskUse | None = None  # The latest, or from its last status.
     amendment: Amendment | None = None  # The latest.
     is_ending: bool = False  # Its agent has begun to stop it.
+    port_was_taken: bool = False  # By another program, so that it could not start.
 
     @property
     def quantities(self) -> Quantities:

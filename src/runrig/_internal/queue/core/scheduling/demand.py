@@ -61,7 +61,7 @@ def note_launch(queue: QueueState, job_class: SchedulingClass) -> None:
 def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request | None:
     """Return the class's request, or None while its volumes or ports are nowhere to be had."""
     shape, agent_id = job_class.key.shape, None
-    resources = scalars_of(shape)
+    resources, avoided = scalars_of(shape), job_class.key.excluded_agents
     if shape.volumes:
         if not (agents := queue.inventory.feasible(shape, job_class.role)):
             return None
@@ -73,6 +73,7 @@ def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request 
         if not (chosen := ports.choose(queue, job_class)):
             return None
         resources += chosen
+        avoided |= ports.agents_to_avoid(queue, job_class)
     one_by_one = shape.nodes or shape.ports or shape.volumes
     return mesos.Request(
         agent_id,
@@ -87,7 +88,7 @@ def request_for(queue: QueueState, job_class: SchedulingClass) -> mesos.Request 
         gpu_margin=gpu_margin.binds(queue, job_class) or None,
         priority=job_class.key.priority,
         priority_by_operator=job_class.key.priority_by_operator or None,
-        avoided_agents=tuple(map(mesos.AgentID, sorted(job_class.key.excluded_agents))),
+        avoided_agents=tuple(map(mesos.AgentID, sorted(avoided))),
         user=job_class.key.user,
     )
 

@@ -36,6 +36,7 @@ from runrig._internal.resources import (
     to_wire,
     unshared,
 )
+from runrig._internal.resources.ports import find_port
 from runrig.wire import mesos
 from runrig.wire.scheduler import Call
 
@@ -141,7 +142,7 @@ class _OfferPool:
         volumes = [inventory.find_volume(self._free, self.host, each) for each in shape.volumes]
         return [
             *(Resources({volume: volume.size}) if volume else None for volume in volumes),
-            *(inventory.find_port(self._free, port) for port in chosen_ports),
+            *(find_port(self._free, port) for port in chosen_ports),
         ]
 
 
@@ -241,6 +242,7 @@ class _Placer:
             if (
                 pool.agent_id not in job_class.key.excluded_agents
                 and pool.fits(shape, job_class.ports)
+                and not (shape.ports and ports.are_taken(self._queue, job_class, pool.agent_id))
                 and self._is_within_limits(pool, job_class, taken)
                 and self._leaves_margin(pool, job_class)
                 and self._may_backfill(pool, job_class)
@@ -291,7 +293,7 @@ class _Placer:
         number = attempts.next_number(queue, job, group)
         used_ports, gang = job_class.ports, []
         if shape.nodes:
-            used_ports += (ports.for_rendezvous(queue),)
+            used_ports += (ports.for_rendezvous(queue, pools[0].agent_id),)
             gang = [GangHost(pool.host, pool.address) for pool in pools]
         for index, pool in zip(group, pools, strict=True):
             attempt = Attempt(

@@ -187,6 +187,15 @@ def _check_kind_of_job(spec: JobSpec) -> None:
     shape, cwd = spec.shape, posixpath.normpath(spec.cwd or ".")
     if spec.check and not spec.ports:
         raise BadOption("check", "check needs a port to ask; add one, such as http")
+    if spec.check_grace and not spec.check:
+        raise BadOption("check_grace", "check_grace is the time to pass a check; give check too")
+    if spec.until_rank is not None and not shape.nodes:
+        raise BadOption("until_rank", "until_rank names a rank of a gang; give nodes too")
+    if spec.until_rank is not None and spec.until_rank >= shape.nodes:
+        ranks = f"the gang's ranks are 0 to {shape.nodes - 1}"
+        raise BadOption("until_rank", f"until_rank {spec.until_rank}: {ranks}")
+    if spec.service and spec.until_rank is not None:
+        raise BadOption("until_rank", "a service restarts when any rank ends; leave out until_rank")
     if spec.service and spec.retries:
         raise BadOption("retries", "a service always restarts; leave out retries")
     if shape.nodes and spec.parallel:

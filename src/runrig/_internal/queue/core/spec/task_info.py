@@ -12,6 +12,7 @@ from runrig._internal.queue.core.model.records import JobSpec, Paths
 from runrig._internal.queue.core.spec import sweeps
 from runrig.wire import mesos
 
+_CHECK_GRACE_SECONDS = 30
 _Variable = mesos.Environment.Variable
 _OUT = _Variable("RUNRIG_OUT", value=job_layout.RESULTS, sandbox_directory=True)
 _TMPDIR = _Variable("TMPDIR", value=job_layout.TEMPORARY, sandbox_directory=True)
@@ -43,7 +44,7 @@ def task_info(
         tuple(_mounted(spec, each) for each in resources) if spec.shape.volumes else resources,
         command=command,
         container=_container(spec, job.image),
-        health_check=_health_check(spec.check, attempt.ports[0]) if spec.check else None,
+        health_check=_health_check(spec, attempt.ports[0]) if spec.check else None,
         max_completion_time=_duration(attempt.seconds),
         priority=spec.priority,
         notice_signal=spec.notice,
@@ -72,6 +73,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
     """Return what the agent must know of a job's task beyond Mesos's own fields."""
     spec = run.job.spec
     output, error, results = run.attempt.paths or (None, None, None)
+    hosts_rendezvous = spec.shape.nodes and run.rank == 0 and "MASTER_PORT" not in spec.env
     return mesos.JobInfo(
         run.job.key,
         is_service=spec.service or None,
@@ -85,6 +87,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
         stderr_path=error,
         results_path=results,
         upload=spec.send,
+        rendezvous_port=run.attempt.ports[-1] if hosts_rendezvous else None,
         priority_by_operator=bool(spec.priority and spec.priority_by_operator) or None,
     )
 
@@ -191,14 +194,14 @@ def _container(spec: JobSpec, name: str | None) -> mesos.ContainerInfo | None:
     )
 
 
-def _health_check(path: str, port: int) -> mesos.HealthCheck:
+def _health_check(spec: JobSpec, port: int) -> mesos.HealthCheck:
     """Return a service's check. Failures count from the first success, or the grace's end."""
     return mesos.HealthCheck(
         delay_seconds=0,
         interval_seconds=1,
         timeout_seconds=5,
         consecutive_failures=3,
-        grace_period_seconds=30,
+        grace_period_seconds=spec.check_grace or _CHECK_GRACE_SECONDS,
         type="HTTP",
-        http=mesos.HealthCheck.HTTPCheckInfo(port, path=path),
+        http=mesos.HealthCheck.HTTPCheckInfo(port, path=spec.check),
     )
