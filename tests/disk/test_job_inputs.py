@@ -43,13 +43,14 @@ class Source:
         attempt |= {"outcome": "succeeded", "stdout_path": None, "results_path": None}
         attempt["result_files"] = len(list((sandbox / "out").rglob("*")))
         task = {"index": len(self.tasks), "attempt": 1, "attempts": [attempt]}
-        self.tasks.append(task | {"record_missing": False})
+        self.tasks.append(task | {"state": "succeeded", "record_missing": False})
         return sandbox / "out"
 
-    def read(self, route, timeout, job, first, limit):
+    def read(self, route, wait, timeout, limit, job, state, first):
         if self.listing_faults:
             raise self.listing_faults.pop(0)
         tasks = self.tasks[first:] if job == "5" else [self.tasks[int(job[2:])]]
+        tasks = [task for task in tasks if task["state"] == state]
         view = {"id": "5", "key": "5-0", "kind": "array"}
         return {"job": view, "tasks": tasks[:limit], "total": len(tasks)}
 
@@ -153,6 +154,13 @@ def test_only_the_first_task_waits_for_an_absent_agent(source, monkeypatch):
     source.asked.clear()
     assert source.failure(ONE, name="6.1.1").reason == AWAY
     assert len(source.asked) == 1
+
+
+def test_what_a_failed_task_left_is_not_given(source):
+    source.ran("touch half")
+    source.tasks[0]["state"] = "failed"
+    assert os.listdir(source.filled(ALL)) == []
+    assert "task 5.0 has not succeeded" in str(source.failure(ONE, name="6.1.1"))
 
 
 def test_an_agent_that_has_left_is_given_up(source, monkeypatch):

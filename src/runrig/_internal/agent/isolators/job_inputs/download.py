@@ -24,7 +24,10 @@ class SourceAway(Unreachable):
 
 
 class Download:
-    """The copying of one task's inputs. After a failure it goes on with the results that failed."""
+    """The copying of one task's inputs, which are the results of tasks that have succeeded.
+
+    After a failure it goes on with the results that it had reached.
+    """
 
     def __init__(self, inputs: Iterable[mesos.JobInput], draft: Draft) -> None:
         self.copied = 0  # How many tasks' results.
@@ -37,9 +40,8 @@ class Download:
         """Copy all that is left. Raises Unreachable if another try may do better, or Refused."""
         while self._pending:
             wanted = self._pending[0]
-            page = queue.read(
-                "/tasks", timeout=0, job=wanted.tasks, first=self._next_index, limit=MAX_PAGE
-            )
+            query = {"job": wanted.tasks, "state": "succeeded", "first": self._next_index}
+            page = queue.read("/tasks", wait=0, timeout=0, limit=MAX_PAGE, **query)
             self._copy_page(queue, wanted, page)
             if len(page["tasks"]) >= page["total"]:
                 self._pending.popleft()
@@ -48,14 +50,18 @@ class Download:
 
     def _copy_page(self, queue: QueueClient, wanted: mesos.JobInput, page: Document) -> None:
         job, tasks = page["job"], page["tasks"]
+        place = [wanted.directory] if wanted.directory else []
+        if not (tasks or wanted.by_index):
+            raise Refused(f"task {wanted.tasks} has not succeeded")
+        if not tasks:
+            self._draft.add(place, ())
         attempts = [_attempt_of(queue, job, task) for task in tasks]
         parts = (OutputPart(attempt, frames.RESULTS) for attempt in attempts if attempt)
         reader = OutputReader(queue.transport, job)
         with contextlib.closing(reader.read(parts, once=True)) as answers:
             for task, attempt in zip(tasks, attempts, strict=True):
                 index = task["index"]
-                path = [wanted.directory] if wanted.directory else []
-                path += [str(index)] if wanted.by_index else []
+                path = [*place, str(index)] if wanted.by_index else place
                 name = f"{job['id']}.{index}"
                 self._draft.add(path, self._entries(name, *next(answers)) if attempt else ())
                 self._next_index, self.copied = index + 1, self.copied + 1

@@ -166,7 +166,7 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
         return "failed", 0
     if no_fault := {attempt.outcome for attempt in attempts}.intersection(outcomes.SPEND_NO_RETRY):
         if spec.requeues or all(attempt.never_ran for attempt in attempts):
-            return "waiting", _pause_for_ports(job, group)
+            return "waiting", _pause_after_drops(job, group)
         if no_fault != {"machine_fault"} or spec.stdin:  # Otherwise it may still have a retry.
             return "failed", 0
     lasted = (attempts[0].ended_at or 0) - attempts[0].launched_at
@@ -178,10 +178,19 @@ def _next_state(job: Job, group: range, attempts: list[Attempt]) -> tuple[State,
     return "waiting" if failures <= spec.retries else "failed", 0
 
 
-def _pause_for_ports(job: Job, group: range) -> float:
-    """Return the back-off of a group whose launches keep finding their ports taken."""
+def _pause_after_drops(job: Job, group: range) -> float:
+    """Return the back-off of a group whose launches keep finding ports taken or inputs away.
+
+    That may last, and meanwhile other tasks should have the room.
+    """
+    has_inputs = bool(job.spec.after_each or job.spec.results_of)
     attempts = [attempt for rank in group for attempt in job.tasks[rank].attempts]
-    refused = {attempt.number for attempt in attempts if attempt.port_was_taken}
+    refused = {
+        attempt.number
+        for attempt in attempts
+        if attempt.port_was_taken
+        or (has_inputs and attempt.never_ran and attempt.outcome == "lost")
+    }
     latest = range(attempts[-1].number, 0, -1)
     repeats = len(list(itertools.takewhile(refused.__contains__, latest))) - 1
     if repeats < 1:

@@ -98,6 +98,7 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     by_operator: bool = False  # An operator submitted it, so every role admits it.
     priority_by_operator: bool = False  # An operator gave its priority, at first or later.
     begin_at: float | None = None  # No task starts before then.
+    input_directories: dict[int, str] = field(default_factory=dict)  # By source, if several.
 
     @property
     def requeues(self) -> bool:

@@ -67,6 +67,12 @@ def _reference(
     return job_id if index is None else (job_id, index)
 
 
+def sources(queue: QueueState, job: Job, new: dict[int, Job]) -> list[Job]:
+    """Return the jobs whose results a new job reads. `new` has its submission's jobs, by id."""
+    ids = dependents.sources_of(job.spec)
+    return list(filter(None, (new.get(each) or history.find_job(queue, each) for each in ids)))
+
+
 def check_indexes(queue: QueueState, job: Job, new: dict[int, Job]) -> None:
     """Refuse a job that names tasks which do not exist. `new` has its submission's jobs, by id."""
     for option in _OPTIONS:

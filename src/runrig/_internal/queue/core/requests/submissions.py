@@ -22,6 +22,7 @@ from runrig._internal.queue.core.model.records import JobSpec, Progress
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import admission, dependency_options, lookup
 from runrig._internal.queue.core.scheduling import feasibility
+from runrig._internal.queue.core.spec import inputs
 from runrig._internal.queue.core.spec.building import BadOption, new_spec
 
 MAX_ROLES = 1000
@@ -84,6 +85,7 @@ def _add(
     dependency_options.check_for_cycles(jobs)
     for position, job in enumerate(jobs):
         with _blaming(submission, position):
+            job.spec = inputs.with_sources(job.spec, dependency_options.sources(queue, job, new))
             dependency_options.check_indexes(queue, job, new)
     check_roles(queue, user, {job.spec.role for job in jobs})
     queue.meta.next_job += len(jobs)

@@ -9,7 +9,7 @@ from runrig._internal.jobs import environment, job_layout, placeholders, threads
 from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.queue.core.model.job import GangHost, Job, Run
 from runrig._internal.queue.core.model.records import JobSpec, Paths
-from runrig._internal.queue.core.spec import sweeps
+from runrig._internal.queue.core.spec import inputs, sweeps
 from runrig.wire import mesos
 
 _CHECK_GRACE_SECONDS = 30
@@ -87,6 +87,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
         stderr_path=error,
         results_path=results,
         upload=spec.send,
+        inputs=inputs.of_task(spec, run.rank),
         rendezvous_port=run.attempt.ports[-1] if hosts_rendezvous else None,
         priority_by_operator=bool(spec.priority and spec.priority_by_operator) or None,
     )
