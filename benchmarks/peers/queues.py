@@ -165,6 +165,7 @@ class Runrig(Peer):
 
     def start(self) -> None:
         self.env["RUNRIG_MASTER"] = "127.0.0.1:5050"
+        self.env["XDG_CONFIG_HOME"] = str(self.directory)  # So that no job has default options.
         resources = f"--resources=cpus:{SLOTS};mem:{SLOTS * 1024}"
         self.serve(RUNRIG, "local", "--port=5050", f"--work_dir={self.directory}/work", resources)
         log = self.directory / "server0.log"

@@ -35,6 +35,7 @@ SCRIPT = """
 role set dev --weight 2 --guarantee cpus=1 --limit cpus=2 --json
 role apply roles.toml --json
 role list --json
+login --master {master} --json
 top --json
 volume create db 8M --role dev
 volume list --json
@@ -135,11 +136,12 @@ def _printed(root: Path, port: int) -> Iterator[str]:
         for name, line in command_lines().items()
         if any(option.form in ("--json", "--[no-]json") for option in line.options())
     }
+    master = f"127.0.0.1:{port}"
     for command in SCRIPT.strip().splitlines():
         result = subprocess.run(
-            [sys.executable, "-m", "runrig", *shlex.split(command)],
+            [sys.executable, "-m", "runrig", *shlex.split(command.replace("{master}", master))],
             cwd=root,
-            env=os.environ | {"RUNRIG_MASTER": f"127.0.0.1:{port}"},
+            env=os.environ | {"RUNRIG_MASTER": master, "XDG_CONFIG_HOME": str(root)},
             capture_output=True,
         )
         assert result.returncode in (0, 1), result.stderr  # `wait` gives 1 for the failed job.

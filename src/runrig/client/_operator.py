@@ -1,6 +1,5 @@
 """The master's operator API."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Self, TypeVar
 
@@ -35,7 +34,7 @@ class Operator:
         heartbeat_timeout: float | None = None,
     ) -> None:
         self._transport = ApiTransport(
-            Masters(master, functools.partial(login.find, credential=credential)),
+            Masters(master, credential=credential),
             "/api/v1",
             protobuf=protobuf,
             timeout=timeout,

@@ -7,7 +7,6 @@ stated again only while no launch may have lowered it (`StatedDemand`).
 """
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -67,7 +66,7 @@ class Scheduler:
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = ApiTransport(
-            Masters(master, functools.partial(login.find, credential=credential)),
+            Masters(master, credential=credential),
             "/api/v1/scheduler",
             protobuf=protobuf,
             timeout=timeout,

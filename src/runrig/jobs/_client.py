@@ -184,9 +184,9 @@ class Job:
 class Client:
     """A client of a cluster's job queue. Threads may share one.
 
-    `master` is as in `--master`, and by default RUNRIG_MASTER. Calls raise ValueError for a
-    malformed option, Refused if the queue says no, and Unreachable if there is no master, or it
-    stays away.
+    `master` is as in `--master`, and by default RUNRIG_MASTER, or else that of `runrig login`.
+    Calls raise ValueError for a malformed option, Refused if the queue says no, and Unreachable
+    if there is no master, or it stays away.
     """
 
     def __init__(self, master: str | None = None) -> None:

@@ -15,6 +15,8 @@ from runrig._internal.base.text_files import read_user_text
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ssl
+    from collections.abc import Callable, Mapping
+    from typing import Any
 
 MAX_FILE_BYTES = 2**20
 _TLS_FIELDS = ("ca", "certificate", "client_certificate", "client_key")
@@ -69,24 +71,42 @@ class Login:
 
 
 def find(
-    host: str, port: int, *, https: bool = False, credential: Credential | None = None
+    host: str,
+    port: int,
+    *,
+    https: bool = False,
+    credential: Credential | None = None,
+    stored: Callable[[], Credential | None] = lambda: None,
 ) -> Login:
     """Return the login for a server.
 
-    The credential is the one given, or else a local server's token, or else RUNRIG_CREDENTIAL.
-    Raises ValueError if a file that the user named is wrong.
+    The credential is the one given, or else a local server's token, or else RUNRIG_CREDENTIAL, or
+    else the one that is `stored` for this server. Raises ValueError if a file that the user named
+    is wrong.
     """
     if credential is None and (token := local_token(host, port)):
         return Login(token, tls_context(**token.tls) if token.tls else None)
-    if credential is None and (path := os.environ.get("RUNRIG_CREDENTIAL")):
-        credential = read_credential(path)
+    if credential is None:
+        path = os.environ.get("RUNRIG_CREDENTIAL")
+        credential = read_credential(path) if path else stored()
+    return showing(credential, https=https)
+
+
+def showing(credential: Credential | None, *, https: bool = False) -> Login:
+    """Return the login that shows this credential, in TLS if it or the variables say so."""
     if credential and credential.tls:
         return Login(credential, tls_context(**credential.tls))
-    if path := os.environ.get("RUNRIG_CA"):
-        return Login(credential, tls_context(_read(path, "RUNRIG_CA")))
+    if (authority := named_authority()) is not None:
+        return Login(credential, tls_context(authority))
     if os.environ.get("LIBPROCESS_SSL_ENABLED") in ("1", "true"):
         return Login(credential, _libprocess_context())
     return Login(credential, tls_context() if https else None)
+
+
+def named_authority() -> str | None:
+    """Return the CA that RUNRIG_CA names, as PEM text."""
+    path = os.environ.get("RUNRIG_CA")
+    return _read(path, "RUNRIG_CA") if path else None
 
 
 def for_executor() -> Login:
@@ -168,12 +188,12 @@ def tls_certificates(pem: str) -> str:
     return "".join(f"{begin}{part.partition(end)[0]}{end}\n" for part in pem.split(begin)[1:])
 
 
-def read_credential(path: str) -> Credential:
-    text = _read(path, "RUNRIG_CREDENTIAL")
+def read_credential(path: str, named_by: str = "RUNRIG_CREDENTIAL") -> Credential:
+    text = _read(path, named_by)
     try:
         return parse_credential(text)
     except ValueError as error:
-        raise ValueError(f"{path} (RUNRIG_CREDENTIAL) holds no credential: {error}") from None
+        raise ValueError(f"{path} ({named_by}) holds no credential: {error}") from None
 
 
 def parse_credential(text: str) -> Credential:
@@ -209,16 +229,20 @@ def _from_json(text: str) -> list[Credential]:
     entries = document.get("credentials", [document]) if isinstance(document, dict) else document
     credentials = []
     for number, entry in enumerate(entries if isinstance(entries, list) else [None], 1):
-        fields = entry if isinstance(entry, dict) else {}
-        tls = {name: fields[name] for name in _TLS_FIELDS if name in fields}
-        values = [fields.get("principal"), fields.get("secret"), *tls.values()]
-        values.append(fields.get("metrics_secret", ""))
-        if not all(isinstance(value, str) for value in values):
-            raise ValueError(f'entry {number} needs a "principal" and a "secret", as strings')
         credentials.append(
-            Credential(fields["principal"], fields["secret"], tls, fields.get("metrics_secret"))
+            credential_of(entry if isinstance(entry, dict) else {}, f"entry {number}")
         )
     return credentials
+
+
+def credential_of(fields: Mapping[str, Any], subject: str = "it") -> Credential:
+    """Return the credential that has these fields. A ValueError calls them `subject`."""
+    tls = {name: fields[name] for name in _TLS_FIELDS if name in fields}
+    values = [fields.get("principal"), fields.get("secret"), *tls.values()]
+    values.append(fields.get("metrics_secret", ""))
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f'{subject} needs a "principal" and a "secret", as strings')
+    return Credential(fields["principal"], fields["secret"], tls, fields.get("metrics_secret"))
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -36,8 +36,8 @@ def parse_moment(text: str, now: float, *, is_end: bool = False) -> float:
     or a month means its start, or with `is_end` its end.
     """
     text = text.strip().lower()
-    with contextlib.suppress(ValueError):
-        return now - parse_duration(text)
+    if (age := _age(text)) is not None:
+        return now - age
     if text == "now":
         return now
     try:
@@ -48,10 +48,17 @@ def parse_moment(text: str, now: float, *, is_end: bool = False) -> float:
 
 def portable_moment(text: str, now: float, *, is_end: bool = False) -> str:
     """Return a text that `parse_moment` reads the same on any machine, or raise ValueError."""
-    with contextlib.suppress(ValueError):
-        parse_duration(text.strip().lower())
+    if _age(text.strip().lower()) is not None:
         return text
     return datetime.fromtimestamp(parse_moment(text, now, is_end=is_end), UTC).isoformat()
+
+
+def _age(text: str) -> float | None:
+    """Return the seconds in a duration, unless it could be a time of day, as `14:00:00` could."""
+    try:
+        return None if ":" in text and "-" not in text else parse_duration(text)
+    except ValueError:
+        return None
 
 
 def _date_in(text: str, now: datetime, is_end: bool) -> datetime:

@@ -1,4 +1,4 @@
-"""Parsing and printing times and sizes, which always have a unit.
+"""Parsing and printing times and sizes, which always have a unit or a clock's form.
 
 `duration_text` and `size_text` are exact and in Mesos's spelling, for flags and messages. The other
 forms are rounded, for people to read.
@@ -8,6 +8,8 @@ import re
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _TIME_PART = re.compile(_NUMBER + r"([a-z]+)")
+# As Slurm has them: H:MM:SS, D-HH:MM and D-HH:MM:SS. Without days, H:MM could also be M:SS.
+_CLOCK = r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d?)(?::(\d\d?))?"
 _SIZE = re.compile(_NUMBER + r" ?(?:([KMGT])(?:I?B)?|B)")
 _LONGEST_SECONDS = 2**63 / 10**9  # Mesos counts nanoseconds in 64 bits.
 _LARGEST_BYTES = 2**64
@@ -30,7 +32,9 @@ _BYTES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
 def parse_duration(text: str) -> float:
-    """Return the seconds in the likes of `15secs`, `90s` and `1h30m`. Raises ValueError."""
+    """Return the seconds in the likes of `15secs`, `1h30m` and `01:30:00`. Raises ValueError."""
+    if ":" in text:
+        text = _with_units(text)
     parts = _TIME_PART.findall(text)
     if not parts or _TIME_PART.sub("", text) or any(unit not in _TIME_UNITS for _, unit in parts):
         raise ValueError("write a time with its unit, such as 50ms, 15secs, 5mins or 1h30m")
@@ -38,6 +42,19 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST_SECONDS:
         raise ValueError("write a time of at most 15000weeks")
     return seconds
+
+
+def _with_units(text: str) -> str:
+    """Return a time such as `1-12:00:00` with units, and any other text as it is."""
+    if not (clock := re.fullmatch(_CLOCK, text)):
+        return text
+    days, hours, minutes, seconds = clock.groups()
+    if days is None and seconds is None:
+        first, second = int(hours), int(minutes)
+        raise ValueError(
+            f"it could be hours or minutes; write {first}h{second}m or {first}m{second}s"
+        )
+    return f"{days or 0}d{hours}h{minutes}m{seconds or 0}s"
 
 
 def duration_text(seconds: float) -> str:

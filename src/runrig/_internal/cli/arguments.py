@@ -53,6 +53,8 @@ class ArgumentParser(argparse.ArgumentParser):
         if options := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
             names = [option[2:] for option in known.values() if option.startswith("--")]
             self.error(f"unknown option {options[0]!r}; {suggestion(options[0][2:], names)}")
+        if short := [word for word in unknown if word[:1] == "-" and word[1:2].isalpha()]:
+            self.error(f"unknown option {short[0][:2]!r}; see --help")
         return namespace, unknown
 
     def error(self, message: str) -> NoReturn:

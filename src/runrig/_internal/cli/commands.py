@@ -26,6 +26,7 @@ class Command:
 
 COMMANDS = {
     "local": Command("servers.local", "Run a master, an agent and the job queue on this machine"),
+    "login": Command("login", "Save your master and credential, for every shell and crontab"),
     "submit": Command("jobs.submit", "Queue a command, a script, or a file of jobs"),
     "run": Command("run.command", "Submit a job and follow it", error_exit_code=125),
     "status": Command("status:status", "Show agents and jobs, or one job's tasks"),

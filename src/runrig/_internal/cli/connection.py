@@ -22,8 +22,8 @@ def add_master_option(*parsers: argparse.ArgumentParser) -> None:
             "--master",
             metavar="HOST:PORT",
             default=argparse.SUPPRESS,  # A subcommand's default would undo the command's option.
-            help="the master, a list of them, or zk://...; default: $RUNRIG_MASTER, else"
-            " 127.0.0.1:5050",
+            help="the master, a list of them, or zk://...; default: $RUNRIG_MASTER, else that of"
+            " `runrig login`, else 127.0.0.1:5050",
         )
 
 
@@ -38,6 +38,8 @@ def open_client(client: Callable[[str | None], T], master: str | None) -> T:
         return client(master)
     except ValueError as error:
         raise CommandError(f"--master or RUNRIG_MASTER: {error}") from None
+    except Refused as error:  # The user's config.toml is wrong.
+        raise CommandError(str(error)) from None
 
 
 @contextlib.contextmanager

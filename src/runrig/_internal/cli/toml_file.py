@@ -2,12 +2,12 @@
 
 import bisect
 import contextlib
-import difflib
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from runrig._internal.base.spelling import in_a_row, suggestion
 from runrig._internal.base.text_files import read_user_text
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import printable
@@ -38,8 +38,8 @@ class TomlFile:
             raise self.mistake(key, "must be a table")
         for name in found or ():
             if known is not None and name not in known:
-                options = " or ".join(difflib.get_close_matches(name, known, 1) or known)
-                raise self.mistake((*key, name), f"unknown key; did you mean {options}?")
+                hint = suggestion(name, known, "", f"the keys are {in_a_row(list(known))}")
+                raise self.mistake((*key, name), f"unknown key; {hint}")
         return found or {}
 
     def mistake(self, key: Key, problem: str) -> CommandError:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from runrig._internal.base.spelling import nearest, suggestion
+from runrig._internal.base.spelling import nearest_clause, suggestion
 from runrig._internal.cli.amounts import Amounts, amounts_text, from_scalars
 from runrig._internal.cli.arguments import ArgumentParser, CommandError, checked
 from runrig._internal.cli.cluster.operator import open_operator
@@ -248,8 +248,7 @@ def _resource_warnings(operator: Operator, changes: list[RoleChange]) -> Iterato
     if unusual := {name for name in names - known if not name.startswith("gpus:")}:
         known |= {r.name for a in operator.agents().agents for r in a.total_resources if r.scalar}
         for name in sorted(unusual - known):
-            hint = f"the nearest is {nearest(name, known)!r}"
-            yield f"no agent has a scalar resource named {name!r}; {hint}"
+            yield f"no agent has a scalar resource named {name!r}{nearest_clause(name, known)}"
 
 
 def _unset_word(name: str) -> str:

@@ -12,6 +12,18 @@ from runrig._internal.jobs.client.specs import NotAScript, OptionError, Spec, sp
 from runrig._internal.jobs.options.readers import STDIN
 from runrig._internal.jobs.options.table import OPTIONS, flag_of, options_of
 
+# As in Slurm. Its -e, -n and -p are left out, since they mean other things to Docker and to ssh.
+_SHORT_FLAGS = {
+    "name": "-J",
+    "cpus": "-c",
+    "time": "-t",
+    "gpus": "-G",
+    "array": "-a",
+    "nodes": "-N",
+    "hold": "-H",
+    "output": "-o",
+}
+
 
 def main(arguments: list[str]) -> int:
     options = parse_with_command(_parser(), arguments)
@@ -19,6 +31,7 @@ def main(arguments: list[str]) -> int:
         raise CommandError("give a file with -f, or a script or a command, not both")
     spec = given_spec(options)
     with queue_at(master_of(options)) as queue:
+        queue.takes_defaults = not options.no_defaults
         if options.file:
             from runrig._internal.cli.jobs.job_file import JobFile
 
@@ -61,11 +74,16 @@ def add_job_options(parser: ArgumentParser, command: str) -> None:
     """Add a flag for each job option that this command takes. One that is left out is None."""
     group = parser.add_argument_group("job options")
     for option in options_of(command):
+        flags = filter(None, [_SHORT_FLAGS.get(option.name), option.flag])
         if option.metavar:
             action = "append" if option.type.repeats else "store"
-            group.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
+            group.add_argument(*flags, action=action, metavar=option.metavar, help=option.help)
         else:
-            group.add_argument(option.flag, action="store_const", const=True, help=option.help)
+            group.add_argument(*flags, action="store_const", const=True, help=option.help)
+    if command in ("submit", "run"):
+        parser.add_argument(
+            "--no-defaults", action="store_true", help="ignore [defaults] in config.toml"
+        )
 
 
 def parse_with_command(parser: ArgumentParser, arguments: list[str]) -> argparse.Namespace:

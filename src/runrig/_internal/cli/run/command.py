@@ -80,6 +80,7 @@ def _parser() -> ArgumentParser:
 
 def _run(queue: QueueClient, spec: Spec, options: argparse.Namespace) -> int:
     """Submit the job and see it to its end. Return our exit code."""
+    queue.takes_defaults = not (options.local or options.no_defaults)  # They are for a cluster.
     spec = uploaded(queue, spec)
     depends_on_us = bool(options.local or options.tty or options.stdin)
     with contextlib.ExitStack() as stack:

@@ -22,6 +22,7 @@ from runrig._internal.jobs.client.transport import (
 )
 from runrig._internal.jobs.constants import MAX_PAGE, UNFINISHED
 from runrig._internal.jobs.options import begin
+from runrig._internal.net.discovery import user_config
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import Refused, Unreachable
 from runrig._internal.net.http_client.protocol import quoted
@@ -54,6 +55,7 @@ class QueueClient:
     def __init__(self, master: str | Masters | None) -> None:
         self.transport = Transport(master)
         self.warn: Warn = python_warning
+        self.takes_defaults = True  # Whether new jobs get those of the user's config.toml.
         self._user = user_name(os.geteuid())
 
     def close(self) -> None:
@@ -62,8 +64,22 @@ class QueueClient:
     def submit(self, specs: Sequence[Spec]) -> list[Document]:
         """Submit jobs, all or none, and return them. Each `send` is an `UploadedArchive`."""
         role = {"role": name} if (name := os.environ.get("RUNRIG_ROLE")) else {}
+        given = [role | spec for spec in specs]
+        if not (self.takes_defaults and (config := user_config.load()).defaults):
+            return self._submit(given)
+        from runrig._internal.jobs.client.defaults import Defaults
+
+        defaults = Defaults(config)
+        try:
+            return self._submit([defaults.under(spec) for spec in given])
+        except OptionRefused as error:
+            if error.option in defaults and error.option not in given[error.position]:
+                raise defaults.mistake(error.option, error.message) from None
+            raise
+
+    def _submit(self, specs: Sequence[Spec]) -> list[Document]:
         submission = {
-            "jobs": [role | self._options(spec, in_image="image" in spec) for spec in specs],
+            "jobs": [self._options(spec, in_image="image" in spec) for spec in specs],
             "force": any(spec.get("force") for spec in specs),
         }
         body = submission | submitter_fields(specs) | _key()

@@ -71,6 +71,8 @@ def spec_of(
             raise OptionError(key, "is given twice")
         if value is not None:
             spec[name] = _parse(key, types[name].read, value)
+    if "%" in spec.get("array", ""):
+        _split_throttle(spec)
     if given.keys() & WHAT_TO_RUN:
         _settle_what_to_run(spec, base, has_input, warn)
     runs_elsewhere = runs_elsewhere or "send" in spec or "image" in spec
@@ -85,6 +87,15 @@ def _parse(option: str, parser: Callable[..., object], *arguments: object) -> ob
         return parser(*arguments)
     except ValueError as error:
         raise OptionError(option, str(error)) from None
+
+
+def _split_throttle(spec: Spec) -> None:
+    """Read the array `1-10%2` as `1-10` with a `parallel` of 2."""
+    spec["array"], _, most = (part.strip() for part in spec["array"].partition("%"))
+    if not (most.isascii() and most.isdigit() and most.strip("0")):
+        raise OptionError("array", "after % write how many tasks may run at once, as in 1-10%2")
+    if spec.setdefault("parallel", most) != most:
+        raise OptionError("array", f"%{most} sets parallel, which is given too; keep one")
 
 
 def _settle_what_to_run(spec: Spec, base: str, has_input: bool, warn: Warn) -> None:

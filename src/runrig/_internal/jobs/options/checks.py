@@ -94,7 +94,10 @@ def gpu_memory(value: str | float) -> int:
 def seconds(value: str | float) -> float:
     from runrig._internal.base.units import parse_duration
 
-    if not (duration := parse_duration(str(value).strip().lower())):
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[0-9]{1,3}-[0-9]{1,2}", text):  # Days and hours. Elsewhere it may be a date.
+        text += ":00"
+    if not (duration := parse_duration(text)):
         raise ValueError("write a time above 0, such as 90s or 2h")
     return duration
 

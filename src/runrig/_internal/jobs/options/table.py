@@ -222,7 +222,7 @@ _TABLE = (
         "time",
         DURATION,
         "TIME",
-        "a limit for each attempt, such as 1h30m",
+        "a limit for each attempt, such as 1h30m or 01:30:00",
         "A limit for each attempt: SIGTERM, and SIGKILL 10 s later."
         " It also lets the job start ahead of a larger one that it will not delay",
         changes="running",
@@ -312,7 +312,8 @@ _TABLE = (
         ValueType("str | int", "list[range]", checks.indexes, readers.indexes),
         "RANGE",
         "a task per number, such as 1-500; fills {index}",
-        "A task per number, such as `1-500`, `0-90:10` or `1,4,7-9`. Fills `{index}` in CMD",
+        "A task per number, such as `1-500`, `0-90:10` or `1,4,7-9`. Fills `{index}` in CMD."
+        " `1-500%50` adds `--parallel 50`",
         shown_as=None,
         custom=True,
     ),

@@ -5,7 +5,7 @@ import pwd
 from collections.abc import Collection, Iterable, Mapping
 
 from runrig._internal.base.errors import Refusal
-from runrig._internal.base.spelling import nearest
+from runrig._internal.base.spelling import nearest_clause
 from runrig._internal.scheduling.roles import NO_QUOTA, Quota
 from runrig.wire.quota import QuotaConfig
 
@@ -30,8 +30,8 @@ def check_known(members: Iterable[str], principals: Collection[str]) -> None:
             known |= {f"@{group.gr_name}" for group in grp.getgrall()}
             kind = "group" if member.startswith("@") else "user"
             raise Refusal(
-                f"The master knows no {kind} {member.removeprefix('@')[:100]!r}; the nearest is"
-                f" {nearest(member, known or ['root'])!r}. Use --force for one that comes later"
+                f"The master knows no {kind} {member.removeprefix('@')[:100]!r}"
+                f"{nearest_clause(member, known)}. Use --force for one that comes later"
             )
 
 

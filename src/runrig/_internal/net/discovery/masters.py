@@ -8,6 +8,7 @@ from typing import Protocol, cast
 
 from runrig._internal.auth import login as login
 from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
+from runrig._internal.net.discovery import user_config
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
 from runrig._internal.net.http_client.blocking import HttpConnection
 
@@ -29,26 +30,35 @@ class _Finder(Protocol):
     def close(self) -> None: ...
 
 
+def default_master() -> str:
+    """Return the master for a client that is given none. Raises Refused for a bad config.toml."""
+    return os.environ.get("RUNRIG_MASTER") or user_config.load().master or DEFAULT_MASTER
+
+
 class Masters:
     """Finds the leader, and connects to a master with the right credentials.
 
-    `text` is as in `--master`, and None means RUNRIG_MASTER. A mistake in it raises ValueError.
+    `text` is as in `--master`, and None means the default. A mistake in it raises ValueError.
+    Without `find_login`, it shows `credential` or else the user's own, as `login.find` says.
     Nothing is asked until it is needed, and with one master, which is then `only`, nothing ever is.
     """
 
     def __init__(
         self,
         text: str | None,
-        find_login: Callable[[str, int], login.Login] = login.find,
+        find_login: Callable[[str, int], login.Login] | None = None,
         session_seconds: float = SESSION_SECONDS,
+        *,
+        credential: login.Credential | None = None,
     ) -> None:
         if text is None:  # An empty one, as from `--master=$UNSET`, is not to mean another cluster.
-            text = os.environ.get("RUNRIG_MASTER") or DEFAULT_MASTER
+            text = default_master()
+        self._text, self._credential = text, credential
         self._given = given = parse_masters(text)
         self.listed = () if isinstance(given, ZooKeeperUrl) else given
         self.only = self.listed[0] if len(self.listed) == 1 else None
         self._https = "https://" in text.lower()
-        self._find_login = find_login
+        self._find_login = find_login or self._users_login
         self._session_seconds = session_seconds
         self._finder: _Finder | None = None
         self._finder_lock = threading.Lock()
@@ -113,6 +123,17 @@ class Masters:
             self._finder_lock.release()
             if finder:
                 finder.close()
+
+    def _users_login(self, host: str, port: int) -> login.Login:
+        return login.find(host, port, credential=self._credential, stored=self._stored_credential)
+
+    def _stored_credential(self) -> login.Credential | None:
+        """Return the credential that `runrig login` saved, if it is for these masters."""
+        config = user_config.load()
+        if not config.is_for(self._text):
+            return None
+        self._https |= "https://" in (config.master or "").lower()
+        return config.read_credential()
 
     def _watch(self, report: Callable[[Address | ClientError], None]) -> None:
         while not self._closed.is_set():

@@ -55,7 +55,8 @@ class Unauthenticated(Refusal):
         else:
             super().__init__(
                 "This needs credentials: send HTTP basic authentication."
-                " Runrig's commands read them from the file that RUNRIG_CREDENTIAL names",
+                " Runrig's commands read them from the file that RUNRIG_CREDENTIAL names, or have"
+                " them from a `runrig login` to this address",
                 ErrorCode.UNAUTHENTICATED,
             )
         # Basic would make a browser cover the page's own form with a prompt.

@@ -44,6 +44,7 @@ def for_cluster(
             shlex.join(["runrig", "agent", *agent]),
             f"# {operator} is the first operator, and uses the cluster with:",
             f"export RUNRIG_MASTER={listed} RUNRIG_CREDENTIAL={credential}",
+            f"# Or once, for every shell: runrig login {credential} --master {listed}",
             _for_prometheus(directory),
             "# Let others in with:",
             f"#   runrig init {shlex.quote(str(directory.root))} --add-user NAME",
@@ -71,6 +72,7 @@ def for_user(directory: Directory, name: str, *, operator: bool) -> str:
     lines = [
         f"# Give {directory.user_file(name)} to {name} alone, who uses the cluster with:",
         f"export RUNRIG_CREDENTIAL={shlex.quote(str(directory.user_file(name)))}",
+        "# Or once, for every shell: runrig login THAT_FILE --master HOST:PORT",
         f"# A master notices the change to {directory.credentials}; copy it to any others.",
     ]
     if operator:

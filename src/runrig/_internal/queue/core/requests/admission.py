@@ -46,9 +46,11 @@ def check_defined(queue: QueueState, role: str) -> None:
     parts = role.split("/")
     meant = [name for name in known if is_near_miss("/".join(parts[: name.count("/") + 1]), name)]
     if (meant or rules.membership.is_in_force) and not _has_reservation(queue, role):
+        close = nearest(role, meant or known) or next(iter(meant), None)
+        hint = f"the nearest is {close!r}" if close else "see `runrig role list`"
         raise BadOption(
             "role",
-            f"there is no role {role[:300]!r}; the nearest is {nearest(role, meant or known)!r}."
+            f"there is no role {role[:300]!r}; {hint}."
             " An operator defines a role with `runrig role set`",
         )
 
