@@ -28,10 +28,10 @@ ANN = lookup.Requester("ann")
 class Rig:
     """It plays the queue's shell. With `slow_disk`, each commit waits for `finish_commit`."""
 
-    def __init__(self, *agents, bounds=None, **flags):
+    def __init__(self, *agents, bounds=None, receivers=(), **flags):
         self.world = World(**flags)
         self.agents = [self.world.agent(resources) for resources in agents]
-        self.bounds = bounds or QueueBounds()
+        self.bounds, self.receivers = bounds or QueueBounds(), receivers
         self.disk, self.disk_failure, self.slow_disk = {}, None, False
         self.history, self.history_failure, self.slow_history = HistoryStore(None), None, False
         self.session, self.sent, self.received = None, [], []
@@ -55,7 +55,10 @@ class Rig:
         """As after SIGKILL: what was not stored is gone."""
         self.disconnect()
         self._writes = self._rows = None
-        settings = QueueSettings(next(self._seeds), QUEUE_PRINCIPAL, self.bounds)
+        self.deliveries = []  # Under way, until a test reports them as `Delivered`.
+        settings = QueueSettings(
+            next(self._seeds), QUEUE_PRINCIPAL, self.bounds, receivers=self.receivers
+        )
         self.core = JobQueue(settings, self.disk, self.now, self.history)
         self.queue, self.session = self.core.state, QueueSession(self.world.master)
         self.settle()
@@ -124,6 +127,7 @@ class Rig:
             if answer := self._answer(_over_the_channel(question)):
                 self.core.handle(answer, self.now)
                 busy = True
+        self.deliveries += effects.deliveries
         self._writes = effects.writes or self._writes
         if self._writes and not self.slow_disk:
             self.finish_commit()

@@ -63,6 +63,7 @@ export interface Job {
   time_seconds: number | null;
   retries: number;
   priority: number;
+  notify: string[];
   parallel: number | null;
   until_rank: number | null;
   check_grace_seconds: number | null;

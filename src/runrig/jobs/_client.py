@@ -52,7 +52,7 @@ class Task:
     item: str | None
     exit_code: int | None
     cause: str | None
-    parameters: dict[str, str] = field(hash=False)  # Its value for each key of `grid`.
+    parameters: dict[str, str] = field(hash=False)  # Its value for each key of `grid`, or column.
     _read: Callable[[str], str] = field(repr=False, compare=False)
 
     def stdout(self) -> str:

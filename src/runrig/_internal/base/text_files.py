@@ -26,6 +26,15 @@ def read_user_text(
         return file.read(most_characters)
 
 
+def undecodable_line(text: str) -> int | None:
+    """Return the first line that was not UTF-8, in a text that was read with `surrogateescape`."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        return text.count("\n", 0, error.start) + 1
+    return None
+
+
 def read_value(path: os.PathLike[str]) -> str:
     """Return a user's file as one value, without the white space around it.
 

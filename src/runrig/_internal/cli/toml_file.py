@@ -1,18 +1,22 @@
 """A TOML file whose mistakes are reported with their line."""
 
-import bisect
-import contextlib
+import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from runrig._internal.base.spelling import in_a_row, suggestion
-from runrig._internal.base.text_files import read_user_text
+from runrig._internal.base.text_files import read_user_text, undecodable_line
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.output import printable
 
 Key = tuple[str, ...]
+
+MAX_FILE_BYTES = 2 * 2**20  # About a second's parsing.
+
+# Strings and comments, which may hold anything, and then what decides where a statement ends.
+_TOKEN = r"""(?s)"{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^\\"])*"|'.*?'|#[^\n]*|[][\n]"""
 
 
 class TomlFile:
@@ -21,13 +25,15 @@ class TomlFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._text = read_user_text(path)
-            self._document = tomllib.loads(self._text)
+            self._text = read_user_text(path, MAX_FILE_BYTES + 1, "surrogateescape")
         except OSError as error:
             raise CommandError(f"cannot read {path}: {error.strerror}") from None
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise CommandError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+        if line := undecodable_line(self._text):
+            raise CommandError(f"{path}, line {line}: not UTF-8; save the file as UTF-8")
+        if len(self._text.encode()) > MAX_FILE_BYTES:
+            raise CommandError(f"{path} is too large; the limit is {MAX_FILE_BYTES >> 20} MiB")
+        try:
+            self._document = tomllib.loads(self._text)
         except (ValueError, RecursionError) as error:
             raise CommandError(printable(f"{path} is not valid TOML: {error}")) from None
 
@@ -50,18 +56,29 @@ class TomlFile:
     def _line_of(self, key: Key) -> int:
         """Return the line that defines `key`.
 
-        tomllib keeps no positions, so this looks for the shortest start of the file that has the
-        key.
+        tomllib keeps no positions, so this parses each statement alone, under its table's header.
         """
-        lines = self._text.split("\n")
+        line, header = 1, ""
+        for statement in _statements(self._text):
+            if statement.lstrip().startswith("["):
+                header = alone = statement
+            else:
+                alone = header + statement
+            if _lookup(tomllib.loads(alone), key) is not None:
+                break
+            line += statement.count("\n")
+        return line
 
-        def is_begun_by(line: int) -> bool:
-            for end in range(line, len(lines)):  # A value may go on for more lines.
-                with contextlib.suppress(tomllib.TOMLDecodeError):
-                    return _lookup(tomllib.loads("\n".join(lines[:end])), key) is not None
-            return True
 
-        return bisect.bisect_left(range(len(lines)), True, key=is_begun_by)
+def _statements(text: str) -> Iterator[str]:
+    """Split valid TOML into lines, but keep together those of one string or array."""
+    start = depth = 0
+    for token in re.finditer(_TOKEN, text):
+        depth += (token[0] == "[") - (token[0] == "]")
+        if token[0] == "\n" and not depth:
+            yield text[start : token.end()]
+            start = token.end()
+    yield text[start:]
 
 
 def _lookup(document: Any, key: Key) -> Any:

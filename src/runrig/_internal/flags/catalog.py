@@ -83,7 +83,7 @@ def _parsed(setting: GivenFlag, flag: Flag) -> Any:
         is_path = flag.parser is PATH or flag.parser.secret_file
         return flag.parser.parse(given.removeprefix(FILE_PREFIX) if is_path else setting.text())
     except ValueError as error:
-        may_hold_password = "@" in given or flag.parser.secret_file
+        may_hold_password = "@" in given or flag.parser.secret_file or flag.parser.is_secret
         echo = "" if may_hold_password or len(given) > _LONGEST_ECHO else f" {given!r}"
         raise StartupError(_one_line(f"invalid {setting}{echo}: {error}")) from None
 

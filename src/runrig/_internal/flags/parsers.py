@@ -27,6 +27,7 @@ class Parser(Generic[T_co]):
     parse: Callable[[str], T_co]
     show: Callable[[Any], str] = str
     secret_file: bool = False  # `parse` gets the path, and no error repeats what was given.
+    is_secret: bool = False  # The value itself may hold one, so no error repeats that either.
 
 
 def _boolean(text: str) -> bool:

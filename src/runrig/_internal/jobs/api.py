@@ -156,7 +156,7 @@ class Task(Struct, frozen=True, kw_only=True):
     index: int
     state: State
     item: str | None  # Its line of `each`, or its combination of `grid`.
-    parameters: dict[str, str]  # That combination, by key.
+    parameters: dict[str, str]  # That combination by key, or its row by column.
     exit_code: int | None  # These three are the last attempt's, once the task has ended.
     cause: str | None
     peak_memory_mb: float | None

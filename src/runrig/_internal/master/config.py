@@ -23,6 +23,7 @@ from runrig._internal.flags.parsers import (
 )
 from runrig._internal.flags.resources import QUANTITY_OPTIONS, ROLES, WEIGHTS
 from runrig._internal.master.core.settings import MasterSettings, Rate
+from runrig._internal.master.notification_flags import NotificationConfig
 from runrig._internal.master.preemption_flags import PreemptionConfig
 from runrig._internal.net.address import ZooKeeperUrl
 from runrig._internal.resources import Quantities
@@ -59,7 +60,7 @@ class ElectionConfig(SessionConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig):
+class MasterConfig(MasterSecurity, ElectionConfig, PreemptionConfig, NotificationConfig):
     """Every flag of `runrig master`."""
 
     work_dir: Path = flag(

@@ -38,6 +38,15 @@ class Records(Message, frozen=True):
     records: dict[str, bytes]
 
 
+class Notify(msgspec.Struct, frozen=True):
+    """The master's flags for notifications."""
+
+    command: str | None = None
+    url: str | None = None
+    timeout: float = 0.0
+    cluster: str | None = None
+
+
 class Start(Message, frozen=True):
     """Starts the core, from the records so far. All agents and quotas follow it."""
 
@@ -45,6 +54,7 @@ class Start(Message, frozen=True):
     snapshots_dir: str
     history_path: str = ""  # Of the `HistoryStore`, or empty for one in memory.
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
+    notify: Notify = Notify()
 
 
 class UserRequest(Message, frozen=True):

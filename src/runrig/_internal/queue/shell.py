@@ -27,6 +27,7 @@ from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.messages import GroupsFound, HistoryWritten, QueueEvent
 from runrig._internal.queue.core.model.state import QueueSettings, QueueState
 from runrig._internal.queue.history_store import HistoryError, HistoryStore
+from runrig._internal.queue.receivers import Receivers
 from runrig.wire import mesos
 from runrig.wire.master import Response
 from runrig.wire.scheduler import Call
@@ -111,8 +112,15 @@ class QueueShell:
             self._writer = HistoryStore(path) if path else self._reader
         except HistoryError as error:
             raise StartupError(str(error)) from None
+        self._receivers = Receivers(start.notify, self.handle)
         seed = secrets.randbits(32) | 1
-        settings = QueueSettings(seed, start.principal, lease_seconds=start.lease_seconds)
+        settings = QueueSettings(
+            seed,
+            start.principal,
+            lease_seconds=start.lease_seconds,
+            receivers=self._receivers.names,
+            cluster=start.notify.cluster,
+        )
         self._core = JobQueue(settings, records, self._now(), self._reader)
         self._group_watch = GroupWatch(
             lambda: {job.spec.user for job in self._core.state.unfinished.values()},
@@ -123,6 +131,7 @@ class QueueShell:
     def close(self) -> None:
         self._is_closed = True
         self._group_watch.close()
+        self._receivers.close()
         for pending in (self._next_tick, self._alarm, self._writing):
             if pending:
                 pending.cancel()
@@ -196,6 +205,8 @@ class QueueShell:
             self._master.send(channel.Commit(effects.writes))
         for question in effects.questions:
             self._master.send(question)
+        for delivery in effects.deliveries:
+            self._receivers.send(delivery)
         if effects.history_rows:
             self._writing = self._loop.create_task(self._write_history(effects.history_rows))
             self._writing.add_done_callback(_raise_failure)

@@ -9,6 +9,7 @@ from runrig._internal.cli.toml_file import TomlFile
 from runrig._internal.jobs.client.queue import Document, QueueClient, UploadedArchive
 from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.transport import OptionRefused
+from runrig._internal.jobs.constants import MAX_JOBS_IN_A_SUBMISSION
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, keywords
 
 _NAMES = [option.name for option in keywords()]
@@ -28,6 +29,11 @@ class JobFile:
         self._file.table((), known=["jobs"])
         if not (names := self._file.table(("jobs",))):
             raise CommandError(f"{path} names no job; begin one with a line such as [jobs.sweep]")
+        if len(names) > MAX_JOBS_IN_A_SUBMISSION:
+            raise CommandError(
+                f"{path} has {len(names):,} jobs, and the limit is {MAX_JOBS_IN_A_SUBMISSION:,};"
+                " make one job of many tasks, with array, each or grid"
+            )
         self._specs = {name: self._spec(name) for name in names}
         for spec in self._specs.values():
             for option, value in spec.items():

@@ -234,6 +234,10 @@ class QueueClient:
         options = {name: value for name, value in spec.items() if name != "force"}
         if "begin" in spec and begin.has_passed(spec["begin"]):
             self.warn(f"the time to begin, {spec['begin']}, has passed, so the job will not wait")
+        if options.pop("columns", False):
+            from runrig._internal.jobs.client.sample_sheets import sheet_options
+
+            options |= sheet_options(spec, self.warn)
         return options | asked_variables(spec, self.warn, in_image=in_image)
 
     def _change_with_uploads(

@@ -32,8 +32,10 @@ MAX_INDEX = 2**31 - 1
 MAX_ITEM_BYTES = 64 * 2**10
 MAX_LIST_BYTES = 16 * 2**20
 MAX_GRID_KEYS = 64
+MAX_COLUMNS = 1000
 
 _SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.METADATA)
+_OCCASIONS = ("start", "fail", "end")
 _UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
 
 
@@ -211,6 +213,16 @@ def script(value: bytes) -> bytes:
     return value
 
 
+def occasions(texts: Sequence[str]) -> tuple[str, ...]:
+    """Return the occasions that lists such as `fail,end` name. `none` drops those before it."""
+    named: set[str] = set()
+    for each in (part.strip().lower() for text in texts for part in text.split(",")):
+        if each not in (*_OCCASIONS, "none"):
+            raise ValueError("write any of start, fail and end, such as fail,end; or none")
+        named = set() if each == "none" else named | {each}
+    return tuple(each for each in _OCCASIONS if each in named)
+
+
 def image(value: str) -> str:
     return _entries([word(value)], MAX_IMAGE_BYTES)[0]
 
@@ -337,6 +349,23 @@ def items(given: Sequence[str]) -> tuple[str, ...]:
     if any(len(item.encode()) > MAX_ITEM_BYTES for item in long_ones):
         raise ValueError(f"an item is over the limit of {MAX_ITEM_BYTES >> 10} KiB")
     return tuple(given)
+
+
+def column_names(names: Sequence[str]) -> tuple[str, ...]:
+    from runrig._internal.jobs import columns
+
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise ValueError(f"a sheet must have 1 to {MAX_COLUMNS:,} columns")
+    seen = set()
+    for each in names:
+        if not 0 < len(each) <= MAX_NAME_CHARACTERS or "\0" in each:
+            raise ValueError(
+                f"a column's name must be 1 to {MAX_NAME_CHARACTERS} characters of text"
+            )
+        if (key := columns.key(each)) in seen:
+            raise ValueError(f"two columns are named {each!r}")
+        seen.add(key)
+    return tuple(names)
 
 
 def grid(

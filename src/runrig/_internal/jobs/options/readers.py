@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from runrig._internal.base.text_files import read_user_text
+from runrig._internal.base.text_files import read_user_text, undecodable_line
 
 STDIN = "-"  # In place of a file's name.
 MAX_LIST_FILE_BYTES = 24 * 2**20
@@ -186,19 +186,27 @@ def mounts(given: list[str], base: str) -> list[str]:
     return [absolute(host, base) + colon + rest for host, colon, rest in parts]
 
 
+class Lines(list[str]):
+    """The lines of a file that are not blank. Its whole text is kept, to be read as a sheet."""
+
+    def __init__(self, path: str, content: str) -> None:
+        super().__init__(line for line in content.split("\n") if line.strip())
+        self.path, self.content = path, content
+
+
 def lines(path: str | list[str], base: str) -> list[str]:
-    """Return the lines of a file that are not blank. A list is taken to be those lines."""
+    """Return the `Lines` of a file. A list is taken to be those lines."""
     if not isinstance(path, str):
         return path
     try:
         source = 0 if path == STDIN else absolute(path, base)
-        content = read_user_text(source, MAX_LIST_FILE_BYTES + 1)
+        content = read_user_text(source, MAX_LIST_FILE_BYTES + 1, "surrogateescape")
     except OSError as error:
         raise ValueError(f"cannot read {path!r} ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path!r} is not UTF-8 text; save it as UTF-8") from None
+    if line := undecodable_line(content):
+        raise ValueError(f"{path!r} is not UTF-8 text, at line {line}; save it as UTF-8")
     if len(content) > MAX_LIST_FILE_BYTES:
         raise ValueError(f"{path!r} is over the limit of {MAX_LIST_FILE_BYTES >> 20}M")
-    if not (found := [line for line in content.split("\n") if line.strip()]):
+    if not (found := Lines(path, content)):
         raise ValueError(f"{path!r} has no lines")
     return found

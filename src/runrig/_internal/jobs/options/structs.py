@@ -43,6 +43,7 @@ class UpdateOptions(Options, frozen=True, kw_only=True):
     """The options that an update can change."""
 
     name: str | None = None
+    notify: tuple[str, ...] | None = None
     begin: str | None = None
 
 
@@ -55,6 +56,7 @@ class Spec(UpdateOptions, frozen=True, kw_only=True):
     stdin: bool = False
     array: str | int | None = None
     each: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
     grid: dict[str, tuple[str | int | float | bool, ...]] | None = None
     nodes: int | str | None = None
     until_rank: int | str | None = None
@@ -78,7 +80,9 @@ class StoredOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float | None = None
     retries: int = 0
     priority: int = 0
+    notify: tuple[str, ...] = ()
     items: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
     grid: tuple[tuple[str, tuple[str, ...]], ...] = ()
     parallel: int | None = None
     until_rank: int | None = None
@@ -102,6 +106,7 @@ class ShownOptions(Struct, frozen=True, kw_only=True):
     time_seconds: float | None
     retries: int
     priority: int
+    notify: tuple[str, ...]
     parallel: int | None
     until_rank: int | None
     check_grace_seconds: float | None

@@ -306,6 +306,17 @@ _TABLE = (
         shown_as=None,
         custom=True,
     ),
+    Option(
+        "notify",
+        texts("tuple[str, ...]", checks.occasions),
+        "WHEN",
+        "send a message at its start, fail or end, such as fail,end; or none",
+        "Send [a message](notifications.md) at the job's `start`, `fail` or `end`, such as"
+        " `fail,end`; or `none`",
+        default=(),
+        changes="running",
+        in_retry=False,
+    ),
     # Which tasks it has
     Option(
         "array",
@@ -326,6 +337,16 @@ _TABLE = (
         " Fills `{item}`, spaces and all",
         default=(),
         stored_as="items",
+        shown_as=None,
+    ),
+    Option(
+        "columns",  # A switch, for which the client sends the names in the sheet's header.
+        ValueType("tuple[str, ...]", "tuple[str, ...]", checks.column_names, readers.switch),
+        "",
+        "the file of --each is CSV or TSV with a header; fills {COLUMN}",
+        "The file of `--each` is a [sample sheet](sample-sheets.md), whose header names each"
+        " `{COLUMN}`",
+        default=(),
         shown_as=None,
     ),
     Option(

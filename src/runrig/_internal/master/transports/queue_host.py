@@ -227,7 +227,12 @@ class _Host:
     def _start_message(self) -> channel.Start:
         config = self._config
         history = str(config.work_dir / history_store.FILE_NAME) if config.keeps_files else ""
-        return channel.Start(QUEUE_PRINCIPAL, str(self._snapshots), history, config.lease_seconds)
+        notify = channel.Notify(
+            config.notify_command, config.notify_url, config.notify_timeout, config.cluster
+        )
+        return channel.Start(
+            QUEUE_PRINCIPAL, str(self._snapshots), history, config.lease_seconds, notify
+        )
 
     def _fail_pending(self) -> None:
         """Tell all who wait for an answer to try again."""

@@ -20,6 +20,7 @@ from runrig._internal.queue.core.execution import (
     history,
     image_digests,
     legacy_status,
+    notifications,
     outputs,
     status_updates,
     use,
@@ -147,6 +148,8 @@ class JobQueue:
                     admission.review(queue, users)
             case messages.AgentAnswer():
                 queue.take_answer(event)
+            case messages.Delivered():
+                notifications.on_delivered(queue, event)
             case messages.SubscriptionEnded():
                 subscription.on_ended(queue, event)
             case messages.CallRefused():

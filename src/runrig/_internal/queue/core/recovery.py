@@ -8,10 +8,17 @@ import msgspec
 
 from runrig._internal.base.errors import StartupError
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.queue.core.execution import attempts, history, lifecycle, outputs
+from runrig._internal.queue.core.execution import (
+    attempts,
+    history,
+    lifecycle,
+    notifications,
+    outputs,
+)
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.history_rows import JOB, HistoryReader
 from runrig._internal.queue.core.model.job import Job, Run
+from runrig._internal.queue.core.model.outbox import Notification
 from runrig._internal.queue.core.model.records import (
     ArrayTotals,
     JobSpec,
@@ -48,6 +55,7 @@ def recover(
     last_in_history = reader.last_job()
     queue.meta.next_job = max(queue.meta.next_job, last_in_history + 1)
     jobs, tasks = [], defaultdict[int, dict[int, Task]](dict)
+    undelivered = []
     for key, value in records.items():
         match key.split("/"):
             case ["plan", job_id]:
@@ -59,8 +67,11 @@ def recover(
                 queue.holders.add(agent_id)
             case ["removed", job_id]:
                 queue.removed[int(job_id)] = _decoded(records, key, RemovedJob)
+            case ["notification", _]:
+                undelivered.append(_decoded(records, key, Notification))
             case ["usage", _]:  # Of an earlier release. The master has carried it over.
                 queue.journal.delete(key)
+    notifications.restore(queue, undelivered)
     jobs.sort(key=lambda job: job.id)
     for job in jobs:
         job.accepted = True

@@ -243,7 +243,8 @@ class TaskTable:
     def set(self, task: Document, attempt: Document | None, *, is_whole: bool) -> None:
         """Set a task's row. `is_whole` says that all of its results were copied."""
         parameters = task["parameters"]
-        keys = [f"grid:{key}" if key in _OUTCOME_COLUMNS else key for key in parameters]
+        taken = ("index", "item", *_OUTCOME_COLUMNS)
+        keys = [f"grid:{key}" if key in taken else key for key in parameters]
         self._header = _line(["index", "item", *keys, *_OUTCOME_COLUMNS])
         where = (attempt["number"], attempt["host"]) if attempt else (None, None)
         outcome = task["state"], task["exit_code"], task["cause"]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.queue.core.execution import dependencies, history
+from runrig._internal.queue.core.execution import dependencies, history, notifications
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job, Run
@@ -107,6 +107,8 @@ def advance(queue: QueueState, first: Job) -> None:
         if job.ended:
             _end(queue, job)
             pending += _tell_awaiting(queue, job.id)
+        if job.spec.notify:
+            notifications.note(queue, job)
 
 
 def _cancel_replaced(queue: QueueState, job: Job) -> list[Job]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from runrig._internal.base.units import duration_text, short_duration_text
 from runrig._internal.jobs.api import AttemptOutcome
 from runrig._internal.queue.core.model.amounts import describe_one
+from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import Attempt
 from runrig.wire import mesos
 
@@ -160,3 +161,12 @@ def _signalled(number: int) -> AttemptResult:
 def _phrase(sentence: str) -> str:
     """Return a sentence with its capital lowered, unless it begins with an acronym."""
     return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() else sentence
+
+
+def exit_code_of(job: Job) -> int | None:
+    """Return an ended job's exit code: 0, or that of its first failure."""
+    if not job.ended:
+        return None
+    if job.state == "succeeded":
+        return 0
+    return (job.progress.failure and job.progress.failure.exit_code) or RUNRIG_ERROR

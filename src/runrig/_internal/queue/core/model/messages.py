@@ -13,6 +13,7 @@ from runrig._internal.jobs import agent_api
 from runrig._internal.queue.core.model.history_rows import HistoryRow
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.journal import Writes
+from runrig._internal.queue.core.model.outbox import Delivery
 from runrig._internal.resources import Quantities
 from runrig._internal.scheduling.holdings import Holder
 from runrig._internal.scheduling.roles import Quota
@@ -157,6 +158,16 @@ class AgentAnswer(Message, frozen=True):
     cause: str = ""  # Of the failure, for people to read.
 
 
+# Notifications
+
+
+class Delivered(Message, frozen=True):
+    """The outcome of one of `QueueEffects.deliveries`. The shell sends it."""
+
+    delivery: Delivery
+    failure: str | None
+
+
 # Storage
 
 
@@ -188,6 +199,7 @@ QueueEvent = (
     | SubscriptionEnded
     | CallRefused
     | AgentAnswer
+    | Delivered
     | Committed
     | HistoryWritten
     | HistoryMerged
@@ -203,4 +215,5 @@ class QueueEffects:
     subscribe: mesos.FrameworkInfo | None = None
     calls: list[Call] = field(default_factory=list)  # In order. They have no framework id.
     questions: list[AgentQuestion] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)  # Report `Delivered` for each.
     changed: set[Job] = field(default_factory=set)  # Jobs whose changes are now stored.

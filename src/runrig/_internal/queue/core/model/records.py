@@ -136,6 +136,7 @@ class Progress(Struct, omit_defaults=True):
     image_digest: str | None = None  # What its tag was resolved to.
     image_cached_on: str | None = None  # The host whose cache stood in for the registry.
     image_failure: str | None = None  # Why its tasks once failed without a digest.
+    announced: State | None = None  # What `notify` last saw: that it has started, or how it ended.
     hold: Hold | None = None
     change_keys: tuple[str, ...] = ()  # Of its latest updates and requeues, to know a repeat.
 

@@ -24,6 +24,7 @@ from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.journal import QueueJournal
 from runrig._internal.queue.core.model.limits import Limits
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
+from runrig._internal.queue.core.model.outbox import Outbox, Receiver
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
 from runrig._internal.queue.core.model.role_rules import RoleRules
@@ -46,6 +47,7 @@ class QueueBounds(NamedTuple):
     ended_jobs: int = 10_000
     ended_tasks: int = 100_000
     attempts: int = 10  # Of one task.
+    notifications: int = 100_000  # Undelivered ones.
 
 
 class QueueSettings(NamedTuple):
@@ -55,6 +57,8 @@ class QueueSettings(NamedTuple):
     principal: str | None = None
     bounds: QueueBounds = QueueBounds()
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
+    receivers: tuple[Receiver, ...] = ()  # Of notifications.
+    cluster: str | None = None  # Its name, for those.
 
 
 @dataclass
@@ -140,6 +144,7 @@ class QueueState:
         self.journal = QueueJournal()
         self.history = history
         self.archiving = Archiving()
+        self.outbox = Outbox(settings.receivers)
         self.changed: set[Job] = set()  # Since the last tick.
         self.changes = 0  # The number of the latest change.
 
@@ -283,6 +288,10 @@ def task_key(job_id: int, index: int) -> str:
 
 def holder_key(agent_id: str) -> str:
     return f"holder/{agent_id}"
+
+
+def notification_key(event_id: str) -> str:
+    return f"notification/{event_id}"
 
 
 def removed_key(job_id: int) -> str:

@@ -15,7 +15,7 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs.api import Submission
 from runrig._internal.jobs.constants import MAX_JOBS_IN_A_SUBMISSION
 from runrig._internal.jobs.options.structs import Spec
-from runrig._internal.queue.core.execution import dependencies, lifecycle
+from runrig._internal.queue.core.execution import dependencies, lifecycle, notifications
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import JobSpec, Progress
@@ -28,6 +28,7 @@ from runrig._internal.queue.core.spec.building import BadOption, new_spec
 MAX_ROLES = 1000
 MAX_KEY_CHARACTERS = 200
 _RESERVE, _SMALL_PART = 0.1, 0.01  # Of each of the queue's bounds.
+_FULL = ErrorCode.CONFLICT  # Clients would wait out TOO_MANY, and room can take hours to come.
 
 JobsCallback = Callable[[list[Job] | Refusal], None]
 _log = Logger(__name__)
@@ -135,12 +136,12 @@ def _check_room(queue: QueueState, submission: Submission, user: str) -> None:
     if _is_beyond(bounds.unfinished_jobs, count, len(own) + len(submission.jobs)):
         raise Refusal(
             f"the queue is full, with {len(queue.unfinished):,} unfinished jobs; use arrays",
-            ErrorCode.TOO_MANY,
+            _FULL,
         )
     if _is_beyond(bounds.spec_bytes, queue.spec_bytes, sum(own)):
         raise Refusal(
             f"the queue is full, with {bounds.spec_bytes >> 20} MiB of jobs' options",
-            ErrorCode.TOO_MANY,
+            _FULL,
         )
 
 
@@ -159,7 +160,7 @@ def check_roles(queue: QueueState, user: str, roles: set[str]) -> None:
         raise Refusal(
             f"the queue is full: its jobs may be in at most {MAX_ROLES:,} roles,"
             f" and one user's in {usual:,.0f}",
-            ErrorCode.TOO_MANY,
+            _FULL,
         )
 
 
@@ -187,6 +188,7 @@ def _new_job(
         by_operator=requester.is_operator,
         priority_by_operator=requester.is_operator,
     )
+    notifications.check_possible(queue, spec)
     admission.check_defined(queue, spec.role)
     admission.check_allowed(queue, spec)
     spec = feasibility.checked_spec(queue.inventory, spec, force=submission.force)

@@ -50,7 +50,7 @@ def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
         command=_shortened(command) if brief else command,
         tasks=sum(counts.values()),
         counts=counts,
-        exit_code=_exit_code(job),
+        exit_code=outcomes.exit_code_of(job),
         cause=_cause(queue, job),
         submitted_at=spec.submitted_at,
         started_at=progress.started_at,
@@ -121,14 +121,6 @@ def _shortened(command: tuple[str, ...]) -> tuple[str, ...]:
             return (*command[:position], word[:room] + "...")
         room -= len(word) + 1
     return command
-
-
-def _exit_code(job: Job) -> int | None:
-    if not job.ended:
-        return None
-    if job.state == "succeeded":
-        return 0
-    return (job.progress.failure and job.progress.failure.exit_code) or outcomes.RUNRIG_ERROR
 
 
 def _cause(queue: QueueState, job: Job) -> str | None:

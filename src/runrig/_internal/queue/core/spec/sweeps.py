@@ -1,4 +1,4 @@
-"""Arrays, lists and grids: the item, the values and the command that each task is given."""
+"""Arrays, lists, sheets and grids: the item, the values and the command of each task."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runrig._internal.jobs import placeholders
 from runrig._internal.jobs.options.checks import MAX_INDEX, MAX_WORD_BYTES, MAX_WORDS_BYTES
 from runrig._internal.queue.core.model.records import JobSpec
+from runrig._internal.queue.core.spec import sheets
 
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 
@@ -27,17 +28,21 @@ def arguments_for(spec: JobSpec, index: int) -> tuple[tuple[str, ...], dict[str,
     item = item_of(spec, index)
     values = {"index": str(index), "item": str(index) if item is None else item}
     variables = {"RUNRIG_INDEX": values["index"], "RUNRIG_ITEM": values["item"]}
-    if spec.is_array or spec.shape.nodes:
+    template = spec.command
+    if spec.columns:
+        template = sheets.template(spec)
+        values |= sheets.values_for(spec, index)
+    elif spec.is_array or spec.shape.nodes:
         values |= combination(spec, index)
     else:  # A job of one task has no placeholders.
         values = {}
-    if isinstance(spec.command, str):
-        command = placeholders.shell_command(spec.command, tuple(values))
+    if isinstance(template, str):
+        command = placeholders.shell_command(template, tuple(values))
         variables |= {name: values[key] for key, name in command.variables.items()}
         return ("/bin/sh", "-c", command.text), variables
     as_given = 1 if spec.script is not None else 0  # A stored script's name.
-    words = (placeholders.fill_word(word, values) for word in spec.command[as_given:])
-    return (*spec.command[:as_given], *words), variables
+    words = (placeholders.fill_word(word, values) for word in template[as_given:])
+    return (*template[:as_given], *words), variables
 
 
 def check_command(spec: JobSpec) -> None:
@@ -48,17 +53,24 @@ def check_command(spec: JobSpec) -> None:
         longest = [f"{key}={max(each, key=_size)}" for key, each in spec.grid]
         items = [",".join(longest)] if spec.grid else spec.items or index
         values = {"index": index, "item": items, **dict(spec.grid)}
+    template = spec.command
+    if spec.columns:
+        template = sheets.template(spec)
+        values |= sheets.used_columns(spec)
     sizes = {key: max(map(_size, each)) for key, each in values.items()}
-    if isinstance(spec.command, str):
-        command = placeholders.shell_command(spec.command, tuple(values))
+    if isinstance(template, str):
+        command = placeholders.shell_command(template, tuple(values))
         for key in command.in_arithmetic:
             if not all(map(_WHOLE_NUMBER.fullmatch, values[key])):
-                raise ValueError(f"{{{key}}} is inside $(( )), so its values must be whole numbers")
+                name = sheets.name_of(spec, key)
+                raise ValueError(
+                    f"{{{name}}} is inside $(( )), so its values must be whole numbers"
+                )
         words = [_size(command.text), *(sizes[key] for key in command.variables)]
     else:
         words = [
             _size(word) + sum(sizes.get(key, 0) for key in placeholders.keys_in(word))
-            for word in spec.command
+            for word in template
         ]
     if max(*words, sizes.get("item", 0)) > MAX_WORD_BYTES or sum(words) > MAX_WORDS_BYTES:
         raise ValueError(
@@ -72,7 +84,9 @@ def _size(text: str) -> int:
 
 
 def combination(spec: JobSpec, index: int) -> dict[str, str]:
-    """Return a task's value for each key of the grid. The last key changes fastest."""
+    """Return a task's value for each column, or each key of the grid. The last changes fastest."""
+    if spec.columns:
+        return dict(zip(spec.columns, sheets.row(spec, index), strict=True))
     chosen, rest = [], index - 1
     for key, values in reversed(spec.grid):
         rest, position = divmod(rest, len(values))
