@@ -128,7 +128,11 @@ class Job:
 
     def remove(self) -> None:
         """Remove its output and its record. It must have ended."""
-        self._queue.remove([self.id])
+        if stranded := self._queue.remove([self.id])["stranded"]:
+            text = (
+                f"these jobs read its results, and can no longer be retried: {', '.join(stranded)}"
+            )
+            warnings.warn(text, stacklevel=2)
 
     def get(self, directory: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy each task's $RUNRIG_OUT to `directory`/INDEX, and write `directory`/tasks.csv.

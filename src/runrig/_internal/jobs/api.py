@@ -94,6 +94,7 @@ class Removed(Struct, frozen=True, kw_only=True):
     jobs: tuple[str, ...]  # Ids.
     kept_mb: float  # What they kept.
     needed: tuple[str, ...]  # Those that match, and are spared since another job needs them.
+    stranded: tuple[str, ...]  # Jobs that read their results, and can no longer be retried.
     more: bool  # Repeat the call for the rest.
 
 

@@ -158,6 +158,8 @@ def _remarks(before: Document, job: Document, *, has_changes: bool) -> Iterator[
     if not any(state in _RUN_AGAIN for state in states):
         changed = "; tasks that have yet to start take the new options" if has_changes else ""
         yield f"{title(job, index)} has nothing to run again{changed}"
+    if index is None and (skipped := job["counts"]["skipped"]):
+        yield f"{count_text(skipped, 'task')} will stay skipped until an earlier stage is retried"
     if has_changes and (running := min(counts["running"], job["counts"]["running"])):
         yield f"the old options stay in force for {count_text(running, 'running task')}"
 
@@ -181,6 +183,8 @@ def rm(arguments: list[str]) -> int:
     with queue_at(master_of(options)) as queue:
         named = list(dict.fromkeys(map(queue.job_id, options.job)))
         removed = queue.remove(named, options.older_than)
+    if stranded := removed["stranded"]:
+        note(f"{_jobs_text(stranded)} can no longer be retried, for lack of these results")
     if options.json:
         print_json(removed)
         return 0

@@ -113,13 +113,16 @@ class QueueClient:
         removal: Document = {"jobs": [self.job_id(job) for job in jobs], "older_than": older_than}
         removal |= {"select": selection} if selection else {}
         removed, needed, kept_mb, more = list[str](), dict[str, None](), 0.0, True
+        stranded: dict[str, None] = {}
         while more:
             answer = self._call("remove", removal)
+            stranded |= dict.fromkeys(answer.get("stranded", ()))
             removed += answer["jobs"]
             needed |= dict.fromkeys(answer["needed"])
             kept_mb, more = kept_mb + answer["kept_mb"], answer["more"]
         spared = [job for job in needed if job not in removed]
-        return {"jobs": removed, "kept_mb": kept_mb, "needed": spared}
+        left = [job for job in stranded if job not in removed]
+        return {"jobs": removed, "kept_mb": kept_mb, "needed": spared, "stranded": left}
 
     def job_id(self, job: str) -> str:
         """Return the id of a job that is given by id or name.

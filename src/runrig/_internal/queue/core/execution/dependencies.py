@@ -134,6 +134,15 @@ def obstacle_to(queue: QueueState, job: Job, index: int) -> Obstacle | None:
     return _among_followed([history.find_job(queue, each) for each in job.spec.after_each], index)
 
 
+def retryable_readers(queue: QueueState, job_id: int) -> list[Job]:
+    """Return the jobs that ended without success, and would read this one's results in a retry."""
+    return [
+        job
+        for job in history.find_dependents(queue, job_id)
+        if job.state in UNSUCCESSFUL and job_id in dependents.sources_of(job.spec)
+    ]
+
+
 def skip_cause(queue: QueueState, job: Job, index: int) -> str | None:
     """Return why a task was skipped, if that was for a task that it follows.
 

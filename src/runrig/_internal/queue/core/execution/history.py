@@ -90,6 +90,13 @@ def changed_tasks(queue: QueueState, job: Job, cursor: int) -> Iterator[tuple[in
         cursor = page[-1][0]
 
 
+def find_dependents(queue: QueueState, job_id: int) -> list[Job]:
+    """Return the jobs that still depend on this one, from memory and as copies from the history."""
+    absent = (each for each in queue.history.dependents(job_id) if each not in queue.jobs)
+    copies = filter(None, (find_job(queue, each) for each in absent))
+    return [*queue.dependents.all_of(job_id), *copies]
+
+
 def outdated(queue: QueueState) -> list[int]:
     """Return the jobs that a search of the history must leave out."""
     return [*queue.overridden, *queue.removed]
@@ -105,14 +112,6 @@ def recall(queue: QueueState, job: Job) -> Job:
         catalog.save_spec(queue, job)
         queue.save_progress(job)
     return queue.jobs[job.id]
-
-
-def recall_dependents(queue: QueueState, job: Job) -> list[Job]:
-    """Bring back the jobs that still depend on this one, and return them all."""
-    for job_id in queue.history.dependents(job.id):
-        if dependent := find_job(queue, job_id):
-            recall(queue, dependent)
-    return queue.dependents.all_of(job.id)
 
 
 def recall_task(queue: QueueState, job: Job, index: int) -> Task | None:

@@ -198,19 +198,22 @@ def reopen(queue: QueueState, job: Job) -> list[Job]:
 
     Return the dependents, near and far, in which this has revived skipped tasks.
     """
-    job.needs_review = True
+    _review(queue, job)  # First, since what it skips again must revive nothing.
     _index_again(queue, job)
     revived: dict[Job, None] = {}
-    pending = deque(history.recall_dependents(queue, job))
+    pending = deque(history.find_dependents(queue, job.id))
     while pending:
         later = pending.popleft()
+        later = queue.jobs.get(
+            later.id, later
+        )  # Another way through the graph may have recalled it.
         if free := dependencies.runnable(queue, later, later.indexes["skipped"]):
-            catalog.unindex_by_state(queue, later)
+            catalog.unindex_by_state(queue, history.recall(queue, later))
             set_states(queue, later, ("skipped",), "waiting", free)
             later.needs_review = True
             _index_again(queue, later)
             revived[later] = None
-            pending += history.recall_dependents(queue, later)
+            pending += history.find_dependents(queue, later.id)
     _note_end(queue, job, None)
     for each in (job, *revived):
         advance(queue, each)

@@ -8,8 +8,8 @@ from typing import Literal
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import JobSpec, Reference
 
-# What of a job is depended on: one task, each task in turn, or the whole.
-_Part = int | Literal["each"] | None
+# What of a job is depended on: one task, each task in turn, its results, or the whole.
+_Part = int | Literal["each", "results"] | None
 
 
 def split(reference: Reference) -> tuple[int, int | None]:
@@ -83,4 +83,7 @@ class Dependents:
 
 
 def _links(job: Job) -> list[tuple[int, _Part]]:
-    return [*map(split, job.progress.awaits), *((each, "each") for each in job.spec.after_each)]
+    links: list[tuple[int, _Part]] = list(map(split, job.progress.awaits))
+    links += ((each, "each") for each in job.spec.after_each)
+    links += ((each, "results") for each in ids_of(job.spec.results_of))
+    return links

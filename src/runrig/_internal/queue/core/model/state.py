@@ -180,6 +180,7 @@ class QueueState:
         # Output on agents
         self.holders: set[str] = set()  # All agents that have ever kept output.
         self.keep: dict[str, float] = {}  # For how many seconds, by each role that says.
+        self.kept_for_retry: dict[int, float] = {}  # Until when, by the id of each source.
         self.removed: dict[int, RemovedJob] = {}  # Until the history has their orders.
         self.deletions = Deletions()
 

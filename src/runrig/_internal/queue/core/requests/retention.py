@@ -12,7 +12,7 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs import api
 from runrig._internal.jobs.usage_query import UsageQuery
-from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.execution import dependencies, history
 from runrig._internal.queue.core.model import catalog, dependents
 from runrig._internal.queue.core.model.history_rows import HistoryFilter
 from runrig._internal.queue.core.model.job import Job
@@ -66,6 +66,7 @@ def remove(
         jobs=tuple(str(job.id) for job in jobs),
         kept_mb=sum(job.progress.kept_bytes for job in jobs) / 2**20,
         needed=tuple(map(str, spared)),
+        stranded=tuple(map(str, _stranded(queue, jobs, requester))),
         more=is_full,
     )
 
@@ -83,6 +84,12 @@ def _needed(queue: QueueState) -> dict[int, Job]:
         for job in queue.unfinished.values()
         for earlier in dependents.named_by(job.spec)
     }
+
+
+def _stranded(queue: QueueState, removed: list[Job], requester: Requester) -> list[int]:
+    """Return the ids of the jobs that a retry can no longer give these jobs' results."""
+    readers = chain.from_iterable(dependencies.retryable_readers(queue, job.id) for job in removed)
+    return sorted({job.id for job in readers if job.spec.user not in requester.hidden})
 
 
 def _named(
@@ -133,9 +140,7 @@ def _selected(
     return ids
 
 
-def _unneeded(
-    queue: QueueState, ids: list[int], needed: Mapping[int, Job]
-) -> tuple[list[Job], bool]:
+def _unneeded(queue: QueueState, ids: list[int], needed: Container[int]) -> tuple[list[Job], bool]:
     """Return as many of the jobs as one removal takes, and whether that is a full one."""
     jobs, size = list[Job](), 0
     for job_id in ids:
@@ -165,12 +170,22 @@ def _remove(queue: QueueState, job: Job) -> None:
 def set_keep(queue: QueueState, seconds_by_role: dict[str, float]) -> None:
     """Take the roles' `keep` settings."""
     if seconds_by_role != queue.keep:
-        queue.keep = seconds_by_role
+        queue.keep, queue.kept_for_retry = seconds_by_role, {}
         queue.timers.set((_expire, None), queue.now)
 
 
 def expires_at(queue: QueueState, job: Job) -> float | None:
-    """Return when an ended job will be removed, if its role has a `keep`."""
+    """Return when an ended job will be removed, if its role has a `keep`.
+
+    That counts from the end of any later job which would need this one's results for a retry.
+    """
+    if (own := _own_expiry(queue, job)) is None:
+        return None
+    ends = (each.progress.ended_at or 0 for each in dependencies.retryable_readers(queue, job.id))
+    return max(own, max(ends, default=0) + (_keep_of(queue, job.spec.role) or 0))
+
+
+def _own_expiry(queue: QueueState, job: Job) -> float | None:
     seconds, ended_at = _keep_of(queue, job.spec.role), job.progress.ended_at
     return ended_at + seconds if seconds and ended_at else None
 
@@ -186,8 +201,10 @@ def _expire(queue: QueueState, _: None) -> None:
     """Remove a batch of the jobs that have expired, and plan the next look."""
     if not queue.keep:
         return
-    now, needed = queue.now, _needed(queue)
-    ids = [j.id for j in queue.ended.values() if (at := expires_at(queue, j)) and at <= now]
+    now = queue.now
+    queue.kept_for_retry = {job_id: at for job_id, at in queue.kept_for_retry.items() if at > now}
+    needed = _needed(queue).keys() | queue.kept_for_retry
+    ids = [j.id for j in queue.ended.values() if (at := _own_expiry(queue, j)) and at <= now]
     excluded = [*history.outdated(queue), *needed]
     for role in queue.history.roles():
         if (seconds := _keep_of(queue, role)) and len(ids) < MAX_JOBS_IN_A_REMOVAL + len(needed):
@@ -195,6 +212,9 @@ def _expire(queue: QueueState, _: None) -> None:
             ids += queue.history.job_ids(wanted, MAX_JOBS_IN_A_REMOVAL)
     jobs, is_behind = _unneeded(queue, ids, needed)
     for job in jobs:
-        _remove(queue, job)
+        if (at := expires_at(queue, job) or now) > now:
+            queue.kept_for_retry[job.id] = at
+        else:
+            _remove(queue, job)
     pause = min(min(queue.keep.values()) / 10, _LONGEST_PAUSE_SECONDS)
     queue.timers.set((_expire, None), now + max(0 if is_behind else pause, _SHORTEST_PAUSE_SECONDS))
