@@ -29,7 +29,14 @@ def test_status_shows_agents_and_frameworks(cluster, shell):
     framework = cluster.framework(name="red\x1b[31m\nline")
     framework.start(cpus=1.5, mem=512)
     framework.offer(cpus=2.5)
-    assert shell.rows("status") == [
+    assert shell.rows("status")[:5] == [
+        ["AGENT", "STATE", "TASKS", "CPUS", "MEM"],
+        ["agent1.localhost", "active", "1", "1.5/4", "512M/1G"],
+        [],
+        ["FRAMEWORK", "ROLES", "STATE", "TASKS", "ALLOCATED"],
+        [r"red\x1b[31m\nline", "dev", "connected", "1", "cpus=1.5,mem=512M"],
+    ]
+    assert shell.rows("status", "--all") == [
         ["AGENT", "STATE", "TASKS", "CPUS", "MEM", "DISK", "ID"],
         ["agent1.localhost", "active", "1", "1.5/4", "512M/1G", "0/1G", cluster.agent.id],
         [],

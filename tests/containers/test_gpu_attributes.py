@@ -94,7 +94,7 @@ def test_an_agent_that_learns_its_model_keeps_its_id_and_its_tasks(cluster, tmp_
     cluster.wait_registered(agent)
     assert agent.id == first_id
     assert agent.get("/state")["attributes"] == {"gpu_model": "a100", "gpu_mem": 40536}
-    assert re.search(r"GPUS +GPU-MODEL +GPU-MEM .*\n.* 0/2 +a100 +40G ", user.ok("status"))
+    assert re.search(r"GPUS +GPU-MODEL +GPU-MEM\n.* 0/2 +a100 +40G\n", user.ok("status"))
     waiting = user.submit("--gpus", "A100:2", "--gpu-mem", "40G", "--after", job, "--", "true")
     assert "--gpus a100:2 --gpu-mem 40G" in user.ok("status", waiting)
     assert [attempt["ended_at"] for attempt in user.tasks(job)[0]["attempts"]] == [None]

@@ -5,7 +5,7 @@ import inspect
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
@@ -20,7 +20,14 @@ from runrig._internal.jobs.client.queue import (
 )
 from runrig._internal.jobs.client.reader import OutputReader, counted_attempt, failure_text
 from runrig._internal.jobs.client.results.collection import collect
+from runrig._internal.jobs.client.selection import (
+    as_query,
+    cancel_selected,
+    change_selected,
+    selection_of,
+)
 from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
+from runrig._internal.jobs.client.tails import skip_to_last_lines
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.options.readers import as_list
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
@@ -53,19 +60,19 @@ class Task:
     exit_code: int | None
     cause: str | None
     parameters: dict[str, str] = field(hash=False)  # Its value for each key of `grid`, or column.
-    _read: Callable[[str], str] = field(repr=False, compare=False)
+    _read: Callable[[str, int | None], str] = field(repr=False, compare=False)
 
-    def stdout(self) -> str:
-        """Return all that it has printed, read now.
+    def stdout(self, tail: int | None = None) -> str:
+        """Return all that it has printed, or the last `tail` lines, read now.
 
         That is the output of the attempt that succeeded, or else of the latest. Raises a
         ClientError if any of it is missing.
         """
-        return self._read("stdout")
+        return self._read("stdout", tail)
 
-    def stderr(self) -> str:
+    def stderr(self, tail: int | None = None) -> str:
         """Return all that it has written to stderr, as `stdout` does."""
-        return self._read("stderr")
+        return self._read("stderr", tail)
 
 
 class Job:
@@ -128,11 +135,7 @@ class Job:
 
     def remove(self) -> None:
         """Remove its output and its record. It must have ended."""
-        if stranded := self._queue.remove([self.id])["stranded"]:
-            text = (
-                f"these jobs read its results, and can no longer be retried: {', '.join(stranded)}"
-            )
-            warnings.warn(text, stacklevel=2)
+        _warn_of_stranded(self._queue.remove([self.id]))
 
     def get(self, directory: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy each task's $RUNRIG_OUT to `directory`/INDEX, and write `directory`/tasks.csv.
@@ -171,13 +174,18 @@ class Job:
         values = {name: task[name] for name in fields}
         return Task(**values, _read=functools.partial(self._log, task))
 
-    def _log(self, task: Document, stream: str) -> str:
+    def _log(self, task: Document, stream: str, tail: int | None) -> str:
+        if tail is not None and tail < 0:
+            raise ValueError("tail must be 0 or more")
         index, reader = task["index"], OutputReader(self._queue.transport, self._job)
         if task["state"] in UNFINISHED:  # Only a record of its end tells what must be there.
             (task,) = self._queue.tasks(f"{self.id}.{index}")
         if (attempt := counted_attempt(self._queue, self.id, task)) is None:
             return ""
-        ((texts, failures),) = catch_up(reader, [BufferedLogs(index, attempt, [stream])])
+        texts = BufferedLogs(index, attempt, [stream])
+        if tail is not None:
+            skip_to_last_lines(reader, texts.parts, tail)
+        ((_, failures),) = catch_up(reader, [texts])
         _raise_any([(index, attempt, failure) for failure in failures])
         return texts.text(stream)
 
@@ -226,6 +234,45 @@ class Client:
         if found["index"] is not None:
             raise Refused(f"{id_or_name!r} is a task; ask for its job, {found['job']['id']}")
         return Job(self._queue, found["job"])
+
+    def jobs(self, **filters: object) -> list[Job]:
+        """Return the jobs that match, oldest first, whoever's they are.
+
+        The filters are those of `runrig status`: `user`, `role`, `state`, `name` and `since`.
+        """
+        return self._as_jobs(self._queue.jobs(**as_query(selection_of(filters))))
+
+    def cancel(self, **filters: object) -> list[Job]:
+        """Cancel the jobs that match, and return them once their processes are gone.
+
+        The filters are those of `jobs`. Without `user` they mean your own jobs.
+        """
+        return self._as_jobs(cancel_selected(self._queue, selection_of(filters)))
+
+    def hold(self, **filters: object) -> list[Job]:
+        """Hold the jobs that match, as for `cancel`, and return them."""
+        return self._as_jobs(change_selected(self._queue, "hold", selection_of(filters)))
+
+    def release(self, **filters: object) -> list[Job]:
+        """Release the jobs that match, as for `cancel`, and return them."""
+        return self._as_jobs(change_selected(self._queue, "release", selection_of(filters)))
+
+    def remove(self, older_than: str | None = None, **filters: object) -> list[str]:
+        """Remove the ended jobs that match, as for `cancel`, and return their ids."""
+        if not (selection := selection_of(filters)) and older_than is None:
+            raise ValueError("give older_than, or at least one filter")
+        removed = self._queue.remove([], older_than, selection)
+        _warn_of_stranded(removed)
+        return list(removed["jobs"])
+
+    def _as_jobs(self, jobs: Iterable[Document]) -> list[Job]:
+        return [Job(self._queue, job) for job in jobs]
+
+
+def _warn_of_stranded(removed: Document) -> None:
+    if stranded := ", ".join(removed["stranded"]):
+        text = f"these jobs read the removed results, and can no longer be retried: {stranded}"
+        warnings.warn(text, stacklevel=3)
 
 
 def _prepared(queue: QueueClient, options: dict[str, object], *, elsewhere: bool = False) -> Spec:

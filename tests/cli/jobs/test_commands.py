@@ -65,7 +65,7 @@ def test_arguments_items_and_names_stay_data(user):
     job = user.submit("--name=a b/?&\x1b[31m", "--each=items", "--", "printf", "%s|", *words)
     user.ok("wait", "a b/?&\x1b[31m")
     assert user.ok("logs", f"{job}.1") == "|".join([item, *words[1:], ""])
-    for shown in (user.ok("status"), user.ok("status", job)):
+    for shown in (user.ok("status", "--all"), user.ok("status", job)):
         assert "\x1b" not in shown
         assert r"a b/?&\x1b[31m" in shown
     assert user.json("status", job)["tasks"][0]["item"] == item

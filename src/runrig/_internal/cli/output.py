@@ -46,6 +46,23 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     )
 
 
+def table_of(rows: Sequence[dict[str, str]], width: int | None = None) -> str:
+    """Return a table of cells by heading, less its empty columns. With `width`, cut its lines."""
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    text = table(header, [[row[name] for name in header] for row in rows])
+    return text if width is None else "\n".join(clipped(line, width) for line in text.split("\n"))
+
+
+def clipped(text: str, width: int) -> str:
+    """Return the text as it is printed, cut to this many of a terminal's cells."""
+    if _width(text := printable(text)) <= width:
+        return text
+    text = text[: width - 3]
+    while _width(text) > width - 3:
+        text = text[:-1]
+    return f"{text}..."
+
+
 def printable(text: str) -> str:
     """Return the text with control characters escaped, so that it cannot steer the terminal."""
     if text.isprintable():

@@ -8,25 +8,29 @@ from typing import Any
 
 from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import amount_text
+from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.connection import master_of
+from runrig._internal.cli.jobs.listing import jobs_table
 from runrig._internal.cli.jobs.phrases import (
-    counts_text,
+    elapsed_text,
     idle_text,
     job_idle_text,
     killed_text,
+    moment_text,
     set_aside_text,
     size_text,
     summary,
 )
+from runrig._internal.cli.jobs.selection import add_filters, given_filters
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.use import COLUMNS, use_cells
-from runrig._internal.cli.output import add_json_option, note, print_json, printable, say, table
+from runrig._internal.cli.output import add_json_option, note, print_json, printable, say, table_of
 from runrig._internal.jobs.client.queue import Document, QueueClient, reference
+from runrig._internal.jobs.client.selection import as_query
 from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options.table import DURATION, GPU_SIZE, OPTIONS, RESOURCES, SIZE, Option
 
 _MOST_ROWS = 100
-_MOST_REASONS = 10
 _WIDEST_ITEM = 60
 _SHOWN_APART = ("command", "name", "role")  # Options that a job's heading has elsewhere.
 
@@ -34,24 +38,32 @@ _SHOWN_APART = ("command", "name", "role")  # Options that a job's heading has e
 def status(arguments: list[str]) -> int:
     parser = job_parser(
         "status",
-        "Show agents, frameworks and jobs; or a job's tasks, failures first.",
-        ["", "sweep", "sweep.7", "sweep --json"],
+        "Show agents, unfinished jobs and recent failures on one screen; or the jobs that match"
+        " filters; or a job's tasks, failures first.",
+        ["", "--state failed --since 1d", "--user ann --name 'fit-*'", "sweep", "sweep.7 --json"],
         nargs="?",
     )
     parser.add_argument(
-        "--all", action="store_true", help=f"list more than {_MOST_ROWS} jobs or tasks"
+        "--all", action="store_true", help="list every agent and job, with ids, or every task"
     )
     add_json_option(parser)
+    add_filters(parser, changes=False)
     options = parser.parse_args(arguments)
+    selection = given_filters(options)
+    if options.job is not None and selection.keys() - {"states"}:
+        raise CommandError("of the filters, only --state goes with JOB, and then chooses its tasks")
     with queue_at(master_of(options)) as queue:
-        if options.job is None:
-            _show_cluster(queue, options)
+        if options.job is not None:
+            _show_job(queue, options, as_query(selection))
+        elif selection:
+            _show_matches(queue, options, as_query(selection))
         else:
-            _show_job(queue, options)
+            _show_cluster(queue, options)
     return 0
 
 
 def _show_cluster(queue: QueueClient, options: argparse.Namespace) -> None:
+    from runrig._internal.cli import screenful
     from runrig._internal.cli.cluster.operator import open_operator
     from runrig._internal.cli.cluster.overview import ClusterOverview
 
@@ -60,41 +72,48 @@ def _show_cluster(queue: QueueClient, options: argparse.Namespace) -> None:
     if options.json:
         print_json(cluster.document() | {"jobs": _all_jobs(queue)})
         return
+    if not options.all:
+        screenful.show(cluster, queue)
+        return
     jobs: list[Document] = []
     try:
-        page = queue.read("", limit=_MOST_ROWS)
-        jobs = _all_jobs(queue) if options.all else page["jobs"]
+        jobs = _all_jobs(queue)
     finally:  # The agents are shown even if the queue does not answer.
         print(cluster.text(jobs), end="\n\n", flush=True)
-    waiting = [job["id"] for job in jobs if job["state"] == "waiting"][:_MOST_REASONS]
-    reasons = {job: _why(queue, job) for job in waiting}
-    print(_jobs_table(jobs, reasons) if jobs else "No jobs.")
+    print(jobs_table(queue, jobs) if jobs else "No jobs.")
+
+
+def _show_matches(queue: QueueClient, options: argparse.Namespace, query: Document) -> None:
+    if options.json:
+        print_json({"jobs": _all_jobs(queue, **query)})
+        return
+    page = queue.read("", limit=_MOST_ROWS, **query)
+    jobs = _all_jobs(queue, **query) if options.all else page["jobs"]
+    print(jobs_table(queue, jobs) if jobs else "No job matches.")
     _mention_the_rest(page, "jobs", len(jobs))
 
 
-def _show_job(queue: QueueClient, options: argparse.Namespace) -> None:
-    page = queue.read("/tasks", job=options.job, limit=_MOST_ROWS)
+def _show_job(queue: QueueClient, options: argparse.Namespace, query: Document) -> None:
+    page = queue.read("/tasks", job=options.job, limit=_MOST_ROWS, **query)
     job, tasks = page["job"], page["tasks"]
     if (options.all or options.json) and len(tasks) < page["total"]:
-        tasks = sorted(queue.tasks(reference(page)), key=lambda t: FAILURES_FIRST.index(t["state"]))
-    reason = _why(queue, reference(page)) if job["counts"]["waiting"] else None
+        every = queue.tasks(reference(page), **query)
+        tasks = sorted(every, key=lambda task: FAILURES_FIRST.index(task["state"]))
+    reason = queue.read("/why", job=reference(page))["text"] if job["counts"]["waiting"] else None
     if options.json:
         print_json({"job": job, "why": reason, "tasks": tasks})
         return
     set_aside = (printable(set_aside_text(job, agent)) for agent in job["set_aside"])
     print(job_heading(job, reason), *set_aside, sep="\n  ")
-    print(f"\n{_tasks_table(job, tasks)}")
+    print(f"\n{_tasks_table(job, tasks) if tasks else 'No task matches.'}")
     if len(tasks) == 1 and len(attempts := tasks[0]["attempts"]) > 1:
         print(f"\n{_attempts_table(attempts)}")
     _mention_the_rest(page, "tasks", len(tasks))
 
 
-def _all_jobs(queue: QueueClient) -> list[Document]:
-    return sorted(queue.jobs(), key=lambda job: (job["state"] not in UNFINISHED, -int(job["id"])))
-
-
-def _why(queue: QueueClient, job: str) -> str:
-    return str(queue.read("/why", job=job)["text"])
+def _all_jobs(queue: QueueClient, **query: object) -> list[Document]:
+    jobs = queue.jobs(**query)
+    return sorted(jobs, key=lambda job: (job["state"] not in UNFINISHED, -int(job["id"])))
 
 
 def _mention_the_rest(page: Document, noun: str, shown: int) -> None:
@@ -102,24 +121,6 @@ def _mention_the_rest(page: Document, noun: str, shown: int) -> None:
     if (rest := page["total"] - shown) > 0:
         print(end="", flush=True)
         note(f"... and {rest} more {noun}, which --all lists")
-
-
-def _jobs_table(jobs: Sequence[Document], reasons: dict[str, str]) -> str:
-    """Return the table of jobs. `reasons` says, by id, why some of them wait."""
-    rows = [
-        {
-            "JOB": job["id"],
-            "NAME": job["name"],
-            "USER": job["user"],
-            "ROLE": job["role"],
-            "STATE": job["state"],
-            "TASKS": counts_text(job),
-            "TIME": _elapsed(job),
-            "CAUSE": reasons.get(job["id"]) or job_idle_text(job) or job["cause"] or "",
-        }
-        for job in jobs
-    ]
-    return _without_empty_columns(rows)
 
 
 def job_heading(job: Document, reason: str | None) -> str:
@@ -150,7 +151,7 @@ def _tasks_table(job: Document, tasks: Sequence[Document]) -> str:
                 "CAUSE": _cause_cell(task["cause"], attempt),
             }
         )
-    return _without_empty_columns(rows)
+    return table_of(rows)
 
 
 def _attempts_table(attempts: Sequence[Document]) -> str:
@@ -158,7 +159,7 @@ def _attempts_table(attempts: Sequence[Document]) -> str:
         {"ATTEMPT": str(each["number"]), **_attempt_cells(each), "CAUSE": _cause_cell(None, each)}
         for each in attempts
     ]
-    return _without_empty_columns(rows)
+    return table_of(rows)
 
 
 def _attempt_that_counts(task: Document) -> Document | None:
@@ -222,6 +223,8 @@ def _as_flags(option: Option, value: Any) -> list[str]:
         texts = [amount_text("mem", value)]
     elif option.type is DURATION:
         texts = [short_duration_text(value)]
+    elif option.name == "begin":
+        texts = [moment_text(value)]
     elif isinstance(value, float):
         texts = [f"{value:g}"]
     else:
@@ -242,27 +245,15 @@ def _attempt_cells(attempt: Document | None) -> dict[str, str]:
         "HOST": attempt["host"],
         "PORTS": ports if is_running else "",
         "HEALTH": health if is_running else "",
-        "TIME": _elapsed(attempt),
+        "TIME": elapsed_text(attempt),
         **use,
         "PEAK-MEM": amount_text("mem", round(peak, 1)) if peak else "",
         "EXIT": "" if attempt["exit_code"] is None else str(attempt["exit_code"]),
     }
 
 
-def _elapsed(timed: Document) -> str:
-    """Return how long a job or an attempt has run."""
-    if timed["started_at"] is None:
-        return ""
-    return short_duration_text((timed["ended_at"] or time.time()) - timed["started_at"])
-
-
 def _shortened(text: str) -> str:
     return text if len(text) <= _WIDEST_ITEM else f"...{text[3 - _WIDEST_ITEM :]}"
-
-
-def _without_empty_columns(rows: list[dict[str, str]]) -> str:
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return table(header, [[row[name] for name in header] for row in rows])
 
 
 def why(arguments: list[str]) -> int:

@@ -37,7 +37,7 @@ def agents_named(agents: Sequence[_Listed], name: str) -> list[_Listed]:
         if name == id_of(agent).value or name.lower() == agent.agent_info.hostname.lower()
     ]
     if not found:
-        raise CommandError(f"no agent has the host name or id {name!r}; see `runrig status`")
+        raise CommandError(f"no agent has the host name or id {name!r}; see `runrig status --all`")
     return found
 
 

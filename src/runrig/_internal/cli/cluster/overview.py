@@ -2,21 +2,25 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from runrig._internal.base.units import short_duration_text
 from runrig._internal.cli.amounts import Amounts, amount_text, amounts_text
 from runrig._internal.cli.cluster.operator import Agent, LostAgent, id_of, is_connected
 from runrig._internal.cli.jobs.phrases import set_aside_text
-from runrig._internal.cli.output import printable, table
+from runrig._internal.cli.output import clipped, printable, table_of
 from runrig._internal.jobs.client.queue import Document
 from runrig._internal.jobs.client.transport import Transport
+from runrig._internal.jobs.ids import QUEUE_FRAMEWORK
 from runrig._internal.resources import gpus
 from runrig.client import Operator, totals
 from runrig.wire import mesos
 from runrig.wire.master import Response
 from runrig.wire.states import TERMINAL_TASK_STATES
+
+_SHOWN_RESOURCES = ("cpus", "mem", "disk", "gpus")
+_CELL_SHARE = 0.4  # The most of a limited width that one cell takes.
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class ClusterOverview:
         agents = [*map(_lost, operator.lost_agents()), *_agents(listed, live, deadlines, transport)]
         self._agents = sorted({a.id: a for a in agents}.values(), key=lambda a: (a.hostname, a.id))
         self._frameworks = _frameworks(state.get_frameworks or Response.GetFrameworks(), live)
+        self._others = [f for f in self._frameworks if not QUEUE_FRAMEWORK.fullmatch(f.id)]
 
     def document(self) -> dict[str, object]:
         return {
@@ -73,17 +78,41 @@ class ClusterOverview:
             "frameworks": [*map(asdict, self._frameworks)],
         }
 
+    @property
+    def agents(self) -> int:
+        return len(self._agents)
+
+    @property
+    def other_frameworks(self) -> int:
+        """How many frameworks there are besides the job queue."""
+        return len(self._others)
+
     def text(self, jobs: Sequence[Document]) -> str:
-        """Return the tables, with notes on agents that have problems or that `jobs` avoid."""
-        notes = map(printable, [*_remarks(self._agents), *_set_aside(jobs)])
-        # The master does not list the tasks of a job that is seen in outline.
-        tasks = "YOUR-TASKS" if any(job.get("outline") for job in jobs) else "TASKS"
-        text = "No agents."
-        if self._agents:
-            text = "\n".join([_agents_table(self._agents, tasks), *notes])
-        if self._frameworks:
-            text += f"\n\n{_frameworks_table(self._frameworks, tasks)}"
+        """Return the whole tables, with ids and remarks."""
+        rows = [_agents_row([each], jobs) | {"ID": each.id} for each in self._agents]
+        text = "\n".join([table_of(rows), *self.remarks(jobs)]) if rows else "No agents."
+        if rows := [_framework_row(each, jobs) | {"ID": each.id} for each in self._frameworks]:
+            text += f"\n\n{table_of(rows)}"
         return text
+
+    def agents_table(self, jobs: Sequence[Document], most_rows: int, width: int) -> str:
+        """Return a row for each agent, or if those are too many, for each kind of agent."""
+        if not self._agents:
+            return "No agents."
+        groups = [[agent] for agent in self._agents]
+        if len(groups) > most_rows:
+            groups = _kinds(self._agents, most_rows)
+        rows = [_agents_row(group, jobs) for group in groups]
+        return table_of([_narrowed(row, width) for row in rows], width)
+
+    def frameworks_table(self, jobs: Sequence[Document], most_rows: int, width: int) -> str:
+        """Return rows for the frameworks with the most tasks, but for the job queue."""
+        busiest = sorted(self._others, key=lambda framework: -framework.tasks)[:most_rows]
+        return table_of([_narrowed(_framework_row(each, jobs), width) for each in busiest], width)
+
+    def remarks(self, jobs: Sequence[Document]) -> list[str]:
+        """Return a line on each agent's problem, and on each agent that `jobs` avoid."""
+        return [*map(printable, [*_remarks(self._agents), *_set_aside(jobs)])]
 
 
 def _drain_deadlines(
@@ -178,29 +207,47 @@ def _frameworks(listed: Response.GetFrameworks, tasks: list[mesos.Task]) -> list
     return sorted(frameworks, key=lambda framework: (framework.name, framework.id))
 
 
-def _agents_table(agents: list[_AgentStatus], tasks_heading: str) -> str:
-    names = [
-        name for name in ("cpus", "mem", "disk", "gpus") if any(name in a.total for a in agents)
-    ]
-    has_kinds = any(agent.gpu_models or agent.gpu_mem_mb for agent in agents)
-    rows = [
-        [
-            agent.hostname,
-            _state_text(agent),
-            str(agent.tasks),
-            *(_allocated_of_total(agent, name) for name in names),
-            *(_gpu_kind(agent) if has_kinds else ()),
-            agent.id,
-        ]
-        for agent in agents
-    ]
-    kinds = ("GPU-MODEL", "GPU-MEM") if has_kinds else ()
-    return table(["AGENT", "STATE", tasks_heading, *map(str.upper, names), *kinds, "ID"], rows)
+def _kinds(agents: list[_AgentStatus], most: int) -> list[list[_AgentStatus]]:
+    """Group agents by GPU model and state, or as coarsely as it takes to have so many groups."""
+    keys: tuple[Callable[[_AgentStatus], object], ...] = (
+        lambda agent: (agent.gpu_models, agent.gpu_mem_mb, "gpus" in agent.total, agent.state),
+        lambda agent: agent.gpu_models if agent.state == "active" else agent.state,
+        lambda agent: agent.gpu_models if agent.state == "active" else None,
+    )
+    for key in keys:
+        groups: dict[object, list[_AgentStatus]] = {}
+        for agent in agents:
+            groups.setdefault(key(agent), []).append(agent)
+        if len(groups) <= most:
+            return list(groups.values())
+    largest = sorted(groups.values(), key=len, reverse=True)
+    return [*largest[: most - 1], [agent for group in largest[most - 1 :] for agent in group]]
 
 
-def _gpu_kind(agent: _AgentStatus) -> tuple[str, str]:
-    memory = amount_text("mem", agent.gpu_mem_mb) if agent.gpu_mem_mb else ""
-    return ",".join(agent.gpu_models), memory
+def _agents_row(agents: list[_AgentStatus], jobs: Sequence[Document]) -> dict[str, str]:
+    """Return the cells of one agent, or of several together."""
+    states = sorted({agent.state for agent in agents})
+    memories = {agent.gpu_mem_mb for agent in agents}
+    memory = memories.pop() if len(memories) == 1 else None
+    return {
+        "AGENT": f"({len(agents):,} agents)" if agents[1:] else agents[0].hostname,
+        "STATE": ",".join(states) if agents[1:] else _state_text(agents[0]),
+        _tasks_heading(jobs): str(sum(agent.tasks for agent in agents)),
+        **{name.upper(): _allocated_of_total(agents, name) for name in _SHOWN_RESOURCES},
+        "GPU-MODEL": ",".join(sorted({model for agent in agents for model in agent.gpu_models})),
+        "GPU-MEM": amount_text("mem", memory) if memory else "",
+    }
+
+
+def _tasks_heading(jobs: Sequence[Document]) -> str:
+    """Return the heading of task counts, which lack the tasks of jobs that are seen in outline."""
+    return "YOUR-TASKS" if any(job.get("outline") for job in jobs) else "TASKS"
+
+
+def _narrowed(row: dict[str, str], width: int) -> dict[str, str]:
+    """Return a row without what one screen has no room for."""
+    kept = {name: cell for name, cell in row.items() if name not in ("DISK", "OFFERED")}
+    return {name: clipped(cell, int(width * _CELL_SHARE)) for name, cell in kept.items()}
 
 
 def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
@@ -234,24 +281,20 @@ def _state_text(agent: _AgentStatus) -> str:
     return ", ".join(words)
 
 
-def _allocated_of_total(agent: _AgentStatus, name: str) -> str:
-    if name not in agent.total:
+def _allocated_of_total(agents: list[_AgentStatus], name: str) -> str:
+    if not (having := [agent for agent in agents if name in agent.total]):
         return ""
-    allocated = amount_text(name, agent.allocated.get(name, 0))
-    return f"{allocated}/{amount_text(name, agent.total[name])}"
+    allocated = sum(agent.allocated.get(name, 0) for agent in having)
+    total = sum(agent.total[name] for agent in having)
+    return f"{amount_text(name, allocated)}/{amount_text(name, total)}"
 
 
-def _frameworks_table(frameworks: list[_FrameworkStatus], tasks_heading: str) -> str:
-    rows = [
-        [
-            framework.name,
-            ",".join(framework.roles),
-            framework.state,
-            str(framework.tasks),
-            amounts_text(framework.allocated),
-            amounts_text(framework.offered),
-            framework.id,
-        ]
-        for framework in frameworks
-    ]
-    return table(["FRAMEWORK", "ROLES", "STATE", tasks_heading, "ALLOCATED", "OFFERED", "ID"], rows)
+def _framework_row(framework: _FrameworkStatus, jobs: Sequence[Document]) -> dict[str, str]:
+    return {
+        "FRAMEWORK": framework.name,
+        "ROLES": ",".join(framework.roles),
+        "STATE": framework.state,
+        _tasks_heading(jobs): str(framework.tasks),
+        "ALLOCATED": amounts_text(framework.allocated),
+        "OFFERED": amounts_text(framework.offered),
+    }

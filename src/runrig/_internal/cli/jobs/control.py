@@ -1,5 +1,6 @@
 """The commands that wait for jobs or change them: `wait`, `cancel`, `retry` and `rm`."""
 
+import argparse
 import time
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,12 @@ from runrig._internal.cli.jobs.phrases import (
     title,
 )
 from runrig._internal.cli.jobs.progress import progress
+from runrig._internal.cli.jobs.selection import (
+    add_filters,
+    given_filters,
+    given_selection,
+    no_match_text,
+)
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.jobs.submit import add_job_options, given_spec, uploaded
 from runrig._internal.cli.output import add_json_option, note, print_json, say
@@ -25,6 +32,7 @@ from runrig._internal.jobs.client.queue import (
     reference,
     runs_elsewhere,
 )
+from runrig._internal.jobs.client.selection import Selection, cancel_selected
 from runrig._internal.jobs.constants import UNFINISHED
 
 NOT_SUCCEEDED, TIMED_OUT = 1, 124  # The exit codes of `wait`.
@@ -105,11 +113,14 @@ def cancel(arguments: list[str]) -> int:
         "cancel",
         "End these jobs, and return once their processes are gone. A name means the newest"
         " unfinished job of that name.",
-        ["sweep", "41 42", "sweep.7"],
-        nargs="+",
+        ["sweep", "41 42", "sweep.7", "--state waiting --name 'fit-*'", "--user ann"],
+        nargs="*",
     )
     add_json_option(parser)
+    add_filters(parser)
     options = parser.parse_args(arguments)
+    if selection := given_selection(options):
+        return _cancel_matches(options, selection)
     with queue_at(master_of(options)) as queue:
         found = [queue.read("/wait", job=job, unfinished=1) for job in options.job]
         queue.cancel([reference(each) for each in found])
@@ -124,6 +135,27 @@ def cancel(arguments: list[str]) -> int:
         if others := ", ".join(after["namesakes"]):
             note(f"other unfinished jobs named {before['job']['name']} go on: {others}")
     return 0
+
+
+def _cancel_matches(options: argparse.Namespace, selection: Selection) -> int:
+    with queue_at(master_of(options)) as queue:
+        jobs = cancel_selected(queue, selection)
+    if options.json:
+        print_json({"jobs": [_as_waited(job) for job in jobs]})
+    elif len(jobs) > _MOST_IDS_SHOWN:
+        say(f"cancelled {_jobs_text([job['id'] for job in jobs])}")
+    else:
+        for job in jobs:
+            say(summary(job))
+    if not jobs:
+        note(no_match_text(selection))
+    return 0
+
+
+def _as_waited(job: Document) -> Document:
+    """Return an ended job as `cancel --json` gives one that was named."""
+    outcome = {"state": job["state"], "exit_code": job["exit_code"]}
+    return {"job": job, "index": None, **outcome, "namesakes": []}
 
 
 def retry(arguments: list[str]) -> int:
@@ -169,20 +201,24 @@ def rm(arguments: list[str]) -> int:
         "rm",
         "Remove ended jobs, with the logs and results that agents keep for them. Files written"
         " through --output, --error or --results stay.",
-        ["sweep", "41 42", "--older-than 30d"],
+        ["sweep", "41 42", "--older-than 30d", "--state failed --name 'fit-*'"],
         nargs="*",
         takes_tasks=False,
     )
     parser.add_argument(
-        "--older-than", metavar="TIME", help="all of your own jobs that ended at least so long ago"
+        "--older-than", metavar="TIME", help="a filter: jobs that ended at least so long ago"
     )
     add_json_option(parser)
+    add_filters(parser)
     options = parser.parse_args(arguments)
-    if bool(options.job) == (options.older_than is not None):
-        raise CommandError("name the jobs to remove, or give --older-than, but not both")
+    selection = given_filters(options)
+    if bool(options.job) == bool(selection or options.older_than is not None):
+        raise CommandError(
+            "name the jobs to remove, or give filters such as --older-than, but not both"
+        )
     with queue_at(master_of(options)) as queue:
         named = list(dict.fromkeys(map(queue.job_id, options.job)))
-        removed = queue.remove(named, options.older_than)
+        removed = queue.remove(named, options.older_than, selection)
     if stranded := removed["stranded"]:
         note(f"{_jobs_text(stranded)} can no longer be retried, for lack of these results")
     if options.json:
@@ -192,6 +228,8 @@ def rm(arguments: list[str]) -> int:
         say(f"removed {_jobs_text(jobs)}, with {size_text(removed['kept_mb'])} of output")
     elif not named:
         say("removed no jobs")
+        if not removed["needed"]:
+            note(no_match_text(selection, "ended"))
     if gone := [job for job in named if job not in jobs]:
         say(f"already removed: {_jobs_text(gone)}")
     if removed["needed"]:

@@ -197,7 +197,8 @@ class MissingOutput:
 class LogFollower:
     """A follower of the output of a job, or of its task `index`.
 
-    `earlier` gives, by index, the number of the last attempt to pass over.
+    `earlier` gives, by index, the number of the last attempt to pass over. The logs in
+    `begun` are printed from their offsets on, and all others from their start.
     """
 
     def __init__(
@@ -207,6 +208,7 @@ class LogFollower:
         index: int | None = None,
         earlier: dict[int, int] | None = None,
         bar: ProgressBar | None = None,
+        begun: Iterable[AttemptLogs] = (),
     ) -> None:
         self.job = job
         self.last_attempt: Document | None = None
@@ -224,6 +226,7 @@ class LogFollower:
         self._running: dict[tuple[int, int], LogPrinter] = {}  # By index and attempt.
         self._lost: dict[tuple[int, int], LogPrinter] = {}  # Their agents may yet come back.
         self._idle_flags: dict[int, Document] = {}  # The last that was printed, by index.
+        self._begun = {(logs.index, logs.attempt["number"]): logs for logs in begun}
         self._cursor = 0
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._next_read = time.monotonic() + self._pause
@@ -301,6 +304,8 @@ class LogFollower:
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._next_read = min(self._next_read, time.monotonic() + self._pause)
         printer = LogPrinter(self._screen, index, attempt, prefixed=self._prefixed)
+        if begun := self._begun.pop((index, attempt["number"]), None):
+            printer.parts, printer.attempt = begun.parts, attempt
         if self._lost:
             for number in range(1, attempt["number"]):
                 if lost := self._lost.get((index, number)):

@@ -1,6 +1,8 @@
 """The commands that fetch a job's output: `logs` and `get`."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from runrig._internal.cli.arguments import CommandError, checked
@@ -10,7 +12,7 @@ from runrig._internal.cli.jobs.phrases import count_text, killed_text, title
 from runrig._internal.cli.jobs.progress import ProgressBar, progress
 from runrig._internal.cli.jobs.session import job_parser, queue_at
 from runrig._internal.cli.output import add_json_option, note, print_json, say, warn
-from runrig._internal.jobs.client.logs import BufferedLogs, catch_up
+from runrig._internal.jobs.client.logs import AttemptLogs, BufferedLogs, catch_up
 from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.client.reader import (
     OutputReader,
@@ -18,11 +20,15 @@ from runrig._internal.jobs.client.reader import (
     counted_attempt,
     tasks_that_ran,
 )
+from runrig._internal.jobs.client.tails import skip_to_last_lines
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.job_layout import LOGS
+from runrig._internal.jobs.options.checks import whole_number
 from runrig._internal.net.errors import Refused
 
 Attempts = list[tuple[int, Document]]  # Each with its task's index.
+
+_INT32 = 2**31 - 1
 
 
 def logs(arguments: list[str]) -> int:
@@ -30,9 +36,22 @@ def logs(arguments: list[str]) -> int:
         "logs",
         "Print what a job's tasks wrote to stdout and stderr, each to its own."
         " The lines of several tasks start with their index.",
-        ["train -f", "sweep.7", "sweep.7 --attempt 1", "sweep 2>&1 | grep Error"],
+        [
+            "train -f",
+            "train --tail 20",
+            "sweep.7",
+            "sweep.7 --attempt 1",
+            "sweep 2>&1 | grep Error",
+        ],
     )
     parser.add_argument("-f", "--follow", action="store_true", help="go on until it has ended")
+    parser.add_argument(
+        "-n",
+        "--tail",
+        type=checked(partial(whole_number, least=0, most=_INT32)),
+        metavar="N",
+        help="begin with the last N lines of each task's stdout and of its stderr",
+    )
     parser.add_argument(
         "--attempt",
         type=checked(_attempt_number),
@@ -54,14 +73,18 @@ def logs(arguments: list[str]) -> int:
         if options.attempt and not attempts:
             raise CommandError(f"{name} has no attempt {options.attempt} on record")
         if options.json:
-            _print_document(reader, attempts, missing)
+            texts = [BufferedLogs(*each) for each in attempts]
+            _skip(reader, texts, options.tail)
+            _print_document(reader, texts, missing)
             return missing.exit_code
+        prefixed = found["index"] is None and found["job"]["tasks"] > 1
+        printers = [LogPrinter(screen, *each, prefixed=prefixed) for each in attempts]
+        _skip(reader, printers, options.tail)
         if options.follow and found["state"] in UNFINISHED and _may_grow(attempts, options.attempt):
-            return max(_follow(queue, found, attempts), missing.exit_code)
+            return max(_follow(queue, found, printers), missing.exit_code)
         if not (attempts or missing.exit_code):
             note(f"{name} has not run: it is {found['state']}")
-        prefixed = found["index"] is None and found["job"]["tasks"] > 1
-        _print(reader, [LogPrinter(screen, *each, prefixed=prefixed) for each in attempts], missing)
+        _print(reader, printers, missing)
         if options.follow:
             _tell_of_killed(found, sum(attempt["killed_processes"] for _, attempt in attempts))
         return missing.exit_code
@@ -93,15 +116,21 @@ def _attempts(
     return attempts
 
 
+def _skip(reader: OutputReader, many: Sequence[AttemptLogs], tail: int | None) -> None:
+    """Pass over all but the last `tail` lines of each log."""
+    if tail is not None:
+        skip_to_last_lines(reader, [part for logs in many for part in logs.parts], tail)
+
+
 def _may_grow(attempts: Attempts, number: int | None) -> bool:
     """Return whether there can be more to follow. A chosen attempt that has ended has no more."""
     return number is None or any(attempt["ended_at"] is None for _, attempt in attempts)
 
 
-def _follow(queue: QueueClient, found: Document, attempts: Attempts) -> int:
+def _follow(queue: QueueClient, found: Document, begun: Sequence[AttemptLogs]) -> int:
     """Print these attempts and all later ones until the job ends, and return the exit code."""
-    earlier = {index: attempt["number"] - 1 for index, attempt in attempts}
-    follower = LogFollower(queue, found["job"], found["index"], earlier)
+    earlier = {logs.index: logs.attempt["number"] - 1 for logs in begun}
+    follower = LogFollower(queue, found["job"], found["index"], earlier, begun=begun)
     follower.follow()
     _tell_of_killed(found, follower.killed_processes)
     return follower.missing.exit_code
@@ -122,13 +151,13 @@ def _print(reader: OutputReader, printers: list[LogPrinter], missing: MissingOut
             note(f"runrig: task {reader.job['id']}.{index}: {attempt['cause']}")
 
 
-def _print_document(reader: OutputReader, attempts: Attempts, missing: MissingOutput) -> None:
+def _print_document(reader: OutputReader, many: list[BufferedLogs], missing: MissingOutput) -> None:
     """Print the logs as JSON.
 
     A task of which nothing could be read is left out, lest it be taken for a silent one.
     """
     tasks = []
-    for texts, failures in catch_up(reader, [BufferedLogs(*each) for each in attempts]):
+    for texts, failures in catch_up(reader, many):
         missing.note(texts.index, texts.attempt, failures)
         streams = {stream: texts.text(stream) for stream in LOGS}
         if any(streams.values()) or not failures:

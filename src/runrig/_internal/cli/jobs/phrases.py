@@ -23,6 +23,17 @@ def ended_count(job: Document) -> int:
     return sum(count for state, count in job["counts"].items() if state not in UNFINISHED)
 
 
+def elapsed_text(timed: Document) -> str:
+    """Return how long a job or an attempt has run."""
+    if timed["started_at"] is None:
+        return ""
+    return short_duration_text((timed["ended_at"] or time.time()) - timed["started_at"])
+
+
+def moment_text(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M", time.localtime(moment))
+
+
 def summary(job: Document) -> str:
     """Return a job's title, state and cause on one line."""
     counts = f" ({counts_text(job)})" if job["tasks"] > 1 else ""

@@ -16,7 +16,7 @@ from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.net.errors import ClientError, Refused
 
-_PAST_THE_END = 2**62  # A read from here gives only the size.
+PAST_THE_END = 2**62  # A read from here gives only the size.
 
 
 class AttemptLogs:
@@ -27,7 +27,7 @@ class AttemptLogs:
         self.parts = [OutputPart(attempt, name) for name in LOGS]
         self._wanted = wanted
         for part in self.parts:
-            part.offset = 0 if part.name in wanted else _PAST_THE_END
+            part.offset = 0 if part.name in wanted else PAST_THE_END
 
     @property
     def attempt(self) -> Document:

@@ -167,10 +167,10 @@ class QueueClient:
         answer: Document = document(self.transport.request(target, wait=wait, timeout=timeout))
         return answer
 
-    def jobs(self, **query: object) -> Iterator[Document]:
+    def jobs(self, **query: Any) -> Iterator[Document]:
         return self._pages("", "jobs", "id", **query)
 
-    def tasks(self, job: str, **query: object) -> Iterator[Document]:
+    def tasks(self, job: str, **query: Any) -> Iterator[Document]:
         return self._pages("/tasks", "tasks", "index", job=job, **query)
 
     def wait(
@@ -219,12 +219,13 @@ class QueueClient:
                 raise TimeoutError(str(error)) from None
             raise
 
-    def _pages(self, route: str, field: str, key: str, **query: Any) -> Iterator[Document]:
-        """Yield every entry of a listing, ordered by `key`.
+    def _pages(
+        self, route: str, field: str, key: str, first: int = 0, **query: Any
+    ) -> Iterator[Document]:
+        """Yield every entry of a listing from `first` on, ordered by `key`.
 
         In any other order, entries would change places while the pages are read.
         """
-        first = 0
         while True:
             page = self.read(route, first=first, limit=MAX_PAGE, **query)
             yield from page[field]

@@ -1,12 +1,13 @@
-"""Turning filters, as a command line or a program gives them, into an `api.Selection`."""
+"""Choosing jobs by filters, which a command line or a program gives, as an `api.Selection`."""
 
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from runrig._internal.base.spelling import suggestion
+from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.client.specs import OptionError
-from runrig._internal.jobs.constants import FAILURES_FIRST
+from runrig._internal.jobs.constants import FAILURES_FIRST, UNFINISHED
 from runrig._internal.jobs.options import readers
 
 Selection = dict[str, Any]  # The fields of an `api.Selection`.
@@ -66,3 +67,26 @@ def as_query(selection: Selection) -> dict[str, Any]:
     query = dict(selection)
     states = query.pop("states", ())
     return query | {"state": ",".join(states) or None}
+
+
+def change_selected(queue: QueueClient, call: str, selection: Selection) -> list[Document]:
+    """Make a change, such as "hold", to the jobs that match, and return them all."""
+    if not selection:  # The queue would take it for all of the caller's jobs.
+        raise ValueError(f"give at least one of the filters {', '.join(FILTERS)}")
+    answer = queue.change_selected(call, selection)
+    jobs: list[Document] = answer["jobs"]
+    if rest := set(answer["rest"]):  # They are by rising id, so these follow in a listing.
+        query = as_query({name: selection[name] for name in selection.keys() - {"states", "since"}})
+        listed = queue.jobs(first=int(answer["rest"][0]), **query)
+        jobs += (job for job in listed if job["id"] in rest)
+    return jobs
+
+
+def cancel_selected(queue: QueueClient, selection: Selection) -> list[Document]:
+    """Cancel the jobs that match, and return them once their processes are gone."""
+    jobs = change_selected(queue, "cancel", selection)
+    for place, job in enumerate(jobs):
+        if job["state"] in UNFINISHED:
+            *_, last = queue.wait(job["id"])
+            jobs[place] = last["job"]
+    return jobs
