@@ -183,6 +183,22 @@ class Rig:
         fields = {"job": str(job), "options": options, "key": key}
         return self._change(JobQueue.retry, api.Retry, fields, ANN)
 
+    def update(self, job, key=None, caller=ANN, **options):
+        fields = {"job": str(job), "options": options, "key": key}
+        return self._change(JobQueue.update, api.Update, fields, caller)
+
+    def requeue(self, *jobs, key=None, caller=ANN):
+        fields = {"jobs": list(map(str, jobs)), "key": key}
+        return self._change(JobQueue.requeue, api.Requeue, fields, caller)
+
+    def hold(self, *jobs, caller=ANN, select=None):
+        fields = {"jobs": list(map(str, jobs)), "select": select}
+        return self._change(JobQueue.hold, api.Holding, fields, caller)
+
+    def release(self, *jobs, caller=ANN, select=None):
+        fields = {"jobs": list(map(str, jobs)), "select": select}
+        return self._change(JobQueue.release, api.Holding, fields, caller)
+
     def remove(self, *jobs, caller=ANN, older_than=None):
         order = api.Removal(jobs=tuple(map(str, jobs)), older_than=older_than)
         (answer,) = self.begin(JobQueue.remove, order, caller)

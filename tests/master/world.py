@@ -278,6 +278,8 @@ class ModelAgent:
             case messages.LaunchGroup(framework, executor, tasks, is_new):
                 new = (executor.executor_id.value,) if is_new else ()
                 self._launch(messages.LaunchTasks(framework, tasks, new))
+            case messages.Amend(framework_id, amendment):
+                self.send(messages.TaskAmended(framework_id, amendment))
             case messages.Kill(framework_id=framework_id, task_id=task_id):
                 if (framework_id, task_id) in self.running() and not self.ignores_kills:
                     self.finish((framework_id, task_id), "TASK_KILLED")

@@ -248,6 +248,10 @@ def test_no_route_obeys_or_informs_a_principal_without_rights(site):
         "/jobs/submit": {"jobs": [{"command": ["true"]}]},
         "/jobs/cancel": {"jobs": ["1"]},
         "/jobs/retry": {"job": "1"},
+        "/jobs/update": {"job": "1", "options": {"time": "1h"}},
+        "/jobs/requeue": {"jobs": ["1"]},
+        "/jobs/hold": {"jobs": ["1"]},
+        "/jobs/release": {"jobs": ["1"]},
         "/jobs/remove": {"jobs": ["1"]},
         "/internal/output": {
             "key": "1-a",

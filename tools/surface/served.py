@@ -51,6 +51,13 @@ status --json
 retry a --json
 cancel a --json
 rm a --json
+submit --name b --hold --array 0,60 --cpus 0.1 -- sleep {index}
+update b --time 1h --json
+hold b --json
+release b --json
+wait b.0
+requeue b --json
+cancel b
 role remove ops --json
 simulate trace.csv --agents 1 --resources cpus:1 --roles roles.toml --json
 simulate --faults --json

@@ -121,12 +121,28 @@ class Job:
     @_lists(options_of("retry"))
     def retry(self, **options: object) -> None:
         """Run again what did not succeed, and skipped dependents, with these options changed."""
-        if fixed := sorted(options.keys() - {option.name for option in options_of("retry")}):
-            raise OptionError(fixed[0], "is not an option that a retry can change")
-        elsewhere = "cwd" in options and runs_elsewhere(
-            self._queue.read("/wait", job=self.id)["job"]
-        )
-        self._queue.retry(self.id, _prepared(self._queue, options, elsewhere=elsewhere))
+        self._queue.retry(self.id, self._changes("retry", options))
+
+    @_lists(options_of("update"))
+    def update(self, index: int | None = None, **options: object) -> None:
+        """Change its options, all or none, or the `time` or `priority` of one running task.
+
+        Running tasks take only those two. A `time` such as "+12h" adds to the limit.
+        """
+        self._queue.update(self._reference(index), self._changes("update", options))
+        self.name = str(options.get("name") or self.name)
+
+    def hold(self) -> None:
+        """Start no more of its tasks until `release`. Those that run go on."""
+        self._queue.change_named("hold", [self.id])
+
+    def release(self) -> None:
+        """Let it start tasks again. Only an operator can lift an operator's hold."""
+        self._queue.change_named("release", [self.id])
+
+    def requeue(self, index: int | None = None) -> None:
+        """Stop its running tasks, or one of them, and queue them again. That spends no retry."""
+        self._queue.requeue([self._reference(index)])
 
     def cancel(self) -> None:
         """Cancel it, and return once its processes are gone."""
@@ -152,6 +168,19 @@ class Job:
                 for failure in task.failures
             ]
         )
+
+    def _reference(self, index: int | None) -> str:
+        return self.id if index is None else f"{self.id}.{index}"
+
+    def _changes(self, command: str, options: dict[str, object]) -> Spec:
+        """Read the options of a retry or an update."""
+        if fixed := sorted(options.keys() - {option.name for option in options_of(command)}):
+            article = "an" if command == "update" else "a"
+            raise OptionError(fixed[0], f"is not an option that {article} {command} can change")
+        elsewhere = "cwd" in options and runs_elsewhere(
+            self._queue.read("/wait", job=self.id)["job"]
+        )
+        return _prepared(self._queue, options, elsewhere=elsewhere)
 
     def _ends(self, timeout: Timeout, seen: set[int]) -> Iterator[Document]:
         """Yield tasks as they end, some twice. The caller puts their indexes in `seen`."""

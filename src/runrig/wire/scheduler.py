@@ -23,6 +23,7 @@ EventType = Annotated[
         "RESCIND_INVERSE_OFFER",
         "UPDATE_OPERATION_STATUS",
         "PREEMPTION",
+        "AMENDED",
     ],
     Enum("Event.Type", PREEMPTION=1000),
 ]
@@ -49,9 +50,20 @@ CallType = Annotated[
         "UPDATE_FRAMEWORK",
         "UNSUPPRESS",
         "CLEAR_FILTER",
+        "AMEND",
     ],
     Enum("Call.Type", UNSUPPRESS=1000),
 ]
+
+
+class TaskAmendment(WireMessage, frozen=True):
+    """A new time limit and priority for a running task of the job queue."""
+
+    task_id: Annotated[mesos.TaskID, 1]
+    revision: Annotated[Int32, 2]
+    max_completion_time: Annotated[mesos.DurationInfo | None, 3] = None
+    priority: Annotated[Int32 | None, 4] = None
+    priority_by_operator: Annotated[bool | None, 5] = None
 
 
 class Victim(WireMessage, frozen=True):
@@ -119,6 +131,7 @@ class Event(WireMessage, frozen=True):
     failure: Annotated[Event.Failure | None, 7] = None
     error: Annotated[Event.Error | None, 8] = None
     preemption: Annotated[Event.Preemption | None, 1000] = None
+    amended: Annotated[TaskAmendment | None, 1001] = None  # What the agent now has.
 
 
 class Response(WireMessage, frozen=True):
@@ -221,6 +234,9 @@ class Call(WireMessage, frozen=True):
     class Unsuppress(WireMessage, frozen=True):
         roles: Annotated[tuple[str, ...], 1] = ()
 
+    class Amend(WireMessage, frozen=True):
+        tasks: Annotated[tuple[TaskAmendment, ...], 1] = ()
+
     class ClearFilter(WireMessage, frozen=True):
         roles: Annotated[tuple[str, ...], 1] = ()
         agent_ids: Annotated[tuple[mesos.AgentID, ...], 2] = ()
@@ -245,6 +261,7 @@ class Call(WireMessage, frozen=True):
     update_framework: Annotated[Call.UpdateFramework | None, 19] = None
     unsuppress: Annotated[Call.Unsuppress | None, 1000] = None
     clear_filter: Annotated[Call.ClearFilter | None, 1001] = None
+    amend: Annotated[Call.Amend | None, 1002] = None
 
 
 class APIResult(WireMessage, frozen=True):

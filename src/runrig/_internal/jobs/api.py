@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec
+from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec, UpdateOptions
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
 JobKind = Literal["single", "array", "gang", "service"]
@@ -77,6 +77,32 @@ class Retry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str | None = None
     user: str | None = None
     force: bool = False
+
+
+class Update(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/update. A `time` that begins with + adds to the limit."""
+
+    job: str  # JOB or JOB.INDEX.
+    options: UpdateOptions = UpdateOptions()
+    key: str | None = None  # A repeat with the same key changes nothing more.
+    user: str | None = None
+    force: bool = False
+
+
+class Requeue(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/requeue."""
+
+    jobs: tuple[str, ...]  # Each is JOB or JOB.INDEX.
+    key: str | None = None  # A repeat with the same key stops nothing more.
+    user: str | None = None
+
+
+class Holding(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of /jobs/hold and /jobs/release."""
+
+    jobs: tuple[str, ...] = ()
+    select: Selection | None = None  # In place of `jobs`.
+    user: str | None = None
 
 
 class Removal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -228,6 +254,14 @@ class Jobs(Struct, frozen=True, kw_only=True):
     jobs: tuple[Job, ...]
     total: int  # How many match, on all pages.
     rest: tuple[str, ...] = ()  # Of a change by a selection: the ids of the jobs beyond one page.
+
+
+class Updated(Jobs, frozen=True, kw_only=True):
+    """The answer of /jobs/update: the job, and what fell short."""
+
+    unconfirmed: int  # Running tasks whose agents have not answered. They are told again.
+    too_late: int  # Running tasks that were being stopped when their new time limit came.
+    lost_rank: bool  # The priority that an operator gave it is now only its owner's.
 
 
 class Tasks(Struct, frozen=True, kw_only=True):

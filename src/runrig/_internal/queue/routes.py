@@ -16,8 +16,9 @@ from runrig._internal.jobs.agent_api import VolumeAccess, VolumeQuery
 from runrig._internal.jobs.constants import MAX_PAGE
 from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.queue import channel, queries
+from runrig._internal.queue.core.execution import amendments
 from runrig._internal.queue.core.job_queue import JobQueue
-from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.messages import AgentAnswer
 from runrig._internal.queue.core.model.records import Volume
 from runrig._internal.queue.core.requests import (
@@ -25,6 +26,7 @@ from runrig._internal.queue.core.requests import (
     lookup,
     outlines,
     submissions,
+    updates,
     views,
     why,
 )
@@ -37,6 +39,8 @@ from runrig._internal.resources import fitting
 _Handler = Callable[[channel.UserRequest], Awaitable[object]]
 _MOST_CELLS = 2000
 _VOLUME_ANSWER_SECONDS = 5.0
+_CONFIRMATION_SECONDS = 5.0  # For how long `update` waits for the agents of running tasks.
+_STOP_SECONDS = 10.0  # For how long `requeue` waits for the old attempts to end.
 _DELETION_SECONDS = 10.0  # For how long `remove` waits for agents to delete output.
 
 
@@ -50,6 +54,10 @@ class Routes:
             "submit": ("POST", self._submit),
             "cancel": ("POST", self._cancel),
             "retry": ("POST", self._retry),
+            "update": ("POST", self._update),
+            "requeue": ("POST", self._requeue),
+            "hold": ("POST", self._hold),
+            "release": ("POST", self._release),
             "remove": ("POST", self._remove),
             "uploads": ("POST", self._upload),
             "tasks": ("GET", self._tasks),
@@ -100,6 +108,73 @@ class Routes:
     async def _retry(self, request: channel.UserRequest) -> api.Jobs:
         order = queries.body(request, api.Retry)
         requester = self._requester(request, order.user)
+        await self._prepare_change(request, order, requester)
+        retried = await self._change(
+            lambda core, answer, now: core.retry(order, requester, answer, now)
+        )
+        # The dependents that it has revived may be anyone's.
+        shown = tuple(job for job in retried.jobs if job.user not in requester.hidden)
+        return api.Jobs(jobs=shown, total=len(shown))
+
+    async def _update(self, request: channel.UserRequest) -> api.Updated:
+        order = queries.body(request, api.Update)
+        requester = self._requester(request, order.user)
+        await self._prepare_change(request, order, requester)
+        target = updates.find(self._shell.state(), order.job, requester)
+        was_ranked = target.job.spec.priority_by_operator
+        jobs: list[Job] = await self._shell.call(
+            lambda core, answer, now: core.update(order, requester, answer, now)
+        )
+        job = jobs[0]
+        runs = []
+        if order.options.time is not None or order.options.priority is not None:
+            runs = [run for run in updates.running(target) if run.attempt.is_unconfirmed]
+        unconfirmed = await self._until_none(
+            job, runs, lambda run: run.attempt.is_unconfirmed, _CONFIRMATION_SECONDS
+        )
+        too_late = sum(amendments.came_too_late(run.attempt) for run in runs)
+        if runs and too_late == len(runs) and not job.indexes["waiting"]:
+            text = f"job {job.id} was being stopped when its agent heard of the new --time"
+            raise Refusal(f"{text}, so that came too late", ErrorCode.CONFLICT)
+        return api.Updated(
+            jobs=(views.job_view(self._shell.state(), job),),
+            total=1,
+            unconfirmed=unconfirmed,
+            too_late=too_late,
+            lost_rank=was_ranked and job.spec.priority > 0 and not job.spec.priority_by_operator,
+        )
+
+    async def _requeue(self, request: channel.UserRequest) -> api.Jobs:
+        """Answer once the old attempts have ended, so that a task's own exit cannot come first."""
+        order = queries.body(request, api.Requeue)
+        requester = self._requester(request, order.user)
+        jobs: list[Job] = await self._shell.call(
+            lambda core, answer, now: core.requeue(order, requester, answer, now)
+        )
+        deadline = self._shell.state().now + _STOP_SECONDS
+        for job in jobs:
+            runs, left = updates.running(Target(job)), deadline - self._shell.state().now
+            await self._until_none(job, runs, lambda run: bool(run.attempt.stop), max(left, 0))
+        return views.jobs_view(self._shell.state(), jobs, len(jobs))
+
+    async def _hold(self, request: channel.UserRequest) -> api.Jobs:
+        order = queries.body(request, api.Holding)
+        requester = self._requester(request, order.user)
+        return await self._change(
+            lambda core, answer, now: core.hold(order, requester, answer, now), order.select
+        )
+
+    async def _release(self, request: channel.UserRequest) -> api.Jobs:
+        order = queries.body(request, api.Holding)
+        requester = self._requester(request, order.user)
+        return await self._change(
+            lambda core, answer, now: core.release(order, requester, answer, now), order.select
+        )
+
+    async def _prepare_change(
+        self, request: channel.UserRequest, order: api.Retry | api.Update, requester: Requester
+    ) -> None:
+        """Check the rights that a job's new options need, and make its upload safe."""
         spec = lookup.find_own(self._shell.state(), order.job, requester).job.spec
         await self._shell.look_up_groups(spec.user)
         role = spec.role if order.options.role is None else order.options.role
@@ -111,12 +186,20 @@ class Routes:
         await self._require_volumes(spec.user, [(order.options.volume or kept, role)])
         if upload_id := order.options.send or spec.send:
             await self._secure_uploads({upload_id})
-        retried = await self._change(
-            lambda core, answer, now: core.retry(order, requester, answer, now)
-        )
-        # The dependents that it has revived may be anyone's.
-        shown = tuple(job for job in retried.jobs if job.user not in requester.hidden)
-        return api.Jobs(jobs=shown, total=len(shown))
+
+    async def _until_none(
+        self, job: Job, runs: list[Run], is_awaited: Callable[[Run], bool], seconds: float
+    ) -> int:
+        """Wait until none of these attempts is both live and awaited. Return how many still are."""
+        left = list(runs)
+
+        def is_done() -> bool:
+            while left and (left[-1].attempt.outcome or not is_awaited(left[-1])):
+                left.pop()
+            return not left
+
+        await self._shell.until(job, is_done, seconds)
+        return sum(is_awaited(run) and not run.attempt.outcome for run in left)
 
     async def _remove(self, request: channel.UserRequest) -> api.Removed:
         order = queries.body(request, api.Removal)

@@ -226,6 +226,10 @@ class Agent:
                 self._launch(message)
             case messages.Kill():
                 self._kill(message)
+            case messages.Amend(framework_id, amendment):
+                task = self._task(framework_id, amendment.task_id.value)
+                if task and isinstance(task.executor, JobExecutor):
+                    task.executor.amend(amendment)
             case messages.Notice():
                 self._give_notice(message, DRAINED if message.is_drain else PREEMPTED)
             case messages.IdleGpuNotice():

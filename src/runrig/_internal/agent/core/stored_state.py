@@ -115,7 +115,7 @@ class SavedContainer(_Record, frozen=True):
 
 
 class SavedTask(_Record, frozen=True):
-    """The part of a task's checkpoint that is written once."""
+    """The part of a task's checkpoint that is written at its launch, and if it is amended."""
 
     framework_id: str
     info: mesos.TaskInfo

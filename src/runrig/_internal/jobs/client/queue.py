@@ -48,8 +48,8 @@ class UploadedArchive:
 class QueueClient:
     """A connection to the job queue, by way of the leading master.
 
-    A call is repeated through a fail-over, so each is safe to repeat: a submission and a retry
-    carry a key by which the queue knows them again.
+    A call is repeated through a fail-over, so each is safe to repeat: those that would otherwise
+    count twice carry a key by which the queue knows them again.
     """
 
     def __init__(self, master: str | Masters | None) -> None:
@@ -83,19 +83,36 @@ class QueueClient:
             "force": any(spec.get("force") for spec in specs),
         }
         body = submission | submitter_fields(specs) | _key()
-        return self._change_with_uploads("submit", body, specs)
+        jobs: list[Document] = self._change_with_uploads("submit", body, specs)["jobs"]
+        return jobs
 
     def retry(self, job: str, options: Spec) -> list[Document]:
         """Retry a job or a task. Return the job, and then the dependents that this revived."""
-        in_image = "env" in options and bool(
-            options.get("image") or self.read("/wait", job=job)["job"]["image"]
-        )
-        retry = {
-            "job": job,
-            "options": self._options(options, in_image=in_image),
-            "force": options.get("force", False),
-        }
-        return self._change_with_uploads("retry", retry | _key(), [options])
+        jobs: list[Document] = self._change_options("retry", job, options)["jobs"]
+        return jobs
+
+    def update(self, job: str, options: Spec) -> Document:
+        """Change the options of a job or a task, and warn of what fell short. Return `Updated`."""
+        updated = self._change_options("update", job, options)
+        if count := updated["unconfirmed"]:
+            self.warn(
+                f"the change is stored, but no agent has confirmed it for {count} of the running"
+                " tasks; it takes effect when they answer, unless the old limit comes first"
+            )
+        if count := updated["too_late"]:
+            self.warn(f"the new time came too late for {count} of the running tasks")
+        if updated["lost_rank"]:
+            self.warn("the priority that an operator gave it now ranks it only among your own jobs")
+        return updated
+
+    def requeue(self, jobs: Sequence[str]) -> list[Document]:
+        """Stop what runs of these jobs or tasks, and queue it again."""
+        return self._change("requeue", {"jobs": jobs} | _key())
+
+    def change_named(self, call: str, jobs: Sequence[str]) -> Document:
+        """Make a change, such as "hold", to these jobs. Return a `Jobs`."""
+        answer: Document = self._call(call, {"jobs": jobs})
+        return answer
 
     def cancel(self, jobs: Sequence[str], grace_seconds: float | None = None) -> list[Document]:
         """Cancel jobs or tasks. Their processes may not yet be gone when this returns."""
@@ -244,20 +261,29 @@ class QueueClient:
             options |= sheet_options(spec, self.warn)
         return options | asked_variables(spec, self.warn, in_image=in_image)
 
-    def _change_with_uploads(
-        self, call: str, body: Document, specs: Sequence[Spec]
-    ) -> list[Document]:
+    def _change_options(self, call: str, job: str, options: Spec) -> Document:
+        in_image = "env" in options and bool(
+            options.get("image") or self.read("/wait", job=job)["job"]["image"]
+        )
+        body = {
+            "job": job,
+            "options": self._options(options, in_image=in_image),
+            "force": options.get("force", False),
+        }
+        return self._change_with_uploads(call, body | _key(), [options])
+
+    def _change_with_uploads(self, call: str, body: Document, specs: Sequence[Spec]) -> Document:
         """Make a change, and upload again whatever the queue turns out to lack for it."""
         uploads = {spec["send"] for spec in specs if "send" in spec}
         for _ in range(_MAX_UPLOAD_TRIES - 1 if uploads else 0):
             try:
-                return self._change(call, body)
+                return dict(self._call(call, body))
             except OptionRefused as error:
                 if error.option != "send":  # Otherwise the queue lacks the upload.
                     raise
             for upload in uploads:
                 upload.id = self.upload(upload.archive, lambda size: None).id
-        return self._change(call, body)
+        return dict(self._call(call, body))
 
     def _change(self, call: str, body: Document) -> list[Document]:
         jobs: list[Document] = self._call(call, body)["jobs"]

@@ -11,6 +11,7 @@ import msgspec
 
 from runrig._internal.net.link.held_spans import HeldSpan
 from runrig.wire import mesos
+from runrig.wire.scheduler import TaskAmendment
 
 VERSION = 1
 # What every agent of this version can do, in Mesos's terms.
@@ -95,6 +96,13 @@ class StatusUpdate(_Message, frozen=True):
     framework_id: str
     status: mesos.TaskStatus
     latest_state: mesos.TaskState
+
+
+class TaskAmended(_Message, frozen=True):
+    """Answers `Amend` with what is now in force, and on disk."""
+
+    framework_id: str
+    in_force: TaskAmendment
 
 
 class UseReport(_Message, frozen=True):
@@ -210,6 +218,13 @@ class Kill(_Message, frozen=True):
     framework_id: str
     task_id: str
     kill_policy: mesos.KillPolicy | None = None
+
+
+class Amend(_Message, frozen=True):
+    """Give a job's task a new time limit and priority. The queue repeats it until `TaskAmended`."""
+
+    framework_id: str
+    amendment: TaskAmendment
 
 
 class Notice(_Message, frozen=True):
@@ -345,6 +360,7 @@ ChannelTraffic = ChannelData | ChannelCredit | CloseChannel
 ToMaster = (
     Register
     | StatusUpdate
+    | TaskAmended
     | OperationUpdate
     | ExecutorExited
     | FrameworkEnded
@@ -364,6 +380,7 @@ ToAgent = (
     | LaunchTasks
     | LaunchGroup
     | Kill
+    | Amend
     | Notice
     | Preempt
     | IdleGpuNotice

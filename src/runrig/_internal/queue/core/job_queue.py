@@ -17,6 +17,7 @@ from runrig._internal.base.logs import Logger
 from runrig._internal.jobs import api
 from runrig._internal.queue.core import recovery
 from runrig._internal.queue.core.execution import (
+    amendments,
     history,
     image_digests,
     legacy_status,
@@ -29,7 +30,14 @@ from runrig._internal.queue.core.model import messages
 from runrig._internal.queue.core.model.history_rows import HistoryReader
 from runrig._internal.queue.core.model.messages import AgentAnswer, QueueEffects, QueueEvent
 from runrig._internal.queue.core.model.state import AgentQuery, QueueSettings, QueueState
-from runrig._internal.queue.core.requests import admission, control, retention, submissions
+from runrig._internal.queue.core.requests import (
+    admission,
+    control,
+    holds,
+    retention,
+    submissions,
+    updates,
+)
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.core.requests.submissions import JobsCallback
 from runrig._internal.queue.core.scheduling import demand, placement, preemption, subscription
@@ -77,6 +85,18 @@ class JobQueue:
     def retry(self, order: api.Retry, who: Requester, answer: JobsCallback, now: float) -> None:
         control.retry(self.state_at(now), order, who, answer)
 
+    def update(self, order: api.Update, who: Requester, answer: JobsCallback, now: float) -> None:
+        updates.update(self.state_at(now), order, who, answer)
+
+    def requeue(self, order: api.Requeue, who: Requester, answer: JobsCallback, now: float) -> None:
+        updates.requeue(self.state_at(now), order, who, answer)
+
+    def hold(self, order: api.Holding, who: Requester, answer: JobsCallback, now: float) -> None:
+        holds.hold(self.state_at(now), order, who, answer)
+
+    def release(self, order: api.Holding, who: Requester, answer: JobsCallback, now: float) -> None:
+        holds.release(self.state_at(now), order, who, answer)
+
     def remove(
         self,
         order: api.Removal,
@@ -123,6 +143,7 @@ class JobQueue:
                 queue.digest_lookups.note_agents_changed()
                 if any(agent.is_connected for agent in event.present):
                     outputs.note_agent_connected(queue)
+                    amendments.hurry(queue)
             case messages.AllocationsChanged(agents):
                 for allocation in agents:
                     queue.inventory.update_allocation(allocation)
@@ -202,6 +223,9 @@ class JobQueue:
             preemption.on_notice(queue, event.preemption)
         elif event.subscribed:
             subscription.on_subscribed(queue)
+            amendments.hurry(queue)
+        elif event.amended:
+            amendments.on_confirmed(queue, event.amended)
 
     def _schedule(self) -> None:
         queue = self.state

@@ -108,6 +108,12 @@ class Preemptor:
             self.workload.mark_leaving(part, now + grace)
             self._allocator.dirty_agents.quota_changed()
 
+    def set_priority(self, part: WorkPart, priority: int, own_priority: int) -> None:
+        """Rank a running task anew, and with it the rest of its gang."""
+        if (priority, own_priority) != (part.work.priority, part.work.own_priority):
+            self.workload.set_priority(part.work, priority, own_priority)
+            self._allocator.dirty_agents.quota_changed()
+
     def view(self, now: float) -> RoundView:
         """Return the cluster as a round would see it now."""
         self._allocator.sorter.refresh()

@@ -225,6 +225,11 @@ class Workload:
         part.idle = is_idle
         self._update_idle(part.work)
 
+    def set_priority(self, work: Work, priority: int, own_priority: int) -> None:
+        self._unindex(work)
+        work.priority, work.own_priority = priority, own_priority
+        self._index(work)
+
     def mark_leaving(self, part: WorkPart, until: float = math.inf) -> None:
         """Note that it is being killed. Rounds count its resources as free until `until`."""
         part.dying = True
@@ -310,10 +315,9 @@ class Workload:
     def _raise_priority(self, work: Work, priority: int, own_priority: int) -> None:
         """Make a gang or an executor as urgent as its most urgent task."""
         if priority > work.priority or own_priority > work.own_priority:
-            self._unindex(work)
-            work.priority = max(priority, work.priority)
-            work.own_priority = max(own_priority, work.own_priority)
-            self._index(work)
+            self.set_priority(
+                work, max(priority, work.priority), max(own_priority, work.own_priority)
+            )
 
     def _index(self, work: Work) -> None:
         role = work.framework_role.role

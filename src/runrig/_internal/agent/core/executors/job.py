@@ -7,6 +7,8 @@ its exit by that, alike before and after a crash.
 The supervisor pauses the task when the lease runs out. The agent then reports it as paused, again
 and again, until the queue's acknowledgement says that it has not been replaced and may resume. Time
 spent paused counts neither towards its time limit nor towards a notice's.
+
+The queue may amend its time limit and its priority while it runs.
 """
 
 from __future__ import annotations
@@ -32,15 +34,23 @@ from runrig._internal.agent.core.executors.notices import Notices, classify_exit
 from runrig._internal.agent.core.framework import Framework, Task
 from runrig._internal.agent.core.kill_policy import grace_of, policy_of, seconds
 from runrig._internal.agent.core.statuses import DRAINED, KillCause, lost_or
-from runrig._internal.agent.core.stored_state import SavedContainer, SavedJob, Termination
+from runrig._internal.agent.core.stored_state import (
+    JobNotice,
+    SavedContainer,
+    SavedJob,
+    Termination,
+)
 from runrig._internal.jobs import job_layout
+from runrig._internal.net.link import messages
 from runrig.wire import mesos
+from runrig.wire.scheduler import TaskAmendment
 
 _GRACE_AT_LIMIT_SECONDS = 10.0
 _DRAIN_LEAD_SECONDS = 10.0  # From a drain's notice to its SIGTERM, if the job names no lead.
 _LONGEST_DRAIN_LEAD_SECONDS = 60.0  # Unless the drain's `max_grace_period` allows more.
 _REMINDER_SECONDS = 2.0
-_CATCH_UP_SECONDS = 0.5  # For an agent that was down or frozen to hear what has been paused.
+_CATCH_UP_SECONDS = 0.5  # For an agent that was down or frozen to hear the news.
+_REGISTER_SECONDS = 3.0  # The longest that it first waits to be registered again.
 
 
 class JobExecutor(CommandExecutor):
@@ -56,6 +66,7 @@ class JobExecutor(CommandExecutor):
         self._notices = Notices()
         self._may_be_killed = False  # A signal may have gone out since `_state.killed_at`.
         self._limit_due_at: float | None = None
+        self._register_by = 0.0  # Until when a limit that has passed waits for the master.
 
     @property
     def paused(self) -> bool:
@@ -132,10 +143,16 @@ class JobExecutor(CommandExecutor):
     def _signal_notice(self) -> None:
         number, now = self.task.info.notice_signal, self.context.unix_time
         if number and (sent := self._notices.mark_sent(now)):
-            ends = [notice.until - now for notice in sent if notice.until is not None]
+            ends = [until - now for until in map(self._end_of, sent) if until is not None]
             standing = max(ends) if len(ends) == len(sent) else None
             self.note_change()
             self.context.emit(NotifyProcesses(self.id, number, standing))
+
+    def _end_of(self, notice: JobNotice) -> float | None:
+        """Return until when processes are offered a notice. A time limit may yet be extended."""
+        if notice.kill_cause == OUT_OF_TIME and (due := self._due_at()) is not None:
+            return due + self.context.unix_offset
+        return notice.until
 
     def _signal(self, force: bool) -> None:
         if self._state.killed_at is not None and not self._may_be_killed:
@@ -146,18 +163,43 @@ class JobExecutor(CommandExecutor):
 
     # The time limit
 
+    def amend(self, amendment: TaskAmendment) -> None:
+        """Take a new time limit and priority, and confirm what is in force once that is durable.
+
+        A task that is being stopped keeps the limit that it has.
+        """
+        task, limit = self.task, amendment.max_completion_time
+        job = replace(self._job, priority_by_operator=amendment.priority_by_operator or None)
+        task.info = replace(task.info, priority=amendment.priority, job=job)
+        if limit != task.info.max_completion_time and not (self.terminating or self.exited):
+            if (due := self._due_at()) is not None:  # It may be answering a notice of that limit.
+                self._notices.withdraw(OUT_OF_TIME, due + self.context.unix_offset)
+                self.note_change()
+            task.info = replace(task.info, max_completion_time=limit)
+            self._watch_time()
+        task.note_change()
+        in_force = replace(amendment, max_completion_time=task.info.max_completion_time)
+        confirmation = messages.TaskAmended(self.framework.id, in_force)
+        task.when_saved("amendment", lambda: self.framework.send(confirmation))
+
+    def _due_at(self) -> float | None:
+        """Return when it reaches its time limit, on the core's clock, if it runs under one."""
+        limit = self.task.info.max_completion_time
+        if not limit or self.started_at is None:
+            return None
+        return self.started_at + self._state.paused_seconds + seconds(limit)
+
     def _watch_time(self) -> None:
         info, timers = self.task.info, self.context.timers
-        if not info.max_completion_time or self.started_at is None or self.paused:
+        if not info.max_completion_time or self.paused or (due := self._due_at()) is None:
             return
-        limit = seconds(info.max_completion_time)
-        self._limit_due_at = due = self.started_at + self._state.paused_seconds + limit
+        self._limit_due_at = due
+        timers.cancel(self._catch_up)
         timers.at(due, self._run_out_of_time)
         if info.notice_signal:
-            given = self._job.notice_lead
-            timers.at(
-                due - (seconds(given) if given else usual_notice_lead(limit)), self._near_limit
-            )
+            given, limit = self._job.notice_lead, seconds(info.max_completion_time)
+            lead = seconds(given) if given else usual_notice_lead(limit)
+            timers.at(due - lead, self._near_limit)
 
     def _near_limit(self) -> None:
         if self._limit_due_at is not None and self.context.timers.now < self._limit_due_at:
@@ -166,14 +208,29 @@ class JobExecutor(CommandExecutor):
     def _run_out_of_time(self) -> None:
         timers, due = self.context.timers, self._limit_due_at
         self._limit_due_at = None
-        if self._job.pausable and due is not None and timers.now > due + _CATCH_UP_SECONDS:
+        if due is not None and timers.now > due + _CATCH_UP_SECONDS:
+            self._register_by = timers.now + _REGISTER_SECONDS
+            self._catch_up()
+        elif not self.task.ended:
+            self.task.kill(policy_of(_GRACE_AT_LIMIT_SECONDS), OUT_OF_TIME)
+            self.task.report("TASK_KILLING", source="SOURCE_EXECUTOR")  # Too late to extend it.
+
+    def _catch_up(self) -> None:
+        """Put off a limit that passed while the agent was down, in case it has been moved."""
+        timers = self.context.timers
+        if self.context.registered or timers.now >= self._register_by:
             timers.after(_CATCH_UP_SECONDS, self._run_out_of_time)
         else:
-            self.task.kill(policy_of(_GRACE_AT_LIMIT_SECONDS), OUT_OF_TIME)
+            timers.after(_CATCH_UP_SECONDS / 4, self._catch_up)
 
     def _stop_watching(self) -> None:
         super()._stop_watching()
-        for action in (self._near_limit, self._end_drain_lead, self.report_if_paused):
+        for action in (
+            self._near_limit,
+            self._catch_up,
+            self._end_drain_lead,
+            self.report_if_paused,
+        ):
             self.context.timers.cancel(action)
 
     # Pauses
@@ -184,8 +241,8 @@ class JobExecutor(CommandExecutor):
         if self.terminating:
             self.destroy_after(0)
             return
-        self.context.timers.cancel(self._near_limit)
-        self.context.timers.cancel(self._run_out_of_time)
+        for action in (self._near_limit, self._catch_up, self._run_out_of_time):
+            self.context.timers.cancel(action)
         self._report_running()
         self.report_if_paused()
 

@@ -57,6 +57,15 @@ class Notices:
             for notice in self.all
         ]
 
+    def withdraw(self, kill_cause: KillCause, until: float) -> None:
+        """End a notice that stood for good by `until`, since its kill has been called off."""
+        self.all = [
+            replace(notice, until=until)
+            if notice.kill_cause == kill_cause and notice.until is None
+            else notice
+            for notice in self.all
+        ]
+
     def make_due(self, now: float) -> bool:
         """Make the wanted notices due, and return whether any is due.
 

@@ -12,7 +12,7 @@ from runrig._internal.master.core.agents.removal import UNREGISTERED, AgentRemov
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
 from runrig._internal.master.core.state.context import Context, ignore_answer
 from runrig._internal.master.core.state.framework_registry import FrameworkRegistry
-from runrig._internal.master.core.state.records import Agent
+from runrig._internal.master.core.state.records import Agent, is_queue
 from runrig._internal.master.core.work.offers import Offers
 from runrig._internal.master.core.work.operations import Operations
 from runrig._internal.master.core.work.tasks import Tasks
@@ -102,6 +102,10 @@ class AgentLinks:
         match message:
             case messages.StatusUpdate():
                 self._tasks.receive_update(agent, message)
+            case messages.TaskAmended(framework_id, in_force):
+                task = agent.tasks.get((framework_id, in_force.task_id.value))
+                if task and is_queue(task.framework.info):
+                    self._context.tell(task.framework, Event(type="AMENDED", amended=in_force))
             case messages.Pong():
                 self._liveness.renew_lease(agent, message.sent_at)
             case messages.UseReport():

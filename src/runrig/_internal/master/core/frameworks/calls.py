@@ -12,7 +12,7 @@ from runrig._internal.master.core.frameworks.subscriptions import Subscriptions
 from runrig._internal.master.core.state.agent_registry import AgentRegistry
 from runrig._internal.master.core.state.context import Context
 from runrig._internal.master.core.state.framework_registry import FrameworkRegistry
-from runrig._internal.master.core.state.records import Framework
+from runrig._internal.master.core.state.records import Framework, is_queue
 from runrig._internal.master.core.validation import check_duration
 from runrig._internal.master.core.work.accept import Acceptor
 from runrig._internal.master.core.work.inverse_offers import InverseOffers
@@ -129,6 +129,8 @@ class SchedulerCalls:
                 self._clear_filter(framework, call.clear_filter or Call.ClearFilter())
             case "KILL":
                 self._kill(framework, required(call.kill, "kill"))
+            case "AMEND":
+                self._amend(framework, call.amend or Call.Amend())
             case "RECONCILE":
                 asked = required(call.reconcile, "reconcile").tasks
                 self._reconciler.reconcile_tasks(framework, asked)
@@ -208,6 +210,14 @@ class SchedulerCalls:
         for framework_role in self._named_roles(framework, call.roles):
             self._allocator.clear_filters(framework_role, ledgers)
         self._inverse_offers.clear_filters(framework, agents if call.agent_ids else None)
+
+    def _amend(self, framework: Framework, call: Call.Amend) -> None:
+        """Amend tasks for the queue, which alone holds its users to their roles' time limits."""
+        if not is_queue(framework.info):
+            raise Refusal("Only the job queue may send AMEND", ErrorCode.FORBIDDEN)
+        for amendment in call.tasks:
+            if task := framework.tasks.get(amendment.task_id.value):
+                self._tasks.amend(task, amendment)
 
     def _kill(self, framework: Framework, call: Call.Kill) -> None:
         if call.kill_policy:

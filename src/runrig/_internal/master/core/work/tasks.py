@@ -36,7 +36,7 @@ from runrig._internal.resources import NOTHING, Resources, unshared
 from runrig._internal.scheduling.allocator import Allocator
 from runrig._internal.scheduling.preemption.preemptor import Preemptor
 from runrig.wire import master, mesos
-from runrig.wire.scheduler import Call, Event
+from runrig.wire.scheduler import Call, Event, TaskAmendment
 from runrig.wire.states import TERMINAL_TASK_STATES
 
 _STATUSES_KEPT = 10
@@ -135,6 +135,15 @@ class Tasks:
     def _count(self, framework: Framework, state: str, change: int = 1) -> None:
         self._context.stats.task_states[state] += change
         framework.stats.task_states[state] += change
+
+    def amend(self, task: Task, amendment: TaskAmendment) -> None:
+        """Give a task a new priority, and pass that and its time limit on to its agent."""
+        task.priority = amendment.priority or 0
+        task.priority_by_operator = bool(amendment.priority_by_operator)
+        if task.part:
+            priorities = task.framework.split_priority(task.priority, task.priority_by_operator)
+            self._preemptor.set_priority(task.part, *priorities)
+        self._context.order(task.agent, messages.Amend(task.framework.id, amendment))
 
     # Status updates
 

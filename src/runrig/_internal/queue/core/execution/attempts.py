@@ -15,7 +15,14 @@ from collections.abc import Iterator
 
 from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.jobs.api import State
-from runrig._internal.queue.core.execution import agent_health, history, lifecycle, outcomes, use
+from runrig._internal.queue.core.execution import (
+    agent_health,
+    amendments,
+    history,
+    lifecycle,
+    outcomes,
+    use,
+)
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, Task
@@ -59,6 +66,8 @@ def track(queue: QueueState, run: Run) -> None:
         queue.inventory.note_service(attempt.agent_id, attempt.quantities, is_running=True)
         queue.pending.changed = True
     queue.limits.add(run)
+    if attempt.amendment:
+        amendments.deliver(queue, run)
     if attempt.ports:
         queue.ports.update(attempt.ports)
     quantities.add(queue.pending.shares[attempt.role, run.job.spec.user].held, attempt.quantities)

@@ -103,6 +103,8 @@ def _reported_result(status: mesos.TaskStatus, attempt: Attempt) -> AttemptResul
             return AttemptResult("drained", None, _CAUSES_OF_STOPS["drained"])
         case "REASON_MAX_COMPLETION_TIME_REACHED":
             cause = f"reached its time limit of {duration_text(attempt.seconds or 0)}"
+            if attempt.is_unconfirmed:
+                cause = "reached its time limit before its agent had confirmed the new one"
             if by_process and by_process.exit_code == 0:
                 cause += ": it exited with 0 after it was told to stop, but made no $RUNRIG_DONE"
             return AttemptResult("time_limit", TIME_LIMIT, cause)

@@ -58,6 +58,8 @@ def _on_alive(queue: QueueState, run: Run, status: mesos.TaskStatus) -> None:
         queue.subscription.unreconciled.pop(run.task_id, None)
         if attempt.stop:
             lifecycle.kill(queue, run.task_id, attempt.agent_id)
+    if status.state == "TASK_KILLING":
+        attempt.is_ending = True
     if status.state == "TASK_RUNNING":
         if attempt.started_at is None:
             attempt.started_at = (

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import (
     QueueState,
     progress_key,
@@ -59,6 +60,21 @@ def decrement(counts: Counter[_Key], key: _Key) -> None:
         del counts[key]
 
 
+def set_spec(queue: QueueState, job: Job, spec: JobSpec) -> None:
+    """Give a job another spec, and store that. The job must be unindexed."""
+    if spec.name != job.spec.name:
+        _drop_name(queue, job)
+        queue.by_name.setdefault(spec.name, {})[job.id] = job
+    job.spec = spec
+    save_spec(queue, job)
+
+
+def _drop_name(queue: QueueState, job: Job) -> None:
+    del queue.by_name[job.spec.name][job.id]
+    if not queue.by_name[job.spec.name]:
+        del queue.by_name[job.spec.name]
+
+
 def save_spec(queue: QueueState, job: Job) -> None:
     """Store the job's spec, and count its size."""
     encoded = msgspec.Raw(msgspec.msgpack.encode(job.spec))
@@ -71,9 +87,8 @@ def remove(queue: QueueState, job: Job) -> None:
     """Take a job out of memory and out of the store."""
     spec = job.spec
     unindex_by_state(queue, job)
-    del queue.jobs[job.id], queue.by_name[spec.name][job.id]
-    if not queue.by_name[spec.name]:
-        del queue.by_name[spec.name]
+    del queue.jobs[job.id]
+    _drop_name(queue, job)
     if spec.key:
         queue.by_key[spec.user, spec.key].remove(job)
         if not queue.by_key[spec.user, spec.key]:

@@ -166,6 +166,12 @@ class Run(NamedTuple):
         return f"{self.job.id}.{self.rank}.{self.attempt.number}"
 
     @property
+    def priority(self) -> tuple[int, bool]:
+        """Its priority, and whether an operator gave that."""
+        source = self.attempt.amendment or self.job.spec
+        return source.priority, source.priority_by_operator
+
+    @property
     def due_at(self) -> float:
         """When its time limit will have ended it."""
         attempt = self.attempt

@@ -100,7 +100,10 @@ class Limits:
         """Return the spent budget that keeps the class from starting, if there is one."""
         if not self._spent:
             return None
-        return binding_budget(self._spent, job_class.role, job_class.key.user)
+        return self.spent_for(job_class.role, job_class.key.user)
+
+    def spent_for(self, role: str, user: str) -> SpentBudget | None:
+        return binding_budget(self._spent, role, user)
 
     def is_stopped(self, job_class: SchedulingClass) -> bool:
         """Return whether the class may start nothing at all, however small."""

@@ -154,7 +154,7 @@ class Amendment(Struct, frozen=True):
     revision: int  # From 1.
     priority: int
     priority_by_operator: bool
-    is_confirmed: bool = False
+    answer: Literal["taken", "too_late"] | None = None  # Its agent's.
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -198,6 +198,11 @@ class Attempt(Struct, array_like=True, gc=False):
     def quantities(self) -> Quantities:
         """Every scalar that it holds. The result is shared, and must not be changed."""
         return quantities_of(self.amounts, self.scalars)
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether it has an amendment that its agent has not answered."""
+        return self.amendment is not None and self.amendment.answer is None
 
 
 class Task(Struct, array_like=True, gc=False):

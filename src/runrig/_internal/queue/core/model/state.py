@@ -163,6 +163,7 @@ class QueueState:
         # Attempts that have not ended. `execution/attempts.py` keeps these.
         self.runs: dict[str, Run] = {}  # By task id.
         self.runs_on: dict[str, dict[str, Run]] = {}  # The same, by agent.
+        self.amending: dict[str, Run] = {}  # Those with an amendment on its way to their agent.
         self.ports: Counter[int] = Counter()  # Those that they use.
 
         # Scheduling

@@ -8,8 +8,9 @@ from runrig._internal.jobs.options.structs import Options
 from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
+from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import admission, dependency_texts, lookup, selection
+from runrig._internal.queue.core.requests import admission, dependency_texts, selection
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
@@ -27,7 +28,7 @@ def cancel(queue: QueueState, order: Cancellation, caller: Requester, answer: Jo
         lifecycle.cancel(queue, job, index, order.grace_seconds)
     for job, _ in targets:  # Only now, or one that is named would be skipped for another.
         lifecycle.advance(queue, job)
-    _answer_once_stored(queue, [job for job, _ in targets], answer)
+    answer_once_stored(queue, [job for job, _ in targets], answer)
 
 
 def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallback) -> None:
@@ -35,7 +36,7 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
 
     The answer has the job, and then the dependents that were skipped for it and now wait again.
     """
-    job, index = _changeable(queue, order.job, caller)
+    ((job, index),) = selection.targets(queue, [order.job], None, caller)
     check_key(order.key)
     spec = with_options(job.spec, order.options, queue.now)
     if order.options.priority is not None or not caller.is_operator:
@@ -44,33 +45,40 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     if order.options.role is not None or not caller.is_operator:
         spec = replace(spec, by_operator=caller.is_operator)  # It is they who must be admitted.
     if order.key and order.key == job.progress.retry_key:
-        return _answer_once_stored(queue, [job], answer)
+        return answer_once_stored(queue, [job], answer)
     index = None if spec.shape.nodes else index
     if not _has_tasks_to_start(job, index):
         if order.options != Options():
             raise _cannot_apply(job, index)
-        return _answer_once_stored(queue, [job], answer)
+        return answer_once_stored(queue, [job], answer)
     dependency_texts.check_retry(queue, caller, Target(job, index))
     if spec.stdin:
         raise Refusal(
             f"job {job.id} has read its submitter's input; run it again instead", ErrorCode.CONFLICT
         )
+    spec = admitted(queue, job, spec, force=order.force)
+    job = history.recall(queue, job)
+    with attempts.reopened(queue, job) as revived:
+        if spec != job.spec:
+            catalog.set_spec(queue, job, spec)
+        if job.ended and job.progress.hold == "owner":  # An operator's hold outlasts the job's end.
+            job.progress.hold = None
+        if order.options.image:  # Even the same tag is resolved anew.
+            job.progress.image_digest = job.progress.image_cached_on = None
+        job.progress.retry_key = order.key
+        _wait_again(queue, job, index)
+    return answer_once_stored(queue, [job, *revived], answer)
+
+
+def admitted(queue: QueueState, job: Job, spec: JobSpec, *, force: bool) -> JobSpec:
+    """Return a job's new spec as it is to be stored, or refuse it as a submission would be."""
     if spec.role != job.spec.role:
         admission.check_defined(queue, spec.role)
     admission.check_allowed(queue, spec)
     if (spec.shape, spec.role) != (job.spec.shape, job.spec.role):
-        spec = feasibility.checked_spec(queue.inventory, spec, force=order.force)
+        spec = feasibility.checked_spec(queue.inventory, spec, force=force)
     check_roles(queue, spec.user, {spec.role})
-    job = history.recall(queue, job)
-    with attempts.reopened(queue, job) as revived:
-        if spec != job.spec:
-            job.spec = spec
-            catalog.save_spec(queue, job)
-        if order.options.image:  # Even the same tag is resolved anew.
-            job.progress.image_digest = job.progress.image_cached_on = None
-        job.progress.retry_key = order.key
-        _requeue(queue, job, index)
-    return _answer_once_stored(queue, [job, *revived], answer)
+    return spec
 
 
 def _has_tasks_to_start(job: Job, index: int | None) -> bool:
@@ -84,21 +92,13 @@ def _cannot_apply(job: Job, index: int | None) -> Refusal:
     """Return the refusal of new options that no task would run with."""
     subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
     if (job.state if index is None else job.state_of(index)) == "running":
-        text = "is running, and a running task keeps its options; cancel it first"
+        text = "is running, and a running task keeps its options; cancel it first, or see `update`"
     else:
         text = "has succeeded, so nothing would run with these options; submit it again"
     return Refusal(f"{subject} {text}", ErrorCode.CONFLICT)
 
 
-def _changeable(queue: QueueState, reference: str, caller: Requester) -> Target:
-    """Find a job or a task that the caller may change."""
-    target = lookup.find_own(queue, reference, caller)
-    if not target.job.accepted:
-        raise lookup.unknown(reference)
-    return target
-
-
-def _requeue(queue: QueueState, job: Job, index: int | None) -> None:
+def _wait_again(queue: QueueState, job: Job, index: int | None) -> None:
     """Make the unsuccessful tasks, or only task `index`, wait again with all their retries."""
     job.progress.first_attempt = job.progress.forgotten_attempts + 1
     again = {
@@ -116,7 +116,9 @@ def _requeue(queue: QueueState, job: Job, index: int | None) -> None:
             lifecycle.back_off(queue, job, each, paused_by)
 
 
-def _answer_once_stored(queue: QueueState, jobs: list[Job], answer: JobsCallback) -> None:
+def answer_once_stored(queue: QueueState, jobs: list[Job], answer: JobsCallback) -> None:
+    """Answer with these jobs once the changes so far are stored, or the store has failed."""
+
     def stored(failure: str | None) -> None:
         text = f"the store failed, so the change waits until it can be stored: {failure}"
         answer(Refusal(text, ErrorCode.STORAGE_FAILED) if failure else jobs)

@@ -70,8 +70,8 @@ def _substitute_for(
 
 def _urgency(run: Run) -> tuple[int, int]:
     """Return its rank among its user's tasks: by an operator's priority, and then by their own."""
-    spec = run.job.spec
-    return (spec.priority, 0) if spec.priority_by_operator else (0, spec.priority)
+    priority, by_operator = run.priority
+    return (priority, 0) if by_operator else (0, priority)
 
 
 def _loss(queue: QueueState, run: Run) -> tuple[bool, float]:

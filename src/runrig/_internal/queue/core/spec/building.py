@@ -83,9 +83,14 @@ def _check_each(given: Options) -> _Checked:
     checked = {}
     for name in given.__struct_fields__:
         if (value := getattr(given, name)) is not None:
-            check = OPTIONS[name].type.check
-            checked[name] = _check(name, check, value) if check else value
+            checked[name] = checked_value(name, value)
     return checked
+
+
+def checked_value(option: str, value: object) -> Any:
+    """Return an option's value in its checked form, or raise BadOption."""
+    check = OPTIONS[option].type.check
+    return _check(option, check, value) if check else value
 
 
 def _check(option: str, check: Callable[[Any], _Value], value: object) -> _Value:

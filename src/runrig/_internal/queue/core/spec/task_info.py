@@ -45,7 +45,7 @@ def task_info(
         command=command,
         container=_container(spec, job.image),
         health_check=_health_check(spec, attempt.ports[0]) if spec.check else None,
-        max_completion_time=_duration(attempt.seconds),
+        max_completion_time=wire_duration(attempt.seconds),
         priority=spec.priority,
         notice_signal=spec.notice,
         gang_id=f"{job.id}.{attempt.number}" if spec.shape.nodes > 1 else None,
@@ -78,7 +78,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
         run.job.key,
         is_service=spec.service or None,
         pausable=not spec.shape.volumes or None,  # With a volume it can run nowhere else.
-        notice_lead=_duration(spec.notice_lead),
+        notice_lead=wire_duration(spec.notice_lead),
         script=spec.script,
         stdin=spec.stdin or None,
         umask=spec.umask,
@@ -93,7 +93,7 @@ def _job_info(run: Run) -> mesos.JobInfo:
     )
 
 
-def _duration(seconds: float | None) -> mesos.DurationInfo | None:
+def wire_duration(seconds: float | None) -> mesos.DurationInfo | None:
     return mesos.DurationInfo(min(round(seconds * 1e9), 2**63 - 1)) if seconds else None
 
 
