@@ -19,7 +19,7 @@ demo: .venv/package.installed
 test: .venv/dev.installed page
 	$(PYTEST) --ignore=tests/clients $(PYTEST_ARGS)
 
-# Other people's Mesos clients, which are large to install.
+# Other people's Mesos clients and Jupyter, which are large to install.
 test-clients: .venv/dev.installed clients
 	$(PYTEST) tests/clients $(PYTEST_ARGS)
 
@@ -56,7 +56,7 @@ proto: .venv/dev.installed
 	$(BIN)/python -m tools.render_proto
 
 clients:
-	@for part in python go; do \
+	@for part in python go jupyter; do \
 	    bash tests/clients/install.sh "$(CLIENTS_DIR)" $$part || \
 	        echo "The third-party $$part clients cannot be installed here; their tests will be skipped."; \
 	done

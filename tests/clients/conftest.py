@@ -28,6 +28,11 @@ def run_python_driver(drive):
 
 
 @pytest.fixture
+def jupyter_python():
+    return _installed("jupyter", "jupyter/bin/python", "Python 3.11")
+
+
+@pytest.fixture
 def go_scheduler():
     return _installed("go", "go_scheduler", "Debian 12's package repository")
 

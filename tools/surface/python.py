@@ -14,7 +14,10 @@ from runrig.wire._schema import WireMessage
 from tools.render_proto import FIRST_ADDED_NUMBER
 
 PUBLIC_MODULES = ("runrig.client", "runrig.dask", "runrig.jobs", "runrig.wire")
-MADE_ONLY_BY_RUNRIG = ("runrig.jobs.Job.__init__",)
+MADE_ONLY_BY_RUNRIG = (
+    "runrig.jobs.Forward.__init__",
+    "runrig.jobs.Job.__init__",
+)
 
 
 def lines() -> Iterator[str]:

@@ -39,8 +39,11 @@ login --master {master} --json
 top --json
 volume create db 8M --role dev
 volume list --json
+submit --name server --role dev --cpus 0.1 --port http -- sleep 600
 submit --name a --role dev --json -- sh -c 'touch $RUNRIG_OUT/result; false'
 wait a --json
+forward server http --json
+cancel server
 logs a --json
 get a results --json
 status a --json
@@ -145,17 +148,25 @@ def _printed(root: Path, port: int) -> Iterator[str]:
     }
     master = f"127.0.0.1:{port}"
     for command in SCRIPT.strip().splitlines():
-        result = subprocess.run(
+        with subprocess.Popen(
             [sys.executable, "-m", "runrig", *shlex.split(command.replace("{master}", master))],
             cwd=root,
             env=os.environ | {"RUNRIG_MASTER": master, "XDG_CONFIG_HOME": str(root)},
-            capture_output=True,
-        )
-        assert result.returncode in (0, 1), result.stderr  # `wait` gives 1 for the failed job.
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
+            assert process.stdout
+            if command.startswith("forward"):  # It prints one line, and goes on.
+                output = process.stdout.readline()
+                process.terminate()
+                assert output, process.communicate()[1]
+            else:
+                output, errors = process.communicate()
+                assert process.returncode in (0, 1), errors  # `wait` gives 1 for the failed job.
         if "--json" in command:
             name = max((name for name in command_lines() if command.startswith(name)), key=len)
             unseen.discard(name)
-            yield from (f"output {name} {path}" for path in _paths("", json.loads(result.stdout)))
+            yield from (f"output {name} {path}" for path in _paths("", json.loads(output)))
     assert not unseen, f"add {unseen} to SCRIPT"
 
 

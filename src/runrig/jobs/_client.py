@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from runrig._internal.base.units import parse_duration
 from runrig._internal.jobs.client.logs import BufferedLogs, catch_up
@@ -32,6 +32,9 @@ from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.options.readers import as_list
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
+
+if TYPE_CHECKING:
+    from runrig._internal.jobs.client.forward import Forward
 
 Timeout = str | float | None  # Such as "1h", or seconds.
 
@@ -148,6 +151,19 @@ class Job:
         """Cancel it, and return once its processes are gone."""
         self._queue.cancel([self.id])
         self.wait()
+
+    def forward(
+        self, port: int | str, local_port: int | None = None, *, index: int | None = None
+    ) -> "Forward":
+        """Open a loopback port that leads to a running task's `port`: a number, or a name.
+
+        `local_port` 0 is any free one, and None prefers the task's own number. `index` says which
+        task, if several run. Use the result in a `with` block.
+        """
+        from runrig._internal.jobs.client.forward import Forward
+
+        task = self.id if index is None else f"{self.id}.{index}"
+        return Forward(self._queue, task, port, local_port)
 
     def remove(self) -> None:
         """Remove its output and its record. It must have ended."""

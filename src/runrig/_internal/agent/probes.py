@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 import socket
 import ssl
 import string
@@ -12,8 +11,8 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from runrig._internal.agent.core import events
 from runrig._internal.agent.core.effects import ProbeNetwork
-from runrig._internal.agent.host.namespaces import socket_in
 from runrig._internal.agent.isolators.interface import Launch
+from runrig._internal.agent.task_network import socket_of
 from runrig._internal.net.http_client.asynchronous import AsyncResponse, TransferError
 from runrig._internal.net.http_client.protocol import encode_request
 
@@ -46,27 +45,12 @@ class NetworkProbes:
         status = failure = None
         try:
             async with asyncio.timeout(effect.timeout):
-                status = await probe(effect.url, functools.partial(_socket_of, launch))
+                status = await probe(effect.url, functools.partial(socket_of, launch))
         except TimeoutError:
             pass
         except (OSError, ValueError) as error:
             failure = f"{effect.url[:200]}: {error}"
         self._on_event(events.ProbeAnswered(effect.effect_id, status, failure))
-
-
-def _socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
-    """Return a new socket in the task's network.
-
-    It belongs to the task's user, since a server on loopback may ask the kernel who is calling.
-    """
-    made = socket_in(launch.network_namespace, family)
-    try:
-        if launch.account:
-            os.fchown(made.fileno(), launch.account.uid, launch.account.gid)
-    except OSError:
-        made.close()
-        raise
-    return made
 
 
 async def probe(url: str, new_socket: NewSocket) -> int:

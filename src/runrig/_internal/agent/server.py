@@ -14,6 +14,7 @@ import msgspec
 from runrig._internal.agent import identity, state
 from runrig._internal.agent.api.container_api import ContainerApi
 from runrig._internal.agent.api.container_stats import ContainerStats
+from runrig._internal.agent.api.forward_api import ForwardApi
 from runrig._internal.agent.api.operator_api import OperatorApi
 from runrig._internal.agent.api.output_api import OutputApi
 from runrig._internal.agent.api.queue_api import QueueApi
@@ -153,6 +154,7 @@ async def serve_agent(
         stack.callback(operator_api.close)
         operator_api.exporter.sources.append(lambda: store_families(committer))
         operator_api.add_routes(router)
+        ForwardApi(core, containerizer).add_routes(router)
         output_api = OutputApi(locate, config.sandbox_directory)
         stack.callback(output_api.close)
         output_api.add_routes(router)

@@ -32,8 +32,10 @@ def pin_namespace(path: Path, flag: int, set_up: Callable[[], None] = lambda: No
     return str(path)
 
 
-def in_network(namespace: str, work: Callable[[], _Result]) -> _Result:
-    """Call `work` inside the network namespace at this path, and return its result."""
+def in_network(namespace: str | None, work: Callable[[], _Result]) -> _Result:
+    """Call `work` inside the network namespace at this path, or with None in the agent's."""
+    if namespace is None:
+        return work()
     with ThreadPoolExecutor(1) as thread:
         thread.submit(kernel.enter_namespace, namespace).result()
         return thread.submit(work).result()
@@ -41,6 +43,4 @@ def in_network(namespace: str, work: Callable[[], _Result]) -> _Result:
 
 def socket_in(namespace: str | None, family: socket.AddressFamily) -> socket.socket:
     """Return an unconnected TCP socket in a network namespace, or with None in the agent's."""
-    if namespace is None:
-        return socket.socket(family)
     return in_network(namespace, lambda: socket.socket(family))
