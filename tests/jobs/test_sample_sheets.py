@@ -69,6 +69,8 @@ def test_one_column_has_no_delimiter_to_guess(read):
         (PLAIN + "\nC,c,d\n", "line 5: it has 3 cells, but the header in line 1 has 2"),
         (PLAIN + '"C\nD",c\nTotal\n', "line 6: it has 1 cell,"),
         (PLAIN + 'C,"c\nD,d\n', "line 4: not valid CSV"),
+        (PLAIN + "Total,\n", "line 4: it looks like a row of totals"),
+        ("Who,,What\nname,lane,file\nA,1,a\n", "line 2: it has values for which line 1 has no"),
         (PLAIN + PLAIN, "line 4: it repeats the header"),
         (PLAIN + "C,\0\n", "line 4: it holds a NUL"),
         ("sample_id,reads,Reads\n1,2,3\n", "line 1: two columns are named 'Reads'"),

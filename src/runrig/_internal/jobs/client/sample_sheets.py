@@ -18,6 +18,7 @@ from runrig._internal.jobs.options.readers import Lines
 
 _DELIMITERS = ",\t;|"
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?,", re.IGNORECASE)
 _MOST_ROWS_TO_HEADER = 50
 
 
@@ -36,7 +37,7 @@ class _Row(NamedTuple):
 class _Layout(NamedTuple):
     """One way to read a sheet. Of two, that with the greater `fit` is the likelier."""
 
-    fit: tuple[int, ...]
+    fit: tuple[int, ...]  # It begins with how many of the command's columns the header has.
     delimiter: str
     rows_above_header: int
 
@@ -67,8 +68,7 @@ def sheet_options(spec: Spec, warn: Warn) -> Spec:
         if (header := next(rows, None)) is None:
             raise _Mistake(1, "it has no header")
         names = _names(header)
-        if not (items := [_item(row, header, names) for row in rows]):
-            raise _Mistake(header.line, "no row follows this header")
+        items = _items(rows, header, names, is_sure=bool(layout.fit[0]))
     except _Mistake as mistake:
         raise OptionError("each", f"{lines.path}, {mistake}") from None
     if layout.rows_above_header:
@@ -118,6 +118,22 @@ def _names(header: _Row) -> dict[int, str]:
     except ValueError as error:
         raise _Mistake(header.line, str(error)) from None
     return names
+
+
+def _items(rows: Iterator[_Row], header: _Row, names: dict[int, str], is_sure: bool) -> list[str]:
+    """Return an item for each row. `is_sure` says that the header has a column of the command's."""
+    if (last := next(rows, None)) is None:
+        raise _Mistake(header.line, "no row follows this header")
+    # A table that a program wrote may begin with the rows' numbers, under no name.
+    if not is_sure and any(cell and at and at not in names for at, cell in enumerate(last.cells)):
+        problem = f"it has values for which line {header.line} has no name; is that the header?"
+        raise _Mistake(last.line, problem)
+    items = [_item(last, header, names)]
+    for last in rows:
+        items.append(_item(last, header, names))
+    if _TOTAL.match(items[-1]) and not all(last.cells[at] for at in names):
+        raise _Mistake(last.line, "it looks like a row of totals; delete it, or else move it up")
+    return items
 
 
 def _item(row: _Row, header: _Row, names: dict[int, str]) -> str:
