@@ -78,6 +78,14 @@ def test_a_failed_command_is_reported_with_its_last_words():
     assert failure_of(command="echo no relay >&2; exit 75") == "it exited with 75: no relay"
 
 
+def test_what_a_command_leaves_running_is_neither_awaited_nor_killed(tmp_path):
+    go, sent = tmp_path / "go", tmp_path / "sent"
+    wait = f"for n in $(seq 600); do [ -e {go} ] && break; sleep 0.1; done"
+    assert failure_of(command=f"({wait}; touch {sent}) &") is None
+    go.touch()
+    eventually(sent.exists)
+
+
 def test_a_hung_command_is_killed_with_its_children(tmp_path):
     def sleepers():
         lines = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))

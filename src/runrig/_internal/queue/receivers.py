@@ -5,13 +5,13 @@
 
 import asyncio
 import base64
-import contextlib
 import functools
 import os
+import select
 import ssl
 import subprocess
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from runrig._internal.net.address import Address
@@ -22,6 +22,7 @@ from runrig._internal.queue.core.model.messages import Delivered
 from runrig._internal.queue.core.model.outbox import Delivery, Receiver
 
 _MOST_STDERR_BYTES = 300
+_POLL_MILLISECONDS = 100
 # Runs the command in $1. Its own stdout is a pipe that only the queue can write to, and when that
 # closes it kills the command's process group. So a hung one ends even with a queue that is killed.
 _GUARD = """
@@ -75,24 +76,13 @@ class Receivers:
 
     async def _run(self, event: bytes) -> str | None:
         assert self._flags.command
-        with contextlib.ExitStack() as stack:
-            lifeline, held = os.pipe()
-            stack.callback(os.close, held)
-            stack.callback(os.close, lifeline)
-            # A file, unlike a pipe, takes the event whether or not the command reads it.
-            stack.callback(os.close, stdin := os.memfd_create("event"))
-            os.pwrite(stdin, event, 0)
-            stderr, last_words = stack.enter_context(_drained_pipe())
-            # The loop's own subprocesses fork, which takes long in a large queue. This one vforks.
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, "sh", self._flags.command],
-                stdin=stdin,
-                stdout=lifeline,
-                stderr=stderr,
-                start_new_session=True,
-            )
-            status = await asyncio.get_running_loop().run_in_executor(self._threads, process.wait)
-            return f"it exited with {status}: {last_words() or 'no message'}" if status else None
+        lifeline, held = os.pipe()
+        try:
+            # The loop's own subprocesses fork, which would stall a large queue.
+            running = self._threads.submit(_run_command, self._flags.command, event, lifeline)
+            return await asyncio.shield(asyncio.wrap_future(running))
+        finally:
+            os.close(held)
 
     async def _post(self, event: bytes) -> str | None:
         url = urllib.parse.urlsplit(self._flags.url or "")
@@ -113,29 +103,38 @@ class Receivers:
             return None if 200 <= response.status < 300 else f"it answered {response.status}"
 
 
-@contextlib.contextmanager
-def _drained_pipe() -> Iterator[tuple[int, Callable[[], str]]]:
-    """Give a descriptor that takes any amount, and a function that returns the last of it."""
-    loop, tail = asyncio.get_running_loop(), bytearray()
-    ours, theirs = os.pipe()
-
-    def drain() -> None:
-        with contextlib.suppress(BlockingIOError):
-            tail.extend(os.read(ours, 2**16))
-        del tail[:-_MOST_STDERR_BYTES]
-
-    def last_words() -> str:
-        drain()
-        return " ".join(tail.decode(errors="replace").split())
-
-    os.set_blocking(ours, False)
-    loop.add_reader(ours, drain)
+def _run_command(command: str, event: bytes, lifeline: int) -> str | None:
+    """Run the command under `_GUARD`, and return why it failed, if it did. It closes `lifeline`."""
     try:
-        yield theirs, last_words
-    finally:
-        loop.remove_reader(ours)
-        os.close(ours)
-        os.close(theirs)
+        # A file, unlike a pipe, takes the event whether or not the command reads it.
+        with open(lifeline, "rb") as stdout, open(os.memfd_create("event"), "rb") as stdin:
+            os.pwrite(stdin.fileno(), event, 0)
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, "sh", command],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        with process:
+            last_words = _end_of_stderr(process) or "no message"
+    except OSError as error:
+        return str(error)
+    return f"it exited with {process.returncode}: {last_words}" if process.returncode else None
+
+
+def _end_of_stderr(process: subprocess.Popen[bytes]) -> str:
+    """Read until the process has exited. What it leaves running may keep the pipe open."""
+    assert process.stderr
+    tail, has_exited, poller = b"", False, select.poll()
+    poller.register(process.stderr, select.POLLIN)
+    while not has_exited:
+        has_exited = process.poll() is not None
+        if poller.poll(0 if has_exited else _POLL_MILLISECONDS):
+            if not (piece := os.read(process.stderr.fileno(), 2**16)):
+                break
+            tail = (tail + piece)[-_MOST_STDERR_BYTES:]
+    return " ".join(tail.decode(errors="replace").split())
 
 
 @functools.cache
