@@ -89,6 +89,15 @@ def test_a_skipped_job_is_bad_news_unless_it_awaited_a_failure(rig):
     assert [event["cause"] for event in deliver(rig)] == [f"task {first}.2 (work) failed"]
 
 
+def test_update_changes_what_a_running_job_will_send(rig):
+    silenced, asked = rig.submit(notify=["end"]), rig.submit()
+    rig.update(silenced, notify=["none"])
+    rig.update(asked, notify=["end"])
+    rig.finish(silenced)
+    rig.finish(asked)
+    assert [event["job"] for event in deliver(rig)] == [str(asked)]
+
+
 def test_a_retry_is_news_and_a_restart_is_not(rig):
     job = rig.submit(notify=["start", "fail"])
     events = deliver(rig)
