@@ -82,7 +82,7 @@ class QueueWorkload:
         self._submit_until_answered(Submission(jobs=(spec,), key=key, force=True))
 
     def cancel_one(self) -> None:
-        if (core := self._core()) and (known := [each for each in self._ids.values() if each]):
+        if (core := self.core()) and (known := [each for each in self._ids.values() if each]):
             self._cancelled.add(job_id := self._clock.random.choice(known))
             order = Cancellation(jobs=(str(job_id),))
             core.cancel(order, Requester("user"), lambda _: None, self._clock.now)
@@ -96,7 +96,7 @@ class QueueWorkload:
                 self._ids[key] = jobs[0].id
 
         if self._ids[key] is None:
-            if core := self._core():
+            if core := self.core():
                 core.submit(submission, "user", answer, self._clock.now)
             self._clock.after(_REPEAT_SECONDS, lambda: self._submit_until_answered(submission))
 
@@ -128,7 +128,7 @@ class QueueWorkload:
         queue = self._state()
         assert queue
         jobs = (history.find_job(queue, job_id) for job_id in range(1, queue.meta.next_job))
-        for job in filter(None, jobs):
+        for job in (job for job in jobs if job and job.spec.key in self._ids):
             require(
                 job.id in self._cancelled or job.state != "cancelled", f"job {job.id} is cancelled"
             )
@@ -158,9 +158,9 @@ class QueueWorkload:
             )
 
     def _state(self) -> QueueState | None:
-        return core.state if (core := self._core()) else None
+        return core.state if (core := self.core()) else None
 
-    def _core(self) -> JobQueue | None:
+    def core(self) -> JobQueue | None:
         """Return the queue's core, if one is running."""
         return (
             self._process.enter()

@@ -32,7 +32,7 @@ class JobRules:
             dict
         )  # Those that ran.
         for machine in machines:
-            machine.supervisor.on_run = self._check_run
+            machine.supervisor.run_watchers.append(self._check_run)
             machine.supervisor.on_lapse = self._check_pause
 
     def _check_run(self, name: str) -> None:

@@ -20,11 +20,13 @@ from runrig._internal.simulation.faults.machine import Machine
 from runrig._internal.simulation.faults.masters import MasterGroup
 from runrig._internal.simulation.faults.network import Network
 from runrig._internal.simulation.faults.oracle import Oracle
+from runrig._internal.simulation.faults.pipelines import PipelineWorkload
 from runrig._internal.simulation.faults.usage_rule import UsageRule
 from runrig.wire import mesos
 
 _JOBS_PER_FRAMEWORK = 34
 _QUEUED_JOBS = 12
+_PIPELINE_CHANGES = 8
 _OPERATOR_CALLS = 40
 _FAULTY_SECONDS = 60
 _SECONDS_TO_FINISH = 900
@@ -95,6 +97,7 @@ class SimulatedCluster:
         }
         self.checker = Checker(masters, self.machines, oracle)
         self.job_rules = JobRules(masters, self.machines, oracle)
+        self.pipeline = PipelineWorkload(clock, queue.core, self.machines, oracle)
         self.usage_rule = UsageRule(masters, self.machines, oracle)
         masters.on_elected.append(lambda _: self.checker.check_now())
         for machine in self.machines:
@@ -109,6 +112,9 @@ class SimulatedCluster:
                 clock.after(random.uniform(0, _FAULTY_SECONDS - 10), submit)
         for _ in range(_QUEUED_JOBS):
             clock.after(random.uniform(0, _FAULTY_SECONDS - 10), self.queue.submit)
+        clock.after(random.uniform(0, 10), self.pipeline.submit)
+        for _ in range(_PIPELINE_CHANGES):
+            clock.after(random.uniform(10, _FAULTY_SECONDS), self.pipeline.meddle)
         for _ in range(_OPERATOR_CALLS):
             clock.after(random.uniform(0, _FAULTY_SECONDS), self.operator.act)
         for _ in range(random.randint(12, 30)):
@@ -118,6 +124,7 @@ class SimulatedCluster:
             clock.advance(_CHECK_SECONDS)
             self.checker.check_now()
             self.queue.check_now()
+            self.pipeline.check_now()
 
     def heal(self) -> None:
         """Stop the faults, wait until all work is done, and check the final state."""
@@ -142,6 +149,7 @@ class SimulatedCluster:
                 removed = {f.info.name for f in self.frameworks if f.is_removed}
                 self.checker.check_at_rest(removed)
                 self.queue.check_at_rest()
+                self.pipeline.check_now()
                 self.usage_rule.check_at_rest(removed)  # Each has a role of its own name.
                 return
             self.checker.check_now()
@@ -155,7 +163,11 @@ class SimulatedCluster:
                     f"{framework.info.name} has {len(framework.waiting)} jobs waiting"
                     f" and the tasks {[*framework.attempts]}"
                 )
-        return self.queue.unfinished_work() or self.checker.unfinished_work()
+        return (
+            self.queue.unfinished_work()
+            or self.pipeline.unfinished_work()
+            or self.checker.unfinished_work()
+        )
 
 
 def _config(clock: Clock) -> MasterConfig:

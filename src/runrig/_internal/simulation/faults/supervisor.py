@@ -47,7 +47,7 @@ class ModelSupervisor:
         self.on_report: Callable[[Report], None] = lambda _: None
         self.on_start: Callable[[], None] = lambda: None
         # These take the id of a job's task. It runs when it is started, and when it is resumed.
-        self.on_run: Callable[[str], None] = lambda _: None
+        self.run_watchers: list[Callable[[str], None]] = []
         self.on_lapse: Callable[[str], None] = lambda _: None
         self._clock = clock
         self._host = host
@@ -86,7 +86,8 @@ class ModelSupervisor:
         if self._is_due_to_pause(process):
             self._pause(process)
         elif order.job and task_id:
-            self.on_run(task_id)
+            for watcher in self.run_watchers:
+                watcher(task_id)
 
     def signal(self, container_id: str, force: bool) -> None:
         process, clock = self.processes.get(container_id), self._clock
@@ -122,7 +123,8 @@ class ModelSupervisor:
         process.exit = process.paused_at = None
         self._oracle.tasks[process.task_id].is_paused = False
         self._plan_exit(process, due - paused_at, how)
-        self.on_run(process.task_id)
+        for watcher in self.run_watchers:
+            watcher(process.task_id)
 
     def forget(self, container_id: str) -> None:
         process = self.processes.pop(container_id, None)
