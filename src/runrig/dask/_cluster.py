@@ -100,7 +100,7 @@ class RunrigCluster(SpecCluster):
         scheduler_options = {"interface": interface} | (scheduler_options or {})
         host = _scheduler_host(master, scheduler_options)
         security = _security(security, host)
-        job = {"retries": _RETRIES, "time": _time(walltime), **job_options}
+        job = {"retries": _RETRIES, "time": walltime, **job_options}
         job |= {"cpus": cpus, "mem": f"{mem >> 20}M", "notice": NOTICE}
         job |= {"role": queue} if queue else {}
         job["env"] = _environment(security) | spec_of(job).get("env", {})
@@ -299,13 +299,6 @@ def _worker_size(
     else:
         size = parse_bytes(memory) if memory else math.ceil(cpus) * 2**30
     return round(cpus / processes, 3), size // processes
-
-
-def _time(walltime: str | None) -> str | None:
-    """Return `walltime` as a job's time. It may be the HH:MM:SS that dask-jobqueue takes."""
-    if walltime and len(parts := walltime.split(":")) == 3:
-        return "{}h{}m{}s".format(*parts)
-    return walltime
 
 
 def _scheduler_host(master: str | None, scheduler_options: dict[str, Any]) -> str:

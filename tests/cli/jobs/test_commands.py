@@ -319,7 +319,7 @@ def test_the_fast_path_imports_nothing_heavy(user):
     ("line", "expected"),
     [
         ("runrig su", "submit"),
-        ("runrig submit --after-", "--after-any"),
+        ("runrig submit --after-a", "--after-any"),
         ("runrig role se", "set"),
         ("runrig master --work_", "--work_dir"),
         ("runrig logs tab-", "tab-me"),
