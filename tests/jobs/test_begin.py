@@ -14,7 +14,6 @@ NOW = datetime.datetime.fromisoformat("2027-01-10T09:00+01:00").timestamp()
 def _nine_in_berlin(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        patch.setattr(time, "time", lambda: NOW)
         time.tzset()
         yield
     time.tzset()
@@ -40,14 +39,14 @@ def _nine_in_berlin(monkeypatch):
 )
 def test_a_date_is_in_the_submitters_zone(written, meant):
     expected = datetime.datetime.fromisoformat(f"{meant}Z").timestamp()
-    assert begin.check(begin.read(written)).at(0) == expected
+    assert begin.check(begin.read(written, NOW)).at(0) == expected
 
 
 @pytest.mark.parametrize(
     "written", ["2h", "+2h", "now+120m", "0-02:00:00", datetime.timedelta(hours=2)]
 )
 def test_a_delay_counts_from_the_queues_clock(written):
-    assert begin.check(begin.read(written)).at(1000) == 8200
+    assert begin.check(begin.read(written, NOW)).at(1000) == 8200
 
 
 @pytest.mark.parametrize(
@@ -60,4 +59,4 @@ def test_a_delay_counts_from_the_queues_clock(written):
 )
 def test_what_is_unclear_is_refused(written, cause):
     with pytest.raises(ValueError, match=cause):
-        begin.read(written)
+        begin.read(written, NOW)

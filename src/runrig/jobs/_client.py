@@ -299,8 +299,14 @@ class Client:
         return self._as_jobs(change_selected(self._queue, "hold", selection_of(filters)))
 
     def release(self, **filters: object) -> list[Job]:
-        """Release the jobs that match, as for `cancel`, and return them."""
-        return self._as_jobs(change_selected(self._queue, "release", selection_of(filters)))
+        """Release the held jobs that match, as for `cancel`, and return them.
+
+        Those that only an operator can release are left out, with a warning.
+        """
+        jobs = change_selected(self._queue, "release", selection_of(filters))
+        if kept := ", ".join(job["id"] for job in jobs if job["hold"]):
+            warnings.warn(f"only an operator can release what one has held: {kept}", stacklevel=2)
+        return self._as_jobs(job for job in jobs if not job["hold"])
 
     def remove(self, older_than: str | None = None, **filters: object) -> list[str]:
         """Remove the ended jobs that match, as for `cancel`, and return their ids."""

@@ -253,7 +253,7 @@ class QueueClient:
     def _options(self, spec: Spec, *, in_image: bool) -> Document:
         """Return a job's options as the body of a request has them."""
         options = {name: value for name, value in spec.items() if name != "force"}
-        if "begin" in spec and begin.has_passed(spec["begin"]):
+        if "begin" in spec and begin.has_passed(spec["begin"], time.time()):
             self.warn(f"the time to begin, {spec['begin']}, has passed, so the job will not wait")
         if options.pop("columns", False):
             from runrig._internal.jobs.client.sample_sheets import sheet_options

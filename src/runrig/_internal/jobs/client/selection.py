@@ -75,9 +75,9 @@ def change_selected(queue: QueueClient, call: str, selection: Selection) -> list
         raise ValueError(f"give at least one of the filters {', '.join(FILTERS)}")
     answer = queue.change_selected(call, selection)
     jobs: list[Document] = answer["jobs"]
-    if rest := set(answer["rest"]):  # They are by rising id, so these follow in a listing.
+    if rest := set(answer["rest"]):
         query = as_query({name: selection[name] for name in selection.keys() - {"states", "since"}})
-        listed = queue.jobs(first=int(answer["rest"][0]), **query)
+        listed = queue.jobs(first=min(map(int, rest)), **query)
         jobs += (job for job in listed if job["id"] in rest)
     return jobs
 

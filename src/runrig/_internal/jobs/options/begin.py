@@ -4,7 +4,6 @@ A date is settled on the submitter's machine, whose zone it is in. A delay trave
 counts from the queue's clock, so it is right even where the two clocks differ.
 """
 
-import time
 from typing import NamedTuple
 
 from runrig._internal.jobs.options import readers
@@ -20,17 +19,16 @@ class Begin(NamedTuple):
         return now + self.seconds if self.is_delay else self.seconds
 
 
-def read(value: object) -> str:
-    """Return a delay with its unit, or an ISO 8601 time with its zone."""
-    from datetime import date, timedelta
-    from datetime import time as time_of_day
+def read(value: object, now: float | None = None) -> str:
+    """Return a delay with its unit, or an ISO 8601 time with its zone. A submitter calls this."""
+    from datetime import date, datetime, time, timedelta
 
     from runrig._internal.base.moments import parse_future
 
-    if isinstance(value, date | time_of_day):  # From TOML or from Python.
+    if isinstance(value, date | time):  # From TOML or from Python.
         value = value.isoformat()
     if not isinstance(value, timedelta):
-        value = parse_future(readers.text(value), time.time())
+        value = parse_future(readers.text(value), now or datetime.now().timestamp())
     if isinstance(value, timedelta):
         return f"{max(value.total_seconds(), 0):f}s"
     return value.isoformat()
@@ -50,7 +48,7 @@ def check(value: str) -> Begin:
     return Begin(moment.timestamp(), is_delay=False)
 
 
-def has_passed(value: str) -> bool:
-    """Return whether it is a date, and by this machine's clock in the past."""
+def has_passed(value: str, now: float) -> bool:
+    """Return whether it is a date in the past."""
     begin = check(value)
-    return not begin.is_delay and begin.seconds < time.time()
+    return not begin.is_delay and begin.seconds < now

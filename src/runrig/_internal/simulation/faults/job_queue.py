@@ -13,11 +13,12 @@ from runrig._internal.queue.core.model.state import QueueBounds, QueueState
 from runrig._internal.queue.core.requests import views
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.history_store import HistoryStore
+from runrig._internal.simulation.faults.changes import JobChanges
 from runrig._internal.simulation.faults.checker import Violation, require
 from runrig._internal.simulation.faults.disk import DiskWriter, SimulatedDisk
 from runrig._internal.simulation.faults.masters import MasterGroup, SimulatedMaster
 from runrig._internal.simulation.faults.network import Network
-from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Oracle
+from runrig._internal.simulation.faults.oracle import ONCE_ONLY, Deferral, Oracle
 from runrig._internal.simulation.faults.queue_process import QueueProcess, QueueStorage
 
 ROLE = "jobs"
@@ -27,7 +28,7 @@ _OWN_FAILURES = ("exited", "signalled", "error", "time_limit")
 
 
 class QueueWorkload:
-    """Submits and cancels jobs, injects the queue's faults, and checks what became of the jobs."""
+    """Submits and changes jobs, injects the queue's faults, and checks what became of the jobs."""
 
     def __init__(self, network: Network, masters: MasterGroup, oracle: Oracle) -> None:
         self.disk = SimulatedDisk()
@@ -38,6 +39,7 @@ class QueueWorkload:
         self._process: QueueProcess | None = None
         self._ids: dict[str, int | None] = {}  # What each submission was told, by its key.
         self._cancelled: set[int] = set()
+        self.changes = JobChanges(self._clock, oracle, self.core)
         self._follow(masters.leader)
         masters.on_elected.append(self._follow)
 
@@ -64,6 +66,7 @@ class QueueWorkload:
         kind = choice(("single", "array", "array", "gang"))
         is_once_only = self._clock.chance(0.2)
         limit = choice((None, None, "6s", "20s"))
+        delay = choice((0, 0, 0, 0, 10))
         spec = Spec(
             command=(ONCE_ONLY if is_once_only else "work",),
             role=ROLE,
@@ -72,6 +75,7 @@ class QueueWorkload:
             retries=0 if is_once_only else choice((0, 1)),
             no_requeue=is_once_only,
             time=limit,
+            begin=f"{delay}s" if delay else None,
             notice=choice((None, "USR1", "USR1@4s" if limit else "USR2")),
             array="1-4" if kind == "array" else None,
             nodes=2 if kind == "gang" else None,
@@ -79,6 +83,7 @@ class QueueWorkload:
         )
         key = f"key{len(self._ids)}"
         self._ids[key] = None
+        self._oracle.deferrals[key].append(Deferral("early", 0, self._clock.now + delay))
         self._submit_until_answered(Submission(jobs=(spec,), key=key, force=True))
 
     def cancel_one(self) -> None:
@@ -118,7 +123,7 @@ class QueueWorkload:
 
     def unfinished_work(self) -> str | None:
         """Return what is still under way, or None if all is done."""
-        if (queue := self._state()) is None or None in self._ids.values():
+        if (queue := self._state()) is None or None in self._ids.values() or self.changes.busy:
             return "the queue has not answered"
         return f"the queue has the jobs {[*queue.unfinished]}" if queue.unfinished else None
 
@@ -134,6 +139,7 @@ class QueueWorkload:
             )
             for index in job.all_indexes(("succeeded", "failed")):
                 self._check_task(queue, job, index)
+            self.changes.check_at_rest(queue, job)
 
     def _check_task(self, queue: QueueState, job: Job, index: int) -> None:
         task, name = views.task_view(queue, job, index), f"task {job.id}.{index}"

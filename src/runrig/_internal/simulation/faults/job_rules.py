@@ -7,6 +7,7 @@ task runs twice at once, and none is paused or given up without need.
 from collections import defaultdict
 
 from runrig._internal.queue.core.execution import history
+from runrig._internal.queue.core.model.job import Run
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.simulation.faults.checker import require
 from runrig._internal.simulation.faults.machine import Machine
@@ -107,7 +108,7 @@ class QueueRules:
                 self._to_resume.add(status.uuid)
 
     def check_call(self, call: Call) -> None:
-        """Check that a call resumes what it should, and relaunches nothing that has succeeded."""
+        """Check that a call resumes what it should, and launches nothing that it should not."""
         if (receipt := call.acknowledge) and receipt.uuid in self._to_resume:
             self._to_resume.remove(receipt.uuid)
             name = receipt.task_id.value
@@ -118,4 +119,14 @@ class QueueRules:
             require(
                 int(number) <= self._last_attempts.get(task, int(number)),
                 f"{info.task_id.value} is launched, though the queue knows that it has succeeded",
+            )
+            if run := self._queue.runs.get(info.task_id.value):
+                self._check_deferrals(run)
+
+    def _check_deferrals(self, run: Run) -> None:
+        deferrals = self._oracle.deferrals
+        for each in (*deferrals[run.job.id], *deferrals[run.job.spec.key or ""]):
+            require(
+                not each.since < run.attempt.launched_at < each.until,
+                f"{run.task_id} is launched while its job is {each.reason}",
             )

@@ -33,6 +33,7 @@ class Machine:
         self.volumes: set[str | None] = set()  # Those whose data is there.
         self.supervisor = ModelSupervisor(network.clock, host, oracle)
         self.task_ids: list[str] = []  # All that it was ever sent.
+        self.job_tasks: dict[str, mesos.TaskInfo] = {}  # Those of them that are of jobs.
         self.agent = _AgentProcess(self)
 
     def crash(self, down_seconds: float, *, silently: bool = False) -> None:
@@ -120,6 +121,8 @@ class _AgentProcess:
                 all_facts[name].was_told_to_end = True
             case messages.Notice(task_id=name) if all_facts[name].is_of_job:
                 all_facts[name].was_told_to_end = True
+            case messages.Amend(amendment=amendment):
+                self._note_limit(amendment.task_id.value, amendment.max_completion_time)
             case messages.Drain():
                 for name in machine.task_ids:
                     all_facts[name].was_told_to_end = True
@@ -140,11 +143,18 @@ class _AgentProcess:
         facts.cpus = from_wire(task.resources).scalars["cpus"]
         facts.executor_cpus = from_wire(group.resources).scalars["cpus"] if group else 0
         facts.is_once_only = bool(task.command and task.command.value == ONCE_ONLY)
-        if task.job and (limit := task.max_completion_time):
-            lead = (
-                task.job.notice_lead.nanoseconds if task.job.notice_lead else limit.nanoseconds / 3
-            )
-            facts.unwarned_seconds = (limit.nanoseconds - (lead if task.notice_signal else 0)) / 1e9
+        if task.job:
+            machine.job_tasks[task.task_id.value] = task
+            self._note_limit(task.task_id.value, task.max_completion_time)
+
+    def _note_limit(self, name: str, limit: mesos.DurationInfo | None) -> None:
+        """Record from when a job's task may be warned or stopped, by any limit that it was sent."""
+        task, facts = self._machine.job_tasks.get(name), self._machine.oracle.tasks[name]
+        if task and task.job and limit:
+            given = task.job.notice_lead
+            lead = given.nanoseconds if given else limit.nanoseconds / 3
+            unwarned = (limit.nanoseconds - (lead if task.notice_signal else 0)) / 1e9
+            facts.unwarned_seconds = min(facts.unwarned_seconds, unwarned)
 
     def _perform(self, effect: effects.Effect) -> None:
         supervisor = self._machine.supervisor

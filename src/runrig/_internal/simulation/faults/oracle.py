@@ -54,6 +54,15 @@ class TaskFacts:
     heard: list[mesos.TaskStatus] = field(default_factory=list)
 
 
+@dataclass
+class Deferral:
+    """A time in which no attempt of a job may begin."""
+
+    reason: str
+    since: float
+    until: float
+
+
 class Oracle:
     """Every change that a client attempted, and every task's facts."""
 
@@ -61,3 +70,5 @@ class Oracle:
         # By what is set, such as ("weight", role) or ("volume", host, id).
         self.settings: defaultdict[tuple[str, ...], PossibleValues] = defaultdict(PossibleValues)
         self.tasks: defaultdict[str, TaskFacts] = defaultdict(TaskFacts)
+        # By a job's id, or before that is known by its submission's key.
+        self.deferrals: defaultdict[int | str, list[Deferral]] = defaultdict(list)

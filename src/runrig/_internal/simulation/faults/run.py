@@ -27,6 +27,7 @@ from runrig.wire import mesos
 _JOBS_PER_FRAMEWORK = 34
 _QUEUED_JOBS = 12
 _PIPELINE_CHANGES = 8
+_JOB_CHANGES = 16
 _OPERATOR_CALLS = 40
 _FAULTY_SECONDS = 60
 _SECONDS_TO_FINISH = 900
@@ -115,6 +116,8 @@ class SimulatedCluster:
         clock.after(random.uniform(0, 10), self.pipeline.submit)
         for _ in range(_PIPELINE_CHANGES):
             clock.after(random.uniform(10, _FAULTY_SECONDS), self.pipeline.meddle)
+        for _ in range(_JOB_CHANGES):
+            clock.after(random.uniform(0, _FAULTY_SECONDS), self.queue.changes.change_one)
         for _ in range(_OPERATOR_CALLS):
             clock.after(random.uniform(0, _FAULTY_SECONDS), self.operator.act)
         for _ in range(random.randint(12, 30)):
