@@ -215,6 +215,15 @@ def test_an_owner_has_no_way_round_an_operators_hold(rig):
     assert rig.running() == ["1.0.2"]
 
 
+def test_an_operators_hold_is_lifted_from_a_job_that_has_ended(rig):
+    job = rig.submit()
+    rig.hold(job, caller=OPERATOR)
+    rig.exit("1.0.1", 1)
+    rig.release(job, caller=OPERATOR)
+    rig.retry(job)
+    assert rig.running() == ["1.0.2"]
+
+
 def test_a_selection_releases_what_it_may(rig):
     own, operators, others = (rig.submit(hold=True, user=user) for user in ("ann", "ann", "bob"))
     rig.hold(operators, caller=OPERATOR)

@@ -6,7 +6,7 @@ when that ends, so that no `cancel` and `retry` gets round it.
 
 from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Hold, Holding
-from runrig._internal.queue.core.execution import lifecycle
+from runrig._internal.queue.core.execution import history, lifecycle
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import selection
@@ -18,8 +18,10 @@ from runrig._internal.queue.core.requests.submissions import JobsCallback
 def hold(queue: QueueState, order: Holding, caller: Requester, answer: JobsCallback) -> None:
     """Hold jobs, and answer once that is stored."""
     jobs = _whole_jobs(queue, order, caller)
+    if jobs and all(job.ended for job in jobs):
+        raise Refusal(f"job {jobs[0].id} has already ended", ErrorCode.CONFLICT)
     for job in jobs:
-        if job.progress.hold != "operator":
+        if job.progress.hold != "operator" and not job.ended:
             _set(queue, job, "owner" if caller.user == job.spec.user else "operator")
     answer_once_stored(queue, jobs, answer)
 
@@ -40,24 +42,21 @@ def release(queue: QueueState, order: Holding, caller: Requester, answer: JobsCa
         )
     released = [job for job in held if caller.is_operator or job.progress.hold == "owner"]
     for job in released:
-        _set(queue, job, None)
+        _set(queue, history.recall(queue, job), None)  # One that has ended may yet be retried.
     answer_once_stored(queue, jobs if order.select is None else kept + released, answer)
 
 
 def _whole_jobs(queue: QueueState, order: Holding, caller: Requester) -> list[Job]:
-    """Return the order's jobs. Refuse one task of an array, or only jobs that have ended."""
+    """Return the order's jobs. One task of an array is refused."""
     targets = selection.targets(queue, order.jobs, order.select, caller)
     for job, index in targets:
         if index is not None and job.spec.is_array:
             raise Refusal(f"a hold is on a whole job, so name {job.id} and not {job.id}.{index}")
-    jobs = list({job.id: job for job, _ in targets}.values())
-    if jobs and all(job.ended for job in jobs):
-        raise Refusal(f"job {jobs[0].id} has already ended", ErrorCode.CONFLICT)
-    return jobs
+    return list({job.id: job for job, _ in targets}.values())
 
 
 def _set(queue: QueueState, job: Job, hold: Hold | None) -> None:
-    if hold != job.progress.hold and not job.ended:
+    if hold != job.progress.hold:
         job.progress.hold = hold
         queue.save_progress(job)
         lifecycle.advance(queue, job)
