@@ -77,6 +77,14 @@ def test_a_job_file(sh, tmp_path):
     assert "6 succeeded" in output
 
 
+def test_a_pipeline(sh, tmp_path):
+    output = sh(block("docs/pipelines.md", "sh", "--after-each"))
+    assert "(align) failed" in output and output.endswith("1\n2\n3\n4\n")
+    (tmp_path / "stages.toml").write_text(block("docs/pipelines.md", "toml", "after_each"))
+    output = sh("runrig submit -f stages.toml; runrig wait merge; runrig logs merge")
+    assert output.endswith("1\n2\n3\n4\n")
+
+
 def test_a_service(sh):
     sh(block("docs/jobs.md", "sh", "--service"))
     eventually(lambda: " healthy" in sh("runrig status docs"))
