@@ -12,6 +12,7 @@ from runrig._internal.net.address import Address
 from runrig._internal.net.discovery import user_config
 from runrig._internal.net.discovery.masters import Masters
 from runrig._internal.net.errors import Refused
+from tests.cli.operating import Shell
 
 SAVED = 'master = "a,b"\n[credential]\nprincipal = "ann"\nsecret = "hush"\n'
 
@@ -107,3 +108,18 @@ def test_a_login_replaces_the_old_one_and_keeps_the_rest(config, before):
         "defaults": {"time": "1h"},
     }
     assert "credential" not in tomllib.loads(login._edited(str(config), "c", None))
+
+
+def test_a_login_to_ones_own_local_cluster_saves_no_token(config, cluster, monkeypatch):
+    ann = Credential("ann", "hush")
+    config.with_name("credentials").write_text(ann.as_json())
+    cluster.start_master(
+        credentials=config.with_name("credentials"),
+        authenticate_http_readonly=True,
+        authenticate_http_readwrite=True,
+        auth=(ann.principal, ann.secret),
+    )
+    monkeypatch.setattr(login.login, "local_token", lambda host, port: ann)
+    master = Shell(cluster).master
+    assert login.main(["--master", master]) == 0
+    assert tomllib.loads(config.read_text()) == {"master": master}

@@ -213,7 +213,7 @@ def test_a_timeout_leaves_the_job_and_why_names_what_it_waits_for(user, job):
     late = user.run("wait", first, second, "--timeout=100ms")
     assert (late.returncode, late.stderr.count("\n")) == (124, 1)
     assert re.search(rf"first|job {first}\b", why := user.ok("why", second))
-    assert why.strip() in user.ok("status")
+    assert why.strip().removeprefix(f"Job {second} ") in user.ok("status")
     assert user.run("logs", second).stderr.endswith("has not run: it is waiting\n")
     job.finish()
     assert [each["state"] for each in user.json("wait", first, second)["jobs"]] == ["succeeded"] * 2

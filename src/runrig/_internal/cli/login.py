@@ -79,10 +79,13 @@ def _read(path: str) -> login.Credential:
 
 
 def _sign_in(master: str, credential: login.Credential | None) -> Document:
-    """Return whom the master takes this credential for. No other credential may stand in."""
+    """Return whom the master takes this credential for. No variable or saved one may stand in."""
+
+    def find_login(host: str, port: int) -> login.Login:
+        return login.showing(credential or login.local_token(host, port))
 
     def connect(text: str | None) -> Transport:
-        return Transport(Masters(text, lambda _host, _port: login.showing(credential)))
+        return Transport(Masters(text, find_login))
 
     with contextlib.closing(open_client(connect, master)) as transport:
         caller: Document = document(transport.request("/sign-in", b""))

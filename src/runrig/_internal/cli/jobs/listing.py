@@ -42,7 +42,7 @@ def jobs_table(queue: QueueClient, jobs: Sequence[Document], width: int | None =
 
 def _reason(queue: QueueClient, job: str) -> str | None:
     with contextlib.suppress(Refused):  # It may have been removed since it was listed.
-        return str(queue.read("/why", job=job)["text"])
+        return str(queue.read("/why", job=job)["text"]).removeprefix(f"Job {job} ")
     return None
 
 
