@@ -14,7 +14,7 @@ from runrig._internal.jobs.api import State
 from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.queue.core.execution import history
 from runrig._internal.queue.core.model import dependents
-from runrig._internal.queue.core.model.index_set import IndexSet
+from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.records import JobSpec, Reference
 from runrig._internal.queue.core.model.state import QueueState
@@ -114,10 +114,9 @@ def cleared(queue: QueueState, job: Job) -> IndexSet:
 
 def obstructed(queue: QueueState, job: Job, among: IndexSet) -> IndexSet:
     """Return those of these tasks that follow a task which has ended without success."""
-    free = among
-    for followed in filter(None, (history.find_job(queue, each) for each in job.spec.after_each)):
-        free -= followed.all_indexes(UNSUCCESSFUL)
-    return among - free
+    followed = filter(None, (history.find_job(queue, each) for each in job.spec.after_each))
+    ends = (each.indexes[state] for each in followed for state in UNSUCCESSFUL)
+    return among & union(span for indexes in ends for span in indexes.spans())
 
 
 def runnable(queue: QueueState, job: Job, among: IndexSet) -> IndexSet:

@@ -34,7 +34,8 @@ def sources_of(spec: JobSpec) -> list[int]:
 
 def named_by(spec: JobSpec) -> list[int]:
     """Return the ids of all the jobs that a job runs after."""
-    return ids_of(spec.after, spec.after_any, spec.after_fail, spec.after_each, spec.results_of)
+    named = spec.after + spec.after_any + spec.after_fail + spec.after_each + spec.results_of
+    return ids_of(named) if named else []
 
 
 class Dependents:

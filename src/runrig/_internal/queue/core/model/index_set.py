@@ -29,10 +29,10 @@ class IndexSet:
         return chain.from_iterable(self.spans())
 
     def __and__(self, other: "IndexSet") -> "IndexSet":
-        return self._within(other.edges)
+        return _common(self.edges, other.edges)
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
-        return self._within([_BELOW_ALL, *other.edges, _ABOVE_ALL])
+        return _common(self.edges, [_BELOW_ALL, *other.edges, _ABOVE_ALL])
 
     def spans(self) -> Iterator[range]:
         edges = iter(self.edges)
@@ -61,14 +61,6 @@ class IndexSet:
                 break
         return found
 
-    def _within(self, edges: list[int]) -> "IndexSet":
-        """Return the members that are also in the runs which these edges bound."""
-        found: list[int] = []
-        for start, stop in zip(self.edges[::2], self.edges[1::2], strict=True):
-            low, high = bisect_right(edges, start), bisect_left(edges, stop)
-            found += [start] * (low % 2) + edges[low:high] + [stop] * (high % 2)
-        return IndexSet(found)
-
     def _set(self, start: int, stop: int, *, inside: bool) -> None:
         low, high = bisect_left(self.edges, start), bisect_right(self.edges, stop)
         self.edges[low:high] = [start] * (low % 2 != inside) + [stop] * (high % 2 != inside)
@@ -82,6 +74,16 @@ def union(spans: Iterable[range]) -> IndexSet:
             edges[-1] = max(edges[-1], span.stop)
         else:
             edges += (span.start, span.stop)
+    return IndexSet(edges)
+
+
+def _common(first: list[int], second: list[int]) -> IndexSet:
+    """Return what is in the runs of both lists of edges, in a step for each run of the shorter."""
+    few, many = sorted((first, second), key=len)
+    edges: list[int] = []
+    for start, stop in zip(few[::2], few[1::2], strict=True):
+        low, high = bisect_right(many, start), bisect_left(many, stop)
+        edges += [start] * (low % 2) + many[low:high] + [stop] * (high % 2)
     return IndexSet(edges)
 
 
