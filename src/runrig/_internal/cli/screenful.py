@@ -58,12 +58,10 @@ def show(cluster: ClusterOverview, queue: QueueClient) -> None:
 
     _mention(more_jobs, "see --all, --state")
     more_of_the_cluster = {
-        "agents": cluster.agents - agent_rows,
+        "agents (added up)": cluster.agents if cluster.agents > agent_rows else 0,
         "remarks": len(remarks) - len(shown_remarks),
         "frameworks": frameworks - framework_rows,
     }
-    if more_of_the_cluster["agents"]:  # They are then summed up, so none has a row of its own.
-        more_of_the_cluster["agents"] = cluster.agents
     _mention(more_of_the_cluster, "see --all")
 
 
