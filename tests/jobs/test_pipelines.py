@@ -131,6 +131,19 @@ def test_what_was_cancelled_is_skipped_after_and_no_earlier_retry_revives_it(rig
     assert rig.state(3) == "succeeded"
 
 
+def test_a_held_stage_stays_held_when_revived_and_a_requeue_skips_nothing(rig):
+    stages(rig, array="1", hold=True)
+    rig.requeue(1)
+    rig.advance(60)
+    assert (rig.running(), states(rig, 3)) == (["1.1.2"], ["waiting"])
+    rig.exit("1.1.2", 1)
+    rig.retry(1)
+    drain(rig)
+    assert states(rig, 2) == ["waiting"]
+    rig.release(2)
+    assert rig.running() == ["2.1.1"]
+
+
 def test_a_late_success_revives_the_chain(rig):
     stages(rig, array="1")
     handler = rig.submit(after=["align.1"])

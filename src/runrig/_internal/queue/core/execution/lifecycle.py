@@ -203,10 +203,8 @@ def reopen(queue: QueueState, job: Job) -> list[Job]:
     revived: dict[Job, None] = {}
     pending = deque(history.find_dependents(queue, job.id))
     while pending:
-        later = pending.popleft()
-        later = queue.jobs.get(
-            later.id, later
-        )  # Another way through the graph may have recalled it.
+        found = pending.popleft()
+        later = queue.jobs.get(found.id, found)  # Another path may have recalled it since.
         if free := dependencies.runnable(queue, later, later.indexes["skipped"]):
             catalog.unindex_by_state(queue, history.recall(queue, later))
             set_states(queue, later, ("skipped",), "waiting", free)
