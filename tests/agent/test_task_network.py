@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import socket
 import subprocess
 
 import pytest
 
+from runrig._internal.agent.host.namespaces import in_network
 from runrig._internal.agent.isolators.interface import Launch
 from runrig._internal.agent.task_network import NotListening, TaskListeners
 from runrig._internal.base import tcp_sockets
 from runrig._internal.resources import NOTHING
 from runrig._internal.supervisor.linux.markers import VARIABLE
+from tests.support.local_users import needs_root
 
 LAUNCH = Launch(
     id=f"task-{os.getpid()}", kind="task", sandbox="/nowhere", account=None, resources=NOTHING
@@ -93,3 +96,18 @@ def test_a_daemon_that_has_left_the_tasks_tree_still_counts(stack):
     listener = listen(stack, "127.0.0.1")
     holding(stack, listener, env={VARIABLE: f"agent:{LAUNCH.id}"})
     assert dial(holding(stack), listener) == "127.0.0.1"
+
+
+@needs_root
+@pytest.mark.parametrize(("address", "dialled"), [("0.0.0.0", "127.0.0.1"), ("::", "::1")])
+def test_a_task_with_a_network_of_its_own_is_reached_there(stack, address, dialled):
+    command = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && cat"]
+    owner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert stack.enter_context(owner).stdout.readline() == b"up\n"
+    launch = dataclasses.replace(LAUNCH, network_namespace=f"/proc/{owner.pid}/ns/net")
+    port = listen(stack, "127.0.0.1").getsockname()[1]
+    own = in_network(launch.network_namespace, lambda: listen(stack, address, port))
+    with asyncio.run(TaskListeners(launch, holding(stack, own)).dial(port)) as connection:
+        assert connection.getpeername()[0] == dialled
+        own.settimeout(10)
+        assert stack.enter_context(own.accept()[0]).getpeername() == connection.getsockname()

@@ -74,6 +74,18 @@ def test_a_workers_failure_does_not_stop_the_next_attempt(rig):
     assert sorted(rig.running()) == ["1.0.2", "1.1.2"]
 
 
+def test_a_success_that_is_heard_late_stands(rig):
+    gang = rig.submit(nodes=2, until_rank=0)
+    (head,) = (agent for agent in rig.agents if any(key[1] == "1.0.1" for key in agent.running()))
+    head.disconnect()
+    rig.exit("1.0.1")
+    rig.advance(1000)
+    assert rig.outcomes(gang, 1) == ["gang_ended"]
+    head.connect()
+    rig.advance(10)
+    assert ending(rig, gang) == ("succeeded", 0, None) and not rig.running()
+
+
 def test_a_cancelled_gang_is_no_success(rig):
     gang = rig.submit(nodes=2, until_rank=0)
     rig.cancel(gang)

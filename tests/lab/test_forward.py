@@ -10,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from runrig._internal.jobs.client import tunnel
+from runrig._internal.jobs.client.transport import Transport
+from runrig._internal.jobs.forwarding import PATH, PROTOCOL
 from runrig.jobs import Client, Refused
 from tests.cli.jobs.user import sh
 from tests.support.local_users import acting_as, needs_root
@@ -106,6 +109,15 @@ def test_only_the_owner_and_operators_get_in_and_only_to_the_tasks_own_ports(lab
     refusal = lab.nobody.fails("forward", job, f"0:{other}")
     assert f"which another process has; it listens on {own}" in refusal
 
+    # The agent refuses too, for a client that does not ask the queue first.
+    monkeypatch.setenv("RUNRIG_CREDENTIAL", lab.www_data.credential)
+    task = tunnel.RunningTask(lab.job(job), 0, lab.nobody.tasks(job)[0]["attempts"][-1])
+    with (
+        contextlib.closing(Transport(lab.www_data.master)) as transport,
+        pytest.raises(Refused, match="The task belongs to 'nobody'"),
+    ):
+        tunnel.connect(transport, task, PATH, PROTOCOL, 1)
+
     monkeypatch.setenv("RUNRIG_CREDENTIAL", lab.operator.credential)
     with Client(lab.operator.master) as client:
         found = client.job(job)
@@ -139,7 +151,11 @@ def test_a_port_that_another_program_has_is_not_handed_out(lab):
     with contextlib.ExitStack() as stack:
         for port in range(30101, 30200):
             with contextlib.suppress(OSError):  # Then it is taken already.
-                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+                if port % 2:
+                    stack.enter_context(socket.create_server(("127.0.0.1", port)))
+                else:
+                    udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                    udp.bind(("127.0.0.1", port))
         given = lab.nobody.ok("run", "--no-requeue", "--port", "p", *sh("echo $RUNRIG_PORT_P"))
     assert given == "30100\n"
 

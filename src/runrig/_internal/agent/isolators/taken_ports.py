@@ -7,8 +7,9 @@ launch tries its own as well. One that is taken fails the launch, which the queu
 
 import asyncio
 import errno
+import itertools
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from runrig._internal.agent.isolators.interface import Isolator, Launch, LaunchError, OnLimitation
 from runrig._internal.base import tcp_sockets
@@ -18,6 +19,7 @@ from runrig._internal.resources import Ranges, Resources
 from runrig._internal.resources.ports import port_set, ports_in
 
 _INTERVAL_SECONDS = 2.0
+_MOST_TRIED = 2000  # At one time.
 _LAST_PORT = 2**16 - 1
 
 _log = Logger(__name__)
@@ -27,9 +29,10 @@ class TakenPorts(Isolator):
     """Refuses a job's launch on a port that is in use, and keeps `taken_ports` up to date."""
 
     def __init__(self, resources: Resources) -> None:
-        self._handed_out = ports_in(resources) + Ranges.of([RENDEZVOUS_PORTS])
+        self._offered = ports_in(resources)
+        self._handed_out = self._offered + Ranges.of([RENDEZVOUS_PORTS])
         self._given: dict[str, list[int]] = {}  # To each job's task that has any.
-        self._refused: set[int] = set()  # These may be in use without a listener.
+        self._refused: set[int] = set()  # In use, though no look shows that, as for UDP.
         self._timer: asyncio.TimerHandle | None = None
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
@@ -40,8 +43,10 @@ class TakenPorts(Isolator):
         if not (ports := _ports_of(launch)):
             return
         if taken := [port for port in ports if _is_in_use(port)]:
-            self._refused.update(taken)
             self._look()
+            if unseen := [port for port in taken if port not in self.taken_ports]:
+                self._refused.update(unseen, self._try_the_rest())
+                self._look()
             raise LaunchError(
                 f"Another program has taken port {taken[0]}",
                 machine_fault=True,
@@ -61,6 +66,12 @@ class TakenPorts(Isolator):
         self._refused = set(filter(_is_in_use, self._refused))
         self._look()
 
+    def _try_the_rest(self) -> Iterator[int]:
+        """Find more ports that are in use unseen, or each would cost a launch of its own."""
+        given = port_set(itertools.chain(*self._given.values()))
+        rest = _each_of(self._offered - given - self.taken_ports)
+        return filter(_is_in_use, itertools.islice(rest, _MOST_TRIED))
+
     def _look(self) -> None:
         """Find the taken ports. Those of jobs are left out, or each service would be news."""
         try:
@@ -79,9 +90,12 @@ def _ports_of(launch: Launch) -> list[int]:
     """Return the ports of the machine's network on which a job's task is to listen."""
     if launch.job is None or launch.network_namespace:
         return []
-    spans = ports_in(launch.resources).spans
-    ports = [port for first, last in spans for port in range(first, min(last, _LAST_PORT) + 1)]
+    ports = list(_each_of(ports_in(launch.resources)))
     return [*ports, launch.job.rendezvous_port] if launch.job.rendezvous_port else ports
+
+
+def _each_of(ports: Ranges) -> Iterator[int]:
+    return (port for first, last in ports.spans for port in range(first, min(last, _LAST_PORT) + 1))
 
 
 def _is_in_use(port: int) -> bool:
