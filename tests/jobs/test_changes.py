@@ -254,7 +254,9 @@ def test_a_deferred_service_leaves_the_old_one_running(rig):
 # requeue
 
 
-@pytest.mark.parametrize("options", [{}, {"service": True}, {"nodes": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"service": True}, {"nodes": 2}, {"nodes": 2, "until_rank": 1}]
+)
 @pytest.mark.parametrize("status", [0, 255])
 def test_a_requeue_is_free_and_dependents_wait_on(options, status):
     rig = Rig("cpus:1;mem:1024", "cpus:1;mem:1024")

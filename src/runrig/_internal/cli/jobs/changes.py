@@ -18,6 +18,7 @@ from runrig._internal.jobs.constants import UNFINISHED
 from runrig._internal.jobs.options.table import OPTIONS
 
 _MOST_LINES = 20
+_OF_NO_TASK = ("--begin", "--parallel", "--force")  # A running task has no old value of these.
 
 
 def update(arguments: list[str]) -> int:
@@ -65,9 +66,9 @@ def _remarks(before: Document, updated: Document, changes: Spec) -> Iterator[str
     """Yield a remark on each thing that the update did not do, and the user may have expected."""
     (job,) = updated["jobs"]
     later = [OPTIONS[name].flag for name in changes if OPTIONS[name].changes == "waiting"]
-    later = [flag for flag in later if flag != "--force"]
+    later = [flag for flag in later if flag not in _OF_NO_TASK]
     if later and (running := min(before["job"]["counts"]["running"], job["counts"]["running"])):
-        yield f"the old {', '.join(later)} stays for {count_text(running, 'running task')}"
+        yield f"{count_text(running, 'running task')} will keep the old {', '.join(later)}"
     if others := ", ".join(before["namesakes"]):
         yield f"other unfinished jobs named {before['job']['name']} are unchanged: {others}"
 
