@@ -9,8 +9,10 @@ ContainerKind = Literal[
     "executor",  # A custom executor, or a standalone container.
     "group",  # The DEFAULT executor. It has no process, and holds what its children share.
     "nested",  # A task of a group, or another nested container.
-    "inside",  # A session or a COMMAND check, in all of its parent's surroundings.
+    "inside",  # A session, an exec or a COMMAND check, in all of its parent's surroundings.
 ]
+# For each of stdin, stdout and stderr: a path in /proc at which it can be opened, and its inode.
+ExecStreams = tuple[tuple[str, int], ...]
 
 
 class Limitation(NamedTuple):

@@ -19,6 +19,7 @@ from runrig._internal.supervisor.linux.processes import (
 )
 from runrig._internal.supervisor.messages import ContainerEnded
 from runrig._internal.supervisor.notices import has_handler
+from runrig._internal.supervisor.start.exec_session import END_SIGNAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,6 +101,15 @@ class Container:
                 if os.getpgid(pid) != self.pid:
                     send_signal(pid, signal.SIGTERM)
         send_signal(-self.pid, signal.SIGTERM)
+
+
+class ExecContainer(Container):
+    """A `runrig exec`, whose first process kills the others itself."""
+
+    def kill(self) -> None:
+        if self.is_running:
+            send_signal(self.pid, END_SIGNAL)
+            send_signal(self.pid, signal.SIGCONT)
 
 
 class AdoptedProcess:

@@ -20,7 +20,12 @@ from contextlib import suppress
 from runrig._internal.base.backoff import backoff_delay
 from runrig._internal.supervisor import messages
 from runrig._internal.supervisor.console import Console
-from runrig._internal.supervisor.container import KILL_TIMEOUT_SECONDS, AdoptedProcess, Container
+from runrig._internal.supervisor.container import (
+    KILL_TIMEOUT_SECONDS,
+    AdoptedProcess,
+    Container,
+    ExecContainer,
+)
 from runrig._internal.supervisor.helpers import Helpers
 from runrig._internal.supervisor.job_task import JobTask
 from runrig._internal.supervisor.lease import LeaseFile
@@ -103,7 +108,12 @@ class Containers:
         """Hand the order to a forked child, and record the container in the journal."""
         if order.id in self.by_id:
             return
-        container = self._new_container(order.id, order.durable, order.job)
+        if order.exec:
+            container: Container = ExecContainer(order.id, order.durable)
+            task = self.by_id.get(order.id.rpartition(".")[0])
+            order.exec.task_pid = task.pid if task and task.is_running else None
+        else:
+            container = self._new_container(order.id, order.durable, order.job)
         try:
             container.pid, container.child_socket = self._fork(container, order)
         except OSError as error:
@@ -236,7 +246,7 @@ class Containers:
         """Open the container's streams, and return what `Spares.start` does. Raises OSError."""
         logs = self._relays.open(container.logs) if isinstance(container, JobTask) else []
         try:
-            if order.terminal or order.has_stdin:
+            if (order.terminal or order.has_stdin) and not order.exec:
                 written = messages.InputWritten(container.id)
                 container.console = Console(
                     order, logs, self._poller, lambda: self._report(written)

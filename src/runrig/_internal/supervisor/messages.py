@@ -58,6 +58,8 @@ class RuncCommand(Record):
     file_system: RootFileSystem | None = None  # None to join a container that already runs.
     init: str | None = None  # The path of `sleep`, if that is to be process 1.
     user_namespace: str | None = None  # The one to join, under an agent that is not root.
+    # For an exec: the container's root and its working directory, in which to seek the program.
+    checked_in: tuple[str, str] | None = None
 
 
 class ProcessSetup(Record):
@@ -91,6 +93,15 @@ class JobTaskSettings(Record):
         return any(self.logs.values()) or bool(self.results)
 
 
+class ExecSettings(Record):
+    """What a `runrig exec` has that other containers lack."""
+
+    # For each of stdin, stdout and stderr: a descriptor of the agent's, in /proc, and its inode.
+    streams: tuple[tuple[str, int], ...]
+    umask: int
+    task_pid: int | None = None  # Of its task's first process. The supervisor sets it.
+
+
 # From the agent to the supervisor
 
 
@@ -122,10 +133,11 @@ class StartContainer(Record):
     terminal: Window | None = None
     has_stdin: bool = False  # It reads what `WriteInput` sends.
     discards_output: bool = False
+    exec: ExecSettings | None = None
+    stack_limits: tuple[int, int] | None = None  # For that, and for a job's task.
     # The rest is for a job's task.
     job: JobTaskSettings | None = None
     script: tuple[str, bytes] | None = None  # The name and the text, to store in the sandbox.
-    stack_limits: tuple[int, int] | None = None
 
 
 class TerminateContainer(Record):

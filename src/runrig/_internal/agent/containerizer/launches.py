@@ -101,6 +101,7 @@ class LaunchBuilder:
             limits=start.limits,
             volumes=tuple(map(self._mount, start.volumes)),
             job=start.job,
+            exec_streams=start.exec_streams,
             terminal=bool(start.container and start.container.tty_info),
             program="/bin/sh" if is_shell else value,
             arguments=("sh", "-c", value) if is_shell else command.arguments or (value,),
@@ -111,6 +112,8 @@ class LaunchBuilder:
         )
         if start.job:
             job_launch.settle(launch, start.job)
+        elif parent and start.exec_streams:
+            launch.environment = parent.environment | start.environment
         return launch
 
     def _mount(self, volume: ResourceKind) -> VolumeMount:
@@ -153,6 +156,9 @@ def start_order(launch: LaunchRecord) -> messages.StartContainer:
         order.stack_limits = job_launch.stack_limits(job)
         if job.script is not None:
             order.script = job_launch.script_name(launch), job.script
+    elif launch.exec_streams and launch.parent and (job := launch.parent.job):
+        order.exec = messages.ExecSettings(launch.exec_streams, job_launch.umask_of(job))
+        order.stack_limits = job_launch.stack_limits(job)
     return order
 
 

@@ -5,7 +5,6 @@ by the markers in its environment or, if it has cleared that, by its stderr bein
 functions block.
 """
 
-import signal
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -16,14 +15,12 @@ from runrig._internal.jobs import job_layout
 from runrig._internal.supervisor.linux.markers import EnvironmentMarkers
 from runrig._internal.supervisor.linux.processes import (
     all_processes,
-    is_alive,
     is_protected,
     is_same_file,
+    kill_trees,
     open_file_of,
     parent_of,
-    process_tree,
     sees,
-    send_signal,
 )
 
 _TIMEOUT_SECONDS = 5.0
@@ -80,30 +77,8 @@ def _end(is_leftover: Callable[[int], bool]) -> None:
     def found() -> set[int]:
         return {pid for pid in all_processes() if is_leftover(pid) and not is_protected(pid)}
 
-    deadline, roots = time.monotonic() + _TIMEOUT_SECONDS, found()
-    while victims := _stop_trees(roots):
-        for pid in victims:
-            send_signal(pid, signal.SIGKILL)
-        if time.monotonic() > deadline:
-            _log.error("Cannot end the processes {}, left by earlier tasks", sorted(victims))
-            return
-        time.sleep(0.01)
-        roots = {*filter(is_alive, victims), *found()}
-
-
-def _stop_trees(roots: set[int]) -> set[int]:
-    """Stop these processes and their descendants, and return them all.
-
-    Stopped, none can fork out of sight while its ancestors are killed.
-    """
-    stopped: set[int] = set()
-    for _ in range(100):
-        if not (found := {pid for root in roots for pid in process_tree(root)} - stopped):
-            break
-        for pid in found:
-            send_signal(pid, signal.SIGSTOP)
-        stopped |= found
-    return stopped
+    if survivors := kill_trees(found, time.monotonic() + _TIMEOUT_SECONDS):
+        _log.error("Cannot end the processes {}, left by earlier tasks", sorted(survivors))
 
 
 def _descends(pid: int, ancestors: Collection[int]) -> bool:

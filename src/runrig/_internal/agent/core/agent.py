@@ -177,6 +177,7 @@ class Agent:
                     executor.on_disconnected()
             case (
                 events.ContainerRequested()
+                | events.ExecRequested()
                 | events.ContainerSignalled()
                 | events.ContainerRemoved()
             ):

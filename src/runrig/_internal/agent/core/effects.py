@@ -7,7 +7,7 @@ is `EffectDone` unless it says otherwise.
 from dataclasses import dataclass
 from typing import Literal
 
-from runrig._internal.agent.container_types import ContainerKind
+from runrig._internal.agent.container_types import ContainerKind, ExecStreams
 from runrig._internal.net.link import messages
 from runrig._internal.resources import ResourceKind, Resources
 from runrig._internal.store.interface import Writes
@@ -48,6 +48,7 @@ class StartProcess:
     streams: Literal["files", "session", "none"] = "files"  # A session has an input too.
     durable: bool = False  # It is to outlive the agent.
     job: mesos.JobInfo | None = None
+    exec_streams: ExecStreams = ()  # Of a `runrig exec`, whose `environment` adds to its task's.
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from runrig._internal.agent.container_types import Limitation, Measurement
+from runrig._internal.agent.container_types import ExecStreams, Limitation, Measurement
 from runrig._internal.agent.core.stored_state import ContainerRequest
 from runrig._internal.net.link import messages
 from runrig.wire import executor, mesos
@@ -122,6 +122,17 @@ class ContainerRequested:
 
 
 @dataclass(frozen=True, slots=True)
+class ExecRequested:
+    """A user asks to run a command inside a job's task, which runs and is the id's parent."""
+
+    container_id: str
+    arguments: tuple[str, ...]
+    environment: dict[str, str]
+    window: tuple[int, int] | None  # The rows and columns of its terminal, if it has one.
+    streams: ExecStreams
+
+
+@dataclass(frozen=True, slots=True)
 class ContainerSignalled:
     """An operator sends a container a signal."""
 
@@ -136,7 +147,7 @@ class ContainerRemoved:
     container_id: str
 
 
-ContainerCall = ContainerRequested | ContainerSignalled | ContainerRemoved
+ContainerCall = ContainerRequested | ExecRequested | ContainerSignalled | ContainerRemoved
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from runrig._internal.agent.core.container import (
 )
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import Sandbox, SignalGroup, StartProcess
+from runrig._internal.agent.core.exec_session import ExecSession
 from runrig._internal.agent.core.stored_state import (
     ContainerRequest,
     SavedContainer,
@@ -104,6 +105,8 @@ class OperatorContainers:
         match event:
             case events.ContainerRequested(name, request):
                 self._launch(name, request)
+            case events.ExecRequested(name):
+                ExecSession(self.live_containers[parent_of(name)], event).start()
             case events.ContainerSignalled(name, number):
                 self._signal(name, number)
             case events.ContainerRemoved(name):

@@ -13,6 +13,7 @@ from runrig._internal.agent.core import events
 from runrig._internal.agent.core.container import LOST, Container
 from runrig._internal.agent.core.context import Context
 from runrig._internal.agent.core.effects import ForgetProcess, SignalProcess
+from runrig._internal.agent.core.exec_session import ExecSession
 from runrig._internal.agent.core.executors.default import DefaultExecutor, GroupMember
 from runrig._internal.agent.core.executors.job import JobExecutor
 from runrig._internal.agent.core.framework import Executor, Framework, Task
@@ -119,7 +120,7 @@ class Recovery:
         else:
             if isinstance(report, events.ProcessEnded):
                 container.limitation = container.limitation or report.limitation
-            container.end(_termination_of(report, isinstance(container, JobExecutor)))
+            container.end(_termination_of(report, isinstance(container, JobExecutor | ExecSession)))
 
     def _restore(
         self, framework: Framework, name: str, saved: SavedContainer, tasks: list[Task]
@@ -164,7 +165,7 @@ class Recovery:
 def _termination_of(
     report: events.ProcessEnded | events.ProcessNotStarted, is_job: bool
 ) -> Termination:
-    """Return how a container ended, with a `JobTaskEnd` if it is a job's."""
+    """Return how a container ended, with a `JobTaskEnd` if it is a job's task or an exec in one."""
     if isinstance(report, events.ProcessNotStarted):
         output = report.output or NO_SANDBOX
         end = mesos.JobTaskEnd(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from runrig._internal.agent.container_types import (
     ContainerKind,
+    ExecStreams,
     GpuMeasurement,
     Limitation,
     Measurement,
@@ -61,6 +62,7 @@ class Launch:
     ] = ()  # Persistent. Those with a relative target are linked already.
     terminal: bool = False  # Its standard streams are a terminal.
     job: mesos.JobInfo | None = None
+    exec_streams: ExecStreams = ()  # Only of a `runrig exec`.
 
     program: str = ""
     arguments: tuple[str, ...] = ()

@@ -2,11 +2,11 @@
 
 import argparse
 import contextlib
-import os
 import signal
 import time
 from typing import Any, Self
 
+from runrig._internal.cli import streams
 from runrig._internal.cli.arguments import ArgumentParser, CommandError
 from runrig._internal.cli.connection import UNREACHABLE, add_master_option, master_of
 from runrig._internal.cli.jobs.following import LogFollower
@@ -32,7 +32,7 @@ _SECONDS_BEFORE_EXPLAINING = 5.0
 
 def main(arguments: list[str]) -> int:
     options = parse_with_command(_parser(), arguments)
-    _fill_closed_standard_streams()
+    streams.fill_closed()
     if options.stdin and STDIN in (options.each, getattr(options, "script", None)):
         raise CommandError("--stdin passes stdin on to the task, so - cannot read it too")
     spec = given_spec(options, has_input=bool(options.tty or options.stdin))
@@ -164,13 +164,6 @@ def _exit_code(job: Document, attempt: Document | None) -> int:
     if not (job["tasks"] == 1 and job["state"] == "failed" and speaks_for_itself):
         note(f"runrig run: {summary(job)}")
     return int(job["exit_code"] or OUR_ERROR)
-
-
-def _fill_closed_standard_streams() -> None:
-    """Open /dev/null on any of descriptors 0 to 2 that is closed, lest a socket be taken for it."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
 
 
 class SecondSignal(BaseException):

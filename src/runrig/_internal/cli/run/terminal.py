@@ -5,16 +5,15 @@ import json
 import os
 import select
 import signal
-import termios
 import threading
-import tty
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Self
 
 from runrig._internal.cli.arguments import CommandError
 from runrig._internal.cli.jobs.following import LogPrinter, MissingOutput, Screen
 from runrig._internal.cli.jobs.phrases import title
 from runrig._internal.cli.run.stdin import RECORDIO, InputCall
+from runrig._internal.cli.streams import raw_terminal, window_size
 from runrig._internal.jobs.client.logs import catch_up
 from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.client.reader import OutputReader
@@ -120,9 +119,7 @@ class Keyboard:
         self._restoring.callback(os.close, self._wakeup_writer)
         usual = signal.signal(signal.SIGWINCH, lambda *_: self._wake())
         self._restoring.callback(signal.signal, signal.SIGWINCH, usual)
-        if os.isatty(0):
-            self._restoring.callback(_restore_terminal, termios.tcgetattr(0))
-            tty.setraw(0, termios.TCSADRAIN)
+        self._restoring.enter_context(raw_terminal())
         threading.Thread(target=self._keep_passing, args=(wakeup,), daemon=True).start()
         return self
 
@@ -164,15 +161,6 @@ class Keyboard:
                 return
 
 
-def window_size() -> tuple[int, int] | None:
-    """Return our terminal's rows and columns, if any standard stream is a terminal."""
-    for descriptor in (0, 1, 2):
-        with contextlib.suppress(termios.error):
-            if all(size := termios.tcgetwinsize(descriptor)):
-                return size
-    return None
-
-
 def _send_size(agent: InputCall) -> None:
     if size := window_size():
         agent.resize(*size)
@@ -186,8 +174,3 @@ def _send_keys(agent: InputCall) -> bool:
         keys = b""
     agent.send(keys)
     return bool(keys)
-
-
-def _restore_terminal(mode: list[Any]) -> None:
-    with contextlib.suppress(termios.error):  # It may have hung up.
-        termios.tcsetattr(0, termios.TCSADRAIN, mode)

@@ -38,8 +38,9 @@ class Duplex:
     def send_message(self, message: bytes) -> None:
         self._do(lambda: self._streams.send_message(message))
 
-    def receive_message(self) -> bytes:
-        return self._wait_for(self._streams.take_message)
+    def receive_message(self, deadline: float | None = None) -> bytes:
+        """Raises TimeoutError at the `deadline`, a monotonic time."""
+        return self._wait_for(self._streams.take_message, deadline)
 
     def read(self, number: int) -> bytes:
         return self._wait_for(lambda: self._streams.read(number))
@@ -70,10 +71,13 @@ class Duplex:
             self._wake()
             self._changed.notify_all()
 
-    def _wait_for(self, attempt: Callable[[], T | None]) -> T:
+    def _wait_for(self, attempt: Callable[[], T | None], deadline: float | None = None) -> T:
         with self._changed:
             while (result := attempt()) is None:
-                self._changed.wait()
+                left = None if deadline is None else deadline - time.monotonic()
+                if left is not None and left <= 0:
+                    raise TimeoutError
+                self._changed.wait(left)
             self._wake()
             return result
 

@@ -1,8 +1,16 @@
 """Processes and their descendants, as /proc shows them."""
 
+from __future__ import annotations
+
 import ctypes
 import os
+import signal
+import time
 from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
@@ -125,3 +133,34 @@ def send_signal(pid: int, number: int) -> None:
     if not is_protected(pid):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def kill_trees(find: Callable[[], set[int]], deadline: float) -> set[int]:
+    """Kill what `find` returns, with all descendants, until none is left. Return any survivors.
+
+    It gives up at the `deadline`, a monotonic time.
+    """
+    roots = find()
+    while victims := _stop_trees(roots):
+        for pid in victims:
+            send_signal(pid, signal.SIGKILL)
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.01)
+        roots = {*filter(is_alive, victims), *find()}
+    return victims
+
+
+def _stop_trees(roots: set[int]) -> set[int]:
+    """Stop these processes and their descendants, and return them all.
+
+    Stopped, none can fork out of sight while its ancestors are killed.
+    """
+    stopped: set[int] = set()
+    for _ in range(100):
+        if not (found := {pid for root in roots for pid in process_tree(root)} - stopped):
+            break
+        for pid in found:
+            send_signal(pid, signal.SIGSTOP)
+        stopped |= found
+    return stopped

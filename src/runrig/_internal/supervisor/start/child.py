@@ -21,7 +21,7 @@ from runrig._internal.supervisor.linux.privileges import (
 from runrig._internal.supervisor.linux.processes import become_subreaper
 from runrig._internal.supervisor.messages import Account, ProcessSetup, StartContainer, StartFailed
 from runrig._internal.supervisor.protocol import encode, receive_only_message
-from runrig._internal.supervisor.start import job_setup, shared_memory
+from runrig._internal.supervisor.start import exec_session, job_setup, shared_memory
 from runrig._internal.supervisor.start.keeper import keep
 
 TYPE_CHECKING = False
@@ -59,10 +59,14 @@ def await_order(connection: int, console: int | None, highest_descriptor: int) -
 def _become_task(order: StartContainer, logs: list[int]) -> None:
     """Go through the steps of a start, in order. It returns only by an exception."""
     setup = order.setup
+    if order.exec:
+        exec_session.begin(order, order.exec, _SOCKET)
     _join_cgroups(setup.cgroups)
+    if order.exec:
+        exec_session.enter_namespaces(order, order.exec)
     with doing("enter the sandbox"):
         os.fchdir(open_sandbox(order.sandbox, order.id))
-    if order.job:
+    if order.job or order.exec:
         job_setup.reset_inherited_limits()
     has_own_mounts = setup.runc is not None or setup.own_shm is not None
     if has_own_mounts:  # What it makes for its user is made first, on the machine's file systems.
@@ -79,7 +83,7 @@ def _become_task(order: StartContainer, logs: list[int]) -> None:
     if directory := order.working_directory:
         with doing(f"enter the working directory {directory[:200]!r}"):
             os.chdir(directory)
-    if order.job:
+    if order.job or order.exec:
         job_setup.execute(order)
     _execute(order)
 
@@ -110,6 +114,8 @@ def _become_user(account: Account | None) -> None:
 
 def _prepare_files(order: StartContainer, logs: list[int]) -> None:
     """Open the output streams, and make a job's files and the volumes' links, as the user."""
+    if order.exec:  # It has its streams, and needs no file.
+        return
     with doing("open stdout and stderr"):
         _set_streams(order, logs)
     if order.job:

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from runrig._internal.supervisor.linux import kernel
-from runrig._internal.supervisor.linux.privileges import StartFailure, doing
+from runrig._internal.supervisor.linux.privileges import StartFailure, acting_as, doing
 from runrig._internal.supervisor.linux.processes import send_signal
 from runrig._internal.supervisor.start import job_setup
 from runrig._internal.supervisor.start.mounts import arrange
@@ -39,6 +39,8 @@ def keep(order: StartContainer, runc_command: RuncCommand, connection: int) -> N
     if runc_command.file_system:
         check = (lambda: job_setup.check_program(order)) if is_job else (lambda: None)
         arrange(workspace, runc_command.file_system, order.account, check)
+    if runc_command.checked_in:
+        _check_program_within(order, *runc_command.checked_in)
     init = _start_init(f"{workspace}/pins/pid", runc_command.init) if runc_command.init else None
     with doing("run runc"):
         runc = os.posix_spawn(arguments[0], arguments, {}, setsigmask=())
@@ -50,10 +52,10 @@ def keep(order: StartContainer, runc_command: RuncCommand, connection: int) -> N
         os.waitpid(runc, 0)
         command = _read_command_pid(workspace)
         os.close(connection)
-        wait_status = _forward_signals(command)
+        wait_status = _forward_signals(command, passes_sigterm=bool(order.exec))
     if init and not is_job:  # The supervisor first lets what a job has left there finish.
         send_signal(init, signal.SIGKILL)
-    _end_with(wait_status)
+    end_with(wait_status)
 
 
 def _become_root_of_a_namespace(existing: str | None) -> None:
@@ -65,6 +67,19 @@ def _become_root_of_a_namespace(existing: str | None) -> None:
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb", 0) as file:
             file.write(text.encode())
+
+
+def _check_program_within(order: StartContainer, root: str, directory: str) -> None:
+    """Raise `StartFailure` if the program cannot run in a container. runc gives no exit code."""
+    outside, here = os.open("/", os.O_PATH), os.open(".", os.O_PATH)
+    with doing("enter the task's container"):
+        os.chroot(root)
+    with doing(f"enter the working directory {directory[:200]!r}"), acting_as(order.account):
+        os.chdir(directory)
+        job_setup.check_program(order)
+    os.chdir(outside)
+    os.chroot(".")
+    os.chdir(here)
 
 
 def _start_init(pin: str, sleep: str) -> int:
@@ -110,20 +125,24 @@ def _read_command_pid(workspace: str) -> int:
     raise StartFailure(f"Cannot start the container: {cause}")
 
 
-def _forward_signals(command: int) -> int:
-    """Pass signals on to the command's group until the command ends. Return its wait status."""
-    if signal.SIGTERM in signal.sigpending():  # It came too early for the command to get it.
+def _forward_signals(command: int, passes_sigterm: bool) -> int:
+    """Pass signals on to the command's group until the command ends. Return its wait status.
+
+    Unless it `passes_sigterm`, that is left out, since each process gets its own.
+    """
+    kept = {signal.SIGCHLD} if passes_sigterm else {signal.SIGCHLD, signal.SIGTERM}
+    if signal.SIGTERM in kept & signal.sigpending():  # It came too early for the command to get it.
         send_signal(command, signal.SIGTERM)
     while True:
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == command:
                 return reaped[1]
         number = signal.sigwait(_SIGNALS)
-        if number not in (signal.SIGCHLD, signal.SIGTERM):  # Each process gets its own SIGTERM.
+        if number not in kept:
             send_signal(-command, number)
 
 
-def _end_with(wait_status: int) -> NoReturn:
+def end_with(wait_status: int) -> NoReturn:
     """Exit with the same code, or die of the same signal."""
     if os.WIFSIGNALED(wait_status):
         number = os.WTERMSIG(wait_status)

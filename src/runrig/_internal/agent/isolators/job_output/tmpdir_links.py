@@ -34,6 +34,10 @@ class TmpdirLinks(Isolator):
 
     async def recover(self, running: Mapping[str, Launch], report: OnLimitation) -> None:
         in_use = {launch.sandbox for launch in running.values()}
+        for launch in filter(_is_too_long, running.values()):  # `runrig exec` copies the variable.
+            link = link_path_for(launch.sandbox)
+            if launch.environment.get("TMPDIR") == _tmpdir(launch.sandbox) and os.path.islink(link):
+                launch.environment["TMPDIR"] = _tmpdir(link)
         with contextlib.suppress(OSError):
             _check_is_ours(_directory())
             for name in os.listdir(_directory()):

@@ -26,6 +26,7 @@ from runrig._internal.agent.isolators.runtime import oci_spec
 from runrig._internal.agent.isolators.workspaces import Workspaces
 from runrig._internal.base.logs import Logger
 from runrig._internal.base.text_files import read_kernel_text
+from runrig._internal.supervisor.linux import markers
 from runrig._internal.supervisor.messages import RootFileSystem, RuncCommand
 
 _log = Logger(__name__)
@@ -96,6 +97,8 @@ class RuncIsolator(Isolator):
             raise LaunchError("The parent container has not started")
         workspace, process = self._workspaces.of(launch), json.loads(config.read_bytes())["process"]
         own = {variable.name: launch.environment[variable.name] for variable in launch.variables}
+        if launch.exec_streams:  # By this its processes are told from the task's.
+            own[markers.VARIABLE] = launch.environment[markers.VARIABLE]
         launch.environment = dict(entry.split("=", 1) for entry in process["env"]) | own
         process |= oci_spec.command_of(launch)
         if directory := (launch.command.working_directory or "").removeprefix(f"{host.sandbox}/"):
@@ -107,7 +110,10 @@ class RuncIsolator(Isolator):
         (workspace / "process.json").write_text(json.dumps(process))
         options = ["exec", f"--process={workspace}/process.json"]
         command = launch.setup.runc = _command(launch, workspace, config.parent, options)
-        command.user_namespace = f"/proc/{int(read_kernel_text(pid_file))}/ns/user"
+        inside = f"/proc/{int(read_kernel_text(pid_file))}"
+        command.user_namespace = f"{inside}/ns/user"
+        if launch.exec_streams:
+            command.checked_in = f"{inside}/root", process["cwd"]
 
 
 def _name(workspace: Path) -> str:
