@@ -11,6 +11,6 @@ PATH, PROTOCOL = "/exec", "runrig-exec"
 STDIN, STDOUT, STDERR = STREAMS = (0, 1, 2)
 # Those that a client may send. By name, since their numbers differ between kinds of machine.
 SIGNALS = {
-    name: signal.Signals[name]
+    name: signal.Signals[name].value
     for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGKILL", "SIGTERM", "SIGUSR1", "SIGUSR2")
 }

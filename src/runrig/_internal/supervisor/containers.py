@@ -69,6 +69,7 @@ class Containers:
         self._owners: dict[int, JobTask] = {}  # Of the orphans that are no strays.
         self._lost_a_process: set[Container] = set()  # Since the last `_clear_up`.
         self._without_input: list[JobTask] = []
+        self._execs: dict[str, set[str]] = {}  # The ids of those that have not ended, by task.
         self._scan_at = time.monotonic() + _SCAN_SECONDS
         running = journal.running()
         self._lease = LeaseFile(has_tasks=bool(running))
@@ -109,9 +110,7 @@ class Containers:
         if order.id in self.by_id:
             return
         if order.exec:
-            container: Container = ExecContainer(order.id, order.durable)
-            task = self.by_id.get(order.id.rpartition(".")[0])
-            order.exec.task_pid = task.pid if task and task.is_running else None
+            container: Container = self._new_exec(order.id, order.exec)
         else:
             container = self._new_container(order.id, order.durable, order.job)
         try:
@@ -242,6 +241,13 @@ class Containers:
             return JobTask(container_id, durable, job, self._journal, self._helpers)
         return Container(container_id, durable)
 
+    def _new_exec(self, container_id: str, settings: messages.ExecSettings) -> Container:
+        """Return the container of a `runrig exec`, and tell its child which task to join."""
+        task = self.by_id.get(parent_id := container_id.rpartition(".")[0])
+        settings.task_pid = task.pid if task and task.is_running else None
+        self._execs.setdefault(parent_id, set()).add(container_id)
+        return ExecContainer(container_id, durable=False)
+
     def _fork(self, container: Container, order: messages.StartContainer) -> tuple[int, int]:
         """Open the container's streams, and return what `Spares.start` does. Raises OSError."""
         logs = self._relays.open(container.logs) if isinstance(container, JobTask) else []
@@ -327,6 +333,8 @@ class Containers:
 
     def _on_exit(self, container: Container) -> None:
         container.on_exit()
+        for name in self._execs.get(container.id, ()):  # Or they might pass for its late processes.
+            self.by_id[name].kill()
         container.report_by = time.monotonic() + KILL_TIMEOUT_SECONDS
         self._ending.append(container)
         self._lost_a_process.add(container)
@@ -380,6 +388,10 @@ class Containers:
         self._report_end(container.end)
 
     def _report_end(self, end: messages.ContainerEnded) -> None:
+        if execs := self._execs.get(task_id := end.id.rpartition(".")[0]):
+            execs.discard(end.id)
+            if not execs:
+                del self._execs[task_id]
         self._journal.note(end.id, end.to_dict())
         self._report(end)
 

@@ -5,7 +5,6 @@ the client does. So nothing goes to the disk, and the command is killed when the
 """
 
 import asyncio
-import contextlib
 import functools
 import os
 import signal
@@ -92,20 +91,22 @@ class ExecApi:
         if len(task.children) >= MAX_SESSIONS:
             raise Refusal(f"The task already has {MAX_SESSIONS} commands running in it")
         name = f"{task.id}.exec-{os.urandom(8).hex()}"
-        with contextlib.closing(_Streams(start.window)) as streams:
-            self._feed(
-                events.ExecRequested(
-                    name, start.arguments, start.environment, start.window, streams.for_command
-                )
+        streams = _Streams(start.window)
+        self._feed(
+            events.ExecRequested(
+                name, start.arguments, start.environment, start.window, streams.for_command
             )
-            session = self._core.containers.get(name)
-            if session is None:
-                raise Refusal("The command could not be started; the agent's log has the cause")
-            try:
-                await self._attend(session, streams, client)
-            finally:
-                self._feed(events.ContainerSignalled(name, signal.SIGKILL))
-        return _end_of(session, task)
+        )
+        if (session := self._core.containers.get(name)) is None:
+            streams.close()
+            raise Refusal("The command could not be started; the agent's log has the cause")
+        try:
+            await self._attend(session, streams, client)
+        finally:
+            self._feed(events.ContainerSignalled(name, signal.SIGKILL))
+            # Any sooner, and the command might take a part of its input for the whole.
+            streams.close_after(session)
+        return self._end_of(session, task)
 
     async def _attend(self, session: Container, streams: "_Streams", client: Duplex) -> None:
         """Carry input, output and controls, until the command has ended and all is sent."""
@@ -139,30 +140,31 @@ class ExecApi:
                     raise Refusal(f"The signal {control.signal[:20]!r} cannot be sent")
                 self._feed(events.ContainerSignalled(session.id, number))
 
+    def _end_of(self, session: Container, task: Container) -> End:
+        termination = session.termination
+        assert termination
+        if termination.reason:
+            failure = termination.job_end.start_failure if termination.job_end else None
+            return End(failure, termination.cause)
+        if termination.wait_status is None:
+            return End(None, f"The command {describe_exit(None)}")
+        code = os.waitstatus_to_exitcode(termination.wait_status)
+        code = code if code >= 0 else _SIGNALLED - code
+        if code != _SIGNALLED + signal.SIGKILL:
+            return End(code)
+        if limitation := session.limitation or task.limitation:
+            return End(code, f"The command was killed with its task: {limitation.message}")
+        if not self._core.takes_containers:
+            return End(code, "The command was killed, as its agent is stopping")
+        has_ended = task.exited or task.terminating or not (task.pid and is_alive(task.pid))
+        return End(code, "The command was killed, as its task has ended" if has_ended else None)
+
 
 async def _receive(client: Duplex, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(await client.receive_message(), type=kind)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"The request is not valid: {error}") from None
-
-
-def _end_of(session: Container, task: Container) -> End:
-    termination = session.termination
-    assert termination
-    if termination.reason:
-        failure = termination.job_end.start_failure if termination.job_end else None
-        return End(failure, termination.cause)
-    if termination.wait_status is None:
-        return End(None, f"The command {describe_exit(None)}")
-    code = os.waitstatus_to_exitcode(termination.wait_status)
-    code = code if code >= 0 else _SIGNALLED - code
-    if code != _SIGNALLED + signal.SIGKILL:
-        return End(code)
-    if limitation := session.limitation or task.limitation:
-        return End(code, f"The command was killed with its task: {limitation.message}")
-    has_ended = task.exited or task.terminating or not (task.pid and is_alive(task.pid))
-    return End(code, "The command was killed, as its task has ended" if has_ended else None)
 
 
 class _Streams:
@@ -204,13 +206,12 @@ class _Streams:
 
     async def pass_input(self, client: Duplex) -> None:
         """Write the client's input to the command, until it ends or the command closes its end."""
-        try:
-            while data := await client.read(STDIN):
-                await self._write(data)
-            if self._is_terminal:
-                await self._write(termios.tcgetattr(self._ours[STDIN])[6][termios.VEOF])
-        except (OSError, termios.error):
-            client.close_stream(STDIN)
+        while data := await client.read(STDIN):
+            if not await self._write(data):
+                client.close_stream(STDIN)
+                return
+        if self._is_terminal:
+            await self._write(termios.tcgetattr(self._ours[STDIN])[6][termios.VEOF])
         os.close(self._ours.pop(STDIN))
 
     async def pass_output(self, number: int, client: Duplex, session: Container) -> None:
@@ -238,17 +239,28 @@ class _Streams:
         while self._theirs and not self._is_terminal:
             os.close(self._theirs.popitem()[1])
 
+    def close_after(self, session: Container) -> None:
+        """Close all, once the command has ended."""
+        if session.exited:
+            self.close()
+        else:
+            session.watchers.append(lambda: self.close() if session.exited else None)
+
     def close(self) -> None:
         for end in {*self._ours.values(), *self._theirs.values()}:
             os.close(end)
 
-    async def _write(self, data: bytes) -> None:
+    async def _write(self, data: bytes) -> bool:
+        """Write all of the data, or return False if the command has closed its end."""
         loop = asyncio.get_running_loop()
         while data:
             try:
                 data = data[os.write(self._ours[STDIN], data) :]
             except BlockingIOError:
                 await self._ready(STDIN, loop.add_writer, loop.remove_writer)
+            except OSError:
+                return False
+        return True
 
     async def _read(self, number: int, session: Container) -> bytes:
         loop = asyncio.get_running_loop()
@@ -259,6 +271,8 @@ class _Streams:
                 if session.exited:
                     return b""
                 await self._ready(number, loop.add_reader, loop.remove_reader)
+            except OSError:  # The terminal was hung up.
+                return b""
 
     async def _ready(
         self, number: int, watch: Callable[..., object], unwatch: Callable[[int], object]
