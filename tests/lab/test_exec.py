@@ -59,7 +59,7 @@ def test_the_agent_refuses_a_user_who_knows_the_container(lab, job, monkeypatch)
     with contextlib.closing(QueueClient(None)) as queue:
         task = tunnel.running_task(queue, job)
     monkeypatch.setenv("RUNRIG_CREDENTIAL", lab.daemon.credential)
-    with contextlib.closing(QueueClient(None)) as queue, pytest.raises(Refused, match="belongs to"):
+    with contextlib.closing(QueueClient(None)) as queue, pytest.raises(Refused, match="of yours"):
         ExecSession(queue.transport, task, ["id"], {})
     path = f"/exec?container={task.attempt['container_id']}"
     for agent in lab.cluster.agents:

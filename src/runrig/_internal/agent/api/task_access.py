@@ -13,18 +13,14 @@ def running_task(core: Agent, request: HttpRequest, protocol: str) -> JobExecuto
     all but an authenticated operator. No refusal is a 404, by which a client knows an agent that
     lacks the route.
     """
-    caller = request.caller
-    if request.headers.get(b"upgrade") != protocol.encode():
-        raise Refusal(f"This needs the header Upgrade: {protocol}", ErrorCode.WRONG_PROTOCOL)
-    task = core.containers.get(request.query.get("container", ""))
-    if not isinstance(task, JobExecutor) or task.pid is None:
-        raise Refusal("The task is not running", ErrorCode.CONFLICT)
-    user = task.sandbox.user
-    if not (caller.is_operator or caller.principal == user):
-        raise Refusal(
-            f"The task belongs to {user!r}; only they or an operator can get into it",
-            ErrorCode.FORBIDDEN,
-        )
+    caller, task = request.caller, core.containers.get(request.query.get("container", ""))
+    user = task.sandbox.user if task else None
+    if not (caller.is_operator or (user is not None and caller.principal == user)):
+        raise Refusal("No such task of yours is running on this agent", ErrorCode.FORBIDDEN)
     if not (caller.is_operator and caller.authenticated):
         caller.require("launch_nested_container_sessions_under_parent_with_user", user)
+    if not isinstance(task, JobExecutor) or task.pid is None:
+        raise Refusal("The task is not running", ErrorCode.CONFLICT)
+    if request.headers.get(b"upgrade") != protocol.encode():
+        raise Refusal(f"This needs the header Upgrade: {protocol}", ErrorCode.WRONG_PROTOCOL)
     return task

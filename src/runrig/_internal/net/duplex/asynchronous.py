@@ -1,13 +1,14 @@
 """A server's end of a duplex connection."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar, cast
 
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.duplex.protocol import (
     HEARTBEAT_SECONDS,
     MAX_MESSAGE_BYTES,
+    MESSAGES,
     SILENT,
     SILENT_SECONDS,
     WINDOW_BYTES,
@@ -33,7 +34,7 @@ class Duplex(asyncio.Protocol):
         self._serve = serve
         self._streams = Multiplexer(most_streams)
         self._most_unsent = most_streams * WINDOW_BYTES + MAX_MESSAGE_BYTES
-        self._changed = asyncio.Event()
+        self._waiters: dict[int, asyncio.Event] = {}  # By stream, so that idle ones cost nothing.
         self._silent_beats = 0  # Not a time, so that our own stall is not blamed on the client.
 
     def send_message(self, message: bytes) -> None:
@@ -41,17 +42,17 @@ class Duplex(asyncio.Protocol):
         self._flush()
 
     async def receive_message(self) -> bytes:
-        return await self._wait_for(self._streams.take_message)
+        return await self._wait_for(MESSAGES, self._streams.take_message)
 
     async def read(self, number: int) -> bytes:
-        return await self._wait_for(lambda: self._streams.read(number))
+        return await self._wait_for(number, lambda: self._streams.read(number))
 
     async def write(self, number: int, data: bytes) -> None:
         def write_some() -> bytes | None:
             return self._streams.write(number, data)
 
         while data:
-            data = await self._wait_for(write_some)
+            data = await self._wait_for(number, write_some)
 
     def write_eof(self, number: int) -> None:
         self._streams.write_eof(number)
@@ -60,7 +61,7 @@ class Duplex(asyncio.Protocol):
     def close_stream(self, number: int) -> None:
         self._streams.close_stream(number)
         self._flush()
-        self._wake()
+        self._wake([number])
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -74,10 +75,9 @@ class Duplex(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._silent_beats = 0
         try:
-            self._streams.feed(data)
+            self._wake(self._streams.feed(data))
         except ConnectionError as error:
             self._fail(str(error))
-        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail("the connection was lost")
@@ -88,7 +88,7 @@ class Duplex(asyncio.Protocol):
             self._next_beat.cancel()
             self._task.cancel()
             self._transport.abort()
-            self._wake()
+            self._wake(list(self._waiters))
 
     def _on_served(self, task: asyncio.Task[None]) -> None:
         _serving.discard(task)
@@ -106,15 +106,16 @@ class Duplex(asyncio.Protocol):
         self._streams.heartbeat()
         self._flush()
 
-    async def _wait_for(self, attempt: Callable[[], T | None]) -> T:
+    async def _wait_for(self, number: int, attempt: Callable[[], T | None]) -> T:
         while (result := attempt()) is None:
-            await self._changed.wait()
+            await self._waiters.setdefault(number, asyncio.Event()).wait()
         self._flush()
         return result
 
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+    def _wake(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if waiters := self._waiters.pop(number, None):
+                waiters.set()
 
     def _flush(self) -> None:
         data = bytes(self._streams.outgoing)

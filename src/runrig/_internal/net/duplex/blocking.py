@@ -6,11 +6,12 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from runrig._internal.net.duplex.protocol import (
     HEARTBEAT_SECONDS,
+    MESSAGES,
     SILENT,
     SILENT_SECONDS,
     Multiplexer,
@@ -31,7 +32,8 @@ class Duplex:
     def __init__(self, connected: socket.socket, received: bytes, most_streams: int) -> None:
         self._socket = connected
         self._streams = Multiplexer(most_streams)
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._waiters: dict[int, threading.Condition] = {}  # By stream: idle ones cost nothing.
         self._wakeup = os.eventfd(0)
         threading.Thread(target=self._serve, args=(received,), daemon=True).start()
 
@@ -40,48 +42,57 @@ class Duplex:
 
     def receive_message(self, deadline: float | None = None) -> bytes:
         """Raises TimeoutError at the `deadline`, a monotonic time."""
-        return self._wait_for(self._streams.take_message, deadline)
+        return self._wait_for(MESSAGES, self._streams.take_message, deadline)
 
     def read(self, number: int) -> bytes:
-        return self._wait_for(lambda: self._streams.read(number))
+        return self._wait_for(number, lambda: self._streams.read(number))
 
     def write(self, number: int, data: bytes) -> None:
         def write_some() -> bytes | None:
             return self._streams.write(number, data)
 
         while data:
-            data = self._wait_for(write_some)
+            data = self._wait_for(number, write_some)
 
     def write_eof(self, number: int) -> None:
         self._do(lambda: self._streams.write_eof(number))
 
     def close_stream(self, number: int) -> None:
-        self._do(lambda: self._streams.close_stream(number))
+        with self._lock:
+            self._do(lambda: self._streams.close_stream(number))
+            self._notify([number])
 
     def close(self, cause: str = "the connection has been closed") -> None:
         """Hang up, and fail whoever waits. What has not been sent yet is lost."""
-        with self._changed:
+        with self._lock:
             self._wake()
             self._streams.failure = self._streams.failure or cause
-            self._changed.notify_all()
+            self._notify(list(self._waiters))
 
     def _do(self, action: Callable[[], None]) -> None:
-        with self._changed:
+        with self._lock:
             action()
             self._wake()
-            self._changed.notify_all()
 
-    def _wait_for(self, attempt: Callable[[], T | None], deadline: float | None = None) -> T:
-        with self._changed:
+    def _wait_for(
+        self, number: int, attempt: Callable[[], T | None], deadline: float | None = None
+    ) -> T:
+        with self._lock:
             while (result := attempt()) is None:
                 left = None if deadline is None else deadline - time.monotonic()
                 if left is not None and left <= 0:
                     raise TimeoutError
-                self._changed.wait(left)
+                self._waiters.setdefault(number, threading.Condition(self._lock)).wait(left)
             self._wake()
             return result
 
+    def _notify(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if waiters := self._waiters.pop(number, None):
+                waiters.notify_all()
+
     def _wake(self) -> None:
+        """Have the socket's thread look at what there is to send."""
         if not self._streams.failure:  # After one, the descriptor is closed.
             os.eventfd_write(self._wakeup, 1)
 
@@ -103,7 +114,7 @@ class Duplex:
         poller.register(self._wakeup, select.POLLIN)
         heard_at = beat_at = time.monotonic()
         while not self._streams.failure:
-            with self._changed:
+            with self._lock:
                 if time.monotonic() >= beat_at:
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
                     self._streams.heartbeat()
@@ -125,9 +136,8 @@ class Duplex:
                     unsent = unsent[_unless_blocked(self._socket.send, unsent) or 0 :]
 
     def _take_in(self, data: bytes) -> None:
-        with self._changed:
-            self._streams.feed(data)
-            self._changed.notify_all()
+        with self._lock:
+            self._notify(self._streams.feed(data))
 
 
 def _unless_blocked(call: Callable[..., T], argument: object) -> T | None:

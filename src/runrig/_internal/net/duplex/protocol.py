@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 2**20  # Of one, and also of all that are unread.
 HEARTBEAT_SECONDS = 3.0
 SILENT_SECONDS = 30.0  # After so long without a frame, the other end is taken to be gone.
 SILENT = f"nothing has been heard for {SILENT_SECONDS:g} s"
+MESSAGES = -1  # Stands for the messages, among the numbers of streams.
 
 _HEARTBEAT, _MESSAGE, _DATA, _CREDIT, _END, _CLOSE, _GOODBYE = range(7)
 _HEAD = struct.Struct(">BI")
@@ -45,14 +46,19 @@ class Multiplexer:
         self._messages: deque[bytes] = deque()
         self._message_bytes = 0
 
-    def feed(self, data: bytes) -> None:
-        """Take in what has arrived. Raises ConnectionError at a goodbye or a bad frame."""
+    def feed(self, data: bytes) -> set[int]:
+        """Take in what has arrived, and return the streams that it has changed.
+
+        Raises ConnectionError at a goodbye or a bad frame.
+        """
+        changed = set()
         self._incoming += data
         while (payload := take_frame(self._incoming)) is not None:
             if len(payload) < _HEAD.size:
                 raise ConnectionError("a frame is too short")
             kind, number = _HEAD.unpack_from(payload)
             if kind == _MESSAGE:
+                changed.add(MESSAGES)
                 self._messages.append(bytes(payload[_HEAD.size :]))
                 self._message_bytes += len(payload)
                 if self._message_bytes > MAX_MESSAGE_BYTES + _HEAD.size:
@@ -60,9 +66,11 @@ class Multiplexer:
             elif kind == _GOODBYE:
                 raise ConnectionError("the other end has finished")
             elif kind != _HEARTBEAT:
+                changed.add(number)
                 self._on_stream_frame(kind, number, payload[_HEAD.size :])
         if frame_size(self._incoming) > 2 * MAX_MESSAGE_BYTES:
             raise ConnectionError("a frame is too long")
+        return changed
 
     def heartbeat(self) -> None:
         self._send(_HEARTBEAT, 0)
