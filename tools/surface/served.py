@@ -43,6 +43,7 @@ submit --name server --role dev --cpus 0.1 --port http -- sleep 600
 submit --name a --role dev --json -- sh -c 'touch $RUNRIG_OUT/result; false'
 wait a --json
 forward server http --json
+exec server --json -- true
 cancel server
 logs a --json
 get a results --json

@@ -3,12 +3,21 @@
 from typing import TYPE_CHECKING
 
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
-from runrig.jobs._client import Client, Job, Task
+from runrig.jobs._client import Client, ExecResult, Job, Task
 
 if TYPE_CHECKING:
     from runrig._internal.jobs.client.forward import Forward
 
-__all__ = ["Client", "ClientError", "Forward", "Job", "Refused", "Task", "Unreachable"]
+__all__ = [
+    "Client",
+    "ClientError",
+    "ExecResult",
+    "Forward",
+    "Job",
+    "Refused",
+    "Task",
+    "Unreachable",
+]
 
 if not TYPE_CHECKING:
 

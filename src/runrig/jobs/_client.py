@@ -1,11 +1,12 @@
 """The Python client of the job queue."""
 
+import contextlib
 import functools
 import inspect
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -76,6 +77,16 @@ class Task:
     def stderr(self, tail: int | None = None) -> str:
         """Return all that it has written to stderr, as `stdout` does."""
         return self._read("stderr", tail)
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    """How a command of `Job.exec` ended. `cause` says why it could not run, or was killed."""
+
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    cause: str | None
 
 
 class Job:
@@ -164,6 +175,31 @@ class Job:
 
         task = self.id if index is None else f"{self.id}.{index}"
         return Forward(self._queue, task, port, local_port)
+
+    def exec(
+        self,
+        command: str | Sequence[object],
+        *,
+        index: int | None = None,
+        input: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout: Timeout = None,
+    ) -> ExecResult:
+        """Run a command inside its running task, or the one of this `index`, and wait for its end.
+
+        A `command` that is one string runs in `sh`, and `env` adds to the task's variables. A
+        TimeoutError, like any other exception, kills the command.
+        """
+        from runrig._internal.jobs.client import tunnel
+        from runrig._internal.jobs.client.exec_session import ExecSession
+
+        words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
+        deadline, stdout, stderr = _deadline(timeout), bytearray(), bytearray()
+        task = tunnel.running_task(self._queue, self.id if index is None else f"{self.id}.{index}")
+        session = ExecSession(self._queue.transport, task, words, env or {})
+        with contextlib.closing(session):
+            end = session.communicate([input], stdout.extend, stderr.extend, deadline)
+        return ExecResult(end.code, bytes(stdout), bytes(stderr), end.cause)
 
     def remove(self) -> None:
         """Remove its output and its record. It must have ended."""

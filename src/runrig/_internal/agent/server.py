@@ -14,6 +14,7 @@ import msgspec
 from runrig._internal.agent import identity, state
 from runrig._internal.agent.api.container_api import ContainerApi
 from runrig._internal.agent.api.container_stats import ContainerStats
+from runrig._internal.agent.api.exec_api import ExecApi
 from runrig._internal.agent.api.forward_api import ForwardApi
 from runrig._internal.agent.api.operator_api import OperatorApi
 from runrig._internal.agent.api.output_api import OutputApi
@@ -166,6 +167,7 @@ async def serve_agent(
             config.switch_user,
         ).add_routes(router)
         stack.callback(remover.close)
+        ExecApi(core, shell.feed).add_routes(router)
         router.add("/api/v1/executor", shell.executor_api, POST, access=Access.EXECUTOR)
         http.handler = router
         _log.info("The agent is listening on {}:{} with {}", config.ip, port, core.operations.total)

@@ -32,6 +32,7 @@ COMMANDS = {
     "status": Command("status:status", "Show agents and jobs, or one job's tasks"),
     "why": Command("status:why", "Say what a job waits for"),
     "logs": Command("jobs.output:logs", "Print a job's output"),
+    "exec": Command("jobs.exec", "Run a command inside a running task", error_exit_code=125),
     "forward": Command("jobs.forward", "Join a local port to a running task's"),
     "wait": Command("jobs.control:wait", "Wait until jobs have ended"),
     "update": Command("jobs.changes:update", "Change a job's options, or extend its time"),
