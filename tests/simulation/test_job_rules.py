@@ -29,6 +29,7 @@ def _jobs_and_long_faults(monkeypatch):
     monkeypatch.setattr(runs, "_JOBS_PER_FRAMEWORK", 0)
     monkeypatch.setattr(runs, "_OPERATOR_CALLS", 10)
     monkeypatch.setattr(runs, "_QUEUED_JOBS", 20)
+    monkeypatch.setattr(runs, "_JOB_CHANGES", 0)
     logging.disable()
     yield
     logging.disable(logging.NOTSET)
