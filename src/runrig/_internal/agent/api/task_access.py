@@ -19,8 +19,13 @@ def running_task(core: Agent, request: HttpRequest, protocol: str) -> JobExecuto
         raise Refusal("No such task of yours is running on this agent", ErrorCode.FORBIDDEN)
     if not (caller.is_operator and caller.authenticated):
         caller.require("launch_nested_container_sessions_under_parent_with_user", user)
-    if not isinstance(task, JobExecutor) or task.pid is None:
+    if task is None or task.pid is None:
         raise Refusal("The task is not running", ErrorCode.CONFLICT)
+    if not isinstance(task, JobExecutor):
+        raise Refusal(
+            "The task was started by an earlier release, or is no job's; nobody can get into it",
+            ErrorCode.CONFLICT,
+        )
     if request.headers.get(b"upgrade") != protocol.encode():
         raise Refusal(f"This needs the header Upgrade: {protocol}", ErrorCode.WRONG_PROTOCOL)
     return task
