@@ -37,6 +37,7 @@ AS_NOBODY = (
     "--clear-groups",
     "env",
     "HOME=/tmp",
+    "XDG_CONFIG_HOME=/nonexistent",
     "RUNRIG_ETC_DIR=/nonexistent",
 )
 
