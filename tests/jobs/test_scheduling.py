@@ -66,7 +66,7 @@ def test_only_what_will_end_in_time_backfills_around_a_large_job():
         "Job 4 waits because the free room is held for job 2 (work), which is ahead of it."
         " With a --time of at most 90s it could start now."
     )
-    assert rig.why(large).endswith("A task with 1 CPU and 64M of memory would fit now.")
+    assert "A task with 1 CPU and 64M of memory would fit now." in rig.why(large)
     rig.finish(short)
     rig.finish(1)
     assert rig.running() == [f"{large}.0.1"]

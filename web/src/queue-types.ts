@@ -112,6 +112,7 @@ export interface Job {
   set_aside: SetAside[];
   image_digest: string | null;
   image_cached_on: string | null;
+  estimated_start: number | null;
   outline: boolean;
 }
 

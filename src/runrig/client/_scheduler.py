@@ -66,7 +66,7 @@ class Scheduler:
         self._acknowledges = acknowledge
         self._being_handled = threading.local()
         self._transport = ApiTransport(
-            Masters(master, credential=credential),
+            Masters(master, credential=credential, is_framework=True),
             "/api/v1/scheduler",
             protobuf=protobuf,
             timeout=timeout,

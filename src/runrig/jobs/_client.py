@@ -105,6 +105,12 @@ class Job:
         """Its state now: waiting, running, succeeded, failed, cancelled or skipped."""
         return str(self._queue.read("/wait", job=self.id)["state"])
 
+    @property
+    def estimated_start(self) -> float | None:
+        """The Unix time at which time limits say that its next task will start, if they tell."""
+        start: float | None = self._queue.read("/why", job=self.id)["job"].get("estimated_start")
+        return start
+
     def why(self) -> str:
         """Return what it waits for, in a sentence or two."""
         return str(self._queue.read("/why", job=self.id)["text"])

@@ -41,6 +41,7 @@ from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.shell import Shell
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import PersistentVolumes
+from runrig._internal.agent.task_cluster import TaskCluster
 from runrig._internal.base.errors import StartupError
 from runrig._internal.base.logs import Logger
 from runrig._internal.net.discovery.masters import Masters
@@ -120,7 +121,8 @@ async def serve_agent(
             times = config.health_check_interval, config.health_check_timeout
             health_check = HealthCheck(config.health_check_command, *times)
             stack.callback(asyncio.create_task(health_check.run()).cancel)
-        containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline)
+        cluster = TaskCluster(config, lambda: core.lease.masters)
+        containerizer = Containerizer(config, work_dir, sandboxes, storage, pipeline, cluster)
         stack.callback(lambda: storage.unmount_all(core.operations.total, _volumes_in_use(core)))
         stack.push_async_callback(containerizer.close)
         stored = {name: container.start_effect() for name, container in core.containers.items()}

@@ -245,6 +245,8 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     set_aside: tuple[SetAside, ...]  # Up to 20.
     image_digest: str | None  # What its tasks run, once the tag is resolved.
     image_cached_on: str | None  # The host whose cache gave that, if the registry was unreachable.
+    # When time limits say that its next task will start. Only /jobs, /tasks and /why give it.
+    estimated_start: float | None = None
     outline: bool = False  # It is another user's, and all that is private is left blank.
 
 

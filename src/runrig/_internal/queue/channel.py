@@ -54,6 +54,7 @@ class Start(Message, frozen=True):
     snapshots_dir: str
     history_path: str = ""  # Of the `HistoryStore`, or empty for one in memory.
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
+    task_key: bytes = b""  # With which to sign tasks' tokens.
     notify: Notify = Notify()
 
 
@@ -70,6 +71,7 @@ class UserRequest(Message, frozen=True):
     hidden: Users  # Whose jobs the sender may not see at all.
     private: Users  # Of whose jobs they may see at most the outline.
     runs_all: bool  # As any user, and in any role that the master has.
+    task: str | None = None  # The id of the attempt from within which it says that it is sent.
 
 
 class Ping(Message, frozen=True):

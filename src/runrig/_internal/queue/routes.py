@@ -23,6 +23,7 @@ from runrig._internal.queue.core.model.messages import AgentAnswer
 from runrig._internal.queue.core.model.records import Volume
 from runrig._internal.queue.core.requests import (
     admission,
+    estimates,
     lookup,
     outlines,
     submissions,
@@ -285,13 +286,20 @@ class Routes:
         if not queries.number(request, "outlines", 1, 0, 1):
             requester = requester._replace(hidden=requester.private)
         selection = queries.selection(request)
-        return views.listing(self._shell.state(), requester, selection, page, first)
+        queue = self._shell.state()
+        return estimates.with_estimates(
+            queue, views.listing(queue, requester, selection, page, first)
+        )
 
     async def _tasks(self, request: channel.UserRequest) -> api.Tasks:
         states, page, first = queries.states(request), queries.page(request), queries.first(request)
         target = self._target(request)
         attempt = queries.number(request, "attempt", 0, 0, 2**31) or None
-        return views.tasks(self._shell.state(), target, states, page, first, attempt)
+        queue = self._shell.state()
+        found = views.tasks(queue, target, states, page, first, attempt)
+        if target.task is not None and target.job.state_of(target.task) != "waiting":
+            return found  # As when its output is fetched, which is not worth a plan.
+        return replace(found, job=estimates.with_estimate(queue, found.job))
 
     async def _wait(self, request: channel.UserRequest) -> api.Waited:
         target, others = self._target(request), list[Job]()
@@ -325,7 +333,8 @@ class Routes:
         if question := why.question(queue, target.job):
             reasons = await self._master.explain(queue.meta.framework_id, question)
         text = why.answer(self._shell.state(), requester, target, reasons)
-        return api.Why(job=views.job_view(queue, target.job), text=text)
+        view = estimates.with_estimate(queue, views.job_view(queue, target.job))
+        return api.Why(job=view, text=text)
 
     async def _usage(self, request: channel.UserRequest) -> api.Usage:
         query = queries.usage(request, self._shell.state().now)
@@ -342,7 +351,7 @@ class Routes:
     def _requester(request: channel.UserRequest, named: str | None = None) -> Requester:
         """Return who sent the request. Without authentication, that is whoever it names."""
         user = request.principal or named or request.query.get("user")
-        return Requester(user, request.is_operator, request.hidden, request.private)
+        return Requester(user, request.is_operator, request.hidden, request.private, request.task)
 
     async def _require(
         self, request: channel.UserRequest, user: str | None, roles: list[str]

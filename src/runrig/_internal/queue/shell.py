@@ -118,6 +118,7 @@ class QueueShell:
             seed,
             start.principal,
             lease_seconds=start.lease_seconds,
+            task_key=start.task_key,
             receivers=self._receivers.names,
             cluster=start.notify.cluster,
         )

@@ -44,6 +44,7 @@ from runrig._internal.scheduling.offers.tracker import Decisions, OfferTracker
 from runrig._internal.scheduling.quota import is_past_a_budget
 from runrig._internal.scheduling.roles import Quota
 from runrig._internal.scheduling.settings import AllocatorSettings
+from runrig._internal.scheduling.waivers import Parent
 from runrig.wire import mesos
 
 _STEPS_PER_CALL = 500  # Agents looked at and offers made in one `decide`.
@@ -57,6 +58,7 @@ class Allocator:
         self.settings = settings
         self.ledger = ledger = Ledger(settings.excluded_from_shares, settings.usage_half_life)
         self.earmarks = Earmarks(ledger)
+        self.parents: dict[str, list[Parent]] = {}  # By the id of their agent.
         self.sorter = sorter = DRFSorter(ledger, settings.minimum)
         self.eligibility = eligibility = Eligibility(ledger, sorter, settings)
         self.dirty_agents = dirty = DirtyAgents(eligibility)
@@ -265,6 +267,17 @@ class Allocator:
         self._demand_changed(framework_role)
         self.forget_declines(framework_role)
         self.offer_tracker.wake(framework_role)
+
+    def set_parents(self, by_agent: dict[str, list[Parent]]) -> None:
+        """Replace the tasks whose children wait. One that stays keeps the time since when."""
+        known = {parent.task_id: parent for each in self.parents.values() for parent in each}
+        parents = {
+            agent_id: [known.get(parent.task_id, parent) for parent in each]
+            for agent_id, each in by_agent.items()
+        }
+        if parents != self.parents:
+            self.parents = parents
+            self.dirty_agents.quota_changed()
 
     def launched(
         self,

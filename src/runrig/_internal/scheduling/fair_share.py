@@ -4,6 +4,7 @@ The sorter orders offers by these figures, the job queue orders its users by the
 share` shows them. They are worked out when asked for, and nothing here changes the ledger.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -140,9 +141,18 @@ def _total(usages: Iterable[Usage]) -> Usage:
 
 def past_as_held(ledger: Ledger, role: str, user: str) -> dict[str, float]:
     """Return the amounts that, held now, would count as much as the user's decayed usage does."""
-    if not (ahead := _seconds_ahead(ledger)):
+    if not (ahead := _seconds_ahead(ledger.usage.half_life)):
         return {}
     return {name: usage / ahead for name, usage in ledger.usage.decayed(role, user).items()}
+
+
+def past_after(past: Usage, held: Quantities, seconds: float, half_life: float) -> Usage:
+    """Return what `past_as_held` becomes, once so much has been held for so many seconds more."""
+    if not half_life:
+        return {}
+    kept = 0.5 ** (seconds / half_life)
+    gained = (1 - kept) * half_life / math.log(2) / _seconds_ahead(half_life)
+    return {name: past.get(name, 0) * kept + held.get(name, 0) * gained for name in past | held}
 
 
 def user_share(ledger: Ledger, role: str, user: str, offered: Quantities | None = None) -> float:
@@ -154,14 +164,14 @@ def user_share(ledger: Ledger, role: str, user: str, offered: Quantities | None 
     if offered:
         held = quantities.total(held, offered)
     share = shares.share_with_past(held, past, ledger.roles.capacity, ledger.excluded_from_shares)
-    ahead = _seconds_ahead(ledger)
+    ahead = _seconds_ahead(ledger.usage.half_life)
     return share * ahead / (ahead + ledger.usage.mean_life) if ahead else share
 
 
-def _seconds_ahead(ledger: Ledger) -> float:
+def _seconds_ahead(half_life: float) -> float:
     """Return for how long what a user holds now is taken to go on, when it joins their past.
 
     It is short beside the half-life, so that whoever is behind catches up. It is not zero, so that
     users with a like past divide free room, and the first does not take it all.
     """
-    return min(_MOST_SECONDS_AHEAD, ledger.usage.half_life / 7)
+    return min(_MOST_SECONDS_AHEAD, half_life / 7)

@@ -36,6 +36,7 @@ from runrig._internal.resources.constraints import Constraints
 from runrig._internal.resources.gpus import GpuKind, beside_margin
 from runrig._internal.resources.quantities import covers
 from runrig._internal.scheduling.roles import Node, Role, UserNode
+from runrig._internal.scheduling.waivers import Waiver
 from runrig.wire import mesos
 
 FIRST_BACKOFF_SECONDS = 5.0
@@ -269,6 +270,7 @@ class ResourceRequest:
     implicit: bool = False  # It stands for the guarantee of a framework that states no demand.
     offered: int = 0
     earmark: Earmark | None = None
+    waiver: Waiver = field(default_factory=Waiver)  # Of its earmark against starvation.
     displaces: bool = False  # Its latest claim preempts less urgent work of its own user.
     # Only with distinct agents: where a unit is offered, and where one was launched.
     offered_on: set[AgentLedger] = field(default_factory=set)

@@ -18,6 +18,7 @@ from runrig.wire.mesos._common import (
     OfferID,
     OperationID,
     ResourceProviderID,
+    TaskID,
     Unavailability,
     Value,
 )
@@ -117,6 +118,8 @@ class Request(WireMessage, frozen=True):
     gpu_models: Annotated[tuple[str, ...], 1009] = ()
     gpu_mem: Annotated[UInt32 | None, 1010] = None  # In megabytes.
     gpu_margin: Annotated[bool | None, 1011] = None
+    # Running tasks that have submitted some of the waiting jobs. Read only from the queue.
+    parents: Annotated[tuple[TaskID, ...], 1012] = ()
 
 
 class Offer(WireMessage, frozen=True):

@@ -39,6 +39,7 @@ from runrig._internal.agent.isolators.interface import LaunchError, is_machine_f
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused, VolumeStorage
+from runrig._internal.agent.task_cluster import TaskCluster
 from runrig._internal.jobs import job_layout
 from runrig._internal.resources import Resources
 from runrig._internal.supervisor import messages
@@ -64,6 +65,7 @@ class Containerizer:
         sandboxes: Sandboxes,
         storage: VolumeStorage,
         pipeline: Pipeline,
+        cluster: TaskCluster,
     ) -> None:
         self.supervisor = SupervisorClient(
             config, work_dir, self._supervised, self._on_report, self._on_adopted
@@ -72,7 +74,7 @@ class Containerizer:
         self.on_event: Callable[[events.Event], None] = lambda event: None
         self._work_dir, self._switch_user = work_dir, config.switch_user
         self._sandboxes = sandboxes
-        self._builder = LaunchBuilder(config, sandboxes, storage)
+        self._builder = LaunchBuilder(config, sandboxes, storage, cluster)
         self._launches: dict[str, LaunchRecord] = {}
         self._orphans: set[str] = set()  # Found at recovery with no launch. The core kills them.
         self._sweeps: set[asyncio.Task[None]] = set()

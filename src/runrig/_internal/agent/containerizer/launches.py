@@ -19,6 +19,8 @@ from runrig._internal.agent.isolators import job_launch
 from runrig._internal.agent.isolators.interface import Launch, VolumeMount
 from runrig._internal.agent.storage.sandboxes import Sandboxes, record_owner
 from runrig._internal.agent.storage.volumes import VolumeStorage
+from runrig._internal.agent.task_cluster import TaskCluster
+from runrig._internal.auth import task_login
 from runrig._internal.resources import ResourceKind
 from runrig._internal.supervisor import messages
 from runrig.wire import mesos
@@ -62,8 +64,15 @@ class LaunchRecord(Launch):
 class LaunchBuilder:
     """Makes a container's sandbox and its record from what the core has asked for."""
 
-    def __init__(self, config: AgentConfig, sandboxes: Sandboxes, storage: VolumeStorage) -> None:
+    def __init__(
+        self,
+        config: AgentConfig,
+        sandboxes: Sandboxes,
+        storage: VolumeStorage,
+        cluster: TaskCluster,
+    ) -> None:
         self._config, self._sandboxes, self._storage = config, sandboxes, storage
+        self._cluster = cluster
 
     def make_sandbox(
         self, start: StartProcess, account: Account | None, parent: Launch | None
@@ -89,6 +98,9 @@ class LaunchBuilder:
         """Return a container's record, as the first isolator is to get it."""
         command, value = start.command, start.command.value or ""
         is_shell = command.shell is not False
+        defaults = login_variables(account)
+        if task_login.TOKEN_VARIABLE in start.environment:  # A job's task, or a command in one.
+            defaults = defaults | self._cluster.variables()
         launch = LaunchRecord(
             id=start.container_id,
             kind=start.kind,
@@ -105,7 +117,7 @@ class LaunchBuilder:
             terminal=bool(start.container and start.container.tty_info),
             program="/bin/sh" if is_shell else value,
             arguments=("sh", "-c", value) if is_shell else command.arguments or (value,),
-            environment=login_variables(account) | start.environment | self._credentials(start),
+            environment=defaults | start.environment | self._credentials(start),
             durable=start.durable,
             streams=start.streams,
             default_ip=start.environment["LIBPROCESS_IP"] if start.task_id else None,

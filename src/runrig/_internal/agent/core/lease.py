@@ -34,6 +34,11 @@ class Lease:
     def is_valid(self) -> bool:
         return bool(self._terms and self._context.timers.now < self._until(self._terms))
 
+    @property
+    def masters(self) -> tuple[str, ...]:
+        """Those in the election, as the leader last named them. A lone master names none."""
+        return self._terms.masters if self._terms else ()
+
     def records(self) -> Records:
         return {LEASE_KEY: self._terms} if self._terms else {}
 

@@ -13,8 +13,8 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 
 QUEUE_PRINCIPAL = "runrig-queue"  # Acts for users whose own rights were checked; no rule binds it.
 
-# What a local user may do although it is about nothing of their own.
-_FOR_LOCAL_USERS: frozenset[Action] = frozenset(
+# What a local user or a task may do although it is about nothing of their own.
+_NOT_OWNED: frozenset[Action] = frozenset(
     {
         "register_frameworks",
         "view_roles",
@@ -132,6 +132,9 @@ class Caller:
 
     With `is_local`, `principal` is a Unix user who showed no credentials. They are confined to
     their own, and the ACLs apply on top, as to an anonymous caller.
+
+    With `task`, it is that attempt of a job's task, and `principal` is the job's owner. It is
+    confined to their own as well, whatever rights the owner has.
     """
 
     principal: str | None
@@ -140,6 +143,7 @@ class Caller:
     own_only: bool = False
     container: str | None = None
     is_local: bool = False
+    task: str | None = None
 
     @property
     def authenticated(self) -> str | None:
@@ -154,7 +158,7 @@ class Caller:
 
     def _reaches(self, action: Action, target: str | None) -> bool:
         """Return whether `own_only` leaves the target within the caller's reach."""
-        if not self.own_only or (self.is_local and action in _FOR_LOCAL_USERS):
+        if not self.own_only or ((self.is_local or self.task) and action in _NOT_OWNED):
             return True
         if action == "get_endpoints":
             return target == "/metrics/snapshot"
@@ -200,14 +204,20 @@ class Caller:
         if not self.may(action, target):
             who = "An anonymous caller" if self.principal is None else repr(self.principal[:100])
             what = "" if target is None or action in INDIVISIBLE else f" for {target[:100]!r}"
-            if self.is_local and not self._reaches(action, target):
+            if (self.is_local or self.task) and not self._reaches(action, target):
                 raise self.lacking_trust(f"{action}{what}")
             raise Refusal(
                 f"{who} is not authorized: the ACLs refuse {action}{what}", ErrorCode.FORBIDDEN
             )
 
     def lacking_trust(self, deed: str) -> Refusal:
-        """Return the refusal of something that a local user may not do."""
+        """Return the refusal of something that a local user or a task may not do."""
+        if self.task:
+            return Refusal(
+                f"The token of task {self.task} is not authorized to {deed}: it is only for the"
+                f" jobs of {self.principal!r}",
+                ErrorCode.FORBIDDEN,
+            )
         who = f"The local user {self.principal!r}" if self.principal else "An unknown local user"
         return Refusal(
             f"{who} is not authorized: only root and the server's own user may {deed},"

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 
+from runrig._internal.auth import task_login
 from runrig._internal.auth.acls import QUEUE_PRINCIPAL
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.cancellation import cancel_and_wait
@@ -27,6 +28,7 @@ from runrig._internal.master.replication.replicator import Replicator, upload_re
 from runrig._internal.master.runtime import Runtime
 from runrig._internal.master.transports.queue_connection import PendingRequests, QueueConnection
 from runrig._internal.master.transports.queue_watch import PING_SECONDS, QueueWatch
+from runrig._internal.master.transports.task_callers import TaskCallers
 from runrig._internal.net.http_server.guard import Access
 from runrig._internal.net.http_server.messages import HttpRequest, HttpResponse, Reply, http_status
 from runrig._internal.net.http_server.routes import Router, path_parts
@@ -39,6 +41,7 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
 _EXIT_SECONDS = 5.0  # A process that waits for a dead disk outlives even SIGKILL.
 _JSON = "application/json"
+_TASK_HEADER = task_login.TASK_HEADER.lower().encode()
 _NO_JOBS = HttpResponse(200, b'{"jobs":[],"total":0}', _JSON)
 _RESTARTING = channel.UserResponse(
     0, ErrorCode.UNAVAILABLE, b"The job queue is restarting; try again"
@@ -57,16 +60,20 @@ async def host_queue(
         if config.keeps_files
         else None
     )
-    host = _Host(config, runtime, records, replication)
+    meta = (await records.page("meta")).get("meta")
+    callers = TaskCallers(runtime, meta)
+    host = _Host(config, runtime, records, replication, callers.key)
     router.add("/jobs", host.answer, ("GET", "POST"), access=Access.USER)
     # The first release's agents fetch without a credential.
     # The 128 random bits in the name are the secret.
     router.add("/jobs/snapshots", host.snapshot, ("GET", "HEAD"), access=Access.PUBLIC)
-    if await records.page("meta"):
+    if meta is not None:
         host.start()
+    router.guard.find_task = callers
     try:
         yield host.watch
     finally:
+        router.guard.find_task = None
         await host.stop()
 
 
@@ -79,7 +86,9 @@ class _Host:
         runtime: Runtime,
         records: Namespace,
         replication: ReplicationLeader | None,
+        task_key: bytes,
     ) -> None:
+        self._task_key = task_key
         self.watch = QueueWatch()
         self._config, self._runtime = config, runtime
         self._records, self._replication = records, replication
@@ -123,6 +132,7 @@ class _Host:
             caller.others_kept_from("view_tasks", "view_queue"),
             caller.others_kept_from("view_tasks"),
             caller.may_all("run_tasks") and caller.may_all("register_frameworks"),
+            caller.task or request.headers.get(_TASK_HEADER, b"").decode("latin-1") or None,
         )
         future: asyncio.Future[channel.UserResponse] = asyncio.get_running_loop().create_future()
         self._pending[message.number] = caller, future
@@ -231,7 +241,12 @@ class _Host:
             config.notify_command, config.notify_url, config.notify_timeout, config.cluster
         )
         return channel.Start(
-            QUEUE_PRINCIPAL, str(self._snapshots), history, config.lease_seconds, notify
+            QUEUE_PRINCIPAL,
+            str(self._snapshots),
+            history,
+            config.lease_seconds,
+            self._task_key,
+            notify,
         )
 
     def _fail_pending(self) -> None:

@@ -228,7 +228,13 @@ class _ClusterMirror:
             excluded, spent = frozenset(ledger.excluded_from_shares), ledger.usage.spent.values()
             others = frozenset((*ledger.roles.weights, *(self._cluster.settings.roles or ())))
             return messages.QuotasChanged(
-                dict(ledger.roles.quotas), excluded, list(spent), other_roles=others
+                dict(ledger.roles.quotas),
+                excluded,
+                list(spent),
+                other_roles=others,
+                weights=dict(ledger.roles.weights),
+                lends=self._cluster.settings.preemption.lends,
+                usage_half_life=ledger.usage.half_life,
             )
         if self._holdings_version != ledger.in_frameworks.version:
             self._holdings_version, sums = ledger.in_frameworks.version, ledger.in_frameworks.sums

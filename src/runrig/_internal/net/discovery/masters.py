@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol, cast
 
 from runrig._internal.auth import login as login
+from runrig._internal.auth import task_login
 from runrig._internal.net.address import Address, ZooKeeperUrl, parse_masters
 from runrig._internal.net.discovery import user_config
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
@@ -40,6 +41,7 @@ class Masters:
 
     `text` is as in `--master`, and None means the default. A mistake in it raises ValueError.
     Without `find_login`, it shows `credential` or else the user's own, as `login.find` says.
+    Within a job's task it shows the task's token, which is of no use to one that `is_framework`.
     Nothing is asked until it is needed, and with one master, which is then `only`, nothing ever is.
     """
 
@@ -50,10 +52,12 @@ class Masters:
         session_seconds: float = SESSION_SECONDS,
         *,
         credential: login.Credential | None = None,
+        is_framework: bool = False,
     ) -> None:
         if text is None:  # An empty one, as from `--master=$UNSET`, is not to mean another cluster.
             text = default_master()
         self._text, self._credential = text, credential
+        self._is_framework = is_framework
         self._given = given = parse_masters(text)
         self.listed = () if isinstance(given, ZooKeeperUrl) else given
         self.only = self.listed[0] if len(self.listed) == 1 else None
@@ -125,7 +129,13 @@ class Masters:
                 finder.close()
 
     def _users_login(self, host: str, port: int) -> login.Login:
-        return login.find(host, port, credential=self._credential, stored=self._stored_credential)
+        def usual() -> login.Login:
+            stored = self._stored_credential
+            return login.find(host, port, credential=self._credential, stored=stored)
+
+        if self._credential or self._is_framework:
+            return usual()
+        return task_login.find(str(Address(host, port)), usual)
 
     def _stored_credential(self) -> login.Credential | None:
         """Return the credential that `runrig login` saved, if it is for these masters."""

@@ -13,10 +13,11 @@ import hmac
 import ipaddress
 import ssl
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from runrig._internal.auth import local_users, tokens
+from runrig._internal.auth import local_users, task_login, tokens
 from runrig._internal.auth.acls import NOBODY, Acls, Caller
 from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
@@ -41,13 +42,29 @@ class Access(enum.Enum):
 
 _PUBLIC, _AGENT, _EXECUTOR = Access.PUBLIC, Access.AGENT, Access.EXECUTOR  # Quicker to look up.
 _MASTER = Access.MASTER
+_NOT_FOR_TASKS = (Access.FRAMEWORK, Access.AGENT)  # Either would outlast the task.
+_TASK_SEPARATOR = task_login.SEPARATOR.encode()
+
+
+class CallingTask(NamedTuple):
+    """The attempt of a job's task whose token a request shows."""
+
+    id: str
+    owner: str
+    is_confirmed: bool  # Otherwise this master is new, and has yet to hear from its agent.
 
 
 class Unauthenticated(Refusal):
     """The refusal of a request without valid credentials. `headers` holds the challenge."""
 
     def __init__(self, headers: dict[bytes, bytes]) -> None:
-        if b"authorization" in headers:
+        if _task_token(headers):
+            super().__init__(
+                f"The task's token ({task_login.TOKEN_VARIABLE}) does not count here: the task has"
+                " ended, is of another cluster, or its owner has no credential any more",
+                ErrorCode.UNAUTHENTICATED,
+            )
+        elif b"authorization" in headers:
             super().__init__(
                 "The principal or its secret is wrong, or the token has expired",
                 ErrorCode.UNAUTHENTICATED,
@@ -86,6 +103,7 @@ class Guard:
     # Where no credentials are demanded, any other user is confined to their own. None trusts all.
     trusted_uids: frozenset[int] | None = None
     masters_secret: str | None = field(default=None, repr=False)  # While in an election.
+    find_task: Callable[[bytes], CallingTask | None] | None = None  # By its token, while leading.
 
     def __post_init__(self) -> None:
         self._anonymous = self.acls.caller(None)
@@ -99,6 +117,8 @@ class Guard:
             check_origin(headers, linkable=access is _PUBLIC)
         if access is _MASTER:
             return self._admit_master(headers)
+        if self.find_task and access is not _PUBLIC and _task_token(headers):
+            return self._admit_task(headers, access)
         if access in self.demanded:
             caller = self.identify(headers)
             if caller is None or (access is _EXECUTOR and caller.container is None):
@@ -140,9 +160,7 @@ class Guard:
             return None
         if (caller := self._by_header.get(header)) and time.monotonic() < self._refresh_at:
             return caller
-        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
-        if self.credentials and self.credentials.refresh():
-            self._index()
+        self._refresh()
         match header.split():
             case [scheme, token] if scheme.lower() == b"basic":
                 return self._by_header.get(b"Basic " + token)
@@ -174,6 +192,39 @@ class Guard:
             )
         return caller
 
+    def _admit_task(self, headers: dict[bytes, bytes], access: Access) -> Caller:
+        """Return the caller for a task's token, which confines even where none is demanded."""
+        is_demanded = access in self.demanded
+        task = self._task(_task_token(headers) or b"")
+        if task is None or (is_demanded and not self._has_credentials(task.owner)):
+            raise Unauthenticated(headers)
+        if not task.is_confirmed:
+            raise Refusal(
+                f"The master is waiting for the agent of task {task.id}; try again",
+                ErrorCode.UNAVAILABLE,
+            )
+        caller = self._task_caller(task, is_authenticated=is_demanded)
+        if access in _NOT_FOR_TASKS:
+            raise caller.lacking_trust("run a framework or an agent")
+        return caller
+
+    def _task(self, token: bytes) -> CallingTask | None:
+        return self.find_task(token) if self.find_task else None
+
+    def _task_caller(self, task: CallingTask, *, is_authenticated: bool) -> Caller:
+        owner = self._caller(task.owner) if is_authenticated else self.acls.local_user(task.owner)
+        return dataclasses.replace(owner, is_operator=False, own_only=True, task=task.id)
+
+    def _has_credentials(self, principal: str) -> bool:
+        if time.monotonic() >= self._refresh_at:
+            self._refresh()
+        return principal in self._by_principal
+
+    def _refresh(self) -> None:
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+        if self.credentials and self.credentials.refresh():
+            self._index()
+
     def _admit_master(self, headers: dict[bytes, bytes]) -> Caller:
         shown, secret = headers.get(b"authorization", b""), self.masters_secret
         if secret and hmac.compare_digest(shown, f"Bearer {secret}".encode()):
@@ -183,7 +234,9 @@ class Guard:
         raise Unauthenticated(headers)
 
     def _bearer(self, token: bytes) -> Caller | None:
-        """Return the executor, or the owner of the session, that a token stands for."""
+        """Return the task, the executor or the session's owner that a token stands for."""
+        if task := self._task(token):
+            return self._task_caller(task, is_authenticated=True)
         if self.executor_key and (
             container := tokens.executors_container(self.executor_key, token)
         ):
@@ -210,6 +263,12 @@ class Guard:
         self._by_principal: dict[str, list[Credential]] = {}
         for credential in known:
             self._by_principal.setdefault(credential.principal, []).append(credential)
+
+
+def _task_token(headers: dict[bytes, bytes]) -> bytes | None:
+    """Return the request's token, if it has the form of a task's. No other has the separator."""
+    header = headers.get(b"authorization", b"")
+    return header.split()[-1] if _TASK_SEPARATOR in header else None
 
 
 def check_host(host: bytes, allowed: frozenset[str]) -> None:

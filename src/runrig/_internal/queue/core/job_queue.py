@@ -163,7 +163,7 @@ class JobQueue:
                 queue.pending.changed |= bool(queue.subscription.filtered_for)
             case messages.UsageChanged(by_role):
                 for role, usages in by_role.items():
-                    queue.pending.note_usage(role, usages, queue.inventory)
+                    queue.pending.note_usage(role, usages, queue.inventory, now)
             case messages.GroupsFound(by_user):
                 if users := queue.role_rules.membership.set_groups(by_user):
                     admission.review(queue, users)

@@ -51,6 +51,7 @@ def recover(
         queue.meta.starts += 1
         queue.changes = queue.meta.starts * _CHANGES_PER_START
         queue.save_meta()
+    queue.meta.task_key = settings.task_key
     # After a restore, the history can be newer than the store.
     last_in_history = reader.last_job()
     queue.meta.next_job = max(queue.meta.next_job, last_in_history + 1)

@@ -199,6 +199,8 @@ class Preemptor:
         for earmark in allocator.earmarks:
             if earmark.request not in plan.earmarks:
                 allocator.set_earmark(earmark.request, {})
+        for request, waiver in plan.waivers.items():
+            request.waiver = waiver
         for offer in plan.offers:
             offer.earmarked = False  # Its request has not let it go, and must not back off.
             allocator.withdraw(offer)

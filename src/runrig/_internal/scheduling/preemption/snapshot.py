@@ -18,6 +18,7 @@ from runrig._internal.scheduling.model import AgentLedger, Offer, ResourceReques
 from runrig._internal.scheduling.preemption.view import RoundView
 from runrig._internal.scheduling.preemption.workload import Work
 from runrig._internal.scheduling.roles import Role
+from runrig._internal.scheduling.waivers import Waiver
 
 Occupant = Offer | Work  # What can be made to give up its resources: rescinded, or preempted.
 Units = dict[AgentLedger, int]  # How many units of one request are on each agent.
@@ -87,6 +88,7 @@ class RoundPlan:
     displacing: dict[ResourceRequest, Units] = field(default_factory=dict)
     margin_waived: set[AgentLedger] = field(default_factory=set)  # As in `Snapshot`.
     offers: list[Offer] = field(default_factory=list)  # To rescind.
+    waivers: dict[ResourceRequest, Waiver] = field(default_factory=dict)  # Those that it renews.
     surplus: dict[AgentLedger, Resources] = field(default_factory=dict)  # Left over after all that.
     kept_offers: set[Offer] = field(default_factory=set)  # Those that hold covered requests.
     in_offers: dict[ResourceRequest, int] = field(default_factory=dict)  # The units that they hold.

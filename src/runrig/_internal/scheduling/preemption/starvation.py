@@ -6,6 +6,7 @@ found no room for `--offer_hold` gets an earmark, and room gathers there as task
 
 Gathering leaves resources idle. So there is one such earmark at a time, and none for a request that
 a limit or a budget would refuse anyway, or while a framework with a lower share could be served.
+Nor does room gather where a task must end first whose own jobs are waiting: see `waivers`.
 """
 
 from collections import Counter
@@ -18,6 +19,7 @@ from runrig._internal.scheduling.offers.sorter import has_lower_share, precedenc
 from runrig._internal.scheduling.preemption.allowances import Allowances
 from runrig._internal.scheduling.preemption.snapshot import PlannedEarmark, RoundPlan, Units
 from runrig._internal.scheduling.preemption.view import RoundView
+from runrig._internal.scheduling.waivers import Parent
 
 
 def add_earmark(view: RoundView, plan: RoundPlan) -> None:
@@ -60,8 +62,35 @@ def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
     for agent, units in earmark.units.items():
         if allowances.units_on(request, agent, units) < units:
             return False
+        if _units_beside_parents(view, plan, request, agent, units) < units:
+            return False
         allowances.take_on(request, agent, units)
     return True
+
+
+def _units_beside_parents(
+    view: RoundView, plan: RoundPlan, request: ResourceRequest, agent: AgentLedger, units: int
+) -> int:
+    """Return how many of these units may gather on the agent, and renew the waiver if it is due."""
+    if not (parents := view.allocator.parents.get(agent.id)):
+        return units
+
+    def fitting_beside(staying: list[Parent]) -> int:
+        room = agent.total
+        for parent in staying:
+            room = room.without(parent.resources)
+        return min(units, request.units_in(room))
+
+    waiver = plan.waivers.get(request, request.waiver)
+    held_since = request.waiting_since + view.allocator.settings.offer_hold
+    covered = [parent for parent in parents if waiver.covers(parent.started_at, held_since)]
+    if (allowed := fitting_beside(covered)) == fitting_beside(parents):
+        return allowed
+    waits_since = min(parent.waits_since for parent in parents if parent not in covered)
+    if view.must_wait_until(waiver.renewable_at(waits_since, held_since)):
+        return allowed
+    plan.waivers[request] = waiver.renewed(view.now, held_since)
+    return fitting_beside(parents)
 
 
 def _lacks_only_room(view: RoundView, request: ResourceRequest, allowances: Allowances) -> bool:
@@ -152,7 +181,10 @@ def _best_agents(view: RoundView, plan: RoundPlan, request: ResourceRequest) -> 
     for only_available in (True, False):
         for agent in agents:
             fitting = request.units_in(agent.available if only_available else agent.total)
-            if count := allowances.units_on(request, agent, min(missing, fitting - units[agent])):
+            most = _units_beside_parents(
+                view, plan, request, agent, min(fitting, units[agent] + missing)
+            )
+            if count := allowances.units_on(request, agent, max(0, most - units[agent])):
                 allowances.take_on(request, agent, count)
                 units[agent] += count
                 missing -= count

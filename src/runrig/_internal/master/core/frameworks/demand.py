@@ -9,6 +9,7 @@ from runrig._internal.master.core.validation import checked_resources
 from runrig._internal.resources.constraints import MAX_VALUES, Constraints
 from runrig._internal.resources.gpus import GpuKind
 from runrig._internal.scheduling.model import FrameworkRole, Requirements
+from runrig._internal.scheduling.waivers import Parent
 from runrig.wire import mesos
 
 MAX_REQUESTS = 1000
@@ -40,6 +41,18 @@ def checked_demand(
         else:
             wanted[framework_role].append((need, count))
     return wanted
+
+
+def parents_in(
+    queue: Framework, requests: tuple[mesos.Request, ...], now: float
+) -> dict[str, list[Parent]]:
+    """Return the parents that the job queue's requests name, by the id of their agent."""
+    found: dict[str, list[Parent]] = {}
+    for task_id in (each.value for request in requests for each in request.parents):
+        if task := queue.tasks.get(task_id):
+            parent = Parent(task_id, task.resources, task.started_at, now)
+            found.setdefault(task.agent.id, []).append(parent)
+    return found
 
 
 def checked_request(

@@ -21,7 +21,7 @@ from runrig._internal.master.core.effects import (
     FrameworkRemoved,
     SchedulerSession,
 )
-from runrig._internal.master.core.frameworks.demand import checked_demand
+from runrig._internal.master.core.frameworks.demand import checked_demand, parents_in
 from runrig._internal.master.core.frameworks.reconciliation import Reconciler
 from runrig._internal.master.core.frameworks.validation import checked_roles
 from runrig._internal.master.core.state import registry
@@ -226,6 +226,8 @@ class Subscriptions:
         wanted = checked_demand(framework, self._allocator.subscribed(framework.id), requests)
         for framework_role, needs in wanted.items():
             self._allocator.set_demand(framework_role, needs, self._context.now)
+        if is_queue(framework.info):
+            self._allocator.set_parents(parents_in(framework, requests, self._context.now))
         if not framework.has_requested:
             framework.has_requested = True
             # If this is lost, a later master only lends less until the next REQUEST.

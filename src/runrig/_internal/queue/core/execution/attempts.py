@@ -66,6 +66,8 @@ def track(queue: QueueState, run: Run) -> None:
         queue.inventory.note_service(attempt.agent_id, attempt.quantities, is_running=True)
         queue.pending.changed = True
     queue.limits.add(run)
+    if queue.pending.families:
+        queue.pending.on_run_changed(run, queue.now)
     if attempt.amendment:
         amendments.deliver(queue, run)
     if attempt.ports:
@@ -84,6 +86,9 @@ def _untrack(queue: QueueState, run: Run) -> None:
     if run.job.spec.service:
         queue.inventory.note_service(attempt.agent_id, attempt.quantities, is_running=False)
     queue.limits.remove(run)
+    queue.pending.latest_end_at = queue.now
+    if queue.pending.families:
+        queue.pending.on_run_changed(run, queue.now)
     for port in attempt.ports:
         catalog.decrement(queue.ports, port)
     share = queue.pending.shares[attempt.role, run.job.spec.user]

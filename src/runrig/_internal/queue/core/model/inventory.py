@@ -117,6 +117,9 @@ class Inventory:
         self._unreachable: dict[str, str] = {}  # Host names, by agent id.
         self.capacity: Quantities = {}  # Of all agents together.
         self.roles = RoleTree()  # It has the limits. Its accounts stay empty.
+        self.weights: dict[str, float] = {}  # These three are as in `QuotasChanged`.
+        self.lends = False
+        self.usage_half_life = 0.0
         self.excluded_from_shares: frozenset[str] = frozenset()
         self.version = 0  # Rises when an agent changes, other than in what is allocated.
         self._feasible: dict[tuple[Shape, str], _Feasible] = {}  # The least recently used first.
@@ -146,6 +149,8 @@ class Inventory:
     def update_quotas(self, changed: QuotasChanged) -> None:
         self.roles = RoleTree.of(changed.quotas)
         self.excluded_from_shares = changed.excluded_from_shares
+        self.weights, self.lends = changed.weights, changed.lends
+        self.usage_half_life = changed.usage_half_life
 
     def unreachable_hosts(self) -> list[str]:
         """Return the hosts of the unreachable agents, but for those that are back under new ids."""

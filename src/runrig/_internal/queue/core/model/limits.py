@@ -42,6 +42,15 @@ class Limits:
         """Return whether it could keep anything from starting."""
         return bool(self._inventory.roles.with_holdings or self._spent or self.refused)
 
+    def copy(self) -> "Limits":
+        """Return an account of the same runs, which can be changed apart from this one."""
+        other = Limits(self._inventory)
+        other.in_frameworks, other._spent = self.in_frameworks, self._spent
+        counted = {name: run for runs in self._runs.values() for name, run in runs.items()}
+        for run in counted.values():
+            other.add(run)
+        return other
+
     # Changes
 
     def add(self, run: Run) -> None:

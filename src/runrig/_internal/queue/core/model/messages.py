@@ -73,6 +73,9 @@ class QuotasChanged(Message, frozen=True):
     excluded_from_shares: frozenset[str]  # --fair_sharing_excluded_resource_names
     spent: list[SpentBudget]
     other_roles: frozenset[str] = frozenset()  # Those that have a weight, or are in --roles.
+    weights: dict[str, float] = {}
+    lends: bool = False  # Whether the master lends idle guarantees, and preempts for them.
+    usage_half_life: float = 0.0
 
 
 class GroupsFound(Message, frozen=True):

@@ -11,15 +11,19 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from runrig._internal.queue.core.model.families import Families
 from runrig._internal.queue.core.model.inventory import Inventory
-from runrig._internal.queue.core.model.job import Job
+from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.messages import UserUsage
 from runrig._internal.queue.core.model.records import Shape
 from runrig._internal.resources import Quantities, quantities
+from runrig._internal.scheduling import fair_share
 from runrig._internal.scheduling.shares import share_with_past
+from runrig._internal.scheduling.waivers import Waiver
 
 # A user's first job goes ahead after this many tasks of others, or a large job could starve.
 _MOST_OVERTAKERS = 100
@@ -35,6 +39,7 @@ class SchedulingKey(NamedTuple):
     seconds: float | None  # The time limit.
     excluded_agents: frozenset[str]
     priority_by_operator: bool
+    is_child: bool  # A task that it descends from is running, and may be waiting for it.
 
 
 @dataclass(eq=False)
@@ -54,11 +59,19 @@ class SchedulingClass:
     chosen_at: float = -math.inf
     chosen_in_version: int = -1  # Of the inventory.
     lacked_room_at: float = -math.inf
+    looked_at: float = -math.inf  # When it was last seen whether it lacks room.
+    waiver: Waiver = field(default_factory=Waiver)  # Of its reservations, for children.
 
     @property
     def operator_priority(self) -> int:
         """What ranks it across its role."""
         return self.key.priority if self.key.priority_by_operator else 0
+
+    def copy_history(self, other: "SchedulingClass") -> None:
+        """Take over how long another class has waited, and what it has reserved."""
+        self.waiting_since, self.overtaken = other.waiting_since, other.overtaken
+        self.lacked_room_at, self.waiver = other.lacked_room_at, other.waiver
+        self.reserved_agents, self.chosen_at = other.reserved_agents, other.chosen_at
 
 
 @dataclass
@@ -70,6 +83,14 @@ class UserShare:
     # As the master last said: what their frameworks and sub-roles hold, and the past of it all.
     held_elsewhere: Quantities = field(default_factory=dict)
     past: dict[str, float] = field(default_factory=dict)
+    past_at: float | None = None  # When that was.
+
+    def accrue(self, now: float, half_life: float) -> None:
+        """Foresee the past that the master will report at a later time."""
+        if self.past_at is not None and now > self.past_at:
+            held = quantities.total(self.held, self.held_elsewhere)
+            self.past = fair_share.past_after(self.past, held, now - self.past_at, half_life)
+        self.past_at = now
 
     def of_cluster(self, inventory: Inventory) -> float:
         """Return what ranks the user. The lowest goes first."""
@@ -83,13 +104,22 @@ class UserShare:
 class PendingJobs:
     """The scheduling classes of every role, and the users' shares by which they are ordered."""
 
-    def __init__(self) -> None:
+    def __init__(self, jobs: Mapping[int, Job]) -> None:
+        self.families = Families(jobs)
         self.by_role: dict[str, dict[SchedulingKey, SchedulingClass]] = {}
         # By role and user.
         self.shares: defaultdict[tuple[str, str], UserShare] = defaultdict(UserShare)
         self.changed = False  # Something has happened that may change what starts next.
+        self.latest_end_at = -math.inf  # Of any attempt.
+        self.version = 0  # Rises whenever a job may have changed.
         self._classes: dict[Job, SchedulingClass] = {}
         self._starts = 0
+
+    def copy_shares(self, other: "PendingJobs") -> None:
+        """Take copies of another's shares, by which to order the same users."""
+        self._starts = other._starts
+        for key, share in other.shares.items():
+            self.shares[key] = replace(share, held=dict(share.held))
 
     def class_of(self, job: Job) -> SchedulingClass | None:
         """Return the job's class, or None if it has no task that is ready to start."""
@@ -98,6 +128,9 @@ class PendingJobs:
     def update(self, job: Job, now: float) -> None:
         """Put the job in the class to which it now belongs, if any."""
         spec, count, current = job.spec, job.startable, self._classes.get(job)
+        self.version += 1
+        if spec.ancestors:
+            self.families.update(job, is_ready=count > 0)
         key = SchedulingKey(
             spec.user,
             spec.priority,
@@ -105,6 +138,7 @@ class PendingJobs:
             job.time_limit,
             job.excluded_agents,
             spec.priority_by_operator,
+            self.families.is_child(job) if spec.ancestors else False,
         )
         if current and not (count and current.key == key and current.role == spec.role):
             self._leave(job)
@@ -113,6 +147,11 @@ class PendingJobs:
             job_class.startable += count - job_class.counts.get(job, 0)
             job_class.counts[job] = count
             self.changed = True
+
+    def on_run_changed(self, run: Run, now: float) -> None:
+        """Move the children of a task whose attempt has begun or ended to their new classes."""
+        for child in self.families.on_run_changed(run):
+            self.update(child, now)
 
     def in_order(self, role: str, inventory: Inventory) -> list[SchedulingClass]:
         """Return the role's classes in the order in which they are to be served."""
@@ -135,13 +174,15 @@ class PendingJobs:
             key=lambda each: (-each.operator_priority, each not in starving),
         )
 
-    def note_usage(self, role: str, usages: list[UserUsage], inventory: Inventory) -> None:
+    def note_usage(
+        self, role: str, usages: list[UserUsage], inventory: Inventory, now: float
+    ) -> None:
         """Take the master's figures for the users who wait in a role."""
         before = self.in_order(role, inventory)
         for usage in usages:
             share = self.shares[role, usage.user]
             share.held_elsewhere = quantities.excess(usage.held, share.held)
-            share.past = usage.past
+            share.past, share.past_at = usage.past, now
         self.changed |= self.in_order(role, inventory) != before
 
     def note_start(self, job_class: SchedulingClass, now: float) -> None:

@@ -11,7 +11,8 @@ from runrig._internal.resources import Quantities
 from runrig.wire.mesos import TaskUse
 
 StopReason = Literal["cancelled", "gang_ended", "preempted", "requeued", "superseded"]
-Reference = int | tuple[int, int]  # A job's id, or that and the index of one of its tasks.
+TaskRef = tuple[int, int]  # A job's id, and the index of one of its tasks.
+Reference = int | TaskRef  # A whole job by its id, or one task.
 Paths = tuple[str | None, str | None, str | None]  # Of stdout, stderr and the results.
 
 
@@ -21,6 +22,7 @@ class Meta(Struct):
     framework_id: str
     next_job: int = 1
     starts: int = 0  # How often a queue has started on these records.
+    task_key: bytes = b""  # Signs tasks' tokens. The master reads it too.
 
 
 class Volume(Struct, frozen=True):
@@ -98,6 +100,7 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     by_operator: bool = False  # An operator submitted it, so every role admits it.
     priority_by_operator: bool = False  # An operator gave its priority, at first or later.
     begin_at: float | None = None  # No task starts before then.
+    ancestors: tuple[TaskRef, ...] = ()  # The task that submitted it, last, and those above that.
     input_directories: dict[int, str] = field(default_factory=dict)  # By source, if several.
 
     @property

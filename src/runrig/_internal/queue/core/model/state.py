@@ -26,6 +26,7 @@ from runrig._internal.queue.core.model.limits import Limits
 from runrig._internal.queue.core.model.messages import AgentAnswer, AgentQuestion, QueueEffects
 from runrig._internal.queue.core.model.outbox import Outbox, Receiver
 from runrig._internal.queue.core.model.pending import PendingJobs, SchedulingClass
+from runrig._internal.queue.core.model.plan import Plan
 from runrig._internal.queue.core.model.records import ArrayTotals, Meta, RemovedJob, Task
 from runrig._internal.queue.core.model.role_rules import RoleRules
 from runrig.wire import mesos
@@ -57,6 +58,7 @@ class QueueSettings(NamedTuple):
     principal: str | None = None
     bounds: QueueBounds = QueueBounds()
     lease_seconds: float = 0.0  # The longest that an agent's tasks run on unheard.
+    task_key: bytes = b""  # As in `Meta`.
     receivers: tuple[Receiver, ...] = ()  # Of notifications.
     cluster: str | None = None  # Its name, for those.
 
@@ -171,7 +173,8 @@ class QueueState:
         self.inventory = Inventory()
         self.role_rules = RoleRules()
         self.limits = Limits(self.inventory)
-        self.pending = PendingJobs()
+        self.pending = PendingJobs(self.jobs)
+        self.plan: Plan | None = None
         self.exclusions = Exclusions()
         self.digest_lookups = DigestLookups()
         self.port_searches = 0

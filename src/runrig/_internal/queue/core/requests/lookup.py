@@ -20,6 +20,7 @@ class Requester(NamedTuple):
     is_operator: bool = False
     hidden: Users = Users()  # Whose jobs the ACLs keep from this one altogether.
     private: Users = Users()  # Of whose jobs this one sees at most the outline.
+    task: str | None = None  # The id of the attempt from within which they say that they call.
 
     def sees_details(self, owner: str) -> bool:
         return owner not in self.private and owner not in self.hidden

@@ -20,7 +20,7 @@ _SHOWN: dict[type[Struct], tuple[str, ...]] = {
     api.Job: (
         *("id", "name", "user", "role", "kind", "priority"),
         *("after", "after_any", "after_fail", "after_each", "results_of"),
-        *("state", "tasks", "counts", "submitted_at", "started_at", "ended_at"),
+        *("state", "tasks", "counts", "submitted_at", "estimated_start", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
         *("hold", "begin_at"),
         *("gpu_models", "gpu_mem_mb"),

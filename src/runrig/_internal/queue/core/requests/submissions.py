@@ -18,7 +18,7 @@ from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.core.execution import dependencies, lifecycle, notifications
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job
-from runrig._internal.queue.core.model.records import JobSpec, Progress
+from runrig._internal.queue.core.model.records import JobSpec, Progress, TaskRef
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import admission, dependency_options, lookup
 from runrig._internal.queue.core.scheduling import feasibility
@@ -185,6 +185,7 @@ def _new_job(
         spec,
         **dependency_options.resolved(queue, given, requester, ids),
         replaces=_replaced(queue, spec) if given.service and given.name else (),
+        ancestors=_ancestors(queue, user, requester),
         by_operator=requester.is_operator,
         priority_by_operator=requester.is_operator,
     )
@@ -195,6 +196,14 @@ def _new_job(
     awaits, edges = dependencies.awaited_by(spec), indexes.edges
     progress = Progress({"waiting": edges}, awaits, hold="owner" if given.hold else None)
     return Job(job_id, spec, progress, 0)
+
+
+def _ancestors(queue: QueueState, user: str, requester: lookup.Requester) -> tuple[TaskRef, ...]:
+    """Return the tasks that a new job descends from. Only the user's own can be its parent."""
+    parent = queue.runs.get(requester.task or "")
+    if parent is None or parent.job.spec.user != user:
+        return ()
+    return queue.pending.families.ancestors_under(parent)
 
 
 def _replaced(queue: QueueState, spec: JobSpec) -> tuple[int, ...]:

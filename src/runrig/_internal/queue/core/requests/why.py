@@ -20,7 +20,13 @@ from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import dependency_texts, holders, views, why_quota
+from runrig._internal.queue.core.requests import (
+    dependency_texts,
+    estimates,
+    holders,
+    views,
+    why_quota,
+)
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.why_quota import Reason
 from runrig._internal.queue.core.scheduling import backfill, demand, feasibility, gpu_margin
@@ -71,6 +77,8 @@ def answer(
         running = counted(len(job.indexes["running"]), "task")
         subject = f"{subject} has {running} running; the next of its other {waiting:,}"
     reason = _own_reason(queue, requester, target) or _lack_of_room(queue, requester, job, reasons)
+    if estimate := estimates.sentence(queue, target):
+        reason += f" {estimate}"
     if in_full and (streaks := list(queue.exclusions.excluded_for(job).values())):
         hosts = streaks[0].host + (f" and {len(streaks) - 1} more" if streaks[1:] else "")
         return f"{subject} {reason} It is kept off {hosts}, where it fails: {streaks[0].cause}."
@@ -137,10 +145,8 @@ def _lack_of_room(
         first, within = holders.name_of(requester, reservation.job_class.jobs[0]), ""
         if reservation.until < math.inf:
             within = f" of at most {coarse_duration_text(reservation.until - queue.now)}"
-        return (
-            f"waits because the free room is held for {first}, which is ahead of it."
-            f" With a --time{within} it could start now."
-        )
+        advice = f" With a --time{within} it could start now." if reservation.lends_by_time else ""
+        return f"waits because the free room is held for {first}, which is ahead of it.{advice}"
     ahead = [each for other in _rivals(queue, job, earlier) for each in other.jobs]
     ahead += job_class.jobs[: job_class.jobs.index(job)]
     behind = f", behind {holders.names(requester, ahead)}" if ahead else ""

@@ -6,19 +6,23 @@ still start there if its own time limit ends it before then, or if it takes only
 not need. A reservation is the queue's own, unknown to the master, and is worked out afresh for each
 batch of offers. Only the choice of agents is kept for a while, since that looks at all of them.
 
+The children of running tasks pass a reservation that waits for such a task to end, as
+`scheduling/waivers.py` explains.
+
 An agent and a role's limits are treated alike, as a `_Space` with an allowance and tasks in it.
 """
 
 import heapq
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
 from runrig._internal.queue.core.model.inventory import Agent
 from runrig._internal.queue.core.model.job import Run, held_by
 from runrig._internal.queue.core.model.limits import counted_on
-from runrig._internal.queue.core.model.pending import SchedulingClass
+from runrig._internal.queue.core.model.pending import SchedulingClass, SchedulingKey
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import gpu_margin
 from runrig._internal.resources import Quantities, gpus, quantities
@@ -34,6 +38,12 @@ _GATHERING_SECONDS = 3.0
 _CHOICE_SECONDS = 2.0
 _CHOICE_SECONDS_PER_AGENT = 0.01
 _LIMIT = ""  # Stands for the room under limits, among agents' ids.
+# After so many renewals of its waiver it lends no more by time. A parent that came in that way
+# would wait ever longer for its children, until its time limit ended it.
+_MOST_RENEWALS_WHILE_LENDING = 3
+
+# When an agent will have room, whether a parent must end first, and how much it lacks now.
+_Remoteness = tuple[float, bool, float]
 
 
 @dataclass
@@ -41,12 +51,47 @@ class BackfillReservation:
     """The room that is reserved for one scheduling class."""
 
     job_class: SchedulingClass
+    spaces: "list[_Space]"
     until: float  # When time limits will have made its room. Infinite if they never will.
     spare: dict[str, quota.Allowance]  # What the class will not need, in each space it reserves.
     margins: dict[str, Quantities]  # What it must leave for free GPUs, which their work may take.
+    # Whether it cannot start before parents end: some that its waiver covers, or only later ones.
+    waits_for: Literal["covered", "later"] | None
+
+    @property
+    def lends_by_time(self) -> bool:
+        """Whether a later task may have its room by ending before `until`."""
+        own = self.job_class
+        return own.waiver.renewals(own.waiting_since) < _MOST_RENEWALS_WHILE_LENDING
 
     def allows(self, other: SchedulingClass, agent_id: str, now: float) -> bool:
         """Return whether a task of a later class may start on the agent."""
+        return self._may_lend(other, agent_id, now) or self._is_waived_for(other, now)
+
+    def lend(self, other: SchedulingClass, agent_id: str, now: float) -> None:
+        """Record that a task of a later class has started on the agent."""
+        if self._ends_in_time(other, now):
+            return
+        is_renewal = self.waits_for == "later" and self._is_waived_for(other, now)
+        if is_renewal and not self._may_lend(other, agent_id, now):
+            own, self.waits_for = self.job_class, "covered"
+            own.waiver = own.waiver.renewed(now, own.waiting_since)
+        for space in (agent_id, _LIMIT):
+            if space in self.spare:
+                self.spare[space] = _left(self.spare[space], self._cost(other, space))
+        if other.key.shape.amounts.gpus and (margin := self.margins.get(agent_id)):
+            self.margins[agent_id] = quantities.excess(margin, other.key.shape.quantities)
+
+    def is_delayed_by(self, due_times: Mapping[str, float]) -> bool:
+        """Return whether its room would come later, were these tasks, by id, due at other times."""
+        return self.until < math.inf and any(
+            not space.fits_beside(
+                run for run in space.runs if due_times.get(run.task_id, run.due_at) > self.until
+            )
+            for space in self.spaces
+        )
+
+    def _may_lend(self, other: SchedulingClass, agent_id: str, now: float) -> bool:
         key, own = other.key, self.job_class.key
         is_peer = (key.user, key.priority) == (own.user, own.priority)
         is_new = now < self.job_class.waiting_since + _SAME_USER_SECONDS
@@ -58,15 +103,12 @@ class BackfillReservation:
             if space in self.spare
         )
 
-    def lend(self, other: SchedulingClass, agent_id: str, now: float) -> None:
-        """Record that a task of a later class has started on the agent."""
-        if self._ends_in_time(other, now):
-            return
-        for space in (agent_id, _LIMIT):
-            if space in self.spare:
-                self.spare[space] = _left(self.spare[space], self._cost(other, space))
-        if other.key.shape.amounts.gpus and (margin := self.margins.get(agent_id)):
-            self.margins[agent_id] = quantities.excess(margin, other.key.shape.quantities)
+    def _is_waived_for(self, other: SchedulingClass, now: float) -> bool:
+        if not (self.waits_for and other.key.is_child):
+            return False
+        own = self.job_class
+        renewable_at = own.waiver.renewable_at(other.waiting_since, own.waiting_since)
+        return self.waits_for == "covered" or now >= renewable_at
 
     def _cost(self, other: SchedulingClass, space: str) -> Quantities:
         """Return what a later task takes of the spare. One with GPUs takes the margin first."""
@@ -74,7 +116,45 @@ class BackfillReservation:
         return quantities.excess(need, self.margins.get(space, {})) if "gpus" in need else need
 
     def _ends_in_time(self, other: SchedulingClass, now: float) -> bool:
-        return other.key.seconds is not None and now + other.key.seconds <= self.until
+        seconds = other.key.seconds
+        return seconds is not None and now + seconds <= self.until and self.lends_by_time
+
+
+class Reservations:
+    """The reservations of one pass over a role's classes, which must come to it in order.
+
+    A class reserves only once a later one could start, since reserving looks at many agents.
+    """
+
+    def __init__(self, queue: QueueState) -> None:
+        self._queue = queue
+        self.made: list[BackfillReservation] = []
+        self._unreserved: list[SchedulingClass] = []  # Passed, and so far in nobody's way.
+        # Classes that differ only in priority share a reservation, of which a role has few.
+        self.tried: set[SchedulingKey] = set()
+
+    def note_passed(self, job_class: SchedulingClass) -> None:
+        """Record that a class has found no room."""
+        self._unreserved.append(job_class)
+
+    def all(self) -> list[BackfillReservation]:
+        """Return those of the classes that have been passed so far."""
+        while self._unreserved and len(self.made) < MOST_RESERVATIONS:
+            earlier = self._unreserved.pop(0)
+            if (kind := earlier.key._replace(priority=0)) not in self.tried:
+                self.tried.add(kind)
+                if reservation := reserve(self._queue, earlier):
+                    self.made.append(reservation)
+        return self.made
+
+    def allow(self, job_class: SchedulingClass, agent_id: str) -> bool:
+        """Return whether earlier classes let a task of this one start on the agent."""
+        return all(each.allows(job_class, agent_id, self._queue.now) for each in self.all())
+
+    def lend(self, job_class: SchedulingClass, agent_id: str) -> None:
+        """Record that a task which they allowed has started."""
+        for reservation in self.made:
+            reservation.lend(job_class, agent_id, self._queue.now)
 
 
 @dataclass
@@ -94,6 +174,10 @@ class _Space:
     def margin(self) -> Quantities:
         """Return what the class must leave for the GPUs that are free now."""
         return gpus.margin_for(_left(self.allowance, held_by(self.runs)))
+
+    def fits_beside(self, runs: Iterable[Run]) -> bool:
+        """Return whether the need would be met if only these stayed."""
+        return quota.allows(self.room(held_by(runs)), self.need)
 
     def ready_at(self, now: float) -> float:
         """Return when time limits will have made room for the need."""
@@ -134,14 +218,21 @@ def reserve(queue: QueueState, job_class: SchedulingClass) -> BackfillReservatio
         if not quota.allows(_left(limits, _held_by_services(runs)), need):
             return None
         spaces[_LIMIT] = _Space(limits, runs, need)
+    looked_at, job_class.looked_at = job_class.looked_at, queue.now
     if any(space.shortfall() for space in spaces.values()):
         job_class.lacked_room_at = queue.now
-    elif queue.now > job_class.lacked_room_at + _GATHERING_SECONDS:
-        return None
+    else:
+        # Nothing looks at a class while no offer comes, so the latest end may have made its room.
+        ended_at = queue.pending.latest_end_at
+        if ended_at > max(looked_at, job_class.waiting_since) + _GATHERING_SECONDS:
+            job_class.lacked_room_at = max(job_class.lacked_room_at, ended_at)
+        if queue.now > job_class.lacked_room_at + _GATHERING_SECONDS:
+            return None
     until = max(space.ready_at(queue.now) for space in spaces.values())
     spare = {name: space.spare(until, queue.now) for name, space in spaces.items()}
     margins = {name: space.margin() for name, space in spaces.items() if space.leaves_margin}
-    return BackfillReservation(job_class, until, spare, margins)
+    waits_for = _parents_in_the_way(queue, job_class, spaces.values())
+    return BackfillReservation(job_class, [*spaces.values()], until, spare, margins, waits_for)
 
 
 def reserve_under(
@@ -156,13 +247,31 @@ def reserve_under(
     could_start = quota.allows(_left(limit, _held_by_services(runs)), space.need)
     if not (could_start and _has_agents(queue, job_class)):
         return None
-    until = space.ready_at(now)
-    return BackfillReservation(job_class, until, {_LIMIT: space.spare(until, now)}, {})
+    until, waits_for = space.ready_at(now), _parents_in_the_way(queue, job_class, [space])
+    spare = {_LIMIT: space.spare(until, now)}
+    return BackfillReservation(job_class, [space], until, spare, {}, waits_for)
 
 
 def choice_seconds(queue: QueueState) -> float:
     """Return for how long a choice of agents is kept. Choosing then costs alike at any size."""
     return _CHOICE_SECONDS + _CHOICE_SECONDS_PER_AGENT * len(queue.inventory.agents)
+
+
+def _parents_in_the_way(
+    queue: QueueState, job_class: SchedulingClass, spaces: Iterable[_Space]
+) -> Literal["covered", "later"] | None:
+    """Return which parents must end before the class has its room, if any must."""
+    families, found = queue.pending.families, False
+    for space in spaces if families else ():
+        if not (parents := [run for run in space.runs if families.is_parent(run)]):
+            continue
+        services = [r for r in space.runs if r.job.spec.service and not families.is_parent(r)]
+        waiver, since = job_class.waiver, job_class.waiting_since
+        covered = [run for run in parents if waiver.covers(run.attempt.launched_at, since)]
+        if covered and not space.fits_beside(covered + services):
+            return "covered"
+        found |= not space.fits_beside(parents + services)
+    return "later" if found else None
 
 
 def _has_agents(queue: QueueState, job_class: SchedulingClass) -> bool:
@@ -191,10 +300,10 @@ def _reserved_agents(queue: QueueState, job_class: SchedulingClass) -> list[Agen
 
 def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ...]:
     """Return the agents where the room will come soonest, or most of it is there already."""
-    shape = job_class.key.shape
+    shape, families = job_class.key.shape, queue.pending.families
     # Agents of one make with the same load are equally remote, and most are like some other.
-    by_load: dict[object, tuple[float, float] | None] = {}
-    candidates: dict[str, tuple[float, float]] = {}
+    by_load: dict[object, _Remoteness | None] = {}
+    candidates: dict[str, _Remoteness] = {}
     may_be_limited = shape.amounts.gpus and queue.limits
     for agent in queue.inventory.feasible(shape, job_class.role):
         if not agent.is_open or agent.id in job_class.key.excluded_agents:
@@ -205,7 +314,8 @@ def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ..
             continue  # Its model's limit would forbid the class there.
         runs = queue.runs_on.get(agent.id, {}).values()
         tasks = [(r.due_at, r.attempt.amounts, r.attempt.scalars, r.job.spec.service) for r in runs]
-        load = (agent.total, tuple(agent.foreign.items()), *tasks)
+        parents = tuple(map(families.is_parent, runs)) if families else ()
+        load = (agent.total, tuple(agent.foreign.items()), parents, *tasks)
         if load not in by_load:
             by_load[load] = _remoteness(queue, agent, job_class)
         if remoteness := by_load[load]:
@@ -214,17 +324,16 @@ def _best_agents(queue: QueueState, job_class: SchedulingClass) -> tuple[str, ..
     return tuple(best) if len(best) == shape.width else ()
 
 
-def _remoteness(
-    queue: QueueState, agent: Agent, job_class: SchedulingClass
-) -> tuple[float, float] | None:
-    """Return when the agent will have room, and how much it lacks. None if services prevent it."""
+def _remoteness(queue: QueueState, agent: Agent, job_class: SchedulingClass) -> _Remoteness | None:
+    """Return how far the agent is from having room, or None if services prevent that."""
     space = _space_on(queue, agent, job_class)
     beside_services = quantities.excess(
         agent.capacity(job_class.role), _held_by_services(space.runs)
     )
     if not quantities.covers(gpu_margin.open_to(queue, job_class, beside_services), space.need):
         return None
-    return space.ready_at(queue.now), space.shortfall()
+    waits_for_parents = _parents_in_the_way(queue, job_class, [space]) is not None
+    return space.ready_at(queue.now), waits_for_parents, space.shortfall()
 
 
 def _space_on(queue: QueueState, agent: Agent, job_class: SchedulingClass) -> _Space:

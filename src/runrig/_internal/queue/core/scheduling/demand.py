@@ -31,7 +31,11 @@ def state_demand(queue: QueueState) -> None:
     """Send all requests anew, if they differ from those that the master has."""
     queue.pending.changed = False
     requests = (request_for(queue, job_class) for job_class in _classes_to_state(queue))
-    if (wanted := list(filter(None, requests))) != queue.subscription.demand:
+    wanted = list(filter(None, requests))
+    if wanted and queue.pending.families:
+        parents = (mesos.TaskID(run.task_id) for run in queue.pending.families.waiting_parents())
+        wanted[0] = replace(wanted[0], parents=tuple(parents))
+    if wanted != queue.subscription.demand:
         queue.subscription.demand = wanted
         queue.send_once_stored(Call(type="REQUEST", request=Call.Request(tuple(wanted))))
 
@@ -49,6 +53,7 @@ def note_launch(queue: QueueState, job_class: SchedulingClass) -> None:
         or shape.volumes
         or shape.is_selective
         or job_class.key.excluded_agents
+        or queue.pending.families
     )
     if has_conditions or len(own) != 1 or stated[own[0]].resources != to_wire(scalars_of(shape)):
         queue.subscription.demand = None

@@ -59,6 +59,11 @@ class LimitChecks:
         for reservation in self._reservations_against(job_class, each):
             reservation.lend(job_class, agent_id, self._queue.now)
 
+    def all_reservations(self) -> list[backfill.BackfillReservation]:
+        """Return those of the classes that have been held back so far."""
+        firsts = (first for by_limit in self._first.values() for first in by_limit.values())
+        return list(filter(None, (self._reserve(*first) for first in firsts)))
+
     def _reservations_against(
         self, job_class: SchedulingClass, amounts: Quantities
     ) -> list[backfill.BackfillReservation]:

@@ -20,7 +20,7 @@ import msgspec
 from runrig._internal.queue.core.execution import agent_health, attempts, lifecycle, outcomes
 from runrig._internal.queue.core.model import inventory
 from runrig._internal.queue.core.model.job import GangHost, Run
-from runrig._internal.queue.core.model.pending import SchedulingClass, SchedulingKey
+from runrig._internal.queue.core.model.pending import SchedulingClass
 from runrig._internal.queue.core.model.records import Attempt, Shape
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.scheduling import backfill, demand, gpu_margin, ports
@@ -155,10 +155,7 @@ class _Placer:
         self._queue, self._role, self._pools, self._claim = queue, role, pools, claim
         self._open = dict.fromkeys(pools)  # Those with something left.
         self._passed: set[SchedulingClass] = set()  # Pools only shrink, so these will never fit.
-        self._reservations: list[backfill.BackfillReservation] = []
-        self._unreserved: list[SchedulingClass] = []  # Passed, and so far in nobody's way.
-        # Classes that differ only in priority share a reservation, of which a role has few.
-        self._reserving: set[SchedulingKey] = set()
+        self._reservations = backfill.Reservations(queue)
         self._withheld: set[_OfferPool] = set()  # A reservation kept a task out of these.
         self._with_margin: set[_OfferPool] = set()  # These may hold the margin of free GPUs,
         self._margin_kept: set[_OfferPool] = set()  # and that kept a task out of these.
@@ -178,7 +175,7 @@ class _Placer:
                     return True
                 self._passed.add(job_class)
                 if not (self._limits and self._limits.holds_back(job_class)):
-                    self._unreserved.append(job_class)
+                    self._reservations.note_passed(job_class)
         return False
 
     def answer(self) -> None:
@@ -225,12 +222,14 @@ class _Placer:
         """
         queue, now = self._queue, self._queue.now
         is_quiet = now > queue.subscription.quiet_since + backfill.choice_seconds(queue)
-        classes = [reservation.job_class for reservation in self._reservations]
+        reservations = self._reservations.made
+        classes = [reservation.job_class for reservation in reservations]
         all_lack_room = all(job_class.lacked_room_at == now for job_class in classes)
-        if queue.pending.changed or not (is_quiet and all_lack_room):
+        has_children = any(queue.pending.families.waiting_parents())  # A waiver may fall due.
+        if queue.pending.changed or has_children or not (is_quiet and all_lack_room):
             return _SHORT_FILTER_SECONDS
         queue.subscription.filtered_for.update(classes)
-        due = min((reservation.until for reservation in self._reservations), default=math.inf)
+        due = min((reservation.until for reservation in reservations), default=math.inf)
         return max(_SHORT_FILTER_SECONDS, min(due - now, _LONG_FILTER_SECONDS))
 
     def _pools_for(self, job_class: SchedulingClass) -> list[_OfferPool]:
@@ -264,21 +263,11 @@ class _Placer:
         return True
 
     def _may_backfill(self, pool: _OfferPool, job_class: SchedulingClass) -> bool:
-        """Return whether earlier classes let it start there. They reserve only now, at need.
+        """Return whether earlier classes let it start there.
 
         Claimed room is never withheld: it would be lent again, and the next claim would kill again.
         """
-        if self._claim:
-            return True
-        while self._unreserved and len(self._reservations) < backfill.MOST_RESERVATIONS:
-            earlier = self._unreserved.pop(0)
-            if (kind := earlier.key._replace(priority=0)) in self._reserving:
-                continue
-            self._reserving.add(kind)
-            if reservation := backfill.reserve(self._queue, earlier):
-                self._reservations.append(reservation)
-        now = self._queue.now
-        if all(each.allows(job_class, pool.agent_id, now) for each in self._reservations):
+        if self._claim or self._reservations.allow(job_class, pool.agent_id):
             return True
         self._withheld.add(pool)
         return False
@@ -313,11 +302,11 @@ class _Placer:
             if self._limits:
                 self._limits.note_start(job_class, pool.agent_id)
             attempts.begin(queue, run := Run(job, index, attempt))
-            pool.add(task_info(run, pool.take(shape, job_class.ports), gang))
+            resources = pool.take(shape, job_class.ports)
+            pool.add(task_info(run, resources, gang, queue.meta.task_key))
             if pool.is_full:
                 del self._open[pool]
-            for reservation in self._reservations:
-                reservation.lend(job_class, pool.agent_id, queue.now)
+            self._reservations.lend(job_class, pool.agent_id)
         demand.note_launch(queue, job_class)
         queue.pending.note_start(job_class, queue.now)
         for pool in pools:

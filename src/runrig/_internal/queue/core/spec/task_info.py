@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from runrig._internal.auth import task_login, task_tokens
 from runrig._internal.jobs import environment, job_layout, placeholders, threads
 from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.queue.core.model.job import GangHost, Job, Run
@@ -20,7 +21,7 @@ _UNBUFFERED = _Variable("PYTHONUNBUFFERED", value="1")  # Or a kill would lose w
 
 
 def task_info(
-    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[GangHost]
+    run: Run, resources: tuple[mesos.Resource, ...], gang: Sequence[GangHost], task_key: bytes
 ) -> mesos.TaskInfo:
     """Return the TaskInfo for an attempt. `gang` has the agent of each rank."""
     job, index, attempt = run
@@ -29,8 +30,9 @@ def task_info(
     variables |= _variables(run) | (_gang_variables(run, gang) if spec.shape.nodes else {})
     cpus, gpus = attempt.amounts.cpus / 1000, attempt.amounts.gpus // 1000
     variables |= threads.variables(arguments, spec.script, variables | spec.env, cpus, gpus)
+    claims = task_tokens.TaskClaims(run.task_id, attempt.framework_id, attempt.agent_id, spec.user)
     command = mesos.CommandInfo(
-        environment=_environment(spec, variables),
+        environment=_environment(spec, variables, task_tokens.issue(task_key, claims)),
         shell=False,
         value=arguments[0],
         arguments=arguments,
@@ -152,10 +154,10 @@ def _gang_variables(run: Run, gang: Sequence[GangHost]) -> dict[str, str]:
     }
 
 
-def _environment(spec: JobSpec, variables: dict[str, str]) -> mesos.Environment:
-    """Return a task's environment. Ours override what was carried, and `--env` overrides all.
+def _environment(spec: JobSpec, variables: dict[str, str], token: str) -> mesos.Environment:
+    """Return a task's environment. Ours override what was carried, and `--env` all but the token.
 
-    The owner's values go as secrets, which no state shows.
+    That and the owner's values go as secrets, which no state shows.
     """
     carried = {
         name: value
@@ -164,7 +166,13 @@ def _environment(spec: JobSpec, variables: dict[str, str]) -> mesos.Environment:
     }
     ours = (_Variable(name, value=value) for name, value in variables.items())
     places = (_TMPDIR,) if spec.results else (_OUT, _TMPDIR)
-    ranked = (_UNBUFFERED, *_secrets(carried), *places, *ours, *_secrets(spec.env))
+    ranked = (
+        _UNBUFFERED,
+        *_secrets(carried),
+        *places,
+        *ours,
+        *_secrets(spec.env | {task_login.TOKEN_VARIABLE: token}),
+    )
     return mesos.Environment(tuple({each.name: each for each in ranked}.values()))
 
 
