@@ -12,17 +12,15 @@ import json
 import os
 
 from runrig._internal.auth import login
+from runrig._internal.auth.task_variables import CLUSTER, SEPARATOR, TOKEN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ssl
     from collections.abc import Callable, Sequence
 
-TOKEN_VARIABLE = "RUNRIG_TOKEN"
-CLUSTER_VARIABLE = "RUNRIG_CLUSTER"
 # Names the task whose process is calling, if it shows some other credential. It grants nothing.
 TASK_HEADER = "Runrig-Task"
-SEPARATOR = "~"  # Between a token's parts, of which the task's id is the first.
 
 
 def cluster_variables(masters: Sequence[str], tls: dict[str, str] | None) -> dict[str, str]:
@@ -33,7 +31,7 @@ def cluster_variables(masters: Sequence[str], tls: dict[str, str] | None) -> dic
     cluster = json.dumps({"masters": masters, "tls": tls}).encode()
     return {
         "RUNRIG_MASTER": ",".join(masters),
-        CLUSTER_VARIABLE: binascii.b2a_base64(cluster, newline=False).decode(),
+        CLUSTER: binascii.b2a_base64(cluster, newline=False).decode(),
     }
 
 
@@ -51,11 +49,11 @@ def find(address: str, find_usual: Callable[[], login.Login]) -> login.Login:
     Under any other name a master gets it only if there is no other, and only by proving with the
     cluster's CA that it is one of them. Raises ValueError if the variables are damaged.
     """
-    if not (token := os.environ.get(TOKEN_VARIABLE)):
+    if not (token := os.environ.get(TOKEN)):
         return find_usual()
     if not (token.isascii() and token.isprintable()):
-        raise ValueError(f"{TOKEN_VARIABLE} is not the token that this task was given")
-    packed = None if os.environ.get("RUNRIG_CREDENTIAL") else os.environ.get(CLUSTER_VARIABLE)
+        raise ValueError(f"{TOKEN} is not the token that this task was given")
+    packed = None if os.environ.get("RUNRIG_CREDENTIAL") else os.environ.get(CLUSTER)
     masters, tls = _unpacked(packed) if packed else ([], None)
     if address not in masters:
         usual = find_usual()
@@ -72,4 +70,4 @@ def _unpacked(packed: str) -> tuple[list[str], dict[str, str] | None]:
         cluster = json.loads(binascii.a2b_base64(packed))
         return cluster["masters"], cluster["tls"]
     except (ValueError, LookupError, TypeError):
-        raise ValueError(f"{CLUSTER_VARIABLE} is not what this task's agent gave it") from None
+        raise ValueError(f"{CLUSTER} is not what this task's agent gave it") from None

@@ -9,7 +9,7 @@ import hmac
 import urllib.parse
 from typing import NamedTuple
 
-from runrig._internal.auth.task_login import SEPARATOR
+from runrig._internal.auth.task_variables import SEPARATOR
 
 KEY_BYTES = 32
 

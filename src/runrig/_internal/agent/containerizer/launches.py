@@ -20,7 +20,7 @@ from runrig._internal.agent.isolators.interface import Launch, VolumeMount
 from runrig._internal.agent.storage.sandboxes import Sandboxes, record_owner
 from runrig._internal.agent.storage.volumes import VolumeStorage
 from runrig._internal.agent.task_cluster import TaskCluster
-from runrig._internal.auth import task_login
+from runrig._internal.auth import task_variables
 from runrig._internal.resources import ResourceKind
 from runrig._internal.supervisor import messages
 from runrig.wire import mesos
@@ -99,7 +99,7 @@ class LaunchBuilder:
         command, value = start.command, start.command.value or ""
         is_shell = command.shell is not False
         defaults = login_variables(account)
-        if task_login.TOKEN_VARIABLE in start.environment:  # A job's task, or a command in one.
+        if task_variables.TOKEN in start.environment:  # A job's task, or a command in one.
             defaults = defaults | self._cluster.variables()
         launch = LaunchRecord(
             id=start.container_id,

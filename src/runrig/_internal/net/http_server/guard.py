@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runrig._internal.auth import local_users, task_login, tokens
+from runrig._internal.auth import local_users, task_variables, tokens
 from runrig._internal.auth.acls import NOBODY, Acls, Caller
 from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
@@ -43,7 +43,7 @@ class Access(enum.Enum):
 _PUBLIC, _AGENT, _EXECUTOR = Access.PUBLIC, Access.AGENT, Access.EXECUTOR  # Quicker to look up.
 _MASTER = Access.MASTER
 _NOT_FOR_TASKS = (Access.FRAMEWORK, Access.AGENT)  # Either would outlast the task.
-_TASK_SEPARATOR = task_login.SEPARATOR.encode()
+_TASK_SEPARATOR = task_variables.SEPARATOR.encode()
 
 
 class CallingTask(NamedTuple):
@@ -60,7 +60,7 @@ class Unauthenticated(Refusal):
     def __init__(self, headers: dict[bytes, bytes]) -> None:
         if _task_token(headers):
             super().__init__(
-                f"The task's token ({task_login.TOKEN_VARIABLE}) does not count here: the task has"
+                f"The task's token ({task_variables.TOKEN}) does not count here: the task has"
                 " ended, is of another cluster, or its owner has no credential any more",
                 ErrorCode.UNAUTHENTICATED,
             )

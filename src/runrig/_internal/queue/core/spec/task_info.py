@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from runrig._internal.auth import task_login, task_tokens
+from runrig._internal.auth import task_tokens, task_variables
 from runrig._internal.jobs import environment, job_layout, placeholders, threads
 from runrig._internal.jobs.constants import UPLOAD_ROOT
 from runrig._internal.queue.core.model.job import GangHost, Job, Run
@@ -171,7 +171,7 @@ def _environment(spec: JobSpec, variables: dict[str, str], token: str) -> mesos.
         *_secrets(carried),
         *places,
         *ours,
-        *_secrets(spec.env | {task_login.TOKEN_VARIABLE: token}),
+        *_secrets(spec.env | {task_variables.TOKEN: token}),
     )
     return mesos.Environment(tuple({each.name: each for each in ranked}.values()))
 
