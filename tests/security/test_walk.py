@@ -39,8 +39,6 @@ PUBLIC += ("/", "/ui/licences.txt", "/jobs/snapshots")  # A snapshot's id is its
 FILTERED_READS = ("/state", "/state-summary", "/frameworks", "/slaves", "/tasks", "/roles")
 FILTERED_READS += ("/maintenance/status", "/sign-in")
 FILTERED_GETS = ("/weights", "/quota", "/maintenance/schedule", "/jobs", "/jobs/usage")
-# These need a running job, so tests/lab has their refusals.
-INTO_TASKS = ("/exec", "/forward")
 ACLS = {"permissive": False} | {
     action: [{"principals": only("alice"), field: ANY}] for action, field in OBJECT_FIELD.items()
 }
@@ -279,7 +277,6 @@ def test_no_route_obeys_or_informs_a_principal_without_rights(site):
                 reading and (path in FILTERED_GETS or path.startswith("/ui/api/"))
             )
             refused = is_refused(status, text) or (status, path) == (401, "/api/v1/executor")
-            refused |= status == 426 and path in INTO_TASKS
             if not (refused or (filtered and (status >= 400 or MARK not in text))):
                 wrong.append((each.name, method, prefix + path, status, text[:300]))
     assert not wrong, pprint.pformat(wrong)
