@@ -68,7 +68,7 @@ class Source:
         (self.root / name / "tmp").mkdir(parents=True)
         job, sandbox = mesos.JobInfo("6-0", inputs=inputs), str(self.root / name)
         launch = Launch(id=name, kind="task", sandbox=sandbox, account=None, resources=NOTHING)
-        launch.job = job
+        launch.job, launch.environment = job, {"RUNRIG_TOKEN": "secret"}
         await self.fetcher.prepare(launch)
         assert os.listdir(self.root / name / "tmp") == []
         return self.root / name / "runrig-in"

@@ -23,6 +23,7 @@ from runrig._internal.agent.isolators.interface import (
 )
 from runrig._internal.agent.isolators.job_inputs.download import Download, SourceAway
 from runrig._internal.agent.isolators.job_inputs.draft import Draft
+from runrig._internal.auth import task_login, task_variables
 from runrig._internal.auth.login import Login
 from runrig._internal.base.backoff import Backoff
 from runrig._internal.base.logs import Logger
@@ -57,21 +58,22 @@ class InputFetcher(Isolator):
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _fetch(self, launch: Launch, job: mesos.JobInfo) -> None:
+        token = launch.environment[task_variables.TOKEN]
         try:
             with contextlib.closing(Draft(launch.sandbox, launch.account)) as draft:
-                await self._keep_trying(Download(job.inputs, draft), job)
+                await self._keep_trying(Download(job.inputs, draft), token)
         except (ClientError, OSError) as error:
             failure = _launch_error(error)
             _log.warning("Container {container_id}: {}", failure, container_id=launch.id)
             raise failure from None
 
-    async def _keep_trying(self, download: Download, job: mesos.JobInfo) -> None:
+    async def _keep_trying(self, download: Download, token: str) -> None:
         backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY)
         failing_since = None
         while True:
             copied = download.copied
             try:
-                return await self._try(download, job)
+                return await self._try(download, token)
             except SourceAway as error:
                 if self._absences.note(error) >= SOURCE_TIMEOUT:
                     raise (Refused(error.message) if error.has_left else error) from None
@@ -82,14 +84,14 @@ class InputFetcher(Isolator):
                     raise
             await asyncio.sleep(backoff.next_delay())
 
-    async def _try(self, download: Download, job: mesos.JobInfo) -> None:
+    async def _try(self, download: Download, token: str) -> None:
         """Run the download in a thread, which has stopped writing when this returns or raises."""
-        queue = QueueClient(self._masters_for(job))
+        queue = QueueClient(self._masters_for(token))
         work = asyncio.get_running_loop().run_in_executor(self._threads, download.run, queue)
         try:
             await asyncio.shield(work)
         except Refused as error:
-            # A new master knows the credential only once this agent has registered with it.
+            # The task may have been given up as lost, and that is no fault of its inputs.
             if error.status == http.HTTPStatus.UNAUTHORIZED:
                 raise Unreachable("the master does not know the task") from None
             raise
@@ -99,14 +101,14 @@ class InputFetcher(Isolator):
             self._absences.clear(download.heard_from)
             download.heard_from.clear()
 
-    def _masters_for(self, job: mesos.JobInfo) -> Masters:
-        """Return the leading master, to be reached with the task's credential if it has one."""
+    def _masters_for(self, token: str) -> Masters:
+        """Return the leading master, to be reached with the task's token."""
         if self._leader is None or self._leader.address is None:
             raise Unreachable("no master is known")
         masters = self._leader.masters
 
         def login(host: str, port: int) -> Login:
-            return masters.login_at(Address(host, port))
+            return task_login.with_token(token, masters.login_at(Address(host, port)).tls)
 
         return Masters(str(self._leader.address), login)
 
