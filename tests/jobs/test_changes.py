@@ -126,6 +126,18 @@ def test_no_extension_for_one_who_could_start_nothing(rig):
     assert amended(rig) == {"1.0.1": 3 * HOUR}
 
 
+def test_only_an_operator_extends_into_held_room(rig):
+    rig.submit(time="2h", user="bob")
+    large = rig.submit(cpus=2, user="bob")
+    small = rig.submit(time="10m")
+    rig.advance(10)
+    rig.update(small, time="1h")
+    with pytest.raises(Refusal, match=f"held for job {large}"):
+        rig.update(small, time="+2h")
+    rig.update(small, time="+2h", caller=OPERATOR)
+    assert amended(rig) == {"3.0.1": 3 * HOUR}
+
+
 @pytest.mark.parametrize("crash", [Rig.settle, Rig.restart, Rig.restart_master])
 @pytest.mark.parametrize("away", [1, 1000])
 def test_an_agent_that_was_away_is_told_when_it_returns(rig, crash, away):

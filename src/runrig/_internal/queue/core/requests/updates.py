@@ -18,9 +18,10 @@ from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import QueueState
-from runrig._internal.queue.core.requests import control, selection
+from runrig._internal.queue.core.requests import control, holders, selection
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key
+from runrig._internal.queue.core.scheduling import extensions
 from runrig._internal.queue.core.spec.building import BadOption, checked_value, with_options
 
 _OF_AN_ATTEMPT = {"time", "priority"}  # The options that a running attempt can take.
@@ -51,6 +52,8 @@ def update(queue: QueueState, order: Update, caller: Requester, answer: JobsCall
         text = f"{_subject(target)} has no time limit to add to; give the whole time, without +"
         raise BadOption("time", text, ErrorCode.CONFLICT)
     spec = job.spec if target.task is not None else _new_spec(queue, job, order, given, caller)
+    if not caller.is_operator:
+        _check_room(queue, terms, caller)
 
     _respecify(queue, job, spec)
     if options.image:  # Even the same tag is resolved anew.
@@ -268,3 +271,19 @@ def _check_extension(queue: QueueState, spec: JobSpec, caller: Requester) -> Non
     if not caller.is_operator and (spent := queue.limits.spent_for(spec.role, spec.user)):
         text = f"the budget of {spent.name} in role {spent.role!r} is spent"
         raise BadOption("time", f"{text}, so only an operator can add --time", ErrorCode.FORBIDDEN)
+
+
+def _check_room(queue: QueueState, terms: list[tuple[Run, _Terms]], caller: Requester) -> None:
+    """Refuse to extend tasks into room that is held for another job."""
+    longer = [
+        (run, each.seconds)
+        for run, each in terms
+        if run.attempt.outcome is None and each.seconds and _is_longer(run, each.seconds)
+    ]
+    if longer and (delayed := extensions.delayed_by(queue, longer)):
+        raise BadOption(
+            "time",
+            f"this --time would run into room that is held for {holders.name_of(caller, delayed)};"
+            " only an operator can extend it so far",
+            ErrorCode.FORBIDDEN,
+        )
