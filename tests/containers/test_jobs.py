@@ -28,6 +28,8 @@ def test_a_job_in_an_image_has_its_mount_what_was_sent_and_its_results(
     user.ok("wait", job)
     user.ok("get", job, tmp_path / "results")
     assert (tmp_path / "results/0/both").read_text() == "sent\nmounted\n"
+    follower = f"--image={image}", f"--after-each={job}"
+    assert user.ok("run", *follower, *sh("cat $RUNRIG_IN/both")) == "sent\nmounted\n"
 
 
 def test_a_job_runs_one_digest_on_all_agents_and_after_a_restart(cluster, registry, base, tmp_path):
