@@ -22,6 +22,8 @@ def test_a_job_in_an_image_has_its_mount_what_was_sent_and_its_results(
         (tmp_path / name / "note").write_text(f"{name}\n")
     fresh = '[ "$PWD" = "$MESOS_SANDBOX" -a ! -e /usr/bin/env ] && echo "$PATH"'
     assert "/nowhere" not in user.ok("run", f"--image={image}", *sh(fresh), PATH="/nowhere")
+    calling = user.ok("run", f"--image={image}", *sh('echo "${RUNRIG_MASTER#*:} $RUNRIG_TOKEN"'))
+    assert calling.startswith(f"{cluster.master.port} 2.0.1~")
 
     options = f"--image={image}", f"--send={tmp_path}/sent", f"--mount={tmp_path}/mounted:/in:ro"
     job = user.submit(*options, *sh("cat note /in/note > $RUNRIG_OUT/both && ! touch /in/more"))

@@ -31,7 +31,7 @@ from tests.support.secure import (
     start_secure_master,
 )
 from tests.support.transport import HOST, JSON, OPERATOR, SCHEDULER, basic, send
-from tests.support.waiting import DEADLINE
+from tests.support.waiting import DEADLINE, eventually, settles
 
 MARK = "classified"  # In the name of all that BOB must not see.
 PUBLIC = ("/health", "/version", "/redirect", "/ui/app.js", "/ui/app.css", "/ui/icon.svg")
@@ -232,6 +232,28 @@ def test_no_call_obeys_or_informs_a_principal_without_rights(site):
     wrong = calls_not_refused(site, send)
     assert not wrong, pprint.pformat(wrong)
     assert site.tasks() == {MARK: "TASK_RUNNING"}
+
+
+def test_no_call_obeys_the_task_of_a_principal_with_all_rights(site, tmp_path):
+    script = f"echo $RUNRIG_TOKEN > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/token; sleep 600"
+    job = {"command": ["sh", "-c", script], "cpus": 0.1, "mem": "32M"}
+    (job,) = site.master.request("POST", "/jobs/submit", {"jobs": [job]}).json()["jobs"]
+    eventually((tmp_path / "token").exists)
+    token = {"Authorization": f"Bearer {(tmp_path / 'token').read_text().strip()}"}
+
+    def send(each, path, call):
+        if each is site.agent:  # Only a master takes the token.
+            assert ask(each, "POST", path, call, None, token)[0] == 401
+        if each is site.agent or call["type"] == "ATTACH_CONTAINER_INPUT":
+            return 403, ""
+        as_hers = json.loads(json.dumps(call).replace('"bob"', '"alice"'))
+        return ask(each, "POST", path, as_hers, None, token)
+
+    wrong = calls_not_refused(site, send)
+    site.master.request("POST", "/jobs/cancel", {"jobs": [job["id"]]})
+    settles(site.tasks, {MARK: "TASK_RUNNING"})
+    changes = [each for each in wrong if not each[2].startswith(("GET_", "SUBSCRIBE"))]
+    assert not changes, pprint.pformat(changes)
 
 
 def test_no_route_obeys_or_informs_a_principal_without_rights(site):

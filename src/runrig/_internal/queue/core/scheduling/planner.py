@@ -36,7 +36,7 @@ _MOST_STEPS = 40_000
 _STEPS_PER_TASK = 10  # To start one, or to copy a job.
 _MOST_CLASSES = 200  # Of each role, from the first in line.
 _CHEAP_STEPS = 5_000  # A plan that took more is kept for a while, whatever changes.
-_SECONDS_PER_STEP = 2e-4
+_SECONDS_PER_STEP = 5e-5
 _UNCHANGED_SECONDS = 1.0
 _OFFER_SECONDS = 5.0  # Room that is free has been offered by then.
 
@@ -52,7 +52,8 @@ def estimates(queue: QueueState) -> dict[Reference, float]:
             return plan.starts
     planner = _Planner(queue)
     planner.run()
-    queue.plan = Plan(planner.starts, queue.now, state, planner.steps + len(queue.runs) // 4)
+    copying = len(queue.runs) + len(inventory.agents) + len(queue.unfinished) // 10
+    queue.plan = Plan(planner.starts, queue.now, state, planner.steps + copying)
     return planner.starts
 
 
