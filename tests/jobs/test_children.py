@@ -162,3 +162,14 @@ def test_each_attempt_has_a_secret_token_that_env_cannot_replace():
         assert task_tokens.verified(rig.queue.meta.task_key, b"9" + token) is None
         (kind,) = [v.type for v in info.command.environment.variables if v.name == "RUNRIG_TOKEN"]
         assert kind == "SECRET"
+
+
+def test_a_child_passes_an_earmark_that_others_guarantees_keep_waiting_for_its_parent():
+    rig = Rig(AGENT, AGENT, preemption="off")
+    rig.world.quota("idle", guarantees={"cpus": 8})
+    parent = rig.submit()
+    waiting = rig.submit(user="bob", role="bio", cpus=8)
+    rig.advance(60)
+    child = child_of(rig, parent)
+    rig.advance(3)
+    assert (rig.state(waiting), rig.state(child)) == ("waiting", "running")

@@ -331,8 +331,13 @@ def clip(resources: Resources, within: list[Bound], models: tuple[str, ...] = ()
     return Clipped(Resources(amounts) if cuts else resources, cuts)
 
 
-def would_allow_once_free(ledger: Ledger, taker: FrameworkRole, amounts: Quantities) -> bool:
-    """Return whether quota would let `taker` have `amounts` more, once others' tasks had ended."""
+def would_allow_once_free(
+    ledger: Ledger, taker: FrameworkRole, amounts: Quantities, staying: Quantities | None = None
+) -> bool:
+    """Return whether quota would let `taker` have `amounts` more, once others' tasks had ended.
+
+    `staying` is what some tasks hold that would not have.
+    """
     roles, role = ledger.roles, taker.role
     if not roles.with_quota:
         return True
@@ -343,6 +348,8 @@ def would_allow_once_free(ledger: Ledger, taker: FrameworkRole, amounts: Quantit
     else:
         others = (top for top in roles.root.children.values() if top is not role.top_level)
         held = quantities.total(*(top.guarantees for top in others))
+    if staying:
+        held = quantities.total(held, staying)
     return all(
         amount <= max(owed(role, name), roles.capacity.get(name, 0) - held.get(name, 0))
         for name, amount in amounts.items()

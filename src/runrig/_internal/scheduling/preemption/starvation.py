@@ -10,7 +10,7 @@ Nor does room gather where a task must end first whose own jobs are waiting: see
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from runrig._internal.resources import NOTHING, Resources, pooled, quantities
 from runrig._internal.scheduling import quota
@@ -35,7 +35,7 @@ def add_earmark(view: RoundView, plan: RoundPlan) -> None:
     for request in starving:
         if first and has_lower_share(first, request.framework_role):
             continue
-        if _lacks_only_room(view, request, allowances) and (
+        if _lacks_only_room(view, plan, request, allowances) and (
             units := _best_agents(view, plan, request)
         ):
             _gather(plan, request, units)
@@ -57,7 +57,9 @@ def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
     if earmark.is_claim or request in plan.earmarks or is_part_of_a_gang:
         return False
     allowances = _left_by(view, plan)
-    if not _lacks_only_room(view, request, allowances) or _must_give_way(view, earmark, allowances):
+    if not _lacks_only_room(view, plan, request, allowances):
+        return False
+    if _must_give_way(view, earmark, allowances):
         return False
     for agent, units in earmark.units.items():
         if allowances.units_on(request, agent, units) < units:
@@ -71,7 +73,7 @@ def _may_go_on(view: RoundView, plan: RoundPlan, earmark: Earmark) -> bool:
 def _units_beside_parents(
     view: RoundView, plan: RoundPlan, request: ResourceRequest, agent: AgentLedger, units: int
 ) -> int:
-    """Return how many of these units may gather on the agent, and renew the waiver if it is due."""
+    """Return how many of these units may gather on the agent."""
     if not (parents := view.allocator.parents.get(agent.id)):
         return units
 
@@ -81,6 +83,33 @@ def _units_beside_parents(
             room = room.without(parent.resources)
         return min(units, request.units_in(room))
 
+    return _beside_waived(view, plan, request, parents, fitting_beside)
+
+
+def _quota_allows_beside_parents(
+    view: RoundView, plan: RoundPlan, request: ResourceRequest
+) -> bool:
+    """Return whether others' guarantees leave room for the request, wherever parents run."""
+    if not view.allocator.parents:
+        return True
+    amounts = quantities.times(request.need.resources.scalars, _units_at_once(request))
+
+    def allows_beside(staying: list[Parent]) -> bool:
+        held = quantities.total(*(parent.resources.scalars for parent in staying))
+        return quota.would_allow_once_free(view.ledger, request.framework_role, amounts, held)
+
+    parents = [parent for each in view.allocator.parents.values() for parent in each]
+    return bool(_beside_waived(view, plan, request, parents, allows_beside))
+
+
+def _beside_waived(
+    view: RoundView,
+    plan: RoundPlan,
+    request: ResourceRequest,
+    parents: list[Parent],
+    fitting_beside: Callable[[list[Parent]], int],
+) -> int:
+    """Return what fits beside the parents that the request's waiver covers, renewed if due."""
     waiver = plan.waivers.get(request, request.waiver)
     held_since = request.waiting_since + view.allocator.settings.offer_hold
     covered = [parent for parent in parents if waiver.covers(parent.started_at, held_since)]
@@ -93,8 +122,18 @@ def _units_beside_parents(
     return fitting_beside(parents)
 
 
-def _lacks_only_room(view: RoundView, request: ResourceRequest, allowances: Allowances) -> bool:
-    return _could_be_served(view, request, allowances) and not _is_in_own_offers(request)
+def _lacks_only_room(
+    view: RoundView, plan: RoundPlan, request: ResourceRequest, allowances: Allowances
+) -> bool:
+    return (
+        _could_be_served(view, request, allowances)
+        and not _is_in_own_offers(request)
+        and _quota_allows_beside_parents(view, plan, request)
+    )
+
+
+def _units_at_once(request: ResourceRequest) -> int:
+    return request.count - request.offered if request.need.gang else 1
 
 
 def _must_give_way(view: RoundView, earmark: Earmark, allowances: Allowances) -> bool:
@@ -139,7 +178,7 @@ def _could_be_served(view: RoundView, request: ResourceRequest, allowances: Allo
     """Return whether it would be offered, once enough of others' tasks had ended."""
     if not view.allocator.eligibility.could_ever_fit(request):
         return False
-    units = request.count - request.offered if request.need.gang else 1
+    units = _units_at_once(request)
     if not allowances.allows(request, units):
         return False
     amounts = quantities.times(request.need.resources.scalars, units)
