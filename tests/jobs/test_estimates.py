@@ -5,6 +5,7 @@ import random
 import pytest
 
 from runrig._internal.queue.core.requests import estimates
+from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.core.scheduling import extensions, planner
 from tests.jobs.rig import Rig
 from tests.jobs.test_limits import set_role
@@ -41,7 +42,7 @@ def test_a_job_behind_a_time_limit():
     assert estimate(rig, job) == pytest.approx(3 * HOUR - 600)
     assert rig.why(job).endswith("Going by time limits, it should start in about 2h50m.")
     assert estimate(rig, blocker) is None
-    rig.update(blocker, time="+1h")
+    rig.update(blocker, time="+1h", caller=Requester("olga", is_operator=True))
     assert estimate(rig, job) == pytest.approx(4 * HOUR - 600)
 
 
