@@ -197,6 +197,16 @@ def test_an_owner_neither_keeps_an_operators_high_rank_nor_sheds_a_low_one(rig):
     assert [run.priority for run in rig.queue.runs.values()] == [(5, False), (-5, True)]
 
 
+def test_a_retry_does_not_shed_an_operators_low_rank(rig):
+    job = rig.submit()
+    rig.update(job, priority=-5, caller=OPERATOR)
+    rig.cancel(job)
+    with pytest.raises(Refusal, match="an operator has lowered"):
+        rig.retry(job, priority=0)
+    rig.retry(job)
+    assert rig.queue.runs["1.0.2"].priority == (-5, True)
+
+
 # hold and release
 
 

@@ -14,7 +14,7 @@ from runrig._internal.queue.core.requests import admission, dependency_texts, se
 from runrig._internal.queue.core.requests.lookup import Requester, Target
 from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
 from runrig._internal.queue.core.scheduling import feasibility
-from runrig._internal.queue.core.spec.building import with_options
+from runrig._internal.queue.core.spec.building import BadOption, with_options
 
 _LONGEST_GRACE_SECONDS = 86400
 
@@ -39,9 +39,9 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     ((job, index),) = selection.targets(queue, [order.job], None, caller)
     check_key(order.key)
     spec = with_options(job.spec, order.options, queue.now)
-    if order.options.priority is not None or not caller.is_operator:
-        # Or a user could rerun and enlarge a job for ever under the rank that an operator gave it.
-        spec = replace(spec, priority_by_operator=caller.is_operator)
+    asked = None if order.options.priority is None else spec.priority
+    _, by_operator = rank_after(job.spec.priority, job.spec.priority_by_operator, asked, caller)
+    spec = replace(spec, priority_by_operator=by_operator)
     if order.options.role is not None or not caller.is_operator:
         spec = replace(spec, by_operator=caller.is_operator)  # It is they who must be admitted.
     if order.key and order.key == job.progress.retry_key:
@@ -79,6 +79,24 @@ def admitted(queue: QueueState, job: Job, spec: JobSpec, *, force: bool) -> JobS
         spec = feasibility.checked_spec(queue.inventory, spec, force=force)
     check_roles(queue, spec.user, {spec.role})
     return spec
+
+
+def rank_after(
+    priority: int, by_operator: bool, asked: int | None, caller: Requester
+) -> tuple[int, bool]:
+    """Return the priority after the caller's change, and whether it is then an operator's.
+
+    An owner could enlarge or rerun a job for ever under a high rank that an operator gave it, so
+    that becomes their own. A rank below 0 is not theirs to shed.
+    """
+    if caller.is_operator:
+        return (priority, by_operator) if asked is None else (asked, True)
+    if not (by_operator and priority < 0):
+        return priority if asked is None else asked, False
+    if asked not in (None, priority):
+        text = f"an operator has lowered its priority to {priority}, and only one can change that"
+        raise BadOption("priority", text, ErrorCode.FORBIDDEN)
+    return priority, True
 
 
 def _has_tasks_to_start(job: Job, index: int | None) -> bool:

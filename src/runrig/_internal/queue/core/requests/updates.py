@@ -76,7 +76,9 @@ def requeue(queue: QueueState, order: Requeue, caller: Requester, answer: JobsCa
     for run in [run for target in targets for run in _to_requeue(target)]:
         lifecycle.stop(queue, run, "requeued")
     for job in jobs:
-        _, by_operator = _rank(job.spec.priority, job.spec.priority_by_operator, None, caller)
+        _, by_operator = control.rank_after(
+            job.spec.priority, job.spec.priority_by_operator, None, caller
+        )
         _respecify(queue, job, replace(job.spec, priority_by_operator=by_operator))
         _finish(queue, job, order.key)
     return control.answer_once_stored(queue, jobs, answer)
@@ -195,7 +197,9 @@ def _new_spec(
     if _LABELS.issuperset(given):
         return spec
     asked = None if order.options.priority is None else spec.priority
-    _, by_operator = _rank(job.spec.priority, job.spec.priority_by_operator, asked, caller)
+    _, by_operator = control.rank_after(
+        job.spec.priority, job.spec.priority_by_operator, asked, caller
+    )
     spec = replace(spec, priority_by_operator=by_operator)
     if _LABELS.union(["priority"]).issuperset(given):
         return spec
@@ -218,24 +222,6 @@ def _with_options(
     return with_options(spec, options, queue.now)
 
 
-def _rank(
-    priority: int, by_operator: bool, asked: int | None, caller: Requester
-) -> tuple[int, bool]:
-    """Return the priority after the caller's change, and whether it is then an operator's.
-
-    An owner could enlarge or rerun a job for ever under a high rank that an operator gave it, so
-    that becomes their own. A rank below 0 is not theirs to shed.
-    """
-    if caller.is_operator:
-        return (priority, by_operator) if asked is None else (asked, True)
-    if not (by_operator and priority < 0):
-        return priority if asked is None else asked, False
-    if asked not in (None, priority):
-        text = f"an operator has lowered its priority to {priority}, and only one can change that"
-        raise BadOption("priority", text, ErrorCode.FORBIDDEN)
-    return priority, True
-
-
 # Running attempts
 
 
@@ -255,7 +241,7 @@ def _terms_for(queue: QueueState, run: Run, options: UpdateOptions, caller: Requ
     if _is_longer(run, spec.seconds):
         _check_extension(queue, replace(spec, by_operator=caller.is_operator), caller)
     asked = None if options.priority is None else spec.priority
-    return _Terms(spec.seconds, *_rank(*run.priority, asked, caller))
+    return _Terms(spec.seconds, *control.rank_after(*run.priority, asked, caller))
 
 
 def _is_longer(run: Run, seconds: float | None) -> bool:
