@@ -1,10 +1,14 @@
 """The spellings that people type, and the suggestions for those that they mistype."""
 
+import tomllib
+from datetime import timedelta
+
 import pytest
 
 from runrig._internal.base.spelling import nearest
 from runrig._internal.cli.arguments import CommandError
-from runrig._internal.cli.jobs import submit
+from runrig._internal.cli.jobs import exec, submit
+from runrig._internal.jobs.client.specs import spec_of
 from runrig._internal.jobs.options import checks
 from runrig._internal.jobs.options.table import OPTIONS
 
@@ -30,6 +34,16 @@ def test_a_time_may_be_written_as_for_slurm(text, hours):
 def test_a_time_that_is_unclear_is_refused(text, problem):
     with pytest.raises(ValueError, match=problem):
         checks.seconds(text)
+
+
+def test_a_time_may_be_tomls_or_pythons_own():
+    for given in (tomllib.loads("time = 02:00:00"), {"time": timedelta(hours=2)}):
+        assert checks.seconds(spec_of(given)["time"]) == 7200
+
+
+def test_exec_without_the_dashes_asks_for_them_whatever_the_command_has():
+    with pytest.raises(CommandError, match="give the command after --"):
+        exec.main(["train", "ls", "-l", "--color"])
 
 
 def test_short_options_and_an_arrays_throttle():

@@ -97,6 +97,12 @@ def test_defaults_lose_to_a_jobs_options_and_skip_those_that_they_do_not_suit(co
     assert under({"service": True}).keys() == {"service", "env"}
 
 
+def test_a_default_grace_goes_only_to_jobs_with_a_check(config):
+    config.write_text('[defaults]\ncheck_grace = "5m"')
+    under = Defaults(user_config.load()).under
+    assert (under({}), under({"check": "/"})["check_grace"]) == ({}, "5m")
+
+
 @pytest.mark.parametrize("before", ["", 'credential = "old"\n', SAVED + 'ca = "old"\n'])
 def test_a_login_replaces_the_old_one_and_keeps_the_rest(config, before):
     config.write_text(f'{before}\n[defaults]\n# Mine.\ntime = "1h"\n')

@@ -179,8 +179,7 @@ class Job:
         """
         from runrig._internal.jobs.client.forward import Forward
 
-        task = self.id if index is None else f"{self.id}.{index}"
-        return Forward(self._queue, task, port, local_port)
+        return Forward(self._queue, self._reference(index), port, local_port)
 
     def exec(
         self,
@@ -201,7 +200,7 @@ class Job:
 
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         deadline, stdout, stderr = _deadline(timeout), bytearray(), bytearray()
-        task = tunnel.running_task(self._queue, self.id if index is None else f"{self.id}.{index}")
+        task = tunnel.running_task(self._queue, self._reference(index))
         session = ExecSession(self._queue.transport, task, words, env or {})
         with contextlib.closing(session):
             end = session.communicate([input], stdout.extend, stderr.extend, deadline)
@@ -323,7 +322,7 @@ class Client:
         return Job(self._queue, found["job"])
 
     def jobs(self, **filters: object) -> list[Job]:
-        """Return the jobs that match, oldest first, whoever's they are.
+        """Return the jobs that match, of any user, oldest first.
 
         The filters are those of `runrig status`: `user`, `role`, `state`, `name` and `since`.
         """

@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="runrig login",
         description="Check a credential with its master, and save both in"
         " ~/.config/runrig/config.toml, where every command and client finds them.",
-        examples=["ann.json --master head:5050", "--master 127.0.0.1:5051"],
+        examples=["ann.credential --master head:5050", "--master 127.0.0.1:5051"],
     )
     parser.add_argument(
         "credential",

@@ -21,14 +21,18 @@ from runrig._internal.jobs.client.exec_session import ExecSession, Exit, Sink
 
 _SLICE_BYTES = 256 * 2**10
 _SIGNALLED = 128
+_NO_COMMAND = "give the command after --, as in `runrig exec JOB -- bash`"
 
 
 def main(arguments: list[str]) -> int:
     split = arguments.index("--") if "--" in arguments else len(arguments)
+    command = arguments[split + 1 :]
+    if not command and {"-h", "--help"}.isdisjoint(arguments):
+        raise CommandError(_NO_COMMAND)  # At once, lest the command's options be taken for ours.
     options, stray = _parser().parse_known_args(arguments[:split])
-    options.command = arguments[split + 1 :]
-    if stray or not options.command:
-        raise CommandError("give the command after --, as in `runrig exec JOB -- bash`")
+    if stray:
+        raise CommandError(_NO_COMMAND)
+    options.command = command
     if options.tty and options.json:
         raise CommandError("give --tty or --json, not both")
     streams.fill_closed()

@@ -43,6 +43,8 @@ class Defaults:
         unsuited = {name for kind, names in _UNSUITED.items() if spec.get(kind) for name in names}
         if (self._spec | spec).get("gpus", "0") == "0":
             unsuited.add("gpu_mem")
+        if "check" not in spec:
+            unsuited.add("check_grace")
         merged = {name: value for name, value in self._spec.items() if name not in unsuited}
         for name, value in spec.items():
             merged[name] = merged.get(name, {}) | value if isinstance(value, dict) else value

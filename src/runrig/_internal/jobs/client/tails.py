@@ -64,7 +64,8 @@ def _start_of_last(lines: int, source: Iterator[Frame], offset: int) -> tuple[in
             starts.clear()
         elif frame.kind == frames.DATA:
             first = frame.number if first is None else first
-            end, found, stop = frame.number + len(frame.data), [], len(frame.data)
+            end, stop = frame.number + len(frame.data), len(frame.data)
+            found: list[int] = []
             while len(found) <= lines and (stop := frame.data.rfind(b"\n", 0, stop)) >= 0:
                 found.append(frame.number + stop + 1)
             starts.extend(reversed(found))

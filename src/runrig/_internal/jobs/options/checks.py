@@ -34,7 +34,7 @@ MAX_LIST_BYTES = 16 * 2**20
 MAX_GRID_KEYS = 64
 MAX_COLUMNS = 1000
 
-_SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, job_layout.TEMPORARY, job_layout.METADATA)
+_SANDBOX_ENTRIES = (".", "..", *job_layout.OUTPUT, *job_layout.TRANSIENT, job_layout.METADATA)
 _OCCASIONS = ("start", "fail", "end")
 _UNCATCHABLE = (signal.SIGKILL, signal.SIGSTOP)
 

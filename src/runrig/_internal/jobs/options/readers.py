@@ -41,6 +41,18 @@ def _text_or_bool(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else text(value)
 
 
+def duration(value: object) -> str:
+    """Return a length of time as text. TOML reads a bare `02:00:00` as a time of day."""
+    if not isinstance(value, str):
+        from datetime import time, timedelta
+
+        if isinstance(value, time):
+            return value.isoformat()
+        if isinstance(value, timedelta):
+            return f"{value.total_seconds():f}s"
+    return text(value)
+
+
 def switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError("write true or false, without quotes")

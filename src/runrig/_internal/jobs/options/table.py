@@ -102,7 +102,7 @@ def texts(checked: str, check: Callable[[Any], object]) -> ValueType:
 SWITCH = ValueType("bool", "bool", read=readers.switch)
 # These two decode a bare number, so that `check` can say that it lacks a unit.
 SIZE = ValueType("str | int | float", "int", checks.memory)  # In thousandths of a MiB.
-DURATION = ValueType("str | int | float", "float", checks.seconds)
+DURATION = ValueType("str | int | float", "float", checks.seconds, readers.duration)
 GPU_SIZE = SIZE._replace(check=checks.gpu_memory)  # In MiB.
 PATH = ValueType("str", "str", checks.word, resolve=readers.absolute)
 LOG_PATTERN = ValueType("str", "str", checks.path_pattern, resolve=readers.log_pattern)
