@@ -70,6 +70,14 @@ def test_a_job_says_why_it_waits_and_starts_once_another_is_cancelled(cluster, t
     tab.shows("at last", within="pre")
 
 
+def test_a_held_job_is_shown_as_held(cluster, tab):
+    held = submit(cluster.start().master, "paused", "true", hold=True)
+    tab.open(cluster.master.port, f"jobs/{held}")
+    tab.shows("held", within=".heading .badge.warn")
+    tab.follow("Jobs", exact=True)
+    expect(tab.row("paused")).to_contain_text("held")
+
+
 def test_a_secure_master_shows_nothing_until_its_reader_signs_in(cluster, tab):
     master = secure.start_secure_master(cluster)
     secure.framework_of(cluster, secure.ALICE, name="confidential", principal="alice").subscribe()

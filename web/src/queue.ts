@@ -1,6 +1,6 @@
 // Asking the job queue, and reading its answers. Their types are in queue-types.ts.
 
-import type { State, Task } from "./queue-types";
+import type { Job, State, Task } from "./queue-types";
 import { type Query, withQuery } from "./route";
 
 export const STATES = [
@@ -18,5 +18,8 @@ export const onQueue = (path: string, query?: Query) => withQuery(`jobs${path}`,
 
 export const countingAttempt = (task: Task) =>
   task.attempts.find(({ number }) => number === task.attempt) ?? task.attempts.at(-1);
+
+/** The word for a job's state, as `runrig status` has it. */
+export const shownState = (job: Job) => (job.hold && job.state === "waiting" ? "held" : job.state);
 
 export const hasEnded = (state: State) => state !== "waiting" && state !== "running";

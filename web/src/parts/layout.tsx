@@ -12,7 +12,17 @@ interface Children {
 const TONES: Record<Tone, string[]> = {
   good: ["succeeded", "finished", "active", "connected"],
   busy: ["running", "starting", "staging"],
-  warn: ["waiting", "killing", "draining", "drained", "preempted", "machine fault", "hoarding"],
+  warn: [
+    "waiting",
+    "held",
+    "killing",
+    "draining",
+    "drained",
+    "preempted",
+    "requeued",
+    "machine fault",
+    "hoarding",
+  ],
   plain: ["cancelled", "skipped", "killed", "ended", "suppressed", "gang ended", "removed"],
   bad: [],
 };

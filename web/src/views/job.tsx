@@ -9,7 +9,7 @@ import { Output } from "../parts/log";
 import { type Column, Pager, ROWS, StateTabs, Table } from "../parts/table";
 import { AgentLink } from "../parts/tasks";
 import { Ago, Elapsed } from "../parts/time";
-import { countingAttempt, hasEnded, onQueue, STATES } from "../queue";
+import { countingAttempt, hasEnded, onQueue, STATES, shownState } from "../queue";
 import type { Attempt, Glance, Job, State, Task, Tasks } from "../queue-types";
 import { here, link, type Route } from "../route";
 
@@ -27,7 +27,7 @@ export function JobView({ parts: [, id], query }: Route) {
         const present = STATES.filter((each) => job.counts[each] || each === state);
         return (
           <>
-            <Heading title={job.name} state={job.state} trail={[["Jobs", link(["jobs"])]]}>
+            <Heading title={job.name} state={shownState(job)} trail={[["Jobs", link(["jobs"])]]}>
               {!job.outline && RETRIED.some((each) => job.counts[each]) && <Retry what={job.id} />}
               {!job.outline && !hasEnded(job.state) && <Cancel what={job.id} noun="job" />}
             </Heading>

@@ -4,7 +4,7 @@ import { JobLink, Progress } from "../parts/jobs";
 import { Badge, Card, Empty, Heading, Loaded } from "../parts/layout";
 import { type Column, Pager, ROWS, StateTabs, Table } from "../parts/table";
 import { Ago, Elapsed } from "../parts/time";
-import { onQueue } from "../queue";
+import { onQueue, shownState } from "../queue";
 import type { Job, Jobs } from "../queue-types";
 import { here, link, type Route } from "../route";
 
@@ -12,7 +12,7 @@ const FILTERS = ["waiting", "running", "failed", "succeeded"];
 
 const COLUMNS: Column<Job>[] = [
   ["Job", (job) => <JobLink job={job} />],
-  ["State", (job) => <Badge state={job.state} />],
+  ["State", (job) => <Badge state={shownState(job)} />],
   ["Tasks", (job) => <Progress job={job} />, "wide"],
   ["Cause", (job) => <Cause job={job} />, "wide"],
   ["User", (job) => <a href={here({ owner: job.user, offset: null })}>{job.user}</a>],
