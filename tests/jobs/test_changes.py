@@ -255,13 +255,49 @@ def test_a_selection_releases_what_it_may(rig):
 
 def test_an_owners_hold_ends_with_the_job(rig):
     job = rig.submit(array="1-2", hold=True)
-    with pytest.raises(Refusal, match="on a whole job"):
-        rig.release(f"{job}.1")
+    rig.hold(f"{job}.1")
     rig.cancel(job)
     with pytest.raises(Refusal, match="has already ended"):
         rig.hold(job)
     rig.retry(job)
     assert len(rig.running()) == 2
+
+
+def test_a_held_task_is_passed_over_until_its_release(rig):
+    job = rig.submit(array="1-4")
+    rig.hold(f"{job}.1", f"{job}.3")
+    rig.requeue(f"{job}.1")
+    rig.restart()
+    assert (rig.running(), rig.job(job).held_tasks) == (["1.2.1", "1.4.1"], 2)
+    rig.finish(job)
+    assert (rig.job(job).hold, rig.queue.subscription.demand or []) == ("owner", [])
+    assert "until `runrig release 1.3`" in rig.why(f"{job}.3")
+    rig.release(f"{job}.3")
+    assert rig.running() == ["1.3.1"]
+    rig.release(select={"states": ["held"]})
+    assert rig.running() == ["1.3.1", "1.1.2"]
+
+
+def test_one_task_of_a_held_job_is_released_alone(rig):
+    job = rig.submit(array="1-1000000", hold=True)
+    rig.release(f"{job}.7")
+    assert (rig.running(), rig.task(job, 8).hold) == (["1.7.1"], "owner")
+    rig.release(job)
+    assert rig.running() == ["1.7.1", "1.1.1"]
+
+
+def test_an_owner_has_no_way_round_an_operators_hold_on_a_task(rig):
+    job = rig.submit(array="1-2", hold=True)
+    rig.hold(f"{job}.2", caller=OPERATOR)
+    rig.release(job)
+    for named in (job, f"{job}.2"):
+        with pytest.raises(Refusal, match="only an operator can release"):
+            rig.release(named)
+    rig.cancel(job)
+    rig.retry(job)
+    assert rig.running() == ["1.1.2"]
+    rig.release(job, caller=OPERATOR)
+    assert rig.running() == ["1.1.2", "1.2.1"]
 
 
 def test_a_deferred_service_leaves_the_old_one_running(rig):

@@ -18,6 +18,15 @@ export type Hold =
   | "operator"
   | "owner";
 
+export type StateFilter =
+  | "cancelled"
+  | "failed"
+  | "held"
+  | "running"
+  | "skipped"
+  | "succeeded"
+  | "waiting";
+
 export type AttemptOutcome =
   | "cancelled"
   | "drained"
@@ -87,6 +96,7 @@ export interface Job {
   started_at: number | null;
   ended_at: number | null;
   hold: Hold | null;
+  held_tasks: number;
   begin_at: number | null;
   cpus: number;
   mem_mb: number;
@@ -152,6 +162,7 @@ export interface Attempt {
 export interface Task {
   index: number;
   state: State;
+  hold: Hold | null;
   item: string | null;
   parameters: Record<string, string>;
   exit_code: number | null;

@@ -152,13 +152,13 @@ class Job:
         self._queue.update(self._reference(index), self._changes("update", options))
         self.name = str(options.get("name") or self.name)
 
-    def hold(self) -> None:
-        """Start no more of its tasks until `release`. Those that run go on."""
-        self._queue.change_named("hold", [self.id])
+    def hold(self, index: int | None = None) -> None:
+        """Keep its tasks, or one of them, from starting until `release`. Those that run go on."""
+        self._queue.change_named("hold", [self._reference(index)])
 
-    def release(self) -> None:
-        """Let it start tasks again. Only an operator can lift an operator's hold."""
-        self._queue.change_named("release", [self.id])
+    def release(self, index: int | None = None) -> None:
+        """Let its tasks, or one of them, start. Only an operator can lift an operator's hold."""
+        self._queue.change_named("release", [self._reference(index)])
 
     def requeue(self, index: int | None = None) -> None:
         """Stop its running tasks, or one of them, and queue them again. That spends no retry."""
@@ -345,7 +345,7 @@ class Client:
         Those that only an operator can release are left out, with a warning.
         """
         jobs = change_selected(self._queue, "release", selection_of(filters))
-        if kept := ", ".join(job["id"] for job in jobs if job["hold"]):
+        if kept := ", ".join(job["id"] for job in jobs if job["hold"] or job["held_tasks"]):
             warnings.warn(f"only an operator can release what one has held: {kept}", stacklevel=2)
         return self._as_jobs(job for job in jobs if not job["hold"])
 

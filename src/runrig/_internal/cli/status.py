@@ -19,6 +19,7 @@ from runrig._internal.cli.jobs.phrases import (
     moment_text,
     set_aside_text,
     size_text,
+    state_text,
     summary,
 )
 from runrig._internal.cli.jobs.selection import add_filters, given_filters
@@ -144,7 +145,7 @@ def _tasks_table(job: Document, tasks: Sequence[Document]) -> str:
         rows.append(
             {
                 "TASK": f"{job['id']}.{task['index']}",
-                "STATE": task["state"],
+                "STATE": state_text(task),
                 "ITEM": _shortened(task["item"] or ""),
                 "ATTEMPT": str(attempt["number"]) if attempt else "",
                 **_attempt_cells(attempt),

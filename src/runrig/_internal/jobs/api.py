@@ -12,7 +12,8 @@ from runrig._internal.jobs.options.structs import Options, ShownOptions, Spec, U
 
 State = Literal["waiting", "running", "succeeded", "failed", "cancelled", "skipped"]
 JobKind = Literal["single", "array", "gang", "service"]
-Hold = Literal["owner", "operator"]  # Who has held a job.
+Hold = Literal["owner", "operator"]  # Who has held a job or a task.
+StateFilter = Literal[State, "held"]  # What is held is also waiting or running.
 AttemptOutcome = Literal[
     "succeeded",
     "exited",  # With a status other than 0.
@@ -55,7 +56,7 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     owner: str | None = None  # "*" is every user.
     role: str | None = None
-    states: tuple[State, ...] = ()  # The job's is one of these.
+    states: tuple[StateFilter, ...] = ()  # The job's is one of these.
     name: str | None = None  # A glob.
     since: str | None = None  # Such as "2h", or a date: for its end, or else its submission.
 
@@ -182,6 +183,7 @@ class Task(Struct, frozen=True, kw_only=True):
 
     index: int
     state: State
+    hold: Hold | None  # On it, or on its job. None once it has ended.
     item: str | None  # Its line of `each`, or its combination of `grid`.
     parameters: dict[str, str]  # That combination by key, or its row by column.
     exit_code: int | None  # These three are the last attempt's, once the task has ended.
@@ -219,7 +221,8 @@ class Job(ShownOptions, frozen=True, kw_only=True):
     submitted_at: float
     started_at: float | None
     ended_at: float | None
-    hold: Hold | None  # None once it has ended.
+    hold: Hold | None  # On the job, or on all of its waiting tasks. None once it has ended.
+    held_tasks: int  # How many of its waiting tasks are held.
     begin_at: float | None  # No task starts before then.
     cpus: float
     mem_mb: float

@@ -8,7 +8,7 @@ import msgspec
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.base.moments import parse_moment
-from runrig._internal.jobs.api import Selection, State, Submission
+from runrig._internal.jobs.api import Selection, StateFilter, Submission
 from runrig._internal.jobs.constants import MAX_PAGE, MAX_WAIT_SECONDS
 from runrig._internal.jobs.options import checks
 from runrig._internal.jobs.options.structs import Spec
@@ -19,6 +19,7 @@ from runrig._internal.queue.core.spec.building import BadOption
 
 _Body = TypeVar("_Body")
 _Choice = TypeVar("_Choice", bound=str)
+_STATE_FILTERS: tuple[StateFilter, ...] = (*STATES, "held")
 _DEFAULT_PAGE = 100
 _INT64 = 2**63 - 1  # The most that the history can be asked about.
 
@@ -117,9 +118,9 @@ def choice(request: UserRequest, name: str, choices: tuple[_Choice, ...]) -> _Ch
     return _one_of(name, request.query.get(name, choices[0]), choices)
 
 
-def states(request: UserRequest) -> tuple[State, ...]:
+def states(request: UserRequest) -> tuple[StateFilter, ...]:
     names = filter(None, request.query.get("state", "").split(","))
-    return tuple(_one_of("state", name, STATES) for name in names)
+    return tuple(_one_of("state", name, _STATE_FILTERS) for name in names)
 
 
 def selection(request: UserRequest) -> Selection:

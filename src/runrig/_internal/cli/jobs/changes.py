@@ -76,7 +76,7 @@ def _remarks(before: Document, updated: Document, changes: Spec) -> Iterator[str
 def hold(arguments: list[str]) -> int:
     options = _parse_holding(
         "hold",
-        "Start no more tasks of these jobs until they are released. Running tasks go on.",
+        "Keep these jobs or tasks from starting until they are released. Running tasks go on.",
         arguments,
     )
     _report(_change_holds("hold", options, "unfinished"), "held", as_json=options.json)
@@ -86,19 +86,20 @@ def hold(arguments: list[str]) -> int:
 def release(arguments: list[str]) -> int:
     options = _parse_holding(
         "release",
-        "Let held jobs start tasks again. Only an operator lifts an operator's hold.",
+        "Let held jobs or tasks start. Only an operator lifts an operator's hold.",
         arguments,
     )
     changed = _change_holds("release", options, "held")
     _report(changed, "released", as_json=options.json)
-    if kept := [job["id"] for job in changed["jobs"] if job["hold"]]:
+    kept = [job["id"] for job in changed["jobs"] if job["hold"] or job["held_tasks"]]
+    if kept and not options.job:
         raise CommandError(f"only an operator can release what one has held: {', '.join(kept)}")
     return 0
 
 
 def _parse_holding(command: str, description: str, arguments: list[str]) -> argparse.Namespace:
-    examples = ["sweep", "41 42", "--name 'fit-*'", "--user ann"]
-    parser = job_parser(command, description, examples, nargs="*", takes_tasks=False)
+    examples = ["sweep", "41 42", "sweep.7", "--name 'fit-*'", "--user ann"]
+    parser = job_parser(command, description, examples, nargs="*")
     add_json_option(parser)
     add_filters(parser)
     return parser.parse_args(arguments)
@@ -128,6 +129,8 @@ def _report(changed: Document, done: str, *, as_json: bool) -> None:
         elif job["hold"]:
             text = "held by an operator" if job["hold"] == "operator" else "held"
             text += f"; {count_text(running, 'running task')} will go on" if running else ""
+        elif job["held_tasks"]:
+            text = f"{count_text(job['held_tasks'], 'waiting task')} held"
         say(f"{title(job)}: {text}")
     if (more := changed["total"] - _MOST_LINES) > 0:
         say(f"and {count_text(more, 'more job')}")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from runrig._internal.base.units import short_duration_text
-from runrig._internal.cli.jobs.phrases import counts_text, elapsed_text, job_idle_text
+from runrig._internal.cli.jobs.phrases import counts_text, elapsed_text, job_idle_text, state_text
 from runrig._internal.cli.output import clipped, table_of
 from runrig._internal.jobs.client.queue import Document, QueueClient
 from runrig._internal.jobs.options.table import DEFAULT_ROLE
@@ -30,7 +30,7 @@ def jobs_table(queue: QueueClient, jobs: Sequence[Document], width: int | None =
             "NAME": cut(job["name"], _NAME_SHARE),
             "USER": cut(job["user"], _OWNER_SHARE),
             "ROLE": cut(job["role"], _OWNER_SHARE) if has_roles else "",
-            "STATE": _state(job),
+            "STATE": state_text(job),
             "TIME": elapsed_text(job),
             "STARTS": _start(job),
             "NOTE": _note(job, reasons.get(job["id"])),
@@ -46,12 +46,6 @@ def _reason(queue: QueueClient, job: str) -> str | None:
     return None
 
 
-def _state(job: Document) -> str:
-    if not job.get("hold"):
-        return str(job["state"])
-    return "held" if job["state"] == "waiting" else f"{job['state']}, held"
-
-
 def _start(job: Document) -> str:
     """Say when the job's next task is expected to start, or else how soon it may."""
     now = time.time()
@@ -65,4 +59,5 @@ def _start(job: Document) -> str:
 
 def _note(job: Document, reason: str | None) -> str:
     counts = counts_text(job) if job["tasks"] > 1 else None
-    return "; ".join(filter(None, [counts, reason or job_idle_text(job) or job["cause"]]))
+    held = f"{job['held_tasks']:,} held" if job.get("held_tasks") and not job["hold"] else None
+    return "; ".join(filter(None, [counts, held, reason or job_idle_text(job) or job["cause"]]))

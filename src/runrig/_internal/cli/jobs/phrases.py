@@ -13,6 +13,13 @@ def title(job: Document, index: int | None = None) -> str:
     return f"{subject} ({job['name']})"
 
 
+def state_text(view: Document) -> str:
+    """Return the state of a job or a task, with any hold on it."""
+    if not view.get("hold"):
+        return str(view["state"])
+    return "held" if view["state"] == "waiting" else f"{view['state']}, held"
+
+
 def counts_text(job: Document) -> str:
     """Return the likes of `1 failed, 3 running`."""
     counts = job["counts"]

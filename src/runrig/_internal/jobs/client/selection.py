@@ -12,6 +12,8 @@ from runrig._internal.jobs.options import readers
 
 Selection = dict[str, Any]  # The fields of an `api.Selection`.
 
+_STATES = (*FAILURES_FIRST, "held")
+
 
 def _word(value: object) -> str:
     if not (text := readers.text(value)):
@@ -23,8 +25,8 @@ def _states(value: object) -> list[str]:
     """Return the states in a list, or in a text with commas."""
     states = [each.strip().lower() for each in ",".join(readers.texts(value)).split(",")]
     for state in states:
-        if state not in FAILURES_FIRST:
-            hint = suggestion(state, FAILURES_FIRST, "", f"write {', '.join(FAILURES_FIRST)}")
+        if state not in _STATES:
+            hint = suggestion(state, _STATES, "", f"write {', '.join(_STATES)}")
             raise ValueError(f"there is no state {state!r}; {hint}")
     return states
 

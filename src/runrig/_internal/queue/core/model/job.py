@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from runrig._internal.jobs.api import State
+from runrig._internal.jobs.api import Hold, State
 from runrig._internal.queue.core.model.index_set import IndexSet, union
 from runrig._internal.queue.core.model.records import Attempt, JobSpec, Progress, Task
 from runrig._internal.resources import Quantities, quantities
@@ -35,6 +35,8 @@ class Job:
         self.progress = replace(progress, edges={})
         self.tasks: dict[int, Task] = {}  # In the order of their latest changes.
         self.backing_off: set[int] = set()  # Waiting tasks that may not start yet.
+        # By who holds them, the tasks that are held singly. `set_task_holds` changes this.
+        self.task_holds = {hold: IndexSet(edges) for hold, edges in progress.task_holds.items()}
         self.revision = 0  # Rises with each change.
         self.accepted = False  # It is on disk.
         self.is_early = spec.begin_at is not None  # Its `begin` is to come. `advance` keeps this.
@@ -76,6 +78,40 @@ class Job:
         return self.indexes["waiting"] if self.ready_to_follow is None else self.ready_to_follow
 
     @property
+    def hold(self) -> Hold | None:
+        """Who holds it until its end, as a whole or by each of its waiting tasks."""
+        if self.ended:
+            return None
+        waiting = self.indexes["waiting"]
+        if self.progress.hold or not (self.task_holds and waiting) or self._unheld(waiting):
+            return self.progress.hold
+        return "operator" if waiting & self.task_holds.get("operator", IndexSet()) else "owner"
+
+    @property
+    def held(self) -> IndexSet:
+        """Its waiting tasks that a hold keeps from starting."""
+        waiting = self.indexes["waiting"]
+        if self.progress.hold:
+            return waiting
+        return waiting - self._unheld(waiting) if self.task_holds else IndexSet()
+
+    def hold_on(self, index: int) -> Hold | None:
+        """Return who holds a task, singly or with its job. An operator counts before the owner."""
+        holds = [hold for hold, tasks in self.task_holds.items() if index in tasks]
+        holds += filter(None, [self.progress.hold])
+        return "operator" if "operator" in holds else next(iter(holds), None)
+
+    def set_task_holds(self, hold: Hold, tasks: IndexSet) -> None:
+        """Replace the tasks that the owner, or operators, hold singly."""
+        self.task_holds = {who: s for who, s in (self.task_holds | {hold: tasks}).items() if s}
+        self.progress.task_holds = {who: each.edges for who, each in self.task_holds.items()}
+
+    def _unheld(self, tasks: IndexSet) -> IndexSet:
+        for held in self.task_holds.values():
+            tasks -= held
+        return tasks
+
+    @property
     def needs_digest(self) -> bool:
         """Whether it is time to resolve its image's tag."""
         if not self.spec.image or self.progress.image_digest is not None or self.is_deferred:
@@ -98,6 +134,10 @@ class Job:
         waiting, parallel = len(self.ready), self.spec.parallel
         if self.spec.shape.nodes and self.backing_off:
             return 0
+        if self.task_holds:  # One that also backs off is taken away below.
+            waiting = len(self._unheld(self.ready)) + sum(
+                1 for i in self.backing_off if self.hold_on(i)
+            )
         room = parallel - len(self.indexes["running"]) if parallel else waiting
         return max(0, min(waiting - len(self.backing_off), room))
 
@@ -118,7 +158,7 @@ class Job:
         A task that has failed lets others go first on the agent where it did, and on any agent that
         `is_failing` the job's program.
         """
-        ready = (index for index in self.ready if index not in self.backing_off)
+        ready = (index for index in self._unheld(self.ready) if index not in self.backing_off)
         for index in chain([first := next(ready)], islice(ready, _MOST_PASSED_OVER)):
             last = task.attempts[-1] if (task := self.tasks.get(index)) else None
             has_failed = last and last.outcome not in _NO_FAILURES

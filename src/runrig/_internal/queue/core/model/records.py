@@ -140,8 +140,9 @@ class Progress(Struct, omit_defaults=True):
     image_cached_on: str | None = None  # The host whose cache stood in for the registry.
     image_failure: str | None = None  # Why its tasks once failed without a digest.
     announced: State | None = None  # What `notify` last saw: that it has started, or how it ended.
-    hold: Hold | None = None
+    hold: Hold | None = None  # On the whole job.
     change_keys: tuple[str, ...] = ()  # Of its latest updates and requeues, to know a repeat.
+    task_holds: dict[Hold, list[int]] = {}  # The edges of the tasks that are held singly.
 
 
 class ArrayTotals(Struct):

@@ -7,6 +7,7 @@ from runrig._internal.jobs.api import Cancellation, Retry
 from runrig._internal.jobs.options.structs import Options
 from runrig._internal.queue.core.execution import attempts, history, lifecycle
 from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.index_set import IndexSet
 from runrig._internal.queue.core.model.job import UNSUCCESSFUL, Job
 from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import QueueState
@@ -61,8 +62,9 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
     with attempts.reopened(queue, job) as revived:
         if spec != job.spec:
             catalog.set_spec(queue, job, spec)
-        if job.ended and job.progress.hold == "owner":  # An operator's hold outlasts the job's end.
-            job.progress.hold = None
+        if job.ended:  # Only an operator's holds outlast the job's end.
+            job.progress.hold = None if job.progress.hold == "owner" else job.progress.hold
+            job.set_task_holds("owner", IndexSet())
         if order.options.image:  # Even the same tag is resolved anew.
             job.progress.image_digest = job.progress.image_cached_on = None
         job.progress.retry_key = order.key

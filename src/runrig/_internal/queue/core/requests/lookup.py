@@ -32,6 +32,9 @@ class Target(NamedTuple):
     job: Job
     task: int | None = None
 
+    def __str__(self) -> str:
+        return f"job {self.job.id}" if self.task is None else f"task {self.job.id}.{self.task}"
+
 
 def find(queue: QueueState, reference: str, requester: Requester) -> Target:
     """Return what `JOB` or `JOB.INDEX` names, or refuse.

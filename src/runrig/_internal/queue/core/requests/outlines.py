@@ -22,10 +22,10 @@ _SHOWN: dict[type[Struct], tuple[str, ...]] = {
         *("after", "after_any", "after_fail", "after_each", "results_of"),
         *("state", "tasks", "counts", "submitted_at", "estimated_start", "started_at", "ended_at"),
         *("cpus", "mem_mb", "gpus", "resources", "time_seconds", "parallel"),
-        *("hold", "begin_at"),
+        *("hold", "held_tasks", "begin_at"),
         *("gpu_models", "gpu_mem_mb"),
     ),
-    api.Task: ("index", "state", "attempts", "attempt"),
+    api.Task: ("index", "state", "hold", "attempts", "attempt"),
     api.Attempt: ("number", "task_id", "agent_id", "host", "launched_at", "started_at", "ended_at"),
     # The answers about one job.
     api.Tasks: ("job", "index", "tasks", "total"),

@@ -49,7 +49,7 @@ class Search:
     def in_history(self) -> HistoryFilter | None:
         """Return the filter for a search of the history, or None if no job there can match."""
         states = self._selection.states
-        if states and all(state in UNFINISHED for state in states):
+        if states and all(state in (*UNFINISHED, "held") for state in states):
             return None
         return HistoryFilter(
             user=self._owner,
@@ -77,7 +77,7 @@ class Search:
             and role in (None, job.spec.role)
             and (since is None or (job.progress.ended_at or job.spec.submitted_at) >= since)
             and (is_name is None or is_name(job.spec.name))
-            and (not states or job.state in states)
+            and (not states or job.state in states or ("held" in states and job.hold))
         ]
 
 

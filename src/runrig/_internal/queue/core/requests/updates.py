@@ -49,7 +49,7 @@ def update(queue: QueueState, order: Update, caller: Requester, answer: JobsCall
     terms = [(run, _terms_for(queue, run, options, caller)) for run in runs]
     has_limit = any(each.seconds for _, each in terms) or (target.task is None and job.time_limit)
     if _is_extension(options) and not has_limit:
-        text = f"{_subject(target)} has no time limit to add to; give the whole time, without +"
+        text = f"{target} has no time limit to add to; give the whole time, without +"
         raise BadOption("time", text, ErrorCode.CONFLICT)
     spec = job.spec if target.task is not None else _new_spec(queue, job, order, given, caller)
     if not caller.is_operator:
@@ -174,17 +174,12 @@ def _check_applicable(target: Target, given: list[str], runs: list[Run]) -> None
         raise BadOption(name, problem, ErrorCode.CONFLICT)
 
 
-def _subject(target: Target) -> str:
-    job, index = target
-    return f"job {job.id}" if index is None else f"task {job.id}.{index}"
-
-
 def _standing(target: Target) -> str:
     """Say how a job or a task stands that has no attempt to change."""
     job, index = target
     state = job.state if index is None else job.state_of(index)
     verb = {"waiting": "is", "succeeded": "has", "failed": "has"}.get(state or "", "was")
-    return f"{_subject(target)} {'is being stopped' if state == 'running' else f'{verb} {state}'}"
+    return f"{target} {'is being stopped' if state == 'running' else f'{verb} {state}'}"
 
 
 def _new_spec(

@@ -15,6 +15,7 @@ from runrig._internal.jobs.options.table import OPTIONS
 from runrig._internal.jobs.usage_query import UsageQuery
 from runrig._internal.queue.core.execution import dependencies, history, outcomes
 from runrig._internal.queue.core.model import dependents
+from runrig._internal.queue.core.model.index_set import union
 from runrig._internal.queue.core.model.job import STATES, Job, Run
 from runrig._internal.queue.core.model.records import Attempt, Failure, JobSpec
 from runrig._internal.queue.core.model.state import QueueState
@@ -55,7 +56,8 @@ def job_view(queue: QueueState, job: Job, *, brief: bool = False) -> api.Job:
         submitted_at=spec.submitted_at,
         started_at=progress.started_at,
         ended_at=progress.ended_at,
-        hold=None if job.ended else progress.hold,
+        hold=job.hold,
+        held_tasks=len(job.held),
         begin_at=spec.begin_at,
         cpus=cpus / 1000,
         mem_mb=mem / 1000,
@@ -152,6 +154,7 @@ def task_view(queue: QueueState, job: Job, index: int, number: int | None = None
     return api.Task(
         index=index,
         state=state,
+        hold=job.hold_on(index) if state in UNFINISHED else None,
         item=sweeps.item_of(job.spec, index),
         parameters=sweeps.combination(job.spec, index),
         exit_code=end.exit_code,
@@ -262,21 +265,22 @@ def listing(
 def tasks(
     queue: QueueState,
     target: Target,
-    states: tuple[State, ...],
+    states: tuple[api.StateFilter, ...],
     page: slice,
     first_index: int | None = None,
     attempt: int | None = None,
 ) -> api.Tasks:
     """Return a page of a job's tasks: failures first, or with `first_index` by rising index."""
     job, only = target
-    states = tuple(state for state in FAILURES_FIRST if state in states or not states)
+    groups = [job.indexes[state] for state in FAILURES_FIRST if state in states or not states]
+    if "held" in states and "waiting" not in states:
+        groups.append(job.held)
     if only is not None:
-        found = [only] if job.state_of(only) in states and only >= (first_index or 0) else []
+        found = [only] if only >= (first_index or 0) and any(only in g for g in groups) else []
         found, total = found[page], len(found)
     else:
-        groups = [job.indexes[state] for state in states]
         if first_index is not None:
-            groups = [job.all_indexes(states)]
+            groups = [union(span for group in groups for span in group.spans())]
             groups[0].remove(-1, first_index)
         found, total = [], 0
         for group in groups:

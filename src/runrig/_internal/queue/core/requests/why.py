@@ -89,10 +89,12 @@ def _own_reason(queue: QueueState, requester: Requester, target: Target) -> str 
     """Return a reason that the master knows nothing of, if there is one."""
     job = target.job
     in_full = requester.sees_details(job.spec.user)
-    if job.progress.hold == "operator":
-        return f"is held by an operator, until one of them runs `runrig release {job.id}`."
-    if job.progress.hold:
-        return f"is held by its owner, until `runrig release {job.id}`."
+    if hold := job.hold if target.task is None else job.hold_on(target.task):
+        suffix = "" if target.task is None or job.progress.hold else f".{target.task}"
+        command = f"`runrig release {job.id}{suffix}`"
+        if hold == "operator":
+            return f"is held by an operator, until one of them runs {command}."
+        return f"is held by its owner, until {command}."
     if job.is_early and job.spec.begin_at:
         return f"waits for its --begin, in {short_duration_text(job.spec.begin_at - queue.now)}."
     if job.barred:
