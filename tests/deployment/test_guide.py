@@ -114,7 +114,7 @@ def test_a_job_runs_on_from_one_machine_to_three_masters_and_a_restore(hosts):
     eventually(lambda: leader(hosts))
     hosts.run("a1", "touch ~alice/go")
     assert hosts.run("m1", as_alice("runrig wait long >&2; runrig logs long")) == "alice\n"
-    assert "later" not in hosts.run("m1", as_alice("runrig status"))
+    assert "later" not in hosts.run("m1", as_alice("runrig status --all"))
     hosts.run("a1", "test ! -e ~alice/started")
 
 

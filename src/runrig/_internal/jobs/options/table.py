@@ -499,7 +499,8 @@ _TABLE = (
         JOBS,
         "JOB",
         "start once JOB has succeeded, with its results in $RUNRIG_IN/INDEX/",
-        "Start once JOB has succeeded, with [its results](pipelines.md) in `$RUNRIG_IN/INDEX/`",
+        "Start once JOB has succeeded, with [its results](pipelines.md#reading-earlier-results) in"
+        " `$RUNRIG_IN/INDEX/`",
         default=(),
         custom=True,
     ),
