@@ -44,6 +44,12 @@ def removed(rig, caller=ANN, older_than=None, **filters):
     return sorted(map(int, answer.jobs))
 
 
+def test_a_role_takes_in_its_sub_roles(rig):
+    own, sub, _, _ = (ran(rig, role=role) for role in ("ml", "ml/nlp", "ml2", "bio/ml"))
+    assert listed(rig, **selection_of({"role": "ml"})) == [own, sub]
+    assert listed(rig, role="ml") == [own]
+
+
 def test_a_job_must_match_every_filter(rig):
     good, bad = ran(rig, name="fit-1"), ran(rig, 1, name="fit-2", role="vision")
     bobs = ran(rig, 1, name="Fit-3", user="bob")

@@ -55,7 +55,8 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Filters, all of which a job must match. In a change, no `owner` means the caller."""
 
     owner: str | None = None  # "*" is every user.
-    role: str | None = None
+    role: str | None = None  # That very role.
+    within: str | None = None  # A role, with its sub-roles.
     states: tuple[StateFilter, ...] = ()  # The job's is one of these.
     name: str | None = None  # A glob.
     since: str | None = None  # Such as "2h", or a date: for its end, or else its submission.

@@ -202,6 +202,7 @@ class HistoryStore:
             "name = ?": wanted.name,
             "user = ?": wanted.user,
             "role = ?": wanted.role,
+            "instr(role || '/', ? || '/') = 1": wanted.within,
             "id >= ?": wanted.first_id,
             "ended_at <= ?": wanted.ended_by,
             "ended_at >= ?": wanted.ended_since,

@@ -125,7 +125,8 @@ def states(request: UserRequest) -> tuple[StateFilter, ...]:
 
 def selection(request: UserRequest) -> Selection:
     """Return the filters of a listing. An empty one is left out."""
-    given = {name: request.query.get(name) or None for name in ("owner", "role", "name", "since")}
+    names = ("owner", "role", "within", "name", "since")
+    given = {name: request.query.get(name) or None for name in names}
     return Selection(states=states(request), **given)
 
 

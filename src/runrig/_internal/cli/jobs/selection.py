@@ -30,7 +30,7 @@ def add_filters(parser: ArgumentParser, *, changes: bool = True) -> None:
     group.add_argument(
         "-u", "--user", action=_Once, help=f"{whose}; default: yours" if changes else whose
     )
-    group.add_argument("--role", action=_Once, help="jobs in this role")
+    group.add_argument("--role", action=_Once, help="jobs in this role, or in its sub-roles")
     group.add_argument(
         "--state", action="append", help="jobs in this state, or any of a list: failed,cancelled"
     )

@@ -41,7 +41,7 @@ def _moment(value: object) -> str:
 # Each filter's field in the selection, and its parser.
 FILTERS: dict[str, tuple[str, Callable[[object], object]]] = {
     "user": ("owner", _word),
-    "role": ("role", _word),
+    "role": ("within", _word),
     "state": ("states", _states),
     "name": ("name", _word),
     "since": ("since", _moment),

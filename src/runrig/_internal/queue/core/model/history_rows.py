@@ -48,6 +48,7 @@ class HistoryFilter(NamedTuple):
     excluded: Collection[int] = ()
     ended_since: float | None = None
     is_name: Callable[[str], object] | None = None  # A test that the job's name must pass.
+    within: str | None = None  # A role, with its sub-roles.
 
 
 class HistoryReader(Protocol):

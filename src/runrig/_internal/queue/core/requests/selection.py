@@ -21,13 +21,14 @@ from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import lookup
 from runrig._internal.queue.core.requests.lookup import Requester, Target
+from runrig._internal.resources.names import is_within
 
 
 class Search:
     """A selection that has been checked, over the jobs that one requester may know of."""
 
     def __init__(self, queue: QueueState, selection: Selection, requester: Requester) -> None:
-        for field in ("owner", "role", "name"):
+        for field in ("owner", "role", "within", "name"):
             if getattr(selection, field) == "":  # As from an unset variable. It must not mean all.
                 raise Refusal(f"{field}: it is empty")
         self._queue, self._selection, self._requester = queue, selection, requester
@@ -54,6 +55,7 @@ class Search:
         return HistoryFilter(
             user=self._owner,
             role=self._selection.role,
+            within=self._selection.within,
             states=states,
             hidden=lookup.hidden_in_history(self._queue, self._requester),
             excluded=history.outdated(self._queue),
@@ -68,13 +70,14 @@ class Search:
             self._since,
             self._is_name,
         )
-        role, states = self._selection.role, self._selection.states
+        role, within, states = self._selection.role, self._selection.within, self._selection.states
         return [
             job
             for job in jobs
             if owner in (None, job.spec.user)
             and job.spec.user not in hidden
             and role in (None, job.spec.role)
+            and (within is None or is_within(job.spec.role, within))
             and (since is None or (job.progress.ended_at or job.spec.submitted_at) >= since)
             and (is_name is None or is_name(job.spec.name))
             and (not states or job.state in states or ("held" in states and job.hold))
