@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from runrig._internal.agent.host.namespaces import in_network, socket_in
 from runrig._internal.agent.isolators.interface import Launch
@@ -42,10 +42,13 @@ def socket_of(launch: Launch, family: socket.AddressFamily) -> socket.socket:
 
 
 class TaskListeners:
-    """The listening sockets of one running task. Each question is put to the kernel anew."""
+    """The listening sockets of one running task. Each question is put to the kernel anew.
 
-    def __init__(self, launch: Launch, pid: int) -> None:
-        self._launch, self._pid = launch, pid
+    `exec_pids` gives the first process of each `runrig exec` in it, and is called from any thread.
+    """
+
+    def __init__(self, launch: Launch, pid: int, exec_pids: Callable[[], list[int]] = list) -> None:
+        self._launch, self._pid, self._exec_pids = launch, pid, exec_pids
         self._uid = launch.account.uid if launch.account else os.geteuid()
         self._strays: set[int] = set()  # As last found, since that takes all of /proc.
 
@@ -128,7 +131,8 @@ class TaskListeners:
         A process that has left the task's tree is known by its markers. Another user could copy
         some of those, so its socket must be of the task's user too.
         """
-        own = _held_by(process_tree(self._pid), listeners)
+        roots = (self._pid, *self._exec_pids())
+        own = _held_by((pid for root in roots for pid in process_tree(root)), listeners)
         rest = {each for each in listeners - own if each.uid == self._uid}
         return own | _held_by(self._find_strays(), rest)
 

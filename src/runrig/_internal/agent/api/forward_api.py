@@ -12,6 +12,7 @@ from runrig._internal.agent.api.attach import until
 from runrig._internal.agent.api.task_access import running_task
 from runrig._internal.agent.containerizer.containerizer import Containerizer
 from runrig._internal.agent.core.agent import Agent
+from runrig._internal.agent.core.exec_session import ExecSession
 from runrig._internal.agent.core.executors.job import JobExecutor
 from runrig._internal.agent.task_network import NotListening, TaskListeners
 from runrig._internal.base.errors import ErrorCode, Refusal
@@ -42,7 +43,8 @@ class ForwardApi:
         launch = self._containerizer.find(task.id)
         if launch is None or task.pid is None:
             raise Refusal("The task is not running", ErrorCode.CONFLICT)
-        forward = _Forward(task, TaskListeners(launch, task.pid), self._connections)
+        listeners = TaskListeners(launch, task.pid, functools.partial(_exec_pids, task))
+        forward = _Forward(task, listeners, self._connections)
         return Upgrade(forwarding.PROTOCOL, Duplex(forward.serve, forwarding.MOST_CONNECTIONS))
 
 
@@ -104,6 +106,11 @@ class _Forward:
         with connection, contextlib.suppress(OSError):
             await _carry(duplex, number, connection)
         return None
+
+
+def _exec_pids(task: JobExecutor) -> list[int]:
+    children = list(task.children.values())  # In one step, since the loop's thread changes them.
+    return [each.pid for each in children if isinstance(each, ExecSession) and each.pid]
 
 
 async def _carry(duplex: Duplex, number: int, connection: socket.socket) -> None:

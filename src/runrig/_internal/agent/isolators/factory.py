@@ -150,6 +150,11 @@ def build_pipeline(
     may_run_runc = bool(cgroups or fallback or is_rootless)
     _log_summary(parent, enforced, len(gpus.offered), hides_gpus, watches_all, may_run_runc)
 
+    def is_watched(launch: Launch) -> bool:
+        while launch.parent:  # What runs inside a task counts against it.
+            launch = launch.parent
+        return watches_jobs if launch.job else watches_all
+
     def runc_cgroup(launch: Launch, name: str) -> str:
         cgroup = cgroups.place_of(launch) if cgroups else fallback
         if cgroup is None:
@@ -174,7 +179,7 @@ def build_pipeline(
         RdmaIsolator(features),
         privileges,
         DeviceCheckpoint(workspaces),
-        MemoryWatcher(workspaces, lambda launch: watches_jobs if launch.job else watches_all),
+        MemoryWatcher(workspaces, is_watched),
         RuncIsolator(features, workspaces, runc_cgroup),
         cgroups,  # Last, so that it is the first to destroy.
     ]
