@@ -7,7 +7,7 @@ import pytest
 from runrig._internal.auth import tokens
 from runrig._internal.auth.credentials import CredentialsFile
 from runrig._internal.auth.login import Credential
-from runrig._internal.net.http_server.guard import Access, Guard
+from runrig._internal.net.http_server.guard import Access, CallingTask, Guard
 from runrig._internal.net.http_server.messages import HttpResponse
 from runrig._internal.net.http_server.routes import Router
 from runrig._internal.net.http_server.server import MAX_UNAUTHENTICATED_BODY_BYTES
@@ -43,6 +43,15 @@ def users(site, tmp_path):
 def test_the_scheme_may_have_any_case_and_spacing(users, client):
     header = basic(ALICE).replace("Basic ", "bAsIc   ")
     assert client.request("GET", "/who", authorization=header).json() == "alice"
+
+
+@pytest.mark.parametrize(("owner", "status"), [("alice", 200), ("bob", 403), (None, 401)])
+def test_a_task_whose_owner_has_no_credential_is_told_from_an_unknown_one(
+    users, site, client, owner, status
+):
+    task = CallingTask("1.0.1", owner, is_confirmed=True) if owner else None
+    site.server.guard.find_task = lambda token: task
+    assert client.request("GET", "/who", authorization="Bearer 1.0.1~x").status == status
 
 
 @pytest.mark.parametrize("header", ["", "Basic", "Basic ====", "Bearer a.b.c", "Digest x", "é"])

@@ -61,7 +61,7 @@ class Unauthenticated(Refusal):
         if _task_token(headers):
             super().__init__(
                 f"The task's token ({task_variables.TOKEN}) does not count here: the task has"
-                " ended, is of another cluster, or its owner has no credential any more",
+                " ended, or is of another cluster",
                 ErrorCode.UNAUTHENTICATED,
             )
         elif b"authorization" in headers:
@@ -195,9 +195,14 @@ class Guard:
     def _admit_task(self, headers: dict[bytes, bytes], access: Access) -> Caller:
         """Return the caller for a task's token, which confines even where none is demanded."""
         is_demanded = access in self.demanded
-        task = self._task(_task_token(headers) or b"")
-        if task is None or (is_demanded and not self._has_credentials(task.owner)):
+        if (task := self._task(_task_token(headers) or b"")) is None:
             raise Unauthenticated(headers)
+        if is_demanded and not self._has_credentials(task.owner):  # After a 401, agents try again.
+            raise Refusal(
+                f"The token of task {task.id} does not count, since its owner {task.owner!r} has"
+                " no credential",
+                ErrorCode.FORBIDDEN,
+            )
         if not task.is_confirmed:
             raise Refusal(
                 f"The master is waiting for the agent of task {task.id}; try again",
