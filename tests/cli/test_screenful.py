@@ -1,6 +1,7 @@
 """A bare `runrig status` of a cluster that is too large for a screen."""
 
 import subprocess
+from datetime import timedelta
 
 from runrig.jobs import Client
 from tests.cli.operating import Shell
@@ -30,5 +31,6 @@ def test_a_large_cluster_fits_a_screen_and_many_jobs_go_at_once(cluster, tmp_pat
     assert f"not listed: {1200 - rows:,} waiting; see --all" in shown.stderr
     with Client(shell.master) as client:
         assert [job.id for job in client.cancel(state="waiting")] == [*map(str, range(1, 1201))]
-        assert len(client.remove(name="n*")) == 1200
+        assert client.remove(older_than=timedelta(hours=1)) == []
+        assert len(client.remove(name="n*", since=timedelta(hours=1))) == 1200
         assert client.jobs() == []

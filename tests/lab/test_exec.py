@@ -74,6 +74,7 @@ def test_python_passes_every_byte_and_its_timeout_kills(lab, job):
         result = running.exec("tee /dev/stderr; kill -TERM $$", input=data)
         assert (result.exit_code, result.stdout, result.stderr) == (143, data, data)
         assert running.exec(["head", "-c", 3], input=data).stdout == data[:3]
+        assert running.exec("echo $N", env={"N": 1}).stdout == b"1\n"
         assert running.exec(["/etc/passwd"]).exit_code == 126
         with pytest.raises(TimeoutError):
             running.exec("sleep 71001", timeout=0.2)

@@ -30,11 +30,13 @@ from runrig._internal.jobs.client.selection import (
 from runrig._internal.jobs.client.specs import OptionError, Spec, spec_of
 from runrig._internal.jobs.client.tails import skip_to_last_lines
 from runrig._internal.jobs.constants import UNFINISHED
-from runrig._internal.jobs.options.readers import as_list
+from runrig._internal.jobs.options.readers import as_list, duration, text
 from runrig._internal.jobs.options.table import JOBS, OPTIONS, Option, keywords, options_of
 from runrig._internal.net.errors import ClientError, Refused, Unreachable
 
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     from runrig._internal.jobs.client.forward import Forward
 
 Timeout = str | float | None  # Such as "1h", or seconds.
@@ -187,7 +189,7 @@ class Job:
         *,
         index: int | None = None,
         input: bytes = b"",
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, object] | None = None,
         timeout: Timeout = None,
     ) -> ExecResult:
         """Run a command inside its running task, or the one of this `index`, and wait for its end.
@@ -201,7 +203,8 @@ class Job:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         deadline, stdout, stderr = _deadline(timeout), bytearray(), bytearray()
         task = tunnel.running_task(self._queue, self._reference(index))
-        session = ExecSession(self._queue.transport, task, words, env or {})
+        variables = {name: text(value) for name, value in (env or {}).items()}
+        session = ExecSession(self._queue.transport, task, words, variables)
         with contextlib.closing(session):
             end = session.communicate([input], stdout.extend, stderr.extend, deadline)
         return ExecResult(end.code, bytes(stdout), bytes(stderr), end.cause)
@@ -349,11 +352,12 @@ class Client:
             warnings.warn(f"only an operator can release what one has held: {kept}", stacklevel=2)
         return self._as_jobs(job for job in jobs if not job["hold"])
 
-    def remove(self, older_than: str | None = None, **filters: object) -> list[str]:
+    def remove(self, older_than: "str | timedelta | None" = None, **filters: object) -> list[str]:
         """Remove the ended jobs that match, as for `cancel`, and return their ids."""
         if not (selection := selection_of(filters)) and older_than is None:
             raise ValueError("give older_than, or at least one filter")
-        removed = self._queue.remove([], older_than, selection)
+        age = None if older_than is None else duration(older_than)
+        removed = self._queue.remove([], age, selection)
         _warn_of_stranded(removed)
         return list(removed["jobs"])
 
@@ -363,8 +367,8 @@ class Client:
 
 def _warn_of_stranded(removed: Document) -> None:
     if stranded := ", ".join(removed["stranded"]):
-        text = f"these jobs read the removed results, and can no longer be retried: {stranded}"
-        warnings.warn(text, stacklevel=3)
+        message = f"these jobs read the removed results, and can no longer be retried: {stranded}"
+        warnings.warn(message, stacklevel=3)
 
 
 def _prepared(queue: QueueClient, options: dict[str, object], *, elsewhere: bool = False) -> Spec:

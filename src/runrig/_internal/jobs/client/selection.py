@@ -33,9 +33,12 @@ def _states(value: object) -> list[str]:
 
 def _moment(value: object) -> str:
     """Return a moment for the queue, which may be in another time zone."""
+    from datetime import timedelta
+
     from runrig._internal.base.moments import portable_moment
 
-    return portable_moment(str(value), time.time())
+    text = readers.duration(value) if isinstance(value, timedelta) else str(value)
+    return portable_moment(text, time.time())
 
 
 # Each filter's field in the selection, and its parser.
