@@ -106,3 +106,12 @@ def test_a_server_gives_up_on_a_silent_client(monkeypatch):
 
     asyncio.run(main())
     transport.abort.assert_called_once()
+
+
+def test_streams_that_the_other_end_never_closes_count_towards_the_limit():
+    ours, theirs = Multiplexer(1), Multiplexer(1)
+    for number in (0, 1):
+        ours.close_stream(number)
+    theirs.send_message(b"open another")
+    with pytest.raises(ConnectionError, match="over 1 streams"):
+        ours.feed(theirs.outgoing)

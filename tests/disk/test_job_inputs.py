@@ -205,10 +205,12 @@ def test_a_malformed_answer_writes_nothing_outside(source, entries):
     assert files_in(source.root) == {"5.0.1/out/a"}
 
 
-def test_inputs_that_would_fill_the_disk_go_to_another_agent(source, monkeypatch):
-    source.ran("touch $(seq 100)")
+@pytest.mark.parametrize("tasks", [1, 10])
+def test_inputs_that_would_fill_the_disk_go_to_another_agent(source, monkeypatch, tasks):
+    for _ in range(tasks):
+        source.ran(f"touch $(seq {100 // tasks})")
     monkeypatch.setattr(FreeSpace, "available", lambda self: Space(-1, -1))
-    assert source.failure(ONE).machine_fault
+    assert source.failure(ALL).machine_fault
 
 
 def test_a_cancelled_launch_breaks_off_its_transfer(source):

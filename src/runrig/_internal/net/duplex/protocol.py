@@ -68,6 +68,8 @@ class Multiplexer:
             elif kind != _HEARTBEAT:
                 changed.add(number)
                 self._on_stream_frame(kind, number, payload[_HEAD.size :])
+            if len(self._streams) > self._most_streams:  # Also those that only we have closed.
+                raise ConnectionError(f"there are over {self._most_streams} streams")
         if frame_size(self._incoming) > 2 * MAX_MESSAGE_BYTES:
             raise ConnectionError("a frame is too long")
         return changed
@@ -128,8 +130,6 @@ class Multiplexer:
             del self._streams[number]
 
     def _on_stream_frame(self, kind: int, number: int, body: bytearray) -> None:
-        if number not in self._streams and len(self._streams) >= self._most_streams:
-            raise ConnectionError(f"there are over {self._most_streams} streams")
         stream = self._stream(number)
         if kind == _CLOSE:
             stream.is_closed_there = True

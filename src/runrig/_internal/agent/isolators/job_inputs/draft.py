@@ -7,6 +7,7 @@ are written in a directory that only the agent can enter, through no link, and a
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 from collections.abc import Iterable, Sequence
@@ -31,6 +32,7 @@ class Draft:
     def __init__(self, sandbox: str, account: Account | None) -> None:
         self._owner = (account.uid, account.gid) if account else (-1, -1)
         self._disk = FreeSpace(Path(sandbox))
+        self._frame_numbers = itertools.count(1)  # Across tasks, whose results may be small.
         with contextlib.ExitStack() as stack:
             self._sandbox = os.open(sandbox, os.O_PATH)
             stack.callback(os.close, self._sandbox)
@@ -112,8 +114,8 @@ class Draft:
 
     def _while_there_is_room(self, entries: Iterable[Frame]) -> Iterable[Frame]:
         """Pass frames on, but stop short of filling the disk that running tasks write to."""
-        for count, frame in enumerate(entries, 1):
-            is_due = count % _FRAMES_PER_SPACE_CHECK == 0
+        for frame in entries:
+            is_due = next(self._frame_numbers) % _FRAMES_PER_SPACE_CHECK == 0
             if is_due and self._disk.available().is_under(self._disk.watermarks.clear):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             yield frame
