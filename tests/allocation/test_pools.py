@@ -1,6 +1,7 @@
 """Once roles have members, a sub-role without settings earns no share of its own."""
 
 import random
+from unittest import mock
 
 import pytest
 
@@ -98,6 +99,17 @@ def test_a_pooled_role_is_offered_its_reservation():
     rig = lab()
     rig.world.agent("cpus(ml/a):20;mem(ml/a):100000")
     assert rig.running(rig.submit(user="ann", role="ml/a", cpus=20))
+
+
+def test_a_pool_is_ranked_once_however_many_of_its_roles_have_changed():
+    rig = lab()
+    for spec in SPREAD:
+        rig.submit(**spec)
+    sorter = rig.world.allocator.sorter
+    rig.world.ledger.capacity_changed = True
+    with mock.patch.object(sorter, "_rerank_pool", wraps=sorter._rerank_pool) as rerank:
+        sorter.refresh()
+    assert rerank.call_count == 1
 
 
 @pytest.mark.parametrize("seed", range(10))

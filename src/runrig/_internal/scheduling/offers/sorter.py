@@ -193,10 +193,17 @@ class DRFSorter:
                         ledger.stale_ranks[framework_role] = None
         if ledger.usage.now >= self._review_at:
             self._review_usage(ledger.usage.now)
+        pools = ledger.roles.pools
+        stale_pools: dict[Node, None] = {}  # Each is ranked whole, and so only once.
         for stale in ledger.stale_ranks:
             for node in stale.ladder:
                 if node.parent and not node.is_alone:
-                    self._rerank(node)
+                    if node in pools:
+                        stale_pools[node] = None
+                    else:
+                        self._rerank(node)
+        for node in stale_pools:
+            self._rerank(node)
         ledger.stale_ranks.clear()
 
     def review_pools(self, changed: str) -> None:
@@ -277,7 +284,10 @@ class DRFSorter:
         offered: dict[str, Quantities] = {}
         for node, user in users.items():
             quantities.add(offered.setdefault(user, {}), node.offered)
-        shares = {u: fair_share.user_share(ledger, pool.name, u, offered[u]) for u in offered}
+        shares = {
+            user: fair_share.user_share(ledger, pool.name, user, more) if more else share_of(user)
+            for user, more in offered.items()
+        }
         for node, user in users.items():
             self._move(node, shares[user])
         held = quantities.total(*offered.values(), *(node.allocated for node in users))
