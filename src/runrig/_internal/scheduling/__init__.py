@@ -20,5 +20,6 @@ Read `model` for the vocabulary, and then `allocator`. Each rule has one home:
 | Who holds what? | `ledger`, with each role's sums in `roles`, and a recount in `audit` |
 | Who has held what, and which budgets are spent? | `usage` |
 | What is being kept for one request? | `earmarks` |
+| When is that given up to a running task's own jobs? | `waivers` |
 | May this framework have this agent, and who goes first? | `offers` |
 """

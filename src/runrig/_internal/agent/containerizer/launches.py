@@ -99,7 +99,7 @@ class LaunchBuilder:
         command, value = start.command, start.command.value or ""
         is_shell = command.shell is not False
         defaults = login_variables(account)
-        if task_variables.TOKEN in start.environment:  # A job's task, or a command in one.
+        if task_variables.TOKEN in start.environment:  # It is a job's task.
             defaults = defaults | self._cluster.variables()
         launch = LaunchRecord(
             id=start.container_id,

@@ -193,7 +193,7 @@ class Guard:
         return caller
 
     def _admit_task(self, headers: dict[bytes, bytes], access: Access) -> Caller:
-        """Return the caller for a task's token, which confines even where none is demanded."""
+        """Return the caller for a task's token. It confines them even on an open route."""
         is_demanded = access in self.demanded
         if (task := self._task(_task_token(headers) or b"")) is None:
             raise Unauthenticated(headers)

@@ -62,7 +62,7 @@ class SandboxContents:
 
     @property
     def has_scratch(self) -> bool:
-        """Whether there may be scratch besides the transient. The output may link to it."""
+        """Whether there may be scratch outside TMPDIR and the inputs. Output may link to it."""
         others = self.names.difference(
             job_layout.OUTPUT, job_layout.TRANSIENT, (job_layout.METADATA,)
         )
