@@ -114,7 +114,7 @@ def test_only_the_owner_and_operators_get_in_and_only_to_the_tasks_own_ports(lab
     task = tunnel.RunningTask(lab.job(job), 0, lab.nobody.tasks(job)[0]["attempts"][-1])
     with (
         contextlib.closing(Transport(lab.www_data.master)) as transport,
-        pytest.raises(Refused, match="The task belongs to 'nobody'"),
+        pytest.raises(Refused, match="No such task of yours"),
     ):
         tunnel.connect(transport, task, PATH, PROTOCOL, 1)
 
