@@ -8,6 +8,7 @@ from runrig._internal.base.errors import Refusal
 from runrig._internal.net.link.messages import AgentCondition
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.execution.attempts import LAST_WORD_SECONDS
+from runrig._internal.queue.core.model.state import QueueBounds
 from runrig.wire import mesos
 from tests.jobs.rig import Rig, variables
 
@@ -84,6 +85,20 @@ def test_a_success_that_is_heard_late_stands(rig):
     head.connect()
     rig.advance(10)
     assert ending(rig, gang) == ("succeeded", 0, None) and not rig.running()
+
+
+def test_a_late_success_keeps_the_other_ranks_attempts_from_the_history():
+    rig = Rig(*["cpus:1;mem:1024"] * 3, bounds=QueueBounds(attempts=1))
+    gang, rig.slow_history = rig.submit(nodes=2, until_rank=0), True
+    (head,) = (agent for agent in rig.agents if any(key[1] == "1.0.1" for key in agent.running()))
+    head.disconnect()
+    rig.exit("1.0.1")
+    rig.advance(1000)
+    assert "1.1.2" in rig.running()  # So the first attempts are on their way to the history.
+    head.connect()
+    rig.advance(10)
+    rig.finish_history_write()
+    assert (rig.state(gang), rig.task(gang, 1).attempt) == ("succeeded", 1)
 
 
 def test_a_cancelled_gang_is_no_success(rig):

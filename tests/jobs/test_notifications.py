@@ -60,6 +60,17 @@ def test_an_array_with_retries_sends_one_message_for_an_occasion(rig, notify, st
     assert not stored(rig)
 
 
+def test_a_success_that_is_heard_late_corrects_the_message(rig):
+    rig.submit(notify=["fail,end"], no_requeue=True)
+    rig.agents[0].disconnect()
+    rig.advance(1000)
+    assert told(rig) == [("fail", "failed")]
+    rig.exit("1.0.1")
+    rig.agents[0].connect()
+    rig.advance(1)
+    assert told(rig) == [("end", "succeeded")]
+
+
 def test_the_event_names_failed_tasks_and_holds_no_secret(rig):
     secrets = {"env": {"TOKEN": "hush"}, "command": ["work", "--key=hush"]}
     job = rig.submit(notify=["fail"], name="a\nb", each=["x", "$(y)" * 99], **secrets)

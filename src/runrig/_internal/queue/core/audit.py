@@ -83,6 +83,7 @@ def _check_limits(queue: QueueState, runs: list[Run]) -> None:
 def _check_job(queue: QueueState, job: Job) -> None:
     assert (job.id in queue.ended, job.id in queue.unfinished) == (job.ended, not job.ended)
     assert (job.progress.ended_at is not None) == job.ended
+    assert not (job.spec.notify and job.ended) or job.progress.announced == job.state
     assert (queue.pending.class_of(job) is not None) == bool(job.startable)
     assert len(job.all_indexes()) == sum(map(len, job.indexes.values()))
     assert all(index in job.indexes[task.state] for index, task in job.tasks.items())

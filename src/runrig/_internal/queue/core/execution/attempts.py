@@ -293,6 +293,7 @@ def end_late(queue: QueueState, run: Run, result: outcomes.AttemptResult, peak: 
     if has_succeeded and job.spec.until_rank is not None:  # The others' attempts now count too.
         for rank in group:
             history.recall_attempt(queue, job, rank, job.progress.gang_attempt or attempt.number)
+        queue.save_progress(job)
     if has_succeeded and state == "running":
         for rank in group:
             if (last := job.tasks[rank].attempts[-1]).outcome is None:

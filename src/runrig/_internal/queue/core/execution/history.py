@@ -292,8 +292,14 @@ def _old_attempts(job: Job, task: Task, kept: int) -> list[Attempt]:
     return [
         attempt
         for attempt in task.attempts[:-kept]
-        if attempt is not counted and (job.spec.service or attempt.outcome != "succeeded")
+        if attempt is not counted and not _is_part_of_success(job, attempt)
     ]
+
+
+def _is_part_of_success(job: Job, attempt: Attempt) -> bool:
+    """With `until_rank`, that is also true of the other ranks' attempts, however they ended."""
+    has_succeeded = attempt.outcome == "succeeded" and not job.spec.service
+    return has_succeeded or attempt.number == job.progress.gang_attempt
 
 
 def _drop_removal(queue: QueueState, job_id: int) -> None:
@@ -304,7 +310,11 @@ def _drop_removal(queue: QueueState, job_id: int) -> None:
 
 def _drop_attempts(queue: QueueState, job: Job, index: int, written: list[Attempt]) -> None:
     if queue.jobs.get(job.id) is job and (task := job.tasks.get(index)):
-        task.attempts = [attempt for attempt in task.attempts if attempt not in written]
+        task.attempts = [
+            attempt
+            for attempt in task.attempts
+            if attempt not in written or _is_part_of_success(job, attempt)
+        ]
         queue.save_task(job, index, task)
 
 

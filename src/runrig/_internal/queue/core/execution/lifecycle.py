@@ -97,17 +97,16 @@ def advance(queue: QueueState, first: Job) -> None:
             pending += _cancel_replaced(queue, job)
         if job.untold:
             pending += _tell_of_tasks(queue, job)
-        if job.id not in queue.unfinished:
-            continue
-        if job.spec.begin_at is not None:
-            _watch_begin(queue, job, job.spec.begin_at)
-        queue.exclusions.update(job)
-        queue.pending.update(job, queue.now)
-        queue.digest_lookups.update(job)
-        if job.ended:
-            _end(queue, job)
-            pending += _tell_awaiting(queue, job.id)
-        if job.spec.notify:
+        if job.id in queue.unfinished:
+            if job.spec.begin_at is not None:
+                _watch_begin(queue, job, job.spec.begin_at)
+            queue.exclusions.update(job)
+            queue.pending.update(job, queue.now)
+            queue.digest_lookups.update(job)
+            if job.ended:
+                _end(queue, job)
+                pending += _tell_awaiting(queue, job.id)
+        if job.spec.notify:  # Even if it had ended: a late success changes how.
             notifications.note(queue, job)
 
 
