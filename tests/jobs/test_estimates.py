@@ -4,6 +4,10 @@ import random
 
 import pytest
 
+from runrig._internal.jobs.api import Submission
+from runrig._internal.jobs.options.structs import Spec
+from runrig._internal.queue.core.job_queue import JobQueue
+from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.queue.core.requests import estimates
 from runrig._internal.queue.core.requests.lookup import Requester
 from runrig._internal.queue.core.scheduling import extensions, planner
@@ -140,6 +144,23 @@ def test_planning_changes_nothing_and_its_work_is_bounded():
     assert rig.queue.plan.steps < 1.1 * planner._MOST_STEPS
     after = rig.job(1), rig.queue.runs, rig.queue.pending.class_of(rig.queue.jobs[1]).startable
     assert before == after
+
+
+def test_the_bound_holds_for_jobs_that_all_begin_at_once(monkeypatch):
+    monkeypatch.setattr(planner, "_MOST_STEPS", 100)
+    rig = Rig(AGENT)
+    jobs = rig.submit_all(*[{"begin": "1h"}] * 100)
+    assert estimate(rig, jobs[-1]) is None and rig.queue.plan.steps < 200
+
+
+def test_a_follower_that_is_being_stored_does_not_break_the_plan():
+    rig = Rig(AGENT, bounds=QueueBounds(ended_jobs=0))
+    rig.finish(archived := rig.submit())
+    running, waiting = rig.submit(cpus=4, time="1h"), rig.submit()
+    rig.slow_disk = True
+    follower = Spec(command=("work",), after_each=(str(running), str(archived)))
+    assert not rig.begin(JobQueue.submit, Submission(jobs=(follower,)), "ann")
+    assert estimate(rig, waiting) == pytest.approx(HOUR)
 
 
 def test_an_extension_delays_only_a_job_that_needs_its_room():

@@ -86,9 +86,9 @@ class _Planner:
         self._is_now = False
         while self._events and self.steps < _MOST_STEPS:
             self._queue.now = max(self._queue.now, self._events[0][0])
-            while self._events and self._events[0][0] <= self._queue.now:
-                heapq.heappop(self._events)[2]()
-            self._start_what_fits()
+            heapq.heappop(self._events)[2]()
+            if not self._events or self._events[0][0] > self._queue.now:
+                self._start_what_fits()
 
     # Making the copy
 
@@ -214,8 +214,9 @@ class _Planner:
     def _may_follow(self, follower: Job, index: int) -> bool:
         if index not in follower.indexes["waiting"]:
             return False
-        followed = (self._copy_of(self._real.jobs[each]) for each in follower.spec.after_each)
-        return all(index in job.indexes["succeeded"] for job in followed)
+        # What it follows may still be in the history, until its submission is stored.
+        followed = map(self._real.jobs.get, follower.spec.after_each)
+        return all(job and index in self._copy_of(job).indexes["succeeded"] for job in followed)
 
     def _within_budget(self, jobs: list[Job]) -> Iterator[Job]:
         return itertools.takewhile(lambda _: self.steps < _MOST_STEPS, jobs)
