@@ -131,6 +131,26 @@ def test_what_was_cancelled_is_skipped_after_and_no_earlier_retry_revives_it(rig
     assert rig.state(3) == "succeeded"
 
 
+def test_one_skipped_task_can_be_cancelled(rig):
+    stages(rig)
+    rig.exit("1.2.1", 1)
+    rig.cancel("2.2")
+    rig.retry(1)
+    drain(rig)
+    assert states(rig, 2) == ["succeeded", "cancelled", "succeeded"]
+
+
+def test_a_job_that_stays_skipped_names_what_is_still_in_its_way(rig):
+    rig.submit_all({"name": "a"}, {"name": "b"}, {"after": ["a", "b"]})
+    rig.exit("1.0.1", 1)
+    rig.exit("2.0.1", 1)
+    assert rig.job(3).cause == "job 1 (a) failed"
+    rig.retry(1)
+    drain(rig)
+    rig.restart()
+    assert (rig.state(3), rig.job(3).cause) == ("skipped", "job 2 (b) failed")
+
+
 def test_a_held_stage_stays_held_when_revived_and_a_requeue_skips_nothing(rig):
     stages(rig, array="1", hold=True)
     rig.requeue(1)

@@ -211,12 +211,23 @@ def reopen(queue: QueueState, job: Job) -> list[Job]:
             _index_again(queue, later)
             revived[later] = None
             pending += history.find_dependents(queue, later.id)
+        elif later.state == "skipped":
+            _restate_cause(queue, later)
     _note_end(queue, job, None)
     for each in (job, *revived):
         advance(queue, each)
     for each in _tell_awaiting(queue, job.id):  # A late success leaves it ended.
         advance(queue, each)
     return list(revived)
+
+
+def _restate_cause(queue: QueueState, job: Job) -> None:
+    """Have a job that stays skipped name what is in its way now, which may be something else."""
+    obstacle = dependencies.obstacle_to_all(queue, job)
+    failure = Failure(None, obstacle.cause) if obstacle else None
+    if failure != job.progress.failure:
+        history.recall(queue, job).progress.failure = failure
+        queue.save_progress(job)
 
 
 def _index_again(queue: QueueState, job: Job) -> None:
@@ -244,10 +255,11 @@ def cancel(queue: QueueState, job: Job, index: int | None, grace: float | None) 
     for each in running:
         if job.state_of(each) == "running":
             stop(queue, Run(job, each, job.tasks[each].attempts[-1]), "cancelled", grace)
-    if whole and not job.ended and (job.indexes["waiting"] or job.indexes["skipped"]):
-        # Skipped tasks too, or a retry of an earlier stage would start them.
-        set_states(queue, job, ("waiting", "skipped"), "cancelled")
-    elif index is not None and job.state_of(index) == "waiting":
+    # Skipped tasks too, or a retry of an earlier stage would start them.
+    to_come: tuple[State, ...] = () if job.ended else ("waiting", "skipped")
+    if whole and any(job.indexes[state] for state in to_come):
+        set_states(queue, job, to_come, "cancelled")
+    elif index is not None and job.state_of(index) in to_come:
         set_state(queue, job, index, "cancelled")
     else:
         return False
