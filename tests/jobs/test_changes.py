@@ -3,10 +3,13 @@
 import pytest
 
 from runrig._internal.base.errors import Refusal
+from runrig._internal.jobs import api
+from runrig._internal.jobs.options.structs import UpdateOptions
 from runrig._internal.net.link import messages
 from runrig._internal.queue.core import audit
+from runrig._internal.queue.core.requests import updates
 from runrig._internal.queue.core.requests.lookup import Requester
-from tests.jobs.rig import Rig
+from tests.jobs.rig import ANN, Rig
 from tests.jobs.test_admission import HOUR, OPERATOR, limit_of, set_policy
 from tests.jobs.test_limits import set_role
 
@@ -164,6 +167,26 @@ def test_a_task_that_is_being_stopped_is_not_extended(rig):
     for job in (cancelled, late):
         with pytest.raises(Refusal, match="being stopped, so it is too late for --time"):
             rig.update(job, time="+1h")
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_an_update_that_the_old_limit_overtakes_is_undone_unless_a_retry_has_it(rig, retries):
+    job, (agent,) = rig.submit(time="1h", retries=retries), rig.agents
+    order = api.Update(job=str(job), options=UpdateOptions(time="+1h", name="new"), key="key")
+    before = updates.before(rig.enter(), order, ANN)
+    agent.disconnect()
+    rig.update(job, key="key", time="+1h", name="new")
+    rig.advance(1)
+    rig.end("1.0.1", "TASK_FAILED", reason="REASON_MAX_COMPLETION_TIME_REACHED")
+    agent.connect()
+    rig.settle()
+    assert updates.was_in_vain(order, before) == (not retries)
+    if not retries:
+        rig.core.undo_update(order, before, lambda jobs: None, rig.now)
+        rig.settle()
+        assert rig.job("work").time_seconds == HOUR
+        rig.restart()
+        assert rig.job("work").time_seconds == rig.task(job).attempts[0].time_seconds == HOUR
 
 
 def test_a_task_of_the_first_release_is_refused_by_name(rig):

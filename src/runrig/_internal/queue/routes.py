@@ -121,27 +121,25 @@ class Routes:
         order = queries.body(request, api.Update)
         requester = self._requester(request, order.user)
         await self._prepare_change(request, order, requester)
-        target = updates.find(self._shell.state(), order.job, requester)
-        was_ranked = target.job.spec.priority_by_operator
-        jobs: list[Job] = await self._shell.call(
-            lambda core, answer, now: core.update(order, requester, answer, now)
-        )
-        job = jobs[0]
-        runs = []
-        if order.options.time is not None or order.options.priority is not None:
-            runs = [run for run in updates.running(target) if run.attempt.is_unconfirmed]
+        before = updates.before(self._shell.state(), order, requester)
+        job, runs = before.target.job, [run for run, _ in before.limits]
+        await self._change(lambda core, answer, now: core.update(order, requester, answer, now))
         unconfirmed = await self._until_none(
             job, runs, lambda run: run.attempt.is_unconfirmed, _CONFIRMATION_SECONDS
         )
-        too_late = sum(amendments.came_too_late(run.attempt) for run in runs)
-        if runs and too_late == len(runs) and not job.indexes["waiting"]:
-            text = f"job {job.id} was being stopped when its agent heard of the new --time"
-            raise Refusal(f"{text}, so that came too late", ErrorCode.CONFLICT)
+        if updates.was_in_vain(order, before):
+            await self._change(
+                lambda core, answer, now: core.undo_update(order, before, answer, now)
+            )
+            text = f"{before.target} was being stopped when its agent heard of the new --time"
+            raise Refusal(f"{text}, so nothing has changed", ErrorCode.CONFLICT)
+        late = [run for run in runs if amendments.came_too_late(run.attempt)]
+        was_ranked = before.spec.priority_by_operator
         return api.Updated(
             jobs=(views.job_view(self._shell.state(), job),),
             total=1,
             unconfirmed=unconfirmed,
-            too_late=too_late,
+            too_late=0 if order.options.time is None else len(late),
             lost_rank=was_ranked and job.spec.priority > 0 and not job.spec.priority_by_operator,
         )
 

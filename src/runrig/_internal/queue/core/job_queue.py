@@ -88,6 +88,11 @@ class JobQueue:
     def update(self, order: api.Update, who: Requester, answer: JobsCallback, now: float) -> None:
         updates.update(self.state_at(now), order, who, answer)
 
+    def undo_update(
+        self, order: api.Update, before: updates.Before, answer: JobsCallback, now: float
+    ) -> None:
+        updates.undo(self.state_at(now), order, before, answer)
+
     def requeue(self, order: api.Requeue, who: Requester, answer: JobsCallback, now: float) -> None:
         updates.requeue(self.state_at(now), order, who, answer)
 

@@ -1,8 +1,9 @@
 """Changing a job that has not ended: updating its options, and requeueing what runs.
 
 An update is checked whole before anything changes. It rewrites the job's spec, from which every
-later attempt starts, and amends the attempts that run if it has a time or a priority. Each order
-has a key, so that a repeat after a lost answer adds no more time and stops no newer attempt.
+later attempt starts, and amends the attempts that run if it has a time or a priority. It is undone
+if the old limits turn out to have stopped every task that it was for. Each order has a key, so that
+a repeat after a lost answer adds no more time and stops no newer attempt.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from runrig._internal.base.errors import ErrorCode, Refusal
 from runrig._internal.jobs.api import Requeue, Update
 from runrig._internal.jobs.options.structs import UpdateOptions
 from runrig._internal.jobs.options.table import OPTIONS
-from runrig._internal.queue.core.execution import amendments, lifecycle, notifications
+from runrig._internal.queue.core.execution import amendments, history, lifecycle, notifications
 from runrig._internal.queue.core.model import catalog
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import JobSpec
@@ -35,6 +36,23 @@ class _Terms(NamedTuple):
     seconds: float | None
     priority: int
     by_operator: bool
+
+
+class Before(NamedTuple):
+    """How a job stood before an update, by which to follow that and perhaps undo it."""
+
+    target: Target
+    spec: JobSpec
+    limits: list[tuple[Run, float | None]]  # Of the attempts that it amends.
+    at: float
+    is_repeat: bool
+
+
+def before(queue: QueueState, order: Update, caller: Requester) -> Before:
+    target, options = find(queue, order.job, caller), order.options
+    runs = [] if options.time is None and options.priority is None else _amendable(target)
+    limits = [(run, run.attempt.seconds) for run in runs]
+    return Before(target, target.job.spec, limits, queue.now, _is_repeat(target.job, order.key))
 
 
 def update(queue: QueueState, order: Update, caller: Requester, answer: JobsCallback) -> None:
@@ -62,6 +80,34 @@ def update(queue: QueueState, order: Update, caller: Requester, answer: JobsCall
         amendments.amend(queue, run, *each)
     _finish(queue, job, order.key)
     return control.answer_once_stored(queue, [job], answer)
+
+
+def was_in_vain(order: Update, before: Before) -> bool:
+    """Return whether an update's time came too late for all tasks, and nothing has built on it."""
+    job, index = before.target
+    late = [amendments.came_too_late(run.attempt) for run, _ in before.limits]
+    if order.options.time is None or before.is_repeat or not (late and all(late)):
+        return False
+    if index is not None:
+        return True
+    is_latest = order.key is None or job.progress.change_keys[-1] == order.key
+    has_started = any(task.attempts[-1].launched_at > before.at for task in job.tasks.values())
+    return is_latest and not (has_started or job.indexes["waiting"])
+
+
+def undo(queue: QueueState, order: Update, before: Before, answer: JobsCallback) -> None:
+    """Take back an update that `was_in_vain`, and answer once that is stored."""
+    job = history.recall(queue, before.target.job)
+    if before.target.task is None:
+        _respecify(queue, job, before.spec)
+        queue.role_rules.apply(job)  # Also if it has ended, since it still shows its time limit.
+    for run, seconds in before.limits:
+        run.attempt.seconds = seconds
+        if task := job.tasks.get(run.rank):
+            queue.save_task(job, run.rank, task)
+    job.progress.change_keys = tuple(key for key in job.progress.change_keys if key != order.key)
+    _finish(queue, job, None)
+    control.answer_once_stored(queue, [job], answer)
 
 
 def requeue(queue: QueueState, order: Requeue, caller: Requester, answer: JobsCallback) -> None:
@@ -154,7 +200,10 @@ def _check_applicable(target: Target, given: list[str], runs: list[Run]) -> None
     if not given:
         raise Refusal("give an option to change, such as time or priority")
     if job.ended:
-        raise Refusal(f"{_standing(Target(job))}; `runrig retry` runs it again", ErrorCode.CONFLICT)
+        advice = "`runrig retry` runs it again, and takes new options"
+        if job.state == "skipped":
+            advice = "it can be updated once `runrig retry` of an earlier stage has revived it"
+        raise Refusal(f"{_standing(Target(job))}; {advice}", ErrorCode.CONFLICT)
     has_waiting = index is None and bool(job.indexes["waiting"])
     for name in given:
         flag = OPTIONS[name].flag
