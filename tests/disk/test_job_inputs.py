@@ -11,7 +11,7 @@ import pytest
 
 from runrig._internal.agent.isolators.disk.free_space import FreeSpace, Space
 from runrig._internal.agent.isolators.interface import Launch, LaunchError
-from runrig._internal.agent.isolators.job_inputs import download, isolator
+from runrig._internal.agent.isolators.job_inputs import download, draft, isolator
 from runrig._internal.jobs.output import frames
 from runrig._internal.jobs.output.frames import Frame
 from runrig._internal.jobs.output.links import LinkResolver
@@ -71,6 +71,7 @@ class Source:
         launch.job, launch.environment = job, {"RUNRIG_TOKEN": "secret"}
         await self.fetcher.prepare(launch)
         assert os.listdir(self.root / name / "tmp") == []
+        assert not draft.is_unfinished(sandbox)
         return self.root / name / "runrig-in"
 
     def filled(self, *inputs):
@@ -114,6 +115,12 @@ def test_the_copy_has_the_files_with_their_modes_times_holes_and_links(source):
     assert [(copy / name).read_text() for name in (f"{deep}/f", "near")] == ["deep\n", "kept\n"]
     assert os.readlink(copy / "far") == "/etc/passwd"
     assert b"\xff" in os.listdir(bytes(copy))
+
+
+def test_a_pipe_among_the_results_is_left_out(source):
+    source.ran("mkdir d; mkfifo p d/p; touch a")
+    copy = source.filled(ONE)
+    assert sorted(each.name for each in copy.rglob("*")) == ["a", "d"]
 
 
 def test_a_whole_job_comes_page_by_page_and_a_silent_task_gives_an_empty_directory(
@@ -177,7 +184,7 @@ def test_an_agent_that_has_left_is_given_up(source, monkeypatch):
     [
         ("rm -r ../out", "the results of task 5.0 on ash are gone"),
         ("rm a", "only 1 of its 2 files and directories are left"),
-        ("rm a; mkfifo a", "a was not copied (It is a pipe"),
+        ("rm -r ../out; touch ../out", "cannot read $RUNRIG_OUT"),
     ],
 )
 def test_damaged_results_fail_the_launch(source, damage, cause):
@@ -232,6 +239,7 @@ def test_a_cancelled_launch_breaks_off_its_transfer(source):
     source.faults, source.transport.abort = [hang], is_aborted.set
     assert asyncio.run(scenario())
     assert files_in(source.root / "6.0.1") == set()
+    assert draft.is_unfinished(str(source.root / "6.0.1"))
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_a_task_whose_source_is_away_makes_room_and_spends_no_retry(rig):
     for agent in rig.agents:
         keep_staging(agent)
     job = rig.submit(results_of=["align"], no_requeue=True)
+    assert "waits for $RUNRIG_IN to be copied" in rig.why(job)
     away = {"reason": "REASON_AGENT_DISCONNECTED", "message": "It is away", "job_end": NEVER_RAN}
     rig.end(f"{job}.0.1", "TASK_DROPPED", **away)
     for attempt, pause in enumerate([1, 2, 4, 8, 16, 32, 60, 60], 2):

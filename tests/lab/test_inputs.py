@@ -1,11 +1,13 @@
 """$RUNRIG_IN, between agents that share no directory."""
 
 import shutil
+import signal
 
 import pytest
 
 from tests.cli.jobs.user import sh
 from tests.support.local_users import needs_root
+from tests.support.waiting import eventually
 
 pytestmark = [needs_root, pytest.mark.xdist_group("lab")]
 FIRST, SECOND = "--on=host=agent1.localhost", "--on=host=agent2.localhost"
@@ -34,3 +36,21 @@ def test_results_reach_the_next_stages_on_another_agent(lab, scratch):
     failed = user.run("run", SECOND, f"--results-of={first}", *sh("echo started"))
     assert (failed.returncode, failed.stdout) == (125, "")
     assert f"the results of task {first}.2 on agent1.localhost are gone" in failed.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_an_agent_that_restarts_while_it_copies_costs_no_attempt(lab, number):
+    user, (holder, reader) = lab.nobody, lab.cluster.agents
+    first = user.submit(FIRST, *sh("echo whole > $RUNRIG_OUT/n"))
+    user.ok("wait", first)
+    holder.pause()
+    try:
+        job = user.submit(SECOND, "--no-requeue", f"--after-each={first}", *sh("cat $RUNRIG_IN/n"))
+        eventually(lambda: list(lab.cluster.root.glob(f"*/jobs/{job}-*/*/tmp/runrig-in.draft")))
+        reader.process.send_signal(number)
+        reader.process.wait()
+    finally:
+        holder.resume()
+    reader.start()
+    user.ok("wait", job)
+    assert user.ok("logs", job).split() == ["whole"]

@@ -36,6 +36,7 @@ from runrig._internal.agent.core.effects import StartProcess
 from runrig._internal.agent.core.stored_state import parent_of
 from runrig._internal.agent.host.users import UserError, account_for
 from runrig._internal.agent.isolators.interface import LaunchError, is_machine_fault
+from runrig._internal.agent.isolators.job_inputs import draft
 from runrig._internal.agent.isolators.pipeline import Pipeline
 from runrig._internal.agent.storage.sandboxes import Sandboxes
 from runrig._internal.agent.storage.volumes import VolumeError, VolumeRefused, VolumeStorage
@@ -88,13 +89,15 @@ class Containerizer:
         hellos = await self.supervisor.open(stored)
         found = set().union(*map(container_ids, hellos))
         outermost = {container_id.partition(".")[0] for container_id in found}
+        first: list[events.Event] = []
+        self.on_event = first.append
         for container_id, start in stored.items():
             if container_id in found or (start.kind == "group" and container_id in outermost):
                 self._restore(start)
+            elif start.job and start.job.inputs and draft.is_unfinished(start.sandbox.directory):
+                self._drop(start)
         self._orphans = found - self._launches.keys()
 
-        first: list[events.Event] = []
-        self.on_event = first.append
         await self.pipeline.recover(
             self._launches.values(),
             lambda name, limitation: self.on_event(events.LimitExceeded(name, limitation)),
@@ -122,6 +125,13 @@ class Containerizer:
         """Let go of the supervisor and the isolators. Containers that have not ended run on."""
         await self.supervisor.close(leave_running=bool(self._launches))
         await self.pipeline.close()
+        for launch in self._launches.values():
+            is_abandoned = launch.stage is LaunchStage.PREPARING
+            if is_abandoned and launch.job and launch.job.inputs:
+                with contextlib.suppress(OSError):
+                    if not os.path.lexists(launch.sandbox):  # It went with the isolators' work.
+                        self._sandboxes.create(launch.sandbox, None)
+                        draft.leave_unfinished(launch.sandbox)
 
     def find(self, container_id: str) -> LaunchRecord | None:
         """Return a container's launch while the isolators have it, until they destroy it."""
@@ -189,6 +199,16 @@ class Containerizer:
         launch = self._add(self._builder.make_record(start, account, parent))
         launch.stage = LaunchStage.STARTING
         self._sandboxes.adopt(launch.sandbox, start.volumes)
+
+    def _drop(self, start: StartProcess) -> None:
+        """Report a task as never started, whose inputs an earlier agent was still copying."""
+        cause = "Its agent restarted while it filled $RUNRIG_IN"
+        output = self._discard_sandbox(start.sandbox.directory)
+        self.on_event(
+            events.ProcessNotStarted(
+                start.container_id, cause, "REASON_AGENT_DISCONNECTED", output=output
+            )
+        )
 
     def _refuse(self, start: StartProcess, error: Exception) -> None:
         """Answer a start that has failed before it had a record."""

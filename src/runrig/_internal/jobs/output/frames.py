@@ -21,7 +21,7 @@ LEAVE = 3
 FILE = 4  # `data` is its name, and `number` its size. A PROBLEM before CLOSE voids it.
 CLOSE = 5
 LINK = 6  # `data` is its name, a NUL and its target.
-PROBLEM = 7  # `data` says what could not be read. `number` may be MAY_PASS.
+PROBLEM = 7  # `data` says what could not be read. `number` may be MAY_PASS or NO_DATA.
 MISSING = 8  # The sandbox is not there: not yet, or no longer.
 END = 9  # `number` is the log's size, or the count of entries in the results.
 # A client's reader adds these.
@@ -29,6 +29,7 @@ AGAIN = 10  # The connection broke. A log goes on from its offset, and results s
 AWAY = 11  # The agent cannot be reached, and `data` says why. `number` is any HTTP status.
 
 MAY_PASS = 1  # The files may well be there, and a later read may get them.
+NO_DATA = 2  # It is a pipe, a socket or a device, so nothing is lost without it.
 
 SLICE_BYTES = 2**20
 _SLICE_SECONDS = 0.5

@@ -221,7 +221,9 @@ class _ResultsReader:
                         yield from self._file(name, trees.pin(name, cursor.here))
                 except OSError as error:
                     path = os.fsdecode(b"/".join([*at, *cursor.names, name]))
-                    yield problem(f"{path} was not copied ({error.strerror})")
+                    frame = problem(f"{path} was not copied ({error.strerror})")
+                    is_special = not isinstance(found, OSError) and _is_special(found.st_mode)
+                    yield frame._replace(number=frames.NO_DATA) if is_special else frame
         return count
 
     def _file(self, name: bytes, pinned: int) -> Iterator[Frame]:
@@ -276,6 +278,10 @@ class _ResultsReader:
             if (at := self._copied.get(real[:length])) is not None:
                 return at + real[length:]
         return None
+
+
+def _is_special(mode: int) -> bool:
+    return stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def _entry(kind: int, name: bytes, status: os.stat_result) -> Frame:

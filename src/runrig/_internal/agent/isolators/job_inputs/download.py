@@ -76,6 +76,8 @@ class Download:
                 raise SourceAway(f"{where}: {frame.text}", agent_id, has_left=has_left)
             if frame.kind == frames.PROBLEM and frame.number == frames.MAY_PASS:
                 raise SourceAway(f"{where}: {frame.text}", agent_id)
+            if frame.kind == frames.PROBLEM and frame.number == frames.NO_DATA:
+                continue
             if frame.kind == frames.PROBLEM:
                 raise Refused(f"{where}: {frame.text}")
             if frame.kind == frames.MISSING:

@@ -3,6 +3,7 @@
 The agent may be root, and other processes of the task's user can reach the sandbox. So the files
 are written in a directory that only the agent can enter, through no link, and are moved to
 `$RUNRIG_IN` once they are whole. That directory is in TMPDIR, so a crash leaves nothing behind.
+While it is there, the task cannot have started.
 """
 
 import contextlib
@@ -24,6 +25,20 @@ from runrig._internal.jobs.output.trees import Cursor
 _PRIVATE = f"{job_layout.INPUTS}.draft".encode()
 _INPUTS = job_layout.INPUTS.encode()
 _FRAMES_PER_SPACE_CHECK = 64
+
+
+def is_unfinished(sandbox: str) -> bool:
+    """Return whether a task's inputs were still being written, which proves that it never ran."""
+    return os.path.lexists(_path_in(sandbox))
+
+
+def leave_unfinished(sandbox: str) -> None:
+    """Begin a draft in a new sandbox that only the agent can enter, for `is_unfinished` to find."""
+    _path_in(sandbox).mkdir(parents=True)
+
+
+def _path_in(sandbox: str) -> Path:
+    return Path(sandbox, job_layout.TEMPORARY, os.fsdecode(_PRIVATE))
 
 
 class Draft:
@@ -69,6 +84,7 @@ class Draft:
         """Move all that was added to `$RUNRIG_IN`."""
         os.rename(_INPUTS, _INPUTS, src_dir_fd=self._private, dst_dir_fd=self._sandbox)
         os.rmdir(_PRIVATE, dir_fd=self._temporary)
+        os.fsync(self._temporary)  # So that `is_unfinished` is right even after a power cut.
 
     def _write(self, cursor: Cursor, entries: Iterable[Frame]) -> None:
         """Write the entries beneath the cursor. As with `get`, their owner can always read them."""

@@ -72,6 +72,8 @@ def answer(
         return f"{subject} {verb} {state}{f': {cause}' if has_cause else ''}."
     waiting = len(job.indexes["waiting"])
     if state == "running" and (index is not None or not waiting):
+        if in_full and _waits_for_inputs(target):
+            return f"{subject} has its room, and waits for $RUNRIG_IN to be copied there."
         return f"{subject} is running, and waits for nothing."
     if state == "running":
         running = counted(len(job.indexes["running"]), "task")
@@ -83,6 +85,14 @@ def answer(
         hosts = streaks[0].host + (f" and {len(streaks) - 1} more" if streaks[1:] else "")
         return f"{subject} {reason} It is kept off {hosts}, where it fails: {streaks[0].cause}."
     return f"{subject} {reason}"
+
+
+def _waits_for_inputs(target: Target) -> bool:
+    """Return whether it has inputs, and none of its running tasks has begun its command."""
+    job, index = target
+    running = job.indexes["running"] if index is None else [index]
+    has_begun = (job.tasks[each].attempts[-1].started_at is not None for each in running)
+    return bool(job.spec.after_each or job.spec.results_of) and not any(has_begun)
 
 
 def _own_reason(queue: QueueState, requester: Requester, target: Target) -> str | None:
