@@ -76,7 +76,7 @@ def test_a_policy_outlasts_a_restart_and_mesoss_quota_calls(world):
         (2, {"policy": {"user_budget": amounts(fpgas=1)}}, "named 'fpgas'"),
         (2, {"limits": amounts(gpu=1)}, "nearest is 'gpus'"),
         (2, {"limits": amounts(**{"gpus:a10": 1})}, "nearest is 'gpus:a100'"),
-        (2, {"limits": amounts(**{"gpus:mi3": 1})}, "model 'mi3'"),
+        (2, {"limits": amounts(**{"gpus:mi3": 1})}, "model 'mi3'; they have 'gpus:a100'"),
         (2, {"limits": amounts(**{"gpus:A100": 1}), "force": True}, "as 'gpus:a100'"),
         (2, {"guarantees": amounts(**{"gpus:a100": 1}), "force": True}, "takes no GPU model"),
         (2, {"expected_configs": [quota("ml", limits={"cpus": 1})]}, "changed meanwhile"),

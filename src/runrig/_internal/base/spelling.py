@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 _NEAR_MISS = 0.75
+_MOST_LISTED = 10
 _FEWEST_LETTERS, _LETTERS_FOR_TWO_SLIPS = 3, 7
 
 
@@ -73,6 +74,14 @@ def is_near_miss(name: str, known: str) -> bool:
 def in_a_row(words: list[str]) -> str:
     """Return one or more words as a sentence has them: `a, b and c`."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+
+
+def listed(names: list[str]) -> str:
+    """Return the first few names as a sentence has them: `'a', 'b' and 'c'`."""
+    words = [repr(name) for name in names[:_MOST_LISTED]]
+    if more := len(names) - len(words):
+        words.append(f"{more} more")
+    return in_a_row(words)
 
 
 def _likeness(one: str, other: str) -> float:

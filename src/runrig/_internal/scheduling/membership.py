@@ -7,12 +7,11 @@ The master applies this to frameworks, and the queue to jobs.
 
 from collections.abc import Mapping
 
-from runrig._internal.base.spelling import in_a_row
+from runrig._internal.base.spelling import listed
 from runrig._internal.resources.names import is_within
 from runrig._internal.scheduling.roles import Quota
 
 GroupsByUser = dict[str, frozenset[str]]
-_MOST_LISTED = 10
 
 
 class Membership:
@@ -68,11 +67,3 @@ class Membership:
         if any(is_within(role, each) for each in self._closed):
             return f"user {user!r} is not a member of role {role!r}, which admits only its members"
         return None
-
-
-def listed(roles: list[str]) -> str:
-    """Return roles as a sentence has them: `'a', 'b' and 'c'`."""
-    names = [repr(role) for role in roles[:_MOST_LISTED]]
-    if more := len(roles) - len(names):
-        names.append(f"{more} more")
-    return in_a_row(names)

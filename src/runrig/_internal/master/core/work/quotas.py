@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import astuple
 
 from runrig._internal.base.errors import ErrorCode, Refusal
-from runrig._internal.base.spelling import is_near_miss, nearest_clause
+from runrig._internal.base.spelling import is_near_miss, listed, nearest_clause
 from runrig._internal.master.core.effects import Answer
 from runrig._internal.master.core.state import registry
 from runrig._internal.master.core.state.context import Context
@@ -287,7 +287,8 @@ def _unknown(name: str, known: set[str]) -> str:
         missing = f"GPUs of model {model[:100]!r}"
     else:
         missing = f"a scalar resource named {name[:100]!r}"
-    return f"No agent has {missing}{nearest_clause(name, known)}"
+    present = f"; they have {listed(sorted(known))}" if known else ""
+    return f"No agent has {missing}{nearest_clause(name, known) or present}"
 
 
 def _check_consumption(role: Role, limits: Quantities) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from runrig._internal.base.errors import ErrorCode
-from runrig._internal.base.spelling import is_near_miss, nearest
+from runrig._internal.base.spelling import is_near_miss, listed, nearest
 from runrig._internal.jobs.api import Submission
 from runrig._internal.jobs.options.table import DEFAULT_ROLE
 from runrig._internal.queue.core.execution import lifecycle
@@ -17,7 +17,6 @@ from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.spec.building import BadOption
 from runrig._internal.resources.names import is_within
-from runrig._internal.scheduling.membership import listed
 
 
 def with_roles(
@@ -47,7 +46,7 @@ def check_defined(queue: QueueState, role: str) -> None:
     meant = [name for name in known if is_near_miss("/".join(parts[: name.count("/") + 1]), name)]
     if (meant or rules.membership.is_in_force) and not _has_reservation(queue, role):
         close = nearest(role, meant or known) or next(iter(meant), None)
-        hint = f"the nearest is {close!r}" if close else "see `runrig role list`"
+        hint = f"the nearest is {close!r}" if close else f"the cluster has {listed(known)}"
         raise BadOption(
             "role",
             f"there is no role {role[:300]!r}; {hint}."
