@@ -58,6 +58,8 @@ def test_the_python_client_does_the_same(lab, monkeypatch):
             job.requeue()
         job.release()
         lab.until_running(job.id, 2)
+        assert lab.nobody.ok("hold", f"{job.id}.1").startswith(f"task {job.id}.1 (renamed): held;")
+        job.release(1)
         job.update(1, time="+1h")
         limits = [task["attempts"][0]["time_seconds"] for task in lab.operator.tasks(job.id)]
         assert limits == [3600, 7200]

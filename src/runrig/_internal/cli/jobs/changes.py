@@ -79,7 +79,7 @@ def hold(arguments: list[str]) -> int:
         "Keep these jobs or tasks from starting until they are released. Running tasks go on.",
         arguments,
     )
-    _report(_change_holds("hold", options, "unfinished"), "held", as_json=options.json)
+    _change_holds("hold", options, "held")
     return 0
 
 
@@ -89,8 +89,7 @@ def release(arguments: list[str]) -> int:
         "Let held jobs or tasks start. Only an operator lifts an operator's hold.",
         arguments,
     )
-    changed = _change_holds("release", options, "held")
-    _report(changed, "released", as_json=options.json)
+    changed = _change_holds("release", options, "released")
     kept = [job["id"] for job in changed["jobs"] if job["hold"] or job["held_tasks"]]
     if kept and not options.job:
         raise CommandError(f"only an operator can release what one has held: {', '.join(kept)}")
@@ -105,35 +104,45 @@ def _parse_holding(command: str, description: str, arguments: list[str]) -> argp
     return parser.parse_args(arguments)
 
 
-def _change_holds(call: str, options: argparse.Namespace, kind: str) -> Document:
-    """Hold or release the jobs that are named, or those of this kind that match the filters."""
+def _change_holds(call: str, options: argparse.Namespace, done: str) -> Document:
+    """Hold or release what is named, or the jobs that match the filters, and report that."""
     selection = given_selection(options)
     with queue_at(master_of(options)) as queue:
+        named = [_unfinished(queue, job) for job in options.job]
         if selection is None:
-            found = [_unfinished(queue, job) for job in options.job]
-            return queue.change_named(call, [reference(each) for each in found])
-        changed = queue.change_selected(call, selection)
-    if not changed["total"]:
-        note(no_match_text(selection, kind))
+            changed = queue.change_named(call, [reference(each) for each in named])
+        else:
+            changed = queue.change_selected(call, selection)
+    if selection and not changed["total"]:
+        note(no_match_text(selection, "held" if call == "release" else "unfinished"))
+    if options.json:
+        print_json(changed)
+        return changed
+    for job in changed["jobs"][:_MOST_LINES]:
+        own = [each for each in named if each["job"]["id"] == job["id"]]
+        if job["kind"] != "array" or not own or any(each["index"] is None for each in own):
+            say(f"{title(job)}: {_hold_text(job, done)}")
+            continue
+        for task in own:
+            text = done if task["state"] in UNFINISHED else "has already ended"
+            goes_on = call == "hold" and task["state"] == "running"
+            say(f"{title(job, task['index'])}: {text}{'; this attempt will go on' * goes_on}")
+    if (more := changed["total"] - _MOST_LINES) > 0:
+        say(f"and {count_text(more, 'more job')}")
     return changed
 
 
-def _report(changed: Document, done: str, *, as_json: bool) -> None:
-    if as_json:
-        print_json(changed)
-        return
-    for job in changed["jobs"][:_MOST_LINES]:
-        running, text = job["counts"]["running"], done
-        if job["state"] not in UNFINISHED:
-            text = "has already ended"
-        elif job["hold"]:
-            text = "held by an operator" if job["hold"] == "operator" else "held"
-            text += f"; {count_text(running, 'running task')} will go on" if running else ""
-        elif job["held_tasks"]:
-            text = f"{count_text(job['held_tasks'], 'waiting task')} held"
-        say(f"{title(job)}: {text}")
-    if (more := changed["total"] - _MOST_LINES) > 0:
-        say(f"and {count_text(more, 'more job')}")
+def _hold_text(job: Document, done: str) -> str:
+    """Say how a job stands after a hold or a release of all of it."""
+    if job["state"] not in UNFINISHED:
+        return "has already ended"
+    if done == "released" and job["held_tasks"] and job["held_tasks"] < job["tasks"]:
+        return f"an operator still holds {count_text(job['held_tasks'], 'waiting task')}"
+    if not job["hold"]:
+        return done
+    text = "held by an operator" if job["hold"] == "operator" else "held"
+    running = job["counts"]["running"]
+    return f"{text}; {count_text(running, 'running task')} will go on" if running else text
 
 
 def requeue(arguments: list[str]) -> int:
