@@ -65,7 +65,7 @@ def test_one_user_cannot_take_anothers_room(tmp_path, monkeypatch):
             await desk.send("greedy", is_needed=True)
         with pytest.raises(Refusal, match="already holds 4 of yours") as refusal:
             await desk.send("greedy")
-        assert http_status(refusal.value.code) == 429
+        assert http_status(refusal.value.code) == 507
         for _ in range(2):
             await desk.send("modest")
         assert len(desk.kept()) == 6

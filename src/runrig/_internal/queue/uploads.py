@@ -222,7 +222,7 @@ class Uploads:
             raise Refusal(
                 f"the master has no room for more uploads, and already holds {usage.files[user]}"
                 f" of yours, of {usage.bytes[user] >> 20} MiB; try later",
-                ErrorCode.TOO_MANY,
+                ErrorCode.STORAGE_FAILED,  # Clients would wait out TOO_MANY, and room takes hours.
             )
 
     def _disk_usage(self) -> "_DiskUsage":
