@@ -1,5 +1,6 @@
 """Random users, tasks and faults, with the queue's rules checked at every step."""
 
+import contextlib
 import random
 from collections import Counter
 
@@ -8,13 +9,15 @@ import pytest
 
 from runrig._internal.base.errors import Refusal
 from runrig._internal.jobs import api
-from runrig._internal.jobs.options.structs import Options, Spec
+from runrig._internal.jobs.constants import EVERY_USER
+from runrig._internal.jobs.options.structs import Options, Spec, UpdateOptions
 from runrig._internal.net.http_server.messages import http_status
 from runrig._internal.queue.core import audit
 from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.model.records import Task
 from runrig._internal.queue.core.model.state import QueueBounds
 from runrig._internal.queue.core.requests import lookup, views
+from runrig._internal.queue.core.scheduling import planner
 from tests.jobs.rig import Rig, job_end
 
 AGENT = "cpus:4;mem:4096;ports:[31000-31002]"
@@ -27,7 +30,9 @@ class Scene:
         bounds = (
             QueueBounds(ended_jobs=3, ended_tasks=10, attempts=2) if seed % 2 else QueueBounds()
         )
-        self.rig = Rig(AGENT, AGENT, AGENT, bounds=bounds, preemption="on", preemption_grace=3.0)
+        self.rig = Rig(
+            *[AGENT] * 3, bounds=bounds, receivers=("url",), preemption="on", preemption_grace=3.0
+        )
         self.rig.world.quota("owner", {"cpus": 4})
         self.rig.before_call = self.check_call
         self.answers = []  # To submissions.
@@ -40,6 +45,7 @@ class Scene:
             self.end_a_task: 14,
             self.wait: 5,
             self.revise: 3,
+            self.change: 3,
             self.change_the_disk: 2,
             self.rig.finish_commit: 4,
             self.rig.finish_history_write: 2,
@@ -50,14 +56,15 @@ class Scene:
         self.random.choices(list(actions), list(actions.values()))[0]()
         self.rig.settle()
         audit.check(self.rig.queue)
+        planner.estimates(self.rig.enter())
 
     def submit(self):
-        choice, jobs = self.random.choice, list(self.rig.queue.jobs)
+        choice, user = self.random.choice, self.random.choice(["ann", "bob"])
         kinds = [
             {},
             {"array": "1-6"},
-            {"array": "1-4", "parallel": 2},
-            {"nodes": 2},
+            {"array": "1-6", "parallel": 2},
+            {"nodes": 2, "until_rank": choice([None, 0])},
             {"port": ("p",)},
         ]
         spec = Spec(
@@ -70,11 +77,39 @@ class Scene:
             time=choice([None, "20s"]),
             notice=choice([None, "USR1"]),
             no_requeue=choice([False, False, True]),
-            after=(choice(jobs),) if jobs and self.random.random() < 0.3 else (),
-            **choice(kinds),
+            begin=choice([None, None, None, "5s"]),
+            notify=choice([None, ("start", "end")]),
+            **(kind := choice(kinds)),
+            **self.dependencies(user, is_array="array" in kind),
         )
         order = api.Submission(jobs=(spec,), force=True)
-        self.answers.append(self.rig.begin(JobQueue.submit, order, choice(["ann", "bob"])))
+        self.answers.append(self.rig.begin(JobQueue.submit, order, user))
+
+    def dependencies(self, user, *, is_array):
+        jobs = self.rig.queue.jobs.values()
+        arrays = [job.id for job in jobs if job.spec.is_array and job.spec.user == user]
+        if arrays and is_array and self.random.random() < 0.7:
+            return {"after_each": (str(self.random.choice(arrays)),)}
+        named = [*(str(job.id) for job in jobs), *(f"{job_id}.1" for job_id in arrays)]
+        option = self.random.choice(["after", "after", "after_any", "after_fail"])
+        return (
+            {option: (self.random.choice(named),)} if named and self.random.random() < 0.4 else {}
+        )
+
+    def change(self):
+        if jobs := list(self.rig.queue.unfinished):
+            job = str(self.random.choice(jobs))
+            options = self.random.choice([{"time": "+9s"}, {"cpus": 2}, {"begin": "3s"}])
+            change, order = self.random.choice(
+                [
+                    (JobQueue.hold, api.Holding(jobs=(job,))),
+                    (JobQueue.release, api.Holding(jobs=(job,))),
+                    (JobQueue.requeue, api.Requeue(jobs=(job,))),
+                    (JobQueue.update, api.Update(job=job, options=UpdateOptions(**options))),
+                ]
+            )
+            with contextlib.suppress(Refusal):
+                self.rig.begin(change, order, OPERATOR)
 
     def revise(self):
         if jobs := range(1, self.rig.queue.meta.next_job):
@@ -147,6 +182,7 @@ class Scene:
         rig.slow_history, rig.history_failure = False, None
         for _ in range(200):
             rig.advance(3)
+            rig.release(caller=OPERATOR, select={"owner": EVERY_USER})
             for task_id in rig.running():
                 if task_id in rig.running():
                     rig.exit(task_id)
@@ -162,6 +198,7 @@ def test_nothing_is_lost_or_run_twice_and_every_job_ends(seed):
     for _ in range(150):
         scene.step()
     scene.heal()
+    rig.advance(6)  # For the history to catch up.
     accepted = [
         answer[0][0].id for answer in scene.answers if answer and isinstance(answer[0], list)
     ]
