@@ -178,6 +178,11 @@ def test_copies_and_backups_pass_between_masters_that_demand_certificates(
     assert "1 of the uploads" in runrig(*backup).stderr
     own = {"client_certificate": str(files[0]), "client_key": str(files[1])}
     (tmp_path / "me").write_text(json.dumps({"principal": "me", "secret": "unused"} | own))
+    (tmp_path / "runrig").mkdir()
+    (tmp_path / "runrig/config.toml").write_text(f'master = "{ensemble.url}"\ncredential = "../me"')
+    with monkeypatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+        succeed(*backup)
     monkeypatch.setenv("RUNRIG_CREDENTIAL", str(tmp_path / "me"))
     succeed(*backup)
 

@@ -28,8 +28,10 @@ from runrig._internal.master.replication.replica import (
     Replica,
 )
 from runrig._internal.net.address import ZooKeeperUrl
+from runrig._internal.net.discovery import user_config
 from runrig._internal.net.discovery.masters import SESSION_SECONDS
 from runrig._internal.net.discovery.zookeeper import contenders
+from runrig._internal.net.errors import Refused
 from runrig._internal.net.http_client.asynchronous import TransferError
 from runrig._internal.queue import upload_records
 from runrig._internal.queue.history_store import HistoryError
@@ -146,8 +148,9 @@ def _own_tls() -> dict[str, str]:
     """Return the caller's TLS settings, for masters that demand a client certificate."""
     try:
         path = os.environ.get("RUNRIG_CREDENTIAL")
-        return login.read_credential(path).tls if path else {}
-    except ValueError:  # Other masters need none, and these will say so.
+        credential = login.read_credential(path) if path else user_config.load().read_credential()
+        return credential.tls if credential else {}
+    except (ValueError, Refused):  # Other masters need none, and these will say so.
         return {}
 
 
