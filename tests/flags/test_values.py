@@ -24,7 +24,7 @@ def test_times(text, seconds):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "15", "secs", "-1secs", "1e9secs", "infsecs", "1sec", "1h30", "9" * 400 + "s"]
+    "text", ["", "15", "secs", "-1secs", "1e9secs", "infsecs", "1mon", "1h30", "9" * 400 + "s"]
 )
 def test_what_is_no_time(text):
     with pytest.raises(ValueError, match="write a time"):

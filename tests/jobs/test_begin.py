@@ -43,7 +43,7 @@ def test_a_date_is_in_the_submitters_zone(written, meant):
 
 
 @pytest.mark.parametrize(
-    "written", ["2h", "+2h", "now+120m", "0-02:00:00", datetime.timedelta(hours=2)]
+    "written", ["2h", "+2h", "now+2hours", "120min", "0-02:00:00", datetime.timedelta(hours=2)]
 )
 def test_a_delay_counts_from_the_queues_clock(written):
     assert begin.check(begin.read(written, NOW)).at(1000) == 8200

@@ -24,8 +24,15 @@ _NANOSECONDS = {
     "days": 86400 * 10**9,
     "weeks": 7 * 86400 * 10**9,
 }
+_OTHER_SPELLINGS = {
+    "secs": ("s", "sec", "second", "seconds"),
+    "mins": ("m", "min", "minute", "minutes"),
+    "hrs": ("h", "hr", "hour", "hours"),
+    "days": ("d", "day"),
+    "weeks": ("w", "week"),
+}
 _TIME_UNITS = _NANOSECONDS | {
-    unit[0]: _NANOSECONDS[unit] for unit in ("secs", "mins", "hrs", "days", "weeks")
+    word: _NANOSECONDS[unit] for unit, words in _OTHER_SPELLINGS.items() for word in words
 }
 _SECONDS = {unit: _TIME_UNITS[unit] // 10**9 for unit in "dhms"}
 _BYTES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
