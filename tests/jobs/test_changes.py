@@ -301,6 +301,13 @@ def test_a_held_task_is_passed_over_until_its_release(rig):
     assert rig.running() == ["1.3.1", "1.1.2"]
 
 
+def test_why_looks_past_a_held_task_to_what_the_others_wait_for(rig):
+    later = rig.submit(array="1-2", after_each=[rig.submit(array="1-2")])
+    rig.hold(f"{later}.1")
+    rig.exit("1.1.1")
+    assert "waits for task 2 of job 1" in rig.why(later)
+
+
 def test_one_task_of_a_held_job_is_released_alone(rig):
     job = rig.submit(array="1-1000000", hold=True)
     rig.release(f"{job}.7")

@@ -83,7 +83,7 @@ class Job:
         if self.ended:
             return None
         waiting = self.indexes["waiting"]
-        if self.progress.hold or not (self.task_holds and waiting) or self._unheld(waiting):
+        if self.progress.hold or not (self.task_holds and waiting) or self.unheld(waiting):
             return self.progress.hold
         return "operator" if waiting & self.task_holds.get("operator", IndexSet()) else "owner"
 
@@ -93,7 +93,7 @@ class Job:
         waiting = self.indexes["waiting"]
         if self.progress.hold:
             return waiting
-        return waiting - self._unheld(waiting) if self.task_holds else IndexSet()
+        return waiting - self.unheld(waiting) if self.task_holds else IndexSet()
 
     def hold_on(self, index: int) -> Hold | None:
         """Return who holds a task, singly or with its job. An operator counts before the owner."""
@@ -106,7 +106,8 @@ class Job:
         self.task_holds = {who: s for who, s in (self.task_holds | {hold: tasks}).items() if s}
         self.progress.task_holds = {who: each.edges for who, each in self.task_holds.items()}
 
-    def _unheld(self, tasks: IndexSet) -> IndexSet:
+    def unheld(self, tasks: IndexSet) -> IndexSet:
+        """Return those of the tasks that are not held singly."""
         for held in self.task_holds.values():
             tasks -= held
         return tasks
@@ -135,7 +136,7 @@ class Job:
         if self.spec.shape.nodes and self.backing_off:
             return 0
         if self.task_holds:  # One that also backs off is taken away below.
-            waiting = len(self._unheld(self.ready)) + sum(
+            waiting = len(self.unheld(self.ready)) + sum(
                 1 for i in self.backing_off if self.hold_on(i)
             )
         room = parallel - len(self.indexes["running"]) if parallel else waiting
@@ -158,7 +159,7 @@ class Job:
         A task that has failed lets others go first on the agent where it did, and on any agent that
         `is_failing` the job's program.
         """
-        ready = (index for index in self._unheld(self.ready) if index not in self.backing_off)
+        ready = (index for index in self.unheld(self.ready) if index not in self.backing_off)
         for index in chain([first := next(ready)], islice(ready, _MOST_PASSED_OVER)):
             last = task.attempts[-1] if (task := self.tasks.get(index)) else None
             has_failed = last and last.outcome not in _NO_FAILURES

@@ -30,9 +30,9 @@ def waiting_reason(queue: QueueState, requester: Requester, target: Target) -> s
         return f"waits for {holders.names(requester, alike)} to {need}{more}."
     if not (job.accepted and job.spec.after_each):
         return None
-    if job.ready if index is None else index in job.ready:
+    if job.unheld(job.ready) if index is None else index in job.ready:
         return None
-    task = next(iter(job.indexes["waiting"])) if index is None else index
+    task = next(iter(job.unheld(job.indexes["waiting"]))) if index is None else index
     followed = (queue.jobs[each] for each in job.spec.after_each)
     names = holders.names(requester, (j for j in followed if j.state_of(task) != "succeeded"))
     return f"waits for {f'task {task} of ' if job.spec.is_array else ''}{names} to succeed."
