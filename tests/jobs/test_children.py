@@ -5,6 +5,7 @@ import pytest
 from runrig._internal.auth import task_tokens
 from runrig._internal.jobs import api
 from runrig._internal.jobs.options.structs import Spec
+from runrig._internal.queue.core.job_queue import JobQueue
 from runrig._internal.queue.core.requests.lookup import Requester
 from tests.jobs.rig import Rig, variables
 from tests.jobs.test_limits import set_role
@@ -48,6 +49,24 @@ def test_a_child_passes_room_that_is_held_until_its_parent_ends(driver, wide):
     rig.finish(parent)
     rig.advance(3)
     assert rig.state(waiting) == "running"
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_job_that_a_task_retries_or_releases_becomes_its_child(is_held):
+    rig = Rig(AGENT, offer_hold=30)
+    job = rig.submit(hold=is_held)
+    if not is_held:
+        rig.exit(f"{job}.0.1", 1)
+    (task_id,) = rig.running(rig.submit())
+    rig.submit(user="bob", cpus=8)
+    rig.advance(60)
+    driver = Requester("ann", task=task_id)
+    if is_held:
+        rig.release(job, caller=driver)
+    else:
+        rig.begin(JobQueue.retry, api.Retry(job=str(job)), driver)
+    rig.advance(3)
+    assert rig.state(job) == "running"
 
 
 def test_only_children_pass_and_only_those_of_their_own_user():

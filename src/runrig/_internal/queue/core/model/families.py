@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from runrig._internal.queue.core.model.job import Job, Run
 from runrig._internal.queue.core.model.records import TaskRef
 
-_MOST_ANCESTORS = 32
+MOST_ANCESTORS = 32
 
 
 class Families:
@@ -33,7 +33,7 @@ class Families:
     def ancestors_under(self, parent: Run) -> tuple[TaskRef, ...]:
         """Return the ancestors of a job that this attempt submits, oldest first."""
         running = [task for task in parent.job.spec.ancestors if self._run_of(task)]
-        return (*running[: _MOST_ANCESTORS - 1], (parent.job.id, parent.rank))
+        return (*running[: MOST_ANCESTORS - 1], (parent.job.id, parent.rank))
 
     def waiting_parents(self) -> Iterator[Run]:
         """Yield each parent that has a child which is ready to start."""

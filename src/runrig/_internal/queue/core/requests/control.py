@@ -13,7 +13,12 @@ from runrig._internal.queue.core.model.records import JobSpec
 from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import admission, dependency_texts, selection
 from runrig._internal.queue.core.requests.lookup import Requester, Target
-from runrig._internal.queue.core.requests.submissions import JobsCallback, check_key, check_roles
+from runrig._internal.queue.core.requests.submissions import (
+    JobsCallback,
+    adopt,
+    check_key,
+    check_roles,
+)
 from runrig._internal.queue.core.scheduling import feasibility
 from runrig._internal.queue.core.spec.building import BadOption, with_options
 
@@ -69,6 +74,8 @@ def retry(queue: QueueState, order: Retry, caller: Requester, answer: JobsCallba
             job.progress.image_digest = job.progress.image_cached_on = None
         job.progress.retry_key = order.key
         _wait_again(queue, job, index)
+    for each in (job, *revived):
+        adopt(queue, each, caller)
     return answer_once_stored(queue, [job, *revived], answer)
 
 

@@ -14,7 +14,7 @@ from runrig._internal.queue.core.model.state import QueueState
 from runrig._internal.queue.core.requests import selection, views
 from runrig._internal.queue.core.requests.control import answer_once_stored
 from runrig._internal.queue.core.requests.lookup import Requester, Target
-from runrig._internal.queue.core.requests.submissions import JobsCallback
+from runrig._internal.queue.core.requests.submissions import JobsCallback, adopt
 
 
 def hold(queue: QueueState, order: Holding, caller: Requester, answer: JobsCallback) -> None:
@@ -51,6 +51,7 @@ def release(queue: QueueState, order: Holding, caller: Requester, answer: JobsCa
     for job in released:
         _lift(history.recall(queue, job), named[job], caller)  # An ended one may yet be retried.
         _save(queue, job)
+        adopt(queue, job, caller)
     shown = [*named] if order.select is None else [*passed_over, *released]
     answer_once_stored(queue, shown, answer)
 

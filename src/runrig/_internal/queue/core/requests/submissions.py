@@ -17,6 +17,7 @@ from runrig._internal.jobs.constants import MAX_JOBS_IN_A_SUBMISSION
 from runrig._internal.jobs.options.structs import Spec
 from runrig._internal.queue.core.execution import dependencies, lifecycle, notifications
 from runrig._internal.queue.core.model import catalog
+from runrig._internal.queue.core.model.families import MOST_ANCESTORS
 from runrig._internal.queue.core.model.job import Job
 from runrig._internal.queue.core.model.records import JobSpec, Progress, TaskRef
 from runrig._internal.queue.core.model.state import QueueState
@@ -198,8 +199,21 @@ def _new_job(
     return Job(job_id, spec, progress, 0)
 
 
+def adopt(queue: QueueState, job: Job, requester: lookup.Requester) -> None:
+    """Make a job a child of the task that has retried or released it, and may now wait for it."""
+    above, own = _ancestors(queue, job.spec.user, requester), job.spec.ancestors
+    new = [task for task in above if task[0] != job.id and task not in own]
+    if new and not job.ended:
+        queue.pending.families.update(job, is_ready=False)
+        catalog.unindex_by_state(queue, job)
+        ancestors = (*own, *new)[-MOST_ANCESTORS:]
+        catalog.set_spec(queue, job, replace(job.spec, ancestors=ancestors))
+        catalog.index_by_state(queue, job)
+        lifecycle.advance(queue, job)
+
+
 def _ancestors(queue: QueueState, user: str, requester: lookup.Requester) -> tuple[TaskRef, ...]:
-    """Return the tasks that a new job descends from. Only the user's own can be its parent."""
+    """Return the tasks that a job descends from. Only the user's own can be its parent."""
     parent = queue.runs.get(requester.task or "")
     if parent is None or parent.job.spec.user != user:
         return ()
