@@ -16,7 +16,7 @@ from tests.support.local_users import needs_root
 from tests.support.processes import sleepers
 from tests.support.server import RUNRIG
 from tests.support.site import auth_of
-from tests.support.waiting import eventually, settles
+from tests.support.waiting import DEADLINE, eventually, settles
 
 pytestmark = [needs_root, pytest.mark.xdist_group("lab")]
 
@@ -92,6 +92,11 @@ def test_a_terminal_has_its_size_and_is_restored(job):
         terminal.type("\x03")
         assert terminal.exit_code() == 4
         assert termios.tcgetattr(terminal.device) == terminal.usual_mode
+
+
+def test_input_that_ends_within_a_line_ends_on_a_terminal_too(job):
+    command = [*RUNRIG, "exec", "--tty", job, "--", "wc", "-c"]
+    assert subprocess.check_output(command, input=b"abc", timeout=DEADLINE) == b"abc3\r\n"
 
 
 def test_nothing_outlives_the_client_or_the_task(lab, job):

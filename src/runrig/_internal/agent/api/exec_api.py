@@ -206,12 +206,15 @@ class _Streams:
 
     async def pass_input(self, client: Duplex) -> None:
         """Write the client's input to the command, until it ends or the command closes its end."""
+        is_within_line = False
         while data := await client.read(STDIN):
             if not await self._write(data):
                 client.close_stream(STDIN)
                 return
-        if self._is_terminal:
-            await self._write(termios.tcgetattr(self._ours[STDIN])[6][termios.VEOF])
+            is_within_line = not data.endswith((b"\n", b"\r"))
+        if self._is_terminal:  # Within a line, the first Ctrl-D only hands that over.
+            end = termios.tcgetattr(self._ours[STDIN])[6][termios.VEOF]
+            await self._write(end * (1 + is_within_line))
         os.close(self._ours.pop(STDIN))
 
     async def pass_output(self, number: int, client: Duplex, session: Container) -> None:
