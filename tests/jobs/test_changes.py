@@ -189,6 +189,16 @@ def test_an_update_that_the_old_limit_overtakes_is_undone_unless_a_retry_has_it(
         assert rig.job("work").time_seconds == rig.task(job).attempts[0].time_seconds == HOUR
 
 
+def test_undoing_an_update_does_not_bring_back_a_removed_job(rig):
+    job = rig.submit(time="1h")
+    order = api.Update(job=str(job), options=UpdateOptions(time="+1h"))
+    before = updates.before(rig.enter(), order, ANN)
+    rig.finish(job)
+    rig.remove(job)
+    rig.core.undo_update(order, before, lambda jobs: None, rig.now)
+    assert not rig.queue.jobs
+
+
 def test_a_task_of_the_first_release_is_refused_by_name(rig):
     job = rig.submit(time="1h")
     rig.queue.runs["1.0.1"].attempt.in_job_directory = False

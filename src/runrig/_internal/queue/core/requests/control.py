@@ -117,12 +117,11 @@ def _has_tasks_to_start(job: Job, index: int | None) -> bool:
 
 def _cannot_apply(job: Job, index: int | None) -> Refusal:
     """Return the refusal of new options that no task would run with."""
-    subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
     if (job.state if index is None else job.state_of(index)) == "running":
         text = "is running, and a running task keeps its options; cancel it first, or see `update`"
     else:
         text = "has succeeded, so nothing would run with these options; submit it again"
-    return Refusal(f"{subject} {text}", ErrorCode.CONFLICT)
+    return Refusal(f"{Target(job, index)} {text}", ErrorCode.CONFLICT)
 
 
 def _wait_again(queue: QueueState, job: Job, index: int | None) -> None:

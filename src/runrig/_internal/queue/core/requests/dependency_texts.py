@@ -49,7 +49,6 @@ def check_retry(queue: QueueState, requester: Requester, target: Target) -> None
         return
     obstacle = dependencies.obstacle_to(queue, job, wanted.edges[0])
     assert obstacle
-    subject = f"job {job.id}" if index is None else f"task {job.id}.{index}"
     if obstacle.job is None:
         text = f"runs after job {obstacle.job_id}, but that one is removed; submit both again"
     elif _needed_to_fail(job, obstacle) and obstacle.state == "succeeded":
@@ -58,7 +57,7 @@ def check_retry(queue: QueueState, requester: Requester, target: Target) -> None
         verb = "fail" if _needed_to_fail(job, obstacle) else "succeed"
         remedy = _remedy(queue, requester, obstacle)
         text = f"runs after {obstacle.subject}, which did not {verb}; {remedy}"
-    raise Refusal(f"{subject} {text}", ErrorCode.CONFLICT)
+    raise Refusal(f"{target} {text}", ErrorCode.CONFLICT)
 
 
 def _needed_to_fail(job: Job, obstacle: Obstacle) -> bool:

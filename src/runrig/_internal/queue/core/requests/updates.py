@@ -97,6 +97,8 @@ def was_in_vain(order: Update, before: Before) -> bool:
 
 def undo(queue: QueueState, order: Update, before: Before, answer: JobsCallback) -> None:
     """Take back an update that `was_in_vain`, and answer once that is stored."""
+    if not history.is_on_record(queue, before.target.job.id):  # `rm` has come in between.
+        return answer([])
     job = history.recall(queue, before.target.job)
     if before.target.task is None:
         _respecify(queue, job, before.spec)
@@ -107,7 +109,7 @@ def undo(queue: QueueState, order: Update, before: Before, answer: JobsCallback)
             queue.save_task(job, run.rank, task)
     job.progress.change_keys = tuple(key for key in job.progress.change_keys if key != order.key)
     _finish(queue, job, None)
-    control.answer_once_stored(queue, [job], answer)
+    return control.answer_once_stored(queue, [job], answer)
 
 
 def requeue(queue: QueueState, order: Requeue, caller: Requester, answer: JobsCallback) -> None:
