@@ -245,9 +245,12 @@ def _tasks_heading(jobs: Sequence[Document]) -> str:
 
 
 def _narrowed(row: dict[str, str], width: int) -> dict[str, str]:
-    """Return a row without what one screen has no room for."""
-    kept = {name: cell for name, cell in row.items() if name not in ("DISK", "OFFERED")}
-    return {name: clipped(cell, int(width * _CELL_SHARE)) for name, cell in kept.items()}
+    """Return a row without what one screen has no room for. A state is never cut."""
+    return {
+        name: cell if name == "STATE" else clipped(cell, int(width * _CELL_SHARE))
+        for name, cell in row.items()
+        if name not in ("DISK", "OFFERED")
+    }
 
 
 def _remarks(agents: list[_AgentStatus]) -> Iterator[str]:
