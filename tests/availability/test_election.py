@@ -11,7 +11,7 @@ from tests.availability.quotas import limits, set_limit
 from tests.cli.program import runrig
 from tests.support.builders import reserved, scalar, volume
 from tests.support.resources import volumes
-from tests.support.transport import HOST
+from tests.support.transport import HOST, SCHEDULER, send
 from tests.support.waiting import DEADLINE, eventually, settles
 from tests.support.zookeeper import Ensemble, leads, running_zookeeper, shares_zookeeper
 
@@ -108,3 +108,15 @@ def test_a_leader_steps_down_without_zookeeper_and_volumes_outlive_a_rebuilt_one
     zookeeper.start()
     assert limits(ensemble.start_masters(1)) == {}
     check_the_volume_is_back(ensemble)
+
+
+def test_a_scheduler_is_not_sent_back_to_a_leader_that_has_just_gone(ensemble):
+    old = ensemble.start_masters(2)
+    (standby,) = (each for each in ensemble.masters if each is not old)
+    assert standby.request("POST", SCHEDULER, {}).status == 307
+    standby.pause()
+    old.process.terminate()
+    old.process.wait()
+    with contextlib.closing(send(standby.port, "POST", SCHEDULER, {}, {}, None)) as connection:
+        standby.resume()
+        assert connection.getresponse().status in (400, 503)

@@ -20,7 +20,7 @@ from runrig._internal.master.leadership import Standby, Term
 from runrig._internal.net.link.connection import Epoch
 from runrig._internal.store import namespace
 from runrig._internal.store.committer import Committer
-from runrig._internal.store.interface import Store
+from runrig._internal.store.interface import Store, StoreError
 from runrig._internal.store.sqlite import SqliteStore
 from runrig._internal.store.zookeeper.acls import close_open_nodes
 from runrig._internal.store.zookeeper.election import Candidacy, Contender, Roster
@@ -28,6 +28,7 @@ from runrig._internal.store.zookeeper.records import ZooKeeperStore
 from runrig._internal.store.zookeeper.session import SessionOver, ZooKeeperSession
 from runrig.wire import mesos
 
+_CONFIRM_SECONDS = 1.0
 _log = Logger(__name__)
 
 
@@ -49,6 +50,7 @@ class Election:
         self._lead = lead
         # The session must be renewed even while all of the loop's own threads are busy.
         self._thread = ThreadPoolExecutor(1, "election")
+        self._confirming = ThreadPoolExecutor(1, "confirming")
 
     async def run(self) -> NoReturn:
         """Run for ever, or raise StoreError if another attempt would not help."""
@@ -57,6 +59,7 @@ class Election:
         earlier, last_cause = None, None
         with contextlib.ExitStack() as stack:
             stack.callback(self._thread.shutdown, wait=False)
+            stack.callback(self._confirming.shutdown, wait=False)
             while True:
                 session = ZooKeeperSession(config.zk, config.zk_session_timeout)
                 own = Contender(self._new_info(), config.keeps_files, config.own_certificate)
@@ -89,7 +92,10 @@ class Election:
         while (leader := await loop.run_in_executor(self._thread, next, leaders)) != own:
             _log.info("Standing by: the leader is {}", leader.pid)
             # The node of this master's last life is there until its session expires.
-            self._standby.follow(None if leader.pid == own.pid else leader)
+            self._standby.follow(
+                None if leader.pid == own.pid else leader,
+                functools.partial(self._has_gone, candidacy, leader),
+            )
         self._standby.hold()
         deposed: asyncio.Future[object] = loop.run_in_executor(self._thread, next, leaders)
         leading: asyncio.Future[object] = asyncio.ensure_future(self._serve_term(candidacy))
@@ -98,6 +104,16 @@ class Election:
             (leading if leading.done() else deposed).result()
         finally:
             await cancel_and_wait(deposed, leading, ignore_errors=True)
+
+    async def _has_gone(self, candidacy: Candidacy, leader: mesos.MasterInfo) -> bool:
+        """Return whether ZooKeeper says, in time, that this master no longer leads."""
+        loop = asyncio.get_running_loop()
+        with contextlib.suppress(TimeoutError, StoreError):
+            async with asyncio.timeout(_CONFIRM_SECONDS):
+                return not await loop.run_in_executor(
+                    self._confirming, candidacy.still_leads, leader
+                )
+        return False
 
     async def _serve_term(self, candidacy: Candidacy) -> NoReturn:
         """Open the store, fenced by this candidacy's node, and lead."""

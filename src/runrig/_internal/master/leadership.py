@@ -29,6 +29,7 @@ class Term:
 
 _ABOUT_THIS_PROCESS = frozenset({"health", "version", "flags", "metrics", "logging", "files"})
 _COPIES = ["internal", "copies"]
+_SCHEDULER = ["api", "v1", "scheduler"]
 
 
 class Standby:
@@ -42,12 +43,15 @@ class Standby:
         self._own = own
         self._ask_again = ask_again
         self._leader: mesos.MasterInfo | None = None
+        self._has_gone: Callable[[], Awaitable[bool]] | None = None
         self._settled = asyncio.Event()
         self._settled.set()
 
-    def follow(self, leader: mesos.MasterInfo | None) -> None:
-        """Redirect to `leader` from now on, or with None answer 503."""
-        self._leader = leader
+    def follow(
+        self, leader: mesos.MasterInfo | None, has_gone: Callable[[], Awaitable[bool]] | None = None
+    ) -> None:
+        """Redirect to `leader` from now on, or with None answer 503. `has_gone` asks afresh."""
+        self._leader, self._has_gone = leader, has_gone
         self._settled.set()
 
     def hold(self) -> None:
@@ -64,15 +68,30 @@ class Standby:
         if not self._settled.is_set():
             return self._answer_later(request)
         if (leader := self._leader) is None:
-            return HttpResponse.text(
-                503, NO_LEADER_BODY, {"Retry-After": "1", NO_LEADER_HEADER: "1"}
-            )
+            return _no_leader()
         rest = "" if parts == ["redirect"] else request.target.decode(errors="replace")
         if not rest.startswith("/"):  # It would become part of the host's name.
             rest = ""
-        return HttpResponse(307, headers={"Location": f"//{leader.hostname}:{leader.port}{rest}"})
+        location = f"//{leader.hostname}:{leader.port}{rest}"
+        redirect = HttpResponse(307, headers={"Location": location})
+        if parts == _SCHEDULER and self._has_gone:
+            return _unless_gone(redirect, self._has_gone)
+        return redirect
 
     async def _answer_later(self, request: HttpRequest) -> Reply:
         await self._settled.wait()
         reply = self._ask_again(request)
         return reply if isinstance(reply, Reply) else await reply
+
+
+def _no_leader() -> HttpResponse:
+    return HttpResponse.text(503, NO_LEADER_BODY, {"Retry-After": "1", NO_LEADER_HEADER: "1"})
+
+
+async def _unless_gone(redirect: HttpResponse, has_gone: Callable[[], Awaitable[bool]]) -> Reply:
+    """Return a scheduler's redirect, unless that leader has just gone.
+
+    A scheduler may hear from ZooKeeper that this master leads before this master does. If it were
+    sent back then, a client such as pymesos would dial the old leader for ever.
+    """
+    return _no_leader() if await has_gone() else redirect

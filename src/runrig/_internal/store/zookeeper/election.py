@@ -91,6 +91,12 @@ class Candidacy:
                 yield (leader := first.info)
             self._changed.wait(min(self.session.seconds / 5, _LONGEST_CHECK_SECONDS))
 
+    def still_leads(self, leader: mesos.MasterInfo) -> bool:
+        """From any thread: ask ZooKeeper whether the last leader's node is still first."""
+        names = contenders(self.session.children(self._path))
+        first = self._known.get(names[0]) if names else None
+        return first is not None and first.info == leader
+
     def withdraw(self) -> None:
         """From any thread: make `leaders` end."""
         self.session.end("this master has withdrawn")
