@@ -89,9 +89,10 @@ class ClusterOverview:
 
     def text(self, jobs: Sequence[Document]) -> str:
         """Return the whole tables, with ids and remarks."""
-        rows = [_agents_row([each], jobs) | {"ID": each.id} for each in self._agents]
+        heading = _tasks_heading(jobs)
+        rows = [_agents_row([each], heading) | {"ID": each.id} for each in self._agents]
         text = "\n".join([table_of(rows), *self.remarks(jobs)]) if rows else "No agents."
-        if rows := [_framework_row(each, jobs) | {"ID": each.id} for each in self._frameworks]:
+        if rows := [_framework_row(each, heading) | {"ID": each.id} for each in self._frameworks]:
             text += f"\n\n{table_of(rows)}"
         return text
 
@@ -102,13 +103,16 @@ class ClusterOverview:
         groups = [[agent] for agent in self._agents]
         if len(groups) > most_rows:
             groups = _kinds(self._agents, most_rows)
-        rows = [_agents_row(group, jobs) for group in groups]
+        heading = _tasks_heading(jobs)
+        rows = [_agents_row(group, heading) for group in groups]
         return table_of([_narrowed(row, width) for row in rows], width)
 
     def frameworks_table(self, jobs: Sequence[Document], most_rows: int, width: int) -> str:
         """Return rows for the frameworks with the most tasks, but for the job queue."""
         busiest = sorted(self._others, key=lambda framework: -framework.tasks)[:most_rows]
-        return table_of([_narrowed(_framework_row(each, jobs), width) for each in busiest], width)
+        heading = _tasks_heading(jobs)
+        rows = [_framework_row(each, heading) for each in busiest]
+        return table_of([_narrowed(row, width) for row in rows], width)
 
     def remarks(self, jobs: Sequence[Document]) -> list[str]:
         """Return a line on each agent's problem, and on each agent that `jobs` avoid."""
@@ -224,7 +228,7 @@ def _kinds(agents: list[_AgentStatus], most: int) -> list[list[_AgentStatus]]:
     return [*largest[: most - 1], [agent for group in largest[most - 1 :] for agent in group]]
 
 
-def _agents_row(agents: list[_AgentStatus], jobs: Sequence[Document]) -> dict[str, str]:
+def _agents_row(agents: list[_AgentStatus], tasks_heading: str) -> dict[str, str]:
     """Return the cells of one agent, or of several together."""
     states = sorted({agent.state for agent in agents})
     memories = {agent.gpu_mem_mb for agent in agents}
@@ -232,7 +236,7 @@ def _agents_row(agents: list[_AgentStatus], jobs: Sequence[Document]) -> dict[st
     return {
         "AGENT": f"({len(agents):,} agents)" if agents[1:] else agents[0].hostname,
         "STATE": ",".join(states) if agents[1:] else _state_text(agents[0]),
-        _tasks_heading(jobs): str(sum(agent.tasks for agent in agents)),
+        tasks_heading: str(sum(agent.tasks for agent in agents)),
         **{name.upper(): _allocated_of_total(agents, name) for name in _SHOWN_RESOURCES},
         "GPU-MODEL": ",".join(sorted({model for agent in agents for model in agent.gpu_models})),
         "GPU-MEM": amount_text("mem", memory) if memory else "",
@@ -292,12 +296,12 @@ def _allocated_of_total(agents: list[_AgentStatus], name: str) -> str:
     return f"{amount_text(name, allocated)}/{amount_text(name, total)}"
 
 
-def _framework_row(framework: _FrameworkStatus, jobs: Sequence[Document]) -> dict[str, str]:
+def _framework_row(framework: _FrameworkStatus, tasks_heading: str) -> dict[str, str]:
     return {
         "FRAMEWORK": framework.name,
         "ROLES": ",".join(framework.roles),
         "STATE": framework.state,
-        _tasks_heading(jobs): str(framework.tasks),
+        tasks_heading: str(framework.tasks),
         "ALLOCATED": amounts_text(framework.allocated),
         "OFFERED": amounts_text(framework.offered),
     }
