@@ -7,6 +7,8 @@ step. It answers in full, and `answer` then reduces others' jobs to their outlin
 
 import getpass
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -38,6 +40,7 @@ from runrig._internal.queue.uploads import Uploads
 from runrig._internal.resources import fitting
 
 _Handler = Callable[[channel.UserRequest], Awaitable[object]]
+_Order = TypeVar("_Order", api.Cancellation, api.Holding)
 _MOST_CELLS = 2000
 _VOLUME_ANSWER_SECONDS = 5.0
 _CONFIRMATION_SECONDS = 5.0  # For how long `update` waits for the agents of running tasks.
@@ -53,12 +56,12 @@ class Routes:
         self._handlers: dict[str, tuple[str, _Handler]] = {
             "": ("GET", self._list),
             "submit": ("POST", self._submit),
-            "cancel": ("POST", self._cancel),
+            "cancel": ("POST", partial(self._change_selected, api.Cancellation, JobQueue.cancel)),
             "retry": ("POST", self._retry),
             "update": ("POST", self._update),
             "requeue": ("POST", self._requeue),
-            "hold": ("POST", self._hold),
-            "release": ("POST", self._release),
+            "hold": ("POST", partial(self._change_selected, api.Holding, JobQueue.hold)),
+            "release": ("POST", partial(self._change_selected, api.Holding, JobQueue.release)),
             "remove": ("POST", self._remove),
             "uploads": ("POST", self._upload),
             "tasks": ("GET", self._tasks),
@@ -99,11 +102,17 @@ class Routes:
             lambda core, answer, now: core.submit(submission, user, answer, now, requester)
         )
 
-    async def _cancel(self, request: channel.UserRequest) -> api.Jobs:
-        order = queries.body(request, api.Cancellation)
+    async def _change_selected(
+        self,
+        kind: type[_Order],
+        apply: Callable[[JobQueue, _Order, Requester, submissions.JobsCallback, float], None],
+        request: channel.UserRequest,
+    ) -> api.Jobs:
+        """Carry out an order that names its jobs, or selects them by filters."""
+        order = queries.body(request, kind)
         requester = self._requester(request, order.user)
         return await self._change(
-            lambda core, answer, now: core.cancel(order, requester, answer, now), order.select
+            lambda core, answer, now: apply(core, order, requester, answer, now), order.select
         )
 
     async def _retry(self, request: channel.UserRequest) -> api.Jobs:
@@ -155,20 +164,6 @@ class Routes:
             runs, left = updates.running(Target(job)), deadline - self._shell.state().now
             await self._until_none(job, runs, lambda run: bool(run.attempt.stop), max(left, 0))
         return views.jobs_view(self._shell.state(), jobs, len(jobs))
-
-    async def _hold(self, request: channel.UserRequest) -> api.Jobs:
-        order = queries.body(request, api.Holding)
-        requester = self._requester(request, order.user)
-        return await self._change(
-            lambda core, answer, now: core.hold(order, requester, answer, now), order.select
-        )
-
-    async def _release(self, request: channel.UserRequest) -> api.Jobs:
-        order = queries.body(request, api.Holding)
-        requester = self._requester(request, order.user)
-        return await self._change(
-            lambda core, answer, now: core.release(order, requester, answer, now), order.select
-        )
 
     async def _prepare_change(
         self, request: channel.UserRequest, order: api.Retry | api.Update, requester: Requester

@@ -197,13 +197,12 @@ def _pause_after_drops(job: Job, group: range) -> float:
 
     That may last, and meanwhile other tasks should have the room.
     """
-    has_inputs = bool(job.spec.after_each or job.spec.results_of)
     attempts = [attempt for rank in group for attempt in job.tasks[rank].attempts]
     refused = {
         attempt.number
         for attempt in attempts
         if attempt.port_was_taken
-        or (has_inputs and attempt.never_ran and attempt.outcome == "lost")
+        or (job.spec.has_inputs and attempt.never_ran and attempt.outcome == "lost")
     }
     latest = range(attempts[-1].number, 0, -1)
     repeats = len(list(itertools.takewhile(refused.__contains__, latest))) - 1

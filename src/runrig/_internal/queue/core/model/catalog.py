@@ -60,6 +60,14 @@ def decrement(counts: Counter[_Key], key: _Key) -> None:
         del counts[key]
 
 
+def respecify(queue: QueueState, job: Job, spec: JobSpec) -> None:
+    """Give an indexed job another spec, and store that."""
+    if spec != job.spec:
+        unindex_by_state(queue, job)
+        set_spec(queue, job, spec)
+        index_by_state(queue, job)
+
+
 def set_spec(queue: QueueState, job: Job, spec: JobSpec) -> None:
     """Give a job another spec, and store that. The job must be unindexed."""
     if spec.name != job.spec.name:

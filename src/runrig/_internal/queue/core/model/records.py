@@ -104,6 +104,11 @@ class JobSpec(StoredOptions, frozen=True, kw_only=True):
     input_directories: dict[int, str] = field(default_factory=dict)  # By source, if several.
 
     @property
+    def has_inputs(self) -> bool:
+        """Whether its tasks are given the results of other jobs."""
+        return bool(self.after_each or self.results_of)
+
+    @property
     def requeues(self) -> bool:
         """Whether a task runs again after preemption, a drain or the loss of its agent."""
         return not (self.no_requeue or self.stdin)

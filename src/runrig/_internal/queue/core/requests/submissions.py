@@ -205,10 +205,8 @@ def adopt(queue: QueueState, job: Job, requester: lookup.Requester) -> None:
     new = [task for task in above if task[0] != job.id and task not in own]
     if new and not job.ended:
         queue.pending.families.update(job, is_ready=False)
-        catalog.unindex_by_state(queue, job)
         ancestors = (*own, *new)[-MOST_ANCESTORS:]
-        catalog.set_spec(queue, job, replace(job.spec, ancestors=ancestors))
-        catalog.index_by_state(queue, job)
+        catalog.respecify(queue, job, replace(job.spec, ancestors=ancestors))
         lifecycle.advance(queue, job)
 
 

@@ -73,7 +73,7 @@ def update(queue: QueueState, order: Update, caller: Requester, answer: JobsCall
     if not caller.is_operator:
         _check_room(queue, terms, caller)
 
-    _respecify(queue, job, spec)
+    catalog.respecify(queue, job, spec)
     if options.image:  # Even the same tag is resolved anew.
         job.progress.image_digest = job.progress.image_cached_on = None
     for run, each in terms:
@@ -101,7 +101,7 @@ def undo(queue: QueueState, order: Update, before: Before, answer: JobsCallback)
         return answer([])
     job = history.recall(queue, before.target.job)
     if before.target.task is None:
-        _respecify(queue, job, before.spec)
+        catalog.respecify(queue, job, before.spec)
         queue.role_rules.apply(job)  # Also if it has ended, since it still shows its time limit.
     for run, seconds in before.limits:
         run.attempt.seconds = seconds
@@ -127,7 +127,7 @@ def requeue(queue: QueueState, order: Requeue, caller: Requester, answer: JobsCa
         _, by_operator = control.rank_after(
             job.spec.priority, job.spec.priority_by_operator, None, caller
         )
-        _respecify(queue, job, replace(job.spec, priority_by_operator=by_operator))
+        catalog.respecify(queue, job, replace(job.spec, priority_by_operator=by_operator))
         _finish(queue, job, order.key)
     return control.answer_once_stored(queue, jobs, answer)
 
@@ -184,13 +184,6 @@ def _finish(queue: QueueState, job: Job, key: str | None) -> None:
         job.progress.change_keys = (*job.progress.change_keys[1 - _KEYS_KEPT :], key)
     queue.save_progress(job)
     lifecycle.advance(queue, job)
-
-
-def _respecify(queue: QueueState, job: Job, spec: JobSpec) -> None:
-    if spec != job.spec:
-        catalog.unindex_by_state(queue, job)
-        catalog.set_spec(queue, job, spec)
-        catalog.index_by_state(queue, job)
 
 
 # What may change

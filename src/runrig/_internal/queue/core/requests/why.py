@@ -92,7 +92,7 @@ def _waits_for_inputs(target: Target) -> bool:
     job, index = target
     running = job.indexes["running"] if index is None else [index]
     has_begun = (job.tasks[each].attempts[-1].started_at is not None for each in running)
-    return bool(job.spec.after_each or job.spec.results_of) and not any(has_begun)
+    return job.spec.has_inputs and not any(has_begun)
 
 
 def _own_reason(queue: QueueState, requester: Requester, target: Target) -> str | None:

@@ -346,8 +346,6 @@ class _Planner:
                 current.limits.note_start(job_class, agent.id)
             current.reservations.lend(job_class, agent.id)
             job.move(index, "waiting", "running")
-            if job.ready_to_follow is not None:
-                job.ready_to_follow.remove(index, index + 1)
             self._count(run := Run(job, index, attempt), 1)
             self._foresee_end(run)
         queue.pending.note_start(job_class, queue.now)

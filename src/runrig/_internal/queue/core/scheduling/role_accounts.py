@@ -7,6 +7,7 @@ of roles' past usage or of the roles of other frameworks.
 
 from runrig._internal.queue.core.model.inventory import Inventory
 from runrig._internal.resources import Quantities, quantities
+from runrig._internal.resources.names import lineage_of
 from runrig._internal.scheduling import quota
 from runrig._internal.scheduling.roles import Role
 from runrig._internal.scheduling.shares import dominant_share
@@ -21,11 +22,11 @@ class RoleAccounts:
         self._guarantors = [role for role in self._tree.root.children.values() if role.guarantees]
 
     def add(self, role: str, amounts: Quantities) -> None:
-        for name in _path_to(role):
+        for name in ("", *lineage_of(role)):
             quantities.add(self._held.setdefault(name, {}), amounts)
 
     def subtract(self, role: str, amounts: Quantities) -> None:
-        for name in _path_to(role):
+        for name in ("", *lineage_of(role)):
             quantities.subtract(self._held[name], amounts)
 
     def rank(self, role: str) -> tuple[bool, list[float]]:
@@ -33,7 +34,7 @@ class RoleAccounts:
         inventory = self._inventory
         shares = [
             dominant_share(self._of(name), inventory.capacity) / inventory.weights.get(name, 1)
-            for name in _path_to(role)[1:]
+            for name in reversed([*lineage_of(role)])
         ]
         return not any(map(self._unmet, self._tree.nearest(role).lineage)), shares
 
@@ -68,9 +69,3 @@ class RoleAccounts:
 
     def _unmet(self, role: Role) -> Quantities:
         return quantities.excess(role.guarantees, self._of(role.name))
-
-
-def _path_to(role: str) -> list[str]:
-    """Return the names from the root's down to the role's."""
-    parts = role.split("/")
-    return ["/".join(parts[:length]) for length in range(len(parts) + 1)]

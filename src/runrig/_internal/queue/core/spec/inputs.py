@@ -46,7 +46,7 @@ def with_sources(spec: JobSpec, sources: Sequence[Job]) -> JobSpec:
 
 def of_task(spec: JobSpec, index: int) -> tuple[mesos.JobInput, ...]:
     """Return what the agent is to copy for one task. No results are in it twice."""
-    if not (spec.after_each or spec.results_of):
+    if not spec.has_inputs:
         return ()
     by_index = dependents.ids_of(spec.results_of)
     named = dict.fromkeys((*spec.results_of, *((job_id, index) for job_id in spec.after_each)))
