@@ -100,6 +100,7 @@ def test_any_name_can_be_filled_and_other_braces_stay(read):
         ("echo {lane}", "it has Sample ID, reads, index"),
         ("echo {index}", "both a column and"),
         ("echo $(( {reads} ))", r"\{reads\} is inside"),
+        (["sh", "-c", "echo $(( {reads} ))"], r"\{reads\} is inside"),
     ],
 )
 def test_a_placeholder_that_cannot_be_filled_is_refused(read, command, expected):
@@ -107,14 +108,33 @@ def test_a_placeholder_that_cannot_be_filled_is_refused(read, command, expected)
         read("Sample ID,reads,index\nA,a.fq,ACGT\n", command)
 
 
-def test_a_shell_reads_no_value_as_code(read):
+def output_of(spec):
+    words, variables = sweeps.arguments_for(spec, 1)
+    return subprocess.check_output(words, env=os.environ | variables, text=True)
+
+
+@pytest.mark.parametrize(
+    "shell", [None, "sh -c", "/bin/sh -ec", "sh -c -e --", "bash --norc -euo pipefail -c"]
+)
+def test_a_shell_reads_no_value_as_code(read, shell):
     value = "$(echo no) `echo no` '\"; *\n{b}"
     quoted = value.replace('"', '""')
-    spec = read(f'a,b\n"{quoted}",2\n', """printf '%s|' {a} "{A}" '{a}' $(( {b} + 1 ))""")
-    words, variables = sweeps.arguments_for(spec, 1)
-    assert subprocess.check_output(words, env=os.environ | variables, text=True) == (
-        f"{value}|" * 3 + "3|"
-    )
+    script = """printf '%s|' {a} "{A}" '{a}' $(( {b} + 1 ))"""
+    spec = read(f'a,b\n"{quoted}",2\n', [*shell.split(), script] if shell else script)
+    assert output_of(spec) == f"{value}|" * 3 + "3|"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (["sh", "-c", 'printf "%s|" {a} "$1"', "sh", "{a}"], "echo  x|echo  x|"),
+        (["sh", "-c", "{a}"], "x\n"),
+        (["sh", "-c", "eval {a}"], "x\n"),
+        (["echo", "-c", "<{a}>"], "-c <echo  x>\n"),
+    ],
+)
+def test_only_the_script_of_a_shell_is_rewritten(read, command, expected):
+    assert output_of(read("a\necho  x\n", command)) == expected
 
 
 @pytest.mark.parametrize("each", [None, ["1"], ['1,"2', '3"'], ["1,2\n3,4"]])

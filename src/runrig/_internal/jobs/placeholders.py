@@ -6,8 +6,9 @@ inside single quotes, a here-document or arithmetic. `_Scanner` follows the shel
 """
 
 import functools
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -18,6 +19,7 @@ _PLACEHOLDER = rf"\{{\{{(?P<escaped>{KEY.pattern})\}}\}}|(?<!\$)\{{(?P<key>{KEY.
 _IN_A_WORD = re.compile(_PLACEHOLDER)
 _IN_A_PATH = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _MOST_NESTED_DOCUMENTS = 20
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "mksh", "zsh")
 
 _EXPANSIONS = r"\\.|\$\(\(|\$\(|\$\{(?!\{)|`"
 _COMMANDS = (
@@ -65,6 +67,28 @@ def fill_path(pattern: str, values: Mapping[str, str]) -> str:
         return values[found[1]]
 
     return _IN_A_PATH.sub(replacement, pattern)
+
+
+def script_position(words: Sequence[str]) -> int | None:
+    """Return which word is the script, if the command is a shell with `-c`.
+
+    A script that is one placeholder does not count, since its value can only be meant as code.
+    """
+    if posixpath.basename(words[0]) not in _SHELLS:
+        return None
+    position, has_script = 1, False
+    while position < len(words) and (option := words[position]).startswith(("-", "+")):
+        position += 1
+        if option in ("-", "--"):
+            break
+        if option.startswith("--"):
+            position += option in ("--rcfile", "--init-file")
+        else:
+            has_script |= "c" in option
+            position += option.lower().count("o")  # Each takes a word, as in `-o pipefail`.
+    if not has_script or position >= len(words) or _IN_A_WORD.fullmatch(words[position].strip()):
+        return None
+    return position
 
 
 class ShellCommand(NamedTuple):

@@ -28,21 +28,24 @@ def arguments_for(spec: JobSpec, index: int) -> tuple[tuple[str, ...], dict[str,
     item = item_of(spec, index)
     values = {"index": str(index), "item": str(index) if item is None else item}
     variables = {"RUNRIG_INDEX": values["index"], "RUNRIG_ITEM": values["item"]}
-    template = spec.command
     if spec.columns:
-        template = sheets.template(spec)
         values |= sheets.values_for(spec, index)
     elif spec.is_array or spec.shape.nodes:
         values |= combination(spec, index)
     else:  # A job of one task has no placeholders.
         values = {}
-    if isinstance(template, str):
-        command = placeholders.shell_command(template, tuple(values))
-        variables |= {name: values[key] for key, name in command.variables.items()}
-        return ("/bin/sh", "-c", command.text), variables
-    as_given = 1 if spec.script is not None else 0  # A stored script's name.
-    words = (placeholders.fill_word(word, values) for word in template[as_given:])
-    return (*template[:as_given], *words), variables
+    template, script_at = _template(spec)
+    words = []
+    for position, word in enumerate(template):
+        if position == script_at:
+            command = placeholders.shell_command(word, tuple(values))
+            variables |= {name: values[key] for key, name in command.variables.items()}
+            words.append(command.text)
+        elif position == 0 and spec.script is not None:  # A stored script's name.
+            words.append(word)
+        else:
+            words.append(placeholders.fill_word(word, values))
+    return tuple(words), variables
 
 
 def check_command(spec: JobSpec) -> None:
@@ -53,30 +56,42 @@ def check_command(spec: JobSpec) -> None:
         longest = [f"{key}={max(each, key=_size)}" for key, each in spec.grid]
         items = [",".join(longest)] if spec.grid else spec.items or index
         values = {"index": index, "item": items, **dict(spec.grid)}
-    template = spec.command
+    template, script_at = _template(spec)
     if spec.columns:
-        template = sheets.template(spec)
         values |= sheets.used_columns(spec)
     sizes = {key: max(map(_size, each)) for key, each in values.items()}
-    if isinstance(template, str):
-        command = placeholders.shell_command(template, tuple(values))
+    words = [
+        _size(word) + sum(sizes.get(key, 0) for key in placeholders.keys_in(word))
+        for position, word in enumerate(template)
+        if position != script_at
+    ]
+    if script_at is not None:
+        command = placeholders.shell_command(template[script_at], tuple(values))
         for key in command.in_arithmetic:
             if not all(map(_WHOLE_NUMBER.fullmatch, values[key])):
                 name = sheets.name_of(spec, key)
                 raise ValueError(
                     f"{{{name}}} is inside $(( )), so its values must be whole numbers"
                 )
-        words = [_size(command.text), *(sizes[key] for key in command.variables)]
-    else:
-        words = [
-            _size(word) + sum(sizes.get(key, 0) for key in placeholders.keys_in(word))
-            for word in template
-        ]
+        words += [_size(command.text), *(sizes[key] for key in command.variables)]
     if max(*words, sizes.get("item", 0)) > MAX_WORD_BYTES or sum(words) > MAX_WORDS_BYTES:
         raise ValueError(
             "it is too long with its placeholders filled;"
             " the limits are 128 KiB for each argument and 1 MiB for all"
         )
+
+
+def _template(spec: JobSpec) -> tuple[tuple[str, ...], int | None]:
+    """Return the command's words, unfilled, and which one is a script that takes values as text.
+
+    Without a sheet, only a command string is one: in a list, `sh -c` may want `{item}` as code.
+    """
+    template = sheets.template(spec) if spec.columns else spec.command
+    if isinstance(template, str):
+        return ("/bin/sh", "-c", template), 2
+    if spec.columns and spec.script is None:
+        return template, placeholders.script_position(template)
+    return template, None
 
 
 def _size(text: str) -> int:
